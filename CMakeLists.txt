@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.22)
+project(sparkplug VERSION 0.1.0 LANGUAGES C)
+
+option(SPK_WERROR "Treat compiler warnings as errors" OFF)
+option(SPK_TESTS "Build the tests, which need Check and Python" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/lib")
+
+set(warnings -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wvla -Wundef -Wformat=2
+             -Wstrict-prototypes -Wmissing-prototypes $<$<BOOL:${SPK_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:${warnings}>")
+add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+add_subdirectory(abi)
+add_subdirectory(loader)
+add_subdirectory(core)
+add_subdirectory(plugins)
+add_subdirectory(tools)
+if(SPK_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,42 @@
+/* The one table of element types: names, block sizes, and codecs to and from float32. */
+#ifndef SPK_SUPPORT_FORMAT_H
+#define SPK_SUPPORT_FORMAT_H
+
+#include <sparkplug/tensor.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* `count` is in elements and a multiple of the block. Blocks need no alignment. */
+typedef void spk_decode_function(const void *blocks, float *values, size_t count);
+typedef void spk_encode_function(const float *values, void *blocks, size_t count);
+
+typedef struct spk_format {
+    uint32_t type;
+    const char *name; /* as GGUF tools print it: "Q4_K" */
+    uint32_t block_elements;
+    uint32_t block_bytes;
+    spk_decode_function *decode; /* NULL for I8 and I32, which are no weight formats */
+    spk_encode_function *encode; /* only for F32, F16, BF16 and Q8_0 */
+} spk_format;
+
+/* NULL for a type that Sparkplug does not have. */
+const spk_format *spk_format_of(uint32_t type);
+/* In any letter case. */
+const spk_format *spk_format_named(const char *name);
+/* For listing them all: NULL past the last. */
+const spk_format *spk_format_at(size_t index);
+
+/* Bytes of one row, and of a whole tensor, in the plain layout. The type is a known one. */
+uint64_t spk_row_bytes(uint32_t type, uint64_t columns);
+uint64_t spk_plain_bytes(const spk_tensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

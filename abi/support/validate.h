@@ -1,0 +1,51 @@
+/* Holds nodes, graphs and submits to the contract, so that kernels may trust their shapes. */
+#ifndef SPK_SUPPORT_VALIDATE_H
+#define SPK_SUPPORT_VALIDATE_H
+
+#include <sparkplug/error.h>
+#include <sparkplug/graph.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* "matmul", or NULL for an op that this header does not know. */
+const char *spk_op_name(uint32_t op);
+
+/* Malformed is SPK_ERROR_ARGUMENT. An op, type, role, operand or parameter that this header does
+ * not know is SPK_ERROR_UNSUPPORTED. A tensor that passes has a size that fits 63 bits. */
+spk_status spk_validate_tensor(const spk_tensor *tensor, spk_error *error);
+spk_status spk_validate_node(const spk_node *node, spk_error *error);
+
+/* Also: tensors are listed and have their buffers, and a temporary is written once, before use. */
+spk_status spk_validate_graph(const spk_graph *graph, spk_error *error);
+
+/* The greatest counts that a graph's tensors allow. */
+typedef struct spk_limits {
+    uint32_t tokens;
+    uint32_t generation_tokens;
+    uint32_t sequences;
+    uint32_t outputs;
+} spk_limits;
+
+spk_limits spk_graph_limits(const spk_graph *graph);
+
+/* Checks the phase and the counts. The plugin checks each transfer against its own buffer. */
+spk_status spk_validate_submit(const spk_submit *submit, const spk_limits *limits,
+                               spk_error *error);
+
+/* Checks a range of `upload`, `download` or a transfer against the buffer's tensor: its role, its
+ * bounds, and for a matrix the rule of SPK_UPLOAD_ROWS. */
+spk_status spk_validate_upload(const spk_tensor *tensor, uint64_t offset, uint64_t length,
+                               spk_error *error);
+spk_status spk_validate_exchange(const spk_tensor *tensor, uint64_t offset, uint64_t length,
+                                 spk_error *error);
+
+/* How many rows of a tensor are live in a submit. */
+uint32_t spk_live_rows(const spk_tensor *tensor, const spk_submit *submit);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,32 @@
+/* A conversation, put into the model's own chat format. Threads may share a format. */
+#ifndef SPK_CORE_CHAT_H
+#define SPK_CORE_CHAT_H
+
+#include "core/text/tokenizer/tokenizer.h"
+#include "loader/base/bytes.h"
+
+#include <jansson.h>
+
+typedef struct spk_chat_format spk_chat_format;
+
+/* Where the templates come from: `file` if it is set, or else the one of the others that is. */
+typedef struct spk_chat_source {
+    const char *file;
+    const spk_metadata *metadata;
+    const char *folder;
+} spk_chat_source;
+
+/* A model with no template, or one that cannot be parsed, still opens, as it can serve raw text;
+ * rendering then fails and says why. A bad `file` fails here. The tokenizer outlives the format. */
+spk_status spk_chat_format_open(const spk_chat_source *source, const spk_tokenizer *tokenizer,
+                                spk_chat_format **format, spk_error *error);
+void spk_chat_format_close(spk_chat_format *format);
+bool spk_chat_format_has_template(const spk_chat_format *format);
+
+/* Appends a request's tokens and, unless `text` is NULL, its rendered text. The request is shaped
+ * as OpenAI's: "messages", and optionally "tools", "chat_template_kwargs" and
+ * "add_generation_prompt" (true by default). Control strings inside it stay text. */
+spk_status spk_chat_encode(const spk_chat_format *format, const json_t *request,
+                           spk_token_list *tokens, spk_bytes *text, spk_error *error);
+
+#endif

@@ -1,0 +1,59 @@
+/* Text to token ids and back. A tokenizer never changes once made, so threads may share it. */
+#ifndef SPK_CORE_TOKENIZER_H
+#define SPK_CORE_TOKENIZER_H
+
+#include "core/model/metadata.h"
+#include "loader/base/report.h"
+
+typedef struct spk_tokenizer spk_tokenizer;
+
+/* From a GGUF file's tokenizer.* keys. It keeps no pointer into them. */
+spk_status spk_tokenizer_from_metadata(const spk_metadata *metadata, const spk_reporter *reporter,
+                                       spk_tokenizer **tokenizer, spk_error *error);
+/* From a checkpoint folder: tokenizer.json and the files beside it that name special tokens. */
+spk_status spk_tokenizer_from_folder(const char *folder, const spk_reporter *reporter,
+                                     spk_tokenizer **tokenizer, spk_error *error);
+void spk_tokenizer_destroy(spk_tokenizer *tokenizer);
+
+/* A growable list. A zeroed struct is empty; `free` the ids. */
+typedef struct spk_token_list {
+    int32_t *ids;
+    size_t count;
+    size_t capacity;
+} spk_token_list;
+
+spk_status spk_token_list_append(spk_token_list *list, const int32_t *ids, size_t count,
+                                 spk_error *error);
+
+/* Bytes start..end-1 of a text. */
+typedef struct spk_span {
+    size_t start;
+    size_t end;
+} spk_span;
+
+/* Appends the ids of these exact bytes, with no BOS. Control strings become their tokens, unless
+ * they touch one of the `literal` spans, which ascend: that is what users wrote, and stays text. */
+spk_status spk_tokenizer_encode(const spk_tokenizer *tokenizer, const char *text, size_t length,
+                                const spk_span *literal, size_t literal_count,
+                                spk_token_list *tokens, spk_error *error);
+
+/* The bytes that a token stands for, which need not be whole characters; a control token's are its
+ * string. Empty for an id outside the vocabulary, as a padded output head can give. */
+spk_string spk_tokenizer_piece(const spk_tokenizer *tokenizer, int32_t id);
+/* A control token is not shown in a reply. */
+bool spk_tokenizer_is_control(const spk_tokenizer *tokenizer, int32_t id);
+/* True for every token that ends a reply: end of text, end of turn and the like. */
+bool spk_tokenizer_is_end(const spk_tokenizer *tokenizer, int32_t id);
+
+typedef struct spk_vocabulary_facts {
+    uint32_t size;
+    int32_t bos; /* -1 if there is none */
+    int32_t eos;
+    bool adds_bos; /* the model expects raw text to begin with BOS */
+    bool
+        adds_space; /* encoding puts a space before the text, which a reply's first piece has too */
+} spk_vocabulary_facts;
+
+spk_vocabulary_facts spk_tokenizer_facts(const spk_tokenizer *tokenizer);
+
+#endif

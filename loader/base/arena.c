@@ -1,0 +1,83 @@
+/* Many small allocations that are freed together. */
+#include "loader/base/arena.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BLOCK_BYTES ((size_t)64 << 10)
+
+struct spk_arena_block {
+    struct spk_arena_block *next;
+    size_t used;
+    size_t capacity;
+    alignas(max_align_t) unsigned char data[];
+};
+
+/* A large item gets a block to itself, behind the first, whose spare room stays in use. */
+static struct spk_arena_block *add_block(spk_arena *arena, size_t bytes) {
+    size_t capacity = bytes > BLOCK_BYTES / 4 ? bytes : BLOCK_BYTES;
+    struct spk_arena_block *block = calloc(1, sizeof *block + capacity);
+    if (!block) {
+        return NULL;
+    }
+    struct spk_arena_block **link = &arena->blocks;
+    if (*link && capacity == bytes) {
+        link = &(*link)->next;
+    }
+    block->capacity = capacity;
+    block->next = *link;
+    *link = block;
+    arena->total += capacity;
+    return block;
+}
+
+void *spk_arena_allocate(spk_arena *arena, size_t count, size_t item_size) {
+    if (item_size > 0 && count > SIZE_MAX / 2 / item_size) {
+        return NULL;
+    }
+    size_t bytes = (count * item_size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    struct spk_arena_block *block = arena->blocks;
+    if (!block || block->capacity - block->used < bytes) {
+        block = add_block(arena, bytes);
+    }
+    if (!block) {
+        return NULL;
+    }
+    block->used += bytes;
+    return block->data + block->used - bytes;
+}
+
+char *spk_arena_text(spk_arena *arena, const char *text, size_t length) {
+    char *copy = spk_arena_allocate(arena, length + 1, 1);
+    if (copy && length > 0) {
+        memcpy(copy, text, length);
+    }
+    return copy;
+}
+
+char *spk_arena_format(spk_arena *arena, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *text = length < 0 ? NULL : spk_arena_allocate(arena, (size_t)length + 1, 1);
+    if (text) {
+        va_start(arguments, format);
+        vsnprintf(text, (size_t)length + 1, format, arguments);
+        va_end(arguments);
+    }
+    return text;
+}
+
+void spk_arena_free(spk_arena *arena) {
+    while (arena->blocks) {
+        struct spk_arena_block *next = arena->blocks->next;
+        free(arena->blocks);
+        arena->blocks = next;
+    }
+    arena->total = 0;
+}

@@ -1,0 +1,35 @@
+/* From settings to open devices: finds the plugins, admits them, and opens what was asked for. */
+#ifndef SPK_LOADER_DEVICES_H
+#define SPK_LOADER_DEVICES_H
+
+#include "loader/base/report.h"
+#include "loader/settings.h"
+
+#include <stddef.h>
+
+/* A device of a plugin that has passed all four stages of admission. */
+typedef struct spk_open_device {
+    char name[SPK_NAME_CAPACITY];   /* of its [device.NAME] section; without one, the plugin's */
+    char plugin[SPK_NAME_CAPACITY]; /* from the manifest */
+    spk_plugin api;                 /* a full-sized copy: what an older plugin lacks is NULL */
+    spk_device *handle;
+    spk_device_info info; /* in the host pool, the memory figures are filled in by the loader */
+    uint64_t memory_cap;  /* the section's `memory`; 0 without one */
+    struct spk_device_owner *owner; /* the loader's own: the library, the services */
+} spk_open_device;
+
+/* The configured devices in the order of placement.devices, or with none configured, the best
+ * admitted local plugin's first device, with a notice. `reporter` outlives the devices. */
+spk_status spk_devices_open(const spk_settings *settings, const spk_reporter *reporter,
+                            spk_open_device **devices, size_t *count, spk_error *error);
+
+/* One device, whatever devices the settings name: of this plugin (a name or a path), or with NULL,
+ * of the best admitted CPU plugin. It takes only plugins.path and the thread count from them. */
+spk_status spk_device_open(const spk_settings *settings, const char *plugin,
+                           const spk_reporter *reporter, spk_open_device **device,
+                           spk_error *error);
+
+/* Closes what either function opened. NULL is fine. */
+void spk_devices_close(spk_open_device *devices, size_t count);
+
+#endif

@@ -1,0 +1,4 @@
+# Each plugin decides for itself whether this machine's toolchain can build it.
+add_subdirectory(cpu-generic)
+add_subdirectory(cpu-avx2)
+add_subdirectory(cuda)

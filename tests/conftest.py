@@ -1,0 +1,33 @@
+"""Fixtures that every pytest file shares."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The build folder: programs in bin/, test programs in tests/bin/, plugins in lib/sparkplug/."""
+    return Path(os.environ.get("SPK_BUILD_DIR", ROOT / "build"))
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """The folder of a real checkpoint, fetched by Hugging Face's own client."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"]))
+    except OSError as error:
+        pytest.skip(f"{REAL_MODEL} cannot be downloaded: {error}")
+
+
+@pytest.fixture(autouse=True)
+def no_user_settings(monkeypatch, tmp_path):
+    """Keeps the developer's own sparkplug.ini and plugins out of every test."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.delenv("SPARKPLUG_PLUGIN_PATH", raising=False)
