@@ -11,7 +11,7 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 @pytest.fixture(scope="session")
 def build():
-    """The build folder: programs in bin/, test programs in tests/bin/, plugins in lib/sparkplug/."""
+    """The build folder, which holds bin/, tests/bin/ and lib/sparkplug/."""
     return Path(os.environ.get("SPK_BUILD_DIR", ROOT / "build"))
 
 
