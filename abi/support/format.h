@@ -31,7 +31,8 @@ const spk_format *spk_format_named(const char *name);
 /* For listing them all: NULL past the last. */
 const spk_format *spk_format_at(size_t index);
 
-/* Bytes of one row, and of a whole tensor, in the plain layout. The type is a known one. */
+/* Bytes of one row, and of a whole tensor, in the plain layout. The type is a known one. A KV cache
+ * counts a key and a value for each token of each page, and no scales. */
 uint64_t spk_row_bytes(uint32_t type, uint64_t columns);
 uint64_t spk_plain_bytes(const spk_tensor *tensor);
 

@@ -1,0 +1,102 @@
+/* Decoders for floats, and for the types with blocks of 32 or 64. */
+#include "support/codebooks.h"
+#include "support/codecs.h"
+
+void spk_decode_f32(const void *blocks, float *values, size_t count) {
+    memcpy(values, blocks, count * sizeof(float));
+}
+
+static uint16_t word_at(const void *words, size_t index) {
+    uint16_t word;
+    memcpy(&word, (const char *)words + index * sizeof word, sizeof word);
+    return word;
+}
+
+void spk_decode_f16(const void *blocks, float *values, size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        values[index] = spk_half_to_float(word_at(blocks, index));
+    }
+}
+
+void spk_decode_bf16(const void *blocks, float *values, size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        values[index] = spk_bfloat_to_float(word_at(blocks, index));
+    }
+}
+
+/* `high` is NULL for a type of four bits. */
+static inline void scale_quants(const uint8_t quants[16], const uint8_t *high, int zero,
+                                uint16_t scale, float *restrict values) {
+    float factor = spk_half_to_float(scale);
+    for (int half = 0; half < 2; half++) {
+        for (int index = 0; index < 16; index++) {
+            int fifth = high ? spk_bit(high, half * 16 + index) << 4 : 0;
+            int quant = spk_nibble(quants[index], half) | fifth;
+            values[half * 16 + index] = factor * (float)(quant - zero);
+        }
+    }
+}
+
+static inline void add_offset(uint16_t offset, float *values) {
+    float term = spk_half_to_float(offset);
+    for (int index = 0; index < 32; index++) {
+        values[index] += term;
+    }
+}
+
+static inline void look_up(const uint8_t *quants, int bytes, const int8_t table[16], float scale,
+                           float *restrict values) {
+    for (int index = 0; index < bytes; index++) {
+        values[index] = scale * (float)table[spk_nibble(quants[index], 0)];
+        values[bytes + index] = scale * (float)table[spk_nibble(quants[index], 1)];
+    }
+}
+
+static void block_q4_0(const spk_block_q4_0 *block, float *values) {
+    scale_quants(block->quants, NULL, 8, block->scale, values);
+}
+
+static void block_q4_1(const spk_block_q4_1 *block, float *values) {
+    scale_quants(block->quants, NULL, 0, block->scale, values);
+    add_offset(block->offset, values);
+}
+
+static void block_q5_0(const spk_block_q5_0 *block, float *values) {
+    scale_quants(block->quants, block->high, 16, block->scale, values);
+}
+
+static void block_q5_1(const spk_block_q5_1 *block, float *values) {
+    scale_quants(block->quants, block->high, 0, block->scale, values);
+    add_offset(block->offset, values);
+}
+
+static void block_q8_0(const spk_block_q8_0 *block, float *values) {
+    float scale = spk_half_to_float(block->scale);
+    for (int index = 0; index < 32; index++) {
+        values[index] = scale * (float)block->quants[index];
+    }
+}
+
+static void block_iq4_nl(const spk_block_iq4_nl *block, float *values) {
+    look_up(block->quants, 16, spk_iq4_values, spk_half_to_float(block->scale), values);
+}
+
+static void block_mxfp4(const spk_block_mxfp4 *block, float *values) {
+    look_up(block->quants, 16, spk_fp4_values, spk_mxfp4_scale(block->exponent), values);
+}
+
+static void block_nvfp4(const spk_block_nvfp4 *block, float *values) {
+    for (size_t run = 0; run < 4; run++) {
+        look_up(block->quants + run * 8, 8, spk_fp4_values, spk_nvfp4_scale(block->scales[run]),
+                values + run * 16);
+    }
+}
+
+SPK_DEFINE_DECODER(q4_0, 32)
+SPK_DEFINE_DECODER(q4_1, 32)
+SPK_DEFINE_DECODER(q5_0, 32)
+SPK_DEFINE_DECODER(q5_1, 32)
+SPK_DEFINE_DECODER(q8_0, 32)
+SPK_DEFINE_DECODER(iq4_nl, 32)
+SPK_DEFINE_DECODER(mxfp4, 32)
+SPK_DEFINE_DECODER(nvfp4, 64)

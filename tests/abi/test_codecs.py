@@ -1,0 +1,98 @@
+"""Holds every codec to the `gguf` package, bit for bit."""
+
+import re
+import subprocess
+import sys
+
+import gguf
+import numpy as np
+import pytest
+from conftest import ROOT
+
+TYPES = re.findall(r"SPK_TYPE_(\w+) =", (ROOT / "abi/sparkplug/tensor.h").read_text())
+WEIGHT_TYPES = [name for name in TYPES if name not in ("I8", "I32")]
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture
+def codec(build):
+    def run(*arguments, data=b""):
+        command = [build / "tests/bin/codec", *arguments]
+        return subprocess.run(command, input=data, capture_output=True, check=True).stdout
+
+    return run
+
+
+def assert_same_bits(got, expected):
+    """A NaN's payload is the one thing that may differ."""
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(expected))
+    numbers = ~np.isnan(expected)
+    bits = f"u{expected.itemsize}"
+    np.testing.assert_array_equal(got[numbers].view(bits), expected[numbers].view(bits))
+
+
+def test_the_table_has_every_type_with_its_gguf_number_and_block(codec):
+    rows = [line.split() for line in codec("list").decode().splitlines()]
+    assert sorted(row[0] for row in rows) == sorted(TYPES)
+    for name, number, elements, size, decodes in rows:
+        kind = gguf.GGMLQuantizationType[name]
+        assert (int(number), int(elements), int(size)) == (kind, *gguf.GGML_QUANT_SIZES[kind])
+        assert bool(int(decodes)) == (name in WEIGHT_TYPES)
+
+
+@pytest.mark.parametrize("name", WEIGHT_TYPES)
+def test_decoding_equals_the_gguf_package(codec, name):
+    kind = gguf.GGMLQuantizationType[name]
+    elements, size = gguf.GGML_QUANT_SIZES[kind]
+    # Any bytes are a block, and this many reach every grid point and every kind of scale.
+    data = np.random.default_rng(kind).bytes((1 << 19) // elements * size)
+    if size == 2:
+        data = np.arange(1 << 16, dtype=np.uint16).tobytes()
+    expected = gguf.dequantize(np.frombuffer(data, np.uint8), kind)
+    got = np.frombuffer(codec("decode", name.lower(), data=data), np.float32)
+    assert_same_bits(got, expected)
+
+
+def floats_around_every_half():
+    halves = np.arange(0x7C01, dtype=np.uint16).view(np.float16).astype(np.float32)
+    halves[-1] = 65536
+    ties = ((halves[:-1] + halves[1:]) / 2).view(np.int32)
+    values = np.concatenate([halves, *((ties + step).view(np.float32) for step in (-1, 0, 1))])
+    anything = np.frombuffer(np.random.default_rng(1).bytes(1 << 20), np.float32)
+    return np.concatenate([values, -values, anything, np.float32([np.inf, -np.inf, np.nan])])
+
+
+@pytest.mark.parametrize("name", ["F32", "F16", "BF16"])
+def test_floats_round_as_in_the_gguf_package(codec, name):
+    kind = gguf.GGMLQuantizationType[name]
+    values = floats_around_every_half()
+    got = np.frombuffer(codec("encode", name, data=values.tobytes()), np.uint8)
+    expected = gguf.quantize(values, kind).view(np.uint8)
+    assert_same_bits(gguf.dequantize(got, kind), gguf.dequantize(expected, kind))
+
+
+def test_q8_0_encoding_equals_the_gguf_quantizer(codec):
+    random = np.random.default_rng(2)
+    blocks = random.standard_normal((8192, 32)) * 10.0 ** random.uniform(-9, 5, (8192, 1))
+    ties = (np.arange(-127, 127, dtype=np.float32) + 0.5).view(np.int32)
+    edges = np.zeros((len(ties) + 1, 32), np.float32)
+    edges[:-1, 0] = 127
+    for column, step in enumerate((-1, 0, 1), start=1):
+        edges[:-1, column] = (ties + step).view(np.float32)
+    values = np.concatenate([blocks.astype(np.float32), edges])
+    expected = gguf.quantize(values, gguf.GGMLQuantizationType.Q8_0)
+    assert codec("encode", "Q8_0", data=values.tobytes()) == expected.tobytes()
+
+
+def test_q8_0_does_not_hide_a_nan(codec):
+    values = np.ones(32, np.float32)
+    values[7] = np.nan
+    decoded = codec("decode", "Q8_0", data=codec("encode", "Q8_0", data=values.tobytes()))
+    assert np.isnan(np.frombuffer(decoded, np.float32)).all()
+
+
+def test_the_grids_are_what_their_script_makes():
+    script = [sys.executable, ROOT / "tools/make_codebook_grids.py"]
+    made = subprocess.run(script, capture_output=True, text=True, check=True).stdout
+    assert made == (ROOT / "abi/support/codebook_grids.h").read_text()
