@@ -1,0 +1,120 @@
+/* Reference ops that go through each row once: norms, rotations, gates and sums. */
+#include "cpu-generic/reference.h"
+
+#include <string.h>
+
+static void norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    const spk_node *node = call->nodes[0];
+    size_t columns = node->outputs[0]->columns;
+    size_t width = node->inputs[1]->columns;
+    const float *x = spk_input(call, 0);
+    const float *weight = spk_input(call, 1);
+    float *y = spk_output(call, 0);
+    for (size_t start = first * columns; start < end * columns; start += width) {
+        float mean = spk_reference_dot(x + start, x + start, width) / (float)width;
+        float scale = 1.0F / sqrtf(mean + node->parameters.rms_norm.epsilon);
+        for (size_t index = 0; index < width; index++) {
+            y[start + index] = x[start + index] * scale * weight[index];
+        }
+    }
+}
+
+static void rms_norm(const spk_call *call) {
+    spk_run_rows(call, norm_rows);
+}
+
+static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    const spk_node *node = call->nodes[0];
+    size_t columns = node->outputs[0]->columns;
+    size_t pairs = node->inputs[2]->columns;
+    const int32_t *positions = spk_input(call, 1);
+    const float *frequencies = spk_input(call, 2);
+    for (size_t row = first; row < end; row++) {
+        const float *x = (const float *)spk_input(call, 0) + row * columns;
+        float *y = (float *)spk_output(call, 0) + row * columns;
+        memcpy(y, x, columns * sizeof *y);
+        for (size_t pair = 0; pair < pairs; pair++) {
+            float angle = (float)positions[row] * frequencies[pair];
+            float cosine = cosf(angle) * node->parameters.rope.scale;
+            float sine = sinf(angle) * node->parameters.rope.scale;
+            for (size_t at = pair; at < columns; at += node->parameters.rope.head_width) {
+                y[at] = x[at] * cosine - x[at + pairs] * sine;
+                y[at + pairs] = x[at] * sine + x[at + pairs] * cosine;
+            }
+        }
+    }
+}
+
+static void rope(const spk_call *call) {
+    spk_run_rows(call, rope_rows);
+}
+
+static void gate_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    const spk_node *node = call->nodes[0];
+    size_t columns = node->outputs[0]->columns;
+    const float *gates = spk_input(call, 0);
+    const float *x = spk_input(call, 1);
+    float *y = spk_output(call, 0);
+    for (size_t index = first * columns; index < end * columns; index++) {
+        float value = gates[node->inputs[0]->columns == columns ? index : index / columns];
+        float factor = node->parameters.gate.activation == SPK_ACTIVATION_SILU ? value : 1.0F;
+        y[index] = factor * spk_sigmoid(value) * x[index];
+    }
+}
+
+static void gate(const spk_call *call) {
+    spk_run_rows(call, gate_rows);
+}
+
+static void add_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    size_t columns = call->nodes[0]->outputs[0]->columns;
+    const float *a = spk_input(call, 0);
+    const float *b = spk_input(call, 1);
+    float *y = spk_output(call, 0);
+    for (size_t index = first * columns; index < end * columns; index++) {
+        y[index] = a[index] + b[index];
+    }
+}
+
+static void add(const spk_call *call) {
+    spk_run_rows(call, add_rows);
+}
+
+static void expert_sum_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    size_t columns = call->nodes[0]->outputs[0]->columns;
+    size_t used = call->nodes[0]->inputs[1]->columns;
+    const float *x = spk_input(call, 0);
+    const float *weights = spk_input(call, 1);
+    for (size_t row = first; row < end; row++) {
+        float *y = (float *)spk_output(call, 0) + row * columns;
+        memset(y, 0, columns * sizeof *y);
+        for (size_t run = row * used; run < (row + 1) * used; run++) {
+            float weight = weights[run];
+            for (size_t index = 0; index < columns; index++) {
+                y[index] += weight * x[run * columns + index];
+            }
+        }
+    }
+}
+
+static void expert_sum(const spk_call *call) {
+    spk_run_rows(call, expert_sum_rows);
+}
+
+void spk_use_reference_arithmetic(spk_kernels *kernels) {
+    kernels->ops[SPK_OP_RMS_NORM] = (spk_kernel){rms_norm, NULL};
+    kernels->ops[SPK_OP_ROPE] = (spk_kernel){rope, NULL};
+    kernels->ops[SPK_OP_GATE] = (spk_kernel){gate, NULL};
+    kernels->ops[SPK_OP_ADD] = (spk_kernel){add, NULL};
+    kernels->ops[SPK_OP_EXPERT_SUM] = (spk_kernel){expert_sum, NULL};
+}

@@ -1,0 +1,144 @@
+/* Reference ops with recurrent state: the causal convolution and the gated delta rule. Each works
+ * on a copy of its sequence's state, because the source slot may also be a target. */
+#include "cpu-generic/reference.h"
+
+#include <string.h>
+
+static void convolve_channel(const spk_call *call, const int32_t *span, size_t channel,
+                             float *window) {
+    const spk_tensor *kernel = call->nodes[0]->inputs[1];
+    size_t channels = kernel->rows;
+    size_t kept = kernel->columns - 1;
+    const float *x = (const float *)spk_input(call, 0) + channel;
+    const float *taps = (const float *)spk_input(call, 1) + channel * kernel->columns;
+    const int32_t *targets = spk_input(call, 3);
+    float *state = (float *)spk_input(call, 4) + channel;
+    float *y = (float *)spk_output(call, 0) + channel;
+    for (size_t row = 0; row < kept; row++) {
+        window[row] = span[2] < 0 ? 0.0F : state[((size_t)span[2] * kept + row) * channels];
+    }
+    for (size_t token = (size_t)span[0]; token < (size_t)span[0] + (size_t)span[1]; token++) {
+        window[kept] = x[token * channels];
+        float sum = 0;
+        for (size_t tap = 0; tap <= kept; tap++) {
+            sum += taps[tap] * window[tap];
+        }
+        y[token * channels] = sum * spk_sigmoid(sum);
+        memmove(window, window + 1, kept * sizeof *window);
+        for (size_t row = 0; targets[token] >= 0 && row < kept; row++) {
+            state[((size_t)targets[token] * kept + row) * channels] = window[row];
+        }
+    }
+}
+
+static void convolve_channels(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    const spk_call *call = job;
+    const int32_t *spans = spk_input(call, 2);
+    size_t sequences = spk_live_rows(call->nodes[0]->inputs[2], call->submit);
+    for (size_t sequence = 0; sequence < sequences; sequence++) {
+        for (size_t channel = first; channel < end; channel++) {
+            convolve_channel(call, spans + 3 * sequence, channel, spk_thread_space(call, thread));
+        }
+    }
+}
+
+static void convolution(const spk_call *call) {
+    spk_run_light(call, call->nodes[0]->outputs[0]->columns, spk_rows(call), convolve_channels,
+                  call);
+}
+
+static spk_workspace convolution_workspace(const spk_node *node) {
+    return (spk_workspace){.per_thread = sizeof(float) * node->inputs[1]->columns};
+}
+
+spk_delta_token spk_delta_token_at(const spk_call *call, size_t token, size_t head) {
+    const spk_node *node = call->nodes[0];
+    size_t heads = node->inputs[7]->rows;
+    size_t key_heads = node->parameters.delta_rule.key_heads;
+    size_t key_width = node->parameters.delta_rule.key_width;
+    size_t value_width = node->inputs[7]->columns / key_width;
+    size_t key_head = head / node->parameters.delta_rule.value_run % key_heads;
+    const float *x = (const float *)spk_input(call, 0) + token * node->inputs[0]->columns;
+    const float *alpha = spk_input(call, 1);
+    const float *beta = spk_input(call, 2);
+    const float *decay = spk_input(call, 3);
+    const float *alpha_bias = spk_input(call, 4);
+    spk_delta_token step = {
+        .key_width = key_width,
+        .value_width = value_width,
+        .query = x + key_head * key_width,
+        .key = x + (key_heads + key_head) * key_width,
+        .value = x + 2 * key_heads * key_width + head * value_width,
+        .y = (float *)spk_output(call, 0) + (token * heads + head) * value_width,
+        .retention =
+            expf(decay[head] * spk_softplus(alpha[token * heads + head] + alpha_bias[head])),
+        .strength = spk_sigmoid(beta[token * heads + head]),
+    };
+    float epsilon = node->parameters.delta_rule.epsilon;
+    float query_squares = spk_reference_dot(step.query, step.query, key_width);
+    step.query_scale = 1.0F / sqrtf(query_squares + epsilon) / sqrtf((float)key_width);
+    step.key_scale = 1.0F / sqrtf(spk_reference_dot(step.key, step.key, key_width) + epsilon);
+    return step;
+}
+
+static void delta_step(const spk_delta_token *step, float *memory, float *change) {
+    size_t width = step->value_width;
+    memcpy(change, step->value, width * sizeof *change);
+    for (size_t row = 0; row < step->key_width; row++) {
+        float key = step->key[row] * step->key_scale;
+        for (size_t column = 0; column < width; column++) {
+            memory[row * width + column] *= step->retention;
+            change[column] -= key * memory[row * width + column];
+        }
+    }
+    memset(step->y, 0, width * sizeof *step->y);
+    for (size_t row = 0; row < step->key_width; row++) {
+        float key = step->key[row] * step->key_scale * step->strength;
+        float query = step->query[row] * step->query_scale;
+        for (size_t column = 0; column < width; column++) {
+            memory[row * width + column] += key * change[column];
+            step->y[column] += query * memory[row * width + column];
+        }
+    }
+}
+
+static void delta_heads(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    const spk_call *call = job;
+    size_t heads = call->nodes[0]->inputs[7]->rows;
+    size_t size = call->nodes[0]->inputs[7]->columns;
+    const int32_t *targets = spk_input(call, 6);
+    float *memory = spk_thread_space(call, thread);
+    for (size_t task = first; task < end; task++) {
+        const int32_t *span = (const int32_t *)spk_input(call, 5) + task / heads * 3;
+        float *state = (float *)spk_input(call, 7) + task % heads * size;
+        if (span[2] < 0) {
+            memset(memory, 0, size * sizeof *memory);
+        } else {
+            memcpy(memory, state + (size_t)span[2] * heads * size, size * sizeof *memory);
+        }
+        for (size_t token = (size_t)span[0]; token < (size_t)span[0] + (size_t)span[1]; token++) {
+            spk_delta_token step = spk_delta_token_at(call, token, task % heads);
+            delta_step(&step, memory, memory + size);
+            if (targets[token] >= 0) {
+                memcpy(state + (size_t)targets[token] * heads * size, memory, size * sizeof *state);
+            }
+        }
+    }
+}
+
+static void delta_rule(const spk_call *call) {
+    const spk_node *node = call->nodes[0];
+    uint32_t sequences = spk_live_rows(node->inputs[5], call->submit);
+    spk_pool_run(call->pool, sequences * node->inputs[7]->rows, delta_heads, call);
+}
+
+static spk_workspace delta_workspace(const spk_node *node) {
+    size_t size = node->inputs[7]->columns;
+    return (spk_workspace){.per_thread = sizeof(float) *
+                                         (size + size / node->parameters.delta_rule.key_width)};
+}
+
+void spk_use_reference_recurrences(spk_kernels *kernels) {
+    kernels->ops[SPK_OP_CONVOLUTION] = (spk_kernel){convolution, convolution_workspace};
+    kernels->ops[SPK_OP_DELTA_RULE] = (spk_kernel){delta_rule, delta_workspace};
+}

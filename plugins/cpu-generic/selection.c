@@ -1,0 +1,122 @@
+/* Reference ops that pick and move values: rows, candidates and experts. */
+#include "cpu-generic/ranking.h"
+#include "cpu-generic/reference.h"
+
+#include <string.h>
+
+static void copy_selected(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    size_t columns = call->nodes[0]->outputs[0]->columns;
+    const float *x = spk_input(call, 0);
+    const int32_t *rows = spk_input(call, 1);
+    float *y = spk_output(call, 0);
+    for (size_t row = first; row < end; row++) {
+        memcpy(y + row * columns, x + (size_t)rows[row] * columns, columns * sizeof *y);
+    }
+}
+
+static void select_rows(const spk_call *call) {
+    spk_run_rows(call, copy_selected);
+}
+
+static void concat_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    size_t left = call->nodes[0]->inputs[0]->columns;
+    size_t right = call->nodes[0]->inputs[1]->columns;
+    const float *a = spk_input(call, 0);
+    const float *b = spk_input(call, 1);
+    for (size_t row = first; row < end; row++) {
+        float *y = (float *)spk_output(call, 0) + row * (left + right);
+        memcpy(y, a + row * left, left * sizeof *y);
+        memcpy(y + left, b + row * right, right * sizeof *y);
+    }
+}
+
+static void concat(const spk_call *call) {
+    spk_run_rows(call, concat_rows);
+}
+
+/* Fills one row of the first two outputs with the greatest of these values. */
+static spk_ranking rank(const spk_call *call, size_t row, const float *values, size_t count) {
+    size_t kept = call->nodes[0]->outputs[0]->columns;
+    spk_ranking ranking = {(int32_t *)spk_output(call, 0) + row * kept,
+                           (float *)spk_output(call, 1) + row * kept, kept, 0};
+    for (size_t id = 0; id < count; id++) {
+        spk_ranking_offer(&ranking, id, values[id]);
+    }
+    return ranking;
+}
+
+static double sum_of_exponentials(const float *values, size_t count, float shift) {
+    double sum = 0;
+    for (size_t index = 0; index < count; index++) {
+        sum += expf(values[index] - shift);
+    }
+    return sum;
+}
+
+const float *spk_biased_logits(const spk_call *call, size_t row, uint32_t thread) {
+    size_t count = call->nodes[0]->inputs[0]->columns;
+    const float *logits = (const float *)spk_input(call, 0) + row * count;
+    const int32_t *spans = spk_input(call, 1);
+    if (!spans || spans[2 * row + 1] == 0) {
+        return logits;
+    }
+    const int32_t *ids = (const int32_t *)spk_input(call, 2) + spans[2 * row];
+    const float *biases = (const float *)spk_input(call, 3) + spans[2 * row];
+    float *biased = memcpy(spk_thread_space(call, thread), logits, count * sizeof *logits);
+    for (int32_t entry = 0; entry < spans[2 * row + 1]; entry++) {
+        biased[ids[entry]] += biases[entry];
+    }
+    return biased;
+}
+
+static void top_k_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    const spk_call *call = job;
+    size_t count = call->nodes[0]->inputs[0]->columns;
+    float *log_sums = spk_output(call, 2);
+    for (size_t row = first; row < end; row++) {
+        const float *logits = spk_biased_logits(call, row, thread);
+        float greatest = rank(call, row, logits, count).values[0];
+        float shift = isfinite(greatest) ? greatest : 0.0F;
+        log_sums[row] = shift + (float)log(sum_of_exponentials(logits, count, shift));
+    }
+}
+
+static void top_k(const spk_call *call) {
+    spk_pool_run(call->pool, spk_rows(call), top_k_rows, call);
+}
+
+static spk_workspace biased_row(const spk_node *node) {
+    return (spk_workspace){.per_thread = sizeof(float) * node->inputs[0]->columns};
+}
+
+static void route_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    size_t count = call->nodes[0]->inputs[0]->columns;
+    for (size_t row = first; row < end; row++) {
+        const float *logits = (const float *)spk_input(call, 0) + row * count;
+        spk_ranking chosen = rank(call, row, logits, count);
+        float greatest = chosen.values[0];
+        double sum = call->nodes[0]->parameters.route.normalize
+                         ? sum_of_exponentials(chosen.values, chosen.count, greatest)
+                         : sum_of_exponentials(logits, count, greatest);
+        for (size_t place = 0; place < chosen.count; place++) {
+            chosen.values[place] = (float)(expf(chosen.values[place] - greatest) / sum);
+        }
+    }
+}
+
+static void route(const spk_call *call) {
+    spk_run_light(call, spk_rows(call), call->nodes[0]->inputs[0]->columns, route_rows, call);
+}
+
+void spk_use_reference_selection(spk_kernels *kernels) {
+    kernels->ops[SPK_OP_SELECT_ROWS] = (spk_kernel){select_rows, NULL};
+    kernels->ops[SPK_OP_CONCAT] = (spk_kernel){concat, NULL};
+    kernels->ops[SPK_OP_TOP_K] = (spk_kernel){top_k, biased_row};
+    kernels->ops[SPK_OP_ROUTE] = (spk_kernel){route, NULL};
+}

@@ -1,0 +1,18 @@
+# What the CPU plugins share: spk_cpu, which is the executor and the reference kernels, compiled
+# once for the architecture's baseline.
+include_guard(GLOBAL)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET GLOBAL hwloc>=2.4)
+spk_add_support_library()
+
+get_filename_component(plugins "${CMAKE_CURRENT_LIST_DIR}/.." ABSOLUTE)
+file(GLOB sources CONFIGURE_DEPENDS "${plugins}/cpu/*.c" "${plugins}/cpu-generic/*.c")
+list(FILTER sources EXCLUDE REGEX "/kernels\\.c$")
+add_library(spk_cpu OBJECT ${sources})
+target_include_directories(spk_cpu PUBLIC "${plugins}")
+target_compile_definitions(spk_cpu PUBLIC _GNU_SOURCE)
+# Row invariance: a product and a sum are fused where the source says so, and nowhere else.
+target_compile_options(spk_cpu PUBLIC -ffp-contract=off -fno-math-errno)
+target_link_libraries(spk_cpu PUBLIC spk_support PkgConfig::HWLOC Threads::Threads)
+set_target_properties(spk_cpu PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
