@@ -1,0 +1,207 @@
+/* The normalizer and the pre-tokenizer of a tokenizer.json, as lists of steps. */
+#include "core/text/tokenizer/parts.h"
+
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+#include <string.h>
+
+static const struct {
+    const char *type;
+    spk_step step;
+} PLAIN_NORMALIZERS[] = {
+    {"NFC", {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_COMPOSE}},
+    {"NFD", {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_DECOMPOSE}},
+    {"NFKC", {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_COMPOSE | UTF8PROC_COMPAT}},
+    {"NFKD", {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT}},
+    {"Lowercase", {.kind = SPK_STEP_LOWERCASE}},
+};
+
+static const char *const RULE_NAMES[] = {
+    [SPK_SPLIT_ISOLATED] = "Isolated",
+    [SPK_SPLIT_REMOVED] = "Removed",
+    [SPK_SPLIT_JOINS_PREVIOUS] = "MergedWithPrevious",
+    [SPK_SPLIT_JOINS_NEXT] = "MergedWithNext",
+    [SPK_SPLIT_CONTIGUOUS] = "Contiguous",
+};
+
+static const char *text_of(const json_t *node, const char *key, const char *absent) {
+    const char *text = json_string_value(json_object_get(node, key));
+    return text ? text : absent;
+}
+
+static bool flag_of(const json_t *node, const char *key, bool absent) {
+    const json_t *value = json_object_get(node, key);
+    return json_is_boolean(value) ? json_is_true(value) : absent;
+}
+
+static bool is_type(const json_t *node, const char *type) {
+    return strcmp(text_of(node, "type", ""), type) == 0;
+}
+
+static spk_status fail_field(const json_t *node, const char *key, spk_error *error) {
+    return spk_fail(error, SPK_ERROR_FORMAT,
+                    "the step \"%s\" has no usable \"%s\". Fetch the model again.",
+                    text_of(node, "type", ""), key);
+}
+
+static spk_status fail_type(const json_t *node, const char *role, spk_error *error) {
+    return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                    "the %s \"%.60s\" is not supported. Use a GGUF file of the model, or another "
+                    "model.",
+                    role, text_of(node, "type", ""));
+}
+
+static spk_status read_text(const json_t *node, const char *key, spk_step *step, spk_error *error) {
+    const char *text = text_of(node, key, NULL);
+    if (!text || strlen(text) >= sizeof step->text) {
+        return fail_field(node, key, error);
+    }
+    memcpy(step->text, text, strlen(text) + 1);
+    return SPK_OK;
+}
+
+static spk_status read_rule(const json_t *node, spk_step *step, spk_error *error) {
+    for (step->option = 0; step->option < SPK_COUNT(RULE_NAMES); step->option++) {
+        if (strcmp(text_of(node, "behavior", "Isolated"), RULE_NAMES[step->option]) == 0) {
+            return SPK_OK;
+        }
+    }
+    return fail_field(node, "behavior", error);
+}
+
+static spk_status add_with_pattern(spk_steps *steps, spk_step step, const json_t *node,
+                                   spk_error *error) {
+    const json_t *pattern = json_object_get(node, "pattern");
+    const json_t *expression = json_object_get(pattern, "Regex");
+    const json_t *source = expression ? expression : json_object_get(pattern, "String");
+    if (!json_is_string(source)) {
+        return fail_field(node, "pattern", error);
+    }
+    spk_string text = {json_string_value(source), json_string_length(source)};
+    SPK_TRY(spk_pattern_compile(text, expression != NULL, &step.pattern, error));
+    return spk_steps_add(steps, step, error);
+}
+
+static spk_status read_normalizer(spk_steps *steps, const json_t *node, spk_error *error) {
+    for (size_t at = 0; at < SPK_COUNT(PLAIN_NORMALIZERS); at++) {
+        if (is_type(node, PLAIN_NORMALIZERS[at].type)) {
+            return spk_steps_add(steps, PLAIN_NORMALIZERS[at].step, error);
+        }
+    }
+    if (is_type(node, "Prepend")) {
+        spk_step step = {.kind = SPK_STEP_PREPEND};
+        SPK_TRY(read_text(node, "prepend", &step, error));
+        return spk_steps_add(steps, step, error);
+    }
+    if (is_type(node, "Replace")) {
+        spk_step step = {.kind = SPK_STEP_REPLACE};
+        SPK_TRY(read_text(node, "content", &step, error));
+        return add_with_pattern(steps, step, node, error);
+    }
+    if (!is_type(node, "Strip")) {
+        return fail_type(node, "normalizer", error);
+    }
+    if (flag_of(node, "strip_left", true)) {
+        SPK_TRY(spk_steps_add(steps, (spk_step){.kind = SPK_STEP_STRIP_LEFT}, error));
+    }
+    if (flag_of(node, "strip_right", true)) {
+        SPK_TRY(spk_steps_add(steps, (spk_step){.kind = SPK_STEP_STRIP_RIGHT}, error));
+    }
+    return SPK_OK;
+}
+
+static spk_status read_byte_level(spk_steps *steps, const json_t *node, spk_error *error) {
+    if (flag_of(node, "add_prefix_space", true)) {
+        SPK_TRY(spk_steps_add(steps, (spk_step){.kind = SPK_STEP_PREFIX, .text = " "}, error));
+    }
+    if (flag_of(node, "use_regex", true)) {
+        spk_step split = {.kind = SPK_STEP_SPLIT};
+        SPK_TRY(spk_steps_add_pattern(steps, split, SPK_GPT2_PATTERN, true, error));
+    }
+    return spk_steps_add(steps, (spk_step){.kind = SPK_STEP_ALPHABET}, error);
+}
+
+static spk_status read_metaspace(spk_steps *steps, const json_t *node, spk_error *error) {
+    if (strcmp(text_of(node, "replacement", ""), SPK_SPACE_MARK) != 0) {
+        return fail_field(node, "replacement", error);
+    }
+    spk_step step = {.kind = SPK_STEP_MARK_SPACES, .text = SPK_SPACE_MARK};
+    SPK_TRY(spk_steps_add(steps, step, error));
+    const char *scheme = text_of(node, "prepend_scheme", "always");
+    if (flag_of(node, "add_prefix_space", true) && strcmp(scheme, "never") != 0) {
+        step.kind = SPK_STEP_PREFIX;
+        step.option = strcmp(scheme, "first") == 0;
+        SPK_TRY(spk_steps_add(steps, step, error));
+    }
+    if (!flag_of(node, "split", true)) {
+        return SPK_OK;
+    }
+    step = (spk_step){.kind = SPK_STEP_SPLIT, .option = SPK_SPLIT_JOINS_NEXT};
+    return spk_steps_add_pattern(steps, step, SPK_SPACE_MARK, false, error);
+}
+
+static spk_status read_pre_tokenizer(spk_steps *steps, const json_t *node, spk_error *error) {
+    spk_step split = {.kind = SPK_STEP_SPLIT, .inverted = flag_of(node, "invert", false)};
+    SPK_TRY(read_rule(node, &split, error));
+    if (is_type(node, "ByteLevel")) {
+        return read_byte_level(steps, node, error);
+    }
+    if (is_type(node, "Metaspace")) {
+        return read_metaspace(steps, node, error);
+    }
+    if (is_type(node, "Split")) {
+        return add_with_pattern(steps, split, node, error);
+    }
+    if (is_type(node, "Punctuation")) {
+        return spk_steps_add_pattern(steps, split, "[\\p{P}$+<=>^`|~]", true, error);
+    }
+    if (is_type(node, "Digits")) {
+        const char *digits = flag_of(node, "individual_digits", false) ? "\\p{N}" : "\\p{N}+";
+        return spk_steps_add_pattern(steps, split, digits, true, error);
+    }
+    if (is_type(node, "WhitespaceSplit")) {
+        split.option = SPK_SPLIT_REMOVED;
+        return spk_steps_add_pattern(steps, split, "\\s+", true, error);
+    }
+    return fail_type(node, "pre-tokenizer", error);
+}
+
+typedef spk_status step_reader(spk_steps *steps, const json_t *node, spk_error *error);
+
+/* The JSON parser bounds the depth. */
+static spk_status read_steps(spk_steps *steps, const json_t *node, const char *list_key,
+                             step_reader *read_one, spk_error *error) {
+    if (!node || json_is_null(node)) {
+        return SPK_OK;
+    }
+    if (!is_type(node, "Sequence")) {
+        return read_one(steps, node, error);
+    }
+    const json_t *list = json_object_get(node, list_key);
+    if (!json_is_array(list)) {
+        return fail_field(node, list_key, error);
+    }
+    for (size_t at = 0; at < json_array_size(list); at++) {
+        SPK_TRY(read_steps(steps, json_array_get(list, at), list_key, read_one, error));
+    }
+    return SPK_OK;
+}
+
+spk_status spk_tokenizer_read_pipeline(spk_tokenizer *tokenizer, const json_t *root,
+                                       spk_error *error) {
+    SPK_TRY(read_steps(&tokenizer->normalizer, json_object_get(root, "normalizer"), "normalizers",
+                       read_normalizer, error));
+    SPK_TRY(read_steps(&tokenizer->splitter, json_object_get(root, "pre_tokenizer"),
+                       "pretokenizers", read_pre_tokenizer, error));
+    size_t alphabets = 0;
+    for (size_t at = 0; at < tokenizer->splitter.count; at++) {
+        alphabets += tokenizer->splitter.items[at].kind == SPK_STEP_ALPHABET;
+    }
+    if (alphabets > 1) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "the pre-tokenizer has \"ByteLevel\" more than once, so its tokens cannot "
+                        "be read back. Use another model.");
+    }
+    return SPK_OK;
+}

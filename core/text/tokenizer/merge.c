@@ -1,0 +1,192 @@
+/* Byte-pair encoding of one word: a linked list of symbols, and a heap of their possible merges. */
+#include "core/text/tokenizer/merge.h"
+
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+#include <stdlib.h>
+
+typedef struct spk_symbol {
+    int32_t id;     /* -1 for a character that the vocabulary lacks */
+    uint32_t start; /* its bytes in the word */
+    uint32_t end;
+    int32_t previous; /* -1 at either end */
+    int32_t next;
+    int32_t merged; /* what it would make with the next one, or -1 */
+    uint32_t rank;  /* of that merge; an entry in the queue with another rank is stale */
+} spk_symbol;
+
+/* A control token never comes of merging, so that text which only spells one stays text. */
+static bool may_produce(const spk_vocabulary *vocabulary, int32_t id) {
+    return id >= 0 && (vocabulary->tokens[id].flags & (SPK_TOKEN_LEARNED | SPK_TOKEN_CONTROL)) ==
+                          SPK_TOKEN_LEARNED;
+}
+
+static void push(spk_merger *merger, uint64_t entry) {
+    size_t at = merger->queue_count++;
+    for (; at > 0 && merger->queue[(at - 1) / 2] > entry; at = (at - 1) / 2) {
+        merger->queue[at] = merger->queue[(at - 1) / 2];
+    }
+    merger->queue[at] = entry;
+}
+
+static uint64_t pop(spk_merger *merger) {
+    uint64_t *queue = merger->queue;
+    uint64_t lowest = queue[0];
+    size_t count = --merger->queue_count;
+    size_t at = 0;
+    for (size_t child = 1; child < count; child = 2 * at + 1) {
+        child += child + 1 < count && queue[child + 1] < queue[child];
+        if (queue[child] >= queue[count]) {
+            break;
+        }
+        queue[at] = queue[child];
+        at = child;
+    }
+    queue[at] = queue[count];
+    return lowest;
+}
+
+/* Queues the merge of a symbol with the next, if there is one. */
+static void consider(spk_merger *merger, int32_t at) {
+    const spk_vocabulary *vocabulary = merger->vocabulary;
+    spk_symbol *left = &merger->symbols[at];
+    left->merged = -1;
+    if (left->next < 0) {
+        return;
+    }
+    const spk_symbol *right = &merger->symbols[left->next];
+    spk_pair merge = {.id = -1};
+    if (vocabulary->merges_by_score) {
+        merge.id =
+            spk_vocabulary_find(vocabulary, merger->word + left->start, right->end - left->start);
+        merge.rank = merge.id >= 0 ? vocabulary->tokens[merge.id].rank : 0;
+    } else if (left->id >= 0 && right->id >= 0) {
+        const spk_pair *listed = spk_pair_map_find(&vocabulary->merges, left->id, right->id);
+        merge = listed ? *listed : merge;
+    }
+    if (may_produce(vocabulary, merge.id)) {
+        left->merged = merge.id;
+        left->rank = merge.rank;
+        push(merger, (uint64_t)merge.rank << 32 | (uint32_t)at);
+    }
+}
+
+static void merge_all(spk_merger *merger) {
+    spk_symbol *symbols = merger->symbols;
+    for (size_t at = 0; at < merger->symbol_count; at++) {
+        consider(merger, (int32_t)at);
+    }
+    while (merger->queue_count > 0) {
+        uint64_t entry = pop(merger);
+        int32_t at = (int32_t)(entry & INT32_MAX);
+        spk_symbol *left = &symbols[at];
+        if (left->merged < 0 || left->rank != entry >> 32) {
+            continue;
+        }
+        spk_symbol *right = &symbols[left->next];
+        right->merged = -1;
+        left->id = left->merged;
+        left->end = right->end;
+        left->next = right->next;
+        if (left->next >= 0) {
+            symbols[left->next].previous = at;
+        }
+        consider(merger, at);
+        if (left->previous >= 0) {
+            consider(merger, left->previous);
+        }
+    }
+}
+
+static int32_t find_character(const spk_vocabulary *vocabulary, const char *text,
+                              spk_character character) {
+    if (character.point >= 0 && character.point < SPK_ALPHABET_END) {
+        return vocabulary->character_ids[character.point];
+    }
+    int32_t id = spk_vocabulary_find(vocabulary, text, character.length);
+    return may_produce(vocabulary, id) ? id : -1;
+}
+
+static void list_characters(spk_merger *merger, spk_string word) {
+    const spk_vocabulary *vocabulary = merger->vocabulary;
+    /* As in the tokenizers library, a character that nothing can stand for is left out, and its
+     * neighbours may merge. */
+    bool keeps_all =
+        vocabulary->unknown >= 0 || vocabulary->byte_fallback || vocabulary->merges_by_score;
+    int32_t count = 0;
+    for (uint32_t at = 0; at < word.length;) {
+        spk_character character = spk_character_first(word.data + at, word.length - at);
+        int32_t id = find_character(vocabulary, word.data + at, character);
+        if (id >= 0 || keeps_all) {
+            merger->symbols[count] = (spk_symbol){.id = id,
+                                                  .start = at,
+                                                  .end = at + character.length,
+                                                  .previous = count - 1,
+                                                  .next = count + 1};
+            count++;
+        }
+        at += character.length;
+    }
+    if (count > 0) {
+        merger->symbols[count - 1].next = -1;
+    }
+    merger->symbol_count = (size_t)count;
+}
+
+/* Writes the byte tokens of a symbol; none, unless all of them exist. */
+static size_t spell_in_bytes(const spk_merger *merger, const spk_symbol *symbol, int32_t *ids) {
+    size_t count = symbol->end - symbol->start;
+    for (size_t at = 0; at < count; at++) {
+        ids[at] = merger->vocabulary->byte_ids[(uint8_t)merger->word[symbol->start + at]];
+        if (ids[at] < 0) {
+            return 0;
+        }
+    }
+    return count;
+}
+
+static void write_ids(const spk_merger *merger, spk_token_list *tokens) {
+    const spk_vocabulary *vocabulary = merger->vocabulary;
+    bool after_unknown = false;
+    for (int32_t at = merger->symbol_count > 0 ? 0 : -1; at >= 0; at = merger->symbols[at].next) {
+        const spk_symbol *symbol = &merger->symbols[at];
+        int32_t *ids = tokens->ids + tokens->count;
+        ids[0] = symbol->id;
+        size_t count = symbol->id >= 0 ? 1 : spell_in_bytes(merger, symbol, ids);
+        bool unknown = count == 0;
+        if (unknown && vocabulary->unknown >= 0 && !(after_unknown && vocabulary->fuses_unknown)) {
+            ids[count++] = vocabulary->unknown;
+        }
+        after_unknown = unknown;
+        tokens->count += count;
+    }
+}
+
+spk_status spk_merger_encode(spk_merger *merger, spk_string word, spk_token_list *tokens,
+                             spk_error *error) {
+    const spk_vocabulary *vocabulary = merger->vocabulary;
+    if (vocabulary->prefers_whole_words) {
+        int32_t id = spk_vocabulary_find(vocabulary, word.data, word.length);
+        if (may_produce(vocabulary, id)) {
+            return spk_token_list_append(tokens, &id, 1, error);
+        }
+    }
+    /* Each merge takes an entry from the queue and adds at most two. */
+    if (word.length > INT32_MAX ||
+        !SPK_RESERVE(merger->symbols, merger->symbol_capacity, word.length) ||
+        !SPK_RESERVE(merger->queue, merger->queue_capacity, 2 * word.length) ||
+        !SPK_RESERVE(tokens->ids, tokens->capacity, tokens->count + word.length)) {
+        return spk_fail_memory(error, "the text's tokens");
+    }
+    merger->word = word.data;
+    list_characters(merger, word);
+    merge_all(merger);
+    write_ids(merger, tokens);
+    return SPK_OK;
+}
+
+void spk_merger_free(spk_merger *merger) {
+    free(merger->symbols);
+    free(merger->queue);
+}

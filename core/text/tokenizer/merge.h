@@ -1,0 +1,23 @@
+/* Byte-pair encoding of one word, in O(n log n). */
+#ifndef SPK_CORE_MERGE_H
+#define SPK_CORE_MERGE_H
+
+#include "core/text/tokenizer/vocabulary.h"
+
+/* Room that serves one word after another. Zero all but the vocabulary to begin. */
+typedef struct spk_merger {
+    const spk_vocabulary *vocabulary;
+    const char *word;
+    struct spk_symbol *symbols;
+    size_t symbol_count;
+    size_t symbol_capacity;
+    uint64_t *queue; /* a binary heap of rank << 32 | symbol: the lowest rank, then the leftmost */
+    size_t queue_count;
+    size_t queue_capacity;
+} spk_merger;
+
+spk_status spk_merger_encode(spk_merger *merger, spk_string word, spk_token_list *tokens,
+                             spk_error *error);
+void spk_merger_free(spk_merger *merger);
+
+#endif

@@ -1,0 +1,222 @@
+/* Rewriting text before it is split. The marks of what users wrote follow it through. */
+#include "core/text/tokenizer/pipeline.h"
+
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* U+FDFA has the longest decomposition: 18 characters. */
+#define DECOMPOSITION_ROOM 32
+
+typedef struct rewriting {
+    const spk_step *step;
+    spk_workspace *workspace;
+    spk_marked_text source;
+    struct spk_draft *draft;
+} rewriting;
+
+static void keep(const rewriting *work, size_t start, size_t end) {
+    spk_bytes_append(&work->draft->data, work->source.data + start, end - start);
+    spk_bytes_append(&work->draft->marks, work->source.marks + start, end - start);
+}
+
+/* Writes text in place of some of the source. It is a user's if any of that was. */
+static void substitute(const rewriting *work, spk_span old, const char *text, size_t length) {
+    spk_bytes *marks = &work->draft->marks;
+    spk_bytes_append(&work->draft->data, text, length);
+    spk_bytes_append(marks, text, length);
+    if (length > 0 && !marks->failed) {
+        bool marked = memchr(work->source.marks + old.start, 1, old.end - old.start) != NULL;
+        memset(marks->data + marks->length - length, marked, length);
+    }
+}
+
+static int combining_class(int32_t point) {
+    return utf8proc_get_property(point)->combining_class;
+}
+
+static int compare_keys(const void *left, const void *right) {
+    uint64_t first = *(const uint64_t *)left;
+    uint64_t second = *(const uint64_t *)right;
+    return (first > second) - (first < second);
+}
+
+/* A stable sort of each run of combining marks by class. utf8proc's own is quadratic. */
+static bool order_marks(int32_t *points, size_t count) {
+    for (size_t start = 0, end = 0; start < count; start = end + 1) {
+        for (end = start; end < count && combining_class(points[end]) != 0;) {
+            end++;
+        }
+        size_t length = end - start;
+        if (length < 2) {
+            continue;
+        }
+        uint64_t *keys = malloc(length * sizeof *keys);
+        if (!keys) {
+            return false;
+        }
+        for (size_t at = 0; at < length; at++) {
+            int32_t point = points[start + at];
+            keys[at] = (uint64_t)combining_class(point) << 56 | at << 21 | (uint64_t)point;
+        }
+        qsort(keys, length, sizeof *keys, compare_keys);
+        for (size_t at = 0; at < length; at++) {
+            points[start + at] = (int32_t)(keys[at] & 0x1FFFFF);
+        }
+        free(keys);
+    }
+    return true;
+}
+
+/* Composes in place. U+11A7 joins nothing, but older utf8proc lets a syllable swallow it. */
+static size_t compose(int32_t *points, size_t count, utf8proc_option_t form) {
+    size_t kept = 0;
+    for (size_t start = 0, end = 0; start < count; start = end) {
+        for (end = start + 1; end < count && points[end] != 0x11A7;) {
+            end++;
+        }
+        size_t length =
+            (size_t)utf8proc_normalize_utf32(points + start, (utf8proc_ssize_t)(end - start), form);
+        memmove(points + kept, points + start, length * sizeof *points);
+        kept += length;
+    }
+    return kept;
+}
+
+static bool normalize_run(const rewriting *work, spk_span run) {
+    spk_workspace *room = work->workspace;
+    utf8proc_option_t form = (utf8proc_option_t)(work->step->option | UTF8PROC_STABLE);
+    size_t count = 0;
+    for (size_t at = run.start; at < run.end;) {
+        spk_character character = spk_character_first(work->source.data + at, run.end - at);
+        if (!SPK_RESERVE(room->points, room->point_capacity, count + DECOMPOSITION_ROOM)) {
+            return false;
+        }
+        count += (size_t)utf8proc_decompose_char(character.point, room->points + count,
+                                                 DECOMPOSITION_ROOM, form, NULL);
+        at += character.length;
+    }
+    if (!order_marks(room->points, count)) {
+        return false;
+    }
+    count = compose(room->points, count, form);
+    /* In place: no character's UTF-8 is longer than the number that it replaces. */
+    uint8_t *text = (uint8_t *)room->points;
+    size_t length = 0;
+    for (size_t at = 0; at < count; at++) {
+        length += (size_t)utf8proc_encode_char(room->points[at], text + length);
+    }
+    if (length == run.end - run.start && !memcmp(text, work->source.data + run.start, length)) {
+        keep(work, run.start, run.end);
+    } else {
+        substitute(work, run, (const char *)text, length);
+    }
+    return true;
+}
+
+/* ASCII joins nothing before it, so only runs of other characters, each with the ASCII character
+ * that leads it, need work. Invalid bytes pass through. */
+static spk_status normalize_unicode(const rewriting *work, spk_error *error) {
+    spk_marked_text text = work->source;
+    size_t done = 0;
+    for (size_t at = 0; at < text.length; at++) {
+        size_t end = at;
+        for (spk_character character; end < text.length; end += character.length) {
+            character = spk_character_first(text.data + end, text.length - end);
+            if (character.point < 0x80) {
+                break;
+            }
+        }
+        if (end > at) {
+            size_t start = at - (at > 0 && (uint8_t)text.data[at - 1] < 0x80);
+            keep(work, done, start);
+            if (!normalize_run(work, (spk_span){start, end})) {
+                return spk_fail_memory(error, "the normalized text");
+            }
+            done = at = end;
+        }
+    }
+    keep(work, done, text.length);
+    return SPK_OK;
+}
+
+static void lowercase(const rewriting *work) {
+    for (size_t at = 0; at < work->source.length;) {
+        spk_character character =
+            spk_character_first(work->source.data + at, work->source.length - at);
+        spk_span old = {at, at + character.length};
+        uint8_t text[4];
+        if (character.point < 0) {
+            keep(work, old.start, old.end);
+        } else if (character.point == 0x130) { /* the one capital that becomes two characters */
+            substitute(work, old, "i\xCC\x87", 3);
+        } else {
+            size_t length = (size_t)utf8proc_encode_char(utf8proc_tolower(character.point), text);
+            substitute(work, old, (const char *)text, length);
+        }
+        at = old.end;
+    }
+}
+
+static spk_status check_length(const rewriting *work, spk_error *error) {
+    if (work->draft->data.length > 4 * SPK_TEXT_LIMIT) {
+        return spk_fail(error, SPK_ERROR_LIMIT,
+                        "normalizing makes the text longer than %s. Give it in parts.",
+                        spk_label_size(4 * SPK_TEXT_LIMIT).text);
+    }
+    return SPK_OK;
+}
+
+static spk_status replace(void *context, spk_span stretch, spk_stretch_kind kind,
+                          spk_error *error) {
+    const rewriting *work = context;
+    if (kind == SPK_STRETCH_MATCH) {
+        substitute(work, stretch, work->step->text, strlen(work->step->text));
+    } else {
+        keep(work, stretch.start, stretch.end);
+    }
+    return check_length(work, error);
+}
+
+static spk_status apply(rewriting *work, spk_error *error) {
+    spk_string text = {work->source.data, work->source.length};
+    switch (work->step->kind) {
+    case SPK_STEP_UNICODE:
+        return normalize_unicode(work, error);
+    case SPK_STEP_REPLACE:
+        return spk_pattern_scan(work->step->pattern, &work->workspace->matcher, text, replace, work,
+                                error);
+    case SPK_STEP_LOWERCASE:
+        lowercase(work);
+        break;
+    case SPK_STEP_PREPEND:
+        substitute(work, (spk_span){0, 0}, work->step->text, strlen(work->step->text));
+        keep(work, 0, text.length);
+        break;
+    case SPK_STEP_STRIP_LEFT:
+        keep(work, spk_leading_space(text.data, text.length), text.length);
+        break;
+    default:
+        keep(work, 0, text.length - spk_trailing_space(text.data, text.length));
+    }
+    return SPK_OK;
+}
+
+spk_status spk_normalize(const spk_steps *normalizer, spk_workspace *workspace,
+                         spk_marked_text *text, spk_error *error) {
+    for (size_t at = 0; at < normalizer->count && text->length > 0; at++) {
+        struct spk_draft *draft = &workspace->drafts[at % 2];
+        rewriting work = {&normalizer->items[at], workspace, *text, draft};
+        spk_bytes_truncate(&draft->data, 0);
+        spk_bytes_truncate(&draft->marks, 0);
+        SPK_TRY(apply(&work, error));
+        SPK_TRY(check_length(&work, error));
+        SPK_TRY(spk_bytes_check(&draft->data, "the normalized text", error));
+        SPK_TRY(spk_bytes_check(&draft->marks, "the normalized text", error));
+        *text = (spk_marked_text){spk_bytes_text(&draft->data), spk_bytes_text(&draft->marks),
+                                  draft->data.length};
+    }
+    return SPK_OK;
+}

@@ -1,0 +1,38 @@
+/* What a tokenizer is made of, for the readers that fill one in. */
+#ifndef SPK_CORE_TOKENIZER_PARTS_H
+#define SPK_CORE_TOKENIZER_PARTS_H
+
+#include "core/text/tokenizer/added.h"
+
+#include <jansson.h>
+
+#define SPK_GPT2_PATTERN                                                                           \
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
+
+struct spk_tokenizer {
+    spk_vocabulary vocabulary;
+    spk_added_tokens added[2]; /* those found before the normalizer, and those found after */
+    spk_steps normalizer;
+    spk_steps splitter;
+    spk_vocabulary_facts facts;
+};
+
+spk_status spk_tokenizer_create(spk_tokenizer **tokenizer, spk_error *error);
+
+/* Takes the status of the reading. On success, completes the tokenizer; on any failure, destroys
+ * it and leaves NULL. */
+spk_status spk_tokenizer_finish(spk_tokenizer **tokenizer, spk_status status, spk_error *error);
+
+/* The id, or -1 if the vocabulary has no such token. */
+int32_t spk_tokenizer_checked_id(const spk_tokenizer *tokenizer, int64_t id);
+/* An id outside the vocabulary is passed over: no model can produce it. */
+void spk_tokenizer_mark_end(spk_tokenizer *tokenizer, int64_t id);
+
+/* Sets up the byte-level pipeline that GGUF's tokenizer.ggml.pre names. */
+spk_status spk_tokenizer_use_family(spk_tokenizer *tokenizer, const char *name, spk_error *error);
+
+/* Sets up the normalizer and the splitter from the root of a tokenizer.json. */
+spk_status spk_tokenizer_read_pipeline(spk_tokenizer *tokenizer, const json_t *root,
+                                       spk_error *error);
+
+#endif

@@ -1,0 +1,45 @@
+/* Lists of steps, and the room in which they run. */
+#include "core/text/tokenizer/pipeline.h"
+
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+spk_status spk_steps_add(spk_steps *steps, spk_step step, spk_error *error) {
+    if (steps->count == SPK_STEP_LIMIT) {
+        pcre2_code_free(step.pattern);
+        return spk_fail(error, SPK_ERROR_LIMIT,
+                        "the tokenizer has more than %d steps in a row. Is the file damaged?",
+                        SPK_STEP_LIMIT);
+    }
+    steps->items[steps->count++] = step;
+    return SPK_OK;
+}
+
+spk_status spk_steps_add_pattern(spk_steps *steps, spk_step step, const char *source,
+                                 bool is_expression, spk_error *error) {
+    spk_string text = {source, strlen(source)};
+    SPK_TRY(spk_pattern_compile(text, is_expression, &step.pattern, error));
+    return spk_steps_add(steps, step, error);
+}
+
+void spk_steps_free(spk_steps *steps) {
+    for (size_t at = 0; at < steps->count; at++) {
+        pcre2_code_free(steps->items[at].pattern);
+    }
+}
+
+void spk_workspace_free(spk_workspace *workspace) {
+    spk_matcher_free(&workspace->matcher);
+    spk_merger_free(&workspace->merger);
+    for (size_t at = 0; at < SPK_COUNT(workspace->drafts); at++) {
+        spk_bytes_free(&workspace->drafts[at].data);
+        spk_bytes_free(&workspace->drafts[at].marks);
+    }
+    for (size_t at = 0; at < SPK_STEP_LIMIT; at++) {
+        spk_bytes_free(&workspace->words[at]);
+    }
+    free(workspace->points);
+}
