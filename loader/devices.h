@@ -15,6 +15,7 @@ typedef struct spk_open_device {
     spk_device *handle;
     spk_device_info info; /* in the host pool, the memory figures are filled in by the loader */
     uint64_t memory_cap;  /* the section's `memory`; 0 without one */
+    double share;         /* its number in placement.shares; 0 without one */
     struct spk_device_owner *owner; /* the loader's own: the library, the services */
 } spk_open_device;
 

@@ -1,0 +1,47 @@
+# Reads CPU profiles and GPU targets from sparkplug/targets.h.
+include_guard(GLOBAL)
+
+macro(spk_read_target_table)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+                                         "${SPK_INCLUDE_DIR}/sparkplug/targets.h")
+  file(READ "${SPK_INCLUDE_DIR}/sparkplug/targets.h" table)
+endmacro()
+
+# Sets PROFILE_MACHINE, PROFILE_FLAGS and PROFILE_INSTRUCTIONS.
+function(spk_cpu_profile name)
+  spk_read_target_table()
+  set(field ", \"([^\"]*)\"")
+  if(NOT table MATCHES " PROFILE\\(\"${name}\"${field}${field}${field}${field}\\)")
+    string(REGEX MATCHALL " PROFILE\\(\"[a-z0-9]+" known "${table}")
+    string(REPLACE "PROFILE(\"" "" known "${known}")
+    string(REPLACE ";" "," known "${known}")
+    message(FATAL_ERROR "There is no CPU profile '${name}'. Use one of:${known}.")
+  endif()
+  set(PROFILE_MACHINE "${CMAKE_MATCH_1}" PARENT_SCOPE)
+  set(PROFILE_INSTRUCTIONS "${CMAKE_MATCH_4}" PARENT_SCOPE)
+  separate_arguments(flags UNIX_COMMAND "${CMAKE_MATCH_3}")
+  set(PROFILE_FLAGS "${flags}" PARENT_SCOPE)
+endfunction()
+
+# The nvcc flag for a target such as 121a or 90-ptx. Never -arch, which also emits plain PTX.
+function(spk_gpu_target_flag target result)
+  spk_read_target_table()
+  string(REGEX MATCHALL " GPU\\([0-9]+, \"[af]*\"" rows "${table}")
+  set(known "")
+  foreach(row IN LISTS rows)
+    string(REGEX MATCH "([0-9]+), \"(a?)(f?)" row "${row}")
+    list(APPEND known ${CMAKE_MATCH_1} ${CMAKE_MATCH_1}${CMAKE_MATCH_2}
+                      ${CMAKE_MATCH_1}${CMAKE_MATCH_3})
+  endforeach()
+  string(REGEX REPLACE "-ptx$" "" base "${target}")
+  if(NOT base IN_LIST known)
+    list(REMOVE_DUPLICATES known)
+    list(JOIN known ", " known)
+    message(FATAL_ERROR "There is no GPU target '${target}'. Use one of: ${known}.")
+  endif()
+  if(base STREQUAL target)
+    set(${result} "-gencode=arch=compute_${base},code=sm_${base}" PARENT_SCOPE)
+  else()
+    set(${result} "-gencode=arch=compute_${base},code=compute_${base}" PARENT_SCOPE)
+  endif()
+endfunction()

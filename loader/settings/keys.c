@@ -1,0 +1,90 @@
+/* The one table of settings keys. docs/settings.md is tested against it. */
+#include "loader/settings/keys.h"
+
+#include "loader/base/array.h"
+
+#include <stdint.h>
+#include <string.h>
+
+#define RANGE(from, to) .least = (from), .most = (double)(to)
+
+static const spk_key keys[] = {
+    {"model.path", SPK_KEY_MODEL,
+     .help = "A GGUF file, a checkpoint folder, or hf:owner/repo[:quant]"},
+    {"model.context", SPK_KEY_TOKENS, "0",
+     "Tokens in the pool that all streams share; 0 fits it to memory", RANGE(0, 1 << 24)},
+    {"model.kv", SPK_KEY_CHOICE, "f16", "How keys and values are cached", .choices = "f16 int8"},
+    {"model.quant", SPK_KEY_CHOICE, .help = "Quantize float weights while loading",
+     .choices = "q8_0"},
+    {"model.chat_template_file", SPK_KEY_PATH,
+     .help = "A Jinja chat template to use instead of the model's"},
+    {"model.offline", SPK_KEY_SWITCH, "off", .help = "Take hf: models only from the cache"},
+    {"model.mmap_experts", SPK_KEY_SWITCH, "off",
+     .help = "Leave experts in the file, and page them in on demand"},
+    {"model.parallel", SPK_KEY_INTEGER, "1", "Streams that generate at once", RANGE(1, 64)},
+    {"model.prefix_cache", SPK_KEY_SWITCH, "on",
+     .help = "Reuse the part of a prompt that was computed before"},
+
+    {"speculation.draft", SPK_KEY_CHOICE, "off", "Tokens to draft in each step",
+     .choices = "off auto 0 1 2 3 4 5 6 7 8"},
+    {"speculation.source", SPK_KEY_CHOICE, "auto", "What makes the drafts",
+     .choices = "auto mtp model ngram"},
+    {"speculation.model", SPK_KEY_MODEL, .help = "A small model with the same vocabulary"},
+    {"speculation.vocabulary", SPK_KEY_TOKENS, "0",
+     "Draft among this many tokens of the vocabulary; 0 is all of it", RANGE(0, 1 << 24)},
+
+    {"sampling.temperature", SPK_KEY_NUMBER, "0.8", "0 always takes the likeliest token",
+     RANGE(0, 100)},
+    {"sampling.top_k", SPK_KEY_INTEGER, "40", "Keep this many tokens; 0 keeps all",
+     RANGE(0, 1 << 24)},
+    {"sampling.top_p", SPK_KEY_NUMBER, "0.95", "Keep the likeliest tokens that add up to this",
+     RANGE(0, 1)},
+    {"sampling.min_p", SPK_KEY_NUMBER, "0.05",
+     "Drop tokens below this part of the likeliest one's probability", RANGE(0, 1)},
+    {"sampling.presence_penalty", SPK_KEY_NUMBER, "0",
+     "Taken from the logit of a token that has appeared", RANGE(-2, 2)},
+    {"sampling.frequency_penalty", SPK_KEY_NUMBER, "0",
+     "Taken from a token's logit for each time that it has appeared", RANGE(-2, 2)},
+    {"sampling.seed", SPK_KEY_INTEGER, "-1", "-1 draws a new one for each run",
+     RANGE(-1, INT64_MAX)},
+
+    {"plugins.path", SPK_KEY_FOLDERS, .help = "Folders that are searched first for plugins"},
+    {"plugins.use", SPK_KEY_PLUGIN,
+     .help = "Run on one device of this plugin, instead of the configured devices"},
+    {"plugins.threads", SPK_KEY_INTEGER, "0",
+     "Threads for each plugin that has the option; 0 leaves it to the plugin", RANGE(0, 1024)},
+
+    {"device.NAME.plugin", SPK_KEY_PLUGIN, .help = "The plugin that runs this device"},
+    {"device.NAME.fallback", SPK_KEY_PLUGIN,
+     .help = "Taken, with a warning, if that plugin cannot be used"},
+    {"device.NAME.index", SPK_KEY_INTEGER, "0", "Which of the plugin's devices", RANGE(0, 1023)},
+    {"device.NAME.memory", SPK_KEY_SIZE, .help = "The most memory to use on this device",
+     RANGE(1 << 20, INT64_MAX)},
+
+    {"placement.devices", SPK_KEY_NAMES,
+     .help = "The devices to use, in the order of the layers; by default, every section"},
+    {"placement.split", SPK_KEY_CHOICE, "auto", "How the model is divided among the devices",
+     .choices = "auto layer"},
+    {"placement.shares", SPK_KEY_SHARES, .help = "Each device's part of the model, in proportion"},
+};
+
+const spk_key *spk_key_at(size_t index) {
+    return index < SPK_COUNT(keys) ? &keys[index] : NULL;
+}
+
+const char *spk_key_of_device(const char *name) {
+    const char *last = strrchr(name, '.');
+    bool is_device = strncmp(name, "device.", strlen("device.")) == 0;
+    return is_device && last > name + strlen("device.") ? last + 1 : NULL;
+}
+
+const spk_key *spk_key_named(const char *name) {
+    const char *wanted = spk_key_of_device(name);
+    for (size_t index = 0; index < SPK_COUNT(keys); index++) {
+        const char *own = spk_key_of_device(keys[index].name);
+        if (wanted && own ? strcmp(wanted, own) == 0 : strcmp(name, keys[index].name) == 0) {
+            return &keys[index];
+        }
+    }
+    return NULL;
+}
