@@ -54,7 +54,8 @@ spk_status spk_catalog_add_file(spk_catalog *catalog, const char *path, spk_cand
     }
     spk_candidate *fresh = spk_arena_allocate(&catalog->arena, 1, sizeof *fresh);
     const char *copy = spk_arena_text(&catalog->arena, path, strlen(path));
-    const char *stem = spk_arena_text(&catalog->arena, file_name(path), stem_length(file_name(path)));
+    const char *stem =
+        spk_arena_text(&catalog->arena, file_name(path), stem_length(file_name(path)));
     if (!fresh || !copy || !stem) {
         return spk_fail_memory(error, "the list of plugins");
     }
@@ -187,7 +188,8 @@ spk_status spk_catalog_find(spk_catalog *catalog, const char *plugin, spk_candid
     spk_error_set(error, SPK_ERROR_REFUSED, "there is no plugin named %s in %s.", plugin,
                   spk_bytes_text(&catalog->folders));
     for (size_t index = 0; index < catalog->count && index < 24; index++) {
-        spk_error_append(error, "%s%s", index ? ", " : " Found: ", catalog->candidates[index]->name);
+        spk_error_append(error, "%s%s",
+                         index ? ", " : " Found: ", catalog->candidates[index]->name);
     }
     spk_error_append(error, "%s Give its path, with a /, or add its folder to plugins.path.",
                      catalog->count ? "." : "");

@@ -61,12 +61,13 @@ static spk_status open_candidate(opener *state, const spk_candidate *candidate,
     spk_admitted plugin;
     spk_status status = spk_admit_load(candidate, &state->host, &plugin, error);
     if (status == SPK_OK) {
-        status = spk_admit_device(&plugin, &request, state->settings, state->reporter, device, error);
+        status =
+            spk_admit_device(&plugin, &request, state->settings, state->reporter, device, error);
         while (status == SPK_ERROR_REFUSED && any_index && ++request.index < plugin.device_count) {
             spk_report(state->reporter, SPK_LOG_WARNING, "%s passes over its device %u: %s",
                        candidate->name, request.index - 1, error->message);
-            status =
-                spk_admit_device(&plugin, &request, state->settings, state->reporter, device, error);
+            status = spk_admit_device(&plugin, &request, state->settings, state->reporter, device,
+                                      error);
         }
     }
     if (status == SPK_ERROR_REFUSED) {
@@ -106,8 +107,8 @@ static spk_status open_section(opener *state, const spk_section *section, spk_op
     spk_device_request request = {.name = section->name, .takes_section = true};
     spk_status status = open_named(state, plugin->value, request, device, error);
     if (status == SPK_ERROR_REFUSED && fallback) {
-        spk_report(state->reporter, SPK_LOG_WARNING, "device %s falls back to %s. %s", section->name,
-                   fallback->value, error->message);
+        spk_report(state->reporter, SPK_LOG_WARNING, "device %s falls back to %s. %s",
+                   section->name, fallback->value, error->message);
         request.ignores_unknown = true;
         plugin = fallback;
         status = open_named(state, plugin->value, request, device, error);
@@ -128,7 +129,8 @@ static void report_refusal(opener *state, const spk_candidate *candidate, bool *
     uint32_t level = SPK_LOG_WARNING;
     if (spk_admit_inspect(candidate, &state->host, &misfit) != SPK_OK) {
         bool is_gpu = spk_manifest_declares(&candidate->manifest, "gpu");
-        bool lacks_feature = !is_gpu && !spk_verdict_has_features(&candidate->manifest, &state->host);
+        bool lacks_feature =
+            !is_gpu && !spk_verdict_has_features(&candidate->manifest, &state->host);
         level = lacks_feature || (is_gpu && *told_of_gpu) ? SPK_LOG_DEBUG : SPK_LOG_NOTICE;
         *told_of_gpu |= is_gpu;
     }

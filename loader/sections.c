@@ -38,7 +38,8 @@ static spk_status reject_without_plugin(const spk_setting *setting, const char *
                       setting->key);
     } else {
         spk_error_set(error, SPK_ERROR_SETTINGS,
-                      "[device.%s] names no plugin. Add a line such as plugin = cpu-generic.", name);
+                      "[device.%s] names no plugin. Add a line such as plugin = cpu-generic.",
+                      name);
     }
     return blamed(setting, error);
 }

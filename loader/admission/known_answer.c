@@ -26,8 +26,10 @@ typedef struct kernel {
 } kernel;
 
 static const kernel kernels[] = {
-    {"Q8_0 matmul", SPK_OP_MATMUL, SPK_TYPE_Q8_0}, {"F16 matmul", SPK_OP_MATMUL, SPK_TYPE_F16},
-    {"F32 matmul", SPK_OP_MATMUL, SPK_TYPE_F32},   {"BF16 matmul", SPK_OP_MATMUL, SPK_TYPE_BF16},
+    {"Q8_0 matmul", SPK_OP_MATMUL, SPK_TYPE_Q8_0},
+    {"F16 matmul", SPK_OP_MATMUL, SPK_TYPE_F16},
+    {"F32 matmul", SPK_OP_MATMUL, SPK_TYPE_F32},
+    {"BF16 matmul", SPK_OP_MATMUL, SPK_TYPE_BF16},
     {"add", SPK_OP_ADD, SPK_TYPE_F32},
 };
 
@@ -166,7 +168,8 @@ static float expected_at(const trial *run, size_t index) {
     }
     float sum = 0;
     for (size_t column = 0; column < COLUMNS; column++) {
-        sum += first_at(index % ROWS * COLUMNS + column) * second_at(index / ROWS * COLUMNS + column);
+        sum +=
+            first_at(index % ROWS * COLUMNS + column) * second_at(index / ROWS * COLUMNS + column);
     }
     return sum;
 }

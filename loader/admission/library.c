@@ -160,7 +160,8 @@ spk_status spk_library_load(const char *path, int descriptor, const spk_manifest
     SPK_TRY(status);
     void *address = dlsym(handle, SPK_PLUGIN_ENTRY_NAME);
     if (!address) {
-        return refuse("a plugin exports " SPK_PLUGIN_ENTRY_NAME ", and this one does not. " REBUILD);
+        return refuse("a plugin exports " SPK_PLUGIN_ENTRY_NAME
+                      ", and this one does not. " REBUILD);
     }
     spk_plugin_entry_function *entry = NULL;
     memcpy(&entry, &address, sizeof address);

@@ -86,7 +86,7 @@ static const char *best_profile(const spk_host *host) {
 }
 
 bool spk_verdict_has_features(const spk_manifest *manifest, const spk_host *host) {
- return !missing(manifest->features, host->features).text[0];
+    return !missing(manifest->features, host->features).text[0];
 }
 
 static spk_status check_features(const spk_manifest *manifest, const spk_host *host,

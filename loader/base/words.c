@@ -35,7 +35,9 @@ bool spk_words_add(char *words, size_t capacity, const char *word) {
     return true;
 }
 
-enum { COMPARED = 64 };
+enum {
+    COMPARED = 64
+};
 
 /* Levenshtein's distance between the beginnings of the two. */
 static size_t edit_distance(const char *left, const char *right) {

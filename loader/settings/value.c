@@ -197,8 +197,7 @@ static spk_status parse_path(const char *text, const char *folder, spk_bytes *ke
     return SPK_OK;
 }
 
-static spk_status parse_folders(char *text, const char *folder, spk_bytes *kept,
-                                spk_error *error) {
+static spk_status parse_folders(char *text, const char *folder, spk_bytes *kept, spk_error *error) {
     char *rest = NULL;
     for (char *each = strtok_r(text, ":", &rest); each; each = strtok_r(NULL, ":", &rest)) {
         each += strspn(each, " \t");
