@@ -1,0 +1,97 @@
+/* `conform PLUGIN [--thorough] [--verbose] [--seed N] [--threads N] [FILTER]` runs the conformance
+ * suite. With --hardware, a plugin that this machine cannot run is skipped (status 77). */
+#include "tools/conformance/conformance.h"
+
+#include "support/fail.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct request {
+    spk_conformance_options options;
+    const char *plugin;
+    const char *threads;
+    bool verbose;
+    bool needs_hardware;
+    uint64_t clock;
+} request;
+
+static void print_case(void *context, const spk_case_result *result) {
+    static const char *const words[] = {"passed", "declined", "FAILED"};
+    request *self = context;
+    uint64_t now = spk_clock();
+    if (self->verbose) {
+        printf("%.2f of tolerance, %5.0f ms, ", result->closeness,
+               (double)(now - self->clock) / 1e6);
+    }
+    if (self->verbose || result->outcome != SPK_CASE_PASSED) {
+        printf("%s %s: %s\n", words[result->outcome], result->name, result->detail);
+        fflush(stdout);
+    }
+    self->clock = now;
+}
+
+static bool parse(int count, char **arguments, request *self) {
+    static const struct option flags[] = {
+        {"thorough", no_argument, NULL, 'T'},      {"verbose", no_argument, NULL, 'v'},
+        {"hardware", no_argument, NULL, 'h'},      {"seed", required_argument, NULL, 's'},
+        {"threads", required_argument, NULL, 't'}, {0}};
+    for (int flag = 0; (flag = getopt_long(count, arguments, "vt:", flags, NULL)) != -1;) {
+        if (flag == '?') {
+            return false;
+        }
+        self->options.thorough |= flag == 'T';
+        self->verbose |= flag == 'v';
+        self->needs_hardware |= flag == 'h';
+        self->threads = flag == 't' ? optarg : self->threads;
+        self->options.seed = flag == 's' ? strtoull(optarg, NULL, 10) : self->options.seed;
+    }
+    self->plugin = arguments[optind];
+    self->options.filter = self->plugin ? arguments[optind + 1] : NULL;
+    return self->plugin && count <= optind + 2;
+}
+
+static spk_status open_device(const request *self, const char *plugin, spk_open_device **device,
+                              spk_error *error) {
+    spk_settings *settings = NULL;
+    SPK_TRY(spk_settings_create(&settings, error));
+    spk_status status = self->threads
+                            ? spk_settings_set(settings, "plugins.threads", self->threads, error)
+                            : SPK_OK;
+    if (status == SPK_OK) {
+        status = spk_device_open(settings, plugin, NULL, device, error);
+    }
+    spk_settings_destroy(settings);
+    return status;
+}
+
+int main(int count, char **arguments) {
+    request self = {.options = {.report = print_case, .context = &self}, .clock = spk_clock()};
+    if (!parse(count, arguments, &self)) {
+        puts("conform PLUGIN [--thorough] [--verbose] [--seed N] [--threads N] [FILTER]");
+        return 2;
+    }
+    spk_error error = {0};
+    spk_open_device *device = NULL;
+    spk_open_device *reference = NULL;
+    spk_conformance_totals totals = {0};
+    spk_status status = open_device(&self, self.plugin, &device, &error);
+    if (status == SPK_ERROR_REFUSED && self.needs_hardware) {
+        printf("skipped: %s\n", error.message);
+        return 77;
+    }
+    if (status == SPK_OK) {
+        status = open_device(&self, SPK_REFERENCE_PLUGIN, &reference, &error);
+    }
+    if (status == SPK_OK) {
+        status = spk_conformance_run(device, reference, &self.options, &totals, &error);
+    }
+    spk_devices_close(device, device ? 1 : 0);
+    spk_devices_close(reference, reference ? 1 : 0);
+    if (status != SPK_OK) {
+        printf("FAILED: %s\n", error.message);
+    }
+    printf("%u passed, %u declined, %u failed\n", totals.passed, totals.declined, totals.failed);
+    return status == SPK_OK && totals.failed == 0 && totals.passed > 0 ? 0 : 1;
+}

@@ -1,0 +1,205 @@
+/* The suite must fail a faulty device, and say how. Each fault is planted in front of the
+ * reference plugin's own functions. */
+#include "tests/support/test.h"
+
+#include "loader/base/array.h"
+#include "support/fail.h"
+#include "support/graph_copy.h"
+#include "support/half.h"
+#include "tools/conformance/conformance.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct fault {
+    const char *filter;
+    const char *words;
+    void (*change_node)(spk_node *node, uint32_t node_count);
+    void (*change_submit)(spk_submit *submit);
+    void (*change_results)(const spk_submit *submit, float *first_read, size_t count);
+    void (*change_table)(spk_plugin *table);
+} fault;
+
+static spk_plugin honest;
+static const fault *planted;
+
+static spk_status compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
+                          spk_error *error) {
+    spk_graph *copy = NULL;
+    SPK_TRY(spk_graph_copy(graph, &copy, error));
+    for (uint32_t index = 0; index < copy->node_count; index++) {
+        planted->change_node((spk_node *)copy->nodes[index], copy->node_count);
+    }
+    spk_status status = honest.compile(device, copy, plan, error);
+    free(copy);
+    return status;
+}
+
+static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *step,
+                         uint64_t *ticket, spk_error *error) {
+    spk_submit copy = *step;
+    if (planted->change_submit) {
+        planted->change_submit(&copy);
+    }
+    SPK_TRY(honest.submit(device, plan, &copy, ticket, error));
+    SPK_TRY(honest.wait(device, *ticket, SPK_WAIT_FOREVER, error));
+    if (planted->change_results && step->read_count > 0) {
+        planted->change_results(step, step->reads[0].host, step->reads[0].length / sizeof(float));
+    }
+    return SPK_OK;
+}
+
+static void drop_bias(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->inputs[2] = NULL;
+}
+
+static void drop_epsilon(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->parameters.rms_norm.epsilon = 1e-12F;
+}
+
+static void misscale_attention(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_ATTENTION) {
+        node->parameters.attention.scale /= 1.2F;
+    }
+}
+
+static void tile_value_heads(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->parameters.delta_rule.value_run = 1;
+}
+
+static void skip_normalizing(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_ROUTE) {
+        node->parameters.route.normalize = 0;
+    }
+}
+
+static void fuse_wrongly(spk_node *node, uint32_t node_count) {
+    if (node_count > 1 && node->op == SPK_OP_GATE && node->outputs[0]->role == SPK_ROLE_TEMPORARY) {
+        node->parameters.gate.activation = SPK_ACTIVATION_SIGMOID;
+    }
+}
+
+static void round_count_up(spk_submit *step) {
+    step->token_count += step->token_count == 1 && step->write_count > 0;
+}
+
+static void enlarge_slightly(const spk_submit *step, float *values, size_t count) {
+    (void)step;
+    for (size_t index = 0; index < count; index++) {
+        values[index] *= 128.0F / 127;
+    }
+}
+
+static void add_noise(const spk_submit *step, float *values, size_t count) {
+    (void)step;
+    for (size_t index = 0; index < count; index++) {
+        values[index] += index % 2 ? 0.04F : -0.04F;
+    }
+}
+
+static void spoil_one_element(const spk_submit *step, float *values, size_t count) {
+    (void)count;
+    values[0] += step->phase == SPK_PHASE_GENERATION ? 0.5F : 0;
+}
+
+static void round_by_count(const spk_submit *step, float *values, size_t count) {
+    (void)count;
+    values[0] = spk_bits_to_float(spk_float_to_bits(values[0]) ^ (step->token_count == 1));
+}
+
+static spk_status support_anything(spk_device *device, const spk_node *node, spk_support *support,
+                                   spk_error *error) {
+    (void)honest.supports(device, node, support, error);
+    return SPK_OK;
+}
+
+static void accept_anything(spk_plugin *table) {
+    table->supports = support_anything;
+}
+
+static const fault faults[] = {
+    {"matmul/q4_k,matmul/q8_0,matmul/f16", "differs from the reference", .change_node = drop_bias},
+    {"rms_norm", "differs from the reference", .change_node = drop_epsilon},
+    {"attention/i8/0", "attention.", .change_node = misscale_attention},
+    {"layer/dense/1", "in view: step 0", .change_node = misscale_attention},
+    {"delta_rule/1", "delta_rule.", .change_node = tile_value_heads},
+    {"layer/mixture/0", "route.", .change_node = skip_normalizing},
+    {"layer/feed_forward/q4_k", "suspect a fusion", .change_node = fuse_wrongly},
+    {"matmul/f32/1", "its row is not live", .change_submit = round_count_up},
+    {"matmul/q4_k/2", "1.0079 times the reference", .change_results = enlarge_slightly},
+    {"matmul/q4_k/2", "a little off throughout", .change_results = add_noise},
+    {"matmul/iq2_s/1", "[0][0] differs", .change_results = spoil_one_element},
+    {"matmul/f32/2", "is not row-invariant", .change_results = round_by_count},
+    {"errors/0", "an unknown op was accepted", .change_table = accept_anything},
+};
+
+static char failures[1 << 16];
+
+static void collect(void *context, const spk_case_result *result) {
+    (void)context;
+    size_t used = strlen(failures);
+    if (result->outcome == SPK_CASE_FAILED) {
+        snprintf(failures + used, sizeof failures - used, "%s\n", result->detail);
+    }
+}
+
+static spk_open_device *open_reference(void) {
+    spk_error error = {0};
+    spk_settings *settings = NULL;
+    spk_open_device *device = NULL;
+    ASSERT_OK(spk_settings_create(&settings, &error));
+    ASSERT_OK(spk_settings_set(settings, "plugins.threads", "1", &error));
+    ASSERT_OK(spk_device_open(settings, SPK_REFERENCE_PLUGIN, NULL, &device, &error));
+    spk_settings_destroy(settings);
+    return device;
+}
+
+START_TEST(a_planted_fault_fails_cases_that_pass_without_it) {
+    spk_error error = {0};
+    spk_open_device *device = open_reference();
+    spk_open_device *reference = open_reference();
+    planted = &faults[_i];
+    spk_conformance_options options = {.filter = planted->filter, .report = collect};
+    spk_conformance_totals totals;
+    ASSERT_OK(spk_conformance_run(device, reference, &options, &totals, &error));
+    ck_assert_msg(totals.failed == 0, "%.3000s", failures);
+    uint32_t cases = totals.passed;
+
+    honest = device->api;
+    spk_open_device faulty = *device;
+    faulty.api.submit = submit;
+    faulty.api.compile = planted->change_node ? compile : honest.compile;
+    if (planted->change_table) {
+        planted->change_table(&faulty.api);
+    }
+    ASSERT_OK(spk_conformance_run(&faulty, reference, &options, &totals, &error));
+    ck_assert_msg(strstr(failures, planted->words), "no \"%s\" in: %.3000s", planted->words,
+                  failures);
+    ck_assert_uint_gt(totals.failed, 0);
+    ck_assert_uint_eq(totals.passed + totals.failed, cases);
+    spk_devices_close(device, 1);
+    spk_devices_close(reference, 1);
+}
+END_TEST
+
+START_TEST(a_filter_that_matches_nothing_is_an_error) {
+    spk_error error = {0};
+    spk_open_device *device = open_reference();
+    spk_conformance_options options = {.filter = "matmu"};
+    spk_conformance_totals totals;
+    ASSERT_FAILS(spk_conformance_run(device, device, &options, &totals, &error), SPK_ERROR_SETTINGS,
+                 "no case matches \"matmu\"");
+    spk_devices_close(device, 1);
+}
+END_TEST
+
+void spk_add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_planted_fault_fails_cases_that_pass_without_it, 0,
+                        (int)SPK_COUNT(faults));
+    tcase_add_test(tests, a_filter_that_matches_nothing_is_an_error);
+}

@@ -1,0 +1,125 @@
+/* Cases for the ops that work on each row alone, without a matrix. */
+#include "tools/conformance/cases.h"
+
+#include "loader/base/array.h"
+#include "tools/conformance/nodes.h"
+
+static const spk_tolerance exact = {0, 0, 0};
+static const spk_tolerance rounding = {1e-4F, 0, 0};
+
+/* Sets the traffic, and gives a width: tiny, odd, whole vectors, then a real model's. */
+static uint32_t begin(spk_trial *trial) {
+    spk_trial_traffic(trial, spk_plain_traffic(trial, trial->variant == 6));
+    switch (trial->variant % 4) {
+    case 0:
+        return spk_trial_between(trial, 1, 7);
+    case 1:
+        return spk_trial_between(trial, 8, 400) * 2 + 1;
+    case 2:
+        return 64 * spk_trial_between(trial, 1, 9);
+    default:
+        return SPK_PICK(trial, 2048, 4096, 5120);
+    }
+}
+
+static uint32_t any_extent(const spk_trial *trial) {
+    const uint32_t extents[] = {SPK_EXTENT_TOKENS, SPK_EXTENT_OUTPUTS, SPK_EXTENT_TOKENS,
+                                SPK_EXTENT_TOKENS, SPK_EXTENT_FIXED,   SPK_EXTENT_SEQUENCES,
+                                SPK_EXTENT_TOKENS};
+    return extents[trial->variant % SPK_COUNT(extents)];
+}
+
+static spk_operand *add_rows(spk_trial *trial, uint32_t columns) {
+    return spk_trial_floats(trial, any_extent(trial), columns, SPK_FEED_NORMAL, 1);
+}
+
+void spk_case_rms_norm(spk_trial *trial) {
+    uint32_t run = begin(trial);
+    uint32_t runs = run < 2048 ? spk_trial_between(trial, 1, 5) : 1;
+    /* Epsilon counts at the least of these sizes, and F16 squares overflow at the greatest. */
+    const float sizes[] = {1, 0.003F, 3000};
+    float size = sizes[trial->variant % 3];
+    spk_trial_describe(trial, "%u runs of %u, of size %g", runs, run, (double)size);
+    const spk_operand *x =
+        spk_trial_floats(trial, any_extent(trial), runs * run, SPK_FEED_ACTIVATIONS, size);
+    spk_trial_check(spk_add_rms_norm(trial, x, run), rounding);
+}
+
+void spk_case_gate(spk_trial *trial) {
+    uint32_t columns = begin(trial);
+    uint32_t activation = trial->variant % 2;
+    uint32_t gate_columns = trial->variant % 5 < 3 ? columns : 1;
+    spk_trial_describe(trial, "%s of %u columns, on %u", activation ? "sigmoid" : "silu",
+                       gate_columns, columns);
+    const spk_operand *gate =
+        spk_trial_floats(trial, any_extent(trial), gate_columns, SPK_FEED_WIDE, 3);
+    spk_trial_check(spk_add_gate(trial, gate, add_rows(trial, columns), activation),
+                    (spk_tolerance){1e-3F, 1, 1});
+}
+
+void spk_case_add(spk_trial *trial) {
+    uint32_t columns = begin(trial);
+    spk_trial_describe(trial, "%u columns", columns);
+    const spk_operand *a = add_rows(trial, columns);
+    spk_trial_check(spk_add_sum(trial, a, trial->variant == 2 ? a : add_rows(trial, columns)),
+                    exact);
+}
+
+void spk_case_select_rows(spk_trial *trial) {
+    uint32_t columns = begin(trial);
+    bool fixed = trial->variant % 3 == 2;
+    spk_trial_describe(trial, "%u columns, from %s", columns, fixed ? "fixed rows" : "the tokens");
+    const spk_operand *x = spk_trial_floats(trial, fixed ? SPK_EXTENT_FIXED : SPK_EXTENT_TOKENS,
+                                            columns, SPK_FEED_NORMAL, 1);
+    const spk_operand *rows =
+        fixed ? spk_trial_integers(trial, SPK_EXTENT_TOKENS, 1, SPK_FEED_INDICES, x->tensor.rows)
+              : spk_trial_shared(trial, SPK_FEED_OUTPUT_ROWS);
+    spk_trial_check(SPK_NODE(trial, SPK_OP_SELECT_ROWS, rows, columns, x, rows), exact);
+}
+
+void spk_case_concat(spk_trial *trial) {
+    uint32_t left = begin(trial);
+    uint32_t right = trial->variant % 2 ? spk_trial_between(trial, 1, 99) : left;
+    spk_trial_describe(trial, "%u and %u columns", left, right);
+    const spk_operand *a = add_rows(trial, left);
+    const spk_operand *b = add_rows(trial, right);
+    spk_trial_check(SPK_NODE(trial, SPK_OP_CONCAT, a, left + right, a, b), exact);
+}
+
+void spk_case_top_k(spk_trial *trial) {
+    const uint32_t widths[] = {3, 64, 1001, 49152, 65, 151936, 248320, 8193};
+    uint32_t width = widths[trial->variant % SPK_COUNT(widths)];
+    spk_traffic_shape traffic = spk_plain_traffic(trial, trial->variant == 7);
+    traffic.outputs = width > 10000 ? 6 : 0;
+    spk_trial_traffic(trial, traffic);
+    uint32_t most = SPK_MIN(width, (uint32_t)SPK_MAX_CANDIDATES);
+    uint32_t count = trial->variant % 2 ? most : spk_trial_between(trial, 1, most);
+    bool biased = trial->variant % 3 != 1;
+    spk_trial_describe(trial, "%u of %u%s", count, width, biased ? ", biased" : "");
+    spk_add_top_k(trial, spk_trial_floats(trial, SPK_EXTENT_OUTPUTS, width, SPK_FEED_LOGITS, 3),
+                  count, biased, 0);
+}
+
+void spk_case_route(spk_trial *trial) {
+    const uint32_t shapes[][2] = {{1, 1},    {8, 2}, {128, 8}, {256, 8},
+                                  {512, 10}, {5, 5}, {61, 3},  {33, 16}};
+    const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
+    begin(trial);
+    bool normalize = trial->variant % 3 != 1;
+    spk_trial_describe(trial, "%u of %u%s", shape[1], shape[0], normalize ? ", normalized" : "");
+    spk_operand *logits = spk_trial_floats(trial, any_extent(trial), shape[0], SPK_FEED_GRID, 2);
+    logits->mean = trial->variant % 2 ? 100 : -100;
+    spk_operand *experts = spk_add_route(trial, logits, shape[1], normalize);
+    spk_trial_check(experts, exact);
+    spk_trial_check(experts + 1, rounding);
+}
+
+void spk_case_expert_sum(spk_trial *trial) {
+    uint32_t columns = begin(trial);
+    uint32_t used = spk_trial_between(trial, 1, 10);
+    spk_trial_describe(trial, "%u runs of %u", used, columns);
+    const spk_operand *x = add_rows(trial, used * columns);
+    const spk_operand *weights = add_rows(trial, used);
+    spk_trial_check(SPK_NODE(trial, SPK_OP_EXPERT_SUM, x, columns, x, weights),
+                    (spk_tolerance){1e-5F, 1, 0});
+}

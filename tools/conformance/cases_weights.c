@@ -1,0 +1,133 @@
+/* Cases for the ops that read a weight, in each format. */
+#include "tools/conformance/cases.h"
+
+#include "loader/base/array.h"
+#include "tools/conformance/nodes.h"
+
+spk_traffic_shape spk_plain_traffic(spk_trial *trial, bool large) {
+    spk_traffic_shape shape = {.sequences = 2, .generation_steps = trial->thorough ? 6 : 4};
+    shape.tokens = large ? spk_trial_between(trial, 256, 300) : spk_trial_between(trial, 17, 70);
+    shape.generation_tokens = large ? SPK_PICK(trial, 70, 256) : spk_trial_between(trial, 9, 20);
+    return shape;
+}
+
+static void check_product(spk_operand *y, uint32_t type) {
+    /* Rounding to 8 bits leaves errors of 0.7% of a result's size, and up to twice that in a type
+     * with offsets. BF16 leaves 0.1%, and 10 bits of mantissa 0.03%. */
+    float share = type == SPK_TYPE_F16 || type == SPK_TYPE_BF16 ? 0.012F : 0.07F;
+    spk_trial_check(y, (spk_tolerance){type == SPK_TYPE_F32 ? 0.004F : share, 1, 0});
+    y->drift = 0.006F; /* rounding has no bias, and this is less than 128 taken for 127 */
+}
+
+/* Whole blocks, with about `least` to `most` elements. */
+static uint32_t any_columns(spk_trial *trial, uint32_t least, uint32_t most) {
+    uint32_t block = trial->format->block_elements;
+    return block * spk_trial_between(trial, (least + block - 1) / block, SPK_MAX(most / block, 1U));
+}
+
+void spk_case_embed(spk_trial *trial) {
+    spk_trial_traffic(trial, spk_plain_traffic(trial, trial->variant == 2));
+    uint32_t rows = spk_trial_between(trial, 1, 300);
+    uint32_t columns = any_columns(trial, 1, trial->variant == 0 ? 800 : 5120);
+    spk_trial_describe(trial, "table %u x %u", rows, columns);
+    uint32_t type = trial->format->type;
+    const spk_operand *table = spk_trial_matrix(trial, type, rows, columns, 1);
+    const spk_operand *ids =
+        spk_trial_integers(trial, SPK_EXTENT_TOKENS, 1, SPK_FEED_INDICES, rows);
+    /* A packed table may keep the product of two scales in F16. */
+    spk_trial_check(SPK_NODE(trial, SPK_OP_EMBED, ids, columns, table, ids),
+                    (spk_tolerance){0.003F, 0, 0});
+}
+
+typedef struct product_shape {
+    uint32_t rows;
+    uint32_t columns;
+    bool many_tokens;
+} product_shape;
+
+static product_shape choose_product(spk_trial *trial) {
+    product_shape shape = {0};
+    switch (trial->variant) {
+    case 0: /* smaller than any tile */
+        shape.rows = spk_trial_between(trial, 1, 15);
+        shape.columns = any_columns(trial, 1, 256);
+        return shape;
+    case 1: /* odd every way */
+    case 3:
+        shape.rows = spk_trial_between(trial, 32, 100) * 2 + 1;
+        shape.columns = any_columns(trial, 200, trial->variant == 1 ? 800 : 2000);
+        shape.many_tokens = trial->variant == 3;
+        return shape;
+    case 2: /* whole tiles */
+        return (product_shape){128, 512, false};
+    case 4: /* long rows, which kernels split */
+        return (product_shape){192, SPK_PICK(trial, 12288, 17408), false};
+    case 5: /* a head */
+        return (product_shape){spk_trial_between(trial, 9000, 10000), 256, false};
+    default:
+        return (product_shape){512, 2048, true};
+    }
+}
+
+void spk_case_matmul(spk_trial *trial) {
+    product_shape shape = choose_product(trial);
+    spk_trial_traffic(trial, spk_plain_traffic(trial, shape.many_tokens));
+    uint32_t extras = trial->variant == 2 ? 0 : spk_trial_between(trial, 0, 3);
+    spk_trial_describe(trial, "weight %u x %u%s%s", shape.rows, shape.columns,
+                       extras & SPK_WITH_BIAS ? ", bias" : "",
+                       extras & SPK_WITH_SCALE ? ", scale" : "");
+    uint32_t type = trial->format->type;
+    uint32_t extent = trial->variant == 5 ? SPK_EXTENT_OUTPUTS : SPK_EXTENT_TOKENS;
+    const spk_operand *x = spk_trial_floats(trial, extent, shape.columns, SPK_FEED_ACTIVATIONS, 1);
+    check_product(spk_add_matmul(trial, type, x, shape.rows, extras), type);
+}
+
+void spk_case_expert_matmul(spk_trial *trial) {
+    uint32_t variant = trial->variant;
+    spk_trial_traffic(trial, spk_plain_traffic(trial, variant == 2));
+    bool many = variant == 3;
+    uint32_t planes = many ? SPK_PICK(trial, 128, 256) : spk_trial_between(trial, 2, 9);
+    uint32_t used = many ? 8 : spk_trial_between(trial, 1, SPK_MIN(planes, 3U));
+    uint32_t rows =
+        variant == 0 ? spk_trial_between(trial, 1, 40) * 2 + 1 : 64 * SPK_MIN(variant, 2U);
+    uint32_t columns = variant == 0 ? any_columns(trial, 1, 600) : 256 * SPK_MIN(variant, 3U);
+    bool per_expert = spk_dice_one_in(&trial->dice, 2);
+    uint32_t extras = spk_trial_between(trial, 0, 1) * SPK_WITH_SCALE;
+    spk_trial_describe(trial, "%u of %u experts of %u x %u, %s%s", used, planes, rows, columns,
+                       per_expert ? "a run of x for each" : "one x", extras ? ", scales" : "");
+    uint32_t type = trial->format->type;
+    const spk_operand *x = spk_trial_floats(
+        trial, SPK_EXTENT_TOKENS, per_expert ? used * columns : columns, SPK_FEED_NORMAL, 1);
+    const spk_operand *experts =
+        spk_trial_integers(trial, SPK_EXTENT_TOKENS, used, SPK_FEED_DISTINCT, planes);
+    check_product(spk_add_expert_matmul(trial, type, x, experts, planes, rows, columns, extras),
+                  type);
+}
+
+void spk_case_borrow(spk_trial *trial) {
+    spk_case_expert_matmul(trial);
+    const spk_tensor *const *inputs = trial->nodes[0].inputs;
+    const spk_operand *resident = spk_operand_of(inputs[0]);
+    const spk_operand *first = spk_operand_of(trial->nodes[0].outputs[0]);
+    spk_operand *weight =
+        spk_trial_matrix(trial, inputs[0]->type, inputs[0]->rows, inputs[0]->columns, 1);
+    weight->tensor.role = SPK_ROLE_BORROWED;
+    weight->tensor.planes = inputs[0]->planes;
+    weight->deviation = resident->deviation;
+    weight->copies = resident;
+    spk_operand *second =
+        SPK_NODE(trial, SPK_OP_EXPERT_MATMUL, first, first->tensor.columns, weight,
+                 spk_operand_of(inputs[1]), spk_operand_of(inputs[2]), spk_operand_of(inputs[3]));
+    spk_trial_check(second, first->tolerance)->equals = first;
+}
+
+/* The product is the one that every device must have, since admission runs it. */
+void spk_case_errors(spk_trial *trial) {
+    spk_trial_traffic(
+        trial, (spk_traffic_shape){
+                   .tokens = 8, .generation_tokens = 4, .sequences = 1, .generation_steps = 3});
+    spk_trial_describe(trial, "wrong calls, then a weight of 128 x 256");
+    trial->misuses = true;
+    const spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_TOKENS, 256, SPK_FEED_NORMAL, 1);
+    check_product(spk_add_matmul(trial, SPK_TYPE_Q8_0, x, 128, 0), SPK_TYPE_Q8_0);
+}

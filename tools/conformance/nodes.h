@@ -1,0 +1,50 @@
+/* One function for each op, which adds its node to a trial with whatever weights it needs. */
+#ifndef SPK_CONFORMANCE_NODES_H
+#define SPK_CONFORMANCE_NODES_H
+
+#include "tools/conformance/trial.h"
+
+spk_operand *spk_add_rms_norm(spk_trial *trial, const spk_operand *x, uint32_t run);
+
+/* Bits of `extras`. An NVFP4 weight always has a scale, as it does in files. */
+enum {
+    SPK_WITH_BIAS = 1,
+    SPK_WITH_SCALE = 2
+};
+spk_operand *spk_add_matmul(spk_trial *trial, uint32_t type, const spk_operand *x, uint32_t rows,
+                            uint32_t extras);
+spk_operand *spk_add_expert_matmul(spk_trial *trial, uint32_t type, const spk_operand *x,
+                                   const spk_operand *experts, uint32_t planes, uint32_t rows,
+                                   uint32_t columns, uint32_t extras);
+
+spk_operand *spk_add_frequencies(spk_trial *trial, uint32_t count);
+spk_operand *spk_add_rope(spk_trial *trial, const spk_operand *x, const spk_operand *frequencies,
+                          uint32_t head_width, float scale);
+spk_operand *spk_add_attention(spk_trial *trial, const spk_operand *q, const spk_operand *k,
+                               const spk_operand *v, uint32_t cache_type, uint32_t head_width);
+spk_operand *spk_add_gate(spk_trial *trial, const spk_operand *gate, const spk_operand *x,
+                          uint32_t activation);
+spk_operand *spk_add_sum(spk_trial *trial, const spk_operand *a, const spk_operand *b);
+spk_operand *spk_add_select_rows(spk_trial *trial, const spk_operand *x);
+
+/* Checks all three outputs. With a tolerance above 0, near ties may swap. */
+void spk_add_top_k(spk_trial *trial, const spk_operand *logits, uint32_t count, bool biased,
+                   float tolerance);
+/* Returns the experts; the weights are the operand after them. */
+spk_operand *spk_add_route(spk_trial *trial, const spk_operand *logits, uint32_t used,
+                           bool normalize);
+spk_operand *spk_add_convolution(spk_trial *trial, const spk_operand *x, uint32_t width);
+
+typedef struct spk_delta_shape {
+    uint32_t key_heads;
+    uint32_t key_width;
+    uint32_t value_heads;
+    uint32_t value_width;
+    uint32_t value_run;
+} spk_delta_shape;
+
+uint32_t spk_delta_channels(spk_delta_shape shape);
+spk_operand *spk_add_delta_rule(spk_trial *trial, const spk_operand *x, const spk_operand *alpha,
+                                const spk_operand *beta, spk_delta_shape shape);
+
+#endif
