@@ -1,0 +1,73 @@
+/* The budget of one compilation or rendering. */
+#include "core/text/template/run.h"
+
+#include "support/fail.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#define BYTES_A_STEP 16
+
+void jinja_stop(jinja_run *run, spk_status status, const char *format, ...) {
+    if (run->status != SPK_OK) {
+        return;
+    }
+    /* Longer than an error holds, so that spk_fail makes the cut, at a character's end. */
+    char message[SPK_MESSAGE_CAPACITY + 8];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    run->status = spk_fail(run->error, status, "%s", message);
+    if (run->line > 0) {
+        spk_error_prefix(run->error, "line %u: ", run->line);
+    }
+}
+
+bool jinja_spend(jinja_run *run, size_t steps) {
+    run->steps += steps;
+    if (run->steps > SPK_TEMPLATE_STEP_LIMIT) {
+        jinja_stop(run, SPK_ERROR_LIMIT, "the template takes more than the limit of %d steps",
+                   SPK_TEMPLATE_STEP_LIMIT);
+    }
+    return run->status == SPK_OK;
+}
+
+bool jinja_scan(jinja_run *run, size_t bytes) {
+    return jinja_spend(run, 1 + bytes / BYTES_A_STEP);
+}
+
+bool jinja_enter(jinja_run *run) {
+    if (run->depth >= SPK_TEMPLATE_DEPTH_LIMIT) {
+        jinja_stop(run, SPK_ERROR_LIMIT,
+                   "calls, operations or values nest deeper than the limit of %d levels",
+                   SPK_TEMPLATE_DEPTH_LIMIT);
+    }
+    if (!jinja_spend(run, 1)) {
+        return false;
+    }
+    run->depth++;
+    return true;
+}
+
+void jinja_leave(jinja_run *run) {
+    run->depth--;
+}
+
+void *jinja_allocate(jinja_run *run, size_t count, size_t item_size) {
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, item_size, &bytes) || bytes > SPK_TEMPLATE_MEMORY_LIMIT ||
+        run->arena.total + bytes > SPK_TEMPLATE_MEMORY_LIMIT) {
+        jinja_stop(run, SPK_ERROR_LIMIT,
+                   "the template needs more than the limit of %d MiB of memory",
+                   SPK_TEMPLATE_MEMORY_LIMIT >> 20);
+    }
+    if (run->status != SPK_OK) {
+        return NULL;
+    }
+    void *memory = spk_arena_allocate(&run->arena, count, item_size);
+    if (!memory) {
+        run->status = spk_fail_memory(run->error, "a template");
+    }
+    return memory;
+}

@@ -1,0 +1,45 @@
+/* Renders templates for pytest. Each line in is {"source", "trusted", "request", "roles"}; each
+ * line out is {"text", "literal"} or {"status", "message"}. */
+#include "core/text/template/template.h"
+
+#include <stdlib.h>
+
+static json_t *answer(const json_t *job) {
+    const json_t *source = json_object_get(job, "source");
+    spk_template_input input = {json_object_get(job, "trusted"), json_object_get(job, "request"),
+                                json_object_get(job, "roles")};
+    spk_template *compiled = NULL;
+    spk_rendering rendering = {0};
+    spk_error error;
+    spk_status status = spk_template_compile(json_string_value(source), json_string_length(source),
+                                             &compiled, &error);
+    if (status == SPK_OK) {
+        status = spk_template_render(compiled, &input, &rendering, &error);
+    }
+    spk_template_destroy(compiled);
+    if (status != SPK_OK) {
+        return json_pack("{si ss}", "status", status, "message", error.message);
+    }
+    const char *text = spk_bytes_text(&rendering.text);
+    json_t *literal = json_array();
+    for (size_t index = 0; index < rendering.literal_count; index++) {
+        spk_span span = rendering.literal[index];
+        json_array_append_new(literal, json_stringn(text + span.start, span.end - span.start));
+    }
+    json_t *result = json_pack("{ss% so}", "text", text, rendering.text.length, "literal", literal);
+    spk_rendering_free(&rendering);
+    return result;
+}
+
+int main(void) {
+    for (json_t *job;
+         (job = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL)) != NULL;) {
+        json_t *result = answer(job);
+        if (json_dumpf(result, stdout, 0) != 0 || puts("") < 0 || fflush(stdout) != 0) {
+            return EXIT_FAILURE;
+        }
+        json_decref(result);
+        json_decref(job);
+    }
+    return EXIT_SUCCESS;
+}
