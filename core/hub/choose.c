@@ -1,0 +1,209 @@
+/* Which of a repository's GGUF files a name means. */
+#include "core/hub/choose.h"
+
+#include "loader/base/array.h"
+#include "loader/base/bytes.h"
+#include "support/fail.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define EXTENSION ".gguf"
+#define SHARD_SHAPE "-00000-of-00000"
+#define LIST_LIMIT 1400
+
+/* Small enough for most machines and good enough for most uses first; then what else runs. */
+static const char *const DEFAULTS[] = {"Q4_K_M", "Q4_K_S", "Q4_K", "Q5_K_M", "Q5_K_S",
+                                       "Q4_0",   "Q5_0",   "Q6_K", "Q8_0",   "BF16",
+                                       "F16",    "FP16",   "F32"};
+
+typedef struct candidates {
+    spk_gguf_choice *items; /* one for each stem */
+    size_t count;
+} candidates;
+
+static const char *base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static bool ends_with(const char *text, const char *ending) {
+    size_t length = strlen(text);
+    return length >= strlen(ending) && strcasecmp(text + length - strlen(ending), ending) == 0;
+}
+
+/* Vision projectors, importance matrices and draft heads lie beside models, under like names. */
+static bool is_companion(const char *stem) {
+    const char *name = base_name(stem);
+    return strcasestr(name, "mmproj") || strncasecmp(name, "imatrix", 7) == 0 ||
+           ends_with(name, ".imatrix") || strncasecmp(name, "mtp-", 4) == 0;
+}
+
+static spk_gguf_choice describe(spk_repository *repository, const char *path) {
+    size_t length = strlen(path) - strlen(EXTENSION);
+    size_t suffix = strlen(SHARD_SHAPE);
+    bool sharded = length > suffix;
+    for (size_t at = 0; sharded && at < suffix; at++) {
+        char letter = path[length - suffix + at];
+        sharded =
+            SHARD_SHAPE[at] == '0' ? letter >= '0' && letter <= '9' : letter == SHARD_SHAPE[at];
+    }
+    unsigned shards = sharded ? (unsigned)strtoul(path + length - 5, NULL, 10) : 0;
+    length -= shards > 0 ? suffix : 0;
+    return (spk_gguf_choice){.stem = spk_repository_format(repository, "%.*s", (int)length, path),
+                             .path = path,
+                             .shards = shards};
+}
+
+static int compare_choices(const void *left, const void *right) {
+    const spk_gguf_choice *first = left;
+    const spk_gguf_choice *second = right;
+    int order = strcmp(first->stem, second->stem);
+    return order ? order : (int)first->shards - (int)second->shards;
+}
+
+/* A model that is there both whole and in shards is taken whole. */
+static void gather(spk_repository *repository, candidates *all) {
+    size_t count = 0;
+    for (void *at = json_object_iter(repository->files); at;
+         at = json_object_iter_next(repository->files, at)) {
+        if (ends_with(json_object_iter_key(at), EXTENSION)) {
+            all->items[count] = describe(repository, json_object_iter_key(at));
+            count += !is_companion(all->items[count].stem);
+        }
+    }
+    qsort(all->items, count, sizeof *all->items, compare_choices);
+    for (size_t at = 0; at < count; at++) {
+        if (all->count == 0 || strcmp(all->items[all->count - 1].stem, all->items[at].stem) != 0) {
+            all->items[all->count++] = all->items[at];
+        }
+    }
+}
+
+/* 0 for no match. Q4_K is not in Q4_K_M, nor F16 in BF16; and Q2_K means UD-Q2_K only when there
+ * is no plain one. */
+static int rate(const spk_gguf_choice *choice, const char *quant) {
+    const char *stem = choice->stem;
+    size_t length = strlen(quant);
+    if (length == 0) {
+        return 0;
+    }
+    if (strcasecmp(stem, quant) == 0) {
+        return 4;
+    }
+    if (strcasecmp(base_name(stem), quant) == 0) {
+        return 3;
+    }
+    int best = 0;
+    for (const char *at = strcasestr(stem, quant); at; at = strcasestr(at + 1, quant)) {
+        if ((at == stem || strchr("-._/ ", at[-1])) && strchr("-./ ", at[length])) {
+            bool variant = at - stem >= 3 && strncasecmp(at - 3, "UD-", 3) == 0;
+            best = SPK_MAX(best, variant ? 1 : 2);
+        }
+    }
+    return best;
+}
+
+/* Keeps the best matches alone. With none, it changes nothing. */
+static bool narrow(candidates *all, const char *quant) {
+    int best = 0;
+    for (size_t at = 0; at < all->count; at++) {
+        best = SPK_MAX(best, rate(&all->items[at], quant));
+    }
+    if (best == 0) {
+        return false;
+    }
+    size_t kept = 0;
+    for (size_t at = 0; at < all->count; at++) {
+        if (rate(&all->items[at], quant) == best) {
+            all->items[kept++] = all->items[at];
+        }
+    }
+    all->count = kept;
+    return true;
+}
+
+/* The shortest ending of the stem that names it alone: its quant, as a rule. */
+static const char *label(const candidates *all, const spk_gguf_choice *choice) {
+    for (const char *start = choice->stem + strlen(choice->stem); start > choice->stem; start--) {
+        int own = *start && strchr("-./", start[-1]) ? rate(choice, start) : 0;
+        size_t rivals = 0;
+        for (size_t at = 0; own >= 2 && at < all->count; at++) {
+            rivals += rate(&all->items[at], start) >= own;
+        }
+        if (rivals == 1) {
+            return start;
+        }
+    }
+    return choice->stem;
+}
+
+static const char *list(spk_repository *repository, const candidates *all) {
+    spk_bytes text = {0};
+    size_t at = 0;
+    for (; at < all->count && text.length < LIST_LIMIT; at++) {
+        spk_bytes_format(&text, "%s%s", at ? ", " : "", label(all, &all->items[at]));
+    }
+    const char *kept = spk_repository_format(repository, "%s%s", spk_bytes_text(&text),
+                                             at < all->count ? " and more" : "");
+    spk_bytes_free(&text);
+    return kept;
+}
+
+static spk_status fail_without_gguf(const spk_repository *repository, spk_error *error) {
+    if (repository->offline) {
+        return spk_fail(error, SPK_ERROR_IO, "it has neither a GGUF file nor a whole checkpoint.");
+    }
+    if (repository->quant) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "%s has no GGUF files, so it has no \"%s\". Leave that out (--quant q8_0 "
+                        "quantizes a checkpoint as it loads), or name a GGUF repository.",
+                        repository->name, repository->quant);
+    }
+    return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                    "%s has neither GGUF files nor a checkpoint with config.json, tokenizer.json "
+                    "and safetensors weights. Look for a GGUF conversion of it.",
+                    repository->name);
+}
+
+spk_status spk_choose_gguf(spk_repository *repository, spk_gguf_choice *choice, spk_error *error) {
+    candidates all = {.items = spk_arena_allocate(&repository->arena,
+                                                  json_object_size(repository->files) + 1,
+                                                  sizeof(spk_gguf_choice))};
+    if (!all.items) {
+        return spk_fail_memory(error, "the list of files");
+    }
+    gather(repository, &all);
+    if (all.count == 0) {
+        return fail_without_gguf(repository, error);
+    }
+    const char *offered = list(repository, &all);
+    const char *quant = repository->quant;
+    bool several = all.count > 1;
+    if (quant &&
+        !narrow(&all, ends_with(quant, EXTENSION) ? describe(repository, quant).stem : quant)) {
+        return spk_fail(error, SPK_ERROR_SETTINGS, "%s has no \"%s\". Name one of: %s.",
+                        repository->name, quant, offered);
+    }
+    for (size_t at = 0; !quant && at < SPK_COUNT(DEFAULTS) && !narrow(&all, DEFAULTS[at]);) {
+        at++;
+    }
+    if (all.count > 1) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "several models in %s fit. Write hf:%s:NAME with one of: %s.",
+                        repository->name, repository->name, offered);
+    }
+    *choice = all.items[0];
+    choice->others = !quant && several ? offered : NULL;
+    return SPK_OK;
+}
+
+const char *spk_gguf_choice_path(spk_repository *repository, const spk_gguf_choice *choice,
+                                 unsigned index) {
+    const char *extension = choice->path + strlen(choice->path) - strlen(EXTENSION);
+    return choice->shards == 0
+               ? choice->path
+               : spk_repository_format(repository, "%s-%05u-of-%05u%s", choice->stem, index + 1,
+                                       choice->shards, extension);
+}

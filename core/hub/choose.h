@@ -1,0 +1,20 @@
+/* Which of a repository's GGUF files a name means. */
+#ifndef SPK_CORE_HUB_CHOOSE_H
+#define SPK_CORE_HUB_CHOOSE_H
+
+#include "core/hub/repository.h"
+
+typedef struct spk_gguf_choice {
+    const char *stem;   /* the path, less the shard's number and the extension */
+    const char *path;   /* of the file, or of any of its shards */
+    unsigned shards;    /* 0 for a single file */
+    const char *others; /* where a default was taken among several, a list of them all; or NULL */
+} spk_gguf_choice;
+
+spk_status spk_choose_gguf(spk_repository *repository, spk_gguf_choice *choice, spk_error *error);
+
+/* The path of the choice's part `index`, from 0. */
+const char *spk_gguf_choice_path(spk_repository *repository, const spk_gguf_choice *choice,
+                                 unsigned index);
+
+#endif

@@ -1,0 +1,189 @@
+/* Fetching a file. It grows as CHECKSUM.incomplete, and takes its real name only once checked. */
+#include "core/hub/download.h"
+
+#include "core/hub/cache.h"
+#include "core/hub/checksum.h"
+#include "core/hub/http.h"
+#include "core/hub/listing.h"
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+typedef struct download {
+    spk_repository *repository;
+    const char *path; /* within the repository */
+    const char *checksum;
+    const char *partial;
+    int file;
+    uint64_t size;
+    uint64_t done;
+} download;
+
+/* The task's last report waits for the transfer's end. */
+static spk_status show_progress(void *context, spk_error *error) {
+    const download *work = context;
+    return work->done < work->size ? spk_report_progress(work->repository->reporter, work->path,
+                                                         work->done, work->size, error)
+                                   : SPK_OK;
+}
+
+static spk_status store(void *context, uint64_t position, const char *data, size_t length,
+                        spk_error *error) {
+    download *work = context;
+    if (position + length > work->size) {
+        return spk_fail(error, SPK_ERROR_FORMAT,
+                        "%s is longer than the hub lists it. Check any proxy or mirror.",
+                        work->path);
+    }
+    for (size_t at = 0; at < length;) {
+        ssize_t written = pwrite(work->file, data + at, length - at, (off_t)(position + at));
+        if (written < 0 && errno != EINTR) {
+            return spk_cache_fail("write", work->partial, error);
+        }
+        at += (size_t)SPK_MAX(written, 0);
+    }
+    work->done = SPK_MAX(work->done, position + length);
+    return SPK_OK;
+}
+
+static spk_status check_room(const download *work, spk_error *error) {
+    struct statvfs disk;
+    /* Some network file systems report no blocks at all. */
+    if (fstatvfs(work->file, &disk) != 0 || disk.f_blocks == 0 ||
+        (uint64_t)disk.f_bavail * disk.f_frsize >= work->size - work->done) {
+        return SPK_OK;
+    }
+    return spk_fail(error, SPK_ERROR_IO,
+                    "%s needs %s more, and %s has %s free. Free some space, or set HF_HOME to "
+                    "another folder.",
+                    work->path, spk_label_size(work->size - work->done).text,
+                    work->repository->folder,
+                    spk_label_size((uint64_t)disk.f_bavail * disk.f_frsize).text);
+}
+
+static spk_status transfer(download *work, spk_error *error) {
+    spk_repository *repository = work->repository;
+    spk_http_request request = {
+        .url = spk_repository_format(repository, "%s/%s/resolve/%s/%s", repository->endpoint,
+                                     repository->name, repository->commit,
+                                     spk_http_escape(repository, work->path)),
+        .subject = spk_repository_format(repository, "%s/%s", repository->name, work->path),
+        .context = work,
+        .receive = store,
+        .tick = show_progress};
+    SPK_TRY(check_room(work, error));
+    for (int failures = 0; work->done < work->size;) {
+        request.offset = work->done;
+        spk_status status = spk_http_get(repository, &request, error);
+        if (status != SPK_OK && !request.passing) {
+            return status;
+        }
+        if (work->done == work->size) {
+            break;
+        }
+        if (status == SPK_OK) {
+            status = spk_fail(error, SPK_ERROR_IO, "the server ended %s early. Try again.",
+                              request.subject);
+        }
+        failures = work->done > request.offset ? 0 : failures + 1;
+        if (failures == SPK_HTTP_TRIES) {
+            spk_error_append(error, " The download will resume from %s of %s.",
+                             spk_label_size(work->done).text, spk_label_size(work->size).text);
+            return status;
+        }
+        spk_report(repository->reporter, SPK_LOG_DEBUG, "Retrying: %s", error->message);
+        SPK_TRY(spk_http_back_off(&request, failures, error));
+    }
+    return spk_report_progress(repository->reporter, work->path, work->size, work->size, error);
+}
+
+static spk_status fill(download *work, spk_error *error) {
+    off_t kept = lseek(work->file, 0, SEEK_END);
+    work->done = kept > 0 && (uint64_t)kept <= work->size ? (uint64_t)kept : 0;
+    for (;;) {
+        bool resumed = work->done > 0;
+        if (ftruncate(work->file, (off_t)work->done) != 0) {
+            return spk_cache_fail("write", work->partial, error);
+        }
+        SPK_TRY(transfer(work, error));
+        spk_status status = spk_checksum_verify(work->file, work->size, work->checksum, work->path,
+                                                work->repository->reporter, error);
+        if (status != SPK_ERROR_FORMAT || !resumed) {
+            return status;
+        }
+        spk_report(work->repository->reporter, SPK_LOG_WARNING,
+                   "The resumed %s fails its checksum, so it is fetched afresh.", work->path);
+        work->done = 0;
+    }
+}
+
+static spk_status make_blob(download *work, const char *blob, spk_error *error) {
+    work->partial = spk_repository_format(work->repository, "%s.incomplete", blob);
+    SPK_TRY(spk_cache_make_parents(work->partial, error));
+    work->file = open(work->partial, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    if (work->file < 0) {
+        return spk_cache_fail("write", work->partial, error);
+    }
+    spk_status status = fill(work, error);
+    /* Synced first, or a power cut could leave the real name on lost content. */
+    if (status == SPK_OK && (fsync(work->file) != 0 || rename(work->partial, blob) != 0)) {
+        status = spk_cache_fail("write", blob, error);
+    }
+    if (status == SPK_ERROR_FORMAT || (status != SPK_OK && work->done == 0)) {
+        unlink(work->partial);
+    }
+    close(work->file);
+    return status;
+}
+
+static spk_status fetch_under_lock(download *work, const char *place, spk_error *error) {
+    spk_repository *repository = work->repository;
+    const char *blob =
+        spk_repository_format(repository, "%s/blobs/%s", repository->folder, work->checksum);
+    if (spk_cache_holds(place, work->size) || spk_cache_holds(blob, work->size)) {
+        SPK_TRY(
+            spk_report_progress(repository->reporter, work->path, work->size, work->size, error));
+    } else {
+        SPK_TRY(make_blob(work, blob, error));
+    }
+    return spk_cache_holds(place, work->size)
+               ? SPK_OK
+               : spk_cache_link(repository, work->checksum, work->path, error);
+}
+
+spk_status spk_download(spk_repository *repository, const char *path, spk_error *error) {
+    const json_t *entry = json_object_get(repository->files, path);
+    if (!entry) {
+        return spk_fail(error, SPK_ERROR_IO, "%s lacks %.300s.%s", repository->name, path,
+                        repository->offline ? "" : " Its upload is incomplete: try another.");
+    }
+    download work = {.repository = repository,
+                     .path = path,
+                     .checksum = spk_listing_checksum(entry),
+                     .size = (uint64_t)json_integer_value(json_object_get(entry, "size"))};
+    const char *place = spk_cache_snapshot_path(repository, path);
+    if (spk_cache_holds(place, work.size)) {
+        return SPK_OK;
+    }
+    if (repository->offline) {
+        return spk_fail(error, SPK_ERROR_IO, "%s is missing or incomplete.", path);
+    }
+    if (!work.checksum) {
+        return spk_fail(
+            error, SPK_ERROR_IO,
+            "the hub gives no checksum for %s/%s, as happens with a gated model. Accept "
+            "its terms on its page, and set HF_TOKEN.",
+            repository->name, path);
+    }
+    int lock = -1;
+    SPK_TRY(spk_cache_lock(repository, work.checksum, path, work.size, &lock, error));
+    spk_status status = fetch_under_lock(&work, place, error);
+    close(lock);
+    return status;
+}

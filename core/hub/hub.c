@@ -1,0 +1,243 @@
+/* From a model's name to its files on disk: the hub's newest commit, or else what the cache has. */
+#include "core/hub/hub.h"
+
+#include "core/hub/cache.h"
+#include "core/hub/choose.h"
+#include "core/hub/download.h"
+#include "core/hub/listing.h"
+#include "loader/base/array.h"
+#include "loader/base/file.h"
+#include "loader/base/json.h"
+#include "support/fail.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define WEIGHTS "model.safetensors"
+#define WEIGHT_INDEX "model.safetensors.index.json"
+#define INDEX_LIMIT ((size_t)64 << 20)
+
+/* Each is taken if the repository has it. */
+static const char *const CHECKPOINT_FILES[] = {
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/tool_use.jinja",
+};
+
+static bool lists(const spk_repository *repository, const char *path) {
+    return json_object_get(repository->files, path) != NULL;
+}
+
+static spk_status obtain_weight_shards(spk_repository *repository, spk_error *error) {
+    SPK_TRY(spk_download(repository, WEIGHT_INDEX, error));
+    json_t *index = NULL;
+    const char *path = spk_cache_snapshot_path(repository, WEIGHT_INDEX);
+    SPK_TRY(spk_json_read(path, INDEX_LIMIT, &index, error));
+    json_t *map = json_object_get(index, "weight_map");
+    spk_status status = SPK_OK;
+    if (json_object_size(map) == 0) {
+        status =
+            spk_fail(error, SPK_ERROR_FORMAT, "%s names no weights. Try another upload.", path);
+    }
+    const char *previous = NULL;
+    for (void *at = json_object_iter(map); at && status == SPK_OK;
+         at = json_object_iter_next(map, at)) {
+        const char *shard = json_string_value(json_object_iter_value(at));
+        if (!spk_hub_is_safe_path(shard)) {
+            status = spk_fail(error, SPK_ERROR_FORMAT,
+                              "%s names a file outside the model. Try another upload.", path);
+        } else if (!previous || strcmp(shard, previous) != 0) {
+            status = spk_download(repository, shard, error);
+            previous = shard;
+        }
+    }
+    json_decref(index);
+    return status;
+}
+
+static spk_status obtain_checkpoint(spk_repository *repository, spk_error *error) {
+    for (size_t at = 0; at < SPK_COUNT(CHECKPOINT_FILES); at++) {
+        if (lists(repository, CHECKPOINT_FILES[at])) {
+            SPK_TRY(spk_download(repository, CHECKPOINT_FILES[at], error));
+        }
+    }
+    return lists(repository, WEIGHTS) ? spk_download(repository, WEIGHTS, error)
+                                      : obtain_weight_shards(repository, error);
+}
+
+static spk_status obtain_gguf(spk_repository *repository, const char **path, spk_error *error) {
+    spk_gguf_choice choice;
+    SPK_TRY(spk_choose_gguf(repository, &choice, error));
+    if (choice.others && !repository->offline) {
+        spk_report(repository->reporter, SPK_LOG_NOTICE,
+                   "Using %s. For another, write hf:%s:NAME with one of: %s.", choice.stem,
+                   repository->name, choice.others);
+    }
+    /* A missing shard should show before hours go into the others. */
+    for (int pass = 0; pass < 2; pass++) {
+        for (unsigned at = 0; at < SPK_MAX(choice.shards, 1); at++) {
+            const char *part = spk_gguf_choice_path(repository, &choice, at);
+            if (pass == 1 || !lists(repository, part)) {
+                SPK_TRY(spk_download(repository, part, error));
+            }
+        }
+    }
+    *path = spk_cache_snapshot_path(repository, spk_gguf_choice_path(repository, &choice, 0));
+    return SPK_OK;
+}
+
+/* Makes the model whole from the repository's current list of files. */
+static spk_status obtain(spk_repository *repository, const char **path, spk_error *error) {
+    if (repository->quant || !lists(repository, "config.json") ||
+        !lists(repository, "tokenizer.json") ||
+        !(lists(repository, WEIGHTS) || lists(repository, WEIGHT_INDEX))) {
+        return obtain_gguf(repository, path, error);
+    }
+    *path = spk_cache_snapshot_path(repository, "");
+    return obtain_checkpoint(repository, error);
+}
+
+/* Leaves in the list only the GGUF files that are there in full. */
+static void forget_absent(spk_repository *repository) {
+    const char *path = NULL;
+    json_t *entry = NULL;
+    void *next = NULL;
+    json_object_foreach_safe(repository->files, next, path, entry) {
+        uint64_t size = (uint64_t)json_integer_value(json_object_get(entry, "size"));
+        if (!strcasestr(path, ".gguf") ||
+            !spk_cache_holds(spk_cache_snapshot_path(repository, path), size)) {
+            json_object_del(repository->files, path);
+        }
+    }
+}
+
+static spk_status obtain_from_snapshot(spk_repository *repository, const char *commit,
+                                       const char **path, spk_error *error) {
+    repository->commit = commit;
+    if (!spk_listing_load(repository)) {
+        SPK_TRY(spk_listing_scan(repository, error));
+    }
+    spk_status status = obtain(repository, path, error);
+    if (status != SPK_OK && !repository->quant) {
+        /* The default is not there, but the user may have fetched another quant. */
+        spk_error ignored;
+        forget_absent(repository);
+        status = obtain_gguf(repository, path, &ignored) == SPK_OK ? SPK_OK : status;
+    }
+    return status;
+}
+
+static const char *reference_path(spk_repository *repository) {
+    return spk_repository_format(repository, "%s/refs/main", repository->folder);
+}
+
+typedef struct snapshot {
+    const char *commit;
+    int64_t recency;
+} snapshot;
+
+static int compare_snapshots(const void *left, const void *right) {
+    int64_t first = ((const snapshot *)left)->recency;
+    int64_t second = ((const snapshot *)right)->recency;
+    return (first < second) - (first > second);
+}
+
+/* The one that refs/main names comes first, then the others from the newest. `free` the list. */
+static size_t list_snapshots(spk_repository *repository, snapshot **found) {
+    DIR *folder = opendir(spk_repository_format(repository, "%s/snapshots", repository->folder));
+    if (!folder) {
+        return 0;
+    }
+    spk_bytes current = {0};
+    spk_error ignored;
+    spk_file_read_text(reference_path(repository), 256, &current, &ignored);
+    size_t count = 0;
+    size_t capacity = 0;
+    for (const struct dirent *item; (item = readdir(folder));) {
+        struct stat facts;
+        if (spk_hub_is_hash(item->d_name, SPK_SHA1_LENGTH) &&
+            fstatat(dirfd(folder), item->d_name, &facts, 0) == 0 &&
+            SPK_RESERVE(*found, capacity, count + 1)) {
+            bool named = strncmp(spk_bytes_text(&current), item->d_name, SPK_SHA1_LENGTH) == 0;
+            (*found)[count++] = (snapshot){spk_repository_format(repository, "%s", item->d_name),
+                                           named ? INT64_MAX : facts.st_mtime};
+        }
+    }
+    closedir(folder);
+    spk_bytes_free(&current);
+    if (count > 0) {
+        qsort(*found, count, sizeof **found, compare_snapshots);
+    }
+    return count;
+}
+
+static spk_status obtain_from_cache(spk_repository *repository, const char **path,
+                                    spk_error *error) {
+    repository->offline = true;
+    snapshot *snapshots = NULL;
+    size_t count = list_snapshots(repository, &snapshots);
+    spk_status status = spk_fail(error, SPK_ERROR_IO, "none of its files is there.");
+    for (size_t at = 0; at < count && status != SPK_OK; at++) {
+        spk_error later; /* the first snapshot's reason is the one to give */
+        status = obtain_from_snapshot(repository, snapshots[at].commit, path, at ? &later : error);
+    }
+    free(snapshots);
+    if (status != SPK_OK) {
+        spk_error_prefix(error, "the model is not in the cache (%s): ", repository->folder);
+        spk_error_append(error, " Run once without --offline and HF_HUB_OFFLINE to fetch it.");
+        return error->status;
+    }
+    if (!repository->quant && !spk_file_is_folder(*path)) {
+        spk_report(repository->reporter, SPK_LOG_NOTICE, "Using %s from the cache.",
+                   basename(*path));
+    }
+    return SPK_OK;
+}
+
+static spk_status obtain_from_hub(spk_repository *repository, const char **path, spk_error *error) {
+    spk_status status = spk_listing_fetch(repository, error);
+    status = status == SPK_OK ? obtain(repository, path, error) : status;
+    spk_error other;
+    if (status == SPK_OK) {
+        /* Only now, so that a broken update leaves the old commit in use. */
+        if (spk_cache_write(repository, reference_path(repository), repository->commit, &other)) {
+            spk_report(repository->reporter, SPK_LOG_WARNING, "%s", other.message);
+        }
+    } else if (status != SPK_ERROR_CANCELLED &&
+               obtain_from_cache(repository, path, &other) == SPK_OK) {
+        spk_report(repository->reporter, SPK_LOG_WARNING,
+                   "Using the cached copy of %s, which may not be the newest: %s", repository->name,
+                   error->message);
+        status = SPK_OK;
+    }
+    return status;
+}
+
+spk_status spk_hub_resolve(const char *name, bool offline, const spk_reporter *reporter,
+                           spk_bytes *path, spk_error *error) {
+    spk_repository repository = {0};
+    spk_error problem; /* some failures on the way are recovered from */
+    const char *found = "";
+    spk_status status = spk_repository_open(&repository, name, offline, reporter, &problem);
+    if (status == SPK_OK) {
+        status = repository.offline ? obtain_from_cache(&repository, &found, &problem)
+                                    : obtain_from_hub(&repository, &found, &problem);
+    }
+    if (repository.out_of_memory) {
+        status = spk_fail_memory(error, "a download");
+    } else if (status != SPK_OK) {
+        *error = problem;
+    } else {
+        spk_bytes_append_text(path, found);
+        status = spk_bytes_check(path, "a path", error);
+    }
+    spk_repository_close(&repository);
+    return status;
+}
