@@ -69,6 +69,7 @@ void spk_host_add_gpus(spk_host *host);
 void spk_host_add_devices(spk_host *host);
 /* `root` stands before /sys and /proc: "" outside tests. */
 void spk_host_add_rdma(spk_host *host, const char *root);
+/* In the library spk_host_cores. */
 void spk_host_add_cores(spk_host *host);
 
 /* MemTotal and MemAvailable, which counts page cache as free, within every enclosing cgroup. */

@@ -1,0 +1,152 @@
+/* plugin-probe's command line. */
+#include "tools/plugin-probe/options.h"
+
+#include "loader/settings/value.h"
+#include "support/fail.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+const char spk_probe_usage[] =
+    "Usage: plugin-probe [OPTION...] [PLUGIN...]\n"
+    "Describes this machine and gives a verdict on each plugin: on those named (a file, a\n"
+    "folder or a name), or else on all that Sparkplug would find.\n"
+    "\n"
+    "  --json              print one JSON object\n"
+    "  --as-host HOST      answer for gb10, or for the machine in a file; loads nothing\n"
+    "  --dump-host         print such a file for this machine\n"
+    "  --check             hold every op and format to the reference plugin\n"
+    "    --thorough        with more and larger shapes\n"
+    "    --seed N          with other random shapes and data\n"
+    "  --bench             time each kernel against the measured bandwidth\n"
+    "    --memory SIZE     the weights that a kernel reads in turn; 256M, to outgrow caches\n"
+    "  --filter PATTERNS   only these cases or kernels, as in matmul/q4_k,attention\n"
+    "  --deadline SECONDS  how long one step may take; 30, and 300 in --check and --bench\n"
+    "  --config FILE       the settings file, for plugins.path\n"
+    "  --set KEY=VALUE     a setting; device.PLUGIN.OPTION sets a plugin's own option\n"
+    "  -t, --threads N     threads for each plugin that has the option\n"
+    "  -v, --verbose       list every case, and what the plugins log\n"
+    "  -h, --help, --version\n"
+    "\n"
+    "Exit status: 0 done; 1 a named plugin is refused, or a check fails; 2 wrong usage.\n";
+
+static const struct option known[] = {
+    {"json", no_argument, NULL, 'J'},
+    {"as-host", required_argument, NULL, 'A'},
+    {"dump-host", no_argument, NULL, 'D'},
+    {"check", no_argument, NULL, 'C'},
+    {"thorough", no_argument, NULL, 'T'},
+    {"seed", required_argument, NULL, 'S'},
+    {"bench", no_argument, NULL, 'B'},
+    {"memory", required_argument, NULL, 'M'},
+    {"filter", required_argument, NULL, 'F'},
+    {"deadline", required_argument, NULL, 'L'},
+    {"config", required_argument, NULL, 'G'},
+    {"set", required_argument, NULL, 'E'},
+    {"threads", required_argument, NULL, 't'},
+    {"verbose", no_argument, NULL, 'v'},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+    {0},
+};
+
+static spk_status take_number(const char *flag, spk_key_kind kind, double least, double most,
+                              double *number, spk_error *error) {
+    spk_key key = {.kind = kind, .least = least, .most = most};
+    spk_bytes kept = {0};
+    spk_status status = spk_value_parse(&key, optarg, NULL, &kept, error);
+    spk_value_number(spk_bytes_text(&kept), number);
+    spk_bytes_free(&kept);
+    if (status != SPK_OK) {
+        spk_error_prefix(error, "%s %s: ", flag, optarg);
+    }
+    return status;
+}
+
+static spk_status take_setting(spk_settings *settings, spk_error *error) {
+    const char *equals = strchr(optarg, '=');
+    if (!equals) {
+        return spk_fail(error, SPK_ERROR_SETTINGS, "--set %s: write section.key=value.", optarg);
+    }
+    char key[256];
+    snprintf(key, sizeof key, "%.*s", (int)(equals - optarg), optarg);
+    return spk_settings_set(settings, key, equals + 1, error);
+}
+
+static spk_status take(int code, spk_probe_options *options, const char **config,
+                       spk_error *error) {
+    options->json |= code == 'J';
+    options->dump_host |= code == 'D';
+    options->check |= code == 'C';
+    options->thorough |= code == 'T';
+    options->bench |= code == 'B';
+    options->verbose |= code == 'v';
+    options->help |= code == 'h';
+    options->version |= code == 'V';
+    double number = 0;
+    switch (code) {
+    case 'A':
+        options->as_host = optarg;
+        return SPK_OK;
+    case 'F':
+        options->filter = optarg;
+        return SPK_OK;
+    case 'G':
+        *config = optarg;
+        return SPK_OK;
+    case 'S':
+        SPK_TRY(take_number("--seed", SPK_KEY_INTEGER, 0, 1e15, &number, error));
+        options->seed = (uint64_t)number;
+        return SPK_OK;
+    case 'M':
+        SPK_TRY(take_number("--memory", SPK_KEY_SIZE, 1 << 20, 1e15, &number, error));
+        options->bench_bytes = (uint64_t)number;
+        return SPK_OK;
+    case 'L':
+        return take_number("--deadline", SPK_KEY_NUMBER, 0, 86400, &options->deadline, error);
+    case 'E':
+        return take_setting(options->settings, error);
+    case 't':
+        return spk_settings_set(options->settings, "plugins.threads", optarg, error);
+    default:
+        return SPK_OK;
+    }
+}
+
+static spk_status check_together(const spk_probe_options *options, spk_error *error) {
+    bool runs = options->check || options->bench;
+    const char *fault = NULL;
+    if (runs && options->as_host) {
+        fault = "--check and --bench run here, so they do not go with --as-host";
+    } else if (options->dump_host && (runs || options->plugin_count)) {
+        fault = "--dump-host prints the machine alone, to standard output";
+    } else if (!options->check && (options->thorough || options->seed)) {
+        fault = "--thorough and --seed go with --check";
+    } else if (!runs && options->filter) {
+        fault = "--filter goes with --check or --bench";
+    }
+    return fault ? spk_fail(error, SPK_ERROR_SETTINGS, "%s. See --help.", fault) : SPK_OK;
+}
+
+spk_status spk_probe_options_parse(int count, char **arguments, spk_probe_options *options,
+                                   spk_error *error) {
+    *options = (spk_probe_options){.bench_bytes = 256 << 20};
+    SPK_TRY(spk_settings_create(&options->settings, error));
+    const char *config = NULL;
+    optind = 0;
+    for (int code; (code = getopt_long(count, arguments, ":t:vh", known, NULL)) != -1;) {
+        if (code == '?' || code == ':') {
+            return spk_fail(error, SPK_ERROR_SETTINGS, "%s %s. See --help.", arguments[optind - 1],
+                            code == ':' ? "needs a value" : "is no option of this tool");
+        }
+        SPK_TRY(take(code, options, &config, error));
+    }
+    options->plugin_count = count - optind;
+    options->plugins = arguments + optind;
+    if (options->help || options->version) {
+        return SPK_OK;
+    }
+    SPK_TRY(check_together(options, error));
+    return options->dump_host ? SPK_OK : spk_settings_read(options->settings, config, error);
+}
