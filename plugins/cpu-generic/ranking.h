@@ -2,10 +2,10 @@
 #ifndef SPK_CPU_GENERIC_RANKING_H
 #define SPK_CPU_GENERIC_RANKING_H
 
+#include "cpu/kernels.h"
+
 #include <math.h>
 #include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
 /* Greatest first, and the lower id on a tie. A NaN ranks last, so the ids are always valid. */
 typedef struct spk_ranking {
@@ -14,6 +14,13 @@ typedef struct spk_ranking {
     size_t capacity;
     size_t count;
 } spk_ranking;
+
+/* An empty one, over a row of a step's first two outputs. */
+static inline spk_ranking spk_ranking_of_row(const spk_call *call, size_t row) {
+    size_t kept = call->nodes[0]->outputs[0]->columns;
+    return (spk_ranking){(int32_t *)spk_output(call, 0) + row * kept,
+                         (float *)spk_output(call, 1) + row * kept, kept, 0};
+}
 
 static inline bool spk_outranks(float value, float other) {
     return value > other || (isnan(other) && !isnan(value));

@@ -40,9 +40,7 @@ static void concat(const spk_call *call) {
 
 /* Fills one row of the first two outputs with the greatest of these values. */
 static spk_ranking rank(const spk_call *call, size_t row, const float *values, size_t count) {
-    size_t kept = call->nodes[0]->outputs[0]->columns;
-    spk_ranking ranking = {(int32_t *)spk_output(call, 0) + row * kept,
-                           (float *)spk_output(call, 1) + row * kept, kept, 0};
+    spk_ranking ranking = spk_ranking_of_row(call, row);
     for (size_t id = 0; id < count; id++) {
         spk_ranking_offer(&ranking, id, values[id]);
     }
@@ -80,7 +78,7 @@ static void top_k_rows(const void *job, uint32_t first, uint32_t end, uint32_t t
     for (size_t row = first; row < end; row++) {
         const float *logits = spk_biased_logits(call, row, thread);
         float greatest = rank(call, row, logits, count).values[0];
-        float shift = isfinite(greatest) ? greatest : 0.0F;
+        float shift = greatest == -INFINITY ? 0.0F : greatest;
         log_sums[row] = shift + (float)log(sum_of_exponentials(logits, count, shift));
     }
 }

@@ -16,3 +16,16 @@ target_compile_definitions(spk_cpu PUBLIC _GNU_SOURCE)
 target_compile_options(spk_cpu PUBLIC -ffp-contract=off -fno-math-errno)
 target_link_libraries(spk_cpu PUBLIC spk_support PkgConfig::HWLOC Threads::Threads)
 set_target_properties(spk_cpu PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+
+# Builds cpu-PROFILE from the tuned kernels and the isa.h of the calling folder, unless it is
+# for another kind of machine.
+function(spk_add_tuned_plugin profile priority)
+  spk_cpu_profile(${profile})
+  if(NOT PROFILE_MACHINE STREQUAL CMAKE_SYSTEM_PROCESSOR)
+    return()
+  endif()
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/tuned/*.c")
+  spk_add_plugin(cpu-${profile} SOURCES ${sources} PROFILE ${profile} PRIORITY ${priority}
+                 CAPABILITIES row-invariant borrow LIBRARIES spk_cpu)
+  target_include_directories(cpu-${profile} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+endfunction()

@@ -1,0 +1,105 @@
+/* The operations of cpu/tuned/vector.h in AVX-512, with VNNI. */
+#ifndef SPK_CPU_AVX512_ISA_H
+#define SPK_CPU_AVX512_ISA_H
+
+#if !defined(__AVX512BW__) || !defined(__AVX512DQ__) || !defined(__AVX512VNNI__)
+#error "cpu-avx512 must be compiled with AVX-512 F, BW, VL, DQ and VNNI"
+#endif
+
+#define SPK_LANES 16
+#define SPK_REGISTERS 32
+#define SPK_STRIPS 2
+
+#include "cpu/tuned/types.h"
+
+#include <immintrin.h>
+
+SPK_INLINE spk_floats spk_splat(float value) {
+    return _mm512_set1_ps(value);
+}
+
+SPK_INLINE spk_floats spk_fma(spk_floats a, spk_floats b, spk_floats c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+SPK_INLINE spk_floats spk_max(spk_floats a, spk_floats b) {
+    return _mm512_max_ps(a, b);
+}
+
+SPK_INLINE spk_ints spk_round(spk_floats value) {
+    return (spk_ints)_mm512_cvtps_epi32(value);
+}
+
+SPK_INLINE float spk_sum_lanes(spk_floats value) {
+    return _mm512_reduce_add_ps(value);
+}
+
+SPK_INLINE float spk_max_lane(spk_floats value) {
+    return _mm512_reduce_max_ps(value);
+}
+
+SPK_INLINE bool spk_any(spk_ints mask) {
+    return _mm512_movepi32_mask((__m512i)mask) != 0;
+}
+
+SPK_INLINE spk_floats spk_load_f16(const void *source) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(source));
+}
+
+SPK_INLINE spk_words spk_load_u16(const void *source) {
+    return (spk_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(source));
+}
+
+SPK_INLINE spk_ints spk_load_i8(const void *source) {
+    return (spk_ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(source));
+}
+
+SPK_INLINE void spk_store_f16(void *target, spk_floats value) {
+    _mm256_storeu_si256(target, _mm512_maskz_cvtps_ph(0xFFFF, value, _MM_FROUND_TO_NEAREST_INT));
+}
+
+SPK_INLINE spk_floats spk_low_f16(spk_words words) {
+    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)words));
+}
+
+SPK_INLINE void spk_store_codes(int8_t *codes, const spk_ints *values) {
+    _mm_storeu_si128((void *)codes, _mm512_cvtsepi32_epi8((__m512i)values[0]));
+    _mm_storeu_si128((void *)(codes + SPK_LANES), _mm512_cvtsepi32_epi8((__m512i)values[1]));
+}
+
+SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
+    return (spk_words)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
+}
+
+SPK_INLINE spk_words spk_gather(const uint32_t *table, spk_words indices) {
+    return (spk_words)_mm512_i32gather_epi32((__m512i)indices, table, 4);
+}
+
+SPK_INLINE void spk_gather_pairs(const uint64_t *table, spk_words indices, spk_words pair[2]) {
+    __m512i low = _mm512_i32gather_epi64(_mm512_castsi512_si256((__m512i)indices), table, 8);
+    __m512i high = _mm512_i32gather_epi64(_mm512_extracti64x4_epi64((__m512i)indices, 1), table, 8);
+    const spk_words even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    pair[0] = (spk_words)_mm512_permutex2var_epi32(low, (__m512i)even, high);
+    pair[1] = (spk_words)_mm512_permutex2var_epi32(low, (__m512i)(even + 1), high);
+}
+
+/* vpdpbusd takes unsigned weights, so signed ones get a bias, and a bias goes into the offsets. */
+SPK_INLINE spk_run_kind spk_native_kind(spk_run_kind kind) {
+    return (spk_run_kind){8, kind.bits == 8 ? 128 : kind.bias, kind.halves, true};
+}
+
+#define SPK_EACH_NATIVE_KIND(DO) DO(8, 0, 1) DO(8, 1, 1)
+
+SPK_INLINE spk_ints spk_dot(const spk_words *weights, const int8_t *input, int first, int count,
+                            spk_run_kind kind) {
+    (void)kind;
+    __m512i total = _mm512_setzero_si512();
+    SPK_UNROLL
+    for (int word = first; word < first + count; word++) {
+        total = _mm512_dpbusd_epi32(total, (__m512i)weights[word],
+                                    _mm512_set1_epi32(spk_word_at(input, word)));
+    }
+    return (spk_ints)total;
+}
+
+#endif

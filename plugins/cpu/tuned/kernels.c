@@ -1,0 +1,13 @@
+/* A vector plugin's table. The reference keeps the ops that only move or pick a few values. */
+#include "cpu-generic/reference.h"
+#include "cpu/tuned/tuned.h"
+
+void spk_choose_kernels(spk_kernels *kernels) {
+    spk_use_reference(kernels);
+    kernels->prompt_tokens = 512;
+    spk_use_tuned_packing(kernels);
+    spk_use_tuned_products(kernels);
+    spk_use_tuned_attention(kernels);
+    spk_use_tuned_arithmetic(kernels);
+    spk_use_tuned_recurrences(kernels);
+}

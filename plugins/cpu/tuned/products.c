@@ -1,0 +1,290 @@
+/* MATMUL and EXPERT_MATMUL, alone or fused. Inputs are put in groups that meet the same weights: a
+ * stretch of the tokens, or of those that chose one expert. A task is a group times a few rows.
+ *
+ * Products of one input run as one step, which rounds that input once. A GATE of two of them, or
+ * an ADD to one, is applied as their results come out. */
+#include "cpu/tuned/tiles.h"
+#include "support/format.h"
+
+enum {
+    MOST_SIBLINGS = 4
+};
+
+typedef struct group {
+    uint32_t plane;
+    uint32_t first; /* in the job's lists */
+    uint32_t count;
+    bool repeats; /* it has the one input of the group before, and shares its rounding */
+    spk_input_run *rounded;
+} group;
+
+typedef struct product_job {
+    const spk_call *call;
+    uint32_t siblings;                        /* the step's first nodes, which are the products */
+    const spk_node *finish;                   /* the GATE or ADD after them, if any */
+    uint32_t tasks_before[MOST_SIBLINGS + 1]; /* within a group */
+    size_t runs;
+    uint32_t group_count;
+    group *groups;
+    const float **inputs;
+    uint32_t
+        *outputs; /* each input's row of the result, where a row is as wide as a plane is high */
+    uint32_t *cursors; /* by plane */
+    spk_input_run *rounded;
+} product_job;
+
+typedef struct task_space {
+    float results[2][SPK_GROUP_TOKENS][SPK_TASK_ROWS];
+    uint8_t tile[]; /* for a borrowed matrix */
+} task_space;
+
+static size_t choices_per_token(const spk_node *node) {
+    return node->op == SPK_OP_EXPERT_MATMUL ? node->inputs[2]->columns : 1;
+}
+
+/* Where the job's lists lie in the shared workspace. */
+typedef struct job_layout {
+    size_t inputs;
+    size_t outputs;
+    size_t cursors;
+    size_t rounded;
+    size_t end;
+} job_layout;
+
+static job_layout lay_out(const spk_node *node, size_t tokens) {
+    const spk_tensor *matrix = node->inputs[0];
+    size_t choices = tokens * choices_per_token(node);
+    job_layout at;
+    at.inputs = (choices / SPK_GROUP_TOKENS + matrix->planes) * sizeof(group);
+    at.outputs = at.inputs + choices * sizeof(float *);
+    at.cursors = at.outputs + choices * sizeof(uint32_t);
+    at.rounded = spk_round_up(at.cursors + matrix->planes * sizeof(uint32_t), SPK_CPU_ALIGNMENT);
+    at.end = at.rounded + choices * (matrix->columns / SPK_RUN) * sizeof(spk_input_run);
+    return at;
+}
+
+static spk_workspace workspace(const spk_node *node) {
+    const spk_tensor *matrix = node->inputs[0];
+    size_t tile = matrix->role == SPK_ROLE_BORROWED
+                      ? SPK_TILE_ROWS * spk_row_bytes(matrix->type, matrix->columns)
+                      : 0;
+    return (spk_workspace){lay_out(node, node->outputs[0]->rows).end, sizeof(task_space) + tile};
+}
+
+/* Cuts the inputs of one plane into groups of nearly equal size. */
+static void add_groups(product_job *job, uint32_t plane, uint32_t first, uint32_t count) {
+    for (uint32_t left = (uint32_t)spk_divide_up(count, SPK_GROUP_TOKENS); left; left--) {
+        uint32_t size = (uint32_t)spk_least(spk_round_up(spk_divide_up(count, left), 4), count);
+        job->groups[job->group_count++] =
+            (group){plane, first, size, false, job->rounded + first * job->runs};
+        first += size;
+        count -= size;
+    }
+}
+
+/* A counting sort of the choices by their plane. */
+static void group_inputs(product_job *job) {
+    const spk_node *node = job->call->nodes[0];
+    const spk_tensor *matrix = node->inputs[0];
+    const int32_t *experts = node->op == SPK_OP_EXPERT_MATMUL ? spk_input(job->call, 2) : NULL;
+    const float *x = spk_input(job->call, 1);
+    size_t used = choices_per_token(node);
+    size_t choices = spk_rows(job->call) * used;
+    size_t choices_per_input = node->inputs[1]->columns == matrix->columns ? used : 1;
+    memset(job->cursors, 0, matrix->planes * sizeof *job->cursors);
+    for (size_t choice = 0; choice < choices; choice++) {
+        job->cursors[experts ? experts[choice] : 0]++;
+    }
+    for (uint32_t plane = 0, first = 0; plane < matrix->planes; plane++) {
+        uint32_t count = job->cursors[plane];
+        add_groups(job, plane, first, count);
+        job->cursors[plane] = first;
+        first += count;
+    }
+    for (size_t choice = 0; choice < choices; choice++) {
+        uint32_t place = job->cursors[experts ? experts[choice] : 0]++;
+        job->inputs[place] = x + choice / choices_per_input * matrix->columns;
+        job->outputs[place] = (uint32_t)choice;
+    }
+    for (group *next = job->groups + 1; next < job->groups + job->group_count; next++) {
+        next->repeats = next->count == 1 && next[-1].count == 1 &&
+                        job->inputs[next->first] == job->inputs[next[-1].first];
+        next->rounded = next->repeats ? next[-1].rounded : next->rounded;
+    }
+}
+
+/* A task is a panel's width of one group, so that no two threads write the same cache line. */
+static void round_inputs(const void *argument, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const product_job *job = argument;
+    size_t panels = spk_divide_up(job->runs, SPK_PANEL_RUNS);
+    for (size_t task = first; task < end; task++) {
+        const group *own = &job->groups[task / panels];
+        size_t run = task % panels * SPK_PANEL_RUNS;
+        for (size_t token = 0; !own->repeats && token < own->count; token++) {
+            spk_round_input(job->inputs[own->first + token] + run * SPK_RUN,
+                            spk_least(SPK_PANEL_RUNS, job->runs - run), own->count,
+                            own->rounded + run * own->count + token);
+        }
+    }
+}
+
+static void multiply_rows(const product_job *job, const spk_tensor *matrix, const group *own,
+                          size_t top, task_space *space, float *results) {
+    size_t rows = spk_least(SPK_TASK_ROWS, matrix->rows - top);
+    size_t row_bytes = spk_row_bytes(matrix->type, matrix->columns);
+    bool borrowed = matrix->role == SPK_ROLE_BORROWED;
+    size_t plane_bytes = borrowed ? matrix->rows * row_bytes : spk_packed_plane_bytes(matrix);
+    const uint8_t *weights =
+        (const uint8_t *)spk_data(job->call, matrix) + own->plane * plane_bytes + top * row_bytes;
+    if (!spk_tile_kernels_of(matrix->type)) {
+        spk_multiply_floats(matrix, weights, rows, job->inputs + own->first, own->count, results);
+        return;
+    }
+    for (size_t row = 0; row < rows; row += SPK_TILE_ROWS) {
+        const uint8_t *tile = weights + row * row_bytes;
+        if (borrowed) { /* the same kernel on the same bytes gives the resident matrix's bits */
+            spk_pack_tile(matrix, tile, rows - row, space->tile);
+            tile = space->tile;
+        }
+        spk_multiply_tile(matrix, tile, own->rounded, own->count, results + row);
+    }
+}
+
+static void run_product(const product_job *job, const spk_node *node, const group *own, size_t top,
+                        task_space *space, float *results) {
+    multiply_rows(job, node->inputs[0], own, top, space, results);
+    size_t rows = spk_least(SPK_TASK_ROWS, node->inputs[0]->rows - top);
+    const float *bias = node->op == SPK_OP_MATMUL ? spk_data(job->call, node->inputs[2]) : NULL;
+    const float *scales = spk_data(job->call, node->inputs[3]);
+    for (size_t token = 0; (bias || scales) && token < own->count; token++) {
+        for (size_t row = 0; row < rows; row += SPK_LANES) {
+            float *result = results + token * SPK_TASK_ROWS + row;
+            spk_floats shift = bias ? spk_load_some(bias + top + row, rows - row) : spk_splat(0.0F);
+            spk_store(result, spk_load(result) * (scales ? scales[own->plane] : 1.0F) + shift);
+        }
+    }
+}
+
+static void write_results(const product_job *job, const spk_node *node, const group *own,
+                          size_t top, const task_space *space) {
+    const spk_node *finish = job->finish;
+    size_t width = node->inputs[0]->rows;
+    size_t rows = spk_least(SPK_TASK_ROWS, width - top);
+    float *y = spk_data(job->call, (finish ? finish : node)->outputs[0]);
+    bool gated = finish && finish->op == SPK_OP_GATE;
+    bool silu = gated && finish->parameters.gate.activation == SPK_ACTIVATION_SILU;
+    const float *addend =
+        finish && !gated
+            ? spk_data(job->call, finish->inputs[finish->inputs[0] == node->outputs[0]])
+            : NULL;
+    for (size_t token = 0; token < own->count; token++) {
+        size_t start = job->outputs[own->first + token] * width + top;
+        for (size_t row = 0; row < rows; row += SPK_LANES) {
+            spk_floats value = spk_load(&space->results[0][token][row]);
+            if (gated) {
+                value = spk_activate(value, silu) * spk_load(&space->results[1][token][row]);
+            } else if (addend) {
+                value += spk_load_some(addend + start + row, rows - row);
+            }
+            spk_store_some(y + start + row, value, rows - row);
+        }
+    }
+}
+
+static void run_tasks(const void *argument, uint32_t first, uint32_t end, uint32_t thread) {
+    const product_job *job = argument;
+    const spk_node *const *nodes = job->call->nodes;
+    task_space *space = spk_thread_space(job->call, thread);
+    uint32_t per_group = job->tasks_before[job->siblings];
+    for (uint32_t task = first; task < end; task++) {
+        const group *own = &job->groups[task / per_group];
+        uint32_t within = task % per_group;
+        uint32_t sibling = 0;
+        while (within >= job->tasks_before[sibling + 1]) {
+            sibling++;
+        }
+        size_t top = (size_t)(within - job->tasks_before[sibling]) * SPK_TASK_ROWS;
+        run_product(job, nodes[sibling], own, top, space, (float *)space->results[0]);
+        if (job->finish && job->finish->op == SPK_OP_GATE) {
+            run_product(job, nodes[1], own, top, space, (float *)space->results[1]);
+        }
+        write_results(job, nodes[sibling], own, top, space);
+    }
+}
+
+static void run_products(const spk_call *call) {
+    const spk_node *head = call->nodes[0];
+    const spk_node *last = call->nodes[call->node_count - 1];
+    job_layout at = lay_out(head, spk_rows(call));
+    product_job job = {
+        .call = call,
+        .siblings = call->node_count - (last->op != head->op),
+        .finish = last->op != head->op ? last : NULL,
+        .runs = head->inputs[0]->columns / SPK_RUN,
+        .groups = (group *)call->shared,
+        .inputs = (const float **)(call->shared + at.inputs),
+        .outputs = (uint32_t *)(call->shared + at.outputs),
+        .cursors = (uint32_t *)(call->shared + at.cursors),
+        .rounded = (spk_input_run *)(call->shared + at.rounded),
+    };
+    bool quantized = false;
+    for (uint32_t index = 0; index < job.siblings; index++) {
+        const spk_tensor *matrix = call->nodes[index]->inputs[0];
+        /* A gated pair share their tasks. */
+        uint64_t tasks = job.finish && index ? 0 : spk_divide_up(matrix->rows, SPK_TASK_ROWS);
+        job.tasks_before[index + 1] = job.tasks_before[index] + (uint32_t)tasks;
+        quantized |= spk_tile_kernels_of(matrix->type) != NULL;
+    }
+    group_inputs(&job);
+    if (quantized) {
+        uint32_t tasks = job.group_count * (uint32_t)spk_divide_up(job.runs, SPK_PANEL_RUNS);
+        size_t elements = (size_t)spk_rows(call) * head->inputs[1]->columns;
+        spk_run_light(call, tasks, elements / tasks, round_inputs, &job);
+    }
+    spk_pool_run(call->pool, job.group_count * job.tasks_before[job.siblings], run_tasks, &job);
+}
+
+static bool is_sibling(const spk_node *head, const spk_node *node) {
+    return node->op == head->op && node->inputs[1] == head->inputs[1] &&
+           node->outputs[0]->role == SPK_ROLE_TEMPORARY &&
+           (node->op == SPK_OP_MATMUL || (node->inputs[2] == head->inputs[2] &&
+                                          node->inputs[0]->planes == head->inputs[0]->planes &&
+                                          node->inputs[0]->columns == head->inputs[0]->columns));
+}
+
+/* Whether the node after so many products can be applied as their results come out. */
+static bool can_finish(const spk_node *const *nodes, uint32_t siblings, const uint32_t *readers) {
+    const spk_node *finish = nodes[siblings];
+    const spk_tensor *first = nodes[0]->outputs[0];
+    const spk_tensor *second = nodes[siblings - 1]->outputs[0];
+    const spk_buffer *written = finish->outputs[0]->buffer;
+    if (readers[first->index] != 1 || readers[second->index] != 1 ||
+        (written && written == nodes[0]->inputs[1]->buffer)) {
+        return false;
+    }
+    if (finish->op == SPK_OP_GATE) {
+        return siblings == 2 && finish->inputs[0] == first && finish->inputs[1] == second &&
+               first->columns == second->columns;
+    }
+    return finish->op == SPK_OP_ADD && siblings == 1 &&
+           (finish->inputs[0] == first || finish->inputs[1] == first);
+}
+
+static uint32_t fuse(const spk_node *const *nodes, uint32_t count, const uint32_t *readers) {
+    if (nodes[0]->op != SPK_OP_MATMUL && nodes[0]->op != SPK_OP_EXPERT_MATMUL) {
+        return 0;
+    }
+    uint32_t siblings = 0;
+    while (siblings < count && siblings < MOST_SIBLINGS && is_sibling(nodes[0], nodes[siblings])) {
+        siblings++;
+    }
+    return siblings + (siblings && siblings < count && can_finish(nodes, siblings, readers));
+}
+
+void spk_use_tuned_products(spk_kernels *kernels) {
+    kernels->ops[SPK_OP_MATMUL] = (spk_kernel){run_products, workspace};
+    kernels->ops[SPK_OP_EXPERT_MATMUL] = (spk_kernel){run_products, workspace};
+    kernels->fuse = fuse;
+    kernels->run_fused = run_products;
+}

@@ -1,0 +1,207 @@
+/* Vector versions of the causal convolution and the gated delta rule. Each works on a copy of its
+ * sequence's state, because the source slot may also be a target. */
+#include "cpu-generic/reference.h"
+#include "cpu/tuned/tuned.h"
+
+enum {
+    TASK_CHANNELS = 256,
+    STRIP_VECTORS = 4,
+    STRIP_WIDTH = STRIP_VECTORS * SPK_LANES,
+};
+
+/* One sequence, in a task's channels. */
+typedef struct window {
+    size_t channels; /* of the whole row */
+    size_t count;    /* of the task */
+    size_t kept;     /* rows of state */
+    const float *x;  /* the sequence's first row */
+    float *taps;     /* [tap][TASK_CHANNELS] */
+    float *before;   /* [kept][TASK_CHANNELS]: the rows before that one */
+} window;
+
+/* Rows are counted from the oldest of the state. */
+static const float *window_row(const window *own, size_t row) {
+    return row < own->kept ? own->before + row * TASK_CHANNELS
+                           : own->x + (row - own->kept) * own->channels;
+}
+
+static void convolve_token(const window *own, size_t token, float *y) {
+    for (size_t at = 0; at < own->count; at += SPK_LANES) {
+        size_t left = own->count - at;
+        spk_floats sum = {0};
+        for (size_t tap = 0; tap <= own->kept; tap++) {
+            sum = spk_fma(spk_load_some(own->taps + tap * TASK_CHANNELS + at, left),
+                          spk_load_some(window_row(own, token + tap) + at, left), sum);
+        }
+        spk_store_some(y + at, spk_activate(sum, true), left);
+    }
+}
+
+static void convolve_sequence(const spk_call *call, const int32_t *span, size_t channel,
+                              window own) {
+    size_t first = (size_t)span[0];
+    const int32_t *targets = (const int32_t *)spk_input(call, 3) + first;
+    float *state = (float *)spk_input(call, 4) + channel;
+    float *y = (float *)spk_output(call, 0) + first * own.channels + channel;
+    own.x = (const float *)spk_input(call, 0) + first * own.channels + channel;
+    memset(own.before, 0, own.kept * TASK_CHANNELS * sizeof *state);
+    for (size_t row = 0; span[2] >= 0 && row < own.kept; row++) {
+        memcpy(own.before + row * TASK_CHANNELS,
+               state + ((size_t)span[2] * own.kept + row) * own.channels,
+               own.count * sizeof *state);
+    }
+    for (size_t token = 0; token < (size_t)span[1]; token++) {
+        convolve_token(&own, token, y + token * own.channels);
+        for (size_t row = 0; targets[token] >= 0 && row < own.kept; row++) {
+            memcpy(state + ((size_t)targets[token] * own.kept + row) * own.channels,
+                   window_row(&own, token + 1 + row), own.count * sizeof *state);
+        }
+    }
+}
+
+static void convolve_tasks(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    const spk_call *call = job;
+    const spk_tensor *kernel = call->nodes[0]->inputs[1];
+    const float *weights = spk_input(call, 1);
+    const int32_t *spans = spk_input(call, 2);
+    size_t taps = kernel->columns;
+    window own = {.channels = kernel->rows, .kept = taps - 1};
+    own.taps = spk_thread_space(call, thread);
+    own.before = own.taps + taps * TASK_CHANNELS;
+    for (size_t task = first; task < end; task++) {
+        size_t channel = task * TASK_CHANNELS;
+        own.count = spk_least(TASK_CHANNELS, own.channels - channel);
+        for (size_t tap = 0; tap < taps; tap++) {
+            for (size_t at = 0; at < own.count; at++) {
+                own.taps[tap * TASK_CHANNELS + at] = weights[(channel + at) * taps + tap];
+            }
+        }
+        for (size_t row = 0; row < spk_live_rows(call->nodes[0]->inputs[2], call->submit); row++) {
+            convolve_sequence(call, spans + 3 * row, channel, own);
+        }
+    }
+}
+
+static void convolution(const spk_call *call) {
+    uint64_t tasks = spk_divide_up(call->nodes[0]->outputs[0]->columns, TASK_CHANNELS);
+    spk_pool_run(call->pool, (uint32_t)tasks, convolve_tasks, call);
+}
+
+static spk_workspace convolution_workspace(const spk_node *node) {
+    return (spk_workspace){.per_thread =
+                               sizeof(float) * 2 * TASK_CHANNELS * node->inputs[1]->columns};
+}
+
+/* The columns of a head's state never mix, so it is kept as strips of them, one after another, and
+ * a strip stays in the nearest cache while all the tokens pass. */
+typedef spk_floats strip_row[STRIP_VECTORS];
+
+static void delta_step(const spk_delta_token *step, size_t column, size_t count,
+                       strip_row *memory) {
+    strip_row change = {0};
+    strip_row second = {0}; /* a second chain of sums hides their latency */
+    for (size_t row = 0; row + 1 < step->key_width; row += 2) {
+        SPK_UNROLL
+        for (int at = 0; at < STRIP_VECTORS; at++) {
+            change[at] = spk_fma(memory[row][at], spk_splat(step->key[row]), change[at]);
+            second[at] = spk_fma(memory[row + 1][at], spk_splat(step->key[row + 1]), second[at]);
+        }
+    }
+    size_t last = step->key_width - 1;
+    spk_floats odd_key = spk_splat(last % 2 ? 0.0F : step->key[last]);
+    float lanes[STRIP_WIDTH] = {0};
+    memcpy(lanes, step->value + column, count * sizeof *lanes);
+    SPK_UNROLL
+    for (int at = 0; at < STRIP_VECTORS; at++) {
+        spk_floats recalled = spk_fma(memory[last][at], odd_key, change[at] + second[at]);
+        change[at] =
+            (spk_load(lanes + at * SPK_LANES) - recalled * (step->retention * step->key_scale)) *
+            (step->strength * step->key_scale);
+    }
+    strip_row y = {0};
+    spk_floats retention = spk_splat(step->retention);
+    for (size_t row = 0; row < step->key_width; row++) {
+        spk_floats key = spk_splat(step->key[row]);
+        spk_floats query = spk_splat(step->query[row]);
+        SPK_UNROLL
+        for (int at = 0; at < STRIP_VECTORS; at++) {
+            spk_floats updated = spk_fma(key, change[at], memory[row][at] * retention);
+            memory[row][at] = updated;
+            y[at] = spk_fma(updated, query, y[at]);
+        }
+    }
+    SPK_UNROLL
+    for (int at = 0; at < STRIP_VECTORS; at++) {
+        spk_store(lanes + at * SPK_LANES, y[at] * step->query_scale);
+    }
+    memcpy(step->y + column, lanes, count * sizeof *lanes);
+}
+
+/* A head's last strip may be narrow, and is stored without its padding. */
+static void copy_strip(float *target, size_t target_width, const float *source, size_t source_width,
+                       size_t rows) {
+    if (target_width == source_width) {
+        memcpy(target, source, rows * source_width * sizeof *source);
+        return;
+    }
+    for (size_t row = 0; row < rows; row++) {
+        memcpy(target + row * target_width, source + row * source_width,
+               spk_least(target_width, source_width) * sizeof *source);
+    }
+}
+
+static void delta_head(const spk_call *call, const int32_t *span, size_t head, strip_row *memory) {
+    const spk_tensor *states = call->nodes[0]->inputs[7];
+    size_t slot_size = (size_t)states->rows * states->columns;
+    size_t rows = call->nodes[0]->parameters.delta_rule.key_width;
+    size_t columns = states->columns / rows;
+    size_t tokens = (size_t)span[1];
+    const int32_t *targets = (const int32_t *)spk_input(call, 6) + span[0];
+    spk_delta_token *steps = (spk_delta_token *)(memory + rows);
+    for (size_t token = 0; token < tokens; token++) {
+        steps[token] = spk_delta_token_at(call, (size_t)span[0] + token, head);
+    }
+    for (size_t column = 0; column < columns; column += STRIP_WIDTH) {
+        size_t count = spk_least(STRIP_WIDTH, columns - column);
+        float *strip = (float *)spk_input(call, 7) + head * states->columns + column * rows;
+        if (span[2] < 0 || count < STRIP_WIDTH) {
+            memset(memory, 0, rows * sizeof *memory);
+        }
+        if (span[2] >= 0) {
+            copy_strip((float *)memory, STRIP_WIDTH, strip + (size_t)span[2] * slot_size, count,
+                       rows);
+        }
+        for (size_t token = 0; token < tokens; token++) {
+            delta_step(&steps[token], column, count, memory);
+            if (targets[token] >= 0) {
+                copy_strip(strip + (size_t)targets[token] * slot_size, count, (float *)memory,
+                           STRIP_WIDTH, rows);
+            }
+        }
+    }
+}
+
+static void delta_tasks(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    const spk_call *call = job;
+    const int32_t *spans = spk_input(call, 5);
+    size_t heads = call->nodes[0]->inputs[7]->rows;
+    for (size_t task = first; task < end; task++) {
+        delta_head(call, spans + task / heads * 3, task % heads, spk_thread_space(call, thread));
+    }
+}
+
+static void delta_rule(const spk_call *call) {
+    const spk_node *node = call->nodes[0];
+    uint32_t sequences = spk_live_rows(node->inputs[5], call->submit);
+    spk_pool_run(call->pool, sequences * node->inputs[7]->rows, delta_tasks, call);
+}
+
+static spk_workspace delta_workspace(const spk_node *node) {
+    return (spk_workspace){.per_thread = node->parameters.delta_rule.key_width * sizeof(strip_row) +
+                                         node->outputs[0]->rows * sizeof(spk_delta_token)};
+}
+
+void spk_use_tuned_recurrences(spk_kernels *kernels) {
+    kernels->ops[SPK_OP_CONVOLUTION] = (spk_kernel){convolution, convolution_workspace};
+    kernels->ops[SPK_OP_DELTA_RULE] = (spk_kernel){delta_rule, delta_workspace};
+}

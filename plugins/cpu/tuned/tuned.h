@@ -1,0 +1,15 @@
+/* The tuned kernels, which every vector plugin compiles with its own isa.h. Each file enters its
+ * kernels in the table, over the reference's. */
+#ifndef SPK_CPU_TUNED_TUNED_H
+#define SPK_CPU_TUNED_TUNED_H
+
+#include "cpu/kernels.h"
+#include "cpu/tuned/vector.h"
+
+void spk_use_tuned_packing(spk_kernels *kernels);
+void spk_use_tuned_products(spk_kernels *kernels);
+void spk_use_tuned_attention(spk_kernels *kernels);
+void spk_use_tuned_arithmetic(spk_kernels *kernels);
+void spk_use_tuned_recurrences(spk_kernels *kernels);
+
+#endif

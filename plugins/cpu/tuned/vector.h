@@ -1,0 +1,128 @@
+/* Vector arithmetic for any instruction set. The plugin's isa.h supplies:
+ *
+ *   SPK_LANES, SPK_REGISTERS      32-bit lanes in a vector, and vector registers
+ *   SPK_STRIPS                    strips of weights that share one pass over an input
+ *   spk_splat, spk_fma            a float in every lane; a * b + c, rounded once
+ *   spk_max, spk_round            either operand if one is NaN; to the nearest integer
+ *   spk_sum_lanes, spk_max_lane   across a vector, in a fixed order
+ *   spk_any                       whether a comparison held in any lane
+ *   spk_load_f16, spk_load_u16, spk_load_i8, spk_store_f16    narrow elements, one a lane
+ *   spk_low_f16                   the F16 in the low half of each word
+ *   spk_store_codes               a run of small integers, as bytes
+ *   spk_shuffle                   bytes picked by index, within each 16
+ *   spk_gather, spk_gather_pairs  entries of a table of words, or of pairs of words
+ *   spk_native_kind, spk_dot      the kind of run that it multiplies, and the product
+ *   SPK_EACH_NATIVE_KIND          all such kinds, as (bits, halves, offsets)
+ */
+#ifndef SPK_CPU_TUNED_VECTOR_H
+#define SPK_CPU_TUNED_VECTOR_H
+
+#include "isa.h"
+
+#include <stddef.h>
+
+#define SPK_CACHE_LINE 64
+
+SPK_INLINE spk_floats spk_load(const float *source) {
+    spk_floats value;
+    memcpy(&value, source, sizeof value);
+    return value;
+}
+
+SPK_INLINE spk_words spk_load_words(const void *source) {
+    spk_words value;
+    memcpy(&value, source, sizeof value);
+    return value;
+}
+
+SPK_INLINE void spk_store(float *target, spk_floats value) {
+    memcpy(target, &value, sizeof value);
+}
+
+/* These two stop short where fewer than a vector's elements are `left`. Missing lanes are zero. */
+SPK_INLINE spk_floats spk_load_some(const float *source, size_t left) {
+    if (__builtin_expect(left >= SPK_LANES, 1)) {
+        return spk_load(source);
+    }
+    float lanes[SPK_LANES] = {0};
+    memcpy(lanes, source, left * sizeof *source);
+    return spk_load(lanes);
+}
+
+SPK_INLINE void spk_store_some(float *target, spk_floats value, size_t left) {
+    if (__builtin_expect(left >= SPK_LANES, 1)) {
+        spk_store(target, value);
+        return;
+    }
+    float lanes[SPK_LANES];
+    spk_store(lanes, value);
+    memcpy(target, lanes, left * sizeof *target);
+}
+
+SPK_INLINE spk_floats spk_to_floats(spk_ints value) {
+    return __builtin_convertvector(value, spk_floats);
+}
+
+SPK_INLINE spk_floats spk_abs(spk_floats value) {
+    return (spk_floats)((spk_ints)value & INT32_MAX);
+}
+
+/* `mask` is the result of a comparison. */
+SPK_INLINE spk_floats spk_select(spk_ints mask, spk_floats chosen, spk_floats otherwise) {
+    return (spk_floats)((mask & (spk_ints)chosen) | (~mask & (spk_ints)otherwise));
+}
+
+SPK_INLINE spk_ints spk_lane_numbers(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return (spk_ints)spk_load_words(numbers);
+}
+
+SPK_INLINE void spk_prefetch(const uint8_t *start, size_t bytes) {
+    SPK_UNROLL
+    for (size_t line = 0; line < bytes; line += SPK_CACHE_LINE) {
+        __builtin_prefetch(start + line);
+    }
+}
+
+/* Within 3 parts in ten million. It gives exactly 1 for 0, 0 below -87, and NaN for NaN. */
+SPK_INLINE spk_floats spk_exp(spk_floats x) {
+    spk_floats limited = spk_select(x > 88.0F, spk_splat(88.0F), x);
+    spk_ints power = spk_round(limited * 1.44269504F);
+    spk_floats rest = spk_fma(spk_to_floats(power), spk_splat(-0.693359375F), limited);
+    rest = spk_fma(spk_to_floats(power), spk_splat(2.12194440e-4F), rest);
+    spk_floats series = spk_fma(spk_splat(1.0F / 720), rest, spk_splat(1.0F / 120));
+    series = spk_fma(series, rest, spk_splat(1.0F / 24));
+    series = spk_fma(series, rest, spk_splat(1.0F / 6));
+    series = spk_fma(series, rest, spk_splat(0.5F));
+    series = spk_fma(series, rest, spk_splat(1.0F));
+    series = spk_fma(series, rest, spk_splat(1.0F));
+    spk_floats result = series * (spk_floats)(((spk_words)power + 127) << 23);
+    return (spk_floats)((spk_ints)result & ~(x < -87.0F));
+}
+
+/* x * sigmoid(x) for SiLU, or sigmoid(x) alone. */
+SPK_INLINE spk_floats spk_activate(spk_floats x, bool silu) {
+    return (silu ? x : spk_splat(1.0F)) / (1.0F + spk_exp(-x));
+}
+
+/* Rounds a run to bytes, and gives their scale: NaN if the run is not finite. */
+SPK_INLINE float spk_round_run(const float *values, int8_t *codes, spk_ints *rounded) {
+    spk_floats greatest = spk_splat(0.0F);
+    spk_floats poison = spk_splat(0.0F);
+    SPK_UNROLL
+    for (int index = 0; index < SPK_RUN; index += SPK_LANES) {
+        greatest = spk_max(greatest, spk_abs(spk_load(values + index)));
+        poison = spk_fma(spk_load(values + index), spk_splat(0.0F), poison);
+    }
+    float scale = spk_max_lane(greatest) * (1.0F / 127);
+    scale = spk_any(poison != 0.0F) ? __builtin_nanf("") : scale;
+    spk_floats inverse = spk_splat(scale > 1e-37F ? 1.0F / scale : 0.0F);
+    SPK_UNROLL
+    for (int index = 0; index < SPK_RUN / SPK_LANES; index++) {
+        rounded[index] = spk_round(spk_load(values + index * SPK_LANES) * inverse);
+    }
+    spk_store_codes(codes, rounded);
+    return scale;
+}
+
+#endif
