@@ -1,0 +1,261 @@
+/* Validation takes what the contract allows, and names what it does not. */
+#include "tests/support/test.h"
+
+#include "loader/base/array.h"
+#include "support/graph_copy.h"
+#include "support/validate.h"
+#include "tools/conformance/cases.h"
+#include "tools/conformance/instance.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static spk_error error;
+static spk_trial trial;
+static spk_instance instance;
+
+/* A valid graph from the conformance suite, with made-up buffers. */
+static spk_trial_graph *make_graph(spk_case_function *describe, uint32_t type, uint32_t variant) {
+    static char buffers[SPK_TRIAL_OPERANDS];
+    memset(&trial, 0, sizeof trial);
+    trial.format = spk_format_of(type);
+    trial.variant = variant;
+    describe(&trial);
+    spk_instance_init(&instance, &trial, NULL, false);
+    for (uint32_t index = 0; index < trial.operand_count; index++) {
+        bool is_temporary = instance.tensors[index].role == SPK_ROLE_TEMPORARY;
+        instance.tensors[index].buffer = is_temporary ? NULL : (spk_buffer *)&buffers[index];
+    }
+    spk_trial_graph *graph = spk_instance_graph(&instance, 0, trial.node_count);
+    ASSERT_OK(spk_validate_graph(&graph->graph, &error));
+    return graph;
+}
+
+static const struct {
+    spk_case_function *describe;
+    uint32_t variant;
+} every_op[] = {{spk_case_last_layer, 2},
+                {spk_case_hybrid_layer, 1},
+                {spk_case_mixture_layer, 4},
+                {spk_case_plans, 0}};
+
+static bool is_optional(const spk_node *node, int place) {
+    return (node->op == SPK_OP_MATMUL && place >= 2) ||
+           (node->op == SPK_OP_EXPERT_MATMUL && place == 3);
+}
+
+static void break_operand(spk_node *node, const spk_tensor **operand, bool optional,
+                          bool any_width) {
+    const spk_tensor *original = *operand;
+    *operand = NULL;
+    ck_assert_int_eq(spk_validate_node(node, &error), optional ? SPK_OK : SPK_ERROR_ARGUMENT);
+
+    spk_tensor changed = *original;
+    *operand = &changed;
+    changed.columns = 3 * original->columns + spk_format_of(changed.type)->block_elements * 37;
+    ck_assert_msg(spk_validate_node(node, &error) == (any_width ? SPK_OK : SPK_ERROR_ARGUMENT),
+                  "%s, with a wider %s", spk_op_name(node->op), changed.name);
+
+    changed = *original;
+    changed.type = original->type == SPK_TYPE_I32 ? SPK_TYPE_F32 : SPK_TYPE_I32;
+    ck_assert_int_ne(spk_validate_node(node, &error), SPK_OK);
+
+    changed = *original;
+    changed.role = original->role == SPK_ROLE_STATE ? SPK_ROLE_CONSTANT : SPK_ROLE_STATE;
+    ck_assert_int_ne(spk_validate_node(node, &error), SPK_OK);
+
+    changed = *original;
+    changed.extent =
+        original->extent == SPK_EXTENT_SEQUENCES ? SPK_EXTENT_TOKENS : SPK_EXTENT_SEQUENCES;
+    bool any_extent = node->op == SPK_OP_SELECT_ROWS && operand == &node->inputs[0];
+    ck_assert_int_eq(spk_validate_node(node, &error), any_extent ? SPK_OK : SPK_ERROR_ARGUMENT);
+    *operand = original;
+}
+
+START_TEST(every_operand_of_every_op_is_checked) {
+    uint32_t seen = 0;
+    for (size_t index = 0; index < SPK_COUNT(every_op); index++) {
+        spk_trial_graph *graph = make_graph(every_op[index].describe, 0, every_op[index].variant);
+        for (spk_node *node = graph->nodes; node < graph->nodes + trial.node_count; node++) {
+            seen |= 1U << node->op;
+            for (int place = 0; place < SPK_MAX_INPUTS; place++) {
+                bool any_width =
+                    (node->op == SPK_OP_ATTENTION && place == 5) ||
+                    ((node->op == SPK_OP_TOP_K || node->op == SPK_OP_ROUTE) && place == 0);
+                if (node->inputs[place]) {
+                    break_operand(node, &node->inputs[place], is_optional(node, place), any_width);
+                }
+            }
+            for (int place = 0; node->outputs[place]; place++) {
+                break_operand(node, &node->outputs[place], false, false);
+            }
+        }
+    }
+    for (uint32_t op = 0; op < 32; op++) {
+        ck_assert_int_eq(seen >> op & 1, spk_op_name(op) != NULL);
+    }
+}
+END_TEST
+
+START_TEST(what_a_newer_host_adds_is_unsupported) {
+    spk_trial_graph *graph = make_graph(spk_case_gate, 0, 1);
+    spk_node node = graph->nodes[0];
+    node.op = SPK_OP_DELTA_RULE + 1;
+    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "op 16 is unknown");
+    node = graph->nodes[0];
+    node.inputs[2] = node.inputs[1];
+    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown operand");
+    node = graph->nodes[0];
+    node.parameters.words[1] = 1;
+    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown parameter");
+    node = graph->nodes[0];
+    node.parameters.gate.activation = 2;
+    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown value 2");
+
+    spk_tensor tensor = graph->tensors[0];
+    tensor.type = 35;
+    ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_UNSUPPORTED, "unknown type 35");
+    tensor = graph->tensors[0];
+    tensor.role = SPK_ROLE_BORROWED + 1;
+    ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_UNSUPPORTED, "unknown role");
+    tensor = graph->tensors[0];
+    tensor.extent = SPK_EXTENT_OUTPUTS + 1;
+    ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_UNSUPPORTED, "unknown extent");
+}
+END_TEST
+
+START_TEST(parameters_that_kernels_divide_by_are_checked) {
+    spk_node *node = make_graph(spk_case_rope, 0, 0)->nodes;
+    node->parameters.rope.scale = NAN;
+    ASSERT_FAILS(spk_validate_node(node, &error), SPK_ERROR_ARGUMENT, "finite");
+    node->parameters.rope.head_width = 0;
+    ASSERT_FAILS(spk_validate_node(node, &error), SPK_ERROR_ARGUMENT, "whole heads");
+    for (int word = 0; word < 3; word++) {
+        node = make_graph(spk_case_delta_rule, 0, 0)->nodes;
+        node->parameters.words[word] = 0;
+        ASSERT_FAILS(spk_validate_node(node, &error), SPK_ERROR_ARGUMENT, "at least 1");
+    }
+    node = make_graph(spk_case_rms_norm, 0, 0)->nodes;
+    node->parameters.rms_norm.epsilon = -1;
+    ASSERT_FAILS(spk_validate_node(node, &error), SPK_ERROR_ARGUMENT, "epsilon");
+}
+END_TEST
+
+static spk_tensor matrix(uint32_t rows, uint32_t columns, uint32_t planes) {
+    return (spk_tensor){.size = sizeof(spk_tensor),
+                        .role = SPK_ROLE_MATRIX,
+                        .type = SPK_TYPE_Q4_K,
+                        .columns = columns,
+                        .rows = rows,
+                        .planes = planes,
+                        .name = "weight"};
+}
+
+START_TEST(a_tensor_has_whole_blocks_and_a_size_that_fits) {
+    spk_tensor tensor = matrix(1, 288, 1);
+    ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_ARGUMENT, "blocks of 256");
+    tensor = matrix(0, 256, 1);
+    ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_ARGUMENT, "empty");
+    tensor = matrix(1U << 31, 1U << 31, 1U << 31);
+    ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_ARGUMENT, "2^63");
+    tensor = matrix(1U << 20, 1U << 20, 1U << 16);
+    ASSERT_OK(spk_validate_tensor(&tensor, &error));
+    tensor.role = SPK_ROLE_KV_CACHE;
+    tensor.type = SPK_TYPE_F16;
+    ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_ARGUMENT, "2^63");
+    tensor.size--;
+    ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_ARGUMENT, "its size");
+}
+END_TEST
+
+START_TEST(a_matrix_is_uploaded_in_whole_pieces_of_one_plane) {
+    enum {
+        ROW = 144
+    };
+    spk_tensor tensor = matrix(150, 256, 2);
+    const uint64_t fine[][2] = {{0, 150}, {0, 64}, {64, 86}, {128, 22}, {150, 128}, {214, 64}};
+    const uint64_t wrong[][2] = {{0, 300}, {0, 63}, {1, 63}, {128, 64}, {192, 64}, {278, 23}};
+    for (size_t index = 0; index < SPK_COUNT(fine); index++) {
+        ASSERT_OK(spk_validate_upload(&tensor, fine[index][0] * ROW, fine[index][1] * ROW, &error));
+        ASSERT_FAILS(
+            spk_validate_upload(&tensor, wrong[index][0] * ROW, wrong[index][1] * ROW, &error),
+            SPK_ERROR_ARGUMENT, "weight");
+    }
+    ASSERT_FAILS(spk_validate_exchange(&tensor, 0, 4, &error), SPK_ERROR_ARGUMENT, "exchange");
+    tensor = matrix(2, 3, 1);
+    tensor.type = SPK_TYPE_F32;
+    tensor.role = SPK_ROLE_EXCHANGE;
+    ASSERT_OK(spk_validate_exchange(&tensor, 20, 4, &error));
+    ASSERT_FAILS(spk_validate_exchange(&tensor, 2, 4, &error), SPK_ERROR_ARGUMENT,
+                 "multiples of 4");
+    ASSERT_FAILS(spk_validate_exchange(&tensor, 8, UINT64_MAX - 3, &error), SPK_ERROR_ARGUMENT,
+                 "outside");
+    tensor.role = SPK_ROLE_STATE;
+    ASSERT_FAILS(spk_validate_upload(&tensor, 0, 4, &error), SPK_ERROR_ARGUMENT, "no upload");
+}
+END_TEST
+
+START_TEST(a_temporary_is_written_once_before_it_is_read) {
+    spk_trial_graph *graph = make_graph(spk_case_feed_forward, SPK_TYPE_F32, 0);
+    graph->node_list[2] = graph->node_list[1];
+    ASSERT_FAILS(spk_validate_graph(&graph->graph, &error), SPK_ERROR_ARGUMENT, "written twice");
+    graph->node_list[0] = graph->node_list[1];
+    ASSERT_FAILS(spk_validate_graph(&graph->graph, &error), SPK_ERROR_ARGUMENT,
+                 "node 0: temporary");
+
+    graph = make_graph(spk_case_feed_forward, SPK_TYPE_F32, 0);
+    spk_tensor stranger = *graph->nodes[0].inputs[0];
+    graph->nodes[0].inputs[0] = &stranger;
+    ASSERT_FAILS(spk_validate_graph(&graph->graph, &error), SPK_ERROR_ARGUMENT, "not in the graph");
+}
+END_TEST
+
+START_TEST(a_submit_keeps_to_the_fewest_rows_of_each_extent) {
+    spk_trial_graph *graph = make_graph(spk_case_last_layer, 0, 0);
+    graph->tensors[1].rows = 14;
+    graph->graph.max_generation_tokens = 4;
+    spk_limits limits = spk_graph_limits(&graph->graph);
+    const uint32_t cases[][5] = {/* valid, phase, tokens, sequences, outputs */
+                                 {1, 0, 14, 1, 12}, {0, 0, 15, 1, 0}, {0, 0, 14, 1, 13},
+                                 {0, 0, 0, 1, 0},   {0, 0, 2, 2, 0},  {1, 1, 4, 4, 4},
+                                 {0, 1, 5, 1, 1},   {0, 1, 2, 3, 1},  {0, 1, 2, 0, 1},
+                                 {0, 1, 2, 1, 3},   {0, 2, 1, 1, 1}};
+    for (size_t index = 0; index < SPK_COUNT(cases); index++) {
+        const uint32_t *each = cases[index];
+        spk_submit submit = {.size = sizeof submit,
+                             .phase = each[1],
+                             .token_count = each[2],
+                             .sequence_count = each[3],
+                             .output_count = each[4]};
+        ck_assert_msg((spk_validate_submit(&submit, &limits, &error) == SPK_OK) == each[0],
+                      "case %zu", index);
+    }
+}
+END_TEST
+
+START_TEST(a_copy_outlives_its_original) {
+    spk_trial_graph *graph = make_graph(spk_case_hybrid_layer, 0, 0);
+    graph->nodes[0].size += 8; /* as from a newer host */
+    spk_graph *copy = NULL;
+    ASSERT_OK(spk_graph_copy(&graph->graph, &copy, &error));
+    uint32_t node_count = trial.node_count;
+    memset(&instance, 0, sizeof instance);
+    memset(&trial, 0, sizeof trial);
+    ASSERT_OK(spk_validate_graph(copy, &error));
+    ck_assert_uint_eq(copy->node_count, node_count);
+    ck_assert_uint_eq(copy->nodes[0]->size, sizeof(spk_node));
+    ck_assert_str_eq(copy->nodes[0]->inputs[0]->name, "input.0");
+    free(copy);
+}
+END_TEST
+
+void spk_add_tests(TCase *tests) {
+    tcase_add_test(tests, every_operand_of_every_op_is_checked);
+    tcase_add_test(tests, what_a_newer_host_adds_is_unsupported);
+    tcase_add_test(tests, parameters_that_kernels_divide_by_are_checked);
+    tcase_add_test(tests, a_tensor_has_whole_blocks_and_a_size_that_fits);
+    tcase_add_test(tests, a_matrix_is_uploaded_in_whole_pieces_of_one_plane);
+    tcase_add_test(tests, a_temporary_is_written_once_before_it_is_read);
+    tcase_add_test(tests, a_submit_keeps_to_the_fewest_rows_of_each_extent);
+    tcase_add_test(tests, a_copy_outlives_its_original);
+}
