@@ -1,0 +1,94 @@
+"""Choices for write_gguf's `types`: functions of a matrix's GGUF name and values, which give its
+type, its bytes, and the scale tensor that goes with it or None."""
+
+import gguf
+import numpy as np
+
+from .weights import stream
+
+Type = gguf.GGMLQuantizationType
+
+# Where the F16 scale lies, and the multiple of it that centres the weights as the next F16.
+SCALE_PLACES = {
+    Type.Q4_1: (0, -7.5),
+    Type.Q5_1: (0, -15.5),
+    Type.Q2_K: (80, 1.5),
+    Type.Q3_K: (108, None),
+    Type.Q4_K: (0, 7.5),
+    Type.Q5_K: (0, 15.5),
+    Type.Q6_K: (208, None),
+}
+
+
+def type_of(choice, name):
+    return Type[choice if isinstance(choice, str) else choice(name)]
+
+
+def quantized(choice):
+    """The model's own weights, in a type that the `gguf` package can write: floats, Q8_0, Q4_0,
+    Q4_1, Q5_0, Q5_1. `choice` is its name, or a function from a tensor's name to that."""
+
+    def encode(name, values):
+        kind = type_of(choice, name)
+        return kind, gguf.quantize(values, kind), None
+
+    return encode
+
+
+def set_scales(blocks, kind, scales):
+    def halves(values):
+        return values.astype("<f2").view(np.uint8).reshape(-1, 2)
+
+    if kind == Type.MXFP4:
+        blocks[:, 0] = 128 + np.rint(np.log2(scales))
+    elif kind == Type.IQ1_M:
+        bits = scales.astype("<f2").view("<u2")[:, None] >> np.arange(0, 16, 4)
+        blocks[:, 49::2] = (blocks[:, 49::2] & 15) | ((bits & 15) << 4)
+    else:
+        offset, second = SCALE_PLACES.get(kind, (0, None))
+        blocks[:, offset : offset + 2] = halves(scales)
+        if second:
+            blocks[:, offset + 2 : offset + 4] = halves(scales * second)
+
+
+def root_mean_square(values):
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+
+
+def random_blocks(choice):
+    """In any type: random valid blocks of the same size as the model's weights, in their place."""
+
+    def encode(name, values):
+        kind = type_of(choice, name)
+        elements, size = gguf.GGML_QUANT_SIZES[kind]
+        if elements == 1 or kind == Type.Q8_0:
+            return kind, gguf.quantize(values, kind), None
+        random, count = stream(0, name), values.size // elements
+        blocks = np.frombuffer(random.bytes(count * size), np.uint8).reshape(count, size).copy()
+        variety = random.uniform(0.7, 1.3, count)
+        if kind == Type.NVFP4:
+            blocks[:, :4] = random.randint(0x68, 0x7F, (count, 4))
+        else:
+            set_scales(blocks[:64], kind, variety[:64])
+        factor = root_mean_square(values) / root_mean_square(gguf.dequantize(blocks[:64], kind))
+        scales = None
+        if kind == Type.NVFP4:
+            scales = np.float32(factor * random.uniform(0.7, 1.3, values.shape[:-2] or 1))
+        else:
+            set_scales(blocks, kind, variety * factor)
+        return kind, blocks.reshape(*values.shape[:-1], -1), scales
+
+    return encode
+
+
+def float_twin(types):
+    """The very weights that `types` gives, in F32."""
+
+    def encode(name, values):
+        kind, data, scales = types(name, values)
+        decoded = gguf.dequantize(data, kind)
+        if scales is not None:
+            decoded = decoded * scales.reshape(-1, *[1] * (decoded.ndim - 1))
+        return Type.F32, decoded, None
+
+    return encode
