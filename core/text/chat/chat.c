@@ -150,15 +150,18 @@ static spk_status add_options(const spk_chat_format *format, json_t *options, js
 }
 
 static spk_status render(const spk_chat_format *format, const variant *entry, const json_t *request,
-                         json_t *variables, json_t *roles, spk_rendering *rendering,
+                         json_t *variables, const json_t *roles, spk_rendering *rendering,
                          spk_error *error) {
     const json_t *prompted = json_object_get(request, "add_generation_prompt");
     if (prompted && !json_is_null(prompted) && !json_is_boolean(prompted)) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "add_generation_prompt must be true or false.");
     }
+    json_t *messages = json_object_get(variables, "messages");
     SPK_TRY(spk_conversation_shape(json_object_get(request, "messages"), entry->compiled,
-                                   &entry->habits, json_object_get(variables, "messages"), roles,
-                                   error));
+                                   &entry->habits, messages, error));
+    if (entry->habits.wants_parts) {
+        SPK_TRY(spk_conversation_make_parts(messages, error));
+    }
     SPK_TRY(check_tools(json_object_get(request, "tools"), &entry->habits, error));
     SPK_TRY(
         add_options(format, json_object_get(request, "chat_template_kwargs"), variables, error));
@@ -209,7 +212,7 @@ spk_status spk_chat_encode(const spk_chat_format *format, const json_t *request,
     json_t *variables = json_pack(
         "{s[] sO? sn sb}", "messages", "tools", tools, "documents", "add_generation_prompt",
         !json_is_false(json_object_get(request, "add_generation_prompt")));
-    json_t *roles = json_array();
+    json_t *roles = spk_conversation_roles();
     spk_rendering rendering = {0};
     size_t count = tokens->count;
     spk_status status = variables && roles

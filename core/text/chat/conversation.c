@@ -10,6 +10,8 @@
 
 #define refuse(error, ...) spk_fail((error), SPK_ERROR_ARGUMENT, __VA_ARGS__)
 
+static const char *const roles[] = {"user", "assistant", "tool", "system", "developer"};
+
 static bool is_text(const json_t *value, const char *text) {
     return json_is_string(value) && json_string_length(value) == strlen(text) &&
            strcmp(json_string_value(value), text) == 0;
@@ -77,15 +79,19 @@ static spk_status shape_content(json_t *message, const spk_chat_habits *habits, 
         SPK_TRY(join_parts(message, content, error));
         content = json_object_get(message, "content");
     }
-    if (!json_is_string(content) && !(is_absent(content) && has_role(message, "assistant"))) {
+    if (!json_is_string(content) && !(!content && has_role(message, "assistant"))) {
         return refuse(error, "content must be a string, or a list of text parts.");
     }
     if (json_string_length(content) > 0) {
         return SPK_OK;
     }
-    bool null = json_object_get(message, "tool_calls") && habits->takes_null_content &&
-                (is_absent(content) || !habits->takes_empty_content);
-    return put(message, "content", null ? json_null() : json_string(""), error);
+    bool blank =
+        json_object_get(message, "tool_calls") && !(content && habits->takes_empty_content);
+    if (!blank || habits->blank == SPK_BLANK_EMPTY) {
+        return put(message, "content", json_string(""), error);
+    }
+    json_object_del(message, "content");
+    return habits->blank == SPK_BLANK_NULL ? put(message, "content", json_null(), error) : SPK_OK;
 }
 
 static spk_status shape_arguments(json_t *function, bool as_text, spk_error *error) {
@@ -159,24 +165,26 @@ static spk_status shape_calls(json_t *message, bool as_text, spk_error *error) {
     return SPK_OK;
 }
 
-/* A role goes into the prompt as the template's own text, so it has to be a known word. */
-static spk_status check_role(json_t *role, const spk_template *compiled, json_t *roles,
-                             spk_error *error) {
-    for (size_t index = 0; index < json_array_size(roles); index++) {
-        if (json_equal(json_array_get(roles, index), role)) {
+json_t *spk_conversation_roles(void) {
+    return json_pack("[sssss]", roles[0], roles[1], roles[2], roles[3], roles[4]);
+}
+
+static spk_status check_role(const json_t *role, const spk_template *compiled, spk_error *error) {
+    for (size_t index = 0; index < SPK_COUNT(roles); index++) {
+        if (is_text(role, roles[index])) {
             return SPK_OK;
         }
     }
     const char *name = json_is_string(role) ? json_string_value(role) : "";
     size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz_");
     if (length == 0 || length != json_string_length(role) ||
-        !spk_template_has_string(compiled, name) || strcmp(name, "role") == 0) {
+        !spk_template_has_string(compiled, name)) {
         return refuse(error,
                       "role must be system, developer, user, assistant, tool, or one that "
                       "the chat template names; \"%s\" is not.",
                       name);
     }
-    return add(roles, json_incref(role), error);
+    return SPK_OK;
 }
 
 /* Clients send back the fields of a reply that were null, and templates test only for the key.
@@ -187,14 +195,21 @@ static spk_status shape_fields(json_t *message, spk_error *error) {
     };
     static const char *const optional[] = {"reasoning_content", "thinking", "reasoning", "name",
                                            "tool_call_id"};
+    const char *key = NULL;
+    json_t *field = NULL;
+    void *next = NULL;
+    json_object_foreach_safe(message, next, key, field) {
+        if (json_is_null(field)) {
+            json_object_del(message, key);
+        }
+    }
     json_t *reasoning = NULL;
     for (size_t index = 0; index < SPK_COUNT(optional); index++) {
         json_t *value = json_object_get(message, optional[index]);
-        if (is_absent(value)) {
-            json_object_del(message, optional[index]);
-        } else if (!json_is_string(value)) {
+        if (value && !json_is_string(value)) {
             return refuse(error, "%s must be a string.", optional[index]);
-        } else if (!reasoning && index < REASONING_NAMES) {
+        }
+        if (!reasoning && index < REASONING_NAMES) {
             reasoning = value;
         }
     }
@@ -205,8 +220,8 @@ static spk_status shape_fields(json_t *message, spk_error *error) {
 }
 
 static spk_status shape_message(json_t *message, const spk_template *compiled,
-                                const spk_chat_habits *habits, json_t *roles, spk_error *error) {
-    SPK_TRY(check_role(json_object_get(message, "role"), compiled, roles, error));
+                                const spk_chat_habits *habits, spk_error *error) {
+    SPK_TRY(check_role(json_object_get(message, "role"), compiled, error));
     if (has_role(message, "developer") && !habits->takes_developer) {
         SPK_TRY(put(message, "role", json_string("system"), error));
     }
@@ -271,19 +286,14 @@ static spk_status fold_instructions(const json_t *messages, const spk_chat_habit
 }
 
 static spk_status shape_each(const json_t *messages, const spk_template *compiled,
-                             const spk_chat_habits *habits, json_t *shaped, json_t *roles,
-                             spk_error *error) {
-    static const char *const standard[] = {"user", "assistant", "tool", "system", "developer"};
-    for (size_t index = 0; index < SPK_COUNT(standard); index++) {
-        SPK_TRY(add(roles, json_string(standard[index]), error));
-    }
+                             const spk_chat_habits *habits, json_t *shaped, spk_error *error) {
     for (size_t index = 0; index < json_array_size(messages); index++) {
         if (!json_is_object(json_array_get(messages, index))) {
             return refuse(error, "messages[%zu] must be an object with a role and content.", index);
         }
         json_t *message = json_copy(json_array_get(messages, index));
         SPK_TRY(add(shaped, message, error));
-        spk_status status = shape_message(message, compiled, habits, roles, error);
+        spk_status status = shape_message(message, compiled, habits, error);
         if (status == SPK_ERROR_ARGUMENT) {
             spk_error_prefix(error, "messages[%zu].", index);
         }
@@ -293,19 +303,30 @@ static spk_status shape_each(const json_t *messages, const spk_template *compile
 }
 
 spk_status spk_conversation_shape(const json_t *messages, const spk_template *compiled,
-                                  const spk_chat_habits *habits, json_t *shaped, json_t *roles,
-                                  spk_error *error) {
+                                  const spk_chat_habits *habits, json_t *shaped, spk_error *error) {
     if (json_array_size(messages) == 0) {
         return refuse(error, "messages must be a list with at least one message.");
     }
     if (habits->takes_system && habits->takes_late_system) {
-        return shape_each(messages, compiled, habits, shaped, roles, error);
+        return shape_each(messages, compiled, habits, shaped, error);
     }
     json_t *unfolded = json_array();
-    spk_status status = shape_each(messages, compiled, habits, unfolded, roles, error);
+    spk_status status = shape_each(messages, compiled, habits, unfolded, error);
     if (status == SPK_OK) {
         status = fold_instructions(unfolded, habits, shaped, error);
     }
     json_decref(unfolded);
     return status;
+}
+
+spk_status spk_conversation_make_parts(json_t *messages, spk_error *error) {
+    for (size_t index = 0; index < json_array_size(messages); index++) {
+        json_t *message = json_array_get(messages, index);
+        json_t *text = json_object_get(message, "content");
+        if (json_is_string(text)) {
+            SPK_TRY(put(message, "content", json_pack("[{ss sO}]", "type", "text", "text", text),
+                        error));
+        }
+    }
+    return SPK_OK;
 }

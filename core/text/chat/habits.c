@@ -9,6 +9,7 @@
 typedef struct trial {
     const spk_template *compiled;
     const json_t *trusted;
+    bool as_parts;
     spk_status status;
 } trial;
 
@@ -25,7 +26,7 @@ static spk_rendering render(trial *test, json_t *messages, bool with_tools) {
     spk_template_input input = {.trusted = test->trusted, .request = request};
     spk_rendering rendering = {0};
     spk_error error;
-    if (!request ||
+    if (!request || (test->as_parts && spk_conversation_make_parts(messages, &error) != SPK_OK) ||
         spk_template_render(test->compiled, &input, &rendering, &error) == SPK_ERROR_MEMORY) {
         test->status = SPK_ERROR_MEMORY;
     }
@@ -33,7 +34,8 @@ static spk_rendering render(trial *test, json_t *messages, bool with_tools) {
     return rendering;
 }
 
-/* One message a letter: system, developer, user or assistant. All of the first two must show. */
+/* One message a letter: system, developer, user or assistant. All of the first two must show, and
+ * so must the last message. */
 static bool shows_instructions(trial *test, const char *roles) {
     json_t *messages = json_array();
     char content[] = "<trial 0>";
@@ -49,10 +51,11 @@ static bool shows_instructions(trial *test, const char *roles) {
         }
     }
     spk_rendering rendering = render(test, messages, false);
-    bool shown = rendering.text.length > 0;
+    bool shown = true;
     for (size_t index = 0; roles[index]; index++) {
         content[7] = (char)('0' + index);
-        shown &= !strchr("sd", roles[index]) || strstr(spk_bytes_text(&rendering.text), content);
+        bool needed = strchr("sd", roles[index]) || !roles[index + 1];
+        shown &= !needed || strstr(spk_bytes_text(&rendering.text), content);
     }
     spk_rendering_free(&rendering);
     return shown;
@@ -60,11 +63,14 @@ static bool shows_instructions(trial *test, const char *roles) {
 
 /* The call must show, neither in Python's spelling nor quoted twice. Also counts the word "None",
  * which is how a template that expects no null prints one. */
-static bool shows_call(trial *test, bool as_text, const char *content, size_t *nones) {
+static bool shows_call(trial *test, bool as_text, spk_chat_blank blank, size_t *nones) {
+    json_t *content = blank == SPK_BLANK_EMPTY  ? json_string("")
+                      : blank == SPK_BLANK_NULL ? json_null()
+                                                : NULL;
     json_t *arguments = as_text ? json_string("{\"place\": \"Trialville\"}")
                                 : json_pack("{ss}", "place", "Trialville");
     json_t *messages =
-        json_pack("[{ss ss} {ss ss? s[{ss ss s{ss so}}]} {ss ss ss ss}]", "role", "user", "content",
+        json_pack("[{ss ss} {ss so* s[{ss ss s{ss so}}]} {ss ss ss ss}]", "role", "user", "content",
                   "Look.", "role", "assistant", "content", content, "tool_calls", "id", "call12345",
                   "type", "function", "function", "name", "look", "arguments", arguments, "role",
                   "tool", "tool_call_id", "call12345", "name", "look", "content", "Seen.");
@@ -79,30 +85,42 @@ static bool shows_call(trial *test, bool as_text, const char *content, size_t *n
     return shown;
 }
 
+/* False if no call shows with its arguments in this form. */
+static bool find_call_habits(trial *test, bool as_text, spk_chat_habits *habits) {
+    size_t usual = 0;
+    bool empty = shows_call(test, as_text, SPK_BLANK_EMPTY, &usual);
+    for (spk_chat_blank blank = SPK_BLANK_ABSENT; blank <= SPK_BLANK_EMPTY; blank++) {
+        size_t nones = 0;
+        if (shows_call(test, as_text, blank, &nones) && (!empty || nones <= usual)) {
+            habits->wants_argument_text = as_text;
+            habits->takes_empty_content = empty;
+            habits->blank = blank;
+            return true;
+        }
+    }
+    return false;
+}
+
 spk_status spk_chat_habits_find(const spk_template *compiled, const json_t *trusted,
                                 spk_chat_habits *habits, spk_error *error) {
-    trial test = {compiled, trusted, SPK_OK};
-    *habits = (spk_chat_habits){.takes_empty_content = true};
+    trial test = {.compiled = compiled, .trusted = trusted};
+    *habits = (spk_chat_habits){.takes_empty_content = true, .blank = SPK_BLANK_EMPTY};
     /* A template that fails every trial, as for want of a variable, gets system messages as sent.
      */
     bool mute = !shows_instructions(&test, "u");
+    if (mute) {
+        test.as_parts = true;
+        mute = !shows_instructions(&test, "u");
+        habits->wants_parts = test.as_parts = !mute;
+    }
     habits->takes_system = mute || shows_instructions(&test, "su");
     habits->takes_late_system =
         mute || (shows_instructions(&test, "ssuasu") && shows_instructions(&test, "uaus"));
     habits->takes_developer =
         spk_template_has_string(compiled, "developer") && shows_instructions(&test, "du");
     habits->takes_tools = spk_template_has_variable(compiled, "tools");
-    for (int as_text = 0; as_text <= 1; as_text++) {
-        size_t usual = 0;
-        size_t nones = 0;
-        bool empty = shows_call(&test, as_text, "", &usual);
-        bool null = shows_call(&test, as_text, NULL, &nones) && (!empty || nones <= usual);
-        if (null || empty) {
-            habits->wants_argument_text = as_text;
-            habits->takes_null_content = null;
-            habits->takes_empty_content = empty;
-            break;
-        }
+    if (!find_call_habits(&test, false, habits)) {
+        find_call_habits(&test, true, habits);
     }
     return test.status == SPK_OK ? SPK_OK : spk_fail_memory(error, "a chat template");
 }

@@ -188,6 +188,17 @@ def test_text_parts_are_joined(encode):
     assert encode(BRIEF, said(parts))["text"] == "u:a\nb;"
 
 
+def test_a_template_that_reads_only_parts_gets_parts(encode):
+    template = "{% for m in messages %}{{ m.content | map(attribute='text') | join }};{% endfor %}"
+    assert encode(template, talk("sua"))["text"] == "0;1;2;"
+
+
+def test_a_templates_own_role_cannot_spell_a_control_token(encode):
+    template = "{% for m in messages if m.role in ['s'] %}<{{ m.role }}>{% endfor %}"
+    result = encode(template, [{"role": "s", "content": ""}])
+    assert result["text"] == "<s>" and BOS not in result["ids"]
+
+
 def calls(expression, condition="true"):
     return (
         f"{{% for m in messages if m.tool_calls and {condition} %}}"
@@ -207,6 +218,7 @@ def test_arguments_take_the_form_that_the_template_needs(encode, expression):
     "template",
     [
         calls("a | tojson", "m.content is none"),
+        calls("a | tojson", "m.content is undefined"),
         calls("m.content + a | tojson"),
         calls("m.content ~ a | tojson"),
     ],
@@ -216,7 +228,7 @@ def test_a_call_without_content_is_rendered(encode, template, content):
 
 
 def test_null_fields_and_empty_calls_are_dropped(encode):
-    message = {"role": "assistant", "content": None, "tool_calls": [], "reasoning_content": None}
+    message = {"role": "assistant", "content": None, "tool_calls": [], "audio": None}
     assert encode("{{ messages }}", [message])["text"] == "[{'role': 'assistant', 'content': ''}]"
 
 
