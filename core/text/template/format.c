@@ -15,9 +15,13 @@ typedef struct field {
     char conversion;
 } field;
 
+static bool is_one_of(char byte, const char *choices) {
+    return byte != '\0' && strchr(choices, byte);
+}
+
 /* Takes the first byte off `rest` if it is one of `choices`; else gives 0. */
 static char take(jinja_text *rest, const char *choices) {
-    if (rest->length == 0 || rest->data[0] == '\0' || !strchr(choices, rest->data[0])) {
+    if (rest->length == 0 || !is_one_of(rest->data[0], choices)) {
         return 0;
     }
     *rest = jinja_cut(*rest, 1, rest->length);
@@ -26,7 +30,7 @@ static char take(jinja_text *rest, const char *choices) {
 
 static jinja_text take_until(jinja_text *rest, const char *stops) {
     size_t length = 0;
-    while (length < rest->length && !memchr(stops, rest->data[length], strlen(stops))) {
+    while (length < rest->length && !is_one_of(rest->data[length], stops)) {
         length++;
     }
     jinja_text taken = jinja_cut(*rest, 0, length);
@@ -66,7 +70,8 @@ static jinja_text convert(jinja_run *run, jinja_value value, const field *form) 
     }
     jinja_append_word(run, &text, form->plus && jinja_real(value) >= 0 ? "+" : "", false);
     if (conversion == 0 && form->precision < 0) {
-        jinja_repr(run, &text, value);
+        bool counted = value.kind == JINJA_BOOLEAN && form->width > 0;
+        jinja_repr(run, &text, counted ? jinja_integer(value.integer) : value);
     } else if (conversion == 0 || strchr("efg", conversion)) {
         jinja_append_float(run, &text, jinja_real(value), conversion,
                            form->precision < 0 ? 6 : form->precision);

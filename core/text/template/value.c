@@ -239,6 +239,11 @@ int jinja_compare(jinja_run *run, jinja_value left, jinja_value right) {
     return 0;
 }
 
+/* Equal keys need no order, so items that all lack the attribute can still be sorted. */
+static bool precedes(jinja_run *run, jinja_value left, jinja_value right, bool reverse) {
+    return !jinja_equal(run, left, right) && jinja_compare(run, left, right) == (reverse ? 1 : -1);
+}
+
 /* A merge sort of positions, as qsort is neither stable nor safe with an order that fails. */
 jinja_list jinja_sort(jinja_run *run, jinja_list items, jinja_list keys, bool reverse) {
     jinja_list sorted = {0};
@@ -257,9 +262,8 @@ jinja_list jinja_sort(jinja_run *run, jinja_list items, jinja_list keys, bool re
             size_t end = SPK_MIN(middle + width, count);
             for (size_t left = start, right = middle, out = start; out < end; out++) {
                 bool take_right =
-                    left == middle ||
-                    (right < end && jinja_compare(run, keys.items[from[right]],
-                                                  keys.items[from[left]]) == (reverse ? 1 : -1));
+                    left == middle || (right < end && precedes(run, keys.items[from[right]],
+                                                               keys.items[from[left]], reverse));
                 to[out] = take_right ? from[right++] : from[left++];
             }
         }

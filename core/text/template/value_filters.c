@@ -135,7 +135,7 @@ static jinja_value to_integer(jinja_run *run, const jinja_call *call) {
         return jinja_integer(call->self.integer);
     }
     int64_t base = jinja_need_integer(run, call->given[1], 10);
-    if (call->self.kind == JINJA_STRING && base >= 0 && base <= 36) {
+    if (call->self.kind == JINJA_STRING && (base == 0 || (base >= 2 && base <= 36))) {
         jinja_value whole = jinja_read_integer(run, call->self.text, (int)base);
         if (whole.kind != JINJA_ABSENT) {
             return whole;

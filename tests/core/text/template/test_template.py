@@ -107,6 +107,7 @@ missing | default('x'), nil | d('x'), '' | default('x', true), missing | default
 'a\n\nb\n' | indent, 'a\n\nb' | indent(2, true), 'a\n\nb' | indent('>', blank=true), '' | indent
 'one two three four' | truncate(9), 'one two three four' | truncate(9, true, '~', 0), s | truncate
 ' 12 ' | int, '1.9' | int, 'x' | int(7), nil | int, -2.9 | int, '0x1F' | int(base=16), '' | int
+'7' | int(base=1), '7' | int(base=37), n | sort(attribute='absent'), '{:3}'.format(true)
 '1e3' | float, 'x' | float, 2 | float, -3 | abs, -1.5 | abs, 2.5 | round, 2.675 | round(2)
 2.1 | round(0, 'ceil'), 7 | round, 1250 | round(-2), 2.99 | round(1, 'floor')
 s | length, d | count, missing | length, 'aé' | list, d | list, n | first, s | last, [] | first
@@ -116,8 +117,10 @@ words | sort, words | sort(true), words | sort(case_sensitive=true), words | uni
 messages | sort(attribute='role,content') | map(attribute='content') | list
 n | min, words | max, [] | max, n | sum, [n, n] | sum(start=[]), messages | min(attribute='role')
 words | map('upper') | list, words | map('replace', 'a', 'x') | join, nil | map('upper') | list
-messages | map(attribute='calls', default=0) | list, messages[2:3] | map(attribute='calls.0.id') | sum
-n | select('odd') | list, n | reject('>', 1) | list, [0, 1] | select | list, n | select('in', [1]) | list
+messages | map(attribute='calls', default=0) | list
+messages[2:3] | map(attribute='calls.0.id') | sum
+n | select('odd') | list, n | reject('>', 1) | list
+[0, 1] | select | list, n | select('in', [1]) | list
 messages | selectattr('role', 'equalto', 'user') | list, messages | rejectattr('calls') | list
 'true' if [] | select else 'false', 4 is divisibleby 2, 3 is not even, 1 is in n, nil is sameas none
 'a' is lower, 'A1' is upper, 'trim' is filter, 'nope' is test, 1 is lt 2, 0 is sameas false
@@ -139,10 +142,12 @@ STATEMENTS = [
     "{% for x in [1, 1, 2] %}{{ loop.changed(x) }}{% endfor %}",
     "{% for k, v in d.items() if v %}{{ k }}{{ loop.last }}{% endfor %}",
     "{% for a, (b, c) in [[1, 'xy']] %}{{ c, b, a }}{% endfor %}",
-    "{% for x in missing %}a{% else %}b{% endfor %}{% for x in n %}{% break %}{% else %}c{% endfor %}",
+    "{% for x in missing %}a{% else %}b{% endfor %}",
+    "{% for x in n %}{% break %}{% else %}c{% endfor %}",
     "{% for x in range(9) %}{% if x is odd %}{% continue %}{% endif %}{% if x > 4 %}{% break %}"
     "{% endif %}{% for y in n %}{% break %}{% endfor %}{{ x, loop.index }}{% endfor %}",
-    "{% for x in [1, [2, [3]]] recursive %}{{ loop(x) if x is iterable else loop.depth }}{% endfor %}",
+    "{% for x in [1, [2, [3]]] recursive %}"
+    "{{ loop(x) if x is iterable else loop.depth }}{% endfor %}",
     "{% set t = 0 %}{% for x in n %}{% set t = t + x %}{{ t }}{% endfor %}{{ t }}{{ x }}",
     "{% for x in n %}{% if loop.first %}{% set y = 1 %}{% endif %}[{{ y }}]{% endfor %}",
     "{% set ns = namespace(done=false) %}"
@@ -150,13 +155,15 @@ STATEMENTS = [
     "{% set a = s ~ 'x' %}{% set b = a ~ 'y' %}{% set c = a ~ 'z' %}{{ a, b, c }}",
     "{% set a = [1] %}{% set b = a + [2] %}{% set c = a + [3] %}{{ a, b, c, b + b }}",
     "{% set g = n | select %}{{ g | first, g | list, g | list }}",
-    "{% set a, b = 1, 2 %}{% set c | upper | trim %} x{{ a }}{% set b = 5 %} {% endset %}{{ b, c }}",
+    "{% set a, b = 1, 2 %}"
+    "{% set c | upper | trim %} x{{ a }}{% set b = 5 %} {% endset %}{{ b, c }}",
     "{% macro m(a, b=a + 1, c=none) %}{{ a, b, c, late }}{% endmacro %}{% set late = 1 %}"
     "{{ m(1) }}{{ m(1, c=3) | length }}{% for late in n %}{{ m(b=0, a=late) }}{% endfor %}",
     "{% macro m(s) %}{{ s is defined, varargs, kwargs }}{% endmacro %}{{ m() }}{{ m(1, 2, k=3) }}",
     "{% macro f(x) %}{{ x }}{{ f(x - 1) if x }}{% endmacro %}{{ f(40) }}",
     "{% macro m() %}<{{ caller(1) }}>{% endmacro %}{% call(x) m() %}{{ x, n }}{% endcall %}",
-    "{% filter upper %}a{{ s }}{% endfilter %}{% with n = 1, m = n %}{{ n, m }}{% endwith %}{{ n }}",
+    "{% filter upper %}a{{ s }}{% endfilter %}",
+    "{% with n = 1, m = n %}{{ n, m }}{% endwith %}{{ n }}",
     "{% generation %}\n{% set q = 1 %}{{ q }}\n  {% endgeneration %}\n[{{ q }}]",
     "{% if false %}{{ 1 | unheard_of }}{% endif %}{{ 1 is unheard_of() if false }}",
     "{{ messages[2].content.split('</think>')[0].rstrip('\\n').split('<think>')[-1] }}",
