@@ -5,4 +5,3 @@ target_link_libraries(spk_probe PUBLIC spk_loader PRIVATE spk_host_cores spk_con
 
 add_executable(plugin-probe main.c)
 target_link_libraries(plugin-probe PRIVATE spk_probe)
-install(TARGETS plugin-probe)
