@@ -258,7 +258,6 @@ static spk_status judge_operand(replay *self, const spk_operand *operand, spk_er
 /* Pieces go in one after another, with one wait for them all. */
 static spk_status run_twins(replay *self, const spk_traffic_step *step, spk_dice dice,
                             spk_error *error) {
-    spk_submit whole = self->piece.submit;
     bool recut = step->phase == SPK_PHASE_GENERATION;
     for (uint32_t first = 0, number = 0; first < step->tokens; number++) {
         uint32_t left = step->tokens - first;
@@ -272,25 +271,35 @@ static spk_status run_twins(replay *self, const spk_traffic_step *step, spk_dice
         SPK_TRY(submit_and_scribble(self, &self->device, &submit, error));
         first += count;
     }
-    SPK_TRY(spk_instance_wait(&self->device, error));
+    return spk_instance_wait(&self->device, error);
+}
 
+/* Without row invariance, the twins need only be as near the reference as the others. */
+static spk_status judge_twin(replay *self, const spk_operand *output, const spk_submit *whole,
+                             spk_error *error) {
+    spk_copies *copies = &self->copies[output->tensor.index];
+    uint32_t live = spk_live_rows(&output->tensor, whole);
     bool invariant = self->device.device->info.capabilities & SPK_CAPABILITY_ROW_INVARIANT;
-    EACH_OPERAND(operand, self) {
-        const spk_copies *copies = &self->copies[operand->tensor.index];
-        if (operand->checked && !operand->void_if && !step->spoils && invariant) {
-            SPK_TRY(spk_compare_bits(
-                operand, copies->again, copies->got, 0, spk_live_rows(&operand->tensor, &whole),
-                recut ? "is not row-invariant" : "differs between equal prompts", error));
-        }
+    if (invariant && !output->void_if) {
+        bool recut = whole->phase == SPK_PHASE_GENERATION;
+        return spk_compare_bits(output, copies->again, copies->got, 0, live,
+                                recut ? "is not row-invariant" : "differs between equal prompts",
+                                error);
     }
-    return SPK_OK;
+    memcpy(copies->got, copies->again, bytes_of(output, live));
+    spk_status status =
+        spk_compare_output(self->trial, output, self->copies, live, &self->closeness, error);
+    if (status != SPK_OK) {
+        spk_error_prefix(error, "cut into other submits, ");
+    }
+    return status;
 }
 
 static spk_status run_step(replay *self, uint32_t number, spk_error *error) {
     const spk_traffic_step *step = &self->trial->traffic.steps[number];
     spk_dice dice = {spk_dice_bits(&self->dice)};
     spk_feed_piece(step, 0, step->tokens, 0, dice, self->lanes, &self->piece);
-    uint32_t length = self->piece.submit.length_bound;
+    const spk_submit whole = self->piece.submit;
     feed_step(self, step);
     spk_status status = own(self, run_whole(self, &self->reference, error));
     if (status == SPK_OK) {
@@ -305,11 +314,16 @@ static spk_status run_step(replay *self, uint32_t number, spk_error *error) {
     if (status == SPK_OK) {
         status = run_twins(self, step, dice, error);
     }
+    EACH_OPERAND(operand, self) {
+        if (status == SPK_OK && !step->spoils && operand->checked) {
+            status = judge_twin(self, operand, &whole, error);
+        }
+    }
     if (status != SPK_OK) {
         spk_error_prefix(error,
                          "step %u (%s; tokens %u, sequences %u, outputs %u, length %u): ", number,
                          step->phase == SPK_PHASE_PROMPT ? "prompt" : "generation", step->tokens,
-                         step->run_count, step->outputs, length);
+                         step->run_count, step->outputs, whole.length_bound);
     }
     return status;
 }

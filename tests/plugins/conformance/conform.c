@@ -1,12 +1,14 @@
 /* `conform PLUGIN [--thorough] [--verbose] [--seed N] [--threads N] [FILTER]` runs the conformance
- * suite. With --hardware, a plugin that this machine cannot run is skipped (status 77). */
+ * suite. With --hardware, a plugin file that this machine cannot run is skipped (status 77). */
 #include "tools/conformance/conformance.h"
 
+#include "loader/admission/admit.h"
 #include "support/fail.h"
 
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct request {
     spk_conformance_options options;
@@ -66,6 +68,22 @@ static spk_status open_device(const request *self, const char *plugin, spk_open_
     return status;
 }
 
+/* Only what the manifest rules out is skipped. Any later refusal is a fault of the plugin's. */
+static bool lacks_hardware(const char *path, spk_error *reason) {
+    static spk_host host;
+    spk_catalog catalog = {0};
+    spk_candidate *candidate = NULL;
+    bool lacks = false;
+    if (spk_catalog_add_file(&catalog, path, &candidate, reason) == SPK_OK &&
+        candidate->descriptor >= 0) {
+        spk_host_describe(&host);
+        spk_host_add_gpus(&host);
+        lacks = spk_admit_inspect(candidate, &host, reason) != SPK_OK;
+    }
+    spk_catalog_free(&catalog);
+    return lacks;
+}
+
 int main(int count, char **arguments) {
     request self = {.options = {.report = print_case, .context = &self}, .clock = spk_clock()};
     if (!parse(count, arguments, &self)) {
@@ -76,11 +94,11 @@ int main(int count, char **arguments) {
     spk_open_device *device = NULL;
     spk_open_device *reference = NULL;
     spk_conformance_totals totals = {0};
-    spk_status status = open_device(&self, self.plugin, &device, &error);
-    if (status == SPK_ERROR_REFUSED && self.needs_hardware) {
-        printf("skipped: %s\n", error.message);
+    if (self.needs_hardware && lacks_hardware(self.plugin, &error)) {
+        printf("skipped: conformance of %s: %s\n", basename(self.plugin), error.message);
         return 77;
     }
+    spk_status status = open_device(&self, self.plugin, &device, &error);
     if (status == SPK_OK) {
         status = open_device(&self, SPK_REFERENCE_PLUGIN, &reference, &error);
     }

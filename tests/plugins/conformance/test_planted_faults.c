@@ -17,7 +17,7 @@ typedef struct fault {
     void (*change_node)(spk_node *node, uint32_t node_count);
     void (*change_submit)(spk_submit *submit);
     void (*change_results)(const spk_submit *submit, float *first_read, size_t count);
-    void (*change_table)(spk_plugin *table);
+    void (*change_device)(spk_open_device *device);
 } fault;
 
 static spk_plugin honest;
@@ -118,8 +118,18 @@ static spk_status support_anything(spk_device *device, const spk_node *node, spk
     return SPK_OK;
 }
 
-static void accept_anything(spk_plugin *table) {
-    table->supports = support_anything;
+static void accept_anything(spk_open_device *device) {
+    device->api.supports = support_anything;
+}
+
+static void decline_invariance(spk_open_device *device) {
+    device->info.capabilities = 0;
+}
+
+static void spoil_loose_bounds(const spk_submit *step, float *values, size_t count) {
+    (void)count;
+    values[0] +=
+        step->phase == SPK_PHASE_GENERATION && step->length_bound % SPK_PAGE_TOKENS == 0 ? 1.0F : 0;
 }
 
 static const fault faults[] = {
@@ -135,7 +145,9 @@ static const fault faults[] = {
     {"matmul/q4_k/2", "a little off throughout", .change_results = add_noise},
     {"matmul/iq2_s/1", "[0][0] differs", .change_results = spoil_one_element},
     {"matmul/f32/2", "is not row-invariant", .change_results = round_by_count},
-    {"errors/0", "an unknown op was accepted", .change_table = accept_anything},
+    {"matmul/f32/1", "cut into other submits", .change_results = spoil_loose_bounds,
+     .change_device = decline_invariance},
+    {"errors/0", "an unknown op was accepted", .change_device = accept_anything},
 };
 
 static char failures[1 << 16];
@@ -174,8 +186,8 @@ START_TEST(a_planted_fault_fails_cases_that_pass_without_it) {
     spk_open_device faulty = *device;
     faulty.api.submit = submit;
     faulty.api.compile = planted->change_node ? compile : honest.compile;
-    if (planted->change_table) {
-        planted->change_table(&faulty.api);
+    if (planted->change_device) {
+        planted->change_device(&faulty);
     }
     ASSERT_OK(spk_conformance_run(&faulty, reference, &options, &totals, &error));
     ck_assert_msg(strstr(failures, planted->words), "no \"%s\" in: %.3000s", planted->words,
