@@ -1,0 +1,34 @@
+"""Files that llama.cpp itself quantized and split, too large to keep, against llama.cpp itself."""
+
+import os
+
+import numpy as np
+import pytest
+
+from . import make_vectors, mixes, vectors
+from .oracles import llama_cpp
+
+pytestmark = pytest.mark.skipif(
+    "LLAMA_CPP_BIN" not in os.environ, reason="LLAMA_CPP_BIN does not name a build of llama.cpp"
+)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return dict(make_vectors.quantize_published(tmp_path_factory.mktemp("quantized")))
+
+
+@pytest.mark.parametrize("mix", mixes.PUBLISHED)
+def test_a_quantized_and_split_file_agrees(build, plugin, files, tmp_path, mix):
+    twin = tmp_path / "twin.gguf"
+    llama_cpp.run("llama-quantize", "--allow-requantize", files[mix], twin, "F32", 1)
+    llama_cpp.run("llama-gguf-split", "--split-max-tensors", 20, files[mix], tmp_path / "part")
+    first = min(tmp_path.glob("part-*"))
+    for oracle, path in (("llama.cpp", files[mix]), ("float twin", twin)):
+        entries = make_vectors.record_gguf(path, vectors.MIX_LENGTHS)
+        error = np.median(
+            vectors.errors(vectors.run_prompts(build, first, plugin, entries), entries)
+        )
+        print(f"{oracle} {error:.4f}")
+        assert error <= vectors.QUANTIZED_TOLERANCE, oracle
+    twin.unlink()
