@@ -1,0 +1,176 @@
+/* A model's open files, and an index of the tensors stored in them. */
+#include "core/model/archive.h"
+
+#include "loader/base/array.h"
+#include "support/fail.h"
+#include "support/format.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MAX_ELEMENTS (1ULL << 48)
+
+spk_status spk_archive_add_file(spk_archive *archive, const char *path, spk_model_file **file,
+                                spk_error *error) {
+    if (archive->file_count == SPK_MAX_MODEL_FILES) {
+        return spk_fail(error, SPK_ERROR_LIMIT, "%s: a model has at most %u files. Merge them.",
+                        path, SPK_MAX_MODEL_FILES);
+    }
+    spk_model_file *added = spk_arena_allocate(&archive->arena, 1, sizeof *added);
+    if (!added || !(added->path = spk_arena_text(&archive->arena, path, strlen(path)))) {
+        return spk_fail_memory(error, "the model's file list");
+    }
+    added->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (added->descriptor < 0) {
+        return spk_fail(error, SPK_ERROR_IO, "%s: %s. Check the path and its permissions.", path,
+                        strerror(errno));
+    }
+    archive->files[archive->file_count++] = added;
+    struct stat facts;
+    if (fstat(added->descriptor, &facts) != 0 || !S_ISREG(facts.st_mode)) {
+        return spk_fail(error, SPK_ERROR_IO, "%s is not a regular file. Save the model to disk.",
+                        path);
+    }
+    added->size = (uint64_t)facts.st_size;
+    *file = added;
+    return SPK_OK;
+}
+
+spk_status spk_archive_add_tensor(spk_archive *archive, const spk_stored_tensor *tensor,
+                                  spk_error *error) {
+    if (archive->tensor_count == SPK_MAX_STORED_TENSORS) {
+        return spk_fail(error, SPK_ERROR_LIMIT, "%s: a model has at most %u tensors.",
+                        tensor->file->path, SPK_MAX_STORED_TENSORS);
+    }
+    if (!SPK_RESERVE(archive->tensors, archive->tensor_capacity, archive->tensor_count + 1)) {
+        return spk_fail_memory(error, "the model's tensor list");
+    }
+    archive->tensors[archive->tensor_count++] = *tensor;
+    return SPK_OK;
+}
+
+uint64_t spk_stored_elements(const spk_stored_tensor *tensor) {
+    uint64_t count = 1;
+    for (size_t i = 0; i < SPK_MAX_STORED_RANK; i++) {
+        if (__builtin_mul_overflow(count, tensor->shape[i], &count)) {
+            return UINT64_MAX;
+        }
+    }
+    return count;
+}
+
+uint64_t spk_stored_bytes(const spk_stored_tensor *tensor) {
+    return spk_row_bytes(tensor->type, spk_stored_elements(tensor));
+}
+
+spk_status spk_model_file_truncated(const spk_model_file *file, uint64_t needed, spk_error *error) {
+    return spk_fail(error, SPK_ERROR_FORMAT,
+                    "%s is truncated: it has %" PRIu64 " bytes and needs at least %" PRIu64
+                    ". Download it again.",
+                    file->path, file->size, needed);
+}
+
+static bool is_well_formed(const spk_stored_tensor *tensor) {
+    return spk_stored_elements(tensor) <= MAX_ELEMENTS && tensor->offset <= INT64_MAX &&
+           (tensor->foreign_type ||
+            tensor->shape[0] % spk_format_of(tensor->type)->block_elements == 0);
+}
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const spk_stored_tensor *)a)->name, ((const spk_stored_tensor *)b)->name);
+}
+
+/* The end of the last tensor in a file, so that the message gives the file's true size. */
+static uint64_t needed_size(const spk_archive *archive, const spk_model_file *file) {
+    uint64_t needed = 0;
+    for (size_t i = 0; i < archive->tensor_count; i++) {
+        const spk_stored_tensor *tensor = &archive->tensors[i];
+        if (tensor->file == file && !tensor->foreign_type && is_well_formed(tensor)) {
+            needed = SPK_MAX(needed, tensor->offset + spk_stored_bytes(tensor));
+        }
+    }
+    return needed;
+}
+
+spk_status spk_archive_seal(spk_archive *archive, spk_error *error) {
+    if (archive->tensor_count > 0) {
+        qsort(archive->tensors, archive->tensor_count, sizeof *archive->tensors, by_name);
+    }
+    for (size_t i = 0; i < archive->tensor_count; i++) {
+        const spk_stored_tensor *tensor = &archive->tensors[i];
+        const char *fault = !is_well_formed(tensor)                 ? "has an impossible shape"
+                            : i > 0 && !by_name(tensor, tensor - 1) ? "is stored twice"
+                                                                    : NULL;
+        if (fault) {
+            return spk_fail(error, SPK_ERROR_FORMAT,
+                            "%s is damaged: tensor %.200s %s. Download it again.",
+                            tensor->file->path, tensor->name, fault);
+        }
+        if (!tensor->foreign_type &&
+            tensor->offset + spk_stored_bytes(tensor) > tensor->file->size) {
+            return spk_model_file_truncated(tensor->file, needed_size(archive, tensor->file),
+                                            error);
+        }
+    }
+    return SPK_OK;
+}
+
+spk_stored_tensor *spk_archive_find(const spk_archive *archive, const char *name) {
+    spk_stored_tensor key = {.name = name};
+    return archive->tensor_count == 0
+               ? NULL
+               : bsearch(&key, archive->tensors, archive->tensor_count, sizeof key, by_name);
+}
+
+spk_status spk_model_file_read(const spk_model_file *file, uint64_t offset, void *data,
+                               uint64_t length, spk_error *error) {
+    for (uint64_t done = 0; done < length;) {
+        ssize_t got =
+            pread(file->descriptor, (char *)data + done, length - done, (off_t)(offset + done));
+        if (got > 0) {
+            done += (uint64_t)got;
+        } else if (got == 0) {
+            return spk_fail(error, SPK_ERROR_IO,
+                            "%s shrank while it was read. Let whatever writes it finish.",
+                            file->path);
+        } else if (errno != EINTR) {
+            return spk_fail(error, SPK_ERROR_IO, "%s cannot be read: %s. Check the disk.",
+                            file->path, strerror(errno));
+        }
+    }
+    return SPK_OK;
+}
+
+spk_status spk_model_file_map(spk_model_file *file, spk_error *error) {
+    if (file->mapping) {
+        return SPK_OK;
+    }
+    void *mapping = mmap(NULL, file->size, PROT_READ, MAP_SHARED, file->descriptor, 0);
+    if (mapping == MAP_FAILED) {
+        return spk_fail(error, SPK_ERROR_IO,
+                        "%s cannot be mapped: %s. Move it to a local disk, or do without "
+                        "--mmap-experts.",
+                        file->path, strerror(errno));
+    }
+    file->mapping = mapping;
+    return SPK_OK;
+}
+
+void spk_archive_close(spk_archive *archive) {
+    for (size_t i = 0; i < archive->file_count; i++) {
+        spk_model_file *file = archive->files[i];
+        if (file->mapping) {
+            munmap(file->mapping, file->size);
+        }
+        close(file->descriptor);
+    }
+    free(archive->tensors);
+    spk_arena_free(&archive->arena);
+    memset(archive, 0, sizeof *archive);
+}

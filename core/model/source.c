@@ -1,0 +1,78 @@
+/* From the name that a user gives to a model's open files. */
+#include "core/model/source.h"
+
+#include "core/hub/hub.h"
+#include "core/model/gguf.h"
+#include "loader/base/file.h"
+#include "support/fail.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool ends_with(const char *text, const char *ending) {
+    size_t length = strlen(text);
+    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
+}
+
+static spk_status resolve(const char *name, bool offline, const spk_reporter *reporter,
+                          spk_bytes *path, spk_error *error) {
+    if (strncmp(name, SPK_HUB_PREFIX, strlen(SPK_HUB_PREFIX)) == 0) {
+        return spk_hub_resolve(name, offline, reporter, path, error);
+    }
+    if (!spk_file_exists(name)) {
+        return spk_fail(error, SPK_ERROR_IO,
+                        "%s: no such model. Name a GGUF file, a checkpoint folder or "
+                        "hf:owner/repo.",
+                        name);
+    }
+    if (!ends_with(name, ".safetensors") && !ends_with(name, ".json")) {
+        spk_bytes_append_text(path, name);
+    } else if (strchr(name, '/')) {
+        spk_bytes_append(path, name, (size_t)(strrchr(name, '/') - name) + 1);
+    } else {
+        spk_bytes_append_text(path, ".");
+    }
+    while (path->length > 1 && path->data[path->length - 1] == '/') {
+        spk_bytes_truncate(path, path->length - 1);
+    }
+    return spk_bytes_check(path, "the model's path", error);
+}
+
+spk_status spk_source_open(const char *name, bool offline, const spk_reporter *reporter,
+                           spk_source *source, spk_error *error) {
+    SPK_TRY(resolve(name, offline, reporter, &source->path, error));
+    const char *path = spk_bytes_text(&source->path);
+    source->checkpoint = spk_file_is_folder(path);
+    return source->checkpoint ? SPK_OK
+                              : spk_gguf_read_set(path, &source->metadata, &source->archive, error);
+}
+
+void spk_source_close(spk_source *source) {
+    spk_archive_close(&source->archive);
+    spk_arena_free(&source->metadata.arena);
+    spk_bytes_free(&source->path);
+    memset(source, 0, sizeof *source);
+}
+
+bool spk_source_has_tokenizer(const spk_source *source) {
+    if (!source->checkpoint) {
+        return spk_metadata_find(&source->metadata, "tokenizer.ggml.tokens", SPK_METADATA_STRING);
+    }
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/tokenizer.json", spk_bytes_text(&source->path));
+    return spk_file_exists(path);
+}
+
+spk_status spk_source_tokenizer(const spk_source *source, const spk_reporter *reporter,
+                                spk_tokenizer **tokenizer, spk_error *error) {
+    const char *path = spk_bytes_text(&source->path);
+    if (source->checkpoint) {
+        return spk_tokenizer_from_folder(path, reporter, tokenizer, error);
+    }
+    spk_status status = spk_tokenizer_from_metadata(&source->metadata, reporter, tokenizer, error);
+    if (status != SPK_OK) {
+        spk_error_prefix(error, "%s: ", path);
+    }
+    return status;
+}

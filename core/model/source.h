@@ -1,0 +1,28 @@
+/* A model's files, found and indexed: what the weights, the tokenizer and the chat format are all
+ * made from. A zeroed struct is closed. */
+#ifndef SPK_CORE_SOURCE_H
+#define SPK_CORE_SOURCE_H
+
+#include "core/model/archive.h"
+#include "core/model/metadata.h"
+#include "core/text/tokenizer/tokenizer.h"
+#include "loader/base/bytes.h"
+
+typedef struct spk_source {
+    spk_bytes path;
+    bool checkpoint;       /* a folder; otherwise GGUF */
+    spk_metadata metadata; /* GGUF only */
+    spk_archive archive;   /* not sealed; a checkpoint's is still empty */
+} spk_source;
+
+/* `name` is a GGUF file, a checkpoint folder or a file in one, or hf:owner/repo[:quant]. Close the
+ * source even if this fails. */
+spk_status spk_source_open(const char *name, bool offline, const spk_reporter *reporter,
+                           spk_source *source, spk_error *error);
+void spk_source_close(spk_source *source);
+
+bool spk_source_has_tokenizer(const spk_source *source);
+spk_status spk_source_tokenizer(const spk_source *source, const spk_reporter *reporter,
+                                spk_tokenizer **tokenizer, spk_error *error);
+
+#endif

@@ -1,0 +1,46 @@
+/* A weight as the graph wants it, and how its rows are got from the files. */
+#ifndef SPK_CORE_WEIGHT_H
+#define SPK_CORE_WEIGHT_H
+
+#include "core/model/archive.h"
+
+typedef enum spk_weight_change {
+    SPK_CHANGE_NONE,
+    SPK_CHANGE_ADD_ONE,
+    SPK_CHANGE_NEGATIVE_EXP,
+} spk_weight_change;
+
+/* Which stored rows of a plane are the weight's. Zeroed, it takes them as they come. */
+typedef struct spk_row_order {
+    uint32_t first;
+    uint32_t run; /* if not 0: runs of this many rows, which start `stride` apart */
+    uint32_t stride;
+    uint32_t paired_head; /* if not 0: in each head of this width, even rows and then odd ones */
+    const int32_t *list;  /* if not NULL: row r is stored row list[r] */
+} spk_row_order;
+
+typedef struct spk_weight {
+    const char *name;
+    uint32_t role; /* SPK_ROLE_CONSTANT, or SPK_ROLE_MATRIX */
+    uint32_t type; /* once read; where a part's is another, it is converted */
+    uint32_t columns;
+    uint32_t rows;
+    uint32_t planes;
+    uint32_t stored_rows; /* of one plane */
+    uint32_t part_count;  /* 1, or one for each plane */
+    const spk_stored_tensor *const *parts;
+    spk_row_order order;
+    spk_weight_change change;
+    const float *values; /* instead of parts, for a constant that is computed */
+} spk_weight;
+
+/* Fills `data` with rows first..first+count-1 of a plane, in the plain layout of its type. */
+spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t first, uint32_t count,
+                           void *data, spk_error *error);
+
+/* Whether the file holds it whole, in just the form that it is used in. */
+bool spk_weight_is_verbatim(const spk_weight *weight);
+/* Tells the kernel that its bytes need not stay in the page cache. */
+void spk_weight_drop_pages(const spk_weight *weight);
+
+#endif
