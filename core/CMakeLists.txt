@@ -1,8 +1,27 @@
-# The core. Each folder adds its own sources and libraries to spk_core.
-add_library(spk_core STATIC model/metadata.c)
+# The core. The folders at the end add their own sources and libraries to spk_core.
+add_library(spk_core STATIC
+  generate/biases.c generate/decode.c generate/draft_network.c generate/drafter.c generate/emit.c
+  generate/engine.c generate/fit.c generate/ngram.c generate/prefill.c generate/prompt.c
+  generate/reply.c generate/sampler.c generate/score.c generate/seats.c generate/speculation.c
+  generate/stream.c generate/tuner.c
+  graph/builder.c graph/layer.c graph/network.c
+  model/architecture.c model/archive.c model/binder.c model/gguf.c model/gguf_set.c model/layout.c
+  model/metadata.c model/model.c model/rope.c model/safetensors.c model/shape.c
+  model/shape_config.c model/shape_gguf.c model/source.c model/weight.c
+  place/budget.c place/fleet.c place/place.c
+  schedule/compile.c schedule/pages.c schedule/program.c schedule/residence.c schedule/runner.c)
 target_link_libraries(spk_core PUBLIC spk_loader)
 
 add_subdirectory(hub)
 add_subdirectory(text/chat)
 add_subdirectory(text/template)
 add_subdirectory(text/tokenizer)
+
+# libsparkplug.so: the same objects, of which only what sparkplug.h declares is visible.
+add_library(sparkplug_library SHARED $<TARGET_OBJECTS:spk_core>)
+target_link_libraries(sparkplug_library PRIVATE spk_core)
+target_link_options(sparkplug_library PRIVATE -Wl,--no-undefined
+                    "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+set_target_properties(sparkplug_library PROPERTIES
+  OUTPUT_NAME sparkplug VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

@@ -1,0 +1,111 @@
+/* From a row of the target's results to a stream's next token. */
+#include "core/generate/stream.h"
+
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+#include <math.h>
+
+bool spk_stream_bias(const spk_stream *stream, uint32_t output) {
+    const spk_biases *biases = &stream->biases;
+    int32_t *ids = NULL;
+    float *values = NULL;
+    if (!spk_runner_biases(&stream->engine->runners[SPK_TARGET], output, (uint32_t)biases->count,
+                           &ids, &values)) {
+        return false;
+    }
+    for (size_t i = 0; i < biases->count; i++) {
+        ids[i] = biases->entries[i].id;
+        values[i] = spk_bias_value(biases, &biases->entries[i]);
+    }
+    return true;
+}
+
+static spk_status fetch_whole_row(spk_stream *stream, uint32_t output, spk_candidates *candidates,
+                                  spk_error *error) {
+    spk_engine *engine = stream->engine;
+    spk_whole_row *row = &engine->row;
+    SPK_TRY(spk_whole_row_reserve(row, engine->model->shape.vocabulary, error));
+    SPK_TRY(spk_runner_logits(&engine->runners[SPK_TARGET], output, row->logits, error));
+    for (size_t i = 0; i < stream->biases.count; i++) {
+        const spk_bias *entry = &stream->biases.entries[i];
+        row->logits[entry->id] += spk_bias_value(&stream->biases, entry);
+    }
+    *candidates = spk_whole_row_sort(row);
+    return SPK_OK;
+}
+
+static spk_status check_candidates(const spk_stream *stream, const spk_candidates *candidates,
+                                   spk_error *error) {
+    const spk_engine *engine = stream->engine;
+    bool sound = isfinite(candidates->log_sum) && isfinite(candidates->logits[0]);
+    for (uint32_t i = 0; i < candidates->count; i++) {
+        sound = sound && (uint32_t)candidates->ids[i] < engine->model->shape.vocabulary;
+    }
+    if (!sound) {
+        return spk_fail(error, SPK_ERROR_FORMAT,
+                        "the model gave logits that are not numbers, for position %zu. Its weights "
+                        "may be damaged: download it again, or run `sparkplug verify`.",
+                        stream->tokens.count);
+    }
+    return SPK_OK;
+}
+
+static spk_status keep_logprobs(spk_stream *stream, const spk_candidates *candidates,
+                                spk_error *error) {
+    size_t first = stream->top_ids.count;
+    if (!SPK_RESERVE(stream->top_logprobs, stream->top_capacity, first + stream->top_count)) {
+        return spk_fail_memory(error, "the log-probabilities");
+    }
+    for (uint32_t i = 0; i < stream->top_count; i++) {
+        stream->top_logprobs[first + i] = candidates->logits[i] - candidates->log_sum;
+    }
+    return spk_token_list_append(&stream->top_ids, candidates->ids, stream->top_count, error);
+}
+
+/* Adds the token's text, and gives the state that the stream is in after it. */
+static uint32_t speak(spk_stream *stream, int32_t id) {
+    const spk_tokenizer *tokenizer = stream->engine->tokenizer;
+    bool ends = tokenizer && spk_tokenizer_is_end(tokenizer, id);
+    if (ends && !(stream->flags & SPK_REQUEST_IGNORE_END)) {
+        return SPK_STREAM_ENDED;
+    }
+    if (tokenizer && !ends && !spk_tokenizer_is_control(tokenizer, id) &&
+        spk_reply_append(&stream->reply, spk_tokenizer_piece(tokenizer, id))) {
+        return SPK_STREAM_STOPPED;
+    }
+    if (stream->info.generated + 1 >= stream->max_tokens) {
+        return SPK_STREAM_LENGTH;
+    }
+    return stream->tokens.count > stream->engine->context ? SPK_STREAM_CONTEXT : SPK_STREAM_RUNNING;
+}
+
+spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk_error *error) {
+    spk_candidates candidates = spk_runner_candidates(&stream->engine->runners[SPK_TARGET], output);
+    SPK_TRY(check_candidates(stream, &candidates, error));
+    uint32_t position = (uint32_t)stream->tokens.count;
+    int32_t choice =
+        biased ? spk_sample(&stream->sampler, position, &candidates) : SPK_NEEDS_WHOLE_ROW;
+    if (choice == SPK_NEEDS_WHOLE_ROW) {
+        SPK_TRY(fetch_whole_row(stream, output, &candidates, error));
+        choice = spk_sample(&stream->sampler, position, &candidates);
+    }
+    int32_t id = candidates.ids[choice];
+    if (!SPK_RESERVE(stream->emitted, stream->emitted_capacity, stream->info.generated + 1)) {
+        return spk_fail_memory(error, "the reply");
+    }
+    if (stream->top_count > 0) {
+        SPK_TRY(keep_logprobs(stream, &candidates, error));
+    }
+    SPK_TRY(spk_token_list_append(&stream->tokens, &id, 1, error));
+    SPK_TRY(spk_biases_count(&stream->biases, id, 1, error));
+    uint32_t state = speak(stream, id);
+    if (state != SPK_STREAM_RUNNING) {
+        spk_reply_finish(&stream->reply);
+    }
+    SPK_TRY(spk_reply_check(&stream->reply, error));
+    stream->emitted[stream->info.generated++] =
+        (spk_emitted){stream->reply.released, candidates.logits[choice] - candidates.log_sum};
+    stream->info.state = state;
+    return SPK_OK;
+}

@@ -1,0 +1,147 @@
+/* Opening and closing an engine. */
+#include "core/generate/engine.h"
+
+#include "core/generate/sized.h"
+#include "support/fail.h"
+
+#include <stdlib.h>
+
+const char *spk_version(void) {
+    return SPK_VERSION;
+}
+
+static void read_defaults(spk_engine *engine, const spk_settings *settings) {
+    engine->defaults = (spk_request){
+        .size = sizeof(spk_request),
+        .max_tokens = -1,
+        .seed = spk_settings_integer(settings, "sampling.seed"),
+        .temperature = (float)spk_settings_number(settings, "sampling.temperature"),
+        .top_p = (float)spk_settings_number(settings, "sampling.top_p"),
+        .min_p = (float)spk_settings_number(settings, "sampling.min_p"),
+        .top_k = (uint32_t)spk_settings_integer(settings, "sampling.top_k"),
+        .presence_penalty = (float)spk_settings_number(settings, "sampling.presence_penalty"),
+        .frequency_penalty = (float)spk_settings_number(settings, "sampling.frequency_penalty"),
+        .max_draft = SPK_MAX_DRAFT};
+    engine->parallel = (uint32_t)spk_settings_integer(settings, "model.parallel");
+    engine->prefix_cache = spk_settings_switch(settings, "model.prefix_cache");
+}
+
+static spk_status open_model(spk_engine *engine, const spk_settings *settings, spk_error *error) {
+    spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
+                                 .quantize = spk_settings_has(settings, "model.quant")};
+    SPK_TRY(spk_model_open(spk_settings_text(settings, "model.path"), &options, &engine->reporter,
+                           &engine->model, error));
+    const spk_source *source = &engine->model->source;
+    if (!spk_source_has_tokenizer(source)) {
+        return SPK_OK;
+    }
+    SPK_TRY(spk_source_tokenizer(source, &engine->reporter, &engine->tokenizer, error));
+    spk_chat_source templates = {.file = spk_settings_text(settings, "model.chat_template_file"),
+                                 .metadata = source->checkpoint ? NULL : &source->metadata,
+                                 .folder = source->checkpoint ? source->path.data : NULL};
+    return spk_chat_format_open(&templates, engine->tokenizer, &engine->chat, error);
+}
+
+static spk_status load(spk_engine *engine, const spk_settings *settings,
+                       const spk_engine_extras *extras, spk_error *error) {
+    if (!spk_settings_text(settings, "model.path")) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "no model is named. Give -m MODEL, or set path under [model].");
+    }
+    read_defaults(engine, settings);
+    /* Devices come first, so that a wrong plugin is refused before a long download. */
+    SPK_TRY(spk_fleet_open(&engine->fleet, settings, &engine->reporter, error));
+    SPK_TRY(open_model(engine, settings, error));
+    SPK_TRY(spk_speculation_open(engine, settings, extras, error));
+    SPK_TRY(spk_engine_fit(engine, settings, extras, error));
+    engine->fleet.settings = NULL;
+    const spk_open_device *inexact = spk_fleet_find_inexact(&engine->fleet);
+    if (inexact && (engine->parallel > 1 || engine->speculation.most > 0)) {
+        spk_report(&engine->reporter, SPK_LOG_NOTICE,
+                   "%s is not row-invariant, so drafts and other streams may change a reply.",
+                   inexact->name);
+    }
+    for (size_t i = 0; i < engine->fleet.count; i++) {
+        engine->device_names[i] = engine->fleet.devices[i]->name;
+    }
+    engine->residence.reporter = &engine->reporter;
+    engine->residence.expected_bytes = engine->budget.upload_bytes;
+    for (size_t i = 0; i < engine->network_count; i++) {
+        SPK_TRY(spk_runner_create(&engine->runners[i], &engine->networks[i], &engine->fleet,
+                                  &engine->residence, extras->trace, error));
+        engine->runners[i].reads_hidden = engine->speculation.source == SPK_DRAFT_MTP;
+    }
+    spk_residence_settle(&engine->residence);
+    return spk_pages_create(&engine->pages, engine->networks[SPK_TARGET].capacity.pages,
+                            engine->snapshots, error);
+}
+
+spk_status spk_engine_open_with(const spk_settings *settings, const spk_reporter *reporter,
+                                const spk_engine_extras *extras, spk_engine **engine,
+                                spk_error *error) {
+    spk_engine *opened = calloc(1, sizeof *opened);
+    if (!opened) {
+        return spk_fail_memory(error, "the engine");
+    }
+    opened->reporter = *reporter;
+    spk_status status = load(opened, settings, extras, error);
+    if (status != SPK_OK) {
+        spk_engine_close(opened);
+        return status;
+    }
+    *engine = opened;
+    return SPK_OK;
+}
+
+spk_status spk_engine_open(const spk_settings *settings, const spk_callbacks *callbacks,
+                           spk_engine **engine, spk_error *error) {
+    spk_callbacks known = {.size = sizeof known};
+    if (callbacks) {
+        spk_sized_copy(&known, callbacks);
+    }
+    spk_reporter reporter = {known.context, known.log, known.progress};
+    return spk_engine_open_with(settings, &reporter, &(spk_engine_extras){0}, engine, error);
+}
+
+void spk_engine_close(spk_engine *engine) {
+    if (!engine) {
+        return;
+    }
+    while (engine->streams) {
+        spk_stream_close(engine->streams);
+    }
+    spk_whole_row_free(&engine->row);
+    spk_pages_free(&engine->pages);
+    for (size_t i = 0; i < SPK_NETWORKS; i++) {
+        spk_runner_free(&engine->runners[i]);
+        spk_network_free(&engine->networks[i]);
+    }
+    spk_residence_free(&engine->residence);
+    spk_fleet_close(&engine->fleet);
+    free(engine->speculation.ids);
+    spk_model_close(engine->speculation.model);
+    spk_chat_format_close(engine->chat);
+    spk_tokenizer_destroy(engine->tokenizer);
+    spk_model_close(engine->model);
+    free(engine);
+}
+
+void spk_engine_describe(const spk_engine *engine, spk_engine_info *info) {
+    static const char *const sources[] = {
+        [SPK_DRAFT_NGRAM] = "ngram", [SPK_DRAFT_MTP] = "mtp", [SPK_DRAFT_MODEL] = "model"};
+    spk_engine_info known = {.size = sizeof known,
+                             .context = engine->context,
+                             .vocabulary = engine->model->shape.vocabulary,
+                             .parallel = engine->parallel,
+                             .has_chat_format =
+                                 engine->chat && spk_chat_format_has_template(engine->chat),
+                             .device_count = (uint32_t)engine->fleet.count,
+                             .devices = engine->device_names,
+                             .architecture = engine->model->shape.architecture->name,
+                             .draft_source = sources[engine->speculation.source]};
+    spk_sized_copy(info, &known);
+}
+
+void spk_request_defaults(const spk_engine *engine, spk_request *request) {
+    spk_sized_copy(request, &engine->defaults);
+}

@@ -1,0 +1,86 @@
+/* An engine's parts, for the core and for the tools that measure and check it. */
+#ifndef SPK_CORE_ENGINE_H
+#define SPK_CORE_ENGINE_H
+
+#include "core/generate/sampler.h"
+#include "core/generate/tuner.h"
+#include "core/place/budget.h"
+#include "core/schedule/pages.h"
+#include "core/sparkplug.h"
+#include "core/text/chat/chat.h"
+
+#define SPK_MAX_PARALLEL 64U
+
+typedef enum spk_draft_source {
+    SPK_DRAFT_NONE,
+    SPK_DRAFT_NGRAM,
+    SPK_DRAFT_MTP,
+    SPK_DRAFT_MODEL,
+} spk_draft_source;
+
+typedef struct spk_speculation {
+    spk_draft_source source;
+    uint32_t most; /* drafts in a step */
+    bool adaptive;
+    spk_model *model;    /* SPK_DRAFT_MODEL's */
+    spk_projection head; /* the drafter's */
+    int32_t *ids;        /* the token of each of its rows, if it is trimmed */
+    spk_tuner tuner;
+} spk_speculation;
+
+/* The drafter, where it is a network, keeps its keys, values and states under the same page and
+ * slot numbers as the target, so that one sequence state serves both. */
+enum {
+    SPK_TARGET,
+    SPK_DRAFTER,
+    SPK_NETWORKS
+};
+
+struct spk_engine {
+    spk_reporter reporter;
+    spk_model *model;
+    spk_tokenizer *tokenizer; /* NULL, like the chat format, if the files have none */
+    spk_chat_format *chat;
+    spk_speculation speculation;
+    spk_request defaults;
+
+    spk_fleet fleet;
+    const char *device_names[SPK_MAX_DEVICES];
+    spk_network networks[SPK_NETWORKS];
+    size_t network_count;
+    spk_budget budget;
+    spk_residence residence;
+    spk_runner runners[SPK_NETWORKS];
+
+    uint32_t context;
+    uint32_t chunk; /* prompts are cut at its multiples */
+    uint32_t ring;  /* recurrent slots for each seat; the snapshots' come after them all */
+    uint32_t snapshots;
+    bool prefix_cache;
+    spk_pages pages;
+    spk_stream *streams; /* oldest first */
+    spk_stream *seats[SPK_MAX_PARALLEL];
+    uint32_t parallel;
+    spk_whole_row row;
+};
+
+/* What the measuring tools need beyond the settings. */
+typedef struct spk_engine_extras {
+    uint32_t outputs; /* rows of logits that one prompt chunk may give */
+    uint32_t context; /* used if the settings give none */
+    bool drafts;      /* leave room for SPK_MAX_DRAFT drafts, whatever the settings say */
+    bool trace;       /* see spk_program_compile */
+} spk_engine_extras;
+
+spk_status spk_engine_open_with(const spk_settings *settings, const spk_reporter *reporter,
+                                const spk_engine_extras *extras, spk_engine **engine,
+                                spk_error *error);
+
+/* The stages of that. The first decides how to draft, and opens a draft model. */
+spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,
+                                const spk_engine_extras *extras, spk_error *error);
+/* Sizes the context, and builds and places the networks. It allocates nothing on any device. */
+spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
+                          const spk_engine_extras *extras, spk_error *error);
+
+#endif

@@ -1,0 +1,76 @@
+/* Reads one chunk of one prompt. */
+#include "core/generate/drafter.h"
+
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+/* The next turn of a conversation often differs in the last few tokens of this one's prompt. */
+#define SNAPSHOT_MARGIN 16U
+
+/* The stream whose prompt is being read, or else the oldest that waits, if there is room for it. */
+static spk_stream *next_reader(spk_engine *engine, int32_t *snapshot) {
+    spk_stream *waiting = NULL;
+    *snapshot = -1;
+    for (spk_stream *stream = engine->streams; stream; stream = stream->next) {
+        bool seated = stream->seat != SPK_NO_SEAT;
+        if (seated && stream->position < stream->info.prompt_tokens) {
+            return stream;
+        }
+        if (!seated && !waiting && stream->info.state == SPK_STREAM_RUNNING) {
+            waiting = stream;
+        }
+    }
+    return waiting && spk_stream_seat(waiting, snapshot) ? waiting : NULL;
+}
+
+/* A page's end near the end of the prompt. It is never a chunk's end, whose state the next chunk
+ * needs in the stream's own slot. */
+static uint32_t snapshot_position(const spk_stream *stream) {
+    uint32_t count = stream->info.prompt_tokens;
+    uint32_t position =
+        (count - SPK_MIN(count, SNAPSHOT_MARGIN)) / SPK_PAGE_TOKENS * SPK_PAGE_TOKENS;
+    return position > 0 && position % stream->engine->chunk == 0 ? position - SPK_PAGE_TOKENS
+                                                                 : position;
+}
+
+spk_status spk_engine_prefill(spk_engine *engine, spk_error *error) {
+    int32_t snapshot = -1;
+    spk_stream *stream = next_reader(engine, &snapshot);
+    if (!stream) {
+        return SPK_OK;
+    }
+    uint32_t start = stream->position;
+    uint32_t end = SPK_MIN((start / engine->chunk + 1) * engine->chunk, stream->info.prompt_tokens);
+    end = stream->pause > start ? SPK_MIN(end, stream->pause) : end;
+    int32_t first_snapshot_slot = (int32_t)(engine->parallel * engine->ring);
+    spk_run run = spk_stream_run(stream, start, end - start);
+    run.outputs = end == stream->tokens.count;
+    run.source_slot = snapshot >= 0 ? first_snapshot_slot + snapshot : -1;
+    run.saved_position = snapshot_position(stream);
+    bool saves = engine->snapshots > 0 && spk_stream_uses_cache(stream) &&
+                 run.saved_position > start && run.saved_position < end;
+    if (saves) {
+        run.saved_slot = first_snapshot_slot + spk_pages_claim_snapshot(&engine->pages);
+    }
+
+    spk_runner *target = &engine->runners[SPK_TARGET];
+    spk_runner_begin(target, SPK_PHASE_PROMPT);
+    spk_runner_add(target, &run);
+    bool biased = run.outputs > 0 && spk_stream_bias(stream, 0);
+    SPK_TRY(spk_runner_run(target, error));
+    SPK_TRY(spk_drafter_read_prompt(stream, &run, error));
+    stream->position = end;
+    stream->info.prompt_done = SPK_MAX(stream->info.prompt_done, end);
+    spk_stream_publish(stream);
+    if (saves) {
+        spk_pages_attach_snapshot(&engine->pages, run.saved_slot - first_snapshot_slot,
+                                  stream->pages[run.saved_position / SPK_PAGE_TOKENS - 1]);
+    }
+    if (run.outputs > 0) {
+        SPK_TRY(spk_stream_emit(stream, 0, biased, error));
+    }
+    if (stream->info.state != SPK_STREAM_RUNNING) {
+        spk_stream_unseat(stream);
+    }
+    return SPK_OK;
+}

@@ -1,0 +1,37 @@
+/* Chooses a token from a row's candidates. The choice is a pure function of the logits, the seed
+ * and the position, so drafting and batching cannot change it. */
+#ifndef SPK_CORE_SAMPLER_H
+#define SPK_CORE_SAMPLER_H
+
+#include "core/schedule/runner.h"
+
+typedef struct spk_sampler {
+    uint64_t seed;
+    float temperature;
+    float top_p;
+    float min_p;
+    uint32_t top_k;
+} spk_sampler;
+
+#define SPK_NEEDS_WHOLE_ROW (-1)
+
+/* The chosen candidate's place in the list, or SPK_NEEDS_WHOLE_ROW if a token beyond the list
+ * could be chosen. Filters apply as in llama.cpp: top-k, top-p, min-p, and then temperature. */
+int32_t spk_sample(const spk_sampler *sampler, uint32_t position, const spk_candidates *candidates);
+
+/* A whole row of logits, as candidates. A zeroed struct is empty. */
+typedef struct spk_whole_row {
+    float *logits; /* the caller fills these, by id */
+    float *sorted;
+    int32_t *ids;
+    uint64_t *keys; /* twice the count */
+    uint32_t count;
+} spk_whole_row;
+
+spk_status spk_whole_row_reserve(spk_whole_row *row, uint32_t count, spk_error *error);
+spk_candidates spk_whole_row_sort(spk_whole_row *row);
+void spk_whole_row_free(spk_whole_row *row);
+
+double spk_log_sum_exp(const float *logits, uint32_t count);
+
+#endif

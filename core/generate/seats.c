@@ -1,0 +1,99 @@
+/* Who runs, and on which pages. Older streams come first, so the oldest always finishes. */
+#include "core/generate/stream.h"
+
+#include "loader/base/array.h"
+
+static uint32_t pages_for(size_t positions) {
+    return (uint32_t)((positions + SPK_PAGE_TOKENS - 1) / SPK_PAGE_TOKENS);
+}
+
+bool spk_stream_uses_cache(const spk_stream *stream) {
+    return stream->engine->prefix_cache && !(stream->flags & SPK_REQUEST_NO_CACHE);
+}
+
+bool spk_stream_reserve(spk_stream *stream, uint32_t positions) {
+    spk_pages *pool = &stream->engine->pages;
+    if (pages_for(positions) > stream->page_count + pool->available) {
+        return false;
+    }
+    while (stream->page_count < pages_for(positions)) {
+        stream->pages[stream->page_count++] = spk_pages_take(pool);
+    }
+    return true;
+}
+
+bool spk_stream_seat(spk_stream *stream, int32_t *snapshot) {
+    spk_engine *engine = stream->engine;
+    uint32_t seat = 0;
+    while (seat < engine->parallel && engine->seats[seat]) {
+        seat++;
+    }
+    *snapshot = -1;
+    if (seat == engine->parallel) {
+        return false;
+    }
+    if (spk_stream_uses_cache(stream)) {
+        /* The prompt's last token is always computed: its logits are the reply's first. */
+        uint32_t most = (stream->info.prompt_tokens - 1) / SPK_PAGE_TOKENS;
+        stream->page_count =
+            spk_pages_match(&engine->pages, stream->tokens.ids, most, stream->pages, snapshot);
+    }
+    stream->published = stream->page_count;
+    stream->seat = seat;
+    engine->seats[seat] = stream;
+    if (!spk_stream_reserve(stream, (uint32_t)stream->tokens.count)) {
+        spk_stream_unseat(stream);
+        return false;
+    }
+    stream->position = stream->drafting.position = stream->published * SPK_PAGE_TOKENS;
+    stream->seated_at = stream->position;
+    if (stream->info.generated == 0) {
+        stream->info.prompt_cached = stream->position;
+    }
+    return true;
+}
+
+bool spk_stream_insist(spk_stream *stream, uint32_t positions) {
+    while (stream->seat != SPK_NO_SEAT && !spk_stream_reserve(stream, positions)) {
+        spk_stream *youngest = stream;
+        for (spk_stream *other = stream->next; other; other = other->next) {
+            youngest = other->seat != SPK_NO_SEAT ? other : youngest;
+        }
+        spk_stream_unseat(youngest);
+    }
+    return stream->seat != SPK_NO_SEAT;
+}
+
+void spk_stream_publish(spk_stream *stream) {
+    spk_engine *engine = stream->engine;
+    uint32_t whole = stream->position;
+    if (engine->network_count > SPK_DRAFTER) {
+        whole = SPK_MIN(whole, stream->drafting.position);
+    }
+    while (spk_stream_uses_cache(stream) && stream->published < whole / SPK_PAGE_TOKENS) {
+        size_t index = stream->published++;
+        spk_pages_publish(&engine->pages, index > 0 ? stream->pages[index - 1] : SPK_NO_PAGE,
+                          stream->pages[index], stream->tokens.ids + index * SPK_PAGE_TOKENS);
+    }
+}
+
+void spk_stream_unseat(spk_stream *stream) {
+    if (stream->seat != SPK_NO_SEAT) {
+        spk_pages_release(&stream->engine->pages, stream->pages, stream->page_count);
+        stream->engine->seats[stream->seat] = NULL;
+        stream->seat = SPK_NO_SEAT;
+        stream->position = stream->drafting.position = 0;
+        stream->page_count = stream->published = 0;
+    }
+}
+
+spk_run spk_stream_run(const spk_stream *stream, uint32_t position, uint32_t count) {
+    return (spk_run){.seat = stream->seat,
+                     .pages = stream->pages,
+                     .tokens = stream->tokens.ids + SPK_MIN(position, stream->tokens.count),
+                     .position = position,
+                     .count = count,
+                     .ring = stream->engine->ring,
+                     .source_slot = -1,
+                     .saved_slot = -1};
+}

@@ -1,0 +1,130 @@
+/* Sets speculation up: which drafter, how many drafts, and over which vocabulary. */
+#include "core/generate/engine.h"
+
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool is(const char *text, const char *word) {
+    return text && strcmp(text, word) == 0;
+}
+
+static spk_status choose_source(spk_engine *engine, const spk_settings *settings,
+                                spk_error *error) {
+    const char *named = spk_settings_text(settings, "speculation.source");
+    bool has_model = spk_settings_text(settings, "speculation.model") != NULL;
+    bool automatic = is(named, "auto");
+    spk_draft_source *source = &engine->speculation.source;
+    if (is(named, "model") || (automatic && has_model)) {
+        *source = SPK_DRAFT_MODEL;
+        return has_model ? SPK_OK
+                         : spk_fail(error, SPK_ERROR_SETTINGS,
+                                    "speculation.source is model, and no draft model is named. "
+                                    "Give --draft-model FILE.");
+    }
+    if (is(named, "mtp") || (automatic && engine->model->mtp)) {
+        *source = SPK_DRAFT_MTP;
+        return engine->model->mtp
+                   ? SPK_OK
+                   : spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                              "%s has no MTP block. Use a file that keeps it, or draft from "
+                              "ngram or a model.",
+                              engine->model->source.path.data);
+    }
+    *source = SPK_DRAFT_NGRAM;
+    return SPK_OK;
+}
+
+/* The first token, other than a control token, that the two spell differently; or -1. */
+static int32_t first_difference(const spk_tokenizer *target, const spk_tokenizer *draft) {
+    uint32_t common = SPK_MIN(spk_tokenizer_facts(target).size, spk_tokenizer_facts(draft).size);
+    uint32_t differences = 0;
+    int32_t first = -1;
+    for (int32_t id = 0; id < (int32_t)common; id++) {
+        spk_string a = spk_tokenizer_piece(target, id);
+        spk_string b = spk_tokenizer_piece(draft, id);
+        if (a.length != b.length || (a.length > 0 && memcmp(a.data, b.data, a.length) != 0)) {
+            first = differences++ ? first : id;
+        }
+    }
+    /* Models of one family differ in a few added and padding tokens, which does no harm. */
+    return differences > common / 100 ? first : -1;
+}
+
+static spk_status open_draft_model(spk_engine *engine, const spk_settings *settings,
+                                   spk_error *error) {
+    spk_speculation *speculation = &engine->speculation;
+    const char *name = spk_settings_text(settings, "speculation.model");
+    spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
+                                 .quantize = spk_settings_has(settings, "model.quant")};
+    SPK_TRY(spk_model_open(name, &options, &engine->reporter, &speculation->model, error));
+    speculation->head = speculation->model->head;
+    if (!engine->tokenizer || !spk_source_has_tokenizer(&speculation->model->source)) {
+        return SPK_OK;
+    }
+    spk_tokenizer *tokenizer = NULL;
+    SPK_TRY(
+        spk_source_tokenizer(&speculation->model->source, &engine->reporter, &tokenizer, error));
+    int32_t different = first_difference(engine->tokenizer, tokenizer);
+    spk_tokenizer_destroy(tokenizer);
+    if (different >= 0) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "the draft model %s has another vocabulary, from token %d on. Use one of "
+                        "the same family as the model.",
+                        name, different);
+    }
+    return SPK_OK;
+}
+
+/* BPE and SentencePiece number their tokens from the most frequent down, so the lowest ids are the
+ * commonest. Control tokens come last, and are kept because every reply ends in one. */
+static spk_status trim_head(spk_engine *engine, uint32_t kept, spk_error *error) {
+    spk_speculation *speculation = &engine->speculation;
+    uint32_t rows = SPK_MIN(speculation->head.matrix->rows, engine->model->shape.vocabulary);
+    if (kept == 0 || kept >= rows) {
+        return SPK_OK;
+    }
+    speculation->ids = malloc(rows * sizeof *speculation->ids);
+    if (!speculation->ids) {
+        return spk_fail_memory(error, "the draft vocabulary");
+    }
+    uint32_t count = 0;
+    for (int32_t id = 0; id < (int32_t)rows; id++) {
+        if ((uint32_t)id < kept ||
+            (engine->tokenizer && spk_tokenizer_is_control(engine->tokenizer, id))) {
+            speculation->ids[count++] = id;
+        }
+    }
+    return spk_model_trim_head(speculation->model ? speculation->model : engine->model,
+                               &speculation->head, speculation->ids, count, &speculation->head,
+                               error);
+}
+
+spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,
+                                const spk_engine_extras *extras, spk_error *error) {
+    spk_speculation *speculation = &engine->speculation;
+    const char *draft = spk_settings_text(settings, "speculation.draft");
+    bool implied = !spk_settings_has(settings, "speculation.draft") &&
+                   (spk_settings_has(settings, "speculation.model") ||
+                    spk_settings_has(settings, "speculation.source"));
+    speculation->adaptive = !extras->drafts && (implied || is(draft, "auto"));
+    speculation->most = speculation->adaptive || extras->drafts
+                            ? SPK_MAX_DRAFT
+                            : SPK_MIN((uint32_t)strtoul(draft, NULL, 10), SPK_MAX_DRAFT);
+    if (speculation->most == 0) {
+        return SPK_OK;
+    }
+    SPK_TRY(choose_source(engine, settings, error));
+    if (speculation->source == SPK_DRAFT_NGRAM) {
+        return SPK_OK;
+    }
+    if (speculation->source == SPK_DRAFT_MODEL) {
+        SPK_TRY(open_draft_model(engine, settings, error));
+    } else {
+        speculation->head = engine->model->mtp->head;
+    }
+    return trim_head(engine, (uint32_t)spk_settings_integer(settings, "speculation.vocabulary"),
+                     error);
+}

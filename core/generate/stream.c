@@ -1,0 +1,196 @@
+/* The public life of a stream: opening, stepping, taking tokens, closing. */
+#include "core/generate/stream.h"
+
+#include "core/generate/sized.h"
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#define MAX_STOPS 64
+#define MAX_STOP_BYTES 1024
+
+static spk_status check_ids(const spk_engine *engine, const int32_t *ids, size_t count,
+                            const char *what, spk_error *error) {
+    uint32_t vocabulary = engine->model->shape.vocabulary;
+    for (size_t i = 0; i < count; i++) {
+        if (ids[i] < 0 || (uint32_t)ids[i] >= vocabulary) {
+            return spk_fail(error, SPK_ERROR_ARGUMENT,
+                            "the %s has the token %d, which the model lacks. Use ids from 0 to %u.",
+                            what, ids[i], vocabulary - 1);
+        }
+    }
+    return SPK_OK;
+}
+
+static bool is_within(float value, float least, float most) {
+    return value >= least && value <= most;
+}
+
+static const char *wrong_parameter(const spk_request *request) {
+    if (!is_within(request->temperature, 0, 1000)) {
+        return "temperature must be from 0 to 1000";
+    }
+    if (!is_within(request->top_p, 0, 1) || !is_within(request->min_p, 0, 1)) {
+        return "top_p and min_p must be from 0 to 1";
+    }
+    if (!is_within(request->presence_penalty, -100, 100) ||
+        !is_within(request->frequency_penalty, -100, 100)) {
+        return "penalties must be from -100 to 100";
+    }
+    if (request->top_logprobs > SPK_MAX_TOP_LOGPROBS) {
+        return "at most 64 top log-probabilities can be given";
+    }
+    for (size_t i = 0; i < request->bias_count; i++) {
+        if (!is_within(request->bias_values[i], -1e9F, 1e9F)) {
+            return "a logit bias must be from -1e9 to 1e9";
+        }
+    }
+    for (size_t i = 0; i < request->stop_count; i++) {
+        if (i == MAX_STOPS || strlen(request->stops[i]) > MAX_STOP_BYTES) {
+            return "there may be 64 stop strings, of 1024 bytes each";
+        }
+    }
+    return NULL;
+}
+
+static spk_status check_request(const spk_engine *engine, const spk_request *request,
+                                spk_error *error) {
+    if (request->prompt_count == 0) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT, "the prompt is empty. Give at least one token.");
+    }
+    if (request->prompt_count > engine->context) {
+        return spk_fail(error, SPK_ERROR_CONTEXT,
+                        "the prompt of %zu tokens exceeds the available context size of %u. "
+                        "Shorten it, or raise the context with -c.",
+                        request->prompt_count, engine->context);
+    }
+    SPK_TRY(check_ids(engine, request->prompt, request->prompt_count, "prompt", error));
+    SPK_TRY(check_ids(engine, request->bias_ids, request->bias_count, "logit bias", error));
+    const char *wrong = wrong_parameter(request);
+    return wrong ? spk_fail(error, SPK_ERROR_ARGUMENT, "%s.", wrong) : SPK_OK;
+}
+
+static int64_t random_seed(void) {
+    uint32_t seed = 0;
+    if (getrandom(&seed, sizeof seed, GRND_NONBLOCK) != sizeof seed) {
+        seed = (uint32_t)spk_clock();
+    }
+    return seed;
+}
+
+static spk_status fill(spk_stream *stream, const spk_request *request, spk_error *error) {
+    const spk_engine *engine = stream->engine;
+    stream->info = (spk_stream_info){.size = sizeof stream->info,
+                                     .state = request->max_tokens == 0 ? SPK_STREAM_LENGTH
+                                                                       : SPK_STREAM_RUNNING,
+                                     .prompt_tokens = (uint32_t)request->prompt_count,
+                                     .seed = request->seed < 0 ? random_seed() : request->seed};
+    stream->flags = request->flags;
+    stream->max_tokens = request->max_tokens < 0 ? INT64_MAX : request->max_tokens;
+    stream->sampler = (spk_sampler){(uint64_t)stream->info.seed, request->temperature,
+                                    request->top_p, request->min_p, request->top_k};
+    stream->biases.presence_penalty = request->presence_penalty;
+    stream->biases.frequency_penalty = request->frequency_penalty;
+    stream->drafting.most = SPK_MIN(request->max_draft, engine->speculation.most);
+    if (request->flags & SPK_REQUEST_LOGPROBS) {
+        stream->top_count = SPK_MIN(request->top_logprobs, engine->model->shape.vocabulary);
+    }
+    stream->pages = calloc(engine->networks[SPK_TARGET].capacity.sequence_pages, sizeof(int32_t));
+    if (!stream->pages) {
+        return spk_fail_memory(error, "a stream");
+    }
+    for (size_t i = 0; i < request->bias_count; i++) {
+        SPK_TRY(
+            spk_biases_give(&stream->biases, request->bias_ids[i], request->bias_values[i], error));
+    }
+    SPK_TRY(spk_reply_set_stops(&stream->reply, request->stops, request->stop_count, error));
+    return spk_token_list_append(&stream->tokens, request->prompt, request->prompt_count, error);
+}
+
+spk_status spk_stream_open(spk_engine *engine, const spk_request *request, spk_stream **stream,
+                           spk_error *error) {
+    spk_request known = engine->defaults;
+    spk_sized_copy(&known, request);
+    SPK_TRY(check_request(engine, &known, error));
+    spk_stream *opened = calloc(1, sizeof *opened);
+    if (!opened) {
+        return spk_fail_memory(error, "a stream");
+    }
+    opened->engine = engine;
+    opened->seat = SPK_NO_SEAT;
+    spk_stream **link = &engine->streams;
+    while (*link) {
+        link = &(*link)->next;
+    }
+    *link = opened;
+    spk_status status = fill(opened, &known, error);
+    if (status != SPK_OK) {
+        spk_stream_close(opened);
+        return status;
+    }
+    *stream = opened;
+    return SPK_OK;
+}
+
+void spk_stream_close(spk_stream *stream) {
+    if (!stream) {
+        return;
+    }
+    spk_stream_unseat(stream);
+    spk_stream **link = &stream->engine->streams;
+    while (*link != stream) {
+        link = &(*link)->next;
+    }
+    *link = stream->next;
+    spk_ngram_free(&stream->drafting.index);
+    spk_reply_free(&stream->reply);
+    free(stream->drafting.hidden);
+    free(stream->biases.entries);
+    free(stream->tokens.ids);
+    free(stream->pages);
+    free(stream->emitted);
+    free(stream->top_ids.ids);
+    free(stream->top_logprobs);
+    free(stream);
+}
+
+spk_status spk_engine_step(spk_engine *engine, spk_error *error) {
+    spk_status status = spk_engine_decode(engine, error);
+    if (status == SPK_OK) {
+        status = spk_engine_prefill(engine, error);
+    }
+    for (spk_stream *stream = engine->streams; status != SPK_OK && stream; stream = stream->next) {
+        if (stream->info.state == SPK_STREAM_RUNNING) {
+            stream->info.state = SPK_STREAM_FAILED;
+        }
+        spk_stream_unseat(stream);
+    }
+    return status;
+}
+
+int spk_stream_take(spk_stream *stream, spk_token *token) {
+    if (stream->taken == stream->info.generated) {
+        return 0;
+    }
+    size_t index = stream->taken++;
+    size_t start = index > 0 ? stream->emitted[index - 1].text_end : 0;
+    spk_token known = {.size = sizeof known,
+                       .id = stream->tokens.ids[stream->info.prompt_tokens + index],
+                       .text = spk_bytes_text(&stream->reply.text) + start,
+                       .text_length = stream->emitted[index].text_end - start,
+                       .logprob = stream->emitted[index].logprob,
+                       .top_count = stream->top_count};
+    if (stream->top_count > 0) {
+        known.top_ids = stream->top_ids.ids + index * stream->top_count;
+        known.top_logprobs = stream->top_logprobs + index * stream->top_count;
+    }
+    spk_sized_copy(token, &known);
+    return 1;
+}
+
+void spk_stream_describe(const spk_stream *stream, spk_stream_info *info) {
+    spk_sized_copy(info, &stream->info);
+}

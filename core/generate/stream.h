@@ -1,0 +1,91 @@
+/* A stream's state, and what the parts of the scheduler do to it. */
+#ifndef SPK_CORE_STREAM_H
+#define SPK_CORE_STREAM_H
+
+#include "core/generate/biases.h"
+#include "core/generate/engine.h"
+#include "core/generate/ngram.h"
+#include "core/generate/reply.h"
+
+#define SPK_NO_SEAT UINT32_MAX
+
+typedef struct spk_emitted {
+    size_t text_end;
+    float logprob;
+} spk_emitted;
+
+/* The drafting side of a stream. */
+typedef struct spk_drafting {
+    uint32_t most;
+    uint32_t count; /* drafts in this step */
+    uint32_t grade;
+    bool guessed; /* tokens[1] is a draft, even if `count` leaves it unchecked */
+    int32_t tokens[1 + SPK_MAX_DRAFT]; /* the stream's last token, then the drafts */
+    uint32_t position;                 /* positions that the drafter's network has right */
+    float *hidden; /* MTP: the target's state before each position from that one on */
+    size_t hidden_capacity;
+    spk_ngram_index index;
+    /* For `verify`: the reply's tokens as they are expected, to draft from instead. */
+    const int32_t *script;
+    size_t script_count;
+} spk_drafting;
+
+struct spk_stream {
+    spk_engine *engine;
+    spk_stream *next;
+    spk_stream_info info;
+    uint32_t flags;
+    int64_t max_tokens;
+    spk_sampler sampler;
+    spk_biases biases;
+    spk_token_list tokens; /* the prompt, then the reply */
+
+    /* Without a seat a stream holds no pages and its position is 0. One that lost its seat to an
+     * older stream computes its prompt and its reply again, each in its own phase. */
+    uint32_t seat;
+    uint32_t position;  /* tokens that the model has taken in */
+    uint32_t seated_at; /* its position when it took its seat */
+    int32_t *pages;
+    uint32_t page_count;
+    uint32_t published; /* of those pages */
+    uint32_t pause;     /* for `bench`: a prompt chunk also ends here */
+    spk_drafting drafting;
+
+    spk_reply reply;
+    spk_emitted *emitted;
+    size_t emitted_capacity;
+    uint32_t taken;
+    uint32_t top_count;
+    spk_token_list top_ids; /* top_count for each emitted token */
+    float *top_logprobs;
+    size_t top_capacity;
+};
+
+/* Samples the stream's next token from an output row of the target's last step, appends it, and
+ * ends the stream if that is due. `biased` tells whether the step applied the stream's biases. */
+spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk_error *error);
+/* Gives the stream's biases to an output row of the target's step; false if they do not fit. */
+bool spk_stream_bias(const spk_stream *stream, uint32_t output);
+
+/* Seats and pages (seats.c). */
+
+/* Seats a waiting stream if there is room, with what the prefix cache has of its prompt.
+ * *snapshot is where its recurrent state then comes from, or -1. */
+bool spk_stream_seat(spk_stream *stream, int32_t *snapshot);
+/* Takes pages for so many positions, if the pool has them. */
+bool spk_stream_reserve(spk_stream *stream, uint32_t positions);
+/* The same, unseating younger streams as needed, and at last this one. */
+bool spk_stream_insist(spk_stream *stream, uint32_t positions);
+/* Offers its full pages to the prefix cache. */
+void spk_stream_publish(spk_stream *stream);
+void spk_stream_unseat(spk_stream *stream);
+bool spk_stream_uses_cache(const spk_stream *stream);
+/* So many of its tokens from a position on, with no outputs yet. */
+spk_run spk_stream_run(const spk_stream *stream, uint32_t position, uint32_t count);
+
+/* The two halves of spk_engine_step (prefill.c, decode.c). */
+
+spk_status spk_engine_prefill(spk_engine *engine, spk_error *error);
+spk_status spk_engine_decode(spk_engine *engine, spk_error *error);
+
+#endif

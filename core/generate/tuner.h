@@ -1,0 +1,36 @@
+/* `--draft auto`: chooses how many tokens to draft, from what steps have cost and gained. */
+#ifndef SPK_CORE_TUNER_H
+#define SPK_CORE_TUNER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define SPK_MAX_DRAFT 8U
+#define SPK_MAX_GENERATION_ROWS 256U
+#define SPK_DRAFT_GRADES 4 /* drafts of one grade are about as likely to be accepted */
+
+/* A zeroed struct knows nothing yet. Times are in any one unit. */
+typedef struct spk_tuner {
+    double step_costs[SPK_MAX_GENERATION_ROWS + 1]; /* by rows; 0 until measured */
+    uint8_t step_samples[SPK_MAX_GENERATION_ROWS + 1];
+    uint64_t measured_at[SPK_MAX_GENERATION_ROWS + 1];
+    double draft_cost; /* of one drafted token */
+    uint8_t draft_samples;
+    double accepted[SPK_DRAFT_GRADES]; /* fading counts */
+    double rejected[SPK_DRAFT_GRADES];
+    uint64_t steps;
+    uint64_t next_trial;
+    uint64_t trial_gap;
+} spk_tuner;
+
+/* The count, at most `most`, that gives the most tokens for the time, with `streams` running. */
+uint32_t spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t streams, uint32_t most);
+/* For a drafter that costs time: whether to draft once although the choice was not to. Trials
+ * grow rarer while the choice stays so. */
+bool spk_tuner_wants_trial(spk_tuner *tuner, uint32_t choice);
+
+void spk_tuner_note_step(spk_tuner *tuner, uint32_t rows, double time);
+void spk_tuner_note_drafting(spk_tuner *tuner, double time_per_token);
+void spk_tuner_note_outcome(spk_tuner *tuner, uint32_t grade, uint32_t drafted, uint32_t accepted);
+
+#endif

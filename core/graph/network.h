@@ -1,0 +1,88 @@
+/* A model as one list of nodes, before it is placed on any device. */
+#ifndef SPK_CORE_NETWORK_H
+#define SPK_CORE_NETWORK_H
+
+#include "core/model/model.h"
+
+#include <sparkplug/graph.h>
+
+/* The exchange tensors through which the host talks to a network. */
+typedef enum spk_port {
+    SPK_PORT_NONE,
+    SPK_PORT_IDS,
+    SPK_PORT_POSITIONS,
+    SPK_PORT_TABLE_ROWS,
+    SPK_PORT_PAGE_TABLE,
+    SPK_PORT_OUTPUT_ROWS,
+    SPK_PORT_BIAS_SPANS,
+    SPK_PORT_BIAS_IDS,
+    SPK_PORT_BIAS_VALUES,
+    SPK_PORT_SPANS,
+    SPK_PORT_TARGETS,
+    SPK_PORT_HIDDEN_IN,
+    SPK_PORT_HIDDEN_OUT,
+    SPK_PORT_LOGITS,
+    SPK_PORT_TOP_IDS,
+    SPK_PORT_TOP_VALUES,
+    SPK_PORT_LOG_SUM,
+    SPK_PORT_COUNT,
+} spk_port;
+
+/* The most that a network's steps may hold. */
+typedef struct spk_capacity {
+    uint32_t tokens;
+    uint32_t generation_tokens;
+    uint32_t sequences;
+    uint32_t outputs;
+    uint32_t pages;
+    uint32_t sequence_pages;
+    uint32_t slots;
+    uint32_t bias_entries;
+    uint32_t kv_type;
+    bool borrow_experts;
+} spk_capacity;
+
+typedef struct spk_value {
+    spk_tensor tensor; /* first, so that a node's operand leads to its value */
+    const spk_weight *weight;
+    spk_port port;
+} spk_value;
+
+typedef struct spk_operation {
+    spk_node node;
+    uint32_t layer;  /* what comes before the first layer or after the last counts with it */
+    uint32_t device; /* set by placement */
+} spk_operation;
+
+/* A zeroed struct is empty. */
+typedef struct spk_network {
+    spk_arena arena;
+    const spk_model *model;
+    spk_capacity capacity;
+    spk_value **values; /* values[i]->tensor.index == i */
+    size_t value_count;
+    size_t value_capacity;
+    spk_operation *operations;
+    size_t operation_count;
+    size_t operation_capacity;
+    const spk_value *ports[SPK_PORT_COUNT]; /* NULL for those that it does not have */
+} spk_network;
+
+/* From token ids to the candidates of `head`. A model with an MTP block also gives every token's
+ * final hidden state, used or not, so that drafting cannot change its arithmetic. */
+spk_status spk_network_of_model(const spk_model *model, const spk_projection *head,
+                                const spk_capacity *capacity, spk_network *network,
+                                spk_error *error);
+
+/* From token ids, and the hidden states of the positions before them, to candidates and to the
+ * output rows' own hidden states. */
+spk_status spk_network_of_mtp(const spk_model *model, const spk_projection *head,
+                              const spk_capacity *capacity, spk_network *network, spk_error *error);
+
+void spk_network_free(spk_network *network);
+
+static inline const spk_value *spk_value_of(const spk_tensor *tensor) {
+    return (const spk_value *)tensor;
+}
+
+#endif

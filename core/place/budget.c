@@ -1,0 +1,158 @@
+/* The memory model. Sizes of packed weights and of scratch come from the plugins themselves. */
+#include "core/place/budget.h"
+
+#include "core/place/place.h"
+#include "loader/base/array.h"
+#include "support/fail.h"
+#include "support/format.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Left for the rest of the machine: a 32nd of a pool, within these bounds. */
+#define LEAST_RESERVE (128ULL << 20)
+#define MOST_RESERVE (4ULL << 30)
+
+typedef struct value_note {
+    uint32_t counted; /* a bit for each device */
+    size_t last_use;
+} value_note;
+
+uint64_t spk_usage_total(const spk_usage *usage) {
+    return usage->weights + usage->cache + usage->state + usage->scratch;
+}
+
+static uint64_t pool_room(const spk_open_device *device) {
+    uint64_t available = device->info.memory_available;
+    uint64_t reserve = SPK_MIN(SPK_MAX(available / 32, LEAST_RESERVE), MOST_RESERVE);
+    return available - SPK_MIN(reserve, available);
+}
+
+uint64_t spk_device_room(const spk_open_device *device) {
+    return device->memory_cap ? SPK_MIN(device->memory_cap, pool_room(device)) : pool_room(device);
+}
+
+static bool uses_weight(const spk_network *network, const spk_weight *weight, uint32_t device) {
+    for (size_t i = 0; i < network->operation_count; i++) {
+        const spk_operation *operation = &network->operations[i];
+        for (size_t j = 0; operation->device == device && j < SPK_MAX_INPUTS; j++) {
+            const spk_tensor *input = operation->node.inputs[j];
+            if (input && spk_value_of(input)->weight == weight) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static void count_input(const spk_network *networks, size_t index, const spk_tensor *input,
+                        uint64_t bytes, uint32_t device, spk_budget *budget) {
+    spk_usage *usage = &budget->devices[device];
+    const spk_weight *weight = spk_value_of(input)->weight;
+    for (size_t i = 0; weight && i < index; i++) {
+        if (networks[i].model == networks[index].model &&
+            uses_weight(&networks[i], weight, device)) {
+            return;
+        }
+    }
+    if (input->role == SPK_ROLE_MATRIX || input->role == SPK_ROLE_CONSTANT) {
+        usage->weights += bytes;
+        budget->upload_bytes += spk_plain_bytes(input);
+    } else if (input->role == SPK_ROLE_KV_CACHE) {
+        usage->cache += bytes;
+    } else if (input->role == SPK_ROLE_STATE) {
+        usage->state += bytes;
+    } else if (input->role == SPK_ROLE_EXCHANGE) {
+        usage->scratch += bytes;
+    }
+}
+
+static void note_last_uses(const spk_network *network, value_note *notes) {
+    for (size_t i = 0; i < network->operation_count; i++) {
+        for (size_t j = 0; j < SPK_MAX_INPUTS; j++) {
+            const spk_tensor *input = network->operations[i].node.inputs[j];
+            if (input) {
+                notes[input->index].last_use = i;
+            }
+        }
+    }
+}
+
+static spk_status measure_network(const spk_fleet *fleet, const spk_network *networks, size_t index,
+                                  value_note *notes, spk_budget *budget, spk_error *error) {
+    const spk_network *network = &networks[index];
+    note_last_uses(network, notes);
+    uint64_t live = 0;
+    uint64_t peaks[SPK_MAX_DEVICES] = {0};
+    for (size_t i = 0; i < network->operation_count; i++) {
+        const spk_node *node = &network->operations[i].node;
+        uint32_t device = network->operations[i].device;
+        spk_support support;
+        spk_status status = spk_place_ask(fleet->devices[device], node, &support, error);
+        SPK_TRY(spk_device_result(fleet->devices[device], status, error));
+        for (size_t j = 0; j < SPK_MAX_OUTPUTS && node->outputs[j]; j++) {
+            bool temporary = node->outputs[j]->role == SPK_ROLE_TEMPORARY;
+            live += temporary ? spk_plain_bytes(node->outputs[j]) : 0;
+        }
+        peaks[device] = SPK_MAX(peaks[device], live + support.scratch_bytes);
+        for (size_t j = 0; j < SPK_MAX_INPUTS; j++) {
+            const spk_tensor *input = node->inputs[j];
+            value_note *note = input ? &notes[input->index] : NULL;
+            if (note && input->role == SPK_ROLE_TEMPORARY) {
+                live -= note->last_use == i ? spk_plain_bytes(input) : 0;
+            } else if (note && !(note->counted & (1U << device))) {
+                note->counted |= 1U << device;
+                count_input(networks, index, input, support.input_bytes[j], device, budget);
+            }
+        }
+    }
+    for (size_t d = 0; d < fleet->count; d++) {
+        budget->devices[d].scratch += peaks[d];
+    }
+    return SPK_OK;
+}
+
+spk_status spk_budget_measure(const spk_fleet *fleet, const spk_network *networks, size_t count,
+                              spk_budget *budget, spk_error *error) {
+    memset(budget, 0, sizeof *budget);
+    for (size_t i = 0; i < count; i++) {
+        value_note *notes = calloc(networks[i].value_count, sizeof *notes);
+        if (!notes) {
+            return spk_fail_memory(error, "the memory plan");
+        }
+        spk_status status = measure_network(fleet, networks, i, notes, budget, error);
+        free(notes);
+        SPK_TRY(status);
+    }
+    return SPK_OK;
+}
+
+static void keep_tighter(spk_headroom *tightest, size_t device, spk_usage usage, uint64_t room) {
+    double spare = (double)room - (double)(spk_usage_total(&usage) - usage.cache);
+    double caches = usage.cache ? spare / (double)usage.cache : copysign(INFINITY, spare);
+    if (caches < tightest->caches) {
+        *tightest = (spk_headroom){caches, device, usage, room};
+    }
+}
+
+spk_headroom spk_budget_headroom(const spk_fleet *fleet, const spk_budget *budget) {
+    spk_headroom tightest = {.caches = INFINITY};
+    for (size_t d = 0; d < fleet->count; d++) {
+        const spk_open_device *device = fleet->devices[d];
+        spk_usage pool = {0};
+        for (size_t other = 0; other < fleet->count; other++) {
+            if (strcmp(fleet->devices[other]->info.pool, device->info.pool) == 0) {
+                pool.weights += budget->devices[other].weights;
+                pool.cache += budget->devices[other].cache;
+                pool.state += budget->devices[other].state;
+                pool.scratch += budget->devices[other].scratch;
+            }
+        }
+        keep_tighter(&tightest, d, pool, pool_room(device));
+        if (device->memory_cap) {
+            keep_tighter(&tightest, d, budget->devices[d], device->memory_cap);
+        }
+    }
+    return tightest;
+}

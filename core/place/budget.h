@@ -1,0 +1,38 @@
+/* What placed networks will take of each device's memory, before anything is allocated. */
+#ifndef SPK_CORE_BUDGET_H
+#define SPK_CORE_BUDGET_H
+
+#include "core/graph/network.h"
+#include "core/place/fleet.h"
+
+typedef struct spk_usage {
+    uint64_t weights; /* as packed; borrowed ones are not counted */
+    uint64_t cache;
+    uint64_t state;
+    uint64_t scratch; /* temporaries, exchange buffers, and what kernels ask for */
+} spk_usage;
+
+typedef struct spk_budget {
+    spk_usage devices[SPK_MAX_DEVICES];
+    uint64_t upload_bytes; /* what loading will read */
+} spk_budget;
+
+/* A weight that several of the networks use on one device counts once. */
+spk_status spk_budget_measure(const spk_fleet *fleet, const spk_network *networks, size_t count,
+                              spk_budget *budget, spk_error *error);
+
+uint64_t spk_usage_total(const spk_usage *usage);
+/* What a device may take: its pool's available memory less a reserve, within its cap. */
+uint64_t spk_device_room(const spk_open_device *device);
+
+/* The limit that binds first: a device's cap, or the pool that it may share with others. */
+typedef struct spk_headroom {
+    double caches; /* how many times the budget's KV cache fits beside all the rest */
+    size_t device;
+    spk_usage usage; /* of all that the limit covers */
+    uint64_t room;
+} spk_headroom;
+
+spk_headroom spk_budget_headroom(const spk_fleet *fleet, const spk_budget *budget);
+
+#endif

@@ -1,0 +1,52 @@
+/* Opening and closing an engine's devices. */
+#include "core/place/fleet.h"
+
+#include "support/fail.h"
+
+#include <string.h>
+
+spk_status spk_fleet_open(spk_fleet *fleet, const spk_settings *settings,
+                          const spk_reporter *reporter, spk_error *error) {
+    fleet->settings = settings;
+    fleet->reporter = reporter;
+    SPK_TRY(
+        spk_devices_open(settings, reporter, &fleet->configured, &fleet->configured_count, error));
+    if (fleet->configured_count >= SPK_MAX_DEVICES) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "a model runs on at most %d devices. List fewer in placement.devices.",
+                        SPK_MAX_DEVICES - 1);
+    }
+    for (size_t i = 0; i < fleet->configured_count; i++) {
+        fleet->devices[fleet->count++] = &fleet->configured[i];
+    }
+    return SPK_OK;
+}
+
+spk_status spk_fleet_open_stand_in(spk_fleet *fleet, spk_error *error) {
+    SPK_TRY(spk_device_open(fleet->settings, NULL, fleet->reporter, &fleet->stand_in, error));
+    fleet->devices[fleet->count++] = fleet->stand_in;
+    return SPK_OK;
+}
+
+void spk_fleet_close(spk_fleet *fleet) {
+    spk_devices_close(fleet->stand_in, fleet->stand_in != NULL);
+    spk_devices_close(fleet->configured, fleet->configured_count);
+    memset(fleet, 0, sizeof *fleet);
+}
+
+const spk_open_device *spk_fleet_find_inexact(const spk_fleet *fleet) {
+    for (size_t i = 0; i < fleet->count; i++) {
+        if (!(fleet->devices[i]->info.capabilities & SPK_CAPABILITY_ROW_INVARIANT)) {
+            return fleet->devices[i];
+        }
+    }
+    return NULL;
+}
+
+spk_status spk_device_result(const spk_open_device *device, spk_status status, spk_error *error) {
+    if (status != SPK_OK) {
+        error->message[sizeof error->message - 1] = '\0';
+        spk_error_prefix(error, "device %s: ", device->name);
+    }
+    return status;
+}
