@@ -1,2 +1,3 @@
 add_subdirectory(conformance)
 add_subdirectory(plugin-probe)
+add_subdirectory(sparkplug)

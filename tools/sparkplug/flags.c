@@ -1,0 +1,99 @@
+/* Every flag, with llama.cpp's spellings beside ours. */
+#include "tools/sparkplug/flags.h"
+
+#include "loader/base/array.h"
+
+#define TALKING (COMMAND_RUN | COMMAND_CHAT)
+#define SAMPLING (TALKING | COMMAND_BENCH)
+#define DRAFTING (SAMPLING | COMMAND_VERIFY)
+#define LOADING (DRAFTING | COMMAND_PERPLEXITY)
+#define ALL (LOADING | COMMAND_TOKENIZE)
+#define PROMPTED (COMMAND_RUN | COMMAND_VERIFY)
+
+#define SETTING(names, argument, commands, setting)                                                \
+    { (names), (argument), (commands), .key = (setting) }
+#define OPTION(names, argument, commands, option, text)                                            \
+    { (names), (argument), (commands), .which = (option), .help = (text) }
+
+static const flag flags[] = {
+    SETTING("-m --model", "MODEL", ALL, "model.path"),
+    {"-hf -hfr --hf-repo", "OWNER/REPO[:QUANT]", ALL, "model.path",
+     .prefix = "hf:", .help = "The same as -m hf:..."},
+    OPTION("-p --prompt", "TEXT", PROMPTED | COMMAND_TOKENIZE, OPTION_PROMPT, "The prompt"),
+    OPTION("-f --file", "FILE", PROMPTED | COMMAND_TOKENIZE | COMMAND_PERPLEXITY, OPTION_FILE,
+           "Read the text from a file; - is standard input"),
+    OPTION("--prompt-tokens", "IDS", PROMPTED, OPTION_PROMPT_TOKENS,
+           "The prompt as token ids, with commas between"),
+    OPTION("--system -sys --system-prompt", "TEXT", TALKING, OPTION_SYSTEM, "The system message"),
+    OPTION("--raw -no-cnv --no-conversation", NULL, COMMAND_RUN, OPTION_RAW,
+           "Go on from the prompt as it is, without the chat format"),
+    SETTING("--chat-template-file", "FILE", TALKING, "model.chat_template_file"),
+    OPTION("--chat-template-kwargs", "JSON", TALKING, OPTION_TEMPLATE_ARGUMENTS,
+           "Variables for the template, as in {\"enable_thinking\": false}"),
+    OPTION("-n --n-predict --predict", "N", TALKING, OPTION_PREDICT,
+           "The most tokens in a reply; -1, the default, is no limit"),
+    OPTION("-n --n-predict --predict", "N", COMMAND_VERIFY, OPTION_PREDICT,
+           "Tokens to generate in each check of speculation (64)"),
+    OPTION("--ignore-eos", NULL, TALKING, OPTION_IGNORE_END, "The end token does not stop the run"),
+    OPTION("--stop -r --reverse-prompt", "TEXT", TALKING, OPTION_STOP,
+           "End the reply before this text; may be repeated"),
+    OPTION("--logprobs", "N", COMMAND_RUN, OPTION_LOGPROBS,
+           "With --json, the N likeliest tokens at each step"),
+
+    OPTION("-p --n-prompt", "LIST", COMMAND_BENCH, OPTION_PROMPT, "Prompt lengths (512)"),
+    OPTION("-n --n-gen", "LIST", COMMAND_BENCH, OPTION_PREDICT, "Tokens to generate (128)"),
+    OPTION("-d --n-depth", "LIST", COMMAND_BENCH, OPTION_DEPTH,
+           "Tokens already in the context (0)"),
+    OPTION("--parallel -np", "LIST", COMMAND_BENCH, OPTION_STREAMS, "Streams that run at once (1)"),
+    OPTION("-t --threads", "LIST", COMMAND_BENCH, OPTION_THREADS, "CPU thread counts"),
+    OPTION("-r --repetitions", "N", COMMAND_BENCH, OPTION_REPEATS, "Timed runs of each test (5)"),
+    OPTION("--no-warmup", NULL, COMMAND_BENCH, OPTION_NO_WARMUP, "Skip the untimed first run"),
+    OPTION("--chunks", "N", COMMAND_PERPLEXITY, OPTION_CHUNKS, "Score only the first N chunks"),
+
+    {"-c --ctx-size --context", "N", COMMAND_PERPLEXITY, "model.context",
+     .help = "Tokens in a chunk (512)"},
+    SETTING("-c --ctx-size --context", "N", DRAFTING, "model.context"),
+    SETTING("--quant", "q8_0", LOADING, "model.quant"),
+    SETTING("--kv -ctk -ctv --cache-type-k --cache-type-v", "f16|int8", LOADING, "model.kv"),
+    SETTING("--parallel -np", "N", LOADING & ~(unsigned)COMMAND_BENCH, "model.parallel"),
+    {"--mmap-experts", NULL, LOADING, "model.mmap_experts", .prefix = "on"},
+    {"--offline", NULL, ALL, "model.offline", .prefix = "on"},
+
+    SETTING("--temp --temperature", "T", SAMPLING, "sampling.temperature"),
+    SETTING("--top-k", "K", SAMPLING, "sampling.top_k"),
+    SETTING("--top-p", "P", SAMPLING, "sampling.top_p"),
+    SETTING("--min-p", "P", SAMPLING, "sampling.min_p"),
+    SETTING("--presence-penalty", "X", SAMPLING, "sampling.presence_penalty"),
+    SETTING("--frequency-penalty", "X", SAMPLING, "sampling.frequency_penalty"),
+    SETTING("--seed -s", "N", SAMPLING, "sampling.seed"),
+
+    SETTING("--draft --draft-max", "K|auto", DRAFTING, "speculation.draft"),
+    SETTING("--draft-source", "mtp|model|ngram", DRAFTING, "speculation.source"),
+    SETTING("--draft-model -md --model-draft", "MODEL", DRAFTING, "speculation.model"),
+    SETTING("--draft-vocabulary", "N", DRAFTING, "speculation.vocabulary"),
+
+    SETTING("--plugin", "NAME|PATH", LOADING, "plugins.use"),
+    SETTING("-t --threads", "N", LOADING & ~(unsigned)COMMAND_BENCH, "plugins.threads"),
+    SETTING("--split -sm --split-mode", "auto|layer", LOADING, "placement.split"),
+    OPTION("--shares -ts --tensor-split", "NAME:N,...", LOADING, OPTION_SHARES,
+           "Each device's part of the model, in proportion"),
+    OPTION("--config", "FILE", ALL, OPTION_CONFIG, "The settings file"),
+    OPTION("--set", "SECTION.KEY=VALUE", ALL, OPTION_SET, "Any setting; may be repeated"),
+    OPTION("--json", NULL, ALL & ~(unsigned)COMMAND_CHAT, OPTION_JSON, "Give the result as JSON"),
+    OPTION("-v --verbose", NULL, ALL, OPTION_VERBOSE, "Also tell the details"),
+    OPTION("-h --help", NULL, ALL, OPTION_HELP, "Show this"),
+
+    /* Their help is the reason why they do nothing. */
+    OPTION("-ngl --n-gpu-layers --gpu-layers -ngld", "N", ALL, OPTION_IGNORED,
+           "the whole model runs on the chosen devices"),
+    OPTION("-fa --flash-attn", "[on off auto 0 1]", ALL, OPTION_IGNORED,
+           "attention is always fused"),
+    OPTION("--jinja", NULL, ALL, OPTION_IGNORED, "the model's own template is always used"),
+    OPTION("--no-mmap --mlock", NULL, ALL, OPTION_IGNORED, "weights are always read into memory"),
+    OPTION("-b --batch-size -ub --ubatch-size", "N", ALL, OPTION_IGNORED,
+           "each device has its own chunk size"),
+};
+
+const flag *flag_at(size_t index) {
+    return index < SPK_COUNT(flags) ? &flags[index] : NULL;
+}

@@ -1,0 +1,20 @@
+/* The table of flags. */
+#ifndef SPK_TOOLS_FLAGS_H
+#define SPK_TOOLS_FLAGS_H
+
+#include "tools/sparkplug/options.h"
+
+typedef struct flag {
+    const char *names;    /* with spaces between */
+    const char *argument; /* its name in the help; NULL if it takes none; "[...]" if it may */
+    unsigned commands;
+    const char *key; /* the setting that it sets; or else */
+    option which;
+    const char *help;   /* by default, the setting's */
+    const char *prefix; /* goes before the value, or stands for it if there is none */
+} flag;
+
+/* NULL past the last. Where two rows have one name, the first that has the command counts. */
+const flag *flag_at(size_t index);
+
+#endif

@@ -1,0 +1,117 @@
+/* Reads prompts, and builds conversations. */
+#include "tools/sparkplug/input.h"
+
+#include "loader/base/encoding.h"
+#include "loader/base/file.h"
+#include "support/fail.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MAX_TEXT_BYTES (256U << 20)
+
+static spk_status read_ids(const char *text, spk_token_list *ids, spk_error *error) {
+    static const char separators[] = ", []\t\r\n";
+    for (text += strspn(text, separators); *text; text += strspn(text, separators)) {
+        char *end = NULL;
+        long long id = strtoll(text, &end, 10);
+        if (end == text || id < 0 || id > INT32_MAX) {
+            return spk_fail(error, SPK_ERROR_SETTINGS,
+                            "--prompt-tokens: \"%.20s\" is no token id. Give numbers, as in 1,2,3.",
+                            text);
+        }
+        SPK_TRY(spk_token_list_append(ids, &(int32_t){(int32_t)id}, 1, error));
+        text = end;
+    }
+    return ids->count ? SPK_OK
+                      : spk_fail(error, SPK_ERROR_SETTINGS, "--prompt-tokens: give at least one.");
+}
+
+static int count_sources(const options *parsed) {
+    return (parsed->values[OPTION_PROMPT] != NULL) + (parsed->values[OPTION_FILE] != NULL) +
+           (parsed->values[OPTION_PROMPT_TOKENS] != NULL);
+}
+
+bool input_is_given(const options *parsed) {
+    return count_sources(parsed) > 0;
+}
+
+spk_status input_read(const options *parsed, bool exact, input *prompt, spk_error *error) {
+    spk_bytes *text = &prompt->text;
+    if (count_sources(parsed) > 1) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "the prompt is given twice. Use one of -p, -f and --prompt-tokens.");
+    }
+    if (parsed->values[OPTION_PROMPT_TOKENS]) {
+        return read_ids(parsed->values[OPTION_PROMPT_TOKENS], &prompt->ids, error);
+    }
+    if (parsed->values[OPTION_PROMPT]) {
+        spk_bytes_append_text(text, parsed->values[OPTION_PROMPT]);
+        return spk_bytes_check(text, "the prompt", error);
+    }
+    const char *file = parsed->values[OPTION_FILE];
+    const char *path = !file || strcmp(file, "-") == 0 ? "/dev/stdin" : file;
+    if (file || !isatty(STDIN_FILENO)) {
+        SPK_TRY((exact ? spk_file_read : spk_file_read_text)(path, MAX_TEXT_BYTES, text, error));
+    }
+    if (!file && text->length == 0) {
+        return spk_fail(error, SPK_ERROR_SETTINGS, "no text is given. Use -p TEXT or -f FILE.");
+    }
+    if (!exact && text->length > 0 && text->data[text->length - 1] == '\n') {
+        spk_bytes_truncate(text, text->length - 1);
+    }
+    return SPK_OK;
+}
+
+spk_status input_tokenize(const spk_engine *engine, uint32_t flags, input *prompt,
+                          spk_error *error) {
+    spk_token_list *ids = &prompt->ids;
+    if (ids->count == 0) {
+        SPK_TRY(spk_tokenize(engine, spk_bytes_text(&prompt->text), prompt->text.length, flags,
+                             &ids->ids, &ids->count, error));
+        ids->capacity = ids->count;
+    }
+    return SPK_OK;
+}
+
+void input_free(input *prompt) {
+    spk_bytes_free(&prompt->text);
+    free(prompt->ids.ids);
+}
+
+spk_status conversation_start(const options *parsed, json_t **conversation, spk_error *error) {
+    *conversation = json_pack("{s:[]}", "messages");
+    if (!*conversation) {
+        return spk_fail_memory(error, "the conversation");
+    }
+    const char *variables = parsed->values[OPTION_TEMPLATE_ARGUMENTS];
+    if (variables) {
+        json_t *object = json_loads(variables, 0, NULL);
+        bool is_object = json_is_object(object);
+        if (json_object_set_new(*conversation, "chat_template_kwargs", object) != 0 || !is_object) {
+            return spk_fail(error, SPK_ERROR_SETTINGS,
+                            "--chat-template-kwargs takes a JSON object, as in "
+                            "'{\"enable_thinking\": false}'.");
+        }
+    }
+    const char *system = parsed->values[OPTION_SYSTEM];
+    return system ? conversation_add(*conversation, "system", system, strlen(system), error)
+                  : SPK_OK;
+}
+
+spk_status conversation_add(json_t *conversation, const char *role, const char *text, size_t length,
+                            spk_error *error) {
+    size_t valid = spk_utf8_valid_length(text, length);
+    if (valid != length) {
+        return spk_fail(error, SPK_ERROR_FORMAT,
+                        "the %s message is not UTF-8, at byte %zu. Convert it, or use a UTF-8 "
+                        "locale.",
+                        role, valid);
+    }
+    json_t *message = json_pack("{s:s, s:s%}", "role", role, "content", text, length);
+    if (json_array_append_new(json_object_get(conversation, "messages"), message) != 0) {
+        return spk_fail_memory(error, "the conversation");
+    }
+    return SPK_OK;
+}

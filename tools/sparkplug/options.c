@@ -1,0 +1,237 @@
+/* Parses flags into settings and options, and prints their help. */
+#include "tools/sparkplug/flags.h"
+
+#include "loader/base/bytes.h"
+#include "loader/base/words.h"
+#include "support/fail.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define HELP_COLUMN 34
+
+static const flag *find_flag(unsigned command, const char *name) {
+    const flag *row = NULL;
+    for (size_t i = 0; (row = flag_at(i)); i++) {
+        if ((row->commands & command) && spk_words_have(row->names, name)) {
+            break;
+        }
+    }
+    return row;
+}
+
+static spk_status refuse_flag(unsigned command, const char *name, spk_error *error) {
+    if (name[0] != '-') {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "\"%s\" follows no flag. Name a model with -m, and put a prompt in quotes "
+                        "after -p.",
+                        name);
+    }
+    if (find_flag(~0U, name)) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "%s does not apply to this command. See its --help.", name);
+    }
+    spk_nearest nearest = {.typed = name};
+    spk_word best = {{0}};
+    const flag *row = NULL;
+    for (size_t i = 0; (row = flag_at(i)); i++) {
+        spk_word word;
+        for (const char *cursor = row->names;
+             (row->commands & command) && spk_words_next(&cursor, &word);) {
+            spk_nearest_offer(&nearest, word.text);
+            if (nearest.best == word.text) {
+                best = word;
+                nearest.best = best.text;
+            }
+        }
+    }
+    return spk_fail(error, SPK_ERROR_SETTINGS, "unknown flag %s. The nearest is %s; see --help.",
+                    name, best.text);
+}
+
+/* llama.cpp's words for our values. */
+static const char *translate(const char *key, const char *value) {
+    if (strcmp(key, "model.kv") == 0 && strcmp(value, "q8_0") == 0) {
+        return "int8";
+    }
+    if (strcmp(key, "placement.split") == 0 && strcmp(value, "row") == 0) {
+        return "tensor";
+    }
+    return strcmp(key, "placement.split") == 0 && strcmp(value, "none") == 0 ? "auto" : value;
+}
+
+static spk_status set_joined(options *parsed, const char *key, size_t key_length,
+                             const char *prefix, const char *value, spk_error *error) {
+    spk_bytes text = {0};
+    spk_bytes_append(&text, key, key_length);
+    spk_bytes_append(&text, "", 1);
+    spk_bytes_format(&text, "%s%s", prefix, value);
+    spk_status status = spk_bytes_check(&text, "a flag", error);
+    if (status == SPK_OK) {
+        status = spk_settings_set(parsed->settings, text.data, text.data + key_length + 1, error);
+    }
+    spk_bytes_free(&text);
+    return status;
+}
+
+static spk_status apply(options *parsed, const flag *row, const char *name, const char *value,
+                        spk_error *error) {
+    if (row->key) {
+        return set_joined(parsed, row->key, strlen(row->key), row->prefix ? row->prefix : "",
+                          translate(row->key, value), error);
+    }
+    const char *equals = strchr(value, '=');
+    if (row->which == OPTION_SET) {
+        return equals ? set_joined(parsed, value, (size_t)(equals - value), "", equals + 1, error)
+                      : spk_fail(error, SPK_ERROR_SETTINGS,
+                                 "\"%s\" has no value. Write it as section.key=value.", value);
+    }
+    if (row->which == OPTION_IGNORED) {
+        fprintf(stderr, "%s is ignored: %s.\n", name, row->help);
+    } else if (row->which == OPTION_STOP) {
+        if (parsed->stop_count == MAX_LIST) {
+            return spk_fail(error, SPK_ERROR_SETTINGS, "give at most %d of these.", MAX_LIST);
+        }
+        parsed->stops[parsed->stop_count++] = value;
+    }
+    parsed->values[row->which] = value;
+    parsed->typed[row->which] = name;
+    return SPK_OK;
+}
+
+static bool is_optional_value(const flag *row, const char *next) {
+    char words[64];
+    snprintf(words, sizeof words, "%.*s", (int)strlen(row->argument) - 2, row->argument + 1);
+    return next && spk_words_have(words, next);
+}
+
+/* Takes one flag and its value from `arguments`, which end with NULL, and moves past them. */
+static spk_status parse_flag(unsigned command, char ***arguments, options *parsed,
+                             spk_error *error) {
+    char *name = *(*arguments)++;
+    char *value = strncmp(name, "--", 2) == 0 ? strchr(name, '=') : NULL;
+    if (value) {
+        *value++ = '\0';
+    }
+    const flag *row = find_flag(command, name);
+    if (!row) {
+        return refuse_flag(command, name, error);
+    }
+    if (!row->argument && value) {
+        return spk_fail(error, SPK_ERROR_SETTINGS, "%s takes no value. Give it alone.", name);
+    }
+    if (row->argument && !value &&
+        (row->argument[0] != '[' || is_optional_value(row, **arguments))) {
+        if (!**arguments) {
+            return spk_fail(error, SPK_ERROR_SETTINGS, "%s needs a value: %s %s.", name, name,
+                            row->argument);
+        }
+        value = *(*arguments)++;
+    }
+    spk_status status = apply(parsed, row, name, value ? value : "", error);
+    if (status != SPK_OK) {
+        spk_error_prefix(error, "%s: ", name);
+    }
+    return status;
+}
+
+/* llama.cpp gives bare numbers, which go to the devices in the order of placement.devices. */
+static spk_status apply_shares(options *parsed, spk_error *error) {
+    const char *numbers = parsed->values[OPTION_SHARES];
+    if (strchr(numbers, ':')) {
+        return spk_settings_set(parsed->settings, "placement.shares", numbers, error);
+    }
+    const char *names = spk_settings_text(parsed->settings, "placement.devices");
+    spk_bytes shares = {0};
+    spk_word name;
+    while (names && *numbers && spk_words_next(&names, &name)) {
+        size_t length = strcspn(numbers, ",/");
+        spk_bytes_format(&shares, "%s%s:%.*s", shares.length ? ", " : "", name.text, (int)length,
+                         numbers);
+        numbers += length + (numbers[length] != '\0');
+    }
+    spk_status status =
+        *numbers ? spk_fail(error, SPK_ERROR_SETTINGS,
+                            "%s has more numbers than placement.devices has names. Give the "
+                            "devices' names too, as in local:1,spark2:1.",
+                            parsed->typed[OPTION_SHARES])
+                 : spk_settings_set(parsed->settings, "placement.shares", spk_bytes_text(&shares),
+                                    error);
+    spk_bytes_free(&shares);
+    return status;
+}
+
+spk_status options_parse(unsigned command, int count, char **arguments, options *parsed,
+                         spk_error *error) {
+    SPK_TRY(spk_settings_create(&parsed->settings, error));
+    for (char **next = arguments; next < arguments + count;) {
+        SPK_TRY(parse_flag(command, &next, parsed, error));
+    }
+    if (parsed->values[OPTION_HELP]) {
+        return SPK_OK;
+    }
+    SPK_TRY(spk_settings_read(parsed->settings, parsed->values[OPTION_CONFIG], error));
+    if (!spk_settings_text(parsed->settings, "model.path")) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "no model is named. Give -m MODEL, or set path under [model].");
+    }
+    return parsed->values[OPTION_SHARES] ? apply_shares(parsed, error) : SPK_OK;
+}
+
+void options_print_help(unsigned command, FILE *out) {
+    const flag *row = NULL;
+    for (size_t i = 0; (row = flag_at(i)); i++) {
+        if (!(row->commands & command) || row->which == OPTION_IGNORED) {
+            continue;
+        }
+        const spk_key *key = row->help ? NULL : spk_key_named(row->key);
+        int width = fprintf(out, "  %.*s %s", (int)strcspn(row->names, " "), row->names,
+                            row->argument ? row->argument : "");
+        fprintf(out, "%*s%s", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "",
+                key ? key->help : row->help);
+        if (key && key->preset && row->argument) {
+            fprintf(out, " (%s)", key->preset);
+        }
+        fputc('\n', out);
+    }
+}
+
+/* Gives the end of the number, or NULL if there is none in range. */
+static const char *read_integer(const char *text, int64_t least, int64_t most, int64_t *value) {
+    char *end = NULL;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    return end == text || errno || *value < least || *value > most ? NULL : end;
+}
+
+spk_status option_integer(const options *parsed, option which, int64_t least, int64_t most,
+                          int64_t *value, spk_error *error) {
+    const char *text = parsed->values[which];
+    const char *end = text ? read_integer(text, least, most, value) : "";
+    if (!end || *end) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "%s %s: give a whole number from %" PRId64 " to %" PRId64 ".",
+                        parsed->typed[which], text, least, most);
+    }
+    return SPK_OK;
+}
+
+spk_status option_list(const options *parsed, option which, int64_t least, int64_t most,
+                       number_list *list, spk_error *error) {
+    const char *text = parsed->values[which];
+    list->count = text ? 0 : list->count;
+    for (const char *next = text; next; next = *next ? next + 1 : NULL) {
+        int64_t value = 0;
+        next = read_integer(next, least, most, &value);
+        if (!next || (*next && *next != ',') || list->count == MAX_LIST) {
+            return spk_fail(error, SPK_ERROR_SETTINGS,
+                            "%s %s: give up to %d whole numbers from %" PRId64 " to %" PRId64
+                            ", with commas between.",
+                            parsed->typed[which], text, MAX_LIST, least, most);
+        }
+        list->items[list->count++] = (uint32_t)value;
+    }
+    return SPK_OK;
+}

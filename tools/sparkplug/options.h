@@ -1,0 +1,75 @@
+/* The command line: one table of flags, from which both parsing and help are made. */
+#ifndef SPK_TOOLS_OPTIONS_H
+#define SPK_TOOLS_OPTIONS_H
+
+#include "loader/settings.h"
+
+#include <stdio.h>
+
+/* Bits, so that a flag can list the commands that take it. */
+enum {
+    COMMAND_RUN = 1,
+    COMMAND_CHAT = 2,
+    COMMAND_BENCH = 4,
+    COMMAND_VERIFY = 8,
+    COMMAND_PERPLEXITY = 16,
+    COMMAND_TOKENIZE = 32,
+};
+
+/* What a flag gives, if it is no setting. */
+typedef enum option {
+    OPTION_NONE,
+    OPTION_HELP,
+    OPTION_VERBOSE,
+    OPTION_JSON,
+    OPTION_CONFIG,
+    OPTION_SET,
+    OPTION_SHARES,
+    OPTION_IGNORED,
+    OPTION_PROMPT,
+    OPTION_FILE,
+    OPTION_PROMPT_TOKENS,
+    OPTION_SYSTEM,
+    OPTION_TEMPLATE_ARGUMENTS,
+    OPTION_RAW,
+    OPTION_PREDICT,
+    OPTION_IGNORE_END,
+    OPTION_STOP,
+    OPTION_LOGPROBS,
+    OPTION_DEPTH,
+    OPTION_REPEATS,
+    OPTION_STREAMS,
+    OPTION_THREADS,
+    OPTION_NO_WARMUP,
+    OPTION_CHUNKS,
+    OPTION_COUNT,
+} option;
+
+#define MAX_LIST 64
+
+typedef struct options {
+    spk_settings *settings;           /* the file, with the flags over it */
+    const char *values[OPTION_COUNT]; /* NULL if absent; "" for a flag that takes no value */
+    const char *typed[OPTION_COUNT];  /* the flag as it was spelled */
+    const char *stops[MAX_LIST];
+    size_t stop_count;
+} options;
+
+/* Fills the zeroed struct from what follows the command. Either way, destroy its settings. */
+spk_status options_parse(unsigned command, int count, char **arguments, options *parsed,
+                         spk_error *error);
+void options_print_help(unsigned command, FILE *out);
+
+/* These leave the result as it is when the flag is absent. */
+spk_status option_integer(const options *parsed, option which, int64_t least, int64_t most,
+                          int64_t *value, spk_error *error);
+
+typedef struct number_list {
+    uint32_t items[MAX_LIST];
+    size_t count;
+} number_list;
+
+spk_status option_list(const options *parsed, option which, int64_t least, int64_t most,
+                       number_list *list, spk_error *error);
+
+#endif

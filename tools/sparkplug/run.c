@@ -1,0 +1,94 @@
+/* sparkplug run: one prompt, one reply. */
+#include "support/fail.h"
+#include "tools/sparkplug/answer.h"
+#include "tools/sparkplug/commands.h"
+#include "tools/sparkplug/console.h"
+#include "tools/sparkplug/input.h"
+
+typedef struct run {
+    answer_limits limits;
+    input prompt;
+    json_t *conversation; /* NULL for a raw prompt */
+    spk_engine *engine;
+    answer reply;
+} run;
+
+static spk_status read_prompt(const options *parsed, run *state, spk_error *error) {
+    SPK_TRY(input_read(parsed, false, &state->prompt, error));
+    if (!parsed->values[OPTION_RAW] && !parsed->values[OPTION_PROMPT_TOKENS]) {
+        SPK_TRY(conversation_start(parsed, &state->conversation, error));
+        return conversation_add(state->conversation, "user", spk_bytes_text(&state->prompt.text),
+                                state->prompt.text.length, error);
+    }
+    if (parsed->values[OPTION_SYSTEM] || parsed->values[OPTION_TEMPLATE_ARGUMENTS]) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "a raw prompt has no chat format to put --system or "
+                        "--chat-template-kwargs in. Leave out one or the other.");
+    }
+    return SPK_OK;
+}
+
+static spk_status tokenize(const options *parsed, run *state, spk_error *error) {
+    const spk_engine *engine = state->engine;
+    if (!state->conversation || !engine->chat) {
+        return input_tokenize(engine, SPK_TOKENIZE_ADD_BOS, &state->prompt, error);
+    }
+    if (spk_chat_format_has_template(engine->chat) || parsed->values[OPTION_SYSTEM]) {
+        return spk_chat_encode(engine->chat, state->conversation, &state->prompt.ids, NULL, error);
+    }
+    fputs("The model has no chat template, so it goes on from the prompt as plain text.\n", stderr);
+    return input_tokenize(engine, SPK_TOKENIZE_ADD_BOS | SPK_TOKENIZE_LITERAL, &state->prompt,
+                          error);
+}
+
+static json_t *result_of(const run *state) {
+    static const char *const endings[] = {[SPK_STREAM_RUNNING] = "interrupted",
+                                          [SPK_STREAM_ENDED] = "end",
+                                          [SPK_STREAM_STOPPED] = "stop",
+                                          [SPK_STREAM_LENGTH] = "length",
+                                          [SPK_STREAM_CONTEXT] = "context"};
+    const answer *reply = &state->reply;
+    json_t *devices = json_array();
+    for (size_t i = 0; i < state->engine->fleet.count; i++) {
+        json_array_append_new(devices, console_json_text(state->engine->device_names[i]));
+    }
+    return json_pack("{s:s%, s:o, s:o, s:o, s:i, s:i, s:s, s:I, s:f, s:f, s:O*, s:O*}", "text",
+                     spk_bytes_text(&reply->text), reply->text.length, "tokens",
+                     console_json_ids(reply->tokens.ids, reply->tokens.count), "prompt_tokens",
+                     console_json_ids(state->prompt.ids.ids, state->prompt.ids.count), "devices",
+                     devices, "drafted", reply->info.drafted, "accepted", reply->info.accepted,
+                     "ending", endings[reply->info.state], "seed", (json_int_t)reply->info.seed,
+                     "prefill_seconds", reply->prefill_seconds, "decode_seconds",
+                     reply->decode_seconds, "logprobs", reply->logprobs, "drafts", reply->drafts);
+}
+
+static spk_status perform(const options *parsed, run *state, spk_error *error) {
+    SPK_TRY(answer_read_limits(parsed, &state->limits, error));
+    SPK_TRY(read_prompt(parsed, state, error));
+    /* One prompt has nothing to share, and a hybrid's snapshots would take memory. */
+    SPK_TRY(spk_settings_set(parsed->settings, "model.prefix_cache", "off", error));
+    SPK_TRY(spk_engine_open_with(parsed->settings, console_reporter(), &(spk_engine_extras){0},
+                                 &state->engine, error));
+    SPK_TRY(tokenize(parsed, state, error));
+    SPK_TRY(answer_generate(state->engine, parsed, &state->limits, &state->prompt.ids,
+                            &state->reply, error));
+    if (parsed->values[OPTION_JSON]) {
+        SPK_TRY(console_print_json(result_of(state), error));
+    } else {
+        answer_print_speed(&state->reply);
+    }
+    if (state->reply.info.state == SPK_STREAM_RUNNING) {
+        return spk_fail(error, SPK_ERROR_CANCELLED, "interrupted.");
+    }
+    return SPK_OK;
+}
+
+spk_status command_run(const options *parsed, spk_error *error) {
+    run state = {0};
+    spk_status status = perform(parsed, &state, error);
+    answer_free(&state.reply);
+    spk_engine_close(state.engine);
+    json_decref(state.conversation);
+    input_free(&state.prompt);
+    return status;
+}

@@ -1,0 +1,143 @@
+/* sparkplug verify: runs the checks, with one model in memory at a time, and reports them. */
+#include "tools/sparkplug/verify.h"
+
+#include "support/fail.h"
+#include "tools/sparkplug/commands.h"
+#include "tools/sparkplug/console.h"
+#include "tools/sparkplug/input.h"
+#include "tools/sparkplug/timing.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+#define DEFAULT_TOKENS 64
+#define PROMPT_TOKENS 96U /* so that it crosses a page */
+
+/* It repeats itself, so that a drafter has something to find. */
+static const char default_prompt[] =
+    "The harbour master kept a list of every ship that came in. On Monday a ship came in with "
+    "timber, and the harbour master wrote it down. On Tuesday a ship came in with salt, and the "
+    "harbour master wrote it down. On Wednesday a ship came in with wool, and the harbour master "
+    "wrote it down. On Thursday a ship came in with grain, and the harbour master wrote it down. "
+    "On Friday a ship came in with coal, and the harbour master wrote it down. On Saturday";
+
+void verify_record(verification *state, const char *name, bool ok, json_t *facts,
+                   const char *format, ...) {
+    char detail[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(detail, sizeof detail, format, arguments);
+    va_end(arguments);
+    state->failures += !ok;
+    json_t *check =
+        json_pack("{s:s, s:b, s:o}", "name", name, "ok", ok, "detail", console_json_text(detail));
+    json_object_update(check, facts);
+    json_decref(facts);
+    json_array_append_new(state->checks, check);
+    if (!state->parsed->values[OPTION_JSON]) {
+        printf("%-7s%s: %s\n", ok ? "ok" : "FAILED", name, detail);
+        fflush(stdout);
+    }
+}
+
+static spk_status choose_prompt(const options *parsed, const spk_engine *engine, input *prompt,
+                                spk_error *error) {
+    if (input_is_given(parsed)) {
+        return input_tokenize(engine, SPK_TOKENIZE_ADD_BOS, prompt, error);
+    }
+    if (!engine->tokenizer) {
+        int32_t ids[PROMPT_TOKENS];
+        random_tokens(0, engine->model->shape.vocabulary, ids, PROMPT_TOKENS);
+        return spk_token_list_append(&prompt->ids, ids, PROMPT_TOKENS, error);
+    }
+    spk_bytes_append_text(&prompt->text, default_prompt);
+    SPK_TRY(input_tokenize(engine, SPK_TOKENIZE_ADD_BOS, prompt, error));
+    prompt->ids.count = prompt->ids.count < PROMPT_TOKENS ? prompt->ids.count : PROMPT_TOKENS;
+    return SPK_OK;
+}
+
+typedef struct tables {
+    score_table prefill;
+    score_table decode;
+    score_table reference;
+} tables;
+
+static spk_status check_own(verification *state, spk_engine *engine, uint32_t tokens, input *prompt,
+                            tables *scores, spk_error *error) {
+    SPK_TRY(choose_prompt(state->parsed, engine, prompt, error));
+    state->prompt = prompt->ids;
+    SPK_TRY(verify_score(state, engine, false, &scores->prefill, error));
+    SPK_TRY(verify_score(state, engine, true, &scores->decode, error));
+    verify_compare(state, "prefill against decode", &scores->decode, &scores->prefill);
+    return verify_exactness(state, engine, tokens, error);
+}
+
+/* The reference is loaded through the same settings, with only its plugin changed for a while. */
+static spk_status score_reference(verification *state, score_table *table, spk_error *error) {
+    spk_settings *settings = state->parsed->settings;
+    const char *own = spk_settings_text(settings, "plugins.use");
+    spk_bytes plugin = {0};
+    spk_bytes_append_text(&plugin, own ? own : "");
+    spk_engine *engine = NULL;
+    spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS, .context = VERIFY_CONTEXT};
+    spk_status status = spk_settings_set(settings, "plugins.use", REFERENCE_PLUGIN, error);
+    if (status == SPK_OK) {
+        status = spk_engine_open_with(settings, console_reporter(), &extras, &engine, error);
+    }
+    if (status == SPK_OK) {
+        status = verify_score(state, engine, false, table, error);
+    }
+    if (status == SPK_OK) {
+        status = spk_settings_set(settings, "plugins.use", spk_bytes_text(&plugin), error);
+    }
+    spk_engine_close(engine);
+    spk_bytes_free(&plugin);
+    return status;
+}
+
+static spk_status perform(verification *state, input *prompt, tables *scores, spk_error *error) {
+    const options *parsed = state->parsed;
+    int64_t tokens = DEFAULT_TOKENS;
+    SPK_TRY(option_integer(parsed, OPTION_PREDICT, 2, 1 << 16, &tokens, error));
+    SPK_TRY(input_is_given(parsed) ? input_read(parsed, false, prompt, error) : SPK_OK);
+    SPK_TRY(spk_settings_set(parsed->settings, "model.prefix_cache", "off", error));
+    uint32_t streams = (uint32_t)spk_settings_integer(parsed->settings, "model.parallel");
+    spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS,
+                                .context = VERIFY_CONTEXT + streams * (uint32_t)tokens,
+                                .drafts = true};
+    spk_engine *engine = NULL;
+    SPK_TRY(spk_engine_open_with(parsed->settings, console_reporter(), &extras, &engine, error));
+    spk_status status = check_own(state, engine, (uint32_t)tokens, prompt, scores, error);
+    spk_engine_close(engine);
+    SPK_TRY(status);
+    SPK_TRY(spk_settings_set(parsed->settings, "speculation.draft", "off", error));
+    SPK_TRY(score_reference(state, &scores->reference, error));
+    bool agree = verify_compare(state, "prefill against " REFERENCE_PLUGIN, &scores->prefill,
+                                &scores->reference);
+    agree &= verify_compare(state, "decode against " REFERENCE_PLUGIN, &scores->decode,
+                            &scores->reference);
+    SPK_TRY(agree ? SPK_OK : verify_trace(state, error));
+    if (parsed->values[OPTION_JSON]) {
+        SPK_TRY(console_print_json(
+            json_pack("{s:b, s:O}", "ok", state->failures == 0, "checks", state->checks), error));
+    }
+    if (state->failures > 0) {
+        return spk_fail(error, SPK_ERROR_DEVICE,
+                        "this setup gives wrong results. Check its plugin with `plugin-probe "
+                        "--check`, and use another until it passes.");
+    }
+    return SPK_OK;
+}
+
+spk_status command_verify(const options *parsed, spk_error *error) {
+    verification state = {.parsed = parsed, .checks = json_array()};
+    input prompt = {0};
+    tables scores = {0};
+    spk_status status = perform(&state, &prompt, &scores, error);
+    free(scores.prefill.values);
+    free(scores.decode.values);
+    free(scores.reference.values);
+    input_free(&prompt);
+    json_decref(state.checks);
+    return status;
+}
