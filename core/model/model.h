@@ -74,6 +74,7 @@ typedef struct spk_model {
     const spk_weight *norm;
     spk_projection head;
     spk_mtp_block *mtp; /* NULL if the files have none */
+    bool is_shard; /* its weights are one rank's slices, and its shape still the whole model's */
 } spk_model;
 
 typedef struct spk_model_options {

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define CONVERSION_ELEMENTS 65536U /* so that a piece stays in the cache between its passes */
+#define GATHER_BYTES (256U << 10)
 
 static uint64_t stored_row(const spk_row_order *order, uint32_t row) {
     if (order->list) {
@@ -82,8 +83,77 @@ static spk_status read_converted(const spk_weight *weight, uint32_t plane, uint3
     return status;
 }
 
+static uint32_t total_of(spk_ranges ranges, uint32_t all) {
+    uint32_t total = 0;
+    for (uint32_t i = 0; i < ranges.count; i++) {
+        total += ranges.items[i].count;
+    }
+    return ranges.count ? total : all;
+}
+
+spk_weight spk_weight_slice(const spk_weight *whole, spk_ranges rows, spk_ranges columns) {
+    spk_weight slice = *whole;
+    slice.whole = whole;
+    slice.row_ranges = rows;
+    slice.column_ranges = columns;
+    slice.rows = total_of(rows, whole->rows);
+    slice.columns = total_of(columns, whole->columns);
+    return slice;
+}
+
+uint32_t spk_weight_first_row(const spk_weight *weight) {
+    return weight->row_ranges.count ? weight->row_ranges.items[0].first : 0;
+}
+
+/* Reads consecutive rows of the whole, and keeps the slice's columns of them. */
+static spk_status read_columns(const spk_weight *slice, uint32_t plane, uint32_t first,
+                               uint32_t count, char *data, spk_error *error) {
+    const spk_ranges *ranges = &slice->column_ranges;
+    if (ranges->count == 0) {
+        return spk_weight_read(slice->whole, plane, first, count, data, error);
+    }
+    uint64_t row_bytes = spk_row_bytes(slice->type, slice->whole->columns);
+    uint32_t step = SPK_MAX((uint32_t)(GATHER_BYTES / row_bytes), 1);
+    char *rows = malloc(step * row_bytes);
+    spk_status status = rows ? SPK_OK : spk_fail_memory(error, "slicing a weight");
+    for (uint32_t done = 0; done < count && status == SPK_OK; done += step) {
+        uint32_t taken = SPK_MIN(step, count - done);
+        status = spk_weight_read(slice->whole, plane, first + done, taken, rows, error);
+        for (uint32_t i = 0; status == SPK_OK && i < taken * ranges->count; i++) {
+            spk_range range = ranges->items[i % ranges->count];
+            uint64_t length = spk_row_bytes(slice->type, range.count);
+            memcpy(data,
+                   rows + i / ranges->count * row_bytes + spk_row_bytes(slice->type, range.first),
+                   length);
+            data += length;
+        }
+    }
+    free(rows);
+    return status;
+}
+
+static spk_status read_slice(const spk_weight *slice, uint32_t plane, uint32_t first,
+                             uint32_t count, char *data, spk_error *error) {
+    const spk_range all = {0, slice->rows};
+    const spk_range *range = slice->row_ranges.count ? slice->row_ranges.items : &all;
+    for (; count > 0; range++) {
+        uint32_t skipped = SPK_MIN(first, range->count);
+        uint32_t taken = SPK_MIN(count, range->count - skipped);
+        if (taken > 0) {
+            SPK_TRY(read_columns(slice, plane, range->first + skipped, taken, data, error));
+        }
+        first -= skipped;
+        count -= taken;
+        data += taken * spk_row_bytes(slice->type, slice->columns);
+    }
+    return SPK_OK;
+}
+
 spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t first, uint32_t count,
                            void *data, spk_error *error) {
+    if (weight->whole) {
+        return read_slice(weight, plane, first, count, data, error);
+    }
     if (weight->values) {
         memcpy(data, weight->values + (size_t)first * weight->columns,
                (size_t)count * weight->columns * sizeof(float));
@@ -96,7 +166,7 @@ spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t fi
 }
 
 bool spk_weight_is_verbatim(const spk_weight *weight) {
-    return weight->part_count == 1 && weight->parts[0]->type == weight->type &&
+    return !weight->whole && weight->part_count == 1 && weight->parts[0]->type == weight->type &&
            weight->stored_rows == weight->rows && !weight->order.paired_head &&
            !weight->order.list && weight->change == SPK_CHANGE_NONE;
 }

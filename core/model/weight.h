@@ -19,6 +19,17 @@ typedef struct spk_row_order {
     const int32_t *list;  /* if not NULL: row r is stored row list[r] */
 } spk_row_order;
 
+typedef struct spk_range {
+    uint32_t first;
+    uint32_t count;
+} spk_range;
+
+/* With a count of 0, everything. */
+typedef struct spk_ranges {
+    const spk_range *items;
+    uint32_t count;
+} spk_ranges;
+
 typedef struct spk_weight {
     const char *name;
     uint32_t role; /* SPK_ROLE_CONSTANT, or SPK_ROLE_MATRIX */
@@ -32,7 +43,16 @@ typedef struct spk_weight {
     spk_row_order order;
     spk_weight_change change;
     const float *values; /* instead of parts, for a constant that is computed */
+    /* A slice is these rows and columns of another weight, and is read through that. */
+    const struct spk_weight *whole;
+    spk_ranges row_ranges;
+    spk_ranges column_ranges; /* in whole blocks */
 } spk_weight;
+
+/* `whole` and the ranges' items outlive the slice. */
+spk_weight spk_weight_slice(const spk_weight *whole, spk_ranges rows, spk_ranges columns);
+/* The row of the whole that a slice begins with; otherwise 0. */
+uint32_t spk_weight_first_row(const spk_weight *weight);
 
 /* Fills `data` with rows first..first+count-1 of a plane, in the plain layout of its type. */
 spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t first, uint32_t count,
