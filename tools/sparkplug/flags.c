@@ -17,7 +17,7 @@
 
 static const flag flags[] = {
     SETTING("-m --model", "MODEL", ALL, "model.path"),
-    {"-hf -hfr --hf-repo", "OWNER/REPO[:QUANT]", ALL, "model.path",
+    {"-hf -hfr --hf-repo", "OWNER/REPO[:QUANT]", ALL, .key = "model.path",
      .prefix = "hf:", .help = "The same as -m hf:..."},
     OPTION("-p --prompt", "TEXT", PROMPTED | COMMAND_TOKENIZE, OPTION_PROMPT, "The prompt"),
     OPTION("-f --file", "FILE", PROMPTED | COMMAND_TOKENIZE | COMMAND_PERPLEXITY, OPTION_FILE,
@@ -50,14 +50,14 @@ static const flag flags[] = {
     OPTION("--no-warmup", NULL, COMMAND_BENCH, OPTION_NO_WARMUP, "Skip the untimed first run"),
     OPTION("--chunks", "N", COMMAND_PERPLEXITY, OPTION_CHUNKS, "Score only the first N chunks"),
 
-    {"-c --ctx-size --context", "N", COMMAND_PERPLEXITY, "model.context",
+    {"-c --ctx-size --context", "N", COMMAND_PERPLEXITY, .key = "model.context",
      .help = "Tokens in a chunk (512)"},
     SETTING("-c --ctx-size --context", "N", DRAFTING, "model.context"),
     SETTING("--quant", "q8_0", LOADING, "model.quant"),
     SETTING("--kv -ctk -ctv --cache-type-k --cache-type-v", "f16|int8", LOADING, "model.kv"),
     SETTING("--parallel -np", "N", LOADING & ~(unsigned)COMMAND_BENCH, "model.parallel"),
-    {"--mmap-experts", NULL, LOADING, "model.mmap_experts", .prefix = "on"},
-    {"--offline", NULL, ALL, "model.offline", .prefix = "on"},
+    {"--mmap-experts", NULL, LOADING, .key = "model.mmap_experts", .prefix = "on"},
+    {"--offline", NULL, ALL, .key = "model.offline", .prefix = "on"},
 
     SETTING("--temp --temperature", "T", SAMPLING, "sampling.temperature"),
     SETTING("--top-k", "K", SAMPLING, "sampling.top_k"),
@@ -67,7 +67,7 @@ static const flag flags[] = {
     SETTING("--frequency-penalty", "X", SAMPLING, "sampling.frequency_penalty"),
     SETTING("--seed -s", "N", SAMPLING, "sampling.seed"),
 
-    SETTING("--draft --draft-max", "K|auto", DRAFTING, "speculation.draft"),
+    SETTING("--draft --draft-max --spec-draft-n-max", "K|auto", DRAFTING, "speculation.draft"),
     SETTING("--draft-source", "mtp|model|ngram", DRAFTING, "speculation.source"),
     SETTING("--draft-model -md --model-draft", "MODEL", DRAFTING, "speculation.model"),
     SETTING("--draft-vocabulary", "N", DRAFTING, "speculation.vocabulary"),
@@ -92,6 +92,13 @@ static const flag flags[] = {
     OPTION("--no-mmap --mlock", NULL, ALL, OPTION_IGNORED, "weights are always read into memory"),
     OPTION("-b --batch-size -ub --ubatch-size", "N", ALL, OPTION_IGNORED,
            "each device has its own chunk size"),
+    OPTION("--no-context-shift", NULL, ALL, OPTION_IGNORED, "a reply always ends with the context"),
+    OPTION("--color -co", "[on off auto]", TALKING, OPTION_IGNORED, "replies are plain text"),
+    OPTION("-cnv --conversation -st --single-turn -i --interactive", NULL, TALKING, OPTION_IGNORED,
+           "`run` answers once, and `chat` goes on"),
+    OPTION("--no-display-prompt --no-warmup", NULL, TALKING, OPTION_IGNORED, "that is always so"),
+    {"--repeat-penalty", "X", ALL, OPTION_IGNORED, .neutral = "1 1.0 1.00",
+     .help = "the penalties here are --presence-penalty and --frequency-penalty"},
 };
 
 const flag *flag_at(size_t index) {

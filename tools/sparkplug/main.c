@@ -67,6 +67,11 @@ static spk_status perform(const command *chosen, int count, char **arguments, sp
 }
 
 int main(int count, char **arguments) {
+    static char help_flag[] = "--help";
+    if (count == 3 && strcmp(arguments[1], "help") == 0) {
+        arguments[1] = arguments[2];
+        arguments[2] = help_flag;
+    }
     if (count < 2 || spk_words_have("help --help -h", arguments[1])) {
         print_usage(count < 2 ? stderr : stdout);
         return count < 2 ? EXIT_USAGE : EXIT_DONE;

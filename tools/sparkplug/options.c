@@ -1,6 +1,7 @@
 /* Parses flags into settings and options, and prints their help. */
 #include "tools/sparkplug/flags.h"
 
+#include "loader/base/array.h"
 #include "loader/base/bytes.h"
 #include "loader/base/words.h"
 #include "support/fail.h"
@@ -53,13 +54,21 @@ static spk_status refuse_flag(unsigned command, const char *name, spk_error *err
 
 /* llama.cpp's words for our values. */
 static const char *translate(const char *key, const char *value) {
-    if (strcmp(key, "model.kv") == 0 && strcmp(value, "q8_0") == 0) {
-        return "int8";
+    static const struct {
+        const char *key;
+        const char *theirs;
+        const char *ours;
+    } words[] = {
+        {"model.kv", "q8_0", "int8"},        {"placement.split", "row", "tensor"},
+        {"placement.split", "none", "auto"}, {"plugins.threads", "-1", "0"},
+        {"sampling.top_k", "-1", "0"},
+    };
+    for (size_t i = 0; i < SPK_COUNT(words); i++) {
+        if (strcmp(key, words[i].key) == 0 && strcasecmp(value, words[i].theirs) == 0) {
+            return words[i].ours;
+        }
     }
-    if (strcmp(key, "placement.split") == 0 && strcmp(value, "row") == 0) {
-        return "tensor";
-    }
-    return strcmp(key, "placement.split") == 0 && strcmp(value, "none") == 0 ? "auto" : value;
+    return value;
 }
 
 static spk_status set_joined(options *parsed, const char *key, size_t key_length,
@@ -79,7 +88,8 @@ static spk_status set_joined(options *parsed, const char *key, size_t key_length
 static spk_status apply(options *parsed, const flag *row, const char *name, const char *value,
                         spk_error *error) {
     if (row->key) {
-        return set_joined(parsed, row->key, strlen(row->key), row->prefix ? row->prefix : "",
+        bool prefixed = !row->prefix || strncmp(value, row->prefix, strlen(row->prefix)) == 0;
+        return set_joined(parsed, row->key, strlen(row->key), prefixed ? "" : row->prefix,
                           translate(row->key, value), error);
     }
     const char *equals = strchr(value, '=');
@@ -87,6 +97,9 @@ static spk_status apply(options *parsed, const flag *row, const char *name, cons
         return equals ? set_joined(parsed, value, (size_t)(equals - value), "", equals + 1, error)
                       : spk_fail(error, SPK_ERROR_SETTINGS,
                                  "\"%s\" has no value. Write it as section.key=value.", value);
+    }
+    if (row->neutral && !spk_words_have(row->neutral, value)) {
+        return spk_fail(error, SPK_ERROR_SETTINGS, "%s is not supported: %s.", value, row->help);
     }
     if (row->which == OPTION_IGNORED) {
         fprintf(stderr, "%s is ignored: %s.\n", name, row->help);
@@ -166,7 +179,7 @@ static spk_status apply_shares(options *parsed, spk_error *error) {
 spk_status options_parse(unsigned command, int count, char **arguments, options *parsed,
                          spk_error *error) {
     SPK_TRY(spk_settings_create(&parsed->settings, error));
-    for (char **next = arguments; next < arguments + count;) {
+    for (char **next = arguments; next < arguments + count && *next;) {
         SPK_TRY(parse_flag(command, &next, parsed, error));
     }
     if (parsed->values[OPTION_HELP]) {
@@ -193,6 +206,9 @@ void options_print_help(unsigned command, FILE *out) {
                 key ? key->help : row->help);
         if (key && key->preset && row->argument) {
             fprintf(out, " (%s)", key->preset);
+        }
+        if (strchr(row->names, ' ')) {
+            fprintf(out, "\n      also%s", strchr(row->names, ' '));
         }
         fputc('\n', out);
     }

@@ -23,7 +23,8 @@ void random_tokens(uint64_t seed, uint32_t vocabulary, int32_t *ids, size_t coun
     }
 }
 
-/* The stream's depth, then `fresh` tokens that no earlier run has had. */
+/* The stream's depth, then `fresh` tokens that no earlier run has had. The depth's last token is
+ * new as well: were it all cached, reading up to it would go on into the tokens to be timed. */
 static spk_status open_stream(const trial *test, uint32_t index, uint32_t fresh, uint32_t reply,
                               spk_stream **stream, spk_error *error) {
     static uint64_t runs = SPK_MAX_PARALLEL;
@@ -32,7 +33,11 @@ static spk_status open_stream(const trial *test, uint32_t index, uint32_t fresh,
     if (!ids) {
         return spk_fail_memory(error, "the prompt");
     }
-    random_tokens(index, vocabulary, ids, test->depth);
+    uint32_t shared = SPK_MAX(test->depth, 1) - 1;
+    random_tokens(index, vocabulary, ids, shared);
+    if (test->depth > 0) {
+        ids[shared] = (int32_t)(runs % vocabulary);
+    }
     random_tokens(runs++, vocabulary, ids + test->depth, fresh);
     spk_request request = test->engine->defaults;
     request.flags = SPK_REQUEST_IGNORE_END | (test->depth ? 0U : SPK_REQUEST_NO_CACHE);
