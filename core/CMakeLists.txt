@@ -9,6 +9,7 @@ add_library(spk_core STATIC
   model/metadata.c model/model.c model/rope.c model/safetensors.c model/shape.c
   model/shape_config.c model/shape_gguf.c model/source.c model/weight.c
   place/budget.c place/fleet.c place/place.c
+  schedule/group.c schedule/group_local.c schedule/group_measure.c
   schedule/compile.c schedule/pages.c schedule/program.c schedule/residence.c schedule/runner.c)
 target_link_libraries(spk_core PUBLIC spk_loader)
 

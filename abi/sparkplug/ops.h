@@ -73,6 +73,9 @@ enum {
      *   M += outer(k, sigmoid(beta) * (v - k M))
      *   y = q M */
     SPK_OP_DELTA_RULE = 15,
+    /* x[N, C] -> y[N, C]: the float32 sum of every rank's x, in order of rank. It runs only in a
+     * plan of ext/collective.h. */
+    SPK_OP_ALL_REDUCE = 16,
 };
 
 #define SPK_MAX_CANDIDATES 64

@@ -49,6 +49,7 @@ enum {
 /* Bits of spk_device_info.capabilities. */
 enum {
     SPK_CAPABILITY_ROW_INVARIANT = 1, /* see SPK_PHASE_GENERATION */
+    SPK_CAPABILITY_ALL_REDUCE = 2,    /* it can be a rank of a tensor split: ext/collective.h */
 };
 
 #define SPK_NAME_CAPACITY 128

@@ -143,6 +143,24 @@ spk_status spk_validate_graph(const spk_graph *graph, spk_error *error) {
     return status;
 }
 
+spk_status spk_validate_reductions(const spk_graph *graph, uint64_t capacity, spk_error *error) {
+    for (uint32_t step = 0; step < graph->node_count; step++) {
+        const spk_tensor *result = graph->nodes[step]->outputs[0];
+        if (graph->nodes[step]->op != SPK_OP_ALL_REDUCE) {
+            continue;
+        }
+        if (capacity == 0) {
+            return MALFORMED("node %u is an all_reduce, which only a group's rank can run.", step);
+        }
+        if ((uint64_t)result->rows * result->columns > capacity) {
+            return MALFORMED("node %u reduces %u rows of %u floats, and the group takes %" PRIu64
+                             " at most.",
+                             step, result->rows, result->columns, capacity);
+        }
+    }
+    return SPK_OK;
+}
+
 static uint32_t least(uint32_t one, uint32_t other) {
     return one < other ? one : other;
 }

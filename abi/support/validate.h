@@ -20,6 +20,9 @@ spk_status spk_validate_node(const spk_node *node, spk_error *error);
 /* Also: tensors are listed and have their buffers, and a temporary is written once, before use. */
 spk_status spk_validate_graph(const spk_graph *graph, spk_error *error);
 
+/* Holds a valid graph's all-reduces to an exchange of so many floats; with 0, there is none. */
+spk_status spk_validate_reductions(const spk_graph *graph, uint64_t capacity, spk_error *error);
+
 /* The greatest counts that a graph's tensors allow: for each extent, the fewest rows of any. With
  * no such tensor, tokens are UINT32_MAX, and sequences and outputs as many as tokens. */
 typedef struct spk_limits {

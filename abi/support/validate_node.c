@@ -263,6 +263,7 @@ static const op_rule rules[] = {
     [SPK_OP_DELTA_RULE] = {"delta_rule", check_delta_rule, 4,
         {ROWS("x"), ROWS("alpha"), ROWS("beta"), NEEDS("decay", CONSTANT, ONE, 0),
          NEEDS("alpha_bias", CONSTANT, ONE, 0), SPANS_AND_STATE}, PER_TOKEN_RESULT},
+    [SPK_OP_ALL_REDUCE] = {"all_reduce", check_copied_width, 0, {ROWS("x")}, {ROWS("y")}},
 };
 /* clang-format on */
 

@@ -65,6 +65,9 @@ static const spk_key keys[] = {
      .help = "The devices to use, in the order of the layers; by default, every section"},
     {"placement.split", SPK_KEY_CHOICE, "auto", "How the model is divided among the devices",
      .choices = "auto layer"},
+    {"placement.collective", SPK_KEY_CHOICE, "auto",
+     "How a tensor split adds up; auto takes nccl for more than two CUDA ranks",
+     .choices = "auto transport nccl"},
     {"placement.shares", SPK_KEY_SHARES, .help = "Each device's part of the model, in proportion"},
 };
 

@@ -5,7 +5,7 @@
 #include "cpu/cores.h"
 #include "cpu/kernels.h"
 
-#include <sparkplug/plugin.h>
+#include <sparkplug/ext/collective.h>
 
 /* Zeroed memory straight from the system, which is resident only once it is touched. */
 typedef struct spk_pages {
@@ -48,6 +48,8 @@ spk_status spk_cpu_supports(spk_device *device, const spk_node *node, spk_suppor
                             spk_error *error);
 spk_status spk_cpu_compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
                            spk_error *error);
+spk_status spk_cpu_compile_rank(spk_device *device, const spk_graph *graph,
+                                const spk_exchange *exchange, spk_plan **plan, spk_error *error);
 void spk_cpu_destroy_plan(spk_device *device, spk_plan *plan);
 spk_status spk_cpu_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
                           uint64_t *ticket, spk_error *error);

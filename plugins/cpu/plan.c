@@ -17,6 +17,7 @@ typedef struct step {
 struct spk_plan {
     spk_graph *graph;
     spk_limits limits;
+    const spk_exchange *exchange; /* NULL unless it is a rank's */
     step *steps;
     uint32_t step_count;
     spk_scratch_item *items; /* the tensors, then each step's workspace */
@@ -36,7 +37,8 @@ static uint64_t workspace_bytes(const spk_device *device, spk_workspace workspac
 }
 
 static spk_status check_op(const spk_device *device, const spk_node *node, spk_error *error) {
-    if (node->op >= SPK_CPU_OP_LIMIT || !device->kernels.ops[node->op].run) {
+    if (node->op != SPK_OP_ALL_REDUCE &&
+        (node->op >= SPK_CPU_OP_LIMIT || !device->kernels.ops[node->op].run)) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED, "this CPU plugin has no kernel for op %u.",
                         node->op);
     }
@@ -147,7 +149,13 @@ static spk_status build_plan(spk_device *device, const spk_graph *graph, spk_pla
 
 spk_status spk_cpu_compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
                            spk_error *error) {
+    return spk_cpu_compile_rank(device, graph, NULL, plan, error);
+}
+
+spk_status spk_cpu_compile_rank(spk_device *device, const spk_graph *graph,
+                                const spk_exchange *exchange, spk_plan **plan, spk_error *error) {
     SPK_TRY(spk_validate_graph(graph, error));
+    SPK_TRY(spk_validate_reductions(graph, exchange ? exchange->capacity : 0, error));
     for (uint32_t index = 0; index < graph->node_count; index++) {
         SPK_TRY(check_op(device, graph->nodes[index], error));
     }
@@ -160,6 +168,7 @@ spk_status spk_cpu_compile(spk_device *device, const spk_graph *graph, spk_plan 
     if (!made) {
         return spk_fail_memory(error, "a plan");
     }
+    made->exchange = exchange;
     spk_status status = build_plan(device, graph, made, error);
     if (status != SPK_OK) {
         spk_cpu_destroy_plan(device, made);
@@ -190,6 +199,15 @@ static void locate_tensors(const spk_device *device, spk_plan *plan) {
     }
 }
 
+/* The one op that can fail as it runs, and so no kernel. */
+static spk_status all_reduce(const spk_exchange *exchange, const spk_call *call, spk_error *error) {
+    size_t count = (size_t)spk_rows(call) * call->nodes[0]->outputs[0]->columns;
+    memcpy(exchange->part, spk_input(call, 0), count * sizeof(float));
+    SPK_TRY(exchange->reduce(exchange->context, count, error));
+    memcpy(spk_output(call, 0), exchange->sum, count * sizeof(float));
+    return SPK_OK;
+}
+
 static spk_status run_steps(const spk_device *device, const spk_plan *plan,
                             const spk_submit *submit, spk_error *error) {
     const spk_scratch_item *workspaces = plan->items + plan->graph->tensor_count;
@@ -213,7 +231,11 @@ static spk_status run_steps(const spk_device *device, const spk_plan *plan,
         for (uint32_t node = 0; node < call.node_count; node++) {
             SPK_TRY(spk_cpu_check_indices(&call, call.nodes[node], error));
         }
-        next->run(&call);
+        if (call.nodes[0]->op == SPK_OP_ALL_REDUCE) {
+            SPK_TRY(all_reduce(plan->exchange, &call, error));
+        } else {
+            next->run(&call);
+        }
     }
     return SPK_OK;
 }

@@ -74,7 +74,7 @@ static spk_status describe(spk_device *device, spk_device_info *info, spk_error 
     spk_device_info whole = {
         .size = info->size,
         .kind = SPK_DEVICE_CPU,
-        .capabilities = SPK_CAPABILITY_ROW_INVARIANT,
+        .capabilities = SPK_CAPABILITY_ROW_INVARIANT | SPK_CAPABILITY_ALL_REDUCE,
         .prompt_tokens = device->kernels.prompt_tokens,
         .pool = SPK_HOST_POOL,
     };
@@ -97,7 +97,12 @@ static spk_status wait_for(spk_device *device, uint64_t ticket, uint64_t timeout
 
 static const void *extension(spk_device *device, const char *name) {
     static const spk_borrow_extension borrow = {.size = sizeof borrow, .borrow = spk_cpu_borrow};
+    static const spk_collective_extension collective = {.size = sizeof collective,
+                                                        .compile = spk_cpu_compile_rank};
     (void)device;
+    if (strcmp(name, SPK_EXTENSION_COLLECTIVE) == 0) {
+        return &collective;
+    }
     return strcmp(name, SPK_EXTENSION_BORROW) == 0 ? &borrow : NULL;
 }
 
