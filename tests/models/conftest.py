@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-REFERENCE = "cpu-generic"
+from .vectors import REFERENCE
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,8 @@ from support import tiny
 
 FOLDER = Path(__file__).parent / "recorded"
 
+REFERENCE = "cpu-generic"
+
 FLOAT_TOLERANCE = 0.005
 QUANTIZED_TOLERANCE = 0.06
 
@@ -83,16 +85,13 @@ def run_prompts(build, model, plugin, entries, *flags):
 
 
 def errors(runs, entries):
-    """The greatest error among the ten, for each recorded step that a run reached by the oracle's
-    own tokens. A near tie may lead it elsewhere."""
-    found = []
+    """A row of ten for each recorded step that a run reached by the oracle's own tokens; a near tie
+    may lead it elsewhere. An id that the run does not even list is infinitely wrong."""
+    rows = []
     for run, entry in zip(runs, entries, strict=True):
-        for step, ids, expected in zip(
-            (0, STEPS - 1), entry["ids"], entry["logprobs"], strict=True
-        ):
+        for place, step in enumerate((0, STEPS - 1)):
             if run["tokens"][:step] == entry["tokens"][:step]:
-                got = dict(run["logprobs"][step])
-                found.append(
-                    np.abs([got.get(each, -np.inf) for each in ids] - np.array(expected)).max()
-                )
-    return np.array(found)
+                listed = dict(run["logprobs"][step])
+                got = [listed.get(each, -np.inf) for each in entry["ids"][place]]
+                rows.append(np.abs(np.subtract(got, entry["logprobs"][place])))
+    return np.array(rows)

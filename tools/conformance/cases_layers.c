@@ -176,7 +176,8 @@ void spk_case_dense_layer(spk_trial *trial) {
     spk_trial_check(add_feed_forward(trial, shape, x), tolerance);
 }
 
-/* A whole model of two layers, whose head is its embedding table. */
+/* A whole model of two layers, whose head is its embedding table. One with an MTP block keeps every
+ * token's final hidden state, and selects the outputs from those. */
 void spk_case_last_layer(spk_trial *trial) {
     const layer_shape *shape = &dense_shapes[trial->variant % SPK_COUNT(dense_shapes)];
     spk_tolerance tolerance = begin(trial, shape, shape->large ? 128 : 12);
@@ -186,10 +187,13 @@ void spk_case_last_layer(spk_trial *trial) {
     const spk_operand *ids =
         spk_trial_integers(trial, SPK_EXTENT_TOKENS, 1, SPK_FEED_INDICES, words);
     const spk_operand *x = SPK_NODE(trial, SPK_OP_EMBED, ids, shape->width, table, ids);
+    bool drafts = trial->variant % 3 == 2;
     for (int layer = 0; layer < 2; layer++) {
-        x = add_feed_forward(trial, shape, add_attention_block(trial, shape, x, layer == 1));
+        x = add_feed_forward(trial, shape,
+                             add_attention_block(trial, shape, x, layer == 1 && !drafts));
     }
-    x = add_norm(trial, x);
+    spk_operand *hidden = add_norm(trial, x);
+    x = drafts ? spk_add_select_rows(trial, spk_trial_check(hidden, tolerance)) : hidden;
     const spk_operand *logits =
         spk_trial_check(SPK_NODE(trial, SPK_OP_MATMUL, x, words, table, x), tolerance);
     spk_add_top_k(trial, logits, SPK_MAX_CANDIDATES, true, tolerance.share);

@@ -1,0 +1,5 @@
+spk_add_python_test(test_architectures.py)
+spk_add_python_test(test_drafts.py)
+spk_add_python_test(test_mixes.py)
+spk_add_python_test(test_perplexity.py)
+spk_add_python_test(test_with_llama_cpp.py)
