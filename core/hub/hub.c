@@ -172,7 +172,7 @@ static size_t list_snapshots(spk_repository *repository, snapshot **found) {
     }
     closedir(folder);
     spk_bytes_free(&current);
-    if (count > 0) {
+    if (*found) {
         qsort(*found, count, sizeof **found, compare_snapshots);
     }
     return count;

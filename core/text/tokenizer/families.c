@@ -67,7 +67,7 @@ static const family FAMILIES[] = {
     {"deepseek-coder ", 0, {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", DEEPSEEK_CJK, DIGIT}},
     {"deepseek-llm ",
      0,
-     {"[\\r\\n]", DEEPSEEK_LETTERS, DEEPSEEK_SYMBOLS, "(?<!\\s)\\s+$", DEEPSEEK_CJK, "\\p{N}+"}},
+     {"[\\r\\n]", (DEEPSEEK_LETTERS), DEEPSEEK_SYMBOLS, "(?<!\\s)\\s+$", DEEPSEEK_CJK, "\\p{N}+"}},
     {"falcon ", 0, {"[\\p{P}$+<=>^~|`]+", SPK_GPT2_PATTERN, "[0-9][0-9][0-9]"}},
     {"bloom poro-chat gpt3-finnish ", 0, {BLOOM_WORDS}},
     {"viking ", 0, {BLOOM_WORDS, DIGIT}},
