@@ -28,8 +28,8 @@
 #define DEEPSEEK_SYMBOLS "\\s?[!-/:-~\\uFF01-\\uFF0F\\uFF1A-\\uFF5E\\u2018-\\u201F\\u3000-\\u3002]+"
 /* Cased letters, less Georgian, the mathematical alphabets and a few later additions. */
 #define DEEPSEEK_LETTERS                                                                           \
-    "\\s?[^\\P{L&}\\x{560}-\\x{588}\\x{10C7}-\\x{10FF}\\x{1C80}-\\x{1C88}\\x{2D00}-\\x{2D2D}\\x{"  \
-    "A790}-\\x{AB68}\\x{10570}-\\x{105BC}\\x{16E40}-\\x{1DF1E}]+"
+    "\\s?[^\\P{L&}\\x{560}-\\x{588}\\x{10C7}-\\x{10FF}\\x{1C80}-\\x{1C88}\\x{2D00}-\\x{2D2D}"      \
+    "\\x{A790}-\\x{AB68}\\x{10570}-\\x{105BC}\\x{16E40}-\\x{1DF1E}]+"
 #define DEEPSEEK3_WORDS                                                                            \
     "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+|"                       \
     " ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES
