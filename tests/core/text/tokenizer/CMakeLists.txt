@@ -1,0 +1,3 @@
+spk_add_test_program(tokenizer_driver SOURCES driver.c LIBRARIES spk_core)
+spk_add_python_test(test_token_ids.py)
+spk_add_python_test(test_tokenizer_files.py)
