@@ -212,26 +212,38 @@ static spk_status parse_folders(char *text, const char *folder, spk_bytes *kept,
     return SPK_OK;
 }
 
+static void close_up_colons(char *text) {
+    char *kept = text;
+    for (const char *at = text; *at; at++) {
+        bool beside_colon = at[strspn(at, " \t")] == ':' || (kept > text && kept[-1] == ':');
+        if (!beside_colon || !strchr(" \t", *at)) {
+            *kept++ = *at;
+        }
+    }
+    *kept = '\0';
+}
+
 /* Names, or for shares NAME:NUMBER pairs. `seen` gathers the names. */
 static spk_status parse_devices(const spk_key *key, char *text, spk_bytes *seen, spk_bytes *kept,
                                 spk_error *error) {
-    const char *between = key->kind == SPK_KEY_SHARES ? " \t,\"':=" : " \t,\"'";
+    static const char between[] = " \t,\"'";
+    close_up_colons(text);
     char *rest = NULL;
-    for (char *name = strtok_r(text, between, &rest); name; name = strtok_r(NULL, between, &rest)) {
-        SPK_TRY(spk_value_check_device_name(name, error));
-        if (spk_words_have(spk_bytes_text(seen), name)) {
-            return spk_fail(error, SPK_ERROR_SETTINGS, "%s is named twice. Name it once.", name);
-        }
-        spk_bytes_format(seen, " %s", name);
-        spk_bytes_format(kept, "%s%s", kept->length ? " " : "", name);
+    for (char *item = strtok_r(text, between, &rest); item; item = strtok_r(NULL, between, &rest)) {
+        spk_bytes_format(kept, "%s%s", kept->length ? " " : "", item);
+        char *share = strchr(item, ':');
         if (key->kind == SPK_KEY_SHARES) {
-            const char *share = strtok_r(NULL, between, &rest);
             double number = 0;
-            if (!share || *spk_value_number(share, &number) || !(number > 0)) {
+            if (!share || *spk_value_number(share + 1, &number) || !(number > 0)) {
                 return reject(key, "", error);
             }
-            spk_bytes_format(kept, ":%s", share);
+            *share = '\0';
         }
+        SPK_TRY(spk_value_check_device_name(item, error));
+        if (spk_words_have(spk_bytes_text(seen), item)) {
+            return spk_fail(error, SPK_ERROR_SETTINGS, "%s is named twice. Name it once.", item);
+        }
+        spk_bytes_format(seen, " %s", item);
     }
     return kept->length ? SPK_OK : reject(key, "", error);
 }
