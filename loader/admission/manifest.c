@@ -45,7 +45,7 @@ static const field fields[] = {
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_.+"
 
-static bool parse_version(const char *text, spk_version *version) {
+static bool parse_version(const char *text, spk_major_minor *version) {
     size_t major = strspn(text, DIGITS);
     if (major == 0 || major > 4 || text[major] != '.') {
         return false;
@@ -119,7 +119,7 @@ spk_status spk_manifest_parse(char *text, spk_manifest *manifest, spk_error *err
         }
     }
     if (manifest->least_abi.major == 0) {
-        manifest->least_abi = (spk_version){manifest->abi.major, 0};
+        manifest->least_abi = (spk_major_minor){manifest->abi.major, 0};
     }
     return SPK_OK;
 }

@@ -8,10 +8,10 @@
 
 #define SPK_MANIFEST_LIMIT 16384
 
-typedef struct spk_version {
+typedef struct spk_major_minor {
     uint32_t major;
     uint32_t minor;
-} spk_version;
+} spk_major_minor;
 
 /* The keys of sparkplug/manifest.h. Lists are words with spaces between; what is absent is zero. */
 typedef struct spk_manifest {
@@ -19,15 +19,15 @@ typedef struct spk_manifest {
     char version[64];
     char build_id[65];
     char machine[32]; /* from the ELF header */
-    spk_version abi;
-    spk_version least_abi;
+    spk_major_minor abi;
+    spk_major_minor least_abi;
     char profile[32];
     int32_t priority;
     char capabilities[512];
-    spk_version toolkit;
+    spk_major_minor toolkit;
     char features[1024];
     char gpu_targets[256];
-    spk_version driver;
+    spk_major_minor driver;
     char pci[1024];
     char nodes[1024];
     char unknown[128]; /* a requirement that this version does not know */

@@ -40,7 +40,7 @@ static word_list missing(const char *wanted, const char *present) {
 }
 
 static spk_status check_abi(const spk_manifest *manifest, spk_error *error) {
-    spk_version least = manifest->least_abi;
+    spk_major_minor least = manifest->least_abi;
     if (manifest->abi.major < SPK_ABI_MAJOR || least.major > SPK_ABI_MAJOR) {
         return refuse("built for plugin ABI %u.%u, and this Sparkplug has ABI %d.%d. %s",
                       manifest->abi.major, manifest->abi.minor, SPK_ABI_MAJOR, SPK_ABI_MINOR,

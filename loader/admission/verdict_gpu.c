@@ -52,7 +52,7 @@ static bool runs_on(gpu_target target, uint64_t capability) {
     return capability >= target.capability && (same_family || (target.is_ptx && !target.suffix[0]));
 }
 
-static uint64_t cuda_number(spk_version version) {
+static uint64_t cuda_number(spk_major_minor version) {
     return 1000 * (uint64_t)version.major + 10 * (uint64_t)version.minor;
 }
 
