@@ -3,3 +3,35 @@ spk_add_test(test_encoding SOURCES test_encoding.c)
 # Test programs then find the plugins as installed programs do, in ../lib/sparkplug.
 file(MAKE_DIRECTORY "${CMAKE_BINARY_DIR}/tests")
 file(CREATE_LINK ../lib "${CMAKE_BINARY_DIR}/tests/lib" SYMBOLIC)
+
+add_library(abi_layout OBJECT abi_layout.c)
+target_link_libraries(abi_layout PRIVATE spk_support)
+
+spk_add_test_program(loader_tool SOURCES rigs/loader_tool.c LIBRARIES spk_loader)
+
+add_library(wrong_plugin STATIC rigs/wrong_plugin.c)
+target_link_libraries(wrong_plugin PRIVATE spk_support)
+target_compile_definitions(wrong_plugin PRIVATE SPK_REFERENCE_PATH="$<TARGET_FILE:cpu-generic>")
+
+add_library(mock_driver MODULE rigs/mock_driver.c)
+set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
+                      LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/driver")
+
+spk_add_python_test(test_devices.py)
+spk_add_python_test(test_probe.py)
+spk_add_python_test(test_refusals.py)
+spk_add_python_test(test_settings.py)
+spk_add_python_test(test_abi.py)
+spk_add_python_test(test_sdk.py)
+
+# tools/check-abi reads types from the debug information of the files that define the interface.
+file(GLOB interface_sources "${PROJECT_SOURCE_DIR}/core/generate/*.c")
+set_property(SOURCE ${interface_sources} "${PROJECT_SOURCE_DIR}/loader/settings/settings.c"
+             TARGET_DIRECTORY spk_core spk_loader APPEND PROPERTY COMPILE_OPTIONS -g)
+
+# A test that requires the fixture aarch64 finds the plugins and plugin-probe in build/aarch64.
+if(CMAKE_HOST_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME cross_build COMMAND "${PROJECT_SOURCE_DIR}/tools/cross-build" spk_plugins plugin-probe)
+  set_tests_properties(cross_build PROPERTIES FIXTURES_SETUP aarch64 TIMEOUT 1200
+                       ENVIRONMENT "SPK_BUILD_DIR=${CMAKE_BINARY_DIR};SPK_WERROR=${SPK_WERROR}")
+endif()

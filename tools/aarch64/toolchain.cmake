@@ -5,6 +5,8 @@ set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
 set(CMAKE_CUDA_HOST_COMPILER aarch64-linux-gnu-g++)
 set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES SPK_SYSROOT)
 set(CMAKE_SYSROOT "${SPK_SYSROOT}")
+# CMake leaves the sysroot out of a link that has CUDA objects.
+set(CMAKE_MODULE_LINKER_FLAGS_INIT "\"--sysroot=${SPK_SYSROOT}\"")
 set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L "${SPK_SYSROOT}")
 set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
 

@@ -1,0 +1,228 @@
+/* The plugin ABI's layouts and numbers, as plugins that are already built rely on them. Lines are
+ * only ever added. It is compiled for x86-64 and for aarch64. */
+#include <sparkplug/ext/borrow.h>
+#include <sparkplug/manifest.h>
+
+#include <stddef.h>
+
+#define FINAL(type, bytes) _Static_assert(sizeof(type) == (bytes), #type " changed its size")
+#define GROWING(type, bytes) _Static_assert(sizeof(type) >= (bytes), #type " shrank")
+#define FIELD(type, field, offset, bytes)                                                          \
+    _Static_assert(offsetof(type, field) == (offset) &&                                            \
+                       sizeof(__typeof__(((type *)0)->field)) == (bytes),                          \
+                   #type "." #field " moved or changed its size")
+#define NUMBER(name, value) _Static_assert((name) == (value), #name " changed")
+
+FINAL(spk_error, 2048);
+FIELD(spk_error, status, 0, 4);
+FIELD(spk_error, message, 4, 2044);
+
+GROWING(spk_tensor, 48);
+FIELD(spk_tensor, size, 0, 4);
+FIELD(spk_tensor, index, 4, 4);
+FIELD(spk_tensor, role, 8, 4);
+FIELD(spk_tensor, type, 12, 4);
+FIELD(spk_tensor, extent, 16, 4);
+FIELD(spk_tensor, columns, 20, 4);
+FIELD(spk_tensor, rows, 24, 4);
+FIELD(spk_tensor, planes, 28, 4);
+FIELD(spk_tensor, buffer, 32, 8);
+FIELD(spk_tensor, name, 40, 8);
+
+FINAL(spk_parameters, 64);
+FIELD(spk_parameters, words, 0, 64);
+FIELD(spk_parameters, rms_norm.epsilon, 0, 4);
+FIELD(spk_parameters, rope.head_width, 0, 4);
+FIELD(spk_parameters, rope.scale, 4, 4);
+FIELD(spk_parameters, attention.scale, 0, 4);
+FIELD(spk_parameters, gate.activation, 0, 4);
+FIELD(spk_parameters, route.normalize, 0, 4);
+FIELD(spk_parameters, delta_rule.key_heads, 0, 4);
+FIELD(spk_parameters, delta_rule.key_width, 4, 4);
+FIELD(spk_parameters, delta_rule.value_run, 8, 4);
+FIELD(spk_parameters, delta_rule.epsilon, 12, 4);
+
+GROWING(spk_node, 200);
+FIELD(spk_node, size, 0, 4);
+FIELD(spk_node, op, 4, 4);
+FIELD(spk_node, inputs, 8, 96);
+FIELD(spk_node, outputs, 104, 32);
+FIELD(spk_node, parameters, 136, 64);
+
+GROWING(spk_graph, 32);
+FIELD(spk_graph, size, 0, 4);
+FIELD(spk_graph, tensor_count, 4, 4);
+FIELD(spk_graph, node_count, 8, 4);
+FIELD(spk_graph, max_generation_tokens, 12, 4);
+FIELD(spk_graph, tensors, 16, 8);
+FIELD(spk_graph, nodes, 24, 8);
+
+FINAL(spk_transfer, 32);
+FIELD(spk_transfer, buffer, 0, 8);
+FIELD(spk_transfer, offset, 8, 8);
+FIELD(spk_transfer, length, 16, 8);
+FIELD(spk_transfer, host, 24, 8);
+
+GROWING(spk_submit, 48);
+FIELD(spk_submit, size, 0, 4);
+FIELD(spk_submit, phase, 4, 4);
+FIELD(spk_submit, token_count, 8, 4);
+FIELD(spk_submit, sequence_count, 12, 4);
+FIELD(spk_submit, output_count, 16, 4);
+FIELD(spk_submit, length_bound, 20, 4);
+FIELD(spk_submit, write_count, 24, 4);
+FIELD(spk_submit, read_count, 28, 4);
+FIELD(spk_submit, writes, 32, 8);
+FIELD(spk_submit, reads, 40, 8);
+
+GROWING(spk_services, 32);
+FIELD(spk_services, size, 0, 4);
+FIELD(spk_services, reserved, 4, 4);
+FIELD(spk_services, context, 8, 8);
+FIELD(spk_services, log, 16, 8);
+FIELD(spk_services, clock, 24, 8);
+
+GROWING(spk_device_info, 296);
+FIELD(spk_device_info, size, 0, 4);
+FIELD(spk_device_info, kind, 4, 4);
+FIELD(spk_device_info, capabilities, 8, 4);
+FIELD(spk_device_info, prompt_tokens, 12, 4);
+FIELD(spk_device_info, compute_capability, 16, 4);
+FIELD(spk_device_info, reserved, 20, 4);
+FIELD(spk_device_info, memory_total, 24, 8);
+FIELD(spk_device_info, memory_available, 32, 8);
+FIELD(spk_device_info, name, 40, 128);
+FIELD(spk_device_info, pool, 168, 128);
+
+FINAL(spk_option, 16);
+FIELD(spk_option, key, 0, 8);
+FIELD(spk_option, help, 8, 8);
+
+FINAL(spk_option_value, 16);
+FIELD(spk_option_value, key, 0, 8);
+FIELD(spk_option_value, value, 8, 8);
+
+GROWING(spk_open_request, 32);
+FIELD(spk_open_request, size, 0, 4);
+FIELD(spk_open_request, index, 4, 4);
+FIELD(spk_open_request, option_count, 8, 4);
+FIELD(spk_open_request, reserved, 12, 4);
+FIELD(spk_open_request, options, 16, 8);
+FIELD(spk_open_request, services, 24, 8);
+
+GROWING(spk_support, 112);
+FIELD(spk_support, size, 0, 4);
+FIELD(spk_support, reserved, 4, 4);
+FIELD(spk_support, scratch_bytes, 8, 8);
+FIELD(spk_support, input_bytes, 16, 96);
+
+GROWING(spk_plugin, 128);
+FIELD(spk_plugin, size, 0, 4);
+FIELD(spk_plugin, abi_major, 4, 2);
+FIELD(spk_plugin, abi_minor, 6, 2);
+FIELD(spk_plugin, options, 8, 8);
+FIELD(spk_plugin, count_devices, 16, 8);
+FIELD(spk_plugin, open, 24, 8);
+FIELD(spk_plugin, close, 32, 8);
+FIELD(spk_plugin, describe, 40, 8);
+FIELD(spk_plugin, supports, 48, 8);
+FIELD(spk_plugin, allocate, 56, 8);
+FIELD(spk_plugin, release, 64, 8);
+FIELD(spk_plugin, upload, 72, 8);
+FIELD(spk_plugin, download, 80, 8);
+FIELD(spk_plugin, compile, 88, 8);
+FIELD(spk_plugin, destroy_plan, 96, 8);
+FIELD(spk_plugin, submit, 104, 8);
+FIELD(spk_plugin, wait, 112, 8);
+FIELD(spk_plugin, extension, 120, 8);
+
+GROWING(spk_borrow_extension, 16);
+FIELD(spk_borrow_extension, size, 0, 4);
+FIELD(spk_borrow_extension, reserved, 4, 4);
+FIELD(spk_borrow_extension, borrow, 8, 8);
+
+NUMBER(SPK_OK, 0);
+NUMBER(SPK_ERROR_ARGUMENT, 1);
+NUMBER(SPK_ERROR_SETTINGS, 2);
+NUMBER(SPK_ERROR_UNSUPPORTED, 3);
+NUMBER(SPK_ERROR_MEMORY, 4);
+NUMBER(SPK_ERROR_IO, 5);
+NUMBER(SPK_ERROR_FORMAT, 6);
+NUMBER(SPK_ERROR_REFUSED, 7);
+NUMBER(SPK_ERROR_DEVICE, 8);
+NUMBER(SPK_ERROR_TIMEOUT, 9);
+NUMBER(SPK_ERROR_LIMIT, 10);
+NUMBER(SPK_ERROR_CONTEXT, 11);
+NUMBER(SPK_ERROR_CANCELLED, 12);
+NUMBER(SPK_MESSAGE_CAPACITY, 2044);
+NUMBER(SPK_TYPE_F32, 0);
+NUMBER(SPK_TYPE_F16, 1);
+NUMBER(SPK_TYPE_Q4_0, 2);
+NUMBER(SPK_TYPE_Q4_1, 3);
+NUMBER(SPK_TYPE_Q5_0, 6);
+NUMBER(SPK_TYPE_Q5_1, 7);
+NUMBER(SPK_TYPE_Q8_0, 8);
+NUMBER(SPK_TYPE_Q2_K, 10);
+NUMBER(SPK_TYPE_Q3_K, 11);
+NUMBER(SPK_TYPE_Q4_K, 12);
+NUMBER(SPK_TYPE_Q5_K, 13);
+NUMBER(SPK_TYPE_Q6_K, 14);
+NUMBER(SPK_TYPE_IQ2_XXS, 16);
+NUMBER(SPK_TYPE_IQ2_XS, 17);
+NUMBER(SPK_TYPE_IQ3_XXS, 18);
+NUMBER(SPK_TYPE_IQ1_S, 19);
+NUMBER(SPK_TYPE_IQ4_NL, 20);
+NUMBER(SPK_TYPE_IQ3_S, 21);
+NUMBER(SPK_TYPE_IQ2_S, 22);
+NUMBER(SPK_TYPE_IQ4_XS, 23);
+NUMBER(SPK_TYPE_I8, 24);
+NUMBER(SPK_TYPE_I32, 26);
+NUMBER(SPK_TYPE_IQ1_M, 29);
+NUMBER(SPK_TYPE_BF16, 30);
+NUMBER(SPK_TYPE_MXFP4, 39);
+NUMBER(SPK_TYPE_NVFP4, 40);
+NUMBER(SPK_ROLE_TEMPORARY, 0);
+NUMBER(SPK_ROLE_EXCHANGE, 1);
+NUMBER(SPK_ROLE_CONSTANT, 2);
+NUMBER(SPK_ROLE_MATRIX, 3);
+NUMBER(SPK_ROLE_KV_CACHE, 4);
+NUMBER(SPK_ROLE_STATE, 5);
+NUMBER(SPK_ROLE_BORROWED, 6);
+NUMBER(SPK_EXTENT_FIXED, 0);
+NUMBER(SPK_EXTENT_TOKENS, 1);
+NUMBER(SPK_EXTENT_SEQUENCES, 2);
+NUMBER(SPK_EXTENT_OUTPUTS, 3);
+NUMBER(SPK_PAGE_TOKENS, 64);
+NUMBER(SPK_OP_EMBED, 1);
+NUMBER(SPK_OP_RMS_NORM, 2);
+NUMBER(SPK_OP_MATMUL, 3);
+NUMBER(SPK_OP_ROPE, 4);
+NUMBER(SPK_OP_ATTENTION, 5);
+NUMBER(SPK_OP_GATE, 6);
+NUMBER(SPK_OP_ADD, 7);
+NUMBER(SPK_OP_SELECT_ROWS, 8);
+NUMBER(SPK_OP_TOP_K, 9);
+NUMBER(SPK_OP_CONCAT, 10);
+NUMBER(SPK_OP_ROUTE, 11);
+NUMBER(SPK_OP_EXPERT_MATMUL, 12);
+NUMBER(SPK_OP_EXPERT_SUM, 13);
+NUMBER(SPK_OP_CONVOLUTION, 14);
+NUMBER(SPK_OP_DELTA_RULE, 15);
+NUMBER(SPK_ACTIVATION_SILU, 0);
+NUMBER(SPK_ACTIVATION_SIGMOID, 1);
+NUMBER(SPK_MAX_CANDIDATES, 64);
+NUMBER(SPK_PHASE_PROMPT, 0);
+NUMBER(SPK_PHASE_GENERATION, 1);
+NUMBER(SPK_MAX_INPUTS, 12);
+NUMBER(SPK_MAX_OUTPUTS, 4);
+NUMBER(SPK_LOG_ERROR, 0);
+NUMBER(SPK_LOG_WARNING, 1);
+NUMBER(SPK_LOG_NOTICE, 2);
+NUMBER(SPK_LOG_DEBUG, 3);
+NUMBER(SPK_DEVICE_CPU, 0);
+NUMBER(SPK_DEVICE_GPU, 1);
+NUMBER(SPK_DEVICE_OTHER, 2);
+NUMBER(SPK_CAPABILITY_ROW_INVARIANT, 1);
+NUMBER(SPK_NAME_CAPACITY, 128);
+NUMBER(SPK_UPLOAD_ROWS, 64);
+NUMBER(SPK_NOTE_TYPE, 0x53504B31);
