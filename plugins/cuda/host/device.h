@@ -1,0 +1,73 @@
+/* One GPU: its stream, its scratch memory, and how its failures are reported. */
+#ifndef SPK_CUDA_DEVICE_H
+#define SPK_CUDA_DEVICE_H
+
+#include "../kernels/kernels.h"
+
+#include "support/fail.h"
+
+#include <sparkplug/plugin.h>
+
+#include <stddef.h>
+
+/* Uploads pass through two pinned buffers in turn, each with a twin on the GPU to be packed from.
+ */
+#define CUDA_STAGE_BYTES (16U << 20)
+
+typedef struct cuda_stage {
+    uint8_t *pinned;
+    uint8_t *twin;
+    cudaEvent_t free;
+} cuda_stage;
+
+/* A submit that may still be running, and the pinned memory of its transfers. */
+#define CUDA_FLIGHTS 4
+
+typedef struct cuda_flight {
+    uint64_t ticket; /* 0 when idle */
+    cudaEvent_t done;
+    uint8_t *pinned; /* the reads, then the writes */
+    size_t capacity;
+    spk_transfer *reads;
+    uint32_t read_count;
+    uint32_t read_capacity;
+} cuda_flight;
+
+struct spk_device {
+    int ordinal;
+    const spk_services *services;
+    struct cudaDeviceProp properties;
+    cuda_queue queue;
+    bool graphs;
+    spk_error loss; /* its status is SPK_OK until the device is lost */
+    cuda_stage stages[2];
+    uint32_t next_stage;
+    cuda_flight flights[CUDA_FLIGHTS];
+    uint64_t last_ticket;
+    /* Submits run one at a time, so all plans share this. It moves when it grows. */
+    uint8_t *scratch;
+    uint64_t scratch_bytes;
+    uint32_t plan_count;
+};
+
+extern const spk_option cuda_options[];
+
+spk_status cuda_count_devices(uint32_t *count, spk_error *error);
+spk_status cuda_open(const spk_open_request *request, spk_device **device, spk_error *error);
+void cuda_close(spk_device *device);
+spk_status cuda_describe(spk_device *device, spk_device_info *info, spk_error *error);
+
+/* Begins a call: fails if the device is lost, and makes it this thread's. */
+spk_status cuda_enter(spk_device *device, spk_error *error);
+
+/* Passes on what the runtime said. `doing` completes "while ...". Any failure but a lack of memory
+ * loses the device. */
+spk_status cuda_check(spk_device *device, cudaError_t result, const char *doing, spk_error *error);
+/* Likewise for the kernels that were queued since the last such check. */
+spk_status cuda_check_queue(spk_device *device, const char *doing, spk_error *error);
+
+/* `what` completes "no room for ...". */
+spk_status cuda_reserve(spk_device *device, uint64_t bytes, const char *what, uint8_t **memory,
+                        spk_error *error);
+
+#endif

@@ -1,0 +1,69 @@
+/* Groups a graph's nodes into steps, each of which one family of kernels runs as a whole. */
+#ifndef SPK_CUDA_FUSE_H
+#define SPK_CUDA_FUSE_H
+
+#include "../kernels/kernels.h"
+
+#include <sparkplug/error.h>
+#include <sparkplug/graph.h>
+
+typedef enum cuda_step_kind {
+    CUDA_STEP_SINGLE,
+    CUDA_STEP_PRODUCTS,
+    CUDA_STEP_CHAIN,
+    CUDA_STEP_ATTENTION,
+} cuda_step_kind;
+
+/* The places of a step's nodes. Products repeat theirs, once for each product. */
+enum {
+    CUDA_PRODUCT_MAIN,
+    CUDA_PRODUCT_UP,
+    CUDA_PRODUCT_TAIL, /* the GATE of main and up, or else an ADD */
+    CUDA_PRODUCT_PLACES,
+};
+
+enum {
+    CUDA_CHAIN_EXPERT_SUM,
+    CUDA_CHAIN_SIDE_GATE,
+    CUDA_CHAIN_SIDE_ADD,
+    CUDA_CHAIN_ADD,
+    CUDA_CHAIN_NORM,
+    CUDA_CHAIN_GATE,
+};
+
+enum {
+    CUDA_ATTENTION_MAIN,
+    CUDA_ATTENTION_Q_NORM,
+    CUDA_ATTENTION_Q_ROPE,
+    CUDA_ATTENTION_K_NORM,
+    CUDA_ATTENTION_K_ROPE,
+    CUDA_ATTENTION_GATE,
+};
+
+#define CUDA_STEP_PLACES (CUDA_MAX_PRODUCTS * CUDA_PRODUCT_PLACES)
+
+typedef struct cuda_step {
+    cuda_step_kind kind;
+    const spk_node *nodes[CUDA_STEP_PLACES]; /* NULL in the places that are left out */
+    const spk_tensor *result;                /* the last node's; of the last product */
+    bool converts;      /* products: x is not written as an operand, so the step makes one */
+    bool indices_ready; /* no other step writes the indices or the state that it reads */
+} cuda_step;
+
+/* Fills `steps`, which has room for one for each node, in the order in which they are to run. */
+spk_status cuda_fuse(const spk_graph *graph, cuda_step *steps, uint32_t *count, spk_error *error);
+
+static inline bool cuda_is_product(const spk_node *node) {
+    return node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL;
+}
+
+static inline bool cuda_same_memory(const spk_tensor *one, const spk_tensor *other) {
+    return one && other && (one == other || (one->buffer && one->buffer == other->buffer));
+}
+
+/* Of an ADD's two inputs, the one that is not `known`. */
+static inline const spk_tensor *cuda_other_input(const spk_node *node, const spk_tensor *known) {
+    return node->inputs[node->inputs[0] == known];
+}
+
+#endif

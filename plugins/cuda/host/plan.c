@@ -1,0 +1,250 @@
+/* Compiling: after fusion, decides which values are written in which form, and lays out scratch. */
+#include "plan.h"
+
+#include "buffer.h"
+#include "submit.h"
+#include "support.h"
+
+#include "support/format.h"
+#include "support/graph_copy.h"
+
+#include <stdlib.h>
+
+static bool step_writes(const cuda_step *step, const spk_tensor *tensor) {
+    for (int place = 0; place < CUDA_STEP_PLACES; place++) {
+        for (int output = 0; step->nodes[place] && output < SPK_MAX_OUTPUTS; output++) {
+            if (cuda_same_memory(step->nodes[place]->outputs[output], tensor)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool step_reads(const cuda_step *step, const spk_tensor *tensor) {
+    for (int place = 0; place < CUDA_STEP_PLACES; place++) {
+        for (int input = 0; step->nodes[place] && input < SPK_MAX_INPUTS; input++) {
+            if (cuda_same_memory(step->nodes[place]->inputs[input], tensor)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool can_write_operand(const cuda_step *step, const spk_tensor *tensor, uint32_t columns) {
+    switch (step->kind) {
+    case CUDA_STEP_PRODUCTS:
+        for (int first = 0; first < CUDA_STEP_PLACES; first += CUDA_PRODUCT_PLACES) {
+            if (step->nodes[first + CUDA_PRODUCT_UP] &&
+                step->nodes[first + CUDA_PRODUCT_TAIL]->outputs[0] == tensor) {
+                return true;
+            }
+        }
+        return false;
+    case CUDA_STEP_CHAIN:
+        return step->result == tensor &&
+               (!step->nodes[CUDA_CHAIN_NORM] ||
+                step->nodes[CUDA_CHAIN_NORM]->inputs[1]->columns % 4 == 0);
+    case CUDA_STEP_ATTENTION:
+        return step->result == tensor && columns == tensor->columns &&
+               step->nodes[CUDA_ATTENTION_MAIN]->inputs[6]->columns % 2 == 0;
+    default:
+        return false;
+    }
+}
+
+static void choose_operand(spk_plan *plan, uint32_t index) {
+    cuda_step *step = &plan->steps[index];
+    const spk_tensor *x = step->nodes[0]->inputs[1];
+    uint32_t columns = step->nodes[0]->inputs[0]->columns;
+    uint32_t *chosen = &plan->operand_columns[x->index];
+    if (x->role == SPK_ROLE_TEMPORARY && columns % CUDA_STEP_COLUMNS == 0) {
+        for (uint32_t writer = index; writer-- > 0 && *chosen == 0;) {
+            *chosen = can_write_operand(&plan->steps[writer], x, columns) ? columns : 0;
+        }
+    }
+    step->converts = *chosen != columns;
+}
+
+static bool are_indices_ready(const spk_plan *plan, uint32_t index) {
+    const spk_node *node = plan->steps[index].nodes[0];
+    for (int place = 0; place < SPK_MAX_INPUTS; place++) {
+        const spk_tensor *input = node->inputs[place];
+        if (!input || (input->type != SPK_TYPE_I32 && input->role != SPK_ROLE_STATE)) {
+            continue;
+        }
+        for (uint32_t earlier = 0; earlier < index; earlier++) {
+            if (input->role == SPK_ROLE_STATE ? step_reads(&plan->steps[earlier], input)
+                                              : step_writes(&plan->steps[earlier], input)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+static void place_node(spk_plan *plan, uint32_t index, const spk_node *node) {
+    const cuda_step *step = &plan->steps[index];
+    for (int place = 0; place < SPK_MAX_INPUTS; place++) {
+        const spk_tensor *input = node->inputs[place];
+        if (!input || input->role != SPK_ROLE_TEMPORARY || step_writes(step, input)) {
+            continue;
+        }
+        if (cuda_is_product(node) && place == 1 && !step->converts) {
+            plan->operands[input->index].bytes =
+                cuda_operand_bytes(input, node->inputs[0]->columns);
+            plan->operands[input->index].last = index;
+        } else {
+            plan->plain[input->index].bytes = spk_plain_bytes(input);
+            plan->plain[input->index].last = index;
+        }
+    }
+    for (int place = 0; place < SPK_MAX_OUTPUTS; place++) {
+        const spk_tensor *output = node->outputs[place];
+        if (!output || output->role != SPK_ROLE_TEMPORARY) {
+            continue;
+        }
+        /* Until a later step reads it plain, a value is stored so only if it has nowhere else. */
+        bool stored = !step_reads(step, output) && plan->operand_columns[output->index] == 0;
+        plan->plain[output->index] =
+            (spk_scratch_item){stored ? spk_plain_bytes(output) : 0, index, index, 0};
+        plan->operands[output->index] = (spk_scratch_item){0, index, index, 0};
+    }
+}
+
+static void place_work(const spk_device *device, spk_plan *plan, uint32_t index) {
+    const cuda_step *step = &plan->steps[index];
+    uint64_t bytes[4] = {0};
+    if (step->kind != CUDA_STEP_CHAIN) {
+        cuda_node_scratch scratch = cuda_scratch_of(device, step->nodes[0]);
+        bytes[CUDA_WORK_NODE] = scratch.first + scratch.second;
+    }
+    if (step->converts) {
+        bytes[CUDA_WORK_CONVERTED] =
+            cuda_operand_bytes(step->nodes[0]->inputs[1], step->nodes[0]->inputs[0]->columns);
+    }
+    for (int place = 0; step->kind == CUDA_STEP_PRODUCTS && place <= CUDA_PRODUCT_UP; place++) {
+        if (step->nodes[place] && step->nodes[place]->inputs[0]->role == SPK_ROLE_BORROWED) {
+            bytes[CUDA_WORK_MAIN + place] = cuda_buffer_bytes(step->nodes[place]->inputs[0]);
+            plan->borrows = true;
+        }
+    }
+    for (int part = 0; part < 4; part++) {
+        plan->work[index][part] = (spk_scratch_item){bytes[part], index, index, 0};
+    }
+}
+
+static spk_status grow_scratch(spk_device *device, uint64_t bytes, spk_error *error) {
+    if (bytes <= device->scratch_bytes) {
+        return SPK_OK;
+    }
+    uint8_t *larger = NULL;
+    SPK_TRY(cuda_reserve(device, bytes, "a plan's scratch", &larger, error));
+    cudaFree(device->scratch);
+    device->scratch = larger;
+    device->scratch_bytes = bytes;
+    return SPK_OK;
+}
+
+static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
+    size_t tensors = plan->graph->tensor_count;
+    size_t item_count = 2 * tensors + 4 * (size_t)plan->graph->node_count;
+    plan->limits = spk_graph_limits(plan->graph);
+    plan->steps = calloc(plan->graph->node_count, sizeof *plan->steps);
+    plan->operand_columns = calloc(tensors, sizeof *plan->operand_columns);
+    plan->items = calloc(item_count, sizeof *plan->items);
+    if (!plan->steps || !plan->operand_columns || !plan->items) {
+        return spk_fail_memory(error, "a plan");
+    }
+    plan->plain = plan->items;
+    plan->operands = plan->items + tensors;
+    plan->work = (spk_scratch_item(*)[4])(plan->items + 2 * tensors);
+    SPK_TRY(cuda_fuse(plan->graph, plan->steps, &plan->step_count, error));
+    for (uint32_t index = 0; index < plan->step_count; index++) {
+        cuda_step *step = &plan->steps[index];
+        if (step->kind == CUDA_STEP_PRODUCTS) {
+            choose_operand(plan, index);
+        } else if (step->kind != CUDA_STEP_CHAIN) {
+            step->indices_ready = are_indices_ready(plan, index);
+        }
+    }
+    for (uint32_t index = 0; index < plan->step_count; index++) {
+        for (int place = 0; place < CUDA_STEP_PLACES; place++) {
+            if (plan->steps[index].nodes[place]) {
+                place_node(plan, index, plan->steps[index].nodes[place]);
+            }
+        }
+        place_work(device, plan, index);
+    }
+    uint64_t bytes = 0;
+    SPK_TRY(spk_scratch_assign(plan->items, item_count, CUDA_ALIGNMENT, &bytes, error));
+    /* Kernels read weights ahead of their turn, and submits may be using the old scratch. */
+    SPK_TRY(cuda_check(device, cudaStreamSynchronize(device->queue.stream), "uploading", error));
+    return grow_scratch(device, bytes, error);
+}
+
+/* Kernels trust a buffer to be as large, and laid out, as its tensor says. */
+static spk_status check_buffer(const spk_tensor *tensor, spk_error *error) {
+    const spk_tensor *own = tensor->buffer ? &tensor->buffer->tensor : tensor;
+    bool same_shape = own->type == tensor->type && own->columns == tensor->columns &&
+                      own->rows == tensor->rows && own->planes == tensor->planes;
+    bool fits =
+        tensor->role == SPK_ROLE_EXCHANGE && spk_plain_bytes(tensor) <= spk_plain_bytes(own);
+    if (own->role != tensor->role || !(same_shape || fits)) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT, "tensor %s does not fit the buffer of %s.",
+                        tensor->name, own->name);
+    }
+    return SPK_OK;
+}
+
+spk_status cuda_compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
+                        spk_error *error) {
+    SPK_TRY(cuda_enter(device, error));
+    SPK_TRY(spk_validate_graph(graph, error));
+    for (uint32_t index = 0; index < graph->node_count; index++) {
+        spk_support support = {.size = sizeof support};
+        SPK_TRY(cuda_supports(device, graph->nodes[index], &support, error));
+    }
+    for (uint32_t index = 0; index < graph->tensor_count; index++) {
+        SPK_TRY(check_buffer(graph->tensors[index], error));
+    }
+    spk_plan *made = calloc(1, sizeof *made);
+    if (!made) {
+        return spk_fail_memory(error, "a plan");
+    }
+    device->plan_count++;
+    spk_status status = spk_graph_copy(graph, &made->graph, error);
+    if (status == SPK_OK) {
+        status = build(device, made, error);
+    }
+    if (status != SPK_OK) {
+        cuda_destroy_plan(device, made);
+        return status;
+    }
+    *plan = made;
+    return SPK_OK;
+}
+
+void cuda_destroy_plan(spk_device *device, spk_plan *plan) {
+    if (!plan) {
+        return;
+    }
+    spk_error ignored;
+    cuda_wait(device, device->last_ticket, SPK_WAIT_FOREVER, &ignored);
+    for (int index = 0; index < CUDA_RECORDINGS; index++) {
+        if (plan->recordings[index].graph) {
+            cudaGraphExecDestroy(plan->recordings[index].graph);
+        }
+    }
+    if (--device->plan_count == 0) {
+        cudaFree(device->scratch);
+        device->scratch = NULL;
+        device->scratch_bytes = 0;
+    }
+    free(plan->items);
+    free(plan->operand_columns);
+    free(plan->steps);
+    free(plan->graph);
+    free(plan);
+}

@@ -1,0 +1,53 @@
+/* A compiled graph: its steps, where its values lie in scratch, and its recorded CUDA graphs. */
+#ifndef SPK_CUDA_PLAN_H
+#define SPK_CUDA_PLAN_H
+
+#include "device.h"
+#include "fuse.h"
+
+#include "support/scratch.h"
+#include "support/validate.h"
+
+/* All that the launches of a generation submit depend on. */
+typedef struct cuda_shape {
+    uint32_t tokens;
+    uint32_t sequences;
+    uint32_t outputs;
+    uint32_t page_bound;
+    const uint8_t *scratch;
+} cuda_shape;
+
+#define CUDA_RECORDINGS 64
+
+typedef struct cuda_recording {
+    cuda_shape shape;
+    cudaGraphExec_t graph; /* NULL until the shape has come twice */
+    uint64_t last_ticket;
+} cuda_recording;
+
+struct spk_plan {
+    spk_graph *graph;
+    spk_limits limits;
+    cuda_step *steps;
+    uint32_t step_count;
+    bool borrows;
+    uint32_t *operand_columns; /* of each tensor; 0 unless its writer makes an operand of it */
+    spk_scratch_item *items;   /* the three lists below, one after another */
+    spk_scratch_item *plain;   /* of each tensor */
+    spk_scratch_item *operands;
+    spk_scratch_item (*work)[4]; /* of each step, by the places below */
+    cuda_recording recordings[CUDA_RECORDINGS];
+};
+
+enum {
+    CUDA_WORK_NODE,      /* cuda_scratch_of its first node */
+    CUDA_WORK_CONVERTED, /* the operand that it makes */
+    CUDA_WORK_MAIN,      /* borrowed weights */
+    CUDA_WORK_UP,
+};
+
+spk_status cuda_compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
+                        spk_error *error);
+void cuda_destroy_plan(spk_device *device, spk_plan *plan);
+
+#endif

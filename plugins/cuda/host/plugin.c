@@ -1,0 +1,40 @@
+/* The plugin's table. */
+#include "buffer.h"
+#include "plan.h"
+#include "submit.h"
+#include "support.h"
+
+#include <sparkplug/ext/borrow.h>
+
+#include <string.h>
+
+static const void *find_extension(spk_device *device, const char *name) {
+    static const spk_borrow_extension borrow = {.size = sizeof borrow, .borrow = cuda_borrow};
+    (void)device;
+    return strcmp(name, SPK_EXTENSION_BORROW) == 0 ? &borrow : NULL;
+}
+
+const spk_plugin *spk_plugin_entry(uint32_t abi_major, uint32_t abi_minor) {
+    static const spk_plugin table = {
+        .size = sizeof table,
+        .abi_major = SPK_ABI_MAJOR,
+        .abi_minor = SPK_ABI_MINOR,
+        .options = cuda_options,
+        .count_devices = cuda_count_devices,
+        .open = cuda_open,
+        .close = cuda_close,
+        .describe = cuda_describe,
+        .supports = cuda_supports,
+        .allocate = cuda_allocate,
+        .release = cuda_release,
+        .upload = cuda_upload,
+        .download = cuda_download,
+        .compile = cuda_compile,
+        .destroy_plan = cuda_destroy_plan,
+        .submit = cuda_submit,
+        .wait = cuda_wait,
+        .extension = find_extension,
+    };
+    (void)abi_minor;
+    return abi_major == SPK_ABI_MAJOR ? &table : NULL;
+}

@@ -1,0 +1,317 @@
+/* Fills each kernel's arguments from a step's nodes, as sparkplug/ops.h places their operands. */
+#include "steps.h"
+
+#include "buffer.h"
+#include "profile.h"
+#include "support.h"
+
+#include "support/format.h"
+
+/* Up to so many rows of a prompt, the kernels of generation are the faster. */
+#define NARROW_ROWS 48
+
+typedef struct run {
+    spk_device *device;
+    const spk_plan *plan;
+    const spk_submit *submit;
+    const cuda_step *step;
+    const spk_scratch_item *work;
+    uint32_t rows;
+    bool wide;
+} run;
+
+uint32_t cuda_page_bound(const spk_submit *submit) {
+    return submit->length_bound <= 16 * SPK_PAGE_TOKENS ? 16 : UINT32_MAX;
+}
+
+static void *scratch_at(const run *self, const spk_scratch_item *item) {
+    return item->bytes ? self->device->scratch + item->offset : NULL;
+}
+
+/* NULL for no tensor, and for one that is not kept in plain form. */
+static void *plain(const run *self, const spk_tensor *tensor) {
+    if (!tensor) {
+        return NULL;
+    }
+    return tensor->buffer ? tensor->buffer->memory
+                          : scratch_at(self, &self->plan->plain[tensor->index]);
+}
+
+static cuda_operand operand_at(const run *self, const spk_tensor *tensor, uint32_t columns,
+                               const spk_scratch_item *item) {
+    return (cuda_operand){scratch_at(self, item), self->rows * (tensor->columns / columns), columns,
+                          self->wide};
+}
+
+static cuda_result result_of(const run *self, const spk_tensor *tensor) {
+    cuda_result result = {.plain = plain(self, tensor)};
+    uint32_t columns = self->plan->operand_columns[tensor->index];
+    if (columns) {
+        result.operand = operand_at(self, tensor, columns, &self->plan->operands[tensor->index]);
+    }
+    return result;
+}
+
+static cuda_gate gate_of(const run *self, const spk_node *node) {
+    if (!node) {
+        return (cuda_gate){0};
+    }
+    return (cuda_gate){plain(self, node->inputs[0]), node->parameters.gate.activation,
+                       node->inputs[0]->columns == 1};
+}
+
+static cuda_product product_of(const run *self, const spk_node *const *nodes) {
+    const spk_node *main = nodes[CUDA_PRODUCT_MAIN];
+    const spk_node *up = nodes[CUDA_PRODUCT_UP];
+    const spk_node *tail = nodes[CUDA_PRODUCT_TAIL];
+    cuda_result result = result_of(self, (tail ? tail : main)->outputs[0]);
+    return (cuda_product){
+        .weight = cuda_matrix_at(main->inputs[0], plain(self, main->inputs[0])),
+        .up = up ? plain(self, up->inputs[0]) : NULL,
+        .scale = plain(self, main->inputs[3]),
+        .up_scale = up ? plain(self, up->inputs[3]) : NULL,
+        .bias = main->op == SPK_OP_MATMUL ? plain(self, main->inputs[2]) : NULL,
+        .residual = tail && !up ? plain(self, cuda_other_input(tail, main->outputs[0])) : NULL,
+        .y = result.plain,
+        .gated = result.operand,
+    };
+}
+
+static spk_status add_experts(const run *self, cuda_matmul *matmul, spk_error *error) {
+    const spk_node *node = self->step->nodes[CUDA_PRODUCT_MAIN];
+    uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
+    matmul->rows *= node->inputs[2]->columns;
+    matmul->experts = plain(self, node->inputs[2]);
+    matmul->expert_count = node->inputs[0]->planes;
+    matmul->choices_per_x = matmul->rows / matmul->x.rows;
+    matmul->order = (uint32_t *)scratch;
+    matmul->batches = (cuda_batch *)(scratch + cuda_scratch_of(self->device, node).first);
+    for (int place = CUDA_PRODUCT_MAIN; place <= CUDA_PRODUCT_UP; place++) {
+        uint8_t *tiles = scratch_at(self, &self->work[CUDA_WORK_MAIN + place]);
+        if (!tiles) {
+            continue;
+        }
+        SPK_TRY(cuda_fetch_experts(self->device, self->step->nodes[place]->inputs[0]->buffer,
+                                   matmul->experts, matmul->rows, tiles, error));
+        if (place == CUDA_PRODUCT_UP) {
+            matmul->products[0].up = tiles;
+        } else {
+            matmul->products[0].weight.tiles = tiles;
+        }
+    }
+    return SPK_OK;
+}
+
+static spk_status queue_products(const run *self, spk_error *error) {
+    const spk_node *const *nodes = self->step->nodes;
+    const spk_tensor *x = nodes[0]->inputs[1];
+    uint32_t columns = nodes[0]->inputs[0]->columns;
+    cuda_matmul matmul = {.rows = self->rows, .choices_per_x = 1, .x = result_of(self, x).operand};
+    if (self->step->converts) {
+        matmul.x = operand_at(self, x, columns, &self->work[CUDA_WORK_CONVERTED]);
+        cuda_run_chain(&self->device->queue, &(cuda_chain){.x = plain(self, x),
+                                                           .y.operand = matmul.x,
+                                                           .rows = self->rows,
+                                                           .columns = x->columns});
+    }
+    uint32_t rows = 0;
+    for (int first = 0; first < CUDA_STEP_PLACES && nodes[first]; first += CUDA_PRODUCT_PLACES) {
+        matmul.products[matmul.product_count++] = product_of(self, nodes + first);
+        rows += nodes[first]->inputs[0]->rows * (nodes[first + CUDA_PRODUCT_UP] ? 2 : 1);
+    }
+    if (nodes[0]->op == SPK_OP_EXPERT_MATMUL) {
+        SPK_TRY(add_experts(self, &matmul, error));
+    }
+    cuda_profile_label(self->device, "%u rows: %s%s %u x %u", self->rows,
+                       matmul.experts ? "experts " : "",
+                       spk_format_of(nodes[0]->inputs[0]->type)->name, rows, columns);
+    (self->wide ? cuda_run_wide : cuda_run_narrow)(&self->device->queue, &matmul);
+    return SPK_OK;
+}
+
+static void queue_chain(const run *self) {
+    const spk_node *const *nodes = self->step->nodes;
+    const spk_node *norm = nodes[CUDA_CHAIN_NORM];
+    const spk_node *add = nodes[CUDA_CHAIN_ADD];
+    const spk_node *experts = nodes[CUDA_CHAIN_EXPERT_SUM];
+    cuda_chain chain = {.side_gate = gate_of(self, nodes[CUDA_CHAIN_SIDE_GATE]),
+                        .gate = gate_of(self, nodes[CUDA_CHAIN_GATE]),
+                        .y = result_of(self, self->step->result),
+                        .rows = self->rows,
+                        .columns = self->step->result->columns};
+    const spk_node *first = experts ? experts : add ? add : norm;
+    chain.x = plain(self, first ? first->inputs[0] : nodes[CUDA_CHAIN_GATE]->inputs[1]);
+    const spk_tensor *augend = add ? add->inputs[0] : NULL;
+    if (experts) {
+        chain.run_weights = plain(self, experts->inputs[1]);
+        chain.run_count = experts->inputs[1]->columns;
+        augend = experts->outputs[0];
+    }
+    if (nodes[CUDA_CHAIN_SIDE_ADD]) {
+        chain.side = plain(self, nodes[CUDA_CHAIN_SIDE_GATE]->inputs[1]);
+        augend = nodes[CUDA_CHAIN_SIDE_ADD]->outputs[0];
+    }
+    if (add) {
+        chain.residual = plain(self, cuda_other_input(add, augend));
+    }
+    if (norm) {
+        chain.sum = first == norm ? NULL : plain(self, norm->inputs[0]);
+        chain.norm_weight = plain(self, norm->inputs[1]);
+        chain.norm_width = norm->inputs[1]->columns;
+        chain.epsilon = norm->parameters.rms_norm.epsilon;
+    }
+    cuda_profile_label(self->device, "%u rows: %s%s%s%s%u", self->rows, experts ? "experts " : "",
+                       add ? "add " : "", norm ? "norm " : "", chain.gate.values ? "gate " : "",
+                       chain.columns);
+    cuda_run_chain(&self->device->queue, &chain);
+}
+
+static cuda_heads heads_of(const run *self, const spk_tensor *x, const spk_node *norm,
+                           const spk_node *rope) {
+    cuda_heads heads = {.x = plain(self, norm ? norm->inputs[0] : rope ? rope->inputs[0] : x)};
+    if (norm) {
+        heads.norm_weight = plain(self, norm->inputs[1]);
+        heads.epsilon = norm->parameters.rms_norm.epsilon;
+    }
+    if (rope) {
+        heads.frequencies = plain(self, rope->inputs[2]);
+        heads.frequency_count = rope->inputs[2]->columns;
+        heads.scale = rope->parameters.rope.scale;
+    }
+    return heads;
+}
+
+static void queue_attention(const run *self) {
+    const spk_node *const *nodes = self->step->nodes;
+    const spk_tensor *const *in = nodes[CUDA_ATTENTION_MAIN]->inputs;
+    uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
+    bool quantized = in[6]->type == SPK_TYPE_I8;
+    cuda_attention attention = {
+        .q = heads_of(self, in[0], nodes[CUDA_ATTENTION_Q_NORM], nodes[CUDA_ATTENTION_Q_ROPE]),
+        .k = heads_of(self, in[1], nodes[CUDA_ATTENTION_K_NORM], nodes[CUDA_ATTENTION_K_ROPE]),
+        .v = heads_of(self, in[2], NULL, NULL),
+        .positions = plain(self, in[3]),
+        .table_rows = plain(self, in[4]),
+        .page_table = plain(self, in[5]),
+        .table_columns = in[5]->columns,
+        .indices_ready = self->step->indices_ready,
+        .cache = plain(self, in[6]),
+        .slab_bytes = cuda_slab_bytes(in[6]->columns, quantized),
+        .quantized = quantized,
+        .tokens = self->rows,
+        .heads = in[0]->columns / in[6]->columns,
+        .kv_heads = in[6]->rows,
+        .width = in[6]->columns,
+        .padded_width = cuda_padded_head(in[6]->columns),
+        .splits = cuda_attention_splits(self->device, in[6]->rows),
+        .page_bound = cuda_page_bound(self->submit),
+        .scale = nodes[CUDA_ATTENTION_MAIN]->parameters.attention.scale,
+        .queries = (uint16_t *)scratch,
+        .partials = (float *)(scratch + cuda_scratch_of(self->device, nodes[0]).first),
+        .gate = gate_of(self, nodes[CUDA_ATTENTION_GATE]),
+        .y = result_of(self, self->step->result),
+    };
+    cuda_store_heads(&self->device->queue, &attention);
+    (self->wide ? cuda_attend_wide : cuda_attend_narrow)(&self->device->queue, &attention);
+}
+
+/* `in` starts at the spans. */
+static cuda_sequences sequences_of(const run *self, const spk_tensor *const *in) {
+    return (cuda_sequences){plain(self, in[0]), plain(self, in[1]),
+                            plain(self, in[2]), self->submit->sequence_count,
+                            self->rows,         self->step->indices_ready};
+}
+
+static void queue_delta_rule(const run *self, const spk_node *node) {
+    const spk_tensor *const *in = node->inputs;
+    cuda_delta_rule rule = {
+        .x = plain(self, in[0]),
+        .alpha = plain(self, in[1]),
+        .beta = plain(self, in[2]),
+        .decay = plain(self, in[3]),
+        .alpha_bias = plain(self, in[4]),
+        .y = plain(self, node->outputs[0]),
+        .sequences = sequences_of(self, in + 5),
+        .key_heads = node->parameters.delta_rule.key_heads,
+        .key_width = node->parameters.delta_rule.key_width,
+        .value_heads = in[7]->rows,
+        .value_width = node->outputs[0]->columns / in[7]->rows,
+        .value_run = node->parameters.delta_rule.value_run,
+        .epsilon = node->parameters.delta_rule.epsilon,
+    };
+    cuda_run_delta_rule(&self->device->queue, &rule);
+}
+
+static void queue_single(const run *self) {
+    cuda_queue *queue = &self->device->queue;
+    const spk_node *node = self->step->nodes[0];
+    const spk_tensor *const *in = node->inputs;
+    const spk_tensor *const *out = node->outputs;
+    void *x = plain(self, in[0]);
+    void *second = plain(self, in[1]);
+    void *y = plain(self, out[0]);
+    uint32_t rows = self->rows;
+    uint32_t columns = in[0]->columns;
+    switch (node->op) {
+    case SPK_OP_EMBED:
+        cuda_run_embed(queue, &(cuda_embed){cuda_matrix_at(in[0], x), second, y, rows});
+        break;
+    case SPK_OP_ROPE:
+        cuda_run_rope(queue, &(cuda_rope){heads_of(self, in[0], NULL, node), second, y, rows,
+                                          columns, node->parameters.rope.head_width});
+        break;
+    case SPK_OP_SELECT_ROWS:
+        cuda_run_gather(queue, &(cuda_gather){x, second, y, rows, columns, columns});
+        break;
+    case SPK_OP_CONCAT:
+        cuda_run_gather(queue, &(cuda_gather){x, NULL, y, rows, columns, out[0]->columns});
+        cuda_run_gather(queue, &(cuda_gather){second, NULL, (float *)y + columns, rows,
+                                              in[1]->columns, out[0]->columns});
+        break;
+    case SPK_OP_TOP_K:
+        cuda_run_top_k(queue, &(cuda_top_k){x, second, plain(self, in[2]), plain(self, in[3]), y,
+                                            plain(self, out[1]), plain(self, out[2]),
+                                            scratch_at(self, &self->work[CUDA_WORK_NODE]), rows,
+                                            columns, out[0]->columns});
+        break;
+    case SPK_OP_ROUTE:
+        cuda_run_route(queue, &(cuda_route){x, y, plain(self, out[1]), rows, columns,
+                                            out[0]->columns, node->parameters.route.normalize});
+        break;
+    case SPK_OP_CONVOLUTION:
+        cuda_run_convolution(queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2),
+                                                        columns, in[1]->columns});
+        break;
+    default:
+        queue_delta_rule(self, node);
+    }
+}
+
+spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_submit *submit,
+                            spk_error *error) {
+    /* Kernels read the submit's indices ahead of their turn, so those must have been written. */
+    device->queue.barrier = true;
+    for (uint32_t index = 0; index < plan->step_count; index++) {
+        run self = {device, plan, submit, &plan->steps[index], plan->work[index], 0, false};
+        self.rows = spk_live_rows(self.step->result, submit);
+        self.wide = submit->phase == SPK_PHASE_PROMPT && self.rows > NARROW_ROWS;
+        if (self.rows == 0) {
+            continue;
+        }
+        cuda_profile_label(device, "%u rows", self.rows);
+        switch (self.step->kind) {
+        case CUDA_STEP_PRODUCTS:
+            SPK_TRY(queue_products(&self, error));
+            break;
+        case CUDA_STEP_CHAIN:
+            queue_chain(&self);
+            break;
+        case CUDA_STEP_ATTENTION:
+            queue_attention(&self);
+            break;
+        default:
+            queue_single(&self);
+        }
+    }
+    return cuda_check_queue(device, "launching kernels", error);
+}

@@ -1,0 +1,240 @@
+/* A submit is its writes, its steps and its reads on one stream. Small transfers are made by one
+ * kernel each way, straight from and to pinned memory; generation steps are replayed as graphs. */
+#include "submit.h"
+
+#include "buffer.h"
+#include "profile.h"
+#include "steps.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+/* Beyond this, the copy engine is the faster. */
+#define SMALL_TRANSFER_BYTES (128U << 10)
+/* A waiter spins for longer than any generation step, and then naps. */
+#define SPIN_NANOSECONDS 100000000U
+#define NAP_NANOSECONDS 100000
+
+static cuda_flight *oldest_flight(spk_device *device) {
+    cuda_flight *oldest = NULL;
+    for (int index = 0; index < CUDA_FLIGHTS; index++) {
+        cuda_flight *flight = &device->flights[index];
+        if (flight->ticket != 0 && (!oldest || flight->ticket < oldest->ticket)) {
+            oldest = flight;
+        }
+    }
+    return oldest;
+}
+
+static void deliver(cuda_flight *flight) {
+    const uint8_t *from = flight->pinned;
+    for (uint32_t index = 0; index < flight->read_count; index++) {
+        const spk_transfer *read = &flight->reads[index];
+        if (read->length > 0) {
+            memcpy(read->host, from, read->length);
+            from += read->length;
+        }
+    }
+    flight->ticket = 0;
+}
+
+spk_status cuda_wait(spk_device *device, uint64_t ticket, uint64_t timeout, spk_error *error) {
+    SPK_TRY(cuda_enter(device, error));
+    if (ticket > device->last_ticket) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT, "no submit has that ticket.");
+    }
+    const spk_services *services = device->services;
+    uint64_t start = services->clock(services->context);
+    for (cuda_flight *flight; (flight = oldest_flight(device)) && flight->ticket <= ticket;) {
+        cudaError_t result = cudaEventQuery(flight->done);
+        if (result != cudaErrorNotReady) {
+            SPK_TRY(cuda_check(device, result, "running a step", error));
+            deliver(flight);
+            continue;
+        }
+        uint64_t waited = services->clock(services->context) - start;
+        if (waited >= timeout) {
+            return spk_fail(error, SPK_ERROR_TIMEOUT, "%s has not finished its step yet.",
+                            device->properties.name);
+        }
+        if (waited > SPIN_NANOSECONDS) {
+            nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+        }
+    }
+    return SPK_OK;
+}
+
+static spk_status measure(const spk_transfer *transfers, uint32_t count, size_t *bytes,
+                          spk_error *error) {
+    for (uint32_t index = 0; index < count; index++) {
+        const spk_transfer *transfer = &transfers[index];
+        SPK_TRY(spk_validate_exchange(&transfer->buffer->tensor, transfer->offset, transfer->length,
+                                      error));
+        *bytes += transfer->length;
+    }
+    return SPK_OK;
+}
+
+/* The first idle flight, so that the others' pinned memory stays small. */
+static spk_status board(spk_device *device, const spk_submit *submit, size_t bytes,
+                        cuda_flight **boarded, spk_error *error) {
+    cuda_flight *flight = device->flights;
+    while (flight < device->flights + CUDA_FLIGHTS && flight->ticket != 0) {
+        flight++;
+    }
+    if (flight == device->flights + CUDA_FLIGHTS) {
+        flight = oldest_flight(device);
+        SPK_TRY(cuda_wait(device, flight->ticket, SPK_WAIT_FOREVER, error));
+    }
+    if (bytes >= flight->capacity) {
+        size_t capacity = bytes + bytes / 4 + SMALL_TRANSFER_BYTES;
+        void *pinned = NULL;
+        SPK_TRY(cuda_check(device, cudaHostAlloc(&pinned, capacity, cudaHostAllocMapped),
+                           "pinning a step's transfers", error));
+        cudaFreeHost(flight->pinned);
+        flight->pinned = pinned;
+        flight->capacity = capacity;
+    }
+    if (submit->read_count > flight->read_capacity) {
+        spk_transfer *reads = realloc(flight->reads, submit->read_count * sizeof *reads);
+        if (!reads) {
+            return spk_fail_memory(error, "a step's reads");
+        }
+        flight->reads = reads;
+        flight->read_capacity = submit->read_count;
+    }
+    flight->read_count = submit->read_count;
+    for (uint32_t index = 0; index < submit->read_count; index++) {
+        flight->reads[index] = submit->reads[index];
+    }
+    *boarded = flight;
+    return SPK_OK;
+}
+
+static void flush(cuda_queue *queue, cuda_copies *copies) {
+    if (copies->count > 0) {
+        cuda_run_copies(queue, copies);
+    }
+    copies->count = 0;
+}
+
+static bool overlaps(const cuda_copies *copies, const uint32_t *to, uint64_t words) {
+    for (uint32_t index = 0; index < copies->count; index++) {
+        if (to < copies->items[index].to + copies->items[index].words &&
+            copies->items[index].to < to + words) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void queue_transfers(cuda_queue *queue, const spk_transfer *transfers, uint32_t count,
+                            uint8_t *pinned, bool writing) {
+    cuda_copies copies = {0};
+    for (uint32_t index = 0; index < count; pinned += transfers[index++].length) {
+        const spk_transfer *transfer = &transfers[index];
+        uint8_t *memory = transfer->buffer->memory + transfer->offset;
+        uint32_t *to = (uint32_t *)(writing ? memory : pinned);
+        const uint32_t *from = (const uint32_t *)(writing ? pinned : memory);
+        if (writing && transfer->length > 0) {
+            memcpy(pinned, transfer->host, transfer->length);
+        }
+        if (copies.count == CUDA_MAX_COPIES || overlaps(&copies, to, transfer->length / 4)) {
+            flush(queue, &copies);
+        }
+        if (transfer->length <= SMALL_TRANSFER_BYTES) {
+            copies.items[copies.count].from = from;
+            copies.items[copies.count].to = to;
+            copies.items[copies.count++].words = (uint32_t)transfer->length / 4;
+        } else if (queue->status == cudaSuccess) {
+            queue->status =
+                cudaMemcpyAsync(to, from, transfer->length, cudaMemcpyDefault, queue->stream);
+            queue->barrier = true;
+        }
+    }
+    flush(queue, &copies);
+}
+
+static spk_status record(spk_device *device, const spk_plan *plan, const spk_submit *submit,
+                         cuda_recording *recording, spk_error *error) {
+    cudaStream_t stream = device->queue.stream;
+    const char *doing = "recording a graph";
+    SPK_TRY(cuda_check(device, cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), doing,
+                       error));
+    spk_status status = cuda_queue_steps(device, plan, submit, error);
+    cudaGraph_t graph = NULL;
+    cudaError_t result = cudaStreamEndCapture(stream, &graph);
+    if (status == SPK_OK && result == cudaSuccess) {
+        result = cudaGraphInstantiate(&recording->graph, graph, 0);
+    }
+    if (graph) {
+        cudaGraphDestroy(graph);
+    }
+    return status == SPK_OK ? cuda_check(device, result, doing, error) : status;
+}
+
+/* Recording costs about two steps, so a shape is recorded only when it comes again. */
+static spk_status replay(spk_device *device, spk_plan *plan, const spk_submit *submit,
+                         spk_error *error) {
+    cuda_shape shape = {submit->token_count, submit->sequence_count, submit->output_count,
+                        cuda_page_bound(submit), device->scratch};
+    cuda_recording *stalest = plan->recordings;
+    for (int index = 0; index < CUDA_RECORDINGS; index++) {
+        cuda_recording *recording = &plan->recordings[index];
+        if (memcmp(&recording->shape, &shape, sizeof shape) == 0) {
+            recording->last_ticket = device->last_ticket + 1;
+            if (!recording->graph) {
+                SPK_TRY(record(device, plan, submit, recording, error));
+            }
+            return cuda_check(device, cudaGraphLaunch(recording->graph, device->queue.stream),
+                              "replaying a graph", error);
+        }
+        stalest = recording->last_ticket < stalest->last_ticket ? recording : stalest;
+    }
+    if (stalest->graph) {
+        cudaGraphExecDestroy(stalest->graph);
+    }
+    *stalest = (cuda_recording){shape, NULL, device->last_ticket + 1};
+    return cuda_queue_steps(device, plan, submit, error);
+}
+
+static spk_status queue_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
+                               cuda_flight *flight, size_t read_bytes, spk_error *error) {
+    cuda_queue *queue = &device->queue;
+    cuda_profile_label(device, "of writes, and the launch");
+    queue->barrier = true;
+    queue_transfers(queue, submit->writes, submit->write_count, flight->pinned + read_bytes, true);
+    SPK_TRY(cuda_check_queue(device, "writing a step's inputs", error));
+    if (device->graphs && submit->phase == SPK_PHASE_GENERATION && !plan->borrows) {
+        SPK_TRY(replay(device, plan, submit, error));
+    } else {
+        SPK_TRY(cuda_queue_steps(device, plan, submit, error));
+    }
+    cuda_profile_label(device, "of reads, and the host's turn");
+    queue->barrier = true;
+    queue_transfers(queue, submit->reads, submit->read_count, flight->pinned, false);
+    SPK_TRY(cuda_check_queue(device, "reading a step's results", error));
+    return cuda_check(device, cudaEventRecord(flight->done, queue->stream), "ending a step", error);
+}
+
+spk_status cuda_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
+                       uint64_t *ticket, spk_error *error) {
+    SPK_TRY(cuda_enter(device, error));
+    SPK_TRY(spk_validate_submit(submit, &plan->limits, error));
+    size_t read_bytes = 0;
+    size_t write_bytes = 0;
+    SPK_TRY(measure(submit->reads, submit->read_count, &read_bytes, error));
+    SPK_TRY(measure(submit->writes, submit->write_count, &write_bytes, error));
+    cuda_flight *flight = NULL;
+    SPK_TRY(board(device, submit, read_bytes + write_bytes, &flight, error));
+    spk_status status = queue_submit(device, plan, submit, flight, read_bytes, error);
+    if (status != SPK_OK) {
+        /* The flight stays idle, so nothing may still be reading its memory. */
+        cudaStreamSynchronize(device->queue.stream);
+        return status;
+    }
+    flight->ticket = ++device->last_ticket;
+    *ticket = flight->ticket;
+    return SPK_OK;
+}

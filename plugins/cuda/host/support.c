@@ -1,0 +1,121 @@
+/* The kernels' limits, and their needs. */
+#include "support.h"
+
+#include "buffer.h"
+
+#include "support/validate.h"
+
+#include <string.h>
+
+/* These keep launch grids, and indices within a tensor of activations, in range. */
+#define MAX_GRID 65535U
+#define MAX_COLUMNS (1U << 22)
+
+static uint64_t aligned(uint64_t bytes) {
+    return (bytes + CUDA_ALIGNMENT - 1) / CUDA_ALIGNMENT * CUDA_ALIGNMENT;
+}
+
+uint64_t cuda_operand_bytes(const spk_tensor *tensor, uint32_t columns) {
+    uint64_t steps = (columns + CUDA_STEP_COLUMNS - 1) / CUDA_STEP_COLUMNS;
+    uint64_t rows = (uint64_t)tensor->rows * (tensor->columns / columns);
+    return (rows + 7) / 8 * 8 * steps * CUDA_STEP_COLUMNS * 2;
+}
+
+/* Enough for one long sequence to fill the GPU. */
+uint32_t cuda_attention_splits(const spk_device *device, uint32_t kv_heads) {
+    uint32_t splits = device->queue.tune[5] * device->queue.multiprocessors / kv_heads;
+    return splits < 4 ? 4 : splits > CUDA_MAX_SPLITS ? CUDA_MAX_SPLITS : splits;
+}
+
+cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node) {
+    const spk_tensor *const *in = node->inputs;
+    uint64_t rows = node->outputs[0]->rows;
+    if (node->op == SPK_OP_ATTENTION) {
+        uint64_t heads = in[0]->columns / in[6]->columns;
+        uint64_t width = cuda_padded_head(in[6]->columns);
+        uint64_t batch = rows < CUDA_ATTENTION_TOKENS ? rows : CUDA_ATTENTION_TOKENS;
+        return (cuda_node_scratch){
+            aligned(rows * heads * width * 2),
+            aligned(batch * heads * cuda_attention_splits(device, in[6]->rows) * (width + 4) * 4)};
+    }
+    if (node->op == SPK_OP_EXPERT_MATMUL) {
+        uint64_t choices = rows * in[2]->columns;
+        return (cuda_node_scratch){
+            aligned(choices * sizeof(uint32_t)),
+            aligned(cuda_batch_limit((uint32_t)choices, in[0]->planes) * sizeof(cuda_batch))};
+    }
+    if (node->op == SPK_OP_TOP_K) {
+        uint64_t slices = (in[0]->columns + CUDA_SLICE_COLUMNS - 1) / CUDA_SLICE_COLUMNS;
+        return (cuda_node_scratch){aligned(rows * slices * CUDA_SLICE_BYTES), 0};
+    }
+    return (cuda_node_scratch){0, 0};
+}
+
+static spk_status hold_to(uint64_t count, uint64_t limit, const char *what, const spk_node *node,
+                          spk_error *error) {
+    if (count > limit) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "%s of %s has %llu %s; CUDA takes up to %llu.", spk_op_name(node->op),
+                        node->outputs[0]->name, (unsigned long long)count, what,
+                        (unsigned long long)limit);
+    }
+    return SPK_OK;
+}
+
+static spk_status check_limits(const spk_node *node, spk_error *error) {
+    const spk_tensor *const *in = node->inputs;
+    const spk_tensor *result = node->outputs[0];
+    SPK_TRY(hold_to(result->rows, MAX_GRID, "rows", node, error));
+    SPK_TRY(hold_to(result->columns, MAX_COLUMNS, "columns", node, error));
+    switch (node->op) {
+    case SPK_OP_RMS_NORM:
+        return hold_to(result->columns / in[1]->columns, MAX_GRID, "runs", node, error);
+    case SPK_OP_ATTENTION:
+        return hold_to(result->columns / in[6]->columns, MAX_GRID, "heads", node, error);
+    case SPK_OP_TOP_K:
+        return hold_to(in[0]->columns, MAX_COLUMNS, "logits", node, error);
+    case SPK_OP_ROUTE:
+        return hold_to(in[0]->columns, CUDA_MAX_EXPERTS, "experts", node, error);
+    case SPK_OP_EXPERT_MATMUL:
+        SPK_TRY(hold_to(cuda_operand_bytes(in[1], in[0]->columns), 1ULL << 35,
+                        "bytes of activations", node, error));
+        return hold_to((uint64_t)result->rows * in[2]->columns, MAX_COLUMNS, "choices", node,
+                       error);
+    case SPK_OP_CONVOLUTION:
+        return hold_to(in[1]->columns, CUDA_MAX_CONVOLUTION_WIDTH, "taps", node, error);
+    case SPK_OP_DELTA_RULE:
+        SPK_TRY(hold_to(in[7]->rows, MAX_GRID, "heads", node, error));
+        return hold_to(node->parameters.delta_rule.key_width, CUDA_MAX_KEY_WIDTH,
+                       "elements in a key", node, error);
+    default:
+        return SPK_OK;
+    }
+}
+
+spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *support,
+                         spk_error *error) {
+    SPK_TRY(cuda_enter(device, error));
+    SPK_TRY(spk_validate_node(node, error));
+    SPK_TRY(check_limits(node, error));
+    spk_support full = {.size = support->size};
+    for (int place = 0; place < SPK_MAX_INPUTS; place++) {
+        const spk_tensor *input = node->inputs[place];
+        if (!input || input->role == SPK_ROLE_TEMPORARY) {
+            continue;
+        }
+        SPK_TRY(cuda_check_layout(input, error));
+        if (input->role == SPK_ROLE_BORROWED) {
+            /* A gate and an up projection are fetched together. */
+            full.scratch_bytes += 2 * cuda_buffer_bytes(input);
+        } else {
+            full.input_bytes[place] = cuda_buffer_bytes(input);
+        }
+    }
+    cuda_node_scratch scratch = cuda_scratch_of(device, node);
+    full.scratch_bytes += scratch.first + scratch.second;
+    if (node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL) {
+        full.scratch_bytes += cuda_operand_bytes(node->inputs[1], node->inputs[0]->columns);
+    }
+    memcpy(support, &full, support->size < sizeof full ? support->size : sizeof full);
+    return SPK_OK;
+}

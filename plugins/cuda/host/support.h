@@ -1,0 +1,26 @@
+/* Which nodes the kernels take, and the scratch that each needs beside its operands. */
+#ifndef SPK_CUDA_SUPPORT_H
+#define SPK_CUDA_SUPPORT_H
+
+#include "device.h"
+
+#define CUDA_ALIGNMENT 256
+
+spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *support,
+                         spk_error *error);
+
+/* A node's scratch comes in two parts, each a multiple of CUDA_ALIGNMENT:
+ *   ATTENTION: queries, partial sums    EXPERT_MATMUL: order, batches    TOP_K: slices */
+typedef struct cuda_node_scratch {
+    uint64_t first;
+    uint64_t second;
+} cuda_node_scratch;
+
+cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node);
+
+/* Of a tensor whose rows are taken as runs of so many columns. */
+uint64_t cuda_operand_bytes(const spk_tensor *tensor, uint32_t columns);
+
+uint32_t cuda_attention_splits(const spk_device *device, uint32_t kv_heads);
+
+#endif

@@ -1,0 +1,166 @@
+/* What both kinds of attention are made of: a warp holds 16 queries, and folds runs of cached
+ * positions, staged in shared memory, into a running softmax. */
+#ifndef SPK_CUDA_ATTENTION_CUH
+#define SPK_CUDA_ATTENTION_CUH
+
+#include "formats/pair.cuh"
+#include "operand.cuh"
+
+#include <math.h>
+
+/* Piece `piece` of a staged row. Pieces are 16 bytes, swizzled against bank conflicts. */
+template <int Width> DEVICE uint32_t staged_offset(uint32_t row, uint32_t piece) {
+    return row * Width * 2 + (piece ^ row % 8) * 16;
+}
+
+/* Stages rows of a slab as F16, as one group of copies. Rows from `live` on, where a page holds
+ * another sequence's leavings, become zeros. */
+template <int Width, int Rows, int Threads>
+DEVICE void stage_rows(uint8_t *stage, const uint8_t *slab, bool quantized, uint32_t first,
+                       uint32_t live, uint32_t thread) {
+    if (!quantized) {
+#pragma unroll
+        for (uint32_t round = 0; round < Rows * Width / 8 / Threads; round++) {
+            uint32_t item = round * Threads + thread;
+            uint32_t row = item / (Width / 8);
+            copy_start(stage + staged_offset<Width>(row, item % (Width / 8)),
+                       slab + first * Width * 2 + item * 16, row < live);
+        }
+        copy_commit();
+        return;
+    }
+    constexpr uint32_t rounds = Rows * Width / 16 / Threads;
+    uint4 bytes[rounds];
+    uint32_t scales[rounds];
+#pragma unroll
+    for (uint32_t round = 0; round < rounds; round++) {
+        uint32_t item = first * Width / 16 + round * Threads + thread;
+        bytes[round] = at<uint4>(slab, item);
+        scales[round] = at<uint16_t>(slab + 64 * Width, item / 2);
+    }
+#pragma unroll
+    for (uint32_t round = 0; round < rounds; round++) {
+        uint32_t item = round * Threads + thread;
+        uint32_t row = item / (Width / 16);
+        uint32_t scale = row < live ? pair_low(scales[round]) : 0;
+        uint32_t words[] = {bytes[round].x, bytes[round].y, bytes[round].z, bytes[round].w};
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            place<uint4>(stage + staged_offset<Width>(row, item % (Width / 16) * 2 + half),
+                         0) = {pair_multiply(byte_pair(words[2 * half], 0, 128), scale),
+                               pair_multiply(byte_pair(words[2 * half], 1, 128), scale),
+                               pair_multiply(byte_pair(words[2 * half + 1], 0, 128), scale),
+                               pair_multiply(byte_pair(words[2 * half + 1], 1, 128), scale)};
+        }
+    }
+    copy_commit();
+}
+
+/* The keys of a head in one of a token's pages. The values are the next slab. */
+DEVICE const uint8_t *key_slab(const cuda_attention &attention, int32_t page, uint32_t kv_head) {
+    return attention.cache +
+           (size_t(page) * attention.kv_heads + kv_head) * 2 * attention.slab_bytes;
+}
+
+DEVICE const int32_t *pages_of(const cuda_attention &attention, uint32_t token) {
+    return attention.page_table + size_t(attention.table_rows[token]) * attention.table_columns;
+}
+
+/* Lane 4g + t holds queries g and g + 8. Scores are kept in powers of two. */
+template <int Width, int Run> struct Softmax {
+    uint4 queries[Width / 16];
+    float outputs[Width / 8][4] = {};
+    float greatest[2] = {-INFINITY, -INFINITY};
+    float sums[2] = {}; /* of this lane's positions */
+    float scores[Run / 8][4];
+
+    DEVICE void load_queries(const uint16_t *first, const uint16_t *second, uint32_t lane) {
+#pragma unroll
+        for (uint32_t step = 0; step < Width / 16; step++) {
+            uint32_t pair = 8 * step + lane % 4;
+            queries[step] = {at<uint32_t>(first, pair), at<uint32_t>(second, pair),
+                             at<uint32_t>(first, pair + 4), at<uint32_t>(second, pair + 4)};
+        }
+    }
+
+    DEVICE void score(const uint8_t *keys, float scale, uint32_t lane) {
+#pragma unroll
+        for (uint32_t index = 0; index < Run / 2; index++) {
+            scores[index / 4][index % 4] = 0;
+        }
+#pragma unroll
+        for (uint32_t step = 0; step < Width / 32; step++) {
+#pragma unroll
+            for (uint32_t group = 0; group < Run / 8; group++) {
+                uint4 b = load_matrices(keys + group * 16 * Width +
+                                        staged_offset<Width>(lane % 8, 4 * step + lane / 8));
+                multiply(scores[group], queries[2 * step], b.x, b.y);
+                multiply(scores[group], queries[2 * step + 1], b.z, b.w);
+            }
+        }
+#pragma unroll
+        for (uint32_t index = 0; index < Run / 2; index++) {
+            scores[index / 4][index % 4] *= scale * float(M_LOG2E);
+        }
+    }
+
+    /* Each of the lane's queries sees the run's positions up to its own `last`. */
+    DEVICE void mask(int32_t first_last, int32_t second_last, uint32_t lane) {
+#pragma unroll
+        for (uint32_t index = 0; index < Run / 2; index++) {
+            int32_t position = index / 4 * 8 + lane % 4 * 2 + index % 2;
+            if (position > (index % 4 < 2 ? first_last : second_last)) {
+                scores[index / 4][index % 4] = -INFINITY;
+            }
+        }
+    }
+
+    /* Every query sees a position of the first run that it is given. */
+    DEVICE void exponentiate() {
+        float shrink[2];
+#pragma unroll
+        for (int query = 0; query < 2; query++) {
+            float top = greatest[query];
+#pragma unroll
+            for (uint32_t index = 0; index < Run / 4; index++) {
+                top = fmaxf(top, scores[index / 2][2 * query + index % 2]);
+            }
+            top = lanes_max<4>(top);
+            shrink[query] = power_of_two(greatest[query] - top);
+            greatest[query] = top;
+            sums[query] *= shrink[query];
+#pragma unroll
+            for (uint32_t index = 0; index < Run / 4; index++) {
+                float &score = scores[index / 2][2 * query + index % 2];
+                score = power_of_two(score - top);
+                sums[query] += score;
+            }
+        }
+        if (__ballot_sync(all_lanes, shrink[0] != 1 || shrink[1] != 1)) {
+#pragma unroll
+            for (uint32_t index = 0; index < Width / 2; index++) {
+                outputs[index / 4][index % 4] *= shrink[index % 4 / 2];
+            }
+        }
+    }
+
+    DEVICE void add_values(const uint8_t *values, uint32_t lane) {
+#pragma unroll
+        for (uint32_t step = 0; step < Run / 16; step++) {
+            const float *near = scores[2 * step];
+            const float *far = scores[2 * step + 1];
+            uint4 a = {pair_of(near[0], near[1]), pair_of(near[2], near[3]),
+                       pair_of(far[0], far[1]), pair_of(far[2], far[3])};
+#pragma unroll
+            for (uint32_t group = 0; group < Width / 16; group++) {
+                uint4 b = load_matrices_transposed(
+                    values + step * 32 * Width +
+                    staged_offset<Width>(lane % 16, 2 * group + lane / 16));
+                multiply(outputs[2 * group], a, b.x, b.y);
+                multiply(outputs[2 * group + 1], a, b.z, b.w);
+            }
+        }
+    }
+};
+
+#endif

@@ -1,0 +1,186 @@
+/* Attention for generation. A token's pages are dealt out to a fixed number of splits, and a page's
+ * quarters to a block's warps. Both are merged in order, so that a result depends on its token's
+ * position alone, and the scratch does not grow with the context. */
+#include "attention.cuh"
+
+constexpr uint32_t warps = 4;
+constexpr uint32_t merge_threads = 256;
+
+struct Batch {
+    cuda_attention attention;
+    uint32_t first_token;
+};
+
+/* A split's outputs, not yet divided, and then its greatest score and its sum. */
+DEVICE float *partial_of(const cuda_attention &attention, uint32_t head, uint32_t split) {
+    return attention.partials +
+           ((size_t(blockIdx.x) * attention.heads + head) * attention.splits + split) *
+               (attention.padded_width + 4);
+}
+
+/* Each warp's stage holds its outputs. */
+template <int Width>
+DEVICE void merge_warps(const cuda_attention &attention, const float2 (&totals)[warps][16],
+                        uint32_t first_head, uint32_t head_count) {
+    for (uint32_t item = threadIdx.x; item < head_count * Width / 4; item += 32 * warps) {
+        uint32_t head = item / (Width / 4);
+        float greatest = -INFINITY;
+        for (uint32_t warp = 0; warp < warps; warp++) {
+            greatest = fmaxf(greatest, totals[warp][head].x);
+        }
+        float sum = 0;
+        float4 output = {};
+        for (uint32_t warp = 0; warp < warps; warp++) {
+            float weight = power_of_two(totals[warp][head].x - greatest);
+            float4 part = at<float4>(shared_memory() + warp * 64 * Width, item ^ head % 4 * 2);
+            sum = fmaf(totals[warp][head].y, weight, sum);
+            output = {fmaf(part.x, weight, output.x), fmaf(part.y, weight, output.y),
+                      fmaf(part.z, weight, output.z), fmaf(part.w, weight, output.w)};
+        }
+        float *partial = partial_of(attention, first_head + head, blockIdx.z);
+        place<float4>(partial, item % (Width / 4)) = output;
+        if (item % (Width / 4) == 0) {
+            place<float2>(partial + Width, 0) = {greatest, sum};
+        }
+    }
+}
+
+template <int Width> KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
+    __shared__ float2 totals[warps][16];
+    const cuda_attention &attention = arguments.attention;
+    uint32_t lane = threadIdx.x % 32;
+    uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
+    uint32_t token = arguments.first_token + blockIdx.x;
+    uint32_t group = attention.heads / attention.kv_heads;
+    uint32_t kv_head = blockIdx.y % attention.kv_heads;
+    uint32_t skipped = blockIdx.y / attention.kv_heads * 16;
+    uint32_t head_count = least(16, group - skipped);
+    uint32_t first_head = kv_head * group + skipped;
+    arrive(turn);
+    if (!attention.indices_ready) {
+        await_predecessors();
+    }
+    int32_t position = attention.positions[token];
+    if (int32_t(blockIdx.z * 64) > position) {
+        return;
+    }
+    const int32_t *pages = pages_of(attention, token);
+    const uint8_t *slab = key_slab(attention, pages[blockIdx.z], kv_head);
+    uint32_t share = attention.slab_bytes / 2;
+    prefetch_range(slab + warp * share, share, lane);
+    await(turn);
+
+    uint8_t *keys = shared_memory() + warp * 64 * Width;
+    uint8_t *values = keys + 32 * Width;
+    int32_t stride = attention.splits * 64;
+    int32_t start = blockIdx.z * 64 + warp * 16;
+    const uint16_t *queries =
+        attention.queries + (size_t(token) * attention.heads + first_head) * Width;
+    Softmax<Width, 16> softmax;
+    softmax.load_queries(queries + least(lane / 4, head_count - 1) * Width,
+                         queries + least(lane / 4 + 8, head_count - 1) * Width, lane);
+    for (; start <= position; start += stride) {
+        int32_t next_page = pages[least(start + stride, position) / 64];
+        stage_rows<Width, 16, 32>(keys, slab, attention.quantized, warp * 16, position + 1 - start,
+                                  lane);
+        stage_rows<Width, 16, 32>(values, slab + attention.slab_bytes, attention.quantized,
+                                  warp * 16, position + 1 - start, lane);
+        slab = key_slab(attention, next_page, kv_head);
+        if (start + stride <= position) {
+            prefetch_range(slab + warp * share, share, lane);
+        }
+        copy_wait<0>();
+        __syncwarp();
+        softmax.score(keys, attention.scale, lane);
+        softmax.mask(position - start, position - start, lane);
+        softmax.exponentiate();
+        softmax.add_values(values, lane);
+        __syncwarp();
+    }
+
+#pragma unroll
+    for (uint32_t index = 0; index < 2; index++) {
+        uint32_t head = lane / 4 + 8 * index;
+        float sum = lanes_sum<4>(softmax.sums[index]);
+        if (lane % 4 == 0) {
+            totals[warp][head] = {softmax.greatest[index], sum};
+        }
+#pragma unroll
+        for (uint32_t step = 0; step < Width / 8 && head < head_count; step++) {
+            place<float2>(keys, head * (Width / 2) + (step ^ head % 4) * 4 + lane % 4) = {
+                softmax.outputs[step][2 * index], softmax.outputs[step][2 * index + 1]};
+        }
+    }
+    __syncthreads();
+    merge_warps<Width>(attention, totals, first_head, head_count);
+}
+
+/* A block merges 64 elements of one head. Its 16 teams each fold every 16th split. */
+KERNEL(merge_splits, Batch, merge_threads) {
+    constexpr uint32_t teams = merge_threads / 16;
+    __shared__ float4 outputs[teams][16];
+    __shared__ float2 totals[teams];
+    const cuda_attention &attention = arguments.attention;
+    uint32_t token = arguments.first_token + blockIdx.x;
+    uint32_t team = threadIdx.x / 16;
+    arrive(turn);
+    if (!attention.indices_ready) {
+        await_predecessors();
+    }
+    uint32_t splits = least(attention.splits, attention.positions[token] / 64 + 1);
+    await(turn);
+
+    float2 total = {-INFINITY, 0};
+    float4 output = {};
+#pragma unroll 4
+    for (uint32_t split = team; split < splits; split += teams) {
+        const float *partial = partial_of(attention, blockIdx.y, split);
+        float4 part = at<float4>(partial, blockIdx.z * 16 + threadIdx.x % 16);
+        float2 own = at<float2>(partial + attention.padded_width, 0);
+        float greatest = fmaxf(total.x, own.x);
+        float old = power_of_two(total.x - greatest);
+        float fresh = power_of_two(own.x - greatest);
+        total = {greatest, fmaf(total.y, old, own.y * fresh)};
+        output = {fmaf(output.x, old, part.x * fresh), fmaf(output.y, old, part.y * fresh),
+                  fmaf(output.z, old, part.z * fresh), fmaf(output.w, old, part.w * fresh)};
+    }
+    outputs[team][threadIdx.x % 16] = output;
+    if (threadIdx.x % 16 == 0) {
+        totals[team] = total;
+    }
+    __syncthreads();
+    if (threadIdx.x >= 32) {
+        return;
+    }
+    float greatest = lanes_max<teams>(totals[threadIdx.x % teams].x);
+    float sum = 0;
+    float2 pair = {};
+#pragma unroll
+    for (uint32_t other = 0; other < teams; other++) {
+        float weight = power_of_two(totals[other].x - greatest);
+        float2 part = at<float2>(outputs[other], threadIdx.x);
+        sum = fmaf(totals[other].y, weight, sum);
+        pair = {fmaf(part.x, weight, pair.x), fmaf(part.y, weight, pair.y)};
+    }
+    float factor = 1 / sum;
+    store_attended(attention, token, blockIdx.y, blockIdx.z * 64 + 2 * threadIdx.x, pair.x * factor,
+                   pair.y * factor);
+}
+
+void cuda_attend_narrow(cuda_queue *queue, const cuda_attention *attention) {
+    uint32_t width = attention->padded_width;
+    auto kernel = width == 64    ? attend_split<64>
+                  : width == 128 ? attend_split<128>
+                                 : attend_split<256>;
+    uint32_t teams = attention->kv_heads * divide_up(attention->heads / attention->kv_heads, 16);
+    for (uint32_t first = 0; first < attention->tokens; first += CUDA_ATTENTION_TOKENS) {
+        Batch batch = {*attention, first};
+        uint32_t tokens = least(CUDA_ATTENTION_TOKENS, attention->tokens - first);
+        launch(queue, "attend split", kernel,
+               {dim3(tokens, teams, least(attention->splits, attention->page_bound)), 32 * warps,
+                warps * 64 * width},
+               batch);
+        launch(queue, "merge splits", merge_splits,
+               {dim3(tokens, attention->heads, width / 64), merge_threads}, batch);
+    }
+}

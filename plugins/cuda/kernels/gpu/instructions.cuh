@@ -1,0 +1,206 @@
+/* Every instruction that the kernels need beyond plain CUDA C++. The tests put a file of the same
+ * name in its place, which runs the kernels on a CPU. A pair is two F16 in a word, the first low.
+ */
+#ifndef SPK_CUDA_INSTRUCTIONS_CUH
+#define SPK_CUDA_INSTRUCTIONS_CUH
+
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <stdint.h>
+
+#define DEVICE __device__ __forceinline__
+
+DEVICE __half2 as_half2(uint32_t pair) {
+    return reinterpret_cast<__half2 &>(pair);
+}
+
+DEVICE uint32_t as_pair(__half2 halves) {
+    return reinterpret_cast<uint32_t &>(halves);
+}
+
+DEVICE uint32_t pair_of(float low, float high) {
+    return as_pair(__floats2half2_rn(low, high));
+}
+
+DEVICE float2 pair_floats(uint32_t pair) {
+    return __half22float2(as_half2(pair));
+}
+
+DEVICE uint32_t pair_low(uint32_t pair) {
+    return as_pair(__low2half2(as_half2(pair)));
+}
+
+DEVICE uint32_t pair_high(uint32_t pair) {
+    return as_pair(__high2half2(as_half2(pair)));
+}
+
+DEVICE uint32_t pair_subtract(uint32_t a, uint32_t b) {
+    return as_pair(__hsub2_rn(as_half2(a), as_half2(b)));
+}
+
+DEVICE uint32_t pair_multiply(uint32_t a, uint32_t b) {
+    return as_pair(__hmul2_rn(as_half2(a), as_half2(b)));
+}
+
+DEVICE uint32_t pair_multiply_add(uint32_t a, uint32_t b, uint32_t c) {
+    return as_pair(__hfma2(as_half2(a), as_half2(b), as_half2(c)));
+}
+
+/* (bits & mask) | rest. Left to itself, the compiler spends two instructions on two constants. */
+DEVICE uint32_t mask_into(uint32_t bits, uint32_t mask, uint32_t rest) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(bits), "r"(mask), "r"(rest));
+    return result;
+}
+
+DEVICE float power_of_two(float exponent) {
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+    return result;
+}
+
+DEVICE uint64_t nanoseconds_now() {
+    uint64_t time;
+    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(time));
+    return time;
+}
+
+/* Programmatic dependent launch. Where there is none, kernels simply run one after another. */
+DEVICE void release_successor() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void await_predecessors() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* Weights that are read once, and so should not displace activations from L1. */
+DEVICE uint4 load_once(const uint4 *address) {
+    uint4 value;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "l"(address));
+    return value;
+}
+
+/* A whole warp asks for a range to be brought into L2. Both ends are multiples of 16. */
+DEVICE void prefetch_range(const uint8_t *start, uint32_t bytes, uint32_t lane) {
+#if __CUDA_ARCH__ >= 900
+    if (lane == 0) {
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+    }
+#else
+    for (uint32_t offset = lane * 64; offset < bytes; offset += 32 * 64) {
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(start + offset));
+    }
+#endif
+}
+
+/* The block's dynamic shared memory. */
+DEVICE uint8_t *shared_memory() {
+    extern __shared__ __align__(1024) uint8_t memory[];
+    return memory;
+}
+
+DEVICE uint32_t shared_address(const void *pointer) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/* Starts a copy of 16 bytes into shared memory, or of zeros unless `real`. */
+DEVICE void copy_start(void *to, const void *from, bool real) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(real ? 16 : 0)
+                 : "memory");
+}
+
+DEVICE void copy_commit() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Waits for all but this thread's latest groups of copies. */
+template <int Pending> DEVICE void copy_wait() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+/* Four 8 x 8 matrices of F16. Lanes 8i to 8i + 7 give the rows of matrix i. */
+DEVICE uint4 load_matrices(const void *row) {
+    uint4 value;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "r"(shared_address(row))
+                 : "memory");
+    return value;
+}
+
+DEVICE uint4 load_matrices_transposed(const void *row) {
+    uint4 value;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "r"(shared_address(row))
+                 : "memory");
+    return value;
+}
+
+/* sums[16 x 8] += a[16 x 16] b[16 x 8], in the fragments of mma.m16n8k16. */
+DEVICE void multiply(float (&sums)[4], const uint4 &a, uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+#if SPK_CUDA_WARPGROUPS
+
+/* Makes this thread's writes to shared memory visible to wgmma. */
+DEVICE void warpgroup_publish() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+DEVICE void warpgroup_begin() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+DEVICE void warpgroup_commit() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int Pending> DEVICE void warpgroup_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+/* Keeps the compiler from moving work on a register across this point. */
+DEVICE void pin(float &value) {
+    asm volatile("" : "+f"(value)::"memory");
+}
+
+DEVICE void pin(uint4 &value) {
+    asm volatile("" : "+r"(value.x), "+r"(value.y), "+r"(value.z), "+r"(value.w)::"memory");
+}
+
+#define SUMS(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
+
+/* Starts 16 `multiply`s of each of four warps. `b` is 128 swizzled rows of 128 bytes, aligned to
+ * 1024, plus the offset of 16 columns within the first. */
+DEVICE void warpgroup_multiply(float (&sums)[16][4], const uint4 &a, const void *b) {
+    uint64_t descriptor = (shared_address(b) & 0x3FFFF) >> 4 | 0x4000004000010000ULL;
+    asm volatile("{ .reg .pred add; setp.eq.u32 add, 0, 0;\n"
+                 "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
+                 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+                 "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+                 "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+                 "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+                 "}, {%64, %65, %66, %67}, %68, add, 1, 1, 0; }"
+                 : SUMS(0), SUMS(1), SUMS(2), SUMS(3), SUMS(4), SUMS(5), SUMS(6), SUMS(7), SUMS(8),
+                   SUMS(9), SUMS(10), SUMS(11), SUMS(12), SUMS(13), SUMS(14), SUMS(15)
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor));
+}
+
+#undef SUMS
+#endif
+
+#endif

@@ -1,0 +1,137 @@
+/* Heads before attention: norm, rotation, and storing them as F16 or I8. A warp takes a head. */
+#include "launch.cuh"
+
+constexpr uint32_t warps = 4;
+
+/* Element `index` of a head, which lies within the rotated part. */
+DEVICE float rotate(const cuda_heads &heads, const float *head, uint32_t index, int32_t position) {
+    bool second = index >= heads.frequency_count;
+    uint32_t pair = second ? index - heads.frequency_count : index;
+    float sine;
+    float cosine;
+    sincosf(float(position) * heads.frequencies[pair], &sine, &cosine);
+    float other = second ? head[pair] : -head[pair + heads.frequency_count];
+    return fmaf(head[index], cosine, other * sine) * heads.scale;
+}
+
+KERNEL(rope_rows, cuda_rope, 256) {
+    begin(turn);
+    uint32_t column = blockIdx.y * blockDim.x + threadIdx.x;
+    if (column < arguments.columns) {
+        size_t index = size_t(blockIdx.x) * arguments.columns + column;
+        uint32_t element = column % arguments.head_width;
+        const float *head = arguments.heads.x + index - element;
+        arguments.y[index] =
+            element < 2 * arguments.heads.frequency_count
+                ? rotate(arguments.heads, head, element, arguments.positions[blockIdx.x])
+                : head[element];
+    }
+}
+
+/* Leaves a head in `values`, normed and rotated, with zeros up to the padded width. */
+template <int Width>
+DEVICE void prepare_head(const cuda_heads &heads, const float *x, uint32_t width, int32_t position,
+                         float *values, uint32_t lane) {
+    float mine[Width / 32];
+    float weights[Width / 32];
+    float squares = 0;
+#pragma unroll
+    for (uint32_t run = 0; run < Width / 32; run++) {
+        uint32_t element = 32 * run + lane;
+        mine[run] = element < width ? x[element] : 0;
+        weights[run] = element < width && heads.norm_weight ? heads.norm_weight[element] : 1;
+        squares = fmaf(mine[run], mine[run], squares);
+    }
+    float factor = heads.norm_weight ? rsqrtf(lanes_sum(squares) / width + heads.epsilon) : 1;
+#pragma unroll
+    for (uint32_t run = 0; run < Width / 32; run++) {
+        values[32 * run + lane] = mine[run] * factor * weights[run];
+    }
+    __syncwarp();
+#pragma unroll 1
+    for (uint32_t pair = lane; pair < heads.frequency_count; pair += 32) {
+        float sine;
+        float cosine;
+        sincosf(float(position) * heads.frequencies[pair], &sine, &cosine);
+        float first = values[pair];
+        float second = values[pair + heads.frequency_count];
+        values[pair] = fmaf(first, cosine, -second * sine) * heads.scale;
+        values[pair + heads.frequency_count] = fmaf(second, cosine, first * sine) * heads.scale;
+    }
+    __syncwarp();
+}
+
+template <int Width> DEVICE void store_halves(void *row, const float *values, uint32_t lane) {
+#pragma unroll
+    for (uint32_t pair = lane; pair < Width / 2; pair += 32) {
+        place<uint32_t>(row, pair) = pair_of(values[2 * pair], values[2 * pair + 1]);
+    }
+}
+
+/* A slab is its rows of bytes, each 128 more than its value, and then their scales. */
+template <int Width>
+DEVICE void store_bytes(uint8_t *slab, uint32_t row, const float *values, uint32_t lane) {
+#pragma unroll
+    for (uint32_t run = 0; run < Width / 32; run++) {
+        float value = values[32 * run + lane];
+        /* The sum carries a NaN, which the maximum would drop, into the scale. */
+        uint32_t half = pair_of(lanes_max(fabsf(value)) / 127 + lanes_sum(value * 0), 0);
+        float scale = pair_floats(half).x;
+        float code = scale > 0 ? fminf(fmaxf(rintf(value / scale), -127), 127) : 0;
+        slab[row * Width + 32 * run + lane] = uint8_t(code + 128);
+        if (lane == 0) {
+            place<uint16_t>(slab + 64 * Width, row * (Width / 32) + run) = uint16_t(half);
+        }
+    }
+}
+
+template <int Width> KERNEL(store_heads, cuda_attention, 32 * warps) {
+    __shared__ float all_values[warps][Width];
+    const cuda_attention &attention = arguments;
+    uint32_t lane = threadIdx.x;
+    uint32_t token = blockIdx.x;
+    uint32_t head = blockIdx.y * warps + threadIdx.y;
+    bool query = head < attention.heads;
+    bool value = head >= attention.heads + attention.kv_heads;
+    arrive(turn);
+    if (!attention.indices_ready) {
+        await_predecessors();
+    }
+    int32_t position = attention.positions[token];
+    size_t page =
+        attention.page_table[size_t(attention.table_rows[token]) * attention.table_columns +
+                             position / 64];
+    await(turn);
+    if (head >= attention.heads + 2 * attention.kv_heads) {
+        return;
+    }
+    head -= query ? 0 : attention.heads + value * attention.kv_heads;
+    const cuda_heads &heads = query ? attention.q : value ? attention.v : attention.k;
+    size_t index = size_t(token) * (query ? attention.heads : attention.kv_heads) + head;
+    float *values = all_values[threadIdx.y];
+    prepare_head<Width>(heads, heads.x + index * attention.width, attention.width, position, values,
+                        lane);
+    uint8_t *slab =
+        attention.cache + ((page * attention.kv_heads + head) * 2 + value) * attention.slab_bytes;
+    if (query) {
+        store_halves<Width>(attention.queries + index * Width, values, lane);
+    } else if (attention.quantized) {
+        store_bytes<Width>(slab, position % 64, values, lane);
+    } else {
+        store_halves<Width>(slab + position % 64 * Width * 2, values, lane);
+    }
+}
+
+void cuda_run_rope(cuda_queue *queue, const cuda_rope *rope) {
+    launch(queue, "rope", rope_rows, {dim3(rope->rows, divide_up(rope->columns, 256)), 256}, *rope);
+}
+
+void cuda_store_heads(cuda_queue *queue, const cuda_attention *attention) {
+    uint32_t width = attention->padded_width;
+    dim3 grid(attention->tokens, divide_up(attention->heads + 2 * attention->kv_heads, warps));
+    launch(queue, "store heads",
+           width == 64    ? store_heads<64>
+           : width == 128 ? store_heads<128>
+                          : store_heads<256>,
+           {grid, dim3(32, warps)}, *attention);
+}

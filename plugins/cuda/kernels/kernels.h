@@ -1,0 +1,329 @@
+/* What the host side, which is C, asks of the kernels: one argument struct and one call for each.
+ * A call only queues work; the first failure stays in the queue. All pointers are the GPU's. */
+#ifndef SPK_CUDA_KERNELS_H
+#define SPK_CUDA_KERNELS_H
+
+#include <cuda_runtime_api.h>
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Weights are packed in tiles of 16 rows, and multiplied in steps of 64 columns. */
+#define CUDA_TILE_ROWS 16
+#define CUDA_STEP_COLUMNS 64
+/* Tokens that one block of the wide product takes. */
+#define CUDA_WIDE_TOKENS 128
+
+#define CUDA_MAX_HEAD_WIDTH 256
+#define CUDA_MAX_KEY_WIDTH 128
+#define CUDA_MAX_CONVOLUTION_WIDTH 8
+#define CUDA_MAX_EXPERTS 2048
+#define CUDA_MAX_PRODUCTS 4
+#define CUDA_MAX_COPIES 16
+#define CUDA_PROFILE_SLOTS 1024
+
+/* Each kernel, as it starts, charges the time since the last start to the kernel before it. */
+typedef struct cuda_timeline {
+    unsigned long long last_start; /* its time * CUDA_PROFILE_SLOTS + its slot */
+    unsigned long long nanoseconds[CUDA_PROFILE_SLOTS];
+    unsigned long long launches[CUDA_PROFILE_SLOTS];
+} cuda_timeline;
+
+typedef struct cuda_profile cuda_profile;
+
+typedef struct cuda_queue {
+    cudaStream_t stream;
+    cudaError_t status;
+    uint32_t multiprocessors;
+    bool warpgroups; /* Hopper's wgmma may be used */
+    bool overlap;    /* a kernel may start, and fetch weights, while those before it run */
+    bool barrier;    /* except the next one, which reads something that they write as weights */
+    cuda_timeline *timeline; /* NULL unless profiling */
+    cuda_profile *profile;
+    uint32_t tune[8];
+} cuda_queue;
+
+/* The host's: the timeline's slot for a kernel of the step that is being queued. */
+uint32_t cuda_profile_slot(cuda_profile *profile, const char *kernel);
+
+/* Whether this GPU runs the kernels as they were built, and whether they were built with wgmma. */
+cudaError_t cuda_probe_kernels(void);
+bool cuda_has_warpgroups(void);
+
+/* Activations as the products read them: F16, padded with zeros to whole steps (operand.cuh). */
+typedef struct cuda_operand {
+    uint16_t *data;
+    uint32_t rows;
+    uint32_t columns;
+    bool wide; /* laid out for the wide product, not the narrow one */
+} cuda_operand;
+
+/* A result in either form or both. */
+typedef struct cuda_result {
+    float *plain;
+    cuda_operand operand;
+} cuda_result;
+
+typedef struct cuda_matrix {
+    uint8_t *tiles; /* each plane is padded to whole tiles */
+    uint32_t type;
+    uint32_t rows;
+    uint32_t columns;
+    uint32_t tile_bytes;
+} cuda_matrix;
+
+uint64_t cuda_tile_bytes(uint32_t type, uint32_t columns);
+/* Packs `matrix->rows` rows that are in the file's layout. */
+void cuda_pack(cuda_queue *queue, const cuda_matrix *matrix, const void *plain, uint32_t row_bytes);
+
+typedef struct cuda_embed {
+    cuda_matrix table;
+    const int32_t *ids;
+    float *y;
+    uint32_t rows;
+} cuda_embed;
+
+void cuda_run_embed(cuda_queue *queue, const cuda_embed *embed);
+
+/* y = scale * weight x + bias + residual. With `up`, which is shaped like the weight, it is instead
+ * silu(scale * weight x) * (up_scale * up x), and goes to `gated`. Scales are one for each plane.
+ */
+typedef struct cuda_product {
+    cuda_matrix weight;
+    const uint8_t *up;
+    const float *scale;
+    const float *up_scale;
+    const float *bias;
+    const float *residual;
+    float *y;
+    cuda_operand gated;
+} cuda_product;
+
+/* A run of at most CUDA_WIDE_TOKENS sorted choices that share an expert. */
+typedef struct cuda_batch {
+    uint32_t expert;
+    uint32_t first;
+    uint32_t count;
+} cuda_batch;
+
+/* Products of one operand. With `experts`, a row of the results is one of a token's choices. */
+typedef struct cuda_matmul {
+    cuda_product products[CUDA_MAX_PRODUCTS];
+    uint32_t product_count;
+    uint32_t rows; /* of each result */
+    cuda_operand x;
+    const int32_t *experts;
+    uint32_t expert_count;
+    uint32_t choices_per_x; /* how many consecutive choices read one row of x */
+    uint32_t *order;        /* scratch of the wide product: the choices, sorted by expert */
+    cuda_batch *batches;    /* likewise: cuda_batch_limit of them */
+} cuda_matmul;
+
+static inline uint32_t cuda_batch_limit(uint32_t choices, uint32_t expert_count) {
+    return choices / CUDA_WIDE_TOKENS + (expert_count < choices ? expert_count : choices);
+}
+
+/* Row-invariant, and bound by memory. */
+void cuda_run_narrow(cuda_queue *queue, const cuda_matmul *matmul);
+/* For many rows. */
+void cuda_run_wide(cuda_queue *queue, const cuda_matmul *matmul);
+void cuda_sort_choices(cuda_queue *queue, const cuda_matmul *matmul);
+
+typedef struct cuda_gate {
+    const float *values;
+    uint32_t activation;
+    bool per_row;
+} cuda_gate;
+
+/* A chain of elementwise work. Each stage is left out when its pointer is NULL:
+ *   v = x, or the sum of its runs under `run_weights`
+ *   v += side_gate * side;  v += residual;  sum = v
+ *   v = rms_norm(v);  v *= gate;  y = v */
+typedef struct cuda_chain {
+    const float *x;
+    const float *run_weights;
+    uint32_t run_count;
+    const float *side;
+    cuda_gate side_gate;
+    const float *residual;
+    float *sum;
+    const float *norm_weight;
+    uint32_t norm_width;
+    float epsilon;
+    cuda_gate gate;
+    cuda_result y;
+    uint32_t rows;
+    uint32_t columns;
+} cuda_chain;
+
+void cuda_run_chain(cuda_queue *queue, const cuda_chain *chain);
+
+/* Copies rows, in the order of `picks` if there are any, into a result that may be wider. */
+typedef struct cuda_gather {
+    const float *x;
+    const int32_t *picks;
+    float *y;
+    uint32_t rows;
+    uint32_t columns;
+    uint32_t y_columns;
+} cuda_gather;
+
+void cuda_run_gather(cuda_queue *queue, const cuda_gather *gather);
+
+/* Heads on their way to attention. The norm and the rotation are each left out when NULL. */
+typedef struct cuda_heads {
+    const float *x;
+    const float *norm_weight;
+    float epsilon;
+    const float *frequencies;
+    uint32_t frequency_count;
+    float scale;
+} cuda_heads;
+
+typedef struct cuda_rope {
+    cuda_heads heads;
+    const int32_t *positions;
+    float *y;
+    uint32_t rows;
+    uint32_t columns;
+    uint32_t head_width;
+} cuda_rope;
+
+void cuda_run_rope(cuda_queue *queue, const cuda_rope *rope);
+
+/* The width at which a head is cached. */
+static inline uint32_t cuda_padded_head(uint32_t width) {
+    return width <= 64 ? 64 : width <= 128 ? 128 : 256;
+}
+
+/* The keys, or the values, of one head in one page. I8 has an F16 scale for each 32. */
+static inline uint32_t cuda_slab_bytes(uint32_t width, bool quantized) {
+    return cuda_padded_head(width) * (quantized ? 68 : 128);
+}
+
+/* Narrow attention takes this many tokens at a time, which bounds its partial sums. */
+#define CUDA_ATTENTION_TOKENS 32
+#define CUDA_MAX_SPLITS 128
+
+typedef struct cuda_attention {
+    cuda_heads q;
+    cuda_heads k;
+    cuda_heads v;
+    const int32_t *positions;
+    const int32_t *table_rows;
+    const int32_t *page_table;
+    uint32_t table_columns;
+    bool indices_ready; /* no kernel of the plan writes those three */
+    uint8_t *cache;
+    uint32_t slab_bytes;
+    bool quantized;
+    uint32_t tokens;
+    uint32_t heads;
+    uint32_t kv_heads;
+    uint32_t width;
+    uint32_t padded_width;
+    uint32_t splits;     /* page p goes to split p % splits */
+    uint32_t page_bound; /* no token attends to more pages */
+    float scale;
+    uint16_t *queries; /* scratch: [token][head][padded_width] */
+    float *partials;   /* scratch: [token of the batch][head][split][padded_width + 4] */
+    cuda_gate gate;
+    cuda_result y;
+} cuda_attention;
+
+/* Stores the keys and values, and leaves the queries in scratch. */
+void cuda_store_heads(cuda_queue *queue, const cuda_attention *attention);
+void cuda_attend_narrow(cuda_queue *queue, const cuda_attention *attention);
+void cuda_attend_wide(cuda_queue *queue, const cuda_attention *attention);
+
+/* Logits are surveyed in slices of this many; each takes CUDA_SLICE_BYTES of scratch. */
+#define CUDA_SLICE_COLUMNS 64
+#define CUDA_SLICE_BYTES 24
+
+typedef struct cuda_top_k {
+    const float *logits;
+    const int32_t *bias_spans;
+    const int32_t *bias_ids;
+    const float *bias_values;
+    int32_t *ids;
+    float *values;
+    float *log_sum;
+    void *scratch;
+    uint32_t rows;
+    uint32_t columns;
+    uint32_t count;
+} cuda_top_k;
+
+void cuda_run_top_k(cuda_queue *queue, const cuda_top_k *top_k);
+
+typedef struct cuda_route {
+    const float *logits;
+    int32_t *experts;
+    float *weights;
+    uint32_t rows;
+    uint32_t expert_count;
+    uint32_t used;
+    bool normalize;
+} cuda_route;
+
+void cuda_run_route(cuda_queue *queue, const cuda_route *route);
+
+typedef struct cuda_sequences {
+    const int32_t *spans;
+    const int32_t *targets;
+    float *state;
+    uint32_t count;
+    uint32_t tokens;
+    bool ready; /* no other kernel of the plan writes the spans or the state */
+} cuda_sequences;
+
+typedef struct cuda_convolution {
+    const float *x;
+    const float *kernel;
+    float *y;
+    cuda_sequences sequences;
+    uint32_t columns;
+    uint32_t width;
+} cuda_convolution;
+
+void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution);
+
+typedef struct cuda_delta_rule {
+    const float *x;
+    const float *alpha;
+    const float *beta;
+    const float *decay;
+    const float *alpha_bias;
+    float *y;
+    cuda_sequences sequences;
+    uint32_t key_heads;
+    uint32_t key_width;
+    uint32_t value_heads;
+    uint32_t value_width;
+    uint32_t value_run;
+    float epsilon;
+} cuda_delta_rule;
+
+void cuda_run_delta_rule(cuda_queue *queue, const cuda_delta_rule *delta_rule);
+
+/* Small copies between pinned memory and the GPU's, all in one launch. No two may overlap. */
+typedef struct cuda_copies {
+    struct {
+        const uint32_t *from;
+        uint32_t *to;
+        uint32_t words;
+    } items[CUDA_MAX_COPIES];
+    uint32_t count;
+} cuda_copies;
+
+void cuda_run_copies(cuda_queue *queue, const cuda_copies *copies);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,114 @@
+/* Launching a kernel, and what every kernel shares.
+ *
+ * A kernel may start long before those ahead of it end. Until it has called `await`, which every
+ * thread that touches activations must do, it may read only what no kernel writes: weights. */
+#ifndef SPK_CUDA_LAUNCH_CUH
+#define SPK_CUDA_LAUNCH_CUH
+
+#include "kernels.h"
+
+#include <instructions.cuh>
+
+#define KERNEL(name, Arguments, ...)                                                               \
+    static __global__ void __launch_bounds__(__VA_ARGS__)                                          \
+        name(const __grid_constant__ Arguments arguments, const __grid_constant__ Turn turn)
+
+constexpr uint32_t all_lanes = 0xFFFFFFFF;
+/* The least that any target gives a block: a GB10's. */
+constexpr uint32_t shared_memory_limit = 101376;
+
+struct Turn {
+    cuda_timeline *timeline;
+    uint32_t slot;
+    uint32_t early;
+};
+
+DEVICE void arrive(const Turn &turn) {
+    if (turn.early) {
+        release_successor();
+    }
+}
+
+DEVICE void await(const Turn &turn) {
+    await_predecessors();
+    release_successor();
+    if (turn.timeline && (threadIdx.x | threadIdx.y | blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
+        cuda_timeline &timeline = *turn.timeline;
+        unsigned long long now = nanoseconds_now() * CUDA_PROFILE_SLOTS + turn.slot;
+        unsigned long long last = atomicExch(&timeline.last_start, now);
+        atomicAdd(&timeline.nanoseconds[last % CUDA_PROFILE_SLOTS],
+                  now / CUDA_PROFILE_SLOTS - last / CUDA_PROFILE_SLOTS);
+        atomicAdd(&timeline.launches[turn.slot], 1ULL);
+    }
+}
+
+/* For a kernel with nothing to do ahead of its turn. */
+DEVICE void begin(const Turn &turn) {
+    arrive(turn);
+    await(turn);
+}
+
+struct Shape {
+    dim3 grid;
+    dim3 block;
+    uint32_t shared_bytes = 0;
+};
+
+template <class Arguments>
+void launch(cuda_queue *queue, const char *name, void (*kernel)(Arguments, Turn), Shape shape,
+            const Arguments &arguments) {
+    if (queue->status == cudaSuccess && shape.shared_bytes > 40 * 1024) {
+        queue->status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                             static_cast<int>(shape.shared_bytes));
+    }
+    if (queue->status != cudaSuccess) {
+        return;
+    }
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = queue->overlap && !queue->barrier;
+    /* Kernels share a multiprocessor only if they divide its L1 and shared memory alike. */
+    attributes[1].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
+    attributes[1].val.sharedMemCarveout = queue->tune[1];
+    cudaLaunchConfig_t configuration = {shape.grid,    shape.block, shape.shared_bytes,
+                                        queue->stream, attributes,  queue->tune[1] ? 2U : 1U};
+    Turn turn = {queue->timeline, queue->timeline ? cuda_profile_slot(queue->profile, name) : 0,
+                 queue->tune[0]};
+    queue->status = cudaLaunchKernelEx(&configuration, kernel, arguments, turn);
+    queue->barrier = false;
+}
+
+__host__ DEVICE constexpr uint32_t divide_up(uint32_t count, uint32_t size) {
+    return (count + size - 1) / size;
+}
+
+__host__ DEVICE constexpr uint32_t least(uint32_t one, uint32_t other) {
+    return one < other ? one : other;
+}
+
+/* Both give every one of each `Lanes` neighbours the same bits. */
+template <int Lanes = 32> DEVICE float lanes_sum(float value) {
+#pragma unroll
+    for (int distance = Lanes / 2; distance > 0; distance /= 2) {
+        value += __shfl_xor_sync(all_lanes, value, distance);
+    }
+    return value;
+}
+
+template <int Lanes = 32> DEVICE float lanes_max(float value) {
+#pragma unroll
+    for (int distance = Lanes / 2; distance > 0; distance /= 2) {
+        value = fmaxf(value, __shfl_xor_sync(all_lanes, value, distance));
+    }
+    return value;
+}
+
+template <class Value> DEVICE const Value &at(const void *base, size_t index) {
+    return static_cast<const Value *>(base)[index];
+}
+
+template <class Value> DEVICE Value &place(void *base, size_t index) {
+    return static_cast<Value *>(base)[index];
+}
+
+#endif

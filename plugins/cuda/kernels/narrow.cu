@@ -1,0 +1,53 @@
+/* Launches the narrow product, and holds its kernels for the common formats. */
+#include "narrow.cuh"
+
+struct CommonFormats {
+    DEFINE_VISITOR(static DEVICE, visit, COMMON_FORMATS)
+};
+
+DEFINE_VISITOR(static, host_with_common, COMMON_FORMATS)
+
+template <int Groups> KERNEL(narrow_common, Narrow, 32 * narrow_warps, Groups == 1 ? 4 : 2) {
+    narrow_product<Groups, CommonFormats>(arguments, turn);
+}
+
+/* Divides each tile among as many warps as it takes to fill the GPU. The count of rows must play no
+ * part, as the division orders the sums; a token is taken to use eight experts. */
+static uint32_t choose_split_shift(const cuda_queue *queue, const cuda_matmul &matmul,
+                                   const cuda_product &product) {
+    uint32_t tiles = 0;
+    for (uint32_t index = 0; index < matmul.product_count; index++) {
+        const cuda_product &other = matmul.products[index];
+        tiles += divide_up(other.weight.rows, CUDA_TILE_ROWS) * (other.up ? 2 : 1);
+    }
+    tiles *= matmul.experts ? 8 : 1;
+    uint32_t steps = steps_of(matmul.x.columns);
+    uint32_t shift = 0;
+    while (shift < (product.up ? 2U : 3U) && steps > 4U << shift &&
+           tiles << shift < queue->multiprocessors * queue->tune[3]) {
+        shift++;
+    }
+    return shift;
+}
+
+void cuda_run_narrow(cuda_queue *queue, const cuda_matmul *matmul) {
+    Narrow narrow = {*matmul, {}, {}, queue->tune[2]};
+    uint32_t blocks = 0;
+    bool common = true;
+    for (uint32_t index = 0; index < matmul->product_count; index++) {
+        const cuda_product &product = matmul->products[index];
+        uint32_t shift = choose_split_shift(queue, *matmul, product);
+        narrow.first_block[index] = blocks;
+        narrow.split_shift[index] = shift;
+        blocks += divide_up(divide_up(product.weight.rows, CUDA_TILE_ROWS),
+                            narrow_warps >> (shift + (product.up ? 1 : 0)));
+        common = common && host_with_common(product.weight.type, [](auto) {});
+    }
+    uint32_t rows_per_plane = matmul->experts ? matmul->rows / matmul->expert_count : matmul->rows;
+    uint32_t groups = rows_per_plane > 8 ? 2 : 1;
+    NarrowKernel kernel = !common       ? general_narrow_kernel(groups)
+                          : groups == 1 ? narrow_common<1>
+                                        : narrow_common<2>;
+    dim3 grid(matmul->experts ? matmul->rows : divide_up(matmul->rows, 8 * groups), blocks);
+    launch(queue, "narrow", kernel, {grid, 32 * narrow_warps}, narrow);
+}

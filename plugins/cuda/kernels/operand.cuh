@@ -1,0 +1,66 @@
+/* Activations in the two layouts that the products read, and the gates that are applied to them.
+ *
+ * A lane holds eight consecutive weights of each run of 32 (formats/pair.cuh). The narrow product
+ * loads the matching activations itself, so its layout is [row / 8][run][row % 8][32]. The tensor
+ * cores read the wide one, [row][column], from shared memory, so there each run's 4 x 4 pairs are
+ * transposed. */
+#ifndef SPK_CUDA_OPERAND_CUH
+#define SPK_CUDA_OPERAND_CUH
+
+#include "launch.cuh"
+
+#include <sparkplug/ops.h>
+
+/* Operands are divided by this, so that F16 reaches past a million. */
+constexpr float operand_unit = 16;
+
+__host__ DEVICE uint32_t steps_of(uint32_t columns) {
+    return divide_up(columns, CUDA_STEP_COLUMNS);
+}
+
+/* `column` is even. */
+DEVICE void store_operand(const cuda_operand &operand, uint32_t row, uint32_t column, float first,
+                          float second) {
+    uint32_t run = column / 32;
+    uint32_t pair = column / 2 % 16;
+    size_t runs = steps_of(operand.columns) * 2;
+    size_t index = operand.wide ? (row * runs + run) * 16 + pair % 4 * 4 + pair / 4
+                                : ((row / 8 * runs + run) * 8 + row % 8) * 16 + pair;
+    place<uint32_t>(operand.data, index) = pair_of(first / operand_unit, second / operand_unit);
+}
+
+DEVICE float sigmoid(float value) {
+    return __fdividef(1, 1 + __expf(-value));
+}
+
+DEVICE float silu(float value) {
+    return value * sigmoid(value);
+}
+
+DEVICE float activate(uint32_t activation, float value) {
+    return sigmoid(value) * (activation == SPK_ACTIVATION_SILU ? value : 1);
+}
+
+/* Two columns, the first even, of attention's result. An operand's heads are whole pairs. */
+DEVICE void store_attended(const cuda_attention &attention, uint32_t token, uint32_t head,
+                           uint32_t element, float first, float second) {
+    if (element >= attention.width) {
+        return;
+    }
+    uint32_t column = head * attention.width + element;
+    size_t index = size_t(token) * attention.heads * attention.width + column;
+    bool both = element + 1 < attention.width;
+    if (attention.gate.values) {
+        first *= activate(attention.gate.activation, attention.gate.values[index]);
+        second *= activate(attention.gate.activation, attention.gate.values[index + both]);
+    }
+    if (attention.y.plain) {
+        attention.y.plain[index] = first;
+        attention.y.plain[index + both] = both ? second : first;
+    }
+    if (attention.y.operand.data) {
+        store_operand(attention.y.operand, token, column, first, second);
+    }
+}
+
+#endif

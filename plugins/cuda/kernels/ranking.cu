@@ -1,0 +1,300 @@
+/* Choosing the greatest: a token's candidates, a token's experts, and each expert's tokens. */
+#include "launch.cuh"
+
+#include <sparkplug/ops.h>
+
+#include <math.h>
+
+/* Orders values, and among equal ones puts the lower id higher. No key is 0. */
+DEVICE uint64_t key_of(float value, uint32_t id) {
+    uint32_t bits = __float_as_uint(value == 0 ? 0 : value);
+    return uint64_t(bits >> 31 ? ~bits : bits | 0x80000000) << 32 | ~id;
+}
+
+DEVICE float value_of(uint64_t key) {
+    uint32_t bits = uint32_t(key >> 32);
+    return __uint_as_float(bits >> 31 ? bits & 0x7FFFFFFF : ~bits);
+}
+
+DEVICE uint64_t greater(uint64_t one, uint64_t other) {
+    return one > other ? one : other;
+}
+
+DEVICE uint64_t lanes_greatest(uint64_t key) {
+    uint32_t high = __reduce_max_sync(all_lanes, uint32_t(key >> 32));
+    return uint64_t(high) << 32 |
+           __reduce_max_sync(all_lanes, key >> 32 == high ? uint32_t(key) : 0);
+}
+
+/* exp(value - greatest), which is 0 for -infinity even when all are. */
+DEVICE float share_of(float value, float greatest) {
+    return value == -INFINITY ? 0 : __expf(value - greatest);
+}
+
+DEVICE uint32_t rank_among(const uint64_t *keys, uint32_t count, uint64_t key) {
+    uint32_t rank = 0;
+#pragma unroll 8
+    for (uint32_t index = 0; index < count; index++) {
+        rank += keys[index] > key;
+    }
+    return rank;
+}
+
+DEVICE float biased_logit(const cuda_top_k &top_k, uint32_t row, uint32_t id) {
+    float logit = top_k.logits[size_t(row) * top_k.columns + id];
+    int32_t low = top_k.bias_spans ? top_k.bias_spans[2 * row] : 0;
+    int32_t high = top_k.bias_spans ? low + top_k.bias_spans[2 * row + 1] : 0;
+    while (low < high) {
+        int32_t middle = low + (high - low) / 2;
+        uint32_t found = top_k.bias_ids[middle];
+        if (found == id) {
+            return logit + top_k.bias_values[middle];
+        }
+        low = found < id ? middle + 1 : low;
+        high = found < id ? high : middle;
+    }
+    return logit;
+}
+
+/* A row's scratch. */
+struct Slices {
+    uint32_t count;
+    uint64_t *keys;       /* each slice's greatest */
+    uint64_t *contenders; /* those of them that may be among the greatest */
+    float *sums;          /* of each slice's shares of its greatest */
+
+    DEVICE Slices(const cuda_top_k &top_k, uint32_t row) {
+        count = divide_up(top_k.columns, CUDA_SLICE_COLUMNS);
+        keys = &place<uint64_t>(top_k.scratch, size_t(row) * count * (CUDA_SLICE_BYTES / 8));
+        contenders = keys + count;
+        sums = &place<float>(contenders + count, 0);
+    }
+};
+
+KERNEL(survey_slices, cuda_top_k, 256) {
+    Slices slices(arguments, blockIdx.x);
+    uint32_t slice = blockIdx.y * 8 + threadIdx.y;
+    begin(turn);
+    if (slice >= slices.count) {
+        return;
+    }
+    float values[2];
+    uint64_t key = 0;
+    for (uint32_t half = 0; half < 2; half++) {
+        uint32_t id = slice * CUDA_SLICE_COLUMNS + 32 * half + threadIdx.x;
+        values[half] = id < arguments.columns ? biased_logit(arguments, blockIdx.x, id) : -INFINITY;
+        key = greater(key, id < arguments.columns ? key_of(values[half], id) : 0);
+    }
+    key = lanes_greatest(key);
+    float sum = lanes_sum(share_of(values[0], value_of(key)) + share_of(values[1], value_of(key)));
+    if (threadIdx.x == 0) {
+        slices.keys[slice] = key;
+        slices.sums[slice] = sum;
+    }
+}
+
+constexpr uint32_t pick_threads = 1024;
+constexpr uint32_t pick_teams = 128;
+
+struct Picking {
+    uint64_t keys[SPK_MAX_CANDIDATES * CUDA_SLICE_COLUMNS];
+    uint64_t leaders[pick_teams];
+    uint64_t chosen[SPK_MAX_CANDIDATES]; /* the greatest slices' keys, in order */
+    uint64_t bar;
+    uint64_t greatest;
+    float sums[32];
+    uint32_t contender_count;
+    uint32_t key_count;
+};
+
+/* The K-th greatest of 128 teams' greatest keys: at least K slices reach it, and few more. */
+DEVICE void set_bar(Picking &shared, const Slices &slices, uint32_t count) {
+    uint64_t key = 0;
+    for (uint32_t slice = threadIdx.x; slice < slices.count; slice += pick_threads) {
+        key = greater(key, slices.keys[slice]);
+    }
+    shared.keys[threadIdx.x] = key;
+    if (threadIdx.x == 0) {
+        shared.bar = shared.contender_count = shared.key_count = 0;
+    }
+    __syncthreads();
+    if (threadIdx.x < pick_teams) {
+        for (uint32_t member = threadIdx.x; member < pick_threads; member += pick_teams) {
+            key = greater(key, shared.keys[member]);
+        }
+        shared.leaders[threadIdx.x] = key;
+    }
+    __syncthreads();
+    if (threadIdx.x < pick_teams && key != 0) {
+        uint32_t rank = rank_among(shared.leaders, pick_teams, key);
+        if (rank == 0) {
+            shared.greatest = key;
+        }
+        if (rank == count - 1) {
+            shared.bar = key;
+        }
+    }
+    __syncthreads();
+}
+
+/* The K greatest logits all lie in the K slices whose own greatest are the greatest. */
+KERNEL(pick_candidates, cuda_top_k, pick_threads) {
+    __shared__ Picking shared;
+    uint32_t row = blockIdx.x;
+    uint32_t count = arguments.count;
+    Slices slices(arguments, row);
+    begin(turn);
+    set_bar(shared, slices, count);
+
+    float sum = 0;
+    for (uint32_t slice = threadIdx.x; slice < slices.count; slice += pick_threads) {
+        uint64_t key = slices.keys[slice];
+        sum = fmaf(slices.sums[slice], share_of(value_of(key), value_of(shared.greatest)), sum);
+        if (key >= shared.bar) {
+            slices.contenders[atomicAdd(&shared.contender_count, 1U)] = key;
+        }
+    }
+    sum = lanes_sum(sum);
+    if (threadIdx.x % 32 == 0) {
+        shared.sums[threadIdx.x / 32] = sum;
+    }
+    __syncthreads();
+    sum = lanes_sum(shared.sums[threadIdx.x % 32]);
+    if (threadIdx.x == 0) {
+        arguments.log_sum[row] = value_of(shared.greatest) + logf(sum);
+    }
+    for (uint32_t index = threadIdx.x; index < shared.contender_count; index += pick_threads) {
+        uint64_t key = slices.contenders[index];
+        uint32_t rank = rank_among(slices.contenders, shared.contender_count, key);
+        if (rank < count) {
+            shared.chosen[rank] = key;
+        }
+    }
+    __syncthreads();
+
+    uint64_t bar = slices.count >= count ? shared.chosen[count - 1] : 0;
+    uint32_t items = least(count, slices.count) * CUDA_SLICE_COLUMNS;
+    for (uint32_t item = threadIdx.x; item < items; item += pick_threads) {
+        uint32_t slice = ~uint32_t(shared.chosen[item / CUDA_SLICE_COLUMNS]) / CUDA_SLICE_COLUMNS;
+        uint32_t id = slice * CUDA_SLICE_COLUMNS + item % CUDA_SLICE_COLUMNS;
+        uint64_t key = id < arguments.columns ? key_of(biased_logit(arguments, row, id), id) : 0;
+        if (key != 0 && key >= bar) {
+            shared.keys[atomicAdd(&shared.key_count, 1U)] = key;
+        }
+    }
+    __syncthreads();
+    for (uint32_t index = threadIdx.x; index < shared.key_count; index += pick_threads) {
+        uint64_t key = shared.keys[index];
+        uint32_t rank = rank_among(shared.keys, shared.key_count, key);
+        if (rank < count) {
+            arguments.ids[size_t(row) * count + rank] = ~uint32_t(key);
+            arguments.values[size_t(row) * count + rank] = value_of(key);
+        }
+    }
+}
+
+/* A warp takes a token. Each lane holds `Held` of its logits. */
+template <int Held> KERNEL(route_rows, cuda_route, 128) {
+    size_t row = blockIdx.x * blockDim.y + threadIdx.y;
+    uint32_t used = arguments.used;
+    begin(turn);
+    if (row >= arguments.rows) {
+        return;
+    }
+    uint64_t keys[Held];
+#pragma unroll
+    for (uint32_t index = 0; index < Held; index++) {
+        uint32_t id = 32 * index + threadIdx.x;
+        keys[index] = id < arguments.expert_count
+                          ? key_of(arguments.logits[row * arguments.expert_count + id], id)
+                          : 0;
+    }
+    float greatest = 0;
+    float sum = 0;
+    float mine = 0;
+    uint64_t previous = 0;
+    for (uint32_t rank = 0; rank < used; rank++) {
+        uint64_t best = 0;
+#pragma unroll
+        for (uint64_t key : keys) {
+            best = key <= previous - 1 ? greater(best, key) : best;
+        }
+        previous = lanes_greatest(best);
+        greatest = rank == 0 ? value_of(previous) : greatest;
+        float share = share_of(value_of(previous), greatest);
+        sum += share;
+        if (rank % 32 == threadIdx.x) {
+            arguments.experts[row * used + rank] = ~uint32_t(previous);
+            arguments.weights[row * used + rank] = share;
+            mine = rank < 32 ? share : mine;
+        }
+    }
+    if (!arguments.normalize) {
+        sum = 0;
+#pragma unroll
+        for (uint64_t key : keys) {
+            sum += key ? share_of(value_of(key), greatest) : 0;
+        }
+        sum = lanes_sum(sum);
+    }
+    for (uint32_t rank = threadIdx.x; rank < used; rank += 32) {
+        float &weight = arguments.weights[row * used + rank];
+        weight = (rank < 32 ? mine : weight) / sum;
+    }
+}
+
+/* A counting sort. The order within an expert varies, and changes no result. */
+KERNEL(sort_choices, cuda_matmul, 1024) {
+    __shared__ uint32_t counts[CUDA_MAX_EXPERTS];
+    __shared__ uint32_t starts[CUDA_MAX_EXPERTS];
+    const cuda_matmul &matmul = arguments;
+    begin(turn);
+    for (uint32_t expert = threadIdx.x; expert < matmul.expert_count; expert += blockDim.x) {
+        counts[expert] = 0;
+    }
+    uint32_t limit = matmul.rows / CUDA_WIDE_TOKENS + least(matmul.expert_count, matmul.rows);
+    for (uint32_t batch = threadIdx.x; batch < limit; batch += blockDim.x) {
+        matmul.batches[batch].count = 0;
+    }
+    __syncthreads();
+#pragma unroll 8
+    for (uint32_t choice = threadIdx.x; choice < matmul.rows; choice += blockDim.x) {
+        atomicAdd(&counts[matmul.experts[choice]], 1U);
+    }
+    __syncthreads();
+    for (uint32_t expert = threadIdx.x; expert < matmul.expert_count; expert += blockDim.x) {
+        uint32_t start = 0;
+        uint32_t batch = 0;
+        for (uint32_t earlier = 0; earlier < expert; earlier++) {
+            start += counts[earlier];
+            batch += divide_up(counts[earlier], CUDA_WIDE_TOKENS);
+        }
+        starts[expert] = start;
+        for (uint32_t done = 0; done < counts[expert]; done += CUDA_WIDE_TOKENS) {
+            matmul.batches[batch++] = {expert, start + done,
+                                       least(CUDA_WIDE_TOKENS, counts[expert] - done)};
+        }
+    }
+    __syncthreads();
+#pragma unroll 8
+    for (uint32_t choice = threadIdx.x; choice < matmul.rows; choice += blockDim.x) {
+        matmul.order[atomicAdd(&starts[matmul.experts[choice]], 1U)] = choice;
+    }
+}
+
+void cuda_run_top_k(cuda_queue *queue, const cuda_top_k *top_k) {
+    dim3 grid(top_k->rows, divide_up(top_k->columns, 8 * CUDA_SLICE_COLUMNS));
+    launch(queue, "survey", survey_slices, {grid, dim3(32, 8)}, *top_k);
+    launch(queue, "pick", pick_candidates, {top_k->rows, pick_threads}, *top_k);
+}
+
+void cuda_run_route(cuda_queue *queue, const cuda_route *route) {
+    auto kernel = route->expert_count <= 128   ? route_rows<4>
+                  : route->expert_count <= 256 ? route_rows<8>
+                                               : route_rows<CUDA_MAX_EXPERTS / 32>;
+    launch(queue, "route", kernel, {divide_up(route->rows, 4), dim3(32, 4)}, *route);
+}
+
+void cuda_sort_choices(cuda_queue *queue, const cuda_matmul *matmul) {
+    launch(queue, "sort", sort_choices, {1, 1024}, *matmul);
+}

@@ -1,0 +1,263 @@
+/* The ops that carry state from token to token: causal convolution and the gated delta rule. Both
+ * do the same arithmetic however a sequence is cut, and serve both phases. */
+#include "operand.cuh"
+
+constexpr uint32_t convolution_threads = 128;
+constexpr uint32_t convolution_tokens = 16;
+
+struct Span {
+    int32_t first;
+    int32_t count;
+    int32_t source;
+
+    DEVICE Span(const cuda_sequences &sequences, uint32_t index)
+        : first(sequences.spans[3 * index]), count(sequences.spans[3 * index + 1]),
+          source(sequences.spans[3 * index + 2]) {
+    }
+};
+
+/* A thread takes one column of a run of tokens. Its window is padded in front to `Taps`. The
+ * threads of a sequence's first run, which alone read its state, also store all its new states. */
+template <int Taps> KERNEL(convolve, cuda_convolution, convolution_threads) {
+    int32_t width = arguments.width;
+    size_t columns = arguments.columns;
+    uint32_t own = blockIdx.x * blockDim.x + threadIdx.x;
+    uint32_t column = least(own, arguments.columns - 1);
+    arrive(turn);
+    float taps[Taps];
+#pragma unroll
+    for (int tap = 0; tap < Taps; tap++) {
+        taps[tap] = tap + width >= Taps ? arguments.kernel[column * width + tap + width - Taps] : 0;
+    }
+    await(turn);
+    Span span(arguments.sequences, blockIdx.y);
+    int32_t start = blockIdx.z * convolution_tokens;
+    if (start >= span.count) {
+        return;
+    }
+    const float *x = arguments.x + span.first * columns + column;
+    float *states = arguments.sequences.state + column;
+    int32_t first_target =
+        arguments.sequences.targets[span.first + least(threadIdx.x % 32, span.count - 1)];
+    float window[Taps - 1 + convolution_tokens];
+#pragma unroll
+    for (int index = 0; index < Taps - 1 + int(convolution_tokens); index++) {
+        int32_t token = start + index - (Taps - 1);
+        bool stored = token < 0 && token > -width && span.source >= 0;
+        window[index] = stored ? states[((span.source + 1) * size_t(width - 1) + token) * columns]
+                        : token >= 0 && token < span.count ? x[token * columns]
+                                                           : 0;
+    }
+#pragma unroll
+    for (int index = 0; index < int(convolution_tokens); index++) {
+        float sum = 0;
+#pragma unroll
+        for (int tap = 0; tap < Taps; tap++) {
+            sum = fmaf(taps[tap], window[index + tap], sum);
+        }
+        if (start + index < span.count && own == column) {
+            arguments.y[(span.first + start + index) * columns + column] = silu(sum);
+        }
+    }
+    for (int32_t base = 0; start == 0 && base < span.count; base += 32) {
+        int32_t mine = base + threadIdx.x % 32;
+        int32_t target = mine >= span.count ? -1
+                         : base == 0        ? first_target
+                                            : arguments.sequences.targets[span.first + mine];
+        for (uint32_t left = __ballot_sync(all_lanes, target >= 0); left; left &= left - 1) {
+            int32_t lane = __ffs(left) - 1;
+            size_t slot = __shfl_sync(all_lanes, target, lane);
+            for (int32_t row = 0; row < width - 1 && own == column; row++) {
+                int32_t token = base + lane - (width - 2) + row;
+                float value = token >= int32_t(convolution_tokens) ? x[token * columns] : 0;
+#pragma unroll
+                for (int index = 0; index < Taps - 1 + int(convolution_tokens); index++) {
+                    value = token == index - (Taps - 1) ? window[index] : value;
+                }
+                states[(slot * (width - 1) + row) * columns] = value;
+            }
+        }
+    }
+}
+
+/* A block takes 32 columns of one head's state. Eight lanes share two columns, each holding 16 rows
+ * of both in registers. In a slot, each column's rows lie together. */
+constexpr uint32_t delta_threads = 128;
+constexpr uint32_t delta_columns = 32;
+constexpr uint32_t delta_tokens = 32;
+
+struct DeltaStage {
+    float4 queries[delta_tokens][CUDA_MAX_KEY_WIDTH / 4];
+    float4 keys[delta_tokens][CUDA_MAX_KEY_WIDTH / 4];
+    float values[delta_tokens][delta_columns];
+    float decays[delta_tokens];
+    float rates[delta_tokens];
+    int32_t targets[delta_tokens];
+};
+
+DEVICE float4 normalized(const float (&x)[4], float epsilon, float scale) {
+    float squares = fmaf(x[3], x[3], fmaf(x[2], x[2], fmaf(x[1], x[1], x[0] * x[0])));
+    float factor = rsqrtf(lanes_sum(squares) + epsilon) * scale;
+    return {x[0] * factor, x[1] * factor, x[2] * factor, x[3] * factor};
+}
+
+DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, uint32_t first,
+                         uint32_t count) {
+    constexpr uint32_t together = 4;
+    uint32_t lane = threadIdx.x % 32;
+    uint32_t head = blockIdx.y;
+    uint32_t keys = rule.key_heads * rule.key_width;
+    uint32_t key_column = head / rule.value_run % rule.key_heads * rule.key_width;
+    uint32_t column = blockIdx.x * delta_columns + lane;
+    size_t gate = size_t(first + least(lane, count - 1)) * rule.value_heads + head;
+    float alpha = rule.alpha[gate] + rule.alpha_bias[head];
+    float beta = rule.beta[gate];
+    float decay = rule.decay[head];
+    int32_t target = rule.sequences.targets[first + least(lane, count - 1)];
+    for (uint32_t base = threadIdx.x / 32 * together; base < count; base += 4 * together) {
+        float q[together][4];
+        float k[together][4];
+        float v[together];
+#pragma unroll
+        for (uint32_t index = 0; index < together; index++) {
+            const float *x = rule.x + size_t(first + least(base + index, count - 1)) *
+                                          (2 * keys + rule.value_heads * rule.value_width);
+#pragma unroll
+            for (uint32_t part = 0; part < 4; part++) {
+                uint32_t element = 4 * lane + part;
+                q[index][part] = element < rule.key_width ? x[key_column + element] : 0;
+                k[index][part] = element < rule.key_width ? x[keys + key_column + element] : 0;
+            }
+            v[index] =
+                column < rule.value_width ? x[2 * keys + head * rule.value_width + column] : 0;
+        }
+#pragma unroll
+        for (uint32_t index = 0; index < together; index++) {
+            stage.queries[base + index][lane] =
+                normalized(q[index], rule.epsilon, rsqrtf(float(rule.key_width)));
+            stage.keys[base + index][lane] = normalized(k[index], rule.epsilon, 1);
+            stage.values[base + index][lane] = v[index];
+        }
+    }
+    if (threadIdx.x / 32 == 3) {
+        stage.decays[lane] = expf(decay * (alpha > 20 ? alpha : log1pf(expf(alpha))));
+        stage.rates[lane] = sigmoid(beta);
+        stage.targets[lane] = target;
+    }
+}
+
+DEVICE float dot(const float4 (&one)[4], const float4 (&other)[4]) {
+    float4 sum = {};
+#pragma unroll
+    for (int part = 0; part < 4; part++) {
+        sum = {fmaf(one[part].x, other[part].x, sum.x), fmaf(one[part].y, other[part].y, sum.y),
+               fmaf(one[part].z, other[part].z, sum.z), fmaf(one[part].w, other[part].w, sum.w)};
+    }
+    return lanes_sum<8>((sum.x + sum.y) + (sum.z + sum.w));
+}
+
+DEVICE float2 advance(float4 (&state)[2][4], const DeltaStage &stage, uint32_t token) {
+    float4 q[4];
+    float4 k[4];
+#pragma unroll
+    for (uint32_t part = 0; part < 4; part++) {
+        k[part] = stage.keys[token][8 * part + threadIdx.x % 8];
+        q[part] = stage.queries[token][8 * part + threadIdx.x % 8];
+    }
+    float decay = stage.decays[token];
+    float changes[2];
+#pragma unroll
+    for (uint32_t column = 0; column < 2; column++) {
+        float value = stage.values[token][threadIdx.x / 8 * 2 + column];
+        changes[column] = stage.rates[token] * fmaf(-decay, dot(k, state[column]), value);
+    }
+#pragma unroll
+    for (uint32_t index = 0; index < 8; index++) {
+        float4 &m = state[index / 4][index % 4];
+        float4 key = k[index % 4];
+        float change = changes[index / 4];
+        m = {fmaf(key.x, change, m.x * decay), fmaf(key.y, change, m.y * decay),
+             fmaf(key.z, change, m.z * decay), fmaf(key.w, change, m.w * decay)};
+    }
+    return {dot(q, state[0]), dot(q, state[1])};
+}
+
+/* Loads or stores the thread's share of a slot. `Whole` promises that every thread has a full one.
+ */
+template <bool Whole, bool Store>
+DEVICE void move_state(float4 (&state)[2][4], const cuda_delta_rule &rule, size_t slot) {
+    uint32_t height = Whole ? CUDA_MAX_KEY_WIDTH : rule.key_width;
+    uint32_t first = blockIdx.x * delta_columns + threadIdx.x / 8 * 2;
+    float *memory = rule.sequences.state + threadIdx.x % 8 * 4 +
+                    ((slot * rule.value_heads + blockIdx.y) * rule.value_width + first) * height;
+#pragma unroll
+    for (uint32_t index = 0; index < 8; index++) {
+        float4 &held = state[index / 4][index % 4];
+        float *kept = memory + index / 4 * height + index % 4 * 32;
+        if constexpr (Whole) {
+            (Store ? place<float4>(kept, 0) : held) = Store ? held : at<float4>(kept, 0);
+        } else {
+            float *parts[] = {&held.x, &held.y, &held.z, &held.w};
+#pragma unroll
+            for (uint32_t part = 0; part < 4; part++) {
+                if (first + index / 4 < rule.value_width &&
+                    index % 4 * 32 + threadIdx.x % 8 * 4 + part < height) {
+                    (Store ? kept[part] : *parts[part]) = Store ? *parts[part] : kept[part];
+                }
+            }
+        }
+    }
+}
+
+template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, delta_threads, 3) {
+    __shared__ DeltaStage stage;
+    const cuda_delta_rule &rule = arguments;
+    arrive(turn);
+    if (!rule.sequences.ready) {
+        await_predecessors();
+    }
+    Span span(rule.sequences, blockIdx.z);
+    float4 state[2][4] = {};
+    if (span.source >= 0) {
+        move_state<Whole, false>(state, rule, span.source);
+    }
+    await(turn);
+    uint32_t column = blockIdx.x * delta_columns + threadIdx.x / 8 * 2 + threadIdx.x % 8;
+    bool stores = threadIdx.x % 8 < 2 && column < rule.value_width;
+    uint32_t y_columns = rule.value_heads * rule.value_width;
+    float *y = rule.y + size_t(span.first) * y_columns + blockIdx.y * rule.value_width + column;
+    for (int32_t done = 0; done < span.count; done += delta_tokens) {
+        uint32_t count = least(delta_tokens, span.count - done);
+        __syncthreads();
+        stage_tokens(stage, rule, span.first + done, count);
+        __syncthreads();
+#pragma unroll 2
+        for (uint32_t token = 0; token < count; token++, y += y_columns) {
+            int32_t target = stage.targets[token];
+            float2 result = advance(state, stage, token);
+            if (stores) {
+                *y = threadIdx.x % 2 ? result.y : result.x;
+            }
+            if (target >= 0) {
+                move_state<Whole, true>(state, rule, target);
+            }
+        }
+    }
+}
+
+void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution) {
+    const cuda_sequences &sequences = convolution->sequences;
+    dim3 grid(divide_up(convolution->columns, convolution_threads), sequences.count,
+              divide_up(sequences.tokens - sequences.count + 1, convolution_tokens));
+    launch(queue, "convolve",
+           convolution->width <= 4 ? convolve<4> : convolve<CUDA_MAX_CONVOLUTION_WIDTH>,
+           {grid, convolution_threads}, *convolution);
+}
+
+void cuda_run_delta_rule(cuda_queue *queue, const cuda_delta_rule *rule) {
+    dim3 grid(divide_up(rule->value_width, delta_columns), rule->value_heads,
+              rule->sequences.count);
+    bool whole = rule->key_width == CUDA_MAX_KEY_WIDTH && rule->value_width % delta_columns == 0;
+    launch(queue, "delta rule", whole ? delta_rule<true> : delta_rule<false>, {grid, delta_threads},
+           *rule);
+}
