@@ -9,6 +9,7 @@
 #define SPK_LANES 4
 #define SPK_REGISTERS 32
 #define SPK_STRIPS 2
+#define SPK_TOKENS 4
 
 #include "cpu/tuned/types.h"
 
@@ -64,22 +65,18 @@ SPK_INLINE spk_floats spk_low_f16(spk_words words) {
 }
 
 SPK_INLINE void spk_store_codes(int8_t *codes, const spk_ints *values) {
-    SPK_UNROLL
-    for (int start = 0; start < SPK_RUN; start += 16, values += 4) {
-        int16x8_t low = vuzp1q_s16((int16x8_t)values[0], (int16x8_t)values[1]);
-        int16x8_t high = vuzp1q_s16((int16x8_t)values[2], (int16x8_t)values[3]);
-        vst1q_s8(codes + start, vuzp1q_s8((int8x16_t)low, (int8x16_t)high));
-    }
+    int16x8_t low = vuzp1q_s16((int16x8_t)values[0], (int16x8_t)values[1]);
+    int16x8_t high = vuzp1q_s16((int16x8_t)values[2], (int16x8_t)values[3]);
+    vst1q_s8(codes, vuzp1q_s8((int8x16_t)low, (int8x16_t)high));
 }
 
 SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
     return (spk_words)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indices);
 }
 
-SPK_INLINE spk_words spk_gather(const uint32_t *table, spk_words indices) {
-    uint64x2_t twos = (uint64x2_t)indices;
-    return (spk_words){table[(uint32_t)twos[0]], table[twos[0] >> 32], table[(uint32_t)twos[1]],
-                       table[twos[1] >> 32]};
+SPK_INLINE spk_words spk_gather(const uint32_t *table, const uint8_t *words, unsigned byte) {
+    const uint8_t *indices = words + byte;
+    return (spk_words){table[indices[0]], table[indices[4]], table[indices[8]], table[indices[12]]};
 }
 
 SPK_INLINE void spk_gather_pairs(const uint64_t *table, spk_words indices, spk_words pair[2]) {
@@ -91,25 +88,62 @@ SPK_INLINE void spk_gather_pairs(const uint64_t *table, spk_words indices, spk_w
 }
 
 /* sdot takes signed weights, so a bias comes off the codes. */
-SPK_INLINE spk_run_kind spk_native_kind(spk_run_kind kind) {
-    return (spk_run_kind){8, 0, kind.halves, kind.offsets};
+SPK_INLINE spk_span_kind spk_native_kind(spk_span_kind kind) {
+    return (spk_span_kind){kind.span, kind.part, 8, kind.offsets, 0};
 }
 
-#define SPK_EACH_NATIVE_KIND(DO) DO(8, 0, 0) DO(8, 0, 1) DO(8, 1, 0) DO(8, 1, 1)
+/* clang-format off */
+#define SPK_EACH_NATIVE_KIND(DO)                                                                   \
+    DO(16, 16, 8, 0) DO(32, 32, 8, 0) DO(32, 32, 8, 1)                                             \
+    DO(256, 16, 8, 0) DO(256, 16, 8, 1) DO(256, 32, 8, 0) DO(256, 32, 8, 1)
+/* clang-format on */
 
-SPK_INLINE spk_ints spk_dot(const spk_words *weights, const int8_t *input, int first, int count,
-                            spk_run_kind kind) {
-    (void)kind;
-    int32x4_t total = vdupq_n_s32(0);
-    SPK_UNROLL
-    for (int word = first; word < first + count; word += 4) {
-        int8x16_t x = vld1q_s8(input + 4 * word);
-        total = vdotq_laneq_s32(total, (int8x16_t)weights[word], x, 0);
-        total = vdotq_laneq_s32(total, (int8x16_t)weights[word + 1], x, 1);
-        total = vdotq_laneq_s32(total, (int8x16_t)weights[word + 2], x, 2);
-        total = vdotq_laneq_s32(total, (int8x16_t)weights[word + 3], x, 3);
+SPK_INLINE void spk_offset_steps(spk_words bytes, spk_words steps[2]) {
+    steps[0] = bytes;
+}
+
+/* A sum is too great for a byte, so it goes in two: its low six bits, and the rest. */
+SPK_INLINE void spk_store_sums(int8_t *target, const int32_t sums[4]) {
+    for (int part = 0; part < 4; part++) {
+        target[part] = (int8_t)(sums[part] & 63);
+        target[4 + part] = (int8_t)(sums[part] >> 6);
     }
-    return (spk_ints)total;
+}
+
+SPK_INLINE void spk_dot_sums(spk_dot *dot, const spk_words steps[2], const int8_t *sums) {
+    int8x8_t both = vld1_s8(sums);
+    dot->sum = (spk_ints)vdotq_lane_s32((int32x4_t)dot->sum, (int8x16_t)steps[0], both, 0);
+    dot->pending = (spk_ints)vdotq_lane_s32((int32x4_t)dot->pending, (int8x16_t)steps[0], both, 1);
+}
+
+SPK_INLINE spk_ints spk_sums_total(const spk_dot *dot) {
+    return dot->sum + dot->pending * 64;
+}
+
+SPK_INLINE spk_words spk_step(spk_words bytes, int which) {
+    return (spk_words)((spk_ints)(bytes << (24 - 8 * which)) >> 24);
+}
+
+SPK_INLINE void spk_dot_word(spk_dot *dot, spk_words weights, const int8_t *input, int word,
+                             const spk_words *step, spk_span_kind kind) {
+    int depth = kind.part / 4;
+    int32x4_t before = word % depth ? (int32x4_t)dot->pending : vdupq_n_s32(0);
+    int8x16_t codes = (int8x16_t)weights;
+    int8x16_t x = vld1q_s8(input + word / 4 * 16);
+    dot->pending = (spk_ints)(word % 4 == 0   ? vdotq_laneq_s32(before, codes, x, 0)
+                              : word % 4 == 1 ? vdotq_laneq_s32(before, codes, x, 1)
+                              : word % 4 == 2 ? vdotq_laneq_s32(before, codes, x, 2)
+                                              : vdotq_laneq_s32(before, codes, x, 3));
+    SPK_FINISH(dot->pending);
+    if (kind.span == SPK_LONG_SPAN && (word + 1) % depth == 0) {
+        dot->sum += dot->pending * (spk_ints)*step;
+        SPK_FINISH(dot->sum);
+    }
+}
+
+SPK_INLINE spk_floats spk_dot_total(const spk_dot *dot, spk_span_kind kind) {
+    return (spk_floats)vcvtq_f32_s32(
+        (int32x4_t)(kind.span == SPK_LONG_SPAN ? dot->sum : dot->pending));
 }
 
 #endif

@@ -8,7 +8,8 @@
 
 #define SPK_LANES 8
 #define SPK_REGISTERS 16
-#define SPK_STRIPS 1
+#define SPK_STRIPS 2
+#define SPK_TOKENS 4
 
 #include "cpu/tuned/types.h"
 
@@ -69,10 +70,10 @@ SPK_INLINE spk_floats spk_low_f16(spk_words words) {
 }
 
 SPK_INLINE void spk_store_codes(int8_t *codes, const spk_ints *values) {
-    __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)values[0], (__m256i)values[1]),
-                                       _mm256_packs_epi32((__m256i)values[2], (__m256i)values[3]));
-    __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-    _mm256_storeu_si256((void *)codes, _mm256_permutevar8x32_epi32(bytes, order));
+    __m256i shorts = _mm256_packs_epi32((__m256i)values[0], (__m256i)values[1]);
+    __m128i bytes =
+        _mm_packs_epi16(_mm256_castsi256_si128(shorts), _mm256_extracti128_si256(shorts, 1));
+    _mm_storeu_si128((void *)codes, _mm_shuffle_epi32(bytes, 0xD8));
 }
 
 SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
@@ -80,35 +81,31 @@ SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
 }
 
 /* The gather instructions are microcoded on AMD's cores, and on Intel's that are patched against
- * Downfall. Loads and blends are quicker there, with the indices passed through memory. */
-#define SPK_SPILL(lanes, indices)                                                                  \
-    uint32_t lanes[SPK_LANES];                                                                     \
-    memcpy(lanes, &(indices), sizeof(lanes));                                                      \
-    __asm__("" : "+m"(lanes))
+ * Downfall, so these two load lane by lane. */
+SPK_INLINE __m128i spk_gather_four(const uint32_t *table, const uint8_t *indices) {
+    __m128i four = _mm_cvtsi32_si128((int32_t)table[indices[0]]);
+    four = _mm_insert_epi32(four, (int32_t)table[indices[4]], 1);
+    four = _mm_insert_epi32(four, (int32_t)table[indices[8]], 2);
+    return _mm_insert_epi32(four, (int32_t)table[indices[12]], 3);
+}
 
-SPK_INLINE spk_words spk_gather(const uint32_t *table, spk_words indices) {
-    SPK_SPILL(lanes, indices);
-    __m256i entries[SPK_LANES];
-    SPK_UNROLL
-    for (int lane = 0; lane < SPK_LANES; lane++) {
-        entries[lane] = _mm256_set1_epi32((int32_t)table[lanes[lane]]);
-    }
-    SPK_UNROLL
-    for (int lane = 0; lane < SPK_LANES; lane += 2) {
-        entries[lane] = _mm256_blend_epi32(entries[lane], entries[lane + 1], 0xAA);
-    }
-    return (spk_words)_mm256_blend_epi32(_mm256_blend_epi32(entries[0], entries[2], 0xCC),
-                                         _mm256_blend_epi32(entries[4], entries[6], 0xCC), 0xF0);
+SPK_INLINE spk_words spk_gather(const uint32_t *table, const uint8_t *words, unsigned byte) {
+    return (spk_words)_mm256_set_m128i(spk_gather_four(table, words + 16 + byte),
+                                       spk_gather_four(table, words + byte));
 }
 
 SPK_INLINE void spk_gather_pairs(const uint64_t *table, spk_words indices, spk_words pair[2]) {
-    SPK_SPILL(lanes, indices);
+    union {
+        spk_words vector;
+        uint32_t lanes[SPK_LANES];
+    } spilled = {indices};
+    __asm__("" : "+m"(spilled)); /* loads are cheaper than extractions */
     __m256i twos[SPK_LANES / 2];
     SPK_UNROLL
     for (int two = 0; two < SPK_LANES / 2; two++) {
-        twos[two] =
-            _mm256_blend_epi32(_mm256_set1_epi64x((int64_t)table[lanes[2 * two]]),
-                               _mm256_set1_epi64x((int64_t)table[lanes[2 * two + 1]]), 0xCC);
+        twos[two] = _mm256_blend_epi32(
+            _mm256_set1_epi64x((int64_t)table[spilled.lanes[2 * two]]),
+            _mm256_set1_epi64x((int64_t)table[spilled.lanes[2 * two + 1]]), 0xCC);
     }
     __m256 even = (__m256)_mm256_blend_epi32(twos[0], twos[2], 0xF0);
     __m256 odd = (__m256)_mm256_blend_epi32(twos[1], twos[3], 0xF0);
@@ -117,36 +114,77 @@ SPK_INLINE void spk_gather_pairs(const uint64_t *table, spk_words indices, spk_w
 }
 
 /* vpmaddubsw takes unsigned weights, so a bias goes into the offsets. */
-SPK_INLINE spk_run_kind spk_native_kind(spk_run_kind kind) {
-    return (spk_run_kind){kind.bits < 4 ? 4 : kind.bits, kind.bias, kind.halves,
-                          kind.offsets || kind.bias};
+SPK_INLINE spk_span_kind spk_native_kind(spk_span_kind kind) {
+    int least_bits = kind.part == 16 ? 5 : 4; /* narrower codes are summed no differently */
+    kind.bits = kind.bits < least_bits ? least_bits : kind.bits;
+    kind.offsets = kind.offsets || kind.bias;
+    return kind;
 }
 
+/* clang-format off */
 #define SPK_EACH_NATIVE_KIND(DO)                                                                   \
-    DO(4, 0, 1) DO(4, 1, 1) DO(5, 0, 1) DO(5, 1, 1) DO(6, 1, 1) DO(8, 0, 0) DO(8, 1, 0)
+    DO(16, 16, 5, 1) DO(32, 32, 4, 1) DO(32, 32, 5, 1) DO(32, 32, 8, 0)                            \
+    DO(256, 16, 5, 1) DO(256, 16, 6, 1) DO(256, 16, 8, 0)                                          \
+    DO(256, 32, 4, 1) DO(256, 32, 5, 1) DO(256, 32, 8, 0)
+/* clang-format on */
+
+SPK_INLINE void spk_offset_steps(spk_words bytes, spk_words steps[2]) {
+    steps[0] = (spk_words)_mm256_srai_epi16(_mm256_slli_epi16((__m256i)bytes, 8), 8);
+    steps[1] = (spk_words)_mm256_srai_epi16((__m256i)bytes, 8);
+}
+
+SPK_INLINE void spk_store_sums(int8_t *target, const int32_t sums[4]) {
+    int16_t pairs[4] = {(int16_t)sums[0], (int16_t)sums[2], (int16_t)sums[1], (int16_t)sums[3]};
+    memcpy(target, pairs, sizeof pairs);
+}
+
+SPK_INLINE void spk_dot_sums(spk_dot *dot, const spk_words steps[2], const int8_t *sums) {
+    SPK_UNROLL
+    for (int pair = 0; pair < 2; pair++) {
+        __m256i two = _mm256_set1_epi32(spk_word_at(sums, pair));
+        dot->sum += (spk_ints)_mm256_madd_epi16((__m256i)steps[pair], two);
+    }
+}
+
+SPK_INLINE spk_ints spk_sums_total(const spk_dot *dot) {
+    return dot->sum;
+}
+
+/* The step, in both halves of each word. */
+SPK_INLINE spk_words spk_step(spk_words bytes, int which) {
+    spk_words pairs[2];
+    spk_offset_steps(bytes, pairs);
+    const spk_words low_halves = {0x01000100, 0x05040504, 0x09080908, 0x0D0C0D0C,
+                                  0x01000100, 0x05040504, 0x09080908, 0x0D0C0D0C};
+    return spk_shuffle(pairs[which % 2], low_halves + (which < 2 ? 0U : 0x02020202U));
+}
 
 /* Products are summed in 16 bits for as long as they cannot overflow: eight pairs of four-bit
  * codes, four of five, two of six. Signed bytes hand their signs to the input. */
-SPK_INLINE spk_ints spk_dot(const spk_words *weights, const int8_t *input, int first, int count,
-                            spk_run_kind kind) {
+SPK_INLINE void spk_dot_word(spk_dot *dot, spk_words weights, const int8_t *input, int word,
+                             const spk_words *step, spk_span_kind kind) {
     int depth = kind.bits == 8 ? 1 : 128 >> kind.bits;
-    spk_ints total = {0};
-    __m256i pairs = _mm256_setzero_si256();
-    SPK_UNROLL
-    for (int step = 0; step < count; step++) {
-        __m256i codes = (__m256i)weights[first + step];
-        __m256i x = _mm256_set1_epi32(spk_word_at(input, first + step));
-        __m256i products = kind.bits == 8 ? _mm256_maddubs_epi16(_mm256_abs_epi8(codes),
-                                                                 _mm256_sign_epi8(x, codes))
-                                          : _mm256_maddubs_epi16(codes, x);
-        pairs = step % depth ? _mm256_add_epi16(pairs, products) : products;
-        SPK_FINISH(pairs);
-        if ((step + 1) % depth == 0 || step + 1 == count) {
-            total += (spk_ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-            SPK_FINISH(total);
-        }
+    __m256i codes = (__m256i)weights;
+    __m256i x = _mm256_set1_epi32(spk_word_at(input, word));
+    __m256i pairs = kind.bits == 8
+                        ? _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(x, codes))
+                        : _mm256_maddubs_epi16(codes, x);
+    if (word % depth) {
+        pairs = _mm256_add_epi16(pairs, (__m256i)dot->pending);
     }
-    return total;
+    if ((word + 1) % depth) {
+        dot->pending = (spk_ints)pairs;
+        SPK_FINISH(dot->pending);
+        return;
+    }
+    __m256i factor = kind.span == SPK_LONG_SPAN ? (__m256i)*step : _mm256_set1_epi16(1);
+    dot->sum += (spk_ints)_mm256_madd_epi16(pairs, factor);
+    SPK_FINISH(dot->sum);
+}
+
+SPK_INLINE spk_floats spk_dot_total(const spk_dot *dot, spk_span_kind kind) {
+    (void)kind;
+    return _mm256_cvtepi32_ps((__m256i)dot->sum);
 }
 
 #endif

@@ -9,6 +9,7 @@
 #define SPK_LANES 16
 #define SPK_REGISTERS 32
 #define SPK_STRIPS 2
+#define SPK_TOKENS 6
 
 #include "cpu/tuned/types.h"
 
@@ -64,14 +65,14 @@ SPK_INLINE spk_floats spk_low_f16(spk_words words) {
 
 SPK_INLINE void spk_store_codes(int8_t *codes, const spk_ints *values) {
     _mm_storeu_si128((void *)codes, _mm512_cvtsepi32_epi8((__m512i)values[0]));
-    _mm_storeu_si128((void *)(codes + SPK_LANES), _mm512_cvtsepi32_epi8((__m512i)values[1]));
 }
 
 SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
     return (spk_words)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
 }
 
-SPK_INLINE spk_words spk_gather(const uint32_t *table, spk_words indices) {
+SPK_INLINE spk_words spk_gather(const uint32_t *table, const uint8_t *words, unsigned byte) {
+    spk_words indices = (spk_words)_mm512_loadu_si512(words) >> (8 * byte) & 255;
     return (spk_words)_mm512_i32gather_epi32((__m512i)indices, table, 4);
 }
 
@@ -84,22 +85,57 @@ SPK_INLINE void spk_gather_pairs(const uint64_t *table, spk_words indices, spk_w
 }
 
 /* vpdpbusd takes unsigned weights, so signed ones get a bias, and a bias goes into the offsets. */
-SPK_INLINE spk_run_kind spk_native_kind(spk_run_kind kind) {
-    return (spk_run_kind){8, kind.bits == 8 ? 128 : kind.bias, kind.halves, true};
+SPK_INLINE spk_span_kind spk_native_kind(spk_span_kind kind) {
+    return (spk_span_kind){kind.span, kind.part, 8, true, kind.bits == 8 ? 128 : kind.bias};
 }
 
-#define SPK_EACH_NATIVE_KIND(DO) DO(8, 0, 1) DO(8, 1, 1)
+#define SPK_EACH_NATIVE_KIND(DO)                                                                   \
+    DO(16, 16, 8, 1) DO(32, 32, 8, 1) DO(256, 16, 8, 1) DO(256, 32, 8, 1)
 
-SPK_INLINE spk_ints spk_dot(const spk_words *weights, const int8_t *input, int first, int count,
-                            spk_run_kind kind) {
-    (void)kind;
-    __m512i total = _mm512_setzero_si512();
+SPK_INLINE void spk_offset_steps(spk_words bytes, spk_words steps[2]) {
+    steps[0] = (spk_words)_mm512_srai_epi16(_mm512_slli_epi16((__m512i)bytes, 8), 8);
+    steps[1] = (spk_words)_mm512_srai_epi16((__m512i)bytes, 8);
+}
+
+SPK_INLINE void spk_store_sums(int8_t *target, const int32_t sums[4]) {
+    int16_t pairs[4] = {(int16_t)sums[0], (int16_t)sums[2], (int16_t)sums[1], (int16_t)sums[3]};
+    memcpy(target, pairs, sizeof pairs);
+}
+
+SPK_INLINE void spk_dot_sums(spk_dot *dot, const spk_words steps[2], const int8_t *sums) {
     SPK_UNROLL
-    for (int word = first; word < first + count; word++) {
-        total = _mm512_dpbusd_epi32(total, (__m512i)weights[word],
-                                    _mm512_set1_epi32(spk_word_at(input, word)));
+    for (int pair = 0; pair < 2; pair++) {
+        __m512i two = _mm512_set1_epi32(spk_word_at(sums, pair));
+        dot->sum = (spk_ints)_mm512_dpwssd_epi32((__m512i)dot->sum, (__m512i)steps[pair], two);
     }
-    return (spk_ints)total;
+}
+
+SPK_INLINE spk_ints spk_sums_total(const spk_dot *dot) {
+    return dot->sum;
+}
+
+/* Steps, and the sum of a long span, are floats: converting is cheaper than vpmulld. */
+SPK_INLINE spk_words spk_step(spk_words bytes, int which) {
+    return (spk_words)_mm512_cvtepi32_ps((__m512i)((spk_ints)(bytes << (24 - 8 * which)) >> 24));
+}
+
+SPK_INLINE void spk_dot_word(spk_dot *dot, spk_words weights, const int8_t *input, int word,
+                             const spk_words *step, spk_span_kind kind) {
+    int depth = kind.part / 4;
+    __m512i before = word % depth ? (__m512i)dot->pending : _mm512_setzero_si512();
+    __m512i x = _mm512_set1_epi32(spk_word_at(input, word));
+    dot->pending = (spk_ints)_mm512_dpbusd_epi32(before, (__m512i)weights, x);
+    SPK_FINISH(dot->pending);
+    if (kind.span == SPK_LONG_SPAN && (word + 1) % depth == 0) {
+        dot->sum = (spk_ints)spk_fma(_mm512_cvtepi32_ps((__m512i)dot->pending), (spk_floats)*step,
+                                     (spk_floats)dot->sum);
+        SPK_FINISH(dot->sum);
+    }
+}
+
+SPK_INLINE spk_floats spk_dot_total(const spk_dot *dot, spk_span_kind kind) {
+    return kind.span == SPK_LONG_SPAN ? (spk_floats)dot->sum
+                                      : (spk_floats)_mm512_cvtepi32_ps((__m512i)dot->pending);
 }
 
 #endif

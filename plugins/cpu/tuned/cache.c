@@ -4,6 +4,7 @@
 #include <math.h>
 
 enum {
+    SCALE_RUN = 32,
     BLOCK_QUERIES = 4,
     WIDEN_FROM = 16, /* queries for which it pays to convert an F16 strip once */
 };
@@ -15,25 +16,24 @@ spk_page_layout spk_page_layout_of(const spk_tensor *cache) {
     layout.padded_width = spk_round_up(layout.width, SPK_STRIP_WIDTH);
     layout.values = layout.width * column_bytes;
     layout.key_scales = layout.values + layout.padded_width * column_bytes;
-    layout.value_scales = layout.key_scales + spk_divide_up(layout.width, SPK_RUN) * run_bytes;
-    layout.size = layout.value_scales + spk_divide_up(layout.padded_width, SPK_RUN) * run_bytes;
+    layout.value_scales = layout.key_scales + spk_divide_up(layout.width, SCALE_RUN) * run_bytes;
+    layout.size = layout.value_scales + spk_divide_up(layout.padded_width, SCALE_RUN) * run_bytes;
     return layout;
 }
 
 /* Converts up to a run of elements to the cache's type. An I8 run also gets its scale. */
 SPK_INLINE void narrow_run(const float *values, size_t count, bool bytes, uint8_t *narrow,
                            float *scale) {
-    float padded[SPK_RUN];
-    if (count < SPK_RUN) {
+    float padded[SCALE_RUN];
+    if (count < SCALE_RUN) {
         memset(padded, 0, sizeof padded);
         values = memcpy(padded, values, count * sizeof *values);
     }
     if (bytes) {
-        spk_ints rounded[SPK_RUN / SPK_LANES];
-        *scale = spk_round_run(values, (int8_t *)narrow, rounded);
+        *scale = spk_round_to_bytes(values, SCALE_RUN, (int8_t *)narrow, NULL);
         return;
     }
-    for (size_t index = 0; index < SPK_RUN; index += SPK_LANES) {
+    for (size_t index = 0; index < SCALE_RUN; index += SPK_LANES) {
         spk_store_f16(narrow + 2 * index, spk_load(values + index));
     }
 }
@@ -44,10 +44,10 @@ SPK_INLINE void store_position(const spk_page_layout *layout, uint8_t *page, siz
     size_t lane = position % SPK_STRIP_WIDTH;
     uint8_t *keys = page + ((position - lane) * layout->width + lane) * size;
     uint8_t *values = page + layout->values + position * SPK_STRIP_WIDTH * size;
-    for (size_t start = 0; start < layout->width; start += SPK_RUN) {
-        size_t count = spk_least(SPK_RUN, layout->width - start);
-        size_t scale = bytes ? start / SPK_RUN * SPK_PAGE_TOKENS + position : 0;
-        uint8_t narrow[2 * SPK_RUN];
+    for (size_t start = 0; start < layout->width; start += SCALE_RUN) {
+        size_t count = spk_least(SCALE_RUN, layout->width - start);
+        size_t scale = bytes ? start / SCALE_RUN * SPK_PAGE_TOKENS + position : 0;
+        uint8_t narrow[2 * SCALE_RUN];
         narrow_run(key + start, count, bytes, narrow, (float *)(page + layout->key_scales) + scale);
         for (size_t index = 0; index < count; index++) {
             memcpy(keys + (start + index) * SPK_STRIP_WIDTH * size, narrow + index * size, size);
@@ -158,8 +158,8 @@ SPK_INLINE void widen(strip_job *job, const float *scales, bool keys, float *wid
                 spk_store(target, spk_load_f16(row + 2 * lane));
                 continue;
             }
-            spk_floats scale = keys ? spk_load(scales + step / SPK_RUN * SPK_PAGE_TOKENS + lane)
-                                    : spk_splat(scales[lane / SPK_RUN * SPK_PAGE_TOKENS + step]);
+            spk_floats scale = keys ? spk_load(scales + step / SCALE_RUN * SPK_PAGE_TOKENS + lane)
+                                    : spk_splat(scales[lane / SCALE_RUN * SPK_PAGE_TOKENS + step]);
             spk_store(target, spk_to_floats(spk_load_i8(row + lane)) * scale);
         }
     }
@@ -239,7 +239,7 @@ static void add_values(const spk_page_layout *layout, const uint8_t *page, const
                          .stride = layout->padded_width};
         if (layout->bytes) {
             const float *scales = (const float *)(page + layout->value_scales);
-            widen(&job, scales + element / SPK_RUN * SPK_PAGE_TOKENS, false, queries->widened);
+            widen(&job, scales + element / SCALE_RUN * SPK_PAGE_TOKENS, false, queries->widened);
         } else if (queries->count >= WIDEN_FROM) {
             widen(&job, NULL, false, queries->widened);
         }

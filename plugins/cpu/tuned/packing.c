@@ -49,9 +49,9 @@ void spk_pack_tile(const spk_tensor *matrix, const uint8_t *source, size_t rows,
     size_t row_bytes = spk_row_bytes(matrix->type, matrix->columns);
     for (size_t row = 0; row < SPK_TILE_ROWS; row++) {
         const uint8_t *blocks = source + spk_least(row, rows - 1) * row_bytes;
-        uint8_t *strip = tile + row / SPK_LANES * SPK_LANES * parts.bytes;
+        uint8_t *strip = tile + row / SPK_LANES * SPK_LANES * row_bytes;
         for (size_t at = 0; at < row_bytes; at += parts.bytes) {
-            pack_block(&parts, blocks + at, row % SPK_LANES, strip + at * SPK_TILE_ROWS);
+            pack_block(&parts, blocks + at, row % SPK_LANES, strip + at * SPK_LANES);
         }
     }
 }
@@ -75,10 +75,9 @@ static void restore_row(const spk_tensor *matrix, const uint8_t *packed, size_t 
                         uint8_t *blocks) {
     const block_parts parts = parts_of(matrix->type);
     size_t row_bytes = spk_row_bytes(matrix->type, matrix->columns);
-    size_t within = row % SPK_TILE_ROWS;
     size_t lane = row % SPK_LANES;
-    const uint8_t *strip = packed + (row - within) * row_bytes + (within - lane) * parts.bytes;
-    for (size_t at = 0; at < row_bytes; at += parts.bytes, strip += SPK_TILE_ROWS * parts.bytes) {
+    const uint8_t *strip = packed + (row - lane) * row_bytes;
+    for (size_t at = 0; at < row_bytes; at += parts.bytes, strip += SPK_LANES * parts.bytes) {
         for (size_t word = 0; word < parts.words; word++) {
             memcpy(blocks + at + parts.words_at + 4 * word,
                    strip + word * SPK_VECTOR_BYTES + 4 * lane, 4);

@@ -15,7 +15,7 @@ typedef struct group {
     uint32_t first; /* in the job's lists */
     uint32_t count;
     bool repeats; /* it has the one input of the group before, and shares its rounding */
-    spk_input_run *rounded;
+    int8_t *rounded;
 } group;
 
 typedef struct product_job {
@@ -23,20 +23,32 @@ typedef struct product_job {
     uint32_t siblings;                        /* the step's first nodes, which are the products */
     const spk_node *finish;                   /* the GATE or ADD after them, if any */
     uint32_t tasks_before[MOST_SIBLINGS + 1]; /* within a group */
-    size_t runs;
+    int span;                                 /* 0 where the weights are floats */
+    size_t rounded_bytes;                     /* of one input */
     uint32_t group_count;
     group *groups;
     const float **inputs;
     uint32_t
         *outputs; /* each input's row of the result, where a row is as wide as a plane is high */
     uint32_t *cursors; /* by plane */
-    spk_input_run *rounded;
+    int8_t *rounded;
 } product_job;
 
 typedef struct task_space {
+    spk_panel panel;
     float results[2][SPK_GROUP_TOKENS][SPK_TASK_ROWS];
     uint8_t tile[]; /* for a borrowed matrix */
 } task_space;
+
+static int span_of(const spk_node *node) {
+    const spk_tile_kernels *kernels = spk_tile_kernels_of(node->inputs[0]->type);
+    return kernels ? kernels->kind.span : 0;
+}
+
+static size_t rounded_bytes(const spk_node *node) {
+    int span = span_of(node);
+    return span ? node->inputs[0]->columns / (size_t)span * spk_input_bytes(span) : 0;
+}
 
 static size_t choices_per_token(const spk_node *node) {
     return node->op == SPK_OP_EXPERT_MATMUL ? node->inputs[2]->columns : 1;
@@ -59,7 +71,7 @@ static job_layout lay_out(const spk_node *node, size_t tokens) {
     at.outputs = at.inputs + choices * sizeof(float *);
     at.cursors = at.outputs + choices * sizeof(uint32_t);
     at.rounded = spk_round_up(at.cursors + matrix->planes * sizeof(uint32_t), SPK_CPU_ALIGNMENT);
-    at.end = at.rounded + choices * (matrix->columns / SPK_RUN) * sizeof(spk_input_run);
+    at.end = at.rounded + choices * rounded_bytes(node);
     return at;
 }
 
@@ -74,9 +86,10 @@ static spk_workspace workspace(const spk_node *node) {
 /* Cuts the inputs of one plane into groups of nearly equal size. */
 static void add_groups(product_job *job, uint32_t plane, uint32_t first, uint32_t count) {
     for (uint32_t left = (uint32_t)spk_divide_up(count, SPK_GROUP_TOKENS); left; left--) {
-        uint32_t size = (uint32_t)spk_least(spk_round_up(spk_divide_up(count, left), 4), count);
+        uint32_t size =
+            (uint32_t)spk_least(spk_round_up(spk_divide_up(count, left), SPK_TOKENS), count);
         job->groups[job->group_count++] =
-            (group){plane, first, size, false, job->rounded + first * job->runs};
+            (group){plane, first, size, false, job->rounded + first * job->rounded_bytes};
         first += size;
         count -= size;
     }
@@ -117,14 +130,14 @@ static void group_inputs(product_job *job) {
 static void round_inputs(const void *argument, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
     const product_job *job = argument;
-    size_t panels = spk_divide_up(job->runs, SPK_PANEL_RUNS);
+    size_t columns = job->call->nodes[0]->inputs[0]->columns;
+    size_t panels = spk_divide_up(columns, SPK_PANEL_COLUMNS);
     for (size_t task = first; task < end; task++) {
         const group *own = &job->groups[task / panels];
-        size_t run = task % panels * SPK_PANEL_RUNS;
-        for (size_t token = 0; !own->repeats && token < own->count; token++) {
-            spk_round_input(job->inputs[own->first + token] + run * SPK_RUN,
-                            spk_least(SPK_PANEL_RUNS, job->runs - run), own->count,
-                            own->rounded + run * own->count + token);
+        size_t column = task % panels * SPK_PANEL_COLUMNS;
+        if (!own->repeats) {
+            spk_round_inputs(job->inputs + own->first, own->count, job->span, column,
+                             spk_least(SPK_PANEL_COLUMNS, columns - column), own->rounded);
         }
     }
 }
@@ -147,7 +160,7 @@ static void multiply_rows(const product_job *job, const spk_tensor *matrix, cons
             spk_pack_tile(matrix, tile, rows - row, space->tile);
             tile = space->tile;
         }
-        spk_multiply_tile(matrix, tile, own->rounded, own->count, results + row);
+        spk_multiply_tile(matrix, tile, own->rounded, own->count, &space->panel, results + row);
     }
 }
 
@@ -221,24 +234,24 @@ static void run_products(const spk_call *call) {
         .call = call,
         .siblings = call->node_count - (last->op != head->op),
         .finish = last->op != head->op ? last : NULL,
-        .runs = head->inputs[0]->columns / SPK_RUN,
+        .span = span_of(head),
+        .rounded_bytes = rounded_bytes(head),
         .groups = (group *)call->shared,
         .inputs = (const float **)(call->shared + at.inputs),
         .outputs = (uint32_t *)(call->shared + at.outputs),
         .cursors = (uint32_t *)(call->shared + at.cursors),
-        .rounded = (spk_input_run *)(call->shared + at.rounded),
+        .rounded = (int8_t *)(call->shared + at.rounded),
     };
-    bool quantized = false;
     for (uint32_t index = 0; index < job.siblings; index++) {
         const spk_tensor *matrix = call->nodes[index]->inputs[0];
         /* A gated pair share their tasks. */
         uint64_t tasks = job.finish && index ? 0 : spk_divide_up(matrix->rows, SPK_TASK_ROWS);
         job.tasks_before[index + 1] = job.tasks_before[index] + (uint32_t)tasks;
-        quantized |= spk_tile_kernels_of(matrix->type) != NULL;
     }
     group_inputs(&job);
-    if (quantized) {
-        uint32_t tasks = job.group_count * (uint32_t)spk_divide_up(job.runs, SPK_PANEL_RUNS);
+    if (job.span) {
+        uint32_t tasks =
+            job.group_count * (uint32_t)spk_divide_up(head->inputs[0]->columns, SPK_PANEL_COLUMNS);
         size_t elements = (size_t)spk_rows(call) * head->inputs[1]->columns;
         spk_run_light(call, tasks, elements / tasks, round_inputs, &job);
     }
@@ -247,7 +260,7 @@ static void run_products(const spk_call *call) {
 
 static bool is_sibling(const spk_node *head, const spk_node *node) {
     return node->op == head->op && node->inputs[1] == head->inputs[1] &&
-           node->outputs[0]->role == SPK_ROLE_TEMPORARY &&
+           span_of(node) == span_of(head) && node->outputs[0]->role == SPK_ROLE_TEMPORARY &&
            (node->op == SPK_OP_MATMUL || (node->inputs[2] == head->inputs[2] &&
                                           node->inputs[0]->planes == head->inputs[0]->planes &&
                                           node->inputs[0]->columns == head->inputs[0]->columns));
@@ -283,6 +296,7 @@ static uint32_t fuse(const spk_node *const *nodes, uint32_t count, const uint32_
 }
 
 void spk_use_tuned_products(spk_kernels *kernels) {
+    spk_prepare_grids();
     kernels->ops[SPK_OP_MATMUL] = (spk_kernel){run_products, workspace};
     kernels->ops[SPK_OP_EXPERT_MATMUL] = (spk_kernel){run_products, workspace};
     kernels->fuse = fuse;

@@ -1,7 +1,19 @@
 /* Multiplies a tile of quantized weights with a group of inputs. One input takes the weights as
  * they are unpacked; several share a panel of them, which is unpacked once. */
 #include "cpu/tuned/formats/list.h"
+#include "cpu/tuned/span.h"
 #include "support/format.h"
+
+/* An instruction set that multiplies whole matrices takes over the first tokens of a large group,
+ * and lays their inputs out in its own way. */
+#ifdef SPK_MATRIX_KERNELS
+#include SPK_MATRIX_KERNELS
+#else
+#define spk_matrix_tokens(count) ((size_t)0)
+#define spk_arrange_inputs(input, count, span) ((void)0)
+#define spk_multiply_matrices(panel, spans, input, count, kind) ((void)0)
+#define spk_finish_matrices(panel, tokens) ((void)0)
+#endif
 
 const spk_tile_kernels *spk_tile_kernels_of(uint32_t type) {
 #define ENTRY(name, type) [SPK_TYPE_##type] = &spk_##name##_kernels,
@@ -9,84 +21,125 @@ const spk_tile_kernels *spk_tile_kernels_of(uint32_t type) {
     return type < sizeof table / sizeof(const spk_tile_kernels *) ? table[type] : NULL;
 }
 
-void spk_round_input(const float *values, size_t runs, size_t count, spk_input_run *first) {
-    enum {
-        VECTORS = SPK_RUN / SPK_LANES
-    };
-    for (size_t index = 0; index < runs; index++) {
-        spk_input_run *run = first + index * count;
-        spk_ints rounded[VECTORS];
-        run->scale = spk_round_run(values + index * SPK_RUN, run->codes, rounded);
-        spk_ints halves[2] = {0};
-        SPK_UNROLL
-        for (int vector = 0; vector < VECTORS; vector++) {
-            halves[2 * vector / VECTORS] += rounded[vector];
-        }
-        run->half_sums[0] = spk_sum_lanes(spk_to_floats(halves[0]));
-        run->half_sums[1] = spk_sum_lanes(spk_to_floats(halves[1]));
-        run->sum = run->half_sums[0] + run->half_sums[1];
+SPK_INLINE void round_span(const float *values, int span, int8_t *rounded) {
+    spk_input_tail *tail = (spk_input_tail *)(rounded + span);
+    int32_t sums[SPK_MOST_PARTS / 2 + SPK_MOST_PARTS]; /* as in the tail */
+    int32_t *sixteens = sums + SPK_MOST_PARTS / 2;
+    tail->scale = spk_round_to_bytes(values, span, rounded, sixteens);
+    if (span != SPK_LONG_SPAN) {
+        tail->sum = (float)(sixteens[0] + (span == 32 ? sixteens[1] : 0));
+        return;
+    }
+    for (size_t part = 0; part < SPK_MOST_PARTS / 2; part++) {
+        sums[part] = sixteens[2 * part] + sixteens[2 * part + 1];
+    }
+    for (size_t four = 0; four < sizeof tail->sums / sizeof tail->sums[0]; four++) {
+        spk_store_sums(tail->sums[four], sums + 4 * four);
     }
 }
 
-typedef struct panel_job {
-    spk_weight_run weights[SPK_PANEL_RUNS][SPK_STRIPS];
-    spk_floats totals[SPK_GROUP_TOKENS][SPK_STRIPS];
-    const spk_input_run *inputs;
-    size_t runs;
-    size_t count;
-} panel_job;
-
-/* A run of weights stays in registers while all the tokens pass. */
-SPK_INLINE void multiply_panel(panel_job *restrict job, spk_run_kind kind) {
-    const spk_input_run *input = job->inputs;
-    size_t count = job->count;
-    for (size_t run = 0; run < job->runs; run++) {
-        for (size_t token = 0; token < count; token++, input++) {
-            SPK_UNROLL
-            for (int strip = 0; strip < SPK_STRIPS; strip++) {
-                job->totals[token][strip] =
-                    spk_add_run(job->totals[token][strip], &job->weights[run][strip], input, kind);
+void spk_round_inputs(const float *const *inputs, size_t count, int span, size_t first,
+                      size_t columns, int8_t *rounded) {
+    size_t bytes = spk_input_bytes(span);
+    size_t spans = columns / (size_t)span;
+    rounded += first / (size_t)span * count * bytes;
+    for (size_t token = 0; token < count; token++) {
+        for (size_t number = 0; number < spans; number++) {
+            const float *values = inputs[token] + first + number * (size_t)span;
+            int8_t *target = rounded + (number * count + token) * bytes;
+            if (span == SPK_LONG_SPAN) {
+                round_span(values, SPK_LONG_SPAN, target);
+            } else if (span == 32) {
+                round_span(values, 32, target);
+            } else {
+                round_span(values, 16, target);
             }
         }
     }
+    for (size_t number = 0; number < spans; number++) {
+        spk_arrange_inputs(rounded + number * count * bytes, spk_matrix_tokens(count), span);
+    }
 }
 
-typedef void panel_function(panel_job *job);
+SPK_INLINE void one_word(const uint8_t *codes, unsigned run, unsigned word, spk_words *taken) {
+    taken[0] = ((const spk_words *)codes + (size_t)run * 8)[word];
+}
 
-/* Every kind that spk_native_kind gives, as (bits, halves, offsets). */
-#define DEFINE_PANEL(bits, halves, offsets)                                                        \
-    static void multiply_panel_##bits##_##halves##_##offsets(panel_job *job) {                     \
-        multiply_panel(job, (spk_run_kind){bits, 0, halves, offsets});                             \
+SPK_INLINE void two_words(const uint8_t *codes, unsigned run, unsigned word, spk_words *taken) {
+    one_word(codes, run, word, taken);
+    one_word(codes, run, word + 1, taken + 1);
+}
+
+SPK_INLINE void multiply_span(spk_panel *panel, size_t number, const int8_t *input, size_t token,
+                              unsigned tokens, spk_span_kind kind) {
+    /* Six-bit products are widened two words at a time, and so need no register in between. */
+    bool twos = kind.bits == 6;
+    spk_source source = {twos ? two_words : one_word, kind, 0, twos ? 2 : 1, 1, 0};
+    spk_place place = {(const uint8_t *)&panel->codes[0][number * (size_t)kind.span / 4],
+                       sizeof panel->codes[0], 0};
+    const spk_span *spans = panel->spans[number];
+    SPK_FORGET(spans);
+    spk_add_span(source, place, 0, spans, input + token * spk_input_bytes(kind.span), tokens,
+                 (spk_floats *)panel->totals + token * SPK_STRIPS);
+}
+
+SPK_INLINE void multiply_panel(spk_panel *panel, size_t spans, const int8_t *inputs, size_t count,
+                               spk_span_kind kind) {
+    for (size_t number = 0; number < spans; number++) {
+        const int8_t *input = inputs + number * count * spk_input_bytes(kind.span);
+        size_t token = spk_matrix_tokens(count);
+        for (; token + SPK_TOKENS <= count; token += SPK_TOKENS) {
+            multiply_span(panel, number, input, token, SPK_TOKENS, kind);
+        }
+        for (; token + 2 <= count; token += 2) {
+            multiply_span(panel, number, input, token, 2, kind);
+        }
+        if (token < count) {
+            multiply_span(panel, number, input, token, 1, kind);
+        }
+    }
+    spk_multiply_matrices(panel, spans, inputs, count, kind);
+}
+
+typedef void panel_function(spk_panel *panel, size_t spans, const int8_t *inputs, size_t count);
+
+#define PANEL_NAME(span, part, bits, offsets) multiply_panel_##span##_##part##_##bits##_##offsets
+#define DEFINE_PANEL(...)                                                                          \
+    static void PANEL_NAME(__VA_ARGS__)(spk_panel * panel, size_t spans, const int8_t *inputs,     \
+                                        size_t count) {                                            \
+        multiply_panel(panel, spans, inputs, count, (spk_span_kind){__VA_ARGS__, 0});              \
     }
 SPK_EACH_NATIVE_KIND(DEFINE_PANEL)
 
-static panel_function *panel_function_for(spk_run_kind native) {
-#define PANEL_ENTRY(bits, halves, offsets)                                                         \
-    [bits][halves][offsets] = multiply_panel_##bits##_##halves##_##offsets,
-    static panel_function *const table[9][2][2] = {SPK_EACH_NATIVE_KIND(PANEL_ENTRY)};
-    return table[native.bits][native.halves][native.offsets];
+static panel_function *panel_function_for(spk_span_kind native) {
+#define PANEL_ENTRY(span, part, bits, offsets)                                                     \
+    [(span) == SPK_LONG_SPAN][(part) / 32][bits][offsets] = PANEL_NAME(span, part, bits, offsets),
+    static panel_function *const table[2][2][9][2] = {SPK_EACH_NATIVE_KIND(PANEL_ENTRY)};
+    return table[native.span == SPK_LONG_SPAN][native.part / 32][native.bits][native.offsets];
 }
 
-void spk_multiply_tile(const spk_tensor *matrix, const uint8_t *tile, const spk_input_run *inputs,
-                       size_t count, float *results) {
+void spk_multiply_tile(const spk_tensor *matrix, const uint8_t *tile, const int8_t *rounded,
+                       size_t count, spk_panel *panel, float *results) {
     const spk_tile_kernels *kernels = spk_tile_kernels_of(matrix->type);
-    size_t runs = matrix->columns / SPK_RUN;
+    size_t strip_bytes = SPK_LANES * spk_row_bytes(matrix->type, matrix->columns);
     if (count == 1) {
-        kernels->multiply(tile, runs, inputs, results);
+        kernels->multiply(tile, strip_bytes, rounded, results);
         return;
     }
     panel_function *multiply = panel_function_for(spk_native_kind(kernels->kind));
-    size_t panel_bytes = SPK_TILE_ROWS * spk_row_bytes(matrix->type, SPK_PANEL_RUNS * SPK_RUN);
-    panel_job job;
-    job.count = count;
-    memset(job.totals, 0, count * sizeof job.totals[0]);
-    for (size_t done = 0; done < runs; done += SPK_PANEL_RUNS, tile += panel_bytes) {
-        job.runs = spk_least(SPK_PANEL_RUNS, runs - done);
-        job.inputs = inputs + done * count;
-        kernels->unpack(tile, job.runs, (spk_weight_run *)job.weights);
-        multiply(&job);
+    memset(panel->totals, 0, count * sizeof panel->totals[0]);
+    for (size_t first = 0; first < matrix->columns; first += SPK_PANEL_COLUMNS) {
+        size_t columns = spk_least(SPK_PANEL_COLUMNS, matrix->columns - first);
+        size_t spans = columns / (size_t)kernels->kind.span;
+        kernels->unpack(tile, strip_bytes, first, columns, panel);
+        multiply(panel, spans, rounded, count);
+        rounded += spans * count * spk_input_bytes(kernels->kind.span);
     }
+    spk_finish_matrices(panel, spk_matrix_tokens(count));
     for (size_t token = 0; token < count; token++) {
-        memcpy(results + token * SPK_TASK_ROWS, job.totals[token], sizeof job.totals[token]);
+        for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
+            spk_store(results + token * SPK_TASK_ROWS + strip * SPK_LANES,
+                      panel->totals[token][strip]);
+        }
     }
 }

@@ -1,10 +1,12 @@
 /* Packed weights, and the kernels that multiply a tile of them.
  *
- * A quantized matrix is kept in tiles of SPK_STRIPS strips, each of SPK_LANES rows. A tile holds
- * its blocks in order of column, and for each the strips in turn. A strip's block is the file's
- * block, transposed: the first word of every row, then the second, and so on. So a lane is a row,
- * nothing is summed across lanes, and packing adds no byte. A block's lone scale, which does not
- * fill a word, comes after the words, again once for each row.
+ * A quantized matrix is kept in strips of SPK_LANES rows. A strip's blocks are the file's blocks,
+ * transposed: the first word of every row, then the second, and so on. So a lane is a row, nothing
+ * is summed across lanes, and packing adds no byte. A block's lone scale, which does not fill a
+ * word, comes after the words, again once for each row.
+ *
+ * A tile is SPK_STRIPS strips, one after another. They are read side by side, because a core draws
+ * more from memory in two streams than in one.
  *
  * Float matrices stay as the file has them. */
 #ifndef SPK_CPU_TUNED_TILES_H
@@ -15,17 +17,50 @@
 enum {
     SPK_TILE_ROWS = SPK_LANES * SPK_STRIPS,
     SPK_TASK_ROWS = 32,    /* weight rows in a task, and so the floats in a row of its results */
-    SPK_GROUP_TOKENS = 64, /* the most inputs that share one unpacking of the weights */
-    SPK_PANEL_RUNS = 8,    /* runs that are unpacked at once: a whole number of any blocks */
+    SPK_GROUP_TOKENS = 72, /* the most inputs that share one unpacking of the weights */
+    SPK_PANEL_COLUMNS = SPK_LONG_SPAN,
+    SPK_MOST_PARTS = SPK_LONG_SPAN / 16,
 };
 
+/* A span of a rounded input is its bytes, and then this. A short span's ends before `sums`. */
+typedef struct spk_input_tail {
+    float scale;
+    float sum; /* of a short span's bytes */
+    int8_t padding[8];
+    int8_t sums[6][8]; /* of a long span's parts, by fours: first of 32 bytes, then of 16 */
+} spk_input_tail;
+
+SPK_INLINE size_t spk_input_bytes(int span) {
+    return (size_t)span +
+           (span == SPK_LONG_SPAN ? sizeof(spk_input_tail) : offsetof(spk_input_tail, sums));
+}
+
+/* The factors of a strip's span, of a native kind. */
+typedef struct spk_span {
+    spk_floats scale;
+    spk_floats offset;
+    spk_words steps[SPK_MOST_PARTS];
+    spk_words offset_steps[SPK_MOST_PARTS / 4][2];
+} spk_span;
+
+/* Some columns of a tile, unpacked, and the sums so far of the tokens that share them. */
+typedef struct spk_panel {
+    spk_words codes[SPK_STRIPS][SPK_PANEL_COLUMNS / 4];
+    spk_span spans[SPK_MOST_PARTS][SPK_STRIPS];
+    spk_floats totals[SPK_GROUP_TOKENS][SPK_STRIPS];
+} spk_panel;
+
 typedef struct spk_tile_kernels {
-    spk_run_kind kind;
+    spk_span_kind kind;
     /* The products of a tile with one input. */
-    void (*multiply)(const uint8_t *tile, size_t runs, const spk_input_run *input, float *results);
-    /* Unpacks some of its runs, as [run][strip], for spk_multiply_panel. */
-    void (*unpack)(const uint8_t *blocks, size_t runs, spk_weight_run *panel);
+    void (*multiply)(const uint8_t *tile, size_t strip_bytes, const int8_t *input, float *results);
+    /* Unpacks so many of its columns, from `first` on. */
+    void (*unpack)(const uint8_t *tile, size_t strip_bytes, size_t first, size_t columns,
+                   spk_panel *panel);
 } spk_tile_kernels;
+
+/* Fills the tables that the kernels derive from the formats' codebooks. */
+void spk_prepare_grids(void);
 
 /* NULL for a float type. */
 const spk_tile_kernels *spk_tile_kernels_of(uint32_t type);
@@ -34,36 +69,18 @@ const spk_tile_kernels *spk_tile_kernels_of(uint32_t type);
 void spk_pack_tile(const spk_tensor *matrix, const uint8_t *source, size_t rows, uint8_t *tile);
 uint64_t spk_packed_plane_bytes(const spk_tensor *matrix);
 
-/* Rounds one of a group's `count` inputs. A group's runs lie as [run][token]. */
-void spk_round_input(const float *values, size_t runs, size_t count, spk_input_run *first);
+/* Rounds at most a panel's columns, from `first` on, of each of a group's `count` inputs. The
+ * group's spans lie in `rounded` as [span][token]. */
+void spk_round_inputs(const float *const *inputs, size_t count, int span, size_t first,
+                      size_t columns, int8_t *rounded);
 
 /* The products of a tile with a group, as [token][SPK_TASK_ROWS]. They have the same bits however
  * many tokens there are. */
-void spk_multiply_tile(const spk_tensor *matrix, const uint8_t *tile, const spk_input_run *inputs,
-                       size_t count, float *results);
+void spk_multiply_tile(const spk_tensor *matrix, const uint8_t *tile, const int8_t *rounded,
+                       size_t count, spk_panel *panel, float *results);
 
 /* The same for at most SPK_TASK_ROWS rows of a float matrix. */
 void spk_multiply_floats(const spk_tensor *matrix, const uint8_t *weights, size_t rows,
                          const float *const *inputs, size_t count, float *results);
-
-/* Adds the product of a run of weights, of a native kind, and a run of input. Every kernel rounds
- * in just these steps, which is what makes them row-invariant. */
-SPK_INLINE spk_floats spk_add_run(spk_floats total, const spk_weight_run *weights,
-                                  const spk_input_run *input, spk_run_kind kind) {
-    int words = kind.halves ? SPK_RUN_WORDS / 2 : SPK_RUN_WORDS;
-    spk_floats term =
-        spk_to_floats(spk_dot(weights->codes, input->codes, 0, words, kind)) * weights->scales[0];
-    if (kind.halves) {
-        spk_ints second = spk_dot(weights->codes, input->codes, words, words, kind);
-        term = spk_fma(spk_to_floats(second), weights->scales[1], term);
-    }
-    if (kind.offsets && kind.halves) {
-        term = spk_fma(weights->offsets[0], spk_splat(input->half_sums[0]), term);
-        term = spk_fma(weights->offsets[1], spk_splat(input->half_sums[1]), term);
-    } else if (kind.offsets) {
-        term = spk_fma(weights->offsets[0], spk_splat(input->sum), term);
-    }
-    return spk_fma(term, spk_splat(input->scale), total);
-}
 
 #endif

@@ -18,41 +18,43 @@ typedef uint8_t spk_bytes __attribute__((vector_size(SPK_VECTOR_BYTES)));
  * compiler turn each use into straight code. */
 #define SPK_INLINE static inline __attribute__((always_inline))
 #define SPK_UNROLL _Pragma("GCC unroll 16")
+#define SPK_KEEP_LOOP _Pragma("GCC unroll 1")
+
+/* Hides a scalar's value from the compiler, so that it neither copies a loop out nor keeps what was
+ * loaded through a pointer. Keeping it would only move it to the stack. */
+#define SPK_FORGET(scalar) __asm__ volatile("" : "+r"(scalar))
 
 /* Has a vector computed by this point. Left alone, the compiler puts off long sums until their
  * terms have spilled from the registers. */
 #ifdef __aarch64__
-#define SPK_FINISH(vector) __asm__ volatile("" : "+w"(vector))
+#define SPK_FINISH(vector) __asm__ volatile("" : : "w"(vector))
 #else
-#define SPK_FINISH(vector) __asm__ volatile("" : "+v"(vector))
+#define SPK_FINISH(vector) __asm__ volatile("" : : "v"(vector))
 #endif
 
-/* Weights and inputs meet a run at a time. A run is eight words of four bytes. */
-#define SPK_RUN 32
-#define SPK_RUN_WORDS 8
+/* Weights and inputs meet a span at a time: the columns over which each has one float scale. A
+ * long span is made of parts, each with a small whole factor of its own, its step. So
+ *
+ *     weight = scale * step * (code - bias) + offset * offset step
+ *
+ * and a whole span is summed in integers. In a short span, both steps are 1. */
+#define SPK_LONG_SPAN 256
 
-/* A run of one token's input, rounded to bytes. */
-typedef struct spk_input_run {
-    int8_t codes[SPK_RUN];
-    float scale;
-    float sum; /* of the codes */
-    float half_sums[2];
-} spk_input_run;
-
-/* A run of a strip, which is a row of weights in each lane. A weight is scale * code + offset. */
-typedef struct spk_weight_run {
-    spk_words codes[SPK_RUN_WORDS];
-    spk_floats scales[2]; /* the second is for the second half, if the halves differ */
-    spk_floats offsets[2];
-} spk_weight_run;
-
-/* What a format's runs are like. It is always a constant where it is used. */
-typedef struct spk_run_kind {
-    uint8_t bits; /* codes are unsigned and this wide, at most 6; or 8 for signed bytes */
-    uint8_t bias; /* to be taken from each code */
-    bool halves;  /* each half has its own scale and offset */
+/* What a format's spans are like. It is a constant wherever a kernel uses it. */
+typedef struct spk_span_kind {
+    int span;     /* 16, 32 or SPK_LONG_SPAN */
+    int part;     /* 16 or 32; in a short span, the whole */
+    int bits;     /* codes are unsigned and this wide, at most 6; or 8 for signed bytes */
     bool offsets; /* otherwise they are zero, and not set */
-} spk_run_kind;
+    int bias;
+} spk_span_kind;
+
+/* A dot product under way, with a row of weights in each lane. It starts as zeros, and what the
+ * two vectors hold is the instruction set's affair. */
+typedef struct spk_dot {
+    spk_ints sum;
+    spk_ints pending;
+} spk_dot;
 
 SPK_INLINE int32_t spk_word_at(const int8_t *codes, int word) {
     int32_t value;

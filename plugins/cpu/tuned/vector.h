@@ -2,17 +2,27 @@
  *
  *   SPK_LANES, SPK_REGISTERS      32-bit lanes in a vector, and vector registers
  *   SPK_STRIPS                    strips of weights that share one pass over an input
+ *   SPK_TOKENS                    inputs whose products are under way at once, to hide latency
  *   spk_splat, spk_fma            a float in every lane; a * b + c, rounded once
  *   spk_max, spk_round            either operand if one is NaN; to the nearest integer
  *   spk_sum_lanes, spk_max_lane   across a vector, in a fixed order
  *   spk_any                       whether a comparison held in any lane
  *   spk_load_f16, spk_load_u16, spk_load_i8, spk_store_f16    narrow elements, one a lane
  *   spk_low_f16                   the F16 in the low half of each word
- *   spk_store_codes               a run of small integers, as bytes
+ *   spk_store_codes               sixteen small integers, as bytes
  *   spk_shuffle                   bytes picked by index, within each 16
- *   spk_gather, spk_gather_pairs  entries of a table of words, or of pairs of words
- *   spk_native_kind, spk_dot      the kind of run that it multiplies, and the product
- *   SPK_EACH_NATIVE_KIND          all such kinds, as (bits, halves, offsets)
+ *   spk_gather                    words of a table, by a byte of each word in memory
+ *   spk_gather_pairs              pairs of words of a table, by the lanes of a vector
+ *
+ * and, for the products of quantized weights (types.h):
+ *
+ *   spk_native_kind               the kind of span that it takes in place of a format's
+ *   SPK_EACH_NATIVE_KIND          all such kinds, as (span, part, bits, offsets)
+ *   spk_step                      one of a word's four steps, as spk_dot_word takes it
+ *   spk_dot_word, spk_dot_total   adds the products of four columns; the sum of a span's
+ *   spk_offset_steps              a word's four offset steps, as spk_dot_sums takes them
+ *   spk_store_sums                the sums of four parts of an input, likewise, in eight bytes
+ *   spk_dot_sums, spk_sums_total  adds the products of those two; the sum of a span's
  */
 #ifndef SPK_CPU_TUNED_VECTOR_H
 #define SPK_CPU_TUNED_VECTOR_H
@@ -105,23 +115,34 @@ SPK_INLINE spk_floats spk_activate(spk_floats x, bool silu) {
     return (silu ? x : spk_splat(1.0F)) / (1.0F + spk_exp(-x));
 }
 
-/* Rounds a run to bytes, and gives their scale: NaN if the run is not finite. */
-SPK_INLINE float spk_round_run(const float *values, int8_t *codes, spk_ints *rounded) {
-    spk_floats greatest = spk_splat(0.0F);
-    spk_floats poison = spk_splat(0.0F);
-    SPK_UNROLL
-    for (int index = 0; index < SPK_RUN; index += SPK_LANES) {
-        greatest = spk_max(greatest, spk_abs(spk_load(values + index)));
-        poison = spk_fma(spk_load(values + index), spk_splat(0.0F), poison);
+/* Rounds a multiple of 16 values to bytes, and gives their scale: NaN if any is not finite. `sums`,
+ * unless it is NULL, gets the sum of each 16 bytes. */
+SPK_INLINE float spk_round_to_bytes(const float *values, int count, int8_t *codes, int32_t *sums) {
+    spk_floats greatest = {0};
+    spk_ints unbounded = {0};
+    for (int at = 0; at < count; at += SPK_LANES) {
+        spk_floats size = spk_abs(spk_load(values + at));
+        greatest = spk_max(greatest, size);
+        unbounded |= (spk_ints)size >= 0x7F800000;
     }
-    float scale = spk_max_lane(greatest) * (1.0F / 127);
-    scale = spk_any(poison != 0.0F) ? __builtin_nanf("") : scale;
+    float scale = spk_any(unbounded) ? __builtin_nanf("") : spk_max_lane(greatest) * (1.0F / 127);
     spk_floats inverse = spk_splat(scale > 1e-37F ? 1.0F / scale : 0.0F);
-    SPK_UNROLL
-    for (int index = 0; index < SPK_RUN / SPK_LANES; index++) {
-        rounded[index] = spk_round(spk_load(values + index * SPK_LANES) * inverse);
+    spk_ints usable = inverse > 0.0F; /* keeps NaN out of the integers */
+    SPK_KEEP_LOOP
+    for (int start = 0; start < count; start += 16) {
+        spk_ints rounded[16 / SPK_LANES];
+        spk_ints sum = {0};
+        SPK_UNROLL
+        for (int vector = 0; vector < 16 / SPK_LANES; vector++) {
+            rounded[vector] =
+                spk_round(spk_load(values + start + vector * SPK_LANES) * inverse) & usable;
+            sum += rounded[vector];
+        }
+        spk_store_codes(codes + start, rounded);
+        if (sums) {
+            sums[start / 16] = (int32_t)spk_sum_lanes(spk_to_floats(sum));
+        }
     }
-    spk_store_codes(codes, rounded);
     return scale;
 }
 

@@ -1,154 +1,160 @@
-/* The one body of every quantized format's kernels. A format adds only a function that unpacks a
- * run from a strip's block, and SPK_DEFINE_FORMAT. support/blocks.h has the layouts. */
+/* The one body of every quantized format's kernels. A format adds only two functions, which take
+ * codes and factors from a strip's block, and SPK_DEFINE_FORMAT. support/blocks.h has the layouts.
+ */
 #ifndef SPK_CPU_TUNED_FORMATS_BODY_H
 #define SPK_CPU_TUNED_FORMATS_BODY_H
 
+#include "cpu/tuned/formats/fields.h"
 #include "cpu/tuned/formats/list.h"
+#include "cpu/tuned/span.h"
 #include "support/blocks.h"
 #include "support/codebooks.h"
 
-#ifndef SPK_PREFETCH_BYTES
-#define SPK_PREFETCH_BYTES 2048 /* how far the reads run ahead of the arithmetic */
-#endif
+#define SPK_PREFETCH_BYTES 1280 /* how far the reads of a strip run ahead of the arithmetic */
 
-typedef void spk_unpack_function(const uint8_t *block, unsigned number, spk_weight_run *run);
+/* A span's factors (types.h) as the format has them. Steps are signed bytes, four to a word. */
+typedef struct spk_factors {
+    spk_floats scale;
+    spk_floats offset;
+    spk_words steps[SPK_MOST_PARTS / 4];
+    spk_words offset_steps[SPK_MOST_PARTS / 4];
+} spk_factors;
 
-/* Word `index` of each row's block, not counting a lone scale. */
-SPK_INLINE spk_words spk_word(const uint8_t *block, unsigned index) {
-    return spk_load_words(block + (size_t)index * SPK_VECTOR_BYTES);
-}
-
-/* The lone F16 scale, which follows so many words. */
-SPK_INLINE spk_floats spk_lone_scale(const uint8_t *block, unsigned words) {
-    return spk_load_f16(block + (size_t)words * SPK_VECTOR_BYTES);
-}
-
-/* `width` bits of each word, from bit `shift` on. */
-SPK_INLINE spk_words spk_field(spk_words word, unsigned shift, unsigned width) {
-    return (word >> shift) & ((1U << width) - 1);
-}
-
-/* The same of each byte, moved to its bit `place`. */
-SPK_INLINE spk_words spk_byte_fields(spk_words word, unsigned shift, unsigned width,
-                                     unsigned place) {
-    spk_words moved = shift >= place ? word >> (shift - place) : word << (place - shift);
-    return moved & ((((1U << width) - 1) << place) * 0x01010101U);
-}
-
-SPK_INLINE spk_words spk_nibbles(spk_words word, unsigned which) {
-    return spk_byte_fields(word, 4 * which, 4, 0);
-}
-
-/* Spreads four bits of each word, its nibble `number`, into bytes of all ones or all zeros. */
-SPK_INLINE spk_words spk_spread_bits(spk_words word, unsigned number) {
-    spk_words own_byte = ((spk_words)spk_lane_numbers() % 4 * 4 + number / 2) * 0x01010101U;
-    spk_words bits = (spk_words){0} + (0x08040201U << (number % 2 * 4));
-    return (spk_words)((spk_bytes)(spk_shuffle(word, own_byte) & bits) == (spk_bytes)bits);
-}
-
-SPK_INLINE spk_words spk_add_to_bytes(spk_words word, uint8_t value) {
-    return (spk_words)((spk_bytes)word + value);
-}
-
-/* A table of 16 bytes, for spk_shuffle. */
-SPK_INLINE spk_words spk_table(const int8_t values[16]) {
-    int8_t repeated[SPK_VECTOR_BYTES];
-    SPK_UNROLL
-    for (int start = 0; start < SPK_VECTOR_BYTES; start += 16) {
-        memcpy(repeated + start, values, 16);
-    }
-    return spk_load_words(repeated);
-}
-
-SPK_INLINE spk_floats spk_times(spk_floats scale, spk_words steps) {
-    return scale * spk_to_floats((spk_ints)steps);
-}
-
-/* Makes a run of the format's kind into one of the kind that spk_dot takes. */
-SPK_INLINE void spk_make_native(spk_weight_run *run, spk_run_kind kind) {
-    spk_run_kind native = spk_native_kind(kind);
-    SPK_UNROLL
-    for (int word = 0; word < SPK_RUN_WORDS; word++) {
-        run->codes[word] = spk_add_to_bytes(run->codes[word], (uint8_t)(native.bias - kind.bias));
-    }
-    int shifted = native.bias ? 1 + kind.halves : 0;
-    SPK_UNROLL
-    for (int half = 0; half < shifted; half++) {
-        spk_floats shift = run->scales[half] * -(float)native.bias;
-        run->offsets[half] = kind.offsets ? run->offsets[half] + shift : shift;
-    }
-}
+/* Gives them for span `number` of the block. */
+typedef void spk_factors_function(const uint8_t *block, unsigned number, spk_factors *factors);
 
 /* The constants of a format's kernels. */
-typedef struct spk_format_shape {
-    spk_unpack_function *unpack;
-    spk_run_kind kind;
-    size_t strip_bytes; /* of a block */
-    unsigned runs;      /* in a block */
-    unsigned unrolled;  /* how many of them are spelled out; grid formats gain nothing by it */
-} spk_format_shape;
+typedef struct spk_shape {
+    spk_source source;
+    spk_factors_function *factors;
+    unsigned columns;   /* of a block */
+    size_t block_bytes; /* for a whole strip */
+} spk_shape;
 
-SPK_INLINE void spk_take_run(spk_format_shape shape, const uint8_t *block, unsigned number,
-                             unsigned strip, spk_weight_run *run) {
-    size_t share = spk_round_up(shape.strip_bytes / shape.runs, SPK_CACHE_LINE / 2);
-    spk_prefetch(block + SPK_PREFETCH_BYTES + (number * SPK_STRIPS + strip) * share, share);
-    shape.unpack(block + strip * shape.strip_bytes, number, run);
-    spk_make_native(run, shape.kind);
+SPK_INLINE spk_shape spk_shape_of(spk_source source, spk_factors_function *factors,
+                                  unsigned columns, size_t row_block_bytes) {
+    size_t block_bytes = SPK_LANES * row_block_bytes;
+    source.shift = (uint8_t)(spk_native_kind(source.kind).bias - source.kind.bias);
+    source.run_bytes = block_bytes / (columns / spk_run_columns(source.kind));
+    return (spk_shape){source, factors, columns, block_bytes};
 }
 
-SPK_INLINE void spk_multiply_body(spk_format_shape shape, const uint8_t *tile, size_t runs,
-                                  const spk_input_run *input, float *results) {
+/* The block `at` bytes into its strip. What is due next is in that strip, or in the next tile's. */
+SPK_INLINE spk_place spk_place_of(const uint8_t *tile, size_t strip_bytes, size_t at) {
+    size_t skipped = at + SPK_PREFETCH_BYTES < strip_bytes ? 0 : (SPK_STRIPS - 1) * strip_bytes;
+    return (spk_place){tile + at, strip_bytes, SPK_PREFETCH_BYTES + skipped};
+}
+
+/* Where the instruction set keeps a bias on the codes, that becomes an offset. */
+SPK_INLINE void spk_take_span(spk_shape shape, const uint8_t *block, unsigned number,
+                              spk_span *span) {
+    spk_span_kind kind = shape.source.kind;
+    spk_span_kind native = spk_native_kind(kind);
+    spk_factors factors;
+    shape.factors(block, number, &factors);
+    span->scale = factors.scale;
+    if (native.offsets) {
+        span->offset = kind.offsets ? factors.offset : factors.scale * -(float)native.bias;
+    }
+    int parts = kind.span == SPK_LONG_SPAN ? kind.span / kind.part : 0;
+    SPK_UNROLL
+    for (int part = 0; part < parts; part++) {
+        span->steps[part] = spk_step(factors.steps[part / 4], part % 4);
+        if (native.offsets && part % 4 == 0) {
+            spk_offset_steps((kind.offsets ? factors.offset_steps : factors.steps)[part / 4],
+                             span->offset_steps[part / 4]);
+        }
+    }
+}
+
+SPK_INLINE void spk_multiply_body(spk_shape shape, const uint8_t *tile, size_t strip_bytes,
+                                  const int8_t *input, float *results) {
+    spk_span_kind kind = shape.source.kind;
+    unsigned count = shape.columns / (unsigned)kind.span;
     spk_floats totals[SPK_STRIPS] = {0};
-    for (size_t done = 0; done < runs; done += shape.unrolled) {
-        const uint8_t *block = tile + done / shape.runs * SPK_STRIPS * shape.strip_bytes;
-        unsigned first = shape.unrolled == shape.runs ? 0 : (unsigned)done % shape.runs;
+    for (size_t at = 0; at < strip_bytes; at += shape.block_bytes) {
+        spk_place place = spk_place_of(tile, strip_bytes, at);
         SPK_UNROLL
-        for (unsigned next = 0; next < shape.unrolled; next++) {
+        for (unsigned number = 0; number < count; number++, input += spk_input_bytes(kind.span)) {
+            spk_span spans[SPK_STRIPS];
             SPK_UNROLL
             for (unsigned strip = 0; strip < SPK_STRIPS; strip++) {
-                spk_weight_run run;
-                spk_take_run(shape, block, first + next, strip, &run);
-                totals[strip] = spk_add_run(totals[strip], &run, &input[done + next],
-                                            spk_native_kind(shape.kind));
-                SPK_FINISH(totals[strip]);
+                spk_take_span(shape, place.block + strip * strip_bytes, number, &spans[strip]);
             }
+            if (kind.span == SPK_LONG_SPAN) {
+                __asm__("" : "+m"(spans)); /* too many for the registers, which the sums need */
+            }
+            spk_add_span(shape.source, place, number, spans, input, 1, totals);
         }
     }
-    memcpy(results, totals, sizeof totals);
+    SPK_UNROLL
+    for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
+        spk_store(results + strip * SPK_LANES, totals[strip]);
+    }
 }
 
-SPK_INLINE void spk_unpack_body(spk_format_shape shape, const uint8_t *restrict blocks, size_t runs,
-                                spk_weight_run *restrict panel) {
-    for (size_t done = 0; done < runs; done += shape.unrolled) {
-        const uint8_t *block = blocks + done / shape.runs * SPK_STRIPS * shape.strip_bytes;
-        unsigned first = shape.unrolled == shape.runs ? 0 : (unsigned)done % shape.runs;
-        for (unsigned strip = 0; strip < SPK_STRIPS; strip++) {
+SPK_INLINE void spk_unpack_codes(spk_shape shape, const uint8_t *block, size_t ahead,
+                                 spk_words *codes) {
+    spk_source source = shape.source;
+    unsigned words = spk_run_columns(source.kind) / 4;
+    SPK_KEEP_LOOP
+    for (unsigned done = 0; done < shape.columns / 4 / words; done += source.unrolled) {
+        SPK_UNROLL
+        for (unsigned next = 0; next < source.unrolled; next++) {
+            SPK_FORGET(block);
+            spk_prefetch_run(source, block + ahead, done + next);
             SPK_UNROLL
-            for (unsigned next = 0; next < shape.unrolled; next++) {
-                spk_take_run(shape, block, first + next, strip,
-                             &panel[(done + next) * SPK_STRIPS + strip]);
+            for (unsigned word = 0; word < words; word += source.words) {
+                spk_take_codes(source, block, done + next, word,
+                               codes + (size_t)(done + next) * words + word);
             }
         }
     }
 }
 
-/* Defines spk_NAME_kernels from unpack_NAME. The last arguments initialize its spk_run_kind. */
-#define SPK_DEFINE_FORMAT(name, block_runs, unrolled_runs, ...)                                    \
-    SPK_INLINE spk_format_shape shape_of_##name(void) {                                            \
-        return (spk_format_shape){unpack_##name,                                                   \
-                                  {__VA_ARGS__},                                                   \
-                                  SPK_LANES * sizeof(spk_block_##name),                            \
-                                  block_runs,                                                      \
-                                  unrolled_runs};                                                  \
+SPK_INLINE void spk_unpack_body(spk_shape shape, const uint8_t *tile, size_t strip_bytes,
+                                size_t first, size_t columns, spk_panel *panel) {
+    unsigned span = (unsigned)shape.source.kind.span;
+    unsigned count = shape.columns / span;
+    for (size_t done = 0; done < columns; done += shape.columns) {
+        spk_place place =
+            spk_place_of(tile, strip_bytes, (first + done) / shape.columns * shape.block_bytes);
+        for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
+            SPK_FORGET(strip);
+            const uint8_t *block = place.block + strip * strip_bytes;
+            SPK_UNROLL
+            for (unsigned number = 0; number < count; number++) {
+                spk_take_span(shape, block, number, &panel->spans[done / span + number][strip]);
+            }
+            spk_unpack_codes(shape, block, place.ahead, &panel->codes[strip][done / 4]);
+        }
+    }
+}
+
+/* Defines spk_NAME_kernels from NAME_codes and NAME_factors, for blocks of so many columns. `words`
+ * and `unrolled` are as in spk_source, and the last arguments initialize an spk_span_kind. No
+ * format has both a bias and offsets. */
+#define SPK_DEFINE_FORMAT(name, columns, words, unrolled, ...)                                     \
+    SPK_INLINE spk_shape name##_shape(void) {                                                      \
+        spk_source source = {name##_codes, {__VA_ARGS__}, 0, words, unrolled, 0};                  \
+        return spk_shape_of(source, name##_factors, columns, sizeof(spk_block_##name));            \
     }                                                                                              \
-    static void multiply_##name(const uint8_t *tile, size_t runs, const spk_input_run *input,      \
+    static void multiply_##name(const uint8_t *tile, size_t strip_bytes, const int8_t *input,      \
                                 float *results) {                                                  \
-        spk_multiply_body(shape_of_##name(), tile, runs, input, results);                          \
+        spk_multiply_body(name##_shape(), tile, strip_bytes, input, results);                      \
     }                                                                                              \
-    static void unpack_panel_##name(const uint8_t *blocks, size_t runs, spk_weight_run *panel) {   \
-        spk_unpack_body(shape_of_##name(), blocks, runs, panel);                                   \
+    static void unpack_##name(const uint8_t *tile, size_t strip_bytes, size_t first, size_t count, \
+                              spk_panel *panel) {                                                  \
+        spk_unpack_body(name##_shape(), tile, strip_bytes, first, count, panel);                   \
     }                                                                                              \
-    const spk_tile_kernels spk_##name##_kernels = {                                                \
-        {__VA_ARGS__}, multiply_##name, unpack_panel_##name};
+    const spk_tile_kernels spk_##name##_kernels = {{__VA_ARGS__}, multiply_##name, unpack_##name};
+
+/* The heads of those two functions. Not every format needs every argument. */
+#define SPK_CODES(name)                                                                            \
+    SPK_INLINE void name##_codes(const uint8_t *block, __attribute__((unused)) unsigned run,       \
+                                 unsigned word, spk_words *codes)
+#define SPK_FACTORS(name)                                                                          \
+    SPK_INLINE void name##_factors(const uint8_t *block, __attribute__((unused)) unsigned number,  \
+                                   spk_factors *factors)
 
 #endif

@@ -1,106 +1,114 @@
-/* Unpacks the K formats and IQ4_XS, whose blocks are eight runs under one scale. */
+/* Unpacks the K formats and IQ4_XS, whose blocks are one long span. */
 #include "cpu/tuned/formats/body.h"
 
+#define DEFINE_K_FORMAT(name, ...)                                                                 \
+    SPK_DEFINE_FORMAT(name, 256, 1, 8, .span = SPK_LONG_SPAN, __VA_ARGS__)
+
 /* The two low bits of Q2_K and Q3_K, whose 64 bytes start at word `first`. */
-SPK_INLINE spk_words bit_pairs(const uint8_t *block, unsigned first, unsigned number,
-                               unsigned word) {
-    return spk_byte_fields(spk_word(block, first + number / 4 * 8 + word), number % 4 * 2, 2, 0);
+SPK_INLINE spk_words two_bits(const uint8_t *block, unsigned first, unsigned run, unsigned word) {
+    return spk_byte_fields(spk_word(block, first + run / 4 * 8 + word), run % 4 * 2, 2, 0);
 }
 
-SPK_INLINE void unpack_q2_k(const uint8_t *block, unsigned number, spk_weight_run *run) {
+/* Likewise the four of Q4_K and Q5_K. */
+SPK_INLINE spk_words four_bits(const uint8_t *block, unsigned first, unsigned run, unsigned word) {
+    return spk_nibbles(spk_word(block, first + run / 2 * 8 + word), run % 2);
+}
+
+SPK_INLINE void take_scale_and_minimum(spk_words word, spk_factors *factors) {
+    factors->scale = spk_low_f16(word);
+    factors->offset = -spk_low_f16(word >> 16);
+}
+
+SPK_CODES(q2_k) {
+    *codes = two_bits(block, 4, run, word);
+}
+
+SPK_FACTORS(q2_k) {
+    take_scale_and_minimum(spk_word(block, 20), factors);
     SPK_UNROLL
-    for (unsigned word = 0; word < SPK_RUN_WORDS; word++) {
-        run->codes[word] = bit_pairs(block, 4, number, word);
-    }
-    spk_floats scale = spk_low_f16(spk_word(block, 20));
-    spk_floats minimum = -spk_low_f16(spk_word(block, 20) >> 16);
-    SPK_UNROLL
-    for (unsigned half = 0; half < 2; half++) {
-        unsigned shift = number % 2 * 16 + half * 8;
-        run->scales[half] = spk_times(scale, spk_field(spk_word(block, number / 2), shift, 4));
-        run->offsets[half] =
-            spk_times(minimum, spk_field(spk_word(block, number / 2), shift + 4, 4));
+    for (unsigned four = 0; four < 4; four++) {
+        factors->steps[four] = spk_nibbles(spk_word(block, four), 0);
+        factors->offset_steps[four] = spk_nibbles(spk_word(block, four), 1);
     }
 }
-SPK_DEFINE_FORMAT(q2_k, 8, 4, .bits = 2, .halves = true, .offsets = true)
 
-SPK_INLINE void unpack_q3_k(const uint8_t *block, unsigned number, spk_weight_run *run) {
+DEFINE_K_FORMAT(q2_k, .part = 16, .bits = 2, .offsets = true)
+
+SPK_CODES(q3_k) {
+    *codes = two_bits(block, 8, run, word) | spk_byte_fields(spk_word(block, word), run, 1, 2);
+}
+
+SPK_FACTORS(q3_k) {
+    factors->scale = spk_lone_scale(block, 27);
     SPK_UNROLL
-    for (unsigned word = 0; word < SPK_RUN_WORDS; word++) {
-        run->codes[word] = bit_pairs(block, 8, number, word) |
-                           spk_byte_fields(spk_word(block, word), number, 1, 2);
-    }
-    spk_words steps = spk_nibbles(spk_word(block, 24 + number / 2 % 2), number / 4) |
-                      spk_byte_fields(spk_word(block, 26), number / 2 * 2, 2, 4);
-    SPK_UNROLL
-    for (unsigned half = 0; half < 2; half++) {
-        run->scales[half] = spk_times(spk_lone_scale(block, 27),
-                                      spk_field(steps, number % 2 * 16 + half * 8, 8) - 32);
+    for (unsigned four = 0; four < 4; four++) {
+        spk_words steps = spk_nibbles(spk_word(block, 24 + four % 2), four / 2) |
+                          spk_byte_fields(spk_word(block, 26), 2 * four, 2, 4);
+        factors->steps[four] = spk_take_from_bytes(steps, 32);
     }
 }
-SPK_DEFINE_FORMAT(q3_k, 8, 8, .bits = 3, .bias = 4, .halves = true)
 
-/* A run's six-bit scale (`which` is 0) or minimum (1) in Q4_K and Q5_K. */
-SPK_INLINE spk_words six_bit_step(const uint8_t *block, unsigned number, unsigned which) {
+DEFINE_K_FORMAT(q3_k, .part = 16, .bits = 3, .bias = 4)
+
+/* The six-bit scales (`which` is 0) or minimums (1) of Q4_K and Q5_K. */
+SPK_INLINE void take_six_bit_steps(const uint8_t *block, unsigned which, spk_words steps[2]) {
     spk_words first_four = spk_word(block, 1 + which);
-    if (number < 4) {
-        return spk_field(first_four, 8 * number, 6);
-    }
-    spk_words last_four =
-        spk_nibbles(spk_word(block, 3), which) | spk_byte_fields(first_four, 6, 2, 4);
-    return spk_field(last_four, 8 * (number - 4), 8);
+    steps[0] = spk_byte_fields(first_four, 0, 6, 0);
+    steps[1] = spk_nibbles(spk_word(block, 3), which) | spk_byte_fields(first_four, 6, 2, 4);
 }
 
-SPK_INLINE void take_low_bits(const uint8_t *block, unsigned first, unsigned number,
-                              spk_weight_run *run) {
+SPK_CODES(q4_k) {
+    *codes = four_bits(block, 4, run, word);
+}
+
+SPK_FACTORS(q4_k) {
+    take_scale_and_minimum(spk_word(block, 0), factors);
+    take_six_bit_steps(block, 0, factors->steps);
+    take_six_bit_steps(block, 1, factors->offset_steps);
+}
+
+DEFINE_K_FORMAT(q4_k, .part = 32, .bits = 4, .offsets = true)
+
+SPK_CODES(q5_k) {
+    *codes =
+        four_bits(block, 12, run, word) | spk_byte_fields(spk_word(block, 4 + word), run, 1, 4);
+}
+
+SPK_FACTORS(q5_k) {
+    q4_k_factors(block, number, factors);
+}
+
+DEFINE_K_FORMAT(q5_k, .part = 32, .bits = 5, .offsets = true)
+
+SPK_CODES(q6_k) {
+    spk_words low = spk_word(block, run / 4 * 16 + run % 2 * 8 + word);
+    spk_words high = spk_word(block, 32 + run / 4 * 8 + word);
+    *codes = spk_nibbles(low, run / 2 % 2) | spk_byte_fields(high, run % 4 * 2, 2, 4);
+}
+
+SPK_FACTORS(q6_k) {
+    factors->scale = spk_lone_scale(block, 52);
     SPK_UNROLL
-    for (unsigned word = 0; word < SPK_RUN_WORDS; word++) {
-        run->codes[word] = spk_nibbles(spk_word(block, first + number / 2 * 8 + word), number % 2);
-    }
-    spk_words pair = spk_word(block, 0);
-    run->scales[0] = spk_times(spk_low_f16(pair), six_bit_step(block, number, 0));
-    run->offsets[0] = spk_times(-spk_low_f16(pair >> 16), six_bit_step(block, number, 1));
-}
-
-SPK_INLINE void unpack_q4_k(const uint8_t *block, unsigned number, spk_weight_run *run) {
-    take_low_bits(block, 4, number, run);
-}
-SPK_DEFINE_FORMAT(q4_k, 8, 8, .bits = 4, .offsets = true)
-
-SPK_INLINE void unpack_q5_k(const uint8_t *block, unsigned number, spk_weight_run *run) {
-    take_low_bits(block, 12, number, run);
-    SPK_UNROLL
-    for (unsigned word = 0; word < SPK_RUN_WORDS; word++) {
-        run->codes[word] |= spk_byte_fields(spk_word(block, 4 + word), number, 1, 4);
+    for (unsigned four = 0; four < 4; four++) {
+        factors->steps[four] = spk_word(block, 48 + four);
     }
 }
-SPK_DEFINE_FORMAT(q5_k, 8, 8, .bits = 5, .offsets = true)
 
-SPK_INLINE void unpack_q6_k(const uint8_t *block, unsigned number, spk_weight_run *run) {
-    SPK_UNROLL
-    for (unsigned word = 0; word < SPK_RUN_WORDS; word++) {
-        spk_words low = spk_word(block, number / 4 * 16 + number % 2 * 8 + word);
-        spk_words high = spk_word(block, 32 + number / 4 * 8 + word);
-        run->codes[word] =
-            spk_nibbles(low, number / 2 % 2) | spk_byte_fields(high, number % 4 * 2, 2, 4);
-    }
-    SPK_UNROLL
-    for (unsigned half = 0; half < 2; half++) {
-        spk_words on_top = spk_word(block, 48 + number / 2) << (24 - number % 2 * 16 - half * 8);
-        run->scales[half] = spk_lone_scale(block, 52) * spk_to_floats((spk_ints)on_top >> 24);
-    }
-}
-SPK_DEFINE_FORMAT(q6_k, 8, 4, .bits = 6, .bias = 32, .halves = true)
+DEFINE_K_FORMAT(q6_k, .part = 16, .bits = 6, .bias = 32)
 
-SPK_INLINE void unpack_iq4_xs(const uint8_t *block, unsigned number, spk_weight_run *run) {
+SPK_CODES(iq4_xs) {
     static const int8_t values[16] = {SPK_IQ4_VALUES};
-    SPK_UNROLL
-    for (unsigned word = 0; word < SPK_RUN_WORDS; word++) {
-        spk_words indices = spk_nibbles(spk_word(block, 2 + 4 * number + word % 4), word / 4);
-        run->codes[word] = spk_shuffle(spk_table(values), indices);
-    }
-    spk_words step = spk_field(spk_word(block, 1), 4 * number, 4) |
-                     spk_field(spk_word(block, 0), 16 + 2 * number, 2) << 4;
-    run->scales[0] = spk_times(spk_low_f16(spk_word(block, 0)), step - 32);
+    *codes = spk_look_up(values, 0, spk_nibbles(spk_word(block, 2 + 4 * run + word % 4), word / 4));
 }
-SPK_DEFINE_FORMAT(iq4_xs, 8, 8, .bits = 8)
+
+SPK_FACTORS(iq4_xs) {
+    factors->scale = spk_low_f16(spk_word(block, 0));
+    SPK_UNROLL
+    for (unsigned four = 0; four < 2; four++) {
+        spk_words steps = spk_spread_fields(spk_word(block, 1), 16 * four, 4) |
+                          spk_spread_fields(spk_word(block, 0), 16 + 8 * four, 2) << 4;
+        factors->steps[four] = spk_take_from_bytes(steps, 32);
+    }
+}
+
+DEFINE_K_FORMAT(iq4_xs, .part = 32, .bits = 8)

@@ -1,0 +1,145 @@
+/* The one inner loop of all quantized products: a span of a tile times a span of a few inputs.
+ * Whether the weights come from their blocks or from a panel, and however many inputs there are,
+ * each product is rounded in just these steps. That is what makes them row-invariant. */
+#ifndef SPK_CPU_TUNED_SPAN_H
+#define SPK_CPU_TUNED_SPAN_H
+
+#include "cpu/tuned/tiles.h"
+
+/* A run is 32 columns, or a shorter span. */
+SPK_INLINE unsigned spk_run_columns(spk_span_kind kind) {
+    return kind.span < 32 ? (unsigned)kind.span : 32;
+}
+
+/* Gives the codes of a strip's block from this word of this run on. */
+typedef void spk_codes_function(const uint8_t *block, unsigned run, unsigned word,
+                                spk_words *codes);
+
+/* Where a kernel takes its weights from. All of it is constant. */
+typedef struct spk_source {
+    spk_codes_function *codes;
+    spk_span_kind kind; /* of those codes */
+    uint8_t shift;      /* added to each of them, to make them native */
+    unsigned words;     /* that one call gives: 1 or 2 */
+    unsigned unrolled;  /* runs of a long span that are spelled out */
+    size_t run_bytes;   /* to prefetch for each run; 0 for none */
+} spk_source;
+
+/* The weights in hand. */
+typedef struct spk_place {
+    const uint8_t *block; /* of the first strip */
+    size_t strip_bytes;
+    size_t ahead; /* from a block to the memory that is due next */
+} spk_place;
+
+SPK_INLINE void spk_take_codes(spk_source source, const uint8_t *block, unsigned run, unsigned word,
+                               spk_words *codes) {
+    source.codes(block, run, word, codes);
+    SPK_UNROLL
+    for (unsigned index = 0; index < source.words; index++) {
+        codes[index] = (spk_words)((spk_bytes)codes[index] + source.shift);
+    }
+}
+
+SPK_INLINE void spk_prefetch_run(spk_source source, const uint8_t *due, unsigned run) {
+    if (source.run_bytes) {
+        SPK_FORGET(due);
+    }
+    size_t first = run * source.run_bytes;
+    size_t end = first + source.run_bytes;
+    if (source.unrolled > 1) { /* the run is a constant, so each line can be asked for once */
+        first = spk_round_up(first, SPK_CACHE_LINE);
+    }
+    spk_prefetch(due + first, end > first ? end - first : 0);
+}
+
+/* `dots` is [token][strip]. `run` counts within the block, and `part` within the span. */
+SPK_INLINE void spk_dot_run(spk_source source, spk_place place, unsigned run, const spk_span *spans,
+                            unsigned part, const int8_t *input, unsigned tokens, spk_dot *dots) {
+    spk_span_kind kind = spk_native_kind(source.kind);
+    const uint8_t *blocks[SPK_STRIPS];
+    SPK_UNROLL
+    for (unsigned strip = 0; strip < SPK_STRIPS; strip++) {
+        blocks[strip] = place.block + strip * place.strip_bytes;
+        SPK_FORGET(blocks[strip]);
+        spk_prefetch_run(source, blocks[strip] + place.ahead, run);
+    }
+    unsigned words = spk_run_columns(kind) / 4;
+    SPK_UNROLL
+    for (unsigned first = 0; first < words; first += source.words) {
+        spk_words codes[SPK_STRIPS][2];
+        SPK_UNROLL
+        for (unsigned strip = 0; strip < SPK_STRIPS; strip++) {
+            spk_take_codes(source, blocks[strip], run, first, codes[strip]);
+        }
+        SPK_UNROLL
+        for (unsigned token = 0; token < tokens; token++) {
+            SPK_UNROLL
+            for (unsigned at = 0; at < source.words * SPK_STRIPS; at++) {
+                unsigned word = first + at / SPK_STRIPS;
+                unsigned strip = at % SPK_STRIPS;
+                spk_dot_word(&dots[token * SPK_STRIPS + strip], codes[strip][word - first],
+                             input + token * spk_input_bytes(kind.span), (int)word,
+                             &spans[strip].steps[part + word * 4 / (unsigned)kind.part], kind);
+            }
+        }
+    }
+}
+
+SPK_INLINE spk_floats spk_offset_sum(const spk_span *span, const spk_input_tail *tail,
+                                     spk_span_kind kind) {
+    if (kind.span != SPK_LONG_SPAN) {
+        return spk_splat(tail->sum);
+    }
+    int fours = SPK_LONG_SPAN / kind.part / 4;
+    spk_dot dot = {0};
+    SPK_UNROLL
+    for (int four = 0; four < fours; four++) {
+        spk_dot_sums(&dot, span->offset_steps[four], tail->sums[fours - 2 + four]);
+    }
+    return spk_to_floats(spk_sums_total(&dot));
+}
+
+/* Adds to `totals`, which is [token][strip], the products of the span that starts at this run of
+ * the block. `spans` are its factors, by strip. */
+SPK_INLINE void spk_add_span(spk_source source, spk_place place, unsigned first_run,
+                             const spk_span *spans, const int8_t *input, unsigned tokens,
+                             spk_floats *totals) {
+    spk_span_kind kind = spk_native_kind(source.kind);
+    unsigned columns = spk_run_columns(kind);
+    unsigned runs = (unsigned)kind.span / columns;
+    unsigned unrolled = runs == 1 ? 1 : source.unrolled;
+    spk_dot dots[SPK_TOKENS * SPK_STRIPS] = {0};
+    SPK_KEEP_LOOP
+    for (unsigned done = 0; done < runs; done += unrolled) {
+        SPK_UNROLL
+        for (unsigned next = 0; next < unrolled; next++) {
+            unsigned run = done + next;
+            spk_dot_run(source, place, first_run + run, spans,
+                        run * (columns / (unsigned)kind.part), input + (size_t)run * columns,
+                        tokens, dots);
+        }
+    }
+    SPK_UNROLL
+    for (unsigned token = 0; token < tokens; token++) {
+        const spk_input_tail *tail =
+            (const void *)(input + token * spk_input_bytes(kind.span) + kind.span);
+        spk_floats sums[SPK_STRIPS];
+        SPK_UNROLL
+        for (unsigned strip = 0; strip < SPK_STRIPS; strip++) {
+            unsigned at = token * SPK_STRIPS + strip;
+            spk_floats term = spk_dot_total(&dots[at], kind) * spans[strip].scale;
+            if (kind.offsets) {
+                term =
+                    spk_fma(spk_offset_sum(&spans[strip], tail, kind), spans[strip].offset, term);
+            }
+            sums[strip] = spk_fma(term, spk_splat(tail->scale), totals[at]);
+        }
+        SPK_UNROLL
+        for (unsigned strip = 0; strip < SPK_STRIPS; strip++) {
+            totals[token * SPK_STRIPS + strip] = sums[strip];
+        }
+    }
+}
+
+#endif
