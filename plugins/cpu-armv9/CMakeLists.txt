@@ -1,2 +1,8 @@
+cmake_minimum_required(VERSION 3.22)
+if(NOT COMMAND spk_add_plugin)
+  project(sparkplug-cpu-armv9 VERSION 0.1.0 LANGUAGES C)
+  find_package(Sparkplug REQUIRED)
+endif()
+
 include(../cpu/CpuPlugin.cmake)
 spk_add_tuned_plugin(armv9 30)

@@ -22,6 +22,7 @@ set_target_properties(spk_cpu PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILI
 function(spk_add_tuned_plugin profile priority)
   spk_cpu_profile(${profile})
   if(NOT PROFILE_MACHINE STREQUAL CMAKE_SYSTEM_PROCESSOR)
+    spk_leave_out_plugin(cpu-${profile} "it is for ${PROFILE_MACHINE}")
     return()
   endif()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/tuned/*.c")

@@ -4,112 +4,146 @@
 
 enum {
     ROWS = 4,
-    TOKENS = SPK_REGISTERS == 32 ? 5 : 3
+    TOKENS = SPK_REGISTERS == 32 ? 4 : 3,
+    /* Stands for BF16 that the instruction set multiplies in pairs, with inputs rounded likewise. A
+     * pair is loaded as if it were a float. */
+    BF16_PAIRS = 256,
 };
 
 typedef struct float_job {
     const uint8_t *rows[ROWS];
-    const float *const *inputs;
-    size_t columns;
-    size_t ahead; /* bytes from each row to the one that takes its place next */
+    const float *inputs[TOKENS];
+    size_t vectors; /* in a row */
+    size_t ahead;   /* bytes from each row to the one that takes its place next */
     float *results;
 } float_job;
 
 SPK_INLINE size_t element_bytes(uint32_t type) {
-    return type == SPK_TYPE_F32 ? 4 : 2;
+    return type == SPK_TYPE_F16 || type == SPK_TYPE_BF16 ? 2 : 4;
 }
 
-SPK_INLINE spk_floats load_weights(const uint8_t *source, uint32_t type, size_t left) {
-    uint8_t padded[SPK_VECTOR_BYTES];
-    if (left < SPK_LANES) {
-        memset(padded, 0, sizeof padded);
-        source = memcpy(padded, source, left * element_bytes(type));
-    }
+SPK_INLINE spk_floats load_weights(const uint8_t *source, uint32_t type) {
     if (type == SPK_TYPE_F16) {
         return spk_load_f16(source);
     }
-    return (spk_floats)(type == SPK_TYPE_F32 ? spk_load_words(source) : spk_load_u16(source) << 16);
+    return (spk_floats)(type == SPK_TYPE_BF16 ? spk_load_u16(source) << 16
+                                              : spk_load_words(source));
 }
 
-SPK_INLINE void add_columns(const float_job *job, uint32_t type, int tokens, size_t column,
+SPK_INLINE spk_floats multiply_add(uint32_t type, spk_floats a, spk_floats b, spk_floats sum) {
+#ifdef SPK_BF16_PAIRS
+    if (type == BF16_PAIRS) {
+        return spk_dot_bf16_pairs(a, b, sum);
+    }
+#endif
+    (void)type;
+    return spk_fma(a, b, sum);
+}
+
+SPK_INLINE void add_columns(const float_job *job, uint32_t type, size_t tokens, size_t column,
                             spk_floats sums[TOKENS][ROWS]) {
     SPK_UNROLL
-    for (int row = 0; row < ROWS; row++) {
+    for (size_t row = 0; row < ROWS; row++) {
         const uint8_t *source = job->rows[row] + column * element_bytes(type);
-        spk_floats weights = load_weights(source, type, SPK_LANES);
-        if (tokens == 1) {
+        spk_floats weights = load_weights(source, type);
+        if (tokens < TOKENS) {
             __builtin_prefetch(source + job->ahead);
         }
         SPK_UNROLL
-        for (int token = 0; token < tokens; token++) {
-            sums[token][row] =
-                spk_fma(weights, spk_load(job->inputs[token] + column), sums[token][row]);
+        for (size_t token = 0; token < tokens; token++) {
+            sums[token][row] = multiply_add(type, weights, spk_load(job->inputs[token] + column),
+                                            sums[token][row]);
         }
     }
 }
 
-SPK_INLINE void multiply_block(const float_job *job, uint32_t type, int tokens) {
+SPK_INLINE void multiply_block(const float_job *job, uint32_t type, size_t tokens) {
     spk_floats sums[TOKENS][ROWS] = {0};
-    for (size_t column = 0; column + SPK_LANES <= job->columns; column += SPK_LANES) {
+    for (size_t column = 0; column < job->vectors * SPK_LANES; column += SPK_LANES) {
         add_columns(job, type, tokens, column, sums);
     }
     SPK_UNROLL
-    for (int token = 0; token < tokens; token++) {
+    for (size_t token = 0; token < tokens; token++) {
         SPK_UNROLL
-        for (int row = 0; row < ROWS; row++) {
+        for (size_t row = 0; row < ROWS; row++) {
             job->results[token * SPK_TASK_ROWS + row] = spk_sum_lanes(sums[token][row]);
         }
     }
 }
 
-/* The columns that do not fill a vector. */
-static void add_last_columns(const float_job *job, uint32_t type, size_t tokens) {
-    size_t left = job->columns % SPK_LANES;
-    size_t column = job->columns - left;
-    for (size_t row = 0; left && row < ROWS; row++) {
-        spk_floats weights =
-            load_weights(job->rows[row] + column * element_bytes(type), type, left);
-        for (size_t token = 0; token < tokens; token++) {
-            job->results[token * SPK_TASK_ROWS + row] +=
-                spk_sum_lanes(weights * spk_load_some(job->inputs[token] + column, left));
+SPK_INLINE void multiply_rows(float_job job, uint32_t type, size_t tokens, const uint8_t *weights,
+                              size_t rows, size_t row_bytes) {
+    job.ahead = ROWS * row_bytes;
+    for (size_t top = 0; top < rows; top += ROWS, job.results += ROWS) {
+        for (size_t row = 0; row < ROWS; row++) {
+            job.rows[row] = weights + spk_least(top + row, rows - 1) * row_bytes;
         }
-    }
-}
-
-SPK_INLINE void multiply_tokens(float_job job, uint32_t type, size_t count) {
-    while (count) {
-        size_t taken = count >= TOKENS ? TOKENS : spk_least(count, 2);
-        if (taken == TOKENS) {
+        if (tokens == TOKENS) {
             multiply_block(&job, type, TOKENS);
-        } else if (taken == 2) {
+        } else if (tokens == 2) {
             multiply_block(&job, type, 2);
         } else {
             multiply_block(&job, type, 1);
         }
-        count -= taken;
-        job.inputs += taken;
-        job.results += taken * SPK_TASK_ROWS;
+    }
+}
+
+/* Gives the number of columns that it has taken, which fill whole vectors. */
+static size_t multiply_tokens(const spk_tensor *matrix, const uint8_t *weights, size_t rows,
+                              float_job job, size_t tokens, float *space) {
+    size_t row_bytes = matrix->columns * element_bytes(matrix->type);
+    job.vectors = matrix->columns / SPK_LANES;
+    if (matrix->type == SPK_TYPE_F32) {
+        multiply_rows(job, SPK_TYPE_F32, tokens, weights, rows, row_bytes);
+        return job.vectors * SPK_LANES;
+    }
+    if (matrix->type == SPK_TYPE_F16) {
+        multiply_rows(job, SPK_TYPE_F16, tokens, weights, rows, row_bytes);
+        return job.vectors * SPK_LANES;
+    }
+#ifdef SPK_BF16_PAIRS
+    job.vectors /= 2;
+    for (size_t token = 0; token < tokens; token++) {
+        const float *input = job.inputs[token];
+        job.inputs[token] = space;
+        for (size_t done = 0; done < job.vectors;
+             done++, input += 2 * SPK_LANES, space += SPK_LANES) {
+            spk_store(space,
+                      (spk_floats)spk_to_bf16_pairs(spk_load(input), spk_load(input + SPK_LANES)));
+        }
+    }
+    multiply_rows(job, BF16_PAIRS, tokens, weights, rows, row_bytes);
+    return job.vectors * 2 * SPK_LANES;
+#else
+    (void)space;
+    multiply_rows(job, SPK_TYPE_BF16, tokens, weights, rows, row_bytes);
+    return job.vectors * SPK_LANES;
+#endif
+}
+
+static void add_last_columns(const spk_tensor *matrix, const uint8_t *weights, size_t rows,
+                             size_t first, const float *input, float *results) {
+    size_t size = element_bytes(matrix->type);
+    for (size_t column = first; column < matrix->columns; column += SPK_LANES) {
+        size_t left = spk_least(matrix->columns - column, SPK_LANES);
+        for (size_t row = 0; row < rows; row++) {
+            uint8_t padded[SPK_VECTOR_BYTES] = {0};
+            memcpy(padded, weights + (row * matrix->columns + column) * size, left * size);
+            results[row] += spk_sum_lanes(load_weights(padded, matrix->type) *
+                                          spk_load_some(input + column, left));
+        }
     }
 }
 
 void spk_multiply_floats(const spk_tensor *matrix, const uint8_t *weights, size_t rows,
-                         const float *const *inputs, size_t count, float *results) {
-    size_t row_bytes = matrix->columns * element_bytes(matrix->type);
-    for (size_t top = 0; top < rows; top += ROWS) {
-        float_job job = {.inputs = inputs,
-                         .columns = matrix->columns,
-                         .ahead = ROWS * row_bytes,
-                         .results = results + top};
-        for (size_t row = 0; row < ROWS; row++) {
-            job.rows[row] = weights + spk_least(top + row, rows - 1) * row_bytes;
+                         const float *const *inputs, size_t count, float *space, float *results) {
+    while (count) {
+        size_t tokens = count >= TOKENS ? TOKENS : spk_least(count, 2);
+        float_job job = {.results = results};
+        memcpy(job.inputs, inputs, tokens * sizeof *inputs);
+        size_t taken = multiply_tokens(matrix, weights, rows, job, tokens, space);
+        for (; tokens; tokens--, count--, results += SPK_TASK_ROWS) {
+            add_last_columns(matrix, weights, rows, taken, *inputs++, results);
         }
-        if (matrix->type == SPK_TYPE_F32) {
-            multiply_tokens(job, SPK_TYPE_F32, count);
-        } else if (matrix->type == SPK_TYPE_F16) {
-            multiply_tokens(job, SPK_TYPE_F16, count);
-        } else {
-            multiply_tokens(job, SPK_TYPE_BF16, count);
-        }
-        add_last_columns(&job, matrix->type, count);
     }
 }

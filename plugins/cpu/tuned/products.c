@@ -37,7 +37,7 @@ typedef struct product_job {
 typedef struct task_space {
     spk_panel panel;
     float results[2][SPK_GROUP_TOKENS][SPK_TASK_ROWS];
-    uint8_t tile[]; /* for a borrowed matrix */
+    float spare[]; /* for a tile of a borrowed matrix, or for spk_multiply_floats */
 } task_space;
 
 static int span_of(const spk_node *node) {
@@ -77,10 +77,8 @@ static job_layout lay_out(const spk_node *node, size_t tokens) {
 
 static spk_workspace workspace(const spk_node *node) {
     const spk_tensor *matrix = node->inputs[0];
-    size_t tile = matrix->role == SPK_ROLE_BORROWED
-                      ? SPK_TILE_ROWS * spk_row_bytes(matrix->type, matrix->columns)
-                      : 0;
-    return (spk_workspace){lay_out(node, node->outputs[0]->rows).end, sizeof(task_space) + tile};
+    size_t spare = SPK_TILE_ROWS * spk_row_bytes(matrix->type, matrix->columns);
+    return (spk_workspace){lay_out(node, node->outputs[0]->rows).end, sizeof(task_space) + spare};
 }
 
 /* Cuts the inputs of one plane into groups of nearly equal size. */
@@ -151,14 +149,15 @@ static void multiply_rows(const product_job *job, const spk_tensor *matrix, cons
     const uint8_t *weights =
         (const uint8_t *)spk_data(job->call, matrix) + own->plane * plane_bytes + top * row_bytes;
     if (!spk_tile_kernels_of(matrix->type)) {
-        spk_multiply_floats(matrix, weights, rows, job->inputs + own->first, own->count, results);
+        spk_multiply_floats(matrix, weights, rows, job->inputs + own->first, own->count,
+                            space->spare, results);
         return;
     }
     for (size_t row = 0; row < rows; row += SPK_TILE_ROWS) {
         const uint8_t *tile = weights + row * row_bytes;
         if (borrowed) { /* the same kernel on the same bytes gives the resident matrix's bits */
-            spk_pack_tile(matrix, tile, rows - row, space->tile);
-            tile = space->tile;
+            spk_pack_tile(matrix, tile, rows - row, (uint8_t *)space->spare);
+            tile = (const uint8_t *)space->spare;
         }
         spk_multiply_tile(matrix, tile, own->rounded, own->count, &space->panel, results + row);
     }

@@ -79,8 +79,9 @@ void spk_round_inputs(const float *const *inputs, size_t count, int span, size_t
 void spk_multiply_tile(const spk_tensor *matrix, const uint8_t *tile, const int8_t *rounded,
                        size_t count, spk_panel *panel, float *results);
 
-/* The same for at most SPK_TASK_ROWS rows of a float matrix. */
+/* The same for at most SPK_TASK_ROWS rows of a float matrix. `space` has room for
+ * SPK_TILE_ROWS of its rows. */
 void spk_multiply_floats(const spk_tensor *matrix, const uint8_t *weights, size_t rows,
-                         const float *const *inputs, size_t count, float *results);
+                         const float *const *inputs, size_t count, float *space, float *results);
 
 #endif
