@@ -56,8 +56,8 @@ static const char *wrong_parameter(const spk_request *request) {
     return NULL;
 }
 
-static spk_status check_request(const spk_engine *engine, const spk_request *request,
-                                spk_error *error) {
+spk_status spk_request_check(const spk_engine *engine, const spk_request *request,
+                             spk_error *error) {
     if (request->prompt_count == 0) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "the prompt is empty. Give at least one token.");
     }
@@ -114,7 +114,7 @@ spk_status spk_stream_open(spk_engine *engine, const spk_request *request, spk_s
                            spk_error *error) {
     spk_request known = engine->defaults;
     spk_sized_copy(&known, request);
-    SPK_TRY(check_request(engine, &known, error));
+    SPK_TRY(spk_request_check(engine, &known, error));
     spk_stream *opened = calloc(1, sizeof *opened);
     if (!opened) {
         return spk_fail_memory(error, "a stream");

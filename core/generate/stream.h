@@ -61,6 +61,10 @@ struct spk_stream {
     size_t top_capacity;
 };
 
+/* What spk_stream_open refuses. Any thread may ask. */
+spk_status spk_request_check(const spk_engine *engine, const spk_request *request,
+                             spk_error *error);
+
 /* Samples the stream's next token from an output row of the target's last step, appends it, and
  * ends the stream if that is due. `biased` tells whether the step applied the stream's biases. */
 spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk_error *error);

@@ -4,6 +4,9 @@ add_executable(sparkplug
   timing.c tokenize.c verify.c verify_exactness.c verify_scores.c verify_trace.c)
 target_link_libraries(sparkplug PRIVATE spk_core spk_probe)
 
+add_subdirectory(serve)
+target_link_libraries(sparkplug PRIVATE spk_serve)
+
 pkg_check_modules(LIBEDIT IMPORTED_TARGET libedit)
 if(LIBEDIT_FOUND)
   target_link_libraries(sparkplug PRIVATE PkgConfig::LIBEDIT)

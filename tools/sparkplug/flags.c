@@ -4,7 +4,8 @@
 #include "loader/base/array.h"
 
 #define TALKING (COMMAND_RUN | COMMAND_CHAT)
-#define SAMPLING (TALKING | COMMAND_BENCH)
+#define REPLYING (TALKING | COMMAND_SERVE)
+#define SAMPLING (REPLYING | COMMAND_BENCH)
 #define DRAFTING (SAMPLING | COMMAND_VERIFY)
 #define LOADING (DRAFTING | COMMAND_PERPLEXITY)
 #define ALL (LOADING | COMMAND_TOKENIZE)
@@ -27,10 +28,10 @@ static const flag flags[] = {
     OPTION("--system -sys --system-prompt", "TEXT", TALKING, OPTION_SYSTEM, "The system message"),
     OPTION("--raw -no-cnv --no-conversation", NULL, COMMAND_RUN, OPTION_RAW,
            "Go on from the prompt as it is, without the chat format"),
-    SETTING("--chat-template-file", "FILE", TALKING, "model.chat_template_file"),
-    OPTION("--chat-template-kwargs", "JSON", TALKING, OPTION_TEMPLATE_ARGUMENTS,
+    SETTING("--chat-template-file", "FILE", REPLYING, "model.chat_template_file"),
+    OPTION("--chat-template-kwargs", "JSON", REPLYING, OPTION_TEMPLATE_ARGUMENTS,
            "Variables for the template, as in {\"enable_thinking\": false}"),
-    OPTION("-n --n-predict --predict", "N", TALKING, OPTION_PREDICT,
+    OPTION("-n --n-predict --predict", "N", REPLYING, OPTION_PREDICT,
            "The most tokens in a reply; -1, the default, is no limit"),
     OPTION("-n --n-predict --predict", "N", COMMAND_VERIFY, OPTION_PREDICT,
            "Tokens to generate in each check of speculation (64)"),
@@ -39,6 +40,14 @@ static const flag flags[] = {
            "End the reply before this text; may be repeated"),
     OPTION("--logprobs", "N", COMMAND_RUN, OPTION_LOGPROBS,
            "With --json, the N likeliest tokens at each step"),
+
+    SETTING("--host", "ADDRESS", COMMAND_SERVE, "server.host"),
+    SETTING("--port", "N", COMMAND_SERVE, "server.port"),
+    SETTING("--api-key", "KEY", COMMAND_SERVE, "server.api_key"),
+    SETTING("--api-key-file", "FILE", COMMAND_SERVE, "server.api_key_file"),
+    SETTING("--alias -a", "NAME", COMMAND_SERVE, "server.alias"),
+    {"--parallel -np", "N", COMMAND_SERVE, .key = "model.parallel",
+     .help = "Streams that generate at once (4)"},
 
     OPTION("-p --n-prompt", "LIST", COMMAND_BENCH, OPTION_PROMPT, "Prompt lengths (512)"),
     OPTION("-n --n-gen", "LIST", COMMAND_BENCH, OPTION_PREDICT, "Tokens to generate (128)"),
@@ -55,7 +64,8 @@ static const flag flags[] = {
     SETTING("-c --ctx-size --context", "N", DRAFTING, "model.context"),
     SETTING("--quant", "q8_0", LOADING, "model.quant"),
     SETTING("--kv -ctk -ctv --cache-type-k --cache-type-v", "f16|int8", LOADING, "model.kv"),
-    SETTING("--parallel -np", "N", LOADING & ~(unsigned)COMMAND_BENCH, "model.parallel"),
+    SETTING("--parallel -np", "N", LOADING & ~(unsigned)(COMMAND_BENCH | COMMAND_SERVE),
+            "model.parallel"),
     {"--mmap-experts", NULL, LOADING, .key = "model.mmap_experts", .prefix = "on"},
     {"--offline", NULL, ALL, .key = "model.offline", .prefix = "on"},
 
@@ -79,7 +89,8 @@ static const flag flags[] = {
            "Each device's part of the model, in proportion"),
     OPTION("--config", "FILE", ALL, OPTION_CONFIG, "The settings file"),
     OPTION("--set", "SECTION.KEY=VALUE", ALL, OPTION_SET, "Any setting; may be repeated"),
-    OPTION("--json", NULL, ALL & ~(unsigned)COMMAND_CHAT, OPTION_JSON, "Give the result as JSON"),
+    OPTION("--json", NULL, ALL & ~(unsigned)(COMMAND_CHAT | COMMAND_SERVE), OPTION_JSON,
+           "Give the result as JSON"),
     OPTION("-v --verbose", NULL, ALL, OPTION_VERBOSE, "Also tell the details"),
     OPTION("-h --help", NULL, ALL, OPTION_HELP, "Show this"),
 
@@ -88,6 +99,9 @@ static const flag flags[] = {
            "the whole model runs on the chosen devices"),
     OPTION("-fa --flash-attn", "[on off auto 0 1]", ALL, OPTION_IGNORED,
            "attention is always fused"),
+    OPTION("--metrics", NULL, COMMAND_SERVE, OPTION_IGNORED, "/metrics is always served"),
+    OPTION("-cb --cont-batching", NULL, COMMAND_SERVE, OPTION_IGNORED, "batching is always on"),
+    OPTION("--no-webui", NULL, COMMAND_SERVE, OPTION_IGNORED, "there is no web page"),
     OPTION("--jinja", NULL, ALL, OPTION_IGNORED, "the model's own template is always used"),
     OPTION("--no-mmap --mlock", NULL, ALL, OPTION_IGNORED, "weights are always read into memory"),
     OPTION("-b --batch-size -ub --ubatch-size", "N", ALL, OPTION_IGNORED,

@@ -27,6 +27,8 @@ typedef struct command {
 static const command commands[] = {
     {"run", COMMAND_RUN, command_run, "-m MODEL -p TEXT", "Stream a reply to one prompt"},
     {"chat", COMMAND_CHAT, command_chat, "-m MODEL", "Hold a conversation in the terminal"},
+    {"serve", COMMAND_SERVE, command_serve, "-m MODEL --port N",
+     "Answer OpenAI-compatible requests over HTTP"},
     {"bench", COMMAND_BENCH, command_bench, "-m MODEL -p 512 -n 128",
      "Measure prefill and decode speed"},
     {"verify", COMMAND_VERIFY, command_verify, "-m MODEL",

@@ -14,6 +14,7 @@ enum {
     COMMAND_VERIFY = 8,
     COMMAND_PERPLEXITY = 16,
     COMMAND_TOKENIZE = 32,
+    COMMAND_SERVE = 1024,
 };
 
 /* What a flag gives, if it is no setting. */

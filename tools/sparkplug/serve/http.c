@@ -1,0 +1,348 @@
+/* Requests as libmicrohttpd hands them over: first the headers, then the body in pieces. */
+#include "tools/sparkplug/serve/http.h"
+
+#include "loader/base/array.h"
+#include "loader/base/words.h"
+#include "tools/sparkplug/console.h"
+#include "tools/sparkplug/serve/completion.h"
+#include "tools/sparkplug/serve/slice.h"
+
+#include <microhttpd.h>
+#include <openssl/crypto.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#define IDLE_SECONDS 120U
+#define SPARE_CONNECTIONS 512U /* beyond the requests in flight: idle ones, and those refused */
+#define HEADER_BYTES ((size_t)64 << 10)
+#define STACK_BYTES ((size_t)4 << 20) /* a template needs 1 MiB, and more under a sanitizer */
+#define EVENT_BLOCK 16384
+
+typedef struct exchange exchange;
+typedef enum MHD_Result handler(exchange *current);
+
+typedef struct route {
+    const char *path; /* after /v1, which may be left out; one that ends in "/" takes a name */
+    const char *methods;
+    handler *handle;
+    bool open; /* it needs no key */
+} route;
+
+struct exchange {
+    const http_server *server;
+    struct MHD_Connection *connection;
+    const route *way;
+    char label[96]; /* for the log */
+    unsigned status;
+    uint64_t started_at;
+    fault problem;
+    spk_bytes body;
+    uint64_t received;
+    completion *answer;
+    spk_bytes out;
+    size_t sent; /* of a stream's `out` */
+};
+
+static const char *header(const exchange *current, const char *name) {
+    return MHD_lookup_connection_value(current->connection, MHD_HEADER_KIND, name);
+}
+
+static const spk_settings *settings_of(const exchange *current) {
+    return current->server->shared->settings;
+}
+
+static void allow_origin(const exchange *current, struct MHD_Response *response) {
+    const char *allowed = spk_settings_text(settings_of(current), "server.origins");
+    const char *origin = header(current, "Origin");
+    const char *asked = header(current, "Access-Control-Request-Headers");
+    if (allowed && origin && (spk_words_have(allowed, "*") || spk_words_have(allowed, origin))) {
+        MHD_add_response_header(response, "Access-Control-Allow-Origin", origin);
+        MHD_add_response_header(response, "Vary", "Origin");
+        if (asked) {
+            MHD_add_response_header(response, "Access-Control-Allow-Headers", asked);
+        }
+    }
+}
+
+static enum MHD_Result respond(exchange *current, struct MHD_Response *response, const char *type) {
+    if (!response) {
+        return MHD_NO;
+    }
+    current->status = fault_http_status(&current->problem);
+    MHD_add_response_header(response, "Content-Type", type);
+    MHD_add_response_header(response, "Cache-Control", "no-store");
+    allow_origin(current, response);
+    if (current->status == MHD_HTTP_TOO_MANY_REQUESTS ||
+        current->status == MHD_HTTP_SERVICE_UNAVAILABLE) {
+        MHD_add_response_header(response, "Retry-After", "1");
+    } else if (current->status == MHD_HTTP_UNAUTHORIZED) {
+        MHD_add_response_header(response, "WWW-Authenticate", "Bearer");
+    } else if (current->status == MHD_HTTP_METHOD_NOT_ALLOWED) {
+        MHD_add_response_header(response, "Allow", current->way->methods);
+    }
+    service_count_response(current->server->shared, current->status);
+    enum MHD_Result result = MHD_queue_response(current->connection, current->status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result send_bytes(exchange *current, const char *type) {
+    const spk_bytes *out = &current->out;
+    return out->failed ? MHD_NO
+                       : respond(current,
+                                 MHD_create_response_from_buffer(out->length, out->data,
+                                                                 MHD_RESPMEM_PERSISTENT),
+                                 type);
+}
+
+static enum MHD_Result send_json(exchange *current, json_t *value) {
+    spk_bytes_free(&current->out);
+    append_json(&current->out, value);
+    return send_bytes(current, "application/json");
+}
+
+static enum MHD_Result send_fault(exchange *current) {
+    return send_json(current, fault_json(&current->problem));
+}
+
+static enum MHD_Result get_health(exchange *current) {
+    service_health(current->server->shared, &current->problem);
+    json_t *reply = current->problem.kind ? fault_json(&current->problem) : json_object();
+    json_object_set_new(reply, "status", json_string(fault_code(&current->problem)));
+    return send_json(current, reply);
+}
+
+static enum MHD_Result get_metrics(exchange *current) {
+    metrics counted;
+    service_read_metrics(current->server->shared, &counted);
+    metrics_print(&counted, &current->out);
+    return send_bytes(current, "text/plain; version=0.0.4; charset=utf-8");
+}
+
+static json_t *describe_model(service *shared) {
+    metrics counted;
+    service_read_metrics(shared, &counted);
+    json_int_t context = (json_int_t)counted.values[METRIC_CONTEXT];
+    return json_pack("{s:s, s:s, s:I, s:s, s:o*}", "id", shared->name, "object", "model", "created",
+                     (json_int_t)shared->started_at, "owned_by", "sparkplug", "max_model_len",
+                     context ? json_integer(context) : NULL);
+}
+
+static enum MHD_Result get_model(exchange *current) {
+    return send_json(current, describe_model(current->server->shared));
+}
+
+static enum MHD_Result get_models(exchange *current) {
+    return send_json(current, json_pack("{s:s, s:[o]}", "object", "list", "data",
+                                        describe_model(current->server->shared)));
+}
+
+static ssize_t read_events(void *context, uint64_t position, char *buffer, size_t room) {
+    (void)position;
+    exchange *current = context;
+    spk_bytes *out = &current->out;
+    if (current->sent == out->length) {
+        current->sent = 0;
+        spk_bytes_truncate(out, 0);
+        if (!completion_next(current->answer, out, &current->problem) || out->failed) {
+            return MHD_CONTENT_READER_END_WITH_ERROR;
+        }
+        if (out->length == 0) {
+            return MHD_CONTENT_READER_END_OF_STREAM;
+        }
+    }
+    size_t length = SPK_MIN(room, out->length - current->sent);
+    memcpy(buffer, out->data + current->sent, length);
+    current->sent += length;
+    return (ssize_t)length;
+}
+
+static enum MHD_Result complete(exchange *current, bool chat) {
+    struct MHD_Connection *connection = current->connection;
+    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    /* The wait for a reply is not the client's idleness. */
+    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    current->answer =
+        completion_begin(current->server->shared, chat, &current->body, socket, &current->problem);
+    spk_bytes_free(&current->body);
+    if (current->answer && !completion_next(current->answer, &current->out, &current->problem)) {
+        return MHD_NO;
+    }
+    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, IDLE_SECONDS);
+    if (current->problem.kind) {
+        return send_fault(current);
+    }
+    if (!completion_is_streamed(current->answer)) {
+        return send_bytes(current, "application/json");
+    }
+    struct MHD_Response *response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, EVENT_BLOCK,
+                                                                      read_events, current, NULL);
+    if (response) {
+        MHD_add_response_header(response, "X-Accel-Buffering", "no"); /* for nginx */
+    }
+    return respond(current, response, "text/event-stream; charset=utf-8");
+}
+
+static enum MHD_Result post_chat(exchange *current) {
+    return complete(current, true);
+}
+
+static enum MHD_Result post_text(exchange *current) {
+    return complete(current, false);
+}
+
+static enum MHD_Result answer_preflight(exchange *current) {
+    return send_bytes(current, "text/plain");
+}
+
+static const route routes[] = {
+    {"/chat/completions", "POST", post_chat, false}, {"/completions", "POST", post_text, false},
+    {"/models", "GET, HEAD", get_models, false},     {"/models/", "GET, HEAD", get_model, false},
+    {"/metrics", "GET, HEAD", get_metrics, false},   {"/health", "GET, HEAD", get_health, true},
+};
+
+static const route preflight = {"", "OPTIONS", answer_preflight, true};
+
+static const route *find_route(const char *url) {
+    slice path = {url, url + strlen(url)};
+    /* A base URL that ends in a slash gives a doubled or a trailing one. */
+    while (slice_length(path) > 1 && path.end[-1] == '/') {
+        path.end--;
+    }
+    path.start += strncmp(path.start, "//", 2) == 0 && slice_length(path) > 1;
+    slice_take(&path, "/v1");
+    path.start += strncmp(path.start, "//", 2) == 0 && slice_length(path) > 1;
+    for (const route *way = routes; way < routes + SPK_COUNT(routes); way++) {
+        slice rest = path;
+        if (slice_take(&rest, way->path) && (rest.start == rest.end || rest.start[-1] == '/')) {
+            return way;
+        }
+    }
+    return NULL;
+}
+
+static bool is_key(const char *key, const char *given) {
+    return given && strlen(given) == strlen(key) && CRYPTO_memcmp(given, key, strlen(key)) == 0;
+}
+
+static bool is_authorized(const exchange *current) {
+    const char *key = current->server->key;
+    const char *given = header(current, "Authorization");
+    given = given && strncasecmp(given, "Bearer ", 7) == 0 ? given + 7 : NULL;
+    return !key || is_key(key, given ? given + strspn(given, " ") : NULL) ||
+           is_key(key, header(current, "X-Api-Key"));
+}
+
+static uint64_t body_limit(const exchange *current) {
+    return (uint64_t)spk_settings_integer(settings_of(current), "server.max_body");
+}
+
+static void refuse_size(exchange *current) {
+    spk_bytes_free(&current->body);
+    fault_set(&current->problem, FAULT_SIZE,
+              "the request is larger than %s. Shorten it, or raise server.max_body.",
+              spk_label_size(body_limit(current)).text);
+}
+
+/* Most clients read no response until they have sent the whole body, so that of a refused request
+ * is read and dropped, up to this size. */
+static uint64_t patience(const exchange *current) {
+    return SPK_MAX(4 * body_limit(current), (uint64_t)256 << 20);
+}
+
+static enum MHD_Result take_headers(exchange *current, const char *url, const char *method) {
+    snprintf(current->label, sizeof current->label, "%s %s", method, url);
+    for (char *byte = current->label; *byte; byte++) {
+        *byte = (char)(*byte >= ' ' && *byte <= '~' ? *byte : '?');
+    }
+    const route *way = current->way = strcmp(method, "OPTIONS") == 0 ? &preflight : find_route(url);
+    const char *declared = header(current, "Content-Length");
+    uint64_t length = declared ? strtoull(declared, NULL, 10) : 0;
+    if (!(way && way->open) && !is_authorized(current)) {
+        fault_set(&current->problem, FAULT_KEY,
+                  "the API key is missing or wrong. Send \"Authorization: Bearer KEY\".");
+    } else if (!way) {
+        fault_set(&current->problem, FAULT_PATH,
+                  "%s is not an endpoint. There are /v1/chat/completions, /v1/completions, "
+                  "/v1/models, /health and /metrics.",
+                  current->label);
+    } else if (!spk_words_have(way->methods, strcmp(method, "GET") == 0 ? "HEAD" : method)) {
+        fault_set(&current->problem, FAULT_METHOD, "%s is not allowed. Use %s.", current->label,
+                  way->methods);
+    } else if (length > body_limit(current)) {
+        refuse_size(current);
+    }
+    bool at_once = header(current, "Expect") || length > patience(current);
+    return current->problem.kind && at_once ? send_fault(current) : MHD_YES;
+}
+
+static enum MHD_Result take_body(exchange *current, const char *piece, size_t length) {
+    current->received += length;
+    if (!current->problem.kind && current->received > body_limit(current)) {
+        refuse_size(current);
+    }
+    if (!current->problem.kind && !current->way->open) {
+        spk_bytes_append(&current->body, piece, length);
+        fault_classify(&current->problem,
+                       spk_bytes_check(&current->body, "a request", &current->problem.error));
+    }
+    return current->received > patience(current) ? MHD_NO : MHD_YES;
+}
+
+static enum MHD_Result on_request(void *server, struct MHD_Connection *connection, const char *url,
+                                  const char *method, const char *version, const char *piece,
+                                  size_t *length, void **context) {
+    (void)version;
+    exchange *current = *context;
+    if (!current) {
+        if (!(*context = current = calloc(1, sizeof *current))) {
+            return MHD_NO;
+        }
+        current->server = server;
+        current->connection = connection;
+        current->started_at = spk_clock();
+        return take_headers(current, url, method);
+    }
+    if (*length > 0) {
+        size_t taken = *length;
+        *length = 0;
+        return take_body(current, piece, taken);
+    }
+    return current->problem.kind ? send_fault(current) : current->way->handle(current);
+}
+
+static void on_end(void *server, struct MHD_Connection *connection, void **context,
+                   enum MHD_RequestTerminationCode reason) {
+    (void)server;
+    (void)connection;
+    exchange *current = *context;
+    if (!current) {
+        return;
+    }
+    completion_end(current->answer);
+    spk_report(console_reporter(), SPK_LOG_DEBUG, "%s: %u%s, %.3f s", current->label,
+               current->status, reason == MHD_REQUEST_TERMINATED_COMPLETED_OK ? "" : " (cut off)",
+               (double)(spk_clock() - current->started_at) * 1e-9);
+    spk_bytes_free(&current->body);
+    spk_bytes_free(&current->out);
+    free(current);
+    *context = NULL;
+}
+
+spk_status http_start(http_server *server, int listener, spk_error *error) {
+    unsigned connections = (unsigned)server->shared->most_requests + SPARE_CONNECTIONS;
+    server->daemon = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
+        on_request, server, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED, on_end,
+        server, MHD_OPTION_CONNECTION_LIMIT, connections, MHD_OPTION_CONNECTION_TIMEOUT,
+        IDLE_SECONDS, MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES,
+        MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES, MHD_OPTION_END);
+    return server->daemon ? SPK_OK
+                          : spk_fail(error, SPK_ERROR_IO,
+                                     "the HTTP server could not start. Check the limits on threads "
+                                     "and open files.");
+}
+
+void http_stop(http_server *server) {
+    MHD_stop_daemon(server->daemon);
+}

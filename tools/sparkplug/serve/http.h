@@ -1,0 +1,19 @@
+/* The HTTP side: a thread for each connection, the routes, the key and the limits. */
+#ifndef SPK_SERVE_HTTP_H
+#define SPK_SERVE_HTTP_H
+
+#include "tools/sparkplug/serve/service.h"
+
+/* Zero it, and set the first two. */
+typedef struct http_server {
+    service *shared;
+    const char *key; /* NULL if none is asked for */
+    struct MHD_Daemon *daemon;
+} http_server;
+
+/* Takes over the listening socket. */
+spk_status http_start(http_server *server, int listener, spk_error *error);
+/* Cuts the connections that are left. */
+void http_stop(http_server *server);
+
+#endif

@@ -1,0 +1,59 @@
+/* A request's work, as its connection's thread and the engine's thread share it. Once a job is
+ * submitted, the service's lock guards it. */
+#ifndef SPK_SERVE_JOB_H
+#define SPK_SERVE_JOB_H
+
+#include "core/generate/engine.h"
+#include "tools/sparkplug/serve/fault.h"
+
+/* In `progress.scores`, each is followed by the bytes of its token. */
+typedef struct score {
+    float logprob;
+    uint32_t length;
+    uint32_t alternatives; /* of a token that was chosen: the scores after it that are its rivals */
+} score;
+
+/* What one reply has gained since it was last fetched. A zeroed struct is empty. */
+typedef struct progress {
+    spk_bytes text;
+    spk_bytes scores;
+    spk_stream_info info;
+    uint64_t first_token_at;
+    uint64_t last_token_at;
+} progress;
+
+typedef struct task {
+    spk_request request; /* points into the connection's memory, until the job is abandoned */
+    spk_stream *stream;
+    progress gained;
+} task;
+
+typedef struct job {
+    struct job *next;
+    task *tasks; /* one for each choice */
+    size_t task_count;
+    bool streamed; /* the bell rings for every token, and not only at the end */
+    bool keeps_tags;
+    int bell; /* an eventfd */
+    uint64_t submitted_at;
+    bool listed; /* the engine's thread has yet to finish with it */
+    bool started;
+    bool abandoned;
+    fault failure;
+} job;
+
+/* NULL if memory or file descriptors run out. */
+job *job_create(void);
+void job_destroy(job *work);
+void job_ring(const job *work);
+
+/* The rest are for the engine's thread. */
+
+spk_status job_start(job *work, spk_engine *engine, spk_error *error);
+/* Moves a task's new tokens to its `gained`, and closes its stream if that has ended. */
+spk_status job_collect(job *work, task *part, const spk_engine *engine, spk_error *error);
+void job_close_streams(job *work);
+
+void progress_free(progress *gained);
+
+#endif

@@ -1,0 +1,250 @@
+/* The engine's thread: loads the model, steps it for all jobs, and loads it again after a loss.
+ * It holds the service's lock except while it loads, steps, probes or waits. */
+#include "core/generate/stream.h"
+#include "loader/base/array.h"
+#include "tools/sparkplug/console.h"
+#include "tools/sparkplug/serve/service.h"
+
+#include <malloc.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#define PROBE_PERIOD SECOND
+#define FIRST_RETRY (SECOND / 4)
+#define LONGEST_RETRY (2 * SECOND)
+
+/* False once the deadline has passed. */
+static bool wait_until(service *shared, uint64_t deadline) {
+    struct timespec until = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)};
+    return pthread_cond_clockwait(&shared->changed, &shared->lock, CLOCK_MONOTONIC, &until) == 0;
+}
+
+static void retire(job **link) {
+    job *work = *link;
+    *link = work->next;
+    job_close_streams(work);
+    work->listed = false;
+    if (work->abandoned) {
+        job_destroy(work);
+    } else {
+        job_ring(work);
+    }
+}
+
+static void count_progress(metrics *counted, const job *work, const spk_stream_info *before,
+                           const progress *gained) {
+    const spk_stream_info *after = &gained->info;
+    double *values = counted->values;
+    if (before->generated == 0 && after->generated > 0) {
+        values[METRIC_PROMPT_TOKENS] += after->prompt_tokens;
+        values[METRIC_CACHED_TOKENS] += after->prompt_cached;
+        histogram_add(&counted->first_token, gained->first_token_at - work->submitted_at);
+    }
+    values[METRIC_GENERATED_TOKENS] += after->generated - before->generated;
+    values[METRIC_DRAFTED_TOKENS] += after->drafted - before->drafted;
+    values[METRIC_ACCEPTED_TOKENS] += after->accepted - before->accepted;
+}
+
+/* Starts a job or hands it its new tokens. Gives false once it needs the engine no more. */
+static bool attend(service *shared, job *work) {
+    spk_error *error = &work->failure.error;
+    spk_status status = work->started ? SPK_OK : job_start(work, shared->engine, error);
+    bool running = false;
+    bool moved = false;
+    for (size_t i = 0; i < work->task_count && status == SPK_OK; i++) {
+        task *part = &work->tasks[i];
+        if (part->stream) {
+            spk_stream_info before = part->gained.info;
+            status = job_collect(work, part, shared->engine, error);
+            count_progress(&shared->counted, work, &before, &part->gained);
+            moved |= part->gained.info.generated > before.generated;
+            running |= part->stream != NULL;
+        }
+    }
+    fault_classify(&work->failure, status);
+    if (running && moved && work->streamed) {
+        job_ring(work);
+    }
+    if (!running && status == SPK_OK) {
+        histogram_add(&shared->counted.whole_request, spk_clock() - work->submitted_at);
+    }
+    return running && status == SPK_OK;
+}
+
+static void read_gauges(metrics *counted, const spk_engine *engine) {
+    double *values = counted->values;
+    values[METRIC_RUNNING] = values[METRIC_WAITING] = 0;
+    for (const spk_stream *stream = engine->streams; stream; stream = stream->next) {
+        values[stream->seat == SPK_NO_SEAT ? METRIC_WAITING : METRIC_RUNNING]++;
+    }
+    values[METRIC_CACHE_USE] = 1 - (double)engine->pages.available / engine->pages.count;
+    values[METRIC_SLOTS] = engine->parallel;
+    values[METRIC_CONTEXT] = engine->context;
+}
+
+static void attend_all(service *shared) {
+    for (job **link = &shared->jobs; *link;) {
+        if (!(*link)->abandoned && attend(shared, *link)) {
+            link = &(*link)->next;
+        } else {
+            retire(link);
+        }
+    }
+    read_gauges(&shared->counted, shared->engine);
+}
+
+/* Those that have not started are spared, if the engine lives on. */
+static void fail_jobs(service *shared, const fault *problem, bool all) {
+    while (shared->jobs && (all || shared->jobs->started)) {
+        shared->jobs->failure = *problem;
+        retire(&shared->jobs);
+    }
+}
+
+/* An idle engine touches no device, so without this a dead worker would go unnoticed. */
+static spk_status probe(const spk_engine *engine, spk_error *error) {
+    for (size_t i = 0; i < engine->fleet.count; i++) {
+        const spk_open_device *device = engine->fleet.devices[i];
+        spk_device_info info = {.size = sizeof info};
+        SPK_TRY(
+            spk_device_result(device, device->api.describe(device->handle, &info, error), error));
+    }
+    return SPK_OK;
+}
+
+static bool is_loss(spk_status status) {
+    return status == SPK_ERROR_DEVICE || status == SPK_ERROR_TIMEOUT || status == SPK_ERROR_IO;
+}
+
+/* Returns on being stopped, or with the failure of a device. */
+static spk_status serve(service *shared, spk_error *error) {
+    for (attend_all(shared); !shared->stopping; attend_all(shared)) {
+        bool busy = shared->jobs != NULL;
+        if (!busy && wait_until(shared, spk_clock() + PROBE_PERIOD)) {
+            continue;
+        }
+        pthread_mutex_unlock(&shared->lock);
+        uint64_t start = spk_clock();
+        spk_status status =
+            busy ? spk_engine_step(shared->engine, error) : probe(shared->engine, error);
+        uint64_t took = spk_clock() - start;
+        if (status != SPK_OK) {
+            spk_report(console_reporter(), SPK_LOG_ERROR, "%s", error->message);
+        }
+        pthread_mutex_lock(&shared->lock);
+        if (busy) {
+            shared->counted.values[METRIC_STEPS]++;
+            shared->counted.values[METRIC_STEP_SECONDS] += (double)took * 1e-9;
+        }
+        if (is_loss(status)) {
+            return status;
+        }
+        if (status != SPK_OK) {
+            fail_jobs(shared, &(fault){.kind = FAULT_INTERNAL, .error = *error}, false);
+        }
+    }
+    return SPK_OK;
+}
+
+/* `outage` tells the jobs why. */
+static void unload(service *shared) {
+    spk_engine *engine = shared->engine;
+    shared->engine = NULL;
+    fail_jobs(shared, &shared->outage, true);
+    read_gauges(&shared->counted, engine);
+    while (shared->borrowers > 0) {
+        pthread_cond_wait(&shared->changed, &shared->lock);
+    }
+    pthread_mutex_unlock(&shared->lock);
+    spk_engine_close(engine);
+    /* The next load plans by the memory that the system has. */
+    malloc_trim(0);
+    pthread_mutex_lock(&shared->lock);
+}
+
+static int show_progress(void *context, const char *what, uint64_t done, uint64_t total) {
+    service *shared = context;
+    console_progress(what, done, total, NULL);
+    pthread_mutex_lock(&shared->lock);
+    bool stopping = shared->stopping;
+    pthread_mutex_unlock(&shared->lock);
+    return stopping;
+}
+
+/* Each attempt to load again would repeat the first load's notices. */
+static void log_warnings(void *context, uint32_t level, const char *line) {
+    if (level != SPK_LOG_NOTICE) {
+        console_reporter()->log(context, level, line);
+    }
+}
+
+static spk_status load(service *shared, bool again, spk_error *error) {
+    spk_reporter reporter = {shared, again ? log_warnings : console_reporter()->log, show_progress};
+    spk_engine *engine = NULL;
+    pthread_mutex_unlock(&shared->lock);
+    spk_status status =
+        spk_engine_open_with(shared->settings, &reporter, &(spk_engine_extras){0}, &engine, error);
+    if (status == SPK_OK && !engine->tokenizer) {
+        status = spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                          "%s has no tokenizer, and the server speaks text. Use files that do.",
+                          engine->model->source.path.data);
+        spk_engine_close(engine);
+    }
+    pthread_mutex_lock(&shared->lock);
+    SPK_TRY(status);
+    shared->engine = engine;
+    shared->counted.values[METRIC_LOADS]++;
+    read_gauges(&shared->counted, engine);
+    pthread_mutex_unlock(&shared->lock);
+    spk_report(console_reporter(), SPK_LOG_NOTICE,
+               "Serving %s at %s (%u at once, context of %u tokens).", shared->name,
+               shared->address, engine->parallel, engine->context);
+    pthread_mutex_lock(&shared->lock);
+    return SPK_OK;
+}
+
+static void note_outage(service *shared, const spk_error *loss, const char *obstacle) {
+    fault_set(&shared->outage, FAULT_DEVICE,
+              "%s The server loads the model again once the device is back.%s%s", loss->message,
+              *obstacle ? " Its last attempt: " : "", obstacle);
+}
+
+static void recover(service *shared, const spk_error *loss) {
+    spk_error told = {0};
+    for (uint64_t pause = FIRST_RETRY;; pause = SPK_MIN(2 * pause, LONGEST_RETRY)) {
+        uint64_t deadline = spk_clock() + pause;
+        while (!shared->stopping && wait_until(shared, deadline)) {
+        }
+        spk_error obstacle = {0};
+        if (shared->stopping || load(shared, true, &obstacle) == SPK_OK) {
+            return;
+        }
+        note_outage(shared, loss, obstacle.message);
+        if (strcmp(told.message, obstacle.message) != 0) {
+            told = obstacle;
+            pthread_mutex_unlock(&shared->lock);
+            spk_report(console_reporter(), SPK_LOG_NOTICE, "Cannot load yet: %s", told.message);
+            pthread_mutex_lock(&shared->lock);
+        }
+    }
+}
+
+spk_status service_run(service *shared, spk_error *error) {
+    pthread_mutex_lock(&shared->lock);
+    spk_status status = load(shared, false, error);
+    while (shared->engine) {
+        spk_error loss = {0};
+        if (serve(shared, &loss) == SPK_OK) {
+            fault_set(&shared->outage, FAULT_DRAINING,
+                      "the server was shut down before this reply was finished. Try again later.");
+        } else {
+            shared->counted.values[METRIC_DEVICE_LOSSES]++;
+            note_outage(shared, &loss, "");
+        }
+        unload(shared);
+        recover(shared, &loss);
+    }
+    pthread_mutex_unlock(&shared->lock);
+    return status == SPK_ERROR_CANCELLED ? SPK_OK : status;
+}

@@ -1,0 +1,77 @@
+/* The one table of metrics, and their printing. */
+#include "tools/sparkplug/serve/metrics.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* By Prometheus's convention, the counters are those whose names end in _total. */
+static const struct {
+    const char *name;
+    const char *help;
+} rows[METRIC_COUNT] = {
+    [METRIC_READY] = {"ready", "1 while requests are taken"},
+    [METRIC_SLOTS] = {"slots", "Streams that can generate at once"},
+    [METRIC_CONTEXT] = {"context_tokens", "The most tokens in one stream"},
+    [METRIC_REQUESTS] = {"requests_in_flight", "Completion requests that are being answered"},
+    [METRIC_RUNNING] = {"streams_running", "Streams that have a slot"},
+    [METRIC_WAITING] = {"streams_waiting", "Streams that wait for a slot"},
+    [METRIC_CACHE_USE] = {"kv_cache_usage_ratio", "The part of the KV pool that streams hold"},
+    [METRIC_PROMPT_TOKENS] = {"prompt_tokens_total", "Prompt tokens read, cached ones included"},
+    [METRIC_CACHED_TOKENS] = {"cached_tokens_total", "Prompt tokens taken from the prefix cache"},
+    [METRIC_GENERATED_TOKENS] = {"generated_tokens_total", "Tokens generated"},
+    [METRIC_DRAFTED_TOKENS] = {"drafted_tokens_total", "Tokens drafted"},
+    [METRIC_ACCEPTED_TOKENS] = {"accepted_tokens_total", "Drafted tokens that stood"},
+    [METRIC_STEPS] = {"steps_total", "Steps of the engine"},
+    [METRIC_STEP_SECONDS] = {"step_seconds_total", "Time spent in those steps"},
+    [METRIC_HANG_UPS] = {"hang_ups_total", "Requests whose client left before the end"},
+    [METRIC_DEVICE_LOSSES] = {"device_losses_total", "Times that a device or worker was lost"},
+    [METRIC_LOADS] = {"loads_total", "Times that the model was loaded"},
+};
+
+static const double bounds[HISTOGRAM_BOUNDS] = {0.025, 0.05, 0.1, 0.25, 0.5, 1,
+                                                2.5,   5,    10,  30,   60,  300};
+
+void histogram_add(histogram *times, uint64_t nanoseconds) {
+    double seconds = (double)nanoseconds * 1e-9;
+    for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++) {
+        times->within[i] += seconds <= bounds[i];
+    }
+    times->count++;
+    times->sum += seconds;
+}
+
+static void print_heading(spk_bytes *text, const char *name, const char *type, const char *help) {
+    spk_bytes_format(text, "# HELP sparkplug_%s %s\n# TYPE sparkplug_%s %s\n", name, help, name,
+                     type);
+}
+
+static void print_histogram(spk_bytes *text, const histogram *times, const char *name,
+                            const char *help) {
+    print_heading(text, name, "histogram", help);
+    for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++) {
+        spk_bytes_format(text, "sparkplug_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, bounds[i],
+                         times->within[i]);
+    }
+    spk_bytes_format(text, "sparkplug_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, times->count);
+    spk_bytes_format(text, "sparkplug_%s_sum %.15g\n", name, times->sum);
+    spk_bytes_format(text, "sparkplug_%s_count %" PRIu64 "\n", name, times->count);
+}
+
+void metrics_print(const metrics *counted, spk_bytes *text) {
+    for (size_t i = 0; i < METRIC_COUNT; i++) {
+        const char *name = rows[i].name;
+        print_heading(text, name, strstr(name, "_total") ? "counter" : "gauge", rows[i].help);
+        spk_bytes_format(text, "sparkplug_%s %.15g\n", name, counted->values[i]);
+    }
+    print_heading(text, "responses_total", "counter", "Responses, by HTTP status");
+    for (unsigned status = 0; status < HTTP_STATUS_LIMIT; status++) {
+        if (counted->responses[status] > 0) {
+            spk_bytes_format(text, "sparkplug_responses_total{status=\"%u\"} %" PRIu64 "\n", status,
+                             counted->responses[status]);
+        }
+    }
+    print_histogram(text, &counted->first_token, "first_token_seconds",
+                    "From a request's submission to its first token");
+    print_histogram(text, &counted->whole_request, "request_seconds",
+                    "From a request's submission to its last token");
+}

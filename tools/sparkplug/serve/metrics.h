@@ -1,0 +1,47 @@
+/* What the server counts, and Prometheus's text format. A zeroed struct has counted nothing. */
+#ifndef SPK_SERVE_METRICS_H
+#define SPK_SERVE_METRICS_H
+
+#include "loader/base/bytes.h"
+
+typedef enum metric {
+    METRIC_READY,
+    METRIC_SLOTS,
+    METRIC_CONTEXT,
+    METRIC_REQUESTS,
+    METRIC_RUNNING,
+    METRIC_WAITING,
+    METRIC_CACHE_USE,
+    METRIC_PROMPT_TOKENS,
+    METRIC_CACHED_TOKENS,
+    METRIC_GENERATED_TOKENS,
+    METRIC_DRAFTED_TOKENS,
+    METRIC_ACCEPTED_TOKENS,
+    METRIC_STEPS,
+    METRIC_STEP_SECONDS,
+    METRIC_HANG_UPS,
+    METRIC_DEVICE_LOSSES,
+    METRIC_LOADS,
+    METRIC_COUNT,
+} metric;
+
+#define HISTOGRAM_BOUNDS 12
+#define HTTP_STATUS_LIMIT 600
+
+typedef struct histogram {
+    uint64_t within[HISTOGRAM_BOUNDS];
+    uint64_t count;
+    double sum;
+} histogram;
+
+typedef struct metrics {
+    double values[METRIC_COUNT];
+    uint64_t responses[HTTP_STATUS_LIMIT];
+    histogram first_token;
+    histogram whole_request;
+} metrics;
+
+void histogram_add(histogram *times, uint64_t nanoseconds);
+void metrics_print(const metrics *counted, spk_bytes *text);
+
+#endif
