@@ -4,13 +4,15 @@ add_library(spk_core STATIC
   generate/engine.c generate/fit.c generate/ngram.c generate/prefill.c generate/prompt.c
   generate/reply.c generate/sampler.c generate/score.c generate/seats.c generate/speculation.c
   generate/stream.c generate/tuner.c
-  graph/builder.c graph/layer.c graph/network.c
+  graph/builder.c graph/layer.c graph/network.c graph/shard.c
   model/architecture.c model/archive.c model/binder.c model/gguf.c model/gguf_set.c model/layout.c
   model/metadata.c model/model.c model/rope.c model/safetensors.c model/shape.c
   model/shape_config.c model/shape_gguf.c model/source.c model/weight.c
-  place/budget.c place/fleet.c place/place.c
+  place/budget.c place/cost.c place/fleet.c place/imagined.c place/pace.c place/place.c
+  place/planner.c
   schedule/group.c schedule/group_local.c schedule/group_measure.c
-  schedule/compile.c schedule/pages.c schedule/program.c schedule/residence.c schedule/runner.c)
+  schedule/compile.c schedule/pages.c schedule/program.c schedule/ranks.c
+  schedule/residence.c schedule/runner.c)
 target_link_libraries(spk_core PUBLIC spk_loader)
 
 add_subdirectory(hub)

@@ -50,11 +50,18 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
     }
     read_defaults(engine, settings);
     /* Devices come first, so that a wrong plugin is refused before a long download. */
-    SPK_TRY(spk_fleet_open(&engine->fleet, settings, &engine->reporter, error));
+    SPK_TRY(extras->host_count > 0
+                ? spk_fleet_imagine(&engine->fleet, extras->hosts, extras->host_count,
+                                    &engine->reporter, error)
+                : spk_fleet_open(&engine->fleet, settings, &engine->reporter, error));
     SPK_TRY(open_model(engine, settings, error));
     SPK_TRY(spk_speculation_open(engine, settings, extras, error));
     SPK_TRY(spk_engine_fit(engine, settings, extras, error));
     engine->fleet.settings = NULL;
+    if (extras->plan_only) {
+        return SPK_OK;
+    }
+    SPK_TRY(spk_engine_check_fit(engine, error));
     const spk_open_device *inexact = spk_fleet_find_inexact(&engine->fleet);
     if (inexact && (engine->parallel > 1 || engine->speculation.most > 0)) {
         spk_report(&engine->reporter, SPK_LOG_NOTICE,
@@ -62,7 +69,9 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
                    inexact->name);
     }
     for (size_t i = 0; i < engine->fleet.count; i++) {
-        engine->device_names[i] = engine->fleet.devices[i]->name;
+        if (spk_usage_total(&engine->budget.devices[i]) > 0) {
+            engine->device_names[engine->device_count++] = engine->fleet.devices[i]->name;
+        }
     }
     engine->residence.reporter = &engine->reporter;
     engine->residence.expected_bytes = engine->budget.upload_bytes;
@@ -135,7 +144,7 @@ void spk_engine_describe(const spk_engine *engine, spk_engine_info *info) {
                              .parallel = engine->parallel,
                              .has_chat_format =
                                  engine->chat && spk_chat_format_has_template(engine->chat),
-                             .device_count = (uint32_t)engine->fleet.count,
+                             .device_count = (uint32_t)engine->device_count,
                              .devices = engine->device_names,
                              .architecture = engine->model->shape.architecture->name,
                              .draft_source = sources[engine->speculation.source]};

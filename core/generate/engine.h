@@ -4,7 +4,7 @@
 
 #include "core/generate/sampler.h"
 #include "core/generate/tuner.h"
-#include "core/place/budget.h"
+#include "core/place/planner.h"
 #include "core/schedule/pages.h"
 #include "core/sparkplug.h"
 #include "core/text/chat/chat.h"
@@ -28,14 +28,6 @@ typedef struct spk_speculation {
     spk_tuner tuner;
 } spk_speculation;
 
-/* The drafter, where it is a network, keeps its keys, values and states under the same page and
- * slot numbers as the target, so that one sequence state serves both. */
-enum {
-    SPK_TARGET,
-    SPK_DRAFTER,
-    SPK_NETWORKS
-};
-
 struct spk_engine {
     spk_reporter reporter;
     spk_model *model;
@@ -45,16 +37,20 @@ struct spk_engine {
     spk_request defaults;
 
     spk_fleet fleet;
-    const char *device_names[SPK_MAX_DEVICES];
+    spk_planning planning;
+    const char *device_names[SPK_MAX_DEVICES]; /* of those that hold a part */
+    size_t device_count;
     spk_network networks[SPK_NETWORKS];
     size_t network_count;
     spk_budget budget;
+    spk_headroom headroom;
     spk_residence residence;
     spk_runner runners[SPK_NETWORKS];
 
-    uint32_t context;
-    uint32_t chunk; /* prompts are cut at its multiples */
-    uint32_t ring;  /* recurrent slots for each seat; the snapshots' come after them all */
+    uint32_t pool;    /* tokens that all streams share */
+    uint32_t context; /* of which one may take so many */
+    uint32_t chunk;   /* prompts are cut at its multiples */
+    uint32_t ring;    /* recurrent slots for each seat; the snapshots' come after them all */
     uint32_t snapshots;
     bool prefix_cache;
     spk_pages pages;
@@ -70,6 +66,9 @@ typedef struct spk_engine_extras {
     uint32_t context; /* used if the settings give none */
     bool drafts;      /* leave room for SPK_MAX_DRAFT drafts, whatever the settings say */
     bool trace;       /* see spk_program_compile */
+    bool plan_only;   /* stop before loading, whether or not the model fits; no stream can open */
+    const char *const *hosts; /* with that: machines to plan for, instead of the devices */
+    size_t host_count;
 } spk_engine_extras;
 
 spk_status spk_engine_open_with(const spk_settings *settings, const spk_reporter *reporter,
@@ -79,8 +78,10 @@ spk_status spk_engine_open_with(const spk_settings *settings, const spk_reporter
 /* The stages of that. The first decides how to draft, and opens a draft model. */
 spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,
                                 const spk_engine_extras *extras, spk_error *error);
-/* Sizes the context, and builds and places the networks. It allocates nothing on any device. */
+/* Sizes the context, and builds and places the networks. It loads no weight. */
 spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
                           const spk_engine_extras *extras, spk_error *error);
+/* SPK_ERROR_MEMORY, with what would fit, if what that chose does not. */
+spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error);
 
 #endif

@@ -56,6 +56,7 @@ spk_status spk_engine_prefill(spk_engine *engine, spk_error *error) {
     spk_runner *target = &engine->runners[SPK_TARGET];
     spk_runner_begin(target, SPK_PHASE_PROMPT);
     spk_runner_add(target, &run);
+    target->may_linger = end < stream->info.prompt_tokens && end != stream->pause;
     bool biased = run.outputs > 0 && spk_stream_bias(stream, 0);
     SPK_TRY(spk_runner_run(target, error));
     SPK_TRY(spk_drafter_read_prompt(stream, &run, error));

@@ -3,20 +3,16 @@
 
 #include "loader/base/array.h"
 
-static uint32_t pages_for(size_t positions) {
-    return (uint32_t)((positions + SPK_PAGE_TOKENS - 1) / SPK_PAGE_TOKENS);
-}
-
 bool spk_stream_uses_cache(const spk_stream *stream) {
     return stream->engine->prefix_cache && !(stream->flags & SPK_REQUEST_NO_CACHE);
 }
 
 bool spk_stream_reserve(spk_stream *stream, uint32_t positions) {
     spk_pages *pool = &stream->engine->pages;
-    if (pages_for(positions) > stream->page_count + pool->available) {
+    if (spk_pages_for(positions) > stream->page_count + pool->available) {
         return false;
     }
-    while (stream->page_count < pages_for(positions)) {
+    while (stream->page_count < spk_pages_for(positions)) {
         stream->pages[stream->page_count++] = spk_pages_take(pool);
     }
     return true;

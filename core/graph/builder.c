@@ -35,6 +35,7 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
         bool floats;
     } inputs[SPK_PORT_COUNT] = {
         [SPK_PORT_IDS] = {"token ids", SPK_EXTENT_TOKENS, most->tokens, 1, false},
+        [SPK_PORT_OWNED] = {"owned ids", SPK_EXTENT_TOKENS, most->tokens, 1, true},
         [SPK_PORT_POSITIONS] = {"positions", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_TABLE_ROWS] = {"table rows", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_PAGE_TABLE] = {"page table", SPK_EXTENT_FIXED, most->sequences,
@@ -166,6 +167,12 @@ spk_operand spk_build_add(spk_builder *builder, spk_operand a, spk_operand b) {
     spk_recipe recipe = {
         .op = SPK_OP_ADD, .inputs = {a, b}, .like = a, .columns = {a->tensor.columns}};
     return spk_build_node(builder, &recipe, NULL);
+}
+
+spk_operand spk_build_sum_of_ranks(spk_builder *builder, spk_operand x) {
+    spk_recipe recipe = {
+        .op = SPK_OP_ALL_REDUCE, .inputs = {x}, .like = x, .columns = {x->tensor.columns}};
+    return builder->network->model->is_shard ? spk_build_node(builder, &recipe, NULL) : x;
 }
 
 spk_operand spk_build_output_rows(spk_builder *builder, spk_operand x) {

@@ -43,6 +43,8 @@ spk_operand spk_build_matmul(spk_builder *builder, const spk_projection *project
 spk_operand spk_build_gate(spk_builder *builder, uint32_t activation, spk_operand gate,
                            spk_operand x);
 spk_operand spk_build_add(spk_builder *builder, spk_operand a, spk_operand b);
+/* In a shard, the sum of every rank's x; otherwise x. */
+spk_operand spk_build_sum_of_ranks(spk_builder *builder, spk_operand x);
 /* The rows of x that the step wants results for. */
 spk_operand spk_build_output_rows(spk_builder *builder, spk_operand x);
 

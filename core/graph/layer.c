@@ -1,4 +1,5 @@
-/* The nodes of one layer: attention or a gated delta rule, then a dense or routed feed-forward. */
+/* The nodes of one layer: attention or a gated delta rule, then a dense or routed feed-forward.
+ * Head counts are taken from the weights, so that the same code builds a shard. */
 #include "core/graph/builder.h"
 
 #include <math.h>
@@ -35,8 +36,8 @@ static spk_operand attention(spk_builder *builder, const spk_attention_weights *
     recipe.inputs[3] = spk_build_input(builder, SPK_PORT_POSITIONS);
     recipe.inputs[4] = spk_build_input(builder, SPK_PORT_TABLE_ROWS);
     recipe.inputs[5] = spk_build_input(builder, SPK_PORT_PAGE_TABLE);
-    recipe.inputs[6] =
-        spk_build_memory(builder, SPK_ROLE_KV_CACHE, shape->kv_heads, shape->head_width);
+    recipe.inputs[6] = spk_build_memory(builder, SPK_ROLE_KV_CACHE,
+                                        key->tensor.columns / shape->head_width, shape->head_width);
     recipe.parameters.attention.scale = (float)(1 / sqrt(shape->head_width));
     spk_operand mixed = spk_build_node(builder, &recipe, NULL);
     return gate ? spk_build_gate(builder, SPK_ACTIVATION_SIGMOID, gate, mixed) : mixed;
@@ -45,8 +46,9 @@ static spk_operand attention(spk_builder *builder, const spk_attention_weights *
 static spk_operand delta_rule(spk_builder *builder, const spk_delta_weights *weights,
                               spk_operand x) {
     const spk_shape *shape = builder->shape;
-    uint32_t heads = shape->delta.value_heads;
-    uint32_t channels = spk_shape_delta_channels(shape);
+    uint32_t heads = weights->alpha.matrix->rows;
+    uint32_t channels = weights->mixed.matrix->rows;
+    uint32_t key_heads = (channels - weights->gate.matrix->rows) / (2 * shape->delta.key_width);
     spk_operand spans = spk_build_input(builder, SPK_PORT_SPANS);
     spk_operand targets = spk_build_input(builder, SPK_PORT_TARGETS);
     spk_operand mixed = spk_build_matmul(builder, &weights->mixed, x);
@@ -71,9 +73,9 @@ static spk_operand delta_rule(spk_builder *builder, const spk_delta_weights *wei
     rule.inputs[4] = spk_build_weight(builder, weights->alpha_bias);
     rule.inputs[7] = spk_build_memory(builder, SPK_ROLE_STATE, heads,
                                       shape->delta.key_width * shape->delta.value_width);
-    rule.parameters.delta_rule.key_heads = shape->delta.key_heads;
+    rule.parameters.delta_rule.key_heads = key_heads;
     rule.parameters.delta_rule.key_width = shape->delta.key_width;
-    rule.parameters.delta_rule.value_run = shape->delta.tiled ? 1 : heads / shape->delta.key_heads;
+    rule.parameters.delta_rule.value_run = shape->delta.tiled ? 1 : heads / key_heads;
     rule.parameters.delta_rule.epsilon = (float)shape->epsilon;
     spk_operand y = spk_build_norm(builder, spk_build_node(builder, &rule, NULL), weights->norm);
     return spk_build_gate(builder, SPK_ACTIVATION_SILU, gate, y);
@@ -142,7 +144,9 @@ spk_operand spk_build_layer(spk_builder *builder, const spk_layer *layer, spk_op
     }
     const spk_projection *output =
         layer->recurrent ? &layer->delta.output : &layer->attention.output;
-    x = spk_build_add(builder, x, spk_build_matmul(builder, output, mixed));
+    mixed = spk_build_sum_of_ranks(builder, spk_build_matmul(builder, output, mixed));
+    x = spk_build_add(builder, x, mixed);
     normal = spk_build_norm(builder, x, layer->feed_forward_norm);
-    return spk_build_add(builder, x, feed_forward(builder, layer, normal));
+    return spk_build_add(builder, x,
+                         spk_build_sum_of_ranks(builder, feed_forward(builder, layer, normal)));
 }

@@ -22,12 +22,20 @@ static spk_operand embed(spk_builder *builder, const spk_weight *table) {
                          .inputs = {spk_build_weight(builder, table), ids},
                          .like = ids,
                          .columns = {table->columns}};
-    return spk_build_node(builder, &recipe, NULL);
+    builder->network->embedding = table;
+    spk_operand x = spk_build_node(builder, &recipe, NULL);
+    if (builder->network->model->is_shard) {
+        /* One rank has each token's row, and the others' sigmoid is zero. */
+        x = spk_build_gate(builder, SPK_ACTIVATION_SIGMOID,
+                           spk_build_input(builder, SPK_PORT_OWNED), x);
+    }
+    return spk_build_sum_of_ranks(builder, x);
 }
 
 static spk_status finish(spk_builder *builder, const spk_projection *head, spk_operand x,
                          spk_error *error) {
     spk_operand logits = spk_build_matmul(builder, head, x);
+    builder->network->head = head->matrix;
     uint32_t candidates = SPK_MIN(head->matrix->rows, SPK_MAX_CANDIDATES);
     spk_recipe recipe = {.op = SPK_OP_TOP_K,
                          .label = "candidates",
@@ -84,7 +92,35 @@ spk_status spk_network_of_mtp(const spk_model *model, const spk_projection *head
     return finish(&builder, head, x, error);
 }
 
+static spk_status add_ranks(spk_network *network, uint32_t count, spk_error *error) {
+    network->ranks = spk_arena_allocate(&network->arena, count, sizeof *network->ranks);
+    network->rank_count = network->ranks ? count : 0;
+    return network->ranks ? SPK_OK : spk_fail_memory(error, "the model's graph");
+}
+
+spk_status spk_network_split(spk_network *network, spk_network *mtp, const spk_projection *mtp_head,
+                             const double *shares, uint32_t count, spk_error *error) {
+    SPK_TRY(spk_shard_model(network->model, mtp ? mtp_head : NULL, shares, count,
+                            &network->sharding, error));
+    SPK_TRY(add_ranks(network, count, error));
+    SPK_TRY(mtp ? add_ranks(mtp, count, error) : SPK_OK);
+    for (uint32_t r = 0; r < count; r++) {
+        const spk_shard *shard = &network->sharding.shards[r];
+        SPK_TRY(spk_network_of_model(&shard->model, &shard->model.head, &network->capacity,
+                                     &network->ranks[r], error));
+        if (mtp) {
+            SPK_TRY(spk_network_of_mtp(&shard->model, &shard->draft_head, &mtp->capacity,
+                                       &mtp->ranks[r], error));
+        }
+    }
+    return SPK_OK;
+}
+
 void spk_network_free(spk_network *network) {
+    for (uint32_t r = 0; r < network->rank_count; r++) {
+        spk_network_free(&network->ranks[r]);
+    }
+    spk_arena_free(&network->sharding.arena);
     free(network->values);
     free(network->operations);
     spk_arena_free(&network->arena);

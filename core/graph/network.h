@@ -2,7 +2,7 @@
 #ifndef SPK_CORE_NETWORK_H
 #define SPK_CORE_NETWORK_H
 
-#include "core/model/model.h"
+#include "core/graph/shard.h"
 
 #include <sparkplug/graph.h>
 
@@ -10,6 +10,7 @@
 typedef enum spk_port {
     SPK_PORT_NONE,
     SPK_PORT_IDS,
+    SPK_PORT_OWNED, /* on a rank: far above 0 for an id of its part of the table, else far below */
     SPK_PORT_POSITIONS,
     SPK_PORT_TABLE_ROWS,
     SPK_PORT_PAGE_TABLE,
@@ -51,7 +52,8 @@ typedef struct spk_value {
 typedef struct spk_operation {
     spk_node node;
     uint32_t layer;  /* what comes before the first layer or after the last counts with it */
-    uint32_t device; /* set by placement */
+    uint32_t home;   /* set by placement: its layer's device, */
+    uint32_t device; /* and the one that runs it */
 } spk_operation;
 
 /* A zeroed struct is empty. */
@@ -66,6 +68,12 @@ typedef struct spk_network {
     size_t operation_count;
     size_t operation_capacity;
     const spk_value *ports[SPK_PORT_COUNT]; /* NULL for those that it does not have */
+    const spk_weight *embedding;
+    const spk_weight *head;
+    /* Under a tensor split the network itself is not placed: each device runs one of these. */
+    struct spk_network *ranks;
+    uint32_t rank_count;
+    spk_sharding sharding; /* what they were built from; the MTP block's use their model's */
 } spk_network;
 
 /* From token ids to the candidates of `head`. A model with an MTP block also gives every token's
@@ -79,7 +87,15 @@ spk_status spk_network_of_model(const spk_model *model, const spk_projection *he
 spk_status spk_network_of_mtp(const spk_model *model, const spk_projection *head,
                               const spk_capacity *capacity, spk_network *network, spk_error *error);
 
+/* Builds the ranks of a model's network, and of its MTP block's unless that is NULL. */
+spk_status spk_network_split(spk_network *network, spk_network *mtp, const spk_projection *mtp_head,
+                             const double *shares, uint32_t count, spk_error *error);
+
 void spk_network_free(spk_network *network);
+
+static inline uint32_t spk_pages_for(size_t tokens) {
+    return (uint32_t)((tokens + SPK_PAGE_TOKENS - 1) / SPK_PAGE_TOKENS);
+}
 
 static inline const spk_value *spk_value_of(const spk_tensor *tensor) {
     return (const spk_value *)tensor;

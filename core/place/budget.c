@@ -46,13 +46,13 @@ static bool uses_weight(const spk_network *network, const spk_weight *weight, ui
     return false;
 }
 
-static void count_input(const spk_network *networks, size_t index, const spk_tensor *input,
+static void count_input(const spk_network *const *networks, size_t index, const spk_tensor *input,
                         uint64_t bytes, uint32_t device, spk_budget *budget) {
     spk_usage *usage = &budget->devices[device];
     const spk_weight *weight = spk_value_of(input)->weight;
     for (size_t i = 0; weight && i < index; i++) {
-        if (networks[i].model == networks[index].model &&
-            uses_weight(&networks[i], weight, device)) {
+        if (networks[i]->model == networks[index]->model &&
+            uses_weight(networks[i], weight, device)) {
             return;
         }
     }
@@ -79,9 +79,10 @@ static void note_last_uses(const spk_network *network, value_note *notes) {
     }
 }
 
-static spk_status measure_network(const spk_fleet *fleet, const spk_network *networks, size_t index,
-                                  value_note *notes, spk_budget *budget, spk_error *error) {
-    const spk_network *network = &networks[index];
+static spk_status measure_network(const spk_fleet *fleet, const spk_network *const *networks,
+                                  size_t index, value_note *notes, spk_budget *budget,
+                                  spk_error *error) {
+    const spk_network *network = networks[index];
     note_last_uses(network, notes);
     uint64_t live = 0;
     uint64_t peaks[SPK_MAX_DEVICES] = {0};
@@ -116,16 +117,32 @@ static spk_status measure_network(const spk_fleet *fleet, const spk_network *net
 spk_status spk_budget_measure(const spk_fleet *fleet, const spk_network *networks, size_t count,
                               spk_budget *budget, spk_error *error) {
     memset(budget, 0, sizeof *budget);
+    const spk_network *placed[SPK_NETWORKS * SPK_MAX_RANKS];
+    size_t placed_count = 0;
     for (size_t i = 0; i < count; i++) {
-        value_note *notes = calloc(networks[i].value_count, sizeof *notes);
+        for (uint32_t r = 0; r < SPK_MAX(networks[i].rank_count, 1); r++) {
+            placed[placed_count++] = networks[i].ranks ? &networks[i].ranks[r] : &networks[i];
+        }
+    }
+    for (uint32_t r = 0; r < networks->rank_count; r++) {
+        budget->devices[r].scratch =
+            SPK_GROUP_BYTES((uint64_t)networks->capacity.tokens * networks->model->shape.width);
+    }
+    for (size_t i = 0; i < placed_count; i++) {
+        value_note *notes = calloc(placed[i]->value_count, sizeof *notes);
         if (!notes) {
             return spk_fail_memory(error, "the memory plan");
         }
-        spk_status status = measure_network(fleet, networks, i, notes, budget, error);
+        spk_status status = measure_network(fleet, placed, i, notes, budget, error);
         free(notes);
         SPK_TRY(status);
     }
     return SPK_OK;
+}
+
+uint64_t spk_headroom_shortfall(const spk_headroom *headroom) {
+    uint64_t total = spk_usage_total(&headroom->usage);
+    return total - SPK_MIN(total, headroom->room);
 }
 
 static void keep_tighter(spk_headroom *tightest, size_t device, spk_usage usage, uint64_t room) {
@@ -140,6 +157,9 @@ spk_headroom spk_budget_headroom(const spk_fleet *fleet, const spk_budget *budge
     spk_headroom tightest = {.caches = INFINITY};
     for (size_t d = 0; d < fleet->count; d++) {
         const spk_open_device *device = fleet->devices[d];
+        if (spk_usage_total(&budget->devices[d]) == 0) {
+            continue;
+        }
         spk_usage pool = {0};
         for (size_t other = 0; other < fleet->count; other++) {
             if (strcmp(fleet->devices[other]->info.pool, device->info.pool) == 0) {

@@ -5,6 +5,14 @@
 #include "core/graph/network.h"
 #include "core/place/fleet.h"
 
+/* The drafter, where it is a network, keeps its keys, values and states under the same page and
+ * slot numbers as the target, so that one sequence state serves both. */
+enum {
+    SPK_TARGET,
+    SPK_DRAFTER,
+    SPK_NETWORKS
+};
+
 typedef struct spk_usage {
     uint64_t weights; /* as packed; borrowed ones are not counted */
     uint64_t cache;
@@ -33,6 +41,8 @@ typedef struct spk_headroom {
     uint64_t room;
 } spk_headroom;
 
+/* The bytes by which it is passed; 0 if it is not. */
+uint64_t spk_headroom_shortfall(const spk_headroom *headroom);
 spk_headroom spk_budget_headroom(const spk_fleet *fleet, const spk_budget *budget);
 
 #endif

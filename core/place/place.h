@@ -1,13 +1,45 @@
-/* Gives each node of a network a device. */
+/* Builds an engine's networks for one way of dividing the model, and gives each node a device. */
 #ifndef SPK_CORE_PLACE_H
 #define SPK_CORE_PLACE_H
 
-#include "core/graph/network.h"
-#include "core/place/fleet.h"
+#include "core/place/budget.h"
 
-/* Consecutive layers go to each configured device, by its share or else by its memory. A node that
- * its layer's device declines goes to the first other one that takes it, with a notice. */
-spk_status spk_place(spk_fleet *fleet, spk_network *network, spk_error *error);
+typedef enum spk_split {
+    SPK_SPLIT_NONE,
+    SPK_SPLIT_LAYER,
+    SPK_SPLIT_TENSOR,
+} spk_split;
+
+/* Indexed as the fleet's configured devices are. */
+typedef struct spk_placement {
+    spk_split split;
+    uint32_t layers[SPK_MAX_DEVICES]; /* consecutive ones on each; without a split, all on one */
+    double shares[SPK_MAX_DEVICES];   /* of a tensor split */
+} spk_placement;
+
+/* What is to be placed. */
+typedef struct spk_workload {
+    const spk_model *model;
+    const spk_model *draft_model;     /* or NULL; it runs whole on the first device that is used */
+    const spk_projection *draft_head; /* of that model, or else of the MTP block; or NULL */
+    spk_capacity capacity;            /* but for the tokens and the pages, which follow from: */
+    uint32_t pool;                    /* tokens that all sequences share */
+    uint32_t longest;                 /* of which one may take so many */
+    uint32_t chunk;                   /* 0 for what suits the devices */
+} spk_workload;
+
+bool spk_placement_uses(const spk_placement *placement, size_t device);
+/* The multiple of SPK_PAGE_TOKENS at which prompts are cut. */
+uint32_t spk_placement_chunk(const spk_fleet *fleet, const spk_workload *workload,
+                             const spk_placement *placement);
+
+/* Replaces the networks, and fills the budget. Outside a tensor split, a node that its layer's
+ * device declines goes to the first other one that takes it. A placement that the model or the
+ * devices rule out is SPK_ERROR_UNSUPPORTED. */
+spk_status spk_place(spk_fleet *fleet, const spk_workload *workload, const spk_placement *placement,
+                     spk_network networks[SPK_NETWORKS], spk_budget *budget, spk_error *error);
+/* Tells of each op that runs away from its layer's device, and why. */
+void spk_place_announce(const spk_fleet *fleet, const spk_network networks[SPK_NETWORKS]);
 
 /* Asks a device about a node. */
 spk_status spk_place_ask(const spk_open_device *device, const spk_node *node, spk_support *support,

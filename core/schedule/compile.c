@@ -32,6 +32,7 @@ typedef struct compiler {
     spk_program *program;
     const spk_network *network;
     spk_residence *residence;
+    spk_group *group; /* if the network is a rank */
     bool trace;
     value_state *states;
     /* Of the segment in hand. */
@@ -74,6 +75,14 @@ static size_t note_uses(const spk_network *network, value_state *states) {
     return count;
 }
 
+static int count_devices(const spk_network *network) {
+    uint32_t devices = 0;
+    for (size_t i = 0; i < network->operation_count; i++) {
+        devices |= 1U << network->operations[i].device;
+    }
+    return __builtin_popcount(devices);
+}
+
 static bool is_same_form(const spk_tensor *a, const spk_tensor *b) {
     return a->type == b->type && a->extent == b->extent && a->columns == b->columns &&
            a->rows == b->rows;
@@ -101,7 +110,7 @@ static spk_status hold(compiler *state, spk_open_device *device, const spk_tenso
         spk_status status = device->api.allocate(device->handle, &form, &buffer, error);
         SPK_TRY(spk_device_result(device, status, error));
         *memory = buffer;
-    } else if (!(*memory = malloc(spk_plain_bytes(tensor)))) {
+    } else if (!(*memory = malloc(program->lane_count * spk_plain_bytes(tensor)))) {
         return spk_fail_memory(error, "the copies between devices");
     }
     program->holdings[program->holding_count++] = (spk_holding){device, tensor, *memory, through};
@@ -196,6 +205,11 @@ static spk_status compile_segment(compiler *state, const spk_operation *operatio
                        .nodes = state->node_list};
     spk_open_device *device = segment->device;
     spk_plan *plan = NULL;
+    if (state->group) {
+        SPK_TRY(spk_group_compile(state->group, state->device, &graph, &plan, error));
+        segment->plan = plan;
+        return SPK_OK;
+    }
     spk_status status = device->api.compile(device->handle, &graph, &plan, error);
     segment->plan = status == SPK_OK ? plan : NULL;
     return spk_device_result(device, status, error);
@@ -206,7 +220,9 @@ static spk_status compile_segments(compiler *state, const spk_fleet *fleet, spk_
     spk_program *program = state->program;
     size_t count = note_uses(network, state->states);
     program->segments = spk_arena_allocate(&program->arena, count, sizeof *program->segments);
-    if (!program->segments) {
+    program->lane_count = (int)count == count_devices(network) ? count : 1;
+    program->lanes = spk_arena_allocate(&program->arena, program->lane_count, sizeof(spk_lane));
+    if (!program->segments || !program->lanes) {
         return spk_fail_memory(error, "the model's plans");
     }
     program->segment_count = count;
@@ -231,6 +247,7 @@ spk_status spk_program_compile(spk_program *program, const spk_network *network,
     size_t nodes = network->operation_count;
     compiler state = {.program = program, .network = network, .residence = residence};
     state.trace = trace;
+    state.group = network->model->is_shard ? fleet->group : NULL;
     state.states = spk_arena_allocate(&work, values, sizeof(value_state));
     state.tensors = spk_arena_allocate(&work, values, sizeof(spk_tensor));
     state.tensor_list = spk_arena_allocate(&work, values, sizeof(spk_tensor *));
@@ -258,6 +275,9 @@ void spk_program_free(spk_program *program) {
         } else {
             free(holding->memory);
         }
+    }
+    for (size_t i = 0; program->lanes && i < program->lane_count; i++) {
+        spk_bytes_free(&program->lanes[i].inputs);
     }
     free(program->holdings);
     spk_arena_free(&program->arena);

@@ -19,10 +19,14 @@ spk_status spk_runner_create(spk_runner *runner, const spk_network *network, con
             return spk_fail_memory(error, "a step's inputs and results");
         }
     }
+    if (network->ranks) {
+        return spk_ranks_create(network, fleet, residence, &runner->ranks, error);
+    }
     return spk_program_compile(&runner->program, network, fleet, residence, trace, error);
 }
 
 void spk_runner_free(spk_runner *runner) {
+    spk_ranks_destroy(runner->ranks);
     spk_program_free(&runner->program);
     for (int port = 0; port < SPK_PORT_COUNT; port++) {
         free(runner->ports[port]);
@@ -33,6 +37,7 @@ void spk_runner_free(spk_runner *runner) {
 void spk_runner_begin(spk_runner *runner, uint32_t phase) {
     runner->counts = (spk_submit){.size = sizeof(spk_submit), .phase = phase};
     runner->bias_count = 0;
+    runner->may_linger = false;
 }
 
 static void add_pages(spk_runner *runner, const spk_run *run) {
@@ -118,7 +123,9 @@ bool spk_runner_biases(spk_runner *runner, uint32_t output, uint32_t count, int3
 }
 
 spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
-    spk_port_range ranges[SPK_PORT_COUNT] = {0};
+    spk_step step = {.counts = runner->counts,
+                     .may_linger = runner->may_linger && !runner->reads_hidden};
+    spk_port_range *ranges = step.ranges;
     for (int port = 0; port < SPK_PORT_COUNT; port++) {
         if (runner->ports[port]) {
             const spk_tensor *tensor = &runner->network->ports[port]->tensor;
@@ -139,7 +146,8 @@ spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
         table->length = runner->changed_end * sizeof(int32_t) - table->offset;
         table->host = (char *)table->host + table->offset;
     }
-    SPK_TRY(spk_program_run(&runner->program, &runner->counts, ranges, error));
+    SPK_TRY(runner->ranks ? spk_ranks_run(runner->ranks, &step, error)
+                          : spk_program_run(&runner->program, &step, error));
     runner->changed_end = 0;
     return SPK_OK;
 }
@@ -160,6 +168,9 @@ spk_candidates spk_runner_candidates(const spk_runner *runner, uint32_t output) 
 }
 
 spk_status spk_runner_logits(spk_runner *runner, uint32_t output, float *logits, spk_error *error) {
+    if (runner->ranks) {
+        return spk_ranks_logits(runner->ranks, output, logits, error);
+    }
     uint64_t bytes = runner->network->ports[SPK_PORT_LOGITS]->tensor.columns * sizeof *logits;
     return spk_program_fetch(&runner->program, SPK_PORT_LOGITS,
                              (spk_port_range){logits, output * bytes, bytes}, error);

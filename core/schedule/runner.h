@@ -2,7 +2,7 @@
 #ifndef SPK_CORE_RUNNER_H
 #define SPK_CORE_RUNNER_H
 
-#include "core/schedule/program.h"
+#include "core/schedule/ranks.h"
 
 /* Consecutive tokens of one sequence.
  *
@@ -34,12 +34,14 @@ typedef struct spk_candidates {
 typedef struct spk_runner {
     const spk_network *network;
     spk_program program;
+    spk_ranks *ranks; /* instead, under a tensor split */
     spk_submit counts;
     void *ports[SPK_PORT_COUNT]; /* the host's copy of each; NULL for the logits */
     uint32_t bias_count;
     size_t changed_first; /* the page table's entries that the devices have not seen */
     size_t changed_end;
     bool reads_hidden; /* set by the owner: steps fetch the hidden states too */
+    bool may_linger;   /* set by the owner after `begin`: see spk_step */
 } spk_runner;
 
 /* The network outlives the runner. Free it even if this fails. */

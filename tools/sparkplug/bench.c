@@ -66,9 +66,11 @@ static json_t *line_of(const bench *state, const trial *test, uint32_t prompt, c
                        uint32_t reply, const speed *decode) {
     const spk_engine *engine = test->engine;
     json_t *devices = json_array();
+    for (size_t i = 0; i < engine->device_count; i++) {
+        json_array_append_new(devices, console_json_text(engine->device_names[i]));
+    }
     uint64_t planned = 0;
     for (size_t i = 0; i < engine->fleet.count; i++) {
-        json_array_append_new(devices, console_json_text(engine->device_names[i]));
         planned += spk_usage_total(&engine->budget.devices[i]);
     }
     return json_pack("{s:o, s:o, s:i, s:i, s:i, s:i, s:i, s:o, s:o, s:o, s:o, s:i, s:i, s:f, s:I}",

@@ -6,7 +6,7 @@
 #define TALKING (COMMAND_RUN | COMMAND_CHAT)
 #define REPLYING (TALKING | COMMAND_SERVE)
 #define SAMPLING (REPLYING | COMMAND_BENCH)
-#define DRAFTING (SAMPLING | COMMAND_VERIFY)
+#define DRAFTING (SAMPLING | COMMAND_VERIFY | COMMAND_PLAN)
 #define LOADING (DRAFTING | COMMAND_PERPLEXITY)
 #define ALL (LOADING | COMMAND_TOKENIZE)
 #define PROMPTED (COMMAND_RUN | COMMAND_VERIFY)
@@ -84,7 +84,10 @@ static const flag flags[] = {
 
     SETTING("--plugin", "NAME|PATH", LOADING, "plugins.use"),
     SETTING("-t --threads", "N", LOADING & ~(unsigned)COMMAND_BENCH, "plugins.threads"),
-    SETTING("--split -sm --split-mode", "auto|layer", LOADING, "placement.split"),
+    SETTING("--split -sm --split-mode", "auto|layer|tensor", LOADING, "placement.split"),
+    SETTING("--chunk -ub --ubatch-size", "N", LOADING, "model.chunk"),
+    OPTION("--as-host", "gb10|FILE", COMMAND_PLAN, OPTION_HOST,
+           "Plan for this machine instead; once for each node"),
     OPTION("--shares -ts --tensor-split", "NAME:N,...", LOADING, OPTION_SHARES,
            "Each device's part of the model, in proportion"),
     OPTION("--config", "FILE", ALL, OPTION_CONFIG, "The settings file"),
@@ -104,8 +107,7 @@ static const flag flags[] = {
     OPTION("--no-webui", NULL, COMMAND_SERVE, OPTION_IGNORED, "there is no web page"),
     OPTION("--jinja", NULL, ALL, OPTION_IGNORED, "the model's own template is always used"),
     OPTION("--no-mmap --mlock", NULL, ALL, OPTION_IGNORED, "weights are always read into memory"),
-    OPTION("-b --batch-size -ub --ubatch-size", "N", ALL, OPTION_IGNORED,
-           "each device has its own chunk size"),
+    OPTION("-b --batch-size", "N", ALL, OPTION_IGNORED, "--chunk alone cuts prompts"),
     OPTION("--no-context-shift", NULL, ALL, OPTION_IGNORED, "a reply always ends with the context"),
     OPTION("--color -co", "[on off auto]", TALKING, OPTION_IGNORED, "replies are plain text"),
     OPTION("-cnv --conversation -st --single-turn -i --interactive", NULL, TALKING, OPTION_IGNORED,

@@ -29,6 +29,8 @@ static const command commands[] = {
     {"chat", COMMAND_CHAT, command_chat, "-m MODEL", "Hold a conversation in the terminal"},
     {"serve", COMMAND_SERVE, command_serve, "-m MODEL --port N",
      "Answer OpenAI-compatible requests over HTTP"},
+    {"plan", COMMAND_PLAN, command_plan, "-m MODEL",
+     "Show placement, memory and predicted speed, without loading"},
     {"bench", COMMAND_BENCH, command_bench, "-m MODEL -p 512 -n 128",
      "Measure prefill and decode speed"},
     {"verify", COMMAND_VERIFY, command_verify, "-m MODEL",

@@ -103,11 +103,12 @@ static spk_status apply(options *parsed, const flag *row, const char *name, cons
     }
     if (row->which == OPTION_IGNORED) {
         fprintf(stderr, "%s is ignored: %s.\n", name, row->help);
-    } else if (row->which == OPTION_STOP) {
-        if (parsed->stop_count == MAX_LIST) {
+    } else if (row->which == OPTION_STOP || row->which == OPTION_HOST) {
+        size_t *count = row->which == OPTION_STOP ? &parsed->stop_count : &parsed->host_count;
+        if (*count == MAX_LIST) {
             return spk_fail(error, SPK_ERROR_SETTINGS, "give at most %d of these.", MAX_LIST);
         }
-        parsed->stops[parsed->stop_count++] = value;
+        (row->which == OPTION_STOP ? parsed->stops : parsed->hosts)[(*count)++] = value;
     }
     parsed->values[row->which] = value;
     parsed->typed[row->which] = name;

@@ -15,6 +15,7 @@ enum {
     COMMAND_PERPLEXITY = 16,
     COMMAND_TOKENIZE = 32,
     COMMAND_SERVE = 1024,
+    COMMAND_PLAN = 512,
 };
 
 /* What a flag gives, if it is no setting. */
@@ -26,6 +27,7 @@ typedef enum option {
     OPTION_CONFIG,
     OPTION_SET,
     OPTION_SHARES,
+    OPTION_HOST,
     OPTION_IGNORED,
     OPTION_PROMPT,
     OPTION_FILE,
@@ -54,6 +56,8 @@ typedef struct options {
     const char *typed[OPTION_COUNT];  /* the flag as it was spelled */
     const char *stops[MAX_LIST];
     size_t stop_count;
+    const char *hosts[MAX_LIST];
+    size_t host_count;
 } options;
 
 /* Fills the zeroed struct from what follows the command. Either way, destroy its settings. */

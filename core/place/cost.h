@@ -1,0 +1,29 @@
+/* Predicts how long a placed network takes. */
+#ifndef SPK_CORE_COST_H
+#define SPK_CORE_COST_H
+
+#include "core/graph/network.h"
+#include "core/place/pace.h"
+
+/* The job by which placements are compared. */
+#define SPK_PLANNED_PROMPT 512U
+#define SPK_PLANNED_REPLY 128U
+
+/* One all-reduce among the ranks. */
+typedef struct spk_exchange_pace {
+    double latency;   /* seconds */
+    double bandwidth; /* bytes of the summed tensor a second */
+} spk_exchange_pace;
+
+/* Seconds; NaN where a pace is not known. */
+typedef struct spk_cost {
+    double prefill; /* the whole prompt */
+    double decode;  /* one token */
+    double links;   /* the part of that token's time that goes to links and exchanges */
+} spk_cost;
+
+spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_pace *paces,
+                          const spk_exchange_pace *exchange);
+double spk_cost_total(const spk_cost *cost);
+
+#endif

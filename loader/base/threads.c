@@ -1,0 +1,56 @@
+/* A thread for each call, which suits calls of a millisecond or more. */
+#include "loader/base/threads.h"
+
+#include "support/fail.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct task {
+    spk_task_function *function;
+    void *context;
+    size_t index;
+    pthread_t thread;
+    spk_status status;
+    spk_error error;
+} task;
+
+static void *perform(void *argument) {
+    task *own = argument;
+    own->status = own->function(own->context, own->index, &own->error);
+    return NULL;
+}
+
+spk_status spk_run_together(spk_task_function *function, void *context, size_t count,
+                            spk_error *error) {
+    if (count <= 1) {
+        return count ? function(context, 0, error) : SPK_OK;
+    }
+    task *tasks = calloc(count, sizeof *tasks);
+    if (!tasks) {
+        return spk_fail_memory(error, "threads");
+    }
+    spk_status status = SPK_OK;
+    size_t started = 1;
+    for (; started < count; started++) {
+        tasks[started] = (task){.function = function, .context = context, .index = started};
+        int failure = pthread_create(&tasks[started].thread, NULL, perform, &tasks[started]);
+        if (failure) {
+            status = spk_fail(error, SPK_ERROR_MEMORY,
+                              "a thread cannot be started: %s. Raise the limit on processes.",
+                              strerror(failure));
+            break;
+        }
+    }
+    status = status == SPK_OK ? function(context, 0, error) : status;
+    for (size_t i = 1; i < started; i++) {
+        pthread_join(tasks[i].thread, NULL);
+        if (status == SPK_OK && tasks[i].status != SPK_OK) {
+            status = tasks[i].status;
+            *error = tasks[i].error;
+        }
+    }
+    free(tasks);
+    return status;
+}

@@ -1,0 +1,16 @@
+/* Runs a few long calls at once. */
+#ifndef SPK_LOADER_THREADS_H
+#define SPK_LOADER_THREADS_H
+
+#include <sparkplug/error.h>
+
+#include <stddef.h>
+
+typedef spk_status spk_task_function(void *context, size_t index, spk_error *error);
+
+/* Calls the function for each index below `count`, the first on this thread and the others on
+ * threads of their own. It returns when all have, with the failure of the lowest index. */
+spk_status spk_run_together(spk_task_function *function, void *context, size_t count,
+                            spk_error *error);
+
+#endif

@@ -1,0 +1,152 @@
+/* sparkplug plan: the placement, its memory and its predicted speed, with the arithmetic. */
+#include "core/generate/engine.h"
+#include "support/fail.h"
+#include "tools/sparkplug/commands.h"
+#include "tools/sparkplug/console.h"
+
+#include <math.h>
+
+static void describe_placement(const spk_fleet *fleet, const spk_placement *placement,
+                               spk_bytes *text) {
+    bool alone = placement->split == SPK_SPLIT_NONE;
+    spk_bytes_format(text, "%s%s", alone ? "" : spk_split_name(placement->split), alone ? "" : " ");
+    for (size_t d = 0; d < fleet->configured_count; d++) {
+        if (alone && spk_placement_uses(placement, d)) {
+            spk_bytes_format(text, "%s alone", fleet->devices[d]->name);
+        } else if (!alone) {
+            spk_bytes_format(text, "%s%g", d ? ":" : "",
+                             placement->layers[d] + placement->shares[d]);
+        }
+    }
+}
+
+static void print_memory(const spk_engine *engine) {
+    printf("%-14s %11s %11s %11s %11s %11s %11s\n", "device", "weights", "KV cache", "state",
+           "scratch", "total", "available");
+    for (size_t d = 0; d < engine->fleet.count; d++) {
+        const spk_usage *usage = &engine->budget.devices[d];
+        const spk_open_device *device = engine->fleet.devices[d];
+        printf("%-14s %11s %11s %11s %11s %11s %11s in %s\n", device->name,
+               spk_label_size(usage->weights).text, spk_label_size(usage->cache).text,
+               spk_label_size(usage->state).text, spk_label_size(usage->scratch).text,
+               spk_label_size(spk_usage_total(usage)).text,
+               spk_label_size(spk_device_room(device)).text, device->info.pool);
+    }
+}
+
+static void print_paces(const spk_fleet *fleet) {
+    printf("\n%s\n", fleet->imagined ? "Speeds, from others' published readings:"
+                                     : "Speeds, as measured now:");
+    for (size_t d = 0; d < fleet->configured_count; d++) {
+        const spk_pace *pace = &fleet->paces[d];
+        if (pace->alone.bandwidth == 0) {
+            printf("%-14s not known\n", fleet->devices[d]->name);
+            continue;
+        }
+        printf("%-14s %.1f GB/s and %.0f G multiply-adds/s", fleet->devices[d]->name,
+               pace->alone.bandwidth * 1e-9, pace->alone.arithmetic * 1e-9);
+        if (fleet->configured_count > 1) {
+            printf(" (%.1f and %.0f while all work)", pace->together.bandwidth * 1e-9,
+                   pace->together.arithmetic * 1e-9);
+        }
+        printf(", round trip %.0f us\n", pace->round_trip * 1e6);
+    }
+    if (fleet->configured_count > 1 && fleet->exchange.bandwidth > 0) {
+        printf("%-14s %.0f us, and %.2f GB/s\n", "all-reduce", fleet->exchange.latency * 1e6,
+               fleet->exchange.bandwidth * 1e-9);
+    }
+}
+
+static void print_options(const spk_engine *engine) {
+    printf("\nPredicted for %u prompt tokens and %u new ones:\n", SPK_PLANNED_PROMPT,
+           SPK_PLANNED_REPLY);
+    for (size_t i = 0; i < engine->planning.count; i++) {
+        const spk_plan_option *way = &engine->planning.options[i];
+        const spk_cost *cost = &way->cost;
+        spk_bytes name = {0};
+        describe_placement(&engine->fleet, &way->placement, &name);
+        bool fits = spk_plan_option_fits(way);
+        printf("%c %-20s ", fits && i == engine->planning.chosen ? '*' : ' ',
+               spk_bytes_text(&name));
+        spk_bytes_free(&name);
+        if (way->refusal.status != SPK_OK) {
+            printf("not possible: %s\n", way->refusal.message);
+        } else if (!fits) {
+            printf("%s too large for %s\n",
+                   spk_label_size(spk_headroom_shortfall(&way->headroom)).text,
+                   engine->fleet.devices[way->headroom.device]->name);
+        } else if (!isfinite(spk_cost_total(cost))) {
+            puts("fits");
+        } else {
+            printf("%.3f s + %u x (%.2f ms + %.2f ms on links) = %.2f s; %.0f and %.1f tokens/s\n",
+                   cost->prefill, SPK_PLANNED_REPLY, (cost->decode - cost->links) * 1e3,
+                   cost->links * 1e3, spk_cost_total(cost), SPK_PLANNED_PROMPT / cost->prefill,
+                   1 / cost->decode);
+        }
+    }
+}
+
+static json_t *json_of_device(const spk_engine *engine, const spk_placement *placement, size_t d) {
+    const spk_usage *usage = &engine->budget.devices[d];
+    const spk_open_device *device = engine->fleet.devices[d];
+    const spk_pace *pace = &engine->fleet.paces[d];
+    return json_pack(
+        "{s:o, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:i, s:f, s:f, s:f}", "name",
+        console_json_text(device->name), "pool", console_json_text(device->info.pool), "bytes",
+        (json_int_t)spk_usage_total(usage), "weight_bytes", (json_int_t)usage->weights, "kv_bytes",
+        (json_int_t)usage->cache, "state_bytes", (json_int_t)usage->state, "scratch_bytes",
+        (json_int_t)usage->scratch, "available_bytes", (json_int_t)spk_device_room(device),
+        "layers", placement->layers[d], "share", placement->shares[d], "bandwidth",
+        pace->alone.bandwidth, "round_trip", pace->round_trip);
+}
+
+static json_t *json_of_option(const spk_plan_option *way) {
+    bool possible = way->refusal.status == SPK_OK;
+    return json_pack("{s:s, s:b, s:o?, s:o, s:o}", "split", spk_split_name(way->placement.split),
+                     "fits", spk_plan_option_fits(way), "reason",
+                     possible ? NULL : console_json_text(way->refusal.message), "prefill_tps",
+                     console_json_number(possible ? SPK_PLANNED_PROMPT / way->cost.prefill : NAN),
+                     "decode_tps", console_json_number(possible ? 1 / way->cost.decode : NAN));
+}
+
+static json_t *json_of_plan(const spk_engine *engine) {
+    const spk_plan_option *chosen = &engine->planning.options[engine->planning.chosen];
+    json_t *devices = json_array();
+    json_t *considered = json_array();
+    for (size_t d = 0; d < engine->fleet.count; d++) {
+        if (spk_usage_total(&engine->budget.devices[d]) > 0) {
+            json_array_append_new(devices, json_of_device(engine, &chosen->placement, d));
+        }
+    }
+    for (size_t i = 0; i < engine->planning.count; i++) {
+        json_array_append_new(considered, json_of_option(&engine->planning.options[i]));
+    }
+    json_t *plan = json_of_option(chosen);
+    json_object_del(plan, "reason");
+    json_object_update_new(plan,
+                           json_pack("{s:i, s:i, s:o, s:o}", "context", engine->pool, "chunk",
+                                     engine->chunk, "devices", devices, "options", considered));
+    return plan;
+}
+
+spk_status command_plan(const options *parsed, spk_error *error) {
+    spk_engine_extras extras = {
+        .plan_only = true, .hosts = parsed->hosts, .host_count = parsed->host_count};
+    spk_engine *engine = NULL;
+    SPK_TRY(spk_engine_open_with(parsed->settings, console_reporter(), &extras, &engine, error));
+    spk_status status = SPK_OK;
+    if (parsed->values[OPTION_JSON]) {
+        status = console_print_json(json_of_plan(engine), error);
+    } else {
+        const spk_shape *shape = &engine->model->shape;
+        printf("%s: %s, %u layers, with a context of %u tokens\n\n",
+               engine->model->source.path.data, shape->architecture->name, shape->layers,
+               engine->pool);
+        print_memory(engine);
+        print_paces(&engine->fleet);
+        print_options(engine);
+    }
+    status = status == SPK_OK ? spk_engine_check_fit(engine, error) : status;
+    spk_engine_close(engine);
+    return status;
+}
