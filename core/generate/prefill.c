@@ -6,6 +6,8 @@
 
 /* The next turn of a conversation often differs in the last few tokens of this one's prompt. */
 #define SNAPSHOT_MARGIN 16U
+/* A fork gets a snapshot if that spares more than such a turn reads again anyway. */
+#define LEAST_FORK_GAIN (3U * SPK_PAGE_TOKENS)
 
 /* The stream whose prompt is being read, or else the oldest that waits, if there is room for it. */
 static spk_stream *next_reader(spk_engine *engine, int32_t *snapshot) {
@@ -23,14 +25,29 @@ static spk_stream *next_reader(spk_engine *engine, int32_t *snapshot) {
     return waiting && spk_stream_seat(waiting, snapshot) ? waiting : NULL;
 }
 
-/* A page's end near the end of the prompt. It is never a chunk's end, whose state the next chunk
- * needs in the stream's own slot. */
-static uint32_t snapshot_position(const spk_stream *stream) {
-    uint32_t count = stream->info.prompt_tokens;
-    uint32_t position =
-        (count - SPK_MIN(count, SNAPSHOT_MARGIN)) / SPK_PAGE_TOKENS * SPK_PAGE_TOKENS;
+/* The last page's end up to a position. It is never a chunk's end, whose state the next chunk needs
+ * in the stream's own slot. */
+static uint32_t snapshot_position(const spk_stream *stream, uint32_t latest) {
+    uint32_t position = latest / SPK_PAGE_TOKENS * SPK_PAGE_TOKENS;
     return position > 0 && position % stream->engine->chunk == 0 ? position - SPK_PAGE_TOKENS
                                                                  : position;
+}
+
+/* Where the chunk keeps a snapshot, or 0: at a fork, such as the end of a system prompt that
+ * conversations share, and near the prompt's end. A run keeps one, so it is cut between the two. */
+static uint32_t plan_snapshot(const spk_stream *stream, uint32_t start, uint32_t *end,
+                              bool *shared) {
+    if (stream->engine->snapshots == 0 || !spk_stream_uses_cache(stream)) {
+        return 0;
+    }
+    uint32_t count = stream->info.prompt_tokens;
+    uint32_t last = snapshot_position(stream, count - SPK_MIN(count, SNAPSHOT_MARGIN));
+    uint32_t fork = snapshot_position(stream, stream->fork);
+    *shared = fork >= stream->seated_at + LEAST_FORK_GAIN && fork > start && fork < *end;
+    if (*shared && last > fork && last < *end) {
+        *end = fork + 1;
+    }
+    return *shared ? fork : last > start && last < *end ? last : 0;
 }
 
 spk_status spk_engine_prefill(spk_engine *engine, spk_error *error) {
@@ -42,13 +59,14 @@ spk_status spk_engine_prefill(spk_engine *engine, spk_error *error) {
     uint32_t start = stream->position;
     uint32_t end = SPK_MIN((start / engine->chunk + 1) * engine->chunk, stream->info.prompt_tokens);
     end = stream->pause > start ? SPK_MIN(end, stream->pause) : end;
+    bool shared = false;
+    uint32_t saved_position = plan_snapshot(stream, start, &end, &shared);
     int32_t first_snapshot_slot = (int32_t)(engine->parallel * engine->ring);
     spk_run run = spk_stream_run(stream, start, end - start);
     run.outputs = end == stream->tokens.count;
     run.source_slot = snapshot >= 0 ? first_snapshot_slot + snapshot : -1;
-    run.saved_position = snapshot_position(stream);
-    bool saves = engine->snapshots > 0 && spk_stream_uses_cache(stream) &&
-                 run.saved_position > start && run.saved_position < end;
+    run.saved_position = saved_position;
+    bool saves = saved_position > 0;
     if (saves) {
         run.saved_slot = first_snapshot_slot + spk_pages_claim_snapshot(&engine->pages);
     }
@@ -65,7 +83,7 @@ spk_status spk_engine_prefill(spk_engine *engine, spk_error *error) {
     spk_stream_publish(stream);
     if (saves) {
         spk_pages_attach_snapshot(&engine->pages, run.saved_slot - first_snapshot_slot,
-                                  stream->pages[run.saved_position / SPK_PAGE_TOKENS - 1]);
+                                  stream->pages[run.saved_position / SPK_PAGE_TOKENS - 1], shared);
     }
     if (run.outputs > 0) {
         SPK_TRY(spk_stream_emit(stream, 0, biased, error));

@@ -33,6 +33,8 @@ bool spk_stream_seat(spk_stream *stream, int32_t *snapshot) {
         uint32_t most = (stream->info.prompt_tokens - 1) / SPK_PAGE_TOKENS;
         stream->page_count =
             spk_pages_match(&engine->pages, stream->tokens.ids, most, stream->pages, snapshot);
+        stream->fork =
+            SPK_PAGE_TOKENS * spk_pages_find_fork(&engine->pages, stream->tokens.ids, most);
     }
     stream->published = stream->page_count;
     stream->seat = seat;

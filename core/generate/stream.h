@@ -48,6 +48,7 @@ struct spk_stream {
     int32_t *pages;
     uint32_t page_count;
     uint32_t published; /* of those pages */
+    uint32_t fork;      /* where its prompt parts from another that is cached; or 0 */
     uint32_t pause;     /* for `bench`: a prompt chunk also ends here */
     spk_drafting drafting;
 

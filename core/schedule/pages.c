@@ -21,9 +21,11 @@ typedef struct spk_page {
 typedef struct spk_snapshot {
     int32_t page;
     uint64_t used_at; /* 0 while it is empty */
+    uint64_t users;   /* prompts that went on from it */
+    bool superseded;
 } spk_snapshot;
 
-static const spk_snapshot empty_snapshot = {SPK_NO_PAGE, 0};
+static const spk_snapshot empty_snapshot = {.page = SPK_NO_PAGE, .superseded = true};
 
 spk_status spk_pages_create(spk_pages *pool, uint32_t count, uint32_t snapshots, spk_error *error) {
     pool->pages = calloc((size_t)count + 1, sizeof *pool->pages);
@@ -154,9 +156,25 @@ uint32_t spk_pages_match(spk_pages *pool, const int32_t *tokens, uint32_t most, 
         hold(pool, pages[i]);
     }
     if (*snapshot >= 0) {
-        pool->snapshots[*snapshot].used_at = ++pool->clock;
+        spk_snapshot *used = &pool->snapshots[*snapshot];
+        used->used_at = ++pool->clock;
+        used->users++;
+        used->superseded = false;
     }
     return usable;
+}
+
+uint32_t spk_pages_find_fork(const spk_pages *pool, const int32_t *tokens, uint32_t most) {
+    int32_t id = (int32_t)pool->count;
+    uint32_t fork = 0;
+    for (uint32_t i = 0; i < most && id != SPK_NO_PAGE; i++) {
+        int32_t first = pool->pages[id].child;
+        id = find_child(pool, id, tokens + (size_t)i * SPK_PAGE_TOKENS);
+        if (first != id || (id != SPK_NO_PAGE && pool->pages[id].sibling != SPK_NO_PAGE)) {
+            fork = i;
+        }
+    }
+    return fork;
 }
 
 /* The page's own sequence keeps computing on it, so it is the older twin that leaves the tree. */
@@ -195,7 +213,11 @@ void spk_pages_publish(spk_pages *pool, int32_t previous, int32_t page, const in
 int32_t spk_pages_claim_snapshot(spk_pages *pool) {
     uint32_t oldest = 0;
     for (uint32_t i = 1; i < pool->snapshot_count; i++) {
-        oldest = pool->snapshots[i].used_at < pool->snapshots[oldest].used_at ? i : oldest;
+        const spk_snapshot *one = &pool->snapshots[i];
+        const spk_snapshot *best = &pool->snapshots[oldest];
+        if (one->superseded == best->superseded ? one->used_at < best->used_at : one->superseded) {
+            oldest = i;
+        }
     }
     if (pool->snapshots[oldest].page != SPK_NO_PAGE) {
         drop_snapshot(pool, &pool->pages[pool->snapshots[oldest].page]);
@@ -203,10 +225,20 @@ int32_t spk_pages_claim_snapshot(spk_pages *pool) {
     return (int32_t)oldest;
 }
 
-void spk_pages_attach_snapshot(spk_pages *pool, int32_t snapshot, int32_t page) {
-    if (pool->pages[page].parent != SPK_NO_PAGE) {
-        drop_snapshot(pool, &pool->pages[page]);
-        pool->pages[page].snapshot = snapshot;
-        pool->snapshots[snapshot] = (spk_snapshot){page, ++pool->clock};
+void spk_pages_attach_snapshot(spk_pages *pool, int32_t snapshot, int32_t page, bool shared) {
+    int32_t above = pool->pages[page].parent;
+    if (above == SPK_NO_PAGE) {
+        return;
+    }
+    drop_snapshot(pool, &pool->pages[page]);
+    pool->pages[page].snapshot = snapshot;
+    pool->snapshots[snapshot] =
+        (spk_snapshot){.page = page, .used_at = ++pool->clock, .users = shared ? 2 : 0};
+    while (above != SPK_NO_PAGE && pool->pages[above].snapshot < 0) {
+        above = pool->pages[above].parent;
+    }
+    if (above != SPK_NO_PAGE) {
+        spk_snapshot *last = &pool->snapshots[pool->pages[above].snapshot];
+        last->superseded = last->users == 1;
     }
 }

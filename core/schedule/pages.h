@@ -38,12 +38,17 @@ void spk_pages_release(spk_pages *pool, const int32_t *pages, uint32_t count);
  * their count. *snapshot is the last one's, or -1. */
 uint32_t spk_pages_match(spk_pages *pool, const int32_t *tokens, uint32_t most, int32_t *pages,
                          int32_t *snapshot);
+/* The published pages that these tokens share with another sequence before the two part ways,
+ * whether or not they have a snapshot; 0 if nothing published goes another way. */
+uint32_t spk_pages_find_fork(const spk_pages *pool, const int32_t *tokens, uint32_t most);
 /* `previous` is the sequence's page before it, or SPK_NO_PAGE. If that is no longer published,
  * nothing happens. A page that was published with the same tokens gives up its place. */
 void spk_pages_publish(spk_pages *pool, int32_t previous, int32_t page, const int32_t *tokens);
 
-/* The least recently used snapshot, emptied; then, once it holds a page's state, its attachment. */
+/* The snapshot that is least likely to be missed, emptied; then, once it holds a page's state, its
+ * attachment. A conversation's new snapshot supersedes its last one, which goes first: so one busy
+ * conversation does not push out the others. A `shared` one, at a fork, is never superseded. */
 int32_t spk_pages_claim_snapshot(spk_pages *pool);
-void spk_pages_attach_snapshot(spk_pages *pool, int32_t snapshot, int32_t page);
+void spk_pages_attach_snapshot(spk_pages *pool, int32_t snapshot, int32_t page, bool shared);
 
 #endif
