@@ -70,6 +70,18 @@ SPK_INLINE void spk_store_codes(int8_t *codes, const spk_ints *values) {
     vst1q_s8(codes, vuzp1q_s8((int8x16_t)low, (int8x16_t)high));
 }
 
+SPK_INLINE void spk_turn_words(const uint8_t *const *rows, size_t at, spk_words words[4]) {
+    uint32x4x2_t even =
+        vzipq_u32((uint32x4_t)vld1q_u8(rows[0] + at), (uint32x4_t)vld1q_u8(rows[2] + at));
+    uint32x4x2_t odd =
+        vzipq_u32((uint32x4_t)vld1q_u8(rows[1] + at), (uint32x4_t)vld1q_u8(rows[3] + at));
+    SPK_UNROLL
+    for (int half = 0; half < 2; half++) {
+        words[2 * half] = (spk_words)vzip1q_u32(even.val[half], odd.val[half]);
+        words[2 * half + 1] = (spk_words)vzip2q_u32(even.val[half], odd.val[half]);
+    }
+}
+
 SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
     return (spk_words)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indices);
 }

@@ -76,6 +76,24 @@ SPK_INLINE void spk_store_codes(int8_t *codes, const spk_ints *values) {
     _mm_storeu_si128((void *)codes, _mm_shuffle_epi32(bytes, 0xD8));
 }
 
+SPK_INLINE void spk_turn_words(const uint8_t *const *rows, size_t at, spk_words words[4]) {
+    __m256i fours[4];
+    SPK_UNROLL
+    for (int row = 0; row < 4; row++) {
+        fours[row] =
+            _mm256_loadu2_m128i((const void *)(rows[row + 4] + at), (const void *)(rows[row] + at));
+    }
+    SPK_UNROLL
+    for (int half = 0; half < 2; half++) {
+        __m256i first = half ? _mm256_unpackhi_epi32(fours[0], fours[1])
+                             : _mm256_unpacklo_epi32(fours[0], fours[1]);
+        __m256i second = half ? _mm256_unpackhi_epi32(fours[2], fours[3])
+                              : _mm256_unpacklo_epi32(fours[2], fours[3]);
+        words[2 * half] = (spk_words)_mm256_unpacklo_epi64(first, second);
+        words[2 * half + 1] = (spk_words)_mm256_unpackhi_epi64(first, second);
+    }
+}
+
 SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
     return (spk_words)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
 }

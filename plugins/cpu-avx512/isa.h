@@ -67,6 +67,27 @@ SPK_INLINE void spk_store_codes(int8_t *codes, const spk_ints *values) {
     _mm_storeu_si128((void *)codes, _mm512_cvtsepi32_epi8((__m512i)values[0]));
 }
 
+SPK_INLINE void spk_turn_words(const uint8_t *const *rows, size_t at, spk_words words[4]) {
+    __m512i fours[4];
+    SPK_UNROLL
+    for (int row = 0; row < 4; row++) {
+        __m256i low =
+            _mm256_loadu2_m128i((const void *)(rows[row + 4] + at), (const void *)(rows[row] + at));
+        __m256i high = _mm256_loadu2_m128i((const void *)(rows[row + 12] + at),
+                                           (const void *)(rows[row + 8] + at));
+        fours[row] = _mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
+    }
+    SPK_UNROLL
+    for (int half = 0; half < 2; half++) {
+        __m512i first = half ? _mm512_unpackhi_epi32(fours[0], fours[1])
+                             : _mm512_unpacklo_epi32(fours[0], fours[1]);
+        __m512i second = half ? _mm512_unpackhi_epi32(fours[2], fours[3])
+                              : _mm512_unpacklo_epi32(fours[2], fours[3]);
+        words[2 * half] = (spk_words)_mm512_unpacklo_epi64(first, second);
+        words[2 * half + 1] = (spk_words)_mm512_unpackhi_epi64(first, second);
+    }
+}
+
 SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
     return (spk_words)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
 }

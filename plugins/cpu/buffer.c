@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 spk_status spk_pages_map(uint64_t bytes, const char *name, spk_pages *pages, spk_error *error) {
     void *data = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -20,10 +21,27 @@ spk_status spk_pages_map(uint64_t bytes, const char *name, spk_pages *pages, spk
 }
 
 void spk_pages_unmap(spk_pages *pages) {
-    if (pages->data) {
+    if (pages->bytes) {
         munmap(pages->data, pages->bytes);
     }
     *pages = (spk_pages){0};
+}
+
+/* Matrices are streamed, which is quicker from huge pages. Most are too small to fill those, so
+ * they are cut, side by side, from larger mappings. Each still unmaps its own part. */
+static spk_status map_matrix(spk_device *device, uint64_t bytes, const char *name, spk_pages *pages,
+                             spk_error *error) {
+    const uint64_t slab_bytes = 64 << 20;
+    spk_pages *spare = &device->spare;
+    bytes = spk_round_up(bytes, (uint64_t)sysconf(_SC_PAGESIZE));
+    if (bytes > spare->bytes) {
+        spk_pages_unmap(spare);
+        SPK_TRY(spk_pages_map(bytes > slab_bytes ? bytes : slab_bytes, name, spare, error));
+        madvise(spare->data, spare->bytes, MADV_HUGEPAGE); /* only a hint */
+    }
+    *pages = (spk_pages){spare->data, bytes};
+    *spare = (spk_pages){spare->data + bytes, spare->bytes - bytes};
+    return SPK_OK;
 }
 
 uint64_t spk_cpu_buffer_bytes(const spk_device *device, const spk_tensor *tensor) {
@@ -63,13 +81,12 @@ spk_status spk_cpu_allocate(spk_device *device, const spk_tensor *tensor, spk_bu
                         "%s is temporary or borrowed, so it cannot be allocated.", tensor->name);
     }
     spk_pages pages;
-    SPK_TRY(spk_pages_map(spk_cpu_buffer_bytes(device, tensor), tensor->name, &pages, error));
+    uint64_t bytes = spk_cpu_buffer_bytes(device, tensor);
+    SPK_TRY(tensor->role == SPK_ROLE_MATRIX ? map_matrix(device, bytes, tensor->name, &pages, error)
+                                            : spk_pages_map(bytes, tensor->name, &pages, error));
     if (make_buffer(tensor, buffer, error) != SPK_OK) {
         spk_pages_unmap(&pages);
         return error->status;
-    }
-    if (tensor->role == SPK_ROLE_MATRIX) {
-        madvise(pages.data, pages.bytes, MADV_HUGEPAGE); /* a hint: all of it is streamed */
     }
     (*buffer)->pages = pages;
     (*buffer)->data = pages.data;

@@ -18,6 +18,7 @@ struct spk_device {
     spk_cores cores;
     spk_pool *pool;
     spk_pages scratch; /* all plans share it, as only one runs at a time */
+    spk_pages spare;   /* where the next matrices go */
     uint64_t last_ticket;
 };
 

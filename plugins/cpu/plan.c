@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 typedef struct step {
     void (*run)(const spk_call *call);
@@ -121,6 +122,7 @@ static spk_status place_scratch(spk_device *device, spk_plan *plan, const uint32
     if (bytes >= device->scratch.bytes) {
         spk_pages larger;
         SPK_TRY(spk_pages_map(bytes + 1, "a plan's temporaries", &larger, error));
+        madvise(larger.data, larger.bytes, MADV_HUGEPAGE); /* only a hint */
         spk_pages_unmap(&device->scratch);
         device->scratch = larger;
     }

@@ -66,6 +66,7 @@ static spk_status open_device(const spk_open_request *request, spk_device **devi
 static void close_device(spk_device *device) {
     spk_pool_destroy(device->pool);
     spk_pages_unmap(&device->scratch);
+    spk_pages_unmap(&device->spare);
     free(device);
 }
 

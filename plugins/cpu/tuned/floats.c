@@ -89,9 +89,9 @@ SPK_INLINE void multiply_rows(float_job job, uint32_t type, size_t tokens, const
 }
 
 /* Gives the number of columns that it has taken, which fill whole vectors. */
-static size_t multiply_tokens(const spk_tensor *matrix, const uint8_t *weights, size_t rows,
+static size_t multiply_tokens(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
                               float_job job, size_t tokens, float *space) {
-    size_t row_bytes = matrix->columns * element_bytes(matrix->type);
+    size_t row_bytes = matrix->row_bytes;
     job.vectors = matrix->columns / SPK_LANES;
     if (matrix->type == SPK_TYPE_F32) {
         multiply_rows(job, SPK_TYPE_F32, tokens, weights, rows, row_bytes);
@@ -121,7 +121,7 @@ static size_t multiply_tokens(const spk_tensor *matrix, const uint8_t *weights, 
 #endif
 }
 
-static void add_last_columns(const spk_tensor *matrix, const uint8_t *weights, size_t rows,
+static void add_last_columns(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
                              size_t first, const float *input, float *results) {
     size_t size = element_bytes(matrix->type);
     for (size_t column = first; column < matrix->columns; column += SPK_LANES) {
@@ -135,7 +135,7 @@ static void add_last_columns(const spk_tensor *matrix, const uint8_t *weights, s
     }
 }
 
-void spk_multiply_floats(const spk_tensor *matrix, const uint8_t *weights, size_t rows,
+void spk_multiply_floats(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
                          const float *const *inputs, size_t count, float *space, float *results) {
     while (count) {
         size_t tokens = count >= TOKENS ? TOKENS : spk_least(count, 2);

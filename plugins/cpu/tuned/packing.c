@@ -29,44 +29,64 @@ static uint64_t matrix_bytes(const spk_tensor *matrix) {
     return matrix->planes * spk_packed_plane_bytes(matrix);
 }
 
-static void pack_block(const block_parts *parts, const uint8_t *block, size_t lane,
-                       uint8_t *strip) {
+/* `rows` are the blocks of a strip's rows. Every format has at least four words. */
+static void pack_block(const block_parts *parts, const uint8_t *const *rows, size_t at,
+                       uint8_t *packed) {
     size_t words = parts->words;
-    const uint8_t *source = block + parts->words_at;
-    _Pragma("GCC unroll 4") for (size_t word = 0; word < words; word++) {
-        memcpy(strip + word * SPK_VECTOR_BYTES + 4 * lane, source + 4 * word, 4);
+    size_t start = at + parts->words_at;
+    for (size_t next = 0; next < words; next += 4) {
+        size_t word = spk_least(next, words - 4); /* the last four may overlap those before */
+        spk_words turned[4];
+        spk_turn_words(rows, start + 4 * word, turned);
+        SPK_UNROLL
+        for (size_t index = 0; index < 4; index++) {
+            spk_store((float *)(packed + (word + index) * SPK_VECTOR_BYTES),
+                      (spk_floats)turned[index]);
+        }
     }
-    uint8_t *lone = strip + words * SPK_VECTOR_BYTES;
+    uint8_t *lone = packed + words * SPK_VECTOR_BYTES;
+    size_t lone_at = at + parts->lone_at;
     if (parts->lone_bytes == 2) {
-        memcpy(lone + 2 * lane, block + parts->lone_at, 2);
+        SPK_UNROLL
+        for (size_t lane = 0; lane < SPK_LANES; lane++) {
+            memcpy(lone + 2 * lane, rows[lane] + lone_at, 2);
+        }
     } else if (parts->lone_bytes == 1) {
-        lone[lane] = block[parts->lone_at];
+        for (size_t lane = 0; lane < SPK_LANES; lane++) {
+            lone[lane] = rows[lane][lone_at];
+        }
     }
 }
 
-void spk_pack_tile(const spk_tensor *matrix, const uint8_t *source, size_t rows, uint8_t *tile) {
+void spk_pack_tile(const spk_matrix *matrix, const uint8_t *source, size_t rows, uint8_t *tile) {
     const block_parts parts = parts_of(matrix->type);
-    size_t row_bytes = spk_row_bytes(matrix->type, matrix->columns);
-    for (size_t row = 0; row < SPK_TILE_ROWS; row++) {
-        const uint8_t *blocks = source + spk_least(row, rows - 1) * row_bytes;
-        uint8_t *strip = tile + row / SPK_LANES * SPK_LANES * row_bytes;
+    size_t row_bytes = matrix->row_bytes;
+    for (size_t top = 0; top < SPK_TILE_ROWS; top += SPK_LANES) {
+        const uint8_t *lanes[SPK_LANES];
+        for (size_t lane = 0; lane < SPK_LANES; lane++) {
+            lanes[lane] = source + spk_least(top + lane, rows - 1) * row_bytes;
+        }
         for (size_t at = 0; at < row_bytes; at += parts.bytes) {
-            pack_block(&parts, blocks + at, row % SPK_LANES, strip + at * SPK_LANES);
+            size_t within = top * row_bytes + at * SPK_LANES;
+            /* The rows are too short for a prefetcher, so the next strip is asked for in order. */
+            spk_prefetch(source + within + SPK_LANES * row_bytes, SPK_LANES * parts.bytes);
+            pack_block(&parts, lanes, at, tile + within);
         }
     }
 }
 
 static void store_matrix(const spk_piece *piece, uint8_t *matrix) {
     const spk_tensor *tensor = piece->tensor;
-    size_t row_bytes = spk_row_bytes(tensor->type, tensor->columns);
+    spk_matrix shape = spk_matrix_of(tensor);
+    size_t row_bytes = shape.row_bytes;
     uint8_t *target =
         matrix + piece->plane * spk_packed_plane_bytes(tensor) + piece->first_row * row_bytes;
-    if (!spk_tile_kernels_of(tensor->type)) {
+    if (!shape.kernels) {
         memcpy(target, piece->source, piece->rows * row_bytes);
         return;
     }
     for (size_t row = 0; row < piece->rows; row += SPK_TILE_ROWS) {
-        spk_pack_tile(tensor, piece->source + row * row_bytes, piece->rows - row,
+        spk_pack_tile(&shape, piece->source + row * row_bytes, piece->rows - row,
                       target + row * row_bytes);
     }
 }

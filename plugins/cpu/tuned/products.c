@@ -18,13 +18,28 @@ typedef struct group {
     int8_t *rounded;
 } group;
 
+/* One of a step's products, with all that a task would otherwise look up. */
+typedef struct product {
+    spk_matrix matrix;
+    size_t rows;
+    size_t plane_bytes;
+    bool borrowed;
+    uint32_t first_task; /* within a group */
+    const uint8_t *weights;
+    const float *bias;
+    const float *scales;
+    float *y;
+} product;
+
 typedef struct product_job {
     const spk_call *call;
-    uint32_t siblings;                        /* the step's first nodes, which are the products */
-    const spk_node *finish;                   /* the GATE or ADD after them, if any */
-    uint32_t tasks_before[MOST_SIBLINGS + 1]; /* within a group */
-    int span;                                 /* 0 where the weights are floats */
-    size_t rounded_bytes;                     /* of one input */
+    product products[MOST_SIBLINGS];
+    uint32_t group_tasks;
+    bool gated; /* the first two products share their tasks, and the first gates the second */
+    bool silu;
+    const float *addend;
+    int span;             /* 0 where the weights are floats */
+    size_t rounded_bytes; /* of one input */
     uint32_t group_count;
     group *groups;
     const float **inputs;
@@ -140,99 +155,125 @@ static void round_inputs(const void *argument, uint32_t first, uint32_t end, uin
     }
 }
 
-static void multiply_rows(const product_job *job, const spk_tensor *matrix, const group *own,
+static void multiply_rows(const product_job *job, const product *own, const group *inputs,
                           size_t top, task_space *space, float *results) {
-    size_t rows = spk_least(SPK_TASK_ROWS, matrix->rows - top);
-    size_t row_bytes = spk_row_bytes(matrix->type, matrix->columns);
-    bool borrowed = matrix->role == SPK_ROLE_BORROWED;
-    size_t plane_bytes = borrowed ? matrix->rows * row_bytes : spk_packed_plane_bytes(matrix);
+    const spk_matrix *matrix = &own->matrix;
+    size_t rows = spk_least(SPK_TASK_ROWS, own->rows - top);
     const uint8_t *weights =
-        (const uint8_t *)spk_data(job->call, matrix) + own->plane * plane_bytes + top * row_bytes;
-    if (!spk_tile_kernels_of(matrix->type)) {
-        spk_multiply_floats(matrix, weights, rows, job->inputs + own->first, own->count,
+        own->weights + inputs->plane * own->plane_bytes + top * matrix->row_bytes;
+    if (!matrix->kernels) {
+        spk_multiply_floats(matrix, weights, rows, job->inputs + inputs->first, inputs->count,
                             space->spare, results);
-        return;
     }
-    for (size_t row = 0; row < rows; row += SPK_TILE_ROWS) {
-        const uint8_t *tile = weights + row * row_bytes;
-        if (borrowed) { /* the same kernel on the same bytes gives the resident matrix's bits */
+    for (size_t row = 0; matrix->kernels && row < rows; row += SPK_TILE_ROWS) {
+        const uint8_t *tile = weights + row * matrix->row_bytes;
+        if (own->borrowed) { /* the same kernel on the same bytes gives the resident matrix's bits
+                              */
             spk_pack_tile(matrix, tile, rows - row, (uint8_t *)space->spare);
             tile = (const uint8_t *)space->spare;
         }
-        spk_multiply_tile(matrix, tile, own->rounded, own->count, &space->panel, results + row);
+        spk_multiply_tile(matrix, tile, inputs->rounded, inputs->count, &space->panel,
+                          results + row);
     }
-}
-
-static void run_product(const product_job *job, const spk_node *node, const group *own, size_t top,
-                        task_space *space, float *results) {
-    multiply_rows(job, node->inputs[0], own, top, space, results);
-    size_t rows = spk_least(SPK_TASK_ROWS, node->inputs[0]->rows - top);
-    const float *bias = node->op == SPK_OP_MATMUL ? spk_data(job->call, node->inputs[2]) : NULL;
-    const float *scales = spk_data(job->call, node->inputs[3]);
-    for (size_t token = 0; (bias || scales) && token < own->count; token++) {
+    float scale = own->scales ? own->scales[inputs->plane] : 1.0F;
+    for (size_t token = 0; (own->bias || own->scales) && token < inputs->count; token++) {
         for (size_t row = 0; row < rows; row += SPK_LANES) {
             float *result = results + token * SPK_TASK_ROWS + row;
-            spk_floats shift = bias ? spk_load_some(bias + top + row, rows - row) : spk_splat(0.0F);
-            spk_store(result, spk_load(result) * (scales ? scales[own->plane] : 1.0F) + shift);
+            spk_floats bias =
+                own->bias ? spk_load_some(own->bias + top + row, rows - row) : spk_splat(0.0F);
+            spk_store(result, spk_load(result) * scale + bias);
         }
     }
 }
 
-static void write_results(const product_job *job, const spk_node *node, const group *own,
+/* The places that a task writes are far apart, and no prefetcher would guess them. */
+static void fetch_results(const product_job *job, const product *own, const group *inputs,
+                          size_t top) {
+    for (size_t token = 0; token < inputs->count; token++) {
+        size_t start = job->outputs[inputs->first + token] * own->rows + top;
+        for (size_t row = 0; row < SPK_TASK_ROWS; row += SPK_CACHE_LINE / sizeof(float)) {
+            __builtin_prefetch(own->y + start + row, 1, 2);
+            if (job->addend) {
+                __builtin_prefetch(job->addend + start + row, 0, 2);
+            }
+        }
+    }
+}
+
+static void write_results(const product_job *job, const product *own, const group *inputs,
                           size_t top, const task_space *space) {
-    const spk_node *finish = job->finish;
-    size_t width = node->inputs[0]->rows;
-    size_t rows = spk_least(SPK_TASK_ROWS, width - top);
-    float *y = spk_data(job->call, (finish ? finish : node)->outputs[0]);
-    bool gated = finish && finish->op == SPK_OP_GATE;
-    bool silu = gated && finish->parameters.gate.activation == SPK_ACTIVATION_SILU;
-    const float *addend =
-        finish && !gated
-            ? spk_data(job->call, finish->inputs[finish->inputs[0] == node->outputs[0]])
-            : NULL;
-    for (size_t token = 0; token < own->count; token++) {
-        size_t start = job->outputs[own->first + token] * width + top;
+    size_t rows = spk_least(SPK_TASK_ROWS, own->rows - top);
+    for (size_t token = 0; token < inputs->count; token++) {
+        size_t start = job->outputs[inputs->first + token] * own->rows + top;
         for (size_t row = 0; row < rows; row += SPK_LANES) {
             spk_floats value = spk_load(&space->results[0][token][row]);
-            if (gated) {
-                value = spk_activate(value, silu) * spk_load(&space->results[1][token][row]);
-            } else if (addend) {
-                value += spk_load_some(addend + start + row, rows - row);
+            if (job->gated) {
+                value = spk_activate(value, job->silu) * spk_load(&space->results[1][token][row]);
+            } else if (job->addend) {
+                value += spk_load_some(job->addend + start + row, rows - row);
             }
-            spk_store_some(y + start + row, value, rows - row);
+            spk_store_some(own->y + start + row, value, rows - row);
         }
     }
 }
 
 static void run_tasks(const void *argument, uint32_t first, uint32_t end, uint32_t thread) {
     const product_job *job = argument;
-    const spk_node *const *nodes = job->call->nodes;
     task_space *space = spk_thread_space(job->call, thread);
-    uint32_t per_group = job->tasks_before[job->siblings];
     for (uint32_t task = first; task < end; task++) {
-        const group *own = &job->groups[task / per_group];
-        uint32_t within = task % per_group;
-        uint32_t sibling = 0;
-        while (within >= job->tasks_before[sibling + 1]) {
-            sibling++;
+        const group *inputs = &job->groups[task / job->group_tasks];
+        uint32_t within = task % job->group_tasks;
+        const product *own = job->products;
+        while ((size_t)(within - own->first_task) * SPK_TASK_ROWS >= own->rows) {
+            own++;
         }
-        size_t top = (size_t)(within - job->tasks_before[sibling]) * SPK_TASK_ROWS;
-        run_product(job, nodes[sibling], own, top, space, (float *)space->results[0]);
-        if (job->finish && job->finish->op == SPK_OP_GATE) {
-            run_product(job, nodes[1], own, top, space, (float *)space->results[1]);
+        size_t top = (size_t)(within - own->first_task) * SPK_TASK_ROWS;
+        fetch_results(job, own, inputs, top);
+        multiply_rows(job, own, inputs, top, space, (float *)space->results[0]);
+        if (job->gated) {
+            multiply_rows(job, own + 1, inputs, top, space, (float *)space->results[1]);
         }
-        write_results(job, nodes[sibling], own, top, space);
+        write_results(job, own, inputs, top, space);
+    }
+}
+
+static void describe_products(product_job *job) {
+    const spk_call *call = job->call;
+    const spk_node *head = call->nodes[0];
+    const spk_node *last = call->nodes[call->node_count - 1];
+    bool finished = last->op != head->op;
+    job->gated = last->op == SPK_OP_GATE;
+    job->silu = job->gated && last->parameters.gate.activation == SPK_ACTIVATION_SILU;
+    if (last->op == SPK_OP_ADD) {
+        job->addend = spk_data(call, last->inputs[last->inputs[0] == head->outputs[0]]);
+    }
+    for (uint32_t index = 0; index < call->node_count - finished; index++) {
+        const spk_node *node = call->nodes[index];
+        const spk_tensor *weight = node->inputs[0];
+        product *own = &job->products[index];
+        *own = (product){
+            .matrix = spk_matrix_of(weight),
+            .rows = weight->rows,
+            .borrowed = weight->role == SPK_ROLE_BORROWED,
+            .first_task = job->group_tasks,
+            .weights = spk_data(call, weight),
+            .bias = node->op == SPK_OP_MATMUL ? spk_data(call, node->inputs[2]) : NULL,
+            .scales = spk_data(call, node->inputs[3]),
+            .y = spk_data(call, (finished ? last : node)->outputs[0]),
+        };
+        own->plane_bytes =
+            own->borrowed ? own->rows * own->matrix.row_bytes : spk_packed_plane_bytes(weight);
+        if (index == 0 || !job->gated) {
+            job->group_tasks += (uint32_t)spk_divide_up(own->rows, SPK_TASK_ROWS);
+        }
     }
 }
 
 static void run_products(const spk_call *call) {
     const spk_node *head = call->nodes[0];
-    const spk_node *last = call->nodes[call->node_count - 1];
     job_layout at = lay_out(head, spk_rows(call));
     product_job job = {
         .call = call,
-        .siblings = call->node_count - (last->op != head->op),
-        .finish = last->op != head->op ? last : NULL,
         .span = span_of(head),
         .rounded_bytes = rounded_bytes(head),
         .groups = (group *)call->shared,
@@ -241,12 +282,7 @@ static void run_products(const spk_call *call) {
         .cursors = (uint32_t *)(call->shared + at.cursors),
         .rounded = (int8_t *)(call->shared + at.rounded),
     };
-    for (uint32_t index = 0; index < job.siblings; index++) {
-        const spk_tensor *matrix = call->nodes[index]->inputs[0];
-        /* A gated pair share their tasks. */
-        uint64_t tasks = job.finish && index ? 0 : spk_divide_up(matrix->rows, SPK_TASK_ROWS);
-        job.tasks_before[index + 1] = job.tasks_before[index] + (uint32_t)tasks;
-    }
+    describe_products(&job);
     group_inputs(&job);
     if (job.span) {
         uint32_t tasks =
@@ -254,7 +290,7 @@ static void run_products(const spk_call *call) {
         size_t elements = (size_t)spk_rows(call) * head->inputs[1]->columns;
         spk_run_light(call, tasks, elements / tasks, round_inputs, &job);
     }
-    spk_pool_run(call->pool, job.group_count * job.tasks_before[job.siblings], run_tasks, &job);
+    spk_pool_run(call->pool, job.group_count * job.group_tasks, run_tasks, &job);
 }
 
 static bool is_sibling(const spk_node *head, const spk_node *node) {

@@ -21,6 +21,11 @@ const spk_tile_kernels *spk_tile_kernels_of(uint32_t type) {
     return type < sizeof table / sizeof(const spk_tile_kernels *) ? table[type] : NULL;
 }
 
+spk_matrix spk_matrix_of(const spk_tensor *tensor) {
+    return (spk_matrix){spk_tile_kernels_of(tensor->type), tensor->type, tensor->columns,
+                        spk_row_bytes(tensor->type, tensor->columns)};
+}
+
 SPK_INLINE void round_span(const float *values, int span, int8_t *rounded) {
     spk_input_tail *tail = (spk_input_tail *)(rounded + span);
     int32_t sums[SPK_MOST_PARTS / 2 + SPK_MOST_PARTS]; /* as in the tail */
@@ -118,10 +123,10 @@ static panel_function *panel_function_for(spk_span_kind native) {
     return table[native.span == SPK_LONG_SPAN][native.part / 32][native.bits][native.offsets];
 }
 
-void spk_multiply_tile(const spk_tensor *matrix, const uint8_t *tile, const int8_t *rounded,
+void spk_multiply_tile(const spk_matrix *matrix, const uint8_t *tile, const int8_t *rounded,
                        size_t count, spk_panel *panel, float *results) {
-    const spk_tile_kernels *kernels = spk_tile_kernels_of(matrix->type);
-    size_t strip_bytes = SPK_LANES * spk_row_bytes(matrix->type, matrix->columns);
+    const spk_tile_kernels *kernels = matrix->kernels;
+    size_t strip_bytes = SPK_LANES * matrix->row_bytes;
     if (count == 1) {
         kernels->multiply(tile, strip_bytes, rounded, results);
         return;

@@ -65,8 +65,18 @@ void spk_prepare_grids(void);
 /* NULL for a float type. */
 const spk_tile_kernels *spk_tile_kernels_of(uint32_t type);
 
+/* What the kernels need to know of a matrix. */
+typedef struct spk_matrix {
+    const spk_tile_kernels *kernels; /* NULL for a float type */
+    uint32_t type;
+    size_t columns;
+    size_t row_bytes;
+} spk_matrix;
+
+spk_matrix spk_matrix_of(const spk_tensor *tensor);
+
 /* Packs a tile from so many rows of the file. The last row stands in for any that are missing. */
-void spk_pack_tile(const spk_tensor *matrix, const uint8_t *source, size_t rows, uint8_t *tile);
+void spk_pack_tile(const spk_matrix *matrix, const uint8_t *source, size_t rows, uint8_t *tile);
 uint64_t spk_packed_plane_bytes(const spk_tensor *matrix);
 
 /* Rounds at most a panel's columns, from `first` on, of each of a group's `count` inputs. The
@@ -76,12 +86,12 @@ void spk_round_inputs(const float *const *inputs, size_t count, int span, size_t
 
 /* The products of a tile with a group, as [token][SPK_TASK_ROWS]. They have the same bits however
  * many tokens there are. */
-void spk_multiply_tile(const spk_tensor *matrix, const uint8_t *tile, const int8_t *rounded,
+void spk_multiply_tile(const spk_matrix *matrix, const uint8_t *tile, const int8_t *rounded,
                        size_t count, spk_panel *panel, float *results);
 
 /* The same for at most SPK_TASK_ROWS rows of a float matrix. `space` has room for
  * SPK_TILE_ROWS of its rows. */
-void spk_multiply_floats(const spk_tensor *matrix, const uint8_t *weights, size_t rows,
+void spk_multiply_floats(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
                          const float *const *inputs, size_t count, float *space, float *results);
 
 #endif

@@ -11,6 +11,7 @@
  *   spk_low_f16                   the F16 in the low half of each word
  *   spk_store_codes               sixteen small integers, as bytes
  *   spk_shuffle                   bytes picked by index, within each 16
+ *   spk_turn_words                four words of each lane's row, as a vector for each word
  *   spk_gather                    words of a table, by a byte of each word in memory
  *   spk_gather_pairs              pairs of words of a table, by the lanes of a vector
  *
