@@ -10,7 +10,7 @@
 #include "support/blocks.h"
 #include "support/codebooks.h"
 
-#define SPK_PREFETCH_BYTES 1280 /* how far the reads of a strip run ahead of the arithmetic */
+#define SPK_PREFETCH_BYTES 1024 /* how far the reads of a strip run ahead of the arithmetic */
 
 /* A span's factors (types.h) as the format has them. Steps are signed bytes, four to a word. */
 typedef struct spk_factors {
@@ -39,10 +39,13 @@ SPK_INLINE spk_shape spk_shape_of(spk_source source, spk_factors_function *facto
     return (spk_shape){source, factors, columns, block_bytes};
 }
 
-/* The block `at` bytes into its strip. What is due next is in that strip, or in the next tile's. */
-SPK_INLINE spk_place spk_place_of(const uint8_t *tile, size_t strip_bytes, size_t at) {
-    size_t skipped = at + SPK_PREFETCH_BYTES < strip_bytes ? 0 : (SPK_STRIPS - 1) * strip_bytes;
-    return (spk_place){tile + at, strip_bytes, SPK_PREFETCH_BYTES + skipped};
+/* The block `at` bytes into its strip. What is due next is in that strip, or in the next tile's. A
+ * block is not read in order, so the whole of the next one must be on its way. */
+SPK_INLINE spk_place spk_place_of(spk_shape shape, const uint8_t *tile, size_t strip_bytes,
+                                  size_t at) {
+    size_t ahead = shape.block_bytes + spk_round_up(SPK_PREFETCH_BYTES, shape.block_bytes);
+    size_t skipped = at + ahead < strip_bytes ? 0 : (SPK_STRIPS - 1) * strip_bytes;
+    return (spk_place){tile + at, strip_bytes, ahead + skipped};
 }
 
 /* Where the instruction set keeps a bias on the codes, that becomes an offset. */
@@ -73,7 +76,7 @@ SPK_INLINE void spk_multiply_body(spk_shape shape, const uint8_t *tile, size_t s
     unsigned count = shape.columns / (unsigned)kind.span;
     spk_floats totals[SPK_STRIPS] = {0};
     for (size_t at = 0; at < strip_bytes; at += shape.block_bytes) {
-        spk_place place = spk_place_of(tile, strip_bytes, at);
+        spk_place place = spk_place_of(shape, tile, strip_bytes, at);
         SPK_UNROLL
         for (unsigned number = 0; number < count; number++, input += spk_input_bytes(kind.span)) {
             spk_span spans[SPK_STRIPS];
@@ -117,8 +120,8 @@ SPK_INLINE void spk_unpack_body(spk_shape shape, const uint8_t *tile, size_t str
     unsigned span = (unsigned)shape.source.kind.span;
     unsigned count = shape.columns / span;
     for (size_t done = 0; done < columns; done += shape.columns) {
-        spk_place place =
-            spk_place_of(tile, strip_bytes, (first + done) / shape.columns * shape.block_bytes);
+        spk_place place = spk_place_of(shape, tile, strip_bytes,
+                                       (first + done) / shape.columns * shape.block_bytes);
         for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
             SPK_FORGET(strip);
             const uint8_t *block = place.block + strip * strip_bytes;
