@@ -38,7 +38,7 @@ static spk_workload describe_workload(spk_engine *engine, const spk_settings *se
     bool recurrent = spk_model_is_recurrent(engine->model) ||
                      (speculation->model && spk_model_is_recurrent(speculation->model));
     engine->ring = speculation->most + 1;
-    engine->snapshots = recurrent && engine->prefix_cache ? 2 * engine->parallel : 0;
+    engine->snapshots = recurrent && engine->prefix_cache ? 2 * engine->parallel + 2 : 0;
     uint32_t rows = SPK_MIN(engine->parallel * engine->ring, SPK_MAX_GENERATION_ROWS);
     bool int8 = strcmp(spk_settings_text(settings, "model.kv"), "int8") == 0;
     return (spk_workload){
