@@ -135,8 +135,8 @@ static spk_status read_columns(const spk_weight *slice, uint32_t plane, uint32_t
 static spk_status read_slice(const spk_weight *slice, uint32_t plane, uint32_t first,
                              uint32_t count, char *data, spk_error *error) {
     const spk_range all = {0, slice->rows};
-    const spk_range *range = slice->row_ranges.count ? slice->row_ranges.items : &all;
-    for (; count > 0; range++) {
+    spk_ranges rows = slice->row_ranges.count ? slice->row_ranges : (spk_ranges){&all, 1};
+    for (const spk_range *range = rows.items; range < rows.items + rows.count; range++) {
         uint32_t skipped = SPK_MIN(first, range->count);
         uint32_t taken = SPK_MIN(count, range->count - skipped);
         if (taken > 0) {

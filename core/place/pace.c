@@ -194,7 +194,8 @@ static spk_status time_plan(const probe *own, int plan, uint64_t bytes, double *
         total += times[count] = spk_clock() - start;
     }
     qsort(times, count, sizeof *times, ascending);
-    *seconds = (double)times[(count - 1) / 2] * 1e-9;
+    uint64_t median = times[(count - 1) / 2];
+    *seconds = (double)median * 1e-9;
     return SPK_OK;
 }
 
