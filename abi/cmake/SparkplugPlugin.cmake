@@ -10,20 +10,40 @@ if(NOT SPK_SDK_INSTALLED)
   set(SPK_ABI_DIR "${abi_folder}" CACHE INTERNAL "Holds support/")
 endif()
 
-# Has the target's sources in this language, C or CUDA, compiled again when the compiler changes.
-function(spk_follow_compiler target language)
-  set(stamp "${CMAKE_BINARY_DIR}/compilers/${language}.h")
-  if(NOT TARGET spk_stamp_${language})
-    set(command "${CMAKE_COMMAND}" "-DCOMPILER=${CMAKE_${language}_COMPILER}"
-        -DLANGUAGE=${language} "-DOUTPUT=${stamp}"
-        -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/StampCompiler.cmake")
-    execute_process(COMMAND ${command} COMMAND_ERROR_IS_FATAL ANY)
-    add_custom_target(spk_stamp_${language} COMMAND ${command} BYPRODUCTS "${stamp}"
-                      COMMENT "Checking the ${language} compiler" VERBATIM)
+# Keeps compilers/LANGUAGE.h, for C or CUDA, which changes when that compiler does.
+function(spk_stamp_compiler language)
+  if(TARGET spk_stamp_${language})
+    return()
   endif()
-  add_dependencies(${target} spk_stamp_${language})
-  target_compile_options(${target} PRIVATE
-                         "$<$<COMPILE_LANGUAGE:${language}>:SHELL:-include \"${stamp}\">")
+  set(stamp "${CMAKE_BINARY_DIR}/compilers/${language}.h")
+  set(command "${CMAKE_COMMAND}" "-DCOMPILER=${CMAKE_${language}_COMPILER}" -DLANGUAGE=${language}
+              "-DOUTPUT=${stamp}" -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/StampCompiler.cmake")
+  execute_process(COMMAND ${command} COMMAND_ERROR_IS_FATAL ANY)
+  add_custom_target(spk_stamp_${language} COMMAND ${command} BYPRODUCTS "${stamp}"
+                    COMMENT "Checking the ${language} compiler" VERBATIM)
+endfunction()
+
+# Makes every C and CUDA object of a folder, and of those below it, depend on its compiler's stamp.
+function(spk_follow_compilers folder)
+  set(languages C CUDA)
+  set(extensions c cu)
+  get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    foreach(language extension IN ZIP_LISTS languages extensions)
+      get_target_property(sources ${target} SOURCES)
+      list(FILTER sources INCLUDE REGEX "\\.${extension}$")
+      list(TRANSFORM sources PREPEND "${folder}/" REGEX "^[^/]")
+      if(sources AND TARGET spk_stamp_${language})
+        add_dependencies(${target} spk_stamp_${language})
+        set_property(SOURCE ${sources} TARGET_DIRECTORY ${target} APPEND
+                     PROPERTY OBJECT_DEPENDS "${CMAKE_BINARY_DIR}/compilers/${language}.h")
+      endif()
+    endforeach()
+  endforeach()
+  get_directory_property(folders DIRECTORY "${folder}" SUBDIRECTORIES)
+  foreach(inner IN LISTS folders)
+    spk_follow_compilers("${inner}")
+  endforeach()
 endfunction()
 
 # Defines spk_support, a static library of support/ whose symbols stay hidden.
@@ -42,7 +62,9 @@ function(spk_add_support_library)
   target_link_libraries(spk_support PUBLIC m)
   set_target_properties(spk_support PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                C_VISIBILITY_PRESET hidden)
-  spk_follow_compiler(spk_support C)
+  spk_stamp_compiler(C)
+  cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}"
+                 CALL spk_follow_compilers "${CMAKE_SOURCE_DIR}")
 endfunction()
 
 function(spk_print_summary)
@@ -85,10 +107,10 @@ function(spk_add_manifest name)
       string(APPEND lines "    \"${key}=${words}\\n\"\n")
     endif()
   endforeach()
-  set(includes "")
+  set(includes "#include \"${CMAKE_BINARY_DIR}/compilers/C.h\"\n")
   if(PLUGIN_GPU_TARGET)
     # Machine code runs under any driver of its toolkit's major version.
-    set(includes "#include \"${CMAKE_BINARY_DIR}/compilers/CUDA.h\"\n")
+    string(APPEND includes "#include \"${CMAKE_BINARY_DIR}/compilers/CUDA.h\"\n")
     string(APPEND lines "    \"require.driver=\" SPK_CUDA_MAJOR \".0\\n\"\n"
                         "    \"toolkit=\" SPK_CUDA_MAJOR \".\" SPK_CUDA_MINOR \"\\n\"\n"
                         "    \"compiler.cuda=\" SPK_CUDA_COMPILER \"\\n\"\n")
@@ -127,7 +149,6 @@ function(spk_add_plugin name)
   endif()
   spk_add_support_library()
   add_library(${name} MODULE ${PLUGIN_SOURCES})
-  spk_follow_compiler(${name} C)
 
   if(PLUGIN_PROFILE)
     spk_cpu_profile(${PLUGIN_PROFILE})
@@ -144,7 +165,8 @@ function(spk_add_plugin name)
   if(PLUGIN_GPU_TARGET)
     list(PREPEND PLUGIN_CAPABILITIES gpu)
     set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES OFF)
-    spk_follow_compiler(${name} CUDA)
+    spk_stamp_compiler(CUDA)
+    add_dependencies(${name} spk_stamp_CUDA)
     foreach(target IN LISTS PLUGIN_GPU_TARGET)
       spk_gpu_target_flag(${target} flag)
       target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${flag}>")

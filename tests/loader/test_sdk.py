@@ -178,9 +178,9 @@ class Project:
         flags = ["-DCMAKE_BUILD_TYPE=None", *flags]
         return configure(self.folder, self.folder / "build", self.prefix, *flags, check=check)
 
-    def rebuilt(self, source):
-        """Builds, and holds that the source was compiled and that the build id is new."""
-        assert f"{source}.o" in compile_in(self.folder / "build").stdout
+    def rebuilt(self, *sources):
+        """Builds, and holds that the sources were compiled and that the build id is new."""
+        assert_says(compile_in(self.folder / "build").stdout, *(f"{name}.o" for name in sources))
         (plugin,) = self.probe("--as-host", "gb10", self.plugin)["plugins"]
         assert plugin["build_id"] not in self.ids
         self.ids.append(plugin["build_id"])
@@ -193,7 +193,9 @@ def project(tmp_path, prefix, probe):
 
 
 def test_a_new_flag_or_compiler_rebuilds_and_changes_the_build_id(project):
-    write_project(project.folder, "spk_add_plugin(mine SOURCES mine.c CPU_FLAGS ${FLAGS})")
+    (project.folder / "part.c").write_text("int part;\n")
+    lines = "spk_add_plugin(mine SOURCES mine.c CPU_FLAGS ${FLAGS} LIBRARIES part)"
+    write_project(project.folder, f"add_library(part STATIC part.c)\n{lines}")
     project.configure(f"-DCMAKE_C_COMPILER={project.install_compiler(need('cc'), '')}")
     assert FEATURE not in project.rebuilt("mine.c")["cpu_features"]
     before = project.plugin.stat().st_mtime_ns
@@ -205,7 +207,7 @@ def test_a_new_flag_or_compiler_rebuilds_and_changes_the_build_id(project):
     project.configure("-DCMAKE_C_FLAGS=-DWITHOUT_EFFECT")
     project.rebuilt("mine.c")
     project.install_compiler(need("cc"), "s/$/ patched/")
-    project.rebuilt("mine.c")
+    project.rebuilt("mine.c", "part.c")
     with (project.folder / "mine.c").open("a") as source:
         source.write('__attribute__((used)) static const char more[] = "more";\n')
     project.rebuilt("mine.c")
