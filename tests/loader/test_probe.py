@@ -129,6 +129,17 @@ def test_a_crash_or_a_hang_is_a_verdict(fault, make_plugin, probe):
     assert ENDS[fault] in bad["reason"]
 
 
+def test_a_plugin_that_needs_an_option_does_not_end_the_survey(make_plugin, probe):
+    make_plugin("needs-option", name="local")
+    remote = make_plugin("needs-option", "capabilities=remote\n", name="remote")
+    report = probe(remote.parent)
+    assert (report["status"], [each["usable"] for each in report["plugins"]]) == (0, [False, True])
+    assert "it needs an address" in report["plugins"][0]["reason"]
+    check = ["--check", "--filter", "add", remote]
+    assert probe(*check)["status"] == 1
+    assert probe(*check, "--set", "device.remote.threads=1")["plugins"][0]["check"]["ok"]
+
+
 def test_a_driver_that_hangs_is_a_finding(driver, probe):
     driver("hang")
     assert "gave no answer" in probe("--dump-host", "--deadline", 0.2)["no_gpu"]

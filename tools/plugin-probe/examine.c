@@ -126,6 +126,23 @@ static json_t *describe_device(uint32_t index, const spk_device_info *info) {
                      (info->capabilities & SPK_CAPABILITY_ROW_INVARIANT) != 0);
 }
 
+static bool is_configured(const examination *state) {
+    size_t cursor = 0;
+    const spk_settings *settings = state->options->settings;
+    for (const spk_setting *each; (each = spk_settings_next(settings, &cursor));) {
+        const char *key = spk_key_of_device(each->key);
+        if (key && each == spk_section_find(settings, state->candidate->name, key)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A remote plugin has no device until it is told of a peer. */
+static bool awaits_peer(const examination *state) {
+    return spk_manifest_declares(&state->candidate->manifest, "remote") && !is_configured(state);
+}
+
 /* True if the device is usable. */
 static bool try_device(examination *state, const spk_admitted *plugin, uint32_t index,
                        bool exercises) {
@@ -137,7 +154,7 @@ static bool try_device(examination *state, const spk_admitted *plugin, uint32_t 
     spk_error error;
     if (spk_admit_device(plugin, &request, options->settings, &state->reporter, &device, &error) !=
         SPK_OK) {
-        if (error.status == SPK_ERROR_SETTINGS) {
+        if (error.status == SPK_ERROR_SETTINGS && is_configured(state)) {
             send_failure(state, "refusal", &error);
         }
         spk_child_send(state->child, "devices",
@@ -172,6 +189,9 @@ static void work(spk_child *child, void *context) {
         spk_child_send(child, "options",
                        json_pack("{s:o, s:o}", "key", spk_json_text(option->key), "help",
                                  spk_json_text(option->help ? option->help : "")));
+    }
+    if (awaits_peer(state)) {
+        return;
     }
     const spk_settings *settings = state->options->settings;
     const spk_setting *only = spk_section_find(settings, state->candidate->name, "index");
@@ -251,8 +271,10 @@ static spk_status conclude(json_t *report, spk_error *error) {
         }
         reason = reason ? reason : json_object_get(device, "reason");
     }
-    spk_error_set(error, SPK_ERROR_REFUSED, "%s",
-                  reason ? json_string_value(reason) : "no device.");
+    if (!reason) {
+        return SPK_OK; /* no device was to be opened */
+    }
+    spk_error_set(error, SPK_ERROR_REFUSED, "%s", json_string_value(reason));
     json_object_del(report, "refusal");
     return SPK_ERROR_REFUSED;
 }
@@ -261,12 +283,12 @@ static spk_status load_in_child(examination *state, spk_error *error) {
     const spk_probe_options *options = state->options;
     json_t *report = state->report;
     json_object_set_new(report, "loaded", json_true());
-    if (options->check) {
+    if (options->check && !awaits_peer(state)) {
         json_object_set_new(
             report, "check",
             json_pack("{s:i, s:i, s:i, s:[]}", "passed", 0, "declined", 0, "failed", 0, "cases"));
     }
-    if (options->bench) {
+    if (options->bench && !awaits_peer(state)) {
         json_object_set_new(report, "bench", json_pack("{s:[]}", "kernels"));
     }
     spk_child_task task = {work, receive, state, deadline(options, ADMISSION_SECONDS)};
@@ -297,6 +319,9 @@ spk_status spk_examine_plugin(const spk_probe_options *options, const spk_host *
     if (status == SPK_ERROR_REFUSED) {
         spk_refusal_name(candidate->path, error);
         reason = error->message;
+    } else if (!options->as_host && awaits_peer(&state)) {
+        reason = "it loads. To open, check or time a device, give its peer with --set "
+                 "device.PLUGIN.OPTION=VALUE.";
     }
     json_object_set_new(report, "usable", json_boolean(status == SPK_OK));
     json_object_set_new(report, "reason", spk_json_text(reason));

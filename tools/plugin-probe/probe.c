@@ -18,6 +18,7 @@ typedef struct survey {
     spk_host host;
     spk_catalog listed;
     bool named[SPK_CATALOG_LIMIT]; /* by the user, so that its refusal is a failure */
+    size_t found_count;            /* the first so many are open to the automatic choice */
     json_t *report;
     bool failed;
 } survey;
@@ -75,9 +76,9 @@ static spk_status list_plugins(survey *state, spk_error *error) {
     }
     if (state->options.plugin_count == 0) {
         SPK_TRY(spk_catalog_search(&state->listed, state->options.settings, error));
-        SPK_TRY(list_configured(state, error));
     }
-    return SPK_OK;
+    state->found_count = state->listed.count;
+    return state->options.plugin_count == 0 ? list_configured(state, error) : SPK_OK;
 }
 
 static bool is_usable(const survey *state, size_t index) {
@@ -106,7 +107,7 @@ static const spk_candidate *choose(const survey *state, spk_bytes *why) {
     size_t count = spk_catalog_rank(&state->listed, &state->host, order);
     const spk_candidate *leaders[2] = {0};
     for (size_t place = 0, found = 0; place < count && found < 2; place++) {
-        if (is_usable(state, order[place])) {
+        if (order[place] < state->found_count && is_usable(state, order[place])) {
             leaders[found++] = state->listed.candidates[order[place]];
         }
     }
@@ -159,7 +160,7 @@ static void report_choice(survey *state) {
 
 static spk_status examine_all(survey *state, spk_error *error) {
     const spk_probe_options *options = &state->options;
-    bool any_usable = false;
+    bool any_exercised = false;
     for (size_t index = 0; index < state->listed.count; index++) {
         json_t *plugin = json_object();
         if (json_array_append_new(json_object_get(state->report, "plugins"), plugin) != 0) {
@@ -172,12 +173,12 @@ static spk_status examine_all(survey *state, spk_error *error) {
         }
         json_t *check = json_object_get(plugin, "check");
         json_t *bench = json_object_get(plugin, "bench");
-        any_usable |= is_usable(state, index);
+        any_exercised |= check || bench;
         state->failed |= ((state->named[index] || bench) && !is_usable(state, index)) ||
                          json_is_false(json_object_get(check, "ok")) ||
                          json_object_get(bench, "error");
     }
-    state->failed |= (options->check || options->bench) && !any_usable;
+    state->failed |= (options->check || options->bench) && !any_exercised;
     return SPK_OK;
 }
 

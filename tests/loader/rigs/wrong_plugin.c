@@ -61,6 +61,9 @@ static spk_status open_device(const spk_open_request *request, spk_device **devi
     if (has("silent-failure")) {
         return SPK_ERROR_DEVICE;
     }
+    if (has("needs-option") && request->option_count == 0) {
+        return spk_fail(error, SPK_ERROR_SETTINGS, "it needs an address.");
+    }
     spk_open_request first = *request;
     opened_index = request->index;
     first.index = 0;
@@ -124,7 +127,7 @@ static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *s
     if (step->read_count > 0 && (has("wrong-answer") || has("nan-answer"))) {
         SPK_TRY(reference->wait(device, *ticket, SPK_WAIT_FOREVER, error));
         float *last = (float *)step->reads[0].host + step->reads[0].length / sizeof(float) - 1;
-        *last = has("nan-answer") ? __builtin_nanf("") : *last + 500;
+        *last = has("nan-answer") ? __builtin_nanf("") : *last + 0.02F;
     }
     return SPK_OK;
 }
