@@ -1,5 +1,5 @@
-/* One small kernel, whose result is known. Its operands are small whole numbers and powers of two,
- * which every format and every permitted rounding of activations holds exactly. */
+/* One small kernel, whose result is known. Its operands are powers of two and their small
+ * multiples, which every format and every permitted rounding of activations holds exactly. */
 #include "loader/admission/known_answer.h"
 
 #include "loader/admission/library.h"
@@ -18,6 +18,8 @@ enum {
     OPERANDS = 3, /* two inputs, then the output */
     DEADLINE_SECONDS = 60,
 };
+
+#define UNIT 0x1p-13F
 
 typedef struct kernel {
     const char *name;
@@ -55,9 +57,9 @@ static float first_at(size_t index) {
     return (float)(1 << (bits & 3)) * (bits & 4 ? -1.0F : 1.0F);
 }
 
-/* Each block holds 127, so that its scale is 1 when it is rounded to 8 bits. */
+/* Each run of 8 holds 127 units, so that a unit is the scale when a block is rounded to 8 bits. */
 static float second_at(size_t index) {
-    return index % BLOCK == 0 ? 127 : (float)(scramble(index + 1000003) % 255) - 127;
+    return UNIT * (index % 8 == 0 ? 127 : (float)(scramble(index + 1000003) % 255) - 127);
 }
 
 static void put(trial *run, const void *data, size_t length) {
@@ -175,8 +177,8 @@ static float expected_at(const trial *run, size_t index) {
 }
 
 static spk_status compare(const trial *run, spk_error *error) {
-    /* A sum is about 5,000. A plugin that scales its blocks otherwise is off by about 20. */
-    float tolerance = run->kernel->op == SPK_OP_ADD ? 0.01F : 100;
+    /* A sum is about 6,000 units. A plugin that scales its blocks otherwise is off by about 20. */
+    float tolerance = UNIT * (run->kernel->op == SPK_OP_ADD ? 1 : 100);
     for (size_t index = 0; index < (size_t)TOKENS * run->tensors[2].columns; index++) {
         float expected = expected_at(run, index);
         if (!(fabsf(run->result[index] - expected) <= tolerance)) {

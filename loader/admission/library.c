@@ -27,6 +27,7 @@ typedef struct loaded_library {
     int descriptor;
     struct stat facts;
     void *handle;
+    char name[PATH_MAX]; /* as the dynamic linker knows it */
 } loaded_library;
 
 static pthread_mutex_t loaded_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -61,16 +62,16 @@ static spk_status explain_dlopen(const char *name, spk_error *error) {
  * happened to its path. That would mislead $ORIGIN, so a plugin that uses it goes by its path. */
 static spk_status open_inspected(const char *path, const spk_manifest *manifest,
                                  loaded_library *library, spk_error *error) {
-    char name[PATH_MAX];
-    snprintf(name, sizeof name, "/proc/%ld/fd/%d", (long)getpid(), library->descriptor);
+    char *name = library->name;
+    snprintf(name, sizeof library->name, "/proc/%ld/fd/%d", (long)getpid(), library->descriptor);
     bool by_path = manifest->uses_origin || !names_file(name, &library->facts);
     if (by_path && (!realpath(path, name) || !names_file(name, &library->facts))) {
         return refuse("the file was replaced while it was being inspected. Try again.");
     }
-    void *older = by_path ? dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD) : NULL;
-    if (older) {
-        dlclose(older);
-        return refuse("another file of this name is loaded already. Restart the program.");
+    for (const loaded_library *each = loaded; each; each = each->next) {
+        if (strcmp(each->name, name) == 0) {
+            return refuse("an older file of this name is loaded already. Restart the program.");
+        }
     }
     library->handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);
     return library->handle ? SPK_OK : explain_dlopen(name, error);
@@ -92,7 +93,7 @@ static spk_status load_once(const char *path, int descriptor, const spk_manifest
     if (!library) {
         return spk_fail_memory(error, "a plugin");
     }
-    *library = (loaded_library){loaded, fcntl(descriptor, F_DUPFD_CLOEXEC, 3), facts, NULL};
+    *library = (loaded_library){loaded, fcntl(descriptor, F_DUPFD_CLOEXEC, 3), facts, NULL, ""};
     spk_status status = open_inspected(path, manifest, library, error);
     if (status != SPK_OK) {
         close(library->descriptor);

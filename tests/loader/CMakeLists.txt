@@ -1,4 +1,6 @@
 spk_add_test(test_encoding SOURCES test_encoding.c)
+spk_add_test(test_admission SOURCES test_admission.c)
+add_dependencies(test_admission cpu-generic)
 
 # Test programs then find the plugins as installed programs do, in ../lib/sparkplug.
 file(MAKE_DIRECTORY "${CMAKE_BINARY_DIR}/tests")
@@ -34,4 +36,6 @@ if(CMAKE_HOST_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME cross_build COMMAND "${PROJECT_SOURCE_DIR}/tools/cross-build" spk_plugins plugin-probe)
   set_tests_properties(cross_build PROPERTIES FIXTURES_SETUP aarch64 TIMEOUT 1200
                        ENVIRONMENT "SPK_BUILD_DIR=${CMAKE_BINARY_DIR};SPK_WERROR=${SPK_WERROR}")
+  spk_add_python_test(test_cross.py)
+  set_tests_properties(test_cross PROPERTIES FIXTURES_REQUIRED aarch64)
 endif()

@@ -145,6 +145,14 @@ def test_a_program_links_the_library_by_either_package(prefix, tiny_model, tmp_p
     assert run(tmp_path / "build/main", tiny_model).stdout == "cpu-generic\n"
 
 
+def test_a_shipped_plugin_builds_alone(prefix, probe, tmp_path):
+    for name in "cpu", "cpu-generic":
+        shutil.copytree(ROOT / "plugins" / name, tmp_path / name)
+    configure(tmp_path / "cpu-generic", tmp_path / "build", prefix, "-DCMAKE_BUILD_TYPE=None")
+    compile_in(tmp_path / "build")
+    assert probe(tmp_path / "build/lib/sparkplug/cpu-generic.so")["status"] == 0
+
+
 ENTRY = """
 #include <sparkplug/plugin.h>
 const spk_plugin *spk_plugin_entry(uint32_t major, uint32_t minor) { return 0; }
