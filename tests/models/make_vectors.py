@@ -48,7 +48,7 @@ def make_architectures(folder):
 
 def quantize_published(folder):
     """Yields each published mix with a file that llama-quantize made of it."""
-    text, _ = real_text.write_text(folder)
+    text = real_text.write_text("short", folder)
     for recipe in (mixes.DENSE, mixes.MIXTURE):
         source = tiny.write_gguf(mixes.build_model(recipe), folder / f"{recipe}.gguf")
         weights = folder / f"{recipe}.imatrix.gguf"
@@ -81,13 +81,16 @@ def make_mixes(folder):
 def make_perplexity(folder):
     from huggingface_hub import snapshot_download
 
-    files = snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"])
-    model = tiny.read_checkpoint(Path(files))
-    text, digest = real_text.write_text(folder)
-    result = {"text": digest}
-    for kind in real_text.TYPES:
-        path = real_text.write_quantized(model, kind, folder)
-        result[kind] = llama_cpp.perplexity(path, text, real_text.CONTEXT)
+    checkpoint = snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"])
+    model = tiny.read_checkpoint(Path(checkpoint))
+    result = {"text": real_text.digest(folder)}
+    for kind, texts in (("F16", ["short"]), ("Q4_0", ["brief", "short"])):
+        twin = llama_cpp.float_twin(
+            real_text.write_model(model, kind, folder), folder / "twin.gguf"
+        )
+        result[kind] = {
+            text: llama_cpp.perplexity(twin, *real_text.text_flags(text, folder)) for text in texts
+        }
     return result
 
 

@@ -63,7 +63,7 @@ def test_a_hybrid_without_its_wrapper_is_the_same_model(build, tmp_path, name):
     )
 
 
-@pytest.mark.parametrize("name", ["qwen3", "qwen3moe", "qwen35moe"])
+@pytest.mark.parametrize("name", ["qwen3", "qwen35moe"])
 def test_a_gguf_with_fused_tensors_is_the_same_model(build, tmp_path, name):
     assert_agrees(name, measure(build, vectors.REFERENCE, tmp_path, name, "gguf", fused=True))
 

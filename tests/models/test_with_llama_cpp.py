@@ -4,8 +4,9 @@ import os
 
 import numpy as np
 import pytest
+from support import tiny
 
-from . import make_vectors, mixes, vectors
+from . import make_vectors, mixes, real_text, vectors
 from .oracles import llama_cpp
 
 pytestmark = pytest.mark.skipif(
@@ -20,8 +21,7 @@ def files(tmp_path_factory):
 
 @pytest.mark.parametrize("mix", mixes.PUBLISHED)
 def test_a_quantized_and_split_file_agrees(build, plugin, files, tmp_path, mix):
-    twin = tmp_path / "twin.gguf"
-    llama_cpp.run("llama-quantize", "--allow-requantize", files[mix], twin, "F32", 1)
+    twin = llama_cpp.float_twin(files[mix], tmp_path / "twin.gguf")
     llama_cpp.run("llama-gguf-split", "--split-max-tensors", 20, files[mix], tmp_path / "part")
     first = min(tmp_path.glob("part-*"))
     for oracle, path in (("llama.cpp", files[mix]), ("float twin", twin)):
@@ -32,3 +32,17 @@ def test_a_quantized_and_split_file_agrees(build, plugin, files, tmp_path, mix):
         print(f"{oracle} {error:.4f}")
         assert error <= vectors.QUANTIZED_TOLERANCE, oracle
     twin.unlink()
+
+
+@pytest.mark.parametrize("mix", ["Q8_0", "Q4_K_M"])
+def test_the_real_models_perplexity_agrees(build, tuned_plugin, real_model, tmp_path, mix):
+    source = real_text.write_model(tiny.read_checkpoint(real_model), "F16", tmp_path)
+    path = tmp_path / "mix.gguf"
+    llama_cpp.run("llama-quantize", source, path, mix, 1)
+    source.unlink()
+    flags = real_text.text_flags("long", tmp_path)
+    expected = llama_cpp.perplexity(path, *flags)
+    got = real_text.perplexity(build, tuned_plugin, path, *flags)
+    path.unlink()
+    print(f"{got:.4f}, and llama.cpp {expected:.4f}")
+    assert got == pytest.approx(expected, rel=real_text.TOLERANCE)

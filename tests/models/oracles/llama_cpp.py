@@ -24,8 +24,13 @@ def run(program, *arguments):
     return done.stdout + done.stderr
 
 
-def perplexity(path, text_file, context):
-    output = run("llama-perplexity", "-m", path, "-f", text_file, "-c", context, "-t", 1)
+def float_twin(path, twin):
+    run("llama-quantize", "--allow-requantize", path, twin, "F32", 1)
+    return twin
+
+
+def perplexity(path, *flags):
+    output = run("llama-perplexity", "-m", path, "-fa", "off", *flags)
     return float(re.search(r"Final estimate: PPL = ([\d.]+)", output)[1])
 
 
