@@ -86,9 +86,8 @@ class Server(Program):
     @contextmanager
     def open(self, path: str, body: Json = None, **more: Any) -> Iterator[http.client.HTTPResponse]:
         """Leaving the block hangs up."""
-        with closing(self.send(path, body, **more)) as connection:
-            with connection.getresponse() as response:
-                yield response
+        with closing(self.send(path, body, **more)) as link, link.getresponse() as response:
+            yield response
 
     def call(self, path: str, body: Json = None, **more: Any) -> tuple[int, Json]:
         with self.open(path, body, **more) as response:

@@ -43,8 +43,10 @@ static const flag flags[] = {
 
     SETTING("--host", "ADDRESS", COMMAND_SERVE, "server.host"),
     SETTING("--port", "N", COMMAND_SERVE, "server.port"),
-    SETTING("--api-key", "KEY", COMMAND_SERVE, "server.api_key"),
-    SETTING("--api-key-file", "FILE", COMMAND_SERVE, "server.api_key_file"),
+    /* Not settings, where an empty value would mean no key. */
+    OPTION("--api-key", "KEY", COMMAND_SERVE, OPTION_API_KEY, "The key that clients must send"),
+    OPTION("--api-key-file", "FILE", COMMAND_SERVE, OPTION_API_KEY_FILE,
+           "A file that holds that key"),
     SETTING("--alias -a", "NAME", COMMAND_SERVE, "server.alias"),
     {"--parallel -np", "N", COMMAND_SERVE, .key = "model.parallel",
      .help = "Streams that generate at once (4)"},

@@ -45,6 +45,8 @@ typedef enum option {
     OPTION_THREADS,
     OPTION_NO_WARMUP,
     OPTION_CHUNKS,
+    OPTION_API_KEY,
+    OPTION_API_KEY_FILE,
     OPTION_COUNT,
 } option;
 

@@ -32,20 +32,25 @@ typedef struct server {
 } server;
 
 /* An empty key, as from a shell variable that is not set, must not leave the server open. */
-static spk_status read_key(const spk_settings *settings, server *state, spk_error *error) {
-    const spk_setting *key = spk_settings_find(settings, "server.api_key");
-    const spk_setting *file = spk_settings_find(settings, "server.api_key_file");
-    const char *given = key ? key->value : file ? NULL : getenv(KEY_VARIABLE);
-    if (key && file && !key->origin == !file->origin) {
+static spk_status read_key(const options *parsed, server *state, spk_error *error) {
+    const char *given = parsed->values[OPTION_API_KEY];
+    const char *file = parsed->values[OPTION_API_KEY_FILE];
+    if (!given && !file) {
+        given = spk_settings_text(parsed->settings, "server.api_key");
+        file = spk_settings_text(parsed->settings, "server.api_key_file");
+    }
+    if (given && file) {
         return spk_fail(error, SPK_ERROR_SETTINGS, "give an API key or its file, and not both.");
     }
-    if (file && (!key || key->origin)) {
-        SPK_TRY(spk_file_read_text(file->value, MAX_KEY_FILE, &state->key, error));
+    given = given ? given : getenv(KEY_VARIABLE);
+    if (file) {
+        SPK_TRY(spk_file_read_text(file, MAX_KEY_FILE, &state->key, error));
     } else if (given) {
         spk_bytes_append_text(&state->key, given);
     } else {
         return SPK_OK;
     }
+    SPK_TRY(spk_bytes_check(&state->key, "the API key", error));
     const char *text = spk_bytes_text(&state->key);
     slice bare = slice_trim((slice){text, text + state->key.length});
     if (slice_length(bare) == 0 || slice_find(bare, "\n")) {
@@ -95,7 +100,7 @@ static spk_status configure(const options *parsed, server *state, spk_error *err
     shared->most_requests = (size_t)(spk_settings_integer(settings, "model.parallel") +
                                      spk_settings_integer(settings, "server.queue"));
     fault_set(&shared->outage, FAULT_LOADING, "the model is loading. Try again shortly.");
-    SPK_TRY(read_key(settings, state, error));
+    SPK_TRY(read_key(parsed, state, error));
     return choose_name(settings, state, error);
 }
 

@@ -1,0 +1,58 @@
+"""Tiny models, and servers that end with their test. The client is that of tools/benchmarks."""
+
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+from support import tiny
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "tools" / "benchmarks"))
+
+
+@pytest.fixture(scope="session")
+def program(build):
+    return build / "bin" / "sparkplug"
+
+
+@pytest.fixture(scope="session")
+def dense(tmp_path_factory):
+    return tiny.write_gguf(tiny.build("qwen3"), tmp_path_factory.mktemp("dense") / "dense.gguf")
+
+
+@pytest.fixture(scope="session")
+def hybrid(tmp_path_factory):
+    return tiny.write_gguf(tiny.build("qwen35"), tmp_path_factory.mktemp("hybrid") / "hybrid.gguf")
+
+
+def starter(program, folder):
+    from server_client import Server
+
+    # A server that outlives one test starts before that test's own isolation does.
+    settings = folder / "empty.ini"
+    settings.write_text("")
+    with ExitStack() as stack:
+
+        def start(model, *flags):
+            flags = ["--config", settings, "-m", model, "-t", 1, *flags]
+            return stack.enter_context(closing(Server(program, flags)))
+
+        yield start
+
+
+@pytest.fixture
+def serve(program, tmp_path):
+    yield from starter(program, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def serve_module(program, tmp_path_factory):
+    yield from starter(program, tmp_path_factory.mktemp("server"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_user_key():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("SPARKPLUG_API_KEY", raising=False)
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        yield
