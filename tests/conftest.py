@@ -31,3 +31,19 @@ def no_user_settings(monkeypatch, tmp_path):
     """Keeps the developer's own sparkplug.ini and plugins out of every test."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.delenv("SPARKPLUG_PLUGIN_PATH", raising=False)
+
+
+@pytest.fixture(scope="session")
+def cli(build):
+    from support.command import Command
+
+    return Command(build)
+
+
+@pytest.fixture(scope="session")
+def rhymer(tmp_path_factory):
+    """A GGUF of the tiny hybrid that was trained, with its MTP block, on a counting rhyme."""
+    from models import trained
+    from support import tiny
+
+    return tiny.write_gguf(trained.load(), tmp_path_factory.mktemp("rhymer") / "rhymer.gguf")

@@ -86,37 +86,77 @@ static int by_name(const void *a, const void *b) {
     return strcmp(((const spk_stored_tensor *)a)->name, ((const spk_stored_tensor *)b)->name);
 }
 
+static int by_place(const void *a, const void *b) {
+    const spk_stored_tensor *first = a;
+    const spk_stored_tensor *second = b;
+    return first->file != second->file
+               ? strcmp(first->file->path, second->file->path)
+               : (first->offset > second->offset) - (first->offset < second->offset);
+}
+
 /* The end of the last tensor in a file, so that the message gives the file's true size. */
 static uint64_t needed_size(const spk_archive *archive, const spk_model_file *file) {
     uint64_t needed = 0;
     for (size_t i = 0; i < archive->tensor_count; i++) {
         const spk_stored_tensor *tensor = &archive->tensors[i];
-        if (tensor->file == file && !tensor->foreign_type && is_well_formed(tensor)) {
+        if (tensor->file == file && !tensor->foreign_type) {
             needed = SPK_MAX(needed, tensor->offset + spk_stored_bytes(tensor));
         }
     }
     return needed;
 }
 
-spk_status spk_archive_seal(spk_archive *archive, spk_error *error) {
-    if (archive->tensor_count > 0) {
-        qsort(archive->tensors, archive->tensor_count, sizeof *archive->tensors, by_name);
-    }
+static spk_status damaged(const spk_stored_tensor *tensor, const char *fault, spk_error *error) {
+    return spk_fail(error, SPK_ERROR_FORMAT, "%s is damaged: tensor %.200s %s. Download it again.",
+                    tensor->file->path, tensor->name, fault);
+}
+
+/* A wrong offset or type would otherwise load as garbage. The tensors are in order of place. */
+static spk_status check_places(const spk_archive *archive, spk_error *error) {
+    const spk_stored_tensor *previous = NULL;
     for (size_t i = 0; i < archive->tensor_count; i++) {
         const spk_stored_tensor *tensor = &archive->tensors[i];
-        const char *fault = !is_well_formed(tensor)                 ? "has an impossible shape"
-                            : i > 0 && !by_name(tensor, tensor - 1) ? "is stored twice"
-                                                                    : NULL;
-        if (fault) {
-            return spk_fail(error, SPK_ERROR_FORMAT,
-                            "%s is damaged: tensor %.200s %s. Download it again.",
-                            tensor->file->path, tensor->name, fault);
+        if (!is_well_formed(tensor)) {
+            return damaged(tensor, "has an impossible shape", error);
         }
-        if (!tensor->foreign_type &&
-            tensor->offset + spk_stored_bytes(tensor) > tensor->file->size) {
-            return spk_model_file_truncated(tensor->file, needed_size(archive, tensor->file),
-                                            error);
+        if (tensor->foreign_type || spk_stored_bytes(tensor) == 0) {
+            continue;
         }
+        if (previous && previous->file == tensor->file &&
+            previous->offset + spk_stored_bytes(previous) > tensor->offset) {
+            return damaged(previous, "overlaps another", error);
+        }
+        previous = tensor;
+    }
+    for (size_t i = 0; i < archive->tensor_count; i++) {
+        const spk_model_file *file = archive->tensors[i].file;
+        bool last = i + 1 == archive->tensor_count || archive->tensors[i + 1].file != file;
+        if (last && needed_size(archive, file) > file->size) {
+            return spk_model_file_truncated(file, needed_size(archive, file), error);
+        }
+    }
+    return SPK_OK;
+}
+
+spk_status spk_archive_seal(spk_archive *archive, spk_error *error) {
+    spk_stored_tensor *tensors = archive->tensors;
+    if (archive->tensor_count == 0) {
+        return SPK_OK;
+    }
+    qsort(tensors, archive->tensor_count, sizeof *tensors, by_place);
+    SPK_TRY(check_places(archive, error));
+    qsort(tensors, archive->tensor_count, sizeof *tensors, by_name);
+    for (size_t i = 1; i < archive->tensor_count; i++) {
+        if (by_name(&tensors[i - 1], &tensors[i]) != 0) {
+            continue;
+        }
+        if (tensors[i - 1].file == tensors[i].file) {
+            return damaged(&tensors[i], "is stored twice", error);
+        }
+        return spk_fail(error, SPK_ERROR_FORMAT,
+                        "%s and %s both hold tensor %.200s, so they are shards of different "
+                        "models. Download them again.",
+                        tensors[i - 1].file->path, tensors[i].file->path, tensors[i].name);
     }
     return SPK_OK;
 }

@@ -43,7 +43,7 @@ spk_status spk_archive_add_file(spk_archive *archive, const char *path, spk_mode
 /* The tensor's strings live in the archive's arena. */
 spk_status spk_archive_add_tensor(spk_archive *archive, const spk_stored_tensor *tensor,
                                   spk_error *error);
-/* Ends the adding. Checks that each tensor lies within its file, and has a name of its own. */
+/* Ends the adding. Checks that each tensor has a name of its own, and bytes within its file. */
 spk_status spk_archive_seal(spk_archive *archive, spk_error *error);
 spk_stored_tensor *spk_archive_find(const spk_archive *archive, const char *name);
 void spk_archive_close(spk_archive *archive);

@@ -92,12 +92,13 @@ static const spk_stored_tensor *claim(spk_binder *binder, spk_stored_tensor *ten
     } else if (spk_stored_elements(tensor) != shape[0] * shape[1] * shape[2] ||
                tensor->shape[0] != shape[0] ||
                (!constant && (tensor->shape[1] != shape[1] || tensor->shape[2] != shape[2]))) {
-        binder->status = spk_fail(
-            binder->error, SPK_ERROR_FORMAT,
-            "tensor %s is %" PRIu64 " x %" PRIu64 " x %" PRIu64 ", and the model's sizes make it "
-            "%" PRIu64 " x %" PRIu64 " x %" PRIu64 ". Download or convert the model again.",
-            tensor->name, tensor->shape[2], tensor->shape[1], tensor->shape[0], shape[2], shape[1],
-            shape[0]);
+        binder->status = spk_fail(binder->error, SPK_ERROR_FORMAT,
+                                  "tensor %s, in %s, is %" PRIu64 " x %" PRIu64 " x %" PRIu64
+                                  ", and the model's sizes make it "
+                                  "%" PRIu64 " x %" PRIu64 " x %" PRIu64
+                                  ". Download or convert the model again.",
+                                  tensor->name, basename(tensor->file->path), tensor->shape[2],
+                                  tensor->shape[1], tensor->shape[0], shape[2], shape[1], shape[0]);
     } else {
         tensor->used = true;
         return tensor;

@@ -213,7 +213,7 @@ static void take_tensor(reader *in, spk_archive *archive) {
     }
     tensor.type = (uint32_t)take_unsigned(in, 4);
     tensor.offset = take_unsigned(in, 8);
-    if (tensor.offset > INT64_MAX) {
+    if (tensor.offset > INT64_MAX - 2 * MAX_HEAD_BYTES) {
         damaged(in, "a tensor's offset is impossible");
     }
     const spk_format *format = spk_format_of(tensor.type);
@@ -234,7 +234,7 @@ static spk_status check_signature(reader *in) {
         return spk_fail(in->error, SPK_ERROR_FORMAT,
                         "%s is a Git LFS pointer, not the model. Run `git lfs pull`.", path);
     }
-    if (memcmp(head, "GGUF", 4) != 0) {
+    if (in->file->size == 0 || memcmp(head, "GGUF", SPK_MIN(in->file->size, 4)) != 0) {
         return spk_fail(in->error, SPK_ERROR_FORMAT,
                         "%s is not a GGUF file%s. Name a GGUF file, a checkpoint folder or "
                         "hf:owner/repo.",

@@ -87,7 +87,30 @@ static spk_status read_head(const spk_model_file *file, uint64_t *length, json_t
     return status;
 }
 
-static spk_status read_file(spk_archive *archive, const char *folder, const char *name,
+/* An index may list a few tensors that were dropped later, which the model can do without. */
+static spk_status check_listed(const spk_model_file *file, const json_t *head, json_t *map,
+                               spk_error *error) {
+    size_t listed = 0;
+    size_t found = 0;
+    const char *key = NULL;
+    json_t *entry = NULL;
+    json_object_foreach(map, key, entry) {
+        if (json_is_string(entry) && strcmp(json_string_value(entry), basename(file->path)) == 0) {
+            listed++;
+            found += json_object_get(head, key) != NULL;
+        }
+    }
+    if (2 * found < listed) {
+        return spk_fail(error, SPK_ERROR_FORMAT,
+                        "%s is not a shard of this model: it has %zu of the %zu tensors that the "
+                        "index puts in it. Download it again, from the same place as the others.",
+                        file->path, found, listed);
+    }
+    return SPK_OK;
+}
+
+/* `map` is the index's, or NULL. */
+static spk_status read_file(spk_archive *archive, const char *folder, const char *name, json_t *map,
                             spk_error *error) {
     const char *path = spk_arena_format(&archive->arena, "%s/%s", folder, name);
     if (!path) {
@@ -104,6 +127,7 @@ static spk_status read_file(spk_archive *archive, const char *folder, const char
     uint64_t length = 0;
     json_t *head = NULL;
     spk_status status = read_head(file, &length, &head, error);
+    status = status == SPK_OK ? check_listed(file, head, map, error) : status;
     const char *key = NULL;
     json_t *entry = NULL;
     json_object_foreach(head, key, entry) {
@@ -126,6 +150,10 @@ static bool has_file(const spk_archive *archive, const char *name) {
 
 static spk_status read_shards(spk_archive *archive, const char *folder, const char *index_path,
                               json_t *map, spk_error *error) {
+    if (json_object_size(map) == 0) {
+        return spk_fail(error, SPK_ERROR_FORMAT,
+                        "%s is damaged: it lists no tensors. Download it again.", index_path);
+    }
     const char *key = NULL;
     json_t *entry = NULL;
     json_object_foreach(map, key, entry) {
@@ -137,7 +165,7 @@ static spk_status read_shards(spk_archive *archive, const char *folder, const ch
                             index_path, key);
         }
         if (!has_file(archive, name)) {
-            SPK_TRY(read_file(archive, folder, name, error));
+            SPK_TRY(read_file(archive, folder, name, map, error));
         }
     }
     return SPK_OK;
@@ -151,7 +179,7 @@ spk_status spk_safetensors_read_set(const char *folder, spk_archive *archive, sp
         return spk_fail_memory(error, "the model's file list");
     }
     if (spk_file_exists(single_path) || !spk_file_exists(index_path)) {
-        return read_file(archive, folder, "model.safetensors", error);
+        return read_file(archive, folder, "model.safetensors", NULL, error);
     }
     json_t *index = NULL;
     SPK_TRY(spk_json_read(index_path, MAX_HEAD_BYTES, &index, error));

@@ -1,0 +1,2 @@
+spk_add_python_test(test_gguf_files.py)
+spk_add_python_test(test_checkpoints.py)

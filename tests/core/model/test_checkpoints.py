@@ -1,0 +1,140 @@
+"""A checkpoint folder that is incomplete, damaged or unsupported is refused, with its cause."""
+
+import json
+import random
+import shutil
+import struct
+
+import pytest
+from support import tiny
+
+RUN = ("run", "-t", 1, "-c", 64, "--raw", "-p", "abc", "-n", 2, "--temp", 0)
+MODEL = tiny.build("qwen3", num_hidden_layers=2)
+QUERY = "model.layers.1.self_attn.q_proj.weight"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tiny.write_checkpoint(MODEL, tmp_path / "model", "BF16")
+
+
+@pytest.fixture
+def shards(tmp_path):
+    return sorted(tiny.write_checkpoint(MODEL, tmp_path / "set", "BF16", 3).glob("*.safetensors"))
+
+
+def logprobs(cli, model, *flags):
+    return cli.json(*RUN, "--logprobs", 5, "-m", model, *flags)["logprobs"]
+
+
+def test_the_folder_or_any_file_in_it_names_the_model(cli, folder, shards):
+    expected = logprobs(cli, folder)
+    for name in (f"{folder}/", folder / "config.json", shards[0].parent, shards[1]):
+        assert logprobs(cli, name) == expected
+
+
+def test_a_config_saved_on_windows_gives_the_same_model(cli, folder):
+    expected, text = logprobs(cli, folder), (folder / "config.json").read_text()
+    for encoding in ("utf-8-sig", "utf-16"):
+        (folder / "config.json").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+        assert logprobs(cli, folder) == expected
+
+
+def test_quantizing_while_loading_equals_a_quantized_file(cli, tmp_path):
+    folder = tiny.write_checkpoint(MODEL, tmp_path / "floats")
+    file = tiny.write_gguf(MODEL, tmp_path / "model.gguf", tiny.quantized("Q8_0"))
+    assert logprobs(cli, folder, "--quant", "q8_0") == logprobs(cli, file) != logprobs(cli, folder)
+    assert "runs as stored" in cli(*RUN, "-m", file, "--quant", "q8_0").stderr
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors", "tokenizer.json"])
+def test_a_cut_or_missing_file_is_named(cli, folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:200])
+    assert name in cli.refusal(*RUN, "-m", folder)
+    (folder / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\n")
+    assert name in cli.refusal(*RUN, "-m", folder)
+    (folder / name).unlink()
+    assert name in cli.refusal(*RUN, "-m", folder)
+
+
+def test_weights_cut_at_any_length_are_called_truncated(cli, folder):
+    path = folder / "model.safetensors"
+    data = path.read_bytes()
+    for length in [*range(10), *range(10, 3000, 271), *range(3000, len(data), 99991), -1]:
+        path.write_bytes(data[:length])
+        assert f"{path} is truncated" in cli.refusal(*RUN, "-m", folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model_type": "gemma3"}, '"gemma3" is not supported. Use a model of one of these: llama'),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
+        ({"hidden_act": "gelu"}, "hidden_act"),
+        ({"use_sliding_window": True}, "use_sliding_window"),
+        ({"rope_scaling": {"rope_type": "longrope"}}, '"longrope" is not supported'),
+        ({"rope_scaling": {"rope_type": "llama3"}}, "RoPE parameters"),
+        ({"num_hidden_layers": 3}, "model.layers.2.input_layernorm.weight is missing"),
+        ({"num_hidden_layers": 1}, "has no place"),
+        ({"num_hidden_layers": "2"}, "layer count is missing"),
+        ({"hidden_size": 1e30}, "width is out of range"),
+        ({"intermediate_size": 256}, "the model's sizes make it"),
+    ],
+)
+def test_a_config_that_cannot_be_followed_is_refused(cli, folder, changes, words):
+    (folder / "config.json").write_text(json.dumps(MODEL.config | changes))
+    assert words in cli.refusal(*RUN, "-m", folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"dtype": "F8_E4M3"}, f"{QUERY} has the type F8_E4M3, which is not supported"),
+        ({"dtype": "F32"}, f"{QUERY} is malformed"),
+        ({"shape": [-256, -128]}, f"{QUERY} is malformed"),
+        ({"data_offsets": [8, 0]}, f"{QUERY} is malformed"),
+        ({"data_offsets": [0, 65536]}, "overlaps"),
+    ],
+)
+def test_a_wrong_tensor_is_named(cli, folder, changes, words):
+    path = folder / "model.safetensors"
+    data = path.read_bytes()
+    end = 8 + struct.unpack_from("<Q", data)[0]
+    header = json.loads(data[8:end])
+    header[QUERY] |= changes
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data[end:])
+    assert words in cli.refusal(*RUN, "-m", folder)
+
+
+def test_no_damage_to_the_header_crashes(cli, folder):
+    path, chance = folder / "model.safetensors", random.Random(1)
+    data = path.read_bytes()
+    for _ in range(40):
+        damaged = bytearray(data)
+        damaged[chance.randrange(50, 2500)] ^= 1 << chance.randrange(7)
+        path.write_bytes(damaged)
+        assert str(folder) in cli.refusal(*RUN, "-m", folder)
+
+
+def test_a_missing_shard_is_named(cli, shards):
+    shards[1].unlink()
+    assert f"{shards[1]} is missing" in cli.refusal(*RUN, "-m", shards[0].parent)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [tiny.build("qwen35"), tiny.build("qwen3", num_hidden_layers=2, hidden_size=64)],
+    ids=["names", "sizes"],
+)
+def test_a_foreign_shard_is_named(cli, shards, tmp_path, other):
+    shutil.copy(
+        tiny.write_checkpoint(other, tmp_path / "other", "BF16", 3) / shards[2].name, shards[2]
+    )
+    assert shards[2].name in cli.refusal(*RUN, "-m", shards[0].parent)
+
+
+@pytest.mark.parametrize("index", [{}, {"weight_map": {QUERY: "../model.safetensors"}}])
+def test_a_damaged_index_is_named(cli, shards, index):
+    (shards[0].parent / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert "index.json is damaged" in cli.refusal(*RUN, "-m", shards[0].parent)
