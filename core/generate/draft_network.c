@@ -35,6 +35,16 @@ static spk_status keep_hidden(spk_stream *stream, uint32_t position, uint32_t fi
     return SPK_OK;
 }
 
+/* Runs the drafter's step of tokens that it only takes in. */
+static spk_status read_tokens(spk_engine *engine, spk_error *error) {
+    spk_runner *drafter = &engine->runners[SPK_DRAFTER];
+    uint64_t start = spk_clock();
+    SPK_TRY(spk_runner_run(drafter, error));
+    spk_tuner_note_reading(&engine->speculation.tuner,
+                           (double)(spk_clock() - start) / drafter->counts.token_count);
+    return SPK_OK;
+}
+
 spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, spk_error *error) {
     spk_engine *engine = stream->engine;
     if (engine->network_count <= SPK_DRAFTER) {
@@ -58,7 +68,7 @@ spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, spk_e
                hidden_bytes(stream, run->count - 1));
         SPK_TRY(keep_hidden(stream, stream->drafting.position, run->count - 1, 1, error));
     }
-    return spk_runner_run(drafter, error);
+    return read_tokens(engine, error);
 }
 
 /* Adds the next `count` tokens that the drafter has not seen to its step. */
@@ -84,7 +94,7 @@ static spk_status catch_up(spk_stream *stream, spk_error *error) {
         uint32_t behind = stream->position - stream->drafting.position;
         spk_runner_begin(drafter, SPK_PHASE_PROMPT);
         add_unseen(stream, SPK_MIN(behind, drafter->network->capacity.tokens), 0);
-        SPK_TRY(spk_runner_run(drafter, error));
+        SPK_TRY(read_tokens(stream->engine, error));
     }
     return SPK_OK;
 }

@@ -4,8 +4,6 @@
 #include "loader/base/array.h"
 #include "support/fail.h"
 
-#define BEST_GRADE (SPK_DRAFT_GRADES - 1)
-
 /* The drafts that could be used: within the step's rows, the reply's length and the context. */
 static uint32_t room_for_drafts(const spk_stream *stream, uint32_t rows) {
     if (stream->position + 1 != stream->tokens.count) {
@@ -32,7 +30,7 @@ static spk_status draft_by_lookup(spk_stream *stream, uint32_t *most, spk_error 
     uint32_t matched = 0;
     SPK_TRY(spk_ngram_draft(&drafting->index, stream->tokens.ids, (uint32_t)stream->tokens.count,
                             drafting->tokens + 1, *most, &matched, error));
-    drafting->grade = matched <= 2 ? 0 : matched <= 4 ? 1 : matched <= 7 ? 2 : BEST_GRADE;
+    drafting->grade = matched <= 2 ? 0 : matched <= 4 ? 1 : matched <= 7 ? 2 : SPK_BEST_GRADE;
     drafting->guessed = matched > 0;
     *most = matched > 0 ? *most : 0;
     return SPK_OK;
@@ -44,7 +42,7 @@ static spk_status plan_stream(spk_stream *stream, uint32_t streams, uint32_t row
     spk_drafting *drafting = &stream->drafting;
     uint32_t count = room_for_drafts(stream, rows);
     drafting->tokens[0] = stream->tokens.ids[stream->position];
-    drafting->grade = BEST_GRADE;
+    drafting->grade = SPK_BEST_GRADE;
     drafting->guessed = false;
     bool by_lookup = speculation->source == SPK_DRAFT_NGRAM;
     if (count > 0 && drafting->script) {
@@ -53,10 +51,9 @@ static spk_status plan_stream(spk_stream *stream, uint32_t streams, uint32_t row
         SPK_TRY(draft_by_lookup(stream, &count, error));
     }
     if (count > 0 && speculation->adaptive) {
-        count = spk_tuner_choose(&speculation->tuner, drafting->grade, streams, count);
-        if (!by_lookup && spk_tuner_wants_trial(&speculation->tuner, count)) {
-            count = 1;
-        }
+        count = by_lookup ? spk_tuner_choose(&speculation->tuner, drafting->grade, streams, count)
+                          : spk_tuner_choose_costly(&speculation->tuner, streams, count,
+                                                    stream->position - drafting->position);
     }
     drafting->count = spk_stream_reserve(stream, stream->position + 1 + count) ? count : 0;
     return SPK_OK;

@@ -10,15 +10,16 @@
 #define LEAST_GAIN 1.05  /* below this, the estimate is within its own noise */
 #define ROW_GUESS 0.12   /* an unmeasured row's cost, as a share of a step's */
 #define STALE_STEPS 512U /* costs move as the context grows */
-#define FIRST_TRIAL_GAP 32U
-#define LAST_TRIAL_GAP 1024U
+#define TRIAL_SHARE 0.01 /* of all time */
+#define MOST_SAVED_STEPS 16
+#define FIRST_SAMPLES 3
 
 /* Before any evidence: short matches seldom hold, and long ones and models mostly do. */
 static const double prior_acceptance[SPK_DRAFT_GRADES] = {0.2, 0.35, 0.55, 0.75};
 #define PRIOR_WEIGHT 2.0
 
 static bool is_known(const spk_tuner *tuner, uint32_t rows) {
-    return tuner->step_costs[rows] > 0 && tuner->steps - tuner->measured_at[rows] < STALE_STEPS;
+    return tuner->step_samples[rows] >= 2 && tuner->steps - tuner->measured_at[rows] < STALE_STEPS;
 }
 
 /* Between measured counts it is linear; beyond them, a guess that invites a measurement. */
@@ -44,13 +45,18 @@ static double step_cost(const spk_tuner *tuner, uint32_t rows) {
            (1 + ROW_GUESS * (nearest - 1));
 }
 
+/* More rows never take less time, which corrects a plain step that was measured in a bad moment. */
+static double plain_cost(const spk_tuner *tuner, uint32_t streams) {
+    return fmin(tuner->step_costs[streams], step_cost(tuner, 2 * streams));
+}
+
 uint32_t spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t streams, uint32_t most) {
-    if (!is_known(tuner, streams)) {
+    if (!is_known(tuner, streams) || tuner->step_samples[streams] < FIRST_SAMPLES) {
         return 0; /* the plain step is what all others are held against */
     }
     double acceptance = (tuner->accepted[grade] + PRIOR_WEIGHT * prior_acceptance[grade]) /
                         (tuner->accepted[grade] + tuner->rejected[grade] + PRIOR_WEIGHT);
-    double best_rate = LEAST_GAIN / tuner->step_costs[streams];
+    double best_rate = LEAST_GAIN / plain_cost(tuner, streams);
     uint32_t best = 0;
     double tokens = 1;
     for (uint32_t k = 1; k <= most && streams * (k + 1) <= SPK_MAX_GENERATION_ROWS; k++) {
@@ -64,42 +70,60 @@ uint32_t spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t strea
     return best;
 }
 
-bool spk_tuner_wants_trial(spk_tuner *tuner, uint32_t choice) {
-    if (choice > 0 || tuner->trial_gap == 0) {
-        tuner->trial_gap = FIRST_TRIAL_GAP;
-        tuner->next_trial = tuner->steps + FIRST_TRIAL_GAP;
+uint32_t spk_tuner_choose_costly(spk_tuner *tuner, uint32_t streams, uint32_t most,
+                                 uint32_t behind) {
+    if (!is_known(tuner, streams) || tuner->step_samples[streams] < FIRST_SAMPLES) {
+        return 0;
     }
-    if (tuner->steps < tuner->next_trial) {
-        return false;
+    /* It may go no deeper than what has been accepted so far would suggest. */
+    most = SPK_MIN(most, 1 + (uint32_t)tuner->accepted[SPK_BEST_GRADE]);
+    uint32_t choice = spk_tuner_choose(tuner, SPK_BEST_GRADE, streams, most);
+    double plain = plain_cost(tuner, streams);
+    double one_draft = tuner->draft_cost + step_cost(tuner, 2 * streams) - plain;
+    double catching_up = behind * tuner->reading_cost;
+    bool warming_up = tuner->draft_samples < 2;
+    if (warming_up ||
+        (catching_up < plain && (choice > 0 || (tuner->on_a_streak && one_draft < plain)))) {
+        return SPK_MAX(choice, 1);
     }
-    tuner->trial_gap = SPK_MIN(2 * tuner->trial_gap, LAST_TRIAL_GAP);
-    tuner->next_trial = tuner->steps + tuner->trial_gap;
-    return true;
+    if (tuner->savings < catching_up + one_draft) {
+        return 0;
+    }
+    tuner->savings -= catching_up + one_draft;
+    return SPK_MAX(choice, 1);
 }
 
-/* The first time of anything includes warming up, so it is dropped. Later, a slow sample is more
+/* The first times include warming up, so the least of them counts. Later, a slow sample is more
  * often the machine's doing than the step's, so it is clipped. */
 static void average_in(double *cost, uint8_t *samples, double time) {
-    if (*samples >= 2) {
+    if (*samples < FIRST_SAMPLES) {
+        *cost = (*samples)++ == 0 ? time : fmin(*cost, time);
+    } else {
         *cost += (fmin(time, 1.5 * *cost) - *cost) * (time < *cost ? 0.4 : 0.2);
-    } else if ((*samples)++ == 1) {
-        *cost = time;
     }
 }
 
 void spk_tuner_note_step(spk_tuner *tuner, uint32_t rows, double time) {
-    if (tuner->step_costs[rows] > 0 && !is_known(tuner, rows)) {
-        tuner->step_samples[rows] = 1;
+    if (tuner->steps - tuner->measured_at[rows] >= STALE_STEPS) {
+        tuner->step_samples[rows] = 0;
     }
     average_in(&tuner->step_costs[rows], &tuner->step_samples[rows], time);
     tuner->measured_at[rows] = ++tuner->steps;
+    tuner->savings = fmin(tuner->savings + TRIAL_SHARE * time, MOST_SAVED_STEPS * time);
 }
 
 void spk_tuner_note_drafting(spk_tuner *tuner, double time_per_token) {
     average_in(&tuner->draft_cost, &tuner->draft_samples, time_per_token);
 }
 
+void spk_tuner_note_reading(spk_tuner *tuner, double time_per_token) {
+    if (tuner->reading_cost == 0 || time_per_token < tuner->reading_cost) {
+        tuner->reading_cost = time_per_token;
+    }
+}
+
 void spk_tuner_note_outcome(spk_tuner *tuner, uint32_t grade, uint32_t drafted, uint32_t accepted) {
     tuner->accepted[grade] = tuner->accepted[grade] * FADING + accepted;
     tuner->rejected[grade] = tuner->rejected[grade] * FADING + (accepted < drafted);
+    tuner->on_a_streak = accepted == drafted;
 }

@@ -8,6 +8,7 @@
 #define SPK_MAX_DRAFT 8U
 #define SPK_MAX_GENERATION_ROWS 256U
 #define SPK_DRAFT_GRADES 4 /* drafts of one grade are about as likely to be accepted */
+#define SPK_BEST_GRADE (SPK_DRAFT_GRADES - 1)
 
 /* A zeroed struct knows nothing yet. Times are in any one unit. */
 typedef struct spk_tuner {
@@ -19,18 +20,21 @@ typedef struct spk_tuner {
     double accepted[SPK_DRAFT_GRADES]; /* fading counts */
     double rejected[SPK_DRAFT_GRADES];
     uint64_t steps;
-    uint64_t next_trial;
-    uint64_t trial_gap;
+    double reading_cost; /* of a token that the drafter catches up on, at its best */
+    double savings;      /* the time that trials may take */
+    bool on_a_streak;    /* the last drafts were all accepted */
 } spk_tuner;
 
 /* The count, at most `most`, that gives the most tokens for the time, with `streams` running. */
 uint32_t spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t streams, uint32_t most);
-/* For a drafter that costs time: whether to draft once although the choice was not to. Trials
- * grow rarer while the choice stays so. */
-bool spk_tuner_wants_trial(spk_tuner *tuner, uint32_t choice);
+/* The same for a drafter that is a network, and has `behind` tokens yet to read. Its drafts are
+ * judged only when they are paid for, so where they seem not to pay it still makes trials. */
+uint32_t spk_tuner_choose_costly(spk_tuner *tuner, uint32_t streams, uint32_t most,
+                                 uint32_t behind);
 
 void spk_tuner_note_step(spk_tuner *tuner, uint32_t rows, double time);
 void spk_tuner_note_drafting(spk_tuner *tuner, double time_per_token);
+void spk_tuner_note_reading(spk_tuner *tuner, double time_per_token);
 void spk_tuner_note_outcome(spk_tuner *tuner, uint32_t grade, uint32_t drafted, uint32_t accepted);
 
 #endif
