@@ -116,7 +116,7 @@ static spk_status perform(verification *state, input *prompt, tables *scores, sp
                                 &scores->reference);
     agree &= verify_compare(state, "decode against " REFERENCE_PLUGIN, &scores->decode,
                             &scores->reference);
-    SPK_TRY(agree ? SPK_OK : verify_trace(state, error));
+    SPK_TRY(verify_trace(state, agree, error));
     if (parsed->values[OPTION_JSON]) {
         SPK_TRY(console_print_json(
             json_pack("{s:b, s:O}", "ok", state->failures == 0, "checks", state->checks), error));

@@ -39,7 +39,8 @@ bool verify_compare(verification *state, const char *name, const score_table *fo
                     const score_table *expected);
 
 /* Runs the configured devices and the reference node by node, and records the first that differs.
- * It leaves the settings naming the reference. */
-spk_status verify_trace(verification *state, spk_error *error);
+ * It is needed even where the answers `agree`: they hardly depend on a hybrid's few attention
+ * layers. It leaves the settings naming the reference. */
+spk_status verify_trace(verification *state, bool agree, spk_error *error);
 
 #endif

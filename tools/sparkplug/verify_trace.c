@@ -11,13 +11,20 @@
 #include <string.h>
 
 #define TRACED_TOKENS 32U
-/* Rounding adds a few percent over a whole model, a little at each node. A fault is a leap. */
-#define LEAST_ERROR 0.03
-#define LEAST_LEAP 4.0
+
+/* Rounding adds a few percent over a whole model, a little at each node. A fault is a leap: an
+ * error of at least this share of the result, and so many times any before it. */
+typedef struct leap {
+    double error;
+    double factor;
+} leap;
+
+static const leap suspect = {0.03, 4};  /* where the model's answers are known to be wrong */
+static const leap blatant = {0.08, 12}; /* enough by itself */
 
 typedef struct node_result {
-    const float *values; /* NULL for indices, which a near tie may change */
-    size_t count;
+    const void *values;
+    uint32_t rows;
 } node_result;
 
 /* The last step's results, by value: of the prompt, and of one token after it. */
@@ -40,16 +47,17 @@ static spk_status copy_results(const spk_runner *runner, trace *kept, int phase,
         for (const spk_link *link = segment->reads; link < segment->reads + segment->read_count;
              link++) {
             const spk_tensor *tensor = &link->value->tensor;
-            if (!link->host || tensor->type != SPK_TYPE_F32) {
+            if (!link->host) {
                 continue;
             }
-            size_t count = (size_t)spk_live_rows(tensor, &runner->counts) * tensor->columns;
+            uint32_t rows = spk_live_rows(tensor, &runner->counts);
+            size_t count = (size_t)rows * tensor->columns;
             float *values = spk_arena_allocate(&kept->arena, count, sizeof *values);
             if (!values) {
                 return spk_fail_memory(error, "the nodes' results");
             }
             results[tensor->index] =
-                (node_result){memcpy(values, link->host, count * sizeof *values), count};
+                (node_result){memcpy(values, link->host, count * sizeof *values), rows};
         }
     }
     return results ? SPK_OK : spk_fail_memory(error, "the nodes' results");
@@ -70,24 +78,66 @@ static spk_status run_traced(const verification *state, trace *kept, spk_engine 
     return SPK_OK;
 }
 
-static double relative_error(const node_result *found, const node_result *expected) {
-    double difference = 0;
-    double size = 1e-30;
-    for (size_t i = 0; found->values && expected->values && i < expected->count; i++) {
-        difference += pow((double)found->values[i] - expected->values[i], 2);
-        size += pow(expected->values[i], 2);
-    }
-    return isnan(difference) ? INFINITY : sqrt(difference / size);
+typedef struct node_walk {
+    const node_result *found;
+    const node_result *expected;
+    /* By distance from the last token. A near tie has sent these to other experts, or to the same
+     * ones in another order, and from there on they cannot be compared. */
+    bool rerouted[TRACED_TOKENS];
+} node_walk;
+
+static const float *row_of(const node_result *results, const spk_tensor *tensor, uint32_t back) {
+    const node_result *result = &results[tensor->index];
+    return (const float *)result->values + (size_t)(result->rows - 1 - back) * tensor->columns;
 }
 
-static bool report_first(verification *state, const spk_network *network, const node_result *found,
-                         const node_result *expected, const char *phase) {
+static uint32_t rows_of(const node_walk *walk, const spk_tensor *tensor) {
+    return SPK_MIN(walk->found[tensor->index].rows, walk->expected[tensor->index].rows);
+}
+
+/* Relative to each row's size, as a mean of the rows: a trained model's first token is so much
+ * larger than the rest that it would hide them. */
+static double relative_error(const node_walk *walk, const spk_tensor *tensor) {
+    double sum = 0;
+    uint32_t count = 0;
+    for (uint32_t back = 0; back < rows_of(walk, tensor); back++) {
+        const float *found = row_of(walk->found, tensor, back);
+        const float *expected = row_of(walk->expected, tensor, back);
+        double difference = 0;
+        double size = 1e-30;
+        for (uint32_t i = 0; !walk->rerouted[back] && i < tensor->columns; i++) {
+            difference += pow((double)found[i] - expected[i], 2);
+            size += pow(expected[i], 2);
+        }
+        sum += sqrt(difference / size);
+        count += !walk->rerouted[back];
+    }
+    return isnan(sum) ? INFINITY : sum / SPK_MAX(count, 1);
+}
+
+static double node_error(node_walk *walk, const spk_node *node) {
+    const spk_tensor *first = node->outputs[0];
+    if (first->type == SPK_TYPE_F32) {
+        /* A single number may be near zero by chance. */
+        return first->columns > 1 ? relative_error(walk, first) : 0;
+    }
+    double error = relative_error(walk, node->outputs[1]);
+    for (uint32_t back = 0; node->op == SPK_OP_ROUTE && back < rows_of(walk, first); back++) {
+        const void *found = row_of(walk->found, first, back);
+        const void *expected = row_of(walk->expected, first, back);
+        walk->rerouted[back] |= memcmp(found, expected, first->columns * sizeof(int32_t)) != 0;
+    }
+    return error;
+}
+
+static bool report_first(verification *state, const spk_network *network, node_walk walk,
+                         leap least, const char *phase) {
     double worst = 0;
     for (size_t i = 0; i < network->operation_count; i++) {
         const spk_operation *operation = &network->operations[i];
         const spk_tensor *result = operation->node.outputs[0];
-        double own = relative_error(&found[result->index], &expected[result->index]);
-        if (own > LEAST_ERROR && own > LEAST_LEAP * worst) {
+        double own = node_error(&walk, &operation->node);
+        if (own > least.error && own > least.factor * worst) {
             const char *op = spk_op_name(operation->node.op);
             verify_record(state, "first node that differs", false,
                           json_pack("{s:s, s:o, s:i}", "op", op, "node",
@@ -102,7 +152,23 @@ static bool report_first(verification *state, const spk_network *network, const 
     return false;
 }
 
-spk_status verify_trace(verification *state, spk_error *error) {
+static void report(verification *state, const spk_network *network, const trace *found,
+                   const trace *expected, bool agree) {
+    for (int phase = 0; phase < 2; phase++) {
+        node_walk walk = {.found = found->results[phase], .expected = expected->results[phase]};
+        if (report_first(state, network, walk, agree ? blatant : suspect,
+                         phase ? "decode" : "prefill")) {
+            return;
+        }
+    }
+    verify_record(state, "first node that differs", agree, NULL,
+                  "none stands out when each runs alone on %u tokens%s", TRACED_TOKENS,
+                  agree ? ""
+                        : ", so the fault lies in a fused kernel or at a greater length, unless "
+                          "this model magnifies rounding");
+}
+
+spk_status verify_trace(verification *state, bool agree, spk_error *error) {
     spk_settings *settings = state->parsed->settings;
     SPK_TRY(spk_settings_set(settings, "model.context", "", error));
     SPK_TRY(spk_settings_set(settings, "model.parallel", "1", error));
@@ -118,13 +184,8 @@ spk_status verify_trace(verification *state, spk_error *error) {
     if (status == SPK_OK) {
         status = run_traced(state, &expected, &engine, error);
     }
-    if (status == SPK_OK &&
-        !report_first(state, engine->networks, found.results[0], expected.results[0], "prefill") &&
-        !report_first(state, engine->networks, found.results[1], expected.results[1], "decode")) {
-        verify_record(state, "first node that differs", false, NULL,
-                      "none stands out when each runs alone on %u tokens, so the fault lies in a "
-                      "fused kernel or at a greater length",
-                      TRACED_TOKENS);
+    if (status == SPK_OK) {
+        report(state, engine->networks, &found, &expected, agree);
     }
     spk_engine_close(engine);
     spk_arena_free(&found.arena);
