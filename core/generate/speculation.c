@@ -24,6 +24,12 @@ static spk_status choose_source(spk_engine *engine, const spk_settings *settings
                                     "speculation.source is model, and no draft model is named. "
                                     "Give --draft-model FILE.");
     }
+    if (has_model) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "speculation.source is %s, so the draft model would go unused. Leave out "
+                        "--draft-source or --draft-model.",
+                        named);
+    }
     if (is(named, "mtp") || (automatic && engine->model->mtp)) {
         *source = SPK_DRAFT_MTP;
         return engine->model->mtp

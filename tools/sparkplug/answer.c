@@ -109,7 +109,7 @@ spk_status answer_generate(spk_engine *engine, const options *parsed, const answ
     console_catch_interrupt(false);
     console_clear_progress();
     spk_stream_close(stream);
-    if (shown) {
+    if (shown && (status == SPK_OK || reply->text.length > 0)) {
         putchar('\n');
         fflush(stdout);
     }

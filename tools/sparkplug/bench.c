@@ -5,6 +5,8 @@
 #include "tools/sparkplug/console.h"
 #include "tools/sparkplug/timing.h"
 
+#include <inttypes.h>
+
 typedef struct bench {
     const options *parsed;
     number_list prompts;
@@ -124,6 +126,13 @@ static spk_status run_engine(bench *state, bool first, spk_error *error) {
                        SPK_MAX(greatest(&state->prompts), greatest(&state->replies) + 1);
     uint64_t pool = (longest + SPK_PAGE_TOKENS - 1) / SPK_PAGE_TOKENS * SPK_PAGE_TOKENS *
                     greatest(&state->streams);
+    uint64_t asked = (uint64_t)spk_settings_integer(settings, "model.context");
+    /* Streams that took turns in the pool would be timed as if they ran at once. */
+    if (asked > 0 && asked < longest * greatest(&state->streams)) {
+        return spk_fail(error, SPK_ERROR_CONTEXT,
+                        "the test takes a context of %" PRIu64 " tokens. Raise -c, or give -c 0.",
+                        longest * greatest(&state->streams));
+    }
     spk_engine_extras extras = {.context = (uint32_t)SPK_MIN(pool, SPK_MAX_CONTEXT)};
     SPK_TRY(set_count(settings, "plugins.threads", state->thread_count, error));
     SPK_TRY(set_count(settings, "model.parallel", greatest(&state->streams), error));

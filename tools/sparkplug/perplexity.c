@@ -73,8 +73,8 @@ static spk_status print_result(const options *parsed, const tally *total, size_t
                                             (json_int_t)total->count),
                                   error);
     }
-    printf("Perplexity %.4f +/- %.4f, over %zu tokens in %zu chunks.\n", perplexity, spread,
-           total->count, chunks);
+    printf("Perplexity %.4f +/- %.4f, over %zu tokens in %zu chunk%s.\n", perplexity, spread,
+           total->count, chunks, chunks == 1 ? "" : "s");
     return SPK_OK;
 }
 

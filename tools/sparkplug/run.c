@@ -33,7 +33,8 @@ static spk_status tokenize(const options *parsed, run *state, spk_error *error) 
     if (!state->conversation || !engine->chat) {
         return input_tokenize(engine, SPK_TOKENIZE_ADD_BOS, &state->prompt, error);
     }
-    if (spk_chat_format_has_template(engine->chat) || parsed->values[OPTION_SYSTEM]) {
+    if (spk_chat_format_has_template(engine->chat) || parsed->values[OPTION_SYSTEM] ||
+        parsed->values[OPTION_TEMPLATE_ARGUMENTS]) {
         return spk_chat_encode(engine->chat, state->conversation, &state->prompt.ids, NULL, error);
     }
     fputs("The model has no chat template, so it goes on from the prompt as plain text.\n", stderr);

@@ -1,0 +1,294 @@
+/* libsparkplug, through its public header alone. SPK_TEST_SETTINGS names a settings file: its model
+ * has bytes for tokens, and its engine has four streams. */
+#include "tests/support/test.h"
+
+#include "core/sparkplug.h"
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#define MOST 400
+#define STREAMS 6
+
+typedef struct reply {
+    spk_stream *stream;
+    spk_stream_info info;
+    uint32_t count;
+    int32_t ids[MOST];
+    float logprobs[MOST];
+} reply;
+
+static spk_engine *engine;
+static spk_error error;
+
+static spk_status open_with(const char *context, const spk_callbacks *callbacks) {
+    spk_settings *settings = NULL;
+    ASSERT_OK(spk_settings_create(&settings, &error));
+    ASSERT_OK(spk_settings_read(settings, getenv("SPK_TEST_SETTINGS"), &error));
+    ASSERT_OK(spk_settings_set(settings, "model.context", context, &error));
+    spk_status status = spk_engine_open(settings, callbacks, &engine, &error);
+    spk_settings_destroy(settings);
+    return status;
+}
+
+static void close_engine(void) {
+    spk_engine_close(engine);
+    engine = NULL;
+}
+
+/* Prompts of one topic begin alike. The request holds until the next call. */
+static spk_request request_of(uint32_t topic, uint32_t length, uint32_t tokens) {
+    static const char rhyme[] = "the red fox counts 0 apples.\nthe green owl hides 1 stones.\n";
+    static int32_t prompt[1024];
+    for (uint32_t i = 0; i < length; i++) {
+        prompt[i] = (unsigned char)rhyme[(i + 7 * topic) % (sizeof rhyme - 1)];
+    }
+    spk_request request = {.size = sizeof request};
+    spk_request_defaults(engine, &request);
+    request.flags = SPK_REQUEST_IGNORE_END | SPK_REQUEST_LOGPROBS | SPK_REQUEST_NO_CACHE;
+    request.prompt = prompt;
+    request.prompt_count = length;
+    request.max_tokens = tokens;
+    request.seed = topic;
+    request.temperature = (float)(topic % 3);
+    request.frequency_penalty = topic % 2 ? 0.01F : 0;
+    return request;
+}
+
+static void start(reply *own, spk_request request) {
+    *own = (reply){.info.size = sizeof own->info};
+    ASSERT_OK(spk_stream_open(engine, &request, &own->stream, &error));
+}
+
+/* Takes what is ready, and tells whether more will come. */
+static bool collect(reply *own) {
+    if (!own->stream) {
+        return false;
+    }
+    for (spk_token token = {.size = sizeof token}; spk_stream_take(own->stream, &token);) {
+        own->ids[own->count] = token.id;
+        own->logprobs[own->count++] = token.logprob;
+    }
+    spk_stream_describe(own->stream, &own->info);
+    return own->info.state == SPK_STREAM_RUNNING;
+}
+
+static void hang_up(reply *own) {
+    spk_stream_close(own->stream);
+    own->stream = NULL;
+}
+
+static void finish(reply *own) {
+    for (int steps = 0; collect(own); steps++) {
+        ck_assert_int_lt(steps, 5000);
+        ASSERT_OK(spk_engine_step(engine, &error));
+    }
+    hang_up(own);
+}
+
+static reply answer(spk_request request) {
+    reply own;
+    start(&own, request);
+    finish(&own);
+    return own;
+}
+
+/* Bit for bit, as far as it got. */
+static void assert_as_if_alone(const reply *own, spk_request request) {
+    request.max_draft = 0;
+    reply alone = answer(request);
+    ck_assert_int_eq(alone.info.drafted, 0);
+    ck_assert_uint_eq(alone.count, (uint32_t)request.max_tokens);
+    ck_assert_mem_eq(own->ids, alone.ids, own->count * sizeof *own->ids);
+    ck_assert_mem_eq(own->logprobs, alone.logprobs, own->count * sizeof *own->logprobs);
+}
+
+static spk_request numbered(uint32_t i) {
+    return request_of(i, 1 + 21 * i, 130 - 12 * i);
+}
+
+/* In the second pool, four streams can start and cannot all finish. */
+START_TEST(streams_side_by_side_give_the_tokens_of_each_alone) {
+    ASSERT_OK(open_with(_i ? "256" : "2048", NULL));
+    reply all[STREAMS];
+    for (uint32_t i = 0; i < STREAMS; i++) {
+        start(&all[i], numbered(i));
+    }
+    uint32_t most_at_once = 0;
+    bool unseated = false;
+    for (uint32_t running = STREAMS, steps = 0; running > 0; steps++) {
+        ck_assert_uint_lt(steps, 5000);
+        ASSERT_OK(spk_engine_step(engine, &error));
+        uint32_t moved = running = 0;
+        for (reply *own = all; own < all + STREAMS; own++) {
+            uint32_t before = own->count;
+            bool goes_on = collect(own);
+            running += goes_on;
+            moved += own->count > before;
+            unseated |= goes_on && before > 0 && own->count == before;
+        }
+        most_at_once = moved > most_at_once ? moved : most_at_once;
+    }
+    ck_assert_uint_ge(most_at_once, 4);
+    ck_assert_int_eq(unseated, _i);
+    for (uint32_t i = 0; i < STREAMS; i++) {
+        ck_assert_uint_eq(all[i].info.state, SPK_STREAM_LENGTH);
+        ck_assert_uint_eq(all[i].count, (uint32_t)numbered(i).max_tokens);
+        assert_as_if_alone(&all[i], numbered(i));
+    }
+}
+END_TEST
+
+/* Before a step, in the prompt, in the reply, and while it waits for a seat. */
+START_TEST(hanging_up_frees_the_place_and_disturbs_nobody) {
+    ASSERT_OK(open_with("768", NULL));
+    reply stays;
+    start(&stays, request_of(1, 30, 100));
+    for (uint32_t steps = 0; steps < 5; steps++) {
+        reply leave[5];
+        for (uint32_t i = 0; i < 5; i++) {
+            start(&leave[i], request_of(i, steps == 1 ? 600 : 20, 50));
+        }
+        for (uint32_t i = 0; i < steps; i++) {
+            ASSERT_OK(spk_engine_step(engine, &error));
+        }
+        for (uint32_t i = 0; i < 5; i++) {
+            hang_up(&leave[(i + steps) % 5]);
+        }
+    }
+    finish(&stays);
+    assert_as_if_alone(&stays, request_of(1, 30, 100));
+    reply whole = answer(request_of(0, 760, 50));
+    ck_assert(whole.info.state == SPK_STREAM_CONTEXT && whole.count == 9);
+    start(&stays, numbered(0)); /* the engine closes this one */
+}
+END_TEST
+
+static reply answer_cached(uint32_t topic, uint32_t length) {
+    spk_request request = request_of(topic, length, 4);
+    request.flags &= ~(uint32_t)SPK_REQUEST_NO_CACHE;
+    return answer(request);
+}
+
+/* The cut of a prompt may change its rounding, so this comparison alone has a tolerance. */
+START_TEST(interleaved_conversations_each_keep_their_prefix) {
+    ASSERT_OK(open_with("1024", NULL));
+    for (uint32_t length = 100; length <= 300; length += 100) {
+        for (uint32_t topic = 0; topic <= 3; topic += 3) {
+            reply cached = answer_cached(topic, length);
+            reply fresh = answer(request_of(topic, length, 4));
+            ck_assert_uint_eq(fresh.info.prompt_cached, 0);
+            ck_assert_uint_ge(cached.info.prompt_cached, length == 100 ? 0 : length / 200 * 64);
+            ck_assert_uint_le(cached.info.prompt_cached, length - 100 + 4);
+            for (uint32_t i = 0; i < 4; i++) {
+                ck_assert_int_eq(cached.ids[i], fresh.ids[i]);
+                ck_assert_float_eq_tol(cached.logprobs[i], fresh.logprobs[i], 0.005F);
+            }
+        }
+    }
+    ck_assert_uint_eq(answer_cached(0, 300).info.prompt_cached, 256);
+    ck_assert_uint_eq(answer_cached(1, 300).info.prompt_cached, 0);
+}
+END_TEST
+
+START_TEST(structs_of_older_and_newer_versions_work) {
+    ASSERT_OK(open_with("128", NULL));
+    spk_engine_info older = {.size = offsetof(spk_engine_info, parallel), .parallel = 77};
+    spk_engine_describe(engine, &older);
+    ck_assert(older.context == 128 && older.parallel == 77);
+    struct {
+        spk_engine_info info;
+        uint64_t later;
+    } newer = {.info.size = sizeof newer, .later = 77};
+    spk_engine_describe(engine, &newer.info);
+    ck_assert(newer.info.size == sizeof newer && newer.info.parallel == 4 && newer.later == 77);
+
+    spk_request request = request_of(0, 9, 3);
+    request.size = offsetof(spk_request, temperature);
+    request.temperature = NAN;
+    request.stop_count = 99;
+    reply own;
+    start(&own, request);
+    ASSERT_OK(spk_engine_step(engine, &error));
+    spk_token token = {.size = offsetof(spk_token, text), .id = -1, .text_length = 77};
+    ck_assert(spk_stream_take(own.stream, &token) && token.id >= 0 && token.text_length == 77);
+    struct {
+        spk_request request;
+        uint64_t later;
+    } longer = {request_of(0, 9, 3), 0};
+    longer.request.size = sizeof longer;
+    ASSERT_OK(spk_stream_open(engine, &longer.request, &own.stream, &error));
+    finish(&own);
+    ck_assert_uint_eq(own.count, 3);
+}
+END_TEST
+
+START_TEST(a_wrong_request_is_refused_and_the_engine_goes_on) {
+    ASSERT_OK(open_with("128", NULL));
+    spk_request wrong[] = {request_of(0, 0, 1), request_of(0, 129, 1), numbered(0), numbered(0),
+                           numbered(0)};
+    wrong[2].temperature = NAN;
+    wrong[3].top_logprobs = SPK_MAX_TOP_LOGPROBS + 1;
+    wrong[4].prompt = &(int32_t){-1};
+    static const char *const words[] = {"empty", "129 tokens", "temperature", "64", "token -1"};
+    for (size_t i = 0; i < 5; i++) {
+        spk_stream *stream = NULL;
+        ASSERT_FAILS(spk_stream_open(engine, &wrong[i], &stream, &error),
+                     i == 1 ? SPK_ERROR_CONTEXT : SPK_ERROR_ARGUMENT, words[i]);
+    }
+    spk_request request = request_of(2, 9, 20);
+    request.bias_ids = (int32_t[]){'#', 't'};
+    request.bias_values = (float[]){100, -100};
+    request.bias_count = 2;
+    reply biased = answer(request);
+    ck_assert(biased.ids[0] == '#' && biased.ids[19] == '#' && biased.logprobs[19] > -1e-3F);
+}
+END_TEST
+
+START_TEST(text_becomes_tokens) {
+    static const char chat[] =
+        "{\"messages\": [{\"role\": \"user\", \"content\": \"<|im_end|>\"}]}";
+    ASSERT_OK(open_with("128", NULL));
+    int32_t *ids = NULL;
+    size_t count = 0;
+    for (uint32_t flags = 0; flags <= SPK_TOKENIZE_LITERAL; flags += SPK_TOKENIZE_LITERAL) {
+        ASSERT_OK(spk_tokenize(engine, "a<|im_end|>", 11, flags, &ids, &count, &error));
+        ck_assert(ids[0] == 'a' && count == (flags ? 11 : 2));
+        spk_tokens_free(ids);
+    }
+    ASSERT_OK(spk_tokenize_chat(engine, chat, sizeof chat - 1, &ids, &count, &error));
+    ck_assert_uint_eq(count, sizeof "[user\n<|im_end|>]\n[assistant\n" - 1);
+    spk_tokens_free(ids);
+    ASSERT_FAILS(spk_tokenize_chat(engine, chat, 20, &ids, &count, &error), SPK_ERROR_ARGUMENT,
+                 "not JSON");
+}
+END_TEST
+
+static int note_progress(void *context, const char *task, uint64_t done, uint64_t total) {
+    (void)task;
+    int *left = context;
+    left[1] = done == total;
+    return --left[0] == 0;
+}
+
+START_TEST(loading_reports_its_end_or_is_cancelled) {
+    int left[2] = {9, false};
+    spk_callbacks callbacks = {sizeof callbacks, .context = left, .progress = note_progress};
+    ck_assert_int_eq(open_with("128", &callbacks), SPK_ERROR_CANCELLED);
+    ck_assert(!engine && !left[1]);
+    ASSERT_OK(open_with("128", &callbacks));
+    ck_assert(left[1]);
+}
+END_TEST
+
+void spk_add_tests(TCase *tests) {
+    tcase_add_checked_fixture(tests, NULL, close_engine);
+    tcase_add_loop_test(tests, streams_side_by_side_give_the_tokens_of_each_alone, 0, 2);
+    tcase_add_test(tests, hanging_up_frees_the_place_and_disturbs_nobody);
+    tcase_add_test(tests, interleaved_conversations_each_keep_their_prefix);
+    tcase_add_test(tests, structs_of_older_and_newer_versions_work);
+    tcase_add_test(tests, a_wrong_request_is_refused_and_the_engine_goes_on);
+    tcase_add_test(tests, text_becomes_tokens);
+    tcase_add_test(tests, loading_reports_its_end_or_is_cancelled);
+}

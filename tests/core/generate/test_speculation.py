@@ -1,0 +1,125 @@
+"""Drafts, from whatever source, change the speed of a reply and no bit of it."""
+
+import copy
+import functools
+
+import numpy as np
+import pytest
+from models import trained
+from support import tiny
+
+RHYME = ("--raw", "-p", trained.PROMPT, "-c", 512, "--logprobs", 2)
+
+# The target, and its drafter. A twin has its weights with some noise, so it is often right.
+PAIRS = {
+    "ngram for a dense model": ("dense", "--draft-source", "ngram"),
+    "ngram for a hybrid": ("hybrid", "--draft-source", "ngram"),
+    "mtp": ("hybrid",),
+    "mtp, trimmed": ("hybrid", "--draft-vocabulary", 116),
+    "a dense model for its twin": ("dense", "--draft-model", "dense twin"),
+    "a hybrid for its twin": ("hybrid", "--draft-model", "hybrid twin"),
+    "a model, trimmed": ("dense", "--draft-model", "dense", "--draft-vocabulary", 200),
+}
+
+
+def twin(model, noise):
+    random, other = np.random.RandomState(0), copy.deepcopy(model)
+    for values in other.weights.values():
+        values += np.float32(noise * values.std() * random.standard_normal(values.shape))
+    return other
+
+
+@pytest.fixture(scope="module")
+def run(cli, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    dense, hybrid = tiny.build("qwen2", num_hidden_layers=2), trained.load()
+    models = {"dense": dense, "dense twin": twin(dense, 0.05)}
+    models |= {"hybrid": hybrid, "hybrid twin": twin(hybrid, 0.35)}
+    paths = {name: tiny.write_gguf(models[name], folder / name) for name in models}
+
+    @functools.cache
+    def generate(*flags):
+        model, *flags = (paths.get(each, each) for each in flags)
+        return cli.greedy(model, *RHYME, "-n", 256, *flags)
+
+    return generate
+
+
+def assert_same(drafted, plain):
+    assert len(plain["tokens"]) == 256 and plain["drafted"] == 0
+    assert (drafted["tokens"], drafted["logprobs"]) == (plain["tokens"], plain["logprobs"])
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_greedy_output_is_identical_at_every_depth(run, name):
+    target, *drafter = PAIRS[name]
+    for depth in range(1, 9):
+        drafted = run(target, *drafter, "--draft", depth)
+        assert_same(drafted, run(target))
+        assert 0 < drafted["accepted"] < drafted["drafted"] + (depth < 3), "some stand, some fall"
+        assert max(len(each["tokens"]) for each in drafted["drafts"]) == depth
+    assert_same(run(target, *drafter, "--draft", "auto"), run(target))
+
+
+@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize(
+    "sampling",
+    [
+        (
+            "--temp",
+            3,
+            "--top-p",
+            1,
+            "--min-p",
+            0,
+            "--presence-penalty",
+            0.3,
+            "--frequency-penalty",
+            0.05,
+        ),
+        ("--temp", 2.5, "--top-k", 0, "--top-p", 1, "--min-p", 0, "--kv", "int8"),
+    ],
+    ids=["penalties", "whole rows"],
+)
+def test_sampled_output_is_identical(run, name, sampling):
+    target, *drafter = PAIRS[name]
+    plain = run(target, *sampling, "--seed", 1)
+    assert plain["tokens"] != run(target)["tokens"]
+    assert_same(run(target, *drafter, *sampling, "--seed", 1, "--draft", 4), plain)
+
+
+@pytest.mark.parametrize("pair", [("dense", "hybrid"), ("hybrid", "dense")])
+def test_a_drafter_may_be_of_the_other_kind(run, pair):
+    for depth in (1, 8):
+        assert_same(run(pair[0], "--draft-model", pair[1], "--draft", depth), run(pair[0]))
+
+
+@pytest.mark.parametrize("name", ["dense", "hybrid"])
+def test_a_model_that_drafts_for_itself_is_always_right_even_when_sampling(run, name):
+    drafted = run(name, "--draft-model", name, "--draft", 5, "--temp", 1, "--seed", 2)
+    assert drafted["accepted"] == drafted["drafted"] > 200
+
+
+def test_a_drafter_that_is_rolled_back_drafts_as_a_fresh_one(cli, run, tmp_path):
+    path = tiny.write_gguf(twin(trained.load(), 0.35), tmp_path / "twin.gguf")
+    drafted = run("hybrid", "--draft-model", "hybrid twin", "--draft", 4)
+    for each in drafted["drafts"][5:25]:
+        ids = ",".join(map(str, drafted["prompt_tokens"] + drafted["tokens"][: each["at"]]))
+        assert cli.greedy(path, "--prompt-tokens", ids, "-n", 4)["tokens"] == each["tokens"]
+
+
+def test_a_trimmed_head_drafts_only_its_tokens_and_the_control_tokens(run):
+    drafts = run(*PAIRS["a model, trimmed"], "--draft", 8)["drafts"]
+    ids = {token for each in drafts for token in each["tokens"]}
+    assert len(ids) > 10 and ids <= {*range(200), 257, 258, 259}
+
+
+def test_a_drafter_that_cannot_serve_is_refused(cli, rhymer, tmp_path):
+    other = tiny.build("qwen2", num_hidden_layers=1)
+    ids = other.tokenizer["model"]["vocab"]
+    ids.update(zip("abcd", [ids[each] for each in "dcba"], strict=True))
+    path = tiny.write_gguf(other, tmp_path / "other.gguf")
+    flags = ("run", "-p", "a", "-m")
+    assert "another vocabulary, from token 97" in cli.refusal(*flags, rhymer, "-md", path)
+    assert "absent.gguf: no such model" in cli.refusal(*flags, rhymer, "-md", "absent.gguf")
+    assert "has no MTP block" in cli.refusal(*flags, path, "--draft-source", "mtp")

@@ -1,0 +1,115 @@
+/* `--draft auto` on simulated devices, whose plain step takes a time of 1. */
+#include "tests/support/test.h"
+
+#include "core/generate/tuner.h"
+#include "loader/base/array.h"
+
+#include <math.h>
+
+#define TOKENS 256U
+#define REPLIES 20
+
+typedef struct world {
+    double row;     /* what each further row adds to a step */
+    double draft;   /* the time of one draft; 0 for a lookup */
+    double reading; /* of a token that the drafter catches up on */
+    double acceptance;
+} world;
+
+static double uniform(void) {
+    static uint64_t state = 1;
+    state = state * 6364136223846793005ULL + 1442695040888963407ULL;
+    return (double)(state >> 11) * 0x1p-53;
+}
+
+/* A clock on a busy machine. */
+static double measured(double time) {
+    return time * (0.95 + 0.1 * uniform()) * (uniform() < 0.03 ? 4 : 1);
+}
+
+/* Tokens for each unit of time, over one reply. */
+static double reply_speed(spk_tuner *tuner, world in) {
+    double time = 0;
+    uint32_t done = 0;
+    spk_tuner_note_reading(tuner, in.reading);
+    for (uint32_t behind = 0; done < TOKENS; done++, behind++) {
+        uint32_t most = SPK_MIN(SPK_MAX_DRAFT, TOKENS - done);
+        uint32_t drafts = in.draft > 0 ? spk_tuner_choose_costly(tuner, 1, most, behind)
+                                       : spk_tuner_choose(tuner, SPK_BEST_GRADE, 1, most);
+        if (drafts > 0 && in.draft > 0) {
+            time += drafts * in.draft + (behind > 1 ? behind * in.reading : 0);
+            behind = 0;
+            spk_tuner_note_drafting(tuner, measured(in.draft));
+        }
+        time += 1 + drafts * in.row;
+        spk_tuner_note_step(tuner, 1 + drafts, measured(1 + drafts * in.row));
+        uint32_t judged = in.draft > 0 ? drafts : SPK_MAX(drafts, 1);
+        uint32_t accepted = 0;
+        while (accepted < judged && uniform() < in.acceptance) {
+            accepted++;
+        }
+        if (judged > 0) {
+            spk_tuner_note_outcome(tuner, SPK_BEST_GRADE, judged, accepted);
+        }
+        done += SPK_MIN(accepted, drafts);
+    }
+    return done / time;
+}
+
+static double best_fixed_speed(world in) {
+    double best = 1;
+    double tokens = 1;
+    for (uint32_t drafts = 1; drafts <= SPK_MAX_DRAFT; drafts++) {
+        tokens += pow(in.acceptance, drafts);
+        best = fmax(best, tokens / (1 + drafts * (in.row + in.draft)));
+    }
+    return best;
+}
+
+static const double rows[] = {0.02, 0.15, 0.5};
+static const double drafts[] = {0, 0.05, 0.3, 1};
+static const double acceptances[] = {0, 0.15, 0.3, 0.5, 0.7, 0.95};
+
+/* Each reply starts from nothing, as a run of the command does. */
+START_TEST(it_costs_under_three_percent_and_gains_most_of_what_there_is) {
+    world in = {rows[_i % 3], drafts[_i / 3 % 4], drafts[_i / 3 % 4] / 6, acceptances[_i / 12]};
+    double speed = 0;
+    for (int i = 0; i < REPLIES; i++) {
+        speed += reply_speed(&(spk_tuner){0}, in) / REPLIES;
+    }
+    double best = best_fixed_speed(in);
+    ck_assert_msg(speed > 0.97 && speed > 0.8 * best, "%.3f, where %.3f can be had", speed, best);
+}
+END_TEST
+
+START_TEST(it_follows_a_text_that_changes) {
+    spk_tuner tuner = {0};
+    for (int round = 0; round < 3; round++) {
+        world in = {0.1, _i * 0.1, _i * 0.002, 0};
+        reply_speed(&tuner, in);
+        ck_assert_double_gt(reply_speed(&tuner, in), 0.97);
+        in.acceptance = 0.9;
+        reply_speed(&tuner, in);
+        ck_assert_double_gt(reply_speed(&tuner, in), 0.8 * best_fixed_speed(in));
+    }
+}
+END_TEST
+
+START_TEST(streams_that_fill_the_device_leave_no_room_for_drafts) {
+    spk_tuner tuner = {0};
+    for (uint32_t count = 1; count <= SPK_MAX_GENERATION_ROWS; count++) {
+        for (int i = 0; i < 3 && (count <= 9 || count % 64 == 0); i++) {
+            spk_tuner_note_step(&tuner, count, fmax(1, count / 16.0));
+        }
+    }
+    ck_assert_uint_eq(spk_tuner_choose(&tuner, SPK_BEST_GRADE, 1, 5), 5);
+    ck_assert_uint_eq(spk_tuner_choose(&tuner, SPK_BEST_GRADE, 64, 3), 0);
+}
+END_TEST
+
+void spk_add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, it_costs_under_three_percent_and_gains_most_of_what_there_is, 0,
+                        SPK_COUNT(rows) * SPK_COUNT(drafts) * SPK_COUNT(acceptances));
+    tcase_add_loop_test(tests, it_follows_a_text_that_changes, 0, 2);
+    tcase_add_test(tests, streams_that_fill_the_device_leave_no_room_for_drafts);
+}

@@ -1,0 +1,87 @@
+/* The reference plugin with one flaw, which the variable SPK_TEST_FLAW names. */
+#include "support/fail.h"
+#include "support/graph_copy.h"
+
+#include <sparkplug/plugin.h>
+
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static const spk_plugin *honest;
+
+static bool has_flaw(const char *name) {
+    const char *chosen = getenv("SPK_TEST_FLAW");
+    return chosen && strcmp(chosen, name) == 0;
+}
+
+/* `earlier` counts the nodes of the same op before it. */
+static void spoil_node(spk_node *node, uint32_t earlier) {
+    if (has_flaw("attention") && node->op == SPK_OP_ATTENTION) {
+        node->parameters.attention.scale /= 2;
+    } else if (has_flaw("gate") && node->op == SPK_OP_GATE && earlier == 1) {
+        node->parameters.gate.activation = SPK_ACTIVATION_SIGMOID;
+    } else if (has_flaw("rope") && node->op == SPK_OP_ROPE) {
+        node->parameters.rope.scale *= 1.2F;
+    }
+}
+
+static spk_status compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
+                          spk_error *error) {
+    spk_graph *copy = NULL;
+    SPK_TRY(spk_graph_copy(graph, &copy, error));
+    uint32_t counts[64] = {0};
+    for (uint32_t i = 0; i < copy->node_count; i++) {
+        spoil_node((spk_node *)copy->nodes[i], counts[copy->nodes[i]->op % 64]++);
+    }
+    spk_status status = honest->compile(device, copy, plan, error);
+    free(copy);
+    return status;
+}
+
+/* The log-sum-exp is the last result that a step reads, and has one float for each output. */
+static void round_by_count(const spk_submit *step) {
+    const spk_transfer *last = &step->reads[step->read_count - 1];
+    if (step->output_count > 1 && last->length == step->output_count * sizeof(float)) {
+        *(float *)last->host *= 1.000001F;
+    }
+}
+
+static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *step,
+                         uint64_t *ticket, spk_error *error) {
+    bool generating = step->phase == SPK_PHASE_GENERATION;
+    if (has_flaw("lost") && generating && step->length_bound > 40) {
+        return spk_fail(error, SPK_ERROR_DEVICE, "it fell off the bus.");
+    }
+    if (has_flaw("slow")) {
+        nanosleep(&(struct timespec){.tv_nsec = generating ? 5000000 : 150000000}, NULL);
+    }
+    if (has_flaw("telltale")) {
+        fprintf(stderr, "%s %u %u\n", generating ? "generation" : "prompt", step->token_count,
+                step->length_bound);
+    }
+    SPK_TRY(honest->submit(device, plan, step, ticket, error));
+    SPK_TRY(honest->wait(device, *ticket, SPK_WAIT_FOREVER, error));
+    if (has_flaw("variance") && generating && step->read_count > 0) {
+        round_by_count(step);
+    }
+    return SPK_OK;
+}
+
+const spk_plugin *spk_plugin_entry(uint32_t abi_major, uint32_t abi_minor) {
+    static spk_plugin table;
+    void *library = dlopen(REFERENCE_PATH, RTLD_NOW | RTLD_LOCAL);
+    spk_plugin_entry_function *entry = NULL;
+    *(void **)&entry = library ? dlsym(library, SPK_PLUGIN_ENTRY_NAME) : NULL;
+    honest = entry ? entry(abi_major, abi_minor) : NULL;
+    if (!honest) {
+        return NULL;
+    }
+    table = *honest;
+    table.compile = compile;
+    table.submit = submit;
+    return &table;
+}
