@@ -37,7 +37,8 @@ static const struct {
 } every_op[] = {{spk_case_last_layer, 2},
                 {spk_case_hybrid_layer, 1},
                 {spk_case_mixture_layer, 4},
-                {spk_case_plans, 0}};
+                {spk_case_plans, 0},
+                {spk_case_split_layer, 0}};
 
 static bool is_optional(const spk_node *node, int place) {
     return (node->op == SPK_OP_MATMUL && place >= 2) ||
@@ -73,7 +74,7 @@ static void break_operand(spk_node *node, const spk_tensor **operand, bool optio
 }
 
 START_TEST(every_operand_of_every_op_is_checked) {
-    uint32_t seen = 1U << SPK_OP_ALL_REDUCE; /* it needs a group, and is tested with one */
+    uint32_t seen = 0;
     for (size_t index = 0; index < SPK_COUNT(every_op); index++) {
         spk_trial_graph *graph = make_graph(every_op[index].describe, 0, every_op[index].variant);
         for (spk_node *node = graph->nodes; node < graph->nodes + trial.node_count; node++) {

@@ -19,35 +19,39 @@ typedef struct layer_shape {
         QWEN3,
         QWEN35
     } family;
-    bool large; /* traffic */
+    enum {
+        FEW_TOKENS,
+        MANY_TOKENS,
+        ONE_RANK
+    } setting;
 } layer_shape;
 
 #define TYPES(type, wide, cache) SPK_TYPE_##type, SPK_TYPE_##wide, SPK_TYPE_##cache
 
 static const layer_shape dense_shapes[] = {
-    {TYPES(Q8_0, Q8_0, F16), 192, 352, 3, 1, 64, LLAMA, false},
-    {TYPES(Q4_K, Q6_K, F16), 256, 512, 4, 2, 128, QWEN3, false},
-    {TYPES(F16, F16, F16), 128, 200, 2, 2, 64, QWEN2, false},
-    {TYPES(Q5_0, Q8_0, I8), 256, 256, 2, 1, 128, QWEN3, false},
-    {TYPES(BF16, BF16, F16), 576, 1536, 9, 3, 64, LLAMA, true},
-    {TYPES(F32, F32, F16), 100, 150, 4, 2, 32, QWEN3, false},
-    {TYPES(Q4_0, Q6_K, F16), 1024, 2816, 14, 2, 64, QWEN2, true},
-    {TYPES(Q4_K, Q6_K, I8), 2048, 6144, 16, 8, 128, QWEN3, false},
-    {TYPES(Q4_K, Q6_K, F16), 4096, 12288, 32, 8, 128, QWEN3, false},
+    {TYPES(Q8_0, Q8_0, F16), 192, 352, 3, 1, 64, LLAMA, FEW_TOKENS},
+    {TYPES(Q4_K, Q6_K, F16), 256, 512, 4, 2, 128, QWEN3, FEW_TOKENS},
+    {TYPES(F16, F16, F16), 128, 200, 2, 2, 64, QWEN2, FEW_TOKENS},
+    {TYPES(Q5_0, Q8_0, I8), 256, 256, 2, 1, 128, QWEN3, FEW_TOKENS},
+    {TYPES(BF16, BF16, F16), 576, 1536, 9, 3, 64, LLAMA, MANY_TOKENS},
+    {TYPES(F32, F32, F16), 100, 150, 4, 2, 32, QWEN3, FEW_TOKENS},
+    {TYPES(Q4_0, Q6_K, F16), 1024, 2816, 14, 2, 64, QWEN2, MANY_TOKENS},
+    {TYPES(Q4_K, Q6_K, I8), 2048, 6144, 16, 8, 128, QWEN3, FEW_TOKENS},
+    {TYPES(Q4_K, Q6_K, F16), 4096, 12288, 32, 8, 128, QWEN3, FEW_TOKENS},
 };
 
 static const layer_shape hybrid_shapes[] = {
-    {TYPES(Q4_K, Q6_K, F16), 256, 256, 2, 1, 256, QWEN35, false},
-    {TYPES(F32, F32, F16), 96, 128, 4, 2, 64, QWEN35, false},
-    {TYPES(IQ3_S, Q5_K, I8), 512, 512, 6, 1, 256, QWEN35, true},
-    {TYPES(Q8_0, Q8_0, F16), 2048, 512, 16, 2, 256, QWEN35, false},
+    {TYPES(Q4_K, Q6_K, F16), 256, 256, 2, 1, 256, QWEN35, FEW_TOKENS},
+    {TYPES(F32, F32, F16), 96, 128, 4, 2, 64, QWEN35, FEW_TOKENS},
+    {TYPES(IQ3_S, Q5_K, I8), 512, 512, 6, 1, 256, QWEN35, MANY_TOKENS},
+    {TYPES(Q8_0, Q8_0, F16), 2048, 512, 16, 2, 256, QWEN35, FEW_TOKENS},
 };
 
 /* Sets the traffic, and gives the tolerance for the end of the layer, through which the rounding
  * of several products has passed. */
 static spk_tolerance begin(spk_trial *trial, const layer_shape *shape, uint32_t outputs) {
-    spk_traffic_shape traffic = spk_plain_traffic(trial, shape->large);
-    traffic.sequences = shape->large ? 8 : 3;
+    spk_traffic_shape traffic = spk_plain_traffic(trial, shape->setting == MANY_TOKENS);
+    traffic.sequences = shape->setting == MANY_TOKENS ? 8 : 3;
     traffic.outputs = SPK_MIN(outputs, traffic.tokens);
     spk_trial_traffic(trial, traffic);
     spk_trial_describe(trial, "%s and %s, width %u, hidden %u, %u heads on %u of %u, %s cache",
@@ -66,6 +70,15 @@ static spk_operand *add_norm(spk_trial *trial, const spk_operand *x) {
     return spk_add_rms_norm(trial, x, x->tensor.columns);
 }
 
+/* A rank of a tensor split has only its part of a branch. */
+static spk_operand *add_residual(spk_trial *trial, const layer_shape *shape, const spk_operand *x,
+                                 const spk_operand *branch) {
+    if (shape->setting == ONE_RANK) {
+        branch = SPK_NODE(trial, SPK_OP_ALL_REDUCE, branch, shape->width, branch);
+    }
+    return spk_add_sum(trial, x, branch);
+}
+
 static spk_operand *add_gated_unit(spk_trial *trial, const layer_shape *shape,
                                    const spk_operand *normed) {
     const spk_operand *gate = spk_add_matmul(trial, shape->type, normed, shape->hidden, 0);
@@ -76,7 +89,7 @@ static spk_operand *add_gated_unit(spk_trial *trial, const layer_shape *shape,
 
 static spk_operand *add_feed_forward(spk_trial *trial, const layer_shape *shape,
                                      const spk_operand *x) {
-    return spk_add_sum(trial, x, add_gated_unit(trial, shape, add_norm(trial, x)));
+    return add_residual(trial, shape, x, add_gated_unit(trial, shape, add_norm(trial, x)));
 }
 
 /* With `selects`, as in the last layer, only the output rows go on. */
@@ -109,7 +122,8 @@ static spk_operand *add_attention_block(spk_trial *trial, const layer_shape *sha
         mixed = spk_add_select_rows(trial, mixed);
         x = spk_add_select_rows(trial, x);
     }
-    return spk_add_sum(trial, x, spk_add_matmul(trial, shape->type, mixed, shape->width, 0));
+    return add_residual(trial, shape, x,
+                        spk_add_matmul(trial, shape->type, mixed, shape->width, 0));
 }
 
 static spk_operand *add_delta_block(spk_trial *trial, const layer_shape *shape,
@@ -128,7 +142,8 @@ static spk_operand *add_delta_block(spk_trial *trial, const layer_shape *shape,
      * would blow its rounding up to full size. */
     spk_trial_parameters(trial)->rms_norm.epsilon = 8 / (float)(head * head);
     mixed = spk_add_gate(trial, z, mixed, SPK_ACTIVATION_SILU);
-    return spk_add_sum(trial, x, spk_add_matmul(trial, shape->type, mixed, shape->width, 0));
+    return add_residual(trial, shape, x,
+                        spk_add_matmul(trial, shape->type, mixed, shape->width, 0));
 }
 
 static spk_operand *add_mixture(spk_trial *trial, const layer_shape *shape, const spk_operand *x,
@@ -161,7 +176,7 @@ void spk_case_feed_forward(spk_trial *trial) {
                          .wide_type = type,
                          .width = 256 * scale,
                          .hidden = 256 * (2 * scale - 1),
-                         .large = trial->variant == 1};
+                         .setting = trial->variant == 1 ? MANY_TOKENS : FEW_TOKENS};
     spk_tolerance tolerance = begin(trial, &shape, 0);
     spk_trial_describe(trial, "width %u, hidden %u", shape.width, shape.hidden);
     tolerance.share /= 2;
@@ -180,9 +195,9 @@ void spk_case_dense_layer(spk_trial *trial) {
  * token's final hidden state, and selects the outputs from those. */
 void spk_case_last_layer(spk_trial *trial) {
     const layer_shape *shape = &dense_shapes[trial->variant % SPK_COUNT(dense_shapes)];
-    spk_tolerance tolerance = begin(trial, shape, shape->large ? 128 : 12);
+    spk_tolerance tolerance = begin(trial, shape, shape->setting == MANY_TOKENS ? 128 : 12);
     tolerance.share *= 1.5F;
-    uint32_t words = spk_trial_between(trial, 300, shape->large ? 5000 : 700);
+    uint32_t words = spk_trial_between(trial, 300, shape->setting == MANY_TOKENS ? 5000 : 700);
     const spk_operand *table = spk_trial_matrix(trial, shape->wide_type, words, shape->width, 1);
     const spk_operand *ids =
         spk_trial_integers(trial, SPK_EXTENT_TOKENS, 1, SPK_FEED_INDICES, words);
@@ -213,13 +228,13 @@ void spk_case_mixture_layer(spk_trial *trial) {
         uint32_t planes;
         uint32_t used;
     } shapes[] = {
-        {{TYPES(Q4_K, Q6_K, F16), 256, 256, 2, 1, 128, QWEN3, false}, 8, 2},
-        {{TYPES(Q8_0, Q8_0, F16), 128, 96, 2, 1, 64, QWEN35, false}, 32, 4},
-        {{TYPES(F32, F32, F16), 72, 40, 2, 1, 64, QWEN35, false}, 5, 3},
-        {{TYPES(IQ3_S, IQ4_XS, F16), 512, 256, 2, 1, 256, QWEN35, true}, 8, 2},
-        {{TYPES(NVFP4, MXFP4, F16), 256, 192, 2, 1, 128, QWEN3, true}, 64, 4},
-        {{TYPES(Q4_K, Q6_K, F16), 2048, 768, 32, 4, 128, QWEN3, false}, 32, 8},
-        {{TYPES(Q4_K, Q5_K, F16), 512, 512, 2, 1, 256, QWEN35, false}, 256, 8},
+        {{TYPES(Q4_K, Q6_K, F16), 256, 256, 2, 1, 128, QWEN3, FEW_TOKENS}, 8, 2},
+        {{TYPES(Q8_0, Q8_0, F16), 128, 96, 2, 1, 64, QWEN35, FEW_TOKENS}, 32, 4},
+        {{TYPES(F32, F32, F16), 72, 40, 2, 1, 64, QWEN35, FEW_TOKENS}, 5, 3},
+        {{TYPES(IQ3_S, IQ4_XS, F16), 512, 256, 2, 1, 256, QWEN35, MANY_TOKENS}, 8, 2},
+        {{TYPES(NVFP4, MXFP4, F16), 256, 192, 2, 1, 128, QWEN3, MANY_TOKENS}, 64, 4},
+        {{TYPES(Q4_K, Q6_K, F16), 2048, 768, 32, 4, 128, QWEN3, FEW_TOKENS}, 32, 8},
+        {{TYPES(Q4_K, Q5_K, F16), 512, 512, 2, 1, 256, QWEN35, FEW_TOKENS}, 256, 8},
     };
     uint32_t variant = trial->variant % SPK_COUNT(shapes);
     const layer_shape *shape = &shapes[variant].layer;
@@ -233,6 +248,15 @@ void spk_case_mixture_layer(spk_trial *trial) {
                 : spk_add_sum(trial, x, add_stream(trial, shape->width));
     x = add_mixture(trial, shape, x, shapes[variant].planes, shapes[variant].used);
     spk_trial_check(add_norm(trial, x), tolerance);
+}
+
+void spk_case_split_layer(spk_trial *trial) {
+    layer_shape shape = dense_shapes[(trial->variant + 1) % SPK_COUNT(dense_shapes)];
+    shape.setting = ONE_RANK;
+    spk_tolerance tolerance = begin(trial, &shape, 0);
+    const spk_operand *x = add_stream(trial, shape.width);
+    x = add_attention_block(trial, &shape, x, trial->variant % 2 == 1);
+    spk_trial_check(add_norm(trial, add_feed_forward(trial, &shape, x)), tolerance);
 }
 
 /* Graphs that are not the core's, in which a fusion that takes too much for granted goes wrong. */

@@ -123,3 +123,15 @@ void spk_case_expert_sum(spk_trial *trial) {
     spk_trial_check(SPK_NODE(trial, SPK_OP_EXPERT_SUM, x, columns, x, weights),
                     (spk_tolerance){1e-5F, 1, 0});
 }
+
+void spk_case_all_reduce(spk_trial *trial) {
+    uint32_t columns = begin(trial);
+    spk_trial_describe(trial, "%u columns", columns);
+    const spk_operand *x = add_rows(trial, columns);
+    spk_trial_check(SPK_NODE(trial, SPK_OP_ALL_REDUCE, x, columns, x), exact);
+}
+
+void spk_case_lost_rank(spk_trial *trial) {
+    spk_case_all_reduce(trial);
+    trial->loses_rank = true;
+}

@@ -45,14 +45,17 @@ static const family families[] = {
     {"attention/stale", spk_case_stale_attention, EACH_CACHE_TYPE, 1, 3},
     {"convolution", spk_case_convolution, ONCE, 4, 6},
     {"delta_rule", spk_case_delta_rule, ONCE, 4, 8},
+    {"all_reduce", spk_case_all_reduce, ONCE, 3, 8},
     {"layer/feed_forward", spk_case_feed_forward, EACH_WEIGHT_TYPE, 1, 2},
     {"layer/dense", spk_case_dense_layer, ONCE, 4, 9},
     {"layer/last", spk_case_last_layer, ONCE, 3, 6},
     {"layer/hybrid", spk_case_hybrid_layer, ONCE, 2, 4},
     {"layer/mixture", spk_case_mixture_layer, ONCE, 3, 7},
+    {"layer/split", spk_case_split_layer, ONCE, 2, 4},
     {"plans", spk_case_plans, ONCE, 4, 4},
     {"borrow", spk_case_borrow, EACH_WEIGHT_TYPE, 1, 3},
     {"errors", spk_case_errors, ONCE, SPK_MISUSE_GROUPS, SPK_MISUSE_GROUPS},
+    {"errors/lost_rank", spk_case_lost_rank, ONCE, 1, 1},
 };
 
 #define NAME_CAPACITY 64

@@ -43,6 +43,7 @@ void spk_instance_free(spk_instance *instance) {
             device->api.destroy_plan(device->handle, instance->plans[index]);
         }
     }
+    spk_peer_close(&instance->peer);
     for (uint32_t index = 0; index < instance->trial->operand_count; index++) {
         if (instance->tensors[index].buffer && !instance->trial->operands[index].aliases) {
             device->api.release(device->handle, instance->tensors[index].buffer);
@@ -90,9 +91,8 @@ spk_trial_graph *spk_instance_graph(spk_instance *instance, uint32_t first, uint
     return graph;
 }
 
-static const spk_borrow_extension *borrowing(const spk_open_device *device) {
-    return device->api.extension ? device->api.extension(device->handle, SPK_EXTENSION_BORROW)
-                                 : NULL;
+static const void *extension(const spk_open_device *device, const char *name) {
+    return device->api.extension ? device->api.extension(device->handle, name) : NULL;
 }
 
 spk_status spk_instance_ask(spk_instance *instance, spk_error *error) {
@@ -100,8 +100,12 @@ spk_status spk_instance_ask(spk_instance *instance, spk_error *error) {
     const spk_trial_graph *graph = spk_instance_graph(instance, 0, instance->trial->node_count);
     for (uint32_t index = 0; index < graph->graph.node_count; index++) {
         const spk_node *node = &graph->nodes[index];
-        if (node->inputs[0]->role == SPK_ROLE_BORROWED && !borrowing(device)) {
+        if (node->inputs[0]->role == SPK_ROLE_BORROWED &&
+            !extension(device, SPK_EXTENSION_BORROW)) {
             return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it does not borrow weights.");
+        }
+        if (node->op == SPK_OP_ALL_REDUCE && !extension(device, SPK_EXTENSION_COLLECTIVE)) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it is no rank of a tensor split.");
         }
         spk_support support = {.size = sizeof support};
         spk_status status = device->api.supports(device->handle, node, &support, error);
@@ -164,8 +168,9 @@ spk_status spk_instance_place(spk_instance *instance, const spk_operand *operand
     } else if (tensor->role == SPK_ROLE_BORROWED) {
         const void *mapped = NULL;
         SPK_TRY(map_weight(instance, tensor->index, data, &mapped, error));
-        SPK_TRY(during(borrowing(device)->borrow(device->handle, tensor, mapped, &buffer, error),
-                       "borrow", error));
+        const spk_borrow_extension *borrowing = extension(device, SPK_EXTENSION_BORROW);
+        SPK_TRY(during(borrowing->borrow(device->handle, tensor, mapped, &buffer, error), "borrow",
+                       error));
     } else if (tensor->role != SPK_ROLE_TEMPORARY) {
         SPK_TRY(during(device->api.allocate(device->handle, tensor, &buffer, error), "allocate",
                        error));
@@ -177,15 +182,31 @@ spk_status spk_instance_place(spk_instance *instance, const spk_operand *operand
     return SPK_OK;
 }
 
-spk_status spk_instance_compile(spk_instance *instance, spk_error *error) {
+static spk_status compile(spk_instance *instance, const spk_graph *graph, spk_plan **plan,
+                          spk_error *error) {
     const spk_open_device *device = instance->device;
+    uint64_t capacity = 0;
+    for (uint32_t index = 0; index < graph->node_count; index++) {
+        const spk_tensor *result = graph->nodes[index]->outputs[0];
+        if (graph->nodes[index]->op == SPK_OP_ALL_REDUCE) {
+            capacity = SPK_MAX(capacity, (uint64_t)result->rows * result->columns);
+        }
+    }
+    if (capacity == 0) {
+        return device->api.compile(device->handle, graph, plan, error);
+    }
+    SPK_TRY(spk_peer_open(&instance->peer, capacity, error));
+    const spk_collective_extension *collective = extension(device, SPK_EXTENSION_COLLECTIVE);
+    return collective->compile(device->handle, graph, &instance->peer.exchange, plan, error);
+}
+
+spk_status spk_instance_compile(spk_instance *instance, spk_error *error) {
     const spk_trial *trial = instance->trial;
     const uint32_t ends[] = {trial->cut ? trial->cut : trial->node_count, trial->node_count};
     for (uint32_t index = 0, first = 0; index < 2 && first < ends[index]; first = ends[index++]) {
         spk_trial_graph *graph = spk_instance_graph(instance, first, ends[index]);
         spk_plan *plan = NULL;
-        SPK_TRY(during(device->api.compile(device->handle, &graph->graph, &plan, error), "compile",
-                       error));
+        SPK_TRY(during(compile(instance, &graph->graph, &plan, error), "compile", error));
         instance->plans[index] = plan;
         memset(graph, 0, sizeof *graph); /* the plan may keep no pointer into it */
     }

@@ -3,6 +3,7 @@
 #define SPK_CONFORMANCE_INSTANCE_H
 
 #include "loader/devices.h"
+#include "tools/conformance/peer.h"
 #include "tools/conformance/trial.h"
 
 /* Some of a trial's nodes, with a list of just their tensors. */
@@ -23,6 +24,7 @@ typedef struct spk_instance {
         size_t length;
     } mappings[SPK_TRIAL_OPERANDS];
     spk_plan *plans[2];
+    spk_peer peer;   /* open if the trial has reductions */
     uint64_t ticket; /* the latest; valid if `submitted` */
     bool submitted;
     spk_trial_graph graph; /* room to work in */

@@ -328,6 +328,16 @@ static spk_status run_step(replay *self, uint32_t number, spk_error *error) {
     return status;
 }
 
+static spk_status lose_rank(replay *self, spk_error *error) {
+    const spk_exchange *exchange = &self->device.peer.exchange;
+    exchange->cancel(exchange->context);
+    spk_status status = run_whole(self, &self->device, error);
+    if (status == SPK_OK) {
+        return spk_fail(error, SPK_MISMATCH, "a step succeeded, though the other rank was lost.");
+    }
+    return status == SPK_ERROR_CANCELLED ? SPK_OK : status;
+}
+
 static spk_status run_traffic(replay *self, spk_error *error) {
     SPK_TRY(own(self, spk_instance_ask(&self->reference, error)));
     SPK_TRY(prepare(self, error));
@@ -337,7 +347,7 @@ static spk_status run_traffic(replay *self, spk_error *error) {
     for (uint32_t number = 0; number < self->trial->traffic.step_count; number++) {
         SPK_TRY(run_step(self, number, error));
     }
-    return SPK_OK;
+    return self->trial->loses_rank ? lose_rank(self, error) : SPK_OK;
 }
 
 spk_status spk_replay(const spk_trial *trial, const spk_open_device *device,

@@ -69,7 +69,7 @@ typedef struct spk_trial {
     spk_traffic traffic;
     uint32_t operand_count;
     uint32_t node_count;
-    uint32_t cut; /* if not 0, the nodes from here on are a second plan */
+    uint32_t cut; /* if not 0, the nodes from here on are a second plan; neither reduces */
     spk_operand operands[SPK_TRIAL_OPERANDS];
     spk_node nodes[SPK_TRIAL_NODES];
     spk_operand *shared[SPK_FEED_COUNT];
@@ -78,7 +78,8 @@ typedef struct spk_trial {
     const spk_operand *router;
     uint32_t router_used;
     float router_margin;
-    bool misuses; /* wrong calls come before the traffic */
+    bool misuses;    /* wrong calls come before the traffic */
+    bool loses_rank; /* after the traffic */
     char shape[200];
 } spk_trial;
 
