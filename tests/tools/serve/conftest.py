@@ -31,13 +31,18 @@ def starter(program, folder):
     # A server that outlives one test starts before that test's own isolation does.
     settings = folder / "empty.ini"
     settings.write_text("")
+    servers = []
     with ExitStack() as stack:
 
         def start(model, *flags):
             flags = ["--config", settings, "-m", model, "-t", 1, *flags]
-            return stack.enter_context(closing(Server(program, flags)))
+            servers.append(stack.enter_context(closing(Server(program, flags))))
+            return servers[-1]
 
         yield start
+        for server in servers:
+            server.process.terminate()
+            assert server.process.wait(60) == 0, server.log()
 
 
 @pytest.fixture
