@@ -131,18 +131,31 @@ def write_project(folder, lines, languages="C"):
     )
 
 
-def test_a_program_links_the_library_by_either_package(prefix, tiny_model, tmp_path):
+def test_the_library_finds_its_plugins_after_the_program_changes_folder(
+    prefix, tiny_model, tmp_path
+):
     (tmp_path / "main.c").write_text(PROGRAM)
     run("cc", "-o", tmp_path / "bare", tmp_path / "main.c", *flags_of(prefix, "sparkplug"))
     environment = {**os.environ, "LD_LIBRARY_PATH": "."}
     done = run(tmp_path / "bare", tiny_model, cwd=libraries(prefix), env=environment)
     assert done.stdout == "cpu-generic\n"
+
+
+def test_the_program_of_the_library_page_builds_and_replies(prefix, tiny_model, generate, tmp_path):
+    source = re.search(r"```c\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)[1]
+    assert "request.max_tokens = 32;" in source
+    greedy = "request.max_tokens = 8; request.temperature = 0;"
+    greedy += "request.flags = SPK_REQUEST_IGNORE_END;"
+    (tmp_path / "main.c").write_text(source.replace("request.max_tokens = 32;", greedy))
     write_project(
         tmp_path, "add_executable(main main.c)\ntarget_link_libraries(main Sparkplug::sparkplug)"
     )
     configure(tmp_path, tmp_path / "build", prefix)
     compile_in(tmp_path / "build")
-    assert run(tmp_path / "build/main", tiny_model).stdout == "cpu-generic\n"
+    expected = generate(tiny_model, "-p", "Hello!")["text"]
+    assert run(tmp_path / "build/main", tiny_model).stdout == re.sub("\r\n?", "\n", expected + "\n")
+    done = run(tmp_path / "build/main", "absent.gguf", check=False)
+    assert (done.returncode, "absent.gguf" in done.stdout) == (1, True)
 
 
 def test_a_shipped_plugin_builds_alone(prefix, probe, tmp_path):
@@ -171,6 +184,12 @@ class Project:
         self.plugin = folder / "build/lib/sparkplug/mine.so"
         self.ids = []
         (folder / "mine.c").write_text(ENTRY)
+        (folder / "support").mkdir()
+        (folder / "support/little.c").write_text("int little;\n")
+
+    def describe(self, lines, languages="C"):
+        """One line stands for the support sources, which would be compiled at every step."""
+        write_project(self.folder, f"set(SPK_ABI_DIR {self.folder})\n{lines}", languages)
 
     def install_compiler(self, real, edit):
         path = self.folder / Path(real).name
@@ -203,7 +222,7 @@ def project(tmp_path, prefix, probe):
 def test_a_new_flag_or_compiler_rebuilds_and_changes_the_build_id(project):
     (project.folder / "part.c").write_text("int part;\n")
     lines = "spk_add_plugin(mine SOURCES mine.c CPU_FLAGS ${FLAGS} LIBRARIES part)"
-    write_project(project.folder, f"add_library(part STATIC part.c)\n{lines}")
+    project.describe(f"add_library(part STATIC part.c)\n{lines}")
     project.configure(f"-DCMAKE_C_COMPILER={project.install_compiler(need('cc'), '')}")
     assert FEATURE not in project.rebuilt("mine.c")["cpu_features"]
     before = project.plugin.stat().st_mtime_ns
@@ -215,7 +234,7 @@ def test_a_new_flag_or_compiler_rebuilds_and_changes_the_build_id(project):
     project.configure("-DCMAKE_C_FLAGS=-DWITHOUT_EFFECT")
     project.rebuilt("mine.c")
     project.install_compiler(need("cc"), "s/$/ patched/")
-    project.rebuilt("mine.c", "part.c")
+    project.rebuilt("mine.c", "part.c", "little.c")
     with (project.folder / "mine.c").open("a") as source:
         source.write('__attribute__((used)) static const char more[] = "more";\n')
     project.rebuilt("mine.c")
@@ -225,7 +244,7 @@ def test_a_new_gpu_target_or_toolkit_rebuilds_and_changes_the_manifest(project):
     nvcc = shutil.which("nvcc") or need("/usr/local/cuda/bin/nvcc")
     (project.folder / "kernel.cu").write_text("__global__ void kernel(int *x) { *x = 1; }\n")
     lines = "spk_add_plugin(mine SOURCES mine.c kernel.cu GPU_TARGET ${TARGET})"
-    write_project(project.folder, lines, "C CUDA")
+    project.describe(lines, "C CUDA")
     project.configure(f"-DCMAKE_CUDA_COMPILER={project.install_compiler(nvcc, '')}", "-DTARGET=80")
     assert project.rebuilt("kernel.cu")["gpu_targets"] == ["80"]
     project.configure("-DTARGET=90a")
@@ -240,7 +259,7 @@ def test_a_new_gpu_target_or_toolkit_rebuilds_and_changes_the_manifest(project):
 
 
 def test_the_build_fails_unless_the_disassembly_has_the_profiles_instructions(project):
-    write_project(project.folder, f"spk_add_plugin(mine SOURCES mine.c PROFILE {PROFILE})")
+    project.describe(f"spk_add_plugin(mine SOURCES mine.c PROFILE {PROFILE})")
     project.configure()
     done = compile_in(project.folder / "build", check=False)
     assert (done.returncode != 0, project.plugin.exists()) == (True, False)
