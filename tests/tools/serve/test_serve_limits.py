@@ -182,6 +182,11 @@ def test_a_full_queue_gets_429_until_there_is_room(serve, dense):
     wait_for(lambda: server.call(CHAT, PLAIN)[0] == 200, "room")
 
 
+def test_without_a_queue_requests_in_turn_are_never_refused(serve, dense):
+    server = serve(dense, "--parallel", 1, "--set", "server.queue=0")
+    assert {server.call(TEXT, {"prompt": "a", "max_tokens": 1})[0] for _ in range(100)} == {200}
+
+
 @pytest.mark.parametrize("source", ["flag", "file", "variable"])
 def test_the_key_guards_all_but_health(serve, dense, tmp_path, monkeypatch, source):
     (tmp_path / "key").write_bytes("secret\r\n".encode("utf-8-sig"))

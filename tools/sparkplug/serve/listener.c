@@ -47,7 +47,7 @@ spk_status listener_open(const char *host, int port, listener *opened, spk_error
     snprintf(service, sizeof service, "%d", port);
     struct addrinfo *found = NULL;
     int result = getaddrinfo(name, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (result != 0) {
+    if (result != 0 || !found) {
         return spk_fail(error, SPK_ERROR_SETTINGS,
                         "the host \"%s\" is not known: %s. Give --host an address of this machine, "
                         "without a port.",

@@ -119,9 +119,10 @@ static bool is_loss(spk_status status) {
 
 /* Returns on being stopped, or with the failure of a device. */
 static spk_status serve(service *shared, spk_error *error) {
+    uint64_t probe_due = spk_clock() + PROBE_PERIOD;
     for (attend_all(shared); !shared->stopping; attend_all(shared)) {
         bool busy = shared->jobs != NULL;
-        if (!busy && wait_until(shared, spk_clock() + PROBE_PERIOD)) {
+        if (!busy && wait_until(shared, probe_due)) {
             continue;
         }
         pthread_mutex_unlock(&shared->lock);
@@ -129,6 +130,7 @@ static spk_status serve(service *shared, spk_error *error) {
         spk_status status =
             busy ? spk_engine_step(shared->engine, error) : probe(shared->engine, error);
         uint64_t took = spk_clock() - start;
+        probe_due = start + took + PROBE_PERIOD;
         if (status != SPK_OK) {
             spk_report(console_reporter(), SPK_LOG_ERROR, "%s", error->message);
         }

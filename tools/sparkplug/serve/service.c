@@ -9,15 +9,25 @@ static void read_health(const service *shared, fault *problem) {
     }
 }
 
+/* A finished job takes no place, though its last bytes may still be on their way: the client that
+ * has them may already be asking again. */
+static size_t count_places(const service *shared) {
+    size_t count = shared->borrowers;
+    for (const job *work = shared->jobs; work; work = work->next) {
+        count += !work->abandoned;
+    }
+    return count;
+}
+
 job *service_admit(service *shared, const spk_engine **engine, fault *problem) {
     job *work = NULL;
     pthread_mutex_lock(&shared->lock);
     read_health(shared, problem);
-    if (!problem->kind && shared->requests >= shared->most_requests) {
+    if (!problem->kind && count_places(shared) >= shared->most_requests) {
         fault_set(problem, FAULT_BUSY,
                   "the queue is full: %zu requests are in flight. Try again shortly, or raise "
                   "server.queue.",
-                  shared->requests);
+                  shared->most_requests);
     }
     if (!problem->kind && !(work = job_create())) {
         fault_set(problem, FAULT_INTERNAL, "out of memory or open files. Try again later.");

@@ -139,7 +139,8 @@ static json_t *shape_calls(const sorter *sorted, bool streamed) {
         json_t *call = json_pack("{s:s, s:s, s:O}", "id", shape_identifier("call_").text, "type",
                                  "function", "function", json_array_get(sorted->calls, i));
         if (streamed) {
-            call = with(call, "index", json_integer((json_int_t)(sorted->call_count - count + i)));
+            size_t index = sorted->call_count - count + i;
+            call = with(call, "index", json_integer((json_int_t)index));
         }
         calls = with(calls, NULL, call);
     }
