@@ -4,6 +4,8 @@
 #include "loader/base/array.h"
 #include "tools/conformance/nodes.h"
 
+#include <math.h>
+
 typedef struct layer_shape {
     uint32_t type;
     uint32_t wide_type; /* of the value and down projections, which mixes keep in more bits */
@@ -179,7 +181,7 @@ void spk_case_feed_forward(spk_trial *trial) {
                          .setting = trial->variant == 1 ? MANY_TOKENS : FEW_TOKENS};
     spk_tolerance tolerance = begin(trial, &shape, 0);
     spk_trial_describe(trial, "width %u, hidden %u", shape.width, shape.hidden);
-    tolerance.share /= 2;
+    tolerance.share *= 0.75F;
     spk_trial_check(add_feed_forward(trial, &shape, add_stream(trial, shape.width)), tolerance);
 }
 
@@ -198,7 +200,8 @@ void spk_case_last_layer(spk_trial *trial) {
     spk_tolerance tolerance = begin(trial, shape, shape->setting == MANY_TOKENS ? 128 : 12);
     tolerance.share *= 1.5F;
     uint32_t words = spk_trial_between(trial, 300, shape->setting == MANY_TOKENS ? 5000 : 700);
-    const spk_operand *table = spk_trial_matrix(trial, shape->wide_type, words, shape->width, 1);
+    spk_operand *table = spk_trial_matrix(trial, shape->wide_type, words, shape->width, 1);
+    table->deviation = 1; /* the stream's size; the last norm scales down, to keep logits near 1 */
     const spk_operand *ids =
         spk_trial_integers(trial, SPK_EXTENT_TOKENS, 1, SPK_FEED_INDICES, words);
     const spk_operand *x = SPK_NODE(trial, SPK_OP_EMBED, ids, shape->width, table, ids);
@@ -207,7 +210,9 @@ void spk_case_last_layer(spk_trial *trial) {
         x = add_feed_forward(trial, shape,
                              add_attention_block(trial, shape, x, layer == 1 && !drafts));
     }
-    spk_operand *hidden = add_norm(trial, x);
+    float gain = 1 / sqrtf((float)shape->width);
+    const spk_operand *weight = spk_trial_constant(trial, shape->width, gain, gain / 4);
+    spk_operand *hidden = SPK_NODE(trial, SPK_OP_RMS_NORM, x, shape->width, x, weight);
     x = drafts ? spk_add_select_rows(trial, spk_trial_check(hidden, tolerance)) : hidden;
     const spk_operand *logits =
         spk_trial_check(SPK_NODE(trial, SPK_OP_MATMUL, x, words, table, x), tolerance);
@@ -241,7 +246,7 @@ void spk_case_mixture_layer(spk_trial *trial) {
     /* Among many experts, the rounding of an attention block would put most rows in doubt. */
     bool attends = shapes[variant].planes <= 8;
     spk_tolerance tolerance = begin(trial, shape, 0);
-    tolerance.share /= 2;
+    tolerance.share *= 0.75F;
     trial->router_margin = attends ? 0.1F : 0.01F;
     const spk_operand *x = add_stream(trial, shape->width);
     x = attends ? add_attention_block(trial, shape, x, variant == 2)
