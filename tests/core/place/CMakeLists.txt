@@ -1,0 +1,2 @@
+spk_add_python_test(test_plan.py)
+spk_add_python_test(test_splits.py)
