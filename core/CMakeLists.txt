@@ -16,6 +16,7 @@ add_library(spk_core STATIC
 target_link_libraries(spk_core PUBLIC spk_loader)
 
 add_subdirectory(hub)
+add_subdirectory(worker)
 add_subdirectory(text/chat)
 add_subdirectory(text/template)
 add_subdirectory(text/tokenizer)

@@ -169,6 +169,19 @@ typedef struct spk_stream_info {
 
 void spk_stream_describe(const spk_stream *stream, spk_stream_info *info);
 
+/* Workers: they lend this machine's devices to engines elsewhere. */
+
+typedef struct spk_worker spk_worker;
+
+/* Listens at worker.listen, and serves on threads of its own, from which `log` is called. It keeps
+ * no pointer to the settings. `callbacks` may be NULL. */
+spk_status spk_worker_start(const spk_settings *settings, const spk_callbacks *callbacks,
+                            spk_worker **worker, spk_error *error);
+/* HOST:PORT as it was bound, which tells the port after asking for 0. */
+const char *spk_worker_address(const spk_worker *worker);
+/* Drops its clients, waits for the steps that are running, and frees all. NULL is fine. */
+void spk_worker_stop(spk_worker *worker);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -3,9 +3,13 @@
 
 #include "loader/admission/admit.h"
 #include "loader/admission/verdict.h"
+#include "loader/isolate.h"
 #include "loader/sections.h"
 #include "support/fail.h"
 
+#include <sparkplug/ext/remote.h>
+
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -76,6 +80,53 @@ static spk_status open_candidate(opener *state, const spk_candidate *candidate,
     return status;
 }
 
+static spk_status open_best(opener *state, bool cpu_only, spk_device_request request,
+                            spk_open_device *device, spk_error *error);
+
+static spk_remote_info describe_remote(const spk_open_device *device) {
+    const spk_remote_extension *remote =
+        device->api.extension ? device->api.extension(device->handle, SPK_EXTENSION_REMOTE) : NULL;
+    spk_remote_info info = {.size = sizeof info};
+    if (remote) {
+        remote->describe(device->handle, &info);
+    }
+    return info;
+}
+
+/* The lower of the section's cap and, for a remote device, its worker's. */
+static void set_cap(const opener *state, const spk_setting *memory, spk_open_device *device) {
+    uint64_t own = memory ? (uint64_t)spk_settings_integer(state->settings, memory->key) : 0;
+    uint64_t theirs = describe_remote(device).memory_cap;
+    device->memory_cap = !own || (theirs && theirs < own) ? theirs : own;
+}
+
+static bool is_isolated(const opener *state, const char *name) {
+    const spk_setting *isolate = spk_section_find(state->settings, name, "isolate");
+    return isolate && spk_settings_switch(state->settings, isolate->key);
+}
+
+static spk_status open_isolated(opener *state, const char *name, const char *plugin,
+                                spk_open_device *device, spk_error *error) {
+    spk_candidate *transport = NULL;
+    spk_isolate *child = NULL;
+    SPK_TRY(spk_catalog_find(&state->catalog, SPK_ISOLATE_TRANSPORT, &transport, error));
+    SPK_TRY(spk_isolate_start(state->settings, name, plugin, transport->path, state->reporter,
+                              &child, error));
+    const spk_settings *own = state->settings;
+    state->settings = spk_isolate_settings(child);
+    spk_device_request request = {.name = name, .takes_section = true};
+    spk_status status = open_candidate(state, transport, request, false, device, error);
+    state->settings = own;
+    if (status != SPK_OK) {
+        spk_isolate_stop(child);
+        return status;
+    }
+    device->isolate = child;
+    snprintf(device->plugin, sizeof device->plugin, "%s", describe_remote(device).plugin);
+    set_cap(state, NULL, device);
+    return SPK_OK;
+}
+
 /* A NULL name in the request stands for the plugin's own. */
 static spk_status open_named(opener *state, const char *plugin, spk_device_request request,
                              spk_open_device *device, spk_error *error) {
@@ -88,6 +139,9 @@ static spk_status open_named(opener *state, const char *plugin, spk_device_reque
         const spk_setting *own = spk_section_find(state->settings, request.name, "plugin");
         request.takes_section &= !own || strcasecmp(own->value, request.name) == 0;
     }
+    if (request.takes_section && is_isolated(state, request.name)) {
+        return open_isolated(state, request.name, plugin, device, error);
+    }
     if (request.takes_section) {
         index = spk_section_find(state->settings, request.name, "index");
         memory = spk_section_find(state->settings, request.name, "memory");
@@ -96,7 +150,7 @@ static spk_status open_named(opener *state, const char *plugin, spk_device_reque
     bool has_index = index && !request.ignores_unknown;
     request.index = has_index ? (uint32_t)spk_settings_integer(state->settings, index->key) : 0;
     SPK_TRY(open_candidate(state, candidate, request, !has_index, device, error));
-    device->memory_cap = memory ? (uint64_t)spk_settings_integer(state->settings, memory->key) : 0;
+    set_cap(state, memory, device);
     return SPK_OK;
 }
 
@@ -105,7 +159,17 @@ static spk_status open_section(opener *state, const spk_section *section, spk_op
     const spk_setting *plugin = spk_section_find(state->settings, section->name, "plugin");
     const spk_setting *fallback = spk_section_find(state->settings, section->name, "fallback");
     spk_device_request request = {.name = section->name, .takes_section = true};
-    spk_status status = open_named(state, plugin->value, request, device, error);
+    spk_status status = SPK_OK;
+    if (is_isolated(state, section->name)) {
+        status = open_isolated(state, section->name, plugin->value, device, error);
+        fallback = NULL; /* the child has tried it */
+    } else if (strcasecmp(plugin->value, "auto") != 0) {
+        status = open_named(state, plugin->value, request, device, error);
+    } else if ((status = open_best(state, false, request, device, error)) == SPK_OK) {
+        set_cap(state, spk_section_find(state->settings, section->name, "memory"), device);
+        spk_report(state->reporter, SPK_LOG_NOTICE, "Using %s on %s for device %s.", device->plugin,
+                   device->info.name, device->name);
+    }
     if (status == SPK_ERROR_REFUSED && fallback) {
         spk_report(state->reporter, SPK_LOG_WARNING, "device %s falls back to %s. %s",
                    section->name, fallback->value, error->message);
@@ -137,8 +201,8 @@ static void report_refusal(opener *state, const spk_candidate *candidate, bool *
     spk_report(state->reporter, level, "%s", refusal->message);
 }
 
-static spk_status open_best(opener *state, bool cpu_only, spk_open_device *device,
-                            spk_error *error) {
+static spk_status open_best(opener *state, bool cpu_only, spk_device_request request,
+                            spk_open_device *device, spk_error *error) {
     const spk_catalog *catalog = &state->catalog;
     spk_error all = {0};
     for (size_t index = 0; index < catalog->count && !cpu_only; index++) {
@@ -159,7 +223,7 @@ static spk_status open_best(opener *state, bool cpu_only, spk_open_device *devic
         if (cpu_only && !spk_manifest_declares(&each->manifest, "cpu")) {
             continue;
         }
-        spk_device_request request = {.name = each->name};
+        request.name = request.takes_section ? request.name : each->name;
         spk_status status = open_candidate(state, each, request, true, device, error);
         if (status != SPK_ERROR_REFUSED) {
             return status;
@@ -200,13 +264,32 @@ static spk_status open_all(opener *state, const spk_sections *sections, spk_open
         return status;
     }
     if (sections->count == 0) {
-        SPK_TRY(open_best(state, false, devices, error));
+        SPK_TRY(open_best(state, false, (spk_device_request){0}, devices, error));
         spk_report(state->reporter, SPK_LOG_NOTICE, "Using %s on %s.", devices->plugin,
                    devices->info.name);
     }
     for (size_t index = 0; index < sections->count; index++) {
         SPK_TRY(open_section(state, &sections->items[index], &devices[index], error));
     }
+    return SPK_OK;
+}
+
+static spk_status open_sections(const spk_settings *settings, const spk_sections *sections,
+                                const spk_reporter *reporter, spk_open_device **devices,
+                                size_t *count, spk_error *error) {
+    opener *state = NULL;
+    SPK_TRY(start(settings, reporter, &state, error));
+    size_t wanted = sections->count ? sections->count : 1;
+    spk_open_device *opened = calloc(wanted, sizeof *opened);
+    spk_status status =
+        opened ? open_all(state, sections, opened, error) : spk_fail_memory(error, "devices");
+    finish(state);
+    if (status != SPK_OK) {
+        spk_devices_close(opened, wanted);
+        return status;
+    }
+    *devices = opened;
+    *count = wanted;
     return SPK_OK;
 }
 
@@ -218,20 +301,16 @@ spk_status spk_devices_open(const spk_settings *settings, const spk_reporter *re
     if (!spk_settings_has(settings, "plugins.use")) {
         SPK_TRY(spk_sections_read(settings, &sections, error));
     }
-    opener *state = NULL;
-    SPK_TRY(start(settings, reporter, &state, error));
-    size_t wanted = sections.count ? sections.count : 1;
-    spk_open_device *opened = calloc(wanted, sizeof *opened);
-    spk_status status =
-        opened ? open_all(state, &sections, opened, error) : spk_fail_memory(error, "devices");
-    finish(state);
-    if (status != SPK_OK) {
-        spk_devices_close(opened, wanted);
-        return status;
-    }
-    *devices = opened;
-    *count = wanted;
-    return SPK_OK;
+    return open_sections(settings, &sections, reporter, devices, count, error);
+}
+
+spk_status spk_section_open(const spk_settings *settings, const char *name,
+                            const spk_reporter *reporter, spk_open_device **device,
+                            spk_error *error) {
+    *device = NULL;
+    spk_sections one = {.count = name != NULL};
+    snprintf(one.items[0].name, sizeof one.items[0].name, "%s", name ? name : "");
+    return open_sections(settings, &one, reporter, device, &(size_t){0}, error);
 }
 
 spk_status spk_device_open(const spk_settings *settings, const char *plugin,
@@ -247,7 +326,7 @@ spk_status spk_device_open(const spk_settings *settings, const char *plugin,
     } else if (plugin) {
         status = open_named(state, plugin, (spk_device_request){0}, opened, error);
     } else {
-        status = open_best(state, true, opened, error);
+        status = open_best(state, true, (spk_device_request){0}, opened, error);
     }
     finish(state);
     if (status != SPK_OK) {
@@ -260,7 +339,9 @@ spk_status spk_device_open(const spk_settings *settings, const char *plugin,
 
 void spk_devices_close(spk_open_device *devices, size_t count) {
     while (devices && count > 0) {
-        spk_admit_close(&devices[--count]);
+        spk_isolate *child = devices[--count].isolate;
+        spk_admit_close(&devices[count]);
+        spk_isolate_stop(child);
     }
     free(devices);
 }

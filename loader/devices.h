@@ -17,6 +17,7 @@ typedef struct spk_open_device {
     uint64_t memory_cap;  /* the section's `memory`; 0 without one */
     double share;         /* its number in placement.shares; 0 without one */
     struct spk_device_owner *owner; /* the loader's own: the library, the services */
+    struct spk_isolate *isolate;    /* likewise: the child that runs an isolated plugin */
 } spk_open_device;
 
 /* The configured devices in the order of placement.devices, or with none configured, the best
@@ -30,7 +31,12 @@ spk_status spk_device_open(const spk_settings *settings, const char *plugin,
                            const spk_reporter *reporter, spk_open_device **device,
                            spk_error *error);
 
-/* Closes what either function opened. NULL is fine. */
+/* The device of one section; or with NULL, that of plugins.use, else of the best plugin. */
+spk_status spk_section_open(const spk_settings *settings, const char *name,
+                            const spk_reporter *reporter, spk_open_device **device,
+                            spk_error *error);
+
+/* Closes what these functions opened. NULL is fine. */
 void spk_devices_close(spk_open_device *devices, size_t count);
 
 #endif

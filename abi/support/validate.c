@@ -74,6 +74,19 @@ spk_status spk_validate_tensor(const spk_tensor *tensor, spk_error *error) {
     return check_shape(tensor, format, error);
 }
 
+spk_status spk_validate_binding(const spk_tensor *tensor, const spk_tensor *own, spk_error *error) {
+    bool plain = tensor->role == SPK_ROLE_EXCHANGE || tensor->role == SPK_ROLE_CONSTANT;
+    bool fits = plain ? spk_plain_bytes(tensor) <= spk_plain_bytes(own)
+                      : tensor->type == own->type && tensor->columns == own->columns &&
+                            tensor->rows == own->rows && tensor->planes == own->planes;
+    if (tensor->role != own->role || !fits) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT,
+                        "%s names a buffer that was made for %s, of another role or shape.",
+                        tensor->name, own->name);
+    }
+    return SPK_OK;
+}
+
 static spk_status check_list(const spk_graph *graph, spk_error *error) {
     for (uint32_t index = 0; index < graph->tensor_count; index++) {
         const spk_tensor *tensor = graph->tensors[index];

@@ -20,6 +20,9 @@ spk_status spk_validate_node(const spk_node *node, spk_error *error);
 /* Also: tensors are listed and have their buffers, and a temporary is written once, before use. */
 spk_status spk_validate_graph(const spk_graph *graph, spk_error *error);
 
+/* Whether a graph's tensor may name the buffer that was allocated for `own`. */
+spk_status spk_validate_binding(const spk_tensor *tensor, const spk_tensor *own, spk_error *error);
+
 /* Holds a valid graph's all-reduces to an exchange of so many floats; with 0, there is none. */
 spk_status spk_validate_reductions(const spk_graph *graph, uint64_t capacity, spk_error *error);
 
@@ -44,6 +47,11 @@ spk_status spk_validate_upload(const spk_tensor *tensor, uint64_t offset, uint64
                                spk_error *error);
 spk_status spk_validate_exchange(const spk_tensor *tensor, uint64_t offset, uint64_t length,
                                  spk_error *error);
+
+/* Holds the ids, positions, pages and slots that a node is about to follow to their ranges. `data`
+ * gives, by a tensor's index, the content of each of its I32 inputs. */
+spk_status spk_validate_indices(const spk_node *node, const spk_submit *submit, void *const *data,
+                                spk_error *error);
 
 /* How many rows of a tensor are live in a submit. */
 uint32_t spk_live_rows(const spk_tensor *tensor, const spk_submit *submit);

@@ -1,6 +1,8 @@
 /* Streams weights from their files to a device, a piece at a time, or lends it a mapping. */
 #include "core/schedule/residence.h"
 
+#include "core/schedule/group.h"
+#include "core/worker/origin.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/format.h"
@@ -11,12 +13,80 @@
 #include <string.h>
 
 #define PIECE_BYTES (4U << 20)
+#define BATCH_PIECES 64
 
 typedef struct spk_resident {
     const spk_weight *weight;
     spk_open_device *device;
     spk_buffer *buffer;
 } spk_resident;
+
+static spk_status read_piece(spk_residence *residence, const spk_weight *weight,
+                             spk_weight_piece piece, spk_error *error) {
+    return spk_weight_read(weight, piece.plane, piece.first, piece.rows, residence->staging, error);
+}
+
+static spk_offer range_of(const spk_resident *resident, spk_weight_piece piece) {
+    const spk_weight *weight = resident->weight;
+    uint64_t row_bytes = spk_row_bytes(weight->type, weight->columns);
+    return (spk_offer){.buffer = resident->buffer,
+                       .offset = ((uint64_t)piece.plane * weight->rows + piece.first) * row_bytes,
+                       .length = piece.rows * row_bytes};
+}
+
+/* A worker that has the model, or a cache, is told what the pieces are before any is sent. */
+static spk_status offer(spk_residence *residence, const spk_resident *resident,
+                        const spk_weight_piece *pieces, uint32_t count, uint8_t *taken,
+                        spk_error *error) {
+    spk_open_device *device = resident->device;
+    const spk_remote_extension *remote = spk_remote_of(device);
+    spk_remote_info info = {.size = sizeof info};
+    if (remote && resident->weight->role == SPK_ROLE_MATRIX) {
+        remote->describe(device->handle, &info);
+    }
+    if (!remote || !info.takes_offers) {
+        return SPK_OK;
+    }
+    spk_offer offers[BATCH_PIECES];
+    spk_bytes sources[BATCH_PIECES] = {{0}};
+    spk_status status = SPK_OK;
+    for (uint32_t i = 0; i < count && status == SPK_OK; i++) {
+        status = read_piece(residence, resident->weight, pieces[i], error);
+        offers[i] = range_of(resident, pieces[i]);
+        spk_content_id(residence->staging, offers[i].length, offers[i].id);
+        spk_origin_write(resident->weight, pieces[i], &sources[i]);
+        offers[i].source = sources[i].data;
+        offers[i].source_length = sources[i].length;
+    }
+    if (status == SPK_OK) {
+        status = remote->offer(device->handle, offers, count, taken, error);
+        status = spk_device_result(device, status, error);
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        spk_bytes_free(&sources[i]);
+    }
+    return status;
+}
+
+static spk_status load_batch(spk_residence *residence, const spk_resident *resident,
+                             const spk_weight_piece *pieces, uint32_t count, spk_error *error) {
+    spk_open_device *device = resident->device;
+    uint8_t taken[BATCH_PIECES] = {0};
+    SPK_TRY(offer(residence, resident, pieces, count, taken, error));
+    for (uint32_t i = 0; i < count; i++) {
+        spk_offer range = range_of(resident, pieces[i]);
+        if (!taken[i]) {
+            SPK_TRY(read_piece(residence, resident->weight, pieces[i], error));
+            spk_status status = device->api.upload(device->handle, range.buffer, range.offset,
+                                                   residence->staging, range.length, error);
+            SPK_TRY(spk_device_result(device, status, error));
+        }
+        residence->loaded_bytes += range.length;
+        SPK_TRY(spk_report_progress(residence->reporter, "Loading", residence->loaded_bytes,
+                                    residence->expected_bytes, error));
+    }
+    return SPK_OK;
+}
 
 static spk_status upload(spk_residence *residence, const spk_resident *resident, spk_error *error) {
     const spk_weight *weight = resident->weight;
@@ -27,21 +97,18 @@ static spk_status upload(spk_residence *residence, const spk_resident *resident,
     if (!SPK_RESERVE(residence->staging, residence->staging_capacity, step * row_bytes)) {
         return spk_fail_memory(error, "loading the weights");
     }
-    uint64_t offset = 0;
+    spk_weight_piece pieces[BATCH_PIECES];
+    uint32_t count = 0;
     for (uint32_t plane = 0; plane < weight->planes; plane++) {
         for (uint32_t row = 0; row < weight->rows; row += step) {
-            uint32_t rows = SPK_MIN(step, weight->rows - row);
-            uint64_t length = rows * row_bytes;
-            SPK_TRY(spk_weight_read(weight, plane, row, rows, residence->staging, error));
-            spk_status status = device->api.upload(device->handle, resident->buffer, offset,
-                                                   residence->staging, length, error);
-            SPK_TRY(spk_device_result(device, status, error));
-            offset += length;
-            residence->loaded_bytes += length;
-            SPK_TRY(spk_report_progress(residence->reporter, "Loading", residence->loaded_bytes,
-                                        residence->expected_bytes, error));
+            if (count == BATCH_PIECES) {
+                SPK_TRY(load_batch(residence, resident, pieces, count, error));
+                count = 0;
+            }
+            pieces[count++] = (spk_weight_piece){plane, row, SPK_MIN(step, weight->rows - row)};
         }
     }
+    SPK_TRY(load_batch(residence, resident, pieces, count, error));
     /* Where a GPU shares the host's memory, cached file pages would be a second copy. */
     if (device->info.kind == SPK_DEVICE_GPU && strcmp(device->info.pool, SPK_HOST_POOL) == 0) {
         spk_weight_drop_pages(weight);

@@ -72,12 +72,15 @@ static const spk_key keys[] = {
     {"plugins.threads", SPK_KEY_INTEGER, "0",
      "Threads for each plugin that has the option; 0 leaves it to the plugin", RANGE(0, 1024)},
 
-    {"device.NAME.plugin", SPK_KEY_PLUGIN, .help = "The plugin that runs this device"},
+    {"device.NAME.plugin", SPK_KEY_PLUGIN,
+     .help = "The plugin that runs this device; auto is the best local one"},
     {"device.NAME.fallback", SPK_KEY_PLUGIN,
      .help = "Taken, with a warning, if that plugin cannot be used"},
     {"device.NAME.index", SPK_KEY_INTEGER, "0", "Which of the plugin's devices", RANGE(0, 1023)},
     {"device.NAME.memory", SPK_KEY_SIZE, .help = "The most memory to use on this device",
      RANGE(1 << 20, INT64_MAX)},
+    {"device.NAME.isolate", SPK_KEY_SWITCH, "off",
+     .help = "Run the plugin in a child process, so that its crash is only an error"},
 
     {"placement.devices", SPK_KEY_NAMES,
      .help = "The devices to use, in the order of the layers; by default, every section"},
@@ -87,6 +90,16 @@ static const spk_key keys[] = {
      "How a tensor split adds up; auto takes nccl for more than two CUDA ranks",
      .choices = "auto transport nccl"},
     {"placement.shares", SPK_KEY_SHARES, .help = "Each device's part of the model, in proportion"},
+
+    {"worker.listen", SPK_KEY_TEXT, "127.0.0.1:50052",
+     .help = "Where a worker listens; rdma:// before it insists on RDMA"},
+    {"worker.key_file", SPK_KEY_PATH,
+     .help = "The key that its clients must prove; needed beyond loopback"},
+    {"worker.cache", SPK_KEY_SIZE,
+     .help = "Keep up to this much of the weights that are sent, on disk",
+     RANGE(1 << 20, INT64_MAX)},
+    {"worker.cache_path", SPK_KEY_PATH,
+     .help = "The folder for that; by default sparkplug/weights in the user's cache"},
 };
 
 const spk_key *spk_key_at(size_t index) {

@@ -114,20 +114,6 @@ void spk_cpu_release(spk_device *device, spk_buffer *buffer) {
     }
 }
 
-spk_status spk_cpu_check_buffer(const spk_tensor *tensor, spk_error *error) {
-    const spk_tensor *own = &tensor->buffer->tensor;
-    bool plain = tensor->role == SPK_ROLE_EXCHANGE || tensor->role == SPK_ROLE_CONSTANT;
-    bool fits = plain ? spk_plain_bytes(tensor) <= spk_plain_bytes(own)
-                      : tensor->type == own->type && tensor->columns == own->columns &&
-                            tensor->rows == own->rows && tensor->planes == own->planes;
-    if (tensor->role != own->role || !fits) {
-        return spk_fail(error, SPK_ERROR_ARGUMENT,
-                        "%s names a buffer that was made for %s, of another role or shape.",
-                        tensor->name, own->name);
-    }
-    return SPK_OK;
-}
-
 typedef struct upload_job {
     const spk_kernels *kernels;
     spk_piece piece;

@@ -42,8 +42,6 @@ spk_status spk_cpu_upload(spk_device *device, spk_buffer *buffer, uint64_t offse
                           uint64_t length, spk_error *error);
 spk_status spk_cpu_download(spk_device *device, spk_buffer *buffer, uint64_t offset, void *data,
                             uint64_t length, spk_error *error);
-/* Whether a tensor's buffer is laid out as the tensor says. */
-spk_status spk_cpu_check_buffer(const spk_tensor *tensor, spk_error *error);
 
 spk_status spk_cpu_supports(spk_device *device, const spk_node *node, spk_support *support,
                             spk_error *error);
@@ -54,8 +52,5 @@ spk_status spk_cpu_compile_rank(spk_device *device, const spk_graph *graph,
 void spk_cpu_destroy_plan(spk_device *device, spk_plan *plan);
 spk_status spk_cpu_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
                           uint64_t *ticket, spk_error *error);
-
-/* Holds the ids, positions, pages and slots that a node is about to use to their ranges. */
-spk_status spk_cpu_check_indices(const spk_call *call, const spk_node *node, spk_error *error);
 
 #endif

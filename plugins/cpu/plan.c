@@ -163,7 +163,8 @@ spk_status spk_cpu_compile_rank(spk_device *device, const spk_graph *graph,
     }
     for (uint32_t index = 0; index < graph->tensor_count; index++) {
         if (graph->tensors[index]->role != SPK_ROLE_TEMPORARY) {
-            SPK_TRY(spk_cpu_check_buffer(graph->tensors[index], error));
+            const spk_tensor *tensor = graph->tensors[index];
+            SPK_TRY(spk_validate_binding(tensor, &tensor->buffer->tensor, error));
         }
     }
     spk_plan *made = calloc(1, sizeof *made);
@@ -231,7 +232,7 @@ static spk_status run_steps(const spk_device *device, const spk_plan *plan,
             continue;
         }
         for (uint32_t node = 0; node < call.node_count; node++) {
-            SPK_TRY(spk_cpu_check_indices(&call, call.nodes[node], error));
+            SPK_TRY(spk_validate_indices(call.nodes[node], submit, plan->data, error));
         }
         if (call.nodes[0]->op == SPK_OP_ALL_REDUCE) {
             SPK_TRY(all_reduce(plan->exchange, &call, error));

@@ -10,6 +10,8 @@ command_function command_run;
 command_function command_chat;
 command_function command_serve;
 command_function command_plan;
+command_function command_worker;
+command_function command_keygen;
 command_function command_bench;
 command_function command_verify;
 command_function command_perplexity;

@@ -101,6 +101,10 @@ static spk_status apply(options *parsed, const flag *row, const char *name, cons
     if (row->neutral && !spk_words_have(row->neutral, value)) {
         return spk_fail(error, SPK_ERROR_SETTINGS, "%s is not supported: %s.", value, row->help);
     }
+    if (row->which == OPTION_WORKERS && parsed->values[OPTION_WORKERS]) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "give it once, with commas between the workers.");
+    }
     if (row->which == OPTION_IGNORED) {
         fprintf(stderr, "%s is ignored: %s.\n", name, row->help);
     } else if (row->which == OPTION_STOP || row->which == OPTION_HOST) {
@@ -183,11 +187,12 @@ spk_status options_parse(unsigned command, int count, char **arguments, options 
     for (char **next = arguments; next < arguments + count && *next;) {
         SPK_TRY(parse_flag(command, &next, parsed, error));
     }
-    if (parsed->values[OPTION_HELP]) {
+    if (parsed->values[OPTION_HELP] || command == COMMAND_KEYGEN) {
         return SPK_OK;
     }
     SPK_TRY(spk_settings_read(parsed->settings, parsed->values[OPTION_CONFIG], error));
-    if (!spk_settings_text(parsed->settings, "model.path")) {
+    SPK_TRY(options_add_workers(parsed, error));
+    if (command != COMMAND_WORKER && !spk_settings_text(parsed->settings, "model.path")) {
         return spk_fail(error, SPK_ERROR_SETTINGS,
                         "no model is named. Give -m MODEL, or set path under [model].");
     }

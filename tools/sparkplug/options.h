@@ -14,6 +14,8 @@ enum {
     COMMAND_VERIFY = 8,
     COMMAND_PERPLEXITY = 16,
     COMMAND_TOKENIZE = 32,
+    COMMAND_WORKER = 128,
+    COMMAND_KEYGEN = 256,
     COMMAND_SERVE = 1024,
     COMMAND_PLAN = 512,
 };
@@ -28,6 +30,9 @@ typedef enum option {
     OPTION_SET,
     OPTION_SHARES,
     OPTION_HOST,
+    OPTION_WORKERS,
+    OPTION_KEY_FILE,
+    OPTION_ATTACHED,
     OPTION_IGNORED,
     OPTION_PROMPT,
     OPTION_FILE,
@@ -65,6 +70,8 @@ typedef struct options {
 /* Fills the zeroed struct from what follows the command. Either way, destroy its settings. */
 spk_status options_parse(unsigned command, int count, char **arguments, options *parsed,
                          spk_error *error);
+/* Turns --rpc into device sections. */
+spk_status options_add_workers(options *parsed, spk_error *error);
 void options_print_help(unsigned command, FILE *out);
 
 /* These leave the result as it is when the flag is absent. */

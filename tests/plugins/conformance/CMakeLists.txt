@@ -8,7 +8,7 @@ function(spk_add_conformance_tests folder)
   get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
     get_target_property(type ${target} TYPE)
-    if(type STREQUAL "MODULE_LIBRARY")
+    if(type STREQUAL "MODULE_LIBRARY" AND NOT target MATCHES "^rpc-") # those need a worker
       add_test(NAME conform_${target} COMMAND conform "$<TARGET_FILE:${target}>" --hardware -t 2)
       set_tests_properties(conform_${target} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
     endif()

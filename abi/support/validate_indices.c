@@ -1,7 +1,18 @@
 /* Checks the indices that a node is about to follow, so that a wrong one is an error and never a
  * stray read or write. */
-#include "cpu/device.h"
 #include "support/fail.h"
+#include "support/validate.h"
+
+#include <stddef.h>
+
+typedef struct step {
+    const spk_submit *submit;
+    void *const *data;
+} step;
+
+static const int32_t *values_of(const step *call, const spk_tensor *tensor) {
+    return tensor ? call->data[tensor->index] : NULL;
+}
 
 static spk_status check(const spk_tensor *tensor, int64_t value, int64_t least, int64_t limit,
                         spk_error *error) {
@@ -13,9 +24,9 @@ static spk_status check(const spk_tensor *tensor, int64_t value, int64_t least, 
     return SPK_OK;
 }
 
-static spk_status check_all(const spk_call *call, const spk_tensor *tensor, int64_t least,
+static spk_status check_all(const step *call, const spk_tensor *tensor, int64_t least,
                             int64_t limit, spk_error *error) {
-    const int32_t *values = spk_data(call, tensor);
+    const int32_t *values = values_of(call, tensor);
     size_t count = (size_t)spk_live_rows(tensor, call->submit) * tensor->columns;
     for (size_t index = 0; index < count; index++) {
         SPK_TRY(check(tensor, values[index], least, limit, error));
@@ -23,13 +34,13 @@ static spk_status check_all(const spk_call *call, const spk_tensor *tensor, int6
     return SPK_OK;
 }
 
-static spk_status check_attention(const spk_call *call, const spk_node *node, spk_error *error) {
+static spk_status check_attention(const step *call, const spk_node *node, spk_error *error) {
     const spk_tensor *table = node->inputs[5];
     SPK_TRY(check_all(call, node->inputs[3], 0, (int64_t)table->columns * SPK_PAGE_TOKENS, error));
     SPK_TRY(check_all(call, node->inputs[4], 0, table->rows, error));
-    const int32_t *positions = spk_data(call, node->inputs[3]);
-    const int32_t *table_rows = spk_data(call, node->inputs[4]);
-    const int32_t *pages = spk_data(call, table);
+    const int32_t *positions = values_of(call, node->inputs[3]);
+    const int32_t *table_rows = values_of(call, node->inputs[4]);
+    const int32_t *pages = values_of(call, table);
     int32_t checked = 0; /* pages of the current row; its tokens are mostly adjacent */
     for (uint32_t token = 0; token < spk_live_rows(node->inputs[3], call->submit); token++) {
         if (token && table_rows[token] != table_rows[token - 1]) {
@@ -43,9 +54,9 @@ static spk_status check_attention(const spk_call *call, const spk_node *node, sp
     return SPK_OK;
 }
 
-static spk_status check_biases(const spk_call *call, const spk_node *node, spk_error *error) {
-    const int32_t *spans = spk_data(call, node->inputs[1]);
-    const int32_t *ids = spk_data(call, node->inputs[2]);
+static spk_status check_biases(const step *call, const spk_node *node, spk_error *error) {
+    const int32_t *spans = values_of(call, node->inputs[1]);
+    const int32_t *ids = values_of(call, node->inputs[2]);
     for (size_t row = 0; spans && row < spk_live_rows(node->inputs[1], call->submit); row++) {
         int64_t first = spans[2 * row];
         int64_t count = spans[2 * row + 1];
@@ -64,10 +75,10 @@ static spk_status check_biases(const spk_call *call, const spk_node *node, spk_e
 }
 
 /* The spans are input `place`; the targets and the state follow them. */
-static spk_status check_spans(const spk_call *call, const spk_node *node, uint32_t place,
+static spk_status check_spans(const step *call, const spk_node *node, uint32_t place,
                               spk_error *error) {
     const spk_tensor *tensor = node->inputs[place];
-    const int32_t *spans = spk_data(call, tensor);
+    const int32_t *spans = values_of(call, tensor);
     int64_t slots = node->inputs[place + 2]->planes;
     int64_t tokens = spk_live_rows(node->outputs[0], call->submit);
     int64_t covered = 0;
@@ -85,7 +96,9 @@ static spk_status check_spans(const spk_call *call, const spk_node *node, uint32
     return check_all(call, node->inputs[place + 1], -1, slots, error);
 }
 
-spk_status spk_cpu_check_indices(const spk_call *call, const spk_node *node, spk_error *error) {
+spk_status spk_validate_indices(const spk_node *node, const spk_submit *submit, void *const *data,
+                                spk_error *error) {
+    const step *call = &(step){submit, data};
     const spk_tensor *first = node->inputs[0];
     switch (node->op) {
     case SPK_OP_EMBED:

@@ -1,0 +1,222 @@
+/* A piece's time of change is that of its last use. Its content is checked whenever it is read, so
+ * one that is half written or damaged does no harm. Files of other names are never touched. */
+#include "core/worker/cache.h"
+
+#include "core/hub/cache.h"
+#include "core/worker/origin.h"
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define ENDING ".piece"
+#define ID_DIGITS ((size_t)2 * SPK_CONTENT_ID_BYTES)
+#define DISK_BLOCK 4096U
+
+typedef struct piece_name {
+    char text[ID_DIGITS + sizeof ENDING];
+} piece_name;
+
+typedef struct entry {
+    piece_name name;
+    uint64_t bytes;
+    uint64_t used;
+} entry;
+
+struct spk_piece_cache {
+    const spk_reporter *reporter;
+    char path[PATH_MAX];
+    DIR *folder;
+    uint64_t limit;
+    pthread_mutex_t lock; /* for the folder's listing, and all below */
+    uint64_t bytes;
+    uint64_t load_start;
+    bool is_full; /* for this load */
+};
+
+static piece_name name_of(const uint8_t *id) {
+    piece_name name;
+    for (size_t i = 0; i < SPK_CONTENT_ID_BYTES; i++) {
+        snprintf(name.text + 2 * i, 3, "%02x", id[i]);
+    }
+    memcpy(name.text + ID_DIGITS, ENDING, sizeof ENDING);
+    return name;
+}
+
+static uint64_t nanoseconds(struct timespec time) {
+    return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
+}
+
+static uint64_t on_disk(uint64_t length) {
+    return (length + DISK_BLOCK - 1) / DISK_BLOCK * DISK_BLOCK;
+}
+
+/* The kernel's own "now" is some milliseconds coarse. */
+static void mark_used(int descriptor) {
+    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
+    clock_gettime(CLOCK_REALTIME, &times[1]);
+    futimens(descriptor, times);
+}
+
+static int compare_use(const void *left, const void *right) {
+    const entry *one = left;
+    const entry *other = right;
+    return (one->used > other->used) - (one->used < other->used);
+}
+
+/* Counts the folder anew, as another worker may share it, and removes the pieces that have gone
+ * unused the longest until `target` is reached. */
+static void shrink(spk_piece_cache *self, uint64_t target) {
+    entry *entries = NULL;
+    size_t count = 0;
+    size_t capacity = 0;
+    self->bytes = 0;
+    rewinddir(self->folder);
+    for (const struct dirent *file; (file = readdir(self->folder));) {
+        struct stat facts;
+        if (strspn(file->d_name, "0123456789abcdef") != ID_DIGITS ||
+            strcmp(file->d_name + ID_DIGITS, ENDING) != 0 ||
+            fstatat(dirfd(self->folder), file->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0) {
+            continue;
+        }
+        entry each = {.bytes = on_disk((uint64_t)facts.st_size),
+                      .used = nanoseconds(facts.st_mtim)};
+        memcpy(each.name.text, file->d_name, sizeof each.name.text);
+        self->bytes += each.bytes;
+        if (each.used < self->load_start && SPK_RESERVE(entries, capacity, count + 1)) {
+            entries[count++] = each;
+        }
+    }
+    if (entries) {
+        qsort(entries, count, sizeof *entries, compare_use);
+        for (size_t i = 0; i < count && self->bytes > target; i++) {
+            bool is_gone = unlinkat(dirfd(self->folder), entries[i].name.text, 0) == 0;
+            self->bytes -= is_gone ? entries[i].bytes : 0;
+        }
+    }
+    free(entries);
+}
+
+static spk_status find_folder(const char *folder, char *path, spk_error *error) {
+    const char *base = getenv("XDG_CACHE_HOME");
+    const char *home = getenv("HOME");
+    if (folder) {
+        snprintf(path, PATH_MAX, "%s/", folder);
+    } else if (base && *base == '/') {
+        snprintf(path, PATH_MAX, "%s/sparkplug/weights/", base);
+    } else if (home && *home) {
+        snprintf(path, PATH_MAX, "%s/.cache/sparkplug/weights/", home);
+    } else {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "there is no home folder for the cache. Set worker.cache_path.");
+    }
+    return spk_cache_make_parents(path, error) == SPK_OK
+               ? SPK_OK
+               : spk_fail(error, SPK_ERROR_IO, "cannot make %s. Set worker.cache_path.", path);
+}
+
+spk_status spk_piece_cache_open(const char *folder, uint64_t limit, const spk_reporter *reporter,
+                                spk_piece_cache **cache, spk_error *error) {
+    spk_piece_cache *self = malloc(sizeof *self);
+    if (!self) {
+        return spk_fail_memory(error, "the cache");
+    }
+    *self = (spk_piece_cache){.reporter = reporter,
+                              .limit = limit,
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .load_start = UINT64_MAX};
+    spk_status status = find_folder(folder, self->path, error);
+    if (status == SPK_OK && !(self->folder = opendir(self->path))) {
+        status = spk_fail(error, SPK_ERROR_IO, "cannot open %s: %s. Set worker.cache_path.",
+                          self->path, strerror(errno));
+    }
+    if (status != SPK_OK) {
+        free(self);
+        return status;
+    }
+    shrink(self, limit);
+    *cache = self;
+    return SPK_OK;
+}
+
+void spk_piece_cache_close(spk_piece_cache *cache) {
+    if (cache) {
+        closedir(cache->folder);
+        free(cache);
+    }
+}
+
+void spk_piece_cache_begin(spk_piece_cache *cache) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    pthread_mutex_lock(&cache->lock);
+    cache->load_start = nanoseconds(now);
+    cache->is_full = false;
+    pthread_mutex_unlock(&cache->lock);
+}
+
+bool spk_piece_cache_find(spk_piece_cache *cache, const spk_offer *offer, void *data) {
+    piece_name name = name_of(offer->id);
+    int descriptor = openat(dirfd(cache->folder), name.text, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    if (descriptor < 0) {
+        return false;
+    }
+    bool found = read(descriptor, data, offer->length) == (ssize_t)offer->length &&
+                 spk_content_matches(data, offer);
+    if (found) {
+        mark_used(descriptor);
+    } else {
+        unlinkat(dirfd(cache->folder), name.text, 0);
+    }
+    close(descriptor);
+    return found;
+}
+
+static void write_piece(spk_piece_cache *self, const void *data, uint64_t length) {
+    uint8_t id[SPK_CONTENT_ID_BYTES];
+    spk_content_id(data, length, id);
+    piece_name name = name_of(id);
+    int descriptor =
+        openat(dirfd(self->folder), name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (descriptor < 0 && errno == EEXIST) {
+        return;
+    }
+    errno = descriptor < 0 ? errno : ENOSPC; /* which a short write does not say */
+    if (descriptor >= 0 && write(descriptor, data, length) == (ssize_t)length) {
+        mark_used(descriptor);
+        self->bytes += on_disk(length);
+    } else {
+        spk_report(self->reporter, SPK_LOG_WARNING, "no more of this model is kept in %s: %s.",
+                   self->path, strerror(errno));
+        unlinkat(dirfd(self->folder), name.text, 0);
+        self->is_full = true;
+    }
+    if (descriptor >= 0) {
+        close(descriptor);
+    }
+}
+
+void spk_piece_cache_keep(spk_piece_cache *cache, const void *data, uint64_t length) {
+    uint64_t needed = on_disk(length);
+    pthread_mutex_lock(&cache->lock);
+    if (!cache->is_full && needed <= cache->limit) {
+        if (cache->bytes + needed > cache->limit) { /* a tenth at once, so that it is seldom */
+            shrink(cache, cache->limit - SPK_MAX(needed, cache->limit / 10));
+            cache->is_full = cache->bytes + needed > cache->limit;
+        }
+        if (!cache->is_full) {
+            write_piece(cache, data, length);
+        }
+    }
+    pthread_mutex_unlock(&cache->lock);
+}

@@ -1,0 +1,65 @@
+/* Small services of the operating system. */
+#include "rpc/system.h"
+
+#include "support/fail.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+uint64_t rpc_clock(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 * RPC_MILLISECOND + (uint64_t)now.tv_nsec;
+}
+
+int rpc_milliseconds_left(uint64_t deadline, int most) {
+    uint64_t now = rpc_clock();
+    return now >= deadline
+               ? 0
+               : (int)rpc_least((deadline - now - 1) / RPC_MILLISECOND + 1, (uint64_t)most);
+}
+
+spk_status rpc_start_thread(pthread_t *thread, void *(*function)(void *), void *argument,
+                            spk_error *error) {
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGSEGV);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int failure = pthread_create(thread, NULL, function, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure ? spk_fail(error, SPK_ERROR_LIMIT,
+                              "cannot start a thread: %s. Raise the limit on processes.",
+                              strerror(failure))
+                   : SPK_OK;
+}
+
+void rpc_log(const spk_services *services, uint32_t level, const char *format, ...) {
+    char line[SPK_MESSAGE_CAPACITY];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    if (services && services->log) {
+        services->log(services->context, level, line);
+    }
+}
+
+rpc_machine rpc_this_machine(void) {
+    rpc_machine machine = {0};
+    gethostname(machine.name, sizeof machine.name - 1);
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    if (!file || !fgets(machine.id, sizeof machine.id, file)) {
+        snprintf(machine.id, sizeof machine.id, "%.39s", machine.name);
+    }
+    if (file) {
+        fclose(file);
+    }
+    machine.id[strcspn(machine.id, "\n")] = '\0';
+    return machine;
+}
