@@ -27,7 +27,8 @@ spk_add_python_test(test_abi.py)
 spk_add_python_test(test_sdk.py)
 
 # tools/check-abi reads types from the debug information of the files that define the interface.
-file(GLOB interface_sources "${PROJECT_SOURCE_DIR}/core/generate/*.c")
+file(GLOB interface_sources "${PROJECT_SOURCE_DIR}/core/generate/*.c"
+     "${PROJECT_SOURCE_DIR}/core/worker/worker.c")
 set_property(SOURCE ${interface_sources} "${PROJECT_SOURCE_DIR}/loader/settings/settings.c"
              TARGET_DIRECTORY spk_core spk_loader APPEND PROPERTY COMPILE_OPTIONS -g)
 
