@@ -175,10 +175,15 @@ static spk_status start(spk_device *device, const bool *options, spk_error *erro
     SPK_TRY(make_context(device, error));
     device->graphs = options[GRAPHS];
     device->queue.multiprocessors = (uint32_t)device->properties.multiProcessorCount;
+    size_t shared_bytes = device->properties.sharedMemPerBlockOptin;
+    device->queue.shared_bytes = options[PORTABLE] && shared_bytes > CUDA_PORTABLE_SHARED_BYTES
+                                     ? CUDA_PORTABLE_SHARED_BYTES
+                                     : (uint32_t)shared_bytes;
     device->queue.overlap = options[OVERLAP] && device->properties.major >= 9;
-    device->queue.warpgroups = cuda_has_warpgroups() && !options[PORTABLE];
+    device->queue.warpgroups =
+        cuda_has_warpgroups() && device->queue.shared_bytes > CUDA_PORTABLE_SHARED_BYTES;
     /* TUNE */
-    uint32_t tune[8] = {1, 50, 4096, 16, 0, 3, 0, 0};
+    uint32_t tune[8] = {1, 100, 2, 2, 0, 3, 2, 1};
     char *text = getenv("TUNE");
     while (text && *text) {
         long index = strtol(text, &text, 10);

@@ -48,6 +48,7 @@ typedef struct cuda_step {
     const spk_tensor *result;                /* the last node's; of the last product */
     bool converts;      /* products: x is not written as an operand, so the step makes one */
     bool indices_ready; /* no other step writes the indices or the state that it reads */
+    bool defers_norm;   /* a chain that is left to its neighbours when they are narrow */
 } cuda_step;
 
 /* Fills `steps`, which has room for one for each node, in the order in which they are to run. */

@@ -10,7 +10,7 @@
 
 #include <stdlib.h>
 
-static bool step_writes(const cuda_step *step, const spk_tensor *tensor) {
+bool cuda_step_writes(const cuda_step *step, const spk_tensor *tensor) {
     for (int place = 0; place < CUDA_STEP_PLACES; place++) {
         for (int output = 0; step->nodes[place] && output < SPK_MAX_OUTPUTS; output++) {
             if (cuda_same_memory(step->nodes[place]->outputs[output], tensor)) {
@@ -58,7 +58,7 @@ static void choose_operand(spk_plan *plan, uint32_t index) {
     cuda_step *step = &plan->steps[index];
     const spk_tensor *x = step->nodes[0]->inputs[1];
     uint32_t columns = step->nodes[0]->inputs[0]->columns;
-    uint32_t *chosen = &plan->operand_columns[x->index];
+    uint32_t *chosen = &plan->values[x->index].operand_columns;
     if (x->role == SPK_ROLE_TEMPORARY && columns % CUDA_STEP_COLUMNS == 0) {
         for (uint32_t writer = index; writer-- > 0 && *chosen == 0;) {
             *chosen = can_write_operand(&plan->steps[writer], x, columns) ? columns : 0;
@@ -76,7 +76,7 @@ static bool are_indices_ready(const spk_plan *plan, uint32_t index) {
         }
         for (uint32_t earlier = 0; earlier < index; earlier++) {
             if (input->role == SPK_ROLE_STATE ? step_reads(&plan->steps[earlier], input)
-                                              : step_writes(&plan->steps[earlier], input)) {
+                                              : cuda_step_writes(&plan->steps[earlier], input)) {
                 return false;
             }
         }
@@ -88,7 +88,7 @@ static void place_node(spk_plan *plan, uint32_t index, const spk_node *node) {
     const cuda_step *step = &plan->steps[index];
     for (int place = 0; place < SPK_MAX_INPUTS; place++) {
         const spk_tensor *input = node->inputs[place];
-        if (!input || input->role != SPK_ROLE_TEMPORARY || step_writes(step, input)) {
+        if (!input || input->role != SPK_ROLE_TEMPORARY || cuda_step_writes(step, input)) {
             continue;
         }
         if (cuda_is_product(node) && place == 1 && !step->converts) {
@@ -106,7 +106,7 @@ static void place_node(spk_plan *plan, uint32_t index, const spk_node *node) {
             continue;
         }
         /* Until a later step reads it plain, a value is stored so only if it has nowhere else. */
-        bool stored = !step_reads(step, output) && plan->operand_columns[output->index] == 0;
+        bool stored = !step_reads(step, output) && plan->values[output->index].operand_columns == 0;
         plan->plain[output->index] =
             (spk_scratch_item){stored ? spk_plain_bytes(output) : 0, index, index, 0};
         plan->operands[output->index] = (spk_scratch_item){0, index, index, 0};
@@ -135,6 +135,30 @@ static void place_work(const spk_device *device, spk_plan *plan, uint32_t index)
     }
 }
 
+/* A norm of a whole row, between a product that writes the row and products that alone read it. */
+static void try_deferring_norm(spk_plan *plan, uint32_t index) {
+    cuda_step *step = &plan->steps[index];
+    const cuda_step *before = step - 1;
+    const spk_node *norm = step->kind == CUDA_STEP_CHAIN ? step->nodes[CUDA_CHAIN_NORM] : NULL;
+    if (!norm || norm->outputs[0] != step->result || cuda_step_writes(step, norm->inputs[0]) ||
+        before->kind != CUDA_STEP_PRODUCTS || before->nodes[CUDA_PRODUCT_PLACES] ||
+        before->nodes[CUDA_PRODUCT_UP] || !before->nodes[CUDA_PRODUCT_TAIL] ||
+        before->result != norm->inputs[0]) {
+        return;
+    }
+    const spk_tensor *result = step->result;
+    cuda_value *value = &plan->values[result->index];
+    if (value->operand_columns != result->columns || norm->inputs[1]->columns != result->columns ||
+        plan->plain[result->index].bytes > 0) {
+        return;
+    }
+    step->defers_norm = true;
+    value->deferred_norm = norm;
+    plan->operands[result->index].first = index - 1;
+    plan->squares[result->index] = plan->operands[result->index];
+    plan->squares[result->index].bytes = spk_plain_bytes(result) / CUDA_TILE_ROWS;
+}
+
 static spk_status grow_scratch(spk_device *device, uint64_t bytes, spk_error *error) {
     if (bytes <= device->scratch_bytes) {
         return SPK_OK;
@@ -149,17 +173,18 @@ static spk_status grow_scratch(spk_device *device, uint64_t bytes, spk_error *er
 
 static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     size_t tensors = plan->graph->tensor_count;
-    size_t item_count = 2 * tensors + 4 * (size_t)plan->graph->node_count;
+    size_t item_count = 3 * tensors + 4 * (size_t)plan->graph->node_count;
     plan->limits = spk_graph_limits(plan->graph);
     plan->steps = calloc(plan->graph->node_count, sizeof *plan->steps);
-    plan->operand_columns = calloc(tensors, sizeof *plan->operand_columns);
+    plan->values = calloc(tensors, sizeof *plan->values);
     plan->items = calloc(item_count, sizeof *plan->items);
-    if (!plan->steps || !plan->operand_columns || !plan->items) {
+    if (!plan->steps || !plan->values || !plan->items) {
         return spk_fail_memory(error, "a plan");
     }
     plan->plain = plan->items;
     plan->operands = plan->items + tensors;
-    plan->work = (spk_scratch_item(*)[4])(plan->items + 2 * tensors);
+    plan->squares = plan->items + 2 * tensors;
+    plan->work = (spk_scratch_item(*)[4])(plan->items + 3 * tensors);
     SPK_TRY(cuda_fuse(plan->graph, plan->steps, &plan->step_count, error));
     for (uint32_t index = 0; index < plan->step_count; index++) {
         cuda_step *step = &plan->steps[index];
@@ -176,6 +201,9 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
             }
         }
         place_work(device, plan, index);
+    }
+    for (uint32_t index = 1; index < plan->step_count && device->queue.tune[7]; index++) {
+        try_deferring_norm(plan, index);
     }
     uint64_t bytes = 0;
     SPK_TRY(spk_scratch_assign(plan->items, item_count, CUDA_ALIGNMENT, &bytes, error));
@@ -243,7 +271,7 @@ void cuda_destroy_plan(spk_device *device, spk_plan *plan) {
         device->scratch_bytes = 0;
     }
     free(plan->items);
-    free(plan->operand_columns);
+    free(plan->values);
     free(plan->steps);
     free(plan->graph);
     free(plan);

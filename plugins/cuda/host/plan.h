@@ -25,16 +25,22 @@ typedef struct cuda_recording {
     uint64_t last_ticket;
 } cuda_recording;
 
+typedef struct cuda_value {
+    uint32_t operand_columns;      /* 0 unless its writer makes an operand of it */
+    const spk_node *deferred_norm; /* its writer, if that is in a step that `defers_norm` */
+} cuda_value;
+
 struct spk_plan {
     spk_graph *graph;
     spk_limits limits;
     cuda_step *steps;
     uint32_t step_count;
     bool borrows;
-    uint32_t *operand_columns; /* of each tensor; 0 unless its writer makes an operand of it */
-    spk_scratch_item *items;   /* the three lists below, one after another */
-    spk_scratch_item *plain;   /* of each tensor */
+    cuda_value *values;      /* of each tensor */
+    spk_scratch_item *items; /* the lists below, one after another */
+    spk_scratch_item *plain; /* of each tensor */
     spk_scratch_item *operands;
+    spk_scratch_item *squares;
     spk_scratch_item (*work)[4]; /* of each step, by the places below */
     cuda_recording recordings[CUDA_RECORDINGS];
 };
@@ -45,6 +51,8 @@ enum {
     CUDA_WORK_MAIN,      /* borrowed weights */
     CUDA_WORK_UP,
 };
+
+bool cuda_step_writes(const cuda_step *step, const spk_tensor *tensor);
 
 spk_status cuda_compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
                         spk_error *error);

@@ -15,6 +15,7 @@ typedef struct run {
     const spk_plan *plan;
     const spk_submit *submit;
     const cuda_step *step;
+    const cuda_step *previous; /* the last that launched anything */
     const spk_scratch_item *work;
     uint32_t rows;
     bool wide;
@@ -45,7 +46,7 @@ static cuda_operand operand_at(const run *self, const spk_tensor *tensor, uint32
 
 static cuda_result result_of(const run *self, const spk_tensor *tensor) {
     cuda_result result = {.plain = plain(self, tensor)};
-    uint32_t columns = self->plan->operand_columns[tensor->index];
+    uint32_t columns = self->plan->values[tensor->index].operand_columns;
     if (columns) {
         result.operand = operand_at(self, tensor, columns, &self->plan->operands[tensor->index]);
     }
@@ -82,6 +83,7 @@ static spk_status add_experts(const run *self, cuda_matmul *matmul, spk_error *e
     uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
     matmul->rows *= node->inputs[2]->columns;
     matmul->experts = plain(self, node->inputs[2]);
+    matmul->experts_ready = self->previous && !cuda_step_writes(self->previous, node->inputs[2]);
     matmul->expert_count = node->inputs[0]->planes;
     matmul->choices_per_x = matmul->rows / matmul->x.rows;
     matmul->order = (uint32_t *)scratch;
@@ -102,11 +104,31 @@ static spk_status add_experts(const run *self, cuda_matmul *matmul, spk_error *e
     return SPK_OK;
 }
 
+/* The ends of the deferred norms on either side of a step. */
+static void add_norms(const run *self, cuda_matmul *matmul) {
+    const spk_plan *plan = self->plan;
+    uint32_t x = self->step->nodes[0]->inputs[1]->index;
+    if (plan->values[x].deferred_norm) {
+        matmul->x_squares = scratch_at(self, &plan->squares[x]);
+        matmul->x_epsilon = plan->values[x].deferred_norm->parameters.rms_norm.epsilon;
+    }
+    const cuda_step *next = self->step + 1;
+    if (next < plan->steps + plan->step_count && next->defers_norm) {
+        matmul->products[0].norm =
+            (cuda_norm_start){plain(self, next->nodes[CUDA_CHAIN_NORM]->inputs[1]),
+                              result_of(self, next->result).operand,
+                              scratch_at(self, &plan->squares[next->result->index])};
+    }
+}
+
 static spk_status queue_products(const run *self, spk_error *error) {
     const spk_node *const *nodes = self->step->nodes;
     const spk_tensor *x = nodes[0]->inputs[1];
     uint32_t columns = nodes[0]->inputs[0]->columns;
-    cuda_matmul matmul = {.rows = self->rows, .choices_per_x = 1, .x = result_of(self, x).operand};
+    cuda_matmul matmul = {.rows = self->rows,
+                          .tokens = self->rows,
+                          .choices_per_x = 1,
+                          .x = result_of(self, x).operand};
     if (self->step->converts) {
         matmul.x = operand_at(self, x, columns, &self->work[CUDA_WORK_CONVERTED]);
         cuda_run_chain(&self->device->queue, &(cuda_chain){.x = plain(self, x),
@@ -118,6 +140,9 @@ static spk_status queue_products(const run *self, spk_error *error) {
     for (int first = 0; first < CUDA_STEP_PLACES && nodes[first]; first += CUDA_PRODUCT_PLACES) {
         matmul.products[matmul.product_count++] = product_of(self, nodes + first);
         rows += nodes[first]->inputs[0]->rows * (nodes[first + CUDA_PRODUCT_UP] ? 2 : 1);
+    }
+    if (!self->wide) {
+        add_norms(self, &matmul);
     }
     if (nodes[0]->op == SPK_OP_EXPERT_MATMUL) {
         SPK_TRY(add_experts(self, &matmul, error));
@@ -291,11 +316,13 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
                             spk_error *error) {
     /* Kernels read the submit's indices ahead of their turn, so those must have been written. */
     device->queue.barrier = true;
+    run self = {.device = device, .plan = plan, .submit = submit};
     for (uint32_t index = 0; index < plan->step_count; index++) {
-        run self = {device, plan, submit, &plan->steps[index], plan->work[index], 0, false};
+        self.step = &plan->steps[index];
+        self.work = plan->work[index];
         self.rows = spk_live_rows(self.step->result, submit);
         self.wide = submit->phase == SPK_PHASE_PROMPT && self.rows > NARROW_ROWS;
-        if (self.rows == 0) {
+        if (self.rows == 0 || (self.step->defers_norm && !self.wide)) {
             continue;
         }
         cuda_profile_label(device, "%u rows", self.rows);
@@ -312,6 +339,7 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         default:
             queue_single(&self);
         }
+        self.previous = self.step;
     }
     return cuda_check_queue(device, "launching kernels", error);
 }

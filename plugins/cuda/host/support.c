@@ -67,6 +67,7 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
     const spk_tensor *result = node->outputs[0];
     SPK_TRY(hold_to(result->rows, MAX_GRID, "rows", node, error));
     SPK_TRY(hold_to(result->columns, MAX_COLUMNS, "columns", node, error));
+    SPK_TRY(hold_to((uint64_t)result->rows * result->columns, UINT32_MAX, "elements", node, error));
     switch (node->op) {
     case SPK_OP_RMS_NORM:
         return hold_to(result->columns / in[1]->columns, MAX_GRID, "runs", node, error);

@@ -56,7 +56,6 @@ template <int Width> KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3
     uint32_t skipped = blockIdx.y / attention.kv_heads * 16;
     uint32_t head_count = least(16, group - skipped);
     uint32_t first_head = kv_head * group + skipped;
-    arrive(turn);
     if (!attention.indices_ready) {
         await_predecessors();
     }
@@ -123,7 +122,6 @@ KERNEL(merge_splits, Batch, merge_threads) {
     const cuda_attention &attention = arguments.attention;
     uint32_t token = arguments.first_token + blockIdx.x;
     uint32_t team = threadIdx.x / 16;
-    arrive(turn);
     if (!attention.indices_ready) {
         await_predecessors();
     }

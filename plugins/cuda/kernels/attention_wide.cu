@@ -18,7 +18,7 @@ template <int Width> KERNEL(attend_wide, cuda_attention, threads, Width > 128 ? 
     uint32_t query_count = attention.tokens * group;
     /* The longest go first. */
     uint32_t first = (gridDim.x - 1 - blockIdx.x) / attention.kv_heads * block_queries;
-    begin(turn);
+    await(turn);
 
     uint32_t queries[2];
     int32_t positions[2];

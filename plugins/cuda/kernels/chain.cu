@@ -152,7 +152,6 @@ template <bool Whole> KERNEL(run_chain, Chain, 512) {
                    ? load_quad<Whole>(chain.norm_weight + column, width - column)
                    : Quad{};
     };
-    arrive(turn);
     Quad weights[kept_quads] = {weight(first), weight(first + stride)};
     await(turn);
     if (run >= arguments.runs) {
@@ -191,7 +190,7 @@ template <bool Whole> KERNEL(run_chain, Chain, 512) {
 }
 
 KERNEL(gather_rows, cuda_gather, 256) {
-    begin(turn);
+    await(turn);
     size_t row = arguments.picks ? arguments.picks[blockIdx.x] : blockIdx.x;
     uint32_t column = blockIdx.y * blockDim.x + threadIdx.x;
     if (column < arguments.columns) {
@@ -202,7 +201,7 @@ KERNEL(gather_rows, cuda_gather, 256) {
 
 KERNEL(copy_words, cuda_copies, 256) {
     const auto &copy = arguments.items[blockIdx.y];
-    begin(turn);
+    await(turn);
     for (uint32_t word = blockIdx.x * 256 + threadIdx.x; word < copy.words;
          word += gridDim.x * 256) {
         copy.to[word] = copy.from[word];

@@ -15,7 +15,7 @@ DEVICE float rotate(const cuda_heads &heads, const float *head, uint32_t index, 
 }
 
 KERNEL(rope_rows, cuda_rope, 256) {
-    begin(turn);
+    await(turn);
     uint32_t column = blockIdx.y * blockDim.x + threadIdx.x;
     if (column < arguments.columns) {
         size_t index = size_t(blockIdx.x) * arguments.columns + column;
@@ -93,7 +93,6 @@ template <int Width> KERNEL(store_heads, cuda_attention, 32 * warps) {
     uint32_t head = blockIdx.y * warps + threadIdx.y;
     bool query = head < attention.heads;
     bool value = head >= attention.heads + attention.kv_heads;
-    arrive(turn);
     if (!attention.indices_ready) {
         await_predecessors();
     }

@@ -18,6 +18,9 @@ extern "C" {
 /* Tokens that one block of the wide product takes. */
 #define CUDA_WIDE_TOKENS 128
 
+/* The least shared memory that any target gives a block: a GB10's. */
+#define CUDA_PORTABLE_SHARED_BYTES 101376
+
 #define CUDA_MAX_HEAD_WIDTH 256
 #define CUDA_MAX_KEY_WIDTH 128
 #define CUDA_MAX_CONVOLUTION_WIDTH 8
@@ -39,9 +42,10 @@ typedef struct cuda_queue {
     cudaStream_t stream;
     cudaError_t status;
     uint32_t multiprocessors;
-    bool warpgroups; /* Hopper's wgmma may be used */
-    bool overlap;    /* a kernel may start, and fetch weights, while those before it run */
-    bool barrier;    /* except the next one, which reads something that they write as weights */
+    uint32_t shared_bytes; /* the most for a block */
+    bool warpgroups;       /* Hopper's wgmma may be used */
+    bool overlap;          /* a kernel may start, and fetch weights, while those before it run */
+    bool barrier; /* except the next one, which reads something that they write as weights */
     cuda_timeline *timeline; /* NULL unless profiling */
     cuda_profile *profile;
     uint32_t tune[8];
@@ -89,6 +93,15 @@ typedef struct cuda_embed {
 
 void cuda_run_embed(cuda_queue *queue, const cuda_embed *embed);
 
+/* An RMS norm of a narrow product's result, without a kernel of its own. The product writes y times
+ * the norm's weight as an operand, and each tile's sum of squares; the products that read the
+ * operand then divide their results by the root. */
+typedef struct cuda_norm_start {
+    const float *weight;
+    cuda_operand operand;
+    float *squares;
+} cuda_norm_start;
+
 /* y = scale * weight x + bias + residual. With `up`, which is shaped like the weight, it is instead
  * silu(scale * weight x) * (up_scale * up x), and goes to `gated`. Scales are one for each plane.
  */
@@ -101,6 +114,7 @@ typedef struct cuda_product {
     const float *residual;
     float *y;
     cuda_operand gated;
+    cuda_norm_start norm;
 } cuda_product;
 
 /* A run of at most CUDA_WIDE_TOKENS sorted choices that share an expert. */
@@ -115,8 +129,12 @@ typedef struct cuda_matmul {
     cuda_product products[CUDA_MAX_PRODUCTS];
     uint32_t product_count;
     uint32_t rows; /* of each result */
+    uint32_t tokens;
     cuda_operand x;
+    const float *x_squares; /* see cuda_norm_start */
+    float x_epsilon;
     const int32_t *experts;
+    bool experts_ready; /* the kernel before this one does not write them */
     uint32_t expert_count;
     uint32_t choices_per_x; /* how many consecutive choices read one row of x */
     uint32_t *order;        /* scratch of the wide product: the choices, sorted by expert */

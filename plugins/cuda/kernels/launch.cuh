@@ -1,7 +1,7 @@
 /* Launching a kernel, and what every kernel shares.
  *
- * A kernel may start long before those ahead of it end. Until it has called `await`, which every
- * thread that touches activations must do, it may read only what no kernel writes: weights. */
+ * A kernel may start once the one before it has had its turn. Until it has called `await`, which
+ * every thread that touches activations must do, it may read only what that one does not write. */
 #ifndef SPK_CUDA_LAUNCH_CUH
 #define SPK_CUDA_LAUNCH_CUH
 
@@ -14,24 +14,15 @@
         name(const __grid_constant__ Arguments arguments, const __grid_constant__ Turn turn)
 
 constexpr uint32_t all_lanes = 0xFFFFFFFF;
-/* The least that any target gives a block: a GB10's. */
-constexpr uint32_t shared_memory_limit = 101376;
 
 struct Turn {
     cuda_timeline *timeline;
     uint32_t slot;
-    uint32_t early;
 };
 
-DEVICE void arrive(const Turn &turn) {
-    if (turn.early) {
-        release_successor();
-    }
-}
-
-DEVICE void await(const Turn &turn) {
+/* Leaves it to the kernel to say when the next may start. */
+DEVICE void await_quietly(const Turn &turn) {
     await_predecessors();
-    release_successor();
     if (turn.timeline && (threadIdx.x | threadIdx.y | blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
         cuda_timeline &timeline = *turn.timeline;
         unsigned long long now = nanoseconds_now() * CUDA_PROFILE_SLOTS + turn.slot;
@@ -42,10 +33,9 @@ DEVICE void await(const Turn &turn) {
     }
 }
 
-/* For a kernel with nothing to do ahead of its turn. */
-DEVICE void begin(const Turn &turn) {
-    arrive(turn);
-    await(turn);
+DEVICE void await(const Turn &turn) {
+    await_quietly(turn);
+    release_successor();
 }
 
 struct Shape {
@@ -72,8 +62,7 @@ void launch(cuda_queue *queue, const char *name, void (*kernel)(Arguments, Turn)
     attributes[1].val.sharedMemCarveout = queue->tune[1];
     cudaLaunchConfig_t configuration = {shape.grid,    shape.block, shape.shared_bytes,
                                         queue->stream, attributes,  queue->tune[1] ? 2U : 1U};
-    Turn turn = {queue->timeline, queue->timeline ? cuda_profile_slot(queue->profile, name) : 0,
-                 queue->tune[0]};
+    Turn turn = {queue->timeline, queue->timeline ? cuda_profile_slot(queue->profile, name) : 0};
     queue->status = cudaLaunchKernelEx(&configuration, kernel, arguments, turn);
     queue->barrier = false;
 }

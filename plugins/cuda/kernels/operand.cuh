@@ -11,11 +11,18 @@
 
 #include <sparkplug/ops.h>
 
+#include <math.h>
+
 /* Operands are divided by this, so that F16 reaches past a million. */
 constexpr float operand_unit = 16;
 
 __host__ DEVICE uint32_t steps_of(uint32_t columns) {
     return divide_up(columns, CUDA_STEP_COLUMNS);
+}
+
+/* Which pair of its row of a wide operand an even column is. */
+DEVICE uint32_t wide_pair(uint32_t column) {
+    return column / 32 * 16 + column / 2 % 4 * 4 + column / 8 % 4;
 }
 
 /* `column` is even. */
@@ -24,13 +31,13 @@ DEVICE void store_operand(const cuda_operand &operand, uint32_t row, uint32_t co
     uint32_t run = column / 32;
     uint32_t pair = column / 2 % 16;
     size_t runs = steps_of(operand.columns) * 2;
-    size_t index = operand.wide ? (row * runs + run) * 16 + pair % 4 * 4 + pair / 4
+    size_t index = operand.wide ? row * runs * 16 + wide_pair(column)
                                 : ((row / 8 * runs + run) * 8 + row % 8) * 16 + pair;
     place<uint32_t>(operand.data, index) = pair_of(first / operand_unit, second / operand_unit);
 }
 
 DEVICE float sigmoid(float value) {
-    return __fdividef(1, 1 + __expf(-value));
+    return reciprocal(1 + power_of_two(value * -float(M_LOG2E)));
 }
 
 DEVICE float silu(float value) {

@@ -12,7 +12,7 @@ struct Packing {
 
 KERNEL(pack_steps, Packing, 32 * warps) {
     const cuda_matrix &matrix = arguments.matrix;
-    begin(turn);
+    await(turn);
     PlainRows plain = {{}, matrix.columns, blockIdx.y * warps + threadIdx.y, threadIdx.x};
     if (plain.step >= steps_of(matrix.columns)) {
         return;
@@ -31,7 +31,7 @@ KERNEL(pack_steps, Packing, 32 * warps) {
 /* A thread takes the place of one of the four lanes that hold its row in a step. */
 KERNEL(embed_rows, cuda_embed, 32 * warps) {
     const cuda_matrix &table = arguments.table;
-    begin(turn);
+    await(turn);
     uint32_t step = (blockIdx.y * blockDim.x + threadIdx.x) / 4;
     if (step >= steps_of(table.columns)) {
         return;

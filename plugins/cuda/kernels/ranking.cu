@@ -74,7 +74,7 @@ struct Slices {
 KERNEL(survey_slices, cuda_top_k, 256) {
     Slices slices(arguments, blockIdx.x);
     uint32_t slice = blockIdx.y * 8 + threadIdx.y;
-    begin(turn);
+    await(turn);
     if (slice >= slices.count) {
         return;
     }
@@ -143,7 +143,7 @@ KERNEL(pick_candidates, cuda_top_k, pick_threads) {
     uint32_t row = blockIdx.x;
     uint32_t count = arguments.count;
     Slices slices(arguments, row);
-    begin(turn);
+    await(turn);
     set_bar(shared, slices, count);
 
     float sum = 0;
@@ -197,7 +197,7 @@ KERNEL(pick_candidates, cuda_top_k, pick_threads) {
 template <int Held> KERNEL(route_rows, cuda_route, 128) {
     size_t row = blockIdx.x * blockDim.y + threadIdx.y;
     uint32_t used = arguments.used;
-    begin(turn);
+    await(turn);
     if (row >= arguments.rows) {
         return;
     }
@@ -248,7 +248,7 @@ KERNEL(sort_choices, cuda_matmul, 1024) {
     __shared__ uint32_t counts[CUDA_MAX_EXPERTS];
     __shared__ uint32_t starts[CUDA_MAX_EXPERTS];
     const cuda_matmul &matmul = arguments;
-    begin(turn);
+    await(turn);
     for (uint32_t expert = threadIdx.x; expert < matmul.expert_count; expert += blockDim.x) {
         counts[expert] = 0;
     }

@@ -23,7 +23,6 @@ template <int Taps> KERNEL(convolve, cuda_convolution, convolution_threads) {
     size_t columns = arguments.columns;
     uint32_t own = blockIdx.x * blockDim.x + threadIdx.x;
     uint32_t column = least(own, arguments.columns - 1);
-    arrive(turn);
     float taps[Taps];
 #pragma unroll
     for (int tap = 0; tap < Taps; tap++) {
@@ -81,10 +80,11 @@ template <int Taps> KERNEL(convolve, cuda_convolution, convolution_threads) {
 }
 
 /* A block takes 32 columns of one head's state. Eight lanes share two columns, each holding 16 rows
- * of both in registers. In a slot, each column's rows lie together. */
+ * of both in registers. In a slot, each column's rows lie together. As many threads again
+ * stage the next tokens meanwhile. */
 constexpr uint32_t delta_threads = 128;
 constexpr uint32_t delta_columns = 32;
-constexpr uint32_t delta_tokens = 32;
+constexpr uint32_t delta_tokens = 16;
 
 struct DeltaStage {
     float4 queries[delta_tokens][CUDA_MAX_KEY_WIDTH / 4];
@@ -92,6 +92,7 @@ struct DeltaStage {
     float values[delta_tokens][delta_columns];
     float decays[delta_tokens];
     float rates[delta_tokens];
+    float overlaps[delta_tokens]; /* q . k */
     int32_t targets[delta_tokens];
 };
 
@@ -104,6 +105,7 @@ DEVICE float4 normalized(const float (&x)[4], float epsilon, float scale) {
 DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, uint32_t first,
                          uint32_t count) {
     constexpr uint32_t together = 4;
+    static_assert(delta_tokens == together * delta_threads / 32);
     uint32_t lane = threadIdx.x % 32;
     uint32_t head = blockIdx.y;
     uint32_t keys = rule.key_heads * rule.key_width;
@@ -114,7 +116,8 @@ DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, uint32_
     float beta = rule.beta[gate];
     float decay = rule.decay[head];
     int32_t target = rule.sequences.targets[first + least(lane, count - 1)];
-    for (uint32_t base = threadIdx.x / 32 * together; base < count; base += 4 * together) {
+    uint32_t base = threadIdx.x / 32 * together;
+    if (base < count) {
         float q[together][4];
         float k[together][4];
         float v[together];
@@ -133,30 +136,39 @@ DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, uint32_
         }
 #pragma unroll
         for (uint32_t index = 0; index < together; index++) {
-            stage.queries[base + index][lane] =
-                normalized(q[index], rule.epsilon, rsqrtf(float(rule.key_width)));
-            stage.keys[base + index][lane] = normalized(k[index], rule.epsilon, 1);
+            float4 query = normalized(q[index], rule.epsilon, rsqrtf(float(rule.key_width)));
+            float4 key = normalized(k[index], rule.epsilon, 1);
+            float overlap = lanes_sum(fmaf(query.x, key.x, query.y * key.y) +
+                                      fmaf(query.z, key.z, query.w * key.w));
+            if (lane == 0) {
+                stage.overlaps[base + index] = overlap;
+            }
+            stage.queries[base + index][lane] = query;
+            stage.keys[base + index][lane] = key;
             stage.values[base + index][lane] = v[index];
         }
     }
-    if (threadIdx.x / 32 == 3) {
+    if (threadIdx.x / 32 == 3 && lane < delta_tokens) {
         stage.decays[lane] = expf(decay * (alpha > 20 ? alpha : log1pf(expf(alpha))));
         stage.rates[lane] = sigmoid(beta);
         stage.targets[lane] = target;
     }
 }
 
+/* Over this lane's rows. */
 DEVICE float dot(const float4 (&one)[4], const float4 (&other)[4]) {
-    float4 sum = {};
+    float2 sum = {};
 #pragma unroll
     for (int part = 0; part < 4; part++) {
-        sum = {fmaf(one[part].x, other[part].x, sum.x), fmaf(one[part].y, other[part].y, sum.y),
-               fmaf(one[part].z, other[part].z, sum.z), fmaf(one[part].w, other[part].w, sum.w)};
+        sum = {fmaf(one[part].x, other[part].x, sum.x), fmaf(one[part].y, other[part].y, sum.y)};
+        sum = {fmaf(one[part].z, other[part].z, sum.x), fmaf(one[part].w, other[part].w, sum.y)};
     }
-    return lanes_sum<8>((sum.x + sum.y) + (sum.z + sum.w));
+    return sum.x + sum.y;
 }
 
-DEVICE float2 advance(float4 (&state)[2][4], const DeltaStage &stage, uint32_t token) {
+/* Both products are taken with the old state, so that only one sum over lanes holds up the next
+ * token. Returns the result for column `threadIdx.x % 2`. */
+DEVICE float advance(float4 (&state)[2][4], const DeltaStage &stage, uint32_t token) {
     float4 q[4];
     float4 k[4];
 #pragma unroll
@@ -169,8 +181,15 @@ DEVICE float2 advance(float4 (&state)[2][4], const DeltaStage &stage, uint32_t t
 #pragma unroll
     for (uint32_t column = 0; column < 2; column++) {
         float value = stage.values[token][threadIdx.x / 8 * 2 + column];
-        changes[column] = stage.rates[token] * fmaf(-decay, dot(k, state[column]), value);
+        changes[column] =
+            stage.rates[token] * fmaf(-decay, lanes_sum<8>(dot(k, state[column])), value);
     }
+    bool odd = threadIdx.x % 2;
+    float answers[2] = {dot(q, state[0]), dot(q, state[1])};
+    float answer = (odd ? answers[1] : answers[0]) +
+                   __shfl_xor_sync(all_lanes, odd ? answers[0] : answers[1], 1);
+    answer += __shfl_xor_sync(all_lanes, answer, 2);
+    answer += __shfl_xor_sync(all_lanes, answer, 4);
 #pragma unroll
     for (uint32_t index = 0; index < 8; index++) {
         float4 &m = state[index / 4][index % 4];
@@ -179,7 +198,7 @@ DEVICE float2 advance(float4 (&state)[2][4], const DeltaStage &stage, uint32_t t
         m = {fmaf(key.x, change, m.x * decay), fmaf(key.y, change, m.y * decay),
              fmaf(key.z, change, m.z * decay), fmaf(key.w, change, m.w * decay)};
     }
-    return {dot(q, state[0]), dot(q, state[1])};
+    return fmaf(answer, decay, stage.overlaps[token] * (odd ? changes[1] : changes[0]));
 }
 
 /* Loads or stores the thread's share of a slot. `Whole` promises that every thread has a full one.
@@ -209,14 +228,22 @@ DEVICE void move_state(float4 (&state)[2][4], const cuda_delta_rule &rule, size_
     }
 }
 
-template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, delta_threads, 3) {
-    __shared__ DeltaStage stage;
+template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, 2 * delta_threads, 2) {
+    __shared__ DeltaStage stages[2];
     const cuda_delta_rule &rule = arguments;
-    arrive(turn);
     if (!rule.sequences.ready) {
         await_predecessors();
     }
     Span span(rule.sequences, blockIdx.z);
+    if (threadIdx.y == 1) {
+        await(turn);
+        for (int32_t done = 0; done < span.count; done += delta_tokens) {
+            stage_tokens(stages[done / delta_tokens % 2], rule, span.first + done,
+                         least(delta_tokens, span.count - done));
+            meet_team(1, 2 * delta_threads);
+        }
+        return;
+    }
     float4 state[2][4] = {};
     if (span.source >= 0) {
         move_state<Whole, false>(state, rule, span.source);
@@ -227,19 +254,29 @@ template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, delta_threads, 3) {
     uint32_t y_columns = rule.value_heads * rule.value_width;
     float *y = rule.y + size_t(span.first) * y_columns + blockIdx.y * rule.value_width + column;
     for (int32_t done = 0; done < span.count; done += delta_tokens) {
+        const DeltaStage &stage = stages[done / delta_tokens % 2];
         uint32_t count = least(delta_tokens, span.count - done);
-        __syncthreads();
-        stage_tokens(stage, rule, span.first + done, count);
-        __syncthreads();
-#pragma unroll 2
-        for (uint32_t token = 0; token < count; token++, y += y_columns) {
-            int32_t target = stage.targets[token];
-            float2 result = advance(state, stage, token);
-            if (stores) {
-                *y = threadIdx.x % 2 ? result.y : result.x;
+        meet_team(1, 2 * delta_threads);
+        /* Most runs of a prompt store no state. Without that branch, tokens overlap. */
+        if (count == delta_tokens &&
+            !__ballot_sync(all_lanes, stage.targets[threadIdx.x % delta_tokens] >= 0)) {
+#pragma unroll 4
+            for (uint32_t token = 0; token < delta_tokens; token++, y += y_columns) {
+                float result = advance(state, stage, token);
+                if (stores) {
+                    *y = result;
+                }
             }
-            if (target >= 0) {
-                move_state<Whole, true>(state, rule, target);
+            continue;
+        }
+#pragma unroll 1
+        for (uint32_t token = 0; token < count; token++, y += y_columns) {
+            float result = advance(state, stage, token);
+            if (stores) {
+                *y = result;
+            }
+            if (stage.targets[token] >= 0) {
+                move_state<Whole, true>(state, rule, stage.targets[token]);
             }
         }
     }
@@ -258,6 +295,6 @@ void cuda_run_delta_rule(cuda_queue *queue, const cuda_delta_rule *rule) {
     dim3 grid(divide_up(rule->value_width, delta_columns), rule->value_heads,
               rule->sequences.count);
     bool whole = rule->key_width == CUDA_MAX_KEY_WIDTH && rule->value_width % delta_columns == 0;
-    launch(queue, "delta rule", whole ? delta_rule<true> : delta_rule<false>, {grid, delta_threads},
-           *rule);
+    launch(queue, "delta rule", whole ? delta_rule<true> : delta_rule<false>,
+           {grid, dim3(delta_threads, 2)}, *rule);
 }

@@ -1,6 +1,7 @@
 /* The product for prompts, which is bound by arithmetic. A warp unpacks two tiles in its registers
  * and multiplies them with 128 tokens, which the block stages in shared memory, so no wider copy of
- * a weight is ever written. An engine issues the multiplications: mma.sync on any GPU, or wgmma. */
+ * a weight is ever written. This is what its two kernels share: wide_warp.cuh, wide_warpgroup.cu.
+ */
 #ifndef SPK_CUDA_WIDE_CUH
 #define SPK_CUDA_WIDE_CUH
 
@@ -8,20 +9,23 @@
 #include "operand.cuh"
 
 constexpr uint32_t wide_groups = CUDA_WIDE_TOKENS / 8;
+/* A step of a batch: rows of 128 bytes, whose 16-byte pieces are swizzled against bank conflicts.
+ */
 constexpr uint32_t stage_bytes = CUDA_WIDE_TOKENS * CUDA_STEP_COLUMNS * 2;
-/* How many steps ahead activations are copied. */
-constexpr uint32_t wide_lead = 3;
 
-/* All the products are of one format. */
+/* All the products are of one format. An item is a block of their rows times a batch of tokens.
+ * Items that run together share the larger operand: a dense weight, or an expert's tokens. */
 struct Wide {
     cuda_matmul matmul;
     uint32_t first_block[CUDA_MAX_PRODUCTS];
-    uint32_t nofence;
+    uint32_t blocks;
+    uint32_t batches;
+    uint32_t batch_rows; /* without experts */
 };
 
 struct WideKernel {
     void (*function)(Wide, Turn);
-    uint32_t stages;
+    uint32_t shared_bytes;
 };
 
 /* Each knows some formats, and has a NULL function for the rest. */
@@ -32,241 +36,161 @@ WideKernel warpgroup_wide_kernel(uint32_t type);
 
 using WideSums = float[2][wide_groups][4];
 
-struct WarpEngine {
-    static constexpr uint32_t stages = wide_lead + 1;
-
-    static DEVICE void publish() {
-    }
-    template <class Format>
-    static DEVICE void run(WideSums &sums, const typename Format::Step (&weights)[2],
-                           const uint8_t *stage, uint32_t count, uint32_t lane) {
-#pragma unroll
-        for (int run = 0; run < 2; run++) {
-            uint4 a[2][2];
-            unpack_run<Format>(weights[0], run, lane, a[0]);
-            unpack_run<Format>(weights[1], run, lane, a[1]);
-            const uint8_t *row = stage + lane % 8 * 128 + ((4 * run + lane / 8) ^ lane % 8) * 16;
-#pragma unroll
-            for (uint32_t first = 0; first < wide_groups; first += 4) {
-                if (first == 0 || 8 * first < count) {
-                    multiply_four(sums, first, a, row);
-                }
-            }
-        }
-    }
-    static DEVICE void multiply_four(WideSums &sums, uint32_t first, const uint4 (&a)[2][2],
-                                     const uint8_t *row) {
-        uint4 b[4];
-#pragma unroll
-        for (int group = 0; group < 4; group++) {
-            b[group] = load_matrices(row + (first + group) * 1024);
-        }
-#pragma unroll
-        for (int index = 0; index < 8; index++) {
-            multiply(sums[index % 2][first + index / 2], a[index % 2][0], b[index / 2].x,
-                     b[index / 2].y);
-        }
-#pragma unroll
-        for (int index = 0; index < 8; index++) {
-            multiply(sums[index % 2][first + index / 2], a[index % 2][1], b[index / 2].z,
-                     b[index / 2].w);
-        }
-    }
-    static DEVICE void finish(WideSums &) {
-    }
-};
-
-/* The rows that a block takes. */
-struct WideRows {
-    uint32_t results[CUDA_WIDE_TOKENS];
-    uint32_t sources[CUDA_WIDE_TOKENS];
-};
-
-/* A row's 128 bytes are stored with their 16-byte pieces swizzled, against bank conflicts. */
-DEVICE void stage_activations(uint8_t *stage, const cuda_operand &x, const WideRows &rows,
-                              uint32_t count, uint32_t step) {
-    uint32_t piece = threadIdx.x % 8;
-    uint32_t row = threadIdx.x / 8;
-    uint32_t stride = blockDim.x / 8;
-    const uint4 *from = &at<uint4>(x.data, step * 8 + piece);
-    uint8_t *to = stage + (piece ^ row % 8) * 16;
-    for (; row < count; row += 4 * stride) {
-        uint32_t sources[4];
-#pragma unroll
-        for (int index = 0; index < 4; index++) {
-            sources[index] = rows.sources[row + index * stride];
-        }
-#pragma unroll
-        for (int index = 0; index < 4; index++) {
-            copy_start(to + (row + index * stride) * 128, from + sources[index], true);
-        }
-    }
+DEVICE cuda_batch batch_of(const Wide &wide, uint32_t index) {
+    uint32_t first = index * wide.batch_rows;
+    cuda_batch batch = wide.matmul.experts
+                           ? wide.matmul.batches[index]
+                           : cuda_batch{0, first, least(wide.batch_rows, wide.matmul.rows - first)};
+    batch.count =
+        __shfl_sync(all_lanes, batch.count, 0); /* shows the compiler that it is uniform */
+    return batch;
 }
 
+/* A batch's last row stands in for those beyond it. */
+DEVICE uint32_t row_of(const cuda_matmul &matmul, const cuda_batch &batch, uint32_t index) {
+    uint32_t row = batch.first + least(index, batch.count - 1);
+    return matmul.experts ? matmul.order[row] : row;
+}
+
+/* A warp's two tiles: neighbours, or the same one of a gate and of its up projection. */
+struct WarpTiles {
+    const cuda_product *product;
+    uint32_t first;
+
+    DEVICE WarpTiles(const Wide &wide, uint32_t block, uint32_t warps, uint32_t warp) {
+        uint32_t which = 0;
+        while (which + 1 < wide.matmul.product_count && block >= wide.first_block[which + 1]) {
+            which++;
+        }
+        product = &wide.matmul.products[which];
+        first = ((block - wide.first_block[which]) * warps + warp) * (product->up ? 1 : 2);
+    }
+    DEVICE const uint8_t *address(const cuda_batch &batch, uint32_t index) const {
+        uint32_t count = divide_up(product->weight.rows, CUDA_TILE_ROWS);
+        size_t tile =
+            size_t(batch.expert) * count + least(first + (product->up ? 0 : index), count - 1);
+        return (product->up && index ? product->up : product->weight.tiles) +
+               tile * product->weight.tile_bytes;
+    }
+};
+
+/* Where a row of the result starts: in floats, or for a gated one in pairs. */
+DEVICE uint32_t result_offset(const cuda_product &product, uint32_t row) {
+    return row * (product.up ? product.weight.rows / 2 : product.weight.rows);
+}
+
+/* A lane holds two columns of each tile for 32 rows, its items. */
+DEVICE constexpr uint32_t row_of_item(uint32_t item) {
+    return item / 2 * 8 + item % 2;
+}
+
+struct Results {
+    const uint32_t *offsets; /* from the lane's first row on */
+    int32_t count;           /* likewise */
+    uint32_t column;
+    float scale;
+
+    DEVICE bool has(uint32_t item) const {
+        return int32_t(row_of_item(item)) < count;
+    }
+};
+
 DEVICE void store_gated(const cuda_product &product, uint32_t plane, const WideSums &sums,
-                        const WideRows &rows, uint32_t count, uint32_t column, uint32_t lane) {
-    float scale = operand_unit * (product.scale ? product.scale[plane] : 1);
-    float up_scale = operand_unit * (product.up_scale ? product.up_scale[plane] : 1);
-    cuda_operand gated = product.gated;
-    gated.wide = true;
+                        const Results &results) {
+    float scale = results.scale;
+    float up_scale = product.up_scale ? product.up_scale[plane] : 1;
+    uint32_t *pairs = &place<uint32_t>(product.gated.data, wide_pair(results.column));
 #pragma unroll
     for (uint32_t item = 0; item < 2 * wide_groups; item++) {
         const float *gate = &sums[0][item / 2][item % 2];
         const float *up = &sums[1][item / 2][item % 2];
-        uint32_t index = item / 2 * 8 + lane % 4 * 2 + item % 2;
-        if (index < count) {
-            store_operand(gated, rows.results[index], column,
-                          silu(gate[0] * scale) * (up[0] * up_scale),
-                          silu(gate[2] * scale) * (up[2] * up_scale));
+        /* The operand's unit cancels that of `up`. */
+        uint32_t pair = pair_of(silu(gate[0] * scale) * (up[0] * up_scale),
+                                silu(gate[2] * scale) * (up[2] * up_scale));
+        if (results.has(item)) {
+            pairs[results.offsets[row_of_item(item)]] = pair;
         }
     }
 }
 
 /* Residuals are loaded in batches: the compiler may not move a load past a store. */
-DEVICE void store_plain(const cuda_product &product, uint32_t plane,
-                        const float (&sums)[wide_groups][4], const WideRows &rows, uint32_t count,
-                        uint32_t column, uint32_t lane) {
-    constexpr uint32_t batch = 16;
-    uint32_t width = product.weight.rows;
-    float scale = operand_unit * (product.scale ? product.scale[plane] : 1);
-    uint32_t next = column + 1 < width;
-    float2 bias =
-        product.bias ? float2{product.bias[column], product.bias[column + next]} : float2{0, 0};
-    const float *residual = product.residual;
-    float *y = product.y + column;
+DEVICE void store_even(const cuda_product &product, const WideSums &sums, const Results &results) {
+    constexpr uint32_t batch = 8;
+    uint32_t column = results.column;
+    bool second = column + CUDA_TILE_ROWS < product.weight.rows;
+    float2 bias[2] = {};
+    if (product.bias) {
+        bias[0] = at<float2>(product.bias + column, 0);
+        bias[1] = second ? at<float2>(product.bias + column + CUDA_TILE_ROWS, 0) : bias[1];
+    }
 #pragma unroll
     for (uint32_t first = 0; first < 2 * wide_groups; first += batch) {
-        float2 added[batch] = {};
-#pragma unroll
-        for (uint32_t item = first; residual && item < first + batch; item++) {
-            size_t row = rows.results[item / 2 * 8 + lane % 4 * 2 + item % 2];
-            added[item - first] = at<float2>(residual + column + row * width, 0);
-        }
+        float2 added[batch][2] = {};
 #pragma unroll
         for (uint32_t item = first; item < first + batch; item++) {
-            uint32_t index = item / 2 * 8 + lane % 4 * 2 + item % 2;
-            float *to = y + size_t(rows.results[index]) * width;
-            float2 value = {fmaf(sums[item / 2][item % 2], scale, bias.x) + added[item - first].x,
-                            fmaf(sums[item / 2][2 + item % 2], scale, bias.y) +
-                                added[item - first].y};
-            if (index < count && width % 2 == 0) {
-                place<float2>(to, 0) = value;
-            } else if (index < count) {
-                to[next] = value.y;
-                to[0] = value.x;
+            if (product.residual) {
+                const float *from = product.residual + column + results.offsets[row_of_item(item)];
+                added[item - first][0] = at<float2>(from, 0);
+                added[item - first][1] = second ? at<float2>(from + CUDA_TILE_ROWS, 0) : float2{};
             }
         }
-    }
-}
-
-template <class Format, class Engine>
-DEVICE void accumulate_wide(WideSums &sums, const uint8_t *const (&tiles)[2], const cuda_operand &x,
-                            const WideRows &rows, uint32_t count, uint32_t lane, bool fence) {
-    constexpr bool roomy = sizeof(typename Format::Step) <= 64;
-    constexpr uint32_t round_bytes = 4 / Format::block_steps * Format::block_bytes;
-    uint8_t *stages = shared_memory();
-    uint32_t steps = steps_of(x.columns);
-    uint32_t tile_bytes = block_offset<Format>(steps);
-    typename Format::Step next[2] = {load_step<Format>(tiles[0], 0, lane),
-                                     load_step<Format>(tiles[1], 0, lane)};
-#pragma unroll 1
-    for (uint32_t step = 0; step < wide_lead; step++) {
-        if (step < steps) {
-            stage_activations(stages + step * stage_bytes, x, rows, count, step);
-        }
-        copy_commit();
-    }
-#pragma unroll 1
-    for (uint32_t step = 0; step < steps; step++) {
-        copy_wait<wide_lead - 1>();
-        if (fence)
-            Engine::publish();
-        __syncthreads();
-        typename Format::Step weights[2];
-        uint32_t ahead = block_offset<Format>(step + 4);
 #pragma unroll
-        for (int tile = 0; tile < 2; tile++) {
-            weights[tile] = roomy ? next[tile] : load_step<Format>(tiles[tile], step, lane);
-            next[tile] = roomy ? load_step<Format>(tiles[tile], least(step + 1, steps - 1), lane)
-                               : next[tile];
-            if (step % 4 == 0 && ahead < tile_bytes) {
-                prefetch_range(tiles[tile] + ahead, least(round_bytes, tile_bytes - ahead), lane);
+        for (uint32_t index = 2 * first; index < 2 * (first + batch); index++) {
+            uint32_t item = index / 2;
+            uint32_t tile = index % 2;
+            const float *sum = &sums[tile][item / 2][item % 2];
+            float *to = product.y + column + results.offsets[row_of_item(item)];
+            if (results.has(item) && (tile == 0 || second)) {
+                place<float2>(to + tile * CUDA_TILE_ROWS, 0) = {
+                    fmaf(sum[0], results.scale, bias[tile].x) + added[item - first][tile].x,
+                    fmaf(sum[2], results.scale, bias[tile].y) + added[item - first][tile].y};
             }
         }
-        Engine::template run<Format>(sums, weights, stages + step % Engine::stages * stage_bytes,
-                                     count, lane);
-        if (step + wide_lead < steps) {
-            stage_activations(stages + (step + wide_lead) % Engine::stages * stage_bytes, x, rows,
-                              count, step + wide_lead);
-        }
-        copy_commit();
     }
-    Engine::finish(sums);
 }
 
-template <class Format, class Engine> KERNEL(wide_product, Wide, 256, 1) {
-    const cuda_matmul &matmul = arguments.matmul;
-    WideRows &rows = place<WideRows>(shared_memory() + Engine::stages * stage_bytes, 0);
-    uint32_t lane = threadIdx.x % 32;
-    uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
-    begin(turn);
+/* A result of odd width never has a residual. */
+DEVICE void store_odd(const cuda_product &product, const WideSums &sums, const Results &results) {
+#pragma unroll 1
+    for (uint32_t which = 0; which < 4; which++) {
+        uint32_t column = results.column + which / 2 * CUDA_TILE_ROWS + which % 2;
+        if (column >= product.weight.rows) {
+            break;
+        }
+        float bias = product.bias ? product.bias[column] : 0;
+#pragma unroll
+        for (uint32_t item = 0; item < 2 * wide_groups; item++) {
+            const float *one = &sums[0][item / 2][item % 2];
+            const float *other = &sums[1][item / 2][item % 2];
+            float sum = which == 0   ? one[0]
+                        : which == 1 ? one[2]
+                        : which == 2 ? other[0]
+                                     : other[2];
+            if (results.has(item)) {
+                product.y[column + results.offsets[row_of_item(item)]] =
+                    fmaf(sum, results.scale, bias);
+            }
+        }
+    }
+}
 
-    /* Blocks that run together share what is larger: a dense weight, or an expert's tokens. */
-    uint32_t block = matmul.experts ? blockIdx.x : blockIdx.y;
-    uint32_t first_row = blockIdx.x * CUDA_WIDE_TOKENS;
-    cuda_batch batch =
-        matmul.experts ? matmul.batches[blockIdx.y]
-                       : cuda_batch{0, first_row, least(CUDA_WIDE_TOKENS, matmul.rows - first_row)};
-    if (batch.count == 0) {
+/* `offsets` has the result_offset of each of the batch's rows. */
+DEVICE void store_sums(const WarpTiles &tiles, const cuda_batch &batch, const WideSums &sums,
+                       const uint32_t *offsets, uint32_t lane) {
+    const cuda_product &product = *tiles.product;
+    Results results = {offsets + lane % 4 * 2, int32_t(batch.count - lane % 4 * 2),
+                       tiles.first * CUDA_TILE_ROWS + lane / 4 * 2,
+                       operand_unit * (product.scale ? product.scale[batch.expert] : 1)};
+    if (results.column >= product.weight.rows) {
         return;
     }
-    if (threadIdx.x < CUDA_WIDE_TOKENS) {
-        uint32_t row = batch.first + least(threadIdx.x, batch.count - 1);
-        row = matmul.experts ? matmul.order[row] : row;
-        rows.results[threadIdx.x] = row;
-        rows.sources[threadIdx.x] = row / matmul.choices_per_x * steps_of(matmul.x.columns) * 8;
-    }
-    __syncthreads();
-
-    uint32_t which = 0;
-    while (which + 1 < matmul.product_count && block >= arguments.first_block[which + 1]) {
-        which++;
-    }
-    const cuda_product &product = matmul.products[which];
-    const cuda_matrix &weight = product.weight;
-    uint32_t tile_count = divide_up(weight.rows, CUDA_TILE_ROWS);
-    uint32_t spread = product.up ? 0 : 1;
-    uint32_t tile = ((block - arguments.first_block[which]) * (blockDim.x / 32) + warp) << spread;
-    size_t plane = size_t(batch.expert) * tile_count;
-    const uint8_t *const tiles[2] = {
-        weight.tiles + (plane + least(tile, tile_count - 1)) * weight.tile_bytes,
-        (product.up ? product.up : weight.tiles) +
-            (plane + least(tile + spread, tile_count - 1)) * weight.tile_bytes};
-
-    WideSums sums = {};
-    accumulate_wide<Format, Engine>(sums, tiles, matmul.x, rows, batch.count, lane,
-                                    !arguments.nofence);
-
-    uint32_t column = tile * CUDA_TILE_ROWS + lane / 4 * 2;
-    if (product.up && column < weight.rows) {
-        store_gated(product, batch.expert, sums, rows, batch.count, column, lane);
-    }
-#pragma unroll
-    for (int index = 0; index < 2; index++, column += CUDA_TILE_ROWS) {
-        if (!product.up && column < weight.rows) {
-            store_plain(product, batch.expert, sums[index], rows, batch.count, column, lane);
-        }
+    if (product.up) {
+        store_gated(product, batch.expert, sums, results);
+    } else if (product.weight.rows % 2 == 0) {
+        store_even(product, sums, results);
+    } else {
+        store_odd(product, sums, results);
     }
 }
-
-#define DEFINE_WIDE_KERNELS(name, Engine, LIST)                                                    \
-    DEFINE_VISITOR(static, name##_formats, LIST)                                                   \
-    WideKernel name(uint32_t type) {                                                               \
-        static_assert(Engine::stages * stage_bytes + sizeof(WideRows) <= shared_memory_limit);     \
-        WideKernel kernel = {NULL, Engine::stages};                                                \
-        name##_formats(                                                                            \
-            type, [&](auto format) { kernel.function = wide_product<decltype(format), Engine>; }); \
-        return kernel;                                                                             \
-    }
 
 #endif

@@ -1,4 +1,4 @@
 /* The wide product for the less common formats of scaled integers. */
-#include "wide.cuh"
+#include "wide_warp.cuh"
 
-DEFINE_WIDE_KERNELS(scaled_wide_kernel, WarpEngine, OTHER_SCALED_FORMATS)
+DEFINE_WIDE_KERNELS(scaled_wide_kernel, OTHER_SCALED_FORMATS)

@@ -1,5 +1,6 @@
-/* The wide product on Hopper's wgmma, which multiplies one run of columns while the warps unpack
- * the next. */
+/* The wide product on Hopper. One block stays on each multiprocessor. Four of its warps copy
+ * activations and packed weights to shared memory, running on into the next item; the other eight
+ * unpack one run of columns while wgmma multiplies the run before. */
 #include "wide.cuh"
 
 bool cuda_has_warpgroups(void) {
@@ -8,20 +9,127 @@ bool cuda_has_warpgroups(void) {
 
 #if SPK_CUDA_WARPGROUPS
 
-struct WarpgroupEngine {
-    /* The step before may still be being read. */
-    static constexpr uint32_t stages = wide_lead + 2;
+constexpr uint32_t workers = 8;
+constexpr uint32_t feeders = 4;
+/* A step is handed over once so many later ones have been started. */
+constexpr uint32_t handover_lag = 2;
 
-    static DEVICE void publish() {
-        warpgroup_publish();
+template <class Format> struct Pipeline {
+    static constexpr uint32_t stages =
+        Format::block_steps == 1 && Format::block_bytes > 1536 ? 4 : 5;
+    /* A block of weights comes with its first step. By then the one that it replaces is done. */
+    static constexpr uint32_t slots = divide_up(stages - 1, Format::block_steps) + 1;
+
+    uint8_t x[stages][stage_bytes];
+    uint8_t weights[slots][2 * workers][Format::block_bytes];
+    uint32_t offsets[workers][CUDA_WIDE_TOKENS];
+    uint64_t full[stages];
+    uint64_t empty[stages];
+};
+
+/* A place in the pipeline, which the two kinds of warp count alike. */
+template <class Format> struct Cursor {
+    uint32_t stage = 0;
+    uint32_t phase = 0;
+    uint32_t slot = 0;
+
+    DEVICE uint32_t behind(uint32_t steps) const {
+        return stage >= steps ? stage - steps : stage + Pipeline<Format>::stages - steps;
     }
-    template <class Format>
-    static DEVICE void run(WideSums &sums, const typename Format::Step (&weights)[2],
-                           const uint8_t *stage, uint32_t, uint32_t lane) {
+    DEVICE void leave(uint32_t step) {
+        stage = stage + 1 == Pipeline<Format>::stages ? 0 : stage + 1;
+        phase ^= stage == 0;
+        if ((step + 1) % Format::block_steps == 0) {
+            slot = slot + 1 == Pipeline<Format>::slots ? 0 : slot + 1;
+        }
+    }
+};
+
+/* Calls visit(batch, block) for each of this block's items. */
+template <class Visit> DEVICE void for_items(const Wide &wide, Visit visit) {
+    for (uint32_t item = blockIdx.x; item < wide.batches * wide.blocks; item += gridDim.x) {
+        uint32_t inner = wide.matmul.experts ? wide.blocks : wide.batches;
+        uint32_t block = wide.matmul.experts ? item % inner : item / inner;
+        cuda_batch batch = batch_of(wide, wide.matmul.experts ? item / inner : item % inner);
+        if (batch.count == 0) {
+            return;
+        }
+        visit(batch, block);
+    }
+}
+
+template <int Pending> DEVICE void hand_over(uint64_t *full, uint32_t lane) {
+    copy_wait<Pending>();
+    warpgroup_publish();
+    __syncwarp();
+    if (lane == 0) {
+        barrier_arrive(full);
+    }
+}
+
+template <class Format>
+DEVICE void feed(const Wide &wide, Pipeline<Format> &pipeline, uint32_t warp, uint32_t lane) {
+    constexpr uint32_t own_tiles = 2 * workers / feeders;
+    const cuda_matmul &matmul = wide.matmul;
+    uint32_t steps = steps_of(matmul.x.columns);
+    uint32_t row = 4 * warp + lane / 8;
+    uint32_t offset = row * 128 + (lane % 8 ^ row % 8) * 16;
+    Cursor<Format> cursor;
+    uint32_t started = 0;
+    for_items(wide, [&](const cuda_batch &batch, uint32_t block) {
+        const uint4 *sources[8];
+#pragma unroll
+        for (uint32_t index = 0; index < 8; index++) {
+            size_t source = row_of(matmul, batch, row + 16 * index) / matmul.choices_per_x;
+            sources[index] = &at<uint4>(matmul.x.data, source * steps * 8 + lane % 8);
+        }
+        uint32_t tile = warp * own_tiles + lane % own_tiles;
+        const uint8_t *weights = WarpTiles(wide, block, workers, tile / 2).address(batch, tile % 2);
+#pragma unroll 1
+        for (uint32_t step = 0; step < steps; step++, started++) {
+            uint64_t *full = &pipeline.full[cursor.stage];
+            barrier_wait(&pipeline.empty[cursor.stage], cursor.phase ^ 1);
+            if (step % Format::block_steps == 0 && lane < own_tiles) {
+                bulk_copy(pipeline.weights[cursor.slot][tile], weights + block_offset<Format>(step),
+                          Format::block_bytes, full);
+            }
+#pragma unroll
+            for (uint32_t index = 0; index < 8; index++) {
+                if (index < 4 || batch.count > 64) {
+                    copy_start(pipeline.x[cursor.stage] + offset + index * 2048, sources[index],
+                               true);
+                    sources[index] += 8;
+                }
+            }
+            copy_commit();
+            if (started >= handover_lag) {
+                hand_over<handover_lag>(&pipeline.full[cursor.behind(handover_lag)], lane);
+            }
+            cursor.leave(step);
+        }
+    });
+    for (uint32_t lag = least(started, handover_lag); lag > 0; lag--) {
+        hand_over<0>(&pipeline.full[cursor.behind(lag)], lane);
+    }
+}
+
+template <class Format, int Groups>
+DEVICE void multiply_item(WideSums &sums, Pipeline<Format> &pipeline, Cursor<Format> &cursor,
+                          uint32_t steps, uint32_t warp, uint32_t lane) {
+#pragma unroll 1
+    for (uint32_t step = 0; step < steps; cursor.leave(step++)) {
+        barrier_wait(&pipeline.full[cursor.stage], cursor.phase);
+        const uint8_t *block = pipeline.weights[cursor.slot][2 * warp];
+        typename Format::Step weights[2] = {
+            Format::load(block, step % Format::block_steps, lane),
+            Format::load(block + Format::block_bytes, step % Format::block_steps, lane)};
 #pragma unroll
         for (int run = 0; run < 2; run++) {
             uint4 a[2][2];
             warpgroup_wait<1>();
+            if (run == 1 && step > 0 && lane == 0) {
+                barrier_arrive(&pipeline.empty[cursor.behind(1)]);
+            }
             unpack_run<Format>(weights[0], run, lane, a[0]);
             unpack_run<Format>(weights[1], run, lane, a[1]);
 #pragma unroll
@@ -31,24 +139,70 @@ struct WarpgroupEngine {
             warpgroup_begin();
 #pragma unroll
             for (int index = 0; index < 4; index++) {
-                warpgroup_multiply(sums[index % 2], a[index % 2][index / 2],
-                                   stage + (2 * run + index / 2) * 32);
+                warpgroup_multiply<Groups>(sums[index % 2], a[index % 2][index / 2],
+                                           pipeline.x[cursor.stage], (2 * run + index / 2) * 32);
             }
             warpgroup_commit();
         }
     }
-    static DEVICE void finish(WideSums &sums) {
-        warpgroup_wait<0>();
+    warpgroup_wait<0>();
 #pragma unroll
-        for (uint32_t index = 0; index < 8 * wide_groups; index++) {
-            pin(sums[index / 4 / wide_groups][index / 4 % wide_groups][index % 4]);
-        }
+    for (uint32_t index = 0; index < 8 * Groups; index++) {
+        pin(sums[index / 4 / Groups][index / 4 % Groups][index % 4]);
     }
-};
+    if (lane == 0) {
+        barrier_arrive(&pipeline.empty[cursor.behind(1)]);
+    }
+}
+
+template <class Format> KERNEL(warpgroup_product, Wide, 32 * (workers + feeders), 1) {
+    const Wide &wide = arguments;
+    auto &pipeline = place<Pipeline<Format>>(shared_memory(), 0);
+    uint32_t lane = threadIdx.x % 32;
+    uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
+    if (threadIdx.x < pipeline.stages) {
+        barrier_start(&pipeline.full[threadIdx.x], feeders);
+        barrier_start(&pipeline.empty[threadIdx.x], workers);
+    }
+    __syncthreads();
+    await(turn);
+    if (warp >= workers) {
+        give_registers<56>();
+        feed(wide, pipeline, warp - workers, lane);
+    } else {
+        take_registers<224>();
+        Cursor<Format> cursor;
+        for_items(wide, [&](const cuda_batch &batch, uint32_t block) {
+            uint32_t steps = steps_of(wide.matmul.x.columns);
+            WarpTiles own(wide, block, workers, warp);
+            __syncwarp();
+            for (uint32_t index = lane; index < CUDA_WIDE_TOKENS; index += 32) {
+                pipeline.offsets[warp][index] =
+                    result_offset(*own.product, row_of(wide.matmul, batch, index));
+            }
+            __syncwarp();
+            WideSums sums = {};
+            if (batch.count > 64) {
+                multiply_item<Format, 16>(sums, pipeline, cursor, steps, warp, lane);
+            } else {
+                multiply_item<Format, 8>(sums, pipeline, cursor, steps, warp, lane);
+            }
+            store_sums(own, batch, sums, pipeline.offsets[warp], lane);
+        });
+    }
+}
 
 #define FORMATS(X) COMMON_FORMATS(X) X(F16) X(BF16) X(Q4_0) X(IQ4_XS)
 
-DEFINE_WIDE_KERNELS(warpgroup_wide_kernel, WarpgroupEngine, FORMATS)
+DEFINE_VISITOR(static, with_warpgroup_format, FORMATS)
+
+WideKernel warpgroup_wide_kernel(uint32_t type) {
+    WideKernel kernel = {};
+    with_warpgroup_format(type, [&](auto format) {
+        kernel = {warpgroup_product<decltype(format)>, sizeof(Pipeline<decltype(format)>)};
+    });
+    return kernel;
+}
 
 #else
 

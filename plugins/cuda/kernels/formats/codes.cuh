@@ -11,15 +11,15 @@ template <int Count> struct Words {
 
     DEVICE void load(const uint8_t *data, uint32_t lane) {
         if constexpr (Count == 1) {
-            word[0] = __ldg(&at<uint32_t>(data, lane));
+            word[0] = at<uint32_t>(data, lane);
         } else if constexpr (Count == 2) {
-            uint2 both = __ldg(&at<uint2>(data, lane));
+            uint2 both = at<uint2>(data, lane);
             word[0] = both.x;
             word[1] = both.y;
         } else {
 #pragma unroll
             for (int quad = 0; quad < Count / 4; quad++) {
-                uint4 four = load_once(&at<uint4>(data, quad * 32 + lane));
+                uint4 four = at<uint4>(data, quad * 32 + lane);
                 word[4 * quad] = four.x;
                 word[4 * quad + 1] = four.y;
                 word[4 * quad + 2] = four.z;

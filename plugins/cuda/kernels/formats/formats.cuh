@@ -8,7 +8,7 @@
 
 #include <sparkplug/tensor.h>
 
-/* The common ones get kernels of their own, which need fewer registers. */
+/* In groups, so that their kernels compile in separate files. */
 #define COMMON_FORMATS(X) X(Q4_K) X(Q5_K) X(Q6_K) X(Q8_0)
 #define FLOAT_FORMATS(X) X(F32) X(F16) X(BF16)
 #define OTHER_SCALED_FORMATS(X)                                                                    \
@@ -34,7 +34,7 @@ DEFINE_VISITOR(DEVICE, with_format, ALL_FORMATS)
 DEFINE_VISITOR(static, host_with_format, ALL_FORMATS)
 
 /* Where in its tile the block of a step starts. */
-template <class Format> __host__ DEVICE uint32_t block_offset(uint32_t step) {
+template <class Format> __host__ DEVICE constexpr uint32_t block_offset(uint32_t step) {
     return step / Format::block_steps * Format::block_bytes;
 }
 

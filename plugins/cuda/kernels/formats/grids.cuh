@@ -46,7 +46,7 @@ template <class Source, class PlainBlock, int Fields, bool Shifted = false> stru
 #pragma unroll
             for (int index = 0; index < Fields; index++) {
                 uint32_t halfword = uint32_t(offsets.bytes[index]) / 2;
-                loaded.runs[run][index] = __ldg(&at<uint32_t>(block, halfword * 8 + lane / 4));
+                loaded.runs[run][index] = at<uint32_t>(block, halfword * 8 + lane / 4);
             }
         }
         return loaded;

@@ -12,7 +12,7 @@ struct HalfScales {
     uint2 runs;
 
     DEVICE void load(const uint8_t *data, uint32_t, uint32_t lane) {
-        runs = __ldg(&at<uint2>(data, lane / 4));
+        runs = at<uint2>(data, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         return codes.times(Pair::of(octet / 2 ? runs.y : runs.x).spread(octet % 2));
@@ -31,7 +31,7 @@ struct OffsetScales {
     uint4 octets;
 
     DEVICE void load(const uint8_t *data, uint32_t, uint32_t lane) {
-        octets = __ldg(&at<uint4>(data, lane / 4));
+        octets = at<uint4>(data, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         uint32_t words[] = {octets.x, octets.y, octets.z, octets.w};
@@ -62,9 +62,9 @@ struct SixBitScales {
     uint32_t halfword;
 
     DEVICE void load(const uint8_t *data, uint32_t step, uint32_t lane) {
-        word = __ldg(&at<uint32_t>(data, step * 8 + lane / 4));
-        halfword = __ldg(&at<uint16_t>(data + 128, step * 8 + lane / 4));
-        rows = __ldg(&at<uint2>(data + 192, lane / 4));
+        word = at<uint32_t>(data, step * 8 + lane / 4);
+        halfword = at<uint16_t>(data + 128, step * 8 + lane / 4);
+        rows = at<uint2>(data + 192, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         uint32_t spread = __byte_perm(halfword, 0, 0x4140);
@@ -102,7 +102,7 @@ template <int Run, int Steps> struct ScaleBytes {
         return (step * 32 + lane) / (Run / 8);
     }
     DEVICE void load(const uint8_t *data, uint32_t step, uint32_t lane) {
-        octets = __ldg(&at<uint32_t>(data, index(step, lane)));
+        octets = at<uint32_t>(data, index(step, lane));
     }
     template <class Source> static DEVICE void pack(uint8_t *data, const PlainRows &plain) {
         for (int octet = 0; octet < 4; octet++) {
@@ -120,7 +120,7 @@ template <int Run> struct SignedScales : ScaleBytes<Run, 4> {
 
     DEVICE void load(const uint8_t *data, uint32_t step, uint32_t lane) {
         Bytes::load(data, step, lane);
-        rows = __ldg(&at<uint32_t>(data + Bytes::bytes, lane / 4));
+        rows = at<uint32_t>(data + Bytes::bytes, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         Pair both = Pair::of(byte_pair(this->octets, octet / 2, 128)).times(Pair::of(rows));
@@ -140,7 +140,7 @@ struct NibbleScales : ScaleBytes<16, 4> {
 
     DEVICE void load(const uint8_t *data, uint32_t step, uint32_t lane) {
         ScaleBytes::load(data, step, lane);
-        rows = __ldg(&at<uint2>(data + ScaleBytes::bytes, lane / 4));
+        rows = at<uint2>(data + ScaleBytes::bytes, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         constexpr uint32_t base = (counting_half(0) & 0xFFFF) | (counting_half(4) & 0xFFFF0000);

@@ -60,6 +60,12 @@ DEVICE float power_of_two(float exponent) {
     return result;
 }
 
+DEVICE float reciprocal(float value) {
+    float result;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+    return result;
+}
+
 DEVICE uint64_t nanoseconds_now() {
     uint64_t time;
     asm volatile("mov.u64 %0, %globaltimer;" : "=l"(time));
@@ -79,13 +85,8 @@ DEVICE void await_predecessors() {
 #endif
 }
 
-/* Weights that are read once, and so should not displace activations from L1. */
-DEVICE uint4 load_once(const uint4 *address) {
-    uint4 value;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-                 : "l"(address));
-    return value;
+DEVICE void prefetch_line(const void *address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 /* A whole warp asks for a range to be brought into L2. Both ends are multiples of 16. */
@@ -126,6 +127,87 @@ DEVICE void copy_commit() {
 template <int Pending> DEVICE void copy_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
+
+/* As __syncthreads, among so many threads, at one of the barriers 1 to 8. Its number is spelled
+ * out: a block that computes one is given all 16, and a GB10 has no room for two such blocks. */
+template <uint32_t First = 1, uint32_t Count = 8>
+DEVICE void meet_team(uint32_t barrier, uint32_t threads) {
+    if constexpr (Count == 1) {
+        asm volatile("bar.sync %0, %1;" ::"n"(First), "r"(threads) : "memory");
+    } else if (barrier < First + Count / 2) {
+        meet_team<First, Count / 2>(barrier, threads);
+    } else {
+        meet_team<First + Count / 2, Count / 2>(barrier, threads);
+    }
+}
+
+/* A barrier in shared memory. A phase ends with so many arrivals, and the bytes that it expects. */
+DEVICE void barrier_start(uint64_t *barrier, uint32_t arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals)
+                 : "memory");
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+DEVICE void barrier_arrive(uint64_t *barrier) {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
+                     shared_address(barrier))
+                 : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+#define BARRIER_TEST "try_wait"
+#else
+#define BARRIER_TEST "test_wait"
+#endif
+
+/* Waits for the end of the phase of this parity. */
+DEVICE void barrier_wait(uint64_t *barrier, uint32_t parity) {
+    asm volatile("{ .reg .pred done;\n"
+                 "again: mbarrier." BARRIER_TEST ".parity.shared.b64 done, [%0], %1;\n"
+                 "@!done bra again; }" ::"r"(shared_address(barrier)),
+                 "r"(parity)
+                 : "memory");
+}
+
+#if __CUDA_ARCH__ >= 900
+
+/* Has the copy engine bring a range to shared memory, and the barrier's phase wait for it. */
+DEVICE void bulk_copy(void *to, const void *from, uint32_t bytes, uint64_t *barrier) {
+    asm volatile(
+        "mbarrier.expect_tx.shared.b64 [%3], %2;\n"
+        "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+            shared_address(to)),
+        "l"(from), "r"(bytes), "r"(shared_address(barrier))
+        : "memory");
+}
+
+constexpr uint32_t fill_arrivals = 1;
+
+/* A whole warp starts a copy to shared memory, whose end is the end of the barrier's phase. */
+DEVICE void fill(uint8_t *to, const uint8_t *from, uint32_t bytes, uint64_t *barrier,
+                 uint32_t lane) {
+    if (lane == 0) {
+        bulk_copy(to, from, bytes, barrier);
+        barrier_arrive(barrier);
+    }
+}
+
+#else
+
+constexpr uint32_t fill_arrivals = 32;
+
+DEVICE void fill(uint8_t *to, const uint8_t *from, uint32_t bytes, uint64_t *barrier,
+                 uint32_t lane) {
+    for (uint32_t offset = 16 * lane; offset < bytes; offset += 16 * 32) {
+        copy_start(to + offset, from + offset, true);
+    }
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(barrier))
+                 : "memory");
+}
+
+#endif
 
 /* Four 8 x 8 matrices of F16. Lanes 8i to 8i + 7 give the rows of matrix i. */
 DEVICE uint4 load_matrices(const void *row) {
@@ -173,6 +255,14 @@ template <int Pending> DEVICE void warpgroup_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
+template <int Count> DEVICE void give_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+template <int Count> DEVICE void take_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
 /* Keeps the compiler from moving work on a register across this point. */
 DEVICE void pin(float &value) {
     asm volatile("" : "+f"(value)::"memory");
@@ -184,22 +274,35 @@ DEVICE void pin(uint4 &value) {
 
 #define SUMS(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
 
-/* Starts 16 `multiply`s of each of four warps. `b` is 128 swizzled rows of 128 bytes, aligned to
- * 1024, plus the offset of 16 columns within the first. */
-DEVICE void warpgroup_multiply(float (&sums)[16][4], const uint4 &a, const void *b) {
-    uint64_t descriptor = (shared_address(b) & 0x3FFFF) >> 4 | 0x4000004000010000ULL;
-    asm volatile("{ .reg .pred add; setp.eq.u32 add, 0, 0;\n"
-                 "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
-                 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-                 "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-                 "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-                 "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-                 "}, {%64, %65, %66, %67}, %68, add, 1, 1, 0; }"
-                 : SUMS(0), SUMS(1), SUMS(2), SUMS(3), SUMS(4), SUMS(5), SUMS(6), SUMS(7), SUMS(8),
-                   SUMS(9), SUMS(10), SUMS(11), SUMS(12), SUMS(13), SUMS(14), SUMS(15)
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor));
+#define FIRST_32                                                                                   \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "                       \
+    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+
+/* Starts 8 or 16 `multiply`s of each of four warps. `b` is swizzled rows of 128 bytes, aligned to
+ * 1024, and `offset` the bytes before the 16 columns within a row. */
+template <int Groups>
+DEVICE void warpgroup_multiply(float (&sums)[16][4], const uint4 &a, const void *b,
+                               uint32_t offset) {
+    uint64_t descriptor =
+        0x4000004000000000ULL | (((shared_address(b) >> 4 & 0x3FFF) | 0x10000) + offset / 16);
+    if constexpr (Groups == 8) {
+        asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" FIRST_32
+                     "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
+                     : SUMS(0), SUMS(1), SUMS(2), SUMS(3), SUMS(4), SUMS(5), SUMS(6), SUMS(7)
+                     : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor));
+    } else {
+        asm volatile(
+            "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" FIRST_32 ", "
+            "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+            "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+            "}, {%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
+            : SUMS(0), SUMS(1), SUMS(2), SUMS(3), SUMS(4), SUMS(5), SUMS(6), SUMS(7), SUMS(8),
+              SUMS(9), SUMS(10), SUMS(11), SUMS(12), SUMS(13), SUMS(14), SUMS(15)
+            : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor));
+    }
 }
 
+#undef FIRST_32
 #undef SUMS
 #endif
 

@@ -44,6 +44,7 @@ struct cudaDeviceProp {
     int minor;
     int multiProcessorCount;
     int integrated;
+    size_t sharedMemPerBlockOptin;
 };
 
 const char *cudaGetErrorString(cudaError_t error);

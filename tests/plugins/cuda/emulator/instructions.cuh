@@ -23,7 +23,8 @@
 #define __ffs __builtin_ffs
 #define __float_as_uint spk_float_to_bits
 #define __uint_as_float spk_bits_to_float
-#define __syncthreads emulator::meet_block
+#define __ldcg __ldg
+#define meet_team emulator::meet_threads
 
 struct alignas(8) uint2 {
     uint32_t x, y;
@@ -38,8 +39,8 @@ struct alignas(16) float4 {
     float x, y, z, w;
 };
 
-inline float __fdividef(float a, float b) {
-    return a / b;
+inline float reciprocal(float value) {
+    return 1 / value;
 }
 
 inline float rsqrtf(float value) {
@@ -77,6 +78,10 @@ template <class Value> const Value *share(Value mine) {
         },
         &mine);
     return values;
+}
+
+inline void __syncthreads() {
+    emulator::meet_threads(0, 0);
 }
 
 inline void __syncwarp() {
@@ -156,8 +161,8 @@ inline void release_successor() {
 inline void await_predecessors() {
 }
 
-inline uint4 load_once(const uint4 *address) {
-    return *address;
+inline void prefetch_line(const volatile void *address) {
+    (void)*static_cast<const volatile char *>(address);
 }
 
 /* Touches both ends, so that a range beyond its buffer faults. */
@@ -180,6 +185,44 @@ inline void copy_commit() {
 
 template <int Pending> void copy_wait() {
     emulator::land_copies(Pending);
+}
+
+struct Barrier {
+    uint16_t arrivals;
+    uint16_t arrived;
+    uint32_t phase;
+};
+
+inline void barrier_start(uint64_t *barrier, uint32_t arrivals) {
+    *reinterpret_cast<Barrier *>(barrier) = {uint16_t(arrivals), 0, 0};
+}
+
+inline void barrier_arrive(uint64_t *barrier) {
+    Barrier &state = *reinterpret_cast<Barrier *>(barrier);
+    state.arrived = (state.arrived + 1) % state.arrivals;
+    state.phase ^= state.arrived == 0;
+}
+
+inline void barrier_wait(uint64_t *barrier, uint32_t parity) {
+    emulator::wait_while(&reinterpret_cast<Barrier *>(barrier)->phase, parity);
+}
+
+/* It lands at once, so one that overwrites too soon shows. */
+inline void bulk_copy(void *to, const void *from, uint32_t bytes, uint64_t *) {
+    if ((uintptr_t(to) | uintptr_t(from) | bytes) % 16 != 0) {
+        __builtin_trap();
+    }
+    memcpy(to, from, bytes);
+}
+
+constexpr uint32_t fill_arrivals = 1;
+
+inline void fill(uint8_t *to, const uint8_t *from, uint32_t bytes, uint64_t *barrier,
+                 uint32_t lane) {
+    if (lane == 0) {
+        bulk_copy(to, from, bytes, barrier);
+        barrier_arrive(barrier);
+    }
 }
 
 template <bool Transposed> uint4 read_matrices(const void *row) {
@@ -265,17 +308,24 @@ template <int> void warpgroup_wait() {
 template <class Value> void pin(Value &) {
 }
 
-inline void warpgroup_multiply(float (&sums)[16][4], const uint4 &a, const void *b) {
+template <int> void give_registers() {
+}
+
+template <int> void take_registers() {
+}
+
+template <int Groups>
+void warpgroup_multiply(float (&sums)[16][4], const uint4 &a, const void *b, uint32_t offset) {
     auto pair = [&](uint32_t row, uint32_t index) {
-        uintptr_t address = uintptr_t(b) + row * 128 + index * 4;
+        uintptr_t address = uintptr_t(b) + offset + row * 128 + index * 4;
         return *reinterpret_cast<const uint32_t *>(address ^ (address >> 7 & 7) << 4);
     };
     uint2 pairs[16];
-    for (uint32_t group = 0, lane = emulator::lane(); group < 16; group++) {
+    for (uint32_t group = 0, lane = emulator::lane(); group < Groups; group++) {
         pairs[group] = {pair(8 * group + lane / 4, lane % 4),
                         pair(8 * group + lane / 4, lane % 4 + 4)};
     }
-    Fragments mine = {sums, a, pairs, 16};
+    Fragments mine = {sums, a, pairs, Groups};
     emulator::meet_warp(multiply_fragments, &mine);
 }
 

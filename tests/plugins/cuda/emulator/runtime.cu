@@ -1,6 +1,6 @@
 /* The runtime of an imaginary GPU, whose work is done by the time that it is queued. Its memory
  * starts as NaNs and ends at a guard page. The environment describes it:
- *   EMULATED_UNIFIED      it shares the host's memory, as a GB10 does
+ *   EMULATED_UNIFIED      it is like a GB10: it shares the host's memory, and gives blocks 99 KB
  *   EMULATED_REFUSALS=N   its first N contexts fail for lack of memory
  *   EMULATED_NO_CODE      the plugin was built for another GPU
  *   EMULATED_LAUNCHES=N   it fails for good after N launches */
@@ -37,6 +37,10 @@ long setting(const char *name, long otherwise) {
     return text ? strtol(text, NULL, 10) : otherwise;
 }
 
+size_t shared_limit() {
+    return setting("EMULATED_UNIFIED", 0) ? 99 * 1024 : 227 * 1024;
+}
+
 size_t whole_pages(size_t bytes) {
     size_t page = getpagesize();
     return (bytes + page - 1) / page * page;
@@ -55,7 +59,7 @@ void run(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>
 cudaError_t emulator::launch(cudaStream_t stream, dim3 grid, dim3 block, size_t shared_bytes,
                              std::function<void()> kernel) {
     uint32_t threads = block.x * block.y * block.z;
-    if (threads == 0 || threads > 1024 || threads % 32 != 0 || shared_bytes > 101376 ||
+    if (threads == 0 || threads > 1024 || threads % 32 != 0 || shared_bytes > shared_limit() ||
         grid.x == 0 || grid.y - 1 >= 65535 || grid.z - 1 >= 65535) {
         return cudaErrorInvalidConfiguration;
     }
@@ -85,7 +89,7 @@ cudaError_t cudaGetDeviceCount(int *count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
-    *properties = {"Emulated GPU", 12, 1, 4, int(setting("EMULATED_UNIFIED", 0))};
+    *properties = {"Emulated GPU", 12, 1, 4, int(setting("EMULATED_UNIFIED", 0)), shared_limit()};
     return cudaSuccess;
 }
 

@@ -17,7 +17,7 @@ constexpr size_t stack_bytes = 64 * 1024 + 320; /* uneven, so that stacks share 
 
 enum class Waiting {
     warp,
-    block,
+    word,
     nothing
 };
 
@@ -34,6 +34,8 @@ struct Thread {
     Waiting waiting;
     void (*work)(void **);
     void *argument;
+    const uint32_t *word;
+    uint32_t value;
     std::deque<Copy> copies;
     uint32_t groups;
 };
@@ -42,7 +44,13 @@ Thread threads[1024];
 Thread *current;
 jmp_buf scheduler;
 const std::function<void()> *running;
-alignas(1024) uint8_t shared[101376];
+alignas(1024) uint8_t shared[227 * 1024];
+
+struct Meeting {
+    uint32_t arrived;
+    uint32_t round;
+} meetings[16];
+uint32_t live_threads;
 
 void pause(Waiting waiting) {
     current->waiting = waiting;
@@ -78,7 +86,7 @@ void resume(Thread &thread) {
     }
 }
 
-/* Until the warp ends, or waits for its block. */
+/* Until the warp ends, or waits for another. */
 bool run_warp(Thread *warp) {
     for (;;) {
         void *arguments[32];
@@ -101,20 +109,25 @@ bool run_warp(Thread *warp) {
 
 /* Warps go in either order by turns, so that a missing barrier shows whichever way it points. */
 bool run_block(uint32_t warps, bool backwards) {
-    for (uint32_t round = 0, waiting = warps; waiting > 0; round++) {
-        waiting = 0;
+    live_threads = 32 * warps;
+    for (bool first = true, moved = true; moved; first = false) {
+        moved = false;
         for (uint32_t turn = 0; turn < warps; turn++) {
             Thread *warp = &threads[32 * (backwards ? warps - 1 - turn : turn)];
-            if (round > 0 && warp->waiting == Waiting::nothing) {
+            if (!first && (warp->waiting == Waiting::nothing || *warp->word == warp->value)) {
                 continue;
             }
             if (!run_warp(warp)) {
                 return false;
             }
-            waiting += warp->waiting == Waiting::block;
+            moved = true;
+            live_threads -= warp->waiting == Waiting::nothing ? 32 : 0;
+            if (meetings[0].arrived == live_threads) {
+                meetings[0] = {0, meetings[0].round + 1};
+            }
         }
     }
-    return true;
+    return live_threads == 0;
 }
 
 dim3 index_in(dim3 shape, uint64_t number) {
@@ -129,8 +142,19 @@ void meet_warp(void (*work)(void **), void *mine) {
     pause(Waiting::warp);
 }
 
-void meet_block() {
-    pause(Waiting::block);
+void wait_while(const uint32_t *word, uint32_t value) {
+    current->word = word;
+    current->value = value;
+    pause(Waiting::word);
+}
+
+void meet_threads(uint32_t barrier, uint32_t count) {
+    Meeting &meeting = meetings[barrier];
+    uint32_t round = meeting.round;
+    if (++meeting.arrived == count) {
+        meeting = {0, round + 1};
+    }
+    wait_while(&meeting.round, round);
 }
 
 uint32_t lane() {
@@ -161,6 +185,7 @@ void land_copies(uint32_t pending_groups) {
 
 bool run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()> &kernel) {
     uint32_t count = block.x * block.y * block.z;
+    memset(meetings, 0, sizeof meetings);
     gridDim = grid;
     blockDim = block;
     running = &kernel;

@@ -28,7 +28,10 @@ namespace emulator {
 
 /* Waits for the rest of the warp. Then `work` is called once, with every lane's `mine`. */
 void meet_warp(void (*work)(void **lanes), void *mine);
-void meet_block();
+/* Waits at a numbered barrier for so many threads, or with 0 for all that have not ended. */
+void meet_threads(uint32_t barrier, uint32_t count);
+/* The whole warp waits for another to change a word. */
+void wait_while(const uint32_t *word, uint32_t value);
 uint32_t lane();
 uint8_t *shared_memory();
 
@@ -40,7 +43,7 @@ void land_copies(uint32_t pending_groups);
 /* False if the threads of a warp or block did not all meet where they must. */
 bool run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()> &kernel);
 
-/* runtime.cu's: checks the launch against a GB10's limits, and runs or records it. */
+/* runtime.cu's: checks the launch against the GPU's limits, and runs or records it. */
 cudaError_t launch(cudaStream_t stream, dim3 grid, dim3 block, size_t shared_bytes,
                    std::function<void()> kernel);
 cudaError_t find_kernel();
