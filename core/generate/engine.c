@@ -55,6 +55,7 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
                                     &engine->reporter, error)
                 : spk_fleet_open(&engine->fleet, settings, &engine->reporter, error));
     SPK_TRY(open_model(engine, settings, error));
+    SPK_TRY(extras->alter ? extras->alter(engine->model, error) : SPK_OK);
     SPK_TRY(spk_speculation_open(engine, settings, extras, error));
     SPK_TRY(spk_engine_fit(engine, settings, extras, error));
     engine->fleet.settings = NULL;

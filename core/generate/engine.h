@@ -69,6 +69,7 @@ typedef struct spk_engine_extras {
     bool plan_only;   /* stop before loading, whether or not the model fits; no stream can open */
     const char *const *hosts; /* with that: machines to plan for, instead of the devices */
     size_t host_count;
+    spk_status (*alter)(spk_model *model, spk_error *error); /* before any weight is read */
 } spk_engine_extras;
 
 spk_status spk_engine_open_with(const spk_settings *settings, const spk_reporter *reporter,

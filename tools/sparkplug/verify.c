@@ -1,6 +1,7 @@
 /* sparkplug verify: runs the checks, with one model in memory at a time, and reports them. */
 #include "tools/sparkplug/verify.h"
 
+#include "loader/base/array.h"
 #include "support/fail.h"
 #include "tools/sparkplug/commands.h"
 #include "tools/sparkplug/console.h"
@@ -40,6 +41,19 @@ void verify_record(verification *state, const char *name, bool ok, json_t *facts
     }
 }
 
+static void log_trouble(void *context, uint32_t level, const char *line) {
+    if (level == SPK_LOG_ERROR) {
+        console_reporter()->log(context, level, line);
+    }
+}
+
+const spk_reporter *verify_quiet_reporter(void) {
+    static spk_reporter quiet;
+    quiet = *console_reporter();
+    quiet.log = log_trouble;
+    return &quiet;
+}
+
 static spk_status choose_prompt(const options *parsed, const spk_engine *engine, input *prompt,
                                 spk_error *error) {
     if (input_is_given(parsed)) {
@@ -60,6 +74,7 @@ typedef struct tables {
     score_table prefill;
     score_table decode;
     score_table reference;
+    score_table rounded;
 } tables;
 
 static spk_status check_own(verification *state, spk_engine *engine, uint32_t tokens, input *prompt,
@@ -68,21 +83,23 @@ static spk_status check_own(verification *state, spk_engine *engine, uint32_t to
     state->prompt = prompt->ids;
     SPK_TRY(verify_score(state, engine, false, &scores->prefill, error));
     SPK_TRY(verify_score(state, engine, true, &scores->decode, error));
-    verify_compare(state, "prefill against decode", &scores->decode, &scores->prefill);
     return verify_exactness(state, engine, tokens, error);
 }
 
 /* The reference is loaded through the same settings, with only its plugin changed for a while. */
-static spk_status score_reference(verification *state, score_table *table, spk_error *error) {
+static spk_status score_reference(verification *state, bool rounded, score_table *table,
+                                  spk_error *error) {
     spk_settings *settings = state->parsed->settings;
     const char *own = spk_settings_text(settings, "plugins.use");
     spk_bytes plugin = {0};
     spk_bytes_append_text(&plugin, own ? own : "");
     spk_engine *engine = NULL;
-    spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS, .context = VERIFY_CONTEXT};
+    spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS,
+                                .context = VERIFY_CONTEXT,
+                                .alter = rounded ? verify_imitate_rounding : NULL};
     spk_status status = spk_settings_set(settings, "plugins.use", REFERENCE_PLUGIN, error);
     if (status == SPK_OK) {
-        status = spk_engine_open_with(settings, console_reporter(), &extras, &engine, error);
+        status = spk_engine_open_with(settings, verify_quiet_reporter(), &extras, &engine, error);
     }
     if (status == SPK_OK) {
         status = verify_score(state, engine, false, table, error);
@@ -93,6 +110,28 @@ static spk_status score_reference(verification *state, score_table *table, spk_e
     spk_engine_close(engine);
     spk_bytes_free(&plugin);
     return status;
+}
+
+static spk_status check_against_reference(verification *state, tables *scores, spk_error *error) {
+    static const char *const names[] = {"prefill against decode",
+                                        "prefill against " REFERENCE_PLUGIN,
+                                        "decode against " REFERENCE_PLUGIN};
+    SPK_TRY(score_reference(state, false, &scores->reference, error));
+    distance distances[] = {verify_distance(&scores->decode, &scores->prefill),
+                            verify_distance(&scores->prefill, &scores->reference),
+                            verify_distance(&scores->decode, &scores->reference)};
+    double rounding = 0;
+    for (size_t i = 0; i < SPK_COUNT(distances) && !scores->rounded.values; i++) {
+        if (!verify_is_near(distances[i], 0)) {
+            SPK_TRY(score_reference(state, true, &scores->rounded, error));
+            rounding = verify_distance(&scores->rounded, &scores->reference).median;
+        }
+    }
+    size_t failures = state->failures;
+    for (size_t i = 0; i < SPK_COUNT(distances); i++) {
+        verify_record_distance(state, names[i], distances[i], rounding);
+    }
+    return verify_trace(state, state->failures == failures, error);
 }
 
 static spk_status perform(verification *state, input *prompt, tables *scores, spk_error *error) {
@@ -111,12 +150,7 @@ static spk_status perform(verification *state, input *prompt, tables *scores, sp
     spk_engine_close(engine);
     SPK_TRY(status);
     SPK_TRY(spk_settings_set(parsed->settings, "speculation.draft", "off", error));
-    SPK_TRY(score_reference(state, &scores->reference, error));
-    bool agree = verify_compare(state, "prefill against " REFERENCE_PLUGIN, &scores->prefill,
-                                &scores->reference);
-    agree &= verify_compare(state, "decode against " REFERENCE_PLUGIN, &scores->decode,
-                            &scores->reference);
-    SPK_TRY(verify_trace(state, agree, error));
+    SPK_TRY(check_against_reference(state, scores, error));
     if (parsed->values[OPTION_JSON]) {
         SPK_TRY(console_print_json(
             json_pack("{s:b, s:O}", "ok", state->failures == 0, "checks", state->checks), error));
@@ -137,6 +171,7 @@ spk_status command_verify(const options *parsed, spk_error *error) {
     free(scores.prefill.values);
     free(scores.decode.values);
     free(scores.reference.values);
+    free(scores.rounded.values);
     input_free(&prompt);
     json_decref(state.checks);
     return status;

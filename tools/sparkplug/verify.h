@@ -34,9 +34,23 @@ typedef struct score_table {
 /* With `decoded`, those tokens go through one at a time. */
 spk_status verify_score(const verification *state, spk_engine *engine, bool decoded,
                         score_table *table, spk_error *error);
-/* Records whether two tables agree, and tells. */
-bool verify_compare(verification *state, const char *name, const score_table *found,
-                    const score_table *expected);
+
+typedef struct distance {
+    double median; /* error, among each row's ten likeliest */
+    double greatest;
+    double divergence;
+} distance;
+
+distance verify_distance(const score_table *found, const score_table *expected);
+/* `rounding` is the median error that rounding alone gives this model, or 0 if it is not known. */
+bool verify_is_near(distance apart, double rounding);
+void verify_record_distance(verification *state, const char *name, distance apart, double rounding);
+
+/* For spk_engine_extras.alter. It leaves layers of floats as they are. */
+spk_status verify_imitate_rounding(spk_model *model, spk_error *error);
+
+/* For every load after the first, whose notices would only repeat or mislead. */
+const spk_reporter *verify_quiet_reporter(void);
 
 /* Runs the configured devices and the reference node by node, and records the first that differs.
  * It is needed even where the answers `agree`: they hardly depend on a hybrid's few attention

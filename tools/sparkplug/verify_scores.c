@@ -18,6 +18,7 @@
  * than that, although they weigh nothing. So a divergence below this, in nats, also agrees: on
  * flat rows it is the stricter of the two bounds. */
 #define DIVERGENCE_TOLERANCE 0.002
+#define ROUNDING_MARGIN 2
 
 static void take_row(void *context, uint32_t position, const float *logits) {
     score_table *table = context;
@@ -72,8 +73,7 @@ static double divergence(const score_table *found, const score_table *expected) 
     return fabs(sum) / expected->rows;
 }
 
-bool verify_compare(verification *state, const char *name, const score_table *found,
-                    const score_table *expected) {
+distance verify_distance(const score_table *found, const score_table *expected) {
     double errors[SCORED_ROWS * LIKELIEST] = {0};
     size_t count = 0;
     uint32_t wanted = SPK_MIN(LIKELIEST, expected->vocabulary);
@@ -88,16 +88,32 @@ bool verify_compare(verification *state, const char *name, const score_table *fo
         }
     }
     qsort(errors, count, sizeof *errors, ascending);
-    double median = errors[count / 2];
-    double worst = errors[SPK_MAX(count, 1) - 1];
-    double apart = divergence(found, expected);
-    bool ok = (median <= TOLERANCE || apart <= DIVERGENCE_TOLERANCE) && isfinite(worst);
-    verify_record(state, name, ok,
-                  json_pack("{s:o, s:o, s:o, s:f, s:f}", "median_error",
-                            console_json_number(median), "greatest_error",
-                            console_json_number(worst), "divergence", console_json_number(apart),
-                            "tolerance", TOLERANCE, "divergence_tolerance", DIVERGENCE_TOLERANCE),
-                  "median error %.4f, divergence %.5f (it passes within %.2f, or within %.3f)",
-                  median, apart, TOLERANCE, DIVERGENCE_TOLERANCE);
-    return ok;
+    return (distance){errors[count / 2], errors[SPK_MAX(count, 1) - 1],
+                      divergence(found, expected)};
+}
+
+static double tolerance(double rounding) {
+    return fmax(TOLERANCE, ROUNDING_MARGIN * rounding);
+}
+
+bool verify_is_near(distance apart, double rounding) {
+    return isfinite(apart.greatest) &&
+           (apart.median <= tolerance(rounding) || apart.divergence <= DIVERGENCE_TOLERANCE);
+}
+
+void verify_record_distance(verification *state, const char *name, distance apart,
+                            double rounding) {
+    char reason[96] = "";
+    if (tolerance(rounding) > TOLERANCE) {
+        snprintf(reason, sizeof reason, "; rounding alone moves this model by %.4f", rounding);
+    }
+    verify_record(
+        state, name, verify_is_near(apart, rounding),
+        json_pack("{s:o, s:o, s:o, s:o, s:f}", "median_error", console_json_number(apart.median),
+                  "greatest_error", console_json_number(apart.greatest), "divergence",
+                  console_json_number(apart.divergence), "tolerance",
+                  console_json_number(tolerance(rounding)), "divergence_tolerance",
+                  DIVERGENCE_TOLERANCE),
+        "median error %.4f (it passes within %.2f), divergence %.5f (or within %.3f)%s",
+        apart.median, tolerance(rounding), apart.divergence, DIVERGENCE_TOLERANCE, reason);
 }

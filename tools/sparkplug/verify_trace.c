@@ -66,8 +66,8 @@ static spk_status copy_results(const spk_runner *runner, trace *kept, int phase,
 static spk_status run_traced(const verification *state, trace *kept, spk_engine **engine,
                              spk_error *error) {
     spk_engine_extras extras = {.context = TRACED_TOKENS, .trace = true};
-    SPK_TRY(
-        spk_engine_open_with(state->parsed->settings, console_reporter(), &extras, engine, error));
+    SPK_TRY(spk_engine_open_with(state->parsed->settings, verify_quiet_reporter(), &extras, engine,
+                                 error));
     uint32_t count = (uint32_t)SPK_MIN(state->prompt.count, TRACED_TOKENS);
     for (int phase = 0; phase < 2; phase++) {
         spk_scoring scoring = {state->prompt.ids,       count, count - 1,
@@ -163,9 +163,7 @@ static void report(verification *state, const spk_network *network, const trace 
     }
     verify_record(state, "first node that differs", agree, NULL,
                   "none stands out when each runs alone on %u tokens%s", TRACED_TOKENS,
-                  agree ? ""
-                        : ", so the fault lies in a fused kernel or at a greater length, unless "
-                          "this model magnifies rounding");
+                  agree ? "" : ", so the fault lies in a fused kernel or at a greater length");
 }
 
 spk_status verify_trace(verification *state, bool agree, spk_error *error) {

@@ -14,9 +14,9 @@ from support import tiny
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     hybrid = tiny.build("qwen35moe-wide", num_hidden_layers=2, full_attention_interval=2)
+    built = {"qwen3": tiny.build("qwen3"), "qwen35moe": hybrid, "touchy": tiny.build("qwen35moe")}
     return {
-        name: tiny.write_gguf(model, folder / name, tiny.quantized("Q8_0"))
-        for name, model in (("qwen3", tiny.build("qwen3")), ("qwen35moe", hybrid))
+        name: tiny.write_gguf(built[name], folder / name, tiny.quantized("Q8_0")) for name in built
     }
 
 
@@ -96,7 +96,7 @@ def test_verify_passes_a_sound_setup(cli, rhymer):
         assert check["source"] == "mtp" and 0 < check["accepted"] <= check["drafted"]
 
 
-@pytest.mark.parametrize("name", ["qwen3", "qwen35moe"])
+@pytest.mark.parametrize("name", ["qwen3", "touchy"])
 def test_verify_does_not_take_rounding_for_a_fault(cli, models, name):
     assert "FAILED" not in cli("verify", "-m", models[name], "-t", 1, "-n", 2).stdout
 
@@ -109,12 +109,13 @@ def test_verify_passes_the_real_model(cli, real_model):
 
 @pytest.mark.parametrize(
     ("name", "op", "layer"),
-    [("qwen3", "attention", 0), ("qwen3", "gate", 1), ("qwen35moe", "rope", 1)],
+    [("qwen3", "attention", 0), ("touchy", "gate", 0), ("qwen35moe", "rope", 1)],
 )
 def test_verify_names_a_wrong_kernel(cli, models, name, op, layer):
     result = cli.json("verify", "-m", models[name], "-t", 1, "-n", 2, flaw=op, status=1)
     last = result["checks"][-1]
     assert not result["ok"] and (last["op"], last["layer"]) == (op, layer)
+    assert result["checks"][-2]["ok"] == (name == "qwen35moe"), "its answers hardly change"
 
 
 def test_verify_finds_a_device_that_rounds_by_the_count_of_rows(cli, models):
