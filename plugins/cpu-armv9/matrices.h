@@ -185,6 +185,10 @@ SPK_INLINE void spk_multiply_matrices(spk_panel *panel, size_t spans, const int8
     }
     spans = kind.span == SPK_LONG_SPAN ? 1 : spans;
     size_t held = kind.span == SPK_LONG_SPAN ? 0 : SPK_SQUARES; /* totals that stay in registers */
+    for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
+        spk_prefetch(panel->due.start + strip * panel->due.strip_bytes,
+                     SPK_PANEL_COLUMNS * SPK_LANES);
+    }
     spk_square_factors arranged;
     spk_arrange_panel(panel, spans, kind, &arranged);
     for (size_t token = 0; token < tokens; token += 2 * SPK_TOKEN_PAIRS) {

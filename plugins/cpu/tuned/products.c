@@ -15,7 +15,7 @@ typedef struct group {
     uint32_t first; /* in the job's lists */
     uint32_t count;
     bool repeats; /* it has the one input of the group before, and shares its rounding */
-    int8_t *rounded;
+    spk_rounded rounded;
 } group;
 
 /* One of a step's products, with all that a task would otherwise look up. */
@@ -40,7 +40,9 @@ typedef struct product_job {
     const float *addend;
     int span;             /* 0 where the weights are floats */
     size_t rounded_bytes; /* of one input */
+    size_t columns;
     uint32_t group_count;
+    uint32_t largest_group;
     group *groups;
     const float **inputs;
     uint32_t
@@ -62,7 +64,7 @@ static int span_of(const spk_node *node) {
 
 static size_t rounded_bytes(const spk_node *node) {
     int span = span_of(node);
-    return span ? node->inputs[0]->columns / (size_t)span * spk_input_bytes(span) : 0;
+    return span ? spk_rounded_bytes(node->inputs[0]->columns, span) : 0;
 }
 
 static size_t choices_per_token(const spk_node *node) {
@@ -101,8 +103,13 @@ static void add_groups(product_job *job, uint32_t plane, uint32_t first, uint32_
     for (uint32_t left = (uint32_t)spk_divide_up(count, SPK_GROUP_TOKENS); left; left--) {
         uint32_t size =
             (uint32_t)spk_least(spk_round_up(spk_divide_up(count, left), SPK_TOKENS), count);
-        job->groups[job->group_count++] =
-            (group){plane, first, size, false, job->rounded + first * job->rounded_bytes};
+        group *next = &job->groups[job->group_count++];
+        *next = (group){.plane = plane, .first = first, .count = size};
+        if (job->span) {
+            next->rounded = spk_place_rounded(job->rounded + first * job->rounded_bytes, size,
+                                              job->columns, job->span);
+        }
+        job->largest_group = size > job->largest_group ? size : job->largest_group;
         first += size;
         count -= size;
     }
@@ -139,19 +146,28 @@ static void group_inputs(product_job *job) {
     }
 }
 
-/* A task is a panel's width of one group, so that no two threads write the same cache line. */
+static uint32_t roundings_per_group(const product_job *job) {
+    return (uint32_t)spk_divide_up(job->largest_group, SPK_ROUNDED_TOGETHER);
+}
+
 static void round_inputs(const void *argument, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
     const product_job *job = argument;
-    size_t columns = job->call->nodes[0]->inputs[0]->columns;
-    size_t panels = spk_divide_up(columns, SPK_PANEL_COLUMNS);
     for (size_t task = first; task < end; task++) {
-        const group *own = &job->groups[task / panels];
-        size_t column = task % panels * SPK_PANEL_COLUMNS;
+        const group *own = &job->groups[task / roundings_per_group(job)];
         if (!own->repeats) {
-            spk_round_inputs(job->inputs + own->first, own->count, job->span, column,
-                             spk_least(SPK_PANEL_COLUMNS, columns - column), own->rounded);
+            spk_round_inputs(&own->rounded, job->inputs + own->first,
+                             task % roundings_per_group(job) * SPK_ROUNDED_TOGETHER, job->columns,
+                             job->span);
         }
+    }
+}
+
+static void merge_outliers(const void *argument, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const product_job *job = argument;
+    for (size_t index = first; index < end; index++) {
+        spk_merge_outliers(&job->groups[index].rounded, job->columns);
     }
 }
 
@@ -172,8 +188,7 @@ static void multiply_rows(const product_job *job, const product *own, const grou
             spk_pack_tile(matrix, tile, rows - row, (uint8_t *)space->spare);
             tile = (const uint8_t *)space->spare;
         }
-        spk_multiply_tile(matrix, tile, inputs->rounded, inputs->count, &space->panel,
-                          results + row);
+        spk_multiply_tile(matrix, tile, &inputs->rounded, &space->panel, results + row);
     }
     float scale = own->scales ? own->scales[inputs->plane] : 1.0F;
     for (size_t token = 0; (own->bias || own->scales) && token < inputs->count; token++) {
@@ -275,6 +290,7 @@ static void run_products(const spk_call *call) {
     product_job job = {
         .call = call,
         .span = span_of(head),
+        .columns = head->inputs[0]->columns,
         .rounded_bytes = rounded_bytes(head),
         .groups = (group *)call->shared,
         .inputs = (const float **)(call->shared + at.inputs),
@@ -285,10 +301,10 @@ static void run_products(const spk_call *call) {
     describe_products(&job);
     group_inputs(&job);
     if (job.span) {
-        uint32_t tasks =
-            job.group_count * (uint32_t)spk_divide_up(head->inputs[0]->columns, SPK_PANEL_COLUMNS);
+        uint32_t tasks = job.group_count * roundings_per_group(&job);
         size_t elements = (size_t)spk_rows(call) * head->inputs[1]->columns;
         spk_run_light(call, tasks, elements / tasks, round_inputs, &job);
+        spk_run_light(call, job.group_count, elements / job.group_count / 8, merge_outliers, &job);
     }
     spk_pool_run(call->pool, job.group_count * job.group_tasks, run_tasks, &job);
 }

@@ -6,6 +6,17 @@
 
 #include "cpu/tuned/tiles.h"
 
+#define SPK_PREFETCH_BYTES 1024 /* how far the reads of a strip run ahead of the arithmetic */
+
+/* What is due while the piece `at` bytes into a tile's strips is worked on: in those strips, or in
+ * the next tile's. A piece is not read in order, so the whole of the next one must be on its way.
+ */
+SPK_INLINE const uint8_t *spk_due_after(const uint8_t *tile, size_t strip_bytes, size_t at,
+                                        size_t piece_bytes) {
+    at += piece_bytes + (piece_bytes > SPK_PREFETCH_BYTES ? piece_bytes : SPK_PREFETCH_BYTES);
+    return tile + at + (at < strip_bytes ? 0 : (SPK_STRIPS - 1) * strip_bytes);
+}
+
 /* A run is 32 columns, or a shorter span. */
 SPK_INLINE unsigned spk_run_columns(spk_span_kind kind) {
     return kind.span < 32 ? (unsigned)kind.span : 32;
@@ -22,14 +33,14 @@ typedef struct spk_source {
     uint8_t shift;      /* added to each of them, to make them native */
     unsigned words;     /* that one call gives: 1 or 2 */
     unsigned unrolled;  /* runs of a long span that are spelled out */
-    size_t run_bytes;   /* to prefetch for each run; 0 for none */
+    size_t run_bytes;   /* of a strip in its block; 0 in a panel */
 } spk_source;
 
 /* The weights in hand. */
 typedef struct spk_place {
     const uint8_t *block; /* of the first strip */
     size_t strip_bytes;
-    size_t ahead; /* from a block to the memory that is due next */
+    spk_due due;
 } spk_place;
 
 SPK_INLINE void spk_take_codes(spk_source source, const uint8_t *block, unsigned run, unsigned word,
@@ -41,16 +52,24 @@ SPK_INLINE void spk_take_codes(spk_source source, const uint8_t *block, unsigned
     }
 }
 
-SPK_INLINE void spk_prefetch_run(spk_source source, const uint8_t *due, unsigned run) {
-    if (source.run_bytes) {
-        SPK_FORGET(due);
+/* Requests go out a run at a time. In a burst they would fill the core's queue, and stall it. */
+SPK_INLINE void spk_prefetch_run(spk_source source, spk_due due, unsigned strip, unsigned run) {
+    if (!source.run_bytes) {
+        if (due.start) { /* no format takes a whole bit more than its codes */
+            spk_prefetch(due.start + strip * due.strip_bytes + run * due.run_bytes,
+                         SPK_LANES * spk_run_columns(source.kind) * (size_t)(source.kind.bits + 1) /
+                             8);
+        }
+        return;
     }
+    const uint8_t *start = due.start + strip * due.strip_bytes;
+    SPK_FORGET(start);
     size_t first = run * source.run_bytes;
     size_t end = first + source.run_bytes;
     if (source.unrolled > 1) { /* the run is a constant, so each line can be asked for once */
         first = spk_round_up(first, SPK_CACHE_LINE);
     }
-    spk_prefetch(due + first, end > first ? end - first : 0);
+    spk_prefetch(start + first, end > first ? end - first : 0);
 }
 
 /* `dots` is [token][strip]. `run` counts within the block, and `part` within the span. */
@@ -62,7 +81,7 @@ SPK_INLINE void spk_dot_run(spk_source source, spk_place place, unsigned run, co
     for (unsigned strip = 0; strip < SPK_STRIPS; strip++) {
         blocks[strip] = place.block + strip * place.strip_bytes;
         SPK_FORGET(blocks[strip]);
-        spk_prefetch_run(source, blocks[strip] + place.ahead, run);
+        spk_prefetch_run(source, place.due, strip, run);
     }
     unsigned words = spk_run_columns(kind) / 4;
     SPK_UNROLL

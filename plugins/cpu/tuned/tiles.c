@@ -1,19 +1,9 @@
 /* Multiplies a tile of quantized weights with a group of inputs. One input takes the weights as
  * they are unpacked; several share a panel of them, which is unpacked once. */
 #include "cpu/tuned/formats/list.h"
+#include "cpu/tuned/matrix_kernels.h"
 #include "cpu/tuned/span.h"
 #include "support/format.h"
-
-/* An instruction set that multiplies whole matrices takes over the first tokens of a large group,
- * and lays their inputs out in its own way. */
-#ifdef SPK_MATRIX_KERNELS
-#include SPK_MATRIX_KERNELS
-#else
-#define spk_matrix_tokens(count) ((size_t)0)
-#define spk_arrange_inputs(input, count, span) ((void)0)
-#define spk_multiply_matrices(panel, spans, input, count, kind) ((void)0)
-#define spk_finish_matrices(panel, tokens) ((void)0)
-#endif
 
 const spk_tile_kernels *spk_tile_kernels_of(uint32_t type) {
 #define ENTRY(name, type) [SPK_TYPE_##type] = &spk_##name##_kernels,
@@ -24,46 +14,6 @@ const spk_tile_kernels *spk_tile_kernels_of(uint32_t type) {
 spk_matrix spk_matrix_of(const spk_tensor *tensor) {
     return (spk_matrix){spk_tile_kernels_of(tensor->type), tensor->type, tensor->columns,
                         spk_row_bytes(tensor->type, tensor->columns)};
-}
-
-SPK_INLINE void round_span(const float *values, int span, int8_t *rounded) {
-    spk_input_tail *tail = (spk_input_tail *)(rounded + span);
-    int32_t sums[SPK_MOST_PARTS / 2 + SPK_MOST_PARTS]; /* as in the tail */
-    int32_t *sixteens = sums + SPK_MOST_PARTS / 2;
-    tail->scale = spk_round_to_bytes(values, span, rounded, sixteens);
-    if (span != SPK_LONG_SPAN) {
-        tail->sum = (float)(sixteens[0] + (span == 32 ? sixteens[1] : 0));
-        return;
-    }
-    for (size_t part = 0; part < SPK_MOST_PARTS / 2; part++) {
-        sums[part] = sixteens[2 * part] + sixteens[2 * part + 1];
-    }
-    for (size_t four = 0; four < sizeof tail->sums / sizeof tail->sums[0]; four++) {
-        spk_store_sums(tail->sums[four], sums + 4 * four);
-    }
-}
-
-void spk_round_inputs(const float *const *inputs, size_t count, int span, size_t first,
-                      size_t columns, int8_t *rounded) {
-    size_t bytes = spk_input_bytes(span);
-    size_t spans = columns / (size_t)span;
-    rounded += first / (size_t)span * count * bytes;
-    for (size_t token = 0; token < count; token++) {
-        for (size_t number = 0; number < spans; number++) {
-            const float *values = inputs[token] + first + number * (size_t)span;
-            int8_t *target = rounded + (number * count + token) * bytes;
-            if (span == SPK_LONG_SPAN) {
-                round_span(values, SPK_LONG_SPAN, target);
-            } else if (span == 32) {
-                round_span(values, 32, target);
-            } else {
-                round_span(values, 16, target);
-            }
-        }
-    }
-    for (size_t number = 0; number < spans; number++) {
-        spk_arrange_inputs(rounded + number * count * bytes, spk_matrix_tokens(count), span);
-    }
 }
 
 SPK_INLINE void one_word(const uint8_t *codes, unsigned run, unsigned word, spk_words *taken) {
@@ -81,7 +31,8 @@ SPK_INLINE void multiply_span(spk_panel *panel, size_t number, const int8_t *inp
     bool twos = kind.bits == 6;
     spk_source source = {twos ? two_words : one_word, kind, 0, twos ? 2 : 1, 1, 0};
     spk_place place = {(const uint8_t *)&panel->codes[0][number * (size_t)kind.span / 4],
-                       sizeof panel->codes[0], 0};
+                       sizeof panel->codes[0], panel->due};
+    place.due.start = token == 0 ? place.due.start + number * place.due.run_bytes : NULL;
     const spk_span *spans = panel->spans[number];
     SPK_FORGET(spans);
     spk_add_span(source, place, 0, spans, input + token * spk_input_bytes(kind.span), tokens,
@@ -95,6 +46,10 @@ SPK_INLINE void multiply_panel(spk_panel *panel, size_t spans, const int8_t *inp
         size_t token = spk_matrix_tokens(count);
         for (; token + SPK_TOKENS <= count; token += SPK_TOKENS) {
             multiply_span(panel, number, input, token, SPK_TOKENS, kind);
+        }
+        if (SPK_TOKENS > 4 && token + 4 <= count) {
+            multiply_span(panel, number, input, token, 4, kind);
+            token += 4;
         }
         for (; token + 2 <= count; token += 2) {
             multiply_span(panel, number, input, token, 2, kind);
@@ -123,22 +78,19 @@ static panel_function *panel_function_for(spk_span_kind native) {
     return table[native.span == SPK_LONG_SPAN][native.part / 32][native.bits][native.offsets];
 }
 
-void spk_multiply_tile(const spk_matrix *matrix, const uint8_t *tile, const int8_t *rounded,
-                       size_t count, spk_panel *panel, float *results) {
+static void multiply_by_panels(const spk_matrix *matrix, const uint8_t *tile,
+                               const spk_rounded *inputs, spk_panel *panel, float *results) {
     const spk_tile_kernels *kernels = matrix->kernels;
-    size_t strip_bytes = SPK_LANES * matrix->row_bytes;
-    if (count == 1) {
-        kernels->multiply(tile, strip_bytes, rounded, results);
-        return;
-    }
     panel_function *multiply = panel_function_for(spk_native_kind(kernels->kind));
+    const int8_t *input = inputs->spans;
+    size_t count = inputs->count;
     memset(panel->totals, 0, count * sizeof panel->totals[0]);
     for (size_t first = 0; first < matrix->columns; first += SPK_PANEL_COLUMNS) {
         size_t columns = spk_least(SPK_PANEL_COLUMNS, matrix->columns - first);
         size_t spans = columns / (size_t)kernels->kind.span;
-        kernels->unpack(tile, strip_bytes, first, columns, panel);
-        multiply(panel, spans, rounded, count);
-        rounded += spans * count * spk_input_bytes(kernels->kind.span);
+        kernels->unpack(tile, SPK_LANES * matrix->row_bytes, first, columns, panel);
+        multiply(panel, spans, input, count);
+        input += spans * count * spk_input_bytes(kernels->kind.span);
     }
     spk_finish_matrices(panel, spk_matrix_tokens(count));
     for (size_t token = 0; token < count; token++) {
@@ -146,5 +98,19 @@ void spk_multiply_tile(const spk_matrix *matrix, const uint8_t *tile, const int8
             spk_store(results + token * SPK_TASK_ROWS + strip * SPK_LANES,
                       panel->totals[token][strip]);
         }
+    }
+}
+
+void spk_multiply_tile(const spk_matrix *matrix, const uint8_t *tile, const spk_rounded *inputs,
+                       spk_panel *panel, float *results) {
+    const spk_tile_kernels *kernels = matrix->kernels;
+    size_t strip_bytes = SPK_LANES * matrix->row_bytes;
+    if (inputs->count <= SPK_MOST_DIRECT && kernels->multiply[inputs->count - 1]) {
+        kernels->multiply[inputs->count - 1](tile, strip_bytes, inputs->spans, results);
+    } else {
+        multiply_by_panels(matrix, tile, inputs, panel, results);
+    }
+    if (inputs->outliers->count) {
+        kernels->add_outliers(tile, strip_bytes, inputs->outliers, results);
     }
 }

@@ -12,28 +12,15 @@
 #ifndef SPK_CPU_TUNED_TILES_H
 #define SPK_CPU_TUNED_TILES_H
 
-#include "cpu/tuned/tuned.h"
+#include "cpu/tuned/inputs.h"
 
 enum {
     SPK_TILE_ROWS = SPK_LANES * SPK_STRIPS,
     SPK_TASK_ROWS = 32,    /* weight rows in a task, and so the floats in a row of its results */
     SPK_GROUP_TOKENS = 72, /* the most inputs that share one unpacking of the weights */
     SPK_PANEL_COLUMNS = SPK_LONG_SPAN,
-    SPK_MOST_PARTS = SPK_LONG_SPAN / 16,
+    SPK_MOST_DIRECT = 4, /* inputs that may take the weights as they are unpacked */
 };
-
-/* A span of a rounded input is its bytes, and then this. A short span's ends before `sums`. */
-typedef struct spk_input_tail {
-    float scale;
-    float sum; /* of a short span's bytes */
-    int8_t padding[8];
-    int8_t sums[6][8]; /* of a long span's parts, by fours: first of 32 bytes, then of 16 */
-} spk_input_tail;
-
-SPK_INLINE size_t spk_input_bytes(int span) {
-    return (size_t)span +
-           (span == SPK_LONG_SPAN ? sizeof(spk_input_tail) : offsetof(spk_input_tail, sums));
-}
 
 /* The factors of a strip's span, of a native kind. */
 typedef struct spk_span {
@@ -43,17 +30,31 @@ typedef struct spk_span {
     spk_words offset_steps[SPK_MOST_PARTS / 4][2];
 } spk_span;
 
+/* Weights that will soon be needed: the first strip's, and the steps to the next strip and run. */
+typedef struct spk_due {
+    const uint8_t *start;
+    size_t strip_bytes;
+    size_t run_bytes;
+} spk_due;
+
 /* Some columns of a tile, unpacked, and the sums so far of the tokens that share them. */
 typedef struct spk_panel {
     spk_words codes[SPK_STRIPS][SPK_PANEL_COLUMNS / 4];
     spk_span spans[SPK_MOST_PARTS][SPK_STRIPS];
     spk_floats totals[SPK_GROUP_TOKENS][SPK_STRIPS];
+    spk_due due;
 } spk_panel;
+
+typedef void spk_direct_function(const uint8_t *tile, size_t strip_bytes, const int8_t *inputs,
+                                 float *results);
 
 typedef struct spk_tile_kernels {
     spk_span_kind kind;
-    /* The products of a tile with one input. */
-    void (*multiply)(const uint8_t *tile, size_t strip_bytes, const int8_t *input, float *results);
+    /* The products of a tile with one input, with two, and so on; NULL where a panel does as well.
+     */
+    spk_direct_function *multiply[SPK_MOST_DIRECT];
+    void (*add_outliers)(const uint8_t *tile, size_t strip_bytes, const spk_outliers *outliers,
+                         float *results);
     /* Unpacks so many of its columns, from `first` on. */
     void (*unpack)(const uint8_t *tile, size_t strip_bytes, size_t first, size_t columns,
                    spk_panel *panel);
@@ -79,15 +80,10 @@ spk_matrix spk_matrix_of(const spk_tensor *tensor);
 void spk_pack_tile(const spk_matrix *matrix, const uint8_t *source, size_t rows, uint8_t *tile);
 uint64_t spk_packed_plane_bytes(const spk_tensor *matrix);
 
-/* Rounds at most a panel's columns, from `first` on, of each of a group's `count` inputs. The
- * group's spans lie in `rounded` as [span][token]. */
-void spk_round_inputs(const float *const *inputs, size_t count, int span, size_t first,
-                      size_t columns, int8_t *rounded);
-
 /* The products of a tile with a group, as [token][SPK_TASK_ROWS]. They have the same bits however
  * many tokens there are. */
-void spk_multiply_tile(const spk_matrix *matrix, const uint8_t *tile, const int8_t *rounded,
-                       size_t count, spk_panel *panel, float *results);
+void spk_multiply_tile(const spk_matrix *matrix, const uint8_t *tile, const spk_rounded *inputs,
+                       spk_panel *panel, float *results);
 
 /* The same for at most SPK_TASK_ROWS rows of a float matrix. `space` has room for
  * SPK_TILE_ROWS of its rows. */

@@ -10,8 +10,6 @@
 #include "support/blocks.h"
 #include "support/codebooks.h"
 
-#define SPK_PREFETCH_BYTES 1024 /* how far the reads of a strip run ahead of the arithmetic */
-
 /* A span's factors (types.h) as the format has them. Steps are signed bytes, four to a word. */
 typedef struct spk_factors {
     spk_floats scale;
@@ -39,15 +37,6 @@ SPK_INLINE spk_shape spk_shape_of(spk_source source, spk_factors_function *facto
     return (spk_shape){source, factors, columns, block_bytes};
 }
 
-/* The block `at` bytes into its strip. What is due next is in that strip, or in the next tile's. A
- * block is not read in order, so the whole of the next one must be on its way. */
-SPK_INLINE spk_place spk_place_of(spk_shape shape, const uint8_t *tile, size_t strip_bytes,
-                                  size_t at) {
-    size_t ahead = shape.block_bytes + spk_round_up(SPK_PREFETCH_BYTES, shape.block_bytes);
-    size_t skipped = at + ahead < strip_bytes ? 0 : (SPK_STRIPS - 1) * strip_bytes;
-    return (spk_place){tile + at, strip_bytes, ahead + skipped};
-}
-
 /* Where the instruction set keeps a bias on the codes, that becomes an offset. */
 SPK_INLINE void spk_take_span(spk_shape shape, const uint8_t *block, unsigned number,
                               spk_span *span) {
@@ -71,14 +60,17 @@ SPK_INLINE void spk_take_span(spk_shape shape, const uint8_t *block, unsigned nu
 }
 
 SPK_INLINE void spk_multiply_body(spk_shape shape, const uint8_t *tile, size_t strip_bytes,
-                                  const int8_t *input, float *results) {
+                                  const int8_t *input, unsigned tokens, float *results) {
     spk_span_kind kind = shape.source.kind;
     unsigned count = shape.columns / (unsigned)kind.span;
-    spk_floats totals[SPK_STRIPS] = {0};
+    spk_floats totals[SPK_MOST_DIRECT * SPK_STRIPS] = {0};
     for (size_t at = 0; at < strip_bytes; at += shape.block_bytes) {
-        spk_place place = spk_place_of(shape, tile, strip_bytes, at);
+        spk_place place = {
+            tile + at,
+            strip_bytes,
+            {spk_due_after(tile, strip_bytes, at, shape.block_bytes), strip_bytes, 0}};
         SPK_UNROLL
-        for (unsigned number = 0; number < count; number++, input += spk_input_bytes(kind.span)) {
+        for (unsigned number = 0; number < count; number++) {
             spk_span spans[SPK_STRIPS];
             SPK_UNROLL
             for (unsigned strip = 0; strip < SPK_STRIPS; strip++) {
@@ -87,17 +79,66 @@ SPK_INLINE void spk_multiply_body(spk_shape shape, const uint8_t *tile, size_t s
             if (kind.span == SPK_LONG_SPAN) {
                 __asm__("" : "+m"(spans)); /* too many for the registers, which the sums need */
             }
-            spk_add_span(shape.source, place, number, spans, input, 1, totals);
+            spk_add_span(shape.source, place, number, spans, input, tokens, totals);
+            input += tokens * spk_input_bytes(kind.span);
         }
     }
     SPK_UNROLL
-    for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
-        spk_store(results + strip * SPK_LANES, totals[strip]);
+    for (size_t at = 0; at < (size_t)tokens * SPK_STRIPS; at++) {
+        spk_store(results + at / SPK_STRIPS * SPK_TASK_ROWS + at % SPK_STRIPS * SPK_LANES,
+                  totals[at]);
     }
 }
 
-SPK_INLINE void spk_unpack_codes(spk_shape shape, const uint8_t *block, size_t ahead,
-                                 spk_words *codes) {
+SPK_INLINE spk_ints spk_signed_byte(spk_words word, unsigned which) {
+    return (spk_ints)(word << (24 - 8 * which)) >> 24;
+}
+
+/* The weights in one column of a strip's block. */
+SPK_INLINE spk_floats spk_column_of(spk_shape shape, const uint8_t *block, unsigned column) {
+    spk_span_kind kind = shape.source.kind;
+    unsigned word = column % spk_run_columns(kind) / 4;
+    unsigned within = word % shape.source.words;
+    spk_words codes[2];
+    shape.source.codes(block, column / spk_run_columns(kind), word - within, codes);
+    spk_floats code = spk_to_floats(spk_signed_byte(codes[within], column % 4) - kind.bias);
+    spk_factors factors;
+    shape.factors(block, column / (unsigned)kind.span, &factors);
+    if (kind.span == SPK_LONG_SPAN) {
+        unsigned part = column / (unsigned)kind.part;
+        code *= spk_to_floats(spk_signed_byte(factors.steps[part / 4], part % 4));
+        if (kind.offsets) {
+            factors.offset *=
+                spk_to_floats(spk_signed_byte(factors.offset_steps[part / 4], part % 4));
+        }
+    }
+    return kind.offsets ? spk_fma(code, factors.scale, factors.offset) : code * factors.scale;
+}
+
+/* Many tokens have their outliers in the same columns, which are then unpacked once. */
+SPK_INLINE void spk_outliers_body(spk_shape shape, const uint8_t *tile, size_t strip_bytes,
+                                  const spk_outliers *outliers, float *results) {
+    const spk_outlier *end = outliers->list + outliers->count;
+    for (const spk_outlier *next = outliers->list; next < end;) {
+        uint32_t column = next->column;
+        const uint8_t *block = tile + column / shape.columns * shape.block_bytes;
+        spk_floats weights[SPK_STRIPS];
+        SPK_UNROLL
+        for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
+            weights[strip] =
+                spk_column_of(shape, block + strip * strip_bytes, column % shape.columns);
+        }
+        do {
+            SPK_UNROLL
+            for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
+                float *sums = results + (size_t)next->token * SPK_TASK_ROWS + strip * SPK_LANES;
+                spk_store(sums, spk_fma(weights[strip], spk_splat(next->value), spk_load(sums)));
+            }
+        } while (++next < end && next->column == column);
+    }
+}
+
+SPK_INLINE void spk_unpack_codes(spk_shape shape, const uint8_t *block, spk_words *codes) {
     spk_source source = shape.source;
     unsigned words = spk_run_columns(source.kind) / 4;
     SPK_KEEP_LOOP
@@ -105,7 +146,6 @@ SPK_INLINE void spk_unpack_codes(spk_shape shape, const uint8_t *block, size_t a
         SPK_UNROLL
         for (unsigned next = 0; next < source.unrolled; next++) {
             SPK_FORGET(block);
-            spk_prefetch_run(source, block + ahead, done + next);
             SPK_UNROLL
             for (unsigned word = 0; word < words; word += source.words) {
                 spk_take_codes(source, block, done + next, word,
@@ -119,40 +159,54 @@ SPK_INLINE void spk_unpack_body(spk_shape shape, const uint8_t *tile, size_t str
                                 size_t first, size_t columns, spk_panel *panel) {
     unsigned span = (unsigned)shape.source.kind.span;
     unsigned count = shape.columns / span;
-    for (size_t done = 0; done < columns; done += shape.columns) {
-        spk_place place = spk_place_of(shape, tile, strip_bytes,
-                                       (first + done) / shape.columns * shape.block_bytes);
+    size_t at = first / shape.columns * shape.block_bytes;
+    size_t panel_bytes = SPK_PANEL_COLUMNS / shape.columns * shape.block_bytes;
+    panel->due = (spk_due){spk_due_after(tile, strip_bytes, at, panel_bytes), strip_bytes,
+                           shape.source.run_bytes};
+    for (size_t done = 0; done < columns; done += shape.columns, at += shape.block_bytes) {
         for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
             SPK_FORGET(strip);
-            const uint8_t *block = place.block + strip * strip_bytes;
+            const uint8_t *block = tile + strip * strip_bytes + at;
             SPK_UNROLL
             for (unsigned number = 0; number < count; number++) {
                 spk_take_span(shape, block, number, &panel->spans[done / span + number][strip]);
             }
-            spk_unpack_codes(shape, block, place.ahead, &panel->codes[strip][done / 4]);
+            spk_unpack_codes(shape, block, &panel->codes[strip][done / 4]);
         }
     }
 }
 
-/* Defines spk_NAME_kernels from NAME_codes and NAME_factors, for blocks of so many columns. `words`
- * and `unrolled` are as in spk_source, and the last arguments initialize an spk_span_kind. No
- * format has both a bias and offsets. */
-#define SPK_DEFINE_FORMAT(name, columns, words, unrolled, ...)                                     \
+#define SPK_DEFINE_DIRECT(name, tokens)                                                            \
+    static void multiply_##name##_by_##tokens(const uint8_t *tile, size_t strip_bytes,             \
+                                              const int8_t *inputs, float *results) {              \
+        spk_multiply_body(name##_shape(), tile, strip_bytes, inputs, tokens, results);             \
+    }
+
+/* Defines a format's kernels from NAME_codes and NAME_factors, for blocks of so many columns.
+ * `words` and `unrolled` are as in spk_source, and the last arguments initialize an spk_span_kind.
+ * No format has both a bias and offsets. */
+#define SPK_DEFINE_KERNELS(name, columns, words, unrolled, ...)                                    \
     SPK_INLINE spk_shape name##_shape(void) {                                                      \
         spk_source source = {name##_codes, {__VA_ARGS__}, 0, words, unrolled, 0};                  \
         return spk_shape_of(source, name##_factors, columns, sizeof(spk_block_##name));            \
     }                                                                                              \
-    static void multiply_##name(const uint8_t *tile, size_t strip_bytes, const int8_t *input,      \
-                                float *results) {                                                  \
-        spk_multiply_body(name##_shape(), tile, strip_bytes, input, results);                      \
+    static void add_outliers_##name(const uint8_t *tile, size_t strip_bytes,                       \
+                                    const spk_outliers *outliers, float *results) {                \
+        spk_outliers_body(name##_shape(), tile, strip_bytes, outliers, results);                   \
     }                                                                                              \
     static void unpack_##name(const uint8_t *tile, size_t strip_bytes, size_t first, size_t count, \
                               spk_panel *panel) {                                                  \
         spk_unpack_body(name##_shape(), tile, strip_bytes, first, count, panel);                   \
     }                                                                                              \
-    const spk_tile_kernels spk_##name##_kernels = {{__VA_ARGS__}, multiply_##name, unpack_##name};
+    SPK_DEFINE_DIRECT(name, 1)
 
-/* The heads of those two functions. Not every format needs every argument. */
+/* Likewise, with spk_NAME_kernels. */
+#define SPK_DEFINE_FORMAT(name, columns, words, unrolled, ...)                                     \
+    SPK_DEFINE_KERNELS(name, columns, words, unrolled, __VA_ARGS__)                                \
+    const spk_tile_kernels spk_##name##_kernels = {                                                \
+        {__VA_ARGS__}, {multiply_##name##_by_1}, add_outliers_##name, unpack_##name};
+
+/* The heads of a format's two functions. Not every format needs every argument. */
 #define SPK_CODES(name)                                                                            \
     SPK_INLINE void name##_codes(const uint8_t *block, __attribute__((unused)) unsigned run,       \
                                  unsigned word, spk_words *codes)
