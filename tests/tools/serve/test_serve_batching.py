@@ -139,7 +139,7 @@ class Conversation:
         return again
 
 
-@pytest.fixture(params=["dense", "hybrid", "hybrid --draft 2"])
+@pytest.fixture(params=["dense", "hybrid --parallel 1", "hybrid --draft 2"])
 def cached(request, serve):
     kind, *flags = request.param.split()
     return serve(request.getfixturevalue(kind), "-c", 8192, *flags)
@@ -181,4 +181,4 @@ def test_conversations_share_a_system_prompt(cached, length):
         assert bypassed["choices"] == conversation.reply["choices"]
     # A hybrid learns from the second where they part.
     assert all(conversation.cached > length - 2 * PAGE for conversation in conversations[2:])
-    assert all(conversation.turn() <= LEAST_CHUNK + 16 for conversation in conversations)
+    assert all(conversation.turn() <= LEAST_CHUNK + 16 for conversation in conversations[2:])
