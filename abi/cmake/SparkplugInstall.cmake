@@ -9,6 +9,8 @@ set(generated "${CMAKE_BINARY_DIR}/package")
 install(DIRECTORY "${SPK_INCLUDE_DIR}/sparkplug" TYPE INCLUDE)
 install(DIRECTORY "${SPK_ABI_DIR}/support" "${PROJECT_SOURCE_DIR}/plugins/example"
         DESTINATION "${support_folder}")
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/tools/services" DESTINATION "${support_folder}"
+        USE_SOURCE_PERMISSIONS)
 # For builds without CMake, which cannot be expected to compile those sources.
 install(FILES "$<TARGET_FILE:spk_support>" TYPE LIB RENAME libsparkplug-support.a)
 

@@ -20,6 +20,7 @@ enum {
     INTAKE_BYTES = 32 << 10, /* so that one read takes a decode step's frame whole */
     SPARE_LIMIT = 32 << 20,
     TICK_MILLISECONDS = 50,
+    CROWDED_NANOSECONDS = 500000,
     PULSES_PER_TIMEOUT = 5,
     KEEPER_PATIENCE = 5, /* milliseconds without progress, after which it goes back to its ticks */
 };
@@ -57,6 +58,7 @@ struct rpc_channel {
     uint64_t last_heard;
     uint64_t last_sent;
     uint64_t last_pumped;
+    uint64_t crowded_until;
     parcel_queue outgoing;
     parcel_queue arrived;
     parcel *arriving;
@@ -318,6 +320,16 @@ static void release(rpc_channel *self) {
     }
 }
 
+/* The peer may need this very core. But where others want it too, a spinner waits out their whole
+ * turns, while a sleeper is woken at once: so after a slow yield, it sleeps for a while. */
+static void give_way(rpc_channel *self, uint64_t now) {
+    sched_yield();
+    uint64_t away = rpc_clock() - now;
+    if (away > CROWDED_NANOSECONDS) {
+        self->crowded_until = now + rpc_least(50 * away, 500 * RPC_MILLISECOND);
+    }
+}
+
 /* Pumps until a frame has come, or with `backlog` given, until no more than that is queued. */
 static bool pump_until(rpc_channel *self, const size_t *backlog, uint64_t deadline) {
     uint64_t spin = self->setup.options.spin_microseconds * UINT64_C(1000);
@@ -336,8 +348,8 @@ static bool pump_until(rpc_channel *self, const size_t *backlog, uint64_t deadli
         if (moved || is_last) {
             continue;
         }
-        if (now < spin_end) {
-            sched_yield(); /* the peer may need this very core */
+        if (now < spin_end && now >= self->crowded_until) {
+            give_way(self, now);
         } else {
             sleep_on_stream(self, rpc_milliseconds_left(deadline, tick(self)));
         }

@@ -5,6 +5,7 @@
 #include <sparkplug/plugin.h>
 
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -55,6 +56,12 @@ static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *s
     bool generating = step->phase == SPK_PHASE_GENERATION;
     if (has_flaw("lost") && generating && step->length_bound > 40) {
         return spk_fail(error, SPK_ERROR_DEVICE, "it fell off the bus.");
+    }
+    if (has_flaw("crash") && generating && step->length_bound > 40) {
+        raise(SIGSEGV);
+    }
+    if (has_flaw("stall") && !generating) {
+        nanosleep(&(struct timespec){.tv_sec = 3}, NULL);
     }
     if (has_flaw("slow")) {
         nanosleep(&(struct timespec){.tv_nsec = generating ? 5000000 : 150000000}, NULL);
