@@ -35,7 +35,7 @@ set_property(SOURCE ${interface_sources} "${PROJECT_SOURCE_DIR}/loader/settings/
 # A test that requires the fixture aarch64 finds the plugins and plugin-probe in build/aarch64.
 if(CMAKE_HOST_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME cross_build
-           COMMAND "${PROJECT_SOURCE_DIR}/tools/cross-build" spk_plugins plugin-probe)
+           COMMAND "${PROJECT_SOURCE_DIR}/tools/cross-build" spk_plugins plugin-probe sparkplug)
   set_tests_properties(cross_build PROPERTIES FIXTURES_SETUP aarch64 TIMEOUT 1200
     ENVIRONMENT "SPK_BUILD_DIR=${CMAKE_BINARY_DIR};SPK_TESTS=ON;SPK_WERROR=${SPK_WERROR}")
   spk_add_python_test(test_cross.py)

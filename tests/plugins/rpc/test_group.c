@@ -1,8 +1,10 @@
 /* Groups of ranks: sums in rank order, and failures that name their device. */
 #include "core/schedule/group.h"
+#include "core/sparkplug.h"
 #include "loader/base/array.h"
 #include "tests/support/test.h"
 
+#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -12,8 +14,8 @@ enum {
     FLOATS = COLUMNS * ROWS,
 };
 
-/* A letter for each rank: l is local. */
-static const char *const layouts[] = {"ll", "lll", "llllllll"};
+/* A letter for each rank: l is local, and w is at a worker that this process embeds. */
+static const char *const layouts[] = {"ll", "lll", "llllllll", "lw", "ww", "wlwl", "wwwwwwww"};
 
 /* y = all_reduce(select_rows(x, rows)): a wrong row makes one rank fail before it reduces. */
 typedef struct rank_state {
@@ -26,6 +28,7 @@ typedef struct rank_state {
 } rank_state;
 
 static spk_error error;
+static spk_worker *worker;
 static spk_open_device *devices;
 static size_t count;
 static spk_open_device *members[SPK_MAX_RANKS];
@@ -39,12 +42,25 @@ static void set_key(spk_settings *settings, size_t rank, const char *key, const 
     ASSERT_OK(spk_settings_set(settings, name, value, &error));
 }
 
+static void start_worker(void) {
+    spk_settings *settings = NULL;
+    ASSERT_OK(spk_settings_create(&settings, &error));
+    ASSERT_OK(spk_settings_set(settings, "worker.listen", "127.0.0.1:0", &error));
+    ASSERT_OK(spk_settings_set(settings, "plugins.use", "cpu-generic", &error));
+    ASSERT_OK(spk_settings_set(settings, "plugins.threads", "1", &error));
+    ASSERT_OK(spk_worker_start(settings, NULL, &worker, &error));
+    spk_settings_destroy(settings);
+}
+
 static void open_devices(const char *layout) {
+    start_worker();
     spk_settings *settings = NULL;
     ASSERT_OK(spk_settings_create(&settings, &error));
     for (size_t rank = 0; layout[rank]; rank++) {
-        set_key(settings, rank, "plugin", "cpu-generic");
-        set_key(settings, rank, "threads", "1");
+        bool is_local = layout[rank] == 'l';
+        set_key(settings, rank, "plugin", is_local ? "cpu-generic" : "rpc-tcp");
+        set_key(settings, rank, is_local ? "threads" : "address",
+                is_local ? "1" : spk_worker_address(worker));
     }
     ASSERT_OK(spk_devices_open(settings, NULL, &devices, &count, &error));
     spk_settings_destroy(settings);
@@ -120,7 +136,11 @@ static void close_all(void) {
     spk_devices_close(devices, count);
     memset(plans, 0, sizeof plans);
     memset(ranks, 0, sizeof ranks);
+    spk_worker_stop(worker);
     group = NULL;
+    worker = NULL;
+    devices = NULL;
+    count = 0;
 }
 
 START_TEST(every_rank_gets_the_sum_in_rank_order) {
@@ -177,6 +197,59 @@ START_TEST(a_reduction_needs_a_group) {
 }
 END_TEST
 
+static size_t count_entries(const char *folder) {
+    size_t entries = 0;
+    DIR *list = opendir(folder);
+    ck_assert_ptr_nonnull(list);
+    while (readdir(list)) {
+        entries++;
+    }
+    closedir(list);
+    return entries;
+}
+
+START_TEST(an_embedded_worker_stops_under_its_clients_and_leaves_nothing) {
+    form("lw"); /* a plugin stays loaded, with its file */
+    close_all();
+    size_t files = count_entries("/proc/self/fd");
+    form("lww");
+    ASSERT_OK(run(1));
+    char address[SPK_ADDRESS_CAPACITY];
+    snprintf(address, sizeof address, "%s", spk_worker_address(worker));
+    spk_worker_stop(worker);
+    worker = NULL;
+    ASSERT_FAILS(run(1), SPK_ERROR_DEVICE, address);
+    spk_device_info info = {.size = sizeof info};
+    ASSERT_FAILS(devices[2].api.describe(devices[2].handle, &info, &error), SPK_ERROR_DEVICE,
+                 "closed the connection");
+    close_all();
+    ck_assert_uint_eq(count_entries("/proc/self/fd"), files);
+}
+END_TEST
+
+/* The rank waits in its reduction for a peer that has had no submit, so its step cannot end. */
+START_TEST(a_remote_submit_returns_before_its_step_ends) {
+    form("ww");
+    spk_submit submit = {sizeof submit, SPK_PHASE_PROMPT, 1, 1, 0, 1, 0, 0, NULL, NULL};
+    uint64_t tickets[2][3];
+    for (size_t rank = 0; rank < 2; rank++) {
+        const spk_open_device *device = &devices[rank];
+        for (size_t i = 0; i < 3; i++) {
+            ASSERT_OK(device->api.submit(device->handle, plans[rank], &submit, &tickets[rank][i],
+                                         &error));
+        }
+        if (rank == 0) {
+            ck_assert_int_eq(device->api.wait(device->handle, tickets[0][0], 20000000, &error),
+                             SPK_ERROR_TIMEOUT);
+        }
+    }
+    for (size_t rank = 0; rank < 2; rank++) {
+        const spk_open_device *device = &devices[rank];
+        ASSERT_OK(device->api.wait(device->handle, tickets[rank][2], SPK_WAIT_FOREVER, &error));
+    }
+}
+END_TEST
+
 void spk_add_tests(TCase *tests) {
     int layout_count = (int)SPK_COUNT(layouts);
     tcase_add_checked_fixture(tests, NULL, close_all);
@@ -184,5 +257,7 @@ void spk_add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_first_failure_is_reported_and_frees_the_others, 0,
                         2 * layout_count);
     tcase_add_loop_test(tests, a_group_can_be_timed_between_steps, 0, layout_count);
+    tcase_add_test(tests, an_embedded_worker_stops_under_its_clients_and_leaves_nothing);
+    tcase_add_test(tests, a_remote_submit_returns_before_its_step_ends);
     tcase_add_test(tests, a_reduction_needs_a_group);
 }

@@ -1,0 +1,49 @@
+"""Tiny models, and workers and relays that end with their test. All listen on loopback."""
+
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+from support import tiny
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "tools" / "benchmarks"))
+
+
+@pytest.fixture(scope="session")
+def dense(tmp_path_factory):
+    """It divides among nine devices by layers, and among eight by tensors."""
+    sizes = {"num_attention_heads": 8, "num_key_value_heads": 8, "intermediate_size": 256}
+    model = tiny.build("qwen3", head_dim=32, num_hidden_layers=9, vocab_size=640, **sizes)
+    path = tmp_path_factory.mktemp("dense") / "dense.gguf"
+    return tiny.write_gguf(model, path, types=tiny.quantized("Q8_0"))
+
+
+@pytest.fixture(scope="session")
+def hybrid(tmp_path_factory):
+    """A mixture of experts with recurrent layers and an MTP block: every op."""
+    path = tmp_path_factory.mktemp("hybrid") / "hybrid.gguf"
+    return tiny.write_gguf(tiny.build("qwen35moe"), path)
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as made:
+        yield made
+
+
+@pytest.fixture
+def worker(cli, stack):
+    from server_client import Worker
+
+    def start(*flags, port=0):
+        return stack.enter_context(closing(Worker(cli.program, ["-t", 1, *flags], port)))
+
+    return start
+
+
+@pytest.fixture
+def relay(stack):
+    from relay import Relay
+
+    return lambda target, **options: stack.enter_context(closing(Relay(target.port, **options)))

@@ -1,0 +1,122 @@
+"""The wire protocol as plugins/rpc/protocol.h states it, and small helpers of these tests."""
+
+import hmac
+import os
+import re
+import socket
+import struct
+from pathlib import Path
+
+PULSE, REPLY, FAULT, LOG = 1, 2, 3, 4
+OPEN, CLOSE, DESCRIBE, ECHO, SUPPORTS, ALLOCATE, FREE, UPLOAD = range(16, 24)
+DOWNLOAD, OFFER, COMPILE, SUBMIT, ENTER, CONNECT, ZEROS = range(24, 31)
+GREETING, REQUEST, VERDICT = 128, 76, 288
+PATIENCE = 120
+
+
+def prompt(count):
+    return "--prompt-tokens", ",".join(str(n * n % 251) for n in range(count))
+
+
+RUN = (*prompt(70), "-n", 6, "--ignore-eos", "-c", 256)
+SCORED = (*RUN, "--logprobs", 5)
+
+
+def beside(split, *peers, timeout=None):
+    """The flags of an even split over the local device and these workers."""
+    flags = ["--rpc", ",".join(each.address for each in peers), "--split", split]
+    for number in range(len(peers) if timeout else 0):
+        flags += ["--set", f"device.rpc{number + 1}.timeout={timeout}"]
+    return *flags, "-ts", ",".join("1" * (len(peers) + 1))
+
+
+def device(name="far", **keys):
+    return [word for key in keys for word in ("--set", f"device.{name}.{key}={keys[key]}")]
+
+
+def alone(peer, **keys):
+    """The flags that put the whole model on one worker."""
+    return device(**{"plugin": "rpc-tcp", "address": peer.address} | keys)
+
+
+def status_of(process, field):
+    text = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(rf"{field}:\s*(\d+)", text)[1]) * (1024 if field.startswith("Vm") else 1)
+
+
+def text(value):
+    data = value.encode() + b"\0"
+    return struct.pack("<I", len(data)) + data + bytes(-len(data) % 4)
+
+
+def frame(kind, body=b"", is_call=True):
+    return struct.pack("<HHI", kind, is_call, len(body)) + body
+
+
+def greeting(version=1, build="a test", has_key=False):
+    return struct.pack("<8sII32s80s", b"SPARKRPC", version, has_key, os.urandom(32), build.encode())
+
+
+class Frames:
+    """A relay's filter that shows `look` each frame. If that gives bytes, they go in its place."""
+
+    def __init__(self, look, opening=GREETING + REQUEST):
+        self.look, self.opening, self.held = look, opening, b""
+
+    def __call__(self, data):
+        passed = [data[: self.opening]]
+        self.held += data[self.opening :]
+        self.opening -= len(passed[0])
+        while len(self.held) >= 8:
+            kind, is_call, length = struct.unpack_from("<HHI", self.held)
+            if len(self.held) < 8 + length:
+                break
+            whole, self.held = self.held[: 8 + length], self.held[8 + length :]
+            changed = self.look(kind, whole[8:])
+            passed.append(changed if isinstance(changed, bytes) else whole)
+        return b"".join(passed)
+
+
+def phase_of(kind, body):
+    """What a request belongs to, in a run of RUN. Admission's own step and upload are smaller."""
+    if kind == UPLOAD and len(body) > 20000:
+        return "load"
+    if kind == SUBMIT and struct.unpack_from("<I", body, 24)[0] > 60:
+        return "decode" if struct.unpack_from("<I", body, 8)[0] else "prefill"
+    return None
+
+
+class Client:
+    """A client of our own, for a worker of the test's."""
+
+    def __init__(self, worker, key=bytes(32), fields=(0, 0, 600000, 0, 1, 0, 0)):
+        self.socket = socket.create_connection(("127.0.0.1", worker.port), PATIENCE)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.file = self.socket.makefile("rb")
+        own = greeting()
+        self.socket.sendall(own)
+        request = struct.pack("<7I16x", *fields)
+        said = own + self.file.read(GREETING) + request
+        self.socket.sendall(request + hmac.digest(key, said, "sha256"))
+        self.verdict, reason = struct.unpack("<i252s32x", self.file.read(VERDICT))
+        self.reason = reason.rstrip(b"\0").decode()
+
+    def answer(self):
+        """The kind, the status, and the rest or the message. All are None at the end."""
+        while header := self.file.read(8):
+            kind, _, length = struct.unpack("<HHI", header)
+            body = self.file.read(length)
+            if kind in (REPLY, FAULT):
+                status = struct.unpack_from("<i", body)[0]
+                return kind, status, body[8:].decode(errors="replace") if status else body[4:]
+        return None, None, None
+
+    def call(self, kind, body=b""):
+        self.socket.sendall(frame(kind, body))
+        answered, status, rest = self.answer()
+        assert answered == REPLY
+        return status, rest
+
+    def close(self):
+        self.file.close()
+        self.socket.close()

@@ -1,0 +1,119 @@
+"""rpc-rdma on real verbs, over Soft-RoCE. It proves the logic, and nothing of speed."""
+
+import json
+import re
+
+import pytest
+import softroce
+from support import tiny
+
+SCRIPT = """
+start() {  # NAME SCHEME
+    sparkplug worker --listen $2://127.0.0.1:0 -t 1 >$1.address 2>$1.log &
+    echo $! >$1.pid
+    until [ -s $1.address ] || ! kill -0 $!; do sleep 0.2; done
+}
+run() {  # NAME FLAG...
+    name=$1; shift
+    sparkplug run -m /model.gguf -t 1 -c 2048 --temp 0 --ignore-eos -v "$@" >$name.out 2>$name.err
+    echo $? >$name.status
+}
+interrupt() {  # NAME SIGNAL WORKER
+    run $1 --prompt-tokens 1,2,3 --rpc rdma://$(cat $3.address) --split tensor -ts 1,1 \\
+        --set device.rpc1.timeout=3 &
+    until [ -s $1.out ] || [ -s $1.status ]; do sleep 0.2; done
+    kill -$2 $(cat $3.pid)
+    wait $!
+}
+start one rdma; start two rdma; start plain tcp
+one=$(cat one.address) two=$(cat two.address) plain=$(cat plain.address)
+short="--prompt-tokens $(seq -s, 70) -n 8 --logprobs 3 --json --chunk 64"
+
+for scheme in tcp rdma; do
+    run layer-$scheme $short --rpc $scheme://$one --split layer -ts 1,1
+    run tensor-$scheme $short --rpc $scheme://$one,$scheme://$two --split tensor -ts 1,1,1
+done
+run mixed $short --rpc tcp://$plain,rdma://$two --split tensor -ts 1,1,1 --set device.rpc2.rails=1
+far="--prompt-tokens 1 -n 1 --set device.far.plugin=rpc-rdma --set device.far.timeout=3"
+run refused $far --set device.far.address=$plain
+LD_PRELOAD=/astray.so run astray $far --set device.far.address=$one
+
+# The ports' GIDs move to other places in their tables.
+for port in 0 1; do
+    ip address flush dev port$port
+    ip address add fe80::$((port + 1))/64 dev port$port
+    ip address add fe80::$((port + 3))/64 dev port$port
+    ip address add 192.0.2.$((128 * port + 7))/25 dev port$port
+done
+sleep 1
+run moved $far --set device.far.address=$one
+
+interrupt paused STOP one; kill -CONT $(cat one.pid)
+interrupt killed KILL two
+kill $(cat one.pid); wait $(cat one.pid); echo $? >one.status
+"""
+
+
+@pytest.fixture(scope="module")
+def guest(build, tmp_path_factory):
+    """What the script left. Its vocabulary makes the model several times the size of a ring."""
+    if not (build / "lib/sparkplug/rpc-rdma.so").exists():
+        pytest.skip("rpc-rdma was not built")
+    sizes = {"num_attention_heads": 3, "num_key_value_heads": 3, "intermediate_size": 96}
+    model = tiny.build("qwen3", num_hidden_layers=2, head_dim=32, vocab_size=6144, **sizes)
+    path = tiny.write_gguf(model, tmp_path_factory.mktemp("verbs") / "model.gguf")
+    names = ["bin/sparkplug"]
+    names += [f"lib/sparkplug/{name}.so" for name in ("cpu-generic", "rpc-tcp", "rpc-rdma")]
+    programs = {f"/{name}": build / name for name in names}
+    programs["/astray.so"] = build / "lib/libastray.so"
+    try:
+        return softroce.run(SCRIPT, programs, {"/model.gguf": path}, build / "softroce")
+    except softroce.Unavailable as reason:
+        pytest.skip(f"Soft-RoCE cannot run here: {reason}")
+
+
+def told(guest, name, status):
+    assert int(guest[f"{name}.status"]) == status, guest[f"{name}.err"] + guest["console"]
+    return guest[f"{name}.err"]
+
+
+def reply(guest, name):
+    told(guest, name, 0)
+    found = json.loads(guest[f"{name}.out"])
+    return found["tokens"], found["logprobs"]
+
+
+@pytest.mark.parametrize("split", ["layer", "tensor"])
+def test_rdma_gives_the_tokens_of_tcp(guest, split):
+    assert reply(guest, f"{split}-rdma") == reply(guest, f"{split}-tcp")
+    assert "RDMA rail" in guest[f"{split}-rdma.err"]
+    assert "RDMA rail" not in guest[f"{split}-tcp.err"]
+
+
+def test_a_link_has_a_rail_on_each_port(guest):
+    rails = re.findall(r"RDMA rail \d of 2 joins (\S+) .* and (\S+) ", told(guest, "layer-rdma", 0))
+    assert sorted(rails) == [("rxe0:1", "rxe0:1"), ("rxe1:1", "rxe1:1")]
+
+
+def test_a_group_may_mix_transports(guest):
+    assert reply(guest, "mixed") == reply(guest, "tensor-tcp")
+    assert "RDMA rail 1 of 1" in guest["mixed.err"]
+
+
+def test_gids_are_found_by_their_address(guest):
+    assert "rxe0:1 (192.0.2.7)" in told(guest, "moved", 0)
+
+
+def test_a_worker_without_rdma_says_so(guest):
+    assert "asks for RDMA, and the worker has none" in told(guest, "refused", 1)
+
+
+def test_a_link_that_carries_nothing_fails_its_set_up(guest):
+    assert re.search(r"a test write between RDMA ports rxe.* did not", told(guest, "astray", 1))
+
+
+def test_a_paused_and_a_killed_worker_are_named(guest):
+    one, two = guest["one.address"].strip(), guest["two.address"].strip()
+    assert f"the worker at {one} has been silent for 3 s" in told(guest, "paused", 1)
+    assert f"device rpc1: the worker at {two}" in told(guest, "killed", 1)
+    assert guest["one.status"] == "0\n"
