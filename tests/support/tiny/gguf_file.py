@@ -46,11 +46,6 @@ MTP_NAMES = {
     "mtp.norm.weight": "shared_head_norm",
 }
 
-FUSIONS = {
-    "attn_qkv": ["attn_q", "attn_k", "attn_v"],
-    "ffn_gate_up_exps": ["ffn_gate_exps", "ffn_up_exps"],
-}
-
 
 def rope_of(config):
     return config.get("rope_parameters") or {
@@ -144,13 +139,15 @@ def gguf_tensors(model):
         yield "rope_freqs.weight", llama3_divisors(config)
 
 
-def fuse(tensors):
-    """Some files have q, k and v in one tensor, and the experts' gate and up in one."""
-    tensors = dict(tensors)
-    for joined, parts in FUSIONS.items():
-        for first in [name for name in tensors if name.endswith(f".{parts[0]}.weight")]:
-            pieces = [tensors.pop(first.replace(parts[0], part)) for part in parts]
-            tensors[first.replace(parts[0], joined)] = np.concatenate(pieces, axis=-2)
+def fused_tensors(model):
+    """Some files have q, k and v in one tensor; some of hybrids, the experts' gate and up."""
+    joined, *parts = "attn_qkv", "attn_q", "attn_k", "attn_v"
+    if is_hybrid(model.config):
+        joined, *parts = "ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps"
+    tensors = dict(gguf_tensors(model))
+    for first in [name for name in tensors if name.endswith(f".{parts[0]}.weight")]:
+        pieces = [tensors.pop(first.replace(parts[0], part)) for part in parts]
+        tensors[first.replace(parts[0], joined)] = np.concatenate(pieces, axis=-2)
     return tensors.items()
 
 
@@ -158,7 +155,7 @@ def write_gguf(model, path, types=None, shards=1, fused=False):
     """`types` comes from blocks.py; without it, all is F32. Returns the first shard."""
     architecture = gguf.MODEL_ARCH_NAMES[ARCHITECTURES[model.config["model_type"]]]
     tensors = []
-    for name, values in fuse(gguf_tensors(model)) if fused else gguf_tensors(model):
+    for name, values in fused_tensors(model) if fused else gguf_tensors(model):
         is_matrix = values.ndim > 1 and not re.search("conv1d|gate_inp", name)
         kind, data, scales = (types if types and is_matrix else quantized("F32"))(name, values)
         tensors.append((name, data, kind))
