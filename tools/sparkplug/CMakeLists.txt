@@ -1,7 +1,8 @@
 # The command. It links the core itself, as bench and verify reach below the public interface.
 add_executable(sparkplug
   answer.c bench.c chat.c console.c flags.c input.c lines.c main.c options.c perplexity.c run.c
-  plan.c timing.c tokenize.c verify.c verify_exactness.c verify_rounding.c verify_scores.c verify_trace.c
+  plan.c timing.c tokenize.c verify.c verify_exactness.c verify_rounding.c
+  verify_scores.c verify_trace.c
   worker.c worker_flags.c)
 target_link_libraries(sparkplug PRIVATE spk_core spk_probe)
 

@@ -58,7 +58,10 @@ spk_status input_read(const options *parsed, bool exact, input *prompt, spk_erro
     if (!file && text->length == 0) {
         return spk_fail(error, SPK_ERROR_SETTINGS, "no text is given. Use -p TEXT or -f FILE.");
     }
-    if (!exact && text->length > 0 && text->data[text->length - 1] == '\n') {
+    if (!exact && text->length == 0) {
+        return spk_fail(error, SPK_ERROR_FORMAT, "%s is empty. Put the text in it.", path);
+    }
+    if (!exact && text->data[text->length - 1] == '\n') {
         spk_bytes_truncate(text, text->length - 1);
     }
     return SPK_OK;

@@ -96,7 +96,9 @@ def test_a_prompt_may_be_piped(cli, rhymer, flags):
     assert cli.greedy(rhymer, "-n", 0, *flags, typed=b"ab\n")["prompt_tokens"] == chat_ids("ab")
 
 
-def test_a_prompt_in_another_encoding_is_refused(cli, rhymer, tmp_path):
+def test_an_empty_prompt_file_or_another_encoding_is_refused(cli, rhymer, tmp_path):
+    (tmp_path / "prompt").touch()
+    assert "prompt is empty" in cli.refusal("run", "-m", rhymer, "-f", tmp_path / "prompt")
     (tmp_path / "prompt").write_bytes(b"a\ncaf\xe9\n")
     assert "line 2" in cli.refusal("run", "-m", rhymer, "-f", tmp_path / "prompt")
     assert "not UTF-8" in cli.refusal("run", "-m", rhymer, "-p", b"caf\xe9")
