@@ -30,7 +30,7 @@ START_TEST(the_text_is_the_same_wherever_tokens_end) {
     const char *expected = cases[_i].expected;
     size_t length = strlen(bytes);
     spk_error error;
-    for (uint32_t cuts = 0; cuts < 1U << (length - 1); cuts++) {
+    for (uint32_t cuts = 0; 2 * cuts < 1U << length; cuts++) {
         spk_reply reply = {0};
         ASSERT_OK(spk_reply_set_stops(&reply, cases[_i].stops, 2, &error));
         bool stopped = false;

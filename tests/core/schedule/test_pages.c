@@ -103,7 +103,7 @@ static int32_t keep_state(const char *text, uint32_t after) {
     sequence own;
     start(&own, text);
     int32_t snapshot = spk_pages_claim_snapshot(&pool);
-    spk_pages_attach_snapshot(&pool, snapshot, own.pages[after - 1]);
+    spk_pages_attach_snapshot(&pool, snapshot, own.pages[after - 1], false);
     end(&own);
     return snapshot;
 }
@@ -146,7 +146,7 @@ START_TEST(whatever_happens_a_page_holds_what_its_sequences_expect) {
             if (_i && below(3) == 0) {
                 int32_t snapshot = spk_pages_claim_snapshot(&pool);
                 memcpy(states[snapshot], computed[page], LONGEST);
-                spk_pages_attach_snapshot(&pool, snapshot, page);
+                spk_pages_attach_snapshot(&pool, snapshot, page, below(4) == 0);
             }
         } else {
             char text[LONGEST + 1] = {0};
