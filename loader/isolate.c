@@ -200,8 +200,11 @@ static spk_status await_address(spk_isolate *child, spk_error *error) {
     }
     char key_file[32];
     snprintf(key_file, sizeof key_file, "/proc/self/fd/%d", child->key);
-    const char *const pairs[][2] = {
-        {"address", text}, {"key_file", key_file}, {"label", "its isolated process"}};
+    /* The child may want every core, so the parent hardly spins. */
+    const char *const pairs[][2] = {{"address", text},
+                                    {"key_file", key_file},
+                                    {"label", "its isolated process"},
+                                    {"spin", "2"}};
     SPK_TRY(spk_settings_create(&child->settings, error));
     for (size_t i = 0; i < SPK_COUNT(pairs); i++) {
         spk_word key;

@@ -20,6 +20,7 @@ enum {
     INTAKE_BYTES = 32 << 10, /* so that one read takes a decode step's frame whole */
     SPARE_LIMIT = 32 << 20,
     TICK_MILLISECONDS = 50,
+    BRIEF_NANOSECONDS = 2000000,
     CROWDED_NANOSECONDS = 500000,
     PULSES_PER_TIMEOUT = 5,
     KEEPER_PATIENCE = 5, /* milliseconds without progress, after which it goes back to its ticks */
@@ -51,6 +52,7 @@ struct rpc_channel {
     atomic_bool closing;
     sem_t nudge;
     bool has_keeper;
+    bool is_eager;
     pthread_t keeper;
 
     pthread_mutex_t lock; /* for the stream, and for all below */
@@ -333,6 +335,7 @@ static void give_way(rpc_channel *self, uint64_t now) {
 /* Pumps until a frame has come, or with `backlog` given, until no more than that is queued. */
 static bool pump_until(rpc_channel *self, const size_t *backlog, uint64_t deadline) {
     uint64_t spin = self->setup.options.spin_microseconds * UINT64_C(1000);
+    spin = self->is_eager ? spin : rpc_least(spin, BRIEF_NANOSECONDS);
     uint64_t spin_end = 0;
     for (bool is_last = false;;) {
         if (backlog ? self->outgoing.bytes <= *backlog : self->arrived.first != NULL) {
@@ -354,6 +357,10 @@ static bool pump_until(rpc_channel *self, const size_t *backlog, uint64_t deadli
             sleep_on_stream(self, rpc_milliseconds_left(deadline, tick(self)));
         }
     }
+}
+
+void rpc_channel_set_eager(rpc_channel *channel, bool is_eager) {
+    channel->is_eager = is_eager;
 }
 
 spk_status rpc_channel_send(rpc_channel *channel, const rpc_frame *frame, spk_error *error) {

@@ -52,6 +52,10 @@ typedef struct rpc_message {
 spk_status rpc_channel_receive(rpc_channel *channel, uint64_t deadline, rpc_message *message,
                                spk_error *error);
 
+/* While tokens are being generated, a waiter spins for as long as the options allow: a core that
+ * has slept is slow to come back to speed. At other times it spins for a moment at most. */
+void rpc_channel_set_eager(rpc_channel *channel, bool is_eager);
+
 /* Any thread may call these two. `reason` is static, and follows the peer's name. */
 void rpc_channel_break(rpc_channel *channel, const char *reason);
 spk_status rpc_channel_check(rpc_channel *channel, spk_error *error);

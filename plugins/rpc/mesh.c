@@ -209,6 +209,7 @@ static spk_status add_link(rpc_mesh *self, uint32_t rank, rpc_stream *stream, sp
                                NULL, NULL};
     rpc_channel *link = NULL;
     SPK_TRY(rpc_channel_open(stream, &setup, &link, error));
+    rpc_channel_set_eager(link, true); /* it is only ever waited on in mid-step */
     rpc_channel *none = NULL;
     if (!is_peer || !atomic_compare_exchange_strong(&self->links[rank], &none, link)) {
         rpc_channel_close(link);

@@ -125,6 +125,9 @@ spk_status rpc_collect(spk_device *device, uint64_t ticket, uint64_t deadline, s
 }
 
 rpc_writer *rpc_begin(spk_device *device) {
+    if (!device->first_step) {
+        rpc_channel_set_eager(device->channel, false);
+    }
     device->request.length = 0;
     device->request.failed = false;
     return &device->request;

@@ -24,7 +24,7 @@ const spk_option rpc_options[] = {
     [KEY_FILE] = {"key_file", "the worker's key; by default none, which serves only on loopback"},
     [DEVICE] = {"device", "which of the worker's devices, by name; by default its first"},
     [TIMEOUT] = {"timeout", "seconds of silence after which either end is lost; by default 10"},
-    [SPIN] = {"spin", "milliseconds that a waiter spins before it sleeps; by default 2"},
+    [SPIN] = {"spin", "the most milliseconds that a waiter spins between tokens; by default 100"},
     [RAILS] = {"rails", "the most RDMA ports that carry one link, 1 to 4; by default 2"},
     [LABEL] = {"label", "what messages call the worker; by default its address"},
     [OPTION_COUNT] = {NULL, NULL},
@@ -122,7 +122,7 @@ static spk_status borrow_device(spk_device *self, const char *name, spk_error *e
 
 spk_status rpc_open(const spk_open_request *request, spk_device **device, spk_error *error) {
     const char *values[OPTION_COUNT] = {
-        [DEVICE] = "", [TIMEOUT] = "10", [SPIN] = "2", [RAILS] = "2"};
+        [DEVICE] = "", [TIMEOUT] = "10", [SPIN] = "100", [RAILS] = "2"};
     rpc_link_options options;
     SPK_TRY(read_options(request, values, &options, error));
     spk_device *self = calloc(1, sizeof *self);

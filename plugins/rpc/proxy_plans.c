@@ -172,6 +172,7 @@ spk_status rpc_submit(spk_device *device, spk_plan *plan, const spk_submit *subm
     *(device->first_step ? &device->last_step->next : &device->first_step) = step;
     device->last_step = step;
     *ticket = step->ticket;
+    rpc_channel_set_eager(device->channel, submit->phase == SPK_PHASE_GENERATION);
     return SPK_OK;
 }
 

@@ -174,6 +174,7 @@ static bool answer(rpc_session *self, rpc_message *message) {
     error.message[0] = '\0';
     self->reply.length = 0;
     self->reply.failed = false;
+    rpc_channel_set_eager(self->channel, false);
     spk_status status = dispatch(self, message, &error);
     if (status == SPK_OK && !message->is_call) {
         return true;

@@ -208,6 +208,7 @@ spk_status rpc_serve_submit(rpc_session *session, rpc_reader *body, spk_error *e
     if (status == SPK_OK) {
         status = run_step(session, &plan->plan, &submit, buffers, error);
     }
+    rpc_channel_set_eager(session->channel, submit.phase == SPK_PHASE_GENERATION);
     free(transfers);
     free(buffers);
     return status;

@@ -2,16 +2,21 @@
 """Two nodes on loopback, each pinned to one core, against one node and against one process."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from statistics import mean, median
 from typing import Any
 
 import command
 from relay import Relay
-from server_client import Worker
+from server_client import TEXT, Server, Worker
 
 PARTS = ("decode", "prefill", "fast-link", "slow-link", "load")
 DELAY = 0.005
+PLAIN: dict[str, object] = {"ignore_eos": True, "cache_prompt": False, "temperature": 0}
+
+Setups = dict[str, tuple[Sequence[int], Sequence[object]]]  # the cores and the flags, by name
 
 
 @contextmanager
@@ -30,7 +35,7 @@ class Bench:
         parser = command.parser(__doc__)
         parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
         parser.add_argument("--cores", nargs=2, type=int, default=sorted(os.sched_getaffinity(0)))
-        parser.add_argument("-r", "--rounds", type=int, default=3, help="the best of these counts")
+        parser.add_argument("-r", "--rounds", type=int, default=30, help="prefill takes a tenth")
         parser.add_argument("-p", "--prompt", type=int, default=2048)
         self.options, self.flags = parser.parse_known_args()
         if len(self.options.cores) < 2:
@@ -42,14 +47,14 @@ class Bench:
         with pinned(self.cores[1]):
             return closing(Worker(self.options.program, ["-t", 1, *flags]))
 
-    def ask(self, verb: str, *flags: object, threads: int = 1) -> Any:
-        model = ("-m", self.options.model, "-t", threads)
-        with pinned(*self.cores[:threads]):
+    def ask(self, verb: str, *flags: object) -> Any:
+        model = ("-m", self.options.model, "-t", 1)
+        with pinned(self.cores[0]):
             return command.ask(self.options.program, verb, *model, *flags, *self.flags)
 
-    def time(self, prompt: int, reply: int, *flags: object, threads: int = 1) -> Any:
+    def bench(self, prompt: int, reply: int, *flags: object) -> Any:
         counts = ("-p", prompt, "-n", reply, "-r", 1, "--no-warmup")
-        return self.ask("bench", *counts, *flags, threads=threads)
+        return self.ask("bench", *counts, *flags)
 
     def judge(self, what: str, value: float, least: float, most: float = float("inf")) -> None:
         holds = least <= value <= most
@@ -57,39 +62,62 @@ class Bench:
         aim = f"at least {least}" if most == float("inf") else f"{least} to {most}"
         print(f"  {what}: {value:.3f} ({aim}{'' if holds else ': MISSED'})", flush=True)
 
-    def race(self, field: str, setups: dict[str, Sequence[object]], *counts: int) -> list[float]:
-        """The setups take turns, so that a slow minute of the machine hits them all."""
-        best = dict.fromkeys(setups, 0.0)
-        for _ in range(self.options.rounds):
-            for name, flags in setups.items():
-                threads = 2 if name == "one process" else 1
-                found = self.time(counts[0], counts[1], *flags, threads=threads)[field]
-                best[name] = max(best[name], found)
-        print(field, ", ".join(f"{name} {speed:.2f}" for name, speed in best.items()))
-        return list(best.values())
+    def server(self, cores: Sequence[int], *flags: object) -> closing[Server]:
+        model = ("-m", self.options.model, "-t", len(cores), "-c", self.options.prompt + 64)
+        with pinned(*cores):
+            return closing(Server(self.options.program, [*model, *flags, *self.flags]))
+
+    def race(self, setups: Setups, prompt: int, reply: int, rounds: int) -> dict[str, list[float]]:
+        """Seconds for each token. All stay loaded and take short turns, as a shared machine's
+        speed drifts from second to second."""
+        request = {"prompt": [number % 256 for number in range(prompt)], "max_tokens": reply + 1}
+        field = "predicted_per_second" if reply else "prompt_per_second"
+        times: dict[str, list[float]] = {name: [] for name in setups}
+        with ExitStack() as stack:
+            servers = {
+                name: stack.enter_context(self.server(cores, *flags))
+                for name, (cores, flags) in setups.items()
+            }
+            for _ in range(rounds):
+                for name, server in servers.items():
+                    time.sleep(0.1)  # until the last one's worker has stopped spinning
+                    answer = server.call(TEXT, PLAIN | request)[1]
+                    times[name].append(1 / answer["timings"][field])
+        print(", ".join(f"{name} {1 / median(each):.2f}" for name, each in times.items()), field)
+        return times
 
     def decode(self) -> None:
-        with self.worker("-m", self.options.model) as far:
-            splits = {f"{way} split": even(way, far.address) for way in ("tensor", "layer")}
-            setups = {"one node": (), "one process": (), **splits}
-            one, both, tensor, layer = self.race("decode_tps", setups, 0, 32)
-        self.judge("tensor split / one process with both cores", tensor / both, 0.9)
-        print(f"  tensor split / one node: {tensor / one:.3f}")
-        self.judge("layer split / one node", layer / one, 0.97)
+        first, second = self.cores
+        with self.worker() as far:
+            setups: Setups = {
+                "first core": ([first], ()),
+                "layer split": ([first], even("layer", far.address)),
+                "second core": ([second], ()),
+                "one process": (self.cores, ()),
+                "tensor split": ([first], even("tensor", far.address)),
+            }
+            times = self.race(setups, 1, 6, self.options.rounds)
+        one = [mean(pair) for pair in zip(times["first core"], times["second core"], strict=True)]
+        tensor = times["tensor split"]
+        self.judge("tensor split / one process", gain(times["one process"], tensor), 0.9)
+        print(f"  tensor split / one node: {gain(one, tensor):.3f}")
+        self.judge("layer split / one node", gain(one, times["layer split"]), 0.97)
 
     def prefill(self) -> None:
         chunk = ("--chunk", 256)
-        with self.worker("-m", self.options.model) as far:
-            setups: dict[str, Sequence[object]] = {"one node": chunk}
-            setups["layer split"] = (*chunk, *even("layer", far.address))
-            one, layer = self.race("prefill_tps", setups, self.options.prompt, 0)
-        self.judge("layer split / one node", layer / one, 1.5)
+        with self.worker() as far:
+            setups: Setups = {
+                "one node": (self.cores[:1], chunk),
+                "layer split": (self.cores[:1], (*chunk, *even("layer", far.address))),
+            }
+            times = self.race(setups, self.options.prompt, 0, max(1, self.options.rounds // 10))
+        self.judge("layer split / one node", gain(*times.values()), 1.5)
 
     def predict(self, expected: str, *flags: object) -> None:
         plan = self.ask("plan", "-c", 640, *flags)
         print(f"auto takes the split `{plan['split']}`")
         self.judge(f"it is `{expected}`", plan["split"] == expected, 1)
-        found = self.time(512, 128, "-c", 640, *flags)
+        found = self.bench(512, 128, "-c", 640, *flags)
         for field in ("prefill_tps", "decode_tps"):
             print(f"  {field}: predicted {plan[field]:.2f}, measured {found[field]:.2f}")
             self.judge("predicted / measured time", found[field] / plan[field], 0.75, 1.25)
@@ -106,13 +134,18 @@ class Bench:
             self.predict("layer", *capped, "--rpc", link.address)
 
     def load(self) -> None:
-        print(f"load: one node {self.time(0, 1)['load_seconds']:.2f} s")
+        print(f"load: one node {self.bench(0, 1)['load_seconds']:.2f} s")
         for name, flags in {"streamed": (), "from its copy": ("-m", self.options.model)}.items():
             with self.worker(*flags) as far:
                 whole = ("--set", "device.far.plugin=rpc-tcp")
-                found = self.time(0, 1, *whole, "--set", f"device.far.address={far.address}")
+                found = self.bench(0, 1, *whole, "--set", f"device.far.address={far.address}")
                 told = far.log().splitlines()[-1].rpartition("Of its weights, ")[2]
                 print(f"  on a worker, {name}: {found['load_seconds']:.2f} s; {told}")
+
+
+def gain(before: Sequence[float], after: Sequence[float]) -> float:
+    """The median of the rounds' ratios."""
+    return median(old / new for old, new in zip(before, after, strict=True))
 
 
 def even(split: str, address: str) -> Sequence[object]:
