@@ -31,7 +31,8 @@ def babbler(tmp_path_factory):
 
 def test_the_real_model_answers_sensibly(cli, real_model):
     flags = ("--quant", "q8_0", "--temp", 0, "-n", 40, "-t", 1)
-    run = cli.json("run", "-m", real_model, "-p", "What is the capital of France?", *flags)
+    question = "What is the capital of France? Answer in one word."  # no step is a near tie
+    run = cli.json("run", "-m", real_model, "-p", question, *flags)
     assert "Paris" in run["text"]
     assert (run["ending"], run["tokens"][-1]) == ("end", 2)
 
