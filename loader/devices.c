@@ -64,6 +64,8 @@ static spk_status open_candidate(opener *state, const spk_candidate *candidate,
     look_for_needs(state, &candidate->manifest);
     spk_admitted plugin;
     spk_status status = spk_admit_load(candidate, &state->host, &plugin, error);
+    /* A transport that has loaded is not at fault for its peer. */
+    bool is_peers = status == SPK_OK && spk_manifest_declares(&candidate->manifest, "remote");
     if (status == SPK_OK) {
         status =
             spk_admit_device(&plugin, &request, state->settings, state->reporter, device, error);
@@ -74,7 +76,7 @@ static spk_status open_candidate(opener *state, const spk_candidate *candidate,
                                       error);
         }
     }
-    if (status == SPK_ERROR_REFUSED) {
+    if (status == SPK_ERROR_REFUSED && !is_peers) {
         spk_refusal_name(candidate->path, error);
     }
     return status;

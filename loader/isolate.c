@@ -8,6 +8,7 @@
 #include "support/fail.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
@@ -135,7 +136,11 @@ static spk_status launch(spk_isolate *child, const char *program, const command_
     if (line->failed) {
         return spk_fail(error, SPK_ERROR_LIMIT, "[device.%s] has too many keys.", child->name);
     }
-    child->key = memfd_create("key", MFD_CLOEXEC);
+    int key = memfd_create("key", MFD_CLOEXEC);
+    if (key >= 0) { /* clear of the child's own numbers, which a daemon may have left free */
+        child->key = fcntl(key, F_DUPFD_CLOEXEC, KEY_DESCRIPTOR + 1);
+        close(key);
+    }
     if (child->key < 0 || fchmod(child->key, S_IRUSR) != 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
         return spk_fail(error, SPK_ERROR_IO, "cannot prepare a child: %s.", strerror(errno));

@@ -6,10 +6,9 @@
 #include "core/schedule/group_local.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
+#include "support/thread.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,25 +88,15 @@ static void *serve_steps(void *argument) {
 }
 
 static spk_status start_threads(spk_group *group, spk_error *error) {
-    sigset_t blocked;
-    sigset_t before;
-    sigfillset(&blocked); /* signals belong to the host's threads */
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGSEGV);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int failure = 0;
     uint32_t locals = 0;
-    for (uint32_t i = 0; i < group->request.rank_count && !failure; i++) {
+    for (uint32_t i = 0; i < group->request.rank_count; i++) {
         member *rank = &group->members[i];
         if (!rank->remote && locals++ > 0) {
-            failure = pthread_create(&rank->thread, NULL, serve_steps, rank);
-            rank->has_thread = failure == 0;
+            SPK_TRY(spk_start_thread(&rank->thread, serve_steps, rank, error));
+            rank->has_thread = true;
         }
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return failure ? spk_fail(error, SPK_ERROR_LIMIT, "cannot start a thread for a rank: %s.",
-                              strerror(failure))
-                   : SPK_OK;
+    return SPK_OK;
 }
 
 static spk_status add_member(spk_group *group, spk_open_device *device, spk_error *error) {
@@ -172,9 +161,11 @@ static spk_status join(spk_group *group, spk_error *error) {
         SPK_TRY(spk_device_result(rank->device, status, error));
         if (!ablest || rank->info.contact.transport > ablest->info.contact.transport) {
             ablest = rank;
+            group->attacher = rank->remote;
         }
     }
-    if (!ablest) {
+    const spk_remote_extension *attacher = group->attacher;
+    if (!ablest || !attacher) {
         return spk_local_ranks_create(request->rank_count, request->capacity, request->use_engine,
                                       group->exchanges, &group->local, error);
     }
@@ -185,8 +176,7 @@ static spk_status join(spk_group *group, spk_error *error) {
             SPK_TRY(spk_device_result(rank->device, status, error));
         }
     }
-    group->attacher = ablest->remote;
-    return ablest->remote->attach(ablest->device->handle, request, group->exchanges, error);
+    return attacher->attach(ablest->device->handle, request, group->exchanges, error);
 }
 
 static spk_status form(spk_group *group, spk_open_device *const *devices, uint32_t count,

@@ -151,8 +151,8 @@ static void blame_option(const option_list *options, spk_error *error) {
     }
 }
 
-static spk_status open_handle(const option_list *options, uint32_t index, spk_open_device *device,
-                              spk_error *error) {
+static spk_status open_handle(const option_list *options, uint32_t index, bool is_remote,
+                              spk_open_device *device, spk_error *error) {
     spk_open_request request = {.size = sizeof request,
                                 .index = index,
                                 .option_count = options->count,
@@ -166,6 +166,9 @@ static spk_status open_handle(const option_list *options, uint32_t index, spk_op
         return SPK_OK;
     }
     spk_library_mend_error(status, error);
+    if (status != SPK_ERROR_SETTINGS && is_remote) { /* its message names the peer */
+        return error->status = SPK_ERROR_REFUSED;
+    }
     if (status != SPK_ERROR_SETTINGS) {
         return spk_fail(error, SPK_ERROR_REFUSED, "it cannot open its device %u: %s", index,
                         error->message);
@@ -218,7 +221,8 @@ spk_status spk_admit_device(const spk_admitted *plugin, const spk_device_request
     snprintf(device->name, sizeof device->name, "%s", request->name);
     snprintf(device->plugin, sizeof device->plugin, "%s", plugin->candidate->name);
     device->owner = owner;
-    spk_status status = open_handle(&options, request->index, device, error);
+    bool is_remote = spk_manifest_declares(&plugin->candidate->manifest, "remote");
+    spk_status status = open_handle(&options, request->index, is_remote, device, error);
     if (status == SPK_OK) {
         status = prove(&plugin->candidate->manifest, device, error);
     }

@@ -4,6 +4,7 @@
 #include "rpc/socket.h"
 #include "rpc/system.h"
 #include "support/fail.h"
+#include "support/thread.h"
 
 #include <sched.h>
 #include <semaphore.h>
@@ -417,7 +418,7 @@ spk_status rpc_channel_open(rpc_stream *stream, const rpc_channel_setup *setup,
     self->last_heard = self->last_sent = self->last_pumped = rpc_clock();
     pthread_mutex_init(&self->lock, NULL);
     sem_init(&self->nudge, 0, 0);
-    if (rpc_start_thread(&self->keeper, keep, self, error) != SPK_OK) {
+    if (spk_start_thread(&self->keeper, keep, self, error) != SPK_OK) {
         rpc_channel_close(self);
         return SPK_ERROR_LIMIT;
     }

@@ -5,6 +5,7 @@
 #include "rpc/socket.h"
 #include "rpc/system.h"
 #include "support/fail.h"
+#include "support/thread.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -161,7 +162,7 @@ static spk_status welcome(spk_server *self, int socket, spk_error *error) {
                         "there are %d already, or no more files may be opened.", CALLER_LIMIT);
     }
     *who = (caller){.server = self, .arrival = self->arrivals++, .socket = socket, .twin = twin};
-    if (rpc_start_thread(&who->thread, serve_caller, who, error) != SPK_OK) {
+    if (spk_start_thread(&who->thread, serve_caller, who, error) != SPK_OK) {
         close(twin);
         return SPK_ERROR_LIMIT;
     }
@@ -194,7 +195,7 @@ static spk_status open_door(spk_server *self, spk_error *error) {
     SPK_TRY(rpc_socket_listen(host->address, !self->key.is_set, &self->listener, error));
     self->endpoint = rpc_socket_endpoint(self->listener, false);
     pthread_mutex_init(&self->lock, NULL);
-    spk_status status = rpc_start_thread(&self->doorkeeper, keep_door, self, error);
+    spk_status status = spk_start_thread(&self->doorkeeper, keep_door, self, error);
     if (status != SPK_OK) {
         close(self->listener);
     }

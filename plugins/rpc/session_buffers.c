@@ -87,39 +87,34 @@ spk_status rpc_serve_upload(rpc_session *session, rpc_reader *body, spk_error *e
 }
 
 spk_status rpc_serve_zeros(rpc_session *session, rpc_reader *body, spk_error *error) {
-    uint64_t handle = rpc_take_64(body);
-    uint64_t offset = rpc_take_64(body);
-    uint64_t length = rpc_take_64(body);
+    rpc_range range = rpc_take_range(body);
     SPK_TRY(rpc_reader_end(body, error));
     rpc_held_buffer *held = NULL;
-    SPK_TRY(find_target(session, handle, offset, length, &held, error));
-    void *zeros = length <= RPC_FRAME_LIMIT ? calloc(1, length + 1) : NULL;
-    spk_status status = zeros ? store(session, held, offset, zeros, length, error)
+    SPK_TRY(find_target(session, range.handle, range.offset, range.length, &held, error));
+    void *zeros = range.length <= RPC_FRAME_LIMIT ? calloc(1, range.length + 1) : NULL;
+    spk_status status = zeros ? store(session, held, range.offset, zeros, range.length, error)
                               : spk_fail_memory(error, "an upload");
     free(zeros);
     return status;
 }
 
 spk_status rpc_serve_download(rpc_session *session, rpc_reader *body, spk_error *error) {
-    uint64_t handle = rpc_take_64(body);
-    uint64_t offset = rpc_take_64(body);
-    uint64_t length = rpc_take_64(body);
+    rpc_range range = rpc_take_range(body);
     SPK_TRY(rpc_reader_end(body, error));
     rpc_object *object = NULL;
-    SPK_TRY(rpc_object_find(session, handle, RPC_BUFFER, &object, error));
+    SPK_TRY(rpc_object_find(session, range.handle, RPC_BUFFER, &object, error));
     const spk_tensor *tensor = &object->buffer.tensor;
-    SPK_TRY(spk_validate_exchange(tensor, offset, length, error));
-    void *data = rpc_put_room(&session->reply, length);
+    SPK_TRY(spk_validate_exchange(tensor, range.offset, range.length, error));
+    void *data = rpc_put_room(&session->reply, range.length);
     SPK_TRY(rpc_writer_check(&session->reply, error));
-    return session->api->download(session->device, tensor->buffer, offset, data, length, error);
+    return session->api->download(session->device, tensor->buffer, range.offset, data, range.length,
+                                  error);
 }
 
 static spk_status take_offer(rpc_session *session, rpc_reader *body, uint8_t *taken,
                              spk_error *error) {
-    uint64_t handle = rpc_take_64(body);
-    spk_offer offer = {0};
-    offer.offset = rpc_take_64(body);
-    offer.length = rpc_take_64(body);
+    rpc_range range = rpc_take_range(body);
+    spk_offer offer = {.offset = range.offset, .length = range.length};
     const void *id = rpc_take(body, sizeof offer.id);
     offer.source_length = rpc_take_64(body);
     offer.source = rpc_take(body, offer.source_length);
@@ -128,7 +123,7 @@ static spk_status take_offer(rpc_session *session, rpc_reader *body, uint8_t *ta
     }
     memcpy(offer.id, id, sizeof offer.id);
     rpc_held_buffer *held = NULL;
-    SPK_TRY(find_target(session, handle, offer.offset, offer.length, &held, error));
+    SPK_TRY(find_target(session, range.handle, offer.offset, offer.length, &held, error));
     session->scratch.length = 0;
     session->scratch.failed = !session->host->find || offer.length > RPC_OFFER_LIMIT;
     void *data = rpc_put_room(&session->scratch, offer.length);

@@ -7,8 +7,6 @@
 
 #include <stdlib.h>
 
-#define RANGE_BYTES (3 * sizeof(uint64_t))
-
 static spk_status ask_device(rpc_session *session, const spk_node *node, spk_support *support,
                              spk_error *error) {
     SPK_TRY(spk_validate_node(node, error));
@@ -140,10 +138,9 @@ static spk_status take_transfers(rpc_session *session, rpc_reader *body, spk_sub
     uint64_t read_bytes = 0;
     for (size_t index = 0; index < count; index++) {
         spk_transfer *each = &transfers[index];
-        uint64_t handle = rpc_take_64(body);
-        each->offset = rpc_take_64(body);
-        each->length = rpc_take_64(body);
-        SPK_TRY(rpc_object_find(session, handle, RPC_BUFFER, &buffers[index], error));
+        rpc_range range = rpc_take_range(body);
+        *each = (spk_transfer){.offset = range.offset, .length = range.length};
+        SPK_TRY(rpc_object_find(session, range.handle, RPC_BUFFER, &buffers[index], error));
         const spk_tensor *tensor = &buffers[index]->buffer.tensor;
         SPK_TRY(spk_validate_exchange(tensor, each->offset, each->length, error));
         each->buffer = tensor->buffer;
@@ -195,7 +192,7 @@ spk_status rpc_serve_submit(rpc_session *session, rpc_reader *body, spk_error *e
     submit.write_count = rpc_take_32(body);
     submit.read_count = rpc_take_32(body);
     size_t count = (size_t)submit.write_count + submit.read_count;
-    if (body->failed || count > body->left / RANGE_BYTES) {
+    if (body->failed || count > body->left / sizeof(rpc_range)) {
         return spk_fail(error, SPK_ERROR_FORMAT, "a submit is cut short.");
     }
     rpc_object *plan = NULL;

@@ -1,9 +1,6 @@
 /* Small services of the operating system. */
 #include "rpc/system.h"
 
-#include "support/fail.h"
-
-#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -21,22 +18,6 @@ int rpc_milliseconds_left(uint64_t deadline, int most) {
     return now >= deadline
                ? 0
                : (int)rpc_least((deadline - now - 1) / RPC_MILLISECOND + 1, (uint64_t)most);
-}
-
-spk_status rpc_start_thread(pthread_t *thread, void *(*function)(void *), void *argument,
-                            spk_error *error) {
-    sigset_t blocked;
-    sigset_t before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGSEGV);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int failure = pthread_create(thread, NULL, function, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return failure ? spk_fail(error, SPK_ERROR_LIMIT,
-                              "cannot start a thread: %s. Raise the limit on processes.",
-                              strerror(failure))
-                   : SPK_OK;
 }
 
 void rpc_log(const spk_services *services, uint32_t level, const char *format, ...) {

@@ -4,8 +4,6 @@
 
 #include <sparkplug/plugin.h>
 
-#include <pthread.h>
-
 #define RPC_MILLISECOND UINT64_C(1000000)
 #define RPC_FOREVER UINT64_MAX
 
@@ -19,10 +17,6 @@ static inline uint64_t rpc_least(uint64_t one, uint64_t other) {
 uint64_t rpc_clock(void);
 /* Until the deadline, rounded up, and at most `most`. */
 int rpc_milliseconds_left(uint64_t deadline, int most);
-
-/* The thread takes no signals, which belong to the host's threads. */
-spk_status rpc_start_thread(pthread_t *thread, void *(*function)(void *), void *argument,
-                            spk_error *error);
 
 /* `services` may be NULL. */
 void rpc_log(const spk_services *services, uint32_t level, const char *format, ...)

@@ -131,6 +131,12 @@ uint64_t rpc_take_64(rpc_reader *reader) {
     return value;
 }
 
+rpc_range rpc_take_range(rpc_reader *reader) {
+    rpc_range range;
+    take_into(reader, &range, sizeof range);
+    return range;
+}
+
 void rpc_mend_text(char *text, size_t capacity) {
     text[capacity - 1] = '\0';
     for (; *text; text++) {

@@ -41,6 +41,13 @@ uint32_t rpc_take_32(rpc_reader *reader);
 uint64_t rpc_take_64(rpc_reader *reader);
 const char *rpc_take_text(rpc_reader *reader);
 void rpc_take_name(rpc_reader *reader, char *name, size_t capacity);
+typedef struct rpc_range {
+    uint64_t handle;
+    uint64_t offset;
+    uint64_t length;
+} rpc_range;
+
+rpc_range rpc_take_range(rpc_reader *reader);
 /* Gives the handle of its buffer. The name lies in the frame. */
 uint64_t rpc_take_tensor(rpc_reader *reader, spk_tensor *tensor);
 void rpc_take_group(rpc_reader *reader, spk_group_request *request);

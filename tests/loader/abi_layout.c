@@ -1,6 +1,7 @@
 /* The plugin ABI's layouts and numbers, as plugins that are already built rely on them. Lines are
  * only ever added. It is compiled for x86-64 and for aarch64. */
 #include <sparkplug/ext/borrow.h>
+#include <sparkplug/ext/serve.h>
 #include <sparkplug/manifest.h>
 
 #include <stddef.h>
@@ -140,6 +141,104 @@ GROWING(spk_borrow_extension, 16);
 FIELD(spk_borrow_extension, size, 0, 4);
 FIELD(spk_borrow_extension, reserved, 4, 4);
 FIELD(spk_borrow_extension, borrow, 8, 8);
+
+GROWING(spk_exchange, 72);
+FIELD(spk_exchange, size, 0, 4);
+FIELD(spk_exchange, rank, 4, 4);
+FIELD(spk_exchange, rank_count, 8, 4);
+FIELD(spk_exchange, use_engine, 12, 4);
+FIELD(spk_exchange, capacity, 16, 8);
+FIELD(spk_exchange, part, 24, 8);
+FIELD(spk_exchange, sum, 32, 8);
+FIELD(spk_exchange, context, 40, 8);
+FIELD(spk_exchange, reduce, 48, 8);
+FIELD(spk_exchange, check, 56, 8);
+FIELD(spk_exchange, cancel, 64, 8);
+
+GROWING(spk_collective_extension, 24);
+FIELD(spk_collective_extension, size, 0, 4);
+FIELD(spk_collective_extension, reserved, 4, 4);
+FIELD(spk_collective_extension, engine, 8, 8);
+FIELD(spk_collective_extension, compile, 16, 8);
+
+FINAL(spk_contact, 424);
+FIELD(spk_contact, name, 0, 128);
+FIELD(spk_contact, address, 128, 288);
+FIELD(spk_contact, is_loopback, 416, 4);
+FIELD(spk_contact, transport, 420, 4);
+
+GROWING(spk_remote_info, 704);
+FIELD(spk_remote_info, size, 0, 4);
+FIELD(spk_remote_info, takes_offers, 4, 4);
+FIELD(spk_remote_info, memory_cap, 8, 8);
+FIELD(spk_remote_info, sent_bytes, 16, 8);
+FIELD(spk_remote_info, contact, 24, 424);
+FIELD(spk_remote_info, plugin, 448, 128);
+FIELD(spk_remote_info, engine, 576, 128);
+
+FINAL(spk_link_speed, 16);
+FIELD(spk_link_speed, round_trip_seconds, 0, 8);
+FIELD(spk_link_speed, bytes_per_second, 8, 8);
+
+GROWING(spk_group_request, 3448);
+FIELD(spk_group_request, size, 0, 4);
+FIELD(spk_group_request, rank_count, 4, 4);
+FIELD(spk_group_request, use_engine, 8, 4);
+FIELD(spk_group_request, reserved, 12, 4);
+FIELD(spk_group_request, capacity, 16, 8);
+FIELD(spk_group_request, secret, 24, 32);
+FIELD(spk_group_request, contacts, 56, 3392);
+
+FINAL(spk_offer, 56);
+FIELD(spk_offer, buffer, 0, 8);
+FIELD(spk_offer, offset, 8, 8);
+FIELD(spk_offer, length, 16, 8);
+FIELD(spk_offer, id, 24, 16);
+FIELD(spk_offer, source, 40, 8);
+FIELD(spk_offer, source_length, 48, 8);
+
+GROWING(spk_remote_extension, 88);
+FIELD(spk_remote_extension, size, 0, 4);
+FIELD(spk_remote_extension, reserved, 4, 4);
+FIELD(spk_remote_extension, describe, 8, 8);
+FIELD(spk_remote_extension, measure, 16, 8);
+FIELD(spk_remote_extension, enter, 24, 8);
+FIELD(spk_remote_extension, connect, 32, 8);
+FIELD(spk_remote_extension, compile, 40, 8);
+FIELD(spk_remote_extension, cancel, 48, 8);
+FIELD(spk_remote_extension, leave, 56, 8);
+FIELD(spk_remote_extension, attach, 64, 8);
+FIELD(spk_remote_extension, detach, 72, 8);
+FIELD(spk_remote_extension, offer, 80, 8);
+
+GROWING(spk_loan, 40);
+FIELD(spk_loan, size, 0, 4);
+FIELD(spk_loan, reserved, 4, 4);
+FIELD(spk_loan, api, 8, 8);
+FIELD(spk_loan, device, 16, 8);
+FIELD(spk_loan, plugin, 24, 8);
+FIELD(spk_loan, memory_cap, 32, 8);
+
+GROWING(spk_serve_request, 88);
+FIELD(spk_serve_request, size, 0, 4);
+FIELD(spk_serve_request, reserved, 4, 4);
+FIELD(spk_serve_request, address, 8, 8);
+FIELD(spk_serve_request, key_file, 16, 8);
+FIELD(spk_serve_request, services, 24, 8);
+FIELD(spk_serve_request, context, 32, 8);
+FIELD(spk_serve_request, lend, 40, 8);
+FIELD(spk_serve_request, give_back, 48, 8);
+FIELD(spk_serve_request, describe, 56, 8);
+FIELD(spk_serve_request, charge, 64, 8);
+FIELD(spk_serve_request, find, 72, 8);
+FIELD(spk_serve_request, keep, 80, 8);
+
+GROWING(spk_serve_extension, 32);
+FIELD(spk_serve_extension, size, 0, 4);
+FIELD(spk_serve_extension, reserved, 4, 4);
+FIELD(spk_serve_extension, start, 8, 8);
+FIELD(spk_serve_extension, address, 16, 8);
+FIELD(spk_serve_extension, stop, 24, 8);
 
 NUMBER(SPK_OK, 0);
 NUMBER(SPK_ERROR_ARGUMENT, 1);

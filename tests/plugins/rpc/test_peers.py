@@ -169,4 +169,4 @@ def test_a_worker_that_is_not_there_is_named(cli, dense):
         reserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
         message = cli.refusal("run", "-m", dense, *RUN, "--rpc", address)
-    assert f"cannot reach a worker at {address}" in message
+    assert f"device rpc1: cannot reach a worker at {address}" in message

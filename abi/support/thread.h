@@ -1,0 +1,21 @@
+/* Starting a thread inside someone else's program. */
+#ifndef SPK_SUPPORT_THREAD_H
+#define SPK_SUPPORT_THREAD_H
+
+#include <sparkplug/error.h>
+
+#include <pthread.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The thread takes no signals, which belong to the host's own threads. */
+spk_status spk_start_thread(pthread_t *thread, void *(*function)(void *), void *argument,
+                            spk_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
