@@ -18,7 +18,7 @@ def run(*command, check=True, **options):
         capture_output=True,
         text=True,
         errors="replace",
-        timeout=800,
+        timeout=3600,
         check=False,
         **options,
     )

@@ -71,7 +71,7 @@ def test_each_arm_cpu_gets_its_best_legal_plugin(cpu, best, cross):
 def test_the_arm_plugins_fit_a_gb10_and_not_this_machine(cross, probe):
     report = probe("--as-host", "gb10", cross / "lib/sparkplug")
     usable = {each["name"] for each in report["plugins"] if each["usable"]}
-    assert usable >= {"cpu-generic", "cpu-armv8", "cpu-armv9", "example"}
+    assert usable >= {"cpu-generic", "cpu-armv8", "cpu-armv9", "example", "rpc-tcp", "rpc-rdma"}
     assert report["chosen"] == "cpu-armv9"
     for plugin in probe(cross / "lib/sparkplug")["plugins"]:
         assert "built for aarch64, and this machine is x86_64" in plugin["reason"]
