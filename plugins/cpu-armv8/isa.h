@@ -136,10 +136,17 @@ SPK_INLINE spk_words spk_step(spk_words bytes, int which) {
     return (spk_words)((spk_ints)(bytes << (24 - 8 * which)) >> 24);
 }
 
+/* The core renames this away. The compiler would copy one shared zero, which takes a pipe. */
+SPK_INLINE spk_ints spk_fresh_zero(void) {
+    spk_ints zero;
+    __asm__ volatile("movi %0.2d, #0" : "=w"(zero));
+    return zero;
+}
+
 SPK_INLINE void spk_dot_word(spk_dot *dot, spk_words weights, const int8_t *input, int word,
                              const spk_words *step, spk_span_kind kind) {
     int depth = kind.part / 4;
-    int32x4_t before = word % depth ? (int32x4_t)dot->pending : vdupq_n_s32(0);
+    int32x4_t before = (int32x4_t)(word % depth ? dot->pending : spk_fresh_zero());
     int8x16_t codes = (int8x16_t)weights;
     int8x16_t x = vld1q_s8(input + word / 4 * 16);
     dot->pending = (spk_ints)(word % 4 == 0   ? vdotq_laneq_s32(before, codes, x, 0)

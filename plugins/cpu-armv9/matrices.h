@@ -116,9 +116,8 @@ SPK_INLINE void spk_multiply_part(const spk_words *codes, const int8_t *input, s
             size_t rows = at % SPK_ROW_PAIRS;
             const int8_t *tokens = input + at / SPK_ROW_PAIRS * 2 * spk_input_bytes(kind.span);
             squares[at] =
-                spk_mmla(eight ? squares[at] : (spk_ints){0}, tokens + 16 * eight,
+                spk_mmla(eight ? squares[at] : spk_fresh_zero(), tokens + 16 * eight,
                          codes[rows / 2 * (SPK_PANEL_COLUMNS / 4) + 2 * eight + rows % 2]);
-            SPK_FINISH(squares[at]);
         }
     }
 }
@@ -129,10 +128,10 @@ SPK_INLINE spk_floats spk_square_offset_sum(const spk_square_factors *factors, s
         return spk_load(tail->short_sums);
     }
     int eights = SPK_LONG_SPAN / kind.part / 8;
-    spk_ints sum = {0};
+    spk_ints sum = spk_fresh_zero();
     SPK_UNROLL
     for (int bits = 1; bits >= 0; bits--) {
-        sum *= 64;
+        sum *= bits ? 1 : 64;
         SPK_UNROLL
         for (int eight = 0; eight < eights; eight++) {
             sum = spk_mmla(sum, tail->sums[eights - 1 + eight][bits],
@@ -194,7 +193,7 @@ SPK_INLINE void spk_multiply_matrices(spk_panel *panel, size_t spans, const int8
     for (size_t token = 0; token < tokens; token += 2 * SPK_TOKEN_PAIRS) {
         const spk_square_factors *factors = &arranged;
         SPK_FORGET(factors);
-        spk_floats *kept = (spk_floats *)panel->totals + token * SPK_STRIPS;
+        spk_floats *restrict kept = (spk_floats *)panel->totals + token * SPK_STRIPS;
         spk_floats totals[SPK_SQUARES];
         SPK_UNROLL
         for (size_t at = 0; at < held; at++) {

@@ -12,26 +12,17 @@ import argparse
 import json
 import shlex
 import statistics
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
+from command import PROGRAM
+from cpu_estimate import output_of
+
 TESTS = ("prefill", "decode")
 
 Speeds = dict[str, float]  # tokens a second, by test
 Round = dict[str, Speeds]  # by engine; the plugin under test is the first
-
-
-def output_of(command: list[str]) -> str:
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-    except OSError as error:
-        sys.exit(f"cannot run {command[0]}: {error.strerror}. Check its path.")
-    if done.returncode != 0:
-        sys.exit(f"{shlex.join(command)} failed:\n{done.stderr}")
-    return done.stdout
 
 
 def shared_flags(options: argparse.Namespace, prompt: int) -> list[str]:
@@ -40,7 +31,7 @@ def shared_flags(options: argparse.Namespace, prompt: int) -> list[str]:
 
 
 def time_plugin(options: argparse.Namespace, plugin: str, streams: int = 1) -> Speeds:
-    command = [str(options.sparkplug), "bench", "--plugin", plugin, "--parallel", str(streams)]
+    command = [str(options.program), "bench", "--plugin", plugin, "--parallel", str(streams)]
     flags = shared_flags(options, options.prompt if streams == 1 else 0)
     result = json.loads(output_of([*command, *flags, "--json"]))
     return {test: result[f"{test}_tps"] for test in TESTS if result[f"{test}_tps"]}
@@ -107,7 +98,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("-n", "--generate", type=int, default=64)
     parser.add_argument("-r", "--rounds", type=int, default=5)
     parser.add_argument("--record", type=Path, help="keeps the rounds, and adds to those it has")
-    parser.add_argument("--sparkplug", type=Path, default=ROOT / "build/bin/sparkplug")
+    parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()
     if any("=" not in peer for peer in options.peer):
         parser.error("--peer takes NAME=COMMAND")

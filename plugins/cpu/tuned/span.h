@@ -66,7 +66,7 @@ SPK_INLINE void spk_prefetch_run(spk_source source, spk_due due, unsigned strip,
     SPK_FORGET(start);
     size_t first = run * source.run_bytes;
     size_t end = first + source.run_bytes;
-    if (source.unrolled > 1) { /* the run is a constant, so each line can be asked for once */
+    if (source.unrolled == 8) { /* the run is a constant, so each line can be asked for once */
         first = spk_round_up(first, SPK_CACHE_LINE);
     }
     spk_prefetch(start + first, end > first ? end - first : 0);
@@ -130,10 +130,10 @@ SPK_INLINE void spk_add_span(spk_source source, spk_place place, unsigned first_
     unsigned unrolled = runs == 1 ? 1 : source.unrolled;
     spk_dot dots[SPK_TOKENS * SPK_STRIPS] = {0};
     SPK_KEEP_LOOP
-    for (unsigned done = 0; done < runs; done += unrolled) {
+    for (unsigned turn = 0; turn < runs / unrolled; turn++) {
         SPK_UNROLL
         for (unsigned next = 0; next < unrolled; next++) {
-            unsigned run = done + next;
+            unsigned run = turn * unrolled + next;
             spk_dot_run(source, place, first_run + run, spans,
                         run * (columns / (unsigned)kind.part), input + (size_t)run * columns,
                         tokens, dots);

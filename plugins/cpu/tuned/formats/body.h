@@ -176,10 +176,13 @@ SPK_INLINE void spk_unpack_body(spk_shape shape, const uint8_t *tile, size_t str
     }
 }
 
-#define SPK_DEFINE_DIRECT(name, tokens)                                                            \
+/* A kernel for so many inputs, with so many runs spelled out. */
+#define SPK_DEFINE_DIRECT(name, tokens, runs)                                                      \
     static void multiply_##name##_by_##tokens(const uint8_t *tile, size_t strip_bytes,             \
                                               const int8_t *inputs, float *results) {              \
-        spk_multiply_body(name##_shape(), tile, strip_bytes, inputs, tokens, results);             \
+        spk_shape shape = name##_shape();                                                          \
+        shape.source.unrolled = runs;                                                              \
+        spk_multiply_body(shape, tile, strip_bytes, inputs, tokens, results);                      \
     }
 
 /* Defines a format's kernels from NAME_codes and NAME_factors, for blocks of so many columns.
@@ -198,13 +201,27 @@ SPK_INLINE void spk_unpack_body(spk_shape shape, const uint8_t *tile, size_t str
                               spk_panel *panel) {                                                  \
         spk_unpack_body(name##_shape(), tile, strip_bytes, first, count, panel);                   \
     }                                                                                              \
-    SPK_DEFINE_DIRECT(name, 1)
+    SPK_DEFINE_DIRECT(name, 1, unrolled)
 
 /* Likewise, with spk_NAME_kernels. */
 #define SPK_DEFINE_FORMAT(name, columns, words, unrolled, ...)                                     \
     SPK_DEFINE_KERNELS(name, columns, words, unrolled, __VA_ARGS__)                                \
     const spk_tile_kernels spk_##name##_kernels = {                                                \
         {__VA_ARGS__}, {multiply_##name##_by_1}, add_outliers_##name, unpack_##name};
+
+/* Likewise, for the formats that most files are made of: a few inputs, as in speculation or in
+ * parallel streams, also go without a panel. Their loop takes `runs` runs a turn. */
+#define SPK_DEFINE_COMMON_FORMAT(name, columns, unrolled, runs, ...)                               \
+    SPK_DEFINE_KERNELS(name, columns, 1, unrolled, __VA_ARGS__)                                    \
+    SPK_DEFINE_DIRECT(name, 2, runs)                                                               \
+    SPK_DEFINE_DIRECT(name, 3, runs)                                                               \
+    SPK_DEFINE_DIRECT(name, 4, runs)                                                               \
+    const spk_tile_kernels spk_##name##_kernels = {                                                \
+        {__VA_ARGS__},                                                                             \
+        {multiply_##name##_by_1, multiply_##name##_by_2, multiply_##name##_by_3,                   \
+         multiply_##name##_by_4},                                                                  \
+        add_outliers_##name,                                                                       \
+        unpack_##name};
 
 /* The heads of a format's two functions. Not every format needs every argument. */
 #define SPK_CODES(name)                                                                            \

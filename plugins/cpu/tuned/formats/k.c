@@ -67,7 +67,8 @@ SPK_FACTORS(q4_k) {
     take_six_bit_steps(block, 1, factors->offset_steps);
 }
 
-DEFINE_K_FORMAT(q4_k, .part = 32, .bits = 4, .offsets = true)
+SPK_DEFINE_COMMON_FORMAT(q4_k, 256, 8, 2, .span = SPK_LONG_SPAN, .part = 32, .bits = 4,
+                         .offsets = true)
 
 SPK_CODES(q5_k) {
     *codes =
@@ -94,7 +95,7 @@ SPK_FACTORS(q6_k) {
     }
 }
 
-DEFINE_K_FORMAT(q6_k, .part = 16, .bits = 6, .bias = 32)
+SPK_DEFINE_COMMON_FORMAT(q6_k, 256, 8, 4, .span = SPK_LONG_SPAN, .part = 16, .bits = 6, .bias = 32)
 
 SPK_CODES(iq4_xs) {
     static const int8_t values[16] = {SPK_IQ4_VALUES};

@@ -71,18 +71,7 @@ SPK_FACTORS(q8_0) {
     factors->scale = spk_lone_scale(block, 8);
 }
 
-/* Its codes need no unpacking, so for a few inputs a panel would be nothing but a copy. */
-SPK_DEFINE_KERNELS(q8_0, 32, 1, 1, .span = 32, .part = 32, .bits = 8)
-SPK_DEFINE_DIRECT(q8_0, 2)
-SPK_DEFINE_DIRECT(q8_0, 3)
-SPK_DEFINE_DIRECT(q8_0, 4)
-
-const spk_tile_kernels spk_q8_0_kernels = {
-    {.span = 32, .part = 32, .bits = 8},
-    {multiply_q8_0_by_1, multiply_q8_0_by_2, multiply_q8_0_by_3, multiply_q8_0_by_4},
-    add_outliers_q8_0,
-    unpack_q8_0,
-};
+SPK_DEFINE_COMMON_FORMAT(q8_0, 32, 1, 1, .span = 32, .part = 32, .bits = 8)
 
 SPK_CODES(iq4_nl) {
     *codes = spk_look_up(iq4_values, 0, four_bits(block, 0, word));
