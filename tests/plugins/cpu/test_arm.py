@@ -47,17 +47,19 @@ def test_the_unit_tests_pass(emulate, name):
     assert "skipped" not in output
 
 
-# Emulated floats are slow, so only cpu-armv9 takes every case. cpu-armv8 shares its source.
+# Emulated floats are slow, so this leaves out most of the attention and whole-layer cases. The
+# model below runs those ops, and x86 runs every case on the same source.
 @pytest.mark.parametrize(
     ("cpu", "plugin", "cases"),
     [
-        (GB10, "cpu-armv9", []),
-        ("max,sve-default-vector-length=64", "cpu-armv9", ["matmul/q4_k,rope,convolution"]),
-        ("neoverse-n1", "cpu-armv8", ["matmul/q4_k,matmul/q8_0,matmul/bf16,rope,convolution"]),
+        (GB10, "cpu-armv9", "embed,matmul,rms_norm,rope,gate,top_k,convolution,expert_sum"),
+        (GB10, "cpu-armv9", "expert_matmul/q4_k,expert_matmul/bf16,attention/i8,delta_rule"),
+        ("max,sve-default-vector-length=64", "cpu-armv9", "matmul/q4_k,rope,convolution"),
+        ("neoverse-n1", "cpu-armv8", "matmul/q4_k,matmul/q8_0,matmul/bf16,rope,convolution"),
     ],
 )
 def test_the_plugins_conform(emulate, cpu, plugin, cases):
-    output = emulate(cpu, "tests/bin/conform", plugin, "-t", 1, *cases)
+    output = emulate(cpu, "tests/bin/conform", plugin, "-t", 1, cases)
     assert re.search(r"^[1-9]\d* passed, 0 declined, 0 failed", output, re.MULTILINE)
 
 

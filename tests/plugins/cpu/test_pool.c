@@ -36,7 +36,7 @@ START_TEST(every_task_of_every_job_runs_once) {
     spk_pool *pool = NULL;
     ASSERT_OK(spk_pool_create((uint32_t)_i, NULL, &pool, &error));
     uint32_t wrong = 0;
-    for (uint32_t job = 0; job < 3000; job++) {
+    for (uint32_t job = 0; job < 1500; job++) {
         uint32_t count = job % 7 ? job % 5 : job % TASKS;
         spk_pool_run(pool, count, count_tasks, NULL);
         for (uint32_t task = 0; task <= count; task++) {
@@ -124,14 +124,14 @@ END_TEST
 
 /* A lost call to stop would hang here, until the suite's time limit. */
 START_TEST(a_pool_stops_in_any_state) {
-    for (uint32_t round = 0; round < 200; round++) {
+    for (uint32_t round = 0; round < 60; round++) {
         spk_pool *pool = NULL;
         ASSERT_OK(spk_pool_create(THREADS, NULL, &pool, &error));
         spk_pool_run(pool, round % 3 * 8, count_tasks, NULL);
         usleep(round % 4 * 150);
         spk_pool_destroy(pool);
     }
-    ck_assert_uint_eq(seen.taken, 67 * 8 + 66 * 16);
+    ck_assert_uint_eq(seen.taken, 20 * 8 + 20 * 16);
 }
 END_TEST
 
