@@ -68,8 +68,8 @@ static void matmul_tasks(const void *job, uint32_t first, uint32_t end, uint32_t
     size_t columns = matrix->columns;
     size_t tokens = spk_rows(call);
     const float *x = spk_input(call, 1);
-    const float *bias = spk_input(call, 2);
-    const float *scale = spk_input(call, 3);
+    const float *bias = spk_optional_input(call, 2);
+    const float *scale = spk_optional_input(call, 3);
     float *y = spk_output(call, 0);
     float *weights = spk_thread_space(call, thread);
     for (size_t task = first; task < end; task++) {
@@ -106,7 +106,7 @@ static void multiply_expert(const spk_call *call, size_t expert, size_t top, flo
     size_t count = spk_least(TASK_ROWS, matrix->rows - top);
     const float *x = spk_input(call, 1);
     const int32_t *experts = spk_input(call, 2);
-    const float *scales = spk_input(call, 3);
+    const float *scales = spk_optional_input(call, 3);
     float *y = spk_output(call, 0);
     size_t takers = 0;
     for (size_t choice = 0; choice < choices; choice++) {

@@ -58,7 +58,7 @@ static double sum_of_exponentials(const float *values, size_t count, float shift
 const float *spk_biased_logits(const spk_call *call, size_t row, uint32_t thread) {
     size_t count = call->nodes[0]->inputs[0]->columns;
     const float *logits = (const float *)spk_input(call, 0) + row * count;
-    const int32_t *spans = spk_input(call, 1);
+    const int32_t *spans = spk_optional_input(call, 1);
     if (!spans || spans[2 * row + 1] == 0) {
         return logits;
     }

@@ -67,13 +67,18 @@ static inline void *spk_data(const spk_call *call, const spk_tensor *tensor) {
     return tensor ? call->data[tensor->index] : NULL;
 }
 
-/* These three speak of a step's first node. An absent input is NULL. */
+/* These four speak of a step's first node. */
 static inline void *spk_input(const spk_call *call, uint32_t place) {
+    return call->data[call->nodes[0]->inputs[place]->index];
+}
+
+/* NULL if it is absent. */
+static inline void *spk_optional_input(const spk_call *call, uint32_t place) {
     return spk_data(call, call->nodes[0]->inputs[place]);
 }
 
 static inline void *spk_output(const spk_call *call, uint32_t place) {
-    return spk_data(call, call->nodes[0]->outputs[place]);
+    return call->data[call->nodes[0]->outputs[place]->index];
 }
 
 static inline uint32_t spk_rows(const spk_call *call) {
