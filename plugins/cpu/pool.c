@@ -3,15 +3,14 @@
 #include "cpu/pool.h"
 
 #include "support/fail.h"
+#include "support/thread.h"
 
 #include <linux/futex.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -169,25 +168,18 @@ void spk_pool_leave(spk_pool *pool) {
     }
 }
 
-/* Workers inherit the caller's CPUs and signal mask, and signals belong to the host's threads. */
-static int start_workers(spk_pool *pool) {
-    sigset_t blocked;
-    sigset_t before;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGSEGV);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+/* Workers inherit the caller's CPUs. */
+static spk_status start_workers(spk_pool *pool, spk_error *error) {
     spk_pool_enter(pool);
-    int failure = 0;
-    while (!failure && pool->started + 1 < pool->threads) {
+    spk_status status = SPK_OK;
+    while (status == SPK_OK && pool->started + 1 < pool->threads) {
         worker *next = &pool->workers[pool->started];
         *next = (worker){.pool = pool, .number = pool->started + 1};
-        failure = pthread_create(&next->handle, NULL, work, next);
-        pool->started += failure == 0;
+        status = spk_start_thread(&next->handle, work, next, error);
+        pool->started += status == SPK_OK;
     }
     spk_pool_leave(pool);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return failure;
+    return status;
 }
 
 spk_status spk_pool_create(uint32_t threads, const cpu_set_t *cpus, spk_pool **pool,
@@ -203,11 +195,11 @@ spk_status spk_pool_create(uint32_t threads, const cpu_set_t *cpus, spk_pool **p
     if (cpus) {
         made->cpus = *cpus;
     }
-    int failure = start_workers(made);
-    if (failure) {
+    spk_status status = start_workers(made, error);
+    if (status != SPK_OK) {
         spk_pool_destroy(made);
-        return spk_fail(error, SPK_ERROR_LIMIT, "cannot start %u threads: %s. Ask for fewer.",
-                        threads, strerror(failure));
+        spk_error_append(error, " Or ask for fewer threads than %u.", threads);
+        return status;
     }
     *pool = made;
     return SPK_OK;
