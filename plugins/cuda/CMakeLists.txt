@@ -32,7 +32,8 @@ foreach(target IN LISTS targets)
   spk_add_plugin(${name} SOURCES ${host_sources} ${kernel_sources} GPU_TARGET ${target}
                  CAPABILITIES row-invariant borrow PRIORITY 100 LIBRARIES CUDA::cudart_static)
   target_include_directories(${name} PRIVATE kernels/gpu)
-  target_compile_definitions(${name} PRIVATE _GNU_SOURCE
+  string(REGEX MATCH "^12[0-9][af]" fp4 ${target})
+  target_compile_definitions(${name} PRIVATE _GNU_SOURCE SPK_CUDA_FP4=$<BOOL:${fp4}>
                                              SPK_CUDA_WARPGROUPS=$<STREQUAL:${target},90a>)
   target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
   set_target_properties(${name} PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY None)

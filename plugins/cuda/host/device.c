@@ -1,6 +1,7 @@
 /* Opening, describing and closing a GPU. */
 #include "device.h"
 
+#include "fp4_test.h"
 #include "profile.h"
 
 #include <stdio.h>
@@ -18,6 +19,7 @@ enum {
     GRAPHS,
     OVERLAP,
     PORTABLE,
+    FP4,
     PROFILE,
     OPTION_COUNT
 };
@@ -26,6 +28,7 @@ const spk_option cuda_options[] = {
     [GRAPHS] = {"graphs", "replay generation steps as CUDA graphs (default true)"},
     [OVERLAP] = {"overlap", "let a kernel fetch its weights while others run (default true)"},
     [PORTABLE] = {"portable", "use only the kernels that a GB10 uses (default false)"},
+    [FP4] = {"fp4", "use FP4 tensor cores, if they pass their test (default true)"},
     [PROFILE] = {"profile", "log the time that each kernel took, on closing (default false)"},
     [OPTION_COUNT] = {NULL, NULL},
 };
@@ -175,29 +178,17 @@ static spk_status start(spk_device *device, const bool *options, spk_error *erro
     SPK_TRY(make_context(device, error));
     device->graphs = options[GRAPHS];
     device->queue.multiprocessors = (uint32_t)device->properties.multiProcessorCount;
-    size_t shared_bytes = device->properties.sharedMemPerBlockOptin;
-    device->queue.shared_bytes = options[PORTABLE] && shared_bytes > CUDA_PORTABLE_SHARED_BYTES
-                                     ? CUDA_PORTABLE_SHARED_BYTES
-                                     : (uint32_t)shared_bytes;
     device->queue.overlap = options[OVERLAP] && device->properties.major >= 9;
     device->queue.warpgroups =
-        cuda_has_warpgroups() && device->queue.shared_bytes > CUDA_PORTABLE_SHARED_BYTES;
-    /* TUNE */
-    uint32_t tune[8] = {1, 100, 2, 2, 0, 3, 2, 1};
-    char *text = getenv("TUNE");
-    while (text && *text) {
-        long index = strtol(text, &text, 10);
-        tune[index] = (uint32_t)strtol(text + 1, &text, 10);
-        text += *text == ',';
-    }
-    memcpy(device->queue.tune, tune, sizeof tune);
-    /* END */
+        cuda_has_warpgroups() && !options[PORTABLE] &&
+        device->properties.sharedMemPerBlockOptin > CUDA_PORTABLE_SHARED_BYTES;
     SPK_TRY(make_resources(device, error));
+    SPK_TRY(options[FP4] && cuda_has_fp4() ? cuda_test_fp4(device, error) : SPK_OK);
     return options[PROFILE] ? cuda_profile_start(device, error) : SPK_OK;
 }
 
 spk_status cuda_open(const spk_open_request *request, spk_device **device, spk_error *error) {
-    bool options[OPTION_COUNT] = {[GRAPHS] = true, [OVERLAP] = true};
+    bool options[OPTION_COUNT] = {[GRAPHS] = true, [OVERLAP] = true, [FP4] = true};
     SPK_TRY(read_options(request, options, error));
     uint32_t count = 0;
     SPK_TRY(cuda_count_devices(&count, error));
@@ -253,7 +244,7 @@ spk_status cuda_describe(spk_device *device, spk_device_info *info, spk_error *e
     spk_device_info full = {
         .size = info->size,
         .kind = SPK_DEVICE_GPU,
-        .capabilities = SPK_CAPABILITY_ROW_INVARIANT,
+        .capabilities = SPK_CAPABILITY_ROW_INVARIANT | SPK_CAPABILITY_ALL_REDUCE,
         .prompt_tokens = PROMPT_TOKENS,
         .compute_capability = (uint32_t)(10 * properties->major + properties->minor),
         .pool = SPK_HOST_POOL,

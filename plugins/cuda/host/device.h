@@ -33,6 +33,8 @@ typedef struct cuda_flight {
     uint32_t read_capacity;
 } cuda_flight;
 
+typedef struct cuda_rank cuda_rank;
+
 struct spk_device {
     int ordinal;
     const spk_services *services;
@@ -48,6 +50,7 @@ struct spk_device {
     uint8_t *scratch;
     uint64_t scratch_bytes;
     uint32_t plan_count;
+    cuda_rank *ranks;
 };
 
 extern const spk_option cuda_options[];

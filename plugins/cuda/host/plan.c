@@ -115,10 +115,16 @@ static void place_node(spk_plan *plan, uint32_t index, const spk_node *node) {
 
 static void place_work(const spk_device *device, spk_plan *plan, uint32_t index) {
     const cuda_step *step = &plan->steps[index];
-    uint64_t bytes[4] = {0};
+    uint64_t bytes[CUDA_WORK_PARTS] = {0};
     if (step->kind != CUDA_STEP_CHAIN) {
         cuda_node_scratch scratch = cuda_scratch_of(device, step->nodes[0]);
         bytes[CUDA_WORK_NODE] = scratch.first + scratch.second;
+    }
+    for (int first = 0; step->kind == CUDA_STEP_PRODUCTS && first < CUDA_STEP_PLACES;
+         first += CUDA_PRODUCT_PLACES) {
+        if (step->nodes[first] && bytes[CUDA_WORK_FP4] == 0) {
+            bytes[CUDA_WORK_FP4] = cuda_fp4_bytes(device, step->nodes[first]);
+        }
     }
     if (step->converts) {
         bytes[CUDA_WORK_CONVERTED] =
@@ -130,7 +136,7 @@ static void place_work(const spk_device *device, spk_plan *plan, uint32_t index)
             plan->borrows = true;
         }
     }
-    for (int part = 0; part < 4; part++) {
+    for (int part = 0; part < CUDA_WORK_PARTS; part++) {
         plan->work[index][part] = (spk_scratch_item){bytes[part], index, index, 0};
     }
 }
@@ -173,7 +179,7 @@ static spk_status grow_scratch(spk_device *device, uint64_t bytes, spk_error *er
 
 static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     size_t tensors = plan->graph->tensor_count;
-    size_t item_count = 3 * tensors + 4 * (size_t)plan->graph->node_count;
+    size_t item_count = 3 * tensors + CUDA_WORK_PARTS * (size_t)plan->graph->node_count;
     plan->limits = spk_graph_limits(plan->graph);
     plan->steps = calloc(plan->graph->node_count, sizeof *plan->steps);
     plan->values = calloc(tensors, sizeof *plan->values);
@@ -184,7 +190,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     plan->plain = plan->items;
     plan->operands = plan->items + tensors;
     plan->squares = plan->items + 2 * tensors;
-    plan->work = (spk_scratch_item(*)[4])(plan->items + 3 * tensors);
+    plan->work = (spk_scratch_item(*)[CUDA_WORK_PARTS])(plan->items + 3 * tensors);
     SPK_TRY(cuda_fuse(plan->graph, plan->steps, &plan->step_count, error));
     for (uint32_t index = 0; index < plan->step_count; index++) {
         cuda_step *step = &plan->steps[index];
@@ -202,7 +208,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
         }
         place_work(device, plan, index);
     }
-    for (uint32_t index = 1; index < plan->step_count && device->queue.tune[7]; index++) {
+    for (uint32_t index = 1; index < plan->step_count; index++) {
         try_deferring_norm(plan, index);
     }
     uint64_t bytes = 0;
@@ -212,30 +218,20 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     return grow_scratch(device, bytes, error);
 }
 
-/* Kernels trust a buffer to be as large, and laid out, as its tensor says. */
-static spk_status check_buffer(const spk_tensor *tensor, spk_error *error) {
-    const spk_tensor *own = tensor->buffer ? &tensor->buffer->tensor : tensor;
-    bool same_shape = own->type == tensor->type && own->columns == tensor->columns &&
-                      own->rows == tensor->rows && own->planes == tensor->planes;
-    bool fits =
-        tensor->role == SPK_ROLE_EXCHANGE && spk_plain_bytes(tensor) <= spk_plain_bytes(own);
-    if (own->role != tensor->role || !(same_shape || fits)) {
-        return spk_fail(error, SPK_ERROR_ARGUMENT, "tensor %s does not fit the buffer of %s.",
-                        tensor->name, own->name);
-    }
-    return SPK_OK;
-}
-
-spk_status cuda_compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
-                        spk_error *error) {
+spk_status cuda_compile_rank(spk_device *device, const spk_graph *graph,
+                             const spk_exchange *exchange, spk_plan **plan, spk_error *error) {
     SPK_TRY(cuda_enter(device, error));
     SPK_TRY(spk_validate_graph(graph, error));
+    SPK_TRY(spk_validate_reductions(graph, exchange ? exchange->capacity : 0, error));
     for (uint32_t index = 0; index < graph->node_count; index++) {
         spk_support support = {.size = sizeof support};
         SPK_TRY(cuda_supports(device, graph->nodes[index], &support, error));
     }
     for (uint32_t index = 0; index < graph->tensor_count; index++) {
-        SPK_TRY(check_buffer(graph->tensors[index], error));
+        const spk_tensor *tensor = graph->tensors[index];
+        if (tensor->buffer) {
+            SPK_TRY(spk_validate_binding(tensor, &tensor->buffer->tensor, error));
+        }
     }
     spk_plan *made = calloc(1, sizeof *made);
     if (!made) {
@@ -246,6 +242,9 @@ spk_status cuda_compile(spk_device *device, const spk_graph *graph, spk_plan **p
     if (status == SPK_OK) {
         status = build(device, made, error);
     }
+    if (status == SPK_OK && exchange) {
+        status = cuda_rank_join(device, exchange, &made->rank, error);
+    }
     if (status != SPK_OK) {
         cuda_destroy_plan(device, made);
         return status;
@@ -254,12 +253,18 @@ spk_status cuda_compile(spk_device *device, const spk_graph *graph, spk_plan **p
     return SPK_OK;
 }
 
+spk_status cuda_compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
+                        spk_error *error) {
+    return cuda_compile_rank(device, graph, NULL, plan, error);
+}
+
 void cuda_destroy_plan(spk_device *device, spk_plan *plan) {
     if (!plan) {
         return;
     }
     spk_error ignored;
     cuda_wait(device, device->last_ticket, SPK_WAIT_FOREVER, &ignored);
+    cuda_rank_leave(device, plan->rank);
     for (int index = 0; index < CUDA_RECORDINGS; index++) {
         if (plan->recordings[index].graph) {
             cudaGraphExecDestroy(plan->recordings[index].graph);

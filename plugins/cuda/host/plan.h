@@ -2,7 +2,7 @@
 #ifndef SPK_CUDA_PLAN_H
 #define SPK_CUDA_PLAN_H
 
-#include "device.h"
+#include "collective.h"
 #include "fuse.h"
 
 #include "support/scratch.h"
@@ -25,6 +25,16 @@ typedef struct cuda_recording {
     uint64_t last_ticket;
 } cuda_recording;
 
+/* The parts of a step's own scratch. */
+enum {
+    CUDA_WORK_NODE,      /* cuda_scratch_of its first node */
+    CUDA_WORK_CONVERTED, /* the operand that it makes */
+    CUDA_WORK_FP4,
+    CUDA_WORK_MAIN, /* borrowed weights */
+    CUDA_WORK_UP,
+    CUDA_WORK_PARTS,
+};
+
 typedef struct cuda_value {
     uint32_t operand_columns;      /* 0 unless its writer makes an operand of it */
     const spk_node *deferred_norm; /* its writer, if that is in a step that `defers_norm` */
@@ -36,26 +46,22 @@ struct spk_plan {
     cuda_step *steps;
     uint32_t step_count;
     bool borrows;
+    cuda_rank *rank;         /* NULL unless it is part of a tensor split */
     cuda_value *values;      /* of each tensor */
     spk_scratch_item *items; /* the lists below, one after another */
     spk_scratch_item *plain; /* of each tensor */
     spk_scratch_item *operands;
     spk_scratch_item *squares;
-    spk_scratch_item (*work)[4]; /* of each step, by the places below */
+    spk_scratch_item (*work)[CUDA_WORK_PARTS]; /* of each step */
     cuda_recording recordings[CUDA_RECORDINGS];
-};
-
-enum {
-    CUDA_WORK_NODE,      /* cuda_scratch_of its first node */
-    CUDA_WORK_CONVERTED, /* the operand that it makes */
-    CUDA_WORK_MAIN,      /* borrowed weights */
-    CUDA_WORK_UP,
 };
 
 bool cuda_step_writes(const cuda_step *step, const spk_tensor *tensor);
 
 spk_status cuda_compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
                         spk_error *error);
+spk_status cuda_compile_rank(spk_device *device, const spk_graph *graph,
+                             const spk_exchange *exchange, spk_plan **plan, spk_error *error);
 void cuda_destroy_plan(spk_device *device, spk_plan *plan);
 
 #endif

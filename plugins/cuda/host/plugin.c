@@ -1,5 +1,6 @@
 /* The plugin's table. */
 #include "buffer.h"
+#include "nccl.h"
 #include "plan.h"
 #include "submit.h"
 #include "support.h"
@@ -10,7 +11,14 @@
 
 static const void *find_extension(spk_device *device, const char *name) {
     static const spk_borrow_extension borrow = {.size = sizeof borrow, .borrow = cuda_borrow};
+    static const spk_collective_extension collectives[] = {
+        {.size = sizeof collectives[0], .compile = cuda_compile_rank},
+        {.size = sizeof collectives[0], .compile = cuda_compile_rank, .engine = "nccl"},
+    };
     (void)device;
+    if (strcmp(name, SPK_EXTENSION_COLLECTIVE) == 0) {
+        return &collectives[cuda_nccl_present()];
+    }
     return strcmp(name, SPK_EXTENSION_BORROW) == 0 ? &borrow : NULL;
 }
 

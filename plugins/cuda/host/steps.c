@@ -126,8 +126,8 @@ static spk_status queue_products(const run *self, spk_error *error) {
     const spk_tensor *x = nodes[0]->inputs[1];
     uint32_t columns = nodes[0]->inputs[0]->columns;
     cuda_matmul matmul = {.rows = self->rows,
-                          .tokens = self->rows,
                           .choices_per_x = 1,
+                          .fp4_scratch = scratch_at(self, &self->work[CUDA_WORK_FP4]),
                           .x = result_of(self, x).operand};
     if (self->step->converts) {
         matmul.x = operand_at(self, x, columns, &self->work[CUDA_WORK_CONVERTED]);
@@ -267,7 +267,7 @@ static void queue_delta_rule(const run *self, const spk_node *node) {
     cuda_run_delta_rule(&self->device->queue, &rule);
 }
 
-static void queue_single(const run *self) {
+static spk_status queue_single(const run *self, spk_error *error) {
     cuda_queue *queue = &self->device->queue;
     const spk_node *node = self->step->nodes[0];
     const spk_tensor *const *in = node->inputs;
@@ -307,9 +307,14 @@ static void queue_single(const run *self) {
         cuda_run_convolution(queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2),
                                                         columns, in[1]->columns});
         break;
-    default:
+    case SPK_OP_DELTA_RULE:
         queue_delta_rule(self, node);
+        break;
+    default:
+        return cuda_rank_reduce(self->device, self->plan->rank, x, y, (uint64_t)rows * columns,
+                                error);
     }
+    return SPK_OK;
 }
 
 spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_submit *submit,
@@ -337,9 +342,10 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
             queue_attention(&self);
             break;
         default:
-            queue_single(&self);
+            SPK_TRY(queue_single(&self, error));
         }
         self.previous = self.step;
     }
+    SPK_TRY(plan->rank ? cuda_rank_settle(device, plan->rank, error) : SPK_OK);
     return cuda_check_queue(device, "launching kernels", error);
 }

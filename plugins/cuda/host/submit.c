@@ -129,29 +129,36 @@ static bool overlaps(const cuda_copies *copies, const uint32_t *to, uint64_t wor
     return false;
 }
 
+static void add_copy(cuda_queue *queue, cuda_copies *copies, void *to, const void *from,
+                     uint64_t bytes) {
+    if (copies->count == CUDA_MAX_COPIES || overlaps(copies, to, bytes / 4)) {
+        flush(queue, copies);
+    }
+    if (bytes <= SMALL_TRANSFER_BYTES) {
+        copies->items[copies->count++] = (cuda_copy){from, to, (uint32_t)bytes / 4};
+    } else if (queue->status == cudaSuccess) {
+        queue->status = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue->stream);
+        queue->barrier = true;
+    }
+}
+
+void cuda_queue_copy(cuda_queue *queue, void *to, const void *from, uint64_t bytes) {
+    cuda_copies copies = {0};
+    add_copy(queue, &copies, to, from, bytes);
+    flush(queue, &copies);
+}
+
 static void queue_transfers(cuda_queue *queue, const spk_transfer *transfers, uint32_t count,
                             uint8_t *pinned, bool writing) {
     cuda_copies copies = {0};
     for (uint32_t index = 0; index < count; pinned += transfers[index++].length) {
         const spk_transfer *transfer = &transfers[index];
         uint8_t *memory = transfer->buffer->memory + transfer->offset;
-        uint32_t *to = (uint32_t *)(writing ? memory : pinned);
-        const uint32_t *from = (const uint32_t *)(writing ? pinned : memory);
         if (writing && transfer->length > 0) {
             memcpy(pinned, transfer->host, transfer->length);
         }
-        if (copies.count == CUDA_MAX_COPIES || overlaps(&copies, to, transfer->length / 4)) {
-            flush(queue, &copies);
-        }
-        if (transfer->length <= SMALL_TRANSFER_BYTES) {
-            copies.items[copies.count].from = from;
-            copies.items[copies.count].to = to;
-            copies.items[copies.count++].words = (uint32_t)transfer->length / 4;
-        } else if (queue->status == cudaSuccess) {
-            queue->status =
-                cudaMemcpyAsync(to, from, transfer->length, cudaMemcpyDefault, queue->stream);
-            queue->barrier = true;
-        }
+        add_copy(queue, &copies, writing ? memory : pinned, writing ? pinned : memory,
+                 transfer->length);
     }
     flush(queue, &copies);
 }
@@ -206,7 +213,8 @@ static spk_status queue_submit(spk_device *device, spk_plan *plan, const spk_sub
     queue->barrier = true;
     queue_transfers(queue, submit->writes, submit->write_count, flight->pinned + read_bytes, true);
     SPK_TRY(cuda_check_queue(device, "writing a step's inputs", error));
-    if (device->graphs && submit->phase == SPK_PHASE_GENERATION && !plan->borrows) {
+    /* Borrowed weights and reductions need the host in the middle of a step. */
+    if (device->graphs && submit->phase == SPK_PHASE_GENERATION && !plan->borrows && !plan->rank) {
         SPK_TRY(replay(device, plan, submit, error));
     } else {
         SPK_TRY(cuda_queue_steps(device, plan, submit, error));

@@ -21,9 +21,18 @@ uint64_t cuda_operand_bytes(const spk_tensor *tensor, uint32_t columns) {
     return (rows + 7) / 8 * 8 * steps * CUDA_STEP_COLUMNS * 2;
 }
 
+uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *product) {
+    const spk_tensor *weight = product->inputs[0];
+    uint64_t steps =
+        cuda_operand_bytes(product->inputs[1], weight->columns) / CUDA_STEP_COLUMNS / 2;
+    return device->queue.fp4 && cuda_is_fp4(weight->type)
+               ? steps * (CUDA_FP4_STEP_BYTES + sizeof(float))
+               : 0;
+}
+
 /* Enough for one long sequence to fill the GPU. */
 uint32_t cuda_attention_splits(const spk_device *device, uint32_t kv_heads) {
-    uint32_t splits = device->queue.tune[5] * device->queue.multiprocessors / kv_heads;
+    uint32_t splits = 3 * device->queue.multiprocessors / kv_heads;
     return splits < 4 ? 4 : splits > CUDA_MAX_SPLITS ? CUDA_MAX_SPLITS : splits;
 }
 
@@ -88,8 +97,11 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         SPK_TRY(hold_to(in[7]->rows, MAX_GRID, "heads", node, error));
         return hold_to(node->parameters.delta_rule.key_width, CUDA_MAX_KEY_WIDTH,
                        "elements in a key", node, error);
-    default:
-        return SPK_OK;
+    default: /* the contract may have grown since these kernels were written */
+        return node->op <= SPK_OP_ALL_REDUCE
+                   ? SPK_OK
+                   : spk_fail(error, SPK_ERROR_UNSUPPORTED, "CUDA has no kernel for %s.",
+                              spk_op_name(node->op));
     }
 }
 
@@ -115,7 +127,8 @@ spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *
     cuda_node_scratch scratch = cuda_scratch_of(device, node);
     full.scratch_bytes += scratch.first + scratch.second;
     if (node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL) {
-        full.scratch_bytes += cuda_operand_bytes(node->inputs[1], node->inputs[0]->columns);
+        full.scratch_bytes += cuda_operand_bytes(node->inputs[1], node->inputs[0]->columns) +
+                              cuda_fp4_bytes(device, node);
     }
     memcpy(support, &full, support->size < sizeof full ? support->size : sizeof full);
     return SPK_OK;

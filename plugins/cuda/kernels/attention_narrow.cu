@@ -122,6 +122,7 @@ KERNEL(merge_splits, Batch, merge_threads) {
     const cuda_attention &attention = arguments.attention;
     uint32_t token = arguments.first_token + blockIdx.x;
     uint32_t team = threadIdx.x / 16;
+
     if (!attention.indices_ready) {
         await_predecessors();
     }

@@ -3,6 +3,8 @@
 #ifndef SPK_CUDA_KERNELS_H
 #define SPK_CUDA_KERNELS_H
 
+#include <sparkplug/tensor.h>
+
 #include <cuda_runtime_api.h>
 
 #include <stdbool.h>
@@ -42,21 +44,30 @@ typedef struct cuda_queue {
     cudaStream_t stream;
     cudaError_t status;
     uint32_t multiprocessors;
-    uint32_t shared_bytes; /* the most for a block */
-    bool warpgroups;       /* Hopper's wgmma may be used */
-    bool overlap;          /* a kernel may start, and fetch weights, while those before it run */
-    bool barrier; /* except the next one, which reads something that they write as weights */
+
+    bool warpgroups; /* Hopper's wgmma may be used */
+    bool fp4;        /* block-scaled FP4 mma may be used */
+    bool overlap;    /* a kernel may start, and fetch weights, while those before it run */
+    bool barrier;    /* except the next one, which reads something that they write as weights */
     cuda_timeline *timeline; /* NULL unless profiling */
     cuda_profile *profile;
-    uint32_t tune[8];
+
 } cuda_queue;
 
 /* The host's: the timeline's slot for a kernel of the step that is being queued. */
 uint32_t cuda_profile_slot(cuda_profile *profile, const char *kernel);
 
-/* Whether this GPU runs the kernels as they were built, and whether they were built with wgmma. */
+/* Whether this GPU runs the kernels as they were built, and what they were built with. */
 cudaError_t cuda_probe_kernels(void);
 bool cuda_has_warpgroups(void);
+bool cuda_has_fp4(void);
+
+static inline bool cuda_is_fp4(uint32_t type) {
+    return type == SPK_TYPE_NVFP4 || type == SPK_TYPE_MXFP4;
+}
+
+/* The FP4 product's scratch is this for each step of each row of x, and a float for each row. */
+#define CUDA_FP4_STEP_BYTES 80
 
 /* Activations as the products read them: F16, padded with zeros to whole steps (operand.cuh). */
 typedef struct cuda_operand {
@@ -129,7 +140,6 @@ typedef struct cuda_matmul {
     cuda_product products[CUDA_MAX_PRODUCTS];
     uint32_t product_count;
     uint32_t rows; /* of each result */
-    uint32_t tokens;
     cuda_operand x;
     const float *x_squares; /* see cuda_norm_start */
     float x_epsilon;
@@ -139,6 +149,7 @@ typedef struct cuda_matmul {
     uint32_t choices_per_x; /* how many consecutive choices read one row of x */
     uint32_t *order;        /* scratch of the wide product: the choices, sorted by expert */
     cuda_batch *batches;    /* likewise: cuda_batch_limit of them */
+    void *fp4_scratch;
 } cuda_matmul;
 
 static inline uint32_t cuda_batch_limit(uint32_t choices, uint32_t expert_count) {
@@ -328,13 +339,15 @@ typedef struct cuda_delta_rule {
 
 void cuda_run_delta_rule(cuda_queue *queue, const cuda_delta_rule *delta_rule);
 
+typedef struct cuda_copy {
+    const uint32_t *from;
+    uint32_t *to;
+    uint32_t words;
+} cuda_copy;
+
 /* Small copies between pinned memory and the GPU's, all in one launch. No two may overlap. */
 typedef struct cuda_copies {
-    struct {
-        const uint32_t *from;
-        uint32_t *to;
-        uint32_t words;
-    } items[CUDA_MAX_COPIES];
+    cuda_copy items[CUDA_MAX_COPIES];
     uint32_t count;
 } cuda_copies;
 

@@ -20,9 +20,9 @@ struct Turn {
     uint32_t slot;
 };
 
-/* Leaves it to the kernel to say when the next may start. */
-DEVICE void await_quietly(const Turn &turn) {
+DEVICE void await(const Turn &turn) {
     await_predecessors();
+    release_successor();
     if (turn.timeline && (threadIdx.x | threadIdx.y | blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
         cuda_timeline &timeline = *turn.timeline;
         unsigned long long now = nanoseconds_now() * CUDA_PROFILE_SLOTS + turn.slot;
@@ -31,11 +31,6 @@ DEVICE void await_quietly(const Turn &turn) {
                   now / CUDA_PROFILE_SLOTS - last / CUDA_PROFILE_SLOTS);
         atomicAdd(&timeline.launches[turn.slot], 1ULL);
     }
-}
-
-DEVICE void await(const Turn &turn) {
-    await_quietly(turn);
-    release_successor();
 }
 
 struct Shape {
@@ -47,7 +42,7 @@ struct Shape {
 template <class Arguments>
 void launch(cuda_queue *queue, const char *name, void (*kernel)(Arguments, Turn), Shape shape,
             const Arguments &arguments) {
-    if (queue->status == cudaSuccess && shape.shared_bytes > 40 * 1024) {
+    if (queue->status == cudaSuccess && shape.shared_bytes > 32 * 1024) {
         queue->status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                              static_cast<int>(shape.shared_bytes));
     }
@@ -59,9 +54,9 @@ void launch(cuda_queue *queue, const char *name, void (*kernel)(Arguments, Turn)
     attributes[0].val.programmaticStreamSerializationAllowed = queue->overlap && !queue->barrier;
     /* Kernels share a multiprocessor only if they divide its L1 and shared memory alike. */
     attributes[1].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-    attributes[1].val.sharedMemCarveout = queue->tune[1];
+    attributes[1].val.sharedMemCarveout = 50;
     cudaLaunchConfig_t configuration = {shape.grid,    shape.block, shape.shared_bytes,
-                                        queue->stream, attributes,  queue->tune[1] ? 2U : 1U};
+                                        queue->stream, attributes,  2};
     Turn turn = {queue->timeline, queue->timeline ? cuda_profile_slot(queue->profile, name) : 0};
     queue->status = cudaLaunchKernelEx(&configuration, kernel, arguments, turn);
     queue->barrier = false;

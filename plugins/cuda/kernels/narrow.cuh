@@ -1,184 +1,314 @@
-/* How the narrow product divides its work.
- *
- * An item is one tile, or a gate's and an up projection's, times a batch of rows that share their
- * weights. A team of warps takes an item, and each member a part of its columns. A part comes in
- * rounds, which are what is copied to shared memory at a time. */
+/* The product for generation, which is bound by reading the weights. Tokens take the narrow side of
+ * the tensor cores, so eight cost what one does. A block's warps divide a tile's columns in a way
+ * that depends on the matrix alone, and add their sums in order, so every row count gives the same
+ * bits. Weights go straight from L2 to registers, a few steps ahead. */
 #ifndef SPK_CUDA_NARROW_CUH
 #define SPK_CUDA_NARROW_CUH
 
 #include "formats/formats.cuh"
 #include "operand.cuh"
 
-constexpr uint32_t narrow_warps = 16;
-/* The most rows, or choices, of one launch. */
-constexpr uint32_t narrow_rows = 32 * narrow_warps / 2;
-constexpr uint32_t max_slots = 4;
-
-template <class Format>
-constexpr uint32_t round_steps = Format::block_steps > 1      ? Format::block_steps
-                                 : Format::block_bytes < 1024 ? 4
-                                 : Format::block_bytes < 4096 ? 2
-                                                              : 1;
-
-struct Rounds {
-    uint32_t first_tile; /* of the product, among all the launch's */
-    uint32_t count;      /* in a tile */
-    uint32_t bytes;
-    uint32_t steps;
-};
+constexpr uint32_t narrow_warps = 8;
+/* How much of its weights a warp asks L2 for ahead of its turn. */
+constexpr uint32_t lead_bytes = 4096;
 
 struct Narrow {
     cuda_matmul matmul;
-    Rounds rounds[CUDA_MAX_PRODUCTS];
-    uint32_t tile_count;
-    uint32_t first_row;
-    uint32_t rows;
-    uint32_t team_shift; /* log2 of a team's warps */
-    uint32_t slots;      /* in each warp's ring of rounds */
-    uint32_t slot_bytes;
-    uint32_t capacity; /* the most rows in a batch */
-    uint32_t tune;
+    uint32_t first_block[CUDA_MAX_PRODUCTS];
+    uint32_t split_shift[CUDA_MAX_PRODUCTS]; /* log2 of the warps that share a tile */
 };
 
-/* The start of shared memory. The partial sums follow it, and then the rings. */
-struct alignas(128) NarrowShared {
-    uint64_t filled[narrow_warps][max_slots];
-    float factors[narrow_rows];    /* of each row of x: what is left of its norm */
-    uint16_t experts[narrow_rows]; /* of each choice */
-    uint8_t order[narrow_rows];    /* the choices, by expert */
-    uint8_t starts[narrow_rows];   /* of each batch, in `order` */
-    uint8_t counts[narrow_rows];
-    uint32_t leaders[narrow_rows / 32];
+using NarrowKernel = void (*)(Narrow, Turn);
+
+/* The kernels that take every format, for so many groups of eight rows. */
+NarrowKernel general_narrow_kernel(uint32_t groups);
+
+/* A warp's share of a tile: one of 2^shift parts of its steps. */
+template <int Groups> struct Stretch {
+    const uint8_t *tile;
+    uint32_t steps;
+    uint32_t part;
+    uint32_t shift;
+    const uint4 *x[Groups]; /* the lane's activations in the first run */
 };
 
-/* Two sets, used by turns, so that one barrier an item is enough. */
-__host__ DEVICE uint32_t partial_bytes(uint32_t capacity) {
-    return 2 * narrow_warps * capacity * CUDA_TILE_ROWS * sizeof(float);
-}
+template <int Groups> struct Activations {
+    uint4 runs[2][Groups];
 
-/* A warp's part of an item. */
-struct Part {
-    uint32_t product;
-    uint32_t tile;
-    uint32_t batch;
-    uint32_t first; /* rounds */
-    uint32_t end;
-
-    DEVICE Part(const Narrow &narrow, uint32_t item, uint32_t batches, uint32_t member) {
-        tile = batches == 1 ? item : item / batches;
-        batch = item - tile * batches;
-        product = 0;
+    DEVICE void load(const uint4 *const (&x)[Groups], uint32_t step) {
 #pragma unroll
-        for (uint32_t later = 1; later < CUDA_MAX_PRODUCTS; later++) {
-            product += tile >= narrow.rounds[later].first_tile;
+        for (int index = 0; index < 2 * Groups; index++) {
+            runs[index % 2][index / 2] = x[index / 2][(2 * step + index % 2) * 32];
         }
-        tile -= narrow.rounds[product].first_tile;
-        uint32_t shift = narrow.team_shift - (narrow.matmul.products[product].up ? 1 : 0);
-        uint32_t share = member & ((1 << shift) - 1);
-        first = narrow.rounds[product].count * share >> shift;
-        end = narrow.rounds[product].count * (share + 1) >> shift;
     }
 };
 
-/* Walks through a warp's rounds, item after item, a ring's length ahead of their use. */
-struct Feeder {
-    uint32_t item;
-    const uint8_t *from = NULL;
-    uint32_t left = 0;
-    uint32_t round_bytes = 0;
+template <class Format, int Groups>
+DEVICE void multiply_step(float (&sums)[Groups][4], const typename Format::Step &weights,
+                          const Activations<Groups> &x, uint32_t lane) {
+#pragma unroll
+    for (int run = 0; run < 2; run++) {
+        uint4 a[2];
+        unpack_run<Format>(weights, run, lane, a);
+#pragma unroll
+        for (int group = 0; group < Groups; group++) {
+            multiply(sums[group], a[0], x.runs[run][group].x, x.runs[run][group].y);
+            multiply(sums[group], a[1], x.runs[run][group].z, x.runs[run][group].w);
+        }
+    }
+}
 
-    /* False once there is nothing left to start. */
-    DEVICE bool feed(const Narrow &narrow, NarrowShared &shared, uint32_t batches, uint32_t warp,
-                     uint8_t *ring, uint32_t slot, uint32_t lane) {
-        for (; left == 0; item += gridDim.x * (narrow_warps >> narrow.team_shift)) {
-            if (item >= narrow.tile_count * batches) {
-                return false;
+/* The loop takes a round of steps at a time, so that every offset in it is a constant. Only formats
+ * of small blocks can end in the middle of one. `Depth` steps are on their way to registers. */
+template <class Format, int Depth, int Groups>
+DEVICE void accumulate(float (&sums)[Groups][4], Stretch<Groups> stretch, uint32_t lane) {
+    constexpr bool whole = Format::block_steps > 1;
+    constexpr int round = whole ? Format::block_steps : Depth;
+    constexpr uint32_t round_bytes = block_offset<Format>(round);
+    uint32_t rounds = divide_up(stretch.steps, round);
+    uint32_t first = (rounds * stretch.part >> stretch.shift) * round;
+    int32_t left =
+        least((rounds * (stretch.part + 1) >> stretch.shift) * round, stretch.steps) - first;
+    if (left <= 0) {
+        return;
+    }
+    const uint8_t *block = stretch.tile + block_offset<Format>(first);
+
+#pragma unroll
+    for (const uint4 *&start : stretch.x) {
+        start += first * 64;
+    }
+    typename Format::Step weights[Depth];
+    Activations<Groups> x[Depth];
+#pragma unroll
+    for (int step = 0; step < Depth; step++) {
+        weights[step] = load_step<Format>(block, whole || step < left ? step : 0, lane);
+        x[step].load(stretch.x, whole || step < left ? step : 0);
+    }
+#pragma unroll 1
+    for (; left > 0; left -= round, block += round_bytes) {
+#pragma unroll
+        for (int step = 0; step < round; step++) {
+            if (whole || step == 0 || step < left) {
+                multiply_step<Format>(sums, weights[step % Depth], x[step % Depth], lane);
             }
-            uint32_t member = warp & ((1 << narrow.team_shift) - 1);
-            Part part(narrow, item, batches, member);
-            const cuda_product &product = narrow.matmul.products[part.product];
-            uint32_t plane =
-                narrow.matmul.experts ? shared.experts[shared.order[shared.starts[part.batch]]] : 0;
-            size_t tile = plane * divide_up(product.weight.rows, CUDA_TILE_ROWS) + part.tile;
-            bool up = product.up && 2 * member >> narrow.team_shift;
-            round_bytes = narrow.rounds[part.product].bytes;
-            from = (up ? product.up : product.weight.tiles) + tile * product.weight.tile_bytes +
-                   part.first * round_bytes;
-            left =
-                least(part.end * round_bytes, product.weight.tile_bytes) - part.first * round_bytes;
+            if (step + Depth < round || left > (whole ? round : step + Depth)) {
+                weights[step % Depth] = load_step<Format>(block, step + Depth, lane);
+                x[step % Depth].load(stretch.x, step + Depth);
+            }
+            if (step + 1 < round) {
+                issue_loads(stretch.steps);
+            }
         }
-        uint32_t bytes = least(left, round_bytes);
-        fill(ring + slot * narrow.slot_bytes, from, bytes, &shared.filled[warp][slot], lane);
-        from += bytes;
-        left -= bytes;
-        return true;
-    }
-};
 
-/* Sorts the choices by expert, and cuts them into batches, of which it returns the number. */
-DEVICE uint32_t batch_choices(const Narrow &narrow, NarrowShared &shared) {
-    uint32_t choice = threadIdx.x;
-    bool live = choice < narrow.rows;
-    uint32_t expert = live ? least(__ldcg(&narrow.matmul.experts[narrow.first_row + choice]),
-                                   narrow.matmul.expert_count - 1)
-                           : 0;
-    if (live) {
-        shared.experts[choice] = uint16_t(expert);
-    }
-    __syncthreads();
-    uint32_t lower = 0;
-    uint32_t earlier = 0;
-    uint32_t same = 0;
-#pragma unroll 2
-    for (uint32_t other = 0; live && other < narrow.rows; other++) {
-        lower += shared.experts[other] < expert;
-        same += shared.experts[other] == expert;
-        earlier += shared.experts[other] == expert && other < choice;
-    }
-    bool leads = live && earlier % narrow.capacity == 0;
-    uint32_t leaders = __ballot_sync(all_lanes, leads);
-    if (live) {
-        shared.order[lower + earlier] = uint8_t(choice);
-    }
-    if (choice < narrow_rows && choice % 32 == 0) {
-        shared.leaders[choice / 32] = __popc(leaders);
-    }
-    __syncthreads();
-    uint32_t batch = __popc(leaders & ((1U << choice % 32) - 1));
-    uint32_t batches = 0;
 #pragma unroll
-    for (uint32_t warp = 0; warp < narrow_rows / 32; warp++) {
-        batches += shared.leaders[warp];
-        batch += warp < choice / 32 ? shared.leaders[warp] : 0;
+        for (const uint4 *&start : stretch.x) {
+            start += round * 64;
+        }
     }
-    if (leads) {
-        shared.starts[batch] = uint8_t(lower + earlier);
-        shared.counts[batch] = uint8_t(least(narrow.capacity, same - earlier));
-    }
-    __syncthreads();
-    return __shfl_sync(all_lanes, batches, 0);
 }
 
-/* The rows of one batch, counted from the launch's first. */
-struct Rows {
-    const uint8_t *order; /* NULL if they are consecutive */
-    uint32_t first;
-    uint32_t count;
-
-    DEVICE Rows(const Narrow &narrow, const NarrowShared &shared, uint32_t batch) {
-        order = narrow.matmul.experts ? shared.order : NULL;
-        first = order ? shared.starts[batch] : batch * narrow.capacity;
-        count = order ? shared.counts[batch] : least(narrow.capacity, narrow.rows - first);
+/* Choices that share an expert are taken together, `Capacity` at a time, by the block of the first
+ * of them. Returns how many this block takes, and lists them. */
+template <uint32_t Capacity>
+DEVICE uint32_t gather_choices(const cuda_matmul &matmul, uint32_t *list, uint32_t lane) {
+    int32_t expert = __ldcg(&matmul.experts[blockIdx.x]);
+    uint32_t earlier = 0;
+    uint32_t count = 0;
+    for (uint32_t base = 0; base < matmul.rows; base += 32) {
+        uint32_t choice = base + lane;
+        bool same = choice < matmul.rows && __ldcg(&matmul.experts[choice]) == expert;
+        bool mine = same && choice >= blockIdx.x;
+        uint32_t taken = __ballot_sync(all_lanes, mine);
+        earlier += __popc(__ballot_sync(all_lanes, same) & ~taken);
+        uint32_t index = count + __popc(taken & ((1U << lane) - 1));
+        if (mine && index < Capacity) {
+            list[index] = choice;
+        }
+        count += __popc(taken);
     }
-    DEVICE uint32_t operator[](uint32_t index) const {
-        return order ? order[first + index] : first + index;
+    __syncwarp();
+    return earlier % Capacity == 0 ? least(count, Capacity) : 0;
+}
+
+/* What a block works on. */
+struct Share {
+    const cuda_product *product;
+    uint32_t split_shift;
+    uint32_t team_shift; /* log2 of the warps that make one tile of results */
+    uint32_t first_tile;
+    uint32_t plane;
+    uint32_t count;       /* of rows */
+    const uint32_t *list; /* of them; NULL if they are consecutive */
+    uint32_t first_row;
+
+    DEVICE uint32_t row(uint32_t index) const {
+        return list ? list[index] : first_row + index;
+    }
+    DEVICE uint32_t source(const cuda_matmul &matmul, uint32_t index) const {
+        return list ? list[index] / matmul.choices_per_x : first_row + index;
     }
 };
 
-/* The row of x that a row of the launch reads. */
-DEVICE uint32_t source_of(const Narrow &narrow, uint32_t row) {
-    row += narrow.first_row;
-    return narrow.matmul.choices_per_x == 1 ? row : row / narrow.matmul.choices_per_x;
+/* Finishes a norm that an earlier product began: see cuda_norm_start. */
+DEVICE float norm_factor(const cuda_matmul &matmul, uint32_t row, uint32_t lane) {
+    uint32_t tiles = matmul.x.columns / CUDA_TILE_ROWS;
+    float sum = 0;
+#pragma unroll 2
+    for (uint32_t quad = lane; quad < tiles / 4; quad += 32) {
+        float4 squares = at<float4>(matmul.x_squares + row * tiles, quad);
+        sum += (squares.x + squares.y) + (squares.z + squares.w);
+    }
+    return rsqrtf(lanes_sum(sum) / matmul.x.columns + matmul.x_epsilon);
+}
+
+/* Returns the sum of the squares of what it stored. */
+DEVICE float store_pair(const cuda_product &product, uint32_t plane, uint32_t row, uint32_t column,
+                        float factor, const float2 (&totals)[2]) {
+    float scale = factor * (product.scale ? product.scale[plane] : 1);
+    if (product.up) {
+        float up_scale = factor * (product.up_scale ? product.up_scale[plane] : 1);
+        store_operand(product.gated, row, column,
+                      silu(totals[0].x * scale) * (totals[1].x * up_scale),
+                      silu(totals[0].y * scale) * (totals[1].y * up_scale));
+        return 0;
+    }
+    uint32_t index = row * product.weight.rows + column;
+    uint32_t next = column + 1 < product.weight.rows;
+    const cuda_norm_start &norm = product.norm;
+    float2 weight = norm.weight ? at<float2>(norm.weight + column, 0) : float2{};
+    float2 residual = product.residual ? at<float2>(product.residual + index, 0) : float2{};
+    float first = fmaf(totals[0].x, scale, product.bias ? product.bias[column] : 0) + residual.x;
+    float second =
+        fmaf(totals[0].y, scale, product.bias ? product.bias[column + next] : 0) + residual.y;
+    product.y[index] = first;
+    product.y[index + next] = next ? second : first;
+    if (norm.weight) {
+        store_operand(norm.operand, row, column, first * weight.x, second * weight.y);
+    }
+    return fmaf(first, first, second * second);
+}
+
+template <int Groups> struct NarrowShared {
+    float2 partials[narrow_warps][8 * Groups][8];
+    float factors[8 * Groups];
+    uint32_t lists[narrow_warps][8 * Groups];
+};
+
+/* A thread adds up two columns of a row, and eight threads a tile's. */
+template <int Groups>
+DEVICE void store_share(const Share &share, const NarrowShared<Groups> &shared) {
+    const cuda_product &product = *share.product;
+    uint32_t pair_shift = 6 - share.team_shift;
+    uint32_t items = share.count << pair_shift;
+#pragma unroll 1
+    for (uint32_t item = threadIdx.x; item / 32 * 32 < items; item += 32 * narrow_warps) {
+        uint32_t index = least(item >> pair_shift, share.count - 1);
+        uint32_t pair = item & ((1 << pair_shift) - 1);
+        float2 totals[2] = {};
+#pragma unroll
+        for (uint32_t member = 0; member < narrow_warps; member++) {
+            uint32_t side = member >> share.split_shift;
+            float2 partial =
+                member >> share.team_shift
+                    ? float2{}
+                    : shared.partials[(pair / 8 << share.team_shift) + member][index][pair % 8];
+            totals[0] = side ? totals[0] : float2{totals[0].x + partial.x, totals[0].y + partial.y};
+            totals[1] = side ? float2{totals[1].x + partial.x, totals[1].y + partial.y} : totals[1];
+        }
+        uint32_t row = share.row(index);
+        uint32_t column = share.first_tile * CUDA_TILE_ROWS + 2 * pair;
+        bool live = item < items && column < product.weight.rows;
+        float squares =
+            live ? store_pair(product, share.plane, row, column, shared.factors[index], totals) : 0;
+        if (product.norm.weight) {
+            squares = lanes_sum<8>(squares);
+            if (live && pair % 8 == 0) {
+                product.norm.squares[(row * product.weight.rows + column) / CUDA_TILE_ROWS] =
+                    squares;
+            }
+        }
+    }
+}
+
+template <int Groups>
+DEVICE Stretch<Groups> stretch_of(const Narrow &narrow, const Share &share, uint32_t warp,
+                                  uint32_t lane) {
+    const cuda_product &product = *share.product;
+    uint32_t tiles = divide_up(product.weight.rows, CUDA_TILE_ROWS);
+    uint32_t tile = least(share.first_tile + (warp >> share.team_shift), tiles - 1);
+    bool up = product.up && (warp >> share.split_shift & 1);
+    Stretch<Groups> stretch;
+    stretch.tile = (up ? product.up : product.weight.tiles) +
+                   size_t(share.plane * tiles + tile) * product.weight.tile_bytes;
+    stretch.steps = steps_of(narrow.matmul.x.columns);
+    stretch.shift = share.split_shift;
+    stretch.part = warp & ((1 << stretch.shift) - 1);
+
+#pragma unroll
+    for (int group = 0; group < Groups; group++) {
+        uint32_t row = share.source(narrow.matmul, least(8 * group + lane / 4, share.count - 1));
+        stretch.x[group] = &at<uint4>(narrow.matmul.x.data,
+                                      (row / 8 * stretch.steps * 16 + row % 8) * 4 + lane % 4);
+    }
+    /* About where the stretch starts: only the format knows exactly. */
+    uint32_t bytes = product.weight.tile_bytes >> stretch.shift & ~15;
+    prefetch_range(stretch.tile + stretch.part * bytes, least(bytes, lead_bytes), lane);
+    return stretch;
+}
+
+template <int Groups, int Depth, class Formats>
+DEVICE void narrow_product(const Narrow &narrow, const Turn &turn) {
+    constexpr uint32_t capacity = 8 * Groups;
+    __shared__ NarrowShared<Groups> shared;
+    const cuda_matmul &matmul = narrow.matmul;
+    uint32_t lane = threadIdx.x % 32;
+    uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
+    uint32_t which = 0;
+    while (which + 1 < matmul.product_count && blockIdx.y >= narrow.first_block[which + 1]) {
+        which++;
+    }
+    Share share = {};
+    share.product = &matmul.products[which];
+    share.split_shift = narrow.split_shift[which];
+    share.team_shift = share.split_shift + (share.product->up ? 1 : 0);
+    share.first_tile =
+        (blockIdx.y - narrow.first_block[which]) * (narrow_warps >> share.team_shift);
+    share.first_row = blockIdx.x * capacity;
+    share.count = least(capacity, matmul.rows - share.first_row);
+    if (matmul.experts) {
+        if (!matmul.experts_ready) {
+            await_predecessors();
+        }
+        share.plane = least(__ldcg(&matmul.experts[blockIdx.x]), matmul.expert_count - 1);
+        share.list = shared.lists[warp];
+        share.count = gather_choices<capacity>(matmul, shared.lists[warp], lane);
+        if (share.count == 0) {
+            return;
+        }
+    }
+    Stretch<Groups> stretch = stretch_of<Groups>(narrow, share, warp, lane);
+    await(turn);
+
+    float sums[Groups][4] = {};
+    Formats::visit(share.product->weight.type,
+                   [&](auto format) { accumulate<decltype(format), Depth>(sums, stretch, lane); });
+
+#pragma unroll
+    for (int index = 0; index < 2 * Groups; index++) {
+        shared.partials[warp][index / 2 * 8 + lane % 4 * 2 + index % 2][lane / 4] = {
+            sums[index / 2][index % 2], sums[index / 2][2 + index % 2]};
+    }
+#pragma unroll 1
+    for (uint32_t index = warp; index < share.count; index += narrow_warps) {
+        float factor =
+            matmul.x_squares ? norm_factor(matmul, share.source(matmul, index), lane) : 1;
+        if (lane == 0) {
+            shared.factors[index] = factor * operand_unit;
+        }
+    }
+    __syncthreads();
+    store_share(share, shared);
 }
 
 #endif

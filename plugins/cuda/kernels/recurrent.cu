@@ -240,7 +240,7 @@ template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, 2 * delta_threads, 2) 
         for (int32_t done = 0; done < span.count; done += delta_tokens) {
             stage_tokens(stages[done / delta_tokens % 2], rule, span.first + done,
                          least(delta_tokens, span.count - done));
-            meet_team(1, 2 * delta_threads);
+            meet_threads(2 * delta_threads);
         }
         return;
     }
@@ -256,7 +256,7 @@ template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, 2 * delta_threads, 2) 
     for (int32_t done = 0; done < span.count; done += delta_tokens) {
         const DeltaStage &stage = stages[done / delta_tokens % 2];
         uint32_t count = least(delta_tokens, span.count - done);
-        meet_team(1, 2 * delta_threads);
+        meet_threads(2 * delta_threads);
         /* Most runs of a prompt store no state. Without that branch, tokens overlap. */
         if (count == delta_tokens &&
             !__ballot_sync(all_lanes, stage.targets[threadIdx.x % delta_tokens] >= 0)) {

@@ -36,6 +36,9 @@ static void run_one_format(cuda_queue *queue, Wide &wide) {
                wide);
         return;
     }
+    if (queue->fp4 && cuda_is_fp4(type)) {
+        kernel = prepare_fp4_kernel(queue, wide.matmul);
+    }
     for (auto find : {common_wide_kernel, scaled_wide_kernel, grid_wide_kernel}) {
         kernel = kernel.function ? kernel : find(type);
     }

@@ -1,6 +1,6 @@
 /* The product for prompts, which is bound by arithmetic. A warp unpacks two tiles in its registers
  * and multiplies them with 128 tokens, which the block stages in shared memory, so no wider copy of
- * a weight is ever written. This is what its two kernels share: wide_warp.cuh, wide_warpgroup.cu.
+ * a weight is ever written. This is what its kernels share.
  */
 #ifndef SPK_CUDA_WIDE_CUH
 #define SPK_CUDA_WIDE_CUH
@@ -34,17 +34,25 @@ WideKernel scaled_wide_kernel(uint32_t type);
 WideKernel grid_wide_kernel(uint32_t type);
 WideKernel warpgroup_wide_kernel(uint32_t type);
 
+/* Queues what that kernel needs done first. */
+WideKernel prepare_fp4_kernel(cuda_queue *queue, const cuda_matmul &matmul);
+
 using WideSums = float[2][wide_groups][4];
 
-DEVICE cuda_batch batch_of(const Wide &wide, uint32_t index) {
-    uint32_t first = index * wide.batch_rows;
-    cuda_batch batch = wide.matmul.experts
-                           ? wide.matmul.batches[index]
-                           : cuda_batch{0, first, least(wide.batch_rows, wide.matmul.rows - first)};
-    batch.count =
-        __shfl_sync(all_lanes, batch.count, 0); /* shows the compiler that it is uniform */
-    return batch;
-}
+struct WideItem {
+    cuda_batch batch; /* empty from the last expert's last one on */
+    uint32_t block;
+
+    DEVICE WideItem(const Wide &wide, uint32_t item) {
+        const cuda_matmul &matmul = wide.matmul;
+        uint32_t inner = matmul.experts ? wide.blocks : wide.batches;
+        uint32_t first = item % inner * wide.batch_rows;
+        block = matmul.experts ? item % inner : item / inner;
+        batch = matmul.experts ? matmul.batches[item / inner]
+                               : cuda_batch{0, first, least(wide.batch_rows, matmul.rows - first)};
+        batch.count = __shfl_sync(all_lanes, batch.count, 0); /* now it is known to be uniform */
+    }
+};
 
 /* A batch's last row stands in for those beyond it. */
 DEVICE uint32_t row_of(const cuda_matmul &matmul, const cuda_batch &batch, uint32_t index) {
@@ -77,6 +85,30 @@ struct WarpTiles {
 /* Where a row of the result starts: in floats, or for a gated one in pairs. */
 DEVICE uint32_t result_offset(const cuda_product &product, uint32_t row) {
     return row * (product.up ? product.weight.rows / 2 : product.weight.rows);
+}
+
+/* A whole block lists each row's result_offset, and its row of x times `stride`. */
+DEVICE void list_rows(const cuda_matmul &matmul, const WarpTiles &tiles, const cuda_batch &batch,
+                      uint32_t *offsets, uint32_t *sources, uint32_t stride) {
+    if (threadIdx.x < CUDA_WIDE_TOKENS) {
+        uint32_t row = row_of(matmul, batch, threadIdx.x);
+        offsets[threadIdx.x] = result_offset(*tiles.product, row);
+        sources[threadIdx.x] = row / matmul.choices_per_x * stride;
+    }
+    __syncthreads();
+}
+
+/* At every `lead`-th step, asks L2 for the `lead` steps after these. */
+template <class Format>
+DEVICE void prefetch_tiles(const uint8_t *const (&tiles)[2], uint32_t step, uint32_t lead,
+                           uint32_t steps, uint32_t lane) {
+    if (step % lead == 0 && step + lead < steps) {
+#pragma unroll
+        for (const uint8_t *tile : tiles) {
+            prefetch_range(tile + block_offset<Format>(step + lead),
+                           block_offset<Format>(least(lead, steps - step - lead)), lane);
+        }
+    }
 }
 
 /* A lane holds two columns of each tile for 32 rows, its items. */

@@ -73,9 +73,9 @@ template <class Format>
 DEVICE void multiply_tiles(WideSums &sums, const uint8_t *const (&tiles)[2], const cuda_operand &x,
                            WarpStages &stages, uint32_t count, uint32_t lane) {
     constexpr bool roomy = sizeof(typename Format::Step) <= 64;
-    constexpr uint32_t round_bytes = block_offset<Format>(4);
+
     uint32_t steps = steps_of(x.columns);
-    uint32_t tile_bytes = block_offset<Format>(steps);
+
     typename Format::Step next[2] = {load_step<Format>(tiles[0], 0, lane),
                                      load_step<Format>(tiles[1], 0, lane)};
 #pragma unroll 1
@@ -87,16 +87,14 @@ DEVICE void multiply_tiles(WideSums &sums, const uint8_t *const (&tiles)[2], con
         copy_wait<wide_lead - 1>();
         __syncthreads();
         typename Format::Step weights[2];
-        uint32_t ahead = block_offset<Format>(step + 4);
+
 #pragma unroll
         for (int tile = 0; tile < 2; tile++) {
             weights[tile] = roomy ? next[tile] : load_step<Format>(tiles[tile], step, lane);
             next[tile] = roomy ? load_step<Format>(tiles[tile], least(step + 1, steps - 1), lane)
                                : next[tile];
-            if (step % 4 == 0 && ahead < tile_bytes) {
-                prefetch_range(tiles[tile] + ahead, least(round_bytes, tile_bytes - ahead), lane);
-            }
         }
+        prefetch_tiles<Format>(tiles, step, 4, steps, lane);
         multiply_step<Format>(sums, weights, stages.x[step % (wide_lead + 1)], count, lane);
         stage_activations(stages, x, count, step + wide_lead);
     }
@@ -108,21 +106,13 @@ template <class Format> KERNEL(warp_product, Wide, 256, 1) {
     uint32_t lane = threadIdx.x % 32;
     uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
     await(turn);
-    uint32_t inner = matmul.experts ? arguments.blocks : arguments.batches;
-    uint32_t block = matmul.experts ? blockIdx.x % inner : blockIdx.x / inner;
-    cuda_batch batch =
-        batch_of(arguments, matmul.experts ? blockIdx.x / inner : blockIdx.x % inner);
+    WideItem item(arguments, blockIdx.x);
+    const cuda_batch &batch = item.batch;
     if (batch.count == 0) {
         return;
     }
-    WarpTiles own(arguments, block, blockDim.x / 32, warp);
-    if (threadIdx.x < CUDA_WIDE_TOKENS) {
-        uint32_t row = row_of(matmul, batch, threadIdx.x);
-        stages.offsets[threadIdx.x] = result_offset(*own.product, row);
-        stages.sources[threadIdx.x] = row / matmul.choices_per_x * steps_of(matmul.x.columns) * 8;
-    }
-    __syncthreads();
-
+    WarpTiles own(arguments, item.block, blockDim.x / 32, warp);
+    list_rows(matmul, own, batch, stages.offsets, stages.sources, steps_of(matmul.x.columns) * 8);
     const uint8_t *const tiles[2] = {own.address(batch, 0), own.address(batch, 1)};
     WideSums sums = {};
     multiply_tiles<Format>(sums, tiles, matmul.x, stages, batch.count, lane);

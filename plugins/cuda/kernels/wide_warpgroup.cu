@@ -47,14 +47,12 @@ template <class Format> struct Cursor {
 
 /* Calls visit(batch, block) for each of this block's items. */
 template <class Visit> DEVICE void for_items(const Wide &wide, Visit visit) {
-    for (uint32_t item = blockIdx.x; item < wide.batches * wide.blocks; item += gridDim.x) {
-        uint32_t inner = wide.matmul.experts ? wide.blocks : wide.batches;
-        uint32_t block = wide.matmul.experts ? item % inner : item / inner;
-        cuda_batch batch = batch_of(wide, wide.matmul.experts ? item / inner : item % inner);
-        if (batch.count == 0) {
+    for (uint32_t index = blockIdx.x; index < wide.batches * wide.blocks; index += gridDim.x) {
+        WideItem item(wide, index);
+        if (item.batch.count == 0) {
             return;
         }
-        visit(batch, block);
+        visit(item.batch, item.block);
     }
 }
 
@@ -77,11 +75,11 @@ DEVICE void feed(const Wide &wide, Pipeline<Format> &pipeline, uint32_t warp, ui
     Cursor<Format> cursor;
     uint32_t started = 0;
     for_items(wide, [&](const cuda_batch &batch, uint32_t block) {
-        const uint4 *sources[8];
+        uint32_t sources[8];
 #pragma unroll
         for (uint32_t index = 0; index < 8; index++) {
-            size_t source = row_of(matmul, batch, row + 16 * index) / matmul.choices_per_x;
-            sources[index] = &at<uint4>(matmul.x.data, source * steps * 8 + lane % 8);
+            uint32_t source = row_of(matmul, batch, row + 16 * index) / matmul.choices_per_x;
+            sources[index] = source * steps * 8 + lane % 8;
         }
         uint32_t tile = warp * own_tiles + lane % own_tiles;
         const uint8_t *weights = WarpTiles(wide, block, workers, tile / 2).address(batch, tile % 2);
@@ -96,9 +94,8 @@ DEVICE void feed(const Wide &wide, Pipeline<Format> &pipeline, uint32_t warp, ui
 #pragma unroll
             for (uint32_t index = 0; index < 8; index++) {
                 if (index < 4 || batch.count > 64) {
-                    copy_start(pipeline.x[cursor.stage] + offset + index * 2048, sources[index],
-                               true);
-                    sources[index] += 8;
+                    copy_start(pipeline.x[cursor.stage] + offset + index * 2048,
+                               &at<uint4>(matmul.x.data, sources[index] + step * 8), true);
                 }
             }
             copy_commit();
@@ -158,7 +155,7 @@ DEVICE void multiply_item(WideSums &sums, Pipeline<Format> &pipeline, Cursor<For
 template <class Format> KERNEL(warpgroup_product, Wide, 32 * (workers + feeders), 1) {
     const Wide &wide = arguments;
     auto &pipeline = place<Pipeline<Format>>(shared_memory(), 0);
-    uint32_t lane = threadIdx.x % 32;
+    uint32_t lane = held_lane();
     uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
     if (threadIdx.x < pipeline.stages) {
         barrier_start(&pipeline.full[threadIdx.x], feeders);
@@ -167,10 +164,10 @@ template <class Format> KERNEL(warpgroup_product, Wide, 32 * (workers + feeders)
     __syncthreads();
     await(turn);
     if (warp >= workers) {
-        give_registers<56>();
+        give_registers<40>();
         feed(wide, pipeline, warp - workers, lane);
     } else {
-        take_registers<224>();
+        take_registers<232>();
         Cursor<Format> cursor;
         for_items(wide, [&](const cuda_batch &batch, uint32_t block) {
             uint32_t steps = steps_of(wide.matmul.x.columns);

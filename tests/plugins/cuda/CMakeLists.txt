@@ -8,9 +8,18 @@ spk_add_plugin(cuda-emulated SOURCES ${host_sources} ${kernel_sources}
                CAPABILITIES gpu row-invariant borrow
                OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/tests/plugins/cuda")
 target_include_directories(cuda-emulated PRIVATE emulator)
-target_compile_definitions(cuda-emulated PRIVATE SPK_CUDA_WARPGROUPS=1)
+target_compile_definitions(cuda-emulated PRIVATE SPK_CUDA_WARPGROUPS=1 SPK_CUDA_FP4=1)
 target_compile_options(cuda-emulated PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O1;-fno-strict-aliasing>")
 if(NOT CMAKE_CROSSCOMPILING)
   target_compile_options(cuda-emulated PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-march=native>")
 endif()
 set_target_properties(cuda-emulated PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
+
+# A part of the suite that reaches every op and format: the whole takes the emulator a minute.
+set(cases embed matmul/*/1 expert_matmul/q4_k expert_matmul/f32/0 borrow/q8_0 rms_norm rope gate add
+          select_rows concat top_k route expert_sum convolution delta_rule/0 delta_rule/1
+          attention/f16/1 attention/f16/2 attention/i8/0 attention/stale all_reduce errors)
+list(JOIN cases "," cases)
+add_test(NAME conform_cuda-emulated COMMAND conform "$<TARGET_FILE:cuda-emulated>" -t 1 "${cases}")
+spk_add_python_test(test_cuda_device.py)
+spk_add_python_test(test_cuda_targets.py)

@@ -19,7 +19,7 @@ template <int Count> struct Words {
         } else {
 #pragma unroll
             for (int quad = 0; quad < Count / 4; quad++) {
-                uint4 four = at<uint4>(data, quad * 32 + lane);
+                uint4 four = load_once(&at<uint4>(data, quad * 32 + lane));
                 word[4 * quad] = four.x;
                 word[4 * quad + 1] = four.y;
                 word[4 * quad + 2] = four.z;

@@ -128,7 +128,8 @@ struct MXFP4
 struct NVFP4
     : Scaled<NVFP4, spk_block_nvfp4, 64, TableCodes<SPK_FP4_VALUES>, FloatScales<16, NVFP4>> {
     CODE(field<4>(block.quants[e / 16 * 8 + e % 8], e / 8 % 2))
-    SCALE_BYTE(block.scales[e / 16])
+    /* The tensor cores would heed a sign or a NaN, which the file's format ignores. */
+    SCALE_BYTE(block.scales[e / 16] == 0x7F ? 0 : least(block.scales[e / 16] & 0x7F, 0x7E))
     static DEVICE float scale(uint8_t byte) {
         return spk_nvfp4_scale(byte);
     }

@@ -85,8 +85,24 @@ DEVICE void await_predecessors() {
 #endif
 }
 
-DEVICE void prefetch_line(const void *address) {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+/* Weights that are read once, and so should not displace activations from L1. */
+DEVICE uint4 load_once(const uint4 *address) {
+    if (__isShared(address)) {
+        return *address;
+    }
+    uint4 value;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "l"(address));
+    return value;
+}
+
+/* The assembler sinks a load whose result is not needed until a loop's next pass to the loop's end,
+ * where it hides no latency. This loop never runs, but no load moves past it. */
+DEVICE void issue_loads(uint32_t never_zero) {
+    asm volatile("{ .reg .pred zero; setp.eq.u32 zero, %0, 0;\n"
+                 "again: @zero nanosleep.u32 0; @zero bra.uni again; }" ::"r"(never_zero)
+                 : "memory");
 }
 
 /* A whole warp asks for a range to be brought into L2. Both ends are multiples of 16. */
@@ -128,86 +144,10 @@ template <int Pending> DEVICE void copy_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/* As __syncthreads, among so many threads, at one of the barriers 1 to 8. Its number is spelled
- * out: a block that computes one is given all 16, and a GB10 has no room for two such blocks. */
-template <uint32_t First = 1, uint32_t Count = 8>
-DEVICE void meet_team(uint32_t barrier, uint32_t threads) {
-    if constexpr (Count == 1) {
-        asm volatile("bar.sync %0, %1;" ::"n"(First), "r"(threads) : "memory");
-    } else if (barrier < First + Count / 2) {
-        meet_team<First, Count / 2>(barrier, threads);
-    } else {
-        meet_team<First + Count / 2, Count / 2>(barrier, threads);
-    }
+/* As __syncthreads, for warps that come to it by different paths. */
+DEVICE void meet_threads(uint32_t threads) {
+    asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory");
 }
-
-/* A barrier in shared memory. A phase ends with so many arrivals, and the bytes that it expects. */
-DEVICE void barrier_start(uint64_t *barrier, uint32_t arrivals) {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals)
-                 : "memory");
-#if __CUDA_ARCH__ >= 900
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-}
-
-DEVICE void barrier_arrive(uint64_t *barrier) {
-    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
-                     shared_address(barrier))
-                 : "memory");
-}
-
-#if __CUDA_ARCH__ >= 900
-#define BARRIER_TEST "try_wait"
-#else
-#define BARRIER_TEST "test_wait"
-#endif
-
-/* Waits for the end of the phase of this parity. */
-DEVICE void barrier_wait(uint64_t *barrier, uint32_t parity) {
-    asm volatile("{ .reg .pred done;\n"
-                 "again: mbarrier." BARRIER_TEST ".parity.shared.b64 done, [%0], %1;\n"
-                 "@!done bra again; }" ::"r"(shared_address(barrier)),
-                 "r"(parity)
-                 : "memory");
-}
-
-#if __CUDA_ARCH__ >= 900
-
-/* Has the copy engine bring a range to shared memory, and the barrier's phase wait for it. */
-DEVICE void bulk_copy(void *to, const void *from, uint32_t bytes, uint64_t *barrier) {
-    asm volatile(
-        "mbarrier.expect_tx.shared.b64 [%3], %2;\n"
-        "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-            shared_address(to)),
-        "l"(from), "r"(bytes), "r"(shared_address(barrier))
-        : "memory");
-}
-
-constexpr uint32_t fill_arrivals = 1;
-
-/* A whole warp starts a copy to shared memory, whose end is the end of the barrier's phase. */
-DEVICE void fill(uint8_t *to, const uint8_t *from, uint32_t bytes, uint64_t *barrier,
-                 uint32_t lane) {
-    if (lane == 0) {
-        bulk_copy(to, from, bytes, barrier);
-        barrier_arrive(barrier);
-    }
-}
-
-#else
-
-constexpr uint32_t fill_arrivals = 32;
-
-DEVICE void fill(uint8_t *to, const uint8_t *from, uint32_t bytes, uint64_t *barrier,
-                 uint32_t lane) {
-    for (uint32_t offset = 16 * lane; offset < bytes; offset += 16 * 32) {
-        copy_start(to + offset, from + offset, true);
-    }
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(barrier))
-                 : "memory");
-}
-
-#endif
 
 /* Four 8 x 8 matrices of F16. Lanes 8i to 8i + 7 give the rows of matrix i. */
 DEVICE uint4 load_matrices(const void *row) {
@@ -236,7 +176,69 @@ DEVICE void multiply(float (&sums)[4], const uint4 &a, uint32_t b0, uint32_t b1)
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
+#if SPK_CUDA_FP4
+
+#define MULTIPLY_FP4(scales_in_a_row, scale_type)                                                  \
+    asm("mma.sync.aligned.kind::mxf4nvf4.block_scale.scale_vec::" scales_in_a_row                  \
+        ".m16n8k64.row.col.f32.e2m1.e2m1.f32." scale_type " {%0, %1, %2, %3}, {%4, %5, %6, %7}, "  \
+        "{%8, %9}, {%0, %1, %2, %3}, %10, {0, 0}, %11, {0, 0};"                                    \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(a_scales),               \
+          "r"(b_scales))
+
+/* sums[16 x 8] += a[16 x 64] b[64 x 8] in E2M1, with a scale byte for each Block along the 64: E4M3
+ * for 16, E8M0 for 32. Lane 4g gives those of row g and column g, lane 4g + 1 those of row g + 8.
+ */
+template <int Block>
+DEVICE void multiply_fp4(float (&sums)[4], const uint4 &a, uint2 b, uint32_t a_scales,
+                         uint32_t b_scales) {
+    if constexpr (Block == 16) {
+        MULTIPLY_FP4("4X", "ue4m3");
+    } else {
+        MULTIPLY_FP4("2X", "ue8m0");
+    }
+}
+
+#undef MULTIPLY_FP4
+#endif
+
 #if SPK_CUDA_WARPGROUPS
+
+/* A barrier in shared memory. A phase ends with so many arrivals, and the bytes that it expects. */
+DEVICE void barrier_start(uint64_t *barrier, uint32_t arrivals) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;\n"
+                 "fence.proxy.async.shared::cta;" ::"r"(shared_address(barrier)),
+                 "r"(arrivals)
+                 : "memory");
+}
+
+DEVICE void barrier_arrive(uint64_t *barrier) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
+/* Waits for the end of the phase of this parity. */
+DEVICE void barrier_wait(uint64_t *barrier, uint32_t parity) {
+    asm volatile("{ .reg .pred done;\n"
+                 "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+                 "@!done bra again; }" ::"r"(shared_address(barrier)),
+                 "r"(parity)
+                 : "memory");
+}
+
+/* Has the copy engine bring a range to shared memory, and the barrier's phase wait for it. */
+DEVICE void bulk_copy(void *to, const void *from, uint32_t bytes, uint64_t *barrier) {
+    asm volatile(
+        "mbarrier.expect_tx.shared.b64 [%3], %2;\n"
+        "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+            shared_address(to)),
+        "l"(from), "r"(bytes), "r"(shared_address(barrier))
+        : "memory");
+}
+
+/* The lane, as a value that the compiler keeps instead of reading it again, slowly, in a loop. */
+DEVICE uint32_t held_lane() {
+    return __shfl_sync(0xFFFFFFFF, threadIdx.x % 32, threadIdx.x % 32);
+}
 
 /* Makes this thread's writes to shared memory visible to wgmma. */
 DEVICE void warpgroup_publish() {

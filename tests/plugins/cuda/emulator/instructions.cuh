@@ -6,6 +6,8 @@
 
 #include "support/half.h"
 
+#include <numeric>
+#include <stdlib.h>
 #include <utility>
 
 #ifdef __F16C__
@@ -24,7 +26,7 @@
 #define __float_as_uint spk_float_to_bits
 #define __uint_as_float spk_bits_to_float
 #define __ldcg __ldg
-#define meet_team emulator::meet_threads
+#define held_lane emulator::lane
 
 struct alignas(8) uint2 {
     uint32_t x, y;
@@ -82,6 +84,10 @@ template <class Value> const Value *share(Value mine) {
 
 inline void __syncthreads() {
     emulator::meet_threads(0, 0);
+}
+
+inline void meet_threads(uint32_t count) {
+    emulator::meet_threads(1, count);
 }
 
 inline void __syncwarp() {
@@ -161,8 +167,11 @@ inline void release_successor() {
 inline void await_predecessors() {
 }
 
-inline void prefetch_line(const volatile void *address) {
-    (void)*static_cast<const volatile char *>(address);
+inline uint4 load_once(const uint4 *address) {
+    return *address;
+}
+
+inline void issue_loads(uint32_t) {
 }
 
 /* Touches both ends, so that a range beyond its buffer faults. */
@@ -213,16 +222,6 @@ inline void bulk_copy(void *to, const void *from, uint32_t bytes, uint64_t *) {
         __builtin_trap();
     }
     memcpy(to, from, bytes);
-}
-
-constexpr uint32_t fill_arrivals = 1;
-
-inline void fill(uint8_t *to, const uint8_t *from, uint32_t bytes, uint64_t *barrier,
-                 uint32_t lane) {
-    if (lane == 0) {
-        bulk_copy(to, from, bytes, barrier);
-        barrier_arrive(barrier);
-    }
 }
 
 template <bool Transposed> uint4 read_matrices(const void *row) {
@@ -291,6 +290,52 @@ inline void multiply(float (&sums)[4], const uint4 &a, uint32_t b0, uint32_t b1)
     uint2 b = {b0, b1};
     Fragments mine = {&sums, a, &b, 1};
     emulator::meet_warp(multiply_fragments, &mine);
+}
+
+struct Fp4Fragments {
+    float *sums;
+    uint32_t words[6]; /* a, then b */
+    uint32_t scales[2];
+    int block;
+};
+
+inline float fp4_element(uint32_t word, uint32_t scales, int block, int k) {
+    static const float sizes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+    uint32_t code = word >> k % 8 * 4;
+    int byte = scales >> k / block * 8 & 255;
+    float scale = block == 32 ? ldexpf(1, byte - 127)
+                  : byte < 8  ? ldexpf(byte, -9)
+                              : ldexpf(8 + byte % 8, byte / 8 - 10);
+    return (code & 8 ? -scale : scale) * sizes[code & 7];
+}
+
+inline void multiply_fp4_fragments(void **lanes) {
+    auto of = [&](int lane) -> Fp4Fragments & { return *static_cast<Fp4Fragments *>(lanes[lane]); };
+    /* With EMULATED_OTHER_FP4, a's scales come from other lanes than the kernel expects. */
+    static const int swap = getenv("EMULATED_OTHER_FP4") != NULL;
+    float a[16][64];
+    float b[8][64];
+    for (int item = 0; item < 8 * 64; item++) {
+        int g = item / 64;
+        int k = item % 64;
+        const Fp4Fragments &own = of(4 * g + k / 8 % 4);
+        a[g][k] = fp4_element(own.words[k / 32 * 2], of(4 * g + swap).scales[0], own.block, k);
+        a[g + 8][k] =
+            fp4_element(own.words[k / 32 * 2 + 1], of(4 * g + !swap).scales[0], own.block, k);
+        b[g][k] = fp4_element(own.words[4 + k / 32], of(4 * g).scales[1], own.block, k);
+    }
+    for (int row = 0; row < 16; row++) {
+        for (int column = 0; column < 8; column++) {
+            of(row % 8 * 4 + column / 2).sums[row / 8 * 2 + column % 2] +=
+                std::inner_product(a[row], a[row] + 64, b[column], 0.0F);
+        }
+    }
+}
+
+template <int Block>
+void multiply_fp4(float (&sums)[4], const uint4 &a, uint2 b, uint32_t a_scales, uint32_t b_scales) {
+    Fp4Fragments mine = {sums, {a.x, a.y, a.z, a.w, b.x, b.y}, {a_scales, b_scales}, Block};
+    emulator::meet_warp(multiply_fp4_fragments, &mine);
 }
 
 inline void warpgroup_publish() {

@@ -141,6 +141,19 @@ cudaError_t cudaFreeHost(void *memory) {
     return cudaFree(memory);
 }
 
+cudaError_t cudaHostRegister(void *, size_t, unsigned) {
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostUnregister(void *) {
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostGetDevicePointer(void **mapped, void *memory, unsigned) {
+    *mapped = memory;
+    return cudaSuccess;
+}
+
 cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, int) {
     if (bytes > 0) {
         memcpy(to, from, bytes);
@@ -165,6 +178,10 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) {
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     delete stream;
     return cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t) {
+    return fault;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t) {

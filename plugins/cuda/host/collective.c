@@ -1,0 +1,115 @@
+/* Through an exchange, the submitting thread waits for the GPU, reduces, and queues on. No kernel
+ * then ever waits for a peer, so a lost one cannot hang the GPU. NCCL's kernels do wait, so they
+ * are watched, and aborted when the exchange reports a loss. */
+#include "collective.h"
+
+#include "nccl.h"
+#include "submit.h"
+
+#include <stdlib.h>
+
+/* More could fill the driver's queue behind a stuck one, where this thread cannot watch it. */
+#define MAX_UNWATCHED 16
+
+struct cuda_rank {
+    const spk_exchange *exchange;
+    cuda_rank *next;
+    uint32_t plan_count;
+    void *part; /* the GPU's addresses of the exchange's buffers; NULL until they are pinned */
+    void *sum;
+    cuda_communicator *communicator;
+    uint32_t unwatched;
+};
+
+static spk_status pin(spk_device *device, float *host, uint64_t count, void **mapped,
+                      spk_error *error) {
+    const char *doing = "pinning the buffers of a tensor split";
+    SPK_TRY(cuda_check(device, cudaHostRegister(host, count * sizeof *host, cudaHostRegisterMapped),
+                       doing, error));
+    *mapped = host;
+    return cuda_check(device, cudaHostGetDevicePointer(mapped, host, 0), doing, error);
+}
+
+spk_status cuda_rank_join(spk_device *device, const spk_exchange *exchange, cuda_rank **rank,
+                          spk_error *error) {
+    for (*rank = device->ranks; *rank; *rank = (*rank)->next) {
+        if ((*rank)->exchange == exchange) {
+            (*rank)->plan_count++;
+            return SPK_OK;
+        }
+    }
+    cuda_rank *made = calloc(1, sizeof *made);
+    if (!made) {
+        return spk_fail_memory(error, "a rank");
+    }
+    *made = (cuda_rank){.exchange = exchange, .next = device->ranks, .plan_count = 1};
+    device->ranks = *rank = made;
+    SPK_TRY(pin(device, exchange->part, exchange->capacity, &made->part, error));
+    return pin(device, exchange->sum, exchange->capacity, &made->sum, error);
+}
+
+void cuda_rank_leave(spk_device *device, cuda_rank *rank) {
+    if (!rank || --rank->plan_count > 0) {
+        return;
+    }
+    cuda_rank **link = &device->ranks;
+    while (*link != rank) {
+        link = &(*link)->next;
+    }
+    *link = rank->next;
+    cuda_nccl_abort(rank->communicator);
+    if (rank->part) {
+        cudaHostUnregister(rank->exchange->part);
+    }
+    if (rank->sum) {
+        cudaHostUnregister(rank->exchange->sum);
+    }
+    free(rank);
+}
+
+static spk_status abort_on_failure(cuda_rank *rank, spk_status status) {
+    if (status != SPK_OK) {
+        cuda_nccl_abort(rank->communicator);
+        rank->communicator = NULL;
+        rank->unwatched = 0;
+    }
+    return status;
+}
+
+spk_status cuda_rank_settle(spk_device *device, cuda_rank *rank, spk_error *error) {
+    while (rank->unwatched > 0) {
+        cudaError_t result = cudaStreamQuery(device->queue.stream);
+        if (result != cudaErrorNotReady) {
+            rank->unwatched = 0;
+            return cuda_check(device, result, "reducing", error);
+        }
+        SPK_TRY(abort_on_failure(rank, cuda_nccl_check(rank->communicator, rank->exchange, error)));
+    }
+    return SPK_OK;
+}
+
+static spk_status reduce_by_engine(spk_device *device, cuda_rank *rank, const float *x, float *y,
+                                   uint64_t count, spk_error *error) {
+    if (!rank->communicator) {
+        SPK_TRY(abort_on_failure(rank, cuda_nccl_join(rank->exchange, &rank->communicator, error)));
+    }
+    SPK_TRY(abort_on_failure(rank, cuda_nccl_reduce(rank->communicator, rank->exchange, x, y, count,
+                                                    device->queue.stream, error)));
+    device->queue.barrier = true;
+    return ++rank->unwatched < MAX_UNWATCHED ? SPK_OK : cuda_rank_settle(device, rank, error);
+}
+
+spk_status cuda_rank_reduce(spk_device *device, cuda_rank *rank, const float *x, float *y,
+                            uint64_t count, spk_error *error) {
+    const spk_exchange *exchange = rank->exchange;
+    SPK_TRY(cuda_check_queue(device, "launching kernels", error));
+    if (exchange->use_engine) {
+        return reduce_by_engine(device, rank, x, y, count, error);
+    }
+    cuda_queue_copy(&device->queue, rank->part, x, count * sizeof *x);
+    SPK_TRY(cuda_check_queue(device, "reducing", error));
+    SPK_TRY(cuda_check(device, cudaStreamSynchronize(device->queue.stream), "reducing", error));
+    SPK_TRY(exchange->reduce(exchange->context, count, error));
+    cuda_queue_copy(&device->queue, y, rank->sum, count * sizeof *y);
+    return SPK_OK;
+}

@@ -1,0 +1,27 @@
+/* NCCL, which is loaded when a tensor split first asks for it. No call blocks on a lost peer. */
+#ifndef SPK_CUDA_NCCL_H
+#define SPK_CUDA_NCCL_H
+
+#include <sparkplug/ext/collective.h>
+
+#include <cuda_runtime_api.h>
+
+#include <stdbool.h>
+
+typedef struct cuda_communicator cuda_communicator;
+
+bool cuda_nccl_present(void);
+
+/* All ranks call it at once. Even a failure may leave a communicator to abort. */
+spk_status cuda_nccl_join(const spk_exchange *exchange, cuda_communicator **communicator,
+                          spk_error *error);
+spk_status cuda_nccl_reduce(cuda_communicator *communicator, const spk_exchange *exchange,
+                            const float *x, float *y, uint64_t count, cudaStream_t stream,
+                            spk_error *error);
+/* Fails once NCCL or the exchange has. */
+spk_status cuda_nccl_check(cuda_communicator *communicator, const spk_exchange *exchange,
+                           spk_error *error);
+/* Ends its kernels and frees it. It may be NULL. */
+void cuda_nccl_abort(cuda_communicator *communicator);
+
+#endif

@@ -1,0 +1,77 @@
+"""The CUDA plugin as a user meets it, on the emulated GPU that emulator/runtime.cu describes."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+FP4_CASES = "matmul/nvfp4/0,matmul/nvfp4/1,matmul/mxfp4/0,expert_matmul/mxfp4/0"
+
+
+@pytest.fixture
+def probe(build):
+    def run(*flags, settings=(), **gpu):
+        described = {f"EMULATED_{name.upper()}": str(value) for name, value in gpu.items()}
+        words = [build / "bin/plugin-probe", build / "tests/plugins/cuda/cuda-emulated.so", *flags]
+        words += [f"--set=device.cuda-emulated.{setting}" for setting in settings]
+        done = subprocess.run(words, env=os.environ | described, capture_output=True, text=True)
+        return done.returncode, done.stdout + done.stderr
+
+    return run
+
+
+def kernels(text):
+    """The names in the lines of a profile."""
+    return " ".join(line.split(" us ")[1] for line in text.splitlines() if " us " in line)
+
+
+def pool(text):
+    return json.loads(text)["plugins"][0]["devices"][0]["pool"]
+
+
+def test_unified_memory_is_the_hosts_pool(probe):
+    assert pool(probe("--json", unified=1)[1]) == "host"
+    assert pool(probe("--json")[1]) == "gpu0"
+
+
+def test_a_context_is_tried_again_on_unified_memory(probe):
+    status, text = probe(unified=1, refusals=2)
+    assert status == 0 and "trying again" in text
+
+
+def test_a_full_gpu_of_its_own_fails_at_once(probe):
+    status, text = probe(refusals=1)
+    assert status == 1 and "out of memory while making a context" in text
+
+
+def test_code_for_another_gpu_names_the_target_to_build(probe):
+    status, text = probe(no_code=1)
+    assert status == 1 and "-DSPK_CUDA_TARGETS=121a" in text
+
+
+@pytest.mark.parametrize("launches", [0, 9, 30])
+def test_a_fault_is_an_error_that_names_the_gpu(probe, launches):
+    status, text = probe("--check", "--filter", "add", launches=launches)
+    assert status == 1 and "Emulated GPU failed while" in text
+
+
+def test_a_wrong_option_is_named(probe):
+    status, text = probe(settings=["graphs=maybe"])
+    assert status != 0 and 'graphs is "maybe"' in text
+
+
+def test_a_gb10s_limits_take_the_portable_kernels(probe):
+    status, text = probe("--check", "--filter", "matmul/q6_k/1,expert_matmul/q4_k/0", unified=1)
+    assert status == 0, text
+
+
+def test_fp4_prompts_use_the_tensor_cores_that_passed_their_test(probe):
+    status, text = probe("--check", "--filter", FP4_CASES, settings=["profile=true"])
+    assert status == 0 and "split terms" in kernels(text), text
+
+
+def test_fp4_tensor_cores_that_answer_wrongly_are_not_used(probe):
+    status, text = probe("--check", "--filter", FP4_CASES, settings=["profile=true"], other_fp4=1)
+    assert status == 0 and "gave a wrong answer" in text, text
+    assert "wide" in kernels(text) and "split terms" not in kernels(text)

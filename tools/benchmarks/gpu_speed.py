@@ -1,0 +1,184 @@
+#!/usr/bin/env python3
+"""The table of docs/cuda.md: speed and device memory, beside llama.cpp's speed and the limit.
+
+    tools/benchmarks/gpu_speed.py FOLDER --plugin cuda-sm90a --bandwidth 4300 --teraflops 790
+
+FOLDER holds Q4_K_M files named for their shapes, such as qwen3-8b.gguf. Missing ones are skipped.
+"""
+
+import argparse
+import json
+import subprocess
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from command import PROGRAM
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    peer: tuple[int, int]  # llama.cpp of 2026-08-07, on an H100 and on an H200
+    prompt: int = 0  # 0 is decode
+    depth: int = 0
+    streams: int = 1
+    cost: float = 0  # of a token: GB read in decode, GFLOP in prefill; 0 if it varies
+
+
+# Each entry is one run of `bench`: a shape, its flags, and the figures taken from it.
+RUNS = [
+    (
+        "qwen3-8b",
+        "-p 512,2048",
+        [
+            Figure("decode", (244, 248), cost=4.67),
+            Figure("prefill 512", (9516, 8867), prompt=512, cost=14.0),
+            Figure("prefill 2048", (9862, 9668), prompt=2048, cost=14.5),
+        ],
+    ),
+    (
+        "qwen3-8b",
+        "-p 2048 -d 16384",
+        [
+            Figure("decode at depth 16,384", (189, 196), depth=16384, cost=7.09),
+            Figure("prefill 2048 at depth 16,384", (6844, 6850), 2048, 16384, cost=24.2),
+        ],
+    ),
+    (
+        "qwen3-8b",
+        "-p 0 -d 16384 --kv int8",
+        [Figure("decode at depth 16,384, int8 KV", (147, 148), depth=16384, cost=5.96)],
+    ),
+    (
+        "qwen3-8b",
+        "-p 0 -d 512 --parallel 4,16",
+        [
+            Figure("4 streams", (584, 587), depth=512, streams=4, cost=1.25),
+            Figure("16 streams", (1807, 1786), depth=512, streams=16, cost=0.377),
+        ],
+    ),
+    (
+        "qwen3-8b",
+        "-p 2048 --set device.{plugin}.portable=true",
+        [
+            Figure("decode, portable", (244, 248), cost=4.67),
+            Figure("prefill 2048, portable", (9862, 9668), prompt=2048, cost=14.5),
+        ],
+    ),
+    (
+        "qwen3-30b-a3b",
+        "-p 2048",
+        [
+            Figure("decode", (289, 296), cost=1.92),
+            Figure("prefill 2048", (11236, 11304), prompt=2048, cost=6.25),
+        ],
+    ),
+    (
+        "qwen3-30b-a3b",
+        "-p 0 -d 512 --parallel 4,16",
+        [
+            Figure("4 streams", (626, 648), depth=512, streams=4),
+            Figure("16 streams", (804, 813), depth=512, streams=16),
+        ],
+    ),
+    (
+        "qwen3.6-27b",
+        "-p 2048",
+        [
+            Figure("decode", (79, 81), cost=15.8),
+            Figure("prefill 2048", (2666, 2627), prompt=2048, cost=49.1),
+        ],
+    ),
+    (
+        "qwen3.6-35b-a3b",
+        "-p 2048",
+        [
+            Figure("decode", (237, 241), cost=1.98),
+            Figure("prefill 2048", (9196, 9193), prompt=2048, cost=5.05),
+        ],
+    ),
+]
+
+
+def query(field: str) -> str:
+    words = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader,nounits", "--id=0"]
+    return subprocess.run(words, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def bench(words: list[str]) -> tuple[list[Any], str]:
+    """Its lines, and the most memory that the GPU had in use meanwhile."""
+    samples: list[str] = []
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(0.5):
+            samples.append(query("memory.used"))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        done = subprocess.run(words, capture_output=True, text=True)
+    finally:
+        ended.set()
+        watcher.join()
+    if done.returncode != 0:
+        raise SystemExit(done.stderr)
+    used = [int(sample) for sample in samples if sample.isdigit()]  # a GB10 reports none
+    peak = f"{max(used) * 2**20 / 1e9:.2f} GB" if used else "unknown"
+    return [json.loads(line) for line in done.stdout.splitlines()], peak
+
+
+def cells(figure: Figure, lines: list[Any], card: str, options: argparse.Namespace) -> list[str]:
+    speed = next(
+        line["prefill_tps" if figure.prompt else "decode_tps"]
+        for line in lines
+        if (line["depth"], line["parallel"]) == (figure.depth, figure.streams)
+        and figure.prompt in (0, line["prompt"])
+    )
+    peer = figure.peer[0] if "H100" in card else figure.peer[1] if "H200" in card else 0
+    rate = options.teraflops * 1000 if figure.prompt else options.bandwidth
+    return [
+        figure.name,
+        f"{speed:,.0f}",
+        f"{peer:,}" if peer else "",
+        f"{speed / peer:.2f}" if peer else "",
+        f"{speed * figure.cost / rate:.0%}" if figure.cost else "",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--plugin", required=True)
+    parser.add_argument("--bandwidth", type=float, required=True, help="the card's, in GB/s")
+    parser.add_argument("--teraflops", type=float, required=True, help="the card's, in F16")
+    parser.add_argument("--repeats", default="3")
+    parser.add_argument("--program", type=Path, default=PROGRAM)
+    options = parser.parse_args()
+
+    card = query("name")
+    notes = [card]
+    print("| Shape | Test | Tokens/s | llama.cpp | Ratio | Of the limit |")
+    print("|---|---|--:|--:|--:|--:|")
+    for shape, template, figures in RUNS:
+        model = options.folder / f"{shape}.gguf"
+        flags = template.format(plugin=options.plugin)
+        if not model.exists():
+            notes.append(f"skipped {shape} {flags}: there is no {model}")
+            continue
+        words = [str(options.program), "bench", "-m", str(model), "--plugin", options.plugin]
+        lines, peak = bench([*words, "-n", "128", "-r", options.repeats, "--json", *flags.split()])
+        for figure in figures:
+            print("|", " | ".join([shape, *cells(figure, lines, card, options)]), "|", flush=True)
+        notes.append(
+            f"{shape} {flags}: file {model.stat().st_size / 1e9:.2f} GB, planned "
+            f"{lines[0]['planned_bytes'] / 1e9:.2f} GB, peak {peak}, "
+            f"loaded in {lines[0]['load_seconds']:.1f} s"
+        )
+    print("", *notes, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
