@@ -142,7 +142,7 @@ static spk_status make_context(spk_device *device, spk_error *error) {
         result = cudaSetDevice(device->ordinal);
     }
     SPK_TRY(cuda_check(device, result, "making a context", error));
-    result = cuda_probe_kernels();
+    result = cuda_probe_kernels(&device->queue.overlap);
     if (result == cudaErrorNoKernelImageForDevice || result == cudaErrorInvalidDeviceFunction) {
         cudaGetLastError();
         int major = device->properties.major;
@@ -178,7 +178,7 @@ static spk_status start(spk_device *device, const bool *options, spk_error *erro
     SPK_TRY(make_context(device, error));
     device->graphs = options[GRAPHS];
     device->queue.multiprocessors = (uint32_t)device->properties.multiProcessorCount;
-    device->queue.overlap = options[OVERLAP] && device->properties.major >= 9;
+    device->queue.overlap = device->queue.overlap && options[OVERLAP];
     device->queue.warpgroups =
         cuda_has_warpgroups() && !options[PORTABLE] &&
         device->properties.sharedMemPerBlockOptin > CUDA_PORTABLE_SHARED_BYTES;

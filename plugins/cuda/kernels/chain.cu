@@ -240,7 +240,9 @@ void cuda_run_copies(cuda_queue *queue, const cuda_copies *copies) {
            {dim3(least(divide_up(words, 256), 64), copies->count), 256}, *copies);
 }
 
-cudaError_t cuda_probe_kernels(void) {
-    cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, copy_words);
+cudaError_t cuda_probe_kernels(bool *can_overlap) {
+    cudaFuncAttributes attributes = {};
+    cudaError_t result = cudaFuncGetAttributes(&attributes, copy_words);
+    *can_overlap = attributes.ptxVersion >= 90;
+    return result;
 }

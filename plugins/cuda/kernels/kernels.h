@@ -58,7 +58,7 @@ typedef struct cuda_queue {
 uint32_t cuda_profile_slot(cuda_profile *profile, const char *kernel);
 
 /* Whether this GPU runs the kernels as they were built, and what they were built with. */
-cudaError_t cuda_probe_kernels(void);
+cudaError_t cuda_probe_kernels(bool *can_overlap);
 bool cuda_has_warpgroups(void);
 bool cuda_has_fp4(void);
 

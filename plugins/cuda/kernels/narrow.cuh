@@ -65,10 +65,10 @@ DEVICE void accumulate(float (&sums)[Groups][4], Stretch<Groups> stretch, uint32
     constexpr bool whole = Format::block_steps > 1;
     constexpr int round = whole ? Format::block_steps : Depth;
     constexpr uint32_t round_bytes = block_offset<Format>(round);
-    uint32_t rounds = divide_up(stretch.steps, round);
-    uint32_t first = (rounds * stretch.part >> stretch.shift) * round;
-    int32_t left =
-        least((rounds * (stretch.part + 1) >> stretch.shift) * round, stretch.steps) - first;
+    /* Parts end at fours of steps, whatever the depth, which the count of rows may have chosen. */
+    uint32_t fours = divide_up(stretch.steps, 4);
+    uint32_t first = (fours * stretch.part >> stretch.shift) * 4;
+    int32_t left = least((fours * (stretch.part + 1) >> stretch.shift) * 4, stretch.steps) - first;
     if (left <= 0) {
         return;
     }

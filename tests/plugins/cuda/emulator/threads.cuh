@@ -56,7 +56,9 @@ enum {
     cudaLaunchAttributePreferredSharedMemoryCarveout,
 };
 
-struct cudaFuncAttributes {};
+struct cudaFuncAttributes {
+    int ptxVersion = 121;
+};
 
 struct cudaLaunchAttribute {
     int id;
