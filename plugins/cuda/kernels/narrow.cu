@@ -13,6 +13,11 @@ KERNEL(narrow_common, Narrow, 32 * narrow_warps, Blocks) {
     narrow_product<Groups, Depth, CommonFormats>(arguments, turn);
 }
 
+/* For the many small shares of several tokens' experts. */
+KERNEL(narrow_repeating, Narrow, 32 * narrow_warps, 3) {
+    narrow_product<1, 2, CommonFormats, true>(arguments, turn);
+}
+
 /* Divides each tile among as many warps as it takes to fill the GPU. The count of rows must play no
  * part, as the division orders the sums; a token is taken to use eight experts. */
 static uint32_t choose_split_shift(const cuda_queue *queue, const cuda_matmul &matmul,
@@ -33,7 +38,7 @@ static uint32_t choose_split_shift(const cuda_queue *queue, const cuda_matmul &m
 }
 
 void cuda_run_narrow(cuda_queue *queue, const cuda_matmul *matmul) {
-    Narrow narrow = {*matmul, {}, {}};
+    Narrow narrow = {*matmul, {}, {}, 1};
     uint32_t blocks = 0;
     bool common = true;
     for (uint32_t index = 0; index < matmul->product_count; index++) {
@@ -54,5 +59,11 @@ void cuda_run_narrow(cuda_queue *queue, const cuda_matmul *matmul) {
                           : groups == 2 ? narrow_common<2, 2, 2>
                           : few         ? narrow_common<1, 4, 2>
                                         : narrow_common<1, 2, 3>;
+    uint32_t repeats = least(grid.x * grid.y / (9 * queue->multiprocessors), 8);
+    if (matmul->experts && common && groups == 1 && repeats > 1) {
+        kernel = narrow_repeating;
+        narrow.repeats = repeats;
+        grid.y = divide_up(blocks, repeats);
+    }
     launch(queue, "narrow", kernel, {grid, 32 * narrow_warps}, narrow);
 }

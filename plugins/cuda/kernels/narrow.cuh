@@ -16,6 +16,7 @@ struct Narrow {
     cuda_matmul matmul;
     uint32_t first_block[CUDA_MAX_PRODUCTS];
     uint32_t split_shift[CUDA_MAX_PRODUCTS]; /* log2 of the warps that share a tile */
+    uint32_t repeats; /* how many consecutive shares a block takes; 1 unless there is one product */
 };
 
 using NarrowKernel = void (*)(Narrow, Turn);
@@ -142,6 +143,9 @@ struct Share {
     const uint32_t *list; /* of them; NULL if they are consecutive */
     uint32_t first_row;
 
+    DEVICE uint32_t tiles() const {
+        return narrow_warps >> team_shift;
+    }
     DEVICE uint32_t row(uint32_t index) const {
         return list ? list[index] : first_row + index;
     }
@@ -251,19 +255,20 @@ DEVICE Stretch<Groups> stretch_of(const Narrow &narrow, const Share &share, uint
         stretch.x[group] = &at<uint4>(narrow.matmul.x.data,
                                       (row / 8 * stretch.steps * 16 + row % 8) * 4 + lane % 4);
     }
-    /* About where the stretch starts: only the format knows exactly. */
-    uint32_t bytes = product.weight.tile_bytes >> stretch.shift & ~15;
-    prefetch_range(stretch.tile + stretch.part * bytes, least(bytes, lead_bytes), lane);
     return stretch;
 }
 
-template <int Groups, int Depth, class Formats>
-DEVICE void narrow_product(const Narrow &narrow, const Turn &turn) {
-    constexpr uint32_t capacity = 8 * Groups;
-    __shared__ NarrowShared<Groups> shared;
+/* Asks for about the start of a stretch, so many tiles on: only the format knows exactly where. */
+template <int Groups>
+DEVICE void prefetch_stretch(const Stretch<Groups> &stretch, uint32_t tile_bytes, uint32_t tiles,
+                             uint32_t lane) {
+    uint32_t bytes = tile_bytes >> stretch.shift & ~15;
+    prefetch_range(stretch.tile + tiles * tile_bytes + stretch.part * bytes,
+                   least(bytes, lead_bytes), lane);
+}
+
+DEVICE Share first_share(const Narrow &narrow, uint32_t capacity) {
     const cuda_matmul &matmul = narrow.matmul;
-    uint32_t lane = threadIdx.x % 32;
-    uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
     uint32_t which = 0;
     while (which + 1 < matmul.product_count && blockIdx.y >= narrow.first_block[which + 1]) {
         which++;
@@ -272,28 +277,16 @@ DEVICE void narrow_product(const Narrow &narrow, const Turn &turn) {
     share.product = &matmul.products[which];
     share.split_shift = narrow.split_shift[which];
     share.team_shift = share.split_shift + (share.product->up ? 1 : 0);
-    share.first_tile =
-        (blockIdx.y - narrow.first_block[which]) * (narrow_warps >> share.team_shift);
+    share.first_tile = (blockIdx.y - narrow.first_block[which]) * narrow.repeats * share.tiles();
     share.first_row = blockIdx.x * capacity;
     share.count = least(capacity, matmul.rows - share.first_row);
-    if (matmul.experts) {
-        if (!matmul.experts_ready) {
-            await_predecessors();
-        }
-        share.plane = least(__ldcg(&matmul.experts[blockIdx.x]), matmul.expert_count - 1);
-        share.list = shared.lists[warp];
-        share.count = gather_choices<capacity>(matmul, shared.lists[warp], lane);
-        if (share.count == 0) {
-            return;
-        }
-    }
-    Stretch<Groups> stretch = stretch_of<Groups>(narrow, share, warp, lane);
-    await(turn);
+    return share;
+}
 
-    float sums[Groups][4] = {};
-    Formats::visit(share.product->weight.type,
-                   [&](auto format) { accumulate<decltype(format), Depth>(sums, stretch, lane); });
-
+template <int Groups>
+DEVICE void share_sums(NarrowShared<Groups> &shared, const float (&sums)[Groups][4],
+                       const cuda_matmul &matmul, const Share &share, uint32_t warp,
+                       uint32_t lane) {
 #pragma unroll
     for (int index = 0; index < 2 * Groups; index++) {
         shared.partials[warp][index / 2 * 8 + lane % 4 * 2 + index % 2][lane / 4] = {
@@ -308,7 +301,51 @@ DEVICE void narrow_product(const Narrow &narrow, const Turn &turn) {
         }
     }
     __syncthreads();
-    store_share(share, shared);
+}
+
+/* Only a kernel that `Repeats` heeds `narrow.repeats`, which costs registers. */
+template <int Groups, int Depth, class Formats, bool Repeats = false>
+DEVICE void narrow_product(const Narrow &narrow, const Turn &turn) {
+    __shared__ NarrowShared<Groups> shared;
+    const cuda_matmul &matmul = narrow.matmul;
+    uint32_t lane = threadIdx.x % 32;
+    uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
+    Share share = first_share(narrow, 8 * Groups);
+    if (matmul.experts) {
+        if (!matmul.experts_ready) {
+            await_predecessors();
+        }
+        share.plane = __ldcg(&matmul.experts[blockIdx.x]);
+        share.list = shared.lists[warp];
+        share.count = gather_choices<8 * Groups>(matmul, shared.lists[warp], lane);
+        if (share.count == 0) {
+            return;
+        }
+    }
+    const cuda_matrix &weight = share.product->weight;
+    Stretch<Groups> stretch = stretch_of<Groups>(narrow, share, warp, lane);
+    prefetch_stretch(stretch, weight.tile_bytes, 0, lane);
+    await(turn);
+#pragma unroll 1
+    for (uint32_t repeat = 1;; repeat++) {
+        uint32_t next_row = (share.first_tile + share.tiles()) * CUDA_TILE_ROWS;
+        bool more = Repeats && repeat < narrow.repeats && next_row < weight.rows;
+        if (more && next_row + share.tiles() * CUDA_TILE_ROWS <= weight.rows) {
+            prefetch_stretch(stretch, weight.tile_bytes, share.tiles(), lane);
+        }
+        float sums[Groups][4] = {};
+        Formats::visit(weight.type, [&](auto format) {
+            accumulate<decltype(format), Depth>(sums, stretch, lane);
+        });
+        share_sums(shared, sums, matmul, share, warp, lane);
+        store_share(share, shared);
+        if (!more) {
+            return;
+        }
+        __syncthreads();
+        share.first_tile += share.tiles();
+        stretch = stretch_of<Groups>(narrow, share, warp, lane);
+    }
 }
 
 #endif

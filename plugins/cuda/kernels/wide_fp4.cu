@@ -26,12 +26,13 @@ DEVICE float &factor_of(const cuda_matmul &matmul, uint32_t row) {
     return place<float>(terms_of(matmul, matmul.x.rows), row);
 }
 
-/* For each format: how many elements share a scale, the least scale that is not below a value, and
- * a lane's word of its row's scales. */
+/* For each format: how many elements share a scale, how many times it the greatest may be, the
+ * least scale that is not below a value, and a lane's word of its row's scales. */
 template <class Format> struct Blocks;
 
 template <> struct Blocks<NVFP4> {
     static constexpr int size = 16;
+    static constexpr float top = 6;
 
     static DEVICE uint32_t scale_above(float value) {
         return value < 1.0F / 64
@@ -46,6 +47,7 @@ template <> struct Blocks<NVFP4> {
 
 template <> struct Blocks<MXFP4> {
     static constexpr int size = 32;
+    static constexpr float top = 7; /* clipping a little costs less than doubling the scale */
 
     static DEVICE uint32_t scale_above(float value) {
         return least((__float_as_uint(fmaxf(value, 1e-30F)) + 0x7FFFFF) >> 23, 254);
@@ -75,7 +77,7 @@ DEVICE void take_term(float (&values)[32], Terms &terms, int term, int run) {
         for (int index = first; index < first + size; index++) {
             greatest = fmaxf(greatest, fabsf(values[index]));
         }
-        uint8_t byte = uint8_t(Blocks<Format>::scale_above(greatest / 6));
+        uint8_t byte = uint8_t(Blocks<Format>::scale_above(greatest / Blocks<Format>::top));
         terms.scales[term][(32 * run + first) / size] = byte;
         float scale = 2 * Format::scale(byte);
         float inverse = scale > 0 ? reciprocal(scale) : 0;
