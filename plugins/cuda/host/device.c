@@ -134,7 +134,7 @@ static spk_status make_context(spk_device *device, spk_error *error) {
                           result == cudaErrorMemoryAllocation;
          attempt++) {
         if (attempt == 1) {
-            device->services->log(device->services->context, SPK_LOG_NOTICE,
+            device->services->log(device->services->context, SPK_LOG_WARNING,
                                   "the GPU has no memory for a context yet; trying again");
         }
         cudaGetLastError();

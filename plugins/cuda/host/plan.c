@@ -93,7 +93,7 @@ static void place_node(spk_plan *plan, uint32_t index, const spk_node *node) {
         }
         if (cuda_is_product(node) && place == 1 && !step->converts) {
             plan->operands[input->index].bytes =
-                cuda_operand_bytes(input, node->inputs[0]->columns);
+                cuda_operand_bytes(input, plan->values[input->index].operand_columns);
             plan->operands[input->index].last = index;
         } else {
             plan->plain[input->index].bytes = spk_plain_bytes(input);

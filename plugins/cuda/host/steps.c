@@ -85,12 +85,13 @@ static spk_status add_experts(const run *self, cuda_matmul *matmul, spk_error *e
     matmul->experts = plain(self, node->inputs[2]);
     matmul->experts_ready = self->previous && !cuda_step_writes(self->previous, node->inputs[2]);
     matmul->expert_count = node->inputs[0]->planes;
-    matmul->choices_per_x = matmul->rows / matmul->x.rows;
+    matmul->choices_per_x =
+        node->inputs[1]->columns == node->inputs[0]->columns ? node->inputs[2]->columns : 1;
     matmul->order = (uint32_t *)scratch;
     matmul->batches = (cuda_batch *)(scratch + cuda_scratch_of(self->device, node).first);
     for (int place = CUDA_PRODUCT_MAIN; place <= CUDA_PRODUCT_UP; place++) {
         uint8_t *tiles = scratch_at(self, &self->work[CUDA_WORK_MAIN + place]);
-        if (!tiles) {
+        if (!tiles || !self->step->nodes[place]) {
             continue;
         }
         SPK_TRY(cuda_fetch_experts(self->device, self->step->nodes[place]->inputs[0]->buffer,

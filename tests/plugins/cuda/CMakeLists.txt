@@ -16,10 +16,13 @@ endif()
 set_target_properties(cuda-emulated PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
 
 # A part of the suite that reaches every op and format: the whole takes the emulator a minute.
-set(cases embed matmul/*/1 expert_matmul/q4_k expert_matmul/f32/0 borrow/q8_0 rms_norm rope gate add
-          select_rows concat top_k route expert_sum convolution delta_rule/0 delta_rule/1
-          attention/f16/1 attention/f16/2 attention/i8/0 attention/stale all_reduce errors)
+set(cases embed rms_norm rope gate add select_rows concat route expert_sum convolution all_reduce
+          matmul/f32 matmul/q8_0 matmul/q4_k expert_matmul/q4_k expert_matmul/f32/0 borrow/q8_0
+          top_k/0 top_k/1 top_k/2 delta_rule/0 delta_rule/2 attention/f16/1 attention/i8/2
+          attention/stale layer/feed_forward layer/dense/0 layer/dense/2 layer/hybrid/1
+          layer/mixture/0 layer/mixture/2 layer/split/1 plans/1 plans/2 plans/3 errors)
 list(JOIN cases "," cases)
 add_test(NAME conform_cuda-emulated COMMAND conform "$<TARGET_FILE:cuda-emulated>" -t 1 "${cases}")
 spk_add_python_test(test_cuda_device.py)
 spk_add_python_test(test_cuda_targets.py)
+spk_add_python_test(test_cuda_code.py)

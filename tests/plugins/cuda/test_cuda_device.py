@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-FP4_CASES = "matmul/nvfp4/0,matmul/nvfp4/1,matmul/mxfp4/0,expert_matmul/mxfp4/0"
+FP4_CASES = "layer/feed_forward/nvfp4,layer/feed_forward/mxfp4,expert_matmul/nvfp4"
+FP4_CHECK = ["--check", "--verbose", "--filter", FP4_CASES]
 
 
 @pytest.fixture
@@ -61,17 +62,18 @@ def test_a_wrong_option_is_named(probe):
     assert status != 0 and 'graphs is "maybe"' in text
 
 
-def test_a_gb10s_limits_take_the_portable_kernels(probe):
-    status, text = probe("--check", "--filter", "matmul/q6_k/1,expert_matmul/q4_k/0", unified=1)
+def test_the_common_formats_fit_a_gb10s_shared_memory(probe):
+    cases = "layer/feed_forward/q4_k,layer/feed_forward/q6_k,layer/feed_forward/q8_0"
+    status, text = probe("--check", "--filter", cases, unified=1)
     assert status == 0, text
 
 
 def test_fp4_prompts_use_the_tensor_cores_that_passed_their_test(probe):
-    status, text = probe("--check", "--filter", FP4_CASES, settings=["profile=true"])
+    status, text = probe(*FP4_CHECK, settings=["profile=true"])
     assert status == 0 and "split terms" in kernels(text), text
 
 
 def test_fp4_tensor_cores_that_answer_wrongly_are_not_used(probe):
-    status, text = probe("--check", "--filter", FP4_CASES, settings=["profile=true"], other_fp4=1)
+    status, text = probe(*FP4_CHECK, settings=["profile=true"], other_fp4=1)
     assert status == 0 and "gave a wrong answer" in text, text
     assert "wide" in kernels(text) and "split terms" not in kernels(text)

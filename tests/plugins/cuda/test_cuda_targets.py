@@ -1,7 +1,6 @@
-"""What SPK_CUDA_TARGETS comes to, with stand-ins for nvcc and nvidia-smi; and what was built."""
+"""What SPK_CUDA_TARGETS comes to, with stand-ins for nvcc and nvidia-smi."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -55,12 +54,3 @@ def test_an_old_toolkit_is_left_out_unless_targets_are_named(tmp_path):
 def test_a_gpu_before_ampere_is_refused(tmp_path):
     status, text = choose(tmp_path, "75;90a")
     assert status != 0 and "Take 75 out" in text
-
-
-def test_the_sparks_build_has_fp4_mma_and_no_wgmma(build):
-    plugin = build / "lib/sparkplug/cuda-sm121a.so"
-    if not (plugin.exists() and shutil.which("cuobjdump") and shutil.which("nvdisasm")):
-        pytest.skip("reading cuda-sm121a's code needs that plugin, cuobjdump and nvdisasm")
-    code = subprocess.run(["cuobjdump", "-sass", plugin], capture_output=True, text=True).stdout
-    assert "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3" in code and "OMMA.SF.16864.F32.E2M1.E2M1.E8" in code
-    assert "HGMMA" not in code
