@@ -35,7 +35,7 @@ def checked(build):
 def far(cli, checked, hybrid):
     """After its test it must still serve a model, and then stop without a leak."""
     flags = ["--listen", "checked://127.0.0.1:0", "-m", hybrid, "-t", 1]
-    flags += rigs.device("own", plugin="cpu-generic", memory="96M")
+    flags += rigs.device("own", plugin="auto", memory="96M")
     with pytest.MonkeyPatch.context() as patch:
         for name, value in checked.items():
             patch.setenv(name, value)
@@ -160,11 +160,15 @@ def test_each_wrong_request_gets_its_error_and_harms_nothing(far):
             assert client.call(SUBMIT, step(ids=[2])) == (0, numbers("8f", *range(16, 24)))
 
 
-def test_an_index_is_checked_by_whatever_way_it_came(far):
+def test_a_wrong_index_never_reaches_the_plugin(cli, worker, monkeypatch):
+    monkeypatch.setenv("SPK_TEST_FLAW", "telltale")  # it prints each step that it is given
+    far = worker("--plugin", cli.flawed_plugin)
     with prepared(far) as client:
         assert client.call(SUBMIT, step(ids=[1]))[0] == 0
+        assert "holds 4" in client.call(SUBMIT, step(ids=[4]))[1]
         assert client.call(UPLOAD, numbers("QQi", 2, 4, 1000))[0] == 0
         assert "holds 1000" in client.call(SUBMIT, step(ids=[1], tokens=2))[1]
+    assert [line for line in far.log().splitlines() if line.startswith("prompt")] == ["prompt 1 64"]
 
 
 def test_a_freed_handle_stays_dead_and_is_no_other_clients(far):

@@ -24,7 +24,7 @@ def test_a_remote_device_passes_the_conformance_suite(cli, worker):
 
 @pytest.mark.parametrize("count", range(1, 9))
 def test_a_layer_split_over_workers_is_bit_identical(cli, worker, dense, count):
-    flags = (*rigs.prompt(200), "--chunk", 64, "-n", 4, "--logprobs", 5, "-c", 256)
+    flags = (*rigs.prompt(300), "--chunk", 128, "-n", 4, "--logprobs", 5, "-c", 512)
     split = cli.greedy(dense, *flags, *beside("layer", *[worker() for _ in range(count)]))
     assert split["devices"] == ["local", *(f"rpc{n + 1}" for n in range(count))]
     assert split["logprobs"] == cli.greedy(dense, *flags)["logprobs"]

@@ -20,23 +20,26 @@ run() {  # NAME FLAG...
 }
 interrupt() {  # NAME SIGNAL WORKER
     run $1 --prompt-tokens 1,2,3 --rpc rdma://$(cat $3.address) --split tensor -ts 1,1 \\
-        --set device.rpc1.timeout=3 &
+        --set device.rpc1.timeout=8 &
     until [ -s $1.out ] || [ -s $1.status ]; do sleep 0.2; done
     kill -$2 $(cat $3.pid)
     wait $!
 }
 start one rdma; start two rdma; start plain tcp
 one=$(cat one.address) two=$(cat two.address) plain=$(cat plain.address)
-short="--prompt-tokens $(seq -s, 70) -n 8 --logprobs 3 --json --chunk 64"
+short="--prompt-tokens $(seq -s, 70) -n 8 --logprobs 3 --json"
+# Emulation on a busy machine is slow to set a link up.
+short="$short --set device.rpc1.timeout=120"
+three="--split tensor -ts 1,1,1 --set device.rpc2.timeout=120"
 
 for scheme in tcp rdma; do
     run layer-$scheme $short --rpc $scheme://$one --split layer -ts 1,1
-    run tensor-$scheme $short --rpc $scheme://$one,$scheme://$two --split tensor -ts 1,1,1
+    run tensor-$scheme $short --rpc $scheme://$one,$scheme://$two $three
 done
-run mixed $short --rpc tcp://$plain,rdma://$two --split tensor -ts 1,1,1 --set device.rpc2.rails=1
-far="--prompt-tokens 1 -n 1 --set device.far.plugin=rpc-rdma --set device.far.timeout=3"
+run mixed $short --rpc tcp://$plain,rdma://$two $three --set device.rpc2.rails=1
+far="--prompt-tokens 1 -n 1 --set device.far.plugin=rpc-rdma --set device.far.timeout=120"
 run refused $far --set device.far.address=$plain
-LD_PRELOAD=/astray.so run astray $far --set device.far.address=$one
+LD_PRELOAD=/astray.so run astray $far --set device.far.address=$one --set device.far.timeout=8
 
 # The ports' GIDs move to other places in their tables.
 for port in 0 1; do
@@ -114,6 +117,6 @@ def test_a_link_that_carries_nothing_fails_its_set_up(guest):
 
 def test_a_paused_and_a_killed_worker_are_named(guest):
     one, two = guest["one.address"].strip(), guest["two.address"].strip()
-    assert f"the worker at {one} has been silent for 3 s" in told(guest, "paused", 1)
+    assert f"the worker at {one} has been silent for 8 s" in told(guest, "paused", 1)
     assert f"device rpc1: the worker at {two}" in told(guest, "killed", 1)
     assert guest["one.status"] == "0\n"
