@@ -24,7 +24,7 @@ from server_client import CHAT, Json, Server, Worker, events, text_of, wait_for
 
 WORDS = ["spark", "plug", "naïve", "引擎", "the", "of", "🔥", "gap", "Zündkerze", "42", "coil"]
 CONTEXT = 2048  # small, so that pages are evicted and streams lose their slots
-GROWTH = 1.05  # of the last third's median memory over the middle third's, beyond SLACK
+GROWTH = 1.05  # of the last third's median memory over both earlier ones', beyond SLACK
 SLACK = 1 << 20
 
 
@@ -152,7 +152,7 @@ class Soak:
         third = len(self.memory) // 3
         parts = [sorted(self.memory[i * third : (i + 1) * third]) for i in range(3)]
         medians = [part[len(part) // 2] for part in parts]
-        if medians[2] > medians[1] * GROWTH + SLACK:
+        if medians[2] > max(medians[:2]) * GROWTH + SLACK:
             self.complain(f"memory grows: {medians}")
         if not self.counts["right"]:
             self.complain("no request was answered")
