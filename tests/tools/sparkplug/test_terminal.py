@@ -7,6 +7,7 @@ import re
 import select
 import subprocess
 import termios
+import time
 
 import pytest
 from models import trained
@@ -36,6 +37,12 @@ class Terminal:
             self.seen += os.read(self.master, 4096)
         self.seen = self.seen[found.end() :]
         return found
+
+    def await_editor(self):
+        """libedit shows its prompt first. A Ctrl-D before it has the terminal is lost."""
+        deadline = time.monotonic() + 20  # without libedit, the terminal stays as it is
+        while termios.tcgetattr(self.slave)[3] & termios.ICANON and time.monotonic() < deadline:
+            time.sleep(0.001)
 
     def ask(self, text):
         """How many tokens the model read for it."""
@@ -107,6 +114,7 @@ def test_typing_at_a_terminal(terminal, rhymer, echo):
     session.expect("/clear.*> ")
     assert session.ask("café\r") == 5
     assert session.ask("one\rtwo\r") == 5 + 12 + 7, "lines that are pasted are one message"
+    session.await_editor()
     session.type("\x04")
     assert session.process.wait(200) == 0
 
@@ -119,6 +127,7 @@ def test_ctrl_c_stops_a_reply_and_at_the_prompt_leaves_the_terminal_sane(termina
         session.expect("the ")
         session.type("\x03")
         assert int(session.expect(r"wrote (\d+).*?> ")[1]) < 2000
+    session.await_editor()
     session.type("half\x03")
     session.process.wait(200)
     assert termios.tcgetattr(session.slave)[3] & termios.ECHO
