@@ -25,7 +25,7 @@ SETUPS = {
 def suite(build, tmp_path):
     def run(setup):
         path = tmp_path / "sparkplug.ini"
-        path.write_text(f"[plugins]\nthreads = 1\n[model]\nparallel = 4\n{setup}\n")
+        path.write_text(f"[plugins]\nthreads = 1\n[model]\nparallel = 4\nchunk = 512\n{setup}\n")
         environment = os.environ | {"SPK_TEST_SETTINGS": str(path)}
         program = build / "tests/bin/library_user"
         done = subprocess.run(program, env=environment, capture_output=True, text=True)
