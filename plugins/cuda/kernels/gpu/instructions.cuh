@@ -144,9 +144,10 @@ template <int Pending> DEVICE void copy_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/* As __syncthreads, for warps that come to it by different paths. */
+/* As __syncthreads, for warps that come to it by different paths. `bar.sync` would promise
+ * that the whole block runs one and the same instruction. */
 DEVICE void meet_threads(uint32_t threads) {
-    asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory");
+    asm volatile("barrier.sync 1, %0;" ::"r"(threads) : "memory");
 }
 
 /* Four 8 x 8 matrices of F16. Lanes 8i to 8i + 7 give the rows of matrix i. */
