@@ -3,7 +3,8 @@
  * A call that can fail returns a status and fills the caller's spk_error; the library never aborts,
  * exits or prints. An engine and its streams are used by one thread at a time, except where a
  * function says otherwise. Structs begin with their size and only ever grow at the end: zero one,
- * and set `size`, before passing it in or having it filled. */
+ * and set `size`, before passing it in or having it filled. A request that sets a field or a flag
+ * of a later version is SPK_ERROR_UNSUPPORTED. */
 #ifndef SPARKPLUG_H
 #define SPARKPLUG_H
 

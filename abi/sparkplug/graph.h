@@ -12,8 +12,8 @@ typedef struct spk_node {
     uint32_t size;
     uint32_t op;
     const spk_tensor *inputs[SPK_MAX_INPUTS]; /* NULL past the op's own */
-    const spk_tensor
-        *outputs[SPK_MAX_OUTPUTS]; /* temporary or exchange; never in an input's buffer */
+    /* Temporary or exchange; never in an input's buffer. */
+    const spk_tensor *outputs[SPK_MAX_OUTPUTS];
     spk_parameters parameters;
 } spk_node;
 

@@ -4,8 +4,9 @@
  * T, S and O are a submit's token, sequence and output counts, and N is any one extent. `?` marks
  * an operand that may be NULL. A node whose first output has no live rows does nothing.
  *
- * Ops grow by new operands and parameters, whose absence is NULL or zero. A plugin must decline a
- * node that sets any that it does not know; support/validate.h does so. */
+ * Ops grow by new operands and parameters, whose absence is NULL or zero; without them an op never
+ * takes other shapes or roles than those below. A plugin must decline a node that sets any that it
+ * does not know; support/validate.h does so. */
 #ifndef SPARKPLUG_OPS_H
 #define SPARKPLUG_OPS_H
 

@@ -2,7 +2,12 @@
  *
  * Structs begin with their size and only ever grow at the end; read no field past that size. For a
  * struct that the callee fills, the caller zeroes it and sets `size`, and the callee writes no
- * further. Pointers passed in are valid for the call alone, unless its comment says more.
+ * further. A copy takes the size of its own type. Fields named `reserved` are zero. Pointers passed
+ * in are valid for the call alone, unless its comment says more.
+ *
+ * A later host's tensors, nodes, graphs and submits may be longer. Zero in an appended field means
+ * what its absence did, so take one whose further bytes are all zero, and decline any other with
+ * SPK_ERROR_UNSUPPORTED, as for an unknown number. In other structs, pass over what is unknown.
  *
  * A device is used by one thread at a time, not always the same one. Separate devices may be used
  * at once. After SPK_ERROR_DEVICE the device is lost: every call on it that can fail does, and the
@@ -43,7 +48,7 @@ typedef struct spk_services {
 enum {
     SPK_DEVICE_CPU = 0,
     SPK_DEVICE_GPU = 1,
-    SPK_DEVICE_OTHER = 2,
+    SPK_DEVICE_OTHER = 2, /* which is also what a host makes of a kind that it does not know */
 };
 
 /* Bits of spk_device_info.capabilities. */
@@ -94,8 +99,8 @@ typedef struct spk_support {
     uint32_t size;
     uint32_t reserved;
     uint64_t scratch_bytes; /* beyond its operands, while it runs at its greatest extents */
-    uint64_t
-        input_bytes[SPK_MAX_INPUTS]; /* what `allocate` takes for each input that has a buffer */
+    /* What `allocate` takes for each input that is not temporary. */
+    uint64_t input_bytes[SPK_MAX_INPUTS];
 } spk_support;
 
 /* A matrix is uploaded in pieces of whole rows of one plane. A piece starts at a multiple of this

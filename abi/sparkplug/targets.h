@@ -1,5 +1,6 @@
 /* The one table of CPU features, CPU profiles and GPU targets. Manifests, admission and its hints
- * expand these lists; the build and the tests of the docs read the rows as text, one a line. */
+ * expand these lists; the build and the tests of the docs read the rows as text, one a line.
+ * Later versions add rows, and keep these names' meanings. */
 #ifndef SPARKPLUG_TARGETS_H
 #define SPARKPLUG_TARGETS_H
 

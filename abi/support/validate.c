@@ -3,6 +3,7 @@
 
 #include "support/fail.h"
 #include "support/format.h"
+#include "support/sized.h"
 
 #include <sparkplug/plugin.h>
 
@@ -57,6 +58,9 @@ static spk_status check_shape(const spk_tensor *tensor, const spk_format *format
 spk_status spk_validate_tensor(const spk_tensor *tensor, spk_error *error) {
     if (!tensor || tensor->size < sizeof *tensor || !tensor->name) {
         return MALFORMED("a tensor is missing, or lacks its size or its name.");
+    }
+    if (spk_sets_unknown_field(tensor, sizeof *tensor)) {
+        return UNKNOWN("tensor %s sets an unknown field.", tensor->name);
     }
     const spk_format *format = spk_format_of(tensor->type);
     if (!format) {
@@ -137,6 +141,9 @@ spk_status spk_validate_graph(const spk_graph *graph, spk_error *error) {
     if (!graph || graph->size < sizeof *graph) {
         return MALFORMED("the graph is missing, or lacks its size.");
     }
+    if (spk_sets_unknown_field(graph, sizeof *graph)) {
+        return UNKNOWN("the graph sets an unknown field.");
+    }
     if (graph->node_count == 0 || graph->tensor_count == 0 || !graph->nodes || !graph->tensors) {
         return MALFORMED("the graph is empty.");
     }
@@ -214,6 +221,9 @@ spk_status spk_validate_submit(const spk_submit *submit, const spk_limits *limit
                                spk_error *error) {
     if (!submit || submit->size < sizeof *submit) {
         return MALFORMED("the submit is missing, or lacks its size.");
+    }
+    if (spk_sets_unknown_field(submit, sizeof *submit)) {
+        return UNKNOWN("the submit sets an unknown field.");
     }
     if (submit->phase > SPK_PHASE_GENERATION) {
         return UNKNOWN("the submit has the unknown phase %u.", submit->phase);

@@ -3,6 +3,7 @@
 #include "support/validate.h"
 
 #include "support/fail.h"
+#include "support/sized.h"
 
 #include <math.h>
 #include <stdbool.h>
@@ -316,10 +317,6 @@ static spk_status check_operand(const spk_tensor *tensor, const operand_rule *ru
                    ? SPK_OK
                    : spk_fail(error, SPK_ERROR_ARGUMENT, "%s is missing.", rule->name);
     }
-    if (rule->kind == NONE) {
-        return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it has an unknown operand.");
-    }
-    SPK_TRY(spk_validate_tensor(tensor, error));
     if (!is_kind(tensor, rule->kind)) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "%s (%s) must be %s.", rule->name, tensor->name,
                         kind_names[rule->kind]);
@@ -360,8 +357,27 @@ static spk_status check_parameters(const spk_node *node, const op_rule *rule, sp
     return SPK_OK;
 }
 
+static spk_status check_known(const spk_tensor *const *operands, const operand_rule *places,
+                              int count, spk_error *error) {
+    for (int place = 0; place < count; place++) {
+        if (operands[place] && places[place].kind == NONE) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it has an unknown operand.");
+        }
+        if (operands[place]) {
+            SPK_TRY(spk_validate_tensor(operands[place], error));
+        }
+    }
+    return SPK_OK;
+}
+
+/* What is unknown comes first: with it, a later version may allow other shapes. */
 static spk_status check_node(const spk_node *node, const op_rule *rule, spk_error *error) {
+    if (spk_sets_unknown_field(node, sizeof *node)) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it sets an unknown field.");
+    }
     SPK_TRY(check_parameters(node, rule, error));
+    SPK_TRY(check_known(node->inputs, rule->inputs, SPK_MAX_INPUTS, error));
+    SPK_TRY(check_known(node->outputs, rule->outputs, SPK_MAX_OUTPUTS, error));
     const spk_tensor *result = node->outputs[0];
     if (!result) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "%s is missing.", rule->outputs[0].name);

@@ -1,8 +1,8 @@
 /* Opening and closing an engine. */
 #include "core/generate/engine.h"
 
-#include "core/generate/sized.h"
 #include "support/fail.h"
+#include "support/sized.h"
 
 #include <stdlib.h>
 

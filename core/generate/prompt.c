@@ -29,6 +29,11 @@ static spk_status hand_over(spk_status status, spk_token_list *list, int32_t **i
 spk_status spk_tokenize(const spk_engine *engine, const char *text, size_t length, uint32_t flags,
                         int32_t **ids, size_t *count, spk_error *error) {
     SPK_TRY(need_tokenizer(engine, error));
+    if (flags & ~(uint32_t)(SPK_TOKENIZE_ADD_BOS | SPK_TOKENIZE_LITERAL)) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "libsparkplug %s lacks one of these tokenizing flags. Upgrade the library.",
+                        spk_version());
+    }
     spk_vocabulary_facts facts = spk_tokenizer_facts(engine->tokenizer);
     bool adds_bos = (flags & SPK_TOKENIZE_ADD_BOS) && facts.adds_bos && facts.bos >= 0;
     spk_token_list list = {0};

@@ -1,9 +1,9 @@
 /* The public life of a stream: opening, stepping, taking tokens, closing. */
 #include "core/generate/stream.h"
 
-#include "core/generate/sized.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
+#include "support/sized.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -114,6 +114,13 @@ spk_status spk_stream_open(spk_engine *engine, const spk_request *request, spk_s
                            spk_error *error) {
     spk_request known = engine->defaults;
     spk_sized_copy(&known, request);
+    uint32_t flags = SPK_REQUEST_IGNORE_END | SPK_REQUEST_NO_CACHE | SPK_REQUEST_LOGPROBS;
+    if (spk_sets_unknown_field(request, sizeof known) || (known.flags & ~flags)) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "the request sets a field or a flag that libsparkplug %s lacks. Upgrade "
+                        "the library.",
+                        spk_version());
+    }
     SPK_TRY(spk_request_check(engine, &known, error));
     spk_stream *opened = calloc(1, sizeof *opened);
     if (!opened) {

@@ -1,6 +1,5 @@
 /* A worker: hands this machine's devices to a transport. Each client gets a device of its own,
  * admitted afresh, so that whatever it leaves behind goes with it, a lost device included. */
-#include "core/generate/sized.h"
 #include "core/model/model.h"
 #include "core/sparkplug.h"
 #include "core/worker/cache.h"
@@ -12,6 +11,7 @@
 #include "loader/sections.h"
 #include "loader/transport.h"
 #include "support/fail.h"
+#include "support/sized.h"
 
 #include <pthread.h>
 #include <stdio.h>

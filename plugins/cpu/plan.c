@@ -3,6 +3,7 @@
 #include "support/fail.h"
 #include "support/graph_copy.h"
 #include "support/scratch.h"
+#include "support/sized.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -50,14 +51,14 @@ spk_status spk_cpu_supports(spk_device *device, const spk_node *node, spk_suppor
                             spk_error *error) {
     SPK_TRY(spk_validate_node(node, error));
     SPK_TRY(check_op(device, node, error));
-    spk_support whole = {.size = support->size,
+    spk_support whole = {.size = sizeof whole,
                          .scratch_bytes = workspace_bytes(device, node_workspace(device, node))};
     for (size_t place = 0; place < SPK_MAX_INPUTS; place++) {
         if (node->inputs[place]) {
             whole.input_bytes[place] = spk_cpu_buffer_bytes(device, node->inputs[place]);
         }
     }
-    memcpy(support, &whole, spk_least(support->size, sizeof whole));
+    spk_sized_copy(support, &whole);
     return SPK_OK;
 }
 

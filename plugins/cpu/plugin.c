@@ -1,6 +1,7 @@
 /* The plugin table of every CPU plugin, and the life of its one device. */
 #include "cpu/device.h"
 #include "support/fail.h"
+#include "support/sized.h"
 
 #include <sparkplug/ext/borrow.h>
 
@@ -73,7 +74,7 @@ static void close_device(spk_device *device) {
 static spk_status describe(spk_device *device, spk_device_info *info, spk_error *error) {
     (void)error;
     spk_device_info whole = {
-        .size = info->size,
+        .size = sizeof whole,
         .kind = SPK_DEVICE_CPU,
         .capabilities = SPK_CAPABILITY_ROW_INVARIANT | SPK_CAPABILITY_ALL_REDUCE,
         .prompt_tokens = device->kernels.prompt_tokens,
@@ -81,7 +82,7 @@ static spk_status describe(spk_device *device, spk_device_info *info, spk_error 
     };
     snprintf(whole.name, sizeof whole.name, "%s, %u thread%s", device->cores.model,
              device->cores.threads, device->cores.threads == 1 ? "" : "s");
-    memcpy(info, &whole, spk_least(info->size, sizeof whole));
+    spk_sized_copy(info, &whole);
     return SPK_OK;
 }
 

@@ -5,6 +5,7 @@
 #include "support/fail.h"
 #include "support/format.h"
 #include "support/graph_copy.h"
+#include "support/sized.h"
 #include "support/validate.h"
 
 #include <cblas.h>
@@ -65,19 +66,13 @@ static void close_device(spk_device *device) {
     free(device);
 }
 
-/* The caller's struct begins with its size, and an older host's is shorter than ours. */
-static void answer(void *theirs, const void *ours, size_t our_size) {
-    size_t size = *(uint32_t *)theirs < our_size ? *(uint32_t *)theirs : our_size;
-    size_t head = sizeof(uint32_t);
-    memcpy((char *)theirs + head, (const char *)ours + head, size > head ? size - head : 0);
-}
-
 /* It does not claim to be row-invariant, for sgemm picks its kernel by the count of rows. */
 static spk_status describe(spk_device *device, spk_device_info *info, spk_error *error) {
     (void)error;
-    spk_device_info ours = {.kind = SPK_DEVICE_CPU, .prompt_tokens = 256, .pool = SPK_HOST_POOL};
+    spk_device_info ours = {
+        .size = sizeof ours, .kind = SPK_DEVICE_CPU, .prompt_tokens = 256, .pool = SPK_HOST_POOL};
     snprintf(ours.name, sizeof ours.name, "OpenBLAS, in panels of %u rows", device->panel_rows);
-    answer(info, &ours, sizeof ours);
+    spk_sized_copy(info, &ours); /* another version's host has a struct of another size */
     return SPK_OK;
 }
 
@@ -93,7 +88,7 @@ static spk_status check_node(const spk_node *node, spk_error *error) {
 static spk_status supports(spk_device *device, const spk_node *node, spk_support *support,
                            spk_error *error) {
     SPK_TRY(check_node(node, error));
-    spk_support ours = {0};
+    spk_support ours = {.size = sizeof ours};
     ours.scratch_bytes = sizeof(float) * device->panel_rows * node->inputs[0]->columns;
     for (size_t place = 0; place < SPK_MAX_INPUTS; place++) {
         const spk_tensor *input = node->inputs[place];
@@ -101,7 +96,7 @@ static spk_status supports(spk_device *device, const spk_node *node, spk_support
             ours.input_bytes[place] = spk_plain_bytes(input);
         }
     }
-    answer(support, &ours, sizeof ours);
+    spk_sized_copy(support, &ours);
     return SPK_OK;
 }
 

@@ -4,7 +4,9 @@
  * A client names its buffers, plans and groups by handles of its own choosing, which ascend, so
  * none comes back to life and none is an address. A worker takes requests in order. One that is a
  * call gets a REPLY. One that is not gets nothing, or if it fails, a FAULT that ends the session.
- */
+ *
+ * These messages are final. The protocol grows by new calls, which an older worker answers with
+ * SPK_ERROR_UNSUPPORTED and goes on; a worker sends nothing new unless such a call asked for it. */
 #ifndef SPK_RPC_PROTOCOL_H
 #define SPK_RPC_PROTOCOL_H
 

@@ -138,7 +138,7 @@ spk_status rpc_post(spk_device *device, rpc_frame frame, size_t backlog, spk_err
     SPK_TRY(rpc_writer_check(&device->request, error));
     frame.head = device->request.data;
     frame.head_length = device->request.length;
-    device->remote.sent_bytes += sizeof(rpc_header) + frame.head_length + frame.tail_length;
+    device->sent_bytes += sizeof(rpc_header) + frame.head_length + frame.tail_length;
     spk_status status = rpc_channel_send(device->channel, &frame, error);
     if (status == SPK_OK) {
         status = rpc_channel_drain(device->channel, backlog, error);

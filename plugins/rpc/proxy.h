@@ -23,6 +23,7 @@ struct spk_device {
     rpc_channel *channel;
     rpc_writer request; /* the one that is being written */
     spk_remote_info remote;
+    uint64_t sent_bytes;
     rpc_machine machine;
     uint64_t memory_total; /* as last described */
     spk_link_speed speed;

@@ -3,6 +3,7 @@
 #include "rpc/proxy.h"
 #include "rpc/socket.h"
 #include "support/fail.h"
+#include "support/sized.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -131,6 +132,7 @@ spk_status rpc_open(const spk_open_request *request, spk_device **device, spk_er
     }
     self->services = request->services;
     self->options = options;
+    self->remote.size = sizeof self->remote;
     spk_status status = connect_device(self, values, error);
     if (status == SPK_OK) {
         status = borrow_device(self, values[DEVICE], error);
@@ -151,7 +153,7 @@ void rpc_close(spk_device *device) {
         rpc_begin(device);
         rpc_call(device, RPC_CLOSE, &reply, &ignored);
         rpc_log(device->services, SPK_LOG_DEBUG, "%llu bytes were sent.",
-                (unsigned long long)device->remote.sent_bytes);
+                (unsigned long long)device->sent_bytes);
     }
     rpc_channel_close(device->channel);
     for (rpc_step *step = NULL; (step = device->first_step);) {
@@ -167,7 +169,7 @@ spk_status rpc_describe(spk_device *device, spk_device_info *info, spk_error *er
     rpc_reader reply;
     rpc_begin(device);
     SPK_TRY(rpc_call(device, RPC_DESCRIBE, &reply, error));
-    spk_device_info whole = {.size = info->size};
+    spk_device_info whole = {.size = sizeof whole};
     whole.kind = rpc_take_32(&reply);
     whole.capabilities = rpc_take_32(&reply);
     whole.prompt_tokens = rpc_take_32(&reply);
@@ -183,6 +185,6 @@ spk_status rpc_describe(spk_device *device, spk_device_info *info, spk_error *er
         snprintf(whole.pool, sizeof whole.pool, "%.80s@%.32s-%.8s", pool, device->machine.name,
                  device->machine.id);
     }
-    memcpy(info, &whole, rpc_least(info->size, sizeof whole));
+    spk_sized_copy(info, &whole);
     return SPK_OK;
 }

@@ -2,6 +2,7 @@
 #include "rpc/mesh.h"
 #include "rpc/proxy.h"
 #include "support/fail.h"
+#include "support/sized.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +16,7 @@ enum {
 };
 
 static void describe(spk_device *device, spk_remote_info *info) {
-    device->remote.size = info->size;
-    memcpy(info, &device->remote, rpc_least(info->size, sizeof *info));
+    spk_sized_copy(info, &device->remote);
 }
 
 /* Times so many frames of bulk, and one round trip. */

@@ -2,6 +2,7 @@
  * shape: the question carries no names, so its very bytes are the key. */
 #include "rpc/proxy.h"
 #include "support/fail.h"
+#include "support/sized.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -51,7 +52,7 @@ static rpc_answer **bucket_of(spk_device *device) {
 
 static spk_status ask(spk_device *device, rpc_answer **result, spk_error *error) {
     rpc_reader reply;
-    spk_support support = {0};
+    spk_support support = {.size = sizeof support};
     spk_status status = rpc_call(device, RPC_SUPPORTS, &reply, error);
     if (status == SPK_OK) {
         support.scratch_bytes = rpc_take_64(&reply);
@@ -96,8 +97,7 @@ spk_status rpc_supports(spk_device *device, const spk_node *node, spk_support *s
     if (answer->status != SPK_OK) {
         return spk_fail(error, answer->status, "%s", answer->bytes + answer->length);
     }
-    answer->support.size = support->size;
-    memcpy(support, &answer->support, rpc_least(support->size, sizeof *support));
+    spk_sized_copy(support, &answer->support);
     return SPK_OK;
 }
 

@@ -5,6 +5,7 @@
 #include "rpc/socket.h"
 #include "rpc/system.h"
 #include "support/fail.h"
+#include "support/sized.h"
 #include "support/thread.h"
 
 #include <fcntl.h>
@@ -208,7 +209,8 @@ spk_status rpc_server_start(const spk_serve_request *request, spk_server **serve
     if (!self) {
         return spk_fail_memory(error, "the worker");
     }
-    memcpy(&self->host, request, rpc_least(request->size, sizeof *request));
+    self->host.size = sizeof self->host;
+    spk_sized_copy(&self->host, request);
     spk_status status = open_door(self, error);
     if (status != SPK_OK) {
         free(self);

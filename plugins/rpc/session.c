@@ -158,7 +158,8 @@ static spk_status dispatch(rpc_session *self, rpc_message *message, spk_error *e
         [RPC_CONNECT] = serve_connect,
     };
     if (message->type >= RPC_TYPE_LIMIT || !handlers[message->type]) {
-        return spk_fail(error, SPK_ERROR_FORMAT, "request %u is unknown.", message->type);
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "request %u is unknown to this worker. Upgrade it.", message->type);
     }
     if (!self->loan && message->type != RPC_OPEN && message->type != RPC_CLOSE) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "the session has no device.");

@@ -106,6 +106,8 @@ START_TEST(what_a_newer_host_adds_is_unsupported) {
     node = graph->nodes[0];
     node.inputs[2] = node.inputs[1];
     ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown operand");
+    node.inputs[1] = NULL; /* with the new operand, a later version may allow that */
+    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown operand");
     node = graph->nodes[0];
     node.parameters.words[1] = 1;
     ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown parameter");

@@ -167,14 +167,13 @@ FIELD(spk_contact, address, 128, 288);
 FIELD(spk_contact, is_loopback, 416, 4);
 FIELD(spk_contact, transport, 420, 4);
 
-GROWING(spk_remote_info, 704);
+GROWING(spk_remote_info, 696);
 FIELD(spk_remote_info, size, 0, 4);
 FIELD(spk_remote_info, takes_offers, 4, 4);
 FIELD(spk_remote_info, memory_cap, 8, 8);
-FIELD(spk_remote_info, sent_bytes, 16, 8);
-FIELD(spk_remote_info, contact, 24, 424);
-FIELD(spk_remote_info, plugin, 448, 128);
-FIELD(spk_remote_info, engine, 576, 128);
+FIELD(spk_remote_info, contact, 16, 424);
+FIELD(spk_remote_info, plugin, 440, 128);
+FIELD(spk_remote_info, engine, 568, 128);
 
 FINAL(spk_link_speed, 16);
 FIELD(spk_link_speed, round_trip_seconds, 0, 8);

@@ -64,6 +64,10 @@ static void misuse_supports(misuser *self) {
     expect_declined(self, STATUS(UNSUPPORTED), "an unknown operand");
     graph->tensors[WEIGHT].type = 4000;
     expect_declined(self, STATUS(UNSUPPORTED), "an unknown type");
+    graph->tensors[WEIGHT].role = 4000;
+    expect_declined(self, STATUS(UNSUPPORTED), "an unknown role");
+    graph->tensors[INPUT].extent = graph->tensors[RESULT].extent = 4000;
+    expect_declined(self, STATUS(UNSUPPORTED), "an unknown extent");
     node->inputs[1] = NULL;
     expect_declined(self, STATUS(ARGUMENT), "a missing operand");
     graph->tensors[RESULT].columns++;
@@ -199,9 +203,71 @@ static void misuse_sizes(misuser *self) {
     }
 }
 
+/* A later host's struct, with one more field. */
+#define LONGER(type)                                                                               \
+    struct {                                                                                       \
+        type known;                                                                                \
+        uint64_t appended;                                                                         \
+    }
+
+static void expect_by_field(misuser *self, spk_status status, bool is_set, const char *what) {
+    if (is_set) {
+        expect(self, status, STATUS(UNSUPPORTED), what);
+    } else if (status != SPK_OK) {
+        fault(self, what, "was turned down, though that field was zero");
+    }
+    self->answer = (spk_error){0};
+}
+
+static void append_to_node(misuser *self, bool is_set) {
+    spk_trial_graph *graph = fresh_graph(self);
+    spk_support support = {.size = sizeof support};
+    LONGER(spk_node) node = {graph->nodes[0], is_set};
+    node.known.size = sizeof node;
+    spk_status status = self->api->supports(self->device, &node.known, &support, &self->answer);
+    expect_by_field(self, status, is_set, "a node with an appended field");
+
+    LONGER(spk_tensor) tensor = {graph->tensors[WEIGHT], is_set};
+    tensor.known.size = sizeof tensor;
+    graph->nodes[0].inputs[0] = &tensor.known;
+    status = self->api->supports(self->device, &graph->nodes[0], &support, &self->answer);
+    expect_by_field(self, status, is_set, "a tensor with an appended field");
+    fresh_graph(self);
+}
+
+static void append_to_step(misuser *self, bool is_set) {
+    LONGER(spk_graph) graph = {fresh_graph(self)->graph, is_set};
+    graph.known.size = sizeof graph;
+    spk_plan *plan = NULL;
+    spk_status status = self->api->compile(self->device, &graph.known, &plan, &self->answer);
+    expect_by_field(self, status, is_set, "a graph with an appended field");
+    if (status == SPK_OK) {
+        self->api->destroy_plan(self->device, plan);
+    }
+
+    LONGER(spk_submit)
+    submit = {{.token_count = 1, .sequence_count = 1, .length_bound = 1}, is_set};
+    submit.known.size = sizeof submit;
+    uint64_t *ticket = &self->instance->ticket;
+    plan = self->instance->plans[0];
+    status = self->api->submit(self->device, plan, &submit.known, ticket, &self->answer);
+    if (status == SPK_OK) {
+        status = spk_instance_wait(self->instance, &self->answer);
+    }
+    expect_by_field(self, status, is_set, "a submit with an appended field");
+}
+
+static void misuse_appended(misuser *self) {
+    for (int is_set = 0; is_set <= 1; is_set++) {
+        append_to_node(self, is_set);
+        append_to_step(self, is_set);
+    }
+}
+
 spk_status spk_misuse(spk_instance *instance, uint32_t group, spk_error *error) {
-    static void (*const groups[SPK_MISUSE_GROUPS])(misuser *) = {
-        misuse_supports, misuse_compile, misuse_submit, misuse_buffers, misuse_sizes};
+    static void (*const groups[SPK_MISUSE_GROUPS])(misuser *) = {misuse_supports, misuse_compile,
+                                                                 misuse_submit,   misuse_buffers,
+                                                                 misuse_sizes,    misuse_appended};
     *error = (spk_error){0};
     misuser self = {.instance = instance,
                     .api = &instance->device->api,

@@ -4,7 +4,7 @@
 
 #include "tools/conformance/instance.h"
 
-#define SPK_MISUSE_GROUPS 5
+#define SPK_MISUSE_GROUPS 6
 
 /* `instance` is a compiled trial of one MATMUL, with no bias, of a matrix of over 64 rows. */
 spk_status spk_misuse(spk_instance *instance, uint32_t group, spk_error *error);

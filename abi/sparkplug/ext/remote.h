@@ -23,7 +23,6 @@ typedef struct spk_remote_info {
     uint32_t size;
     uint32_t takes_offers; /* the worker has a model or a cache: see `offer` */
     uint64_t memory_cap;   /* the worker's own, in bytes; 0 without one */
-    uint64_t sent_bytes;   /* so far */
     spk_contact contact;
     char plugin[SPK_NAME_CAPACITY]; /* that runs the device there */
     char engine[SPK_NAME_CAPACITY]; /* of its collective extension; or empty */

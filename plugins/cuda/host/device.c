@@ -3,6 +3,7 @@
 
 #include "fp4_test.h"
 #include "profile.h"
+#include "support/sized.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -242,7 +243,7 @@ spk_status cuda_describe(spk_device *device, spk_device_info *info, spk_error *e
     SPK_TRY(cuda_enter(device, error));
     const struct cudaDeviceProp *properties = &device->properties;
     spk_device_info full = {
-        .size = info->size,
+        .size = sizeof full,
         .kind = SPK_DEVICE_GPU,
         .capabilities = SPK_CAPABILITY_ROW_INVARIANT | SPK_CAPABILITY_ALL_REDUCE,
         .prompt_tokens = PROMPT_TOKENS,
@@ -259,6 +260,6 @@ spk_status cuda_describe(spk_device *device, spk_device_info *info, spk_error *e
         full.memory_available = available;
         snprintf(full.pool, sizeof full.pool, "gpu%d", device->ordinal);
     }
-    memcpy(info, &full, info->size < sizeof full ? info->size : sizeof full);
+    spk_sized_copy(info, &full);
     return SPK_OK;
 }

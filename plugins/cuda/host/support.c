@@ -3,6 +3,7 @@
 
 #include "buffer.h"
 
+#include "support/sized.h"
 #include "support/validate.h"
 
 #include <string.h>
@@ -110,7 +111,7 @@ spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *
     SPK_TRY(cuda_enter(device, error));
     SPK_TRY(spk_validate_node(node, error));
     SPK_TRY(check_limits(node, error));
-    spk_support full = {.size = support->size};
+    spk_support full = {.size = sizeof full};
     for (int place = 0; place < SPK_MAX_INPUTS; place++) {
         const spk_tensor *input = node->inputs[place];
         if (!input || input->role == SPK_ROLE_TEMPORARY) {
@@ -130,6 +131,6 @@ spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *
         full.scratch_bytes += cuda_operand_bytes(node->inputs[1], node->inputs[0]->columns) +
                               cuda_fp4_bytes(device, node);
     }
-    memcpy(support, &full, support->size < sizeof full ? support->size : sizeof full);
+    spk_sized_copy(support, &full);
     return SPK_OK;
 }

@@ -224,6 +224,27 @@ START_TEST(structs_of_older_and_newer_versions_work) {
 }
 END_TEST
 
+START_TEST(what_only_a_later_version_does_is_refused) {
+    ASSERT_OK(open_with("128", NULL));
+    struct {
+        spk_request request;
+        uint64_t later;
+    } longer = {request_of(0, 9, 3), 1};
+    longer.request.size = sizeof longer;
+    spk_stream *stream = NULL;
+    ASSERT_FAILS(spk_stream_open(engine, &longer.request, &stream, &error), SPK_ERROR_UNSUPPORTED,
+                 "Upgrade");
+    longer.later = 0;
+    longer.request.flags = 1U << 31;
+    ASSERT_FAILS(spk_stream_open(engine, &longer.request, &stream, &error), SPK_ERROR_UNSUPPORTED,
+                 "Upgrade");
+    int32_t *ids = NULL;
+    size_t count = 0;
+    ASSERT_FAILS(spk_tokenize(engine, "a", 1, 1U << 31, &ids, &count, &error),
+                 SPK_ERROR_UNSUPPORTED, "Upgrade");
+}
+END_TEST
+
 START_TEST(a_wrong_request_is_refused_and_the_engine_goes_on) {
     ASSERT_OK(open_with("128", NULL));
     spk_request wrong[] = {request_of(0, 0, 1), request_of(0, 129, 1), numbered(0), numbered(0),
@@ -288,6 +309,7 @@ void spk_add_tests(TCase *tests) {
     tcase_add_test(tests, hanging_up_frees_the_place_and_disturbs_nobody);
     tcase_add_test(tests, interleaved_conversations_each_keep_their_prefix);
     tcase_add_test(tests, structs_of_older_and_newer_versions_work);
+    tcase_add_test(tests, what_only_a_later_version_does_is_refused);
     tcase_add_test(tests, a_wrong_request_is_refused_and_the_engine_goes_on);
     tcase_add_test(tests, text_becomes_tokens);
     tcase_add_test(tests, loading_reports_its_end_or_is_cancelled);

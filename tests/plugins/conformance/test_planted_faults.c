@@ -148,6 +148,7 @@ static const fault faults[] = {
     {"matmul/f32/1", "cut into other submits", .change_results = spoil_loose_bounds,
      .change_device = decline_invariance},
     {"errors/0", "an unknown op was accepted", .change_device = accept_anything},
+    {"errors/5", "a node with an appended field was accepted", .change_device = accept_anything},
 };
 
 static char failures[1 << 16];
