@@ -7,10 +7,10 @@ add_library(spk_loader STATIC
   admission/admit.c admission/elf.c admission/known_answer.c admission/library.c
   admission/manifest.c admission/verdict.c admission/verdict_gpu.c
   base/arena.c base/array.c base/bytes.c base/encoding.c base/file.c base/json.c base/report.c
-  base/json_write.c base/threads.c base/words.c
+  base/json_write.c base/path.c base/threads.c base/words.c
   host/file.c host/gpus.c host/host.c host/memory.c host/presets.c host/rdma.c host/sysfs.c
   settings/ini.c settings/keys.c settings/settings.c settings/value.c
-  catalog.c devices.c isolate.c sections.c transport.c)
+  catalog.c devices.c isolate.c key.c sections.c transport.c)
 target_include_directories(spk_loader PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(spk_loader PUBLIC SPK_VERSION="${PROJECT_VERSION}"
                                       PRIVATE SPK_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")

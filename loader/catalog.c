@@ -3,6 +3,7 @@
 
 #include "loader/admission/verdict.h"
 #include "loader/base/file.h"
+#include "loader/base/path.h"
 #include "support/fail.h"
 
 #include <dirent.h>
@@ -20,11 +21,6 @@
 static size_t stem_length(const char *file) {
     size_t length = strlen(file);
     return length > 3 && strcmp(file + length - 3, ".so") == 0 ? length - 3 : length;
-}
-
-static const char *file_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
 }
 
 static spk_candidate *listed_already(const spk_catalog *catalog, const char *path) {
@@ -55,7 +51,7 @@ spk_status spk_catalog_add_file(spk_catalog *catalog, const char *path, spk_cand
     spk_candidate *fresh = spk_arena_allocate(&catalog->arena, 1, sizeof *fresh);
     const char *copy = spk_arena_text(&catalog->arena, path, strlen(path));
     const char *stem =
-        spk_arena_text(&catalog->arena, file_name(path), stem_length(file_name(path)));
+        spk_arena_text(&catalog->arena, spk_path_name(path), stem_length(spk_path_name(path)));
     if (!fresh || !copy || !stem) {
         return spk_fail_memory(error, "the list of plugins");
     }
@@ -127,7 +123,7 @@ static bool find_installed(char *folder, size_t capacity) {
         if (dlinfo(map, RTLD_DI_ORIGIN, origin) != 0) {
             return false;
         }
-        snprintf(folder, capacity, "%s/%s", origin, file_name(map->l_name));
+        snprintf(folder, capacity, "%s/%s", origin, spk_path_name(map->l_name));
         if (!realpath(folder, path)) {
             return false;
         }
@@ -181,7 +177,8 @@ spk_status spk_catalog_find(spk_catalog *catalog, const char *plugin, spk_candid
     }
     for (size_t index = 0; index < catalog->count; index++) {
         *candidate = catalog->candidates[index];
-        if (goes_by((*candidate)->name, plugin) || goes_by(file_name((*candidate)->path), plugin)) {
+        if (goes_by((*candidate)->name, plugin) ||
+            goes_by(spk_path_name((*candidate)->path), plugin)) {
             return SPK_OK;
         }
     }

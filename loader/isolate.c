@@ -5,6 +5,7 @@
 #include "loader/base/arena.h"
 #include "loader/base/array.h"
 #include "loader/base/words.h"
+#include "loader/key.h"
 #include "support/fail.h"
 
 #include <errno.h>
@@ -45,21 +46,6 @@ typedef struct command_line {
     bool failed;
     const char *words[ARGUMENT_LIMIT + 1];
 } command_line;
-
-spk_status spk_key_write(int descriptor, spk_error *error) {
-    uint8_t key[32];
-    char text[2 * sizeof key + 1];
-    if (getentropy(key, sizeof key) != 0) {
-        return spk_fail(error, SPK_ERROR_IO, "there are no random numbers: %s.", strerror(errno));
-    }
-    for (size_t i = 0; i < sizeof key; i++) {
-        snprintf(text + 2 * i, 3, "%02x", key[i]);
-    }
-    text[2 * sizeof key] = '\n';
-    return write(descriptor, text, sizeof text) == sizeof text
-               ? SPK_OK
-               : spk_fail(error, SPK_ERROR_IO, "cannot write the key: %s.", strerror(errno));
-}
 
 /* Plugins lie in lib/sparkplug, or in lib/ARCHITECTURE/sparkplug. */
 static spk_status find_program(const char *transport_path, char *program, size_t capacity,

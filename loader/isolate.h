@@ -20,7 +20,4 @@ const spk_settings *spk_isolate_settings(const spk_isolate *child);
 /* It reports a crash. NULL is fine. */
 void spk_isolate_stop(spk_isolate *child);
 
-/* Writes a new key, as a key file holds it. */
-spk_status spk_key_write(int descriptor, spk_error *error);
-
 #endif

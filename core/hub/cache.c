@@ -2,12 +2,12 @@
 #include "core/hub/cache.h"
 
 #include "loader/base/file.h"
+#include "loader/base/path.h"
 #include "support/fail.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -32,19 +32,7 @@ spk_status spk_cache_fail(const char *action, const char *path, spk_error *error
 }
 
 spk_status spk_cache_make_parents(const char *path, spk_error *error) {
-    char folder[PATH_MAX];
-    if (snprintf(folder, sizeof folder, "%s", path) >= (int)sizeof folder) {
-        errno = ENAMETOOLONG;
-        return spk_cache_fail("make", path, error);
-    }
-    for (char *end = strchr(folder + (*folder == '/'), '/'); end; end = strchr(end + 1, '/')) {
-        *end = '\0';
-        if (!spk_file_is_folder(folder) && mkdir(folder, 0777) != 0 && errno != EEXIST) {
-            return spk_cache_fail("make", folder, error);
-        }
-        *end = '/';
-    }
-    return SPK_OK;
+    return spk_path_make_parents(path) ? SPK_OK : spk_cache_fail("make a folder for", path, error);
 }
 
 /* In the repository's own folder, where no reader of the cache looks. */

@@ -3,6 +3,7 @@
 
 #include "core/hub/cache.h"
 #include "loader/base/array.h"
+#include "loader/base/text.h"
 #include "support/fail.h"
 
 #include <errno.h>
@@ -46,9 +47,7 @@ static spk_status compare(EVP_MD_CTX *digest, const char *expected, const char *
     char text[2 * EVP_MAX_MD_SIZE + 1] = "";
     unsigned length = 0;
     EVP_DigestFinal_ex(digest, sum, &length);
-    for (size_t at = 0; at < length; at++) {
-        snprintf(text + 2 * at, 3, "%02x", sum[at]);
-    }
+    spk_text_hexadecimal(sum, length, text);
     if (strcmp(text, expected) != 0) {
         return spk_fail(error, SPK_ERROR_FORMAT,
                         "%s arrived damaged, and was thrown away: its checksum is %s, not %s. Try "

@@ -3,6 +3,8 @@
 
 #include "loader/base/array.h"
 #include "loader/base/bytes.h"
+#include "loader/base/path.h"
+#include "loader/base/text.h"
 #include "support/fail.h"
 
 #include <stdlib.h>
@@ -23,21 +25,11 @@ typedef struct candidates {
     size_t count;
 } candidates;
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-static bool ends_with(const char *text, const char *ending) {
-    size_t length = strlen(text);
-    return length >= strlen(ending) && strcasecmp(text + length - strlen(ending), ending) == 0;
-}
-
 /* Vision projectors, importance matrices and draft heads lie beside models, under like names. */
 static bool is_companion(const char *stem) {
-    const char *name = base_name(stem);
+    const char *name = spk_path_name(stem);
     return strcasestr(name, "mmproj") || strncasecmp(name, "imatrix", 7) == 0 ||
-           ends_with(name, ".imatrix") || strncasecmp(name, "mtp-", 4) == 0;
+           spk_text_ends_with(name, ".imatrix") || strncasecmp(name, "mtp-", 4) == 0;
 }
 
 static spk_gguf_choice describe(spk_repository *repository, const char *path) {
@@ -68,7 +60,7 @@ static void gather(spk_repository *repository, candidates *all) {
     size_t count = 0;
     for (void *at = json_object_iter(repository->files); at;
          at = json_object_iter_next(repository->files, at)) {
-        if (ends_with(json_object_iter_key(at), EXTENSION)) {
+        if (spk_text_ends_with(json_object_iter_key(at), EXTENSION)) {
             all->items[count] = describe(repository, json_object_iter_key(at));
             count += !is_companion(all->items[count].stem);
         }
@@ -92,7 +84,7 @@ static int rate(const spk_gguf_choice *choice, const char *quant) {
     if (strcasecmp(stem, quant) == 0) {
         return 4;
     }
-    if (strcasecmp(base_name(stem), quant) == 0) {
+    if (strcasecmp(spk_path_name(stem), quant) == 0) {
         return 3;
     }
     int best = 0;
@@ -182,7 +174,8 @@ spk_status spk_choose_gguf(spk_repository *repository, spk_gguf_choice *choice, 
     const char *quant = repository->quant;
     bool several = all.count > 1;
     if (quant &&
-        !narrow(&all, ends_with(quant, EXTENSION) ? describe(repository, quant).stem : quant)) {
+        !narrow(&all,
+                spk_text_ends_with(quant, EXTENSION) ? describe(repository, quant).stem : quant)) {
         return spk_fail(error, SPK_ERROR_SETTINGS, "%s has no \"%s\". Name one of: %s.",
                         repository->name, quant, offered);
     }

@@ -5,13 +5,12 @@
 #include "core/hub/hub.h"
 #include "loader/base/array.h"
 #include "loader/base/file.h"
+#include "loader/base/path.h"
 #include "support/fail.h"
 
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define NAME_PART_LIMIT 96
@@ -90,28 +89,23 @@ static spk_status read_name(spk_repository *repository, const char *name, spk_er
     return SPK_OK;
 }
 
-/* NULL if the user has none. */
-static const char *home_folder(spk_repository *repository) {
-    struct passwd entry;
-    struct passwd *found = NULL;
-    char room[4096];
-    const char *home = spk_hub_variable("HOME");
-    if (!home && getpwuid_r(getuid(), &entry, room, sizeof room, &found) == 0 && found) {
-        home = spk_repository_format(repository, "%s", found->pw_dir);
-    }
-    return home;
+/* NULL if it names a home folder that there is not. */
+static const char *expand(spk_repository *repository, const char *path) {
+    spk_bytes whole = {0};
+    spk_error no_home;
+    spk_status status = spk_path_expand(path, &whole, &no_home);
+    const char *kept = spk_repository_format(repository, "%s", spk_bytes_text(&whole));
+    repository->out_of_memory |= status == SPK_ERROR_MEMORY;
+    spk_bytes_free(&whole);
+    return status == SPK_ERROR_SETTINGS ? NULL : kept;
 }
 
 /* The variable's path with ~ expanded, or else `base`/`leaf`, or else NULL. */
 static const char *find_path(spk_repository *repository, const char *variable, const char *base,
                              const char *leaf) {
     const char *value = spk_hub_variable(variable);
-    if (value && value[0] == '~' && (value[1] == '/' || value[1] == '\0')) {
-        const char *home = home_folder(repository);
-        return home ? spk_repository_format(repository, "%s%s", home, value + 1) : NULL;
-    }
     if (value) {
-        return spk_repository_format(repository, "%s", value);
+        return expand(repository, value);
     }
     return base ? spk_repository_format(repository, "%s/%s", base, leaf) : NULL;
 }
@@ -204,7 +198,7 @@ spk_status spk_repository_open(spk_repository *repository, const char *name, boo
     repository->reporter = reporter;
     repository->offline = offline || is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE");
     SPK_TRY(read_name(repository, name, error));
-    const char *caches = find_path(repository, "XDG_CACHE_HOME", home_folder(repository), ".cache");
+    const char *caches = find_path(repository, "XDG_CACHE_HOME", expand(repository, "~"), ".cache");
     const char *home = find_path(repository, "HF_HOME", caches, "huggingface");
     SPK_TRY(find_cache(repository, home, error));
     if (!repository->offline) {

@@ -4,16 +4,12 @@
 #include "core/hub/hub.h"
 #include "core/model/gguf.h"
 #include "loader/base/file.h"
+#include "loader/base/text.h"
 #include "support/fail.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-
-static bool ends_with(const char *text, const char *ending) {
-    size_t length = strlen(text);
-    return length >= strlen(ending) && strcmp(text + length - strlen(ending), ending) == 0;
-}
 
 static spk_status resolve(const char *name, bool offline, const spk_reporter *reporter,
                           spk_bytes *path, spk_error *error) {
@@ -26,7 +22,7 @@ static spk_status resolve(const char *name, bool offline, const spk_reporter *re
                         "hf:owner/repo.",
                         name);
     }
-    if (!ends_with(name, ".safetensors") && !ends_with(name, ".json")) {
+    if (!spk_text_ends_with(name, ".safetensors") && !spk_text_ends_with(name, ".json")) {
         spk_bytes_append_text(path, name);
     } else if (strchr(name, '/')) {
         spk_bytes_append(path, name, (size_t)(strrchr(name, '/') - name) + 1);

@@ -2,6 +2,7 @@
  * them, so a stripped file serves. Nothing is mapped, and no offset in the file is trusted. */
 #include "loader/admission/manifest.h"
 #include "loader/base/array.h"
+#include "loader/base/text.h"
 #include "support/fail.h"
 
 #include <sparkplug/manifest.h>
@@ -86,9 +87,7 @@ static spk_status take_note(elf_file *file, const Elf64_Nhdr *note, const char *
     size_t id_length = SPK_MIN(note->n_descsz, sizeof id);
     if (note->n_type == NT_GNU_BUILD_ID && strcmp(owner, "GNU") == 0 &&
         read_at(file, content, id, id_length)) {
-        for (size_t index = 0; index < id_length; index++) {
-            snprintf(manifest->build_id + 2 * index, 3, "%02x", id[index]);
-        }
+        spk_text_hexadecimal(id, id_length, manifest->build_id);
     }
     if (note->n_type != SPK_NOTE_TYPE || strcmp(owner, SPK_NOTE_OWNER) != 0) {
         return SPK_OK;

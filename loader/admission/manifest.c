@@ -2,6 +2,7 @@
 #include "loader/admission/manifest.h"
 
 #include "loader/base/array.h"
+#include "loader/base/path.h"
 #include "loader/base/words.h"
 #include "support/fail.h"
 
@@ -129,6 +130,5 @@ bool spk_manifest_declares(const spk_manifest *manifest, const char *capability)
 }
 
 void spk_refusal_name(const char *path, spk_error *error) {
-    const char *slash = strrchr(path, '/');
-    spk_error_prefix(error, "%s refused: ", slash ? slash + 1 : path);
+    spk_error_prefix(error, "%s refused: ", spk_path_name(path));
 }

@@ -6,7 +6,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <time.h>
 
 void spk_report(const spk_reporter *reporter, uint32_t level, const char *format, ...) {
     if (!reporter || !reporter->log) {
@@ -27,12 +26,6 @@ spk_status spk_report_progress(const spk_reporter *reporter, const char *task, u
         return spk_fail(error, SPK_ERROR_CANCELLED, "%s: cancelled.", task);
     }
     return SPK_OK;
-}
-
-uint64_t spk_clock(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
 }
 
 spk_size_label spk_label_size(uint64_t bytes) {

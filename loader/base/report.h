@@ -2,6 +2,8 @@
 #ifndef SPK_LOADER_REPORT_H
 #define SPK_LOADER_REPORT_H
 
+#include "support/clock.h"
+
 #include <sparkplug/plugin.h>
 
 #include <stdbool.h>
@@ -21,9 +23,6 @@ void spk_report(const spk_reporter *reporter, uint32_t level, const char *format
 /* SPK_ERROR_CANCELLED if the user asks to stop. */
 spk_status spk_report_progress(const spk_reporter *reporter, const char *task, uint64_t done,
                                uint64_t total, spk_error *error);
-
-/* Monotonic nanoseconds. */
-uint64_t spk_clock(void);
 
 /* A size for people, "1.5 GiB", by value so that it can stand in an argument list. */
 typedef struct spk_size_label {

@@ -2,10 +2,9 @@
 #include "loader/base/threads.h"
 
 #include "support/fail.h"
+#include "support/thread.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct task {
     spk_task_function *function;
@@ -35,11 +34,8 @@ spk_status spk_run_together(spk_task_function *function, void *context, size_t c
     size_t started = 1;
     for (; started < count; started++) {
         tasks[started] = (task){.function = function, .context = context, .index = started};
-        int failure = pthread_create(&tasks[started].thread, NULL, perform, &tasks[started]);
-        if (failure) {
-            status = spk_fail(error, SPK_ERROR_MEMORY,
-                              "a thread cannot be started: %s. Raise the limit on processes.",
-                              strerror(failure));
+        status = spk_start_thread(&tasks[started].thread, perform, &tasks[started], error);
+        if (status != SPK_OK) {
             break;
         }
     }

@@ -4,6 +4,8 @@
 #include "loader/base/arena.h"
 #include "loader/base/array.h"
 #include "loader/base/file.h"
+#include "loader/base/path.h"
+#include "loader/base/text.h"
 #include "loader/base/words.h"
 #include "loader/settings/ini.h"
 #include "loader/settings/value.h"
@@ -53,10 +55,6 @@ static spk_word plain_key(const char *typed) {
     return key;
 }
 
-static bool ends_with(const char *text, const char *end) {
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
 /* A plugin's own options are held against its list when it is opened. */
 static spk_status find_row(const char *key, const spk_key **row, spk_error *error) {
     static const spk_key text_option = {.kind = SPK_KEY_TEXT};
@@ -65,7 +63,8 @@ static spk_status find_row(const char *key, const spk_key **row, spk_error *erro
     const char *option = spk_key_of_device(key);
     if (option) {
         if (!*row) {
-            bool is_path = ends_with(option, "_file") || ends_with(option, "_path");
+            bool is_path =
+                spk_text_ends_with(option, "_file") || spk_text_ends_with(option, "_path");
             *row = is_path ? &path_option : &text_option;
         }
         const char *start = key + strlen("device.");
@@ -172,25 +171,16 @@ static spk_status read_file(spk_settings *settings, const char *path, spk_error 
 }
 
 spk_status spk_settings_read(spk_settings *settings, const char *path, spk_error *error) {
-    static const spk_key as_path = {.kind = SPK_KEY_PATH};
     if (!settings) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "there are no settings to read into.");
     }
     spk_bytes whole = {0};
-    spk_status status = SPK_OK;
-    if (path) {
-        status = spk_value_parse(&as_path, path, NULL, &whole, error);
-    } else {
-        const char *base = getenv("XDG_CONFIG_HOME");
-        spk_error no_home;
-        if (spk_value_parse(&as_path, base && *base == '/' ? base : "~/.config", NULL, &whole,
-                            &no_home) == SPK_OK) {
-            spk_bytes_append_text(&whole, "/sparkplug/sparkplug.ini");
-        }
-        status = spk_bytes_check(&whole, "a path", error);
-    }
-    if (status == SPK_OK && (path || spk_file_exists(spk_bytes_text(&whole)))) {
+    spk_status status = path ? spk_path_expand(path, &whole, error)
+                             : spk_path_of_config("sparkplug.ini", &whole, error);
+    if (status == SPK_OK && (path || spk_file_exists(whole.data))) {
         status = read_file(settings, spk_bytes_text(&whole), error);
+    } else if (status == SPK_ERROR_SETTINGS && !path) {
+        status = SPK_OK; /* a user without a home has no file */
     }
     spk_bytes_free(&whole);
     return status;

@@ -2,6 +2,7 @@
 #include "loader/settings/value.h"
 
 #include "loader/base/array.h"
+#include "loader/base/path.h"
 #include "loader/base/words.h"
 #include "support/fail.h"
 
@@ -9,11 +10,9 @@
 #include <inttypes.h>
 #include <locale.h>
 #include <math.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define ON_WORDS "on yes true 1 y enabled"
 #define OFF_WORDS "off no false 0 n disabled"
@@ -159,41 +158,13 @@ static bool parse_choice(const spk_key *key, const char *text, spk_bytes *kept) 
     return spk_words_have(key->choices, text);
 }
 
-/* Appends the home folder of `user`, which is empty for the caller's own. */
-static spk_status append_home(const char *user, spk_bytes *kept, spk_error *error) {
-    const char *home = *user ? NULL : getenv("HOME");
-    char space[4096];
-    struct passwd entry;
-    if (!home || !*home) {
-        struct passwd *found = NULL;
-        if (*user) {
-            getpwnam_r(user, &entry, space, sizeof space, &found);
-        } else {
-            getpwuid_r(getuid(), &entry, space, sizeof space, &found);
-        }
-        if (!found) {
-            return spk_fail(error, SPK_ERROR_SETTINGS,
-                            "there is no home folder for ~%s. Write the whole path.", user);
-        }
-        home = found->pw_dir;
-    }
-    spk_bytes_append_text(kept, home);
-    return SPK_OK;
-}
-
 static spk_status parse_path(const char *text, const char *folder, spk_bytes *kept,
                              spk_error *error) {
-    if (text[0] == '~') {
-        size_t length = strcspn(text, "/");
-        spk_word user;
-        snprintf(user.text, sizeof user.text, "%.*s", (int)length - 1, text + 1);
-        SPK_TRY(append_home(user.text, kept, error));
-        text += length;
-    } else if (text[0] != '/' && folder) {
-        spk_bytes_format(kept, "%s/", strcmp(folder, "/") == 0 ? "" : folder);
-        text += strncmp(text, "./", 2) == 0 ? 2 : 0;
+    if (text[0] == '~' || text[0] == '/' || !folder) {
+        return spk_path_expand(text, kept, error);
     }
-    spk_bytes_append_text(kept, text);
+    spk_bytes_format(kept, "%s/%s", strcmp(folder, "/") == 0 ? "" : folder,
+                     text + (strncmp(text, "./", 2) == 0 ? 2 : 0));
     return SPK_OK;
 }
 

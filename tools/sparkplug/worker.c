@@ -1,17 +1,15 @@
 /* sparkplug worker, which serves until it is told to stop, and sparkplug keygen. */
-#include "core/hub/cache.h"
 #include "core/sparkplug.h"
-#include "loader/isolate.h"
+#include "loader/base/path.h"
+#include "loader/key.h"
 #include "support/fail.h"
 #include "tools/sparkplug/commands.h"
 #include "tools/sparkplug/console.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <semaphore.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -72,29 +70,10 @@ spk_status command_worker(const options *parsed, spk_error *error) {
     return SPK_OK;
 }
 
-static spk_status find_key_path(const options *parsed, char *path, spk_error *error) {
-    const char *base = getenv("XDG_CONFIG_HOME");
-    const char *home = getenv("HOME");
-    const char *typed = parsed->values[OPTION_KEY_FILE];
-    if (typed && home && strncmp(typed, "~/", 2) == 0) {
-        snprintf(path, PATH_MAX, "%s%s", home, typed + 1);
-    } else if (typed) {
-        snprintf(path, PATH_MAX, "%s", typed);
-    } else if (base && *base == '/') {
-        snprintf(path, PATH_MAX, "%s/sparkplug/key", base);
-    } else if (home && *home) {
-        snprintf(path, PATH_MAX, "%s/.config/sparkplug/key", home);
-    } else {
-        return spk_fail(error, SPK_ERROR_SETTINGS, "there is no home folder. Give --key-file.");
-    }
-    return SPK_OK;
-}
-
-spk_status command_keygen(const options *parsed, spk_error *error) {
-    char path[PATH_MAX];
-    SPK_TRY(find_key_path(parsed, path, error));
-    spk_cache_make_parents(path, error); /* if it fails, so does the next */
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+static spk_status make_key(const char *path, spk_error *error) {
+    int descriptor = spk_path_make_parents(path)
+                         ? open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
+                         : -1;
     if (descriptor < 0) {
         return spk_fail(error, SPK_ERROR_IO, "cannot make %s: %s. %s", path, strerror(errno),
                         errno == EEXIST ? "Workers may use that key: remove it first to replace it."
@@ -109,4 +88,16 @@ spk_status command_keygen(const options *parsed, spk_error *error) {
     printf("%s\n", path);
     fputs("Copy it to each machine, and name it with --key-file or key_file.\n", stderr);
     return SPK_OK;
+}
+
+spk_status command_keygen(const options *parsed, spk_error *error) {
+    const char *typed = parsed->values[OPTION_KEY_FILE];
+    spk_bytes path = {0};
+    spk_status status =
+        typed ? spk_path_expand(typed, &path, error) : spk_path_of_config("key", &path, error);
+    if (status == SPK_OK) {
+        status = make_key(spk_bytes_text(&path), error);
+    }
+    spk_bytes_free(&path);
+    return status;
 }
