@@ -7,8 +7,6 @@
 #include "loader/sections.h"
 #include "support/fail.h"
 
-#include <sparkplug/ext/remote.h>
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,9 +83,12 @@ static spk_status open_candidate(opener *state, const spk_candidate *candidate,
 static spk_status open_best(opener *state, bool cpu_only, spk_device_request request,
                             spk_open_device *device, spk_error *error);
 
-static spk_remote_info describe_remote(const spk_open_device *device) {
-    const spk_remote_extension *remote =
-        device->api.extension ? device->api.extension(device->handle, SPK_EXTENSION_REMOTE) : NULL;
+const void *spk_device_extension(const spk_open_device *device, const char *name) {
+    return device->api.extension ? device->api.extension(device->handle, name) : NULL;
+}
+
+spk_remote_info spk_device_remote_info(const spk_open_device *device) {
+    const spk_remote_extension *remote = spk_device_extension(device, SPK_EXTENSION_REMOTE);
     spk_remote_info info = {.size = sizeof info};
     if (remote) {
         remote->describe(device->handle, &info);
@@ -98,7 +99,7 @@ static spk_remote_info describe_remote(const spk_open_device *device) {
 /* The lower of the section's cap and, for a remote device, its worker's. */
 static void set_cap(const opener *state, const spk_setting *memory, spk_open_device *device) {
     uint64_t own = memory ? (uint64_t)spk_settings_integer(state->settings, memory->key) : 0;
-    uint64_t theirs = describe_remote(device).memory_cap;
+    uint64_t theirs = spk_device_remote_info(device).memory_cap;
     device->memory_cap = !own || (theirs && theirs < own) ? theirs : own;
 }
 
@@ -124,7 +125,7 @@ static spk_status open_isolated(opener *state, const char *name, const char *plu
         return status;
     }
     device->isolate = child;
-    snprintf(device->plugin, sizeof device->plugin, "%s", describe_remote(device).plugin);
+    snprintf(device->plugin, sizeof device->plugin, "%s", spk_device_remote_info(device).plugin);
     set_cap(state, NULL, device);
     return SPK_OK;
 }

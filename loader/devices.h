@@ -5,6 +5,7 @@
 #include "loader/base/report.h"
 #include "loader/settings.h"
 
+#include <sparkplug/ext/remote.h>
 #include <stddef.h>
 
 /* A device of a plugin that has passed all four stages of admission. */
@@ -35,6 +36,11 @@ spk_status spk_device_open(const spk_settings *settings, const char *plugin,
 spk_status spk_section_open(const spk_settings *settings, const char *name,
                             const spk_reporter *reporter, spk_open_device **device,
                             spk_error *error);
+
+/* The table of an extension, or NULL if the device lacks it. */
+const void *spk_device_extension(const spk_open_device *device, const char *name);
+/* What a remote device says of itself; for a local one, zeros. */
+spk_remote_info spk_device_remote_info(const spk_open_device *device);
 
 /* Closes what these functions opened. NULL is fine. */
 void spk_devices_close(spk_open_device *devices, size_t count);

@@ -2,47 +2,33 @@
  * `transformers` gives them. */
 #include "core/model/rope.h"
 #include "loader/base/array.h"
+#include "loader/base/json.h"
 #include "support/fail.h"
 
 #include <string.h>
-
-static double number(const json_t *object, const char *key, double absent) {
-    const json_t *value = json_object_get(object, key);
-    return json_is_number(value) ? json_number_value(value) : absent;
-}
 
 static uint32_t count_of(double value) {
     return spk_shape_count(value >= 0 && value <= UINT32_MAX ? (int64_t)value : -1);
 }
 
 static uint32_t count(const json_t *object, const char *key, uint32_t absent) {
-    return count_of(number(object, key, absent));
-}
-
-static const char *text(const json_t *object, const char *key, const char *absent) {
-    const char *value = json_string_value(json_object_get(object, key));
-    return value ? value : absent;
-}
-
-static bool flag(const json_t *object, const char *key, bool absent) {
-    const json_t *value = json_object_get(object, key);
-    return json_is_boolean(value) ? json_is_true(value) : absent;
+    return count_of(spk_json_get_number(object, key, absent));
 }
 
 static void read_yarn(const json_t *parameters, spk_shape *shape) {
     spk_rope *rope = &shape->rope;
-    rope->factor =
-        number(parameters, "factor", (double)shape->context / SPK_MAX(rope->original_context, 1));
-    rope->beta_fast = number(parameters, "beta_fast", 32);
-    rope->beta_slow = number(parameters, "beta_slow", 1);
-    rope->truncate = flag(parameters, "truncate", true);
-    double weight = number(parameters, "mscale", 0);
-    double divisor_weight = number(parameters, "mscale_all_dim", 0);
+    rope->factor = spk_json_get_number(parameters, "factor",
+                                       (double)shape->context / SPK_MAX(rope->original_context, 1));
+    rope->beta_fast = spk_json_get_number(parameters, "beta_fast", 32);
+    rope->beta_slow = spk_json_get_number(parameters, "beta_slow", 1);
+    rope->truncate = spk_json_get_flag(parameters, "truncate", true);
+    double weight = spk_json_get_number(parameters, "mscale", 0);
+    double divisor_weight = spk_json_get_number(parameters, "mscale_all_dim", 0);
     double magnitude = weight != 0 && divisor_weight != 0
                            ? spk_rope_yarn_magnitude(rope->factor, weight) /
                                  spk_rope_yarn_magnitude(rope->factor, divisor_weight)
                            : spk_rope_yarn_magnitude(rope->factor, 1);
-    rope->magnitude = number(parameters, "attention_factor", magnitude);
+    rope->magnitude = spk_json_get_number(parameters, "attention_factor", magnitude);
     /* Qwen's cards have users add YaRN to the file and leave the stated context as it was. */
     shape->context = SPK_MAX(shape->context, count_of(rope->original_context * rope->factor));
 }
@@ -53,16 +39,20 @@ static spk_status read_rope(const json_t *config, spk_shape *shape, spk_error *e
     const json_t *older = json_object_get(config, "rope_scaling");
     const json_t *parameters = json_is_object(older) ? older : newer;
     spk_rope *rope = &shape->rope;
-    double base = number(newer, "rope_theta", number(config, "rope_theta", 10000));
-    rope->base = number(parameters, "rope_theta", base);
-    double part = number(config, "partial_rotary_factor", shape->architecture->hybrid ? 0.25 : 1);
-    rope->width = count_of(shape->head_width * number(parameters, "partial_rotary_factor", part));
+    double base =
+        spk_json_get_number(newer, "rope_theta", spk_json_get_number(config, "rope_theta", 10000));
+    rope->base = spk_json_get_number(parameters, "rope_theta", base);
+    double part = spk_json_get_number(config, "partial_rotary_factor",
+                                      shape->architecture->hybrid ? 0.25 : 1);
+    rope->width = count_of(shape->head_width *
+                           spk_json_get_number(parameters, "partial_rotary_factor", part));
     rope->original_context = count(parameters, "original_max_position_embeddings", shape->context);
-    rope->factor = number(parameters, "factor", 1);
-    rope->low_frequency_factor = number(parameters, "low_freq_factor", 0);
-    rope->high_frequency_factor = number(parameters, "high_freq_factor", 0);
+    rope->factor = spk_json_get_number(parameters, "factor", 1);
+    rope->low_frequency_factor = spk_json_get_number(parameters, "low_freq_factor", 0);
+    rope->high_frequency_factor = spk_json_get_number(parameters, "high_freq_factor", 0);
     rope->magnitude = 1;
-    const char *kind = text(parameters, "rope_type", text(parameters, "type", "default"));
+    const char *kind = spk_json_get_text(parameters, "rope_type",
+                                         spk_json_get_text(parameters, "type", "default"));
     SPK_TRY(spk_rope_scaling_named(kind, &rope->scaling, error));
     if (rope->scaling == SPK_ROPE_YARN) {
         read_yarn(parameters, shape);
@@ -93,7 +83,7 @@ static void read_feed_forward(const json_t *config, spk_shape *shape) {
         shape->expert_hidden = count(config, "moe_intermediate_size", 0);
         shape->hidden = count(config, "shared_expert_intermediate_size", 0);
         shape->normalize_routes =
-            shape->architecture->hybrid || flag(config, "norm_topk_prob", false);
+            shape->architecture->hybrid || spk_json_get_flag(config, "norm_topk_prob", false);
     }
 }
 
@@ -102,10 +92,10 @@ static const char *unsupported_feature(const json_t *root, const json_t *config)
     if (json_is_object(json_object_get(root, "quantization_config"))) {
         return "quantization_config (AWQ, GPTQ, FP8 and the like)";
     }
-    if (strcmp(text(config, "hidden_act", "silu"), "silu") != 0) {
+    if (strcmp(spk_json_get_text(config, "hidden_act", "silu"), "silu") != 0) {
         return "a hidden_act other than silu";
     }
-    if (flag(config, "use_sliding_window", false)) {
+    if (spk_json_get_flag(config, "use_sliding_window", false)) {
         return "use_sliding_window";
     }
     if (json_array_size(json_object_get(config, "mlp_only_layers")) > 0 ||
@@ -116,7 +106,7 @@ static const char *unsupported_feature(const json_t *root, const json_t *config)
 }
 
 spk_status spk_shape_from_config(const json_t *root, spk_shape *shape, spk_error *error) {
-    SPK_TRY(spk_architecture_find(text(root, "model_type", "(none is stated)"), true,
+    SPK_TRY(spk_architecture_find(spk_json_get_text(root, "model_type", "(none is stated)"), true,
                                   &shape->architecture, error));
     const json_t *inner = json_object_get(root, "text_config");
     const json_t *config = json_is_object(inner) ? inner : root;
@@ -133,8 +123,9 @@ spk_status spk_shape_from_config(const json_t *root, spk_shape *shape, spk_error
     shape->heads = count(config, "num_attention_heads", 0);
     shape->kv_heads = count(config, "num_key_value_heads", shape->heads);
     shape->head_width = count(config, "head_dim", shape->width / SPK_MAX(shape->heads, 1));
-    shape->epsilon = number(config, "rms_norm_eps", 1e-6);
-    shape->tied = flag(root, "tie_word_embeddings", flag(config, "tie_word_embeddings", false));
+    shape->epsilon = spk_json_get_number(config, "rms_norm_eps", 1e-6);
+    shape->tied = spk_json_get_flag(root, "tie_word_embeddings",
+                                    spk_json_get_flag(config, "tie_word_embeddings", false));
     read_feed_forward(config, shape);
     if (shape->architecture->hybrid) {
         read_recurrence(config, shape);

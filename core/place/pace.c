@@ -17,7 +17,7 @@
 #define GPU_BYTES (384ULL << 20)
 #define PROMPT_ROWS 256U
 #define TRIES 5
-#define ENOUGH_TIME 300000000U /* a slow device is not timed that often */
+#define ENOUGH_SECONDS 0.3 /* a slow device is not timed that often */
 
 enum {
     INPUT,
@@ -166,11 +166,6 @@ static void close_probe(probe *own) {
     free(own->zeros);
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const uint64_t *)a > *(const uint64_t *)b) -
-           (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
 /* The median of a few steps, each of which writes `bytes` first. */
 static spk_status time_plan(const probe *own, int plan, uint64_t bytes, double *seconds,
                             spk_error *error) {
@@ -184,18 +179,18 @@ static spk_status time_plan(const probe *own, int plan, uint64_t bytes, double *
                          .length_bound = rows,
                          .write_count = 1,
                          .writes = &write};
-    uint64_t times[TRIES];
+    double times[TRIES];
+    double total = 0;
     size_t count = 0;
-    for (uint64_t total = 0; count < TRIES && (count < 2 || total < ENOUGH_TIME); count++) {
+    for (; count < TRIES && (count < 2 || total < ENOUGH_SECONDS); count++) {
         uint64_t ticket = 0;
         uint64_t start = spk_clock();
         SPK_TRY(device->api.submit(device->handle, own->plans[plan], &submit, &ticket, error));
         SPK_TRY(device->api.wait(device->handle, ticket, SPK_WAIT_FOREVER, error));
-        total += times[count] = spk_clock() - start;
+        total += times[count] = spk_seconds_since(start);
     }
-    qsort(times, count, sizeof *times, ascending);
-    uint64_t median = times[(count - 1) / 2];
-    *seconds = (double)median * 1e-9;
+    spk_sort_numbers(times, count);
+    *seconds = times[(count - 1) / 2];
     return SPK_OK;
 }
 

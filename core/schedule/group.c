@@ -36,21 +36,12 @@ typedef struct member {
 
 struct spk_group {
     spk_group_request request;
-    const char *engine;
     member members[SPK_MAX_RANKS];
     spk_exchange *exchanges[SPK_MAX_RANKS];
     spk_local_ranks *local;               /* what made the exchanges: this, */
     const spk_remote_extension *attacher; /* or this */
     spk_error failure;
 };
-
-static const void *extension_of(const spk_open_device *device, const char *name) {
-    return device->api.extension ? device->api.extension(device->handle, name) : NULL;
-}
-
-const spk_remote_extension *spk_remote_of(const spk_open_device *device) {
-    return extension_of(device, SPK_EXTENSION_REMOTE);
-}
 
 static void start_step(member *rank) {
     const spk_open_device *device = rank->device;
@@ -104,8 +95,8 @@ static spk_status add_member(spk_group *group, spk_open_device *device, spk_erro
     member *rank = &group->members[group->request.rank_count++];
     rank->group = group;
     rank->device = device;
-    rank->remote = spk_remote_of(device);
-    rank->collective = extension_of(device, SPK_EXTENSION_COLLECTIVE);
+    rank->remote = spk_device_extension(device, SPK_EXTENSION_REMOTE);
+    rank->collective = spk_device_extension(device, SPK_EXTENSION_COLLECTIVE);
     if (!(device->info.capabilities & SPK_CAPABILITY_ALL_REDUCE) ||
         (!rank->remote && !rank->collective)) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
@@ -113,8 +104,7 @@ static spk_status add_member(spk_group *group, spk_open_device *device, spk_erro
                         device->name);
     }
     if (rank->remote) {
-        rank->info.size = sizeof rank->info;
-        rank->remote->describe(device->handle, &rank->info);
+        rank->info = spk_device_remote_info(device);
         *contact = rank->info.contact;
     } else if (rank->collective->engine) {
         snprintf(rank->info.engine, sizeof rank->info.engine, "%s", rank->collective->engine);
@@ -140,7 +130,7 @@ static spk_status choose_engine(spk_group *group, const char *collective, spk_er
                                       rank->device->name, wanted);
         }
     }
-    group->engine = group->members[0].info.engine;
+
     group->request.use_engine = 1;
     return SPK_OK;
 }
@@ -240,10 +230,6 @@ uint32_t spk_group_size(const spk_group *group) {
 
 spk_open_device *spk_group_device(const spk_group *group, uint32_t rank) {
     return group->members[rank].device;
-}
-
-const char *spk_group_engine(const spk_group *group) {
-    return group->engine;
 }
 
 uint64_t spk_group_capacity(const spk_group *group) {

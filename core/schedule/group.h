@@ -22,8 +22,7 @@ void spk_group_close(spk_group *group);
 
 uint32_t spk_group_size(const spk_group *group);
 spk_open_device *spk_group_device(const spk_group *group, uint32_t rank);
-/* "nccl" if the sums go through that, whose order is its own; otherwise NULL. */
-const char *spk_group_engine(const spk_group *group);
+uint64_t spk_group_capacity(const spk_group *group);
 
 /* The plan is destroyed by its device's `destroy_plan`, and run only by spk_group_run. */
 spk_status spk_group_compile(spk_group *group, uint32_t rank, const spk_graph *graph,
@@ -43,9 +42,5 @@ typedef struct spk_group_speed {
 /* Times real plans, for some tens of milliseconds or some tens of round trips. The bandwidth is
  * good from a group of 2^18 floats up. */
 spk_status spk_group_measure(spk_group *group, spk_group_speed *speed, spk_error *error);
-uint64_t spk_group_capacity(const spk_group *group);
-
-/* A remote device's table, or NULL for a local one. */
-const spk_remote_extension *spk_remote_of(const spk_open_device *device);
 
 #endif

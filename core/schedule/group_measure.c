@@ -6,8 +6,6 @@
 #include "loader/base/array.h"
 #include "support/fail.h"
 
-#include <stdlib.h>
-
 enum {
     COLUMNS = 1024,
     MOST_ROWS = 256,
@@ -74,11 +72,6 @@ static spk_status prepare(trial *state, spk_error *error) {
     return SPK_OK;
 }
 
-static int compare_times(const void *left, const void *right) {
-    double difference = *(const double *)left - *(const double *)right;
-    return (difference > 0) - (difference < 0);
-}
-
 static spk_status time_step(const trial *state, spk_plan *const *plans, uint32_t rows,
                             double *seconds, spk_error *error) {
     spk_submit submits[SPK_MAX_RANKS];
@@ -95,9 +88,9 @@ static spk_status time_step(const trial *state, spk_plan *const *plans, uint32_t
     while (runs < LEAST_RUNS || (runs < MOST_RUNS && spk_clock() < end)) {
         uint64_t start = spk_clock();
         SPK_TRY(spk_group_run(state->group, plans, submits, error));
-        times[runs++] = (double)(spk_clock() - start) * 1e-9;
+        times[runs++] = spk_seconds_since(start);
     }
-    qsort(times, runs, sizeof *times, compare_times);
+    spk_sort_numbers(times, runs);
     *seconds = times[runs / 3]; /* below the first run, and below what other load adds */
     return SPK_OK;
 }

@@ -1,7 +1,6 @@
 /* Streams weights from their files to a device, a piece at a time, or lends it a mapping. */
 #include "core/schedule/residence.h"
 
-#include "core/schedule/group.h"
 #include "core/worker/origin.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
@@ -39,12 +38,9 @@ static spk_status offer(spk_residence *residence, const spk_resident *resident,
                         const spk_weight_piece *pieces, uint32_t count, uint8_t *taken,
                         spk_error *error) {
     spk_open_device *device = resident->device;
-    const spk_remote_extension *remote = spk_remote_of(device);
-    spk_remote_info info = {.size = sizeof info};
-    if (remote && resident->weight->role == SPK_ROLE_MATRIX) {
-        remote->describe(device->handle, &info);
-    }
-    if (!remote || !info.takes_offers) {
+    const spk_remote_extension *remote = spk_device_extension(device, SPK_EXTENSION_REMOTE);
+    if (!remote || resident->weight->role != SPK_ROLE_MATRIX ||
+        !spk_device_remote_info(device).takes_offers) {
         return SPK_OK;
     }
     spk_offer offers[BATCH_PIECES];
@@ -118,8 +114,7 @@ static spk_status upload(spk_residence *residence, const spk_resident *resident,
 
 static spk_status borrow(spk_resident *resident, const spk_tensor *tensor, spk_error *error) {
     spk_open_device *device = resident->device;
-    const spk_borrow_extension *extension =
-        device->api.extension ? device->api.extension(device->handle, SPK_EXTENSION_BORROW) : NULL;
+    const spk_borrow_extension *extension = spk_device_extension(device, SPK_EXTENSION_BORROW);
     if (!extension) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         "device %s cannot read experts from a file mapping. Do without "

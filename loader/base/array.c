@@ -1,4 +1,4 @@
-/* Growing a heap array. */
+/* Growing and sorting arrays. */
 #include "loader/base/array.h"
 
 #include <stdint.h>
@@ -19,4 +19,14 @@ void *spk_array_grow(void *items, size_t *capacity, size_t needed, size_t item_s
     }
     *capacity = wanted;
     return grown;
+}
+
+static int ascending(const void *left, const void *right) {
+    double one = *(const double *)left;
+    double other = *(const double *)right;
+    return (one > other) - (one < other);
+}
+
+void spk_sort_numbers(double *numbers, size_t count) {
+    qsort(numbers, count, sizeof *numbers, ascending);
 }

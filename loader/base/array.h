@@ -1,4 +1,4 @@
-/* Growing a heap array. */
+/* Growing, counting and sorting arrays. */
 #ifndef SPK_LOADER_ARRAY_H
 #define SPK_LOADER_ARRAY_H
 
@@ -13,6 +13,9 @@ void *spk_array_grow(void *items, size_t *capacity, size_t needed, size_t item_s
 #define SPK_RESERVE(items, capacity, needed)                                                       \
     ((items) = spk_array_grow((items), &(capacity), (needed), sizeof(__typeof__(*(items)))),       \
      (items) != NULL && (capacity) >= (needed))
+
+/* Ascending. None is a NaN. */
+void spk_sort_numbers(double *numbers, size_t count);
 
 #define SPK_COUNT(array) (sizeof(array) / sizeof(__typeof__((array)[0])))
 #define SPK_MIN(a, b) ((a) < (b) ? (a) : (b))

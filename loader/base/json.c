@@ -1,4 +1,4 @@
-/* Reading JSON files. */
+/* Reading JSON: files, and the members of objects. */
 #include "loader/base/json.h"
 
 #include "loader/base/file.h"
@@ -33,4 +33,19 @@ spk_status spk_json_read(const char *path, size_t limit, json_t **root, spk_erro
     }
     spk_bytes_free(&text);
     return status;
+}
+
+const char *spk_json_get_text(const json_t *object, const char *key, const char *absent) {
+    const char *value = json_string_value(json_object_get(object, key));
+    return value ? value : absent;
+}
+
+double spk_json_get_number(const json_t *object, const char *key, double absent) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : absent;
+}
+
+bool spk_json_get_flag(const json_t *object, const char *key, bool absent) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_boolean(value) ? json_is_true(value) : absent;
 }

@@ -71,7 +71,7 @@ static bool matches_parts(const char *pattern, const char *name) {
     return false;
 }
 
-static bool is_wanted(const char *filter, const char *name) {
+bool spk_filter_matches(const char *filter, const char *name) {
     while (filter && *filter) {
         filter += strspn(filter, ", ");
         size_t length = strcspn(filter, ", ");
@@ -150,7 +150,7 @@ static spk_status run_variants(suite *self, const family *cases, const spk_forma
         char name[NAME_CAPACITY];
         snprintf(name, sizeof name, "%s%s%s/%u", cases->name, format ? "/" : "",
                  format ? format->name : "", variant);
-        if (!is_wanted(options->filter, name)) {
+        if (!spk_filter_matches(options->filter, name)) {
             continue;
         }
         memset(&self->trial, 0, sizeof self->trial);

@@ -34,6 +34,9 @@ typedef struct spk_conformance_options {
     void *context;
 } spk_conformance_options;
 
+/* Whether such a filter takes this name. */
+bool spk_filter_matches(const char *filter, const char *name);
+
 typedef struct spk_conformance_totals {
     uint32_t passed;
     uint32_t declined;

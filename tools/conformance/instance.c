@@ -91,20 +91,17 @@ spk_trial_graph *spk_instance_graph(spk_instance *instance, uint32_t first, uint
     return graph;
 }
 
-static const void *extension(const spk_open_device *device, const char *name) {
-    return device->api.extension ? device->api.extension(device->handle, name) : NULL;
-}
-
 spk_status spk_instance_ask(spk_instance *instance, spk_error *error) {
     const spk_open_device *device = instance->device;
     const spk_trial_graph *graph = spk_instance_graph(instance, 0, instance->trial->node_count);
     for (uint32_t index = 0; index < graph->graph.node_count; index++) {
         const spk_node *node = &graph->nodes[index];
         if (node->inputs[0]->role == SPK_ROLE_BORROWED &&
-            !extension(device, SPK_EXTENSION_BORROW)) {
+            !spk_device_extension(device, SPK_EXTENSION_BORROW)) {
             return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it does not borrow weights.");
         }
-        if (node->op == SPK_OP_ALL_REDUCE && !extension(device, SPK_EXTENSION_COLLECTIVE)) {
+        if (node->op == SPK_OP_ALL_REDUCE &&
+            !spk_device_extension(device, SPK_EXTENSION_COLLECTIVE)) {
             return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it is no rank of a tensor split.");
         }
         spk_support support = {.size = sizeof support};
@@ -168,7 +165,7 @@ spk_status spk_instance_place(spk_instance *instance, const spk_operand *operand
     } else if (tensor->role == SPK_ROLE_BORROWED) {
         const void *mapped = NULL;
         SPK_TRY(map_weight(instance, tensor->index, data, &mapped, error));
-        const spk_borrow_extension *borrowing = extension(device, SPK_EXTENSION_BORROW);
+        const spk_borrow_extension *borrowing = spk_device_extension(device, SPK_EXTENSION_BORROW);
         SPK_TRY(during(borrowing->borrow(device->handle, tensor, mapped, &buffer, error), "borrow",
                        error));
     } else if (tensor->role != SPK_ROLE_TEMPORARY) {
@@ -196,7 +193,8 @@ static spk_status compile(spk_instance *instance, const spk_graph *graph, spk_pl
         return device->api.compile(device->handle, graph, plan, error);
     }
     SPK_TRY(spk_peer_open(&instance->peer, capacity, error));
-    const spk_collective_extension *collective = extension(device, SPK_EXTENSION_COLLECTIVE);
+    const spk_collective_extension *collective =
+        spk_device_extension(device, SPK_EXTENSION_COLLECTIVE);
     return collective->compile(device->handle, graph, &instance->peer.exchange, plan, error);
 }
 

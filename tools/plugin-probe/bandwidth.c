@@ -58,7 +58,7 @@ static double time_pass(reading *state, unsigned threads) {
     while (started > 0) {
         pthread_join(helpers[--started], NULL);
     }
-    return (double)(spk_clock() - start) / 1e9;
+    return spk_seconds_since(start);
 }
 
 spk_status spk_host_bandwidth(uint64_t bytes, unsigned threads, double *bytes_per_second,

@@ -5,11 +5,10 @@
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/format.h"
+#include "tools/conformance/conformance.h"
 #include "tools/plugin-probe/bandwidth.h"
 #include "tools/plugin-probe/bench_kernels.h"
 
-#include <fnmatch.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -301,22 +300,6 @@ static spk_status time_kernel(const spk_open_device *device, const spk_bench_ker
     return status;
 }
 
-/* As in --check: a pattern matches whole parts of the name, in any letter case. */
-static bool matches(const char *filter, const char *name) {
-    char wrapped[64];
-    snprintf(wrapped, sizeof wrapped, "/%s/", name);
-    while (filter && *filter) {
-        char pattern[128];
-        size_t length = strcspn(filter, ", ");
-        snprintf(pattern, sizeof pattern, "*/%.*s/*", (int)length, filter);
-        if (fnmatch(pattern, wrapped, FNM_CASEFOLD) == 0) {
-            return true;
-        }
-        filter += length + strspn(filter + length, ", ");
-    }
-    return !filter;
-}
-
 static spk_status find_bandwidth(const spk_probe_options *options, const spk_open_device *device,
                                  double *bandwidth, const char **method, spk_error *error) {
     if (device->info.kind != SPK_DEVICE_CPU) {
@@ -347,7 +330,7 @@ spk_status spk_bench_run(const spk_probe_options *options, const spk_open_device
     spk_bench_kernel kernel;
     for (size_t index = 0; spk_bench_kernel_at(index, &kernel); index++) {
         timing result = {0};
-        if (matches(options->filter, kernel.name)) {
+        if (spk_filter_matches(options->filter, kernel.name)) {
             spk_child_step(child, deadline, "timing %s", kernel.name);
             SPK_TRY(time_kernel(device, &kernel, options->bench_bytes, &result, error));
         }

@@ -61,8 +61,7 @@ static spk_status drive(spk_engine *engine, spk_stream *stream, bool shown, answ
         }
         uint64_t start = spk_clock();
         SPK_TRY(spk_engine_step(engine, error));
-        *(reading ? &reply->prefill_seconds : &reply->decode_seconds) +=
-            (double)(spk_clock() - start) * 1e-9;
+        *(reading ? &reply->prefill_seconds : &reply->decode_seconds) += spk_seconds_since(start);
         spk_stream_describe(stream, &reply->info);
         if (reading && reply->info.generated > 0) {
             console_progress("Reading the prompt", 1, 1, "tokens");

@@ -1,5 +1,6 @@
 /* sparkplug bench: every combination of the listed sizes, as a table or as lines of JSON. */
 #include "loader/base/array.h"
+#include "loader/base/json_write.h"
 #include "support/fail.h"
 #include "tools/sparkplug/commands.h"
 #include "tools/sparkplug/console.h"
@@ -67,17 +68,14 @@ static json_t *figure(uint32_t tokens, double value) {
 static json_t *line_of(const bench *state, const trial *test, uint32_t prompt, const speed *prefill,
                        uint32_t reply, const speed *decode) {
     const spk_engine *engine = test->engine;
-    json_t *devices = json_array();
-    for (size_t i = 0; i < engine->device_count; i++) {
-        json_array_append_new(devices, console_json_text(engine->device_names[i]));
-    }
+    json_t *devices = console_json_names(engine->device_names, engine->device_count);
     uint64_t planned = 0;
     for (size_t i = 0; i < engine->fleet.count; i++) {
         planned += spk_usage_total(&engine->budget.devices[i]);
     }
     return json_pack("{s:o, s:o, s:i, s:i, s:i, s:i, s:i, s:o, s:o, s:o, s:o, s:i, s:i, s:f, s:I}",
-                     "model", console_json_text(engine->model->source.path.data), "devices",
-                     devices, "threads", state->thread_count, "parallel", test->streams, "depth",
+                     "model", spk_json_text(engine->model->source.path.data), "devices", devices,
+                     "threads", state->thread_count, "parallel", test->streams, "depth",
                      test->depth, "prompt", prompt, "generate", reply, "prefill_tps",
                      figure(prompt, prefill->mean), "prefill_deviation",
                      figure(prompt, prefill->deviation), "decode_tps", figure(reply, decode->mean),
@@ -142,7 +140,7 @@ static spk_status run_engine(bench *state, bool first, spk_error *error) {
                   .warms_up = !state->parsed->values[OPTION_NO_WARMUP]};
     uint64_t start = spk_clock();
     SPK_TRY(spk_engine_open_with(settings, console_reporter(), &extras, &test.engine, error));
-    state->load_seconds = (double)(spk_clock() - start) * 1e-9;
+    state->load_seconds = spk_seconds_since(start);
     if (first && !state->parsed->values[OPTION_JSON]) {
         printf("%-8s %7s %7s %7s %7s %11s\n", "test", "tokens", "depth", "streams", "threads",
                "tokens/s");

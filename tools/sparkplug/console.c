@@ -2,7 +2,7 @@
 #include "tools/sparkplug/console.h"
 
 #include "loader/base/array.h"
-#include "loader/base/encoding.h"
+#include "loader/base/json_write.h"
 #include "support/fail.h"
 
 #include <inttypes.h>
@@ -121,8 +121,15 @@ json_t *console_json_number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-json_t *console_json_text(const char *text) {
-    return json_stringn(text, spk_utf8_valid_length(text, strlen(text)));
+json_t *console_json_names(const char *const *names, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; list && i < count; i++) {
+        if (json_array_append_new(list, spk_json_text(names[i])) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
 }
 
 json_t *console_json_ids(const int32_t *ids, size_t count) {

@@ -21,8 +21,7 @@ bool console_interrupted(void);
 spk_status console_print_json(json_t *value, spk_error *error);
 /* A JSON number, or null for one that JSON cannot hold. */
 json_t *console_json_number(double value);
-/* A JSON string, even of bytes that are not UTF-8, as a path may be. */
-json_t *console_json_text(const char *text);
+json_t *console_json_names(const char *const *names, size_t count);
 json_t *console_json_ids(const int32_t *ids, size_t count);
 
 #endif

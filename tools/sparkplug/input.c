@@ -83,20 +83,26 @@ void input_free(input *prompt) {
     free(prompt->ids.ids);
 }
 
+spk_status input_template_arguments(const options *parsed, json_t **object, spk_error *error) {
+    const char *typed = parsed->values[OPTION_TEMPLATE_ARGUMENTS];
+    *object = typed ? json_loads(typed, 0, NULL) : NULL;
+    if (typed && !json_is_object(*object)) {
+        json_decref(*object);
+        *object = NULL;
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "--chat-template-kwargs takes a JSON object, as in "
+                        "'{\"enable_thinking\": false}'.");
+    }
+    return SPK_OK;
+}
+
 spk_status conversation_start(const options *parsed, json_t **conversation, spk_error *error) {
-    *conversation = json_pack("{s:[]}", "messages");
+    json_t *variables = NULL;
+    SPK_TRY(input_template_arguments(parsed, &variables, error));
+    *conversation = json_pack("{s:[], s:O*}", "messages", "chat_template_kwargs", variables);
+    json_decref(variables);
     if (!*conversation) {
         return spk_fail_memory(error, "the conversation");
-    }
-    const char *variables = parsed->values[OPTION_TEMPLATE_ARGUMENTS];
-    if (variables) {
-        json_t *object = json_loads(variables, 0, NULL);
-        bool is_object = json_is_object(object);
-        if (json_object_set_new(*conversation, "chat_template_kwargs", object) != 0 || !is_object) {
-            return spk_fail(error, SPK_ERROR_SETTINGS,
-                            "--chat-template-kwargs takes a JSON object, as in "
-                            "'{\"enable_thinking\": false}'.");
-        }
     }
     const char *system = parsed->values[OPTION_SYSTEM];
     return system ? conversation_add(*conversation, "system", system, strlen(system), error)

@@ -20,6 +20,9 @@ spk_status input_tokenize(const spk_engine *engine, uint32_t flags, input *promp
                           spk_error *error);
 void input_free(input *prompt);
 
+/* The object of --chat-template-kwargs, or NULL without the flag. */
+spk_status input_template_arguments(const options *parsed, json_t **object, spk_error *error);
+
 /* {"messages": [...]} with the system message and the template's variables, if they are given. */
 spk_status conversation_start(const options *parsed, json_t **conversation, spk_error *error);
 spk_status conversation_add(json_t *conversation, const char *role, const char *text, size_t length,

@@ -1,5 +1,6 @@
 /* sparkplug plan: the placement, its memory and its predicted speed, with the arithmetic. */
 #include "core/generate/engine.h"
+#include "loader/base/json_write.h"
 #include "support/fail.h"
 #include "tools/sparkplug/commands.h"
 #include "tools/sparkplug/console.h"
@@ -90,21 +91,21 @@ static json_t *json_of_device(const spk_engine *engine, const spk_placement *pla
     const spk_usage *usage = &engine->budget.devices[d];
     const spk_open_device *device = engine->fleet.devices[d];
     const spk_pace *pace = &engine->fleet.paces[d];
-    return json_pack(
-        "{s:o, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:i, s:f, s:f, s:f}", "name",
-        console_json_text(device->name), "pool", console_json_text(device->info.pool), "bytes",
-        (json_int_t)spk_usage_total(usage), "weight_bytes", (json_int_t)usage->weights, "kv_bytes",
-        (json_int_t)usage->cache, "state_bytes", (json_int_t)usage->state, "scratch_bytes",
-        (json_int_t)usage->scratch, "available_bytes", (json_int_t)spk_device_room(device),
-        "layers", placement->layers[d], "share", placement->shares[d], "bandwidth",
-        pace->alone.bandwidth, "round_trip", pace->round_trip);
+    return json_pack("{s:o, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:i, s:f, s:f, s:f}", "name",
+                     spk_json_text(device->name), "pool", spk_json_text(device->info.pool), "bytes",
+                     (json_int_t)spk_usage_total(usage), "weight_bytes", (json_int_t)usage->weights,
+                     "kv_bytes", (json_int_t)usage->cache, "state_bytes", (json_int_t)usage->state,
+                     "scratch_bytes", (json_int_t)usage->scratch, "available_bytes",
+                     (json_int_t)spk_device_room(device), "layers", placement->layers[d], "share",
+                     placement->shares[d], "bandwidth", pace->alone.bandwidth, "round_trip",
+                     pace->round_trip);
 }
 
 static json_t *json_of_option(const spk_plan_option *way) {
     bool possible = way->refusal.status == SPK_OK;
     return json_pack("{s:s, s:b, s:o?, s:o, s:o}", "split", spk_split_name(way->placement.split),
                      "fits", spk_plan_option_fits(way), "reason",
-                     possible ? NULL : console_json_text(way->refusal.message), "prefill_tps",
+                     possible ? NULL : spk_json_text(way->refusal.message), "prefill_tps",
                      console_json_number(possible ? SPK_PLANNED_PROMPT / way->cost.prefill : NAN),
                      "decode_tps", console_json_number(possible ? 1 / way->cost.decode : NAN));
 }

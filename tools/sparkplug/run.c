@@ -49,10 +49,7 @@ static json_t *result_of(const run *state) {
                                           [SPK_STREAM_LENGTH] = "length",
                                           [SPK_STREAM_CONTEXT] = "context"};
     const answer *reply = &state->reply;
-    json_t *devices = json_array();
-    for (size_t i = 0; i < state->engine->device_count; i++) {
-        json_array_append_new(devices, console_json_text(state->engine->device_names[i]));
-    }
+    json_t *devices = console_json_names(state->engine->device_names, state->engine->device_count);
     return json_pack("{s:s%, s:o, s:o, s:o, s:i, s:i, s:s, s:I, s:f, s:f, s:O*, s:O*}", "text",
                      spk_bytes_text(&reply->text), reply->text.length, "tokens",
                      console_json_ids(reply->tokens.ids, reply->tokens.count), "prompt_tokens",

@@ -76,7 +76,7 @@ static spk_status run_prefill(const trial *test, uint32_t tokens, double *second
         status = read_up_to(stream, test->depth, error);
         uint64_t start = spk_clock();
         status = status == SPK_OK ? read_up_to(stream, test->depth + tokens, error) : status;
-        *seconds += (double)(spk_clock() - start) * 1e-9;
+        *seconds += spk_seconds_since(start);
         spk_stream_close(stream);
     }
     return status;
@@ -106,7 +106,7 @@ static spk_status run_decode(const trial *test, uint32_t tokens, double *seconds
     }
     uint64_t start = spk_clock();
     status = status == SPK_OK ? generate(test, streams, error) : status;
-    *seconds += (double)(spk_clock() - start) * 1e-9;
+    *seconds += spk_seconds_since(start);
     for (uint32_t i = 0; i < test->streams && streams[i]; i++) {
         result->drafted += streams[i]->info.drafted;
         result->accepted += streams[i]->info.accepted;

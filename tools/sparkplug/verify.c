@@ -2,6 +2,7 @@
 #include "tools/sparkplug/verify.h"
 
 #include "loader/base/array.h"
+#include "loader/base/json_write.h"
 #include "support/fail.h"
 #include "tools/sparkplug/commands.h"
 #include "tools/sparkplug/console.h"
@@ -31,7 +32,7 @@ void verify_record(verification *state, const char *name, bool ok, json_t *facts
     va_end(arguments);
     state->failures += !ok;
     json_t *check =
-        json_pack("{s:s, s:b, s:o}", "name", name, "ok", ok, "detail", console_json_text(detail));
+        json_pack("{s:s, s:b, s:o}", "name", name, "ok", ok, "detail", spk_json_text(detail));
     json_object_update(check, facts);
     json_decref(facts);
     json_array_append_new(state->checks, check);

@@ -60,10 +60,6 @@ static void find_likeliest(const float *row, uint32_t vocabulary, uint32_t *ids,
     }
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* Kullback-Leibler, as the mean of the rows. */
 static double divergence(const score_table *found, const score_table *expected) {
     double sum = 0;
@@ -87,7 +83,7 @@ distance verify_distance(const score_table *found, const score_table *expected) 
             errors[count++] = isnan(difference) ? INFINITY : difference;
         }
     }
-    qsort(errors, count, sizeof *errors, ascending);
+    spk_sort_numbers(errors, count);
     return (distance){errors[count / 2], errors[SPK_MAX(count, 1) - 1],
                       divergence(found, expected)};
 }

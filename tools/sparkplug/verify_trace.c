@@ -3,6 +3,7 @@
 
 #include "core/generate/score.h"
 #include "loader/base/array.h"
+#include "loader/base/json_write.h"
 #include "support/fail.h"
 #include "support/validate.h"
 #include "tools/sparkplug/console.h"
@@ -141,7 +142,7 @@ static bool report_first(verification *state, const spk_network *network, node_w
             const char *op = spk_op_name(operation->node.op);
             verify_record(state, "first node that differs", false,
                           json_pack("{s:s, s:o, s:i}", "op", op, "node",
-                                    console_json_text(result->name), "layer", operation->layer),
+                                    spk_json_text(result->name), "layer", operation->layer),
                           "%s (%s) in layer %u is off by %.0f%% in %s, and no node before it by "
                           "more than %.1f%%",
                           op, result->name, operation->layer, 100 * own, phase, 100 * worst);

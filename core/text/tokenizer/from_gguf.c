@@ -61,11 +61,10 @@ static spk_status read_byte_level(spk_tokenizer *tokenizer, const spk_metadata *
     if (strcmp(family, "default") == 0) {
         family = "gpt-2";
         spk_report(reporter, SPK_LOG_WARNING,
-                   "The model does not name its pre-tokenizer (" KEY(
-                       "pre") "), so GPT-2's is used, "
-                              "and replies may be worse for it. Convert the model again, or use "
-                              "its checkpoint "
-                              "folder.");
+                   "The model does not name its pre-tokenizer (%s), so GPT-2's is used, and "
+                   "replies may be worse for it. Convert the model again, or use its checkpoint "
+                   "folder.",
+                   KEY("pre"));
     }
     SPK_TRY(spk_tokenizer_use_family(tokenizer, family, error));
     const spk_metadata_entry *merges =
@@ -122,7 +121,7 @@ static spk_status read_sentencepiece(spk_tokenizer *tokenizer, const spk_metadat
 static int32_t read_control_id(spk_tokenizer *tokenizer, const spk_metadata *metadata,
                                const char *key, int64_t absent) {
     int32_t id = read_id(tokenizer, metadata, key, absent);
-    spk_token *token = id >= 0 ? &tokenizer->vocabulary.tokens[id] : NULL;
+    spk_vocabulary_entry *token = id >= 0 ? &tokenizer->vocabulary.tokens[id] : NULL;
     if (token && token->spelling.length > 2 && strchr("<[", token->spelling.data[0])) {
         token->flags |= SPK_TOKEN_ADDED | SPK_TOKEN_CONTROL;
     }

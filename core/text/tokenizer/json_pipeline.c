@@ -2,6 +2,7 @@
 #include "core/text/tokenizer/parts.h"
 
 #include "loader/base/array.h"
+#include "loader/base/json.h"
 #include "support/fail.h"
 
 #include <string.h>
@@ -25,35 +26,25 @@ static const char *const RULE_NAMES[] = {
     [SPK_SPLIT_CONTIGUOUS] = "Contiguous",
 };
 
-static const char *text_of(const json_t *node, const char *key, const char *absent) {
-    const char *text = json_string_value(json_object_get(node, key));
-    return text ? text : absent;
-}
-
-static bool flag_of(const json_t *node, const char *key, bool absent) {
-    const json_t *value = json_object_get(node, key);
-    return json_is_boolean(value) ? json_is_true(value) : absent;
-}
-
 static bool is_type(const json_t *node, const char *type) {
-    return strcmp(text_of(node, "type", ""), type) == 0;
+    return strcmp(spk_json_get_text(node, "type", ""), type) == 0;
 }
 
 static spk_status fail_field(const json_t *node, const char *key, spk_error *error) {
     return spk_fail(error, SPK_ERROR_FORMAT,
                     "the step \"%s\" has no usable \"%s\". Fetch the model again.",
-                    text_of(node, "type", ""), key);
+                    spk_json_get_text(node, "type", ""), key);
 }
 
 static spk_status fail_type(const json_t *node, const char *role, spk_error *error) {
     return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                     "the %s \"%.60s\" is not supported. Use a GGUF file of the model, or another "
                     "model.",
-                    role, text_of(node, "type", ""));
+                    role, spk_json_get_text(node, "type", ""));
 }
 
 static spk_status read_text(const json_t *node, const char *key, spk_step *step, spk_error *error) {
-    const char *text = text_of(node, key, NULL);
+    const char *text = spk_json_get_text(node, key, NULL);
     if (!text || strlen(text) >= sizeof step->text) {
         return fail_field(node, key, error);
     }
@@ -63,7 +54,8 @@ static spk_status read_text(const json_t *node, const char *key, spk_step *step,
 
 static spk_status read_rule(const json_t *node, spk_step *step, spk_error *error) {
     for (step->option = 0; step->option < SPK_COUNT(RULE_NAMES); step->option++) {
-        if (strcmp(text_of(node, "behavior", "Isolated"), RULE_NAMES[step->option]) == 0) {
+        if (strcmp(spk_json_get_text(node, "behavior", "Isolated"), RULE_NAMES[step->option]) ==
+            0) {
             return SPK_OK;
         }
     }
@@ -102,20 +94,20 @@ static spk_status read_normalizer(spk_steps *steps, const json_t *node, spk_erro
     if (!is_type(node, "Strip")) {
         return fail_type(node, "normalizer", error);
     }
-    if (flag_of(node, "strip_left", true)) {
+    if (spk_json_get_flag(node, "strip_left", true)) {
         SPK_TRY(spk_steps_add(steps, (spk_step){.kind = SPK_STEP_STRIP_LEFT}, error));
     }
-    if (flag_of(node, "strip_right", true)) {
+    if (spk_json_get_flag(node, "strip_right", true)) {
         SPK_TRY(spk_steps_add(steps, (spk_step){.kind = SPK_STEP_STRIP_RIGHT}, error));
     }
     return SPK_OK;
 }
 
 static spk_status read_byte_level(spk_steps *steps, const json_t *node, spk_error *error) {
-    if (flag_of(node, "add_prefix_space", true)) {
+    if (spk_json_get_flag(node, "add_prefix_space", true)) {
         SPK_TRY(spk_steps_add(steps, (spk_step){.kind = SPK_STEP_PREFIX, .text = " "}, error));
     }
-    if (flag_of(node, "use_regex", true)) {
+    if (spk_json_get_flag(node, "use_regex", true)) {
         spk_step split = {.kind = SPK_STEP_SPLIT};
         SPK_TRY(spk_steps_add_pattern(steps, split, SPK_GPT2_PATTERN, true, error));
     }
@@ -123,18 +115,18 @@ static spk_status read_byte_level(spk_steps *steps, const json_t *node, spk_erro
 }
 
 static spk_status read_metaspace(spk_steps *steps, const json_t *node, spk_error *error) {
-    if (strcmp(text_of(node, "replacement", ""), SPK_SPACE_MARK) != 0) {
+    if (strcmp(spk_json_get_text(node, "replacement", ""), SPK_SPACE_MARK) != 0) {
         return fail_field(node, "replacement", error);
     }
     spk_step step = {.kind = SPK_STEP_MARK_SPACES, .text = SPK_SPACE_MARK};
     SPK_TRY(spk_steps_add(steps, step, error));
-    const char *scheme = text_of(node, "prepend_scheme", "always");
-    if (flag_of(node, "add_prefix_space", true) && strcmp(scheme, "never") != 0) {
+    const char *scheme = spk_json_get_text(node, "prepend_scheme", "always");
+    if (spk_json_get_flag(node, "add_prefix_space", true) && strcmp(scheme, "never") != 0) {
         step.kind = SPK_STEP_PREFIX;
         step.option = strcmp(scheme, "first") == 0;
         SPK_TRY(spk_steps_add(steps, step, error));
     }
-    if (!flag_of(node, "split", true)) {
+    if (!spk_json_get_flag(node, "split", true)) {
         return SPK_OK;
     }
     step = (spk_step){.kind = SPK_STEP_SPLIT, .option = SPK_SPLIT_JOINS_NEXT};
@@ -142,7 +134,7 @@ static spk_status read_metaspace(spk_steps *steps, const json_t *node, spk_error
 }
 
 static spk_status read_pre_tokenizer(spk_steps *steps, const json_t *node, spk_error *error) {
-    spk_step split = {.kind = SPK_STEP_SPLIT, .inverted = flag_of(node, "invert", false)};
+    spk_step split = {.kind = SPK_STEP_SPLIT, .inverted = spk_json_get_flag(node, "invert", false)};
     SPK_TRY(read_rule(node, &split, error));
     if (is_type(node, "ByteLevel")) {
         return read_byte_level(steps, node, error);
@@ -157,7 +149,8 @@ static spk_status read_pre_tokenizer(spk_steps *steps, const json_t *node, spk_e
         return spk_steps_add_pattern(steps, split, "[\\p{P}$+<=>^`|~]", true, error);
     }
     if (is_type(node, "Digits")) {
-        const char *digits = flag_of(node, "individual_digits", false) ? "\\p{N}" : "\\p{N}+";
+        const char *digits =
+            spk_json_get_flag(node, "individual_digits", false) ? "\\p{N}" : "\\p{N}+";
         return spk_steps_add_pattern(steps, split, digits, true, error);
     }
     if (is_type(node, "WhitespaceSplit")) {

@@ -87,7 +87,7 @@ static spk_status index_added_tokens(spk_tokenizer *tokenizer, spk_error *error)
     spk_workspace workspace = {0};
     spk_status status = SPK_OK;
     for (uint32_t id = 0; id < tokenizer->vocabulary.size && status == SPK_OK; id++) {
-        const spk_token *token = &tokenizer->vocabulary.tokens[id];
+        const spk_vocabulary_entry *token = &tokenizer->vocabulary.tokens[id];
         /* Nothing reads these marks, so any bytes serve. */
         spk_marked_text text = {token->spelling.data, token->spelling.data, token->spelling.length};
         bool normalized = token->flags & SPK_TOKEN_NORMALIZED;

@@ -50,7 +50,7 @@ spk_status spk_vocabulary_create(spk_vocabulary *vocabulary, size_t size, spk_er
     while (slots < size * 2) {
         slots *= 2;
     }
-    vocabulary->tokens = spk_arena_allocate(&vocabulary->arena, size, sizeof(spk_token));
+    vocabulary->tokens = spk_arena_allocate(&vocabulary->arena, size, sizeof(spk_vocabulary_entry));
     vocabulary->index = spk_arena_allocate(&vocabulary->arena, slots, sizeof(uint32_t));
     if (!vocabulary->tokens || !vocabulary->index) {
         return spk_fail_memory(error, "the vocabulary");
@@ -77,7 +77,8 @@ spk_status spk_vocabulary_set(spk_vocabulary *vocabulary, int64_t id, spk_string
     if (!copy) {
         return spk_fail_memory(error, "the vocabulary");
     }
-    vocabulary->tokens[id] = (spk_token){.spelling = {copy, spelling.length}, .flags = flags};
+    vocabulary->tokens[id] =
+        (spk_vocabulary_entry){.spelling = {copy, spelling.length}, .flags = flags};
     uint32_t *slot = find_slot(vocabulary, spelling, (spk_string){"", 0});
     /* Of two tokens that are spelled alike, BPE needs the learned one. */
     if (flags != 0 && (*slot == 0 || (flags & SPK_TOKEN_LEARNED))) {
@@ -170,7 +171,7 @@ spk_status spk_vocabulary_finish(spk_vocabulary *vocabulary, bool byte_level, sp
         return spk_fail_memory(error, "the vocabulary");
     }
     for (uint32_t id = 0; id < vocabulary->size; id++) {
-        spk_token *token = &vocabulary->tokens[id];
+        spk_vocabulary_entry *token = &vocabulary->tokens[id];
         if (token->flags == 0 || !token->spelling.data) {
             token->piece = (spk_string){"", 0};
         } else if ((token->flags & SPK_TOKEN_CONTROL) ||

@@ -20,16 +20,16 @@ enum {
     SPK_TOKEN_WHOLE_WORD = 1 << 7,
 };
 
-typedef struct spk_token {
+typedef struct spk_vocabulary_entry {
     spk_string spelling; /* as the file has it */
     spk_string piece;    /* the bytes that it stands for */
     uint32_t flags;
     uint32_t rank; /* with merges_by_score: the lowest merges first */
-} spk_token;
+} spk_vocabulary_entry;
 
 typedef struct spk_vocabulary {
     spk_arena arena;
-    spk_token *tokens;
+    spk_vocabulary_entry *tokens;
     uint32_t size;
     uint32_t *index; /* a hash table of id + 1, by spelling */
     size_t index_mask;

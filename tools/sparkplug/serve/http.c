@@ -322,7 +322,7 @@ static void on_end(void *server, struct MHD_Connection *connection, void **conte
     completion_end(current->answer);
     spk_report(console_reporter(), SPK_LOG_DEBUG, "%s: %u%s, %.3f s", current->label,
                current->status, reason == MHD_REQUEST_TERMINATED_COMPLETED_OK ? "" : " (cut off)",
-               (double)(spk_clock() - current->started_at) * 1e-9);
+               spk_seconds_since(current->started_at));
     spk_bytes_free(&current->body);
     spk_bytes_free(&current->out);
     free(current);

@@ -2,6 +2,7 @@
 #include "loader/base/file.h"
 #include "tools/sparkplug/commands.h"
 #include "tools/sparkplug/console.h"
+#include "tools/sparkplug/input.h"
 #include "tools/sparkplug/serve/http.h"
 #include "tools/sparkplug/serve/listener.h"
 #include "tools/sparkplug/serve/slice.h"
@@ -90,13 +91,7 @@ static spk_status configure(const options *parsed, server *state, spk_error *err
         SPK_TRY(spk_settings_set(settings, "model.parallel", DEFAULT_PARALLEL, error));
     }
     SPK_TRY(option_integer(parsed, OPTION_PREDICT, -2, INT32_MAX, &shared->max_tokens, error));
-    const char *arguments = parsed->values[OPTION_TEMPLATE_ARGUMENTS];
-    shared->template_arguments = arguments ? json_loads(arguments, 0, NULL) : NULL;
-    if (arguments && !json_is_object(shared->template_arguments)) {
-        return spk_fail(error, SPK_ERROR_SETTINGS,
-                        "--chat-template-kwargs takes a JSON object, as in "
-                        "'{\"enable_thinking\": false}'.");
-    }
+    SPK_TRY(input_template_arguments(parsed, &shared->template_arguments, error));
     shared->most_requests = (size_t)(spk_settings_integer(settings, "model.parallel") +
                                      spk_settings_integer(settings, "server.queue"));
     fault_set(&shared->outage, FAULT_LOADING, "the model is loading. Try again shortly.");
