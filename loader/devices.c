@@ -11,6 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define AUTOMATIC "auto" /* wherever a plugin is named: the best local one */
+
 typedef struct opener {
     const spk_settings *settings;
     const spk_reporter *reporter;
@@ -80,8 +82,57 @@ static spk_status open_candidate(opener *state, const spk_candidate *candidate,
     return status;
 }
 
+/* Builds for other hardware are expected in a package. They are worth a line only where they
+ * explain why no GPU is used, and once; any other refusal means that something is broken. */
+static void report_refusal(opener *state, const spk_candidate *candidate, bool *told_of_gpu,
+                           const spk_error *refusal) {
+    spk_error misfit;
+    uint32_t level = SPK_LOG_WARNING;
+    if (spk_admit_inspect(candidate, &state->host, &misfit) != SPK_OK) {
+        bool is_gpu = spk_manifest_declares(&candidate->manifest, "gpu");
+        bool lacks_feature =
+            !is_gpu && !spk_verdict_has_features(&candidate->manifest, &state->host);
+        level = lacks_feature || (is_gpu && *told_of_gpu) ? SPK_LOG_DEBUG : SPK_LOG_NOTICE;
+        *told_of_gpu |= is_gpu;
+    }
+    spk_report(state->reporter, level, "%s", refusal->message);
+}
+
 static spk_status open_best(opener *state, bool cpu_only, spk_device_request request,
-                            spk_open_device *device, spk_error *error);
+                            bool any_index, spk_open_device *device, spk_error *error) {
+    const spk_catalog *catalog = &state->catalog;
+    spk_error all = {0};
+    for (size_t index = 0; index < catalog->count && !cpu_only; index++) {
+        const spk_candidate *each = catalog->candidates[index];
+        if (!spk_candidate_passed_over(each)) {
+            look_for_needs(state, &each->manifest);
+        } else if (each->descriptor < 0) {
+            spk_error fault = each->fault;
+            spk_refusal_name(each->path, &fault);
+            spk_report(state->reporter, SPK_LOG_WARNING, "%s", fault.message);
+        }
+    }
+    size_t order[SPK_CATALOG_LIMIT];
+    size_t count = spk_catalog_rank(catalog, &state->host, order);
+    bool told_of_gpu = false;
+    for (size_t place = 0; place < count; place++) {
+        const spk_candidate *each = catalog->candidates[order[place]];
+        if (cpu_only && !spk_manifest_declares(&each->manifest, "cpu")) {
+            continue;
+        }
+        request.name = request.takes_section ? request.name : each->name;
+        spk_status status = open_candidate(state, each, request, any_index, device, error);
+        if (status != SPK_ERROR_REFUSED) {
+            return status;
+        }
+        report_refusal(state, each, &told_of_gpu, error);
+        spk_error_append(&all, "\n%s", error->message);
+    }
+    return spk_fail(error, SPK_ERROR_REFUSED,
+                    "there is no usable %splugin in %s. Install one, or add its folder to "
+                    "SPARKPLUG_PLUGIN_PATH; plugin-probe gives a verdict on each.%s",
+                    cpu_only ? "CPU " : "", spk_bytes_text(&catalog->folders), all.message);
+}
 
 const void *spk_device_extension(const spk_open_device *device, const char *name) {
     return device->api.extension ? device->api.extension(device->handle, name) : NULL;
@@ -134,10 +185,14 @@ static spk_status open_isolated(opener *state, const char *name, const char *plu
 static spk_status open_named(opener *state, const char *plugin, spk_device_request request,
                              spk_open_device *device, spk_error *error) {
     spk_candidate *candidate = NULL;
-    SPK_TRY(spk_catalog_find(&state->catalog, plugin, &candidate, error));
+    if (strcasecmp(plugin, AUTOMATIC) != 0) {
+        SPK_TRY(spk_catalog_find(&state->catalog, plugin, &candidate, error));
+    }
     const spk_setting *index = NULL;
     const spk_setting *memory = NULL;
-    if (!request.name) {
+    if (!request.name && !candidate) {
+        request.takes_section = false;
+    } else if (!request.name) {
         request.name = candidate->name;
         const spk_setting *own = spk_section_find(state->settings, request.name, "plugin");
         request.takes_section &= !own || strcasecmp(own->value, request.name) == 0;
@@ -152,7 +207,14 @@ static spk_status open_named(opener *state, const char *plugin, spk_device_reque
     /* The index counts the devices of the plugin that the section names, not of its stand-in. */
     bool has_index = index && !request.ignores_unknown;
     request.index = has_index ? (uint32_t)spk_settings_integer(state->settings, index->key) : 0;
-    SPK_TRY(open_candidate(state, candidate, request, !has_index, device, error));
+    if (candidate) {
+        SPK_TRY(open_candidate(state, candidate, request, !has_index, device, error));
+    } else {
+        SPK_TRY(open_best(state, false, request, !has_index, device, error));
+        spk_report(state->reporter, SPK_LOG_NOTICE, "Using %s on %s%s%s.", device->plugin,
+                   device->info.name, request.name ? " for device " : "",
+                   request.name ? request.name : "");
+    }
     set_cap(state, memory, device);
     return SPK_OK;
 }
@@ -166,12 +228,8 @@ static spk_status open_section(opener *state, const spk_section *section, spk_op
     if (is_isolated(state, section->name)) {
         status = open_isolated(state, section->name, plugin->value, device, error);
         fallback = NULL; /* the child has tried it */
-    } else if (strcasecmp(plugin->value, "auto") != 0) {
+    } else {
         status = open_named(state, plugin->value, request, device, error);
-    } else if ((status = open_best(state, false, request, device, error)) == SPK_OK) {
-        set_cap(state, spk_section_find(state->settings, section->name, "memory"), device);
-        spk_report(state->reporter, SPK_LOG_NOTICE, "Using %s on %s for device %s.", device->plugin,
-                   device->info.name, device->name);
     }
     if (status == SPK_ERROR_REFUSED && fallback) {
         spk_report(state->reporter, SPK_LOG_WARNING, "device %s falls back to %s. %s",
@@ -186,58 +244,6 @@ static spk_status open_section(opener *state, const spk_section *section, spk_op
     }
     device->share = section->share;
     return status;
-}
-
-/* Builds for other hardware are expected in a package. They are worth a line only where they
- * explain why no GPU is used, and once; any other refusal means that something is broken. */
-static void report_refusal(opener *state, const spk_candidate *candidate, bool *told_of_gpu,
-                           const spk_error *refusal) {
-    spk_error misfit;
-    uint32_t level = SPK_LOG_WARNING;
-    if (spk_admit_inspect(candidate, &state->host, &misfit) != SPK_OK) {
-        bool is_gpu = spk_manifest_declares(&candidate->manifest, "gpu");
-        bool lacks_feature =
-            !is_gpu && !spk_verdict_has_features(&candidate->manifest, &state->host);
-        level = lacks_feature || (is_gpu && *told_of_gpu) ? SPK_LOG_DEBUG : SPK_LOG_NOTICE;
-        *told_of_gpu |= is_gpu;
-    }
-    spk_report(state->reporter, level, "%s", refusal->message);
-}
-
-static spk_status open_best(opener *state, bool cpu_only, spk_device_request request,
-                            spk_open_device *device, spk_error *error) {
-    const spk_catalog *catalog = &state->catalog;
-    spk_error all = {0};
-    for (size_t index = 0; index < catalog->count && !cpu_only; index++) {
-        const spk_candidate *each = catalog->candidates[index];
-        if (!spk_candidate_passed_over(each)) {
-            look_for_needs(state, &each->manifest);
-        } else if (each->descriptor < 0) {
-            spk_error fault = each->fault;
-            spk_refusal_name(each->path, &fault);
-            spk_report(state->reporter, SPK_LOG_WARNING, "%s", fault.message);
-        }
-    }
-    size_t order[SPK_CATALOG_LIMIT];
-    size_t count = spk_catalog_rank(catalog, &state->host, order);
-    bool told_of_gpu = false;
-    for (size_t place = 0; place < count; place++) {
-        const spk_candidate *each = catalog->candidates[order[place]];
-        if (cpu_only && !spk_manifest_declares(&each->manifest, "cpu")) {
-            continue;
-        }
-        request.name = request.takes_section ? request.name : each->name;
-        spk_status status = open_candidate(state, each, request, true, device, error);
-        if (status != SPK_ERROR_REFUSED) {
-            return status;
-        }
-        report_refusal(state, each, &told_of_gpu, error);
-        spk_error_append(&all, "\n%s", error->message);
-    }
-    return spk_fail(error, SPK_ERROR_REFUSED,
-                    "there is no usable %splugin in %s. Install one, or add its folder to "
-                    "SPARKPLUG_PLUGIN_PATH; plugin-probe gives a verdict on each.%s",
-                    cpu_only ? "CPU " : "", spk_bytes_text(&catalog->folders), all.message);
 }
 
 static void report_overridden(const opener *state, const char *name) {
@@ -267,9 +273,7 @@ static spk_status open_all(opener *state, const spk_sections *sections, spk_open
         return status;
     }
     if (sections->count == 0) {
-        SPK_TRY(open_best(state, false, (spk_device_request){0}, devices, error));
-        spk_report(state->reporter, SPK_LOG_NOTICE, "Using %s on %s.", devices->plugin,
-                   devices->info.name);
+        return open_named(state, AUTOMATIC, (spk_device_request){0}, devices, error);
     }
     for (size_t index = 0; index < sections->count; index++) {
         SPK_TRY(open_section(state, &sections->items[index], &devices[index], error));
@@ -329,7 +333,7 @@ spk_status spk_device_open(const spk_settings *settings, const char *plugin,
     } else if (plugin) {
         status = open_named(state, plugin, (spk_device_request){0}, opened, error);
     } else {
-        status = open_best(state, true, (spk_device_request){0}, opened, error);
+        status = open_best(state, true, (spk_device_request){0}, true, opened, error);
     }
     finish(state);
     if (status != SPK_OK) {

@@ -72,8 +72,7 @@ static const spk_key keys[] = {
     {"plugins.threads", SPK_KEY_INTEGER, "0",
      "Threads for each plugin that has the option; 0 leaves it to the plugin", RANGE(0, 1024)},
 
-    {"device.NAME.plugin", SPK_KEY_PLUGIN,
-     .help = "The plugin that runs this device; auto is the best local one"},
+    {"device.NAME.plugin", SPK_KEY_PLUGIN, .help = "The plugin that runs this device"},
     {"device.NAME.fallback", SPK_KEY_PLUGIN,
      .help = "Taken, with a warning, if that plugin cannot be used"},
     {"device.NAME.index", SPK_KEY_INTEGER, "0", "Which of the plugin's devices", RANGE(0, 1023)},

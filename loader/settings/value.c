@@ -64,7 +64,7 @@ void spk_value_describe(const spk_key *key, spk_bytes *text) {
         [SPK_KEY_CHOICE] = "",
         [SPK_KEY_PATH] = "a path",
         [SPK_KEY_MODEL] = "a path or an hf: name",
-        [SPK_KEY_PLUGIN] = "a plugin's name or path",
+        [SPK_KEY_PLUGIN] = "a plugin's name or path, or auto",
         [SPK_KEY_FOLDERS] = "folders with : between",
         [SPK_KEY_NAMES] = "device names with commas between",
         [SPK_KEY_SHARES] = "NAME:NUMBER for each device, as in local:2, remote:1",

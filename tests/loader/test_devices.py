@@ -53,6 +53,21 @@ def test_among_unlike_gpus_the_one_that_fits_is_taken(make_plugin, driver, loade
     assert (done.returncode, "(8.6)" in done.stderr) == (1, True)
 
 
+def test_auto_stands_wherever_a_plugin_is_named_and_keeps_to_the_index(make_plugin, driver, loader):
+    driver("13000 86 121")
+    folder = make_plugin("mixed-gpus", f"{GPU}121a\n").parent
+    found = f"plugins.path={folder}"
+    ways = [
+        ["plugins.use=auto", "device.a.plugin=cpu-generic"],
+        ["device.a.plugin=absent", "device.a.fallback=auto"],
+        ["device.a.plugin=auto", "device.a.index=1"],
+    ]
+    for way in ways:
+        assert devices(loader("open", found, *way))[0][1:3] == ["made", "Mock GPU 1"]
+    done = loader("open", found, "device.a.plugin=auto", "device.a.index=7")
+    assert (done.returncode, "device 7 is asked for" in done.stderr) == (1, True)
+
+
 @pytest.mark.parametrize("state", ["absent", "without GPUs"])
 def test_without_a_gpu_the_choice_says_why_and_a_request_fails(
     state, make_plugin, driver, loader, probe, mark
