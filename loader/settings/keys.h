@@ -17,6 +17,7 @@ typedef enum spk_key_kind {
     SPK_KEY_MODEL,   /* a path, or "hf:..." */
     SPK_KEY_PLUGIN,  /* a name, or a path, which then holds a '/' */
     SPK_KEY_FOLDERS, /* paths, with ':' between */
+    SPK_KEY_WORDS,   /* with spaces between */
     SPK_KEY_NAMES,   /* device names, with spaces between */
     SPK_KEY_SHARES,  /* NAME:NUMBER, with spaces between */
 } spk_key_kind;

@@ -3,6 +3,7 @@
 
 #include "loader/base/array.h"
 #include "loader/base/path.h"
+#include "loader/base/report.h"
 #include "loader/base/words.h"
 #include "support/fail.h"
 
@@ -14,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define BETWEEN_WORDS " \t,\"'"
 #define ON_WORDS "on yes true 1 y enabled"
 #define OFF_WORDS "off no false 0 n disabled"
 
@@ -66,9 +68,15 @@ void spk_value_describe(const spk_key *key, spk_bytes *text) {
         [SPK_KEY_MODEL] = "a path or an hf: name",
         [SPK_KEY_PLUGIN] = "a plugin's name or path, or auto",
         [SPK_KEY_FOLDERS] = "folders with : between",
+        [SPK_KEY_WORDS] = "words with commas between",
         [SPK_KEY_NAMES] = "device names with commas between",
         [SPK_KEY_SHARES] = "NAME:NUMBER for each device, as in local:2, remote:1",
     };
+    if (key->kind == SPK_KEY_SIZE && key->most < (double)INT64_MAX) {
+        spk_bytes_format(text, "a size from 1 MiB to %s, such as 64M",
+                         spk_label_size((uint64_t)key->most).text);
+        return;
+    }
     spk_bytes_append_text(text, phrases[key->kind]);
     if (key->kind == SPK_KEY_CHOICE) {
         describe_choices(key->choices, text);
@@ -133,7 +141,7 @@ static bool parse_size(const spk_key *key, const char *text, spk_bytes *kept) {
         bytes *= pow(strcmp(unit, "b") == 0 ? 1000 : 1024, (double)(prefix - prefixes + 1));
         unit += *unit == 'i';
     }
-    if ((*unit && strcmp(unit, "b") != 0) || bytes < key->least || bytes >= key->most) {
+    if ((*unit && strcmp(unit, "b") != 0) || !in_range(key, bytes) || bytes >= (double)INT64_MAX) {
         return false;
     }
     spk_bytes_format(kept, "%" PRId64, (int64_t)bytes);
@@ -183,6 +191,14 @@ static spk_status parse_folders(char *text, const char *folder, spk_bytes *kept,
     return SPK_OK;
 }
 
+static void parse_words(char *text, spk_bytes *kept) {
+    char *rest = NULL;
+    for (char *word = strtok_r(text, BETWEEN_WORDS, &rest); word;
+         word = strtok_r(NULL, BETWEEN_WORDS, &rest)) {
+        spk_bytes_format(kept, "%s%s", kept->length ? " " : "", word);
+    }
+}
+
 static void close_up_colons(char *text) {
     char *kept = text;
     for (const char *at = text; *at; at++) {
@@ -197,10 +213,11 @@ static void close_up_colons(char *text) {
 /* Names, or for shares NAME:NUMBER pairs. `seen` gathers the names. */
 static spk_status parse_devices(const spk_key *key, char *text, spk_bytes *seen, spk_bytes *kept,
                                 spk_error *error) {
-    static const char between[] = " \t,\"'";
+
     close_up_colons(text);
     char *rest = NULL;
-    for (char *item = strtok_r(text, between, &rest); item; item = strtok_r(NULL, between, &rest)) {
+    for (char *item = strtok_r(text, BETWEEN_WORDS, &rest); item;
+         item = strtok_r(NULL, BETWEEN_WORDS, &rest)) {
         spk_bytes_format(kept, "%s%s", kept->length ? " " : "", item);
         char *share = strchr(item, ':');
         if (key->kind == SPK_KEY_SHARES) {
@@ -268,6 +285,9 @@ static spk_status parse_copy(const spk_key *key, char *text, const char *folder,
             return parse_path(text, folder, kept, error);
         }
         spk_bytes_append_text(kept, text);
+        return SPK_OK;
+    case SPK_KEY_WORDS:
+        parse_words(text, kept);
         return SPK_OK;
     case SPK_KEY_TEXT:
         spk_bytes_append_text(kept, text);
