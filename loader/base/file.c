@@ -5,12 +5,11 @@
 #include "support/fail.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
-static spk_status read_all(FILE *file, const char *path, size_t limit, spk_bytes *content,
-                           spk_error *error) {
+spk_status spk_file_read_open(FILE *file, const char *path, size_t limit, spk_bytes *content,
+                              spk_error *error) {
     char piece[16384];
     size_t total = 0;
     size_t length = sizeof piece;
@@ -37,7 +36,7 @@ spk_status spk_file_read(const char *path, size_t limit, spk_bytes *content, spk
         return spk_fail(error, SPK_ERROR_IO, "cannot open %s: %s. Check the path.", path,
                         strerror(errno));
     }
-    spk_status status = read_all(file, path, limit, content, error);
+    spk_status status = spk_file_read_open(file, path, limit, content, error);
     fclose(file);
     return status;
 }

@@ -37,6 +37,34 @@ bool input_is_given(const options *parsed) {
     return count_sources(parsed) > 0;
 }
 
+/* Standard input is read as it stands. Opening /dev/stdin fails if that is a socket, as it is under
+ * Node.js, and would start a file afresh that the caller has read a part of. */
+static spk_status read_file(const char *file, bool exact, spk_bytes *text, spk_error *error) {
+    bool is_standard = !file || strcmp(file, "-") == 0;
+    const char *name = is_standard ? "standard input" : file;
+    if (!is_standard) {
+        SPK_TRY(spk_file_read(file, MAX_TEXT_BYTES, text, error));
+    } else if (file || !isatty(STDIN_FILENO)) {
+        SPK_TRY(spk_file_read_open(stdin, name, MAX_TEXT_BYTES, text, error));
+    }
+    if (!file && text->length == 0) {
+        return spk_fail(error, SPK_ERROR_SETTINGS, "no text is given. Use -p TEXT or -f FILE.");
+    }
+    if (exact) {
+        return SPK_OK;
+    }
+    if (spk_encoding_normalize(text, error) != SPK_OK) {
+        spk_error_prefix(error, "%s: ", name);
+        return error->status;
+    }
+    if (text->length > 0 && text->data[text->length - 1] == '\n') {
+        spk_bytes_truncate(text, text->length - 1);
+    }
+    return text->length
+               ? SPK_OK
+               : spk_fail(error, SPK_ERROR_FORMAT, "%s is empty. Put the text in it.", name);
+}
+
 spk_status input_read(const options *parsed, bool exact, input *prompt, spk_error *error) {
     spk_bytes *text = &prompt->text;
     if (count_sources(parsed) > 1) {
@@ -50,21 +78,7 @@ spk_status input_read(const options *parsed, bool exact, input *prompt, spk_erro
         spk_bytes_append_text(text, parsed->values[OPTION_PROMPT]);
         return spk_bytes_check(text, "the prompt", error);
     }
-    const char *file = parsed->values[OPTION_FILE];
-    const char *path = !file || strcmp(file, "-") == 0 ? "/dev/stdin" : file;
-    if (file || !isatty(STDIN_FILENO)) {
-        SPK_TRY((exact ? spk_file_read : spk_file_read_text)(path, MAX_TEXT_BYTES, text, error));
-    }
-    if (!file && text->length == 0) {
-        return spk_fail(error, SPK_ERROR_SETTINGS, "no text is given. Use -p TEXT or -f FILE.");
-    }
-    if (!exact && text->length == 0) {
-        return spk_fail(error, SPK_ERROR_FORMAT, "%s is empty. Put the text in it.", path);
-    }
-    if (!exact && text->data[text->length - 1] == '\n') {
-        spk_bytes_truncate(text, text->length - 1);
-    }
-    return SPK_OK;
+    return read_file(parsed->values[OPTION_FILE], exact, text, error);
 }
 
 spk_status input_tokenize(const spk_engine *engine, uint32_t flags, input *prompt,

@@ -1,8 +1,10 @@
 """`sparkplug run`: its flags, its JSON, and the ways in which a reply ends."""
 
 import collections
+import json
 import math
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -97,9 +99,23 @@ def test_a_prompt_may_be_piped(cli, rhymer, flags):
     assert cli.greedy(rhymer, "-n", 0, *flags, typed=b"ab\n")["prompt_tokens"] == chat_ids("ab")
 
 
+def test_standard_input_may_be_a_socket_or_a_file_read_in_part(cli, rhymer, tmp_path):
+    words, _ = cli.line(["run", "-m", rhymer, "-n", 0, "-t", 1, "--json"])
+    (tmp_path / "prompt").write_text("read\nab")
+    ours, theirs = socket.socketpair()
+    with ours, theirs, open(tmp_path / "prompt", "rb", buffering=0) as file:
+        ours.sendall(b"ab")
+        ours.shutdown(socket.SHUT_WR)
+        file.readline()
+        for source in (theirs, file):
+            said = subprocess.check_output(words, stdin=source)
+            assert json.loads(said)["prompt_tokens"] == chat_ids("ab")
+
+
 def test_an_empty_prompt_file_or_another_encoding_is_refused(cli, rhymer, tmp_path):
-    (tmp_path / "prompt").touch()
-    assert "prompt is empty" in cli.refusal("run", "-m", rhymer, "-f", tmp_path / "prompt")
+    for nothing in ("", "\n"):
+        (tmp_path / "prompt").write_text(nothing)
+        assert "prompt is empty" in cli.refusal("run", "-m", rhymer, "-f", tmp_path / "prompt")
     (tmp_path / "prompt").write_bytes(b"a\ncaf\xe9\n")
     assert "line 2" in cli.refusal("run", "-m", rhymer, "-f", tmp_path / "prompt")
     assert "not UTF-8" in cli.refusal("run", "-m", rhymer, "-p", b"caf\xe9")
