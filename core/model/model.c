@@ -6,6 +6,8 @@
 #include "loader/base/array.h"
 #include "loader/base/file.h"
 #include "loader/base/json.h"
+#include "loader/base/path.h"
+#include "loader/base/text.h"
 #include "support/fail.h"
 
 #include <stdlib.h>
@@ -66,6 +68,21 @@ static spk_status check_all_used(const spk_model *model, spk_error *error) {
     return SPK_OK;
 }
 
+/* A file stands for its folder, which may hold other weights beside the model's own. */
+static spk_status check_named_file(const spk_source *source, const char *name, spk_error *error) {
+    bool is_read = !source->checkpoint || !spk_text_ends_with(name, ".safetensors") ||
+                   spk_file_is_folder(name);
+    for (size_t i = 0; i < source->archive.file_count; i++) {
+        is_read |= strcmp(spk_path_name(source->archive.files[i]->path), spk_path_name(name)) == 0;
+    }
+    return is_read ? SPK_OK
+                   : spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                              "%s is no part of its folder's model, whose weights begin in %s. "
+                              "Name the folder, or give this file a folder of its own as "
+                              "model.safetensors.",
+                              name, spk_path_name(source->archive.files[0]->path));
+}
+
 static spk_status describe(spk_model *model, const spk_model_options *options,
                            const spk_reporter *reporter, spk_error *error) {
     spk_source *source = &model->source;
@@ -96,6 +113,9 @@ spk_status spk_model_open(const char *name, const spk_model_options *options,
     spk_status status = spk_source_open(name, options->offline, reporter, &opened->source, error);
     if (status == SPK_OK) {
         status = describe(opened, options, reporter, error);
+    }
+    if (status == SPK_OK) {
+        status = check_named_file(&opened->source, name, error);
     }
     if (status != SPK_OK) {
         spk_model_close(opened);

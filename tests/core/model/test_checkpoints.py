@@ -33,6 +33,11 @@ def test_the_folder_or_any_file_in_it_names_the_model(cli, folder, shards):
         assert logprobs(cli, name) == expected
 
 
+def test_other_weights_in_the_folder_are_not_taken_for_the_model(cli, folder):
+    other = shutil.copy(folder / "model.safetensors", folder / "tuned.safetensors")
+    assert "tuned.safetensors is no part of its folder's model" in cli.refusal(*RUN, "-m", other)
+
+
 def test_a_config_saved_on_windows_gives_the_same_model(cli, folder):
     expected, text = logprobs(cli, folder), (folder / "config.json").read_text()
     for encoding in ("utf-8-sig", "utf-16"):
