@@ -6,6 +6,7 @@
 #include "loader/base/array.h"
 #include "loader/base/words.h"
 #include "loader/key.h"
+#include "loader/sections.h"
 #include "support/fail.h"
 
 #include <errno.h>
@@ -88,14 +89,11 @@ static void describe_child(const spk_settings *settings, const char *name, const
     }
     spk_word own;
     size_t length = (size_t)snprintf(own.text, sizeof own.text, "device.%s.", name);
-    /* The child has no file, so here a flag's thread count must beat the section's. */
-    const spk_setting *threads = spk_settings_find(settings, "plugins.threads");
-    bool is_overruled = threads && !threads->origin;
     size_t cursor = 0;
     for (const spk_setting *each; (each = spk_settings_next(settings, &cursor));) {
         const char *key = strncasecmp(each->key, own.text, length) == 0 ? each->key + length : NULL;
-        bool is_left_out = key && (strcmp(key, "isolate") == 0 ||
-                                   (is_overruled && each->origin && strcmp(key, "threads") == 0));
+        bool is_left_out =
+            key && (strcmp(key, "isolate") == 0 || spk_section_is_overruled(settings, each));
         if (key ? !is_left_out : spk_words_have("plugins.path plugins.threads", each->key)) {
             add_setting(line, NULL, each->key, each->value);
         }

@@ -15,6 +15,13 @@ const spk_setting *spk_section_find(const spk_settings *settings, const char *na
     return spk_settings_find(settings, whole.text);
 }
 
+bool spk_section_is_overruled(const spk_settings *settings, const spk_setting *setting) {
+    const char *key = spk_key_of_device(setting->key);
+    return key && strcmp(key, "threads") == 0 && setting->origin &&
+           spk_settings_integer(settings, "plugins.threads") > 0 &&
+           !spk_settings_find(settings, "plugins.threads")->origin;
+}
+
 static spk_section *named(spk_sections *sections, const char *name) {
     for (size_t index = 0; index < sections->count; index++) {
         if (strcmp(sections->items[index].name, name) == 0) {

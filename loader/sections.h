@@ -25,4 +25,8 @@ spk_status spk_sections_read(const spk_settings *settings, spk_sections *section
 const spk_setting *spk_section_find(const spk_settings *settings, const char *name,
                                     const char *key);
 
+/* Whether this is a section's `threads` from the file, and a flag's count beats it. A copy of the
+ * settings forgets where each came from, so it must leave such a one out. */
+bool spk_section_is_overruled(const spk_settings *settings, const spk_setting *setting);
+
 #endif

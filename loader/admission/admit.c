@@ -5,6 +5,7 @@
 #include "loader/admission/library.h"
 #include "loader/admission/verdict.h"
 #include "loader/base/words.h"
+#include "loader/sections.h"
 #include "support/fail.h"
 
 #include <stdio.h>
@@ -90,9 +91,6 @@ static void put_option(option_list *options, const char *key, const spk_setting 
     while (place < options->count && options->values[place].key != key) {
         place++;
     }
-    if (place < options->count && !options->sources[place]->origin && setting->origin) {
-        return; /* a flag overrides the file */
-    }
     options->count += place == options->count;
     options->values[place] = (spk_option_value){key, setting->value};
     options->sources[place] = setting;
@@ -111,7 +109,7 @@ static spk_status gather_options(const spk_admitted *plugin, const spk_device_re
     const spk_setting *each = NULL;
     while (request->takes_section && (each = spk_settings_next(settings, &cursor))) {
         if (strncasecmp(each->key, prefix.text, length) != 0 || strchr(each->key + length, '.') ||
-            spk_key_named(each->key)) {
+            spk_key_named(each->key) || spk_section_is_overruled(settings, each)) {
             continue;
         }
         const char *key = declared_key(&plugin->api, each->key + length);

@@ -132,7 +132,9 @@ static spk_status run_engine(bench *state, bool first, spk_error *error) {
                         longest * greatest(&state->streams));
     }
     spk_engine_extras extras = {.context = (uint32_t)SPK_MIN(pool, SPK_MAX_CONTEXT)};
-    SPK_TRY(set_count(settings, "plugins.threads", state->thread_count, error));
+    if (state->parsed->values[OPTION_THREADS]) {
+        SPK_TRY(set_count(settings, "plugins.threads", state->thread_count, error));
+    }
     SPK_TRY(set_count(settings, "model.parallel", greatest(&state->streams), error));
     SPK_TRY(spk_settings_set(settings, "model.prefix_cache",
                              greatest(&state->depths) ? "on" : "off", error));

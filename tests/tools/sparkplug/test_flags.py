@@ -93,6 +93,16 @@ def test_llama_cpps_spellings_mean_the_same(cli, rhymer):
         assert runs[0][field] == runs[1][field]
 
 
+@pytest.mark.parametrize("isolate", ["false", "true"])
+def test_only_a_flag_above_0_beats_a_sections_threads(cli, rhymer, tmp_path, isolate):
+    section = f"[device.a]\nplugin = cpu-generic\nisolate = {isolate}\nthreads = many\n"
+    (tmp_path / "s.ini").write_text("[plugins]\nthreads = 1\n" + section)
+    flags = ("bench", "-m", rhymer, "-p", 1, "-n", 0, "-r", 1, "--config", tmp_path / "s.ini")
+    cli(*flags, "-t", 1)
+    assert "many" in cli.refusal(*flags, status=None)
+    assert "many" in cli.refusal(*flags, "-t", 0, status=None)
+
+
 def test_bare_shares_go_to_the_devices_in_order(cli, rhymer, tmp_path):
     sections = "".join(f"[device.{name}]\nplugin = cpu-generic\n" for name in "ab")
     (tmp_path / "two.ini").write_text(sections + "[placement]\ndevices = b, a\nsplit = layer\n")
