@@ -3,6 +3,7 @@ project(sparkplug VERSION 0.1.0 LANGUAGES C)
 
 option(SPK_WERROR "Treat compiler warnings as errors" OFF)
 option(SPK_TESTS "Build the tests, which need Check and Python" OFF)
+set(SPK_SANITIZE "" CACHE STRING "address (ASan and UBSan) or thread (TSan), with Clang")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -20,6 +21,9 @@ set(warnings -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wvla -Wundef -Wform
              -Wstrict-prototypes -Wmissing-prototypes $<$<BOOL:${SPK_WERROR}>:-Werror>)
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${warnings}>")
 add_compile_definitions(_GNU_SOURCE _FILE_OFFSET_BITS=64)
+if(SPK_SANITIZE)
+  include(tests/sanitize/Flags.cmake)
+endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

@@ -24,7 +24,8 @@ add_subdirectory(text/tokenizer)
 # libsparkplug.so: the same objects, of which only what sparkplug.h declares is visible.
 add_library(sparkplug_library SHARED $<TARGET_OBJECTS:spk_core>)
 target_link_libraries(sparkplug_library PRIVATE spk_core)
-target_link_options(sparkplug_library PRIVATE -Wl,--no-undefined
+spk_forbid_undefined_symbols(sparkplug_library)
+target_link_options(sparkplug_library PRIVATE
                     "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(sparkplug_library PROPERTIES
   OUTPUT_NAME sparkplug VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}

@@ -8,6 +8,18 @@ target_link_libraries(spk_test_main PUBLIC spk_loader PkgConfig::CHECK)
 target_compile_definitions(spk_test_main PUBLIC SPK_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                 SPK_BUILD_DIR="${CMAKE_BINARY_DIR}")
 
+# spk_add_command_test(NAME program argument...). Status 77 means "skipped".
+function(spk_add_command_test name program)
+  if(SPK_SANITIZE)
+    if(TARGET ${program})
+      set(program "$<TARGET_FILE:${program}>")
+    endif()
+    list(PREPEND program "${PROJECT_SOURCE_DIR}/tests/sanitize/watch")
+  endif()
+  add_test(NAME ${name} COMMAND ${program} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()
+
 # spk_add_test_program(NAME SOURCES file... [LIBRARIES library...]): build/tests/bin/NAME.
 function(spk_add_test_program name)
   cmake_parse_arguments(TEST "" "" "SOURCES;LIBRARIES" ${ARGN})
@@ -16,22 +28,43 @@ function(spk_add_test_program name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/tests/bin")
 endfunction()
 
-# The same arguments, for a Check suite (support/test.h). Status 77 means "skipped".
+# The same arguments, for a Check suite (support/test.h).
 function(spk_add_test name)
   spk_add_test_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE spk_test_main)
-  add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+  spk_add_command_test(${name} ${name})
 endfunction()
 
 # spk_add_python_test(test_NAME.py): one pytest file, which finds the build through conftest.py.
 function(spk_add_python_test file)
   get_filename_component(name "${file}" NAME_WE)
-  add_test(NAME ${name} COMMAND "${SPK_PYTHON}" -m pytest -q -rs -p no:cacheprovider
-                                "${CMAKE_CURRENT_SOURCE_DIR}/${file}"
-           WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/tests")
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "SPK_BUILD_DIR=${CMAKE_BINARY_DIR}"
-                                          TIMEOUT 900)
+  spk_add_command_test(${name} "${SPK_PYTHON}" -m pytest -q -rs -p no:cacheprovider
+                       "${CMAKE_CURRENT_SOURCE_DIR}/${file}")
+  set_tests_properties(${name} PROPERTIES WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/tests"
+                       ENVIRONMENT "SPK_BUILD_DIR=${CMAKE_BINARY_DIR}" TIMEOUT 900)
+endfunction()
+
+# spk_skip_sanitized(REASON test...): tests that mean nothing in a sanitizer build.
+function(spk_skip_sanitized reason)
+  foreach(test IN LISTS ARGN)
+    set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT "SPK_SKIP_REASON=${test}: ${reason}")
+  endforeach()
+endfunction()
+
+# spk_sanitize_in_ci(SANITIZER... TESTS test... [NEEDS target...]): in the builds of these
+# sanitizers, the tests get the label `ci`, and the target ci_programs builds what they run.
+add_custom_target(ci_programs)
+add_dependencies(ci_programs sparkplug plugin-probe cpu-generic rpc-tcp)
+function(spk_sanitize_in_ci)
+  cmake_parse_arguments(CI "" "" "TESTS;NEEDS" ${ARGN})
+  if(SPK_SANITIZE IN_LIST CI_UNPARSED_ARGUMENTS)
+    set_property(TEST ${CI_TESTS} APPEND PROPERTY LABELS ci)
+    foreach(name IN LISTS CI_TESTS CI_NEEDS)
+      if(TARGET ${name})
+        add_dependencies(ci_programs ${name})
+      endif()
+    endforeach()
+  endif()
 endfunction()
 
 add_subdirectory(abi)
@@ -49,5 +82,6 @@ add_subdirectory(plugins/conformance)
 add_subdirectory(plugins/cpu)
 add_subdirectory(plugins/cuda)
 add_subdirectory(plugins/rpc)
+add_subdirectory(sanitize)
 add_subdirectory(tools/serve)
 add_subdirectory(tools/sparkplug)

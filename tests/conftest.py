@@ -1,6 +1,7 @@
 """Fixtures that every pytest file shares."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -9,10 +10,26 @@ ROOT = Path(__file__).resolve().parent.parent
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "unsanitized(reason): skipped in a sanitizer build")
+
+
 @pytest.fixture(scope="session")
 def build():
     """The build folder, which holds bin/, tests/bin/ and lib/sparkplug/."""
     return Path(os.environ.get("SPK_BUILD_DIR", ROOT / "build"))
+
+
+@pytest.fixture(scope="session")
+def sanitizer(build):
+    """The build's SPK_SANITIZE: "address", "thread" or nothing."""
+    return re.search(r"(?m)^SPK_SANITIZE:\w+=(.*)", (build / "CMakeCache.txt").read_text())[1]
+
+
+@pytest.fixture(autouse=True)
+def skip_unsanitized(request, sanitizer):
+    if sanitizer and (mark := request.node.get_closest_marker("unsanitized")):
+        pytest.skip(f"not under a sanitizer: {mark.args[0]}")
 
 
 @pytest.fixture(scope="session")

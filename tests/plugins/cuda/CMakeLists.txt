@@ -22,7 +22,7 @@ set(cases embed rms_norm rope gate add select_rows concat route expert_sum convo
           attention/stale layer/feed_forward layer/dense/0 layer/dense/2 layer/hybrid/1
           layer/mixture/0 layer/mixture/2 layer/split/1 plans/1 plans/2 plans/3 errors)
 list(JOIN cases "," cases)
-add_test(NAME conform_cuda-emulated COMMAND conform "$<TARGET_FILE:cuda-emulated>" -t 1 "${cases}")
+spk_add_command_test(conform_cuda-emulated conform "$<TARGET_FILE:cuda-emulated>" -t 1 "${cases}")
 spk_add_python_test(test_cuda_device.py)
 spk_add_python_test(test_cuda_targets.py)
 spk_add_python_test(test_cuda_code.py)
