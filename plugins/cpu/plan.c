@@ -247,10 +247,6 @@ static spk_status run_steps(const spk_device *device, const spk_plan *plan,
 static spk_status check_transfers(const spk_transfer *transfers, uint32_t count, spk_error *error) {
     for (uint32_t index = 0; index < count; index++) {
         const spk_transfer *transfer = &transfers[index];
-        if (!transfer->buffer || (transfer->length && !transfer->host)) {
-            return spk_fail(error, SPK_ERROR_ARGUMENT,
-                            "a transfer lacks its buffer or its memory.");
-        }
         SPK_TRY(spk_validate_exchange(&transfer->buffer->tensor, transfer->offset, transfer->length,
                                       error));
     }

@@ -45,8 +45,8 @@ typedef struct product_job {
     uint32_t largest_group;
     group *groups;
     const float **inputs;
-    uint32_t
-        *outputs; /* each input's row of the result, where a row is as wide as a plane is high */
+    /* Each input's row of the result, where a row is as wide as a plane is high. */
+    uint32_t *outputs;
     uint32_t *cursors; /* by plane */
     int8_t *rounded;
 } product_job;
@@ -183,8 +183,8 @@ static void multiply_rows(const product_job *job, const product *own, const grou
     }
     for (size_t row = 0; matrix->kernels && row < rows; row += SPK_TILE_ROWS) {
         const uint8_t *tile = weights + row * matrix->row_bytes;
-        if (own->borrowed) { /* the same kernel on the same bytes gives the resident matrix's bits
-                              */
+        /* The same kernel on the same bytes gives the resident matrix's bits. */
+        if (own->borrowed) {
             spk_pack_tile(matrix, tile, rows - row, (uint8_t *)space->spare);
             tile = (const uint8_t *)space->spare;
         }

@@ -76,6 +76,7 @@ static spk_status make_buffer(spk_device *device, const spk_tensor *tensor, bool
     }
     memcpy((*buffer)->name, tensor->name, name_bytes);
     (*buffer)->tensor = *tensor;
+    (*buffer)->tensor.size = sizeof *tensor;
     (*buffer)->tensor.name = (*buffer)->name;
     return SPK_OK;
 }
