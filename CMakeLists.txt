@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(sparkplug VERSION 0.1.0 LANGUAGES C)
+project(sparkplug VERSION 1.0.0 LANGUAGES C)
 
 option(SPK_WERROR "Treat compiler warnings as errors" OFF)
 option(SPK_TESTS "Build the tests, which need Check and Python" OFF)

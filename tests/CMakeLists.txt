@@ -68,6 +68,7 @@ function(spk_sanitize_in_ci)
 endfunction()
 
 add_subdirectory(abi)
+add_subdirectory(compatibility)
 add_subdirectory(loader)
 add_subdirectory(core/generate)
 add_subdirectory(core/hub)

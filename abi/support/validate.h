@@ -1,4 +1,7 @@
-/* Holds nodes, graphs and submits to the contract, so that kernels may trust their shapes. */
+/* Holds nodes, graphs and submits to the contract, so that kernels may trust their shapes.
+ *
+ * These functions keep to ABI 1.0 in every later version, so that rebuilding a plugin never makes
+ * it take what its kernels do not know. A plugin will have to ask for what is appended. */
 #ifndef SPK_SUPPORT_VALIDATE_H
 #define SPK_SUPPORT_VALIDATE_H
 
@@ -12,8 +15,8 @@ extern "C" {
 /* "matmul", or NULL for an op that this header does not know. */
 const char *spk_op_name(uint32_t op);
 
-/* Malformed is SPK_ERROR_ARGUMENT. An op, type, role, operand or parameter that this header does
- * not know is SPK_ERROR_UNSUPPORTED. A tensor that passes has a size that fits 63 bits. */
+/* Malformed is SPK_ERROR_ARGUMENT. An op, type, role, operand or parameter that ABI 1.0
+ * lacks is SPK_ERROR_UNSUPPORTED. A tensor that passes has a size that fits 63 bits. */
 spk_status spk_validate_tensor(const spk_tensor *tensor, spk_error *error);
 spk_status spk_validate_node(const spk_node *node, spk_error *error);
 

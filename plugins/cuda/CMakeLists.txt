@@ -1,7 +1,7 @@
 # One source tree, built once for each GPU target: cuda-sm121a, cuda-sm90a, ...
 cmake_minimum_required(VERSION 3.22)
 if(NOT COMMAND spk_add_plugin)
-  project(sparkplug-cuda VERSION 0.1.0 LANGUAGES C)
+  project(sparkplug-cuda VERSION 1.0.0 LANGUAGES C)
   find_package(Sparkplug REQUIRED)
 endif()
 include(targets.cmake)

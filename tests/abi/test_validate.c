@@ -98,6 +98,7 @@ START_TEST(every_operand_of_every_op_is_checked) {
 }
 END_TEST
 
+/* Also once those numbers and places have a meaning: see validate.h. */
 START_TEST(what_a_newer_host_adds_is_unsupported) {
     spk_trial_graph *graph = make_graph(spk_case_gate, 0, 1);
     spk_node node = graph->nodes[0];

@@ -127,7 +127,7 @@ int main(int count, char **arguments) {
 def write_project(folder, lines, languages="C"):
     (folder / "CMakeLists.txt").write_text(
         f"cmake_minimum_required(VERSION 3.22)\nproject(mine LANGUAGES {languages})\n"
-        f"find_package(Sparkplug 0.1 REQUIRED)\n{lines}\n"
+        f"find_package(Sparkplug 1.0 REQUIRED)\n{lines}\n"
     )
 
 

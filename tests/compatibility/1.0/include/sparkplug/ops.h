@@ -1,0 +1,116 @@
+/* The ops. Their numbers, operand places and meanings are permanent.
+ *
+ * Operands are listed in order of place. `[R, C]` is R live rows of C columns, F32 unless marked;
+ * T, S and O are a submit's token, sequence and output counts, and N is any one extent. `?` marks
+ * an operand that may be NULL. A node whose first output has no live rows does nothing.
+ *
+ * Ops grow by new operands and parameters, whose absence is NULL or zero; without them an op never
+ * takes other shapes or roles than those below. A plugin must decline a node that sets any that it
+ * does not know; support/validate.h does so. */
+#ifndef SPARKPLUG_OPS_H
+#define SPARKPLUG_OPS_H
+
+#include <stdint.h>
+
+enum {
+    /* table MATRIX[V, C], ids I32[N, 1] -> y[N, C]: row ids[n] of the table. */
+    SPK_OP_EMBED = 1,
+    /* x[N, G*C], weight CONSTANT[1, C] -> y[N, G*C]: each run of C is divided by
+     * sqrt(mean of its squares + epsilon), then multiplied by the weight. */
+    SPK_OP_RMS_NORM = 2,
+    /* weight MATRIX[R, C], x[N, C], bias? CONSTANT[1, R], scale? CONSTANT[1, 1] -> y[N, R]:
+     * y[n][r] = scale * dot(weight[r], x[n]) + bias[r]. Against a quantized weight, x may be
+     * rounded to 8 bits, in blocks within one row. Against F16 or BF16 it may be rounded to 16
+     * bits. Against F32, which routers use, it keeps at least 10 bits of mantissa. */
+    SPK_OP_MATMUL = 3,
+    /* x[T, H*head_width], positions I32[T, 1], frequencies CONSTANT[1, P] -> y like x. In each
+     * head, elements i and i + P turn by the float32 product position * frequencies[i] and are
+     * multiplied by scale: y[i] = x[i] cos - x[i+P] sin, y[i+P] = x[i] sin + x[i+P] cos. Elements
+     * from 2P on are copied. */
+    SPK_OP_ROPE = 4,
+    /* q[T, H*D], k[T, K*D], v[T, K*D], positions I32[T, 1], table_rows I32[T, 1],
+     * page_table I32[fixed, pages], cache KV_CACHE[K, D] -> y[T, H*D].
+     * Position p of token t's sequence lies in page page_table[table_rows[t]][p / 64], at p % 64.
+     * First every token's k and v are stored; then head h of token t attends, with
+     * softmax(scale * q.k), to positions 0..positions[t] of KV head h / (H / K), as stored. */
+    SPK_OP_ATTENTION = 5,
+    /* gate[N, C or 1], x[N, C] -> y[N, C] = activation(gate) * x. */
+    SPK_OP_GATE = 6,
+    /* a[N, C], b[N, C] -> a + b. */
+    SPK_OP_ADD = 7,
+    /* x[any, C], rows I32[N, 1] -> y[N, C]: row rows[n] of x. */
+    SPK_OP_SELECT_ROWS = 8,
+    /* logits[N, V], bias_spans? I32[N, 2], bias_ids? I32[fixed, 1], bias_values? [fixed, 1]
+     * -> ids I32[N, K], values[N, K], log_sum[N, 1], with K <= min(V, SPK_MAX_CANDIDATES).
+     * Row n's biases are entries first..first+count-1, where bias_spans[n] = {first, count}; their
+     * ids ascend strictly. Gives the K greatest biased logits, greatest first and the lower id on
+     * a tie, and the log-sum-exp of the whole biased row. `logits` is left as it was. A row that
+     * holds a NaN gives a NaN log_sum. */
+    SPK_OP_TOP_K = 9,
+    /* a[N, A], b[N, B] -> y[N, A+B]. */
+    SPK_OP_CONCAT = 10,
+    /* logits[N, E] -> experts I32[N, U], weights[N, U]: the U greatest of softmax(logits),
+     * greatest first and the lower id on a tie; with `normalize`, divided by their sum. */
+    SPK_OP_ROUTE = 11,
+    /* weight MATRIX or BORROWED, E planes of [R, C]; x[N, C] or [N, U*C]; experts I32[N, U];
+     * scales? CONSTANT[1, E] -> y[N, U*R]: run u of y[n] is MATMUL of plane experts[n][u] with
+     * x[n], or with run u of it. A row's experts are distinct. */
+    SPK_OP_EXPERT_MATMUL = 12,
+    /* x[N, U*C], weights[N, U] -> y[N, C]: the weighted runs, added in order of u. */
+    SPK_OP_EXPERT_SUM = 13,
+    /* x[T, C], kernel CONSTANT[C, W], spans I32[S, 3], targets I32[T, 1], state STATE[W-1, C]
+     * -> y[T, C]: y[t][c] = silu(sum over j of kernel[c][j] * x[t-(W-1)+j][c]), where the state
+     * supplies the rows before a sequence's first.
+     * spans[s] = {first token, token count, source slot}; slot -1 is all zeros. Spans cover the
+     * tokens in order. The state after token t is stored in slot targets[t], or nowhere if that is
+     * -1. Targets are distinct; one may be its own sequence's source, never another's. */
+    SPK_OP_CONVOLUTION = 14,
+    /* x[T, 2*Hk*Dk + Hv*Dv] (queries, keys, values), alpha[T, Hv], beta[T, Hv],
+     * decay CONSTANT[1, Hv], alpha_bias CONSTANT[1, Hv], spans, targets (as for CONVOLUTION),
+     * state STATE[Hv, Dk*Dv] -> y[T, Hv*Dv]. The gated delta rule. Value head h takes q and k of
+     * key head (h / value_run) % Hk, each divided by sqrt(sum of its squares + epsilon), and q
+     * also by sqrt(Dk). Token by token, with its Dk x Dv state M:
+     *   M *= exp(decay[h] * softplus(alpha + alpha_bias[h]))
+     *   M += outer(k, sigmoid(beta) * (v - k M))
+     *   y = q M */
+    SPK_OP_DELTA_RULE = 15,
+    /* x[N, C] -> y[N, C]: the float32 sum of every rank's x, in order of rank. It runs only in a
+     * plan of ext/collective.h. */
+    SPK_OP_ALL_REDUCE = 16,
+};
+
+#define SPK_MAX_CANDIDATES 64
+
+enum {
+    SPK_ACTIVATION_SILU = 0,
+    SPK_ACTIVATION_SIGMOID = 1,
+};
+
+/* The member named for the node's op. Every byte outside it is zero. */
+typedef union spk_parameters {
+    uint32_t words[16];
+    struct {
+        float epsilon;
+    } rms_norm;
+    struct {
+        uint32_t head_width;
+        float scale;
+    } rope;
+    struct {
+        float scale;
+    } attention;
+    struct {
+        uint32_t activation;
+    } gate;
+    struct {
+        uint32_t normalize; /* 0 or 1 */
+    } route;
+    struct {
+        uint32_t key_heads;
+        uint32_t key_width;
+        uint32_t value_run;
+        float epsilon;
+    } delta_rule;
+} spk_parameters;
+
+#endif
