@@ -188,11 +188,8 @@ static spk_status list_devices(spk_worker *self, const spk_settings *settings, s
     size_t cursor = 0;
     for (const spk_setting *each; (each = spk_settings_next(settings, &cursor));) {
         const char *key = spk_key_of_device(each->key);
-        const spk_setting *threads = spk_settings_find(settings, "plugins.threads");
-        /* The copy forgets what came from the file, which a flag's thread count overrides. */
-        bool is_overruled =
-            key && strcmp(key, "threads") == 0 && each->origin && threads && !threads->origin;
-        if (key ? !is_overruled : strncmp(each->key, "plugins.", strlen("plugins.")) == 0) {
+        if (key ? !spk_section_is_overruled(settings, each)
+                : strncmp(each->key, "plugins.", strlen("plugins.")) == 0) {
             SPK_TRY(spk_settings_set(self->settings, each->key, each->value, error));
         }
     }
