@@ -1,6 +1,7 @@
 /* Opening and closing an engine. */
 #include "core/generate/engine.h"
 
+#include "core/callbacks.h"
 #include "support/fail.h"
 #include "support/sized.h"
 
@@ -105,11 +106,7 @@ spk_status spk_engine_open_with(const spk_settings *settings, const spk_reporter
 
 spk_status spk_engine_open(const spk_settings *settings, const spk_callbacks *callbacks,
                            spk_engine **engine, spk_error *error) {
-    spk_callbacks known = {.size = sizeof known};
-    if (callbacks) {
-        spk_sized_copy(&known, callbacks);
-    }
-    spk_reporter reporter = {known.context, known.log, known.progress};
+    spk_reporter reporter = spk_callbacks_reporter(callbacks);
     return spk_engine_open_with(settings, &reporter, &(spk_engine_extras){0}, engine, error);
 }
 

@@ -10,6 +10,7 @@
 #include "core/text/chat/chat.h"
 
 #define SPK_MAX_PARALLEL 64U
+#define SPK_MAX_STOPS 64
 
 typedef enum spk_draft_source {
     SPK_DRAFT_NONE,

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-#define MAX_STOPS 64
 #define MAX_STOP_BYTES 1024
 
 static spk_status check_ids(const spk_engine *engine, const int32_t *ids, size_t count,
@@ -49,7 +48,7 @@ static const char *wrong_parameter(const spk_request *request) {
         }
     }
     for (size_t i = 0; i < request->stop_count; i++) {
-        if (i == MAX_STOPS || strlen(request->stops[i]) > MAX_STOP_BYTES) {
+        if (i == SPK_MAX_STOPS || strlen(request->stops[i]) > MAX_STOP_BYTES) {
             return "there may be 64 stop strings, of 1024 bytes each";
         }
     }

@@ -2,15 +2,15 @@
  * one that is half written or damaged does no harm. Files of other names are never touched. */
 #include "core/worker/cache.h"
 
-#include "core/hub/cache.h"
 #include "core/worker/origin.h"
 #include "loader/base/array.h"
+#include "loader/base/path.h"
+#include "loader/base/text.h"
 #include "support/fail.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,7 +35,7 @@ typedef struct entry {
 
 struct spk_piece_cache {
     const spk_reporter *reporter;
-    char path[PATH_MAX];
+    spk_bytes path;
     DIR *folder;
     uint64_t limit;
     pthread_mutex_t lock; /* for the folder's listing, and all below */
@@ -46,9 +46,7 @@ struct spk_piece_cache {
 
 static piece_name name_of(const uint8_t *id) {
     piece_name name;
-    for (size_t i = 0; i < SPK_CONTENT_ID_BYTES; i++) {
-        snprintf(name.text + 2 * i, 3, "%02x", id[i]);
-    }
+    spk_text_hexadecimal(id, SPK_CONTENT_ID_BYTES, name.text);
     memcpy(name.text + ID_DIGITS, ENDING, sizeof ENDING);
     return name;
 }
@@ -107,22 +105,19 @@ static void shrink(spk_piece_cache *self, uint64_t target) {
     free(entries);
 }
 
-static spk_status find_folder(const char *folder, char *path, spk_error *error) {
-    const char *base = getenv("XDG_CACHE_HOME");
-    const char *home = getenv("HOME");
+static spk_status open_folder(spk_piece_cache *self, const char *folder, spk_error *error) {
     if (folder) {
-        snprintf(path, PATH_MAX, "%s/", folder);
-    } else if (base && *base == '/') {
-        snprintf(path, PATH_MAX, "%s/sparkplug/weights/", base);
-    } else if (home && *home) {
-        snprintf(path, PATH_MAX, "%s/.cache/sparkplug/weights/", home);
+        spk_bytes_format(&self->path, "%s/", folder);
+        SPK_TRY(spk_bytes_check(&self->path, "a path", error));
     } else {
-        return spk_fail(error, SPK_ERROR_SETTINGS,
-                        "there is no home folder for the cache. Set worker.cache_path.");
+        SPK_TRY(spk_path_of_cache("weights/", &self->path, error));
     }
-    return spk_cache_make_parents(path, error) == SPK_OK
+    const char *path = spk_bytes_text(&self->path);
+    self->folder = spk_path_make_parents(path) ? opendir(path) : NULL;
+    return self->folder
                ? SPK_OK
-               : spk_fail(error, SPK_ERROR_IO, "cannot make %s. Set worker.cache_path.", path);
+               : spk_fail(error, SPK_ERROR_IO, "cannot open %s: %s. Set worker.cache_path.", path,
+                          strerror(errno));
 }
 
 spk_status spk_piece_cache_open(const char *folder, uint64_t limit, const spk_reporter *reporter,
@@ -135,12 +130,9 @@ spk_status spk_piece_cache_open(const char *folder, uint64_t limit, const spk_re
                               .limit = limit,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .load_start = UINT64_MAX};
-    spk_status status = find_folder(folder, self->path, error);
-    if (status == SPK_OK && !(self->folder = opendir(self->path))) {
-        status = spk_fail(error, SPK_ERROR_IO, "cannot open %s: %s. Set worker.cache_path.",
-                          self->path, strerror(errno));
-    }
+    spk_status status = open_folder(self, folder, error);
     if (status != SPK_OK) {
+        spk_bytes_free(&self->path);
         free(self);
         return status;
     }
@@ -152,6 +144,7 @@ spk_status spk_piece_cache_open(const char *folder, uint64_t limit, const spk_re
 void spk_piece_cache_close(spk_piece_cache *cache) {
     if (cache) {
         closedir(cache->folder);
+        spk_bytes_free(&cache->path);
         free(cache);
     }
 }
@@ -197,7 +190,7 @@ static void write_piece(spk_piece_cache *self, const void *data, uint64_t length
         self->bytes += on_disk(length);
     } else {
         spk_report(self->reporter, SPK_LOG_WARNING, "no more of this model is kept in %s: %s.",
-                   self->path, strerror(errno));
+                   spk_bytes_text(&self->path), strerror(errno));
         unlinkat(dirfd(self->folder), name.text, 0);
         self->is_full = true;
     }

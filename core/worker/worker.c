@@ -1,5 +1,6 @@
 /* A worker: hands this machine's devices to a transport. Each client gets a device of its own,
  * admitted afresh, so that whatever it leaves behind goes with it, a lost device included. */
+#include "core/callbacks.h"
 #include "core/model/model.h"
 #include "core/sparkplug.h"
 #include "core/worker/cache.h"
@@ -11,7 +12,6 @@
 #include "loader/sections.h"
 #include "loader/transport.h"
 #include "support/fail.h"
-#include "support/sized.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -246,15 +246,11 @@ static uint64_t read_clock(void *context) {
 
 spk_status spk_worker_start(const spk_settings *settings, const spk_callbacks *callbacks,
                             spk_worker **worker, spk_error *error) {
-    spk_callbacks known = {.size = sizeof known};
-    if (callbacks) {
-        spk_sized_copy(&known, callbacks);
-    }
     spk_worker *self = calloc(1, sizeof *self);
     if (!self) {
         return spk_fail_memory(error, "the worker");
     }
-    self->reporter = (spk_reporter){known.context, known.log, known.progress};
+    self->reporter = spk_callbacks_reporter(callbacks);
     self->services = (spk_services){sizeof self->services, 0, self, log_here, read_clock};
     pthread_mutex_init(&self->admitting, NULL);
     pthread_mutex_init(&self->counting, NULL);

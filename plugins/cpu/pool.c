@@ -2,6 +2,7 @@
  * thread that is asleep or has lost its core holds nobody back. */
 #include "cpu/pool.h"
 
+#include "support/clock.h"
 #include "support/fail.h"
 #include "support/thread.h"
 
@@ -12,7 +13,6 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -64,12 +64,6 @@ static void relax(void) {
 #endif
 }
 
-static uint64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
-}
-
 static bool spin_until_set(counter *awaited) {
     uint64_t deadline = 0;
     for (;;) {
@@ -79,7 +73,7 @@ static bool spin_until_set(counter *awaited) {
             }
             relax();
         }
-        uint64_t now = nanoseconds();
+        uint64_t now = spk_clock();
         if (!deadline) {
             deadline = now + SPIN_NANOSECONDS;
         } else if (now > deadline) {

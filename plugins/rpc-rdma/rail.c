@@ -93,7 +93,7 @@ spk_status rdma_rail_open(rdma_rail *rail, uint8_t *rings, spk_error *error) {
     rail->card = (rdma_rail_card){.ring = (uintptr_t)incoming,
                                   .key = rail->incoming->rkey,
                                   .queue = rail->queue->qp_num,
-                                  .packet = (uint32_t)rpc_clock() & 0xFFFFFF};
+                                  .packet = (uint32_t)spk_clock() & 0xFFFFFF};
     return SPK_OK;
 }
 

@@ -233,7 +233,7 @@ spk_status rdma_link_prove(rdma_link *link, bool goes_first, uint64_t deadline, 
         if (!unproved) {
             return SPK_OK;
         }
-        if (link->stream.fault || rpc_clock() >= deadline) {
+        if (link->stream.fault || spk_clock() >= deadline) {
             return spk_fail(error, SPK_ERROR_IO,
                             "a test write between RDMA ports %s and %s did not come back. Check "
                             "the cable, that the MTUs agree and that UDP port 4791 is open%s.",

@@ -153,7 +153,7 @@ static void post(rpc_channel *self, const rpc_frame *frame) {
     push(self);
     size_t sent =
         self->outgoing.first ? 0 : self->stream->send(self->stream, parts, RPC_COUNT(parts));
-    self->last_sent = rpc_clock();
+    self->last_sent = spk_clock();
     parcel *rest =
         sent < sizeof header + length ? make_parcel(self, sizeof header + length - sent) : NULL;
     if (!rest) {
@@ -244,7 +244,7 @@ static bool pump(rpc_channel *self) {
     bool moved = false;
     if (!atomic_load(&self->broken)) {
         uint64_t timeout = self->setup.options.timeout_milliseconds * RPC_MILLISECOND;
-        uint64_t now = rpc_clock();
+        uint64_t now = spk_clock();
         bool listens = has_room(self);
         bool heard = listens && pull(self);
         moved = push(self) || heard;
@@ -297,7 +297,7 @@ static void *keep(void *argument) {
     rpc_channel *self = argument;
     bool is_busy = false;
     while (!atomic_load(&self->closing)) {
-        uint64_t due = rpc_clock() + (uint64_t)(is_busy ? 1 : tick(self)) * RPC_MILLISECOND;
+        uint64_t due = spk_clock() + (uint64_t)(is_busy ? 1 : tick(self)) * RPC_MILLISECOND;
         struct timespec until = {(time_t)(due / 1000000000), (long)(due % 1000000000)};
         sem_clockwait(&self->nudge, CLOCK_MONOTONIC, &until);
         is_busy = false;
@@ -327,7 +327,7 @@ static void release(rpc_channel *self) {
  * turns, while a sleeper is woken at once: so after a slow yield, it sleeps for a while. */
 static void give_way(rpc_channel *self, uint64_t now) {
     sched_yield();
-    uint64_t away = rpc_clock() - now;
+    uint64_t away = spk_clock() - now;
     if (away > CROWDED_NANOSECONDS) {
         self->crowded_until = now + rpc_least(50 * away, 500 * RPC_MILLISECOND);
     }
@@ -346,7 +346,7 @@ static bool pump_until(rpc_channel *self, const size_t *backlog, uint64_t deadli
             return false;
         }
         bool moved = pump(self);
-        uint64_t now = rpc_clock();
+        uint64_t now = spk_clock();
         spin_end = spin_end ? spin_end : now + spin;
         is_last = atomic_load(&self->broken) || (!moved && now >= deadline);
         if (moved || is_last) {
@@ -415,7 +415,7 @@ spk_status rpc_channel_open(rpc_stream *stream, const rpc_channel_setup *setup,
     self->stream = stream;
     self->setup = *setup;
     snprintf(self->peer, sizeof self->peer, "%s", setup->peer);
-    self->last_heard = self->last_sent = self->last_pumped = rpc_clock();
+    self->last_heard = self->last_sent = self->last_pumped = spk_clock();
     pthread_mutex_init(&self->lock, NULL);
     sem_init(&self->nudge, 0, 0);
     if (spk_start_thread(&self->keeper, keep, self, error) != SPK_OK) {

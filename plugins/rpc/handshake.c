@@ -110,7 +110,7 @@ static bool is_signed(const transcript *all, const rpc_key *key, const uint8_t *
 
 static uint64_t setup_deadline(const rpc_request *request) {
     uint32_t allowed = request->options.timeout_milliseconds;
-    return rpc_clock() +
+    return spk_clock() +
            RPC_MILLISECOND *
                (allowed > LEAST_SETUP_MILLISECONDS ? allowed : LEAST_SETUP_MILLISECONDS);
 }
@@ -202,7 +202,7 @@ static spk_status judge(const transcript *all, const rpc_doorman *doorman, rpc_k
 
 spk_status rpc_answer(int socket, const rpc_doorman *doorman, rpc_request *request,
                       rpc_stream **stream, spk_error *error) {
-    uint64_t deadline = rpc_clock() + STRANGER_MILLISECONDS * RPC_MILLISECOND;
+    uint64_t deadline = spk_clock() + STRANGER_MILLISECONDS * RPC_MILLISECOND;
     transcript all = {0};
     greet(&all.worker, doorman->key->is_set);
     SPK_TRY(trade_greetings(socket, &all.worker, &all.caller, deadline, error));

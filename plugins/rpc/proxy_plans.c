@@ -181,7 +181,7 @@ spk_status rpc_wait(spk_device *device, uint64_t ticket, uint64_t timeout, spk_e
         return spk_fail(error, SPK_ERROR_ARGUMENT, "no submit has the ticket %llu.",
                         (unsigned long long)ticket);
     }
-    uint64_t now = rpc_clock();
+    uint64_t now = spk_clock();
     SPK_TRY(rpc_collect(device, ticket, now + rpc_least(timeout, RPC_FOREVER - now), error));
     if (device->failed_ticket && device->failed_ticket <= ticket) {
         device->failed_ticket = 0;

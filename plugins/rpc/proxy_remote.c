@@ -22,7 +22,7 @@ static void describe(spk_device *device, spk_remote_info *info) {
 /* Times so many frames of bulk, and one round trip. */
 static spk_status time_echo(spk_device *device, const void *bulk, size_t frames, double *seconds,
                             spk_error *error) {
-    uint64_t start = rpc_clock();
+    uint64_t start = spk_clock();
     rpc_begin(device);
     for (size_t i = 0; i < frames; i++) {
         rpc_frame frame = {RPC_ECHO, .tail = bulk, .tail_length = BULK_BYTES};
@@ -30,7 +30,7 @@ static spk_status time_echo(spk_device *device, const void *bulk, size_t frames,
     }
     rpc_reader reply;
     SPK_TRY(rpc_call(device, RPC_ECHO, &reply, error));
-    *seconds = (double)(rpc_clock() - start) * 1e-9;
+    *seconds = spk_seconds_since(start);
     return SPK_OK;
 }
 
@@ -43,8 +43,8 @@ static spk_status time_link(spk_device *device, const void *bulk, spk_link_speed
                             spk_error *error) {
     double trips[MOST_TRIPS];
     size_t count = 0;
-    uint64_t end = rpc_clock() + MEASURING_MILLISECONDS * RPC_MILLISECOND;
-    while (count < LEAST_TRIPS || (count < MOST_TRIPS && rpc_clock() < end)) {
+    uint64_t end = spk_clock() + MEASURING_MILLISECONDS * RPC_MILLISECOND;
+    while (count < LEAST_TRIPS || (count < MOST_TRIPS && spk_clock() < end)) {
         SPK_TRY(time_echo(device, NULL, 0, &trips[count++], error));
     }
     qsort(trips, count, sizeof *trips, compare_times);

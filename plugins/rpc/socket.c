@@ -55,7 +55,7 @@ static void switch_on(int descriptor, int level, int option) {
 static bool await(int descriptor, short events, uint64_t deadline) {
     struct pollfd watched = {descriptor, events, 0};
     while (poll(&watched, 1, rpc_milliseconds_left(deadline, 1000)) <= 0) {
-        if (rpc_clock() >= deadline) {
+        if (spk_clock() >= deadline) {
             return false;
         }
     }
@@ -80,7 +80,7 @@ spk_status rpc_socket_dial(const char *address, uint64_t deadline, int *descript
     SPK_TRY(resolve(address, false, &list, error));
     int failure = EADDRNOTAVAIL;
     for (const struct addrinfo *place = list; place && failure; place = place->ai_next) {
-        uint64_t now = rpc_least(rpc_clock(), deadline);
+        uint64_t now = rpc_least(spk_clock(), deadline);
         uint64_t limit = place->ai_next ? now + (deadline - now) / 2 : deadline;
         int made = socket(place->ai_family, SOCK_STREAM | SOCKET_FLAGS, 0);
         failure = made < 0 ? errno : connect_by(made, place, limit);

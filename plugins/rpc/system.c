@@ -4,17 +4,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
-uint64_t rpc_clock(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 * RPC_MILLISECOND + (uint64_t)now.tv_nsec;
-}
-
 int rpc_milliseconds_left(uint64_t deadline, int most) {
-    uint64_t now = rpc_clock();
+    uint64_t now = spk_clock();
     return now >= deadline
                ? 0
                : (int)rpc_least((deadline - now - 1) / RPC_MILLISECOND + 1, (uint64_t)most);

@@ -2,6 +2,8 @@
 #ifndef SPK_RPC_SYSTEM_H
 #define SPK_RPC_SYSTEM_H
 
+#include "support/clock.h"
+
 #include <sparkplug/plugin.h>
 
 #define RPC_MILLISECOND UINT64_C(1000000)
@@ -13,9 +15,7 @@ static inline uint64_t rpc_least(uint64_t one, uint64_t other) {
     return one < other ? one : other;
 }
 
-/* Monotonic nanoseconds, in which deadlines are given. */
-uint64_t rpc_clock(void);
-/* Until the deadline, rounded up, and at most `most`. */
+/* Until the deadline, a reading of spk_clock, rounded up, and at most `most`. */
 int rpc_milliseconds_left(uint64_t deadline, int most);
 
 /* `services` may be NULL. */

@@ -98,7 +98,7 @@ static spk_status score_reference(verification *state, bool rounded, score_table
     spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS,
                                 .context = VERIFY_CONTEXT,
                                 .alter = rounded ? verify_imitate_rounding : NULL};
-    spk_status status = spk_settings_set(settings, "plugins.use", REFERENCE_PLUGIN, error);
+    spk_status status = spk_settings_set(settings, "plugins.use", SPK_REFERENCE_PLUGIN, error);
     if (status == SPK_OK) {
         status = spk_engine_open_with(settings, verify_quiet_reporter(), &extras, &engine, error);
     }
@@ -115,8 +115,8 @@ static spk_status score_reference(verification *state, bool rounded, score_table
 
 static spk_status check_against_reference(verification *state, tables *scores, spk_error *error) {
     static const char *const names[] = {"prefill against decode",
-                                        "prefill against " REFERENCE_PLUGIN,
-                                        "decode against " REFERENCE_PLUGIN};
+                                        "prefill against " SPK_REFERENCE_PLUGIN,
+                                        "decode against " SPK_REFERENCE_PLUGIN};
     SPK_TRY(score_reference(state, false, &scores->reference, error));
     distance distances[] = {verify_distance(&scores->decode, &scores->prefill),
                             verify_distance(&scores->prefill, &scores->reference),

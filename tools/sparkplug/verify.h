@@ -3,10 +3,10 @@
 #define SPK_TOOLS_VERIFY_H
 
 #include "core/generate/engine.h"
+#include "tools/conformance/conformance.h"
 #include "tools/sparkplug/options.h"
 
 #define VERIFY_CONTEXT 2048U
-#define REFERENCE_PLUGIN "cpu-generic"
 
 typedef struct verification {
     const options *parsed;

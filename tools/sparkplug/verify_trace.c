@@ -178,7 +178,7 @@ spk_status verify_trace(verification *state, bool agree, spk_error *error) {
     spk_engine_close(engine);
     engine = NULL;
     if (status == SPK_OK) {
-        status = spk_settings_set(settings, "plugins.use", REFERENCE_PLUGIN, error);
+        status = spk_settings_set(settings, "plugins.use", SPK_REFERENCE_PLUGIN, error);
     }
     if (status == SPK_OK) {
         status = run_traced(state, &expected, &engine, error);

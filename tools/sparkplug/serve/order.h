@@ -5,7 +5,6 @@
 #include "tools/sparkplug/serve/service.h"
 
 #define MAX_CHOICES 64
-#define MAX_STOPS 64
 #define MAX_NESTING 64
 
 /* Zero it, and set `chat`. */
@@ -13,7 +12,7 @@ typedef struct order {
     bool chat;
     json_t *body;
     spk_request request; /* all but the prompt */
-    const char *stops[MAX_STOPS];
+    const char *stops[SPK_MAX_STOPS];
     spk_arena biases;
     uint32_t copies; /* choices for each prompt */
     bool streamed;

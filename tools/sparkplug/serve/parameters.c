@@ -106,10 +106,10 @@ static spk_status read_stops(order *wanted, const parameter *row, const json_t *
     size_t count = json_is_array(value) ? json_array_size(value) : 1;
     for (size_t i = 0; i < count; i++) {
         const json_t *stop = json_is_array(value) ? json_array_get(value, i) : value;
-        if (i == MAX_STOPS || !json_is_string(stop) ||
+        if (i == SPK_MAX_STOPS || !json_is_string(stop) ||
             strlen(json_string_value(stop)) != json_string_length(stop)) {
             return refuse(error, "must be a string, or a list of up to %d, with no NUL.",
-                          MAX_STOPS);
+                          SPK_MAX_STOPS);
         }
         wanted->stops[i] = json_string_value(stop);
     }
