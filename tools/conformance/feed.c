@@ -100,7 +100,8 @@ void spk_feed_random(const spk_operand *operand, spk_dice *dice, uint32_t rows, 
     }
 }
 
-uint32_t spk_feed_output_token(const spk_traffic_step *step, uint32_t output) {
+/* Which of a step's tokens gives output row `output`. */
+static uint32_t token_of_output(const spk_traffic_step *step, uint32_t output) {
     return (output + 1) * step->tokens / step->outputs - 1;
 }
 
@@ -166,7 +167,7 @@ void spk_feed_piece(const spk_traffic_step *step, uint32_t first, uint32_t count
         piece->first[SPK_EXTENT_SEQUENCES] += start <= first;
     }
     for (uint32_t output = 0; output < step->outputs; output++) {
-        uint32_t token = spk_feed_output_token(step, output);
+        uint32_t token = token_of_output(step, output);
         if (token < first) {
             piece->first[SPK_EXTENT_OUTPUTS]++;
         } else if (token < first + count) {

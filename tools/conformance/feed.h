@@ -24,9 +24,6 @@ typedef struct spk_piece {
     int32_t spans[SPK_TRAFFIC_SEQUENCES][3];
 } spk_piece;
 
-/* Which of a step's tokens gives output row `output`. */
-uint32_t spk_feed_output_token(const spk_traffic_step *step, uint32_t output);
-
 /* Describes `count` tokens of a step from `first` on, and moves their lanes past them. `side` is
  * 0 for the sequences themselves and 1 for their twins. */
 void spk_feed_piece(const spk_traffic_step *step, uint32_t first, uint32_t count, uint32_t side,

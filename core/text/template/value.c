@@ -44,7 +44,7 @@ jinja_value jinja_wrap(jinja_run *run, jinja_kind kind, jinja_list list) {
     return (jinja_value){.kind = kind, .list = copy};
 }
 
-jinja_value jinja_pair(jinja_run *run, jinja_value first, jinja_value second) {
+static jinja_value jinja_pair(jinja_run *run, jinja_value first, jinja_value second) {
     jinja_list pair = {0};
     jinja_push(run, &pair, first);
     jinja_push(run, &pair, second);

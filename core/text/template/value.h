@@ -108,7 +108,6 @@ jinja_text jinja_need_text(jinja_run *run, jinja_value value);
 int64_t jinja_need_integer(jinja_run *run, jinja_value value, int64_t absent);
 /* A container with a copy of the list's header, sharing its items. */
 jinja_value jinja_wrap(jinja_run *run, jinja_kind kind, jinja_list list);
-jinja_value jinja_pair(jinja_run *run, jinja_value first, jinja_value second);
 void jinja_push(jinja_run *run, jinja_list *list, jinja_value item);
 jinja_value jinja_lookup(jinja_run *run, const jinja_list *pairs, jinja_value key);
 void jinja_store(jinja_run *run, jinja_list *pairs, jinja_value key, jinja_value value);

@@ -102,12 +102,12 @@ spk_status spk_tokenizer_use_family(spk_tokenizer *tokenizer, const char *name, 
     tokenizer->vocabulary.prefers_whole_words = found->traits & WHOLE_WORDS;
     tokenizer->facts.adds_bos = found->traits & ADDS_BOS;
     if (found->traits & NFC) {
-        spk_step step = {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_COMPOSE};
+        spk_text_step step = {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_COMPOSE};
         SPK_TRY(spk_steps_add(&tokenizer->normalizer, step, error));
     }
     for (size_t at = 0; at < SPK_COUNT(found->patterns) && found->patterns[at]; at++) {
-        SPK_TRY(spk_steps_add_pattern(&tokenizer->splitter, (spk_step){.kind = SPK_STEP_SPLIT},
+        SPK_TRY(spk_steps_add_pattern(&tokenizer->splitter, (spk_text_step){.kind = SPK_STEP_SPLIT},
                                       found->patterns[at], true, error));
     }
-    return spk_steps_add(&tokenizer->splitter, (spk_step){.kind = SPK_STEP_ALPHABET}, error);
+    return spk_steps_add(&tokenizer->splitter, (spk_text_step){.kind = SPK_STEP_ALPHABET}, error);
 }

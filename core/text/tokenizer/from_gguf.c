@@ -110,10 +110,10 @@ static spk_status read_sentencepiece(spk_tokenizer *tokenizer, const spk_metadat
     vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), 0);
     tokenizer->facts.adds_bos = true;
     if (spk_metadata_integer(metadata, KEY("add_space_prefix"), true)) {
-        spk_step prepend = {.kind = SPK_STEP_PREPEND, .text = SPK_SPACE_MARK};
+        spk_text_step prepend = {.kind = SPK_STEP_PREPEND, .text = SPK_SPACE_MARK};
         SPK_TRY(spk_steps_add(&tokenizer->normalizer, prepend, error));
     }
-    spk_step mark = {.kind = SPK_STEP_MARK_SPACES, .text = SPK_SPACE_MARK};
+    spk_text_step mark = {.kind = SPK_STEP_MARK_SPACES, .text = SPK_SPACE_MARK};
     return spk_steps_add(&tokenizer->splitter, mark, error);
 }
 

@@ -9,7 +9,7 @@
 
 static const struct {
     const char *type;
-    spk_step step;
+    spk_text_step step;
 } PLAIN_NORMALIZERS[] = {
     {"NFC", {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_COMPOSE}},
     {"NFD", {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_DECOMPOSE}},
@@ -43,7 +43,8 @@ static spk_status fail_type(const json_t *node, const char *role, spk_error *err
                     role, spk_json_get_text(node, "type", ""));
 }
 
-static spk_status read_text(const json_t *node, const char *key, spk_step *step, spk_error *error) {
+static spk_status read_text(const json_t *node, const char *key, spk_text_step *step,
+                            spk_error *error) {
     const char *text = spk_json_get_text(node, key, NULL);
     if (!text || strlen(text) >= sizeof step->text) {
         return fail_field(node, key, error);
@@ -52,7 +53,7 @@ static spk_status read_text(const json_t *node, const char *key, spk_step *step,
     return SPK_OK;
 }
 
-static spk_status read_rule(const json_t *node, spk_step *step, spk_error *error) {
+static spk_status read_rule(const json_t *node, spk_text_step *step, spk_error *error) {
     for (step->option = 0; step->option < SPK_COUNT(RULE_NAMES); step->option++) {
         if (strcmp(spk_json_get_text(node, "behavior", "Isolated"), RULE_NAMES[step->option]) ==
             0) {
@@ -62,7 +63,7 @@ static spk_status read_rule(const json_t *node, spk_step *step, spk_error *error
     return fail_field(node, "behavior", error);
 }
 
-static spk_status add_with_pattern(spk_steps *steps, spk_step step, const json_t *node,
+static spk_status add_with_pattern(spk_steps *steps, spk_text_step step, const json_t *node,
                                    spk_error *error) {
     const json_t *pattern = json_object_get(node, "pattern");
     const json_t *expression = json_object_get(pattern, "Regex");
@@ -82,12 +83,12 @@ static spk_status read_normalizer(spk_steps *steps, const json_t *node, spk_erro
         }
     }
     if (is_type(node, "Prepend")) {
-        spk_step step = {.kind = SPK_STEP_PREPEND};
+        spk_text_step step = {.kind = SPK_STEP_PREPEND};
         SPK_TRY(read_text(node, "prepend", &step, error));
         return spk_steps_add(steps, step, error);
     }
     if (is_type(node, "Replace")) {
-        spk_step step = {.kind = SPK_STEP_REPLACE};
+        spk_text_step step = {.kind = SPK_STEP_REPLACE};
         SPK_TRY(read_text(node, "content", &step, error));
         return add_with_pattern(steps, step, node, error);
     }
@@ -95,30 +96,30 @@ static spk_status read_normalizer(spk_steps *steps, const json_t *node, spk_erro
         return fail_type(node, "normalizer", error);
     }
     if (spk_json_get_flag(node, "strip_left", true)) {
-        SPK_TRY(spk_steps_add(steps, (spk_step){.kind = SPK_STEP_STRIP_LEFT}, error));
+        SPK_TRY(spk_steps_add(steps, (spk_text_step){.kind = SPK_STEP_STRIP_LEFT}, error));
     }
     if (spk_json_get_flag(node, "strip_right", true)) {
-        SPK_TRY(spk_steps_add(steps, (spk_step){.kind = SPK_STEP_STRIP_RIGHT}, error));
+        SPK_TRY(spk_steps_add(steps, (spk_text_step){.kind = SPK_STEP_STRIP_RIGHT}, error));
     }
     return SPK_OK;
 }
 
 static spk_status read_byte_level(spk_steps *steps, const json_t *node, spk_error *error) {
     if (spk_json_get_flag(node, "add_prefix_space", true)) {
-        SPK_TRY(spk_steps_add(steps, (spk_step){.kind = SPK_STEP_PREFIX, .text = " "}, error));
+        SPK_TRY(spk_steps_add(steps, (spk_text_step){.kind = SPK_STEP_PREFIX, .text = " "}, error));
     }
     if (spk_json_get_flag(node, "use_regex", true)) {
-        spk_step split = {.kind = SPK_STEP_SPLIT};
+        spk_text_step split = {.kind = SPK_STEP_SPLIT};
         SPK_TRY(spk_steps_add_pattern(steps, split, SPK_GPT2_PATTERN, true, error));
     }
-    return spk_steps_add(steps, (spk_step){.kind = SPK_STEP_ALPHABET}, error);
+    return spk_steps_add(steps, (spk_text_step){.kind = SPK_STEP_ALPHABET}, error);
 }
 
 static spk_status read_metaspace(spk_steps *steps, const json_t *node, spk_error *error) {
     if (strcmp(spk_json_get_text(node, "replacement", ""), SPK_SPACE_MARK) != 0) {
         return fail_field(node, "replacement", error);
     }
-    spk_step step = {.kind = SPK_STEP_MARK_SPACES, .text = SPK_SPACE_MARK};
+    spk_text_step step = {.kind = SPK_STEP_MARK_SPACES, .text = SPK_SPACE_MARK};
     SPK_TRY(spk_steps_add(steps, step, error));
     const char *scheme = spk_json_get_text(node, "prepend_scheme", "always");
     if (spk_json_get_flag(node, "add_prefix_space", true) && strcmp(scheme, "never") != 0) {
@@ -129,12 +130,13 @@ static spk_status read_metaspace(spk_steps *steps, const json_t *node, spk_error
     if (!spk_json_get_flag(node, "split", true)) {
         return SPK_OK;
     }
-    step = (spk_step){.kind = SPK_STEP_SPLIT, .option = SPK_SPLIT_JOINS_NEXT};
+    step = (spk_text_step){.kind = SPK_STEP_SPLIT, .option = SPK_SPLIT_JOINS_NEXT};
     return spk_steps_add_pattern(steps, step, SPK_SPACE_MARK, false, error);
 }
 
 static spk_status read_pre_tokenizer(spk_steps *steps, const json_t *node, spk_error *error) {
-    spk_step split = {.kind = SPK_STEP_SPLIT, .inverted = spk_json_get_flag(node, "invert", false)};
+    spk_text_step split = {.kind = SPK_STEP_SPLIT,
+                           .inverted = spk_json_get_flag(node, "invert", false)};
     SPK_TRY(read_rule(node, &split, error));
     if (is_type(node, "ByteLevel")) {
         return read_byte_level(steps, node, error);

@@ -11,7 +11,7 @@
 #define DECOMPOSITION_ROOM 32
 
 typedef struct rewriting {
-    const spk_step *step;
+    const spk_text_step *step;
     spk_workspace *workspace;
     spk_marked_text source;
     struct spk_draft *draft;

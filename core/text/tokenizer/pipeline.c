@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-spk_status spk_steps_add(spk_steps *steps, spk_step step, spk_error *error) {
+spk_status spk_steps_add(spk_steps *steps, spk_text_step step, spk_error *error) {
     if (steps->count == SPK_STEP_LIMIT) {
         pcre2_code_free(step.pattern);
         return spk_fail(error, SPK_ERROR_LIMIT,
@@ -18,7 +18,7 @@ spk_status spk_steps_add(spk_steps *steps, spk_step step, spk_error *error) {
     return SPK_OK;
 }
 
-spk_status spk_steps_add_pattern(spk_steps *steps, spk_step step, const char *source,
+spk_status spk_steps_add_pattern(spk_steps *steps, spk_text_step step, const char *source,
                                  bool is_expression, spk_error *error) {
     spk_string text = {source, strlen(source)};
     SPK_TRY(spk_pattern_compile(text, is_expression, &step.pattern, error));

@@ -35,23 +35,23 @@ typedef enum spk_split_rule {
     SPK_SPLIT_CONTIGUOUS,
 } spk_split_rule;
 
-typedef struct spk_step {
+typedef struct spk_text_step {
     spk_step_kind kind;
     uint32_t option;
     bool inverted; /* what lies between matches counts as the match */
     pcre2_code *pattern;
     char text[32];
-} spk_step;
+} spk_text_step;
 
 typedef struct spk_steps {
-    spk_step items[SPK_STEP_LIMIT];
+    spk_text_step items[SPK_STEP_LIMIT];
     size_t count;
 } spk_steps;
 
 /* The list owns the step's pattern from now on, even on failure. */
-spk_status spk_steps_add(spk_steps *steps, spk_step step, spk_error *error);
+spk_status spk_steps_add(spk_steps *steps, spk_text_step step, spk_error *error);
 /* Compiles the step's pattern first. */
-spk_status spk_steps_add_pattern(spk_steps *steps, spk_step step, const char *source,
+spk_status spk_steps_add_pattern(spk_steps *steps, spk_text_step step, const char *source,
                                  bool is_expression, spk_error *error);
 void spk_steps_free(spk_steps *steps);
 

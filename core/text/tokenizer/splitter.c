@@ -42,7 +42,7 @@ static bool joins(uint32_t rule, bool previous_matches, bool matches) {
 
 static spk_status split(void *context, spk_span stretch, spk_stretch_kind kind, spk_error *error) {
     stage *current = context;
-    const spk_step *step = &current->steps->items[current->index];
+    const spk_text_step *step = &current->steps->items[current->index];
     bool matches = kind != SPK_STRETCH_INVALID && (kind == SPK_STRETCH_MATCH) != step->inverted;
     if (!joins(step->option, current->held_matches, matches)) {
         SPK_TRY(release(current, error));
@@ -90,7 +90,7 @@ static spk_status run(stage *current, spk_error *error) {
     if (current->index == current->steps->count) {
         return spk_merger_encode(&workspace->merger, text, current->tokens, error);
     }
-    const spk_step *step = &current->steps->items[current->index];
+    const spk_text_step *step = &current->steps->items[current->index];
     if (step->kind == SPK_STEP_SPLIT) {
         SPK_TRY(spk_pattern_scan(step->pattern, &workspace->matcher, text, split, current, error));
         return release(current, error);

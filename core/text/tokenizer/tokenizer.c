@@ -117,8 +117,6 @@ static spk_status complete(spk_tokenizer *tokenizer, spk_error *error) {
     spk_vocabulary_facts *facts = &tokenizer->facts;
     facts->size = tokenizer->vocabulary.size;
     facts->adds_bos = facts->adds_bos && facts->bos >= 0;
-    facts->adds_space = has_step(&tokenizer->normalizer, SPK_STEP_PREPEND) ||
-                        has_step(&tokenizer->splitter, SPK_STEP_PREFIX);
     mark_ends(tokenizer);
     bool byte_level = has_step(&tokenizer->splitter, SPK_STEP_ALPHABET);
     SPK_TRY(spk_vocabulary_finish(&tokenizer->vocabulary, byte_level, error));

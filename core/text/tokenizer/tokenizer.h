@@ -50,8 +50,6 @@ typedef struct spk_vocabulary_facts {
     int32_t bos; /* -1 if there is none */
     int32_t eos;
     bool adds_bos; /* the model expects raw text to begin with BOS */
-    bool
-        adds_space; /* encoding puts a space before the text, which a reply's first piece has too */
 } spk_vocabulary_facts;
 
 spk_vocabulary_facts spk_tokenizer_facts(const spk_tokenizer *tokenizer);

@@ -41,8 +41,8 @@ static const char *truth(bool value) {
 
 static void describe(const spk_tokenizer *tokenizer) {
     spk_vocabulary_facts facts = spk_tokenizer_facts(tokenizer);
-    printf("{\"size\": %u, \"bos\": %d, \"eos\": %d, \"adds_bos\": %s, \"adds_space\": %s, ",
-           facts.size, facts.bos, facts.eos, truth(facts.adds_bos), truth(facts.adds_space));
+    printf("{\"size\": %u, \"bos\": %d, \"eos\": %d, \"adds_bos\": %s, ", facts.size, facts.bos,
+           facts.eos, truth(facts.adds_bos));
     /* One past the end, as a padded output head can give. */
     for (int32_t id = 0; id <= (int32_t)facts.size; id++) {
         printf("%s[%s, %s, \"", id ? ", " : "\"tokens\": [",

@@ -172,10 +172,9 @@ def test_pieces_give_back_the_exact_bytes_valid_or_not(driver, tmp_path, family)
     texts += [chance.randbytes(50) for _ in range(100)]
     for path in both_files(tmp_path, FAMILIES[family](), family):
         facts = driver.describe(path)
-        assert facts.adds_space == (family == "default")
         assert facts.pieces[facts.size] == b""
         decoded = [b"".join(facts.pieces[at] for at in ids) for ids in driver.encode(path, texts)]
-        assert decoded == [b" " * facts.adds_space + text for text in texts]
+        assert decoded == [b" " * (family == "default") + text for text in texts]
 
 
 def test_normalizing_passes_invalid_bytes_through(driver, tmp_path):

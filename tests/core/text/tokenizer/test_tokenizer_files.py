@@ -82,7 +82,7 @@ def test_sentencepiece_without_a_leading_space(driver, tmp_path):
     path = rig.write_gguf(tmp_path / "model.gguf", content, add_space_prefix=False)
     assert driver.encode(path, rig.SAMPLES) == rig.reference_ids(content, rig.SAMPLES)
     facts = driver.describe(path)
-    assert (facts.bos, facts.eos, facts.adds_bos, facts.adds_space) == (1, 2, True, False)
+    assert (facts.bos, facts.eos, facts.adds_bos) == (1, 2, True)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
