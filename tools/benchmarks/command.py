@@ -3,10 +3,13 @@
 import argparse
 import json
 import subprocess
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-PROGRAM = Path(__file__).resolve().parents[2] / "build/bin/sparkplug"
+BUILD = Path(__file__).resolve().parents[2] / "build"
+PROGRAM = BUILD / "bin/sparkplug"
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -19,10 +22,18 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return made
 
 
-def ask(program: Path, *arguments: object, text: str = "") -> Any:
-    """A command's JSON. The text is its standard input."""
-    words = [str(each) for each in (program, *arguments, "--json")]
-    done = subprocess.run(words, input=text, capture_output=True, text=True)
+def output_of(command: Sequence[object], text: str = "") -> str:
+    """The text is its standard input. If it fails, the benchmark ends with its message."""
+    words = [str(each) for each in command]
+    try:
+        done = subprocess.run(words, input=text, capture_output=True, text=True)
+    except OSError as error:
+        sys.exit(f"cannot run {words[0]}: {error.strerror}. Install it, or give its path.")
     if done.returncode != 0:
-        raise SystemExit(done.stderr)
-    return json.loads(done.stdout)
+        sys.exit(f"{words[0]} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def ask(program: Path, *arguments: object, text: str = "") -> Any:
+    """A command's JSON."""
+    return json.loads(output_of([program, *arguments, "--json"], text))

@@ -16,8 +16,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from command import PROGRAM
-from cpu_estimate import output_of
+from command import PROGRAM, ask, output_of
 
 TESTS = ("prefill", "decode")
 
@@ -31,9 +30,8 @@ def shared_flags(options: argparse.Namespace, prompt: int) -> list[str]:
 
 
 def time_plugin(options: argparse.Namespace, plugin: str, streams: int = 1) -> Speeds:
-    command = [str(options.program), "bench", "--plugin", plugin, "--parallel", str(streams)]
     flags = shared_flags(options, options.prompt if streams == 1 else 0)
-    result = json.loads(output_of([*command, *flags, "--json"]))
+    result = ask(options.program, "bench", "--plugin", plugin, "--parallel", streams, *flags)
     return {test: result[f"{test}_tps"] for test in TESTS if result[f"{test}_tps"]}
 
 

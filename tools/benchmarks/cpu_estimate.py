@@ -6,11 +6,10 @@ Every load is taken to hit the nearest cache, and the core is only as true as LL
 
 import argparse
 import re
-import subprocess
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from command import BUILD, output_of
+
 ITERATIONS = 200
 # A title, a function, and the instruction that does its work.
 LOOPS = [
@@ -21,16 +20,6 @@ LOOPS = [
     ("Q6_K decode", "multiply_q6_k_by_1", "sdot"),
     ("Q8_0 decode", "multiply_q8_0_by_1", "sdot"),
 ]
-
-
-def output_of(command: list[str], text: str = "") -> str:
-    try:
-        done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
-    except OSError as error:
-        sys.exit(f"cannot run {command[0]}: {error.strerror}. Install it, or give its path.")
-    if done.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{done.stderr}")
-    return done.stdout
 
 
 def inner_loop(listing: str, wanted: str) -> list[str]:
@@ -55,7 +44,7 @@ def cycles(options: argparse.Namespace, loop: list[str]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--plugin", default=str(ROOT / "build/aarch64/lib/sparkplug/cpu-armv9.so"))
+    parser.add_argument("--plugin", default=str(BUILD / "aarch64/lib/sparkplug/cpu-armv9.so"))
     parser.add_argument("--objdump", default="aarch64-linux-gnu-objdump")
     parser.add_argument("--mca", default="llvm-mca-19")
     parser.add_argument("--cpu", default="cortex-x925")

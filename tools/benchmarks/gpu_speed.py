@@ -8,13 +8,12 @@ FOLDER holds Q4_K_M files named for their shapes, such as qwen3-8b.gguf. Missing
 
 import argparse
 import json
-import subprocess
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from command import PROGRAM
+from command import PROGRAM, output_of
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ RUNS = [
 
 def query(field: str) -> str:
     words = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader,nounits", "--id=0"]
-    return subprocess.run(words, capture_output=True, text=True, check=True).stdout.strip()
+    return output_of(words).strip()
 
 
 def bench(words: list[str]) -> tuple[list[Any], str]:
@@ -119,15 +118,13 @@ def bench(words: list[str]) -> tuple[list[Any], str]:
     watcher = threading.Thread(target=watch)
     watcher.start()
     try:
-        done = subprocess.run(words, capture_output=True, text=True)
+        output = output_of(words)
     finally:
         ended.set()
         watcher.join()
-    if done.returncode != 0:
-        raise SystemExit(done.stderr)
     used = [int(sample) for sample in samples if sample.isdigit()]  # a GB10 reports none
     peak = f"{max(used) * 2**20 / 1e9:.2f} GB" if used else "unknown"
-    return [json.loads(line) for line in done.stdout.splitlines()], peak
+    return [json.loads(line) for line in output.splitlines()], peak
 
 
 def cells(figure: Figure, lines: list[Any], card: str, options: argparse.Namespace) -> list[str]:

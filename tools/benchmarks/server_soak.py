@@ -11,7 +11,6 @@ import argparse
 import json
 import random
 import re
-import subprocess
 import sys
 import threading
 import time
@@ -20,6 +19,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from command import ask
 from server_client import CHAT, Json, Server, Worker, events, text_of, wait_for
 
 WORDS = ["spark", "plug", "naïve", "引擎", "the", "of", "🔥", "gap", "Zündkerze", "42", "coil"]
@@ -45,11 +45,8 @@ def make_cases(program: Path, flags: list[str], count: int) -> list[Case]:
     for index in range(count):
         system, prompt = systems[index % 3], words(draw.choice([2, 10, 40, 100]))
         tokens, temperature = draw.choice([1, 8, 40, 150]), draw.choice([0, 0, 0.8])
-        command = [program, "run", *flags, "--json", "--system", system, "-p", prompt, "-n", tokens]
+        command = ["run", *flags, "--system", system, "-p", prompt, "-n", tokens]
         command += ["--temp", temperature, "--seed", index, "--ignore-eos", "--draft", "off"]
-        output = subprocess.run([str(word) for word in command], capture_output=True, text=True)
-        if output.returncode != 0:
-            sys.exit(output.stderr)
         request = {
             "messages": [
                 {"role": "system", "content": system},
@@ -60,7 +57,7 @@ def make_cases(program: Path, flags: list[str], count: int) -> list[Case]:
             "seed": index,
             "ignore_eos": True,
         }
-        cases.append(Case(request, json.loads(output.stdout)["text"]))
+        cases.append(Case(request, ask(program, *command)["text"]))
     return cases
 
 

@@ -9,13 +9,13 @@ Each round times bench, one stream and several, one after another; the result is
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+from command import ask
 from server_client import TEXT, Server, events
 
 
@@ -45,9 +45,7 @@ def time_server(server: Server, streams: int, tokens: int) -> float:
 
 
 def time_bench(program: Path, flags: list[str], tokens: int) -> float:
-    command = [str(program), "bench", *flags, "-p", "0", "-n", str(tokens), "-r", "1", "--json"]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return float(json.loads(output.splitlines()[-1])["decode_tps"])
+    return float(ask(program, "bench", *flags, "-p", 0, "-n", tokens, "-r", 1)["decode_tps"])
 
 
 def main() -> None:

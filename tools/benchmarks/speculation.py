@@ -14,7 +14,9 @@ import time
 from ctypes import byref, c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_void_p, sizeof
 from pathlib import Path
 
-LIBRARY = Path(__file__).resolve().parents[2] / "build/lib/libsparkplug.so"
+from command import BUILD
+
+LIBRARY = BUILD / "lib/libsparkplug.so"
 TURN = 8  # tokens
 IGNORE_END = 1
 

@@ -1,13 +1,11 @@
 """Tiny models, and workers and relays that end with their test. All listen on loopback."""
 
-import sys
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import pytest
+from relay import Relay
+from server_client import Worker
 from support import tiny
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "tools" / "benchmarks"))
 
 
 @pytest.fixture(scope="session")
@@ -34,8 +32,6 @@ def stack():
 
 @pytest.fixture
 def worker(cli, stack):
-    from server_client import Worker
-
     def start(*flags, port=0):
         return stack.enter_context(closing(Worker(cli.program, ["-t", 1, *flags], port)))
 
@@ -44,6 +40,4 @@ def worker(cli, stack):
 
 @pytest.fixture
 def relay(stack):
-    from relay import Relay
-
     return lambda target, **options: stack.enter_context(closing(Relay(target.port, **options)))

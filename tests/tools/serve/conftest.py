@@ -1,13 +1,10 @@
-"""Tiny models, and servers that end with their test. The client is that of tools/benchmarks."""
+"""Tiny models, and servers that end with their test."""
 
-import sys
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import pytest
+from server_client import Server
 from support import tiny
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "tools" / "benchmarks"))
 
 
 @pytest.fixture(scope="session")
@@ -26,8 +23,6 @@ def hybrid(tmp_path_factory):
 
 
 def starter(program, folder):
-    from server_client import Server
-
     # A server that outlives one test starts before that test's own isolation does.
     settings = folder / "empty.ini"
     settings.write_text("")
