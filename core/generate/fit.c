@@ -63,6 +63,13 @@ static uint32_t tokens_that_fit(const spk_engine *engine, double share) {
     return (uint32_t)pages * SPK_PAGE_TOKENS;
 }
 
+/* The ways that split come last. */
+static bool is_split_forbidden(const spk_engine *engine) {
+    const spk_planning *planning = &engine->planning;
+    return engine->fleet.configured_count > 1 &&
+           planning->options[planning->count - 1].placement.split == SPK_SPLIT_NONE;
+}
+
 spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
     const spk_headroom *headroom = &engine->headroom;
     const spk_usage *usage = &headroom->usage;
@@ -83,8 +90,9 @@ spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
                          capacity->kv_type == SPK_TYPE_I8 ? "" : ", or --kv int8");
     } else {
         bool mappable = engine->model->shape.experts && !capacity->borrow_experts;
-        spk_error_append(error, "Use a smaller quantization%s, or add a device.",
-                         mappable ? " or --mmap-experts" : "");
+        spk_error_append(error, "Use a smaller quantization%s, or %s.",
+                         mappable ? " or --mmap-experts" : "",
+                         is_split_forbidden(engine) ? "--split auto" : "add a device");
     }
     return SPK_ERROR_MEMORY;
 }
@@ -102,9 +110,10 @@ static void report_placement(const spk_engine *engine) {
         spk_report(&engine->reporter, SPK_LOG_NOTICE, "Using a %s split over %s.",
                    spk_split_name(placement->split), spk_bytes_text(&names));
     } else if (fleet->configured_count > 1) {
-        spk_report(&engine->reporter, SPK_LOG_NOTICE,
-                   "Using %s alone, as no split would be faster. `sparkplug plan` tells why.",
-                   spk_bytes_text(&names));
+        spk_report(&engine->reporter, SPK_LOG_NOTICE, "Using %s alone%s", spk_bytes_text(&names),
+                   is_split_forbidden(engine)
+                       ? "."
+                       : ", as no split would be faster. `sparkplug plan` tells why.");
     }
     spk_bytes_free(&names);
     spk_place_announce(fleet, engine->networks);
@@ -152,9 +161,9 @@ static spk_status choose_placement(spk_engine *engine, const spk_settings *setti
         spk_report(&engine->reporter, SPK_LOG_NOTICE, "With one device there is nothing to split.");
     }
     /* A trace follows the whole model's nodes, which ranks do not have. */
+    spk_split several = tensor && !extras->trace ? SPK_SPLIT_TENSOR : SPK_SPLIT_LAYER;
     spk_plan_request request = {.any_split = strcmp(split, "auto") == 0 && !extras->trace,
-                                .split =
-                                    tensor && !extras->trace ? SPK_SPLIT_TENSOR : SPK_SPLIT_LAYER,
+                                .split = strcmp(split, "none") == 0 ? SPK_SPLIT_NONE : several,
                                 .timed = extras->plan_only};
     return spk_plan_placement(&engine->fleet, workload, &request, &engine->planning, error);
 }

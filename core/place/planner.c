@@ -171,7 +171,7 @@ static spk_status add_tensor_split(planner *state, spk_error *error) {
 }
 
 static spk_status add_options(planner *state, const spk_plan_request *request, spk_error *error) {
-    bool alone = state->count == 1;
+    bool alone = state->count == 1 || (!request->any_split && request->split == SPK_SPLIT_NONE);
     for (uint32_t d = 0; d < state->count && (alone || (request->any_split && !state->has_shares));
          d++) {
         spk_plan_option *option = add_option(state, SPK_SPLIT_NONE);
@@ -206,7 +206,9 @@ spk_status spk_plan_placement(spk_fleet *fleet, const spk_workload *workload,
                      .count = (uint32_t)fleet->configured_count,
                      .layers = workload->model->shape.layers,
                      .has_shares = fleet->devices[0]->share > 0};
-    if (request->timed || (state.count > 1 && (request->any_split || !state.has_shares))) {
+    if (request->timed ||
+        (state.count > 1 &&
+         (request->any_split || request->split == SPK_SPLIT_NONE || !state.has_shares))) {
         SPK_TRY(spk_fleet_time(fleet, workload->model, error));
     }
     planning->count = planning->chosen = 0;

@@ -84,7 +84,7 @@ static const spk_key keys[] = {
     {"placement.devices", SPK_KEY_NAMES,
      .help = "The devices to use, in the order of the layers; by default, every section"},
     {"placement.split", SPK_KEY_CHOICE, "auto", "How the model is divided among the devices",
-     .choices = "auto layer tensor"},
+     .choices = "auto none layer tensor"},
     {"placement.collective", SPK_KEY_CHOICE, "auto",
      "How a tensor split adds up; auto takes nccl for more than two CUDA ranks",
      .choices = "auto transport nccl"},

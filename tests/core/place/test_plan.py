@@ -109,6 +109,14 @@ def test_a_model_runs_on_two_devices_that_each_hold_60_percent(cli, devices, tun
         assert cli.greedy(model, *prompt, *flags)["tokens"] == expected
 
 
+def test_none_never_splits_even_where_only_a_split_fits(cli, devices, tuned, model):
+    plan = ("plan", "-m", model, "-c", 128, "--set", "placement.split=none")
+    roomy = cli.json(*plan, *devices(tuned, tuned))
+    assert [each["split"] for each in roomy["options"]] == ["none", "none"]
+    cap = int(0.6 * max(each["bytes"] for each in roomy["devices"]))
+    assert "--split" in cli(*plan, *devices(tuned, tuned, memory=cap), status=1).stderr
+
+
 def test_the_plan_shows_its_arithmetic(cli, devices, tuned, model):
     text = cli("plan", "-m", model, *devices(tuned, tuned)).stdout
     options = [line for line in text.splitlines() if "tokens/s" in line]
