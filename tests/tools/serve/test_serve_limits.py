@@ -18,7 +18,7 @@ START, END = 258, 259
 
 @pytest.fixture(scope="module")
 def server(serve_module, dense):
-    settings = ["max_body=4M", "ignore=odd other", "origins=http://page.example"]
+    settings = ["max_body=4M", "ignore=odd other", "origins=http://a.example, http://B.example/"]
     return serve_module(dense, "-c", 512, *(w for s in settings for w in ("--set", f"server.{s}")))
 
 
@@ -153,7 +153,9 @@ def test_unknown_paths_and_methods_are_told(server):
 
 
 def test_only_listed_origins_may_read_replies(server):
-    for origin, allowed in [("http://page.example",) * 2, ("http://other.example", None)]:
+    listed = ["http://a.example", "http://b.example"]
+    for origin in [*listed, "http://other.example", "http://a.exam", "http://a.example.test"]:
+        allowed = origin if origin in listed else None
         headers = {"Origin": origin, "Access-Control-Request-Headers": "authorization"}
         with server.open(CHAT, headers=headers, method="OPTIONS") as response:
             assert response.status == 200

@@ -51,11 +51,24 @@ static const spk_settings *settings_of(const exchange *current) {
     return current->server->shared->settings;
 }
 
+/* Copied from an address bar, an origin ends with a slash, which a browser does not send. */
+static bool is_listed(const char *origins, const char *origin) {
+    size_t length = strlen(origin);
+    for (spk_word each; spk_words_next(&origins, &each);) {
+        if (strcmp(each.text, "*") == 0 ||
+            (strncasecmp(each.text, origin, length) == 0 &&
+             (!each.text[length] || strcmp(each.text + length, "/") == 0))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void allow_origin(const exchange *current, struct MHD_Response *response) {
     const char *allowed = spk_settings_text(settings_of(current), "server.origins");
     const char *origin = header(current, "Origin");
     const char *asked = header(current, "Access-Control-Request-Headers");
-    if (allowed && origin && (spk_words_have(allowed, "*") || spk_words_have(allowed, origin))) {
+    if (allowed && origin && is_listed(allowed, origin)) {
         MHD_add_response_header(response, "Access-Control-Allow-Origin", origin);
         MHD_add_response_header(response, "Vary", "Origin");
         if (asked) {
