@@ -10,6 +10,19 @@
 
 #define BLOCK_BYTES ((size_t)64 << 10)
 
+/* AddressSanitizer sees only whole blocks, unless it is told where each item ends. */
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#define GAP_BYTES 1
+#endif
+#endif
+#ifndef GAP_BYTES
+#define GAP_BYTES 0
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
+#endif
+
 struct spk_arena_block {
     struct spk_arena_block *next;
     size_t used;
@@ -24,6 +37,7 @@ static struct spk_arena_block *add_block(spk_arena *arena, size_t bytes) {
     if (!block) {
         return NULL;
     }
+    ASAN_POISON_MEMORY_REGION(block->data, capacity);
     struct spk_arena_block **link = &arena->blocks;
     if (*link && capacity == bytes) {
         link = &(*link)->next;
@@ -39,7 +53,8 @@ void *spk_arena_allocate(spk_arena *arena, size_t count, size_t item_size) {
     if (item_size > 0 && count > SIZE_MAX / 2 / item_size) {
         return NULL;
     }
-    size_t bytes = (count * item_size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    size_t wanted = count * item_size;
+    size_t bytes = (wanted + GAP_BYTES + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     struct spk_arena_block *block = arena->blocks;
     if (!block || block->capacity - block->used < bytes) {
         block = add_block(arena, bytes);
@@ -47,8 +62,10 @@ void *spk_arena_allocate(spk_arena *arena, size_t count, size_t item_size) {
     if (!block) {
         return NULL;
     }
+    void *item = block->data + block->used;
     block->used += bytes;
-    return block->data + block->used - bytes;
+    ASAN_UNPOISON_MEMORY_REGION(item, wanted);
+    return item;
 }
 
 char *spk_arena_text(spk_arena *arena, const char *text, size_t length) {
