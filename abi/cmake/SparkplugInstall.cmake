@@ -1,31 +1,15 @@
-# Installs the library, the programs and the SDK. Every path in them is relative, so that an
-# installation can be moved. Plugins install themselves, in spk_add_plugin().
+# Installs the SDK: the contract's headers, the support sources, the CMake package and a pkg-config
+# file. Every path in them is relative, so that an installation can be moved.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/Sparkplug")
 set(support_folder "${CMAKE_INSTALL_DATADIR}/sparkplug")
-set(generated "${CMAKE_BINARY_DIR}/package")
+set(generated "${CMAKE_BINARY_DIR}/sdk")
 
 install(DIRECTORY "${SPK_INCLUDE_DIR}/sparkplug" TYPE INCLUDE)
-install(DIRECTORY "${SPK_ABI_DIR}/support" "${PROJECT_SOURCE_DIR}/plugins/example"
-        DESTINATION "${support_folder}")
-install(DIRECTORY "${PROJECT_SOURCE_DIR}/tools/services" DESTINATION "${support_folder}"
-        USE_SOURCE_PERMISSIONS)
+install(DIRECTORY "${SPK_ABI_DIR}/support" DESTINATION "${support_folder}")
 # For builds without CMake, which cannot be expected to compile those sources.
 install(FILES "$<TARGET_FILE:spk_support>" TYPE LIB RENAME libsparkplug-support.a)
-
-file(RELATIVE_PATH programs_to_library "${CMAKE_INSTALL_FULL_BINDIR}"
-                                       "${CMAKE_INSTALL_FULL_LIBDIR}")
-foreach(program sparkplug plugin-probe)
-  if(TARGET ${program})
-    set_target_properties(${program} PROPERTIES INSTALL_RPATH "$ORIGIN/${programs_to_library}")
-    install(TARGETS ${program})
-  endif()
-endforeach()
-if(TARGET sparkplug_library)
-  install(TARGETS sparkplug_library)
-  install(FILES "${PROJECT_SOURCE_DIR}/core/sparkplug.h" TYPE INCLUDE)
-endif()
 
 configure_package_config_file("${CMAKE_CURRENT_LIST_DIR}/SparkplugConfig.cmake.in"
   "${generated}/SparkplugConfig.cmake" INSTALL_DESTINATION "${package_folder}"
@@ -39,12 +23,15 @@ foreach(file SparkplugPlugin.cmake SparkplugTargets.cmake CheckInstructions.cmak
   install(FILES "${CMAKE_CURRENT_LIST_DIR}/${file}" DESTINATION "${package_folder}")
 endforeach()
 
-foreach(kind LIBDIR INCLUDEDIR DATADIR)
-  file(RELATIVE_PATH to_${kind} "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig"
-                                "${CMAKE_INSTALL_FULL_${kind}}")
-  string(REGEX REPLACE "/$" "" to_${kind} "${to_${kind}}")
-endforeach()
-foreach(name sparkplug sparkplug-plugin)
-  configure_file("${CMAKE_CURRENT_LIST_DIR}/${name}.pc.in" "${generated}/${name}.pc" @ONLY)
-  install(FILES "${generated}/${name}.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
-endforeach()
+# The template NAME.pc.in may use to_LIBDIR, to_INCLUDEDIR and to_DATADIR: paths from its folder.
+function(spk_install_pkgconfig template)
+  foreach(kind LIBDIR INCLUDEDIR DATADIR)
+    file(RELATIVE_PATH to_${kind} "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig"
+                                  "${CMAKE_INSTALL_FULL_${kind}}")
+    string(REGEX REPLACE "/$" "" to_${kind} "${to_${kind}}")
+  endforeach()
+  get_filename_component(name "${template}" NAME_WLE)
+  configure_file("${template}" "${generated}/${name}" @ONLY)
+  install(FILES "${generated}/${name}" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+endfunction()
+spk_install_pkgconfig("${CMAKE_CURRENT_LIST_DIR}/sparkplug-plugin.pc.in")

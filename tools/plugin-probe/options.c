@@ -1,6 +1,7 @@
 /* plugin-probe's command line. */
 #include "tools/plugin-probe/options.h"
 
+#include "loader/base/array.h"
 #include "loader/settings/value.h"
 #include "support/fail.h"
 
@@ -8,48 +9,41 @@
 #include <stdio.h>
 #include <string.h>
 
-const char spk_probe_usage[] =
-    "Usage: plugin-probe [OPTION...] [PLUGIN...]\n"
-    "Describes this machine and gives a verdict on each plugin: on those named (a file, a\n"
-    "folder or a name), or else on all that Sparkplug would find.\n"
-    "\n"
-    "  --json              print one JSON object\n"
-    "  --as-host HOST      answer for gb10, or for the machine in a file; loads nothing\n"
-    "  --dump-host         print such a file for this machine\n"
-    "  --check             hold every op and format to the reference plugin\n"
-    "    --thorough        with more and larger shapes\n"
-    "    --seed N          with other random shapes and data\n"
-    "  --bench             time each kernel against the measured bandwidth\n"
-    "    --memory SIZE     the weights that a kernel reads in turn; 256M, to outgrow caches\n"
-    "  --filter PATTERNS   only these cases or kernels, as in matmul/q4_k,attention\n"
-    "  --deadline SECONDS  how long one step may take; 30, and 300 in --check and --bench\n"
-    "  --config FILE       the settings file, for plugins.path\n"
-    "  --set KEY=VALUE     a setting; device.PLUGIN.OPTION sets a plugin's own option\n"
-    "  -t, --threads N     threads for each plugin that has the option\n"
-    "  -v, --verbose       list every case, and what the plugins log\n"
-    "  -h, --help, --version\n"
-    "\n"
-    "Exit status: 0 done; 1 a named plugin is refused, or a check fails; 2 wrong usage.\n";
+#define HELP_COLUMN 27
 
-static const struct option known[] = {
-    {"json", no_argument, NULL, 'J'},
-    {"as-host", required_argument, NULL, 'A'},
-    {"dump-host", no_argument, NULL, 'D'},
-    {"check", no_argument, NULL, 'C'},
-    {"thorough", no_argument, NULL, 'T'},
-    {"seed", required_argument, NULL, 'S'},
-    {"bench", no_argument, NULL, 'B'},
-    {"memory", required_argument, NULL, 'M'},
-    {"filter", required_argument, NULL, 'F'},
-    {"deadline", required_argument, NULL, 'L'},
-    {"config", required_argument, NULL, 'G'},
-    {"set", required_argument, NULL, 'E'},
-    {"threads", required_argument, NULL, 't'},
-    {"verbose", no_argument, NULL, 'v'},
-    {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},
-    {0},
+static const spk_probe_flag flags[] = {
+    {"--json", NULL, 'J', "Print one JSON object"},
+    {"--as-host", "gb10|FILE", 'A', "Answer for this machine instead; loads nothing"},
+    {"--dump-host", NULL, 'D', "Print a file for --as-host that describes this machine"},
+    {"--check", NULL, 'C', "Hold every op and format to the reference plugin"},
+    {"--thorough", NULL, 'T', "Check more and larger shapes"},
+    {"--seed", "N", 'S', "Check other random shapes and data"},
+    {"--bench", NULL, 'B', "Time each kernel against the measured bandwidth"},
+    {"--memory", "SIZE", 'M', "Weights that a timed kernel reads in turn, to outgrow caches (256M)"},
+    {"--filter", "PATTERNS", 'F', "Only these cases or kernels, as in matmul/q4_k,attention"},
+    {"--deadline", "SECONDS", 'L', "How long one step may take (30; 300 in --check and --bench)"},
+    {"--config", "FILE", 'G', "The settings file, for plugins.path"},
+    {"--set", "SECTION.KEY=VALUE", 'E', "A setting; device.PLUGIN.OPTION is a plugin's own option"},
+    {"-t --threads", "N", 't', "Threads for each plugin that has the option"},
+    {"-v --verbose", NULL, 'v', "List every case, and what the plugins log"},
+    {"-h --help", NULL, 'h', "Show this"},
+    {"--version", NULL, 'V', "Show the version"},
 };
+
+const spk_probe_flag *spk_probe_flag_at(size_t index) {
+    return index < SPK_COUNT(flags) ? &flags[index] : NULL;
+}
+
+void spk_probe_print_help(void) {
+    puts("Usage: plugin-probe [OPTION...] [PLUGIN...]\n"
+         "Describes this machine and gives a verdict on each plugin: on those named (a file, a\n"
+         "folder or a name), or else on all that Sparkplug would find.\n");
+    for (const spk_probe_flag *row = flags; row < flags + SPK_COUNT(flags); row++) {
+        int width = printf("  %s %s", row->names, row->argument ? row->argument : "");
+        printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", row->help);
+    }
+    puts("\nExit status: 0 done; 1 a named plugin is refused, or a check fails; 2 wrong usage.");
+}
 
 static spk_status take_number(const char *flag, spk_key_kind kind, double least, double most,
                               double *number, spk_error *error) {
@@ -134,6 +128,12 @@ spk_status spk_probe_options_parse(int count, char **arguments, spk_probe_option
     *options = (spk_probe_options){.bench_bytes = 256 << 20};
     SPK_TRY(spk_settings_create(&options->settings, error));
     const char *config = NULL;
+    struct option known[SPK_COUNT(flags) + 1] = {{0}};
+    for (size_t i = 0; i < SPK_COUNT(flags); i++) {
+        known[i] = (struct option){strstr(flags[i].names, "--") + 2,
+                                   flags[i].argument ? required_argument : no_argument, NULL,
+                                   flags[i].code};
+    }
     optind = 0;
     for (int code; (code = getopt_long(count, arguments, ":t:vh", known, NULL)) != -1;) {
         if (code == '?' || code == ':') {

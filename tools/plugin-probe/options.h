@@ -23,7 +23,17 @@ typedef struct spk_probe_options {
     char **plugins;
 } spk_probe_options;
 
-extern const char spk_probe_usage[];
+/* A row of the table from which parsing, help, the man page and completion are made. */
+typedef struct spk_probe_flag {
+    const char *names;    /* with a space between, and the long one last */
+    const char *argument; /* its name in the help; NULL if it takes none */
+    int code;
+    const char *help;
+} spk_probe_flag;
+
+/* NULL past the last. */
+const spk_probe_flag *spk_probe_flag_at(size_t index);
+void spk_probe_print_help(void);
 
 /* Also reads the settings file. The caller destroys `settings` either way. */
 spk_status spk_probe_options_parse(int count, char **arguments, spk_probe_options *options,

@@ -184,8 +184,12 @@ static spk_status examine_all(survey *state, spk_error *error) {
 
 static spk_status run(survey *state, spk_error *error) {
     const spk_probe_options *options = &state->options;
-    if (options->help || options->version) {
-        fputs(options->help ? spk_probe_usage : "plugin-probe " SPK_VERSION "\n", stdout);
+    if (options->help) {
+        spk_probe_print_help();
+        return SPK_OK;
+    }
+    if (options->version) {
+        puts("plugin-probe " SPK_VERSION);
         return SPK_OK;
     }
     SPK_TRY(spk_examine_host(options, &state->host, error));

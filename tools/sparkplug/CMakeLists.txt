@@ -1,18 +1,22 @@
-# The command. It links the core itself, as bench and verify reach below the public interface.
-add_executable(sparkplug
-  answer.c bench.c chat.c console.c flags.c input.c lines.c main.c options.c perplexity.c run.c
-  plan.c timing.c tokenize.c verify.c verify_exactness.c verify_rounding.c
+# The commands are a library, so that the man page is made from their tables. They link the core
+# itself, as bench and verify reach below the public interface.
+add_library(spk_commands STATIC
+  answer.c bench.c chat.c commands.c complete.c console.c flags.c input.c lines.c options.c
+  perplexity.c run.c plan.c timing.c tokenize.c verify.c verify_exactness.c verify_rounding.c
   verify_scores.c verify_trace.c
   worker.c worker_flags.c)
-target_link_libraries(sparkplug PRIVATE spk_core spk_probe)
+target_link_libraries(spk_commands PUBLIC spk_core spk_probe)
 
 add_subdirectory(serve)
-target_link_libraries(sparkplug PRIVATE spk_serve)
+target_link_libraries(spk_commands PRIVATE spk_serve)
+
+add_executable(sparkplug main.c)
+target_link_libraries(sparkplug PRIVATE spk_commands)
 
 pkg_check_modules(LIBEDIT IMPORTED_TARGET libedit)
 if(LIBEDIT_FOUND)
-  target_link_libraries(sparkplug PRIVATE PkgConfig::LIBEDIT)
-  target_compile_definitions(sparkplug PRIVATE SPK_HAVE_LIBEDIT)
+  target_link_libraries(spk_commands PRIVATE PkgConfig::LIBEDIT)
+  target_compile_definitions(spk_commands PRIVATE SPK_HAVE_LIBEDIT)
 else()
   message(STATUS "sparkplug chat has no line editing: libedit was not found")
 endif()

@@ -17,4 +17,15 @@ command_function command_verify;
 command_function command_perplexity;
 command_function command_tokenize;
 
+typedef struct command {
+    const char *name;
+    unsigned bit;
+    command_function *function; /* NULL for the probe, which has a command line of its own */
+    const char *usage;
+    const char *summary;
+} command;
+
+/* NULL past the last. */
+const command *command_at(size_t index);
+
 #endif

@@ -2,6 +2,7 @@
 #include "tools/sparkplug/flags.h"
 
 #include "loader/base/array.h"
+#include "loader/base/words.h"
 
 #define TALKING (COMMAND_RUN | COMMAND_CHAT)
 #define REPLYING (TALKING | COMMAND_SERVE)
@@ -136,4 +137,22 @@ static const flag flags[] = {
 
 const flag *flag_at(size_t index) {
     return index < SPK_COUNT(flags) ? &flags[index] : NULL;
+}
+
+const flag *flag_find(unsigned command, const char *name) {
+    const flag *row = NULL;
+    for (size_t i = 0; (row = flag_at(i)); i++) {
+        if ((row->commands & command) && spk_words_have(row->names, name)) {
+            break;
+        }
+    }
+    return row;
+}
+
+const char *flag_help(const flag *row) {
+    return row->help ? row->help : spk_key_named(row->key)->help;
+}
+
+const char *flag_preset(const flag *row) {
+    return row->help || !row->argument ? NULL : spk_key_named(row->key)->preset;
 }

@@ -15,7 +15,12 @@ typedef struct flag {
     const char *neutral; /* an ignored flag is refused with any value but these */
 } flag;
 
-/* NULL past the last. Where two rows have one name, the first that has the command counts. */
+/* NULL past the last. */
 const flag *flag_at(size_t index);
+/* The first row that has both the name and the command, or NULL. */
+const flag *flag_find(unsigned command, const char *name);
+const char *flag_help(const flag *row);
+/* The default that follows the help, or NULL. A row's own help includes it. */
+const char *flag_preset(const flag *row);
 
 #endif

@@ -1,10 +1,10 @@
 /* sparkplug: picks the command, and turns its result into a message and an exit status. */
 #include "core/sparkplug.h"
-#include "loader/base/array.h"
 #include "loader/base/words.h"
 #include "support/fail.h"
 #include "tools/plugin-probe/probe.h"
 #include "tools/sparkplug/commands.h"
+#include "tools/sparkplug/complete.h"
 #include "tools/sparkplug/console.h"
 
 #include <errno.h>
@@ -16,40 +16,10 @@ enum {
     EXIT_USAGE = 2
 };
 
-typedef struct command {
-    const char *name;
-    unsigned bit;
-    command_function *function; /* NULL for the probe, which has a command line of its own */
-    const char *usage;
-    const char *summary;
-} command;
-
-static const command commands[] = {
-    {"run", COMMAND_RUN, command_run, "-m MODEL -p TEXT", "Stream a reply to one prompt"},
-    {"chat", COMMAND_CHAT, command_chat, "-m MODEL", "Hold a conversation in the terminal"},
-    {"serve", COMMAND_SERVE, command_serve, "-m MODEL --port N",
-     "Answer OpenAI-compatible requests over HTTP"},
-    {"worker", COMMAND_WORKER, command_worker, "--listen HOST:PORT",
-     "Lend this machine's devices to others"},
-    {"keygen", COMMAND_KEYGEN, command_keygen, "[--key-file FILE]",
-     "Make the key that a worker and its clients share"},
-    {"plan", COMMAND_PLAN, command_plan, "-m MODEL",
-     "Show placement, memory and predicted speed, without loading"},
-    {"bench", COMMAND_BENCH, command_bench, "-m MODEL -p 512 -n 128",
-     "Measure prefill and decode speed"},
-    {"verify", COMMAND_VERIFY, command_verify, "-m MODEL",
-     "Check this setup against the reference, and speculation against plain decoding"},
-    {"perplexity", COMMAND_PERPLEXITY, command_perplexity, "-m MODEL -f FILE -c 512",
-     "Measure how well the model predicts a text"},
-    {"tokenize", COMMAND_TOKENIZE, command_tokenize, "-m MODEL -f FILE",
-     "Print the token ids of a text's exact bytes"},
-    {"probe", 0, NULL, "", "Describe this machine, and give a verdict on every plugin"},
-};
-
 static void print_usage(FILE *out) {
     fputs("Usage: sparkplug COMMAND [FLAG...]\n\n", out);
-    for (size_t i = 0; i < SPK_COUNT(commands); i++) {
-        fprintf(out, "  %-12s%s\n", commands[i].name, commands[i].summary);
+    for (size_t i = 0; command_at(i); i++) {
+        fprintf(out, "  %-12s%s\n", command_at(i)->name, command_at(i)->summary);
     }
     fputs("\n`sparkplug COMMAND --help` lists a command's flags.\n", out);
 }
@@ -76,6 +46,10 @@ static spk_status perform(const command *chosen, int count, char **arguments, sp
 
 int main(int count, char **arguments) {
     static char help_flag[] = "--help";
+    if (count > 2 && strcmp(arguments[1], "__complete") == 0) {
+        complete_line(arguments + 2, (size_t)count - 2);
+        return EXIT_DONE;
+    }
     if (count == 3 && strcmp(arguments[1], "help") == 0) {
         arguments[1] = arguments[2];
         arguments[2] = help_flag;
@@ -89,7 +63,8 @@ int main(int count, char **arguments) {
         return EXIT_DONE;
     }
     spk_nearest nearest = {.typed = arguments[1]};
-    for (const command *known = commands; known < commands + SPK_COUNT(commands); known++) {
+    const command *known = NULL;
+    for (size_t i = 0; (known = command_at(i)); i++) {
         if (strcmp(known->name, arguments[1]) != 0) {
             spk_nearest_offer(&nearest, known->name);
             continue;

@@ -13,16 +13,6 @@
 
 #define HELP_COLUMN 34
 
-static const flag *find_flag(unsigned command, const char *name) {
-    const flag *row = NULL;
-    for (size_t i = 0; (row = flag_at(i)); i++) {
-        if ((row->commands & command) && spk_words_have(row->names, name)) {
-            break;
-        }
-    }
-    return row;
-}
-
 static spk_status refuse_flag(unsigned command, const char *name, spk_error *error) {
     if (name[0] != '-') {
         return spk_fail(error, SPK_ERROR_SETTINGS,
@@ -30,7 +20,7 @@ static spk_status refuse_flag(unsigned command, const char *name, spk_error *err
                         "after -p.",
                         name);
     }
-    if (find_flag(~0U, name)) {
+    if (flag_find(~0U, name)) {
         return spk_fail(error, SPK_ERROR_SETTINGS,
                         "%s does not apply to this command. See its --help.", name);
     }
@@ -133,7 +123,7 @@ static spk_status parse_flag(unsigned command, char ***arguments, options *parse
     if (value) {
         *value++ = '\0';
     }
-    const flag *row = find_flag(command, name);
+    const flag *row = flag_find(command, name);
     if (!row) {
         return refuse_flag(command, name, error);
     }
@@ -205,13 +195,12 @@ void options_print_help(unsigned command, FILE *out) {
         if (!(row->commands & command) || row->which == OPTION_IGNORED) {
             continue;
         }
-        const spk_key *key = row->help ? NULL : spk_key_named(row->key);
         int width = fprintf(out, "  %.*s %s", (int)strcspn(row->names, " "), row->names,
                             row->argument ? row->argument : "");
         fprintf(out, "%*s%s", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "",
-                key ? key->help : row->help);
-        if (key && key->preset && row->argument) {
-            fprintf(out, " (%s)", key->preset);
+                flag_help(row));
+        if (flag_preset(row)) {
+            fprintf(out, " (%s)", flag_preset(row));
         }
         if (strchr(row->names, ' ')) {
             fprintf(out, "\n      also%s", strchr(row->names, ' '));

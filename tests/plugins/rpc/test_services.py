@@ -40,7 +40,10 @@ def test_the_units_command_takes_all_from_the_users_file(cli, dense, tmp_path):
     key = cli("keygen").stdout.strip()
     settings = "[worker]\nlisten = 127.0.0.1:0\nkey_file = key\n[plugins]\nthreads = 1\n"
     (tmp_path / "config/sparkplug/sparkplug.ini").write_text(settings)
-    command = [cli.program, *shlex.split(unit["Service"]["ExecStart"])[1:]]
+    (tmp_path / ".local/bin").mkdir(parents=True)
+    (tmp_path / ".local/bin/sparkplug").symlink_to(cli.program)
+    variables = unit["Service"]["Environment"].replace("%h", str(tmp_path))
+    command = ["env", *shlex.split(variables), *shlex.split(unit["Service"]["ExecStart"])]
     with closing(Program(command, r"127\.0\.0\.1:([1-9]\d*)")) as far:
         cli.greedy(dense, *rigs.RUN, "--rpc", f"127.0.0.1:{far.port}", "--key-file", key)
         assert "has taken" in far.log()

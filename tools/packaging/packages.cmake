@@ -1,0 +1,36 @@
+# CPack's settings: a tarball and a .deb of each component that was built, in packages/.
+set(CPACK_COMPONENTS_ALL runtime dev)
+get_property(plugins GLOBAL PROPERTY SPK_PLUGINS)
+set(gpu_plugins ${plugins})
+list(FILTER gpu_plugins INCLUDE REGEX "^cuda-")
+if(gpu_plugins)
+  list(APPEND CPACK_COMPONENTS_ALL cuda)
+endif()
+if("rpc-rdma" IN_LIST plugins)
+  list(APPEND CPACK_COMPONENTS_ALL rdma)
+endif()
+
+set(CPACK_GENERATOR TGZ)
+find_program(SPK_SHLIBDEPS dpkg-shlibdeps)
+if(SPK_SHLIBDEPS)
+  list(APPEND CPACK_GENERATOR DEB)
+endif()
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_DIRECTORY "${CMAKE_BINARY_DIR}/packages")
+set(CPACK_PACKAGE_CONTACT "The Sparkplug authors" CACHE STRING "The .deb packages' maintainer")
+set(CPACK_SOURCE_GENERATOR TGZ)
+set(CPACK_SOURCE_IGNORE_FILES "/\\.git(/|$)" "^${CMAKE_BINARY_DIR}/")
+
+# The tarballs all unpack into one folder.
+set(CPACK_PACKAGE_FILE_NAME "sparkplug-${PROJECT_VERSION}-${CMAKE_SYSTEM_PROCESSOR}")
+set(CPACK_ARCHIVE_COMPONENT_INSTALL ON)
+set(CPACK_COMPONENT_INCLUDE_TOPLEVEL_DIRECTORY ON)
+set(CPACK_PROJECT_CONFIG_FILE "${CMAKE_CURRENT_LIST_DIR}/debian/configure.cmake")
+
+# For debian/.
+list(JOIN gpu_plugins ", " CPACK_SPK_GPU_PLUGINS)
+set(CPACK_SPK_SYSROOT "${CMAKE_SYSROOT}")
+set(CPACK_SPK_PROCESSOR "${CMAKE_SYSTEM_PROCESSOR}")
+set(CPACK_SPK_LICENSE "${PROJECT_SOURCE_DIR}/LICENSE")
+include(CPack)
