@@ -197,8 +197,7 @@ void options_print_help(unsigned command, FILE *out) {
         }
         int width = fprintf(out, "  %.*s %s", (int)strcspn(row->names, " "), row->names,
                             row->argument ? row->argument : "");
-        fprintf(out, "%*s%s", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "",
-                flag_help(row));
+        fprintf(out, "%*s%s", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", flag_help(row));
         if (flag_preset(row)) {
             fprintf(out, " (%s)", flag_preset(row));
         }
