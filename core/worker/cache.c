@@ -1,5 +1,6 @@
 /* A piece's time of change is that of its last use. Its content is checked whenever it is read, so
- * one that is half written or damaged does no harm. Files of other names are never touched. */
+ * one that is half written or damaged does no harm. Files of other names are never touched, and
+ * so neither are those of another version of the format. */
 #include "core/worker/cache.h"
 
 #include "core/worker/origin.h"
@@ -19,7 +20,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define ENDING ".piece"
+#define ENDING ".v1.piece" /* version 1: the bytes alone, under their XXH3-128 */
 #define ID_DIGITS ((size_t)2 * SPK_CONTENT_ID_BYTES)
 #define DISK_BLOCK 4096U
 

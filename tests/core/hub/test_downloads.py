@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import socket
 import ssl
 import subprocess
@@ -66,7 +67,9 @@ class Client:
 
     def __init__(self, build, hub, home):
         self.program = build / "tests/bin/hub_driver"
-        self.environment = {"HOME": str(home), "HF_ENDPOINT": hub.url + "/"}
+        self.wrapper = []
+        self.environment = {key: value for key, value in os.environ.items() if "SAN_OPT" in key}
+        self.environment |= {"HOME": str(home), "HF_ENDPOINT": hub.url + "/"}
         self.cache = home / ".cache/huggingface/hub"
         self.folder = self.cache / "models--maker--model"
         self.blob = self.folder / "blobs" / checksum(FILE, DATA)
@@ -74,7 +77,7 @@ class Client:
 
     def start(self, *arguments, **variables):
         return subprocess.Popen(
-            [self.program, *(arguments or [NAME])],
+            [*self.wrapper, self.program, *(arguments or [NAME])],
             env={**self.environment, **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -225,6 +228,21 @@ def test_a_broken_download_is_not_whole_and_resumes_in_the_next_run(client, hub)
     assert client.fetch().read_bytes() == DATA
     assert hub.downloads()[-1].start == 5000
     assert not client.partial.exists()
+
+
+@pytest.mark.parametrize("room", [0, 50, 5000, len(DATA) - 1])
+@pytest.mark.parametrize(("trap", "status"), [("''", IO), ("-", -signal.SIGXFSZ)])
+def test_a_full_disk_or_a_kill_leaves_nothing_that_passes_for_whole(client, room, trap, status):
+    """At the byte past `room` in any file, the write fails, or else a signal kills the program."""
+    script = f'trap {trap} XFSZ; exec prlimit --core=0 --fsize={room} "$@"'
+    client.wrapper = ["/bin/sh", "-c", script, "sh"]
+    client.run(status)
+    assert status != IO or "cannot write" in client.said
+    client.wrapper = []
+    assert not client.blob.exists()
+    client.fail(IO, NAME, "offline")
+    assert client.fetch().read_bytes() == DATA
+    assert client.fetch(NAME, "offline").read_bytes() == DATA
 
 
 def test_cancelling_keeps_what_has_arrived(client, hub):

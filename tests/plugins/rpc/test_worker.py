@@ -1,6 +1,7 @@
 """The worker's keys, devices, own copy of the model, cache, and stopping."""
 
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -8,9 +9,11 @@ from contextlib import closing
 
 import pytest
 import rpc_rigs as rigs
+from gguf import GGUFReader
 from rpc_rigs import RUN, alone, beside, device
 from server_client import wait_for
 from support import tiny
+from xxhash import xxh3_128_hexdigest
 
 
 @pytest.fixture
@@ -163,6 +166,42 @@ def test_a_cache_outlasts_its_worker_and_heals(cli, worker, heavy, tmp_path):
     found, share = load(cli, second, model, *alone(second))
     assert found == expected and share > 0.01
     assert load(cli, second, model, *alone(second))[1] < 0.01
+
+
+def test_a_full_disk_or_a_kill_leaves_no_piece_that_passes_for_whole(cli, worker, heavy, tmp_path):
+    model, folder = tiny.write_gguf(heavy, tmp_path / "model.gguf"), tmp_path / "kept"
+    flags = ("--cache", "1G", "--set", f"worker.cache_path={folder}")
+    cramped = worker(*flags)
+    resource.prlimit(cramped.process.pid, resource.RLIMIT_FSIZE, (300_000, 300_000))
+    expected, _ = load(cli, cramped, model, *alone(cramped))
+    assert "no more of this model is kept" in cramped.log()
+    assert all(each.stat().st_size < 300_000 for each in folder.iterdir())
+
+    roomy = worker(*flags)
+    assert load(cli, roomy, model, *alone(roomy))[0] == expected
+    roomy.kill()
+    for number, piece in enumerate(sorted(folder.iterdir())):
+        data = piece.read_bytes()  # as a kill leaves it, or a power cut
+        piece.write_bytes([b"", data[:-1], data[:8] + bytes(len(data) - 8)][number % 3])
+    later = worker(*flags)
+    found, share = load(cli, later, model, *alone(later))
+    assert found == expected and share > 0.99
+    assert load(cli, later, model, *alone(later))[1] < 0.01
+
+
+def test_a_cache_of_version_1_is_read_and_a_later_one_left_alone(cli, worker, heavy, tmp_path):
+    model, folder = tiny.write_gguf(heavy, tmp_path / "model.gguf"), tmp_path / "kept"
+    folder.mkdir()
+    stored = [each.data.tobytes() for each in GGUFReader(model).tensors]
+    for data in stored:
+        (folder / f"{xxh3_128_hexdigest(data)}.v1.piece").write_bytes(data)
+    later = folder / f"{xxh3_128_hexdigest(stored[0])}.v2.piece"
+    later.write_bytes(bytes(2 << 20))
+    far = worker("--cache", "1G", "--set", f"worker.cache_path={folder}")
+    assert load(cli, far, model, *alone(far))[1] < 0.01
+    worker("--cache", "1M", "--set", f"worker.cache_path={folder}")
+    assert sum(each.stat().st_size for each in folder.glob("*.v1.piece")) <= 1 << 20
+    assert later.exists()
 
 
 def test_a_cache_keeps_its_bound_and_still_helps(cli, worker, heavy, dense, tmp_path):
