@@ -253,6 +253,9 @@ static spk_status check_signature(reader *in) {
 static spk_status read_head(reader *in, spk_metadata *metadata, spk_archive *archive) {
     SPK_TRY(check_signature(in));
     uint64_t tensor_count = take_unsigned(in, 8);
+    if (tensor_count > SPK_MAX_STORED_TENSORS) {
+        damaged(in, "it passes the limit of 1,048,576 tensors");
+    }
     take_keys(in, take_unsigned(in, 8), metadata);
     size_t first = archive->tensor_count;
     for (uint64_t i = 0; i < tensor_count && in->status == SPK_OK; i++) {

@@ -8,12 +8,22 @@
 #include <string.h>
 #include <sys/stat.h>
 
+static spk_status too_large(const char *path, size_t limit, spk_error *error) {
+    return spk_fail(error, SPK_ERROR_LIMIT,
+                    "%s is larger than the limit of %zu bytes. Is it the right file?", path, limit);
+}
+
 spk_status spk_file_read_open(FILE *file, const char *path, size_t limit, spk_bytes *content,
                               spk_error *error) {
+    struct stat facts;
+    if (fstat(fileno(file), &facts) == 0 && S_ISREG(facts.st_mode) &&
+        facts.st_size - ftello(file) > (off_t)limit) {
+        return too_large(path, limit, error);
+    }
     char piece[16384];
     size_t total = 0;
     size_t length = sizeof piece;
-    while (length == sizeof piece) {
+    while (length == sizeof piece && !content->failed) {
         length = fread(piece, 1, sizeof piece, file);
         if (ferror(file)) {
             return spk_fail(error, SPK_ERROR_IO, "cannot read %s: %s. Name a readable file.", path,
@@ -21,9 +31,7 @@ spk_status spk_file_read_open(FILE *file, const char *path, size_t limit, spk_by
         }
         total += length;
         if (total > limit) {
-            return spk_fail(error, SPK_ERROR_LIMIT,
-                            "%s is larger than the limit of %zu bytes. Is it the right file?", path,
-                            limit);
+            return too_large(path, limit, error);
         }
         spk_bytes_append(content, piece, length);
     }

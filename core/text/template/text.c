@@ -56,12 +56,16 @@ static void copy_in(struct jinja_buffer *buffer, jinja_text text) {
     buffer->used += text.length;
 }
 
-void jinja_append(jinja_run *run, jinja_text *text, jinja_text more) {
-    size_t length = (size_t)text->length + more.length;
+static void check_length(jinja_run *run, size_t length) {
     if (length > SPK_TEMPLATE_TEXT_LIMIT) {
         jinja_stop(run, SPK_ERROR_LIMIT, "the text grows past the limit of %d MiB",
                    SPK_TEMPLATE_TEXT_LIMIT >> 20);
     }
+}
+
+void jinja_append(jinja_run *run, jinja_text *text, jinja_text more) {
+    size_t length = (size_t)text->length + more.length;
+    check_length(run, length);
     if (!jinja_scan(run, more.length) || more.length == 0) {
         return;
     }
@@ -96,6 +100,8 @@ void jinja_append_code(jinja_run *run, jinja_text *text, int32_t code, bool lite
 }
 
 void jinja_append_times(jinja_run *run, jinja_text *text, jinja_text more, int64_t times) {
+    size_t copies = (size_t)SPK_MIN(SPK_MAX(times, 0), SPK_TEMPLATE_TEXT_LIMIT + 1);
+    check_length(run, text->length + copies * more.length);
     for (; times > 0 && more.length > 0 && run->status == SPK_OK; times--) {
         jinja_append(run, text, more);
     }
