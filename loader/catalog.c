@@ -84,7 +84,7 @@ spk_status spk_catalog_add_folder(spk_catalog *catalog, const char *folder, spk_
                         strerror(errno));
     }
     spk_bytes_format(&catalog->folders, "%s%s", catalog->folders.length ? ", " : "", folder);
-    spk_status status = SPK_OK;
+    spk_status status = spk_bytes_check(&catalog->folders, "the list of plugins", error);
     for (int index = 0; index < count; index++) {
         char path[PATH_MAX + NAME_MAX + 2];
         snprintf(path, sizeof path, "%s/%s", folder, entries[index]->d_name);

@@ -5,6 +5,7 @@
 #include "support/fail.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #define BIAS_ENTRIES 32768U
@@ -100,22 +101,23 @@ spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
 static void report_placement(const spk_engine *engine) {
     const spk_fleet *fleet = &engine->fleet;
     const spk_placement *placement = &engine->planning.options[engine->planning.chosen].placement;
-    spk_bytes names = {0};
+    char names[SPK_MAX_DEVICES * (SPK_NAME_CAPACITY + 2)] = "";
     for (size_t d = 0; d < fleet->configured_count; d++) {
         if (spk_placement_uses(placement, d)) {
-            spk_bytes_format(&names, "%s%s", names.length ? ", " : "", fleet->devices[d]->name);
+            size_t used = strlen(names);
+            snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
+                     fleet->devices[d]->name);
         }
     }
     if (placement->split != SPK_SPLIT_NONE) {
         spk_report(&engine->reporter, SPK_LOG_NOTICE, "Using a %s split over %s.",
-                   spk_split_name(placement->split), spk_bytes_text(&names));
+                   spk_split_name(placement->split), names);
     } else if (fleet->configured_count > 1) {
-        spk_report(&engine->reporter, SPK_LOG_NOTICE, "Using %s alone%s", spk_bytes_text(&names),
+        spk_report(&engine->reporter, SPK_LOG_NOTICE, "Using %s alone%s", names,
                    is_split_forbidden(engine)
                        ? "."
                        : ", as no split would be faster. `sparkplug plan` tells why.");
     }
-    spk_bytes_free(&names);
     spk_place_announce(fleet, engine->networks);
 }
 

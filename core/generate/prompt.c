@@ -1,6 +1,7 @@
 /* The public ways from text to a prompt's tokens. */
 #include "core/generate/engine.h"
 
+#include "loader/base/json.h"
 #include "support/fail.h"
 
 #include <stdlib.h>
@@ -52,7 +53,8 @@ spk_status spk_tokenize_chat(const spk_engine *engine, const char *json, size_t 
                              int32_t **ids, size_t *count, spk_error *error) {
     SPK_TRY(need_tokenizer(engine, error));
     json_error_t fault;
-    json_t *request = json_loadb(json, length, JSON_ALLOW_NUL, &fault);
+    json_t *request = NULL;
+    SPK_TRY(spk_json_parse(json, length, JSON_ALLOW_NUL, &request, &fault, error));
     if (!request) {
         return spk_fail(error, SPK_ERROR_ARGUMENT,
                         "the conversation is not JSON: %s, at byte %d. Give {\"messages\": [...]}.",

@@ -66,8 +66,8 @@ bool spk_reply_append(spk_reply *reply, spk_string piece) {
     const spk_bytes *text = &reply->text;
     size_t held = text->length;
     for (size_t at = reply->released; at < text->length; at++) {
-        for (const spk_string *stop = reply->stops; stop != reply->stops + reply->stop_count;
-             stop++) {
+        for (size_t i = 0; i < reply->stop_count; i++) {
+            const spk_string *stop = &reply->stops[i];
             size_t length = SPK_MIN(stop->length, text->length - at);
             if (memcmp(text->data + at, stop->data, length) != 0) {
                 continue;

@@ -110,7 +110,10 @@ static spk_status ask(spk_repository *repository, const char **url, json_t **ans
         status = spk_http_back_off(&request, failures - 1, error);
         status = status == SPK_OK ? spk_http_get(repository, &request, error) : status;
     }
-    *answer = status == SPK_OK ? json_loadb(spk_bytes_text(&body), body.length, 0, NULL) : NULL;
+    *answer = NULL;
+    if (status == SPK_OK) {
+        status = spk_json_parse(spk_bytes_text(&body), body.length, 0, answer, NULL, error);
+    }
     *url = request.next_page;
     spk_bytes_free(&body);
     return status;

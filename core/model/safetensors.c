@@ -36,13 +36,13 @@ static bool read_shape(const json_t *shape, spk_stored_tensor *tensor) {
 static spk_status add_tensor(spk_archive *archive, spk_model_file *file, uint64_t data_start,
                              const char *name, json_t *entry, spk_error *error) {
     spk_stored_tensor tensor = {.file = file};
-    const char *type = NULL;
-    json_t *shape = NULL;
-    json_int_t begin = 0;
-    json_int_t end = 0;
-    if (json_unpack(entry, "{s:s, s:o, s:[II]}", "dtype", &type, "shape", &shape, "data_offsets",
-                    &begin, &end) != 0 ||
-        begin < 0 || end < begin || !read_shape(shape, &tensor)) {
+    const char *type = spk_json_get_text(entry, "dtype", NULL);
+    const json_t *span = json_object_get(entry, "data_offsets");
+    json_int_t begin = json_integer_value(json_array_get(span, 0));
+    json_int_t end = json_integer_value(json_array_get(span, 1));
+    if (!type || !json_is_integer(json_array_get(span, 0)) ||
+        !json_is_integer(json_array_get(span, 1)) || begin < 0 || end < begin ||
+        !read_shape(json_object_get(entry, "shape"), &tensor)) {
         return damaged(file, name, error);
     }
     tensor.offset = data_start + (uint64_t)begin;
@@ -69,7 +69,7 @@ static spk_status read_head(const spk_model_file *file, uint64_t *length, json_t
     }
     SPK_TRY(spk_model_file_read(file, 0, length, sizeof *length, error));
     if (*length > MAX_HEAD_BYTES) {
-        return damaged(file, "its header", error);
+        return damaged(file, "its header, which may have up to 100 MiB,", error);
     }
     if (sizeof *length + *length > file->size) {
         return spk_model_file_truncated(file, sizeof *length + *length, error);
@@ -80,11 +80,11 @@ static spk_status read_head(const spk_model_file *file, uint64_t *length, json_t
     }
     spk_status status = spk_model_file_read(file, sizeof *length, text, *length, error);
     if (status == SPK_OK) {
-        *head = json_loadb(text, *length, 0, NULL);
-        status = json_is_object(*head) ? SPK_OK : damaged(file, "its header", error);
+        status = spk_json_parse(text, *length, 0, head, NULL, error);
     }
     free(text);
-    return status;
+    SPK_TRY(status);
+    return json_is_object(*head) ? SPK_OK : damaged(file, "its header", error);
 }
 
 /* An index may list a few tensors that were dropped later, which the model can do without. */

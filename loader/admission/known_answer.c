@@ -115,16 +115,16 @@ static void describe(trial *run, const kernel *chosen) {
     run->node.outputs[0] = &run->tensors[2];
 }
 
-static bool choose(const spk_plugin *api, spk_device *device, trial *run) {
-    for (size_t index = 0; index < SPK_COUNT(kernels); index++) {
+/* SPK_ERROR_UNSUPPORTED if the device declines them all. */
+static spk_status choose(const spk_plugin *api, spk_device *device, trial *run, spk_error *error) {
+    spk_status status = SPK_ERROR_UNSUPPORTED;
+    for (size_t index = 0; index < SPK_COUNT(kernels) && status == SPK_ERROR_UNSUPPORTED; index++) {
         describe(run, &kernels[index]);
         spk_support support = {.size = sizeof support};
-        spk_error declined;
-        if (api->supports(device, &run->node, &support, &declined) == SPK_OK) {
-            return true;
-        }
+        error->message[0] = '\0';
+        status = api->supports(device, &run->node, &support, error);
     }
-    return false;
+    return status;
 }
 
 static spk_status execute(const spk_plugin *api, spk_device *device, trial *run, spk_error *error) {
@@ -197,14 +197,17 @@ spk_status spk_known_answer(const spk_plugin *api, spk_device *device, spk_error
     if (!run) {
         return spk_fail_memory(error, "the known-answer kernel");
     }
-    if (!choose(api, device, run)) {
+    spk_status status = choose(api, device, run, error);
+    if (status == SPK_ERROR_UNSUPPORTED) {
         free(run);
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         "it takes neither a matmul nor an add, so no known answer was checked. "
                         "Run plugin-probe --check on it.");
     }
-    error->message[0] = '\0';
-    spk_status status = execute(api, device, run, error);
+    if (status == SPK_OK) {
+        error->message[0] = '\0';
+        status = execute(api, device, run, error);
+    }
     if (status == SPK_ERROR_TIMEOUT) {
         /* The device may yet write to `run`, which is therefore left to it. */
         return spk_fail(error, SPK_ERROR_TIMEOUT, /* NOLINT(clang-analyzer-unix.Malloc) */
@@ -215,7 +218,7 @@ spk_status spk_known_answer(const spk_plugin *api, spk_device *device, spk_error
         status = compare(run, error);
     } else {
         spk_library_mend_error(status, error);
-        status = spk_fail(error, SPK_ERROR_REFUSED, "it took a small %s, but failed to run it: %s",
+        status = spk_fail(error, SPK_ERROR_REFUSED, "it failed to run a small %s: %s",
                           run->kernel->name, error->message);
     }
     if (run->plan) {

@@ -4,12 +4,20 @@
 #include "loader/base/file.h"
 #include "support/fail.h"
 
+#include <errno.h>
+
+spk_status spk_json_parse(const char *text, size_t length, size_t flags, json_t **value,
+                          json_error_t *problem, spk_error *error) {
+    errno = 0; /* jansson gives most failed allocations no code, or that of a syntax error */
+    *value = json_loadb(text, length, flags, problem);
+    return !*value && errno == ENOMEM ? spk_fail_memory(error, "a JSON text") : SPK_OK;
+}
+
 static spk_status parse(const spk_bytes *text, const char *path, json_t **root, spk_error *error) {
     json_error_t problem;
-    json_t *value = json_loadb(spk_bytes_text(text), text->length, JSON_ALLOW_NUL, &problem);
-    if (!value && json_error_code(&problem) == json_error_out_of_memory) {
-        return spk_fail_memory(error, path);
-    }
+    json_t *value = NULL;
+    SPK_TRY(spk_json_parse(spk_bytes_text(text), text->length, JSON_ALLOW_NUL, &value, &problem,
+                           error));
     if (!value) {
         return spk_fail(error, SPK_ERROR_FORMAT,
                         "%s:%d is not valid JSON: %s. Mend the file, or fetch it again.", path,
@@ -33,6 +41,16 @@ spk_status spk_json_read(const char *path, size_t limit, json_t **root, spk_erro
     }
     spk_bytes_free(&text);
     return status;
+}
+
+json_t *spk_json_copy(json_t *value) {
+    json_t *copy = json_copy(value);
+    if (json_object_size(copy) != json_object_size(value) ||
+        json_array_size(copy) != json_array_size(value)) {
+        json_decref(copy);
+        return NULL;
+    }
+    return copy;
 }
 
 const char *spk_json_get_text(const json_t *object, const char *key, const char *absent) {

@@ -1,6 +1,5 @@
 /* How much memory the host's pool has for this process. */
 #include "loader/base/array.h"
-#include "loader/base/file.h"
 #include "loader/host/host.h"
 #include "loader/host/sysfs.h"
 
@@ -27,19 +26,19 @@ static const cgroup_version versions[] = {
      {"\ntotal_active_file ", "\ntotal_inactive_file "}},
 };
 
-/* The file after a newline, so that each of its lines has one before it. */
-static spk_bytes read_lines(const char *folder, const char *name) {
-    char path[2 * PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    spk_bytes text = {0};
-    spk_bytes_append_text(&text, "\n");
-    spk_error absent;
-    spk_file_read(path, 1 << 20, &text, &absent);
-    return text;
+/* A file after a newline, so that each of its lines has one before it. */
+typedef struct lines {
+    char text[8192];
+} lines;
+
+static lines read_lines(const char *folder, const char *name) {
+    lines file = {"\n"};
+    spk_sysfs_text(folder, name, file.text + 1, sizeof file.text - 1);
+    return file;
 }
 
-static uint64_t number_after(const spk_bytes *text, const char *label) {
-    const char *at = strstr(spk_bytes_text(text), label);
+static uint64_t number_after(const lines *file, const char *label) {
+    const char *at = strstr(file->text, label);
     return at ? strtoull(at + strlen(label), NULL, 10) : 0;
 }
 
@@ -53,10 +52,9 @@ static void apply_group(const cgroup_version *version, const char *folder, uint6
     }
     spk_sysfs_line(folder, version->usage, line, sizeof line);
     uint64_t used = strtoull(line, NULL, 10);
-    spk_bytes counts = read_lines(folder, "memory.stat");
+    lines counts = read_lines(folder, "memory.stat");
     uint64_t cache =
         number_after(&counts, version->cache[0]) + number_after(&counts, version->cache[1]);
-    spk_bytes_free(&counts);
     used -= SPK_MIN(used, cache);
     uint64_t room = limit - SPK_MIN(limit, used);
     *total = SPK_MIN(*total, limit);
@@ -64,10 +62,10 @@ static void apply_group(const cgroup_version *version, const char *folder, uint6
 }
 
 static void apply_cgroups(const char *root, uint64_t *total, uint64_t *available) {
-    spk_bytes groups = read_lines(root, "proc/self/cgroup");
+    lines groups = read_lines(root, "proc/self/cgroup");
     for (size_t index = 0; index < SPK_COUNT(versions); index++) {
         const cgroup_version *version = &versions[index];
-        const char *group = strstr(spk_bytes_text(&groups), version->marker);
+        const char *group = strstr(groups.text, version->marker);
         if (!group) {
             continue;
         }
@@ -81,14 +79,12 @@ static void apply_cgroups(const char *root, uint64_t *total, uint64_t *available
             apply_group(version, folder, total, available);
         }
     }
-    spk_bytes_free(&groups);
 }
 
 void spk_host_memory(const char *root, uint64_t *total, uint64_t *available) {
-    spk_bytes counts = read_lines(root, "proc/meminfo");
+    lines counts = read_lines(root, "proc/meminfo");
     *total = number_after(&counts, "\nMemTotal:") * 1024;
     *available = number_after(&counts, "\nMemAvailable:") * 1024;
-    spk_bytes_free(&counts);
     if (*total == 0) {
         uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
         *total = (uint64_t)sysconf(_SC_PHYS_PAGES) * page;

@@ -1,11 +1,13 @@
-/* Reading the kernel's one-line files. */
+/* Reading the kernel's small files. It allocates nothing, so a lack of memory hides no limit. */
 #ifndef SPK_LOADER_HOST_SYSFS_H
 #define SPK_LOADER_HOST_SYSFS_H
 
 #include <stdbool.h>
 #include <stddef.h>
 
-/* The first line of FOLDER/NAME, without its end. If there is none, false and "". */
+/* As much of FOLDER/NAME as fits. If there is nothing, false and "". */
+bool spk_sysfs_text(const char *folder, const char *name, char *text, size_t capacity);
+/* The same for its first line, without the end. */
 bool spk_sysfs_line(const char *folder, const char *name, char *line, size_t capacity);
 
 #endif

@@ -213,7 +213,6 @@ static void close_up_colons(char *text) {
 /* Names, or for shares NAME:NUMBER pairs. `seen` gathers the names. */
 static spk_status parse_devices(const spk_key *key, char *text, spk_bytes *seen, spk_bytes *kept,
                                 spk_error *error) {
-
     close_up_colons(text);
     char *rest = NULL;
     for (char *item = strtok_r(text, BETWEEN_WORDS, &rest); item;
@@ -257,6 +256,7 @@ static spk_status parse_lowered(const spk_key *key, char *text, spk_bytes *kept,
     case SPK_KEY_SHARES: {
         spk_bytes seen = {0};
         spk_status status = parse_devices(key, text, &seen, kept, error);
+        kept->failed |= seen.failed;
         spk_bytes_free(&seen);
         return status;
     }
@@ -305,5 +305,6 @@ spk_status spk_value_parse(const spk_key *key, const char *text, const char *fol
     }
     spk_status status = parse_copy(key, copy, folder, kept, error);
     free(copy);
-    return status == SPK_OK ? spk_bytes_check(kept, "a setting", error) : status;
+    SPK_TRY(spk_bytes_check(kept, "a setting", error));
+    return status;
 }

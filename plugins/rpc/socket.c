@@ -42,6 +42,9 @@ static spk_status resolve(const char *address, bool to_listen, struct addrinfo *
     }
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
     int failure = getaddrinfo(host, port, &hints, list);
+    if (failure == EAI_MEMORY) {
+        return spk_fail_memory(error, "an address");
+    }
     return failure
                ? spk_fail(error, SPK_ERROR_IO, "cannot find the host of %s: %s. Check its name.",
                           address, gai_strerror(failure))

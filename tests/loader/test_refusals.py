@@ -153,7 +153,7 @@ AFTER_LOADING = {
     "no-extensions": ("capabilities=borrow\n", ["declares borrow", "lacks the extension"]),
     "gpu-12.1": ("require.gpu=90a\n", ["sm_90a", "Mock GPU 0 (12.1)", "TARGETS=121a"]),
     "odd-chunk": ("", ["multiples of 64", "100", "Rebuild"]),
-    "launch-failure": ("", ["Q8_0 matmul", "failed to run it: no kernel image is available."]),
+    "launch-failure": ("", ["failed to run a small Q8_0 matmul: no kernel image is available."]),
     "wrong-answer": ("", ["wrong answer: element 127", "should be", "Rebuild"]),
     "nan-answer": ("", ["wrong answer", "is nan", "Rebuild"]),
 }
@@ -183,6 +183,7 @@ def test_a_plugin_that_runs_no_known_kernel_is_admitted_aloud(make_plugin, loade
     assert "no known answer was checked" in done.stderr
 
 
+@pytest.mark.unsanitized("readelf stumbles on the padding of the note")
 def test_stripping_keeps_the_manifest(build, probe, tmp_path):
     original = build / "lib/sparkplug/cpu-generic.so"
     stripped = tmp_path / "stripped.so"

@@ -3,6 +3,7 @@
 #include "core/text/chat/conversation.h"
 
 #include "loader/base/array.h"
+#include "loader/base/json.h"
 #include "support/fail.h"
 
 #include <stdlib.h>
@@ -110,11 +111,9 @@ static spk_status shape_arguments(json_t *function, bool as_text, spk_error *err
         return refuse(error, "must be a JSON object, or a string that holds one.");
     }
     json_error_t problem;
-    json_t *parsed =
-        json_loadb(text, json_string_length(given), JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
-    if (!parsed && json_error_code(&problem) == json_error_out_of_memory) {
-        return spk_fail_memory(error, "a conversation");
-    }
+    json_t *parsed = NULL;
+    SPK_TRY(spk_json_parse(text, json_string_length(given), JSON_ALLOW_NUL | JSON_DECODE_ANY,
+                           &parsed, &problem, error));
     bool object = json_is_object(parsed);
     if (object && !as_text) {
         return put(function, "arguments", parsed, error);
@@ -133,7 +132,7 @@ static spk_status shape_call(json_t *call, size_t index, bool as_text, spk_error
         return refuse(error, "tool_calls[%zu].function.name must be a string.", index);
     }
     if (function) {
-        function = json_copy(function);
+        function = spk_json_copy(function);
         SPK_TRY(put(call, "function", function, error));
     }
     spk_status status = shape_arguments(function ? function : call, as_text, error);
@@ -153,10 +152,10 @@ static spk_status shape_calls(json_t *message, bool as_text, spk_error *error) {
         json_object_del(message, "tool_calls");
         return SPK_OK;
     }
-    json_t *calls = json_copy(given);
+    json_t *calls = spk_json_copy(given);
     SPK_TRY(put(message, "tool_calls", calls, error));
     for (size_t index = 0; index < json_array_size(calls); index++) {
-        json_t *call = json_copy(json_array_get(calls, index));
+        json_t *call = spk_json_copy(json_array_get(calls, index));
         if (json_array_set_new(calls, index, call) != 0) {
             return spk_fail_memory(error, "a conversation");
         }
@@ -291,7 +290,7 @@ static spk_status shape_each(const json_t *messages, const spk_template *compile
         if (!json_is_object(json_array_get(messages, index))) {
             return refuse(error, "messages[%zu] must be an object with a role and content.", index);
         }
-        json_t *message = json_copy(json_array_get(messages, index));
+        json_t *message = spk_json_copy(json_array_get(messages, index));
         SPK_TRY(add(shaped, message, error));
         spk_status status = shape_message(message, compiled, habits, error);
         if (status == SPK_ERROR_ARGUMENT) {

@@ -67,6 +67,9 @@ static bool shows_call(trial *test, bool as_text, spk_chat_blank blank, size_t *
     json_t *content = blank == SPK_BLANK_EMPTY  ? json_string("")
                       : blank == SPK_BLANK_NULL ? json_null()
                                                 : NULL;
+    if (!content && blank != SPK_BLANK_ABSENT) {
+        test->status = SPK_ERROR_MEMORY;
+    }
     json_t *arguments = as_text ? json_string("{\"place\": \"Trialville\"}")
                                 : json_pack("{ss}", "place", "Trialville");
     json_t *messages =

@@ -63,6 +63,7 @@ spk_status spk_pattern_compile(spk_string source, bool is_expression, pcre2_code
         PCRE2_SIZE offset = 0;
         *pattern = pcre2_compile((PCRE2_SPTR)spk_bytes_text(&text), text.length,
                                  PCRE2_UTF | options, &code, &offset, NULL);
+        text.failed = code == PCRE2_ERROR_HEAP_FAILED;
         pcre2_get_error_message(code, reason, sizeof reason);
     }
     spk_status status = spk_bytes_check(&text, "a pattern", error);

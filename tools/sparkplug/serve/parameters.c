@@ -1,6 +1,7 @@
 /* Every parameter that a request may have: those that are read, those that are harmless, and those
  * that pass only while they ask for nothing. */
 #include "loader/base/array.h"
+#include "loader/base/json.h"
 #include "loader/base/words.h"
 #include "tools/sparkplug/serve/calls.h"
 #include "tools/sparkplug/serve/order.h"
@@ -346,7 +347,8 @@ static spk_status parse(const spk_bytes *body, json_t **root, spk_error *error) 
     slice text = {spk_bytes_text(body), spk_bytes_text(body) + body->length};
     slice_take(&text, "\xef\xbb\xbf"); /* as `curl -d @FILE` sends of a file saved on Windows */
     json_error_t problem;
-    *root = json_loadb(text.start, slice_length(text), JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
+    SPK_TRY(spk_json_parse(text.start, slice_length(text), JSON_ALLOW_NUL | JSON_DECODE_ANY, root,
+                           &problem, error));
     if (!*root) {
         return refuse(error, "the request is not JSON in UTF-8: %s, at byte %d.", problem.text,
                       problem.position);
