@@ -35,13 +35,26 @@ function(spk_add_test name)
   spk_add_command_test(${name} ${name})
 endfunction()
 
-# spk_add_python_test(test_NAME.py): one pytest file, which finds the build through conftest.py.
+# spk_add_python_test(test_NAME.py [NAME name] [ARGUMENTS argument...]): one pytest file, which
+# finds the build through conftest.py.
 function(spk_add_python_test file)
+  cmake_parse_arguments(TEST "" NAME ARGUMENTS ${ARGN})
   get_filename_component(name "${file}" NAME_WE)
+  if(TEST_NAME)
+    set(name ${TEST_NAME})
+  endif()
   spk_add_command_test(${name} "${SPK_PYTHON}" -m pytest -q -rs -p no:cacheprovider
-                       "${CMAKE_CURRENT_SOURCE_DIR}/${file}")
+                       "${CMAKE_CURRENT_SOURCE_DIR}/${file}" ${TEST_ARGUMENTS})
   set_tests_properties(${name} PROPERTIES WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/tests"
                        ENVIRONMENT "SPK_BUILD_DIR=${CMAKE_BINARY_DIR}" TIMEOUT 900)
+endfunction()
+
+# For a target that includes support/reference_plugin.h.
+function(spk_wrap_reference target)
+  target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_compile_definitions(${target} PRIVATE SPK_REFERENCE_PATH="$<TARGET_FILE:cpu-generic>")
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(${target} cpu-generic)
 endfunction()
 
 # spk_skip_sanitized(REASON test...): tests that mean nothing in a sanitizer build.
@@ -55,6 +68,11 @@ endfunction()
 # sanitizers, the tests get the label `ci`, and the target ci_programs builds what they run.
 add_custom_target(ci_programs)
 add_dependencies(ci_programs sparkplug plugin-probe cpu-generic rpc-tcp)
+foreach(tuned cpu-avx2 cpu-armv8)
+  if(TARGET ${tuned})
+    add_dependencies(ci_programs ${tuned})
+  endif()
+endforeach()
 function(spk_sanitize_in_ci)
   cmake_parse_arguments(CI "" "" "TESTS;NEEDS" ${ARGN})
   if(SPK_SANITIZE IN_LIST CI_UNPARSED_ARGUMENTS)
@@ -78,11 +96,14 @@ add_subdirectory(core/schedule)
 add_subdirectory(core/text/chat)
 add_subdirectory(core/text/template)
 add_subdirectory(core/text/tokenizer)
+add_subdirectory(faults)
+add_subdirectory(fuzz)
 add_subdirectory(models)
 add_subdirectory(plugins/conformance)
 add_subdirectory(plugins/cpu)
 add_subdirectory(plugins/cuda)
 add_subdirectory(plugins/rpc)
 add_subdirectory(sanitize)
+add_subdirectory(tools/packaging)
 add_subdirectory(tools/serve)
 add_subdirectory(tools/sparkplug)

@@ -34,12 +34,12 @@ install_packages() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Configures build/ with these CMake arguments, and builds it.
+# Configures BUILD with these CMake arguments, and builds BUILD_TARGET, or else everything.
 build_project() {
     local generator=()
     if [[ ! -e $BUILD/CMakeCache.txt ]] && command -v ninja >/dev/null; then
         generator=(-G Ninja)
     fi
     cmake -S "$ROOT" -B "$BUILD" "${generator[@]}" "$@" >&2
-    cmake --build "$BUILD" --parallel "$(nproc)" >&2
+    cmake --build "$BUILD" --parallel "$(nproc)" --target "${BUILD_TARGET:-all}" >&2
 }

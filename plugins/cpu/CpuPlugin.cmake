@@ -29,6 +29,9 @@ function(spk_add_tuned_plugin profile priority)
   spk_add_plugin(cpu-${profile} SOURCES ${sources} PROFILE ${profile} PRIORITY ${priority}
                  CAPABILITIES row-invariant borrow LIBRARIES spk_cpu)
   target_include_directories(cpu-${profile} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+  if(SPK_SANITIZE)
+    target_compile_definitions(cpu-${profile} PRIVATE SPK_SANITIZED)
+  endif()
   if(PROFILE_MACHINE STREQUAL "aarch64" AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
     # The kernels are written in the order that fits the registers, which this pass would undo. The
     # second flag is for clang-tidy, which is given GCC's.

@@ -13,7 +13,7 @@ spk_add_test_program(loader_tool SOURCES rigs/loader_tool.c LIBRARIES spk_loader
 
 add_library(wrong_plugin STATIC rigs/wrong_plugin.c)
 target_link_libraries(wrong_plugin PRIVATE spk_support)
-target_compile_definitions(wrong_plugin PRIVATE SPK_REFERENCE_PATH="$<TARGET_FILE:cpu-generic>")
+spk_wrap_reference(wrong_plugin)
 
 add_library(mock_driver MODULE rigs/mock_driver.c)
 set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
@@ -25,6 +25,7 @@ spk_add_python_test(test_refusals.py)
 spk_add_python_test(test_settings.py)
 spk_add_python_test(test_abi.py)
 spk_add_python_test(test_sdk.py)
+spk_skip_sanitized("it links other programs with this build" test_abi test_sdk)
 
 # tools/check-abi reads types from the debug information of the files that define the interface.
 file(GLOB interface_sources "${PROJECT_SOURCE_DIR}/core/generate/*.c"
@@ -33,7 +34,8 @@ set_property(SOURCE ${interface_sources} "${PROJECT_SOURCE_DIR}/loader/settings/
              TARGET_DIRECTORY spk_core spk_loader APPEND PROPERTY COMPILE_OPTIONS -g)
 
 # A test that requires the fixture aarch64 finds the plugins and plugin-probe in build/aarch64.
-if(CMAKE_HOST_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_CROSSCOMPILING)
+if(CMAKE_HOST_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_CROSSCOMPILING
+   AND NOT SPK_SANITIZE)
   add_test(NAME cross_build
            COMMAND "${PROJECT_SOURCE_DIR}/tools/cross-build" spk_plugins plugin-probe sparkplug)
   set_tests_properties(cross_build PROPERTIES FIXTURES_SETUP aarch64 TIMEOUT 1200

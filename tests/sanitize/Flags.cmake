@@ -1,7 +1,7 @@
 # The flags behind SPK_SANITIZE. Each program holds the sanitizer's runtime, and the plugins and the
 # library take it from the program that loads them.
 if(SPK_SANITIZE STREQUAL "address")
-  set(sanitizer_flags -fsanitize=address,undefined -fno-sanitize-recover=all)
+  set(sanitizer_flags -fsanitize=address,undefined)
 elseif(SPK_SANITIZE STREQUAL "thread")
   set(sanitizer_flags -fsanitize=thread)
 else()

@@ -16,8 +16,13 @@ typedef uint8_t spk_bytes __attribute__((vector_size(SPK_VECTOR_BYTES)));
 
 /* Kernels are written once, with constant arguments where they differ. These two make the
  * compiler turn each use into straight code. */
+#ifdef SPK_SANITIZED /* spelled out and then instrumented, the kernels take minutes to compile */
+#define SPK_INLINE static inline
+#define SPK_UNROLL
+#else
 #define SPK_INLINE static inline __attribute__((always_inline))
 #define SPK_UNROLL _Pragma("GCC unroll 16")
+#endif
 #define SPK_KEEP_LOOP _Pragma("GCC unroll 1")
 
 /* Hides a scalar's value from the compiler, so that it neither copies a loop out nor keeps what was

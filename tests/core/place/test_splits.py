@@ -110,6 +110,7 @@ def test_a_split_drafter_drafts_what_a_whole_one_does(cli, devices, files, sourc
         assert alone["drafts"] and divided["drafts"] == alone["drafts"]
 
 
+@pytest.mark.unsanitized("a real model would take too long")
 def test_a_tensor_split_costs_a_real_model_no_accuracy(cli, devices, tuned, real_model):
     def divergence(*flags):
         report = cli.json("verify", "-m", real_model, "--quant", "q8_0", "-n", 2, *flags)

@@ -2,10 +2,8 @@
  * fault's name. Its constructor leaves a mark, which shows whether any of its code ran. */
 #include "support/fail.h"
 #include "support/graph_copy.h"
+#include "tests/support/reference_plugin.h"
 
-#include <sparkplug/plugin.h>
-
-#include <dlfcn.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -25,6 +23,7 @@ static bool has(const char *fault) {
 
 static void misbehave(const char *crash, const char *hang) {
     if (has(crash)) {
+        signal(SIGSEGV, SIG_DFL); /* a sanitizer would report it */
         raise(SIGSEGV);
     }
     while (has(hang)) {
@@ -158,14 +157,11 @@ static void plant_in_table(spk_plugin *table) {
 
 const spk_plugin *spk_plugin_entry(uint32_t abi_major, uint32_t abi_minor) {
     static spk_plugin tables[4];
-    void *library = dlopen(SPK_REFERENCE_PATH, RTLD_NOW | RTLD_LOCAL);
-    void *address = library ? dlsym(library, SPK_PLUGIN_ENTRY_NAME) : NULL;
-    if (!address || has("declines")) {
+    (void)abi_major, (void)abi_minor;
+    reference = load_reference_plugin();
+    if (!reference || has("declines")) {
         return NULL;
     }
-    spk_plugin_entry_function *entry = NULL;
-    memcpy(&entry, &address, sizeof address);
-    reference = entry(abi_major, abi_minor);
     memset(tables, 0xA5, sizeof tables);
     tables[0] = *reference;
     tables[0].count_devices = count_devices;

@@ -41,7 +41,7 @@ static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *s
     if (planted->change_submit) {
         planted->change_submit(&copy);
     }
-    SPK_TRY(honest.submit(device, plan, &copy, ticket, error));
+    SPK_TRY(honest.submit(device, plan, step->size > sizeof copy ? step : &copy, ticket, error));
     SPK_TRY(honest.wait(device, *ticket, SPK_WAIT_FOREVER, error));
     if (planted->change_results && step->read_count > 0) {
         planted->change_results(step, step->reads[0].host, step->reads[0].length / sizeof(float));

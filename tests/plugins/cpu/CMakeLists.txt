@@ -8,7 +8,9 @@ foreach(name IN ITEMS pool cores indices products)
 endforeach()
 
 # On an ARM host the tests above, the conformance tests and tests/models run these plugins natively.
-if(TARGET cpu-avx2 AND NOT CMAKE_CROSSCOMPILING)
+if(TARGET cpu-avx2 AND NOT CMAKE_CROSSCOMPILING AND NOT SPK_SANITIZE)
   spk_add_python_test(test_arm.py)
   set_tests_properties(test_arm PROPERTIES FIXTURES_REQUIRED aarch64 RESOURCE_LOCK aarch64)
 endif()
+spk_sanitize_in_ci(address TESTS test_indices test_products)
+spk_sanitize_in_ci(thread TESTS test_pool)

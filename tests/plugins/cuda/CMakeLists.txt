@@ -26,3 +26,7 @@ spk_add_command_test(conform_cuda-emulated conform "$<TARGET_FILE:cuda-emulated>
 spk_add_python_test(test_cuda_device.py)
 spk_add_python_test(test_cuda_targets.py)
 spk_add_python_test(test_cuda_code.py)
+if(SPK_SANITIZE)
+  set_target_properties(cuda-emulated PROPERTIES EXCLUDE_FROM_ALL ON)
+  spk_skip_sanitized("the emulator switches stacks" conform_cuda-emulated test_cuda_device)
+endif()

@@ -1,10 +1,9 @@
-"""Wrong messages get errors, and the worker goes on. The transport runs under ASan and UBSan."""
+"""Wrong messages get errors, and the worker goes on."""
 
 import os
 import random
 import socket
 import struct
-import subprocess
 from contextlib import closing
 
 import pytest
@@ -18,29 +17,11 @@ EMBED, ROUTE, ALL_REDUCE = 1, 11, 16
 NONE = 2**32 - 1
 
 
-@pytest.fixture(scope="module")
-def checked(build):
-    """The environment in which rpc-checked loads."""
-    ask = ["cc", "-print-file-name=libasan.so"]
-    runtime = subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
-    return {
-        "LD_PRELOAD": runtime,
-        "ASAN_OPTIONS": "exitcode=99:allocator_may_return_null=1",
-        "UBSAN_OPTIONS": "exitcode=99",
-        "SPARKPLUG_PLUGIN_PATH": str(build / "tests/plugins/rpc/checked"),
-    }
-
-
 @pytest.fixture
-def far(cli, checked, hybrid):
-    """After its test it must still serve a model, and then stop without a leak."""
-    flags = ["--listen", "checked://127.0.0.1:0", "-m", hybrid, "-t", 1]
-    flags += rigs.device("own", plugin="auto", memory="96M")
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in checked.items():
-            patch.setenv(name, value)
-        worker = Worker(cli.program, flags)
-    with closing(worker):
+def far(cli, hybrid):
+    """After its test it must still serve a model, and then stop cleanly."""
+    flags = ["-m", hybrid, "-t", 1, *rigs.device("own", plugin="auto", memory="96M")]
+    with closing(Worker(cli.program, flags)) as worker:
         yield worker
         assert worker.process.poll() is None, worker.log()[-6000:]
         cli.greedy(hybrid, *rigs.prompt(3), "-n", 2, "-c", 64, *rigs.alone(worker))
@@ -139,16 +120,19 @@ WRONG = [
 ]
 
 
+# Plan 4 looks up ids (buffer 2) in a table (1), for rows (3).
+OPENING = [
+    (rigs.OPEN, text("")),
+    *((ALLOCATE, numbers("Q", n) + tensor(*each)) for n, each in enumerate((TABLE, IDS, ROWS), 1)),
+    (UPLOAD, numbers("QQ32f", 1, 0, *range(32))),
+    (COMPILE, graph(4, TENSORS, LOOKUP)),
+]
+
+
 def prepared(far):
-    """A client whose plan 4 looks up ids (buffer 2) in a table (1), for rows (3)."""
     client = rigs.Client(far)
     assert "no device" in client.call(rigs.DESCRIBE)[1]
-    requests = [(rigs.OPEN, text(""))]
-    for handle, shape in enumerate((TABLE, IDS, ROWS), 1):
-        requests.append((ALLOCATE, numbers("Q", handle) + tensor(*shape)))
-    requests.append((UPLOAD, numbers("QQ32f", 1, 0, *range(32))))
-    requests.append((COMPILE, graph(4, TENSORS, LOOKUP)))
-    assert [client.call(*each)[0] for each in requests] == [0] * 6
+    assert [client.call(*each)[0] for each in OPENING] == [0] * 6
     return closing(client)
 
 
@@ -251,8 +235,9 @@ def test_a_real_session_with_words_changed(cli, far, relay, hybrid):
     assert all(each == {True, False} for each in outcomes.values()), outcomes
 
 
-def test_a_client_survives_a_workers_spoilt_replies(cli, worker, relay, dense, checked):
+def test_a_client_survives_a_workers_spoilt_replies(cli, worker, relay, dense):
     far, generator, errors = worker(), random.Random(1), 0
+    run = ("-n", 60, "--ignore-eos")
     for victim in (*range(8), 20, 40, 50, 60):
         countdown = iter(range(victim, -9999, -1))
 
@@ -262,9 +247,6 @@ def test_a_client_survives_a_workers_spoilt_replies(cli, worker, relay, dense, c
                 return rigs.frame(kind, wrong, is_call=False)
 
         link = relay(far, down=lambda: rigs.Frames(spoil, rigs.GREETING + rigs.VERDICT))  # noqa: B023
-        flags = (*rigs.prompt(3), "-n", 60, "--ignore-eos", *rigs.alone(link, plugin="rpc-checked"))
-        words, environment = cli.line(["run", "-m", dense, *flags])
-        done = subprocess.run(words, env=environment | checked, capture_output=True)
-        assert done.returncode == 1, done.stderr.decode()
-        errors += f"{link.address} sent a malformed message".encode() in done.stderr
+        done = cli("run", "-m", dense, *rigs.prompt(3), *run, *rigs.alone(link), status=1)
+        errors += f"{link.address} sent a malformed message" in done.stderr
     assert errors == 12

@@ -95,6 +95,7 @@ def test_a_lost_device_is_reported_and_the_worker_opens_another(cli, worker, den
     cli.greedy(dense, *rigs.prompt(3), "-n", 3, *alone(far))
 
 
+@pytest.mark.unsanitized("it measures memory")
 def test_a_worker_outlives_100_clients_with_flat_memory(cli, worker, relay, dense):
     far, clients, sizes = worker(), [], []
 

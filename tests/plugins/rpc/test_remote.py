@@ -52,6 +52,7 @@ def test_nine_ranks_are_refused_before_loading(cli, worker, dense):
     assert max(map(int, re.findall(r"(\d+) bytes travelled", one.log()))) < 20000
 
 
+@pytest.mark.unsanitized("it measures memory")
 def test_a_long_split_prefill_matches_in_bounded_memory(cli, worker, tmp_path):
     sizes = {"hidden_size": 64, "intermediate_size": 64, "head_dim": 32, "num_hidden_layers": 2}
     heads = {"num_attention_heads": 1, "num_key_value_heads": 1}
@@ -120,6 +121,7 @@ def test_auto_takes_layers_over_a_slow_link_when_no_node_holds_the_model(cli, wo
 
 
 @pytest.mark.parametrize("split", ["layer", "tensor"])
+@pytest.mark.unsanitized("it measures memory")
 def test_neither_process_passes_a_cap_of_60_percent(cli, worker, large, split):
     capped, cap = most_of(cli, large)
     run = ("run", "-m", large, "-t", 1, "-c", 128, *rigs.prompt(8), "-n", 2, *capped)

@@ -14,7 +14,7 @@ from .blocks import float_twin, quantized, random_blocks
 from .checkpoint import read_checkpoint, write_checkpoint
 from .gguf_file import write_gguf
 from .recipes import RECIPES
-from .weights import Model, build
+from .weights import Model, build, smallest
 
 __all__ = [
     "RECIPES",
@@ -24,6 +24,7 @@ __all__ = [
     "quantized",
     "random_blocks",
     "read_checkpoint",
+    "smallest",
     "write_checkpoint",
     "write_gguf",
 ]

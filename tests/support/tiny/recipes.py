@@ -126,3 +126,20 @@ RECIPES = {
         "linear_num_value_heads": 4,
     },
 }
+
+# The least that still splits between two devices.
+SMALLEST = {
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "num_experts": 3,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 32,
+    "full_attention_interval": 2,
+    "linear_num_value_heads": 2,
+    "rope_parameters": QWEN35["rope_parameters"] | {"mrope_section": [2, 1, 1]},
+}

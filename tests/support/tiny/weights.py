@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .recipes import RECIPES
+from .recipes import RECIPES, SMALLEST
 from .vocabulary import CHAT_TEMPLATE, tokenizer_json
 
 
@@ -125,3 +125,9 @@ def build(recipe, seed=1, **changes):
         for name in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"):
             drawer.norm(f"mtp.{name}", width)
     return Model(config, drawer.weights)
+
+
+def smallest(recipe):
+    """For tests that load a model thousands of times."""
+    changes = {key: value for key, value in SMALLEST.items() if key in RECIPES[recipe]}
+    return build(recipe, **changes)

@@ -119,6 +119,7 @@ def test_a_dead_worker_is_503_with_its_name_until_it_is_back(serve, program, hyb
     assert server.process.wait(60) == 0
 
 
+@pytest.mark.unsanitized("it measures memory")
 def test_a_minute_of_soaking(program, hybrid):
     script = server_client.__file__.replace("server_client", "server_soak")
     command = [sys.executable, script, program, "-m", hybrid, "-t", 1, "--worker-flags=-t 1"]

@@ -1,10 +1,8 @@
 /* The reference plugin with one flaw, which the variable SPK_TEST_FLAW names. */
 #include "support/fail.h"
 #include "support/graph_copy.h"
+#include "tests/support/reference_plugin.h"
 
-#include <sparkplug/plugin.h>
-
-#include <dlfcn.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -58,6 +56,7 @@ static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *s
         return spk_fail(error, SPK_ERROR_DEVICE, "it fell off the bus.");
     }
     if (has_flaw("crash") && generating && step->length_bound > 40) {
+        signal(SIGSEGV, SIG_DFL); /* a sanitizer would report it */
         raise(SIGSEGV);
     }
     if (has_flaw("stall") && !generating) {
@@ -80,10 +79,11 @@ static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *s
 
 const spk_plugin *spk_plugin_entry(uint32_t abi_major, uint32_t abi_minor) {
     static spk_plugin table;
-    void *library = dlopen(REFERENCE_PATH, RTLD_NOW | RTLD_LOCAL);
-    spk_plugin_entry_function *entry = NULL;
-    *(void **)&entry = library ? dlsym(library, SPK_PLUGIN_ENTRY_NAME) : NULL;
-    honest = entry ? entry(abi_major, abi_minor) : NULL;
+    (void)abi_major, (void)abi_minor;
+    if (honest) {
+        return &table;
+    }
+    honest = load_reference_plugin();
     if (!honest) {
         return NULL;
     }

@@ -101,6 +101,7 @@ def test_verify_does_not_take_rounding_for_a_fault(cli, models, name):
     assert "FAILED" not in cli("verify", "-m", models[name], "-t", 1, "-n", 2).stdout
 
 
+@pytest.mark.unsanitized("a real model would take too long")
 def test_verify_passes_the_real_model(cli, real_model):
     """Its log-probabilities feel 8-bit activations far more than those of random weights do."""
     flags = ("--quant", "q8_0", "-n", 2, "-p", "Monday, Tuesday, Wednesday")

@@ -31,6 +31,7 @@ def babbler(tmp_path_factory):
     return tiny.write_gguf(tiny.build("qwen3", num_hidden_layers=1), path)
 
 
+@pytest.mark.unsanitized("a real model would take too long")
 def test_the_real_model_answers_sensibly(cli, real_model):
     flags = ("--quant", "q8_0", "--temp", 0, "-n", 40, "-t", 1)
     question = "What is the capital of France? Answer in one word."  # no step is a near tie

@@ -173,10 +173,11 @@ STATEMENTS = [
         for kind in [*KINDS.split(), "callable", "true", "false"]
     ),
 ]
+SOURCES = ["{{ " + line + " }}" for line in EXPRESSIONS] + STATEMENTS
 
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")
-@pytest.mark.parametrize("source", ["{{ " + line + " }}" for line in EXPRESSIONS] + STATEMENTS)
+@pytest.mark.parametrize("source", SOURCES)
 def test_renders_as_jinja2_does(render, source):
     before = reference(source, VARIABLES)
     result = render(source)

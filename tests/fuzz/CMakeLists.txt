@@ -1,0 +1,31 @@
+# libFuzzer targets. Outside the ASan build they are only compiled, for the warnings and the linter.
+set(targets gguf checkpoint manifest wire settings template text)
+list(TRANSFORM targets APPEND .c OUTPUT_VARIABLE sources)
+if(NOT SPK_SANITIZE STREQUAL "address")
+  add_library(fuzz_targets OBJECT fuzz.c model.c ${sources})
+  target_link_libraries(fuzz_targets PRIVATE spk_core spk_rpc)
+  return()
+endif()
+
+# They are guided by the code that parses, and by no arithmetic.
+foreach(library spk_loader spk_core spk_rpc spk_sorter)
+  target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
+endforeach()
+file(GLOB checks "${SPK_ABI_DIR}/support/validate*.c" "${SPK_ABI_DIR}/support/graph_copy.c")
+set_property(SOURCE ${checks} TARGET_DIRECTORY spk_support
+             APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+
+add_library(fuzz_main OBJECT fuzz.c)
+target_link_libraries(fuzz_main PUBLIC spk_core)
+foreach(target IN LISTS targets)
+  spk_add_test_program(fuzz_${target} SOURCES ${target}.c LIBRARIES fuzz_main)
+  target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+  spk_add_python_test(test_fuzz.py NAME fuzz_${target} ARGUMENTS -s -k ${target})
+  set_tests_properties(fuzz_${target} PROPERTIES TIMEOUT 0) # libFuzzer has limits of its own
+  spk_sanitize_in_ci(address TESTS fuzz_${target})
+endforeach()
+target_sources(fuzz_gguf PRIVATE model.c)
+target_sources(fuzz_checkpoint PRIVATE model.c)
+target_link_libraries(fuzz_text PRIVATE spk_sorter)
+target_link_libraries(fuzz_wire PRIVATE spk_rpc)
+target_link_options(fuzz_wire PRIVATE LINKER:--wrap=spk_transport_load,--wrap=rpc_dial)

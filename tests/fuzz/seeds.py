@@ -1,0 +1,166 @@
+"""Each fuzzer's first inputs, in a function of its name. It also fills the fuzzer's own folder."""
+
+import json
+import re
+import struct
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import rpc_rigs
+import test_malformed
+from gguf import GGUFReader
+from relay import Relay
+from server_client import Worker
+from support import tiny
+from support.tiny import vocabulary
+from tools.serve import test_serve_sorter
+
+from core.text.chat import test_chat
+from core.text.template import test_template
+from core.text.tokenizer import tokenizer_rig as rig
+
+ROOT = Path(__file__).resolve().parents[2]
+RELEASE = ROOT / "tests/compatibility/1.0"
+SEPARATOR = b"\n=part=\n"
+KINDS = ["llama3", "qwen2-yarn", "qwen3", "qwen3moe", "qwen35", "qwen35moe"]
+SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+PIPELINES = [
+    (rig.byte_level(rig.split(vocabulary.QWEN_PATTERN)), None, False),
+    (rig.byte_level(rig.split(vocabulary.QWEN_PATTERN)), {"type": "NFC"}, False),
+    (rig.byte_level({"type": "Digits", "individual_digits": True}, regex=True), None, False),
+    (rig.byte_level(rig.split(r"\s+", "MergedWithNext"), prefix=True), {"type": "NFKC"}, False),
+    (rig.metaspace("first", cut=True), None, True),
+    (
+        None,
+        {"type": "Sequence", "normalizers": [{"type": "Prepend", "prepend": "▁"}, SPACES]},
+        True,
+    ),
+]
+
+
+def join(*parts):
+    return SEPARATOR.join(each.encode() if isinstance(each, str) else each for each in parts)
+
+
+def small(pipeline):
+    """A tokenizer.json with few merges."""
+    content = rig.description(*pipeline)
+    model = content["model"]
+    kept = {text: number for text, number in model["vocab"].items() if number < 450}
+    model["merges"] = [each for each in model["merges"] if {*each, "".join(each)} <= kept.keys()]
+    model["vocab"] = kept
+    for number, token in enumerate(content["added_tokens"]):
+        token["id"] = kept.get(token["content"], len(kept) + number)
+    return content
+
+
+def gguf(cli, folder):
+    def header(path):
+        return path.read_bytes()[: GGUFReader(path).data_offset]
+
+    for kind in KINDS:
+        yield header(tiny.write_gguf(tiny.smallest(kind), folder / "a.gguf", fused="moe" in kind))
+    hybrid = tiny.smallest("qwen35moe")
+    yield header(tiny.write_gguf(hybrid, folder / "a.gguf", types=tiny.quantized("Q8_0")))
+    tiny.write_gguf(hybrid, folder / "b.gguf", shards=2)
+    yield join(*map(header, sorted(folder.glob("b-*.gguf"))))
+    yield rig.write_gguf(folder / "c.gguf", small(PIPELINES[-1])).read_bytes()
+
+
+def checkpoint(cli, folder):
+    names = re.findall(r'(?m)^    "(.*)",$', Path(__file__).with_name("checkpoint.c").read_text())
+
+    def part(path):
+        data = path.read_bytes() if path.exists() else b""
+        if data and path.suffix == ".safetensors":
+            return data[8 : 8 + struct.unpack_from("<Q", data)[0]]
+        return json.dumps(json.loads(data), ensure_ascii=False) if data else data
+
+    for number, kind in enumerate(KINDS):
+        options = {"dtype": ["F32", "F16", "BF16"][number % 3], "shards": 1 + number % 2}
+        made = tiny.write_checkpoint(tiny.smallest(kind), folder / kind, **options)
+        yield join(*(part(made / name) for name in names))
+    others = {
+        "tokenizer_config": {"bos_token": {"content": "<s>"}, "add_bos_token": True},
+        "special_tokens_map": {"eos_token": "</s>"},
+        "generation_config": {"eos_token_id": [1, 2]},
+    }
+    for pipeline in PIPELINES[2:]:
+        made = rig.write_folder(folder / "tokenizer", small(pipeline), **others)
+        yield join(*(part(made / name) for name in names))
+
+
+def manifest(cli, folder):
+    host = (RELEASE / "host.json").read_bytes()
+    lines = "require.gpu=sm_121a sm_120f compute_80\nrequire.driver=13.0\ntoolkit=13.0\n"
+    lines += "require.pci=10de:2e12\nrequire.node=/dev/nvidia0\nabi.least=1.0\npriority=3\n"
+    for more in ("profile=armv9\ncapabilities=cpu borrow\n", "capabilities=gpu\n" + lines):
+        source = f'#include <sparkplug/manifest.h>\nSPK_MANIFEST("p", "1", {json.dumps(more)});'
+        flags = "-shared -nostdlib -s -Wl,--build-id,-z,noseparate-code,-z,norelro,-rpath,$ORIGIN"
+        command = ["cc", *flags.split(), f"-I{ROOT}/abi", "-xc", "-", "-o", folder / "seed.so"]
+        subprocess.run(command, input=source, text=True, check=True)
+        plugin = (folder / "seed.so").read_bytes()
+        yield plugin
+        yield join(re.search(rb"Sparkplug\0+([^\0]+)", plugin)[1], host)
+
+
+def wire(cli, folder):
+    """Real sessions, whose weights are zeros, and each of the wrong requests of the tests."""
+    path = tiny.write_gguf(tiny.smallest("qwen35moe"), folder / "model.gguf")
+    recorded = []
+
+    def note(kind, body):
+        if kind == rpc_rigs.UPLOAD:
+            kind, body = rpc_rigs.ZEROS, body[:16] + struct.pack("<Q", len(body) - 16)
+        if kind not in (rpc_rigs.PULSE, rpc_rigs.SUPPORTS, rpc_rigs.FREE):
+            recorded.append(rpc_rigs.frame(kind, body))
+
+    for stock, flags in ([], ["--draft", 1]), (["-m", path], ["--kv", "int8"]):
+        with (
+            closing(Worker(cli.program, ["-t", 1, *stock])) as far,
+            closing(Relay(far.port, up=lambda: rpc_rigs.Frames(note))) as link,
+        ):
+            run = (*rpc_rigs.prompt(2), "-n", 2, "-c", 64, "--set", "model.chunk=128")
+            cli.greedy(path, *run, *flags, *rpc_rigs.alone(link))
+        yield b"".join(recorded)
+        recorded.clear()
+    opening = b"".join(rpc_rigs.frame(*each) for each in test_malformed.OPENING)
+    step = rpc_rigs.frame(rpc_rigs.SUBMIT, test_malformed.step())
+    yield opening + step
+    for kind, body, _ in test_malformed.WRONG:
+        yield opening + rpc_rigs.frame(kind, body) + step
+
+
+def settings(cli, folder):
+    whole = (RELEASE / "sparkplug.ini").read_text()
+    yield whole.encode()
+    yield whole.replace("\n", "\r\n").encode("utf-16")
+    for section in re.findall(r"(?m)^\[[^[]*", whole):
+        yield join(section, "device.far.memory", "7.5 GiB", "placement.shares", "1, 2")
+
+
+def template(cli, folder):
+    rig.write_folder(folder, vocabulary.tokenizer_json())
+    (folder / "variables.json").write_text(json.dumps(test_template.VARIABLES))
+    for source in test_template.SOURCES:
+        yield source.encode()
+    messages = [*test_chat.talk("sdua"), *test_chat.called('{"a": [1]}'), *test_chat.talk("t")]
+    messages.append({"role": "user", "content": [{"type": "text", "text": "<|im_end|>"}]})
+    request = {"chat": 1, "messages": messages, "chat_template_kwargs": {"a": 1}}
+    calls = test_chat.calls("a | tojson") + "{{ tools | tojson }}"
+    for source in (vocabulary.CHAT_TEMPLATE, test_chat.ONLY_FIRST, test_chat.NO_SYSTEM, calls):
+        yield join(source, json.dumps(request))
+    yield join(calls, json.dumps(request | {"tools": test_chat.TOOLS}))
+
+
+def text(cli, folder):
+    for number, pipeline in enumerate(PIPELINES):
+        rig.write_folder(folder / str(number), rig.description(*pipeline))
+    (folder / "tools.json").write_text(json.dumps(test_serve_sorter.TOOLS))
+    tagged = "".join(f"<parameter={key}>\n1\n</parameter>\n" for key in test_serve_sorter.SCHEMAS)
+    yield f"<think>\nHm.\n</think>\n\nSo: {test_serve_sorter.CALL}\n".encode()
+    yield f"<tool_call>\n<function=f>\n{tagged}</function>\n</tool_call>".encode()
+    yield join("".join(rig.FRAGMENTS), "im_e", "\n")
+    for sample in rig.SAMPLES:
+        yield join(sample, sample[20:23])

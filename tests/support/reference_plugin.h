@@ -1,0 +1,17 @@
+/* For test plugins that wrap cpu-generic, which spk_wrap_reference() in CMake finds for them. */
+#ifndef SPK_TESTS_REFERENCE_PLUGIN_H
+#define SPK_TESTS_REFERENCE_PLUGIN_H
+
+#include <sparkplug/plugin.h>
+
+#include <dlfcn.h>
+#include <stddef.h>
+
+static inline const spk_plugin *load_reference_plugin(void) {
+    void *library = dlopen(SPK_REFERENCE_PATH, RTLD_NOW | RTLD_LOCAL);
+    spk_plugin_entry_function *entry = NULL;
+    *(void **)&entry = library ? dlsym(library, SPK_PLUGIN_ENTRY_NAME) : NULL;
+    return entry ? entry(SPK_ABI_MAJOR, SPK_ABI_MINOR) : NULL;
+}
+
+#endif
