@@ -7,8 +7,8 @@
 #define STREAMS 2
 
 static void note(void *context, uint32_t level, const char *line) {
-    (void)line;
-    ((outcome *)context)->warnings += level <= 1;
+    /* A worker that drops a client says so in a notice. The client may have been leaving. */
+    ((outcome *)context)->warnings += level <= 1 || strstr(line, "did not fit in memory");
 }
 
 static void digest(outcome *result, const void *data, size_t length) {
