@@ -88,6 +88,11 @@ def test_the_installed_runtime_runs_a_model(runtime, components, assert_runs):
     assert {path.stem for path in runtime.rglob("*.so")} == components["runtime"]
 
 
+def test_every_file_belongs_to_a_component(build, tmp_path):
+    run("cmake", "--install", build, "--component", "Unspecified", "--prefix", tmp_path / "prefix")
+    assert not list(tmp_path.glob("prefix/*"))
+
+
 def test_the_base_package_runs_a_model(debs, assert_runs):
     assert_runs(debs["runtime"] / "usr/bin/sparkplug")
 
