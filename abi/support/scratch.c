@@ -38,15 +38,57 @@ static int larger_first(const void *left, const void *right) {
     return (one > other) - (one < other);
 }
 
-/* `placed` ascends by offset. */
-static uint64_t lowest_gap(const item_pointer *placed, size_t count, const spk_scratch_item *item,
-                           uint64_t alignment) {
+static int earlier_first(const void *left, const void *right) {
+    const spk_scratch_item *one = *(const item_pointer *)left;
+    const spk_scratch_item *other = *(const item_pointer *)right;
+    return one->first != other->first ? (one->first < other->first ? -1 : 1)
+                                      : (one > other) - (one < other);
+}
+
+static int lower_first(const void *left, const void *right) {
+    const spk_scratch_item *one = *(const item_pointer *)left;
+    const spk_scratch_item *other = *(const item_pointer *)right;
+    return (one->offset > other->offset) - (one->offset < other->offset);
+}
+
+/* Finds the placed items that live at the same time as another, without visiting the rest: a binary
+ * tree over the items in the order of their first steps, with the root at 1. */
+typedef struct timeline {
+    size_t leaves; /* a power of two */
+    item_pointer *items;
+    uint64_t *ends; /* the step after the last of any placed item below this node, or 0 */
+    item_pointer *rivals;
+    size_t rival_count;
+} timeline;
+
+static void find_rivals(timeline *line, const spk_scratch_item *item, size_t node, size_t width) {
+    size_t leaf = node * width - line->leaves;
+    if (line->ends[node] <= item->first || line->items[leaf]->first > item->last) {
+        return;
+    }
+    if (width == 1) {
+        line->rivals[line->rival_count++] = line->items[leaf];
+    } else {
+        find_rivals(line, item, 2 * node, width / 2);
+        find_rivals(line, item, 2 * node + 1, width / 2);
+    }
+}
+
+static void mark_placed(timeline *line, size_t count, item_pointer item) {
+    item_pointer *leaf = bsearch(&item, line->items, count, sizeof(item_pointer), earlier_first);
+    size_t node = line->leaves + (size_t)(leaf - line->items);
+    for (; node > 0 && line->ends[node] <= item->last; node /= 2) {
+        line->ends[node] = (uint64_t)item->last + 1;
+    }
+}
+
+static uint64_t lowest_gap(timeline *line, const spk_scratch_item *item, uint64_t alignment) {
+    line->rival_count = 0;
+    find_rivals(line, item, 1, line->leaves);
+    qsort(line->rivals, line->rival_count, sizeof(item_pointer), lower_first);
     uint64_t offset = 0;
-    for (size_t index = 0; index < count; index++) {
-        const spk_scratch_item *other = placed[index];
-        if (other->last < item->first || other->first > item->last) {
-            continue;
-        }
+    for (size_t index = 0; index < line->rival_count; index++) {
+        const spk_scratch_item *other = line->rivals[index];
         if (other->offset >= offset && other->offset - offset >= item->bytes) {
             break;
         }
@@ -56,34 +98,45 @@ static uint64_t lowest_gap(const item_pointer *placed, size_t count, const spk_s
     return offset;
 }
 
-spk_status spk_scratch_assign(spk_scratch_item *items, size_t count, uint64_t alignment,
-                              uint64_t *total, spk_error *error) {
-    item_pointer *order = calloc(count + 1, sizeof(item_pointer));
-    if (!order) {
-        return spk_fail_memory(error, "a plan's scratch layout");
-    }
-    for (size_t index = 0; index < count; index++) {
-        items[index].offset = 0;
-        order[index] = &items[index];
-    }
+static spk_status place_all(timeline *line, item_pointer *order, size_t count, uint64_t alignment,
+                            uint64_t *total, spk_error *error) {
     qsort(order, count, sizeof(item_pointer), larger_first);
-
+    qsort(line->items, count, sizeof(item_pointer), earlier_first);
     uint64_t end = 0;
     for (size_t done = 0; done < count && order[done]->bytes > 0; done++) {
         spk_scratch_item *item = order[done];
-        item->offset = lowest_gap(order, done, item, alignment);
+        item->offset = lowest_gap(line, item, alignment);
         if (item->offset > INT64_MAX || item->bytes > INT64_MAX - item->offset) {
-            free(order);
             return spk_fail(error, SPK_ERROR_LIMIT, "a plan's scratch exceeds 2^63 bytes.");
         }
         end = item->offset + item->bytes > end ? item->offset + item->bytes : end;
-        size_t place = done;
-        for (; place > 0 && order[place - 1]->offset > item->offset; place--) {
-            order[place] = order[place - 1];
-        }
-        order[place] = item;
+        mark_placed(line, count, item);
     }
-    free(order);
     *total = (end + alignment - 1) & ~(alignment - 1);
     return SPK_OK;
+}
+
+spk_status spk_scratch_assign(spk_scratch_item *items, size_t count, uint64_t alignment,
+                              uint64_t *total, spk_error *error) {
+    timeline line = {.leaves = 1};
+    while (line.leaves < count) {
+        line.leaves *= 2;
+    }
+    item_pointer *order = calloc(3 * line.leaves, sizeof(item_pointer));
+    line.ends = calloc(2 * line.leaves, sizeof *line.ends);
+    spk_status status = SPK_OK;
+    if (order && line.ends) {
+        line.items = order + line.leaves;
+        line.rivals = order + 2 * line.leaves;
+        for (size_t index = 0; index < count; index++) {
+            items[index].offset = 0;
+            order[index] = line.items[index] = &items[index];
+        }
+        status = place_all(&line, order, count, alignment, total, error);
+    } else {
+        status = spk_fail_memory(error, "a plan's scratch layout");
+    }
+    free(line.ends);
+    free(order);
+    return status;
 }

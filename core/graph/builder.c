@@ -75,9 +75,11 @@ spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight) {
     if (!weight) {
         return NULL;
     }
-    for (size_t i = 0; i < network->value_count; i++) {
-        if (network->values[i]->weight == weight) {
-            return network->values[i];
+    uint64_t hash = (uintptr_t)weight * UINT64_C(0x9E3779B97F4A7C15);
+    spk_operand *bucket = &builder->weights[hash >> (64 - SPK_WEIGHT_BUCKET_BITS)];
+    for (spk_operand known = *bucket; known; known = known->next_in_bucket) {
+        if (known->weight == weight) {
+            return known;
         }
     }
     bool borrowed = network->capacity.borrow_experts && weight->planes > 1;
@@ -87,7 +89,8 @@ spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight) {
                          .rows = weight->rows,
                          .planes = weight->planes,
                          .name = weight->name};
-    return add_value(builder, (spk_value){.tensor = tensor, .weight = weight});
+    spk_value value = {.tensor = tensor, .weight = weight, .next_in_bucket = *bucket};
+    return *bucket = add_value(builder, value);
 }
 
 spk_operand spk_build_memory(spk_builder *builder, uint32_t role, uint32_t rows, uint32_t columns) {

@@ -5,12 +5,16 @@
 
 #include "core/graph/network.h"
 
+#define SPK_WEIGHT_BUCKET_BITS 10
+
 typedef struct spk_builder {
     spk_network *network;
     const spk_shape *shape;
     uint32_t layer;
     bool failed;
     spk_value placeholder;
+    const spk_value
+        *weights[1 << SPK_WEIGHT_BUCKET_BITS]; /* their values, by a hash of the address */
 } spk_builder;
 
 typedef const spk_value *spk_operand;

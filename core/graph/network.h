@@ -47,6 +47,7 @@ typedef struct spk_value {
     spk_tensor tensor; /* first, so that a node's operand leads to its value */
     const spk_weight *weight;
     spk_port port;
+    const struct spk_value *next_in_bucket; /* the builder's */
 } spk_value;
 
 typedef struct spk_operation {
