@@ -36,6 +36,9 @@ static uint64_t pop(spk_merger *merger) {
     size_t count = --merger->queue_count;
     size_t at = 0;
     for (size_t child = 1; child < count; child = 2 * at + 1) {
+        for (size_t ahead = 7; ahead <= 23; ahead += 8) { /* all that is three levels down */
+            __builtin_prefetch(&queue[SPK_MIN(8 * child + ahead, count)]);
+        }
         child += child + 1 < count && queue[child + 1] < queue[child];
         if (queue[child] >= queue[count]) {
             break;
@@ -79,6 +82,10 @@ static void merge_all(spk_merger *merger) {
     }
     while (merger->queue_count > 0) {
         uint64_t entry = pop(merger);
+        /* In a very long word each symbol is a miss of the cache, and one of these comes next. */
+        for (size_t next = 0; next < SPK_MIN(merger->queue_count, 3); next++) {
+            __builtin_prefetch(&symbols[merger->queue[next] & INT32_MAX]);
+        }
         int32_t at = (int32_t)(entry & INT32_MAX);
         spk_symbol *left = &symbols[at];
         if (left->merged < 0 || left->rank != entry >> 32) {
