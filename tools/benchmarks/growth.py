@@ -5,8 +5,8 @@ It makes its own models, and needs GNU time and the packages of tests/requiremen
 
 import argparse
 import itertools
-import json
 import random
+import resource
 import string
 import tempfile
 from collections.abc import Callable, Sequence
@@ -86,13 +86,18 @@ def cases(folder: Path) -> dict[str, tuple[int, Callable[[int], Words]]]:
     }
 
 
+def seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def measure(program: Path, words: Words, report: Path) -> tuple[float, float]:
     """The least seconds of five runs, and the peak in MB."""
     results = []
     for _ in range(5):
-        command.output_of(["time", "-o", report, "-f", "[%U, %S, %M]", program, *words])
-        user, system, peak = json.loads(report.read_text())
-        results.append((max(user + system, 0.01), peak * 1024 / 1e6))
+        before = seconds_of_children()
+        command.output_of(["time", "-o", report, "-f", "%M", program, *words])
+        results.append((seconds_of_children() - before, int(report.read_text()) * 1024 / 1e6))
     return min(results)
 
 
@@ -107,7 +112,7 @@ def main() -> None:
             report = Path(scratch) / "report"
             small, large = (measure(program, prepare(n), report) for n in (size, 10 * size))
             time, memory = large[0] / small[0], large[1] / small[1]
-            print(f"| {name} | {size:,} | {small[0]:.2f} to {large[0]:.2f} | {time:.1f}× ", end="")
+            print(f"| {name} | {size:,} | {small[0]:.3f} to {large[0]:.3f} | {time:.1f}× ", end="")
             print(f"| {small[1]:.0f} to {large[1]:.0f} | {memory:.1f}× |", flush=True)
             worst = max(worst, time, memory)
     raise SystemExit(worst > MOST_GROWTH)
