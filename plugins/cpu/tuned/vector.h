@@ -88,10 +88,18 @@ SPK_INLINE spk_ints spk_lane_numbers(void) {
     return (spk_ints)spk_load_words(numbers);
 }
 
+/* On x86 it asks only for the second level. A request for the first holds one of that cache's few
+ * miss buffers until memory has answered, and on Zen 4 those then bound the speed of decoding. */
+#ifdef __x86_64__
+#define SPK_PREFETCH_LOCALITY 2
+#else
+#define SPK_PREFETCH_LOCALITY 3
+#endif
+
 SPK_INLINE void spk_prefetch(const uint8_t *start, size_t bytes) {
     SPK_UNROLL
     for (size_t line = 0; line < bytes; line += SPK_CACHE_LINE) {
-        __builtin_prefetch(start + line);
+        __builtin_prefetch(start + line, 0, SPK_PREFETCH_LOCALITY);
     }
 }
 
