@@ -43,26 +43,20 @@ FAILING(submit,
 FAILING(wait, (spk_device * device, uint64_t ticket, uint64_t timeout, spk_error *error),
         (device, ticket, timeout, error))
 
+static void replace(spk_plugin *table) {
+    table->count_devices = count_devices;
+    table->open = open;
+    table->describe = describe;
+    table->supports = supports;
+    table->allocate = allocate;
+    table->upload = upload;
+    table->download = download;
+    table->compile = compile;
+    table->submit = submit;
+    table->wait = wait;
+}
+
 const spk_plugin *spk_plugin_entry(uint32_t abi_major, uint32_t abi_minor) {
-    static spk_plugin table;
     (void)abi_major, (void)abi_minor;
-    if (honest) {
-        return &table;
-    }
-    honest = load_reference_plugin();
-    if (!honest) {
-        return NULL;
-    }
-    table = *honest;
-    table.count_devices = count_devices;
-    table.open = open;
-    table.describe = describe;
-    table.supports = supports;
-    table.allocate = allocate;
-    table.upload = upload;
-    table.download = download;
-    table.compile = compile;
-    table.submit = submit;
-    table.wait = wait;
-    return &table;
+    return wrap_reference_plugin(&honest, replace);
 }

@@ -1,6 +1,6 @@
 #include "tests/fuzz/fuzz.h"
 
-#include <utf8proc.h>
+#include "loader/base/encoding.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -18,16 +18,7 @@ void fuzz_give_up(const char *reason) {
 }
 
 bool fuzz_is_utf8(const char *text, size_t length) {
-    for (size_t done = 0; done < length;) {
-        utf8proc_int32_t character = 0;
-        utf8proc_ssize_t step = utf8proc_iterate((const uint8_t *)text + done,
-                                                 (utf8proc_ssize_t)(length - done), &character);
-        if (step < 0) {
-            return false;
-        }
-        done += (size_t)step;
-    }
-    return true;
+    return spk_utf8_valid_length(text, length) == length;
 }
 
 bool fuzz_succeeded(spk_status status, spk_error *error) {

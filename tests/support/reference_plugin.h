@@ -14,4 +14,15 @@ static inline const spk_plugin *load_reference_plugin(void) {
     return entry ? entry(SPK_ABI_MAJOR, SPK_ABI_MINOR) : NULL;
 }
 
+/* The wrapper's table, made once: a copy of `*honest` in which `replace` has put its functions. */
+static inline const spk_plugin *wrap_reference_plugin(const spk_plugin **honest,
+                                                      void (*replace)(spk_plugin *table)) {
+    static spk_plugin table;
+    if (!*honest && (*honest = load_reference_plugin())) {
+        table = **honest;
+        replace(&table);
+    }
+    return *honest ? &table : NULL;
+}
+
 #endif

@@ -77,18 +77,12 @@ static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *s
     return SPK_OK;
 }
 
+static void replace(spk_plugin *table) {
+    table->compile = compile;
+    table->submit = submit;
+}
+
 const spk_plugin *spk_plugin_entry(uint32_t abi_major, uint32_t abi_minor) {
-    static spk_plugin table;
     (void)abi_major, (void)abi_minor;
-    if (honest) {
-        return &table;
-    }
-    honest = load_reference_plugin();
-    if (!honest) {
-        return NULL;
-    }
-    table = *honest;
-    table.compile = compile;
-    table.submit = submit;
-    return &table;
+    return wrap_reference_plugin(&honest, replace);
 }
