@@ -12,7 +12,7 @@ add_library(spk_core STATIC
   place/planner.c
   schedule/group.c schedule/group_local.c schedule/group_measure.c
   schedule/compile.c schedule/pages.c schedule/program.c schedule/ranks.c
-  schedule/residence.c schedule/runner.c)
+  schedule/residence.c schedule/runner.c schedule/upload.c)
 target_link_libraries(spk_core PUBLIC spk_loader)
 
 add_subdirectory(hub)

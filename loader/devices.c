@@ -138,6 +138,10 @@ const void *spk_device_extension(const spk_open_device *device, const char *name
     return device->api.extension ? device->api.extension(device->handle, name) : NULL;
 }
 
+bool spk_device_is_unified(const spk_open_device *device) {
+    return device->info.kind == SPK_DEVICE_GPU && strcmp(device->info.pool, SPK_HOST_POOL) == 0;
+}
+
 spk_remote_info spk_device_remote_info(const spk_open_device *device) {
     const spk_remote_extension *remote = spk_device_extension(device, SPK_EXTENSION_REMOTE);
     spk_remote_info info = {.size = sizeof info};

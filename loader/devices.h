@@ -6,6 +6,7 @@
 #include "loader/settings.h"
 
 #include <sparkplug/ext/remote.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 /* A device of a plugin that has passed all four stages of admission. */
@@ -41,6 +42,10 @@ spk_status spk_section_open(const spk_settings *settings, const char *name,
 const void *spk_device_extension(const spk_open_device *device, const char *name);
 /* What a remote device says of itself; for a local one, zeros. */
 spk_remote_info spk_device_remote_info(const spk_open_device *device);
+
+/* Whether it is a GPU in this machine's own memory, where the page cache of weights that it has
+ * been given is a second copy. */
+bool spk_device_is_unified(const spk_open_device *device);
 
 /* Closes what these functions opened. NULL is fine. */
 void spk_devices_close(spk_open_device *devices, size_t count);

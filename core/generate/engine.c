@@ -2,6 +2,7 @@
 #include "core/generate/engine.h"
 
 #include "core/callbacks.h"
+#include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/sized.h"
 
@@ -43,6 +44,25 @@ static spk_status open_model(spk_engine *engine, const spk_settings *settings, s
     return spk_chat_format_open(&templates, engine->tokenizer, &engine->chat, error);
 }
 
+static spk_status make_runners(spk_engine *engine, bool trace, spk_error *error) {
+    spk_load *load = &engine->residence.load;
+    *load =
+        (spk_load){.reporter = &engine->reporter, .expected_bytes = engine->budget.upload_bytes};
+    for (size_t i = 0; i < engine->fleet.count; i++) {
+        load->drops_pages |= spk_device_is_unified(engine->fleet.devices[i]);
+    }
+    for (size_t i = 0; i < engine->network_count; i++) {
+        SPK_TRY(spk_runner_create(&engine->runners[i], &engine->networks[i], &engine->fleet,
+                                  &engine->residence, trace, error));
+        engine->runners[i].reads_hidden = engine->speculation.source == SPK_DRAFT_MTP;
+    }
+    const spk_model *models[] = {engine->model, engine->speculation.model};
+    for (size_t i = 0; load->drops_pages && i < SPK_COUNT(models) && models[i]; i++) {
+        spk_archive_drop_pages(&models[i]->source.archive);
+    }
+    return SPK_OK;
+}
+
 static spk_status load(spk_engine *engine, const spk_settings *settings,
                        const spk_engine_extras *extras, spk_error *error) {
     if (!spk_settings_text(settings, "model.path")) {
@@ -75,14 +95,7 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
             engine->device_names[engine->device_count++] = engine->fleet.devices[i]->name;
         }
     }
-    engine->residence.reporter = &engine->reporter;
-    engine->residence.expected_bytes = engine->budget.upload_bytes;
-    for (size_t i = 0; i < engine->network_count; i++) {
-        SPK_TRY(spk_runner_create(&engine->runners[i], &engine->networks[i], &engine->fleet,
-                                  &engine->residence, extras->trace, error));
-        engine->runners[i].reads_hidden = engine->speculation.source == SPK_DRAFT_MTP;
-    }
-    spk_residence_settle(&engine->residence);
+    SPK_TRY(make_runners(engine, extras->trace, error));
     return spk_pages_create(&engine->pages, engine->networks[SPK_TARGET].capacity.pages,
                             engine->snapshots, error);
 }

@@ -202,6 +202,14 @@ spk_status spk_model_file_map(spk_model_file *file, spk_error *error) {
     return SPK_OK;
 }
 
+void spk_archive_drop_pages(const spk_archive *archive) {
+    for (size_t i = 0; i < archive->file_count; i++) {
+        if (!archive->files[i]->mapping) {
+            posix_fadvise(archive->files[i]->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+        }
+    }
+}
+
 void spk_archive_close(spk_archive *archive) {
     for (size_t i = 0; i < archive->file_count; i++) {
         spk_model_file *file = archive->files[i];

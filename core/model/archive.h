@@ -46,6 +46,8 @@ spk_status spk_archive_add_tensor(spk_archive *archive, const spk_stored_tensor 
 /* Ends the adding. Checks that each tensor has a name of its own, and bytes within its file. */
 spk_status spk_archive_seal(spk_archive *archive, spk_error *error);
 spk_stored_tensor *spk_archive_find(const spk_archive *archive, const char *name);
+/* Takes its files out of the page cache, except those that tensors are borrowed from. */
+void spk_archive_drop_pages(const spk_archive *archive);
 void spk_archive_close(spk_archive *archive);
 
 /* Both are for tensors of a sealed archive; the second, for those of a known type. */

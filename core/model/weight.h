@@ -60,7 +60,8 @@ spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t fi
 
 /* Whether the file holds it whole, in just the form that it is used in. */
 bool spk_weight_is_verbatim(const spk_weight *weight);
-/* Tells the kernel that its bytes need not stay in the page cache. */
+/* Tells the kernel that its bytes need not stay in the page cache. It keeps the folios, of up to
+ * 2 MiB, that they share with other tensors. */
 void spk_weight_drop_pages(const spk_weight *weight);
 
 #endif

@@ -197,6 +197,7 @@ static spk_status compile_segment(compiler *state, const spk_operation *operatio
             SPK_TRY(list_operand(state, &node->outputs[j], true, error));
         }
     }
+    SPK_TRY(spk_residence_fill(state->residence, error));
     spk_graph graph = {.size = sizeof graph,
                        .tensor_count = state->tensor_count,
                        .node_count = count,

@@ -3,25 +3,22 @@
 #define SPK_CORE_RESIDENCE_H
 
 #include "core/graph/network.h"
-#include "core/place/fleet.h"
+#include "core/schedule/upload.h"
 
-/* Zero it, then set the first two. */
+/* Zero it, then set `load`. */
 typedef struct spk_residence {
-    const spk_reporter *reporter;
-    uint64_t expected_bytes; /* for the progress report */
-    uint64_t loaded_bytes;
-    struct spk_resident *residents;
+    spk_load load;
+    spk_resident *residents;
     size_t count;
     size_t capacity;
-    char *staging;
-    size_t staging_capacity;
+    size_t filled;
 } spk_residence;
 
-/* The buffer that holds a value's weight on a device, loaded or borrowed now if there is none. */
+/* The buffer for a value's weight on a device, allocated or borrowed now if there is none. */
 spk_status spk_residence_get(spk_residence *residence, spk_open_device *device,
                              const spk_value *value, spk_buffer **buffer, spk_error *error);
-/* Frees what only loading needs. */
-void spk_residence_settle(spk_residence *residence);
+/* Loads the weights that have got buffers since the last call, which must be on one device. */
+spk_status spk_residence_fill(spk_residence *residence, spk_error *error);
 /* No plan names the weights any longer. */
 void spk_residence_free(spk_residence *residence);
 

@@ -39,6 +39,7 @@ struct spk_piece_cache {
     spk_bytes path;
     DIR *folder;
     uint64_t limit;
+    bool drops_pages;
     pthread_mutex_t lock; /* for the folder's listing, and all below */
     uint64_t bytes;
     uint64_t load_start;
@@ -65,6 +66,17 @@ static void mark_used(int descriptor) {
     struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
     clock_gettime(CLOCK_REALTIME, &times[1]);
     futimens(descriptor, times);
+}
+
+/* Only pages that have been written out can be dropped. */
+static void close_piece(const spk_piece_cache *self, int descriptor) {
+    if (self->drops_pages) {
+        sync_file_range(descriptor, 0, 0,
+                        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
+                            SYNC_FILE_RANGE_WAIT_AFTER);
+        posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    }
+    close(descriptor);
 }
 
 static int compare_use(const void *left, const void *right) {
@@ -121,14 +133,16 @@ static spk_status open_folder(spk_piece_cache *self, const char *folder, spk_err
                           strerror(errno));
 }
 
-spk_status spk_piece_cache_open(const char *folder, uint64_t limit, const spk_reporter *reporter,
-                                spk_piece_cache **cache, spk_error *error) {
+spk_status spk_piece_cache_open(const char *folder, uint64_t limit, bool drops_pages,
+                                const spk_reporter *reporter, spk_piece_cache **cache,
+                                spk_error *error) {
     spk_piece_cache *self = malloc(sizeof *self);
     if (!self) {
         return spk_fail_memory(error, "the cache");
     }
     *self = (spk_piece_cache){.reporter = reporter,
                               .limit = limit,
+                              .drops_pages = drops_pages,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .load_start = UINT64_MAX};
     spk_status status = open_folder(self, folder, error);
@@ -172,7 +186,7 @@ bool spk_piece_cache_find(spk_piece_cache *cache, const spk_offer *offer, void *
     } else {
         unlinkat(dirfd(cache->folder), name.text, 0);
     }
-    close(descriptor);
+    close_piece(cache, descriptor);
     return found;
 }
 
@@ -196,7 +210,7 @@ static void write_piece(spk_piece_cache *self, const void *data, uint64_t length
         self->is_full = true;
     }
     if (descriptor >= 0) {
-        close(descriptor);
+        close_piece(self, descriptor);
     }
 }
 

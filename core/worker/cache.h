@@ -9,9 +9,11 @@
 
 typedef struct spk_piece_cache spk_piece_cache;
 
-/* A NULL folder is the user's own. `reporter` outlives the cache. */
-spk_status spk_piece_cache_open(const char *folder, uint64_t limit, const spk_reporter *reporter,
-                                spk_piece_cache **cache, spk_error *error);
+/* A NULL folder is the user's own. With `drops_pages`, no piece stays in the page cache.
+ * `reporter` outlives the cache. */
+spk_status spk_piece_cache_open(const char *folder, uint64_t limit, bool drops_pages,
+                                const spk_reporter *reporter, spk_piece_cache **cache,
+                                spk_error *error);
 /* NULL is fine. */
 void spk_piece_cache_close(spk_piece_cache *cache);
 

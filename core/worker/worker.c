@@ -31,6 +31,7 @@ struct spk_worker {
     spk_settings *settings; /* a copy of those that concern devices */
     spk_model *model;
     spk_piece_cache *cache;
+    bool drops_pages; /* of both: see spk_device_is_unified */
     const spk_serve_extension *serve;
     spk_server *server;
     pthread_mutex_t admitting;
@@ -153,6 +154,13 @@ static void keep(void *context, const void *data, uint64_t length) {
     spk_piece_cache_keep(self->cache, data, length);
 }
 
+static void settle(void *context) {
+    const spk_worker *self = context;
+    if (self->model && self->drops_pages) {
+        spk_archive_drop_pages(&self->model->source.archive);
+    }
+}
+
 /* Opens it once, so that a fault shows at the start and not at the first client. */
 static spk_status try_device(spk_worker *self, const spk_settings *settings, const char *section,
                              spk_error *error) {
@@ -164,6 +172,7 @@ static spk_status try_device(spk_worker *self, const spk_settings *settings, con
     added->limit = device->memory_cap          ? device->memory_cap
                    : device->info.memory_total ? device->info.memory_total
                                                : INT64_MAX;
+    self->drops_pages |= spk_device_is_unified(device);
     spk_report(&self->reporter, SPK_LOG_NOTICE, "Lending %s: %s, with up to %s.", device->name,
                device->info.name, spk_label_size(added->limit).text);
     spk_devices_close(device, 1);
@@ -204,7 +213,7 @@ static spk_status open_stores(spk_worker *self, const spk_settings *settings, sp
     }
     uint64_t limit = (uint64_t)spk_settings_integer(settings, "worker.cache");
     return limit ? spk_piece_cache_open(spk_settings_text(settings, "worker.cache_path"), limit,
-                                        &self->reporter, &self->cache, error)
+                                        self->drops_pages, &self->reporter, &self->cache, error)
                  : SPK_OK;
 }
 
@@ -225,7 +234,8 @@ static spk_status start(spk_worker *self, const spk_settings *settings, spk_erro
                                  .describe = describe,
                                  .charge = charge,
                                  .find = self->model || self->cache ? find : NULL,
-                                 .keep = self->cache ? keep : NULL};
+                                 .keep = self->cache ? keep : NULL,
+                                 .settle = settle};
     spk_server *server = NULL;
     spk_status status = self->serve->start(&request, &server, error);
     if (status != SPK_OK) {

@@ -120,6 +120,9 @@ spk_status rpc_serve_compile(rpc_session *session, rpc_reader *body, spk_error *
     uint64_t group = rpc_take_64(body);
     rpc_graph sent = {0};
     rpc_object *object = NULL;
+    if (session->host->settle) {
+        session->host->settle(session->host->context);
+    }
     spk_status status = rpc_take_graph(body, &sent, error);
     if (status == SPK_OK) {
         status = rpc_object_add(session, handle, RPC_PLAN, &object, error);

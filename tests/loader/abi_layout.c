@@ -218,7 +218,7 @@ FIELD(spk_loan, device, 16, 8);
 FIELD(spk_loan, plugin, 24, 8);
 FIELD(spk_loan, memory_cap, 32, 8);
 
-GROWING(spk_serve_request, 88);
+GROWING(spk_serve_request, 96);
 FIELD(spk_serve_request, size, 0, 4);
 FIELD(spk_serve_request, reserved, 4, 4);
 FIELD(spk_serve_request, address, 8, 8);
@@ -231,6 +231,7 @@ FIELD(spk_serve_request, describe, 56, 8);
 FIELD(spk_serve_request, charge, 64, 8);
 FIELD(spk_serve_request, find, 72, 8);
 FIELD(spk_serve_request, keep, 80, 8);
+FIELD(spk_serve_request, settle, 88, 8);
 
 GROWING(spk_serve_extension, 32);
 FIELD(spk_serve_extension, size, 0, 4);

@@ -100,6 +100,11 @@ RUNS = [
     ),
 ]
 
+# A negative penalty makes the reply repeat one token, so that every draft of a lookup stands.
+DRAFTING_SHAPES = ("qwen3-8b", "qwen3.6-27b")
+REPEATING = "-p 0 -d 512 --temp 0 --frequency-penalty -2"
+TOKENS = 128
+
 
 def query(field: str) -> str:
     words = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader,nounits", "--id=0"]
@@ -145,13 +150,36 @@ def cells(figure: Figure, lines: list[Any], card: str, options: argparse.Namespa
     ]
 
 
+def bench_words(model: Path, flags: str, options: argparse.Namespace) -> list[str]:
+    words = [str(options.program), "bench", "-m", str(model), "--plugin", options.plugin]
+    return [*words, "-n", str(TOKENS), "-r", str(options.repeats), "--json", *flags.split()]
+
+
+def drafting_cost(model: Path, options: argparse.Namespace) -> str:
+    """The time of a step with three drafts, over that of a plain one. The first few steps of a
+    reply have nothing to look up, and are taken to cost what plain ones do."""
+    plain, drafting = (
+        json.loads(output_of(bench_words(model, f"{REPEATING} --draft {drafts}", options)))
+        for drafts in ("off", 3)
+    )
+    tokens = TOKENS * options.repeats
+    long_steps = drafting["drafted"] / 3
+    short_steps = tokens - drafting["accepted"] - long_steps
+    cost = (tokens * plain["decode_tps"] / drafting["decode_tps"] - short_steps) / long_steps
+    return (
+        f"{model.stem}: a step of 4 rows costs {cost:.2f} of one; {plain['decode_tps']:,.0f} "
+        f"tokens/s become {drafting['decode_tps']:,.0f} with {drafting['accepted']} of "
+        f"{drafting['drafted']} drafts accepted"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--plugin", required=True)
     parser.add_argument("--bandwidth", type=float, required=True, help="the card's, in GB/s")
     parser.add_argument("--teraflops", type=float, required=True, help="the card's, in F16")
-    parser.add_argument("--repeats", default="3")
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--program", type=Path, default=PROGRAM)
     options = parser.parse_args()
 
@@ -165,8 +193,7 @@ def main() -> None:
         if not model.exists():
             notes.append(f"skipped {shape} {flags}: there is no {model}")
             continue
-        words = [str(options.program), "bench", "-m", str(model), "--plugin", options.plugin]
-        lines, peak = bench([*words, "-n", "128", "-r", options.repeats, "--json", *flags.split()])
+        lines, peak = bench(bench_words(model, flags, options))
         for figure in figures:
             print("|", " | ".join([shape, *cells(figure, lines, card, options)]), "|", flush=True)
         notes.append(
@@ -174,6 +201,8 @@ def main() -> None:
             f"{lines[0]['planned_bytes'] / 1e9:.2f} GB, peak {peak}, "
             f"loaded in {lines[0]['load_seconds']:.1f} s"
         )
+    models = [options.folder / f"{shape}.gguf" for shape in DRAFTING_SHAPES]
+    notes += [drafting_cost(model, options) for model in models if model.exists()]
     print("", *notes, sep="\n")
 
 

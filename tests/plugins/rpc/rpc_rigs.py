@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import struct
+import threading
 from pathlib import Path
 
 PULSE, REPLY, FAULT, LOG = 1, 2, 3, 4
@@ -84,6 +85,17 @@ def phase_of(kind, body):
     if kind == SUBMIT and struct.unpack_from("<I", body, 24)[0] > 60:
         return "decode" if struct.unpack_from("<I", body, 8)[0] else "prefill"
     return None
+
+
+def upon(phase, action):
+    """A relay's filter that acts once, when the first request of that phase comes by."""
+    once = threading.Lock()
+
+    def look(kind, body):
+        if phase_of(kind, body) == phase and once.acquire(blocking=False):
+            action()
+
+    return lambda: Frames(look)
 
 
 class Client:

@@ -9,19 +9,8 @@ import time
 
 import pytest
 import rpc_rigs as rigs
-from rpc_rigs import RUN, alone, beside, device
+from rpc_rigs import RUN, alone, beside, device, upon
 from server_client import wait_for
-
-
-def upon(phase, action):
-    """A relay's filter that acts once, when the first request of that phase comes by."""
-    once = threading.Lock()
-
-    def look(kind, body):
-        if rigs.phase_of(kind, body) == phase and once.acquire(blocking=False):
-            action()
-
-    return lambda: rigs.Frames(look)
 
 
 @pytest.mark.parametrize("split", ["layer", "tensor"])

@@ -42,6 +42,8 @@ typedef struct spk_serve_request {
      * offer is a client's, and unchecked. `keep` is shown each weight that had to travel. */
     int32_t (*find)(void *context, const spk_offer *offer, void *data);
     void (*keep)(void *context, const void *data, uint64_t length);
+    /* Called before a plan is compiled, when its weights have arrived. May be NULL. */
+    void (*settle)(void *context);
 } spk_serve_request;
 
 typedef struct spk_serve_extension {
