@@ -1,15 +1,13 @@
 /* Through an exchange, the submitting thread waits for the GPU, reduces, and queues on. No kernel
- * then ever waits for a peer, so a lost one cannot hang the GPU. NCCL's kernels do wait, so they
- * are watched, and aborted when the exchange reports a loss. */
+ * then ever waits for a peer, so a lost one cannot hang the GPU. NCCL's kernels do wait, so each is
+ * watched to its end, and aborted when the exchange reports a loss. Nothing is queued behind one:
+ * a kernel's first launch loads it, which waits for the GPU where this thread cannot watch. */
 #include "collective.h"
 
 #include "nccl.h"
 #include "submit.h"
 
 #include <stdlib.h>
-
-/* More could fill the driver's queue behind a stuck one, where this thread cannot watch it. */
-#define MAX_UNWATCHED 16
 
 struct cuda_rank {
     const spk_exchange *exchange;
@@ -18,7 +16,6 @@ struct cuda_rank {
     void *part; /* the GPU's addresses of the exchange's buffers; NULL until they are pinned */
     void *sum;
     cuda_communicator *communicator;
-    uint32_t unwatched;
 };
 
 static spk_status pin(spk_device *device, float *host, uint64_t count, void **mapped,
@@ -67,36 +64,19 @@ void cuda_rank_leave(spk_device *device, cuda_rank *rank) {
     free(rank);
 }
 
-static spk_status abort_on_failure(cuda_rank *rank, spk_status status) {
-    if (status != SPK_OK) {
-        cuda_nccl_abort(rank->communicator);
-        rank->communicator = NULL;
-        rank->unwatched = 0;
-    }
-    return status;
-}
-
-spk_status cuda_rank_settle(spk_device *device, cuda_rank *rank, spk_error *error) {
-    while (rank->unwatched > 0) {
-        cudaError_t result = cudaStreamQuery(device->queue.stream);
-        if (result != cudaErrorNotReady) {
-            rank->unwatched = 0;
-            return cuda_check(device, result, "reducing", error);
-        }
-        SPK_TRY(abort_on_failure(rank, cuda_nccl_check(rank->communicator, rank->exchange, error)));
-    }
-    return SPK_OK;
-}
-
 static spk_status reduce_by_engine(spk_device *device, cuda_rank *rank, const float *x, float *y,
                                    uint64_t count, spk_error *error) {
+    cudaStream_t stream = device->queue.stream;
     if (!rank->communicator) {
-        SPK_TRY(abort_on_failure(rank, cuda_nccl_join(rank->exchange, &rank->communicator, error)));
+        SPK_TRY(cuda_nccl_join(rank->exchange, &rank->communicator, error));
     }
-    SPK_TRY(abort_on_failure(rank, cuda_nccl_reduce(rank->communicator, rank->exchange, x, y, count,
-                                                    device->queue.stream, error)));
+    SPK_TRY(cuda_nccl_reduce(rank->communicator, rank->exchange, x, y, count, stream, error));
     device->queue.barrier = true;
-    return ++rank->unwatched < MAX_UNWATCHED ? SPK_OK : cuda_rank_settle(device, rank, error);
+    cudaError_t result = cudaSuccess;
+    while ((result = cudaStreamQuery(stream)) == cudaErrorNotReady) {
+        SPK_TRY(cuda_nccl_check(rank->communicator, rank->exchange, error));
+    }
+    return cuda_check(device, result, "reducing", error);
 }
 
 spk_status cuda_rank_reduce(spk_device *device, cuda_rank *rank, const float *x, float *y,
@@ -104,7 +84,12 @@ spk_status cuda_rank_reduce(spk_device *device, cuda_rank *rank, const float *x,
     const spk_exchange *exchange = rank->exchange;
     SPK_TRY(cuda_check_queue(device, "launching kernels", error));
     if (exchange->use_engine) {
-        return reduce_by_engine(device, rank, x, y, count, error);
+        spk_status status = reduce_by_engine(device, rank, x, y, count, error);
+        if (status != SPK_OK) {
+            cuda_nccl_abort(rank->communicator);
+            rank->communicator = NULL;
+        }
+        return status;
     }
     cuda_queue_copy(&device->queue, rank->part, x, count * sizeof *x);
     SPK_TRY(cuda_check_queue(device, "reducing", error));

@@ -12,10 +12,9 @@ spk_status cuda_rank_join(spk_device *device, const spk_exchange *exchange, cuda
 /* The stream is idle. `rank` may be NULL. */
 void cuda_rank_leave(spk_device *device, cuda_rank *rank);
 
-/* Queues y = the sum of every rank's x. It may wait for all that was queued before. */
+/* Queues y = the sum of every rank's x. It waits for all that was queued before, and leaves
+ * nothing on the stream that waits for another rank. */
 spk_status cuda_rank_reduce(spk_device *device, cuda_rank *rank, const float *x, float *y,
                             uint64_t count, spk_error *error);
-/* Ends a submit: afterwards nothing on the stream waits for another rank. */
-spk_status cuda_rank_settle(spk_device *device, cuda_rank *rank, spk_error *error);
 
 #endif

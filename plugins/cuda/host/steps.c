@@ -347,6 +347,5 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         }
         self.previous = self.step;
     }
-    SPK_TRY(plan->rank ? cuda_rank_settle(device, plan->rank, error) : SPK_OK);
     return cuda_check_queue(device, "launching kernels", error);
 }
