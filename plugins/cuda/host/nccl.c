@@ -6,8 +6,10 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <string.h>
+#include <time.h>
 
 #define LIBRARY "libnccl.so.2"
+#define NAMING_MILLISECONDS 500
 
 enum {
     NCCL_SUCCESS = 0,
@@ -60,9 +62,14 @@ bool cuda_nccl_present(void) {
     return nccl.present;
 }
 
-static spk_status judge(int result, spk_error *error) {
+/* NCCL can notice a lost peer a moment before the exchange does, which alone can name it. */
+static spk_status judge(int result, const spk_exchange *exchange, spk_error *error) {
     if (result == NCCL_SUCCESS || result == NCCL_IN_PROGRESS) {
         return SPK_OK;
+    }
+    for (int waited = 0; waited < NAMING_MILLISECONDS; waited++) {
+        SPK_TRY(exchange->check(exchange->context, error));
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
     }
     return spk_fail(error, SPK_ERROR_IO,
                     "NCCL failed: %s. NCCL_DEBUG=WARN tells more; placement.collective = transport "
@@ -73,8 +80,8 @@ static spk_status judge(int result, spk_error *error) {
 static spk_status poll_once(cuda_communicator *communicator, const spk_exchange *exchange,
                             int *state, spk_error *error) {
     SPK_TRY(exchange->check(exchange->context, error));
-    SPK_TRY(judge(nccl.poll(communicator, state), error));
-    return judge(*state, error);
+    SPK_TRY(judge(nccl.poll(communicator, state), exchange, error));
+    return judge(*state, exchange, error);
 }
 
 spk_status cuda_nccl_check(cuda_communicator *communicator, const spk_exchange *exchange,
@@ -85,7 +92,7 @@ spk_status cuda_nccl_check(cuda_communicator *communicator, const spk_exchange *
 
 static spk_status finish(int result, cuda_communicator *communicator, const spk_exchange *exchange,
                          spk_error *error) {
-    SPK_TRY(judge(result, error));
+    SPK_TRY(judge(result, exchange, error));
     do {
         SPK_TRY(poll_once(communicator, exchange, &result, error));
     } while (result == NCCL_IN_PROGRESS);
@@ -101,7 +108,7 @@ spk_status cuda_nccl_join(const spk_exchange *exchange, cuda_communicator **comm
     }
     /* The first rank's id reaches the others as a sum to which they add zeros. */
     group_id id = {{0}};
-    SPK_TRY(judge(exchange->rank == 0 ? nccl.make_id(&id) : NCCL_SUCCESS, error));
+    SPK_TRY(judge(exchange->rank == 0 ? nccl.make_id(&id) : NCCL_SUCCESS, exchange, error));
     for (size_t index = 0; index < sizeof id; index++) {
         exchange->part[index] = id.bytes[index];
     }
