@@ -13,7 +13,9 @@
 #include <stdlib.h>
 
 #define PIECE_BYTES (4U << 20)
-#define BATCH_BYTES (16U << 20)
+/* A batch is a small share of the load, so that the two fit beside the weights under a cap. */
+#define BATCH_SHARE 256
+#define MOST_BATCH_BYTES (16U << 20)
 #define BATCH_PIECES 64
 #define PIECE_ALIGNMENT 64U
 #define MOST_READERS 4U
@@ -78,6 +80,8 @@ static void step_past(upload *state, const piece *taken) {
 }
 
 static spk_status list_batch(upload *state, batch *listed, spk_error *error) {
+    size_t most =
+        SPK_MIN(SPK_MAX(state->load->expected_bytes / BATCH_SHARE, PIECE_BYTES), MOST_BATCH_BYTES);
     listed->count = 0;
     listed->bytes = 0;
     while (state->next < state->end && listed->count < BATCH_PIECES) {
@@ -87,14 +91,15 @@ static spk_status list_batch(upload *state, batch *listed, spk_error *error) {
         }
         piece one = next_piece(state);
         one.start = (listed->bytes + PIECE_ALIGNMENT - 1) / PIECE_ALIGNMENT * PIECE_ALIGNMENT;
-        if (listed->count > 0 && one.start + one.range.length > BATCH_BYTES) {
+        if (listed->count > 0 && one.start + one.range.length > most) {
             break;
         }
         listed->pieces[listed->count++] = one;
         listed->bytes = one.start + one.range.length;
         step_past(state, &one);
     }
-    if (listed->count > 0 && !SPK_RESERVE(listed->data, listed->capacity, listed->bytes)) {
+    if (listed->count > 0 &&
+        !SPK_RESERVE(listed->data, listed->capacity, SPK_MAX(listed->bytes, most))) {
         return spk_fail_memory(error, "loading the weights");
     }
     return SPK_OK;

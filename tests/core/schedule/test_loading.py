@@ -10,7 +10,7 @@ FLAGS = ("--raw", "-p", "the red fox", "-c", 128, "-n", 4, "--logprobs", 5)
 
 @pytest.fixture(scope="module")
 def mixture(tmp_path_factory):
-    """Three batches, which end within its stacks of experts."""
+    """Nine batches or more, which end within its stacks of experts."""
     model = tiny.build(
         "qwen3moe", hidden_size=256, moe_intermediate_size=128, num_experts=48, num_hidden_layers=2
     )
