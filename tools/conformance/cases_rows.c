@@ -101,14 +101,14 @@ void spk_case_top_k(spk_trial *trial) {
 }
 
 void spk_case_route(spk_trial *trial) {
-    const uint32_t shapes[][2] = {{1, 1},    {8, 2}, {128, 8}, {256, 8},
-                                  {512, 10}, {5, 5}, {61, 3},  {33, 16}};
+    const uint32_t shapes[][2] = {{1, 1}, {8, 2},  {128, 8}, {256, 8}, {512, 10},
+                                  {5, 5}, {61, 3}, {33, 16}, {100, 70}};
     const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
     begin(trial);
-    bool normalize = trial->variant % 3 != 1;
+    bool normalize = trial->variant % 2 == 0;
     spk_trial_describe(trial, "%u of %u%s", shape[1], shape[0], normalize ? ", normalized" : "");
     spk_operand *logits = spk_trial_floats(trial, any_extent(trial), shape[0], SPK_FEED_GRID, 2);
-    logits->mean = trial->variant % 2 ? 100 : -100;
+    logits->mean = trial->variant / 2 % 2 ? 100 : -100;
     spk_operand *experts = spk_add_route(trial, logits, shape[1], normalize);
     spk_trial_check(experts, exact);
     spk_trial_check(experts + 1, rounding);

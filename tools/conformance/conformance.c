@@ -34,7 +34,7 @@ static const family families[] = {
     {"select_rows", spk_case_select_rows, ONCE, 4, 8},
     {"concat", spk_case_concat, ONCE, 4, 8},
     {"top_k", spk_case_top_k, ONCE, 5, 8},
-    {"route", spk_case_route, ONCE, 8, 16},
+    {"route", spk_case_route, ONCE, 9, 18},
     {"expert_sum", spk_case_expert_sum, ONCE, 3, 8},
     {"rope", spk_case_rope, ONCE, 4, 12},
     {"embed", spk_case_embed, EACH_WEIGHT_TYPE, 1, 3},
