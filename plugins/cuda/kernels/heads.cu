@@ -28,35 +28,55 @@ KERNEL(rope_rows, cuda_rope, 256) {
     }
 }
 
+/* What a lane needs for its part of a head, and can have before the head is there. */
+template <int Width> struct HeadConstants {
+    float weights[Width / 32];
+    float2 turns[Width / 64]; /* cosine and sine */
+
+    DEVICE HeadConstants(const cuda_heads &heads, uint32_t width, int32_t position, uint32_t lane) {
+#pragma unroll
+        for (uint32_t run = 0; run < Width / 32; run++) {
+            uint32_t element = 32 * run + lane;
+            weights[run] = element < width && heads.norm_weight ? heads.norm_weight[element] : 1;
+        }
+#pragma unroll
+        for (uint32_t run = 0; run < Width / 64; run++) {
+            if (32 * run + lane < heads.frequency_count) {
+                sincosf(float(position) * heads.frequencies[32 * run + lane], &turns[run].y,
+                        &turns[run].x);
+            }
+        }
+    }
+};
+
 /* Leaves a head in `values`, normed and rotated, with zeros up to the padded width. */
 template <int Width>
-DEVICE void prepare_head(const cuda_heads &heads, const float *x, uint32_t width, int32_t position,
-                         float *values, uint32_t lane) {
+DEVICE void prepare_head(const cuda_heads &heads, const HeadConstants<Width> &constants,
+                         const float *x, uint32_t width, float *values, uint32_t lane) {
     float mine[Width / 32];
-    float weights[Width / 32];
     float squares = 0;
 #pragma unroll
     for (uint32_t run = 0; run < Width / 32; run++) {
-        uint32_t element = 32 * run + lane;
-        mine[run] = element < width ? x[element] : 0;
-        weights[run] = element < width && heads.norm_weight ? heads.norm_weight[element] : 1;
+        mine[run] = 32 * run + lane < width ? x[32 * run + lane] : 0;
         squares = fmaf(mine[run], mine[run], squares);
     }
     float factor = heads.norm_weight ? rsqrtf(lanes_sum(squares) / width + heads.epsilon) : 1;
 #pragma unroll
     for (uint32_t run = 0; run < Width / 32; run++) {
-        values[32 * run + lane] = mine[run] * factor * weights[run];
+        values[32 * run + lane] = mine[run] * factor * constants.weights[run];
     }
     __syncwarp();
-#pragma unroll 1
-    for (uint32_t pair = lane; pair < heads.frequency_count; pair += 32) {
-        float sine;
-        float cosine;
-        sincosf(float(position) * heads.frequencies[pair], &sine, &cosine);
-        float first = values[pair];
-        float second = values[pair + heads.frequency_count];
-        values[pair] = fmaf(first, cosine, -second * sine) * heads.scale;
-        values[pair + heads.frequency_count] = fmaf(second, cosine, first * sine) * heads.scale;
+#pragma unroll
+    for (uint32_t run = 0; run < Width / 64; run++) {
+        uint32_t pair = 32 * run + lane;
+        if (pair < heads.frequency_count) {
+            float2 turn = constants.turns[run];
+            float first = values[pair];
+            float second = values[pair + heads.frequency_count];
+            values[pair] = fmaf(first, turn.x, -second * turn.y) * heads.scale;
+            values[pair + heads.frequency_count] =
+                fmaf(second, turn.x, first * turn.y) * heads.scale;
+        }
     }
     __syncwarp();
 }
@@ -100,16 +120,17 @@ template <int Width> KERNEL(store_heads, cuda_attention, 32 * warps) {
     size_t page =
         attention.page_table[size_t(attention.table_rows[token]) * attention.table_columns +
                              position / 64];
+    const cuda_heads &heads = query ? attention.q : value ? attention.v : attention.k;
+    HeadConstants<Width> constants(heads, attention.width, position, lane);
     await(turn);
     if (head >= attention.heads + 2 * attention.kv_heads) {
         return;
     }
     head -= query ? 0 : attention.heads + value * attention.kv_heads;
-    const cuda_heads &heads = query ? attention.q : value ? attention.v : attention.k;
     size_t index = size_t(token) * (query ? attention.heads : attention.kv_heads) + head;
     float *values = all_values[threadIdx.y];
-    prepare_head<Width>(heads, heads.x + index * attention.width, attention.width, position, values,
-                        lane);
+    prepare_head<Width>(heads, constants, heads.x + index * attention.width, attention.width,
+                        values, lane);
     uint8_t *slab =
         attention.cache + ((page * attention.kv_heads + head) * 2 + value) * attention.slab_bytes;
     if (query) {

@@ -37,8 +37,14 @@ static uint32_t choose_split_shift(const cuda_queue *queue, const cuda_matmul &m
     return shift;
 }
 
+/* About 64 KiB for a multiprocessor. More would hold up the loads that are needed first. */
+static uint32_t choose_lead(const cuda_queue *queue, uint32_t blocks) {
+    uint32_t bytes = (64 << 10) / narrow_warps * queue->multiprocessors / blocks / 16 * 16;
+    return bytes > 2048 ? bytes : 2048;
+}
+
 void cuda_run_narrow(cuda_queue *queue, const cuda_matmul *matmul) {
-    Narrow narrow = {*matmul, {}, {}, 1};
+    Narrow narrow = {*matmul, {}, {}, 0, 1};
     uint32_t blocks = 0;
     bool common = true;
     for (uint32_t index = 0; index < matmul->product_count; index++) {
@@ -59,10 +65,12 @@ void cuda_run_narrow(cuda_queue *queue, const cuda_matmul *matmul) {
                           : groups == 2 ? narrow_common<2, 2, 2>
                           : few         ? narrow_common<1, 4, 2>
                                         : narrow_common<1, 2, 3>;
+    narrow.lead_bytes = choose_lead(queue, grid.x * grid.y);
     uint32_t repeats = least(grid.x * grid.y / (9 * queue->multiprocessors), 8);
     if (matmul->experts && common && groups == 1 && repeats > 1) {
         kernel = narrow_repeating;
         narrow.repeats = repeats;
+        narrow.lead_bytes = 4096;
         grid.y = divide_up(blocks, repeats);
     }
     launch(queue, "narrow", kernel, {grid, 32 * narrow_warps}, narrow);

@@ -9,13 +9,12 @@
 #include "operand.cuh"
 
 constexpr uint32_t narrow_warps = 8;
-/* How much of its weights a warp asks L2 for ahead of its turn. */
-constexpr uint32_t lead_bytes = 4096;
 
 struct Narrow {
     cuda_matmul matmul;
     uint32_t first_block[CUDA_MAX_PRODUCTS];
     uint32_t split_shift[CUDA_MAX_PRODUCTS]; /* log2 of the warps that share a tile */
+    uint32_t lead_bytes; /* how much of its weights a warp asks L2 for ahead of its turn */
     uint32_t repeats; /* how many consecutive shares a block takes; 1 unless there is one product */
 };
 
@@ -261,10 +260,20 @@ DEVICE Stretch<Groups> stretch_of(const Narrow &narrow, const Share &share, uint
 /* Asks for about the start of a stretch, so many tiles on: only the format knows exactly where. */
 template <int Groups>
 DEVICE void prefetch_stretch(const Stretch<Groups> &stretch, uint32_t tile_bytes, uint32_t tiles,
-                             uint32_t lane) {
+                             uint32_t lead_bytes, uint32_t lane) {
     uint32_t bytes = tile_bytes >> stretch.shift & ~15;
     prefetch_range(stretch.tile + tiles * tile_bytes + stretch.part * bytes,
                    least(bytes, lead_bytes), lane);
+}
+
+/* Its weights are read once a token, so they would come from memory when all else is done. */
+DEVICE void prefetch_norm(const Share &share, uint32_t warp, uint32_t lane) {
+    const cuda_product &product = *share.product;
+    uint32_t column = (share.first_tile + warp) * CUDA_TILE_ROWS;
+    if (product.norm.weight && warp < share.tiles() && column < product.weight.rows) {
+        prefetch_range(&at<uint8_t>(product.norm.weight + column, 0),
+                       CUDA_TILE_ROWS * sizeof(float), lane);
+    }
 }
 
 DEVICE Share first_share(const Narrow &narrow, uint32_t capacity) {
@@ -324,14 +333,15 @@ DEVICE void narrow_product(const Narrow &narrow, const Turn &turn) {
     }
     const cuda_matrix &weight = share.product->weight;
     Stretch<Groups> stretch = stretch_of<Groups>(narrow, share, warp, lane);
-    prefetch_stretch(stretch, weight.tile_bytes, 0, lane);
+    prefetch_stretch(stretch, weight.tile_bytes, 0, narrow.lead_bytes, lane);
+    prefetch_norm(share, warp, lane);
     await(turn);
 #pragma unroll 1
     for (uint32_t repeat = 1;; repeat++) {
         uint32_t next_row = (share.first_tile + share.tiles()) * CUDA_TILE_ROWS;
         bool more = Repeats && repeat < narrow.repeats && next_row < weight.rows;
         if (more && next_row + share.tiles() * CUDA_TILE_ROWS <= weight.rows) {
-            prefetch_stretch(stretch, weight.tile_bytes, share.tiles(), lane);
+            prefetch_stretch(stretch, weight.tile_bytes, share.tiles(), narrow.lead_bytes, lane);
         }
         float sums[Groups][4] = {};
         Formats::visit(weight.type, [&](auto format) {

@@ -5,15 +5,23 @@
 
 #include <math.h>
 
+/* Grades are in the order of their values. No number has the grade 0. */
+DEVICE uint32_t grade_of(float value) {
+    uint32_t bits = __float_as_uint(value == 0 ? 0 : value);
+    return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+
+DEVICE float value_of_grade(uint32_t grade) {
+    return __uint_as_float(grade >> 31 ? grade & 0x7FFFFFFF : ~grade);
+}
+
 /* Orders values, and among equal ones puts the lower id higher. No key is 0. */
 DEVICE uint64_t key_of(float value, uint32_t id) {
-    uint32_t bits = __float_as_uint(value == 0 ? 0 : value);
-    return uint64_t(bits >> 31 ? ~bits : bits | 0x80000000) << 32 | ~id;
+    return uint64_t(grade_of(value)) << 32 | ~id;
 }
 
 DEVICE float value_of(uint64_t key) {
-    uint32_t bits = uint32_t(key >> 32);
-    return __uint_as_float(bits >> 31 ? bits & 0x7FFFFFFF : ~bits);
+    return value_of_grade(uint32_t(key >> 32));
 }
 
 DEVICE uint64_t greater(uint64_t one, uint64_t other) {
@@ -193,7 +201,36 @@ KERNEL(pick_candidates, cuda_top_k, pick_threads) {
     }
 }
 
-/* A warp takes a token. Each lane holds `Held` of its logits. */
+/* Takes the greatest of the warp's grades out, and stores its id. Each lane holds `Held`
+ * consecutive ones, so the first of equals has the lowest id. */
+template <int Held> DEVICE uint32_t take_greatest(uint32_t (&grades)[Held], int32_t &id) {
+    uint32_t best = 0;
+#pragma unroll
+    for (uint32_t grade : grades) {
+        best = grade > best ? grade : best;
+    }
+    uint32_t greatest = __reduce_max_sync(all_lanes, best);
+    int found = 0;
+#pragma unroll
+    for (int index = Held - 1; index >= 0; index--) {
+        found = grades[index] == best ? index : found;
+    }
+    bool won = __ffs(__ballot_sync(all_lanes, best == greatest)) - 1 == int(threadIdx.x);
+#pragma unroll
+    for (int index = 0; index < Held; index++) {
+        grades[index] = won && index == found ? 0 : grades[index];
+    }
+    if (won) {
+        id = Held * threadIdx.x + found;
+    }
+    return greatest;
+}
+
+DEVICE float share_of_grade(uint32_t grade, uint32_t greatest) {
+    return grade ? share_of(value_of_grade(grade), value_of_grade(greatest)) : 0;
+}
+
+/* A warp takes a token, and a lane every 32nd of its choices. */
 template <int Held> KERNEL(route_rows, cuda_route, 128) {
     size_t row = blockIdx.x * blockDim.y + threadIdx.y;
     uint32_t used = arguments.used;
@@ -201,45 +238,42 @@ template <int Held> KERNEL(route_rows, cuda_route, 128) {
     if (row >= arguments.rows) {
         return;
     }
-    uint64_t keys[Held];
+    const float *logits = arguments.logits + row * arguments.expert_count;
+    float *weights = arguments.weights + row * used;
+    uint32_t grades[Held];
 #pragma unroll
     for (uint32_t index = 0; index < Held; index++) {
-        uint32_t id = 32 * index + threadIdx.x;
-        keys[index] = id < arguments.expert_count
-                          ? key_of(arguments.logits[row * arguments.expert_count + id], id)
-                          : 0;
+        uint32_t id = Held * threadIdx.x + index;
+        grades[index] = id < arguments.expert_count ? grade_of(logits[id]) : 0;
     }
-    float greatest = 0;
+    uint32_t greatest = 0;
     float sum = 0;
-    float mine = 0;
-    uint64_t previous = 0;
-    for (uint32_t rank = 0; rank < used; rank++) {
-        uint64_t best = 0;
-#pragma unroll
-        for (uint64_t key : keys) {
-            best = key <= previous - 1 ? greater(best, key) : best;
+    float first_share = 0;
+    for (uint32_t first = 0; first < used; first += 32) {
+        uint32_t mine = 0;
+#pragma unroll 1
+        for (uint32_t rank = first; rank < least(first + 32, used); rank++) {
+            uint32_t grade = take_greatest(grades, arguments.experts[row * used + rank]);
+            greatest = rank == 0 ? grade : greatest;
+            mine = rank == first + threadIdx.x ? grade : mine;
         }
-        previous = lanes_greatest(best);
-        greatest = rank == 0 ? value_of(previous) : greatest;
-        float share = share_of(value_of(previous), greatest);
+        float share = share_of_grade(mine, greatest);
         sum += share;
-        if (rank % 32 == threadIdx.x) {
-            arguments.experts[row * used + rank] = ~uint32_t(previous);
-            arguments.weights[row * used + rank] = share;
-            mine = rank < 32 ? share : mine;
+        if (first == 0) {
+            first_share = share;
+        } else if (first + threadIdx.x < used) {
+            weights[first + threadIdx.x] = share;
         }
     }
     if (!arguments.normalize) {
-        sum = 0;
 #pragma unroll
-        for (uint64_t key : keys) {
-            sum += key ? share_of(value_of(key), greatest) : 0;
+        for (uint32_t grade : grades) {
+            sum += share_of_grade(grade, greatest);
         }
-        sum = lanes_sum(sum);
     }
+    sum = lanes_sum(sum);
     for (uint32_t rank = threadIdx.x; rank < used; rank += 32) {
-        float &weight = arguments.weights[row * used + rank];
-        weight = (rank < 32 ? mine : weight) / sum;
+        weights[rank] = (rank < 32 ? first_share : weights[rank]) / sum;
     }
 }
 

@@ -28,7 +28,9 @@ template <int Taps> KERNEL(convolve, cuda_convolution, convolution_threads) {
     for (int tap = 0; tap < Taps; tap++) {
         taps[tap] = tap + width >= Taps ? arguments.kernel[column * width + tap + width - Taps] : 0;
     }
-    await(turn);
+    if (!arguments.sequences.ready) {
+        await_predecessors();
+    }
     Span span(arguments.sequences, blockIdx.y);
     int32_t start = blockIdx.z * convolution_tokens;
     if (start >= span.count) {
@@ -38,14 +40,20 @@ template <int Taps> KERNEL(convolve, cuda_convolution, convolution_threads) {
     float *states = arguments.sequences.state + column;
     int32_t first_target =
         arguments.sequences.targets[span.first + least(threadIdx.x % 32, span.count - 1)];
-    float window[Taps - 1 + convolution_tokens];
+    /* The state is fetched ahead of the turn, and the tokens after it. */
+    float window[Taps - 1 + convolution_tokens] = {};
+#pragma unroll
+    for (int index = 0; index < Taps - 1; index++) {
+        int32_t token = start + index - (Taps - 1);
+        bool stored = token < 0 && token > -width && span.source >= 0;
+        window[index] =
+            stored ? states[((span.source + 1) * size_t(width - 1) + token) * columns] : 0;
+    }
+    await(turn);
 #pragma unroll
     for (int index = 0; index < Taps - 1 + int(convolution_tokens); index++) {
         int32_t token = start + index - (Taps - 1);
-        bool stored = token < 0 && token > -width && span.source >= 0;
-        window[index] = stored ? states[((span.source + 1) * size_t(width - 1) + token) * columns]
-                        : token >= 0 && token < span.count ? x[token * columns]
-                                                           : 0;
+        window[index] = token >= 0 && token < span.count ? x[token * columns] : window[index];
     }
 #pragma unroll
     for (int index = 0; index < int(convolution_tokens); index++) {
@@ -68,9 +76,9 @@ template <int Taps> KERNEL(convolve, cuda_convolution, convolution_threads) {
             size_t slot = __shfl_sync(all_lanes, target, lane);
             for (int32_t row = 0; row < width - 1 && own == column; row++) {
                 int32_t token = base + lane - (width - 2) + row;
-                float value = token >= int32_t(convolution_tokens) ? x[token * columns] : 0;
+                float value = token >= 0 ? x[token * columns] : 0;
 #pragma unroll
-                for (int index = 0; index < Taps - 1 + int(convolution_tokens); index++) {
+                for (int index = 0; index < Taps - 1; index++) {
                     value = token == index - (Taps - 1) ? window[index] : value;
                 }
                 states[(slot * (width - 1) + row) * columns] = value;
