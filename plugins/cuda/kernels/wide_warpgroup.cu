@@ -124,7 +124,7 @@ DEVICE void multiply_item(WideSums &sums, Pipeline<Format> &pipeline, Cursor<For
         for (int run = 0; run < 2; run++) {
             uint4 a[2][2];
             warpgroup_wait<1>();
-            if (run == 1 && step > 0 && lane == 0) {
+            if (run == 1 && step > 0) {
                 barrier_arrive(&pipeline.empty[cursor.behind(1)]);
             }
             unpack_run<Format>(weights[0], run, lane, a[0]);
@@ -147,9 +147,7 @@ DEVICE void multiply_item(WideSums &sums, Pipeline<Format> &pipeline, Cursor<For
     for (uint32_t index = 0; index < 8 * Groups; index++) {
         pin(sums[index / 4 / Groups][index / 4 % Groups][index % 4]);
     }
-    if (lane == 0) {
-        barrier_arrive(&pipeline.empty[cursor.behind(1)]);
-    }
+    barrier_arrive(&pipeline.empty[cursor.behind(1)]);
 }
 
 template <class Format> KERNEL(warpgroup_product, Wide, 32 * (workers + feeders), 1) {
@@ -159,7 +157,8 @@ template <class Format> KERNEL(warpgroup_product, Wide, 32 * (workers + feeders)
     uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
     if (threadIdx.x < pipeline.stages) {
         barrier_start(&pipeline.full[threadIdx.x], feeders);
-        barrier_start(&pipeline.empty[threadIdx.x], workers);
+        /* Each thread arrives for its own reads. A __syncwarp() there would serialize wgmma. */
+        barrier_start(&pipeline.empty[threadIdx.x], 32 * workers);
     }
     __syncthreads();
     await(turn);

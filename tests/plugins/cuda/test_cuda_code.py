@@ -50,9 +50,12 @@ def test_the_search_for_early_writes_finds_one():
     assert not list(early_writes([wait, load, first, wait, second]))
 
 
-def test_no_register_is_written_under_a_running_wgmma(build):
-    loops = list(loops_of_wgmma(disassemble(build, "90a")))
-    assert loops and [text for loop in loops for text in early_writes(loop)] == []
+def test_every_wgmma_loop_overlaps_and_writes_no_register_under_a_running_one(build):
+    """A loop that the assembler serialized waits more than twice, and so is not found."""
+    code = disassemble(build, "90a")
+    loops = list(loops_of_wgmma(code))
+    assert len(loops) == 2 * len(re.findall(r"Function : \w*warpgroup_product", code)) > 0
+    assert [text for loop in loops for text in early_writes(loop)] == []
 
 
 def test_the_sparks_build_has_fp4_mma_and_no_wgmma(build):
