@@ -3,6 +3,7 @@
 
 #include "loader/base/encoding.h"
 #include "loader/base/file.h"
+#include "loader/base/json.h"
 #include "support/fail.h"
 
 #include <stdlib.h>
@@ -99,7 +100,8 @@ void input_free(input *prompt) {
 
 spk_status input_template_arguments(const options *parsed, json_t **object, spk_error *error) {
     const char *typed = parsed->values[OPTION_TEMPLATE_ARGUMENTS];
-    *object = typed ? json_loads(typed, 0, NULL) : NULL;
+    *object = NULL;
+    SPK_TRY(typed ? spk_json_parse(typed, strlen(typed), 0, object, NULL, error) : SPK_OK);
     if (typed && !json_is_object(*object)) {
         json_decref(*object);
         *object = NULL;

@@ -1,11 +1,25 @@
 /* Reads a JSON list of replies, sorts each in every way that it can be cut in two, and a byte at a
- * time, and prints for each the list of the distinct results. */
+ * time, and prints for each the list of the distinct results. A "starved" one is also sorted with
+ * each of jansson's allocations failing in turn. */
 #include "loader/base/array.h"
 #include "tools/sparkplug/serve/sorter.h"
 
+#include <errno.h>
 #include <stdint.h>
+#include <stdlib.h>
 
-/* The first piece has `first` bytes, and each later one at most `step`. */
+static size_t until_failure; /* 0 is never */
+
+static void *allocate(size_t size) {
+    if (until_failure > 0 && --until_failure == 0) {
+        errno = ENOMEM;
+        return NULL;
+    }
+    return malloc(size);
+}
+
+/* The first piece has `first` bytes, and each later one at most `step`. NULL if an allocation was
+ * to fail, and the sorting made too few. */
 static json_t *sort(const json_t *reply, size_t first, size_t step) {
     const json_t *text = json_object_get(reply, "text");
     const json_t *tools = json_object_get(reply, "tools");
@@ -22,6 +36,11 @@ static json_t *sort(const json_t *reply, size_t first, size_t step) {
         if ((done += size) == length) {
             break;
         }
+    }
+    if (until_failure > 0) {
+        until_failure = 0;
+        sorter_free(&sorting);
+        return NULL;
     }
     json_t *result = status != SPK_OK
                          ? json_string(error.message)
@@ -42,7 +61,19 @@ static void add_if_new(json_t *results, json_t *result) {
     json_array_append_new(results, result);
 }
 
+static void starve(const json_t *reply, json_t *results) {
+    for (size_t failing = 1;; failing++) {
+        until_failure = failing;
+        json_t *result = sort(reply, json_string_length(json_object_get(reply, "text")), SIZE_MAX);
+        if (!result) {
+            return;
+        }
+        add_if_new(results, result);
+    }
+}
+
 int main(void) {
+    json_set_alloc_funcs(allocate, free);
     json_t *replies = json_loadf(stdin, JSON_ALLOW_NUL, NULL);
     json_t *all = json_array();
     for (size_t i = 0; i < json_array_size(replies); i++) {
@@ -51,6 +82,9 @@ int main(void) {
         add_if_new(results, sort(reply, 0, 1));
         for (size_t cut = 0; cut <= json_string_length(json_object_get(reply, "text")); cut++) {
             add_if_new(results, sort(reply, cut, SIZE_MAX));
+        }
+        if (json_is_true(json_object_get(reply, "starved"))) {
+            starve(reply, results);
         }
         json_array_append_new(all, results);
     }

@@ -18,13 +18,17 @@ TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"properti
 CALL = '<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call>'
 
 
+def results_of(build, replies):
+    command = [build / "tests" / "bin" / "sort_reply"]
+    given = json.dumps([{"tools": TOOLS} | reply for reply in replies])
+    output = subprocess.run(command, input=given, text=True, capture_output=True, check=True)
+    return json.loads(output.stdout)
+
+
 @pytest.fixture
 def sort_all(build):
     def sort_all(replies):
-        command = [build / "tests" / "bin" / "sort_reply"]
-        given = json.dumps([{"tools": TOOLS} | reply for reply in replies])
-        output = subprocess.run(command, input=given, text=True, capture_output=True, check=True)
-        for reply, results in zip(replies, json.loads(output.stdout), strict=True):
+        for reply, results in zip(replies, results_of(build, replies), strict=True):
             assert len(results) == 1, (reply, results)
             reasoning, content, calls = results[0]
             yield reasoning, content, [(call["name"], call["arguments"]) for call in calls or []]
@@ -150,3 +154,17 @@ def test_no_jumble_of_tags_depends_on_its_cuts(sort_all):
     calls = [call for _, _, calls in sort_all(replies) for call in calls]
     assert len(calls) > 300
     assert all(isinstance(json.loads(arguments), dict) for _, arguments in calls)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<tool_call>{"name": "f", "arguments": {"list": [1, "a"]}}</tool_call>',
+        "<function=f><parameter=count>3</parameter><parameter=list>[1]</parameter></function>",
+    ],
+)
+def test_a_lack_of_memory_is_an_error_and_never_another_call(build, text):
+    """The tokens are short, as jansson does not survive failing to grow its buffer for one."""
+    (right, *others), *_ = results_of(build, [{"text": text, "starved": True}])
+    assert right[:2] == ["", ""] and len(right[2]) == 1
+    assert len(others) == 1 and "memory" in others[0], others

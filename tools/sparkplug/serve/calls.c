@@ -2,6 +2,7 @@
 #include "tools/sparkplug/serve/calls.h"
 
 #include "loader/base/bytes.h"
+#include "loader/base/json.h"
 
 #include <stdlib.h>
 
@@ -25,18 +26,26 @@ const json_t *call_find_tool(const json_t *tools, const char *name, size_t lengt
     return NULL;
 }
 
+/* NULL for bad syntax, and for a lack of memory, which also sets `starved`. */
+static json_t *parse(slice text, size_t flags, json_error_t *problem, bool *starved) {
+    json_t *value = NULL;
+    spk_error error = {0};
+    *starved |= spk_json_parse(text.start, slice_length(text), ANY_VALUE | flags, &value, problem,
+                               &error) != SPK_OK;
+    return value;
+}
+
 /* The JSON value at the start, which it moves past; or NULL. */
-static json_t *take_value(slice *text, json_error_t *problem) {
+static json_t *take_value(slice *text, json_error_t *problem, bool *starved) {
     *text = slice_trim_start(*text);
-    json_t *value =
-        json_loadb(text->start, slice_length(*text), ANY_VALUE | JSON_DISABLE_EOF_CHECK, problem);
+    json_t *value = parse(*text, JSON_DISABLE_EOF_CHECK, problem, starved);
     text->start += value ? problem->position : 0;
     return value;
 }
 
 /* JSON_NULL also if it is no JSON at all; `valid` tells which. */
-static json_type type_of(slice text, bool *valid) {
-    json_t *value = json_loadb(text.start, slice_length(text), ANY_VALUE, NULL);
+static json_type type_of(slice text, bool *valid, bool *starved) {
+    json_t *value = parse(text, 0, NULL, starved);
     json_type type = value ? json_typeof(value) : JSON_NULL;
     *valid = value != NULL;
     json_decref(value);
@@ -44,14 +53,14 @@ static json_type type_of(slice text, bool *valid) {
 }
 
 /* The text of a member's value, in an object that is known to be valid. */
-static slice find_member(slice object, const char *wanted) {
+static slice find_member(slice object, const char *wanted, bool *starved) {
     slice found = {object.start, object.start};
     json_error_t problem;
     for (object.start++; !slice_take_next(&object, "}"); slice_take_next(&object, ",")) {
-        json_t *key = take_value(&object, &problem);
+        json_t *key = take_value(&object, &problem, starved);
         slice_take_next(&object, ":");
         const char *start = slice_trim_start(object).start;
-        json_t *value = take_value(&object, &problem);
+        json_t *value = take_value(&object, &problem, starved);
         bool read = json_is_string(key) && value;
         if (read && strcmp(json_string_value(key), wanted) == 0) {
             found = (slice){start, object.start};
@@ -73,15 +82,16 @@ static json_t *make_call(const char *name, size_t name_length, slice arguments) 
 call_verdict call_read_json(slice *text, json_t **call) {
     slice rest = *text;
     json_error_t problem;
-    json_t *object = take_value(&rest, &problem);
-    if (!object) {
+    bool starved = false;
+    json_t *object = take_value(&rest, &problem, &starved);
+    if (!object && !starved) {
         return json_error_code(&problem) == json_error_premature_end_of_input ? CALL_UNFINISHED
                                                                               : CALL_MALFORMED;
     }
     const json_t *name = json_object_get(object, "name");
     const char *key = json_object_get(object, "arguments") ? "arguments" : "parameters";
     const json_t *given = json_object_get(object, key);
-    slice arguments = find_member(*text, key);
+    slice arguments = find_member(*text, key, &starved);
     if (!given || json_is_null(given)) {
         arguments.start = "{}";
         arguments.end = arguments.start + 2;
@@ -90,13 +100,14 @@ call_verdict call_read_json(slice *text, json_t **call) {
         arguments.end = arguments.start + json_string_length(given);
     }
     bool valid = false;
-    valid = json_string_length(name) > 0 && type_of(arguments, &valid) == JSON_OBJECT;
-    if (valid) {
-        *call = make_call(json_string_value(name), json_string_length(name), arguments);
+    valid = json_string_length(name) > 0 && type_of(arguments, &valid, &starved) == JSON_OBJECT;
+    if (valid || starved) {
+        *call = starved ? NULL
+                        : make_call(json_string_value(name), json_string_length(name), arguments);
         *text = rest;
     }
     json_decref(object);
-    return valid ? CALL_WHOLE : CALL_MALFORMED;
+    return valid || starved ? CALL_WHOLE : CALL_MALFORMED;
 }
 
 /* Whether a schema names the type: alone, in a list, or in one of its alternatives. */
@@ -135,7 +146,7 @@ static void append_value(spk_bytes *out, slice value, const json_t *schema) {
         }
     }
     bool valid = false;
-    json_type type = type_of(bare, &valid);
+    json_type type = type_of(bare, &valid, &out->failed);
     if (allows(schema, "string")) {
         valid = valid && ((type == JSON_NULL && allows(schema, "null")) ||
                           (type == JSON_ARRAY && allows(schema, "array")) ||

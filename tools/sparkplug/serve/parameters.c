@@ -281,6 +281,9 @@ static const struct {
 
 static spk_status check_idle(const char *idle, const json_t *value, spk_error *error) {
     json_t *expected = json_loads(idle, JSON_DECODE_ANY, NULL);
+    if (!expected) {
+        return spk_fail_memory(error, "a request");
+    }
     bool same = json_is_number(expected) && json_is_number(value)
                     ? json_number_value(expected) == json_number_value(value)
                     : json_equal(expected, value);
