@@ -84,7 +84,11 @@ call_verdict call_read_json(slice *text, json_t **call) {
     json_error_t problem;
     bool starved = false;
     json_t *object = take_value(&rest, &problem, &starved);
-    if (!object && !starved) {
+    if (starved) {
+        *call = NULL;
+        return CALL_WHOLE;
+    }
+    if (!object) {
         return json_error_code(&problem) == json_error_premature_end_of_input ? CALL_UNFINISHED
                                                                               : CALL_MALFORMED;
     }
