@@ -8,7 +8,6 @@
 #include "support/fail.h"
 #include "support/format.h"
 
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -174,15 +173,9 @@ static spk_status take_part(void *context, size_t index, spk_error *error) {
     return read_pieces(context, error);
 }
 
-/* Beside the caller's own. A mask too large to be read has CPUs to spare. */
-static size_t spare_cpus(void) {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed) - 1
-                                                               : MOST_READERS;
-}
-
 static spk_status run_batches(upload *state, spk_error *error) {
-    size_t most_readers = SPK_MIN(spare_cpus(), MOST_READERS);
+    unsigned cpus = spk_usable_cpus();
+    size_t most_readers = cpus ? SPK_MIN(cpus - 1, MOST_READERS) : MOST_READERS;
     do {
         batch sent = state->sending;
         state->sending = state->reading;

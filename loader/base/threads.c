@@ -4,6 +4,7 @@
 #include "support/fail.h"
 #include "support/thread.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 typedef struct task {
@@ -49,4 +50,9 @@ spk_status spk_run_together(spk_task_function *function, void *context, size_t c
     }
     free(tasks);
     return status;
+}
+
+unsigned spk_usable_cpus(void) {
+    cpu_set_t usable;
+    return sched_getaffinity(0, sizeof usable, &usable) == 0 ? (unsigned)CPU_COUNT(&usable) : 0;
 }

@@ -13,4 +13,7 @@ typedef spk_status spk_task_function(void *context, size_t index, spk_error *err
 spk_status spk_run_together(spk_task_function *function, void *context, size_t count,
                             spk_error *error);
 
+/* How many CPUs this thread may run on; 0 if its mask is too large to be read. */
+unsigned spk_usable_cpus(void);
+
 #endif

@@ -3,10 +3,10 @@
 
 #include "loader/base/array.h"
 #include "loader/base/report.h"
+#include "loader/base/threads.h"
 #include "support/fail.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,10 +63,7 @@ static double time_pass(reading *state, unsigned threads) {
 
 spk_status spk_host_bandwidth(uint64_t bytes, unsigned threads, double *bytes_per_second,
                               spk_error *error) {
-    cpu_set_t usable;
-    if (threads == 0 && sched_getaffinity(0, sizeof usable, &usable) == 0) {
-        threads = (unsigned)CPU_COUNT(&usable);
-    }
+    threads = threads ? threads : spk_usable_cpus();
     size_t length = (bytes + PIECE - 1) / PIECE * PIECE;
     void *memory = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from nodes import pinned
 from support import tiny
 
 FLAGS = ("--raw", "-p", "the red fox", "-c", 128, "-n", 4, "--logprobs", 5)
@@ -20,22 +21,6 @@ def mixture(tmp_path_factory):
     path.unlink()
 
 
-@pytest.fixture
-def on_one_cpu():
-    allowed = os.sched_getaffinity(0)
-    if len(allowed) < 2:
-        pytest.skip("there is one CPU, so no thread reads ahead")
-
-    def run(function, *arguments):
-        os.sched_setaffinity(0, {min(allowed)})
-        try:
-            return function(*arguments)
-        finally:
-            os.sched_setaffinity(0, allowed)
-
-    return run
-
-
 def outcome(reply):
     return reply["tokens"], reply["logprobs"]
 
@@ -46,6 +31,11 @@ def test_uploaded_experts_equal_mapped_ones(cli, mixture):
     assert outcome(cli.greedy(mixture, *flags)) == outcome(mapped)
 
 
-def test_weights_are_quantized_alike_by_one_thread_and_by_several(cli, mixture, on_one_cpu):
+def test_weights_are_quantized_alike_by_one_thread_and_by_several(cli, mixture):
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) < 2:
+        pytest.skip("there is one CPU, so no thread reads ahead")
     arguments = (mixture, *FLAGS, "--quant", "q8_0")
-    assert outcome(cli.greedy(*arguments)) == outcome(on_one_cpu(cli.greedy, *arguments))
+    with pinned(min(allowed)):
+        on_one_cpu = cli.greedy(*arguments)
+    assert outcome(cli.greedy(*arguments)) == outcome(on_one_cpu)
