@@ -13,8 +13,8 @@ typedef struct spk_builder {
     uint32_t layer;
     bool failed;
     spk_value placeholder;
-    const spk_value
-        *weights[1 << SPK_WEIGHT_BUCKET_BITS]; /* their values, by a hash of the address */
+    /* The weights' values, by a hash of the address. */
+    const spk_value *weights[1 << SPK_WEIGHT_BUCKET_BITS];
 } spk_builder;
 
 typedef const spk_value *spk_operand;

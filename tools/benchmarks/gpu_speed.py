@@ -100,8 +100,8 @@ RUNS = [
     ),
 ]
 
-# A negative penalty makes the reply repeat one token, so that every draft of a lookup stands.
 DRAFTING_SHAPES = ("qwen3-8b", "qwen3.6-27b")
+# A negative penalty makes the reply repeat one token, so that every draft of a lookup stands.
 REPEATING = "-p 0 -d 512 --temp 0 --frequency-penalty -2"
 TOKENS = 128
 
