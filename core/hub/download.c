@@ -15,11 +15,16 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+/* Headers are a few megabytes, most of it the vocabulary. The loader takes none over the limit. */
+#define HEADER_STEP ((uint64_t)4 << 20)
+#define HEADER_LIMIT ((uint64_t)256 << 20)
+
 typedef struct download {
     spk_repository *repository;
     const char *path; /* within the repository */
     const char *checksum;
     const char *partial;
+    bool vet; /* a GGUF file whose header the vetter has yet to accept */
     int file;
     uint64_t size;
     uint64_t done;
@@ -67,7 +72,8 @@ static spk_status check_room(const download *work, spk_error *error) {
                     spk_label_size((uint64_t)disk.f_bavail * disk.f_frsize).text);
 }
 
-static spk_status transfer(download *work, spk_error *error) {
+/* Fetches until the file has `goal` bytes or more. */
+static spk_status transfer(download *work, uint64_t goal, spk_error *error) {
     spk_repository *repository = work->repository;
     spk_http_request request = {
         .url = spk_repository_format(repository, "%s/%s/resolve/%s/%s", repository->endpoint,
@@ -77,14 +83,14 @@ static spk_status transfer(download *work, spk_error *error) {
         .context = work,
         .receive = store,
         .tick = show_progress};
-    SPK_TRY(check_room(work, error));
-    for (int failures = 0; work->done < work->size;) {
+    for (int failures = 0; work->done < goal;) {
         request.offset = work->done;
+        request.end = goal;
         spk_status status = spk_http_get(repository, &request, error);
         if (status != SPK_OK && !request.passing) {
             return status;
         }
-        if (work->done == work->size) {
+        if (work->done >= goal) {
             break;
         }
         if (status == SPK_OK) {
@@ -100,7 +106,33 @@ static spk_status transfer(download *work, spk_error *error) {
         spk_report(repository->reporter, SPK_LOG_DEBUG, "Retrying: %s", error->message);
         SPK_TRY(spk_http_back_off(&request, failures, error));
     }
-    return spk_report_progress(repository->reporter, work->path, work->size, work->size, error);
+    return SPK_OK;
+}
+
+static spk_status vet_header(const download *work, const char *file, bool *needs_more,
+                             spk_error *error) {
+    *needs_more = false;
+    spk_status status = work->repository->vetter->gguf_header(file, needs_more, error);
+    if (status != SPK_OK) {
+        spk_error_prefix(error, "%s/%s: ", work->repository->name, work->path);
+    }
+    return status;
+}
+
+/* Fetches a little more each time, until the vetter has seen the whole header. */
+static spk_status transfer_header(download *work, spk_error *error) {
+    uint64_t kept = work->done;
+    uint64_t limit = SPK_MIN(work->size, HEADER_LIMIT);
+    for (uint64_t goal = 0; work->vet && goal < limit;) {
+        goal = SPK_MIN(SPK_MAX(goal + HEADER_STEP, goal + goal / 2), limit);
+        SPK_TRY(transfer(work, goal, error));
+        spk_status status = vet_header(work, work->partial, &work->vet, error);
+        if (status != SPK_OK) {
+            work->done = kept; /* a refused model leaves nothing new behind */
+            return status;
+        }
+    }
+    return SPK_OK;
 }
 
 static spk_status fill(download *work, spk_error *error) {
@@ -111,7 +143,11 @@ static spk_status fill(download *work, spk_error *error) {
         if (ftruncate(work->file, (off_t)work->done) != 0) {
             return spk_cache_fail("write", work->partial, error);
         }
-        SPK_TRY(transfer(work, error));
+        SPK_TRY(check_room(work, error));
+        SPK_TRY(transfer_header(work, error));
+        SPK_TRY(transfer(work, work->size, error));
+        SPK_TRY(spk_report_progress(work->repository->reporter, work->path, work->size, work->size,
+                                    error));
         spk_status status = spk_checksum_verify(work->file, work->size, work->checksum, work->path,
                                                 work->repository->reporter, error);
         if (status != SPK_ERROR_FORMAT || !resumed) {
@@ -157,7 +193,16 @@ static spk_status fetch_under_lock(download *work, const char *place, spk_error 
                : spk_cache_link(repository, work->checksum, work->path, error);
 }
 
-spk_status spk_download(spk_repository *repository, const char *path, spk_error *error) {
+static uint64_t listed_size(const json_t *entry) {
+    return (uint64_t)json_integer_value(json_object_get(entry, "size"));
+}
+
+bool spk_download_is_done(spk_repository *repository, const char *path) {
+    return spk_cache_holds(spk_cache_snapshot_path(repository, path),
+                           listed_size(json_object_get(repository->files, path)));
+}
+
+static spk_status fetch(spk_repository *repository, const char *path, bool vet, spk_error *error) {
     const json_t *entry = json_object_get(repository->files, path);
     if (!entry) {
         return spk_fail(error, SPK_ERROR_IO, "%s lacks %.300s.%s", repository->name, path,
@@ -166,10 +211,12 @@ spk_status spk_download(spk_repository *repository, const char *path, spk_error 
     download work = {.repository = repository,
                      .path = path,
                      .checksum = spk_listing_checksum(entry),
-                     .size = (uint64_t)json_integer_value(json_object_get(entry, "size"))};
+                     .vet = vet,
+                     .size = listed_size(entry)};
     const char *place = spk_cache_snapshot_path(repository, path);
     if (spk_cache_holds(place, work.size)) {
-        return SPK_OK;
+        bool ignored = false;
+        return vet ? vet_header(&work, place, &ignored, error) : SPK_OK;
     }
     if (repository->offline) {
         return spk_fail(error, SPK_ERROR_IO, "%s is missing or incomplete.", path);
@@ -186,4 +233,13 @@ spk_status spk_download(spk_repository *repository, const char *path, spk_error 
     spk_status status = fetch_under_lock(&work, place, error);
     close(lock);
     return status;
+}
+
+spk_status spk_download(spk_repository *repository, const char *path, spk_error *error) {
+    return fetch(repository, path, false, error);
+}
+
+spk_status spk_download_vetted_gguf(spk_repository *repository, const char *path,
+                                    spk_error *error) {
+    return fetch(repository, path, repository->vetter && !repository->offline, error);
 }

@@ -174,11 +174,12 @@ static CURLcode perform(exchange *current, const char *url, bool with_token) {
             return CURLE_OUT_OF_MEMORY;
         }
     }
-    char range[32];
-    snprintf(range, sizeof range, "%" PRIu64 "-", current->request->offset);
+    const spk_http_request *request = current->request;
+    char range[48];
+    snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, request->offset, request->end - 1);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(curl, CURLOPT_RANGE, current->request->offset > 0 ? range : NULL);
+    curl_easy_setopt(curl, CURLOPT_RANGE, request->end > 0 ? range : NULL);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, current);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, current);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, current);

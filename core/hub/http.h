@@ -11,6 +11,7 @@ typedef struct spk_http_request {
     const char *url;
     const char *subject; /* what is being fetched, for messages */
     uint64_t offset;     /* the first byte wanted; a server may begin at 0 all the same */
+    uint64_t end;        /* the byte after the last one wanted; 0 for a request with no range */
     void *context;
     /* The body of a successful answer, in order, with the position of each part in the whole. */
     spk_status (*receive)(void *context, uint64_t position, const char *data, size_t length,

@@ -15,13 +15,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define CONFIG "config.json"
 #define WEIGHTS "model.safetensors"
 #define WEIGHT_INDEX "model.safetensors.index.json"
 #define INDEX_LIMIT ((size_t)64 << 20)
 
 /* Each is taken if the repository has it. */
 static const char *const CHECKPOINT_FILES[] = {
-    "config.json",
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
@@ -35,7 +35,9 @@ static bool lists(const spk_repository *repository, const char *path) {
     return json_object_get(repository->files, path) != NULL;
 }
 
-static spk_status obtain_weight_shards(spk_repository *repository, spk_error *error) {
+/* Adds to `weights` each file that the index names, as a key. */
+static spk_status list_weight_shards(spk_repository *repository, json_t *weights,
+                                     spk_error *error) {
     SPK_TRY(spk_download(repository, WEIGHT_INDEX, error));
     json_t *index = NULL;
     const char *path = spk_cache_snapshot_path(repository, WEIGHT_INDEX);
@@ -46,30 +48,76 @@ static spk_status obtain_weight_shards(spk_repository *repository, spk_error *er
         status =
             spk_fail(error, SPK_ERROR_FORMAT, "%s names no weights. Try another upload.", path);
     }
-    const char *previous = NULL;
     for (void *at = json_object_iter(map); at && status == SPK_OK;
          at = json_object_iter_next(map, at)) {
         const char *shard = json_string_value(json_object_iter_value(at));
         if (!spk_hub_is_safe_path(shard)) {
             status = spk_fail(error, SPK_ERROR_FORMAT,
                               "%s names a file outside the model. Try another upload.", path);
-        } else if (!previous || strcmp(shard, previous) != 0) {
-            status = spk_download(repository, shard, error);
-            previous = shard;
+        } else if (!lists(repository, shard)) {
+            status = spk_download(repository, shard, error); /* says so, before hours are spent */
+        } else if (json_object_set(weights, shard, json_null()) != 0) {
+            status = spk_fail_memory(error, "the list of files");
         }
     }
     json_decref(index);
     return status;
 }
 
-static spk_status obtain_checkpoint(spk_repository *repository, spk_error *error) {
+static spk_status list_weights(spk_repository *repository, json_t *weights, spk_error *error) {
+    if (!lists(repository, WEIGHTS)) {
+        return list_weight_shards(repository, weights, error);
+    }
+    return json_object_set(weights, WEIGHTS, json_null()) == 0
+               ? SPK_OK
+               : spk_fail_memory(error, "the list of files");
+}
+
+static bool lacks_any(spk_repository *repository, json_t *paths) {
+    for (void *at = json_object_iter(paths); at; at = json_object_iter_next(paths, at)) {
+        if (!spk_download_is_done(repository, json_object_iter_key(at))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static spk_status name_the_model(const spk_repository *repository, spk_status status,
+                                 spk_error *error) {
+    if (status != SPK_OK) {
+        spk_error_prefix(error, "%s: ", repository->name);
+    }
+    return status;
+}
+
+static spk_status obtain_small_files(spk_repository *repository, bool vet, spk_error *error) {
+    const spk_hub_vetter *vetter = repository->vetter;
+    SPK_TRY(spk_download(repository, CONFIG, error));
+    if (vet) {
+        spk_status status = vetter->config(spk_cache_snapshot_path(repository, CONFIG), error);
+        SPK_TRY(name_the_model(repository, status, error));
+    }
     for (size_t at = 0; at < SPK_COUNT(CHECKPOINT_FILES); at++) {
         if (lists(repository, CHECKPOINT_FILES[at])) {
             SPK_TRY(spk_download(repository, CHECKPOINT_FILES[at], error));
         }
     }
-    return lists(repository, WEIGHTS) ? spk_download(repository, WEIGHTS, error)
-                                      : obtain_weight_shards(repository, error);
+    return vet ? vetter->tokenizer(spk_cache_snapshot_path(repository, ""), error) : SPK_OK;
+}
+
+static spk_status obtain_checkpoint(spk_repository *repository, spk_error *error) {
+    json_t *weights = json_object();
+    spk_status status = list_weights(repository, weights, error);
+    if (status == SPK_OK) {
+        bool vet = repository->vetter && !repository->offline && lacks_any(repository, weights);
+        status = obtain_small_files(repository, vet, error);
+    }
+    for (void *at = json_object_iter(weights); at && status == SPK_OK;
+         at = json_object_iter_next(weights, at)) {
+        status = spk_download(repository, json_object_iter_key(at), error);
+    }
+    json_decref(weights);
+    return status;
 }
 
 static spk_status obtain_gguf(spk_repository *repository, const char **path, spk_error *error) {
@@ -80,14 +128,19 @@ static spk_status obtain_gguf(spk_repository *repository, const char **path, spk
                    "Using %s. For another, write hf:%s:NAME with one of: %s.", choice.stem,
                    repository->name, choice.others);
     }
-    /* A missing shard should show before hours go into the others. */
-    for (int pass = 0; pass < 2; pass++) {
-        for (unsigned at = 0; at < SPK_MAX(choice.shards, 1); at++) {
-            const char *part = spk_gguf_choice_path(repository, &choice, at);
-            if (pass == 1 || !lists(repository, part)) {
-                SPK_TRY(spk_download(repository, part, error));
-            }
+    unsigned parts = SPK_MAX(choice.shards, 1);
+    bool whole = true;
+    for (unsigned at = 0; at < parts; at++) {
+        const char *part = spk_gguf_choice_path(repository, &choice, at);
+        if (!lists(repository, part)) {
+            return spk_download(repository, part, error); /* says so, before hours are spent */
         }
+        whole = whole && spk_download_is_done(repository, part);
+    }
+    for (unsigned at = 0; at < parts && !whole; at++) {
+        const char *part = spk_gguf_choice_path(repository, &choice, at);
+        SPK_TRY(at == 0 ? spk_download_vetted_gguf(repository, part, error)
+                        : spk_download(repository, part, error));
     }
     *path = spk_cache_snapshot_path(repository, spk_gguf_choice_path(repository, &choice, 0));
     return SPK_OK;
@@ -95,8 +148,7 @@ static spk_status obtain_gguf(spk_repository *repository, const char **path, spk
 
 /* Makes the model whole from the repository's current list of files. */
 static spk_status obtain(spk_repository *repository, const char **path, spk_error *error) {
-    if (repository->quant || !lists(repository, "config.json") ||
-        !lists(repository, "tokenizer.json") ||
+    if (repository->quant || !lists(repository, CONFIG) || !lists(repository, "tokenizer.json") ||
         !(lists(repository, WEIGHTS) || lists(repository, WEIGHT_INDEX))) {
         return obtain_gguf(repository, path, error);
     }
@@ -110,9 +162,7 @@ static void forget_absent(spk_repository *repository) {
     json_t *entry = NULL;
     void *next = NULL;
     json_object_foreach_safe(repository->files, next, path, entry) {
-        uint64_t size = (uint64_t)json_integer_value(json_object_get(entry, "size"));
-        if (!strcasestr(path, ".gguf") ||
-            !spk_cache_holds(spk_cache_snapshot_path(repository, path), size)) {
+        if (!strcasestr(path, ".gguf") || !spk_download_is_done(repository, path)) {
             json_object_del(repository->files, path);
         }
     }
@@ -220,9 +270,9 @@ static spk_status obtain_from_hub(spk_repository *repository, const char **path,
     return status;
 }
 
-spk_status spk_hub_resolve(const char *name, bool offline, const spk_reporter *reporter,
-                           spk_bytes *path, spk_error *error) {
-    spk_repository repository = {0};
+spk_status spk_hub_resolve(const char *name, bool offline, const spk_hub_vetter *vetter,
+                           const spk_reporter *reporter, spk_bytes *path, spk_error *error) {
+    spk_repository repository = {.vetter = vetter};
     spk_error problem; /* some failures on the way are recovered from */
     const char *found = "";
     spk_status status = spk_repository_open(&repository, name, offline, reporter, &problem);

@@ -2,6 +2,7 @@
 #ifndef SPK_CORE_HUB_REPOSITORY_H
 #define SPK_CORE_HUB_REPOSITORY_H
 
+#include "core/hub/hub.h"
 #include "loader/base/arena.h"
 #include "loader/base/report.h"
 
@@ -15,8 +16,9 @@ typedef struct spk_repository {
     spk_arena arena; /* holds every string */
     bool out_of_memory;
     const spk_reporter *reporter;
-    const char *name;  /* owner/repo */
-    const char *quant; /* NULL if none was asked for */
+    const spk_hub_vetter *vetter; /* may be NULL */
+    const char *name;             /* owner/repo */
+    const char *quant;            /* NULL if none was asked for */
     const char *endpoint;
     const char *token; /* NULL if there is none */
     const char *folder;

@@ -23,7 +23,7 @@ int main(int count, char **arguments) {
     spk_bytes path = {0};
     spk_error error;
     spk_status status = spk_hub_resolve(count > 1 ? arguments[1] : "", strcmp(mode, "offline") == 0,
-                                        &reporter, &path, &error);
+                                        NULL, &reporter, &path, &error);
     if (status == SPK_OK) {
         fputs(path.data, stdout);
     } else {

@@ -42,9 +42,12 @@ class Handler(BaseHTTPRequestHandler):
         address = urlsplit(self.path)
         route = unquote(address.path)
         token = self.headers["Authorization"]
-        self.start = int((self.headers["Range"] or "bytes=0-")[6:].split("-")[0])
+        first, last = (self.headers["Range"] or "bytes=0-")[6:].split("-")
+        self.start, self.end = int(first), int(last) + 1 if last else None
         hub.requests.append(
-            SimpleNamespace(method=self.command, route=route, token=token, start=self.start)
+            SimpleNamespace(
+                method=self.command, route=route, token=token, start=self.start, end=self.end
+            )
         )
         with contextlib.suppress(ConnectionError):
             if hub.api_faults and route.startswith("/api/"):
@@ -84,10 +87,12 @@ class Handler(BaseHTTPRequestHandler):
             self.send_range(headers={"ETag": tag, "X-Repo-Commit": hub.commit})
 
     def send_range(self, cut=None, headers=None):
-        size = len(self.data)
-        span = {"Content-Range": f"bytes {self.start}-{size - 1}/{size}"} if self.start else {}
-        rest = self.data[self.start :]
-        self.send(206 if self.start else 200, rest[:cut], {**span, **(headers or {})}, len(rest))
+        part = self.data[self.start : self.end]
+        headers = dict(headers or {})
+        if ranged := "Range" in self.headers:
+            last = self.start + len(part) - 1
+            headers["Content-Range"] = f"bytes {self.start}-{last}/{len(self.data)}"
+        self.send(206 if ranged else 200, part[:cut], headers, len(part))
 
 
 class Hub(ThreadingHTTPServer):

@@ -1,0 +1,112 @@
+"""A model that cannot run is refused by name before its weights are fetched."""
+
+import json
+import os
+import struct
+
+import pytest
+from stand_in_hub import REPOSITORY, Hub
+from support import tiny
+
+RUN = ("run", "-t", 1, "-c", 64, "--raw", "-p", "abc", "-n", 2, "--temp", 0)
+NAME = f"hf:{REPOSITORY}"
+MIB = 1 << 20
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy") or name.startswith(("HF_", "HUGGINGFACE_", "TRANSF")):
+            monkeypatch.delenv(name)
+    with Hub() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+        yield server
+
+
+@pytest.fixture(scope="module")
+def model():
+    return tiny.build("qwen3", num_hidden_layers=2)
+
+
+@pytest.fixture(scope="module")
+def gguf_file(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("gguf") / "m.gguf"
+    return tiny.write_gguf(model, path, tiny.quantized("Q8_0"))
+
+
+def offer(hub, folder):
+    hub.files = {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def fetched(hub):
+    return {item.route.split("/")[-1] for item in hub.downloads()}
+
+
+def with_long_header(data, length):
+    """Puts a key of `length` bytes, a multiple of the alignment, before the others."""
+    keys = struct.unpack_from("<Q", data, 16)[0]
+    entry = struct.pack("<Q4sIQ", 4, b"note", 8, length - 24).ljust(length, b"x")
+    return data[:16] + struct.pack("<Q", keys + 1) + entry + data[24:]
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "words"),
+    [
+        ("config.json", {"model_type": "mamba"}, '"mamba" is not supported'),
+        ("config.json", {"quantization_config": {"quant_method": "exl9"}}, "quantization_config"),
+        ("tokenizer.json", {"normalizer": {"type": "Precompiled"}}, '"Precompiled"'),
+    ],
+)
+def test_a_checkpoint_is_refused_from_its_small_files(
+    cli, hub, model, tmp_path, file, change, words
+):
+    offer(hub, tiny.write_checkpoint(model, tmp_path / "model", shards=2))
+    hub.files[file] = json.dumps(json.loads(hub.files[file]) | change).encode()
+    for _ in range(2):  # the second time, those files are in the cache
+        assert words in cli.refusal(*RUN, "-m", NAME)
+    assert not [name for name in fetched(hub) if name.endswith(".safetensors")]
+    assert ("tokenizer.json" in fetched(hub)) == (file == "tokenizer.json")
+
+
+@pytest.mark.parametrize(
+    ("after", "skip", "value", "header", "words"),
+    [
+        (b"general.architecture", 12, b"mamba", 32, '"mamba" is not supported'),
+        (b"general.architecture", 12, b"mamba", 5 * MIB, '"mamba" is not supported'),
+        (b"tokenizer.ggml.pre", 12, b"qwen9", 32, '"qwen9" (tokenizer.ggml.pre)'),
+        (b"blk.1.attn_q.weight", 20, b"\x89", 32, "blk.1.attn_q.weight has the type number 137"),
+    ],
+)
+def test_a_gguf_is_refused_from_its_header(
+    cli, hub, gguf_file, tmp_path, after, skip, value, header, words
+):
+    data = bytearray(gguf_file.read_bytes())
+    start = data.index(after) + len(after) + skip
+    data[start : start + len(value)] = value
+    hub.files = {"m.gguf": with_long_header(bytes(data), header) + bytes(12 * MIB)}
+    message = cli.refusal(*RUN, "-m", NAME)
+    assert words in message and f"{REPOSITORY}/m.gguf" in message
+    assert max(item.end for item in hub.downloads()) <= header + 4 * MIB
+    assert not list(tmp_path.glob("home/hub/*/blobs/*"))
+
+
+def test_later_shards_wait_for_the_first_one_s_header(cli, hub, model, tmp_path):
+    (tmp_path / "set").mkdir()
+    first = tiny.write_gguf(model, tmp_path / "set/m.gguf", shards=2)
+    first.write_bytes(first.read_bytes().replace(b"qwen3", b"mamba"))
+    offer(hub, first.parent)
+    assert '"mamba" is not supported' in cli.refusal(*RUN, "-m", NAME)
+    assert fetched(hub) == {first.name}
+
+
+def test_a_vetted_gguf_runs_and_no_byte_comes_twice(cli, hub, gguf_file):
+    hub.files = {"m.gguf": with_long_header(gguf_file.read_bytes(), 5 * MIB) + bytes(5 * MIB)}
+    assert cli(*RUN, "-m", NAME).stdout == cli(*RUN, "-m", gguf_file).stdout
+    assert sum(item.end - item.start for item in hub.downloads()) == len(hub.files["m.gguf"])
+
+
+def test_a_vetted_checkpoint_runs(cli, hub, model, tmp_path):
+    folder = tiny.write_checkpoint(model, tmp_path / "model", shards=2)
+    offer(hub, folder)
+    assert cli(*RUN, "-m", NAME).stdout == cli(*RUN, "-m", folder).stdout
