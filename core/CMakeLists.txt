@@ -9,7 +9,7 @@ add_library(spk_core STATIC
   model/metadata.c model/model.c model/rope.c model/safetensors.c model/shape.c
   model/shape_config.c model/shape_gguf.c model/source.c model/weight.c
   place/budget.c place/cost.c place/fleet.c place/imagined.c place/pace.c place/place.c
-  place/planner.c
+  place/measurements.c place/planner.c place/repeatable.c
   schedule/group.c schedule/group_local.c schedule/group_measure.c
   schedule/compile.c schedule/pages.c schedule/program.c schedule/ranks.c
   schedule/residence.c schedule/runner.c schedule/upload.c)

@@ -45,8 +45,9 @@ def real_model():
 
 @pytest.fixture(autouse=True)
 def no_user_settings(monkeypatch, tmp_path):
-    """Keeps the developer's own sparkplug.ini and plugins out of every test."""
+    """Keeps the developer's own sparkplug.ini, plugins and measurements out of every test."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.delenv("SPARKPLUG_PLUGIN_PATH", raising=False)
 
 

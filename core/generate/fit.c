@@ -1,6 +1,7 @@
 /* Has the planner place the model, and sizes the context to the memory that is left. */
 #include "core/generate/engine.h"
 
+#include "core/place/repeatable.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 
@@ -156,7 +157,7 @@ static spk_status arrange(spk_engine *engine, const spk_workload *workload, spk_
 
 static spk_status choose_placement(spk_engine *engine, const spk_settings *settings,
                                    const spk_engine_extras *extras, const spk_workload *workload,
-                                   spk_error *error) {
+                                   uint32_t least_pool, spk_error *error) {
     const char *split = spk_settings_text(settings, "placement.split");
     bool tensor = strcmp(split, "tensor") == 0;
     if (tensor && engine->fleet.configured_count == 1) {
@@ -166,8 +167,9 @@ static spk_status choose_placement(spk_engine *engine, const spk_settings *setti
     spk_split several = tensor && !extras->trace ? SPK_SPLIT_TENSOR : SPK_SPLIT_LAYER;
     spk_plan_request request = {.any_split = strcmp(split, "auto") == 0 && !extras->trace,
                                 .split = strcmp(split, "none") == 0 ? SPK_SPLIT_NONE : several,
-                                .timed = extras->plan_only};
-    return spk_plan_placement(&engine->fleet, workload, &request, &engine->planning, error);
+                                .timed = extras->plan_only,
+                                .least_pool = least_pool};
+    return spk_plan_repeatably(&engine->fleet, workload, &request, &engine->planning, error);
 }
 
 spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
@@ -179,12 +181,9 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
     workload.longest = asked ? asked : engine->model->shape.context;
     uint32_t wanted = asked ? asked : SPK_MIN(workload.longest * engine->parallel, SPK_MAX_CONTEXT);
     workload.pool = asked ? asked : SPK_MIN(wanted, DECENT_CONTEXT);
-    SPK_TRY(choose_placement(engine, settings, extras, &workload, error));
-    if (!asked && !spk_plan_option_fits(&engine->planning.options[engine->planning.chosen])) {
-        workload.pool = SPK_MIN(wanted, LEAST_CONTEXT);
-        SPK_TRY(choose_placement(engine, settings, extras, &workload, error));
-    }
-    uint32_t least = workload.pool;
+    SPK_TRY(choose_placement(engine, settings, extras, &workload,
+                             asked ? asked : SPK_MIN(wanted, LEAST_CONTEXT), error));
+    uint32_t least = engine->planning.pool;
     for (workload.pool = wanted;;) {
         SPK_TRY(arrange(engine, &workload, error));
         uint32_t fitted = SPK_MAX(tokens_that_fit(engine, FITTED_SHARE), least);

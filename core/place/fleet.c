@@ -28,9 +28,10 @@ spk_status spk_fleet_open(spk_fleet *fleet, const spk_settings *settings,
 spk_status spk_fleet_open_stand_in(spk_fleet *fleet, spk_error *error) {
     SPK_TRY(spk_device_open(fleet->settings, NULL, fleet->reporter, &fleet->stand_in, error));
     fleet->devices[fleet->count++] = fleet->stand_in;
-    return fleet->timed_for ? spk_pace_measure(&fleet->stand_in, 1, fleet->timed_for,
-                                               &fleet->paces[fleet->count - 1], error)
-                            : SPK_OK;
+    spk_pace *pace = &fleet->paces[fleet->count - 1]; /* it may be known from an earlier run */
+    return fleet->timed_for && pace->link == 0
+               ? spk_pace_measure(&fleet->stand_in, 1, fleet->timed_for, pace, error)
+               : SPK_OK;
 }
 
 spk_status spk_fleet_time(spk_fleet *fleet, const spk_model *model, spk_error *error) {

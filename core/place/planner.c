@@ -59,8 +59,8 @@ static spk_plan_option *add_option(planner *state, spk_split split) {
     return option;
 }
 
-/* The user's shares, or else the measured speeds. Those are rounded, so that the same machines
- * divide a model alike from run to run. */
+/* The user's shares, or else the measured speeds. Those are rounded, as their last digits are
+ * noise. */
 static void choose_shares(const planner *state, bool by_bandwidth, double *shares) {
     double least = INFINITY;
     for (uint32_t d = 0; d < state->count; d++) {
@@ -197,20 +197,16 @@ static bool is_better(const spk_plan_option *option, const spk_plan_option *best
     return LEAST_GAIN * spk_cost_total(&option->cost) < spk_cost_total(&best->cost);
 }
 
-spk_status spk_plan_placement(spk_fleet *fleet, const spk_workload *workload,
-                              const spk_plan_request *request, spk_planning *planning,
-                              spk_error *error) {
+static spk_status plan_pool(spk_fleet *fleet, const spk_workload *workload,
+                            const spk_plan_request *request, spk_planning *planning,
+                            spk_error *error) {
     planner state = {.fleet = fleet,
                      .workload = workload,
                      .planning = planning,
                      .count = (uint32_t)fleet->configured_count,
                      .layers = workload->model->shape.layers,
                      .has_shares = fleet->devices[0]->share > 0};
-    if (request->timed ||
-        (state.count > 1 &&
-         (request->any_split || request->split == SPK_SPLIT_NONE || !state.has_shares))) {
-        SPK_TRY(spk_fleet_time(fleet, workload->model, error));
-    }
+    planning->pool = workload->pool;
     planning->count = planning->chosen = 0;
     spk_status status = add_options(&state, request, error);
     spk_network_free(&state.networks[SPK_DRAFTER]);
@@ -232,4 +228,17 @@ spk_status spk_plan_placement(spk_fleet *fleet, const spk_workload *workload,
         }
     }
     return chosen->refusal.status;
+}
+
+spk_status spk_plan_placement(spk_fleet *fleet, const spk_workload *workload,
+                              const spk_plan_request *request, spk_planning *planning,
+                              spk_error *error) {
+    SPK_TRY(plan_pool(fleet, workload, request, planning, error));
+    if (spk_plan_option_fits(&planning->options[planning->chosen]) ||
+        request->least_pool >= workload->pool) {
+        return SPK_OK;
+    }
+    spk_workload smaller = *workload;
+    smaller.pool = request->least_pool;
+    return plan_pool(fleet, &smaller, request, planning, error);
 }

@@ -19,15 +19,17 @@ typedef struct spk_planning {
     spk_plan_option options[SPK_MAX_PLAN_OPTIONS];
     size_t count;
     size_t chosen; /* if none fits, the one that comes nearest */
+    uint32_t pool; /* the tokens that the options leave room for */
 } spk_planning;
 
 typedef struct spk_plan_request {
     bool any_split;
-    spk_split split; /* otherwise, the one that several devices must use */
-    bool timed;      /* measure the devices even if no choice depends on it */
+    spk_split split;     /* otherwise, the one that several devices must use */
+    bool timed;          /* measure the devices even if no choice depends on it */
+    uint32_t least_pool; /* to leave room for, if no option does for the workload's pool */
 } spk_plan_request;
 
-/* Fails if every option is ruled out. It allocates on the devices only to time them, once. */
+/* Fails if every option is ruled out. It goes by the paces that the fleet has. */
 spk_status spk_plan_placement(spk_fleet *fleet, const spk_workload *workload,
                               const spk_plan_request *request, spk_planning *planning,
                               spk_error *error);

@@ -69,6 +69,10 @@ spk_status spk_path_of_cache(const char *leaf, spk_bytes *whole, spk_error *erro
     return append_own("XDG_CACHE_HOME", "~/.cache", leaf, whole, error);
 }
 
+spk_status spk_path_of_state(const char *leaf, spk_bytes *whole, spk_error *error) {
+    return append_own("XDG_STATE_HOME", "~/.local/state", leaf, whole, error);
+}
+
 bool spk_path_make_parents(const char *path) {
     char folder[PATH_MAX];
     if (snprintf(folder, sizeof folder, "%s", path) >= (int)sizeof folder) {

@@ -36,8 +36,8 @@ static void print_memory(const spk_engine *engine) {
 }
 
 static void print_paces(const spk_fleet *fleet) {
-    printf("\n%s\n", fleet->imagined ? "Speeds, from others' published readings:"
-                                     : "Speeds, as measured now:");
+    printf("\n%s\n",
+           fleet->imagined ? "Speeds, from others' published readings:" : "Speeds, as measured:");
     for (size_t d = 0; d < fleet->configured_count; d++) {
         const spk_pace *pace = &fleet->paces[d];
         if (pace->alone.bandwidth == 0) {

@@ -1,2 +1,3 @@
 spk_add_python_test(test_plan.py)
+spk_add_python_test(test_repeatable.py)
 spk_add_python_test(test_splits.py)

@@ -1,4 +1,9 @@
-/* The reference plugin with one flaw, which the variable SPK_TEST_FLAW names. */
+/* The reference plugin with one flaw, which the variable SPK_TEST_FLAW names.
+ *
+ * Two more variables stand for a machine that has other work. SPK_TEST_BUSY slows the device that
+ * was opened as that number, from 1, and SPK_TEST_MEMORY gives it a pool with so many bytes free.
+ */
+#include "support/clock.h"
 #include "support/fail.h"
 #include "support/graph_copy.h"
 #include "tests/support/reference_plugin.h"
@@ -11,10 +16,33 @@
 #include <time.h>
 
 static const spk_plugin *honest;
+static const spk_device *busy_device;
 
 static bool has_flaw(const char *name) {
     const char *chosen = getenv("SPK_TEST_FLAW");
     return chosen && strcmp(chosen, name) == 0;
+}
+
+static uint64_t read_variable(const char *name) {
+    const char *text = getenv(name);
+    return text ? strtoull(text, NULL, 10) : 0;
+}
+
+static spk_status open_device(const spk_open_request *request, spk_device **device,
+                              spk_error *error) {
+    static uint64_t opened;
+    SPK_TRY(honest->open(request, device, error));
+    busy_device = ++opened == read_variable("SPK_TEST_BUSY") ? *device : busy_device;
+    return SPK_OK;
+}
+
+static spk_status describe(spk_device *device, spk_device_info *info, spk_error *error) {
+    SPK_TRY(honest->describe(device, info, error));
+    if (read_variable("SPK_TEST_MEMORY") > 0) {
+        info->memory_total = info->memory_available = read_variable("SPK_TEST_MEMORY");
+        snprintf(info->pool, sizeof info->pool, "own");
+    }
+    return SPK_OK;
 }
 
 /* `earlier` counts the nodes of the same op before it. */
@@ -69,8 +97,14 @@ static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *s
         fprintf(stderr, "%s %u %u\n", generating ? "generation" : "prompt", step->token_count,
                 step->length_bound);
     }
+    uint64_t start = spk_clock();
     SPK_TRY(honest->submit(device, plan, step, ticket, error));
     SPK_TRY(honest->wait(device, *ticket, SPK_WAIT_FOREVER, error));
+    if (device == busy_device) {
+        uint64_t delay = 4 * (spk_clock() - start);
+        nanosleep(&(struct timespec){(time_t)(delay / 1000000000), (long)(delay % 1000000000)},
+                  NULL);
+    }
     if (has_flaw("variance") && generating && step->read_count > 0) {
         round_by_count(step);
     }
@@ -78,6 +112,8 @@ static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *s
 }
 
 static void replace(spk_plugin *table) {
+    table->open = open_device;
+    table->describe = describe;
     table->compile = compile;
     table->submit = submit;
 }
