@@ -6,7 +6,7 @@
  *
  * Ops grow by new operands and parameters, whose absence is NULL or zero; without them an op never
  * takes other shapes or roles than those below. A plugin must decline a node that sets any that it
- * does not know; support/validate.h does so. */
+ * does not know; support/validate.h does so. What came after ABI 1.0 is marked with its feature. */
 #ifndef SPARKPLUG_OPS_H
 #define SPARKPLUG_OPS_H
 
@@ -29,12 +29,20 @@ enum {
      * from 2P on are copied. */
     SPK_OP_ROPE = 4,
     /* q[T, H*D], k[T, K*D], v[T, K*D], positions I32[T, 1], table_rows I32[T, 1],
-     * page_table I32[fixed, pages], cache KV_CACHE[K, D] -> y[T, H*D].
+     * page_table I32[fixed, pages], cache KV_CACHE[K, D], sinks? CONSTANT[1, H] -> y[T, H*D].
      * Position p of token t's sequence lies in page page_table[table_rows[t]][p / 64], at p % 64.
      * First every token's k and v are stored; then head h of token t attends, with
-     * softmax(scale * q.k), to positions 0..positions[t] of KV head h / (H / K), as stored. */
+     * softmax(scale * q.k), to positions 0..positions[t] of KV head h / (H / K), as stored.
+     * WINDOW: with a window, only to the last so many of those positions, its own among them. The
+     * table's entries for pages that lie wholly before every token's window are in range, but name
+     * pages that others have since taken.
+     * SINKS: sinks[h] is one more logit of the softmax, not scaled, whose value is zero.
+     * SHARED_CACHE: with `reads_only`, k and v are NULL and nothing is stored. An earlier node of
+     * the same step, perhaps in another plan, has stored these tokens in the cache. */
     SPK_OP_ATTENTION = 5,
-    /* gate[N, C or 1], x[N, C] -> y[N, C] = activation(gate) * x. */
+    /* gate[N, C or 1], x[N, C] -> y[N, C] = activation(gate) * x.
+     * GATES: the two GELUs. With a limit, gate is first cut to at most that, and x to that size
+     * either way; then the offset is added to x. */
     SPK_OP_GATE = 6,
     /* a[N, C], b[N, C] -> a + b. */
     SPK_OP_ADD = 7,
@@ -53,8 +61,9 @@ enum {
      * greatest first and the lower id on a tie; with `normalize`, divided by their sum. */
     SPK_OP_ROUTE = 11,
     /* weight MATRIX or BORROWED, E planes of [R, C]; x[N, C] or [N, U*C]; experts I32[N, U];
-     * scales? CONSTANT[1, E] -> y[N, U*R]: run u of y[n] is MATMUL of plane experts[n][u] with
-     * x[n], or with run u of it. A row's experts are distinct. */
+     * scales? CONSTANT[1, E]; biases? CONSTANT[E, R] (EXPERT_BIAS) -> y[N, U*R]: run u of y[n] is
+     * MATMUL of plane experts[n][u] with x[n], or with run u of it. A row's experts are distinct.
+     */
     SPK_OP_EXPERT_MATMUL = 12,
     /* x[N, U*C], weights[N, U] -> y[N, C]: the weighted runs, added in order of u. */
     SPK_OP_EXPERT_SUM = 13,
@@ -77,6 +86,25 @@ enum {
     /* x[N, C] -> y[N, C]: the float32 sum of every rank's x, in order of rank. It runs only in a
      * plan of ext/collective.h. */
     SPK_OP_ALL_REDUCE = 16,
+    /* SCALE: x[N, C] -> y[N, C] = factor * x; or with a cap, cap * tanh(factor * x / cap). */
+    SPK_OP_SCALE = 17,
+    /* SELECT_COLUMNS: x[N, A] -> y[N, C]: columns first..first+C-1 of x. */
+    SPK_OP_SELECT_COLUMNS = 18,
+};
+
+/* What was added after ABI 1.0, as bits of spk_device_info.features. A device is asked about a node
+ * only if it has every feature that the node uses. It may still decline the node. */
+enum {
+    SPK_FEATURE_WINDOW = 1 << 0,
+    SPK_FEATURE_SINKS = 1 << 1,
+    SPK_FEATURE_SHARED_CACHE = 1 << 2,
+    SPK_FEATURE_EXPERT_BIAS = 1 << 3,
+    SPK_FEATURE_GATES = 1 << 4,
+    SPK_FEATURE_SCALE = 1 << 5,
+    SPK_FEATURE_SELECT_COLUMNS = 1 << 6,
+    /* All that one version has. These never change, so a plugin that is only rebuilt claims no
+     * more than it did. */
+    SPK_FEATURES_1_1 = (1 << 7) - 1,
 };
 
 #define SPK_MAX_CANDIDATES 64
@@ -84,6 +112,8 @@ enum {
 enum {
     SPK_ACTIVATION_SILU = 0,
     SPK_ACTIVATION_SIGMOID = 1,
+    SPK_ACTIVATION_GELU = 2,       /* g/2 * (1 + tanh(sqrt(2/pi) * (g + 0.044715 g^3))) */
+    SPK_ACTIVATION_QUICK_GELU = 3, /* g * sigmoid(1.702 g) */
 };
 
 /* The member named for the node's op. Every byte outside it is zero. */
@@ -98,9 +128,13 @@ typedef union spk_parameters {
     } rope;
     struct {
         float scale;
+        uint32_t window;     /* positions; 0 for all */
+        uint32_t reads_only; /* 0 or 1 */
     } attention;
     struct {
         uint32_t activation;
+        float limit; /* 0 for none */
+        float offset;
     } gate;
     struct {
         uint32_t normalize; /* 0 or 1 */
@@ -111,6 +145,13 @@ typedef union spk_parameters {
         uint32_t value_run;
         float epsilon;
     } delta_rule;
+    struct {
+        float factor;
+        float cap; /* 0 for none */
+    } scale;
+    struct {
+        uint32_t first;
+    } select_columns;
 } spk_parameters;
 
 #endif

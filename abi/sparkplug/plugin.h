@@ -24,7 +24,21 @@ extern "C" {
 
 /* The major changes when something breaks, the minor when something is appended. */
 #define SPK_ABI_MAJOR 1
-#define SPK_ABI_MINOR 0
+#define SPK_ABI_MINOR 1
+
+/* The sizes that ABI 1.0 gave the structs which a host sends, with 64-bit pointers. No host sends
+ * less. Test a size against these, and never against `sizeof`, which grows with the headers. */
+#define SPK_TENSOR_SIZE_1_0 48U
+#define SPK_NODE_SIZE_1_0 200U
+#define SPK_GRAPH_SIZE_1_0 32U
+#define SPK_SUBMIT_SIZE_1_0 48U
+#define SPK_OPEN_REQUEST_SIZE_1_0 32U
+#define SPK_SERVICES_SIZE_1_0 32U
+/* Of those that it has filled, and of the table. 1.1 lengthened only this one. */
+#define SPK_SUPPORT_SIZE_1_0 112U
+#define SPK_PLUGIN_SIZE_1_0 128U
+#define SPK_DEVICE_INFO_SIZE_1_0 296U
+#define SPK_DEVICE_INFO_SIZE_1_1 304U
 
 typedef struct spk_device spk_device;
 typedef struct spk_plan spk_plan;
@@ -71,6 +85,7 @@ typedef struct spk_device_info {
     uint64_t memory_available;    /* likewise */
     char name[SPK_NAME_CAPACITY]; /* for people: "NVIDIA GB10" */
     char pool[SPK_NAME_CAPACITY]; /* devices that share memory share this; SPK_HOST_POOL for RAM */
+    uint64_t features; /* since 1.1: the SPK_FEATURE_ bits of ops.h that it understands */
 } spk_device_info;
 
 /* A key that a plugin takes in its [device.NAME] section. The layout is final. */

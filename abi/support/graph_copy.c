@@ -2,6 +2,7 @@
 #include "support/graph_copy.h"
 
 #include "support/fail.h"
+#include "support/sized.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -26,7 +27,7 @@ spk_status spk_graph_copy(const spk_graph *graph, spk_graph **copy, spk_error *e
     for (uint32_t index = 0; index < graph->tensor_count; index++) {
         bytes += strlen(graph->tensors[index]->name) + 1;
     }
-    char *cursor = malloc(bytes);
+    char *cursor = calloc(1, bytes);
     if (!cursor) {
         return spk_fail_memory(error, "a copy of the graph");
     }
@@ -36,24 +37,25 @@ spk_status spk_graph_copy(const spk_graph *graph, spk_graph **copy, spk_error *e
     spk_node *nodes = take(&cursor, graph->node_count * sizeof(spk_node));
     spk_tensor *tensors = take(&cursor, graph->tensor_count * sizeof(spk_tensor));
 
-    /* The originals may be a newer host's longer structs; the copies have this build's sizes. */
+    /* The originals may be another version's longer or shorter structs; the copies have this
+     * build's sizes. */
     for (uint32_t index = 0; index < graph->tensor_count; index++) {
         const spk_tensor *original = graph->tensors[index];
         size_t length = strlen(original->name) + 1;
-        tensors[index] = *original;
         tensors[index].size = sizeof(spk_tensor);
+        spk_sized_copy(&tensors[index], original);
         tensors[index].name = memcpy(take(&cursor, length), original->name, length);
         tensor_list[index] = &tensors[index];
     }
     for (uint32_t index = 0; index < graph->node_count; index++) {
-        nodes[index] = *graph->nodes[index];
         nodes[index].size = sizeof(spk_node);
+        spk_sized_copy(&nodes[index], graph->nodes[index]);
         redirect(nodes[index].inputs, SPK_MAX_INPUTS, tensors);
         redirect(nodes[index].outputs, SPK_MAX_OUTPUTS, tensors);
         node_list[index] = &nodes[index];
     }
-    *result = *graph;
     result->size = sizeof(spk_graph);
+    spk_sized_copy(result, graph);
     result->tensors = tensor_list;
     result->nodes = node_list;
     *copy = result;

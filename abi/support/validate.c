@@ -56,10 +56,10 @@ static spk_status check_shape(const spk_tensor *tensor, const spk_format *format
 }
 
 spk_status spk_validate_tensor(const spk_tensor *tensor, spk_error *error) {
-    if (!tensor || tensor->size < sizeof *tensor || !tensor->name) {
+    if (!tensor || tensor->size < SPK_TENSOR_SIZE_1_0 || !tensor->name) {
         return MALFORMED("a tensor is missing, or lacks its size or its name.");
     }
-    if (spk_sets_unknown_field(tensor, sizeof *tensor)) {
+    if (spk_sets_unknown_field(tensor, SPK_TENSOR_SIZE_1_0)) {
         return UNKNOWN("tensor %s sets an unknown field.", tensor->name);
     }
     const spk_format *format = spk_format_of(tensor->type);
@@ -125,9 +125,9 @@ static spk_status check_use(const spk_graph *graph, const spk_tensor *tensor, bo
     return SPK_OK;
 }
 
-static spk_status check_step(const spk_graph *graph, const spk_node *node, bool *written,
-                             spk_error *error) {
-    SPK_TRY(spk_validate_node(node, error));
+static spk_status check_step(const spk_graph *graph, const spk_node *node, uint64_t features,
+                             bool *written, spk_error *error) {
+    SPK_TRY(spk_validate_node_with(node, features, error));
     for (int place = 0; place < SPK_MAX_INPUTS; place++) {
         SPK_TRY(check_use(graph, node->inputs[place], false, written, error));
     }
@@ -138,10 +138,14 @@ static spk_status check_step(const spk_graph *graph, const spk_node *node, bool 
 }
 
 spk_status spk_validate_graph(const spk_graph *graph, spk_error *error) {
-    if (!graph || graph->size < sizeof *graph) {
+    return spk_validate_graph_with(graph, 0, error);
+}
+
+spk_status spk_validate_graph_with(const spk_graph *graph, uint64_t features, spk_error *error) {
+    if (!graph || graph->size < SPK_GRAPH_SIZE_1_0) {
         return MALFORMED("the graph is missing, or lacks its size.");
     }
-    if (spk_sets_unknown_field(graph, sizeof *graph)) {
+    if (spk_sets_unknown_field(graph, SPK_GRAPH_SIZE_1_0)) {
         return UNKNOWN("the graph sets an unknown field.");
     }
     if (graph->node_count == 0 || graph->tensor_count == 0 || !graph->nodes || !graph->tensors) {
@@ -154,7 +158,7 @@ spk_status spk_validate_graph(const spk_graph *graph, spk_error *error) {
     }
     spk_status status = SPK_OK;
     for (uint32_t step = 0; step < graph->node_count && status == SPK_OK; step++) {
-        status = check_step(graph, graph->nodes[step], written, error);
+        status = check_step(graph, graph->nodes[step], features, written, error);
         if (status != SPK_OK) {
             spk_error_prefix(error, "node %u: ", step);
         }
@@ -219,10 +223,10 @@ static spk_status check_transfers(const spk_transfer *transfers, uint32_t count,
 
 spk_status spk_validate_submit(const spk_submit *submit, const spk_limits *limits,
                                spk_error *error) {
-    if (!submit || submit->size < sizeof *submit) {
+    if (!submit || submit->size < SPK_SUBMIT_SIZE_1_0) {
         return MALFORMED("the submit is missing, or lacks its size.");
     }
-    if (spk_sets_unknown_field(submit, sizeof *submit)) {
+    if (spk_sets_unknown_field(submit, SPK_SUBMIT_SIZE_1_0)) {
         return UNKNOWN("the submit sets an unknown field.");
     }
     if (submit->phase > SPK_PHASE_GENERATION) {

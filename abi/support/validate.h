@@ -1,12 +1,11 @@
 /* Holds nodes, graphs and submits to the contract, so that kernels may trust their shapes.
  *
  * These functions keep to ABI 1.0 in every later version, so that rebuilding a plugin never makes
- * it take what its kernels do not know. A plugin will have to ask for what is appended. */
+ * it take what its kernels do not know. A plugin that knows more names its features. */
 #ifndef SPK_SUPPORT_VALIDATE_H
 #define SPK_SUPPORT_VALIDATE_H
 
-#include <sparkplug/error.h>
-#include <sparkplug/graph.h>
+#include <sparkplug/plugin.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -15,6 +14,13 @@ extern "C" {
 /* "matmul", or NULL for an op that this header does not know. */
 const char *spk_op_name(uint32_t op);
 
+/* The features that a node uses, of those that this header knows. */
+uint64_t spk_node_features(const spk_node *node);
+/* "sliding windows", for the lowest bit that is set. */
+const char *spk_feature_name(uint64_t features);
+/* SPK_ERROR_UNSUPPORTED, with the feature's name, if a node uses one that is not among these. */
+spk_status spk_validate_features(const spk_node *node, uint64_t features, spk_error *error);
+
 /* Malformed is SPK_ERROR_ARGUMENT. An op, type, role, operand or parameter that ABI 1.0
  * lacks is SPK_ERROR_UNSUPPORTED. A tensor that passes has a size that fits 63 bits. */
 spk_status spk_validate_tensor(const spk_tensor *tensor, spk_error *error);
@@ -22,6 +28,10 @@ spk_status spk_validate_node(const spk_node *node, spk_error *error);
 
 /* Also: tensors are listed and have their buffers, and a temporary is written once, before use. */
 spk_status spk_validate_graph(const spk_graph *graph, spk_error *error);
+
+/* The same two, for a device that has these SPK_FEATURE_ bits. */
+spk_status spk_validate_node_with(const spk_node *node, uint64_t features, spk_error *error);
+spk_status spk_validate_graph_with(const spk_graph *graph, uint64_t features, spk_error *error);
 
 /* Whether a graph's tensor may name the buffer that was allocated for `own`. */
 spk_status spk_validate_binding(const spk_tensor *tensor, const spk_tensor *own, spk_error *error);

@@ -63,7 +63,7 @@ typedef const char *shape_check(const spk_tensor *const *in, const spk_tensor *c
     static const char *name(const spk_tensor *const *in, const spk_tensor *const *out,             \
                             __attribute__((unused)) const spk_parameters *parameters)
 
-static bool is_epsilon(float value) {
+static bool is_not_negative(float value) {
     return isfinite(value) && value >= 0;
 }
 
@@ -75,7 +75,7 @@ SHAPE_CHECK(check_rms_norm) {
     if (in[0]->columns % in[1]->columns != 0) {
         return "x must be whole runs of the weight's width";
     }
-    if (!is_epsilon(parameters->rms_norm.epsilon)) {
+    if (!is_not_negative(parameters->rms_norm.epsilon)) {
         return "epsilon must be finite and not negative";
     }
     return check_copied_width(in, out, parameters);
@@ -107,11 +107,17 @@ SHAPE_CHECK(check_rope) {
 
 SHAPE_CHECK(check_attention) {
     uint64_t kv_width = (uint64_t)in[6]->rows * in[6]->columns;
-    if (in[1]->columns != kv_width || in[2]->columns != kv_width) {
+    if (parameters->attention.reads_only ? in[1] || in[2] : !in[1] || !in[2]) {
+        return "k and v must be given, unless the node only reads its cache";
+    }
+    if (in[1] && (in[1]->columns != kv_width || in[2]->columns != kv_width)) {
         return "k and v must have the cache's heads";
     }
     if (in[0]->columns % kv_width != 0) {
         return "q must have equally many heads for each KV head";
+    }
+    if (in[7] && in[7]->columns != in[0]->columns / in[6]->columns) {
+        return "there must be a sink for each head of q";
     }
     if (!isfinite(parameters->attention.scale)) {
         return "the scale must be finite";
@@ -123,7 +129,23 @@ SHAPE_CHECK(check_gate) {
     if (in[0]->columns != 1 && in[0]->columns != in[1]->columns) {
         return "the gate must have one column, or be as wide as x";
     }
+    if (!is_not_negative(parameters->gate.limit) || !isfinite(parameters->gate.offset)) {
+        return "the limit and the offset must be finite, and the limit not negative";
+    }
     return out[0]->columns == in[1]->columns ? NULL : "y must be as wide as x";
+}
+
+SHAPE_CHECK(check_scale) {
+    if (!isfinite(parameters->scale.factor) || !is_not_negative(parameters->scale.cap)) {
+        return "the factor and the cap must be finite, and the cap not negative";
+    }
+    return check_copied_width(in, out, parameters);
+}
+
+SHAPE_CHECK(check_select_columns) {
+    return (uint64_t)parameters->select_columns.first + out[0]->columns <= in[0]->columns
+               ? NULL
+               : "the columns of y must lie within x";
 }
 
 SHAPE_CHECK(check_add) {
@@ -168,6 +190,9 @@ SHAPE_CHECK(check_expert_matmul) {
     if (in[3] && in[3]->columns != in[0]->planes) {
         return "there must be a scale for each expert";
     }
+    if (in[4] && (in[4]->rows != in[0]->planes || in[4]->columns != in[0]->rows)) {
+        return "there must be a bias for each row of each expert";
+    }
     return out[0]->columns == used * in[0]->rows ? NULL : "y must have a run for each used expert";
 }
 
@@ -194,7 +219,7 @@ SHAPE_CHECK(check_delta_rule) {
     if (key_heads == 0 || key_width == 0 || parameters->delta_rule.value_run == 0) {
         return "key_heads, key_width and value_run must be at least 1";
     }
-    if (!is_epsilon(parameters->delta_rule.epsilon)) {
+    if (!is_not_negative(parameters->delta_rule.epsilon)) {
         return "epsilon must be finite and not negative";
     }
     for (int place = 1; place <= 4; place++) {
@@ -240,10 +265,11 @@ static const op_rule rules[] = {
          TAKES("scale", CONSTANT, ONE, 1)}, {ROWS("y")}},
     [SPK_OP_ROPE] = {"rope", check_rope, 2,
         {ROWS("x"), POSITIONS, NEEDS("frequencies", CONSTANT, ONE, 0)}, PER_TOKEN_RESULT},
-    [SPK_OP_ATTENTION] = {"attention", check_attention, 1,
-        {ROWS("q"), ROWS("k"), ROWS("v"), POSITIONS, NEEDS("table_rows", INTEGERS, TOKENS, 1),
-         NEEDS("page_table", INTEGERS, FIXED, 0), NEEDS("cache", CACHE, ANY, 0)}, PER_TOKEN_RESULT},
-    [SPK_OP_GATE] = {"gate", check_gate, 1, {ROWS("gate"), ROWS("x")}, {ROWS("y")}},
+    [SPK_OP_ATTENTION] = {"attention", check_attention, 3,
+        {ROWS("q"), TAKES("k", FLOATS, SAME, 0), TAKES("v", FLOATS, SAME, 0), POSITIONS,
+         NEEDS("table_rows", INTEGERS, TOKENS, 1), NEEDS("page_table", INTEGERS, FIXED, 0),
+         NEEDS("cache", CACHE, ANY, 0), TAKES("sinks", CONSTANT, ONE, 0)}, PER_TOKEN_RESULT},
+    [SPK_OP_GATE] = {"gate", check_gate, 3, {ROWS("gate"), ROWS("x")}, {ROWS("y")}},
     [SPK_OP_ADD] = {"add", check_add, 0, {ROWS("a"), ROWS("b")}, {ROWS("y")}},
     [SPK_OP_SELECT_ROWS] = {"select_rows", check_copied_width, 0,
         {NEEDS("x", FLOATS, ANY, 0), NEEDS("rows", INTEGERS, SAME, 1)}, {ROWS("y")}},
@@ -256,7 +282,7 @@ static const op_rule rules[] = {
         {ROWS("logits")}, {NEEDS("experts", INTEGERS, SAME, 0), ROWS("weights")}},
     [SPK_OP_EXPERT_MATMUL] = {"expert_matmul", check_expert_matmul, 0,
         {NEEDS("weight", EXPERTS, ANY, 0), ROWS("x"), NEEDS("experts", INTEGERS, SAME, 0),
-         TAKES("scales", CONSTANT, ONE, 0)}, {ROWS("y")}},
+         TAKES("scales", CONSTANT, ONE, 0), TAKES("biases", CONSTANT, ANY, 0)}, {ROWS("y")}},
     [SPK_OP_EXPERT_SUM] = {"expert_sum", check_expert_sum, 0,
         {ROWS("x"), ROWS("weights")}, {ROWS("y")}},
     [SPK_OP_CONVOLUTION] = {"convolution", check_convolution, 0,
@@ -265,11 +291,52 @@ static const op_rule rules[] = {
         {ROWS("x"), ROWS("alpha"), ROWS("beta"), NEEDS("decay", CONSTANT, ONE, 0),
          NEEDS("alpha_bias", CONSTANT, ONE, 0), SPANS_AND_STATE}, PER_TOKEN_RESULT},
     [SPK_OP_ALL_REDUCE] = {"all_reduce", check_copied_width, 0, {ROWS("x")}, {ROWS("y")}},
+    [SPK_OP_SCALE] = {"scale", check_scale, 2, {ROWS("x")}, {ROWS("y")}},
+    [SPK_OP_SELECT_COLUMNS] = {"select_columns", check_select_columns, 1, {ROWS("x")}, {ROWS("y")}},
 };
 /* clang-format on */
 
 const char *spk_op_name(uint32_t op) {
     return op < sizeof rules / sizeof rules[0] ? rules[op].name : NULL;
+}
+
+uint64_t spk_node_features(const spk_node *node) {
+    const spk_parameters *parameters = &node->parameters;
+    switch (node->op) {
+    case SPK_OP_ATTENTION:
+        return (parameters->attention.window ? SPK_FEATURE_WINDOW : 0U) |
+               (parameters->attention.reads_only ? SPK_FEATURE_SHARED_CACHE : 0U) |
+               (node->inputs[7] ? SPK_FEATURE_SINKS : 0U);
+    case SPK_OP_GATE:
+        return parameters->gate.activation > SPK_ACTIVATION_SIGMOID || parameters->words[1] ||
+                       parameters->words[2]
+                   ? SPK_FEATURE_GATES
+                   : 0;
+    case SPK_OP_EXPERT_MATMUL:
+        return node->inputs[4] ? SPK_FEATURE_EXPERT_BIAS : 0;
+    case SPK_OP_SCALE:
+        return SPK_FEATURE_SCALE;
+    case SPK_OP_SELECT_COLUMNS:
+        return SPK_FEATURE_SELECT_COLUMNS;
+    default:
+        return 0;
+    }
+}
+
+const char *spk_feature_name(uint64_t features) {
+    static const char *const names[] = {
+        "sliding windows",        "attention sinks", "shared KV caches",     "biases in experts",
+        "GELU and clamped gates", "the scale op",    "the select_columns op"};
+    size_t bit = features ? (size_t)__builtin_ctzll(features) : SIZE_MAX;
+    return bit < sizeof names / sizeof names[0] ? names[bit] : "an unknown feature";
+}
+
+spk_status spk_validate_features(const spk_node *node, uint64_t features, spk_error *error) {
+    uint64_t lacking = spk_node_features(node) & ~features;
+    return lacking ? spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                              "the plugin does not know %s. Use a newer build of it.",
+                              spk_feature_name(lacking))
+                   : SPK_OK;
 }
 
 static bool is_kind(const spk_tensor *tensor, operand_kind kind) {
@@ -349,10 +416,10 @@ static spk_status check_parameters(const spk_node *node, const op_rule *rule, sp
             return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it sets an unknown parameter.");
         }
     }
-    if ((node->op == SPK_OP_GATE && parameters->gate.activation > SPK_ACTIVATION_SIGMOID) ||
+    if ((node->op == SPK_OP_GATE && parameters->gate.activation > SPK_ACTIVATION_QUICK_GELU) ||
+        (node->op == SPK_OP_ATTENTION && parameters->attention.reads_only > 1) ||
         (node->op == SPK_OP_ROUTE && parameters->route.normalize > 1)) {
-        return spk_fail(error, SPK_ERROR_UNSUPPORTED, "its parameter has the unknown value %u.",
-                        parameters->words[0]);
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED, "its parameter has an unknown value.");
     }
     return SPK_OK;
 }
@@ -371,11 +438,13 @@ static spk_status check_known(const spk_tensor *const *operands, const operand_r
 }
 
 /* What is unknown comes first: with it, a later version may allow other shapes. */
-static spk_status check_node(const spk_node *node, const op_rule *rule, spk_error *error) {
-    if (spk_sets_unknown_field(node, sizeof *node)) {
+static spk_status check_node(const spk_node *node, const op_rule *rule, uint64_t features,
+                             spk_error *error) {
+    if (spk_sets_unknown_field(node, SPK_NODE_SIZE_1_0)) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it sets an unknown field.");
     }
     SPK_TRY(check_parameters(node, rule, error));
+    SPK_TRY(spk_validate_features(node, features, error));
     SPK_TRY(check_known(node->inputs, rule->inputs, SPK_MAX_INPUTS, error));
     SPK_TRY(check_known(node->outputs, rule->outputs, SPK_MAX_OUTPUTS, error));
     const spk_tensor *result = node->outputs[0];
@@ -401,14 +470,18 @@ static spk_status check_node(const spk_node *node, const op_rule *rule, spk_erro
 }
 
 spk_status spk_validate_node(const spk_node *node, spk_error *error) {
-    if (!node || node->size < sizeof *node) {
+    return spk_validate_node_with(node, 0, error);
+}
+
+spk_status spk_validate_node_with(const spk_node *node, uint64_t features, spk_error *error) {
+    if (!node || node->size < SPK_NODE_SIZE_1_0) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "a node is missing, or lacks its size.");
     }
     const char *name = spk_op_name(node->op);
     if (!name) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED, "op %u is unknown.", node->op);
     }
-    spk_status status = check_node(node, &rules[node->op], error);
+    spk_status status = check_node(node, &rules[node->op], features, error);
     if (status != SPK_OK) {
         spk_error_prefix(error, "%s: ", name);
     }

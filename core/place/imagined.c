@@ -38,6 +38,7 @@ static void imagine(const spk_host *host, size_t number, spk_open_device *device
     const spk_host_gpu *gpu = host->gpu_count > 0 ? &host->gpus[0] : NULL;
     spk_device_info *info = &device->info;
     *info = (spk_device_info){.size = sizeof *info,
+                              .features = UINT64_MAX,
                               .kind = gpu ? SPK_DEVICE_GPU : SPK_DEVICE_CPU,
                               .capabilities = SPK_CAPABILITY_ROW_INVARIANT,
                               .prompt_tokens = gpu ? GPU_PROMPT_TOKENS : CPU_PROMPT_TOKENS,

@@ -12,6 +12,7 @@
 spk_status spk_place_ask(const spk_open_device *device, const spk_node *node, spk_support *support,
                          spk_error *error) {
     *support = (spk_support){.size = sizeof *support};
+    SPK_TRY(spk_validate_features(node, device->info.features, error));
     return device->api.supports(device->handle, node, support, error);
 }
 

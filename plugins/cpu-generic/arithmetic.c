@@ -14,9 +14,9 @@ static void norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     float *y = spk_output(call, 0);
     for (size_t start = first * columns; start < end * columns; start += width) {
         float mean = spk_reference_dot(x + start, x + start, width) / (float)width;
-        float scale = 1.0F / sqrtf(mean + node->parameters.rms_norm.epsilon);
+        float factor = 1.0F / sqrtf(mean + node->parameters.rms_norm.epsilon);
         for (size_t index = 0; index < width; index++) {
-            y[start + index] = x[start + index] * scale * weight[index];
+            y[start + index] = x[start + index] * factor * weight[index];
         }
     }
 }
@@ -53,6 +53,19 @@ static void rope(const spk_call *call) {
     spk_run_rows(call, rope_rows);
 }
 
+static float activate(uint32_t activation, float value) {
+    switch (activation) {
+    case SPK_ACTIVATION_SIGMOID:
+        return spk_sigmoid(value);
+    case SPK_ACTIVATION_GELU: /* (1 + tanh(u)) / 2 is sigmoid(2u) */
+        return value * spk_sigmoid(1.5957691216F * (value + 0.044715F * value * value * value));
+    case SPK_ACTIVATION_QUICK_GELU:
+        return value * spk_sigmoid(1.702F * value);
+    default:
+        return value * spk_sigmoid(value);
+    }
+}
+
 static void gate_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
     const spk_call *call = job;
@@ -61,15 +74,34 @@ static void gate_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     const float *gates = spk_input(call, 0);
     const float *x = spk_input(call, 1);
     float *y = spk_output(call, 0);
+    float limit = node->parameters.gate.limit > 0 ? node->parameters.gate.limit : INFINITY;
     for (size_t index = first * columns; index < end * columns; index++) {
         float value = gates[node->inputs[0]->columns == columns ? index : index / columns];
-        float factor = node->parameters.gate.activation == SPK_ACTIVATION_SILU ? value : 1.0F;
-        y[index] = factor * spk_sigmoid(value) * x[index];
+        float clamped = fabsf(x[index]) > limit ? copysignf(limit, x[index]) : x[index];
+        y[index] = activate(node->parameters.gate.activation, value > limit ? limit : value) *
+                   (clamped + node->parameters.gate.offset);
     }
 }
 
 static void gate(const spk_call *call) {
     spk_run_rows(call, gate_rows);
+}
+
+static void scale_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    size_t columns = call->nodes[0]->outputs[0]->columns;
+    float factor = call->nodes[0]->parameters.scale.factor;
+    float cap = call->nodes[0]->parameters.scale.cap;
+    const float *x = spk_input(call, 0);
+    float *y = spk_output(call, 0);
+    for (size_t index = first * columns; index < end * columns; index++) {
+        y[index] = cap > 0 ? cap * tanhf(factor * x[index] / cap) : factor * x[index];
+    }
+}
+
+static void scale(const spk_call *call) {
+    spk_run_rows(call, scale_rows);
 }
 
 static void add_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
@@ -115,6 +147,7 @@ void spk_use_reference_arithmetic(spk_kernels *kernels) {
     kernels->ops[SPK_OP_RMS_NORM] = (spk_kernel){rms_norm, NULL};
     kernels->ops[SPK_OP_ROPE] = (spk_kernel){rope, NULL};
     kernels->ops[SPK_OP_GATE] = (spk_kernel){gate, NULL};
+    kernels->ops[SPK_OP_SCALE] = (spk_kernel){scale, NULL};
     kernels->ops[SPK_OP_ADD] = (spk_kernel){add, NULL};
     kernels->ops[SPK_OP_EXPERT_SUM] = (spk_kernel){expert_sum, NULL};
 }

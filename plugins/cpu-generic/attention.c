@@ -107,7 +107,7 @@ static void take_position(softmax *state, float score, const float *value, size_
 }
 
 static size_t group_size(const spk_node *node) {
-    return node->inputs[0]->columns / node->inputs[1]->columns;
+    return node->inputs[0]->columns / node->inputs[6]->columns / node->inputs[6]->rows;
 }
 
 static spk_workspace workspace(const spk_node *node) {
@@ -128,11 +128,15 @@ static void attend(const spk_call *call, size_t token, size_t kv_head, softmax *
     double *sums = (double *)(states + group);
     float *key = (float *)(sums + group * width);
     float *value = key + width;
+    const float *sinks = spk_optional_input(call, 7);
     memset(sums, 0, group * width * sizeof *sums);
     for (size_t head = 0; head < group; head++) {
-        states[head] = (softmax){.greatest = -INFINITY};
+        states[head] = sinks ? (softmax){.total = 1, .greatest = sinks[kv_head * group + head]}
+                             : (softmax){.greatest = -INFINITY};
     }
-    for (size_t position = 0; position <= (size_t)positions[token]; position++) {
+    size_t end = (size_t)positions[token] + 1;
+    size_t window = node->parameters.attention.window;
+    for (size_t position = window ? end - spk_least(window, end) : 0; position < end; position++) {
         read_row(cache, cache_row(call, token, kv_head, position, KEY), key);
         read_row(cache, cache_row(call, token, kv_head, position, VALUE), value);
         for (size_t head = 0; head < group; head++) {
@@ -156,7 +160,9 @@ static void attend_tasks(const void *job, uint32_t first, uint32_t end, uint32_t
 }
 
 static void attention(const spk_call *call) {
-    spk_run_rows(call, store_tokens);
+    if (!call->nodes[0]->parameters.attention.reads_only) {
+        spk_run_rows(call, store_tokens);
+    }
     spk_pool_run(call->pool, spk_rows(call) * call->nodes[0]->inputs[6]->rows, attend_tasks, call);
 }
 

@@ -107,6 +107,7 @@ static void multiply_expert(const spk_call *call, size_t expert, size_t top, flo
     const float *x = spk_input(call, 1);
     const int32_t *experts = spk_input(call, 2);
     const float *scales = spk_optional_input(call, 3);
+    const float *biases = spk_optional_input(call, 4);
     float *y = spk_output(call, 0);
     size_t takers = 0;
     for (size_t choice = 0; choice < choices; choice++) {
@@ -119,7 +120,9 @@ static void multiply_expert(const spk_call *call, size_t expert, size_t top, flo
         const float *input = x + choice / choices_per_input * columns;
         for (size_t row = 0; row < count; row++) {
             float dot = spk_reference_dot(weights + row * columns, input, columns);
-            y[choice * matrix->rows + top + row] = (scales ? scales[expert] : 1.0F) * dot;
+            y[choice * matrix->rows + top + row] =
+                (scales ? scales[expert] : 1.0F) * dot +
+                (biases ? biases[expert * matrix->rows + top + row] : 0.0F);
         }
     }
 }

@@ -15,7 +15,7 @@ void spk_use_reference_selection(spk_kernels *kernels);
 void spk_use_reference_recurrences(spk_kernels *kernels);
 
 static inline void spk_use_reference(spk_kernels *kernels) {
-    *kernels = (spk_kernels){.prompt_tokens = 256};
+    *kernels = (spk_kernels){.prompt_tokens = 256, .features = SPK_FEATURES_1_1};
     spk_use_reference_matrices(kernels);
     spk_use_reference_attention(kernels);
     spk_use_reference_arithmetic(kernels);

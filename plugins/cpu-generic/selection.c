@@ -112,7 +112,18 @@ static void route(const spk_call *call) {
     spk_run_light(call, spk_rows(call), call->nodes[0]->inputs[0]->columns, route_rows, call);
 }
 
+static void select_columns(const spk_call *call) {
+    const spk_node *node = call->nodes[0];
+    size_t columns = node->outputs[0]->columns;
+    const float *x = (const float *)spk_input(call, 0) + node->parameters.select_columns.first;
+    float *y = spk_output(call, 0);
+    for (size_t row = 0; row < spk_rows(call); row++) {
+        memcpy(y + row * columns, x + row * node->inputs[0]->columns, columns * sizeof *y);
+    }
+}
+
 void spk_use_reference_selection(spk_kernels *kernels) {
+    kernels->ops[SPK_OP_SELECT_COLUMNS] = (spk_kernel){select_columns, NULL};
     kernels->ops[SPK_OP_SELECT_ROWS] = (spk_kernel){select_rows, NULL};
     kernels->ops[SPK_OP_CONCAT] = (spk_kernel){concat, NULL};
     kernels->ops[SPK_OP_TOP_K] = (spk_kernel){top_k, biased_row};

@@ -8,7 +8,7 @@
 
 #include <stddef.h>
 
-#define SPK_CPU_OP_LIMIT (SPK_OP_ALL_REDUCE + 1)
+#define SPK_CPU_OP_LIMIT (SPK_OP_SELECT_COLUMNS + 1)
 #define SPK_CPU_ALIGNMENT 64
 
 /* One step of a running plan: a node, or several in a row that a kernel has fused. */
@@ -47,6 +47,7 @@ typedef struct spk_piece {
 
 typedef struct spk_kernels {
     uint32_t prompt_tokens;
+    uint64_t features;
     spk_kernel ops[SPK_CPU_OP_LIMIT];
 
     uint64_t (*matrix_bytes)(const spk_tensor *matrix);

@@ -49,7 +49,7 @@ static spk_status check_op(const spk_device *device, const spk_node *node, spk_e
 
 spk_status spk_cpu_supports(spk_device *device, const spk_node *node, spk_support *support,
                             spk_error *error) {
-    SPK_TRY(spk_validate_node(node, error));
+    SPK_TRY(spk_validate_node_with(node, device->kernels.features, error));
     SPK_TRY(check_op(device, node, error));
     spk_support whole = {.size = sizeof whole,
                          .scratch_bytes = workspace_bytes(device, node_workspace(device, node))};
@@ -157,7 +157,7 @@ spk_status spk_cpu_compile(spk_device *device, const spk_graph *graph, spk_plan 
 
 spk_status spk_cpu_compile_rank(spk_device *device, const spk_graph *graph,
                                 const spk_exchange *exchange, spk_plan **plan, spk_error *error) {
-    SPK_TRY(spk_validate_graph(graph, error));
+    SPK_TRY(spk_validate_graph_with(graph, device->kernels.features, error));
     SPK_TRY(spk_validate_reductions(graph, exchange ? exchange->capacity : 0, error));
     for (uint32_t index = 0; index < graph->node_count; index++) {
         SPK_TRY(check_op(device, graph->nodes[index], error));

@@ -79,6 +79,7 @@ static spk_status describe(spk_device *device, spk_device_info *info, spk_error 
         .capabilities = SPK_CAPABILITY_ROW_INVARIANT | SPK_CAPABILITY_ALL_REDUCE,
         .prompt_tokens = device->kernels.prompt_tokens,
         .pool = SPK_HOST_POOL,
+        .features = device->kernels.features,
     };
     snprintf(whole.name, sizeof whole.name, "%s, %u thread%s", device->cores.model,
              device->cores.threads, device->cores.threads == 1 ? "" : "s");

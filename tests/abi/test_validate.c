@@ -102,7 +102,7 @@ END_TEST
 START_TEST(what_a_newer_host_adds_is_unsupported) {
     spk_trial_graph *graph = make_graph(spk_case_gate, 0, 1);
     spk_node node = graph->nodes[0];
-    node.op = SPK_OP_ALL_REDUCE + 1;
+    node.op = SPK_OP_SELECT_COLUMNS + 1;
     ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "op 17 is unknown");
     node = graph->nodes[0];
     node.inputs[2] = node.inputs[1];

@@ -83,7 +83,7 @@ FIELD(spk_services, context, 8, 8);
 FIELD(spk_services, log, 16, 8);
 FIELD(spk_services, clock, 24, 8);
 
-GROWING(spk_device_info, 296);
+GROWING(spk_device_info, 304);
 FIELD(spk_device_info, size, 0, 4);
 FIELD(spk_device_info, kind, 4, 4);
 FIELD(spk_device_info, capabilities, 8, 4);
@@ -94,6 +94,7 @@ FIELD(spk_device_info, memory_total, 24, 8);
 FIELD(spk_device_info, memory_available, 32, 8);
 FIELD(spk_device_info, name, 40, 128);
 FIELD(spk_device_info, pool, 168, 128);
+FIELD(spk_device_info, features, 296, 8);
 
 FINAL(spk_option, 16);
 FIELD(spk_option, key, 0, 8);
