@@ -90,8 +90,8 @@ static spk_status trade_greetings(int socket, const rpc_greeting *own, rpc_greet
     if (other->version != own->version) {
         rpc_mend_text(other->build, sizeof other->build);
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                        "speaks protocol %u (%s), and this is protocol %u (%s). Install one "
-                        "release on both machines",
+                        "speaks protocol %u (%s), and this is protocol %u (%s): upgrade both "
+                        "to one release",
                         other->version, other->build, own->version, own->build);
     }
     return SPK_OK;

@@ -5,8 +5,9 @@
  * none comes back to life and none is an address. A worker takes requests in order. One that is a
  * call gets a REPLY. One that is not gets nothing, or if it fails, a FAULT that ends the session.
  *
- * These messages are final. The protocol grows by new calls, which an older worker answers with
- * SPK_ERROR_UNSUPPORTED and goes on; a worker sends nothing new unless such a call asked for it. */
+ * The protocol grows by new calls, ops and attributes, which an older worker answers with
+ * SPK_ERROR_UNSUPPORTED and goes on, and by fields at the end of rpc_description, which an older
+ * client passes over. A worker sends nothing else that is new unless a new call asked for it. */
 #ifndef SPK_RPC_PROTOCOL_H
 #define SPK_RPC_PROTOCOL_H
 
@@ -16,7 +17,7 @@
 #error "Numbers travel as they lie in memory, which must be little-endian."
 #endif
 
-#define RPC_VERSION 1U /* of everything after the greeting; both ends must have the same */
+#define RPC_VERSION 2U /* of everything after the greeting; both ends must have the same */
 
 #define RPC_FRAME_LIMIT (1U << 30)
 #define RPC_GRAPH_LIMIT (1U << 18) /* tensors, and nodes */
@@ -30,9 +31,24 @@ typedef struct rpc_header {
     uint32_t length; /* of the body */
 } rpc_header;
 
-/* `text` is a length, and that many bytes that end with a NUL. `tensor` is role, type, extent,
- * columns, rows, planes, a buffer's handle or 0, and text. Handles, offsets and sizes have 64 bits,
- * other numbers 32. After the arrow is what a REPLY holds, behind its status of 0. */
+/* A worker's device. It travels sized, so a new field goes at the end, and 0 must mean "absent". */
+typedef struct rpc_description {
+    uint32_t kind; /* this and the next five are spk_device_info's */
+    uint32_t capabilities;
+    uint32_t prompt_tokens;
+    uint32_t compute_capability;
+    uint64_t memory_total;
+    uint64_t memory_available;
+    uint16_t plugin_abi_major; /* as the device's plugin was built */
+    uint16_t plugin_abi_minor;
+    uint16_t worker_abi_major; /* by which the worker checks graphs */
+    uint16_t worker_abi_minor;
+} rpc_description;
+
+/* What is `sized` is a length and that many bytes; the reader takes missing ones as zeros. `text`
+ * is sized, and ends with a NUL. `tensor` is role, type, extent, columns, rows, planes, a buffer's
+ * handle or 0, and text. Handles, offsets and sizes have 64 bits, other numbers 32. After the arrow
+ * is what a REPLY holds, behind its status of 0. */
 enum {
     RPC_PULSE = 1,  /* either way, while there is nothing else to say */
     RPC_REPLY = 2,  /* status, then text if it is a failure */
@@ -44,7 +60,7 @@ enum {
 
     RPC_OPEN = 16,     /* device name -> cap, takes offers, plugin, engine, machine id, host name */
     RPC_CLOSE = 17,    /* frees all */
-    RPC_DESCRIBE = 18, /* -> kind, capabilities, prompt, compute, total, available, name, pool */
+    RPC_DESCRIBE = 18, /* -> sized rpc_description, name, pool */
     RPC_ECHO = 19,     /* anything */
     RPC_SUPPORTS = 20, /* graph of one node -> scratch, each input's bytes */
     RPC_ALLOCATE = 21, /* handle, tensor */
@@ -53,7 +69,7 @@ enum {
     RPC_DOWNLOAD = 24, /* buffer, offset, length -> bytes */
     RPC_OFFER = 25,    /* count; each: buffer, offset, length, id, size, source -> a byte each */
     /* handle, group or 0, graph: tensor count, node count, generation tokens, the tensors, and of
-     * each node its op, its 12 inputs and 4 outputs by index, and its parameters */
+     * each node its op, its 12 inputs and 4 outputs by index, and its sized attributes */
     RPC_COMPILE = 26,
     /* plan, phase, tokens, sequences, outputs, length bound, write count, read count; of each
      * buffer, offset, length; the writes' bytes -> the reads' bytes */

@@ -25,7 +25,7 @@ struct spk_device {
     spk_remote_info remote;
     uint64_t sent_bytes;
     rpc_machine machine;
-    uint64_t memory_total; /* as last described */
+    rpc_description description; /* the last one */
     spk_link_speed speed;
     uint64_t last_handle;
     uint64_t last_ticket;

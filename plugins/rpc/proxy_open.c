@@ -169,13 +169,15 @@ spk_status rpc_describe(spk_device *device, spk_device_info *info, spk_error *er
     rpc_reader reply;
     rpc_begin(device);
     SPK_TRY(rpc_call(device, RPC_DESCRIBE, &reply, error));
-    spk_device_info whole = {.size = sizeof whole};
-    whole.kind = rpc_take_32(&reply);
-    whole.capabilities = rpc_take_32(&reply);
-    whole.prompt_tokens = rpc_take_32(&reply);
-    whole.compute_capability = rpc_take_32(&reply);
-    whole.memory_total = device->memory_total = rpc_take_64(&reply);
-    whole.memory_available = rpc_take_64(&reply);
+    rpc_description *told = &device->description;
+    rpc_take_sized(&reply, told, sizeof *told);
+    spk_device_info whole = {.size = sizeof whole,
+                             .kind = told->kind,
+                             .capabilities = told->capabilities,
+                             .prompt_tokens = told->prompt_tokens,
+                             .compute_capability = told->compute_capability,
+                             .memory_total = told->memory_total,
+                             .memory_available = told->memory_available};
     rpc_take_name(&reply, whole.name, sizeof whole.name);
     const char *pool = rpc_take_text(&reply);
     SPK_TRY(rpc_reply_end(device, &reply, error));

@@ -31,7 +31,7 @@ spk_status rpc_allocate(spk_device *device, const spk_tensor *tensor, spk_buffer
     /* An answer for each weight would let the link run dry. If one does not fit after all, a
      * later call fails with that, and the device is lost. */
     bool streams = (tensor->role == SPK_ROLE_MATRIX || tensor->role == SPK_ROLE_CONSTANT) &&
-                   spk_plain_bytes(tensor) <= device->memory_total;
+                   spk_plain_bytes(tensor) <= device->description.memory_total;
     spk_status status = streams
                             ? rpc_post(device, (rpc_frame){.type = RPC_ALLOCATE}, SIZE_MAX, error)
                             : call_for_nothing(device, RPC_ALLOCATE, error);

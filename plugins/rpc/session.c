@@ -89,12 +89,17 @@ static spk_status serve_describe(rpc_session *self, rpc_reader *body, spk_error 
     SPK_TRY(rpc_reader_end(body, error));
     spk_device_info info = {.size = sizeof info};
     SPK_TRY(self->host->describe(self->loan, &info, error));
-    rpc_put_32(&self->reply, info.kind);
-    rpc_put_32(&self->reply, info.capabilities);
-    rpc_put_32(&self->reply, info.prompt_tokens);
-    rpc_put_32(&self->reply, info.compute_capability);
-    rpc_put_64(&self->reply, info.memory_total);
-    rpc_put_64(&self->reply, info.memory_available);
+    rpc_description description = {.kind = info.kind,
+                                   .capabilities = info.capabilities,
+                                   .prompt_tokens = info.prompt_tokens,
+                                   .compute_capability = info.compute_capability,
+                                   .memory_total = info.memory_total,
+                                   .memory_available = info.memory_available,
+                                   .plugin_abi_major = self->api->abi_major,
+                                   .plugin_abi_minor = self->api->abi_minor,
+                                   .worker_abi_major = SPK_ABI_MAJOR,
+                                   .worker_abi_minor = SPK_ABI_MINOR};
+    rpc_put_sized(&self->reply, &description, sizeof description);
     rpc_put_text(&self->reply, info.name);
     rpc_put_text(&self->reply, info.pool);
     return SPK_OK;

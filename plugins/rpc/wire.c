@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define LEAST_TENSOR_BYTES 40U
-#define NODE_BYTES (4 * (1 + SPK_MAX_INPUTS + SPK_MAX_OUTPUTS) + sizeof(spk_parameters))
+#define LEAST_NODE_BYTES (4U * (2 + SPK_MAX_INPUTS + SPK_MAX_OUTPUTS))
 
 static uint64_t padded(uint64_t length) {
     return (length + 3) & ~UINT64_C(3);
@@ -51,10 +51,13 @@ void rpc_put_64(rpc_writer *writer, uint64_t value) {
     rpc_put(writer, &value, sizeof value);
 }
 
-void rpc_put_text(rpc_writer *writer, const char *text) {
-    size_t length = strlen(text) + 1;
+void rpc_put_sized(rpc_writer *writer, const void *data, size_t length) {
     rpc_put_32(writer, (uint32_t)length);
-    rpc_put(writer, text, length);
+    rpc_put(writer, data, length);
+}
+
+void rpc_put_text(rpc_writer *writer, const char *text) {
+    rpc_put_sized(writer, text, strlen(text) + 1);
 }
 
 void rpc_put_tensor(rpc_writer *writer, const spk_tensor *tensor, uint64_t buffer) {
@@ -75,7 +78,7 @@ void rpc_put_node(rpc_writer *writer, const spk_node *node) {
     rpc_put_32(writer, node->op);
     put_operands(writer, node->inputs, SPK_MAX_INPUTS);
     put_operands(writer, node->outputs, SPK_MAX_OUTPUTS);
-    rpc_put(writer, &node->parameters, sizeof node->parameters);
+    rpc_put_sized(writer, &node->parameters, sizeof node->parameters);
 }
 
 void rpc_put_group(rpc_writer *writer, const spk_group_request *request) {
@@ -135,6 +138,21 @@ rpc_range rpc_take_range(rpc_reader *reader) {
     rpc_range range;
     take_into(reader, &range, sizeof range);
     return range;
+}
+
+bool rpc_take_sized(rpc_reader *reader, void *value, size_t capacity) {
+    uint32_t length = rpc_take_32(reader);
+    const uint8_t *bytes = rpc_take(reader, length);
+    memset(value, 0, capacity);
+    bool is_whole = true;
+    for (size_t at = 0; bytes && at < length; at++) {
+        if (at < capacity) {
+            ((uint8_t *)value)[at] = bytes[at];
+        } else {
+            is_whole &= bytes[at] == 0;
+        }
+    }
+    return is_whole;
 }
 
 void rpc_mend_text(char *text, size_t capacity) {
@@ -210,7 +228,7 @@ spk_status rpc_take_graph(rpc_reader *reader, rpc_graph *graph, spk_error *error
     uint32_t nodes = rpc_take_32(reader);
     uint32_t generation_tokens = rpc_take_32(reader);
     if (tensors == 0 || nodes == 0 || tensors > RPC_GRAPH_LIMIT || nodes > RPC_GRAPH_LIMIT ||
-        tensors * LEAST_TENSOR_BYTES + nodes * NODE_BYTES > reader->left) {
+        tensors * LEAST_TENSOR_BYTES + nodes * LEAST_NODE_BYTES > reader->left) {
         return spk_fail(error, SPK_ERROR_FORMAT,
                         "a graph claims %u tensors and %u nodes; 1 to %u of each may be sent.",
                         tensors, nodes, RPC_GRAPH_LIMIT);
@@ -237,7 +255,11 @@ spk_status rpc_take_graph(rpc_reader *reader, rpc_graph *graph, spk_error *error
         node->op = rpc_take_32(reader);
         take_operands(reader, graph, node->inputs, SPK_MAX_INPUTS);
         take_operands(reader, graph, node->outputs, SPK_MAX_OUTPUTS);
-        take_into(reader, &node->parameters, sizeof node->parameters);
+        if (!rpc_take_sized(reader, &node->parameters, sizeof node->parameters)) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                            "op %u has an attribute that is unknown to this worker. Upgrade it.",
+                            node->op);
+        }
         graph->node_list[index] = node;
     }
     return rpc_reader_end(reader, error);

@@ -22,6 +22,7 @@ void *rpc_put_room(rpc_writer *writer, uint64_t length);
 void rpc_put(rpc_writer *writer, const void *data, uint64_t length);
 void rpc_put_32(rpc_writer *writer, uint32_t value);
 void rpc_put_64(rpc_writer *writer, uint64_t value);
+void rpc_put_sized(rpc_writer *writer, const void *data, size_t length);
 void rpc_put_text(rpc_writer *writer, const char *text);
 void rpc_put_tensor(rpc_writer *writer, const spk_tensor *tensor, uint64_t buffer);
 /* Operands go by their `index`. */
@@ -39,6 +40,8 @@ typedef struct rpc_reader {
 void *rpc_take(rpc_reader *reader, uint64_t length);
 uint32_t rpc_take_32(rpc_reader *reader);
 uint64_t rpc_take_64(rpc_reader *reader);
+/* What the sender's struct lacks is zero. False if it sets a byte past `capacity`. */
+bool rpc_take_sized(rpc_reader *reader, void *value, size_t capacity);
 const char *rpc_take_text(rpc_reader *reader);
 void rpc_take_name(rpc_reader *reader, char *name, size_t capacity);
 typedef struct rpc_range {

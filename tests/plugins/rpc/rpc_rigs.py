@@ -54,7 +54,7 @@ def frame(kind, body=b"", is_call=True):
     return struct.pack("<HHI", kind, is_call, len(body)) + body
 
 
-def greeting(version=1, build="a test", has_key=False):
+def greeting(version=2, build="a test", has_key=False):
     return struct.pack("<8sII32s80s", b"SPARKRPC", version, has_key, os.urandom(32), build.encode())
 
 

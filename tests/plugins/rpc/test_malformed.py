@@ -38,9 +38,9 @@ def tensor(role, kind, columns, rows, buffer=0, extent=None):
     return numbers("6IQ", role, kind, extent, columns, rows, 1, buffer) + text("t")
 
 
-def node(op, inputs, outputs):
+def node(op, inputs, outputs, attributes=b""):
     places = [*inputs, *[NONE] * (12 - len(inputs)), *outputs, *[NONE] * (4 - len(outputs))]
-    return numbers("17I64x", op, *places)
+    return numbers("18I", op, *places, len(attributes)) + attributes
 
 
 def graph(handle, tensors, nodes, group=0):
@@ -103,6 +103,7 @@ WRONG = [
         graph(29, [TENSORS[2], tensor(TEMPORARY, F32, 8, 2)], [node(ALL_REDUCE, [0], [1])]),
         "only a group's rank",
     ),
+    (COMPILE, graph(30, TENSORS, [node(EMBED, [0, 1], [2], bytes(999) + b"\1")]), "Upgrade it"),
     (SUBMIT, step(ids=[4]), "out of range"),
     (SUBMIT, step(ids=[-1]), "out of range"),
     (SUBMIT, step(plan=3), "no plan"),
@@ -142,6 +143,34 @@ def test_each_wrong_request_gets_its_error_and_harms_nothing(far):
             status, message = client.call(kind, body)
             assert status != 0 and words in message, (kind, words, message)
             assert client.call(SUBMIT, step(ids=[2])) == (0, numbers("8f", *range(16, 24)))
+
+
+def test_a_later_clients_longer_attributes_are_taken_while_they_are_zero(far):
+    with prepared(far) as client:
+        longer = graph(5, TENSORS, [node(EMBED, [0, 1], [2], bytes(1000))])
+        assert client.call(COMPILE, longer)[0] == 0
+        assert client.call(SUBMIT, step(ids=[2], plan=5)) == (0, numbers("8f", *range(16, 24)))
+
+
+def test_a_description_gives_the_abi_and_may_be_longer_or_shorter(cli, worker, relay, dense):
+    far, versions = worker(), set()
+
+    def resized(change):
+        def look(kind, body):
+            length = struct.unpack_from("<4xI", body + bytes(8))[0]
+            if kind == rigs.REPLY and body.endswith(text("host")):
+                versions.add(struct.unpack_from("<4H", body, 40))
+                fields = change(body[8 : 8 + length])
+                whole = numbers("II", 0, len(fields)) + fields + body[8 + length :]
+                return rigs.frame(kind, whole, is_call=False)
+
+        return relay(far, down=lambda: rigs.Frames(look, rigs.GREETING + rigs.VERDICT))
+
+    expected = cli.greedy(dense, *rigs.RUN)["tokens"]
+    for change in (lambda fields: fields + b"\xff" * 64, lambda fields: fields[:32]):
+        assert cli.greedy(dense, *rigs.RUN, *rigs.alone(resized(change)))["tokens"] == expected
+    ((major, minor, *workers),) = versions
+    assert major == 1 and [major, minor] == workers
 
 
 def test_a_wrong_index_never_reaches_the_plugin(cli, worker, monkeypatch):

@@ -136,17 +136,17 @@ def impostor(cli, dense, says, **keys):
             return told
 
 
-def test_another_version_stops_the_load_and_both_builds_are_printed(cli, worker, dense):
+@pytest.mark.parametrize("version", [1, 99])
+def test_another_version_stops_the_load_and_both_builds_are_printed(cli, worker, dense, version):
     release = cli("version").stdout.split()[1]
-    other = rigs.greeting(version=99, build="Sparkplug 9.9.9")
+    other = rigs.greeting(version=version, build="Sparkplug 9.9.9")
     far = worker()
     with socket.create_connection(("127.0.0.1", far.port)) as link:
         link.sendall(other)
         link.makefile("rb").read()
     for told in (impostor(cli, dense, other), far.log()):
-        assert (
-            "protocol 99 (Sparkplug 9.9.9)" in told and f"protocol 1 (Sparkplug {release}" in told
-        )
+        assert f"protocol {version} (Sparkplug 9.9.9)" in told and "upgrade both" in told
+        assert f"protocol 2 (Sparkplug {release}" in told
 
 
 def test_a_server_of_another_kind_is_named(cli, dense):
