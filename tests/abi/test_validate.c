@@ -103,18 +103,18 @@ START_TEST(what_a_newer_host_adds_is_unsupported) {
     spk_trial_graph *graph = make_graph(spk_case_gate, 0, 1);
     spk_node node = graph->nodes[0];
     node.op = SPK_OP_SELECT_COLUMNS + 1;
-    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "op 17 is unknown");
+    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "op 19 is unknown");
     node = graph->nodes[0];
     node.inputs[2] = node.inputs[1];
     ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown operand");
     node.inputs[1] = NULL; /* with the new operand, a later version may allow that */
     ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown operand");
     node = graph->nodes[0];
-    node.parameters.words[1] = 1;
+    node.parameters.words[3] = 1;
     ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown parameter");
     node = graph->nodes[0];
     node.parameters.gate.activation = 2;
-    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown value 2");
+    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "does not know GELU");
 
     spk_tensor tensor = graph->tensors[0];
     tensor.type = 35;
