@@ -1,6 +1,7 @@
 /* Which of a repository's GGUF files a name means. */
 #include "core/hub/choose.h"
 
+#include "core/hub/download.h"
 #include "loader/base/array.h"
 #include "loader/base/bytes.h"
 #include "loader/base/path.h"
@@ -13,6 +14,7 @@
 
 #define EXTENSION ".gguf"
 #define SHARD_SHAPE "-00000-of-00000"
+#define SEPARATORS "-._/ "
 #define LIST_LIMIT 1400
 
 /* Small enough for most machines and good enough for most uses first; then what else runs. */
@@ -25,11 +27,51 @@ typedef struct candidates {
     size_t count;
 } candidates;
 
-/* Vision projectors, importance matrices and draft heads lie beside models, under like names. */
-static bool is_companion(const char *stem) {
+/* Drafters and the like lie beside models, under like names. llama.cpp's converter begins their
+ * names with one of these. */
+static const char *const COMPANION_PREFIXES[] = {"mtp-",    "dflash-", "dflash2-", "eagle3-",
+                                                 "dspark-", "draft-",  "imatrix"};
+/* Others put such a word anywhere, but so do whole models, as one that has its MTP block. */
+static const char *const COMPANION_WORDS[] = {"mtp",    "dflash", "dflash2", "eagle",     "eagle3",
+                                              "dspark", "draft",  "drafter", "assistant", "lora"};
+
+static bool is_named_as_companion(const char *stem) {
     const char *name = spk_path_name(stem);
-    return strcasestr(name, "mmproj") || strncasecmp(name, "imatrix", 7) == 0 ||
-           spk_text_ends_with(name, ".imatrix") || strncasecmp(name, "mtp-", 4) == 0;
+    for (size_t at = 0; at < SPK_COUNT(COMPANION_PREFIXES); at++) {
+        if (strncasecmp(name, COMPANION_PREFIXES[at], strlen(COMPANION_PREFIXES[at])) == 0) {
+            return true;
+        }
+    }
+    return strcasestr(name, "mmproj") || spk_text_ends_with(name, "imatrix");
+}
+
+static bool has_companion_word(const char *stem) {
+    for (const char *word = stem; *word; word += strspn(word, SEPARATORS)) {
+        size_t length = strcspn(word, SEPARATORS);
+        for (size_t at = 0; at < SPK_COUNT(COMPANION_WORDS); at++) {
+            if (strlen(COMPANION_WORDS[at]) == length &&
+                strncasecmp(word, COMPANION_WORDS[at], length) == 0) {
+                return true;
+            }
+        }
+        word += length;
+    }
+    return false;
+}
+
+/* A file with a companion's word is one if it is smaller than every model without such a word. */
+static void mark_companions(candidates *all) {
+    uint64_t smallest = UINT64_MAX;
+    for (size_t at = 0; at < all->count; at++) {
+        spk_gguf_choice *item = &all->items[at];
+        item->is_companion = is_named_as_companion(item->stem);
+        if (!item->is_companion && !has_companion_word(item->stem)) {
+            smallest = SPK_MIN(smallest, item->size);
+        }
+    }
+    for (size_t at = 0; at < all->count && smallest < UINT64_MAX; at++) {
+        all->items[at].is_companion |= all->items[at].size < smallest;
+    }
 }
 
 static spk_gguf_choice describe(spk_repository *repository, const char *path) {
@@ -61,49 +103,84 @@ static void gather(spk_repository *repository, candidates *all) {
     for (void *at = json_object_iter(repository->files); at;
          at = json_object_iter_next(repository->files, at)) {
         if (spk_text_ends_with(json_object_iter_key(at), EXTENSION)) {
+            const json_t *size = json_object_get(json_object_iter_value(at), "size");
             all->items[count] = describe(repository, json_object_iter_key(at));
-            count += !is_companion(all->items[count].stem);
+            all->items[count++].size = (uint64_t)json_integer_value(size);
         }
     }
     qsort(all->items, count, sizeof *all->items, compare_choices);
     for (size_t at = 0; at < count; at++) {
-        if (all->count == 0 || strcmp(all->items[all->count - 1].stem, all->items[at].stem) != 0) {
+        spk_gguf_choice *last = all->count > 0 ? &all->items[all->count - 1] : NULL;
+        if (!last || strcmp(last->stem, all->items[at].stem) != 0) {
             all->items[all->count++] = all->items[at];
+        } else if (last->shards == all->items[at].shards) {
+            last->size += all->items[at].size;
         }
     }
+    mark_companions(all);
 }
 
-/* 0 for no match. Q4_K is not in Q4_K_M, nor F16 in BF16; and Q2_K means UD-Q2_K only when there
- * is no plain one. */
+/* How well a file fits what was asked for. */
+enum {
+    NO_MATCH,
+    HAS_VARIANT, /* Q2_K means UD-Q2_K only when there is no plain one */
+    HAS_QUANT,   /* Q4_K is not in Q4_K_M, nor F16 in BF16 */
+    SAME_NAME,
+    SAME_PATH,
+};
+
 static int rate(const spk_gguf_choice *choice, const char *quant) {
     const char *stem = choice->stem;
     size_t length = strlen(quant);
     if (length == 0) {
-        return 0;
+        return NO_MATCH;
     }
     if (strcasecmp(stem, quant) == 0) {
-        return 4;
+        return SAME_PATH;
     }
     if (strcasecmp(spk_path_name(stem), quant) == 0) {
-        return 3;
+        return SAME_NAME;
     }
-    int best = 0;
+    int best = NO_MATCH;
     for (const char *at = strcasestr(stem, quant); at; at = strcasestr(at + 1, quant)) {
-        if ((at == stem || strchr("-._/ ", at[-1])) && strchr("-./ ", at[length])) {
+        if ((at == stem || strchr(SEPARATORS, at[-1])) && strchr("-./ ", at[length])) {
             bool variant = at - stem >= 3 && strncasecmp(at - 3, "UD-", 3) == 0;
-            best = SPK_MAX(best, variant ? 1 : 2);
+            best = SPK_MAX(best, variant ? HAS_VARIANT : HAS_QUANT);
         }
     }
     return best;
 }
 
+static bool is_cached(spk_repository *repository, const spk_gguf_choice *choice) {
+    for (unsigned at = 0; at < SPK_MAX(choice->shards, 1); at++) {
+        if (!spk_download_is_done(repository, spk_gguf_choice_path(repository, choice, at))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A companion is chosen only by its whole name. */
+static void keep_eligible(spk_repository *repository, candidates *all, const char *quant,
+                          bool cached_only) {
+    size_t kept = 0;
+    for (size_t at = 0; at < all->count; at++) {
+        const spk_gguf_choice *item = &all->items[at];
+        if ((!item->is_companion || (quant && rate(item, quant) >= SAME_NAME)) &&
+            (!cached_only || is_cached(repository, item))) {
+            all->items[kept++] = *item;
+        }
+    }
+    all->count = kept;
+}
+
 /* Keeps the best matches alone. With none, it changes nothing. */
 static bool narrow(candidates *all, const char *quant) {
-    int best = 0;
+    int best = NO_MATCH;
     for (size_t at = 0; at < all->count; at++) {
         best = SPK_MAX(best, rate(&all->items[at], quant));
     }
-    if (best == 0) {
+    if (best == NO_MATCH) {
         return false;
     }
     size_t kept = 0;
@@ -119,9 +196,9 @@ static bool narrow(candidates *all, const char *quant) {
 /* The shortest ending of the stem that names it alone: its quant, as a rule. */
 static const char *label(const candidates *all, const spk_gguf_choice *choice) {
     for (const char *start = choice->stem + strlen(choice->stem); start > choice->stem; start--) {
-        int own = *start && strchr("-./", start[-1]) ? rate(choice, start) : 0;
+        int own = *start && strchr("-./", start[-1]) ? rate(choice, start) : NO_MATCH;
         size_t rivals = 0;
-        for (size_t at = 0; own >= 2 && at < all->count; at++) {
+        for (size_t at = 0; own >= HAS_QUANT && at < all->count; at++) {
             rivals += rate(&all->items[at], start) >= own;
         }
         if (rivals == 1) {
@@ -159,7 +236,8 @@ static spk_status fail_without_gguf(const spk_repository *repository, spk_error 
                     repository->name);
 }
 
-spk_status spk_choose_gguf(spk_repository *repository, spk_gguf_choice *choice, spk_error *error) {
+spk_status spk_choose_gguf(spk_repository *repository, bool cached_only, spk_gguf_choice *choice,
+                           spk_error *error) {
     candidates all = {.items = spk_arena_allocate(&repository->arena,
                                                   json_object_size(repository->files) + 1,
                                                   sizeof(spk_gguf_choice))};
@@ -170,14 +248,23 @@ spk_status spk_choose_gguf(spk_repository *repository, spk_gguf_choice *choice, 
     if (all.count == 0) {
         return fail_without_gguf(repository, error);
     }
-    const char *offered = list(repository, &all);
     const char *quant = repository->quant;
+    if (quant && spk_text_ends_with(quant, EXTENSION)) {
+        quant = describe(repository, quant).stem;
+    }
+    const char *first = all.items[0].path;
+    keep_eligible(repository, &all, quant, cached_only);
+    if (all.count == 0) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "%s has no model among its GGUF files, only drafters, projectors or the "
+                        "like. To fetch one all the same, name it in full: hf:%s:%s",
+                        repository->name, repository->name, first);
+    }
+    const char *offered = list(repository, &all);
     bool several = all.count > 1;
-    if (quant &&
-        !narrow(&all,
-                spk_text_ends_with(quant, EXTENSION) ? describe(repository, quant).stem : quant)) {
+    if (quant && !narrow(&all, quant)) {
         return spk_fail(error, SPK_ERROR_SETTINGS, "%s has no \"%s\". Name one of: %s.",
-                        repository->name, quant, offered);
+                        repository->name, repository->quant, offered);
     }
     for (size_t at = 0; !quant && at < SPK_COUNT(DEFAULTS) && !narrow(&all, DEFAULTS[at]);) {
         at++;

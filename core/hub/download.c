@@ -3,8 +3,8 @@
 
 #include "core/hub/cache.h"
 #include "core/hub/checksum.h"
-#include "core/hub/http.h"
 #include "core/hub/listing.h"
+#include "core/hub/retry.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 
@@ -15,6 +15,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+/* Some hosts refuse a request for more than some tens of gigabytes. */
+#define RANGE_LIMIT ((uint64_t)1 << 30)
 /* Headers are a few megabytes, most of it the vocabulary. The loader takes none over the limit. */
 #define HEADER_STEP ((uint64_t)4 << 20)
 #define HEADER_LIMIT ((uint64_t)256 << 20)
@@ -41,20 +43,23 @@ static spk_status show_progress(void *context, spk_error *error) {
 static spk_status store(void *context, uint64_t position, const char *data, size_t length,
                         spk_error *error) {
     download *work = context;
-    if (position + length > work->size) {
-        return spk_fail(error, SPK_ERROR_FORMAT,
-                        "%s is longer than the hub lists it. Check any proxy or mirror.",
-                        work->path);
-    }
-    for (size_t at = 0; at < length;) {
+    /* A server may begin earlier than it was asked to. What is on the disk stays as it is. */
+    for (uint64_t at = work->done - SPK_MIN(work->done, position); at < length;) {
         ssize_t written = pwrite(work->file, data + at, length - at, (off_t)(position + at));
         if (written < 0 && errno != EINTR) {
             return spk_cache_fail("write", work->partial, error);
         }
-        at += (size_t)SPK_MAX(written, 0);
+        at += (uint64_t)SPK_MAX(written, 0);
     }
     work->done = SPK_MAX(work->done, position + length);
     return SPK_OK;
+}
+
+static spk_status cut_back(download *work, uint64_t length, spk_error *error) {
+    work->done = length;
+    return ftruncate(work->file, (off_t)length) == 0
+               ? SPK_OK
+               : spk_cache_fail("write", work->partial, error);
 }
 
 static spk_status check_room(const download *work, spk_error *error) {
@@ -72,6 +77,22 @@ static spk_status check_room(const download *work, spk_error *error) {
                     spk_label_size((uint64_t)disk.f_bavail * disk.f_frsize).text);
 }
 
+/* Fails unless the whole range arrives. */
+static spk_status transfer_range(download *work, spk_http_request *request, spk_error *error) {
+    spk_status status = spk_http_get(work->repository, request, error);
+    if (request->unconfirmed) {
+        spk_status cut = cut_back(work, request->offset, error);
+        request->outlook = cut == SPK_OK ? request->outlook : SPK_HTTP_LASTING;
+        return cut == SPK_OK ? status : cut;
+    }
+    if (status == SPK_OK && work->done < request->end) {
+        request->outlook = SPK_HTTP_PASSING;
+        return spk_fail(error, SPK_ERROR_IO, "the server ended %s early. Try again.",
+                        request->subject);
+    }
+    return work->done >= request->end && request->outlook == SPK_HTTP_PASSING ? SPK_OK : status;
+}
+
 /* Fetches until the file has `goal` bytes or more. */
 static spk_status transfer(download *work, uint64_t goal, spk_error *error) {
     spk_repository *repository = work->repository;
@@ -80,31 +101,23 @@ static spk_status transfer(download *work, uint64_t goal, spk_error *error) {
                                      repository->name, repository->commit,
                                      spk_http_escape(repository, work->path)),
         .subject = spk_repository_format(repository, "%s/%s", repository->name, work->path),
+        .size = work->size,
         .context = work,
         .receive = store,
-        .tick = show_progress};
-    for (int failures = 0; work->done < goal;) {
+        .tick = show_progress,
+        .stops_at_end = goal < work->size};
+    const spk_retry fresh = {.patience_seconds = repository->patience_seconds};
+    for (spk_retry retry = fresh; work->done < goal;) {
         request.offset = work->done;
-        request.end = goal;
-        spk_status status = spk_http_get(repository, &request, error);
-        if (status != SPK_OK && !request.passing) {
-            return status;
-        }
-        if (work->done >= goal) {
-            break;
-        }
-        if (status == SPK_OK) {
-            status = spk_fail(error, SPK_ERROR_IO, "the server ended %s early. Try again.",
-                              request.subject);
-        }
-        failures = work->done > request.offset ? 0 : failures + 1;
-        if (failures == SPK_HTTP_TRIES) {
+        request.end = SPK_MIN(goal, work->done + RANGE_LIMIT);
+        spk_status status = transfer_range(work, &request, error);
+        retry = work->done > request.offset ? fresh : retry;
+        status = status == SPK_OK ? SPK_OK : spk_retry_wait(repository, &retry, &request, error);
+        if (status != SPK_OK && status != SPK_ERROR_CANCELLED && work->done > 0) {
             spk_error_append(error, " The download will resume from %s of %s.",
                              spk_label_size(work->done).text, spk_label_size(work->size).text);
-            return status;
         }
-        spk_report(repository->reporter, SPK_LOG_DEBUG, "Retrying: %s", error->message);
-        SPK_TRY(spk_http_back_off(&request, failures, error));
+        SPK_TRY(status);
     }
     return SPK_OK;
 }
@@ -128,7 +141,7 @@ static spk_status transfer_header(download *work, spk_error *error) {
         SPK_TRY(transfer(work, goal, error));
         spk_status status = vet_header(work, work->partial, &work->vet, error);
         if (status != SPK_OK) {
-            work->done = kept; /* a refused model leaves nothing new behind */
+            work->done = kept; /* with none, the file is deleted */
             return status;
         }
     }
@@ -140,9 +153,7 @@ static spk_status fill(download *work, spk_error *error) {
     work->done = kept > 0 && (uint64_t)kept <= work->size ? (uint64_t)kept : 0;
     for (;;) {
         bool resumed = work->done > 0;
-        if (ftruncate(work->file, (off_t)work->done) != 0) {
-            return spk_cache_fail("write", work->partial, error);
-        }
+        SPK_TRY(cut_back(work, work->done, error));
         SPK_TRY(check_room(work, error));
         SPK_TRY(transfer_header(work, error));
         SPK_TRY(transfer(work, work->size, error));
@@ -150,12 +161,12 @@ static spk_status fill(download *work, spk_error *error) {
                                     error));
         spk_status status = spk_checksum_verify(work->file, work->size, work->checksum, work->path,
                                                 work->repository->reporter, error);
+        work->done = status == SPK_ERROR_FORMAT ? 0 : work->done;
         if (status != SPK_ERROR_FORMAT || !resumed) {
             return status;
         }
         spk_report(work->repository->reporter, SPK_LOG_WARNING,
                    "The resumed %s fails its checksum, so it is fetched afresh.", work->path);
-        work->done = 0;
     }
 }
 
@@ -171,7 +182,7 @@ static spk_status make_blob(download *work, const char *blob, spk_error *error) 
     if (status == SPK_OK && (fsync(work->file) != 0 || rename(work->partial, blob) != 0)) {
         status = spk_cache_fail("write", blob, error);
     }
-    if (status == SPK_ERROR_FORMAT || (status != SPK_OK && work->done == 0)) {
+    if (status != SPK_OK && work->done == 0) {
         unlink(work->partial);
     }
     close(work->file);

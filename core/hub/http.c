@@ -14,11 +14,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <time.h>
 
 #define REDIRECT_LIMIT 10
 #define CONNECT_SECONDS 15L
-#define RETRY_SECONDS_LIMIT 60
+#define RETRY_SECONDS_LIMIT 1000000L
 #define IGNORED_BODY_LIMIT ((uint64_t)1 << 20)
 
 typedef struct exchange {
@@ -28,8 +27,14 @@ typedef struct exchange {
     spk_status status; /* of the request's own functions */
     long code;
     uint64_t range_start;
+    uint64_t stated_size; /* of the whole file, from Content-Range; 0 if it gives none */
     uint64_t received;
+    long limit_seconds; /* until a rate limit that is used up is renewed */
+    bool has_range;
+    bool is_web_page;
+    bool has_cause; /* the hub itself says why it refuses */
     bool gated;
+    bool stopped; /* by us, with all that was wanted */
     char reason[CURL_ERROR_SIZE];
 } exchange;
 
@@ -51,6 +56,28 @@ static void read_link(exchange *current, const char *value) {
     }
 }
 
+/* "bytes FIRST-LAST/SIZE" */
+static void read_range(exchange *current, const char *value) {
+    const char *first = value + strcspn(value, "0123456789");
+    const char *slash = strchr(value, '/');
+    current->has_range = *first != '\0';
+    current->range_start = strtoull(first, NULL, 10);
+    current->stated_size = slash ? strtoull(slash + 1, NULL, 10) : 0;
+}
+
+/* A list of `"POLICY";r=REQUESTS_LEFT;t=SECONDS`. */
+static void read_rate_limit(exchange *current, const char *value) {
+    for (const char *item = value; *item; item += strspn(item, ",")) {
+        size_t length = strcspn(item, ",");
+        const char *left = memmem(item, length, "r=", 2);
+        const char *time = memmem(item, length, "t=", 2);
+        if (left && time && strtol(left + 2, NULL, 10) == 0) {
+            current->limit_seconds = SPK_MAX(current->limit_seconds, strtol(time + 2, NULL, 10));
+        }
+        item += length;
+    }
+}
+
 static size_t on_header(char *data, size_t size, size_t count, void *context) {
     exchange *current = context;
     char line[8192];
@@ -59,14 +86,55 @@ static size_t on_header(char *data, size_t size, size_t count, void *context) {
     const char *range = header_value(line, "Content-Range:");
     const char *link = header_value(line, "Link:");
     const char *cause = header_value(line, "X-Error-Code:");
+    const char *limit = header_value(line, "RateLimit:");
+    const char *type = header_value(line, "Content-Type:");
     if (range) {
-        current->range_start = strtoull(range + strcspn(range, "0123456789"), NULL, 10);
+        read_range(current, range);
     }
     if (link && current->code == 200) {
         read_link(current, link);
     }
+    if (limit && current->code == 429) {
+        read_rate_limit(current, limit);
+    }
+    current->is_web_page |= type && header_value(type, "text/html");
+    current->has_cause |= cause != NULL;
     current->gated |= cause && strstr(cause, "Gated");
     return size * count;
+}
+
+/* The whole file's size as the answer states it; -1 if it does not. */
+static int64_t stated_size(const exchange *current) {
+    curl_off_t length = -1;
+    curl_easy_getinfo(current->repository->connection, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    if (current->code == 200) {
+        return length;
+    }
+    return current->stated_size > 0 ? (int64_t)SPK_MIN(current->stated_size, INT64_MAX) : -1;
+}
+
+static spk_status fail_content(const exchange *current) {
+    current->request->outlook = SPK_HTTP_PASSING;
+    return spk_fail(current->error, SPK_ERROR_IO,
+                    "the server sent something other than the wanted part of %s. Check any proxy "
+                    "or mirror, and whether the network wants a login.",
+                    current->request->subject);
+}
+
+/* Holds a file's answer to its request, before each part of the body. */
+static spk_status check_content(const exchange *current, uint64_t part_end) {
+    spk_http_request *request = current->request;
+    int64_t stated = stated_size(current);
+    bool placed =
+        current->code == 200 || (current->has_range && current->range_start <= request->offset);
+    bool sized = stated < 0 ? !current->is_web_page : (uint64_t)stated == request->size;
+    if (!placed || !sized || part_end > request->size) {
+        request->unconfirmed = true;
+        return fail_content(current);
+    }
+    /* With neither a range nor a length, only getting as far as was asked tells it from a page. */
+    request->unconfirmed = current->code == 200 && stated < 0 && part_end < request->end;
+    return SPK_OK;
 }
 
 static size_t on_body(char *data, size_t size, size_t count, void *context) {
@@ -78,15 +146,15 @@ static size_t on_body(char *data, size_t size, size_t count, void *context) {
     if (current->code != 200 && current->code != 206) {
         return current->received <= IGNORED_BODY_LIMIT ? length : 0;
     }
-    if (current->code == 206 && current->range_start > request->offset) {
-        current->status =
-            spk_fail(current->error, SPK_ERROR_FORMAT,
-                     "the server sent the wrong part of %s. Try again later.", request->subject);
-    } else {
+    if (request->size > 0) {
+        current->status = check_content(current, position + length);
+    }
+    if (current->status == SPK_OK) {
         current->status =
             request->receive(request->context, position, data, length, current->error);
     }
-    return current->status == SPK_OK ? length : 0;
+    current->stopped = request->stops_at_end && position + length > request->end;
+    return current->status == SPK_OK && !current->stopped ? length : 0;
 }
 
 static int on_tick(void *context, curl_off_t total, curl_off_t done, curl_off_t upload_total,
@@ -194,13 +262,23 @@ static CURLcode perform(exchange *current, const char *url, bool with_token) {
 static spk_status explain_transport(const exchange *current, CURLcode result, const char *origin) {
     bool distrusted =
         result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE;
-    current->request->passing = !distrusted;
+    bool local = result == CURLE_OUT_OF_MEMORY || result == CURLE_URL_MALFORMAT ||
+                 result == CURLE_UNSUPPORTED_PROTOCOL;
+    current->request->outlook = distrusted || local ? SPK_HTTP_LASTING : SPK_HTTP_PASSING;
     return spk_fail(
         current->error, result == CURLE_OPERATION_TIMEDOUT ? SPK_ERROR_TIMEOUT : SPK_ERROR_IO,
         "cannot fetch %s from %s: %s. %s", current->request->subject, origin,
         current->reason[0] ? current->reason : curl_easy_strerror(result),
         distrusted ? "If your network has its own authority, name its file in SSL_CERT_FILE."
                    : "Check the connection and any proxy, then try again.");
+}
+
+static spk_http_outlook outlook_of_refusal(const exchange *current) {
+    long code = current->code;
+    if (code == 408 || code == 429 || code >= 500) {
+        return SPK_HTTP_PASSING;
+    }
+    return current->request->size > 0 && !current->has_cause ? SPK_HTTP_DOUBTFUL : SPK_HTTP_LASTING;
 }
 
 static spk_status explain_refusal(const exchange *current, const char *origin) {
@@ -217,8 +295,9 @@ static spk_status explain_refusal(const exchange *current, const char *origin) {
     }
     curl_off_t seconds = 0;
     curl_easy_getinfo(repository->connection, CURLINFO_RETRY_AFTER, &seconds);
-    current->request->retry_seconds = (long)SPK_MIN(seconds, RETRY_SECONDS_LIMIT);
-    current->request->passing = code == 408 || code == 429 || code >= 500;
+    current->request->outlook = outlook_of_refusal(current);
+    current->request->retry_seconds =
+        (long)SPK_MIN(SPK_MAX(seconds, current->limit_seconds), RETRY_SECONDS_LIMIT);
     return spk_fail(current->error, SPK_ERROR_IO, "%s answered HTTP %ld for %s. %s", origin, code,
                     current->request->subject, remedy);
 }
@@ -228,7 +307,8 @@ spk_status spk_http_get(spk_repository *repository, spk_http_request *request, s
         SPK_TRY(prepare(repository, error));
     }
     request->next_page = NULL;
-    request->reached = request->passing = false;
+    request->unconfirmed = false;
+    request->outlook = SPK_HTTP_LASTING;
     request->retry_seconds = 0;
     const char *hub = origin_of(repository, repository->endpoint);
     const char *url = request->url;
@@ -242,13 +322,13 @@ spk_status spk_http_get(spk_repository *repository, spk_http_request *request, s
         }
         exchange current = {.repository = repository, .request = request, .error = error};
         CURLcode result = perform(&current, url, strcasecmp(origin, hub) == 0);
-        request->reached |= current.code != 0;
+        repository->reached |= current.code != 0;
         SPK_TRY(current.status);
-        if (result != CURLE_OK && current.code < 400) {
+        if (result != CURLE_OK && current.code < 400 && !current.stopped) {
             return explain_transport(&current, result, origin);
         }
         if (current.code == 200 || current.code == 206) {
-            return SPK_OK;
+            return request->unconfirmed ? fail_content(&current) : SPK_OK;
         }
         char *target = NULL;
         curl_easy_getinfo(repository->connection, CURLINFO_REDIRECT_URL, &target);
@@ -260,17 +340,6 @@ spk_status spk_http_get(spk_repository *repository, spk_http_request *request, s
     return spk_fail(error, SPK_ERROR_IO,
                     "the way to %s has more than %d redirects. Check HF_ENDPOINT and any proxy.",
                     request->subject, REDIRECT_LIMIT);
-}
-
-spk_status spk_http_back_off(const spk_http_request *request, int failures, spk_error *error) {
-    long tenths = SPK_MAX(request->retry_seconds * 10, 1L << 2 * failures >> 1);
-    for (; tenths > 0; tenths--) {
-        if (request->tick) {
-            SPK_TRY(request->tick(request->context, error));
-        }
-        nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
-    }
-    return SPK_OK;
 }
 
 const char *spk_http_escape(spk_repository *repository, const char *path) {

@@ -120,9 +120,10 @@ static spk_status obtain_checkpoint(spk_repository *repository, spk_error *error
     return status;
 }
 
-static spk_status obtain_gguf(spk_repository *repository, const char **path, spk_error *error) {
+static spk_status obtain_gguf(spk_repository *repository, bool cached_only, const char **path,
+                              spk_error *error) {
     spk_gguf_choice choice;
-    SPK_TRY(spk_choose_gguf(repository, &choice, error));
+    SPK_TRY(spk_choose_gguf(repository, cached_only, &choice, error));
     if (choice.others && !repository->offline) {
         spk_report(repository->reporter, SPK_LOG_NOTICE,
                    "Using %s. For another, write hf:%s:NAME with one of: %s.", choice.stem,
@@ -150,22 +151,10 @@ static spk_status obtain_gguf(spk_repository *repository, const char **path, spk
 static spk_status obtain(spk_repository *repository, const char **path, spk_error *error) {
     if (repository->quant || !lists(repository, CONFIG) || !lists(repository, "tokenizer.json") ||
         !(lists(repository, WEIGHTS) || lists(repository, WEIGHT_INDEX))) {
-        return obtain_gguf(repository, path, error);
+        return obtain_gguf(repository, false, path, error);
     }
     *path = spk_cache_snapshot_path(repository, "");
     return obtain_checkpoint(repository, error);
-}
-
-/* Leaves in the list only the GGUF files that are there in full. */
-static void forget_absent(spk_repository *repository) {
-    const char *path = NULL;
-    json_t *entry = NULL;
-    void *next = NULL;
-    json_object_foreach_safe(repository->files, next, path, entry) {
-        if (!strcasestr(path, ".gguf") || !spk_download_is_done(repository, path)) {
-            json_object_del(repository->files, path);
-        }
-    }
 }
 
 static spk_status obtain_from_snapshot(spk_repository *repository, const char *commit,
@@ -178,8 +167,7 @@ static spk_status obtain_from_snapshot(spk_repository *repository, const char *c
     if (status != SPK_OK && !repository->quant) {
         /* The default is not there, but the user may have fetched another quant. */
         spk_error ignored;
-        forget_absent(repository);
-        status = obtain_gguf(repository, path, &ignored) == SPK_OK ? SPK_OK : status;
+        status = obtain_gguf(repository, true, path, &ignored) == SPK_OK ? SPK_OK : status;
     }
     return status;
 }
@@ -228,8 +216,8 @@ static size_t list_snapshots(spk_repository *repository, snapshot **found) {
     return count;
 }
 
-static spk_status obtain_from_cache(spk_repository *repository, const char **path,
-                                    spk_error *error) {
+static spk_status find_in_cache(spk_repository *repository, const char **path, spk_error *error) {
+    bool was_offline = repository->offline;
     repository->offline = true;
     snapshot *snapshots = NULL;
     size_t count = list_snapshots(repository, &snapshots);
@@ -239,6 +227,13 @@ static spk_status obtain_from_cache(spk_repository *repository, const char **pat
         status = obtain_from_snapshot(repository, snapshots[at].commit, path, at ? &later : error);
     }
     free(snapshots);
+    repository->offline = was_offline;
+    return status;
+}
+
+static spk_status obtain_from_cache(spk_repository *repository, const char **path,
+                                    spk_error *error) {
+    spk_status status = find_in_cache(repository, path, error);
     if (status != SPK_OK) {
         spk_error_prefix(error, "the model is not in the cache (%s): ", repository->folder);
         spk_error_append(error, " Run once without --offline and HF_HUB_OFFLINE to fetch it.");
@@ -252,9 +247,10 @@ static spk_status obtain_from_cache(spk_repository *repository, const char **pat
 }
 
 static spk_status obtain_from_hub(spk_repository *repository, const char **path, spk_error *error) {
+    spk_error other;
+    repository->has_cached_copy = find_in_cache(repository, path, &other) == SPK_OK;
     spk_status status = spk_listing_fetch(repository, error);
     status = status == SPK_OK ? obtain(repository, path, error) : status;
-    spk_error other;
     if (status == SPK_OK) {
         /* Only now, so that a broken update leaves the old commit in use. */
         if (spk_cache_write(repository, reference_path(repository), repository->commit, &other)) {

@@ -2,7 +2,7 @@
 #include "core/hub/listing.h"
 
 #include "core/hub/cache.h"
-#include "core/hub/http.h"
+#include "core/hub/retry.h"
 #include "loader/base/array.h"
 #include "loader/base/bytes.h"
 #include "loader/base/json.h"
@@ -14,7 +14,7 @@
 #include <sys/stat.h>
 
 #define ANSWER_LIMIT ((size_t)64 << 20)
-#define PATIENCE_SECONDS 5
+#define CACHED_PATIENCE_SECONDS 2L
 #define PAGE_LIMIT 200
 #define DEPTH_LIMIT 16
 #define TREE_FORMAT 1
@@ -102,13 +102,15 @@ static spk_status ask(spk_repository *repository, const char **url, json_t **ans
     spk_http_request request = {
         .url = *url, .subject = repository->name, .context = &body, .receive = collect};
     spk_status status = spk_http_get(repository, &request, error);
-    /* With no network at all, or a long wait ahead, the cache should get its turn at once. */
-    for (int failures = 1; failures < SPK_HTTP_TRIES && request.passing && request.reached &&
-                           request.retry_seconds <= PATIENCE_SECONDS;
-         failures++) {
+    spk_retry retry = {.patience_seconds = repository->patience_seconds};
+    if (repository->has_cached_copy) { /* which should get its turn at once */
+        retry.patience_seconds =
+            repository->reached ? SPK_MIN(retry.patience_seconds, CACHED_PATIENCE_SECONDS) : 0;
+    }
+    while (status != SPK_OK &&
+           (status = spk_retry_wait(repository, &retry, &request, error)) == SPK_OK) {
         spk_bytes_truncate(&body, 0);
-        status = spk_http_back_off(&request, failures - 1, error);
-        status = status == SPK_OK ? spk_http_get(repository, &request, error) : status;
+        status = spk_http_get(repository, &request, error);
     }
     *answer = NULL;
     if (status == SPK_OK) {

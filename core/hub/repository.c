@@ -17,6 +17,8 @@
 #define PATH_LIMIT 1024
 #define TOKEN_FILE_LIMIT 8192
 #define DEFAULT_STALL_SECONDS 30
+/* The hub's rate limits are renewed every five minutes. */
+#define DEFAULT_PATIENCE_SECONDS 600
 
 const char *spk_repository_keep(spk_repository *repository, const char *text) {
     repository->out_of_memory |= !text;
@@ -170,6 +172,18 @@ static spk_status find_token(spk_repository *repository, const char *home, spk_e
     return status;
 }
 
+static spk_status read_seconds(const char *variable, long absent, long least, long *seconds,
+                               spk_error *error) {
+    const char *value = spk_hub_variable(variable);
+    char *end = NULL;
+    *seconds = value ? strtol(value, &end, 10) : absent;
+    if (*seconds < least || (end && *end)) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "%s is not a time. Set it to whole seconds, %ld or more.", variable, least);
+    }
+    return SPK_OK;
+}
+
 static spk_status read_connection(spk_repository *repository, spk_error *error) {
     const char *endpoint = spk_hub_variable("HF_ENDPOINT");
     endpoint = endpoint ? endpoint : "https://huggingface.co";
@@ -182,15 +196,11 @@ static spk_status read_connection(spk_repository *repository, spk_error *error) 
         length--;
     }
     repository->endpoint = spk_repository_format(repository, "%.*s", (int)length, endpoint);
-    const char *timeout = spk_hub_variable("HF_HUB_DOWNLOAD_TIMEOUT");
-    char *end = NULL;
-    long seconds = timeout ? strtol(timeout, &end, 10) : DEFAULT_STALL_SECONDS;
-    if (seconds < 1 || (end && *end)) {
-        return spk_fail(error, SPK_ERROR_SETTINGS,
-                        "HF_HUB_DOWNLOAD_TIMEOUT is not a time. Set it to whole seconds above 0.");
-    }
-    repository->stall_seconds = SPK_MIN(seconds, 30000);
-    return SPK_OK;
+    SPK_TRY(read_seconds("HF_HUB_DOWNLOAD_TIMEOUT", DEFAULT_STALL_SECONDS, 1,
+                         &repository->stall_seconds, error));
+    repository->stall_seconds = SPK_MIN(repository->stall_seconds, 30000);
+    return read_seconds("SPARKPLUG_DOWNLOAD_PATIENCE", DEFAULT_PATIENCE_SECONDS, 0,
+                        &repository->patience_seconds, error);
 }
 
 spk_status spk_repository_open(spk_repository *repository, const char *name, bool offline,

@@ -24,8 +24,11 @@ typedef struct spk_repository {
     const char *folder;
     const char *locks;
     long stall_seconds;
+    long patience_seconds; /* how long requests may go on failing before they are given up */
     bool offline;
-    void *connection; /* libcurl's handle, once there has been a request */
+    bool has_cached_copy; /* a whole one, which serves if the hub does not */
+    bool reached;         /* a server has answered */
+    void *connection;     /* libcurl's handle, once there has been a request */
     const char *commit;
     /* The commit's files in the form of the cache's trees/COMMIT.json: by path, each with its size,
      * blob_id and perhaps lfs_sha256. Every path has passed spk_hub_is_safe_path. */

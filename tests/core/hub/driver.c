@@ -1,5 +1,5 @@
 /* Lets the Python tests fetch a model: hub_driver NAME [offline | cancel].
- * `cancel` stops at the first sign of progress. The exit status is the spk_status. */
+ * `cancel` stops at the first byte, or wait for the hub. The exit status is the spk_status. */
 #include "core/hub/hub.h"
 
 #include <inttypes.h>
@@ -13,7 +13,7 @@ static void log_line(void *context, uint32_t level, const char *line) {
 
 static int show_progress(void *context, const char *task, uint64_t done, uint64_t total) {
     fprintf(stderr, "progress %" PRIu64 " %" PRIu64 " %s\n", done, total, task);
-    return *(const bool *)context && done > 0;
+    return *(const bool *)context && (done > 0 || total == 0);
 }
 
 int main(int count, char **arguments) {

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -37,6 +38,14 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(body)
 
+    def send_unsized(self, body, headers=None):
+        """With no Content-Length: the end of the connection ends the body."""
+        self.send_response(200)
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
     def do_GET(self):
         hub = self.server
         address = urlsplit(self.path)
@@ -50,7 +59,9 @@ class Handler(BaseHTTPRequestHandler):
             )
         )
         with contextlib.suppress(ConnectionError):
-            if hub.api_faults and route.startswith("/api/"):
+            if time.monotonic() < hub.down_until:
+                self.close_connection = True
+            elif hub.api_faults and route.startswith("/api/"):
                 hub.api_faults.pop(0)(self)
             elif hub.token and token != f"Bearer {hub.token}":
                 self.send(401, b"no")
@@ -97,7 +108,7 @@ class Handler(BaseHTTPRequestHandler):
 
 class Hub(ThreadingHTTPServer):
     """`faults` and `api_faults` each answer one request in the server's place; `listed` changes
-    what the list of files says of a path."""
+    what the list of files says of a path. Until the clock reaches `down_until`, it hangs up."""
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -106,6 +117,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.commit = "a" * 40
         self.token = None
+        self.down_until = 0
         self.files, self.listed = {}, {}
         self.faults, self.api_faults, self.requests = [], [], []
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()

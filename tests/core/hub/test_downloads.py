@@ -9,6 +9,7 @@ import socket
 import ssl
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import filelock
@@ -35,6 +36,7 @@ QUANTS = [
     "Q8_0/m #1 é-Q8_0-00002-of-00002.gguf",
     "Q8_0/m #1 é-Q8_0-00001-of-00002.gguf",
 ]
+IMPATIENT = {"SPARKPLUG_DOWNLOAD_PATIENCE": "0"}
 SHARDS = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"]
 INDEX = "model.safetensors.index.json"
 NEEDED = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja", *SHARDS]
@@ -181,6 +183,7 @@ def test_an_absent_quant_lists_those_that_work(client, hub):
         (["a-1B-Q8_0.gguf", "a-7B-Q8_0.gguf"], ":Q8_0", SETTINGS, "1B-Q8_0, 7B-Q8_0"),
         (["m-IQ1_S.gguf", "m-IQ2_S.gguf"], "", SETTINGS, "IQ1_S, IQ2_S"),
         (["m-00001-of-00002.gguf"], "", IO, "lacks m-00002-of-00002.gguf"),
+        (["dflash-w-Q8_0.gguf"], "", SETTINGS, f"in full: {NAME}:dflash-w-Q8_0.gguf"),
         (["config.json", "pytorch_model.bin"], "", UNSUPPORTED, "safetensors"),
         (["config.json", "model.safetensors"], ":Q8_0", SETTINGS, "--quant q8_0"),
     ],
@@ -189,6 +192,28 @@ def test_nothing_is_fetched_without_one_whole_model(client, hub, files, quant, s
     hub.files = named_files(files)
     assert words in client.fail(status, NAME + quant)
     assert not hub.downloads()
+
+
+DRAFTERS = [f"{kind}-w-Q8_0.gguf" for kind in ("dflash", "eagle3", "dspark", "mtp")]
+DRAFTERS += ["w-DFlash-Q8_0.gguf", "MTP/w-Q8_0.gguf", "w-assistant.Q8_0.gguf", "w.mmproj-Q8_0.gguf"]
+
+
+@pytest.mark.parametrize("drafter", DRAFTERS)
+def test_a_drafter_is_fetched_only_by_its_whole_name(client, hub, drafter):
+    hub.files = {"w-IQ4_XS.gguf": b"the model", drafter: b"draft"}
+    assert client.fetch(f"{NAME}:{drafter}").read_bytes() == b"draft"
+    client.fail(IO, NAME, "offline")
+    assert client.fetch().read_bytes() == b"the model"
+    assert "Name one of: IQ4_XS." in client.fail(SETTINGS, NAME + ":Q8_0")
+    hub.commit, hub.files["w-Q8_0.gguf"] = "b" * 40, b"the larger model"
+    assert client.fetch(NAME + ":Q8_0").read_bytes() == b"the larger model"
+
+
+def test_a_whole_model_with_a_drafter_s_word_in_its_name_is_a_model(client, hub):
+    hub.files = {"w-MTP-Q4_K_M.gguf": b"model", "w-MTP-Q8_0.gguf": b"larger"}
+    assert client.fetch().read_bytes() == b"model"
+    hub.commit, hub.files["w-Q2_K.gguf"] = "b" * 40, b"less"
+    assert client.fetch().read_bytes() == b"model"
 
 
 def test_a_checkpoint_brings_only_what_it_needs(client, hub):
@@ -213,6 +238,75 @@ def test_cut_transfers_and_busy_servers_are_ridden_out(client, hub):
     assert [item.start for item in hub.downloads()] == [0, 1000, *range(1000, 7000, 1000)]
 
 
+def test_an_outage_of_ten_seconds_is_waited_out_aloud(client, hub):
+    def fail_from_now_on(request):
+        hub.down_until = time.monotonic() + 10
+        request.send_range(cut=5000)
+
+    hub.faults = [fail_from_now_on]
+    assert client.fetch().read_bytes() == DATA
+    assert client.said.count("Waiting, and trying again for up to 600 s") == 1
+    assert hub.downloads()[-1].start == 5000 and len(hub.downloads()) < 12
+
+
+def test_an_outage_at_the_start_is_waited_out_unless_the_cache_serves(client, hub):
+    hub.down_until = time.monotonic() + 1
+    path = client.fetch()
+    hub.down_until += 1000
+    hub.requests.clear()
+    assert client.fetch() == path
+    assert "Using the cached copy" in client.said and len(hub.requests) == 1
+
+
+LIMITS = [{"Retry-After": "1"}, {"RateLimit": '"pages";r=7;t=999, "api";r=0;t=1'}]
+
+
+@pytest.mark.parametrize("faults", ["api_faults", "faults"])
+@pytest.mark.parametrize("headers", LIMITS)
+def test_a_rate_limit_is_waited_out_as_the_server_asks(client, hub, faults, headers):
+    times = []
+
+    def limit(request):
+        times.append(time.monotonic())
+        request.send(429, b"slow down", headers)
+
+    setattr(hub, faults, [limit, lambda request: times.append(time.monotonic())])
+    assert client.fetch().read_bytes() == DATA
+    assert "Waiting 1 s, as the server asks" in client.said
+    assert times[1] - times[0] >= 1
+
+
+@pytest.mark.parametrize("headers", [{"Retry-After": "300"}, {"RateLimit": '"api";r=0;t=300'}])
+def test_a_long_wait_is_taken_on_unless_the_cache_serves(client, hub, headers):
+    hub.api_faults = [refuse(429, **headers)] * 2
+    assert "a wait of 300 s" in client.fail(IO, SPARKPLUG_DOWNLOAD_PATIENCE="200")
+    client.fail(CANCELLED, NAME, "cancel")
+    assert "Waiting 300 s" in client.said
+    path = client.fetch()
+    hub.api_faults = [refuse(429, **headers)]
+    assert client.fetch() == path
+    assert "Using the cached copy" in client.said
+
+
+@pytest.mark.parametrize("code", [400, 403, 404])
+def test_a_link_that_the_cdn_refuses_is_asked_for_afresh(client, hub, other, code):
+    hub.faults, other.faults = [redirect(other.url)] * 3, [refuse(code)] * 3
+    assert f"HTTP {code}" in client.fail(IO)
+    hub.faults, other.faults = [redirect(other.url)] * 2, [refuse(code)]
+    assert client.fetch().read_bytes() == DATA
+    assert len(hub.downloads()) == len(other.downloads()) == 5
+
+
+def test_a_huge_file_is_asked_for_in_bounded_ranges(client, hub):
+    size, kept = 60 << 30, (59 << 30) - 1
+    hub.listed = {FILE: {"size": size}}
+    client.leave_partial(b"")
+    os.truncate(client.partial, kept)
+    hub.faults = [refuse(503)]
+    client.fail(IO, **IMPATIENT)
+    assert [(item.start, item.end) for item in hub.downloads()] == [(kept, size - 1)]
+
+
 def test_a_stalled_transfer_is_taken_up_again(client, hub):
     over = threading.Event()
     hub.faults = [lambda request: (request.send_range(cut=0), over.wait(200))]
@@ -221,8 +315,8 @@ def test_a_stalled_transfer_is_taken_up_again(client, hub):
 
 
 def test_a_broken_download_is_not_whole_and_resumes_in_the_next_run(client, hub):
-    hub.faults = [cut(5000), *[cut(0)] * 4]
-    assert "will resume" in client.fail(IO)
+    hub.faults = [cut(5000)]
+    assert "will resume" in client.fail(IO, **IMPATIENT)
     assert not client.blob.exists()
     assert "not in the cache" in client.fail(IO, NAME, "offline")
     assert client.fetch().read_bytes() == DATA
@@ -251,11 +345,38 @@ def test_cancelling_keeps_what_has_arrived(client, hub):
     assert client.partial.read_bytes() == DATA[:5000]
 
 
-def test_a_server_that_ignores_ranges(client, hub):
+@pytest.mark.parametrize(
+    "answer", [lambda request: request.send(200, DATA), lambda request: request.send_unsized(DATA)]
+)
+def test_a_server_that_ignores_ranges(client, hub, answer):
     client.leave_partial(DATA[:5000])
-    hub.faults = [lambda request: request.send(200, DATA)]
+    hub.faults = [answer]
     assert client.fetch().read_bytes() == DATA
     assert len(hub.downloads()) == 1
+
+
+PAGE = b"<html>Log in</html>" * 400
+STRANGE_ANSWERS = [
+    lambda request: request.send(200, PAGE),
+    lambda request: request.send(200, PAGE[:19]),
+    lambda request: request.send(200, DATA + b"?"),
+    lambda request: request.send_unsized(PAGE),
+    lambda request: request.send_unsized(PAGE * 40),
+    lambda request: request.send_unsized(PAGE, {"Content-Type": "text/html"}),
+    lambda request: request.send(206, PAGE),
+    lambda request: request.send(206, b"?", {"Content-Range": f"bytes 6000-6000/{len(DATA)}"}),
+    lambda request: request.send(206, b"?", {"Content-Range": "bytes 5000-5000/7600"}),
+]
+
+
+@pytest.mark.parametrize("answer", STRANGE_ANSWERS)
+def test_a_login_page_or_a_wrong_part_costs_no_byte_that_has_arrived(client, hub, answer):
+    client.leave_partial(DATA[:5000])
+    hub.faults = [answer, answer]
+    assert "whether the network wants a login" in client.fail(IO, **IMPATIENT)
+    assert client.partial.read_bytes() == DATA[:5000]
+    assert client.fetch().read_bytes() == DATA
+    assert [item.start for item in hub.downloads()] == [5000] * 3
 
 
 @pytest.mark.parametrize("length", [5000, len(DATA), len(DATA) + 1])
@@ -264,17 +385,9 @@ def test_a_damaged_partial_file_is_fetched_afresh(client, length):
     assert client.fetch().read_bytes() == DATA
 
 
-@pytest.mark.parametrize(
-    ("fault", "words"),
-    [
-        (lambda request: request.send(200, DATA[:-1] + b"?"), "checksum"),
-        (lambda request: request.send(200, DATA + b"?"), "longer"),
-        (lambda request: request.send(206, b"?", {"Content-Range": "bytes 9-9/10"}), "wrong part"),
-    ],
-)
-def test_wrong_content_is_thrown_away(client, hub, fault, words):
-    hub.faults = [fault]
-    assert words in client.fail(FORMAT)
+def test_wrong_content_is_thrown_away(client, hub):
+    hub.faults = [lambda request: request.send(200, DATA[:-1] + b"?")]
+    assert "checksum" in client.fail(FORMAT)
     assert not list(client.blob.parent.iterdir())
 
 
@@ -397,7 +510,7 @@ def test_offline_asks_nothing_and_finds_the_quant_that_is_there(client, hub):
 
 
 def test_without_a_network_the_cache_serves_and_says_so(client, dead_endpoint):
-    assert "Check the connection" in client.fail(IO, HF_ENDPOINT=dead_endpoint)
+    assert "Check the connection" in client.fail(IO, HF_ENDPOINT=dead_endpoint, **IMPATIENT)
     path = client.fetch()
     assert client.fetch(HF_ENDPOINT=dead_endpoint) == path
     assert "Using the cached copy" in client.said
@@ -422,7 +535,7 @@ def test_a_new_commit_reuses_blobs_and_a_broken_one_loses_nothing(client, hub):
     second = client.fetch()
     assert second.parent.name == hub.commit and len(hub.downloads()) == 2
     assert client.fetch(NAME + ":Q8_0", "offline") == eight
-    hub.commit, hub.files, hub.faults = "c" * 40, {FILE: b"new"}, [refuse(403)]
+    hub.commit, hub.files, hub.faults = "c" * 40, {FILE: b"new"}, [refuse(403)] * 3
     assert client.fetch() == second
     assert "may not be the newest" in client.said
     assert (client.folder / "refs/main").read_text() == "b" * 40

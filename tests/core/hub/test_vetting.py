@@ -91,6 +91,15 @@ def test_a_gguf_is_refused_from_its_header(
     assert not list(tmp_path.glob("home/hub/*/blobs/*"))
 
 
+def test_a_server_that_ignores_ranges_is_hung_up_on(cli, hub, gguf_file):
+    data = gguf_file.read_bytes().replace(b"qwen3", b"mamba") + bytes(64 * MIB)
+    sent_whole = []
+    hub.files = {"m.gguf": data}
+    hub.faults = [lambda request: sent_whole.append(request.send(200, data))]
+    assert '"mamba" is not supported' in cli.refusal(*RUN, "-m", NAME)
+    assert not sent_whole
+
+
 def test_later_shards_wait_for_the_first_one_s_header(cli, hub, model, tmp_path):
     (tmp_path / "set").mkdir()
     first = tiny.write_gguf(model, tmp_path / "set/m.gguf", shards=2)
