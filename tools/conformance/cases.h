@@ -8,20 +8,34 @@
 typedef void spk_case_function(spk_trial *trial);
 
 /* cases_weights.c */
-spk_case_function spk_case_embed, spk_case_matmul, spk_case_expert_matmul, spk_case_borrow,
-    spk_case_errors;
+spk_case_function spk_case_embed, spk_case_matmul, spk_case_expert_matmul, spk_case_biased_experts,
+    spk_case_borrow, spk_case_biased_borrow, spk_case_errors;
 /* cases_rows.c */
-spk_case_function spk_case_rms_norm, spk_case_gate, spk_case_add, spk_case_select_rows,
-    spk_case_concat, spk_case_top_k, spk_case_route, spk_case_expert_sum, spk_case_all_reduce,
-    spk_case_lost_rank;
+spk_case_function spk_case_rms_norm, spk_case_gate, spk_case_general_gate, spk_case_scale,
+    spk_case_add, spk_case_select_rows, spk_case_select_columns, spk_case_concat, spk_case_top_k,
+    spk_case_route, spk_case_expert_sum, spk_case_all_reduce, spk_case_lost_rank;
 /* cases_sequences.c */
-spk_case_function spk_case_rope, spk_case_attention, spk_case_long_attention,
-    spk_case_stale_attention, spk_case_convolution, spk_case_delta_rule;
+spk_case_function spk_case_rope, spk_case_convolution, spk_case_delta_rule;
+/* cases_attention.c */
+spk_case_function spk_case_attention, spk_case_long_attention, spk_case_stale_attention,
+    spk_case_wide_attention, spk_case_window_attention, spk_case_sink_attention,
+    spk_case_shared_attention;
 /* cases_layers.c */
 spk_case_function spk_case_feed_forward, spk_case_dense_layer, spk_case_last_layer,
     spk_case_hybrid_layer, spk_case_mixture_layer, spk_case_split_layer, spk_case_plans;
+/* cases_gpt_oss.c */
+spk_case_function spk_case_gpt_oss_layer;
+/* cases_gemma4.c */
+spk_case_function spk_case_gemma4_layer, spk_case_gemma4_model, spk_case_large_feed_forward;
 
-/* Traffic for a graph without memory of earlier steps. */
+/* Traffic for a graph without memory of earlier steps, and for one with. */
 spk_traffic_shape spk_plain_traffic(spk_trial *trial, bool large);
+spk_traffic_shape spk_busy_traffic(spk_trial *trial, bool large);
+
+/* For the end of a layer, through which the rounding of several products has passed. */
+spk_tolerance spk_layer_tolerance(uint32_t type);
+
+/* The first three members of a layer's shape. */
+#define SPK_TYPES(first, second, cache) SPK_TYPE_##first, SPK_TYPE_##second, SPK_TYPE_##cache
 
 #endif

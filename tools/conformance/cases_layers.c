@@ -28,40 +28,44 @@ typedef struct layer_shape {
     } setting;
 } layer_shape;
 
-#define TYPES(type, wide, cache) SPK_TYPE_##type, SPK_TYPE_##wide, SPK_TYPE_##cache
-
 static const layer_shape dense_shapes[] = {
-    {TYPES(Q8_0, Q8_0, F16), 192, 352, 3, 1, 64, LLAMA, FEW_TOKENS},
-    {TYPES(Q4_K, Q6_K, F16), 256, 512, 4, 2, 128, QWEN3, FEW_TOKENS},
-    {TYPES(F16, F16, F16), 128, 200, 2, 2, 64, QWEN2, FEW_TOKENS},
-    {TYPES(Q5_0, Q8_0, I8), 256, 256, 2, 1, 128, QWEN3, FEW_TOKENS},
-    {TYPES(BF16, BF16, F16), 576, 1536, 9, 3, 64, LLAMA, MANY_TOKENS},
-    {TYPES(F32, F32, F16), 100, 150, 4, 2, 32, QWEN3, FEW_TOKENS},
-    {TYPES(Q4_0, Q6_K, F16), 1024, 2816, 14, 2, 64, QWEN2, MANY_TOKENS},
-    {TYPES(Q4_K, Q6_K, I8), 2048, 6144, 16, 8, 128, QWEN3, FEW_TOKENS},
-    {TYPES(Q4_K, Q6_K, F16), 4096, 12288, 32, 8, 128, QWEN3, FEW_TOKENS},
+    {SPK_TYPES(Q8_0, Q8_0, F16), 192, 352, 3, 1, 64, LLAMA, FEW_TOKENS},
+    {SPK_TYPES(Q4_K, Q6_K, F16), 256, 512, 4, 2, 128, QWEN3, FEW_TOKENS},
+    {SPK_TYPES(F16, F16, F16), 128, 200, 2, 2, 64, QWEN2, FEW_TOKENS},
+    {SPK_TYPES(Q5_0, Q8_0, I8), 256, 256, 2, 1, 128, QWEN3, FEW_TOKENS},
+    {SPK_TYPES(BF16, BF16, F16), 576, 1536, 9, 3, 64, LLAMA, MANY_TOKENS},
+    {SPK_TYPES(F32, F32, F16), 100, 150, 4, 2, 32, QWEN3, FEW_TOKENS},
+    {SPK_TYPES(Q4_0, Q6_K, F16), 1024, 2816, 14, 2, 64, QWEN2, MANY_TOKENS},
+    {SPK_TYPES(Q4_K, Q6_K, I8), 2048, 6144, 16, 8, 128, QWEN3, FEW_TOKENS},
+    {SPK_TYPES(Q4_K, Q6_K, F16), 4096, 12288, 32, 8, 128, QWEN3, FEW_TOKENS},
 };
 
 static const layer_shape hybrid_shapes[] = {
-    {TYPES(Q4_K, Q6_K, F16), 256, 256, 2, 1, 256, QWEN35, FEW_TOKENS},
-    {TYPES(F32, F32, F16), 96, 128, 4, 2, 64, QWEN35, FEW_TOKENS},
-    {TYPES(IQ3_S, Q5_K, I8), 512, 512, 6, 1, 256, QWEN35, MANY_TOKENS},
-    {TYPES(Q8_0, Q8_0, F16), 2048, 512, 16, 2, 256, QWEN35, FEW_TOKENS},
+    {SPK_TYPES(Q4_K, Q6_K, F16), 256, 256, 2, 1, 256, QWEN35, FEW_TOKENS},
+    {SPK_TYPES(F32, F32, F16), 96, 128, 4, 2, 64, QWEN35, FEW_TOKENS},
+    {SPK_TYPES(IQ3_S, Q5_K, I8), 512, 512, 6, 1, 256, QWEN35, MANY_TOKENS},
+    {SPK_TYPES(Q8_0, Q8_0, F16), 2048, 512, 16, 2, 256, QWEN35, FEW_TOKENS},
 };
 
-/* Sets the traffic, and gives the tolerance for the end of the layer, through which the rounding
- * of several products has passed. */
+spk_tolerance spk_layer_tolerance(uint32_t type) {
+    return (spk_tolerance){spk_format_of(type)->block_elements > 1 ? 0.2F : 0.04F, 0, 0};
+}
+
+/* Sets the traffic, and gives the tolerance. */
 static spk_tolerance begin(spk_trial *trial, const layer_shape *shape, uint32_t outputs) {
     spk_traffic_shape traffic = spk_plain_traffic(trial, shape->setting == MANY_TOKENS);
     traffic.sequences = shape->setting == MANY_TOKENS ? 8 : 3;
     traffic.outputs = SPK_MIN(outputs, traffic.tokens);
     spk_trial_traffic(trial, traffic);
+    return spk_layer_tolerance(shape->type);
+}
+
+static spk_tolerance begin_layer(spk_trial *trial, const layer_shape *shape, uint32_t outputs) {
     spk_trial_describe(trial, "%s and %s, width %u, hidden %u, %u heads on %u of %u, %s cache",
                        spk_format_of(shape->type)->name, spk_format_of(shape->wide_type)->name,
                        shape->width, shape->hidden, shape->heads, shape->kv_heads,
                        shape->head_width, spk_format_of(shape->cache_type)->name);
-    bool rounds = spk_format_of(shape->type)->block_elements > 1;
-    return (spk_tolerance){rounds ? 0.2F : 0.04F, 0, 0};
+    return begin(trial, shape, outputs);
 }
 
 static spk_operand *add_stream(spk_trial *trial, uint32_t width) {
@@ -187,7 +191,7 @@ void spk_case_feed_forward(spk_trial *trial) {
 
 void spk_case_dense_layer(spk_trial *trial) {
     const layer_shape *shape = &dense_shapes[trial->variant % SPK_COUNT(dense_shapes)];
-    spk_tolerance tolerance = begin(trial, shape, 0);
+    spk_tolerance tolerance = begin_layer(trial, shape, 0);
     const spk_operand *x =
         add_attention_block(trial, shape, add_stream(trial, shape->width), false);
     spk_trial_check(add_feed_forward(trial, shape, x), tolerance);
@@ -197,7 +201,7 @@ void spk_case_dense_layer(spk_trial *trial) {
  * token's final hidden state, and selects the outputs from those. */
 void spk_case_last_layer(spk_trial *trial) {
     const layer_shape *shape = &dense_shapes[trial->variant % SPK_COUNT(dense_shapes)];
-    spk_tolerance tolerance = begin(trial, shape, shape->setting == MANY_TOKENS ? 128 : 12);
+    spk_tolerance tolerance = begin_layer(trial, shape, shape->setting == MANY_TOKENS ? 128 : 12);
     tolerance.share *= 1.5F;
     uint32_t words = spk_trial_between(trial, 300, shape->setting == MANY_TOKENS ? 5000 : 700);
     spk_operand *table = spk_trial_matrix(trial, shape->wide_type, words, shape->width, 1);
@@ -221,7 +225,7 @@ void spk_case_last_layer(spk_trial *trial) {
 
 void spk_case_hybrid_layer(spk_trial *trial) {
     const layer_shape *shape = &hybrid_shapes[trial->variant % SPK_COUNT(hybrid_shapes)];
-    spk_tolerance tolerance = begin(trial, shape, 0);
+    spk_tolerance tolerance = begin_layer(trial, shape, 0);
     const spk_operand *x = add_delta_block(trial, shape, add_stream(trial, shape->width));
     x = add_attention_block(trial, shape, add_feed_forward(trial, shape, x), false);
     spk_trial_check(add_feed_forward(trial, shape, x), tolerance);
@@ -233,19 +237,19 @@ void spk_case_mixture_layer(spk_trial *trial) {
         uint32_t planes;
         uint32_t used;
     } shapes[] = {
-        {{TYPES(Q4_K, Q6_K, F16), 256, 256, 2, 1, 128, QWEN3, FEW_TOKENS}, 8, 2},
-        {{TYPES(Q8_0, Q8_0, F16), 128, 96, 2, 1, 64, QWEN35, FEW_TOKENS}, 32, 4},
-        {{TYPES(F32, F32, F16), 72, 40, 2, 1, 64, QWEN35, FEW_TOKENS}, 5, 3},
-        {{TYPES(IQ3_S, IQ4_XS, F16), 512, 256, 2, 1, 256, QWEN35, MANY_TOKENS}, 8, 2},
-        {{TYPES(NVFP4, MXFP4, F16), 256, 192, 2, 1, 128, QWEN3, MANY_TOKENS}, 64, 4},
-        {{TYPES(Q4_K, Q6_K, F16), 2048, 768, 32, 4, 128, QWEN3, FEW_TOKENS}, 32, 8},
-        {{TYPES(Q4_K, Q5_K, F16), 512, 512, 2, 1, 256, QWEN35, FEW_TOKENS}, 256, 8},
+        {{SPK_TYPES(Q4_K, Q6_K, F16), 256, 256, 2, 1, 128, QWEN3, FEW_TOKENS}, 8, 2},
+        {{SPK_TYPES(Q8_0, Q8_0, F16), 128, 96, 2, 1, 64, QWEN35, FEW_TOKENS}, 32, 4},
+        {{SPK_TYPES(F32, F32, F16), 72, 40, 2, 1, 64, QWEN35, FEW_TOKENS}, 5, 3},
+        {{SPK_TYPES(IQ3_S, IQ4_XS, F16), 512, 256, 2, 1, 256, QWEN35, MANY_TOKENS}, 8, 2},
+        {{SPK_TYPES(NVFP4, MXFP4, F16), 256, 192, 2, 1, 128, QWEN3, MANY_TOKENS}, 64, 4},
+        {{SPK_TYPES(Q4_K, Q6_K, F16), 2048, 768, 32, 4, 128, QWEN3, FEW_TOKENS}, 32, 8},
+        {{SPK_TYPES(Q4_K, Q5_K, F16), 512, 512, 2, 1, 256, QWEN35, FEW_TOKENS}, 256, 8},
     };
     uint32_t variant = trial->variant % SPK_COUNT(shapes);
     const layer_shape *shape = &shapes[variant].layer;
     /* Among many experts, the rounding of an attention block would put most rows in doubt. */
     bool attends = shapes[variant].planes <= 8;
-    spk_tolerance tolerance = begin(trial, shape, 0);
+    spk_tolerance tolerance = begin_layer(trial, shape, 0);
     tolerance.share *= 0.75F;
     trial->router_margin = attends ? 0.1F : 0.01F;
     const spk_operand *x = add_stream(trial, shape->width);
@@ -258,7 +262,7 @@ void spk_case_mixture_layer(spk_trial *trial) {
 void spk_case_split_layer(spk_trial *trial) {
     layer_shape shape = dense_shapes[(trial->variant + 1) % SPK_COUNT(dense_shapes)];
     shape.setting = ONE_RANK;
-    spk_tolerance tolerance = begin(trial, &shape, 0);
+    spk_tolerance tolerance = begin_layer(trial, &shape, 0);
     const spk_operand *x = add_stream(trial, shape.width);
     x = add_attention_block(trial, &shape, x, trial->variant % 2 == 1);
     spk_trial_check(add_norm(trial, add_feed_forward(trial, &shape, x)), tolerance);

@@ -4,6 +4,8 @@
 #include "loader/base/array.h"
 #include "tools/conformance/nodes.h"
 
+#include <math.h>
+
 static const spk_tolerance exact = {0, 0, 0};
 static const spk_tolerance rounding = {1e-4F, 0, 0};
 
@@ -55,6 +57,57 @@ void spk_case_gate(spk_trial *trial) {
         spk_trial_floats(trial, any_extent(trial), gate_columns, SPK_FEED_WIDE, 3);
     spk_trial_check(spk_add_gate(trial, gate, add_rows(trial, columns), activation),
                     (spk_tolerance){1e-3F, 1, 1});
+}
+
+void spk_case_general_gate(spk_trial *trial) {
+    static const struct {
+        const char *name;
+        uint32_t activation;
+        float limit;
+        float offset;
+    } kinds[] = {{"gelu", SPK_ACTIVATION_GELU, 0, 0},
+                 {"gelu", SPK_ACTIVATION_GELU, 0, 0},
+                 {"quick gelu", SPK_ACTIVATION_QUICK_GELU, 7, 1},
+                 {"quick gelu", SPK_ACTIVATION_QUICK_GELU, 0, 0},
+                 {"silu", SPK_ACTIVATION_SILU, 2.5F, 0},
+                 {"sigmoid", SPK_ACTIVATION_SIGMOID, 0, -0.5F},
+                 {"gelu", SPK_ACTIVATION_GELU, 3, 2}};
+    uint32_t columns = begin(trial);
+    size_t kind = trial->variant % SPK_COUNT(kinds);
+    uint32_t gate_columns = trial->variant % 6 == 5 ? 1 : columns;
+    spk_trial_describe(trial, "%s of %u columns, on %u, limit %g, offset %g", kinds[kind].name,
+                       gate_columns, columns, (double)kinds[kind].limit,
+                       (double)kinds[kind].offset);
+    const spk_operand *gate =
+        spk_trial_floats(trial, any_extent(trial), gate_columns, SPK_FEED_WIDE, 3);
+    const spk_operand *x = spk_trial_floats(trial, any_extent(trial), columns, SPK_FEED_NORMAL,
+                                            fmaxf(kinds[kind].limit / 2, 1));
+    spk_trial_check(spk_add_gate(trial, gate, x, kinds[kind].activation),
+                    (spk_tolerance){1e-3F, 1, 1});
+    spk_trial_parameters(trial)->gate.limit = kinds[kind].limit;
+    spk_trial_parameters(trial)->gate.offset = kinds[kind].offset;
+}
+
+void spk_case_scale(spk_trial *trial) {
+    uint32_t columns = begin(trial);
+    /* With the third, a careless tanh overflows. With the fourth, it loses its digits near 0. */
+    const float kinds[][2] = {{53.066F, 0}, {1, 30}, {-40, 5}, {0.01F, 30}, {0.3F, 0}};
+    const float *kind = kinds[trial->variant % SPK_COUNT(kinds)];
+    spk_trial_describe(trial, "%u columns, factor %g, cap %g", columns, (double)kind[0],
+                       (double)kind[1]);
+    const spk_operand *x = spk_trial_floats(trial, any_extent(trial), columns, SPK_FEED_WIDE, 10);
+    spk_trial_check(spk_add_scale(trial, x, kind[0], kind[1]),
+                    kind[1] > 0 ? (spk_tolerance){1e-4F, 1, 1} : exact);
+}
+
+void spk_case_select_columns(spk_trial *trial) {
+    uint32_t count = begin(trial);
+    uint32_t first =
+        trial->variant % 2 ? spk_trial_between(trial, 1, 99) : count * (trial->variant % 3);
+    uint32_t columns =
+        first + count + (trial->variant % 3 == 1 ? 0 : spk_trial_between(trial, 1, 64));
+    spk_trial_describe(trial, "%u columns from %u on, of %u", count, first, columns);
+    spk_trial_check(spk_add_select_columns(trial, add_rows(trial, columns), first, count), exact);
 }
 
 void spk_case_add(spk_trial *trial) {

@@ -1,10 +1,10 @@
-/* Cases for the ops that know positions, or remember earlier steps. */
+/* Cases for rope and the recurrences. */
 #include "tools/conformance/cases.h"
 
 #include "loader/base/array.h"
 #include "tools/conformance/nodes.h"
 
-static spk_traffic_shape busy_traffic(spk_trial *trial, bool large) {
+spk_traffic_shape spk_busy_traffic(spk_trial *trial, bool large) {
     spk_traffic_shape shape = spk_plain_traffic(trial, large);
     shape.chunks = 2;
     shape.sequences = large ? spk_trial_between(trial, 9, 20) : spk_trial_between(trial, 3, 5);
@@ -31,59 +31,10 @@ void spk_case_rope(spk_trial *trial) {
                     (spk_tolerance){1e-3F, 0, 0});
 }
 
-typedef struct attention_shape {
-    uint32_t kv_heads;
-    uint32_t group;
-    uint32_t width;
-} attention_shape;
-
-static void add_attention(spk_trial *trial, attention_shape shape) {
-    uint32_t type = trial->format->type;
-    uint32_t kv_columns = shape.kv_heads * shape.width;
-    spk_trial_describe(trial, "%u heads on %u KV heads of %u", shape.kv_heads * shape.group,
-                       shape.kv_heads, shape.width);
-    /* Scores of deviation 2 favour a few positions, so that each of them shows in some result. */
-    const spk_operand *q = add_tokens(trial, shape.group * kv_columns, 1.7F);
-    const spk_operand *k = add_tokens(trial, kv_columns, 1);
-    const spk_operand *v = add_tokens(trial, kv_columns, 1);
-    /* How an I8 cache is scaled is the plugin's choice, so its rounding is not the reference's. */
-    spk_trial_check(spk_add_attention(trial, q, k, v, type, shape.width),
-                    (spk_tolerance){type == SPK_TYPE_I8 ? 0.2F : 0.03F, 0, shape.width});
-}
-
-void spk_case_attention(spk_trial *trial) {
-    const attention_shape shapes[] = {{3, 3, 64},  {2, 2, 128}, {1, 6, 256},  {2, 1, 32},
-                                      {1, 5, 80},  {3, 2, 18},  {1, 16, 128}, {2, 7, 64},
-                                      {8, 4, 128}, {2, 8, 256}, {4, 1, 96},   {1, 20, 128}};
-    spk_trial_traffic(trial, busy_traffic(trial, trial->variant >= 7 && trial->variant <= 9));
-    add_attention(trial, shapes[trial->variant % SPK_COUNT(shapes)]);
-}
-
-void spk_case_long_attention(spk_trial *trial) {
-    const attention_shape shapes[] = {{1, 2, 128}, {2, 3, 64}, {2, 4, 128}, {1, 2, 256}};
-    const uint32_t depths[] = {4032, 16320, 33000, 262000};
-    uint32_t variant = trial->variant % SPK_COUNT(shapes);
-    spk_trial_traffic(trial, (spk_traffic_shape){.tokens = variant == 0 ? 128 : 512,
-                                                 .generation_tokens = variant == 3 ? 5 : 12,
-                                                 .sequences = variant == 3 ? 2 : 4,
-                                                 .chunks = variant == 1 ? 4 : 2,
-                                                 .generation_steps = 6,
-                                                 .depth = depths[variant]});
-    add_attention(trial, shapes[variant]);
-}
-
-void spk_case_stale_attention(spk_trial *trial) {
-    spk_traffic_shape traffic = busy_traffic(trial, false);
-    traffic.stale_nan = true;
-    traffic.sequences = 2;
-    spk_trial_traffic(trial, traffic);
-    add_attention(trial, (attention_shape){1, 2, 64U << trial->variant % 3});
-}
-
 void spk_case_convolution(spk_trial *trial) {
     const uint32_t shapes[][2] = {{512, 4}, {37, 4}, {5, 2}, {130, 7}, {8192, 4}, {1001, 3}};
     const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
-    spk_traffic_shape traffic = busy_traffic(trial, trial->variant >= 4);
+    spk_traffic_shape traffic = spk_busy_traffic(trial, trial->variant >= 4);
     traffic.stale_nan = trial->variant == 1;
     spk_trial_traffic(trial, traffic);
     spk_trial_describe(trial, "%u channels, kernel of %u", shape[0], shape[1]);
@@ -96,7 +47,7 @@ void spk_case_delta_rule(spk_trial *trial) {
                                       {2, 64, 2, 48, 1},   {4, 128, 8, 128, 2},  {3, 16, 6, 16, 1},
                                       {1, 256, 1, 64, 1},  {16, 128, 32, 128, 1}};
     spk_delta_shape shape = shapes[trial->variant % SPK_COUNT(shapes)];
-    spk_traffic_shape traffic = busy_traffic(trial, trial->variant == 4 || trial->variant == 5);
+    spk_traffic_shape traffic = spk_busy_traffic(trial, trial->variant == 4 || trial->variant == 5);
     traffic.stale_nan = trial->variant == 1;
     spk_trial_traffic(trial, traffic);
     spk_trial_describe(trial, "%u key heads of %u, %u value heads of %u in runs of %u",

@@ -82,7 +82,7 @@ void spk_case_matmul(spk_trial *trial) {
     check_product(spk_add_matmul(trial, type, x, shape.rows, extras), type);
 }
 
-void spk_case_expert_matmul(spk_trial *trial) {
+static void add_experts(spk_trial *trial, uint32_t bias) {
     uint32_t variant = trial->variant;
     spk_trial_traffic(trial, spk_plain_traffic(trial, variant == 2));
     bool many = variant == 3;
@@ -91,10 +91,15 @@ void spk_case_expert_matmul(spk_trial *trial) {
     uint32_t rows =
         variant == 0 ? spk_trial_between(trial, 1, 40) * 2 + 1 : 64 * SPK_MIN(variant, 2U);
     uint32_t columns = variant == 0 ? any_columns(trial, 1, 600) : 256 * SPK_MIN(variant, 3U);
+    if (bias && variant > 0 && 64 % trial->format->block_elements == 0) {
+        rows = variant == 1 ? 2880 : 192; /* gpt-oss's width, which is no multiple of 128 */
+        columns = variant == 2 ? 2880 : 192;
+    }
     bool per_expert = spk_dice_one_in(&trial->dice, 2);
-    uint32_t extras = spk_trial_between(trial, 0, 1) * SPK_WITH_SCALE;
-    spk_trial_describe(trial, "%u of %u experts of %u x %u, %s%s", used, planes, rows, columns,
-                       per_expert ? "a run of x for each" : "one x", extras ? ", scales" : "");
+    uint32_t extras = spk_trial_between(trial, 0, 1) * SPK_WITH_SCALE | bias;
+    spk_trial_describe(trial, "%u of %u experts of %u x %u, %s%s%s", used, planes, rows, columns,
+                       per_expert ? "a run of x for each" : "one x",
+                       extras & SPK_WITH_SCALE ? ", scales" : "", bias ? ", biases" : "");
     uint32_t type = trial->format->type;
     const spk_operand *x = spk_trial_floats(
         trial, SPK_EXTENT_TOKENS, per_expert ? used * columns : columns, SPK_FEED_NORMAL, 1);
@@ -104,8 +109,16 @@ void spk_case_expert_matmul(spk_trial *trial) {
                   type);
 }
 
-void spk_case_borrow(spk_trial *trial) {
-    spk_case_expert_matmul(trial);
+void spk_case_expert_matmul(spk_trial *trial) {
+    add_experts(trial, 0);
+}
+
+void spk_case_biased_experts(spk_trial *trial) {
+    add_experts(trial, SPK_WITH_BIAS);
+}
+
+/* Repeats the first node with a borrowed copy of its weight. */
+static void add_borrowed(spk_trial *trial) {
     const spk_tensor *const *inputs = trial->nodes[0].inputs;
     const spk_operand *resident = spk_operand_of(inputs[0]);
     const spk_operand *first = spk_operand_of(trial->nodes[0].outputs[0]);
@@ -115,10 +128,20 @@ void spk_case_borrow(spk_trial *trial) {
     weight->tensor.planes = inputs[0]->planes;
     weight->deviation = resident->deviation;
     weight->copies = resident;
-    spk_operand *second =
-        SPK_NODE(trial, SPK_OP_EXPERT_MATMUL, first, first->tensor.columns, weight,
-                 spk_operand_of(inputs[1]), spk_operand_of(inputs[2]), spk_operand_of(inputs[3]));
+    spk_operand *second = SPK_NODE(trial, SPK_OP_EXPERT_MATMUL, first, first->tensor.columns,
+                                   weight, spk_operand_of(inputs[1]), spk_operand_of(inputs[2]),
+                                   spk_operand_of(inputs[3]), spk_operand_of(inputs[4]));
     spk_trial_check(second, first->tolerance)->equals = first;
+}
+
+void spk_case_borrow(spk_trial *trial) {
+    add_experts(trial, 0);
+    add_borrowed(trial);
+}
+
+void spk_case_biased_borrow(spk_trial *trial) {
+    add_experts(trial, SPK_WITH_BIAS);
+    add_borrowed(trial);
 }
 
 /* The product is the one that every device must have, since admission runs it. */

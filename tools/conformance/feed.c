@@ -48,7 +48,10 @@ static void fill_floats(const spk_operand *operand, spk_dice *dice, float *row) 
         } else if (feed == SPK_FEED_DECAY) {
             value = -4 * powf(1000, -spk_dice_uniform(dice));
         } else if (feed == SPK_FEED_FREQUENCIES) {
-            value = powf(1e6F, -(float)column / (float)columns);
+            bool turns = operand->bound == 0 || column < operand->bound;
+            value = turns ? powf(1e6F, -(float)column / (float)columns) : 0;
+        } else if (feed == SPK_FEED_OUTLIERS && (column == 5 || column + 40 == columns)) {
+            value += copysignf(12 * operand->deviation, value);
         }
         row[column] = value;
     }
@@ -193,14 +196,17 @@ const int32_t *spk_feed_of_piece(const spk_piece *piece, spk_feed feed) {
     }
 }
 
-void spk_feed_page_table(const spk_traffic *traffic, const spk_traffic_step *step, int32_t *table) {
+void spk_feed_page_table(const spk_traffic *traffic, const spk_traffic_step *step, spk_feed feed,
+                         int32_t *table) {
     for (uint32_t index = 0; index < step->run_count; index++) {
         const spk_traffic_run *run = &step->runs[index];
         uint32_t last = (run->position + run->count - 1) / SPK_PAGE_TOKENS;
         for (uint32_t lane = 2 * run->sequence; lane < 2 * run->sequence + 2; lane++) {
             for (uint32_t number = 0; number <= last; number++) {
                 table[(size_t)lane * traffic->table_columns + number] =
-                    spk_traffic_page(traffic, lane, number);
+                    feed == SPK_FEED_WINDOW_TABLE
+                        ? spk_traffic_window_page(traffic, lane, number, run->position)
+                        : spk_traffic_page(traffic, lane, number);
             }
         }
     }

@@ -32,7 +32,8 @@ void spk_feed_piece(const spk_traffic_step *step, uint32_t first, uint32_t count
 /* A piece's rows for a feed; NULL if they do not depend on the piece. */
 const int32_t *spk_feed_of_piece(const spk_piece *piece, spk_feed feed);
 
-/* Brings the page table up to a step. Entries that no step has reached stay as they were. */
-void spk_feed_page_table(const spk_traffic *traffic, const spk_traffic_step *step, int32_t *table);
+/* Brings a page table up to a step. Entries that no step has reached stay as they were. */
+void spk_feed_page_table(const spk_traffic *traffic, const spk_traffic_step *step, spk_feed feed,
+                         int32_t *table);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "loader/base/array.h"
 #include "support/fail.h"
+#include "support/validate.h"
 
 #include <sparkplug/ext/borrow.h>
 
@@ -104,6 +105,7 @@ spk_status spk_instance_ask(spk_instance *instance, spk_error *error) {
             !spk_device_extension(device, SPK_EXTENSION_COLLECTIVE)) {
             return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it is no rank of a tensor split.");
         }
+        SPK_TRY(spk_validate_features(node, device->info.features, error));
         spk_support support = {.size = sizeof support};
         spk_status status = device->api.supports(device->handle, node, &support, error);
         if (status != SPK_OK) {

@@ -6,7 +6,11 @@
 #include <math.h>
 
 spk_operand *spk_add_rms_norm(spk_trial *trial, const spk_operand *x, uint32_t run) {
-    const spk_operand *weight = spk_trial_constant(trial, run, 1, 0.25F);
+    return spk_add_sized_norm(trial, x, run, 1);
+}
+
+spk_operand *spk_add_sized_norm(spk_trial *trial, const spk_operand *x, uint32_t run, float size) {
+    const spk_operand *weight = spk_trial_constant(trial, run, size, size / 4);
     spk_operand *y = SPK_NODE(trial, SPK_OP_RMS_NORM, x, x->tensor.columns, x, weight);
     spk_trial_parameters(trial)->rms_norm.epsilon = 1e-5F;
     return y;
@@ -40,8 +44,13 @@ spk_operand *spk_add_expert_matmul(spk_trial *trial, uint32_t type, const spk_op
     const spk_operand *scales = add_scales(trial, type, extras, planes, &gain);
     spk_operand *weight = spk_trial_matrix(trial, type, rows, columns, gain);
     weight->tensor.planes = planes;
+    spk_operand *biases = NULL;
+    if (extras & SPK_WITH_BIAS) {
+        biases = spk_trial_constant(trial, rows, 0, 0.5F);
+        biases->tensor.rows = planes;
+    }
     return SPK_NODE(trial, SPK_OP_EXPERT_MATMUL, x, experts->tensor.columns * rows, weight, x,
-                    experts, scales);
+                    experts, scales, biases);
 }
 
 spk_operand *spk_add_frequencies(spk_trial *trial, uint32_t count) {
@@ -73,10 +82,48 @@ spk_operand *spk_add_attention(spk_trial *trial, const spk_operand *q, const spk
     return y;
 }
 
+spk_operand *spk_add_shared_attention(spk_trial *trial, const spk_operand *q,
+                                      const spk_node *owner) {
+    const spk_tensor *const *in = owner->inputs;
+    spk_operand *y = SPK_NODE(trial, SPK_OP_ATTENTION, q, q->tensor.columns, q, NULL, NULL,
+                              spk_operand_of(in[3]), spk_operand_of(in[4]), spk_operand_of(in[5]),
+                              spk_operand_of(in[6]));
+    *spk_trial_parameters(trial) = owner->parameters;
+    spk_trial_parameters(trial)->attention.reads_only = 1;
+    return y;
+}
+
+void spk_set_window(spk_trial *trial) {
+    spk_node *node = &trial->nodes[trial->node_count - 1];
+    node->inputs[5] = &spk_trial_shared(trial, SPK_FEED_WINDOW_TABLE)->tensor;
+    node->parameters.attention.window = trial->traffic.shape.window;
+}
+
+void spk_set_sinks(spk_trial *trial) {
+    spk_node *node = &trial->nodes[trial->node_count - 1];
+    uint32_t heads = node->inputs[0]->columns / node->inputs[6]->columns;
+    /* About as much as a few dozen positions weigh together. */
+    node->inputs[7] = &spk_trial_constant(trial, heads, 4, 1.5F)->tensor;
+}
+
 spk_operand *spk_add_gate(spk_trial *trial, const spk_operand *gate, const spk_operand *x,
                           uint32_t activation) {
     spk_operand *y = SPK_NODE(trial, SPK_OP_GATE, x, x->tensor.columns, gate, x);
     spk_trial_parameters(trial)->gate.activation = activation;
+    return y;
+}
+
+spk_operand *spk_add_scale(spk_trial *trial, const spk_operand *x, float factor, float cap) {
+    spk_operand *y = SPK_NODE(trial, SPK_OP_SCALE, x, x->tensor.columns, x);
+    spk_trial_parameters(trial)->scale.factor = factor;
+    spk_trial_parameters(trial)->scale.cap = cap;
+    return y;
+}
+
+spk_operand *spk_add_select_columns(spk_trial *trial, const spk_operand *x, uint32_t first,
+                                    uint32_t count) {
+    spk_operand *y = SPK_NODE(trial, SPK_OP_SELECT_COLUMNS, x, count, x);
+    spk_trial_parameters(trial)->select_columns.first = first;
     return y;
 }
 

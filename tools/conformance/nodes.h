@@ -5,6 +5,8 @@
 #include "tools/conformance/trial.h"
 
 spk_operand *spk_add_rms_norm(spk_trial *trial, const spk_operand *x, uint32_t run);
+/* With a weight of about `size`. */
+spk_operand *spk_add_sized_norm(spk_trial *trial, const spk_operand *x, uint32_t run, float size);
 
 /* Bits of `extras`. An NVFP4 weight always has a scale, as it does in files. */
 enum {
@@ -22,8 +24,18 @@ spk_operand *spk_add_rope(spk_trial *trial, const spk_operand *x, const spk_oper
                           uint32_t head_width, float scale);
 spk_operand *spk_add_attention(spk_trial *trial, const spk_operand *q, const spk_operand *k,
                                const spk_operand *v, uint32_t cache_type, uint32_t head_width);
+/* Attends to the cache of an earlier attention node, with its table and its window. */
+spk_operand *spk_add_shared_attention(spk_trial *trial, const spk_operand *q,
+                                      const spk_node *owner);
+/* These two change the attention node that was added last. The window is the traffic's. */
+void spk_set_window(spk_trial *trial);
+void spk_set_sinks(spk_trial *trial);
+
 spk_operand *spk_add_gate(spk_trial *trial, const spk_operand *gate, const spk_operand *x,
                           uint32_t activation);
+spk_operand *spk_add_scale(spk_trial *trial, const spk_operand *x, float factor, float cap);
+spk_operand *spk_add_select_columns(spk_trial *trial, const spk_operand *x, uint32_t first,
+                                    uint32_t count);
 spk_operand *spk_add_sum(spk_trial *trial, const spk_operand *a, const spk_operand *b);
 spk_operand *spk_add_select_rows(spk_trial *trial, const spk_operand *x);
 

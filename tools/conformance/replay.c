@@ -141,8 +141,8 @@ static void feed_step(replay *self, const spk_traffic_step *step) {
         void *given = self->copies[operand->tensor.index].given;
         uint32_t live = spk_live_rows(&operand->tensor, submit);
         const int32_t *fixed = spk_feed_of_piece(&self->piece, operand->feed);
-        if (operand->feed == SPK_FEED_PAGE_TABLE) {
-            spk_feed_page_table(&self->trial->traffic, step, given);
+        if (operand->feed == SPK_FEED_PAGE_TABLE || operand->feed == SPK_FEED_WINDOW_TABLE) {
+            spk_feed_page_table(&self->trial->traffic, step, operand->feed, given);
         } else if (fixed) {
             memcpy(given, fixed, bytes_of(operand, live));
         } else if (given) {

@@ -62,6 +62,17 @@ static void add_generation(planner *self, uint32_t tokens, bool crowded) {
     step->outputs = SPK_MIN(step->outputs, shape->outputs);
 }
 
+/* The sequence after the last fills the page that others lose to it. */
+static void add_taker(planner *self) {
+    const spk_traffic_shape *shape = &self->traffic->shape;
+    for (uint32_t done = 0; done < SPK_PAGE_TOKENS; done += shape->tokens) {
+        uint32_t count = SPK_MIN(shape->tokens, SPK_PAGE_TOKENS - done);
+        spk_traffic_step *step = add_step(self, SPK_PHASE_PROMPT);
+        step->spoils = shape->taken_nan;
+        add_run(self, step, shape->sequences, count, count);
+    }
+}
+
 static void add_prompts(planner *self) {
     const spk_traffic_shape *shape = &self->traffic->shape;
     for (uint32_t chunk = 0; shape->stale_nan && chunk < shape->chunks + 2; chunk++) {
@@ -82,8 +93,9 @@ static void add_prompts(planner *self) {
 }
 
 void spk_traffic_plan(spk_traffic *traffic, const spk_traffic_shape *shape, spk_dice *dice) {
-    assert(shape->tokens <= SPK_TRAFFIC_TOKENS && shape->sequences <= SPK_TRAFFIC_SEQUENCES);
-    *traffic = (spk_traffic){.shape = *shape, .lanes = 2 * shape->sequences};
+    uint32_t sequences = shape->sequences + (shape->window > 0);
+    assert(shape->tokens <= SPK_TRAFFIC_TOKENS && sequences <= SPK_TRAFFIC_SEQUENCES);
+    *traffic = (spk_traffic){.shape = *shape, .lanes = 2 * sequences};
     traffic->shape.chunks = SPK_MAX(shape->chunks, 1U);
     traffic->shape.outputs = shape->outputs ? shape->outputs : shape->tokens;
     traffic->shape.generation_tokens = SPK_MIN(shape->generation_tokens, shape->tokens);
@@ -95,6 +107,9 @@ void spk_traffic_plan(spk_traffic *traffic, const spk_traffic_shape *shape, spk_
     for (uint32_t sequence = 1; sequence < shape->sequences; sequence++) {
         uint32_t pages = sequence == 1 ? deepest : spk_dice_between(dice, 0, deepest);
         self.positions[sequence] = traffic->starts[sequence] = pages * SPK_PAGE_TOKENS;
+    }
+    if (shape->window) {
+        add_taker(&self);
     }
     add_prompts(&self);
     uint32_t most = shape->generation_tokens;
@@ -119,4 +134,13 @@ int32_t spk_traffic_page(const spk_traffic *traffic, uint32_t lane, uint32_t num
     }
     /* Lanes interleave and their pages descend, so that nothing is contiguous by luck. */
     return (int32_t)((traffic->own_pages - 1 - number) * traffic->lanes + lane);
+}
+
+int32_t spk_traffic_window_page(const spk_traffic *traffic, uint32_t lane, uint32_t number,
+                                uint32_t position) {
+    bool taken = (uint64_t)(number + 1) * SPK_PAGE_TOKENS + traffic->shape.window <= position + 1;
+    int32_t page = taken ? spk_traffic_page(traffic, traffic->lanes - 1, 0)
+                         : spk_traffic_page(traffic, lane, number);
+    /* From the other end, so that the other table would be the wrong one. */
+    return (int32_t)(traffic->lanes * traffic->own_pages) - 1 - page;
 }

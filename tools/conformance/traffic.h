@@ -23,6 +23,10 @@ typedef struct spk_traffic_shape {
      * over: so a long context costs the reference little. It needs a prompt of a page or more. */
     uint32_t depth;
     bool stale_nan; /* an earlier sequence leaves NaNs in the first one's pages and slots */
+    /* If not 0, there is a second page table, for caches with this window. Its entries for pages
+     * before the window name a page that one more sequence filled first. */
+    uint32_t window;
+    bool taken_nan; /* that page is full of NaNs */
 } spk_traffic_shape;
 
 /* One sequence's tokens in a step. */
@@ -59,5 +63,8 @@ void spk_traffic_plan(spk_traffic *traffic, const spk_traffic_shape *shape, spk_
 
 /* The page that holds this lane's page `number`. */
 int32_t spk_traffic_page(const spk_traffic *traffic, uint32_t lane, uint32_t number);
+/* Likewise in a cache with a window, for a step whose first token of this lane is at `position`. */
+int32_t spk_traffic_window_page(const spk_traffic *traffic, uint32_t lane, uint32_t number,
+                                uint32_t position);
 
 #endif

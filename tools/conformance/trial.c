@@ -8,11 +8,13 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void spk_trial_describe(spk_trial *trial, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(trial->shape, sizeof trial->shape, format, arguments);
+    size_t used = strlen(trial->shape);
+    vsnprintf(trial->shape + used, sizeof trial->shape - used, format, arguments);
     va_end(arguments);
 }
 
@@ -68,7 +70,7 @@ spk_operand *spk_trial_shared(spk_trial *trial, spk_feed feed) {
         return trial->shared[feed];
     }
     spk_operand *input = NULL;
-    if (feed == SPK_FEED_PAGE_TABLE) {
+    if (feed == SPK_FEED_PAGE_TABLE || feed == SPK_FEED_WINDOW_TABLE) {
         input = spk_trial_integers(trial, SPK_EXTENT_FIXED, trial->traffic.table_columns, feed, 0);
         input->tensor.rows = trial->traffic.lanes;
     } else if (feed == SPK_FEED_SPANS) {

@@ -17,15 +17,17 @@ typedef enum spk_feed {
     SPK_FEED_GRID,        /* the same in steps of 1/16: exact ties, and clear gaps */
     SPK_FEED_LOGITS,      /* a grid, with rows that are flat, ascend, are masked or hold a NaN */
     SPK_FEED_DECAY,       /* negative, over three decades */
-    SPK_FEED_FREQUENCIES,
-    SPK_FEED_INDICES,  /* below `bound` */
-    SPK_FEED_DISTINCT, /* below `bound`, no two alike in a row, some far more popular */
-    SPK_FEED_BIAS_IDS, /* ascending, below `bound` */
+    SPK_FEED_OUTLIERS,    /* normal, but two columns are about twelve deviations out */
+    SPK_FEED_FREQUENCIES, /* with a `bound`, zero from that column on */
+    SPK_FEED_INDICES,     /* below `bound` */
+    SPK_FEED_DISTINCT,    /* below `bound`, no two alike in a row, some far more popular */
+    SPK_FEED_BIAS_IDS,    /* ascending, below `bound` */
     SPK_FEED_BIAS_SPANS,
     /* The rest follow from the traffic. */
     SPK_FEED_POSITIONS,
     SPK_FEED_TABLE_ROWS,
     SPK_FEED_PAGE_TABLE,
+    SPK_FEED_WINDOW_TABLE,
     SPK_FEED_SPANS,
     SPK_FEED_TARGETS,
     SPK_FEED_OUTPUT_ROWS,
@@ -83,6 +85,7 @@ typedef struct spk_trial {
     char shape[200];
 } spk_trial;
 
+/* Adds to what a report says of the case. */
 void spk_trial_describe(spk_trial *trial, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 uint32_t spk_trial_between(spk_trial *trial, uint32_t least, uint32_t most);

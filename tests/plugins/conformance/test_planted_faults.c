@@ -6,6 +6,7 @@
 #include "support/fail.h"
 #include "support/graph_copy.h"
 #include "support/half.h"
+#include "support/validate.h"
 #include "tools/conformance/conformance.h"
 
 #include <stdio.h>
@@ -84,6 +85,74 @@ static void fuse_wrongly(spk_node *node, uint32_t node_count) {
     }
 }
 
+static void widen_window(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->parameters.attention.window++;
+}
+
+static void narrow_window(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->parameters.attention.window--;
+}
+
+static void ignore_window(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_ATTENTION) {
+        node->parameters.attention.window = 0;
+    }
+}
+
+static void ignore_shared_window(spk_node *node, uint32_t node_count) {
+    if (node->op == SPK_OP_ATTENTION && node->parameters.attention.reads_only) {
+        ignore_window(node, node_count);
+    }
+}
+
+static void drop_sinks(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->inputs[7] = NULL;
+}
+
+static void drop_expert_biases(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_EXPERT_MATMUL) {
+        node->inputs[4] = NULL;
+    }
+}
+
+static void confuse_gelus(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->parameters.gate.activation = SPK_ACTIVATION_QUICK_GELU;
+}
+
+static void ignore_limit(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_GATE) {
+        node->parameters.gate.limit = 0;
+    }
+}
+
+static void ignore_cap(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_SCALE) {
+        node->parameters.scale.cap = 0;
+    }
+}
+
+static void start_at_column_zero(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_SELECT_COLUMNS) {
+        node->parameters.select_columns.first = 0;
+    }
+}
+
+static void saturate_like_f16(const spk_submit *step, float *values, size_t count) {
+    (void)step;
+    for (size_t index = 0; index < count; index++) {
+        values[index] = values[index] > 65504 && values[index] < 1e30F ? 65504 : values[index];
+    }
+}
+
 static void round_count_up(spk_submit *step) {
     step->token_count += step->token_count == 1 && step->write_count > 0;
 }
@@ -140,6 +209,20 @@ static const fault faults[] = {
     {"delta_rule/1", "delta_rule.", .change_node = tile_value_heads},
     {"layer/mixture/0", "route.", .change_node = skip_normalizing},
     {"layer/feed_forward/q4_k", "suspect a fusion", .change_node = fuse_wrongly},
+    {"attention/window/f16/1", "attention.", .change_node = widen_window},
+    {"attention/window/i8/0", "attention.", .change_node = narrow_window},
+    {"attention/window/f16/3", "nan, not", .change_node = ignore_window},
+    {"attention/shared/f16/1", "attention.", .change_node = ignore_shared_window},
+    {"layer/gemma4/model", "attention.", .change_node = ignore_shared_window},
+    {"attention/sinks/i8/1", "attention.", .change_node = drop_sinks},
+    {"layer/gpt_oss/1", "attention.", .change_node = drop_sinks},
+    {"biased/mxfp4", "expert_matmul.", .change_node = drop_expert_biases},
+    {"gate/general/1", "gate.", .change_node = confuse_gelus},
+    {"gate/general/2", "gate.", .change_node = ignore_limit},
+    {"layer/gpt_oss/0", "gate.", .change_node = ignore_limit},
+    {"scale/1", "scale.", .change_node = ignore_cap},
+    {"select_columns", "select_columns.", .change_node = start_at_column_zero},
+    {"layer/large/q8_0", "65504, not", .change_results = saturate_like_f16},
     {"matmul/f32/1", "its row is not live", .change_submit = round_count_up},
     {"matmul/q4_k/2", "1.0079 times the reference", .change_results = enlarge_slightly},
     {"matmul/q4_k/2", "a little off throughout", .change_results = add_noise},
@@ -200,6 +283,29 @@ START_TEST(a_planted_fault_fails_cases_that_pass_without_it) {
 }
 END_TEST
 
+static spk_status refuse_to_be_asked(spk_device *device, const spk_node *node, spk_support *support,
+                                     spk_error *error) {
+    ck_assert_uint_eq(spk_node_features(node), 0);
+    return honest.supports(device, node, support, error);
+}
+
+START_TEST(a_device_is_not_asked_about_features_that_it_lacks) {
+    spk_error error = {0};
+    spk_open_device *reference = open_reference();
+    honest = reference->api;
+    spk_open_device old = *reference;
+    old.info.features = 0;
+    old.api.supports = refuse_to_be_asked;
+    spk_conformance_options options = {.filter =
+                                           "general,scale,window,sinks,biased,gpt_oss,gemma4"};
+    spk_conformance_totals totals;
+    ASSERT_OK(spk_conformance_run(&old, reference, &options, &totals, &error));
+    ck_assert_uint_gt(totals.declined, 0);
+    ck_assert_uint_eq(totals.passed + totals.failed, 0);
+    spk_devices_close(reference, 1);
+}
+END_TEST
+
 START_TEST(a_filter_that_matches_nothing_is_an_error) {
     spk_error error = {0};
     spk_open_device *device = open_reference();
@@ -214,5 +320,6 @@ END_TEST
 void spk_add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_planted_fault_fails_cases_that_pass_without_it, 0,
                         (int)SPK_COUNT(faults));
+    tcase_add_test(tests, a_device_is_not_asked_about_features_that_it_lacks);
     tcase_add_test(tests, a_filter_that_matches_nothing_is_an_error);
 }
