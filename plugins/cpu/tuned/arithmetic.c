@@ -1,6 +1,7 @@
 /* Vector versions of the ops that go through each row once. */
 #include "cpu-generic/ranking.h"
 #include "cpu-generic/reference.h"
+#include "cpu/tuned/gate.h"
 #include "cpu/tuned/tuned.h"
 
 static float sum_of_squares(const float *x, size_t count) {
@@ -30,11 +31,11 @@ static void norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
         const float *x = (const float *)spk_input(call, 0) + start;
         float *y = (float *)spk_output(call, 0) + start;
         float mean = sum_of_squares(x, width) / (float)width;
-        float scale = 1.0F / sqrtf(mean + node->parameters.rms_norm.epsilon);
+        float factor = 1.0F / sqrtf(mean + node->parameters.rms_norm.epsilon);
         for (size_t at = 0; at < width; at += SPK_LANES) {
             size_t left = width - at;
             spk_store_some(y + at,
-                           spk_load_some(x + at, left) * scale * spk_load_some(weight + at, left),
+                           spk_load_some(x + at, left) * factor * spk_load_some(weight + at, left),
                            left);
         }
     }
@@ -115,7 +116,7 @@ static void gate_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     const spk_node *node = call->nodes[0];
     size_t columns = node->outputs[0]->columns;
     size_t gate_columns = node->inputs[0]->columns;
-    bool silu = node->parameters.gate.activation == SPK_ACTIVATION_SILU;
+    spk_gate kind = spk_gate_of(&node->parameters);
     for (size_t row = first; row < end; row++) {
         const float *gates = (const float *)spk_input(call, 0) + row * gate_columns;
         const float *x = (const float *)spk_input(call, 1) + row * columns;
@@ -124,13 +125,53 @@ static void gate_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
             size_t left = columns - at;
             spk_floats value =
                 gate_columns == 1 ? spk_splat(*gates) : spk_load_some(gates + at, left);
-            spk_store_some(y + at, spk_activate(value, silu) * spk_load_some(x + at, left), left);
+            spk_store_some(y + at, spk_apply_gate(&kind, value, spk_load_some(x + at, left)), left);
         }
     }
 }
 
 static void gate(const spk_call *call) {
     spk_run_rows(call, gate_rows);
+}
+
+/* Near zero, where 1 - exp would lose its digits, it sums the series. */
+SPK_INLINE spk_floats hyperbolic_tangent(spk_floats x) {
+    spk_floats size = spk_abs(x);
+    spk_floats decay = spk_exp(-2.0F * size);
+    spk_floats square = size * size;
+    spk_floats series = spk_fma(square, spk_splat(-17.0F / 315), spk_splat(2.0F / 15));
+    series = spk_fma(series, square, spk_splat(-1.0F / 3));
+    series = spk_fma(series * square, size, size);
+    spk_floats result = spk_select(size < 0.25F, series, (1.0F - decay) / (1.0F + decay));
+    return (spk_floats)((spk_ints)result | ((spk_ints)x & INT32_MIN));
+}
+
+/* One row of logits is work enough to share, so a task is a piece of all the live elements. */
+enum {
+    SCALE_PIECE = 4096
+};
+
+static size_t live_elements(const spk_call *call) {
+    return (size_t)spk_rows(call) * call->nodes[0]->outputs[0]->columns;
+}
+
+static void scale_pieces(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    float factor = call->nodes[0]->parameters.scale.factor;
+    float cap = call->nodes[0]->parameters.scale.cap;
+    const float *x = spk_input(call, 0);
+    float *y = spk_output(call, 0);
+    size_t stop = spk_least((size_t)end * SCALE_PIECE, live_elements(call));
+    for (size_t at = (size_t)first * SCALE_PIECE; at < stop; at += SPK_LANES) {
+        spk_floats value = spk_load_some(x + at, stop - at) * factor;
+        spk_store_some(y + at, cap > 0 ? hyperbolic_tangent(value / cap) * cap : value, stop - at);
+    }
+}
+
+static void scale(const spk_call *call) {
+    uint32_t pieces = (uint32_t)spk_divide_up(live_elements(call), SCALE_PIECE);
+    spk_run_light(call, pieces, SCALE_PIECE, scale_pieces, call);
 }
 
 static void expert_sum_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
@@ -212,6 +253,7 @@ void spk_use_tuned_arithmetic(spk_kernels *kernels) {
     kernels->ops[SPK_OP_RMS_NORM].run = rms_norm;
     kernels->ops[SPK_OP_ROPE].run = rope;
     kernels->ops[SPK_OP_GATE].run = gate;
+    kernels->ops[SPK_OP_SCALE].run = scale;
     kernels->ops[SPK_OP_EXPERT_SUM].run = expert_sum;
     kernels->ops[SPK_OP_TOP_K].run = top_k;
 }

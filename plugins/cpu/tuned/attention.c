@@ -3,7 +3,8 @@
  *
  * Generation has too few of those to fill the cores, so there the pages are also dealt out to a
  * fixed number of splits, by position alone, and the splits are merged in order. Thus neither the
- * bits nor the workspace depend on the submit or on the length of the context. */
+ * bits nor the workspace depend on the submit or on the length of the context. Pages before
+ * a window are never read. */
 #include "cpu/tuned/cache.h"
 
 #include <float.h>
@@ -26,6 +27,8 @@ typedef struct attention_job {
     spk_page_layout layout;
     size_t kv_heads;
     size_t group; /* query heads for each of those */
+    uint32_t window;
+    const float *sinks; /* NULL for none */
     const int32_t *positions;
     const int32_t *table_rows;
     stretch *stretches;
@@ -36,7 +39,7 @@ typedef struct attention_job {
 } attention_job;
 
 static size_t group_size(const spk_node *node) {
-    return node->inputs[0]->columns / node->inputs[1]->columns;
+    return node->inputs[0]->columns / node->inputs[6]->columns / node->inputs[6]->rows;
 }
 
 static size_t stretch_tokens(size_t group) {
@@ -112,6 +115,21 @@ static size_t last_page(const attention_job *job, size_t first, size_t end) {
     return (size_t)last / SPK_PAGE_TOKENS;
 }
 
+static size_t first_page(const attention_job *job, size_t first, size_t end) {
+    int32_t least = INT32_MAX;
+    for (size_t token = first; token < end; token++) {
+        least = job->positions[token] < least ? job->positions[token] : least;
+    }
+    return spk_first_position(least, job->window) / SPK_PAGE_TOKENS;
+}
+
+/* The first page from `number` on that is dealt to a split. */
+static size_t next_page(const attention_job *job, size_t number, size_t split) {
+    size_t deal = number / SPLIT_PAGES;
+    size_t skipped = job->parts ? (split + SPLITS - deal % SPLITS) % SPLITS : 0;
+    return skipped ? (deal + skipped) * SPLIT_PAGES : number;
+}
+
 /* A query's row of q and y, counted in heads. */
 static size_t head_row(const attention_job *job, stretch own, size_t kv_head, size_t query) {
     size_t token = own.first + query / job->group;
@@ -123,7 +141,11 @@ static float *part_of(const attention_job *job, size_t row, size_t split) {
     return job->parts + (within * SPLITS + split) * (2 + job->layout.width);
 }
 
-static void write_result(const attention_job *job, size_t row, const float *sums, float total) {
+static void write_result(const attention_job *job, size_t row, const float *sums, float greatest,
+                         float total) {
+    if (job->sinks) {
+        total += expf(job->sinks[row % (job->kv_heads * job->group)] - greatest);
+    }
     size_t width = job->layout.width;
     float *y = (float *)spk_output(job->call, 0) + row * width;
     for (size_t at = 0; at < width; at += SPK_LANES) {
@@ -133,19 +155,23 @@ static void write_result(const attention_job *job, size_t row, const float *sums
 
 static void attend(const attention_job *job, stretch own, size_t kv_head, size_t split,
                    float *space) {
+    size_t last = last_page(job, own.first, own.first + own.count);
+    size_t number = next_page(job, first_page(job, own.first, own.first + own.count), split);
+    if (number > last) {
+        return; /* and no token of the stretch will merge this split */
+    }
     const spk_page_layout *layout = &job->layout;
     spk_queries queries = place_queries(layout, own.count * job->group, space);
     queries.scale = job->call->nodes[0]->parameters.attention.scale;
+    queries.window = job->window;
     const float *q = spk_input(job->call, 0);
     for (size_t query = 0; query < queries.count; query++) {
         queries.rows[query] = q + head_row(job, own, kv_head, query) * layout->width;
         queries.positions[query] = job->positions[own.first + query / job->group];
         queries.greatest[query] = -FLT_MAX; /* finite, so that an unseen page changes nothing */
     }
-    size_t last = last_page(job, own.first, own.first + own.count);
-    size_t skipped = job->parts ? (SPLITS - 1) * SPLIT_PAGES : 0;
-    for (size_t number = split * SPLIT_PAGES; number <= last;) {
-        size_t next = number + 1 + ((number + 1) % SPLIT_PAGES ? 0 : skipped);
+    while (number <= last) {
+        size_t next = next_page(job, number + 1, split);
         spk_attend_page(layout, page_of(job, own.first, kv_head, number),
                         page_of(job, own.first, kv_head, next <= last ? next : number),
                         (int32_t)number * SPK_PAGE_TOKENS, &queries);
@@ -161,7 +187,7 @@ static void attend(const attention_job *job, stretch own, size_t kv_head, size_t
             part[1] = total;
             memcpy(part + 2, sums, layout->width * sizeof *sums);
         } else {
-            write_result(job, row, sums, total);
+            write_result(job, row, sums, queries.greatest[query], total);
         }
     }
 }
@@ -187,10 +213,12 @@ static void merge_splits(const void *argument, uint32_t first, uint32_t end, uin
     size_t heads = job->kv_heads * job->group;
     size_t width = job->layout.width;
     for (size_t row = job->wave_start * heads + first; row < job->wave_start * heads + end; row++) {
-        float *merged = part_of(job, row, 0);
-        size_t splits = splits_reached((size_t)job->positions[row / heads] / SPK_PAGE_TOKENS);
-        for (size_t split = 1; split < splits; split++) {
-            const float *part = part_of(job, row, split);
+        size_t token = row / heads;
+        size_t deal = first_page(job, token, token + 1) / SPLIT_PAGES;
+        size_t last = spk_least(last_page(job, token, token + 1) / SPLIT_PAGES, deal + SPLITS - 1);
+        float *merged = part_of(job, row, deal % SPLITS);
+        while (deal++ < last) {
+            const float *part = part_of(job, row, deal % SPLITS);
             float greatest = fmaxf(merged[0], part[0]);
             float kept = expf(merged[0] - greatest);
             float added = expf(part[0] - greatest);
@@ -199,7 +227,7 @@ static void merge_splits(const void *argument, uint32_t first, uint32_t end, uin
                 merged[at] = kept * merged[at] + added * part[at];
             }
         }
-        write_result(job, row, merged + 2, merged[1]);
+        write_result(job, row, merged + 2, merged[0], merged[1]);
     }
 }
 
@@ -232,14 +260,19 @@ static void attention(const spk_call *call) {
         .layout = spk_page_layout_of(node->inputs[6]),
         .kv_heads = node->inputs[6]->rows,
         .group = group_size(node),
+        .window = node->parameters.attention.window,
+        .sinks = spk_optional_input(call, 7),
         .positions = spk_input(call, 3),
         .table_rows = spk_input(call, 4),
         .stretches = (stretch *)call->shared,
         .parts = generating ? (float *)(call->shared + stretches_bytes(node)) : NULL,
     };
     uint32_t tokens = spk_rows(call);
-    /* Each element of a key misses the cache by itself, so even one token is worth sharing out. */
-    spk_run_light(call, tokens * (uint32_t)job.kv_heads, 32 * job.layout.width, store_tokens, &job);
+    if (!node->parameters.attention.reads_only) {
+        /* Each element of a key misses the cache by itself, so even one token is worth sharing. */
+        spk_run_light(call, tokens * (uint32_t)job.kv_heads, 32 * job.layout.width, store_tokens,
+                      &job);
+    }
     uint32_t wave = generating ? WAVE_TOKENS : tokens;
     for (uint32_t first = 0; first < tokens; first += wave) {
         run_wave(&job, first, (uint32_t)spk_least(first + wave, tokens));

@@ -206,12 +206,14 @@ static void weigh(const spk_queries *queries, size_t query, int32_t start) {
         VECTORS = SPK_PAGE_TOKENS / SPK_LANES
     };
     float *weights = queries->weights + query * SPK_PAGE_TOKENS;
+    int32_t first = (int32_t)spk_first_position(queries->positions[query], queries->window) - start;
     int32_t last = queries->positions[query] - start;
     spk_floats before = spk_splat(queries->greatest[query]);
     spk_floats greatest = before;
     spk_floats scores[VECTORS];
     for (int vector = 0; vector < VECTORS; vector++) {
-        scores[vector] = spk_select(spk_lane_numbers() + vector * SPK_LANES <= last,
+        spk_ints places = spk_lane_numbers() + vector * SPK_LANES;
+        scores[vector] = spk_select((places >= first) & (places <= last),
                                     spk_load(weights + vector * SPK_LANES) * queries->scale,
                                     spk_splat(-INFINITY));
         greatest = spk_max(greatest, scores[vector]);

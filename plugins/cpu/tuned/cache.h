@@ -38,6 +38,7 @@ void spk_store_position(const spk_page_layout *layout, uint8_t *page, size_t pos
 typedef struct spk_queries {
     size_t count;
     float scale;
+    uint32_t window; /* how many positions each sees at most; 0 for all */
     const float **rows;
     int32_t *positions; /* the last that each may see */
     float *greatest;    /* of its scores */
@@ -47,6 +48,10 @@ typedef struct spk_queries {
     float *shrinks;     /* what that page makes of the earlier sums */
     float *widened;     /* room for a strip as floats */
 } spk_queries;
+
+static inline size_t spk_first_position(int32_t position, uint32_t window) {
+    return window && window <= (uint32_t)position ? (uint32_t)position - window + 1 : 0;
+}
 
 /* Takes in the page that starts at position `start`; `next` is the one after, to fetch early.
  * What a query gets does not depend on the other queries. */

@@ -5,7 +5,7 @@
 void spk_choose_kernels(spk_kernels *kernels) {
     spk_use_reference(kernels);
     kernels->prompt_tokens = 512;
-    kernels->features = SPK_FEATURE_SCALE | SPK_FEATURE_SELECT_COLUMNS;
+    kernels->features = SPK_FEATURES_1_1 & ~(SPK_FEATURE_GATES | SPK_FEATURE_EXPERT_BIAS);
     spk_use_tuned_packing(kernels);
     spk_use_tuned_products(kernels);
     spk_use_tuned_attention(kernels);
