@@ -1,9 +1,9 @@
 # The core. The folders at the end add their own sources and libraries to spk_core.
 add_library(spk_core STATIC
-  generate/biases.c generate/decode.c generate/draft_network.c generate/drafter.c generate/emit.c
-  generate/engine.c generate/fit.c generate/ngram.c generate/prefill.c generate/prompt.c
-  generate/reply.c generate/sampler.c generate/score.c generate/seats.c generate/speculation.c
-  generate/stream.c generate/tuner.c
+  generate/biases.c generate/decode.c generate/defaults.c generate/draft_network.c
+  generate/drafter.c generate/emit.c generate/engine.c generate/fit.c generate/ngram.c
+  generate/prefill.c generate/prompt.c generate/repetition.c generate/reply.c generate/sampler.c
+  generate/score.c generate/seats.c generate/speculation.c generate/stream.c generate/tuner.c
   graph/builder.c graph/layer.c graph/network.c graph/shard.c
   model/architecture.c model/archive.c model/binder.c model/gguf.c model/gguf_set.c model/layout.c
   model/metadata.c model/model.c model/rope.c model/safetensors.c model/shape.c

@@ -115,9 +115,12 @@ typedef struct spk_request {
     const int32_t *bias_ids; /* tokens whose logits get `bias_values` added */
     const float *bias_values;
     size_t bias_count;
+    float
+        repetition_penalty; /* divides the logits of tokens in the prompt and the reply; 1: none */
+    int32_t repeat_last_n;  /* of those tokens, the last so many count; negative: all */
 } spk_request;
 
-/* Fills in all but the prompt, from the engine's settings. */
+/* Fills in all but the prompt: from the engine's settings, and else from the model's own. */
 void spk_request_defaults(const spk_engine *engine, spk_request *request);
 
 /* It keeps no pointer into the request, and computes nothing yet. */

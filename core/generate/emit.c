@@ -1,6 +1,7 @@
 /* From a row of the target's results to a stream's next token. */
 #include "core/generate/stream.h"
 
+#include "core/generate/repetition.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 
@@ -21,12 +22,40 @@ bool spk_stream_bias(const spk_stream *stream, uint32_t output) {
     return true;
 }
 
+static spk_repetition repetition_of(const spk_stream *stream) {
+    size_t count = SPK_MIN(stream->tokens.count, stream->repeat_last_n);
+    return (spk_repetition){stream->repetition_penalty,
+                            stream->tokens.ids + stream->tokens.count - count, count};
+}
+
+/* Gives false if the penalty takes the whole row: where it raises logits, comes before biases, or
+ * changes a log-sum that is needed. */
+static bool penalize_candidates(const spk_stream *stream, spk_candidates *candidates,
+                                spk_candidate_storage *storage) {
+    if (stream->repeat_last_n == 0) {
+        return true;
+    }
+    const spk_sampler *sampler = &stream->sampler;
+    bool needs_sum = (stream->flags & SPK_REQUEST_LOGPROBS) ||
+                     (sampler->temperature > 0 && sampler->top_k == 0 && sampler->top_p < 1);
+    if (needs_sum || stream->repetition_penalty < 1 || stream->biases.count > 0) {
+        return false;
+    }
+    spk_repetition repetition = repetition_of(stream);
+    *candidates = spk_repetition_rank(&repetition, candidates, storage);
+    return candidates->count > 0;
+}
+
 static spk_status fetch_whole_row(spk_stream *stream, uint32_t output, spk_candidates *candidates,
                                   spk_error *error) {
     spk_engine *engine = stream->engine;
     spk_whole_row *row = &engine->row;
     SPK_TRY(spk_whole_row_reserve(row, engine->model->shape.vocabulary, error));
     SPK_TRY(spk_runner_logits(&engine->runners[SPK_TARGET], output, row->logits, error));
+    if (stream->repeat_last_n > 0) {
+        spk_repetition repetition = repetition_of(stream);
+        spk_repetition_apply(&repetition, row);
+    }
     for (size_t i = 0; i < stream->biases.count; i++) {
         const spk_bias *entry = &stream->biases.entries[i];
         row->logits[entry->id] += spk_bias_value(&stream->biases, entry);
@@ -84,8 +113,10 @@ spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk
     spk_candidates candidates = spk_runner_candidates(&stream->engine->runners[SPK_TARGET], output);
     SPK_TRY(check_candidates(stream, &candidates, error));
     uint32_t position = (uint32_t)stream->tokens.count;
+    spk_candidate_storage storage;
+    bool ready = biased && penalize_candidates(stream, &candidates, &storage);
     int32_t choice =
-        biased ? spk_sample(&stream->sampler, position, &candidates) : SPK_NEEDS_WHOLE_ROW;
+        ready ? spk_sample(&stream->sampler, position, &candidates) : SPK_NEEDS_WHOLE_ROW;
     if (choice == SPK_NEEDS_WHOLE_ROW) {
         SPK_TRY(fetch_whole_row(stream, output, &candidates, error));
         choice = spk_sample(&stream->sampler, position, &candidates);

@@ -12,22 +12,6 @@ const char *spk_version(void) {
     return SPK_VERSION;
 }
 
-static void read_defaults(spk_engine *engine, const spk_settings *settings) {
-    engine->defaults = (spk_request){
-        .size = sizeof(spk_request),
-        .max_tokens = -1,
-        .seed = spk_settings_integer(settings, "sampling.seed"),
-        .temperature = (float)spk_settings_number(settings, "sampling.temperature"),
-        .top_p = (float)spk_settings_number(settings, "sampling.top_p"),
-        .min_p = (float)spk_settings_number(settings, "sampling.min_p"),
-        .top_k = (uint32_t)spk_settings_integer(settings, "sampling.top_k"),
-        .presence_penalty = (float)spk_settings_number(settings, "sampling.presence_penalty"),
-        .frequency_penalty = (float)spk_settings_number(settings, "sampling.frequency_penalty"),
-        .max_draft = SPK_MAX_DRAFT};
-    engine->parallel = (uint32_t)spk_settings_integer(settings, "model.parallel");
-    engine->prefix_cache = spk_settings_switch(settings, "model.prefix_cache");
-}
-
 static spk_status open_model(spk_engine *engine, const spk_settings *settings, spk_error *error) {
     spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
                                  .quantize = spk_settings_has(settings, "model.quant")};
@@ -69,13 +53,19 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
         return spk_fail(error, SPK_ERROR_SETTINGS,
                         "no model is named. Give -m MODEL, or set path under [model].");
     }
-    read_defaults(engine, settings);
+    engine->parallel = (uint32_t)spk_settings_integer(settings, "model.parallel");
+    engine->prefix_cache = spk_settings_switch(settings, "model.prefix_cache");
     /* Devices come first, so that a wrong plugin is refused before a long download. */
     SPK_TRY(extras->host_count > 0
                 ? spk_fleet_imagine(&engine->fleet, extras->hosts, extras->host_count,
                                     &engine->reporter, error)
                 : spk_fleet_open(&engine->fleet, settings, &engine->reporter, error));
+    if (extras->devices_opened) {
+        *extras->devices_opened = true;
+    }
     SPK_TRY(open_model(engine, settings, error));
+    SPK_TRY(spk_defaults_read(settings, &engine->model->source, &engine->reporter,
+                              &engine->defaults, &engine->unasked, error));
     SPK_TRY(extras->alter ? extras->alter(engine->model, error) : SPK_OK);
     SPK_TRY(spk_speculation_open(engine, settings, extras, error));
     SPK_TRY(spk_engine_fit(engine, settings, extras, error));

@@ -2,12 +2,15 @@
 #ifndef SPK_CORE_ENGINE_H
 #define SPK_CORE_ENGINE_H
 
+#include "core/generate/defaults.h"
 #include "core/generate/sampler.h"
 #include "core/generate/tuner.h"
 #include "core/place/planner.h"
 #include "core/schedule/pages.h"
 #include "core/sparkplug.h"
 #include "core/text/chat/chat.h"
+
+#include <stdatomic.h>
 
 #define SPK_MAX_PARALLEL 64U
 #define SPK_MAX_STOPS 64
@@ -36,6 +39,7 @@ struct spk_engine {
     spk_chat_format *chat;
     spk_speculation speculation;
     spk_request defaults;
+    spk_unasked unasked;
 
     spk_fleet fleet;
     spk_planning planning;
@@ -63,13 +67,15 @@ struct spk_engine {
 
 /* What the measuring tools need beyond the settings. */
 typedef struct spk_engine_extras {
-    uint32_t outputs; /* rows of logits that one prompt chunk may give */
-    uint32_t context; /* used if the settings give none */
-    bool drafts;      /* leave room for SPK_MAX_DRAFT drafts, whatever the settings say */
-    bool trace;       /* see spk_program_compile */
-    bool plan_only;   /* stop before loading, whether or not the model fits; no stream can open */
+    uint32_t outputs;     /* rows of logits that one prompt chunk may give */
+    uint32_t context;     /* used if the settings give none */
+    uint32_t former_pool; /* of an earlier load: taken again if it fits at all */
+    bool drafts;          /* leave room for SPK_MAX_DRAFT drafts, whatever the settings say */
+    bool trace;           /* see spk_program_compile */
+    bool plan_only; /* stop before loading, whether or not the model fits; no stream can open */
     const char *const *hosts; /* with that: machines to plan for, instead of the devices */
     size_t host_count;
+    atomic_bool *devices_opened; /* if not NULL, set once they have been */
     spk_status (*alter)(spk_model *model, spk_error *error); /* before any weight is read */
 } spk_engine_extras;
 

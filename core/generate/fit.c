@@ -14,7 +14,6 @@
  * must for the second. Beyond that, the cache takes a share of what is left. */
 #define DECENT_CONTEXT 8192U
 #define LEAST_CONTEXT 512U
-#define FITTED_SHARE 0.85
 
 static spk_status check_borrowable(const spk_model *model, spk_error *error) {
     for (uint32_t i = 0; model->shape.experts && i < model->shape.layers; i++) {
@@ -57,9 +56,9 @@ static spk_workload describe_workload(spk_engine *engine, const spk_settings *se
         .chunk = (uint32_t)spk_settings_integer(settings, "model.chunk")};
 }
 
-/* The tokens that take `share` of the memory that is left for the cache, in whole pages. */
-static uint32_t tokens_that_fit(const spk_engine *engine, double share) {
-    double pages = engine->networks[SPK_TARGET].capacity.pages * engine->headroom.caches * share;
+/* The tokens that so many times the planned cache would hold, in whole pages. */
+static uint32_t tokens_that_fit(const spk_engine *engine, double caches) {
+    double pages = engine->networks[SPK_TARGET].capacity.pages * caches;
     pages =
         fmin(fmax(pages - (engine->parallel - 1), 0), (double)SPK_MAX_CONTEXT / SPK_PAGE_TOKENS);
     return (uint32_t)pages * SPK_PAGE_TOKENS;
@@ -85,7 +84,7 @@ spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
         engine->fleet.devices[headroom->device]->name, spk_label_size(spk_usage_total(usage)).text,
         spk_label_size(usage->weights).text, engine->pool, spk_label_size(usage->cache).text,
         spk_label_size(usage->state + usage->scratch).text, spk_label_size(headroom->room).text);
-    uint32_t fitting = tokens_that_fit(engine, 1);
+    uint32_t fitting = tokens_that_fit(engine, headroom->caches);
     const spk_capacity *capacity = &engine->networks[SPK_TARGET].capacity;
     if (fitting > 0) {
         spk_error_append(error, "Use -c %u or less%s.", fitting,
@@ -179,15 +178,17 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
     uint32_t asked = (uint32_t)spk_settings_integer(settings, "model.context");
     asked = asked ? asked : extras->context;
     workload.longest = asked ? asked : engine->model->shape.context;
-    uint32_t wanted = asked ? asked : SPK_MIN(workload.longest * engine->parallel, SPK_MAX_CONTEXT);
+    uint32_t wanted = asked ? asked : SPK_MIN(workload.longest, SPK_MAX_CONTEXT);
     workload.pool = asked ? asked : SPK_MIN(wanted, DECENT_CONTEXT);
     SPK_TRY(choose_placement(engine, settings, extras, &workload,
                              asked ? asked : SPK_MIN(wanted, LEAST_CONTEXT), error));
     uint32_t least = engine->planning.pool;
-    for (workload.pool = wanted;;) {
+    for (workload.pool = extras->former_pool ? extras->former_pool : wanted;;) {
         SPK_TRY(arrange(engine, &workload, error));
-        uint32_t fitted = SPK_MAX(tokens_that_fit(engine, FITTED_SHARE), least);
-        if (fitted >= workload.pool) {
+        double caches = spk_budget_unasked_caches(&engine->fleet, &engine->budget);
+        uint32_t fitted = SPK_MAX(tokens_that_fit(engine, caches), least);
+        if (fitted >= workload.pool ||
+            (workload.pool == extras->former_pool && engine->headroom.caches >= 1)) {
             break;
         }
         workload.pool = fitted;

@@ -39,6 +39,9 @@ static const char *wrong_parameter(const spk_request *request) {
         !is_within(request->frequency_penalty, -100, 100)) {
         return "penalties must be from -100 to 100";
     }
+    if (request->repeat_last_n != 0 && !is_within(request->repetition_penalty, 0.01F, 100)) {
+        return "repetition_penalty must be from 0.01 to 100";
+    }
     if (request->top_logprobs > SPK_MAX_TOP_LOGPROBS) {
         return "at most 64 top log-probabilities can be given";
     }
@@ -93,6 +96,8 @@ static spk_status fill(spk_stream *stream, const spk_request *request, spk_error
                                     request->top_p, request->min_p, request->top_k};
     stream->biases.presence_penalty = request->presence_penalty;
     stream->biases.frequency_penalty = request->frequency_penalty;
+    stream->repetition_penalty = request->repetition_penalty;
+    stream->repeat_last_n = request->repetition_penalty == 1 ? 0 : (uint32_t)request->repeat_last_n;
     stream->drafting.most = SPK_MIN(request->max_draft, engine->speculation.most);
     if (request->flags & SPK_REQUEST_LOGPROBS) {
         stream->top_count = SPK_MIN(request->top_logprobs, engine->model->shape.vocabulary);

@@ -38,7 +38,9 @@ struct spk_stream {
     int64_t max_tokens;
     spk_sampler sampler;
     spk_biases biases;
-    spk_token_list tokens; /* the prompt, then the reply */
+    float repetition_penalty;
+    uint32_t repeat_last_n; /* 0 without that penalty */
+    spk_token_list tokens;  /* the prompt, then the reply */
 
     /* Without a seat a stream holds no pages and its position is 0. One that lost its seat to an
      * older stream computes its prompt and its reply again, each in its own phase. */

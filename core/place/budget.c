@@ -13,6 +13,10 @@
 /* Left for the rest of the machine: a 32nd of a pool, within these bounds. */
 #define LEAST_RESERVE (128ULL << 20)
 #define MOST_RESERVE (4ULL << 30)
+/* Of what is then left, a cache that nobody asked for takes so much; and less where the memory is a
+ * machine's own, which its other programs share. */
+#define UNASKED_SHARE 0.85
+#define UNASKED_HOST_SHARE 0.5
 
 typedef struct value_note {
     uint32_t counted; /* a bit for each device */
@@ -145,15 +149,23 @@ uint64_t spk_headroom_shortfall(const spk_headroom *headroom) {
     return total - SPK_MIN(total, headroom->room);
 }
 
-static void keep_tighter(spk_headroom *tightest, size_t device, spk_usage usage, uint64_t room) {
-    double spare = (double)room - (double)(spk_usage_total(&usage) - usage.cache);
+static void keep_tighter(spk_headroom *tightest, size_t device, spk_usage usage, uint64_t room,
+                         double share) {
+    double spare = share * ((double)room - (double)(spk_usage_total(&usage) - usage.cache));
     double caches = usage.cache ? spare / (double)usage.cache : copysign(INFINITY, spare);
     if (caches < tightest->caches) {
         *tightest = (spk_headroom){caches, device, usage, room};
     }
 }
 
-spk_headroom spk_budget_headroom(const spk_fleet *fleet, const spk_budget *budget) {
+/* Another machine's is "host@MACHINE". */
+static bool is_host_pool(const char *pool) {
+    return strcmp(pool, SPK_HOST_POOL) == 0 ||
+           strncmp(pool, SPK_HOST_POOL "@", sizeof SPK_HOST_POOL) == 0;
+}
+
+static spk_headroom find_tightest(const spk_fleet *fleet, const spk_budget *budget, double share,
+                                  double host_share) {
     spk_headroom tightest = {.caches = INFINITY};
     for (size_t d = 0; d < fleet->count; d++) {
         const spk_open_device *device = fleet->devices[d];
@@ -169,10 +181,19 @@ spk_headroom spk_budget_headroom(const spk_fleet *fleet, const spk_budget *budge
                 pool.scratch += budget->devices[other].scratch;
             }
         }
-        keep_tighter(&tightest, d, pool, pool_room(device));
+        keep_tighter(&tightest, d, pool, pool_room(device),
+                     is_host_pool(device->info.pool) ? host_share : share);
         if (device->memory_cap) {
-            keep_tighter(&tightest, d, budget->devices[d], device->memory_cap);
+            keep_tighter(&tightest, d, budget->devices[d], device->memory_cap, share);
         }
     }
     return tightest;
+}
+
+spk_headroom spk_budget_headroom(const spk_fleet *fleet, const spk_budget *budget) {
+    return find_tightest(fleet, budget, 1, 1);
+}
+
+double spk_budget_unasked_caches(const spk_fleet *fleet, const spk_budget *budget) {
+    return find_tightest(fleet, budget, UNASKED_SHARE, UNASKED_HOST_SHARE).caches;
 }

@@ -44,5 +44,7 @@ typedef struct spk_headroom {
 /* The bytes by which it is passed; 0 if it is not. */
 uint64_t spk_headroom_shortfall(const spk_headroom *headroom);
 spk_headroom spk_budget_headroom(const spk_fleet *fleet, const spk_budget *budget);
+/* How many times the budget's KV cache may be taken for a context that nobody asked for. */
+double spk_budget_unasked_caches(const spk_fleet *fleet, const spk_budget *budget);
 
 #endif

@@ -47,7 +47,8 @@ static void imagine(const spk_host *host, size_t number, spk_open_device *device
                                   gpu && gpu->memory ? gpu->memory : host->memory_available};
     snprintf(device->name, sizeof device->name, "%.100s-%zu", host->name, number);
     snprintf(info->name, sizeof info->name, "%s", gpu ? gpu->name : host->machine);
-    snprintf(info->pool, sizeof info->pool, "%s", device->name);
+    snprintf(info->pool, sizeof info->pool, "%s%.110s", gpu && gpu->memory ? "" : SPK_HOST_POOL "@",
+             device->name);
     device->api.supports = supports;
 }
 

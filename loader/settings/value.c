@@ -81,7 +81,7 @@ void spk_value_describe(const spk_key *key, spk_bytes *text) {
     if (key->kind == SPK_KEY_CHOICE) {
         describe_choices(key->choices, text);
     } else if (key->kind != SPK_KEY_SIZE && key->most > key->least) {
-        spk_bytes_format(text, " from %.0f", key->least);
+        spk_bytes_format(text, " from %g", key->least);
         if (key->most < (double)INT64_MAX) {
             spk_bytes_format(text, " to %.0f", key->most);
         }

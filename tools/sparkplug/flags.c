@@ -44,7 +44,7 @@ static const flag flags[] = {
 
     SETTING("--host", "ADDRESS", COMMAND_SERVE, "server.host"),
     SETTING("--port", "N", COMMAND_SERVE, "server.port"),
-    /* Not settings, where an empty value would mean no key. */
+    /* Not settings, as either overrides both keys of the file. */
     OPTION("--api-key", "KEY", COMMAND_SERVE, OPTION_API_KEY, "The key that clients must send"),
     OPTION("--api-key-file", "FILE", COMMAND_SERVE, OPTION_API_KEY_FILE,
            "A file that holds that key"),
@@ -78,6 +78,10 @@ static const flag flags[] = {
     SETTING("--min-p", "P", SAMPLING, "sampling.min_p"),
     SETTING("--presence-penalty", "X", SAMPLING, "sampling.presence_penalty"),
     SETTING("--frequency-penalty", "X", SAMPLING, "sampling.frequency_penalty"),
+    SETTING("--repetition-penalty", "X", SAMPLING, "sampling.repetition_penalty"),
+    {"--repeat-penalty", "X", SAMPLING, OPTION_REPEAT_PENALTY, "sampling.repetition_penalty",
+     .help = "The same, but by default over the last 64 tokens, as in llama.cpp"},
+    SETTING("--repeat-last-n", "N", SAMPLING, "sampling.repeat_last_n"),
     SETTING("--seed -s", "N", SAMPLING, "sampling.seed"),
 
     SETTING("--draft --draft-max --spec-draft-n-max", "K|auto", DRAFTING, "speculation.draft"),
@@ -131,8 +135,8 @@ static const flag flags[] = {
     OPTION("-cnv --conversation -st --single-turn -i --interactive", NULL, TALKING, OPTION_IGNORED,
            "`run` answers once, and `chat` goes on"),
     OPTION("--no-display-prompt --no-warmup", NULL, TALKING, OPTION_IGNORED, "that is always so"),
-    {"--repeat-penalty", "X", ALL, OPTION_IGNORED, .neutral = "1 1.0 1.00",
-     .help = "the penalties here are --presence-penalty and --frequency-penalty"},
+    OPTION("--repeat-penalty", "X", ALL & ~(unsigned)SAMPLING, OPTION_IGNORED,
+           "this command uses no penalty"),
 };
 
 const flag *flag_at(size_t index) {

@@ -8,11 +8,10 @@ typedef struct flag {
     const char *names;    /* with spaces between */
     const char *argument; /* its name in the help; NULL if it takes none; "[...]" if it may */
     unsigned commands;
-    option which;        /* what it gives; or else */
-    const char *key;     /* the setting that it sets */
-    const char *help;    /* by default, the setting's */
-    const char *prefix;  /* goes before the value, or stands for it if there is none */
-    const char *neutral; /* an ignored flag is refused with any value but these */
+    option which;       /* what it gives, and */
+    const char *key;    /* the setting that it sets */
+    const char *help;   /* by default, the setting's */
+    const char *prefix; /* goes before the value, or stands for it if there is none */
 } flag;
 
 /* NULL past the last. */

@@ -78,6 +78,7 @@ static spk_status set_joined(options *parsed, const char *key, size_t key_length
 static spk_status apply(options *parsed, const flag *row, const char *name, const char *value,
                         spk_error *error) {
     if (row->key) {
+        parsed->values[row->which] = value;
         bool prefixed = !row->prefix || strncmp(value, row->prefix, strlen(row->prefix)) == 0;
         return set_joined(parsed, row->key, strlen(row->key), prefixed ? "" : row->prefix,
                           translate(row->key, value), error);
@@ -87,9 +88,6 @@ static spk_status apply(options *parsed, const flag *row, const char *name, cons
         return equals ? set_joined(parsed, value, (size_t)(equals - value), "", equals + 1, error)
                       : spk_fail(error, SPK_ERROR_SETTINGS,
                                  "\"%s\" has no value. Write it as section.key=value.", value);
-    }
-    if (row->neutral && !spk_words_have(row->neutral, value)) {
-        return spk_fail(error, SPK_ERROR_SETTINGS, "%s is not supported: %s.", value, row->help);
     }
     if (row->which == OPTION_WORKERS && parsed->values[OPTION_WORKERS]) {
         return spk_fail(error, SPK_ERROR_SETTINGS,
@@ -182,6 +180,10 @@ spk_status options_parse(unsigned command, int count, char **arguments, options 
     }
     SPK_TRY(spk_settings_read(parsed->settings, parsed->values[OPTION_CONFIG], error));
     SPK_TRY(options_add_workers(parsed, error));
+    if (parsed->values[OPTION_REPEAT_PENALTY] &&
+        !spk_settings_has(parsed->settings, "sampling.repeat_last_n")) {
+        SPK_TRY(spk_settings_set(parsed->settings, "sampling.repeat_last_n", "64", error));
+    }
     if (command != COMMAND_WORKER && !spk_settings_text(parsed->settings, "model.path")) {
         return spk_fail(error, SPK_ERROR_SETTINGS,
                         "no model is named. Give -m MODEL, or set path under [model].");

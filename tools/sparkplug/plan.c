@@ -124,9 +124,9 @@ static json_t *json_of_plan(const spk_engine *engine) {
     }
     json_t *plan = json_of_option(chosen);
     json_object_del(plan, "reason");
-    json_object_update_new(plan,
-                           json_pack("{s:i, s:i, s:o, s:o}", "context", engine->pool, "chunk",
-                                     engine->chunk, "devices", devices, "options", considered));
+    json_object_update_new(plan, json_pack("{s:i, s:i, s:i, s:o, s:o}", "context", engine->pool,
+                                           "parallel", engine->parallel, "chunk", engine->chunk,
+                                           "devices", devices, "options", considered));
     return plan;
 }
 
@@ -140,9 +140,10 @@ spk_status command_plan(const options *parsed, spk_error *error) {
         status = console_print_json(json_of_plan(engine), error);
     } else {
         const spk_shape *shape = &engine->model->shape;
-        printf("%s: %s, %u layers, with a context of %u tokens\n\n",
+        printf("%s: %s, %u layers, with a context of %u tokens for %u stream%s\n\n",
                engine->model->source.path.data, shape->architecture->name, shape->layers,
-               engine->pool);
+               engine->pool, engine->parallel,
+               engine->parallel == 1 ? " (`serve` has --parallel 4)" : "s");
         print_memory(engine);
         print_paces(&engine->fleet);
         print_options(engine);

@@ -11,11 +11,11 @@ GIB = 1 << 30
 Q4_K, F32 = gguf.GGMLQuantizationType.Q4_K, gguf.GGMLQuantizationType.F32
 
 
-def write_hollow_mixture(path, layers):
+def write_hollow_mixture(path, layers, context=40960):
     """Qwen3-235B-A22B's sizes in Q4_K, with a hole where the weights would be."""
     width, experts, hidden, vocabulary = 4096, 128, 1536, 151936
     writer = gguf.GGUFWriter(path, "qwen3moe")
-    sizes = {"block_count": layers, "context_length": 40960, "embedding_length": width}
+    sizes = {"block_count": layers, "context_length": context, "embedding_length": width}
     sizes |= {"attention.head_count": 64, "attention.head_count_kv": 4, "expert_count": experts}
     sizes |= {"attention.key_length": 128, "expert_used_count": 8}
     for key, value in (sizes | {"expert_feed_forward_length": hidden}).items():
@@ -58,6 +58,24 @@ def test_a_235b_mixture_needs_two_sparks(cli, tmp_path):
         assert each["weight_bytes"] == pytest.approx(weights / 2, rel=0.005)
         assert each["kv_bytes"] == 94 * 2 * (2 * 128 * 2) * 32768
         assert each["bytes"] <= each["available_bytes"]
+
+
+def test_by_default_all_streams_share_one_whole_context(cli, tmp_path):
+    write_hollow_mixture(tmp_path / "model.gguf", layers=10)
+    plan = cli.json("plan", "-m", tmp_path / "model.gguf", "--as-host", "gb10", "--parallel", 4)
+    assert (plan["context"], plan["parallel"]) == (40960, 4)
+
+
+@pytest.mark.parametrize(("gpu_memory", "share"), [(0, 0.5), (80 * GIB, 0.85)])
+def test_a_fitted_cache_leaves_half_of_shared_memory(cli, tmp_path, gpu_memory, share):
+    write_hollow_mixture(tmp_path / "model.gguf", layers=20, context=1 << 22)
+    host = json.loads(cli("probe", "--dump-host", "--as-host", "gb10").stdout)
+    host["gpus"][0]["memory"] = gpu_memory
+    (tmp_path / "host.json").write_text(json.dumps(host))
+    plan = cli.json("plan", "-m", tmp_path / "model.gguf", "--as-host", tmp_path / "host.json")
+    (device,) = plan["devices"]
+    left = device["available_bytes"] - device["bytes"] + device["kv_bytes"]
+    assert device["kv_bytes"] / left == pytest.approx(share, abs=0.01)
 
 
 def host_file(cli, path, available):

@@ -44,9 +44,6 @@ static void put_flag(const flag *row) {
         put(" (", flag_preset(row), ")");
     }
     putchar('\n');
-    if (row->neutral) {
-        put(".br\nRefused with any value but: ", row->neutral, "\n");
-    }
     if (row->key) {
         put(".br\nSetting: ", row->key, "\n");
     }
