@@ -5,6 +5,7 @@
 #include "support/fail.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -13,11 +14,11 @@ static spk_status too_large(const char *path, size_t limit, spk_error *error) {
                     "%s is larger than the limit of %zu bytes. Is it the right file?", path, limit);
 }
 
-spk_status spk_file_read_open(FILE *file, const char *path, size_t limit, spk_bytes *content,
-                              spk_error *error) {
+static spk_status read_open(FILE *file, const char *path, size_t limit, spk_bytes *content,
+                            spk_error *error) {
     struct stat facts;
     if (fstat(fileno(file), &facts) == 0 && S_ISREG(facts.st_mode) &&
-        facts.st_size - ftello(file) > (off_t)limit) {
+        facts.st_size > (off_t)limit) {
         return too_large(path, limit, error);
     }
     char piece[16384];
@@ -44,7 +45,7 @@ spk_status spk_file_read(const char *path, size_t limit, spk_bytes *content, spk
         return spk_fail(error, SPK_ERROR_IO, "cannot open %s: %s. Check the path.", path,
                         strerror(errno));
     }
-    spk_status status = spk_file_read_open(file, path, limit, content, error);
+    spk_status status = read_open(file, path, limit, content, error);
     fclose(file);
     return status;
 }

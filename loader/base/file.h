@@ -4,14 +4,9 @@
 
 #include "loader/base/bytes.h"
 
-#include <stdio.h>
-
 /* Appends the exact bytes; pipes work too. More than `limit` of them is SPK_ERROR_LIMIT. The
  * caller frees `content` either way. */
 spk_status spk_file_read(const char *path, size_t limit, spk_bytes *content, spk_error *error);
-/* The same for the rest of one that is open, which messages call `path`. */
-spk_status spk_file_read_open(FILE *file, const char *path, size_t limit, spk_bytes *content,
-                              spk_error *error);
 
 /* For text as people save it: fills the empty `content` with UTF-8 that has no BOM and whose lines
  * end in LF. UTF-16 is converted; any other encoding, or a NUL, is SPK_ERROR_FORMAT with its line.

@@ -15,6 +15,8 @@ bool input_is_given(const options *parsed);
 /* From -p, -f or --prompt-tokens, or else from standard input if that is no terminal. Unless
  * `exact`, a file is brought to plain UTF-8, and the line break that ends it is dropped. */
 spk_status input_read(const options *parsed, bool exact, input *prompt, spk_error *error);
+/* Puts what is piped in before the text of -p or -f, with an empty line between. */
+spk_status input_join_piped(const options *parsed, input *prompt, spk_error *error);
 /* Tokenizes the text, if there are no ids. `flags` are spk_tokenize's. */
 spk_status input_tokenize(const spk_engine *engine, uint32_t flags, input *prompt,
                           spk_error *error);

@@ -14,18 +14,18 @@ typedef struct run {
 } run;
 
 static spk_status read_prompt(const options *parsed, run *state, spk_error *error) {
-    SPK_TRY(input_read(parsed, false, &state->prompt, error));
-    if (!parsed->values[OPTION_RAW] && !parsed->values[OPTION_PROMPT_TOKENS]) {
-        SPK_TRY(conversation_start(parsed, &state->conversation, error));
-        return conversation_add(state->conversation, "user", spk_bytes_text(&state->prompt.text),
-                                state->prompt.text.length, error);
-    }
-    if (parsed->values[OPTION_SYSTEM] || parsed->values[OPTION_TEMPLATE_ARGUMENTS]) {
+    bool raw = parsed->values[OPTION_RAW] || parsed->values[OPTION_PROMPT_TOKENS];
+    if (raw && (parsed->values[OPTION_SYSTEM] || parsed->values[OPTION_TEMPLATE_ARGUMENTS])) {
         return spk_fail(error, SPK_ERROR_SETTINGS,
                         "a raw prompt has no chat format to put --system or "
                         "--chat-template-kwargs in. Leave out one or the other.");
     }
-    return SPK_OK;
+    SPK_TRY(raw ? SPK_OK : conversation_start(parsed, &state->conversation, error));
+    SPK_TRY(input_read(parsed, false, &state->prompt, error));
+    SPK_TRY(input_join_piped(parsed, &state->prompt, error));
+    return raw ? SPK_OK
+               : conversation_add(state->conversation, "user", spk_bytes_text(&state->prompt.text),
+                                  state->prompt.text.length, error);
 }
 
 static spk_status tokenize(const options *parsed, run *state, spk_error *error) {

@@ -3,6 +3,7 @@
 import collections
 import json
 import math
+import os
 import signal
 import socket
 import subprocess
@@ -98,6 +99,34 @@ def test_a_prompt_file_reads_alike_however_it_was_saved(cli, rhymer, tmp_path, e
 @pytest.mark.parametrize("flags", [(), ("-f", "-")])
 def test_a_prompt_may_be_piped(cli, rhymer, flags):
     assert cli.greedy(rhymer, "-n", 0, *flags, typed=b"ab\n")["prompt_tokens"] == chat_ids("ab")
+
+
+def test_piped_text_comes_before_the_prompt(cli, rhymer, tmp_path):
+    (tmp_path / "task").write_text("Sum up\n")
+    for flags in (("-p", "Sum up"), ("-f", tmp_path / "task")):
+        run = cli.greedy(rhymer, "-n", 0, *flags, typed="é\r\nb\r\n".encode("utf-16"))
+        assert run["prompt_tokens"] == chat_ids("é\nb\n\nSum up")
+    for flags, typed in [(("-p", "a"), b"\n"), (("-p", ""), b"a"), (("-f", "/dev/stdin"), b"a")]:
+        assert cli.greedy(rhymer, "-n", 0, *flags, typed=typed)["prompt_tokens"] == chat_ids("a")
+    assert "standard input" in cli.refusal("run", "-m", rhymer, "-p", "a", typed=b"caf\xe9\n")
+
+
+def test_a_pipe_that_stalls_is_announced_and_read_to_its_end(cli, rhymer):
+    words, _ = cli.line(["run", "-m", rhymer, "-p", "c", "-n", 0, "-t", 1, "--json"])
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(words, bufsize=0, **pipes) as process:
+        process.stdin.write(b"a")
+        assert b"Waiting for the end of standard input" in process.stderr.readline()
+        assert json.loads(process.communicate(b"b")[0])["prompt_tokens"] == chat_ids("ab\n\nc")
+
+
+def test_a_terminal_or_a_closed_standard_input_is_not_read(cli, rhymer):
+    words, _ = cli.line(["run", "-m", rhymer, "-p", "a", "-n", 0, "-t", 1, "--json"])
+    ours, theirs = os.openpty()
+    with open(ours, "wb"), open(theirs, "rb") as terminal:
+        for how in ({"stdin": terminal}, {"preexec_fn": lambda: os.close(0)}):
+            said = subprocess.check_output(words, timeout=60, **how)
+            assert json.loads(said)["prompt_tokens"] == chat_ids("a")
 
 
 def test_standard_input_may_be_a_socket_or_a_file_read_in_part(cli, rhymer, tmp_path):
