@@ -235,14 +235,14 @@ static spk_status open_section(opener *state, const spk_section *section, spk_op
     } else {
         status = open_named(state, plugin->value, request, device, error);
     }
-    if (status == SPK_ERROR_REFUSED && fallback) {
+    if ((status == SPK_ERROR_REFUSED || spk_is_unreachable(status)) && fallback) {
         spk_report(state->reporter, SPK_LOG_WARNING, "device %s falls back to %s. %s",
                    section->name, fallback->value, error->message);
         request.ignores_unknown = true;
         plugin = fallback;
         status = open_named(state, plugin->value, request, device, error);
     }
-    if (status == SPK_ERROR_REFUSED) {
+    if (status == SPK_ERROR_REFUSED || spk_is_unreachable(status)) {
         spk_error_prefix(error, "device %s: ", section->name);
         spk_setting_blame(plugin, error);
     }

@@ -22,6 +22,12 @@ typedef struct spk_open_device {
     struct spk_isolate *isolate;    /* likewise: the child that runs an isolated plugin */
 } spk_open_device;
 
+/* How opening a remote device fails if its worker does not answer. One that answers and will not
+ * serve gives SPK_ERROR_REFUSED. */
+static inline bool spk_is_unreachable(spk_status status) {
+    return status == SPK_ERROR_IO || status == SPK_ERROR_TIMEOUT;
+}
+
 /* The configured devices in the order of placement.devices, or with none configured, the best
  * admitted local plugin's first device, with a notice. `reporter` outlives the devices. */
 spk_status spk_devices_open(const spk_settings *settings, const spk_reporter *reporter,

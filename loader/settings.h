@@ -17,7 +17,7 @@ void spk_settings_destroy(spk_settings *settings);
 /* NULL reads the user's own file, if there is one. A file with a fault changes nothing. */
 spk_status spk_settings_read(spk_settings *settings, const char *path, spk_error *error);
 /* `key` is "section.key" or "device.NAME.key". It overrides the file, before or after reading.
- * An empty value stands for the default. */
+ * An empty value stands for the default, except that a key_file may not be empty. */
 spk_status spk_settings_set(spk_settings *settings, const char *key, const char *value,
                             spk_error *error);
 #pragma GCC visibility pop
@@ -39,6 +39,8 @@ typedef struct spk_setting {
 
 /* The setting that is in force for a key, or NULL if the default is. */
 const spk_setting *spk_settings_find(const spk_settings *settings, const char *key);
+/* The same, but also one whose value is empty. */
+const spk_setting *spk_settings_find_given(const spk_settings *settings, const char *key);
 /* Walks all that are in force, in the order given. Start with a zero cursor; NULL is the end. */
 const spk_setting *spk_settings_next(const spk_settings *settings, size_t *cursor);
 /* Puts the setting's file and line, if it has them, before the message. */

@@ -165,7 +165,7 @@ static spk_status open_handle(const option_list *options, uint32_t index, bool i
     }
     spk_library_mend_error(status, error);
     if (status != SPK_ERROR_SETTINGS && is_remote) { /* its message names the peer */
-        return error->status = SPK_ERROR_REFUSED;
+        return error->status = spk_is_unreachable(status) ? status : SPK_ERROR_REFUSED;
     }
     if (status != SPK_ERROR_SETTINGS) {
         return spk_fail(error, SPK_ERROR_REFUSED, "it cannot open its device %u: %s", index,

@@ -103,6 +103,12 @@ static spk_status store(spk_settings *settings, const char *key, const char *val
                         const char *folder, const char *origin, spk_error *error) {
     const spk_key *row = NULL;
     SPK_TRY(find_row(key, &row, error));
+    /* Its default is no key, which nobody means by a shell variable that happens to be unset. */
+    if (!*value && spk_text_ends_with(key, ".key_file")) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "%s is empty. Name the key's file, or leave that out to go without a key.",
+                        key);
+    }
     spk_bytes kept = {0};
     spk_status status = *value ? spk_value_parse(row, value, folder, &kept, error) : SPK_OK;
     if (status == SPK_OK) {
@@ -186,7 +192,7 @@ spk_status spk_settings_read(spk_settings *settings, const char *path, spk_error
     return status;
 }
 
-const spk_setting *spk_settings_find(const spk_settings *settings, const char *key) {
+const spk_setting *spk_settings_find_given(const spk_settings *settings, const char *key) {
     const spk_setting *found = NULL;
     for (size_t index = 0; settings && index < settings->count; index++) {
         const spk_setting *each = settings->given[index];
@@ -194,6 +200,11 @@ const spk_setting *spk_settings_find(const spk_settings *settings, const char *k
             found = each;
         }
     }
+    return found;
+}
+
+const spk_setting *spk_settings_find(const spk_settings *settings, const char *key) {
+    const spk_setting *found = spk_settings_find_given(settings, key);
     return found && *found->value ? found : NULL;
 }
 

@@ -148,6 +148,8 @@ def test_a_value_is_kept_in_its_one_form(key, typed, kept, show, tmp_path):
         ("[device.a]\nmemory = 8 gigs", ["such as 8G"]),
         ("[device.a]\nmemory = 8388608T", ["such as 8G"]),
         ("[server]\nmax_body = 2G", ["from 1 MiB to 1.0 GiB"]),
+        ("[worker]\nkey_file = #key", ["s.ini:2:", "worker.key_file is empty"]),
+        ("[device.a]\nkey-file = ''", ["s.ini:2:", "device.a.key_file is empty"]),
         ("[placement]\ndevices = a, A", ["named twice"]),
         ("[placement]\nshares = 1, 1", ["NAME:NUMBER"]),
         ("[placement]\nshares = a:0", ["NAME:NUMBER"]),

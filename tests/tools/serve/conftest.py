@@ -53,6 +53,7 @@ def serve_module(program, tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def no_user_key():
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("SPARKPLUG_API_KEY", raising=False)
+        for name in ("SPARKPLUG_API_KEY", "LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE"):
+            patch.delenv(name, raising=False)
         patch.setenv("NO_PROXY", "127.0.0.1")
         yield

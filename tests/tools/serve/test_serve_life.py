@@ -2,14 +2,16 @@
 
 import json
 import signal
+import socket
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 import numpy as np
 import pytest
 import server_client
-from server_client import TEXT, Worker, events, text_of, wait_for
+from server_client import TEXT, Program, Worker, events, text_of, wait_for
 from support import tiny
 
 ENDLESS = {"prompt": "a", "ignore_eos": True, "logit_bias": {"97": 100}}
@@ -33,13 +35,100 @@ def test_what_cannot_be_served_fails_at_the_start(program, dense, tmp_path):
     status, message = fails(program, "-m", tmp_path / "missing.gguf")
     assert (status, "missing.gguf" in message) == (1, True)
     for flags, word in [
-        (["--api-key", ""], "empty"),
         (["--api-key", "a", "--api-key-file", dense], "not both"),
         (["--chat-template-kwargs", "[]"], "JSON object"),
         (["--port", 65536], "65535"),
     ]:
         status, message = fails(program, "-m", dense, *flags)
         assert (status, word in message) == (2, True), message
+
+
+def test_a_key_that_reads_as_empty_is_an_error(program, dense, tmp_path, monkeypatch):
+    def assert_refused(source, *flags):
+        status, message = fails(program, "-m", dense, *flags)
+        assert (status, f"of {source} is empty" in message) == (2, True), message
+
+    (tmp_path / "blank").write_text(" \r\n")
+    for name, values in [("api_key", ["", " "]), ("api_key_file", ["", tmp_path / "blank"])]:
+        flag = "--" + name.replace("_", "-")
+        for value in values:
+            assert_refused(flag, flag, value)
+            assert_refused(f"server.{name}", "--set", f"server.{name}={value}")
+        for typed in ("#abc", ";abc", '""'):
+            (tmp_path / "s.ini").write_text(f"[server]\n{name} = {typed}\n")
+            assert_refused(f"server.{name}", "--config", tmp_path / "s.ini")
+    for name, value in [
+        ("LLAMA_ARG_API_KEY_FILE", ""),
+        ("LLAMA_API_KEY", ","),
+        ("SPARKPLUG_API_KEY", ""),
+    ]:
+        monkeypatch.setenv(name, value)
+        assert_refused(name)
+
+
+def free_port():
+    """A socket that holds a port and refuses connections to it. A worker can still listen there."""
+    held = socket.socket()
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", 0))
+    return held
+
+
+@pytest.mark.parametrize("outcome", ["comes up", "asks for a key", "never comes"])
+def test_a_worker_that_is_not_up_yet_is_waited_for(cli, program, dense, tmp_path, outcome):
+    with ExitStack() as stack:
+        own, far = (stack.enter_context(free_port()).getsockname()[1] for _ in range(2))
+        command = [program, "serve", "-m", dense, "-t", 1, "--port", own, "--split", "layer"]
+        command += ["--rpc", f"127.0.0.1:{far}"]
+        server = stack.enter_context(closing(Program(command, r"try again: .*127\.0\.0\.1:(\d+)")))
+        with closing(HTTPConnection("127.0.0.1", own)) as link:
+            link.request("GET", "/health")
+            health = json.load(link.getresponse())
+        assert health["status"] == "loading" and f":{far}" in health["error"]["message"]
+        if outcome == "asks for a key":
+            cli("keygen", "--key-file", tmp_path / "key")
+            stack.enter_context(closing(Worker(program, ["--key-file", tmp_path / "key"], far)))
+            assert server.process.wait(60) == 1 and "key" in server.log().splitlines()[-1]
+            return
+        if outcome == "comes up":
+            stack.enter_context(closing(Worker(program, ["-t", 1], far)))
+            wait_for(lambda: "Serving" in server.log(), "the load")
+            assert server.log().count("Using a layer split") == 1
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+
+
+def test_a_wrong_key_or_a_missing_model_is_not_waited_out(cli, program, dense, tmp_path):
+    for name in ("ours", "theirs"):
+        cli("keygen", "--key-file", tmp_path / name)
+    with closing(Worker(program, ["-t", 1, "--key-file", tmp_path / "theirs"])) as worker:
+        for model, key, word in [(dense, "ours", "key"), ("absent.gguf", "theirs", "absent")]:
+            flags = ["-m", model, "--rpc", worker.address, "--key-file", tmp_path / key]
+            status, message = fails(program, *flags)
+            assert (status, word in message, "try again" in message) == (1, True, False)
+
+
+def test_a_reload_keeps_the_context_or_says_that_it_shrank(serve, program, tmp_path):
+    def lender(mebibytes, port=0):
+        flags = ["--set", "device.own.plugin=auto", "--set", f"device.own.memory={mebibytes}M"]
+        return closing(Worker(program, ["-t", 1, *flags], port))
+
+    model = tiny.build("qwen3", max_position_embeddings=1 << 22)
+    with lender(256) as worker:
+        far = [
+            "--set",
+            "device.far.plugin=rpc-tcp",
+            "--set",
+            f"device.far.address={worker.address}",
+        ]
+        server = serve(tiny.write_gguf(model, tmp_path / "long.gguf"), *far)
+        first = server.metrics()["context_tokens"]
+    for loads, (mebibytes, shrinks) in enumerate([(220, False), (160, True)], 2):
+        with lender(mebibytes, worker.port):
+            wait_for(lambda loads=loads: server.log().count("Serving") == loads, "the reload")
+            context = server.metrics()["context_tokens"]
+        assert context < first if shrinks else context == first
+        assert (f"shrunk from {first:.0f} to {context:.0f}" in server.log()) == shrinks
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

@@ -1,7 +1,8 @@
 """What the server refuses, what it lets pass, and that users' text stays text."""
 
 import json
-from contextlib import ExitStack, closing
+import socket
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -152,25 +153,75 @@ def test_unknown_paths_and_methods_are_told(server):
         assert server.call(path, PLAIN)[0] == 200
 
 
-def test_only_listed_origins_may_read_replies(server):
+def test_only_listed_origins_may_call(server):
     listed = ["http://a.example", "http://b.example"]
     for origin in [*listed, "http://other.example", "http://a.exam", "http://a.example.test"]:
-        allowed = origin if origin in listed else None
+        expected = (200, origin) if origin in listed else (403, None)
         headers = {"Origin": origin, "Access-Control-Request-Headers": "authorization"}
-        with server.open(CHAT, headers=headers, method="OPTIONS") as response:
-            assert response.status == 200
-            assert response.headers["Access-Control-Allow-Origin"] == allowed
+        for method, body in [("OPTIONS", None), ("POST", PLAIN)]:
+            with server.open(CHAT, body, headers=headers, method=method) as response:
+                assert (
+                    response.status,
+                    response.headers["Access-Control-Allow-Origin"],
+                ) == expected
+
+
+def test_by_default_no_web_page_reaches_the_model(serve, dense):
+    server = serve(dense)
+    for origin in ("https://page.example", "null", server.url):
+        headers = {"Origin": origin, "Content-Type": "text/plain"}
+        for path, body in [(CHAT, PLAIN), ("/v1/models", None), ("/health", None)]:
+            error = refusal(server, 403, path, body, headers=headers)
+            assert (error["code"], "server.origins" in error["message"]) == (
+                "origin_not_allowed",
+                1,
+            )
+    assert server.metrics()["steps_total"] == 0
+
+
+def test_a_keyless_loopback_server_answers_only_under_its_own_names(serve, dense):
+    def status(server, host):
+        return server.call("/v1/models", headers={"Host": host, "X-Api-Key": "k"})[0]
+
+    keyless = serve(dense, "--set", "server.allowed_hosts=Proxy.example")
+    for host in ("localhost", "LOCALHOST.:80", "a.localhost", "127.0.0.2:1", "[::1]:1"):
+        assert status(keyless, host) == 200, host
+    assert status(keyless, "proxy.example:443") == 200
+    for host in ("page.example:8080", "localhost.example", "127.0.0.1.example", "192.0.2.1", "["):
+        assert status(keyless, host) == 403, host
+    assert status(serve(dense, "--api-key", "k"), "page.example") == 200
+
+
+def test_at_the_connection_limit_the_quietest_makes_way(serve, dense):
+    server = serve(dense, "--parallel", 1, "-c", 131072, "--set", "server.queue=1")
+    with ExitStack() as stack:
+        running = stack.enter_context(
+            closing(server.send(TEXT, {"prompt": "a", "ignore_eos": True}))
+        )
+        wait_for(lambda: server.metrics()["streams_running"] == 1, "the first request")
+        waiting = stack.enter_context(closing(server.send(CHAT, PLAIN)))
+        wait_for(lambda: server.metrics()["streams_waiting"] == 1, "the second")
+        address = ("127.0.0.1", server.port)
+        idle = [stack.enter_context(socket.create_connection(address, 60)) for _ in range(640)]
+        for each in idle[1::2]:
+            with suppress(ConnectionError):
+                each.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: loc")
+        idle[-2].sendall(b"GET /health HTTP/1.0\r\n\r\n")
+        assert b" 200 " in idle[-2].recv(100)
+        assert idle[0].recv(100) == b""
+        running.close()
+        assert waiting.getresponse().status == 200
 
 
 def test_one_connection_serves_request_after_request(server):
     with closing(server.send(CHAT, PLAIN | {"stream": True})) as link:
-        socket = link.sock
+        first = link.sock
         assert link.getresponse().read().endswith(b"data: [DONE]\n\n")
         for body, status in [({}, 400), (PLAIN, 200)]:
             link.request("POST", CHAT, json.dumps(body))
             response = link.getresponse()
             assert (response.status, bool(response.read())) == (status, True)
-        assert link.sock is socket
+        assert link.sock is first
 
 
 def test_a_full_queue_gets_429_until_there_is_room(serve, dense):
@@ -189,11 +240,18 @@ def test_without_a_queue_requests_in_turn_are_never_refused(serve, dense):
     assert {server.call(TEXT, {"prompt": "a", "max_tokens": 1})[0] for _ in range(100)} == {200}
 
 
-@pytest.mark.parametrize("source", ["flag", "file", "variable"])
+@pytest.mark.parametrize("source", ["flag", "file", "setting", "variable", "llama", "llama file"])
 def test_the_key_guards_all_but_health(serve, dense, tmp_path, monkeypatch, source):
     (tmp_path / "key").write_bytes("secret\r\n".encode("utf-8-sig"))
-    monkeypatch.setenv("SPARKPLUG_API_KEY", "secret" if source == "variable" else "wrong")
+    variables = {
+        "variable": {"SPARKPLUG_API_KEY": "secret", "LLAMA_API_KEY": "wrong"},
+        "llama": {"LLAMA_API_KEY": "other,,secret"},
+        "llama file": {"LLAMA_ARG_API_KEY_FILE": str(tmp_path / "key")},
+    }
+    for name, value in variables.get(source, {"SPARKPLUG_API_KEY": "wrong"}).items():
+        monkeypatch.setenv(name, value)
     flags = {"flag": ["--api-key", "secret"], "file": ["--api-key-file", tmp_path / "key"]}
+    flags["setting"] = ["--set", "server.api_key=secret", "--set", "server.api_key_file="]
     server = serve(dense, *flags.get(source, []))
     for given in (None, "secret", "Bearer ", "Bearer wrong", "Bearer secre", "Bearer secret2"):
         headers = {"Authorization": given} if given else {}

@@ -38,7 +38,8 @@ COMMANDS = ["run", "chat", "bench", "verify", "perplexity", "tokenize"]
         (["--set", "model.contxt=5"], "context"),
         (["--config", "absent.ini"], "absent.ini"),
         (["-ts", "1,1"], "more numbers than"),
-        (["--repeat-penalty", "1.1"], "--presence-penalty"),
+        (["--repeat-penalty", "0"], "from 0.01 to 100"),
+        (["--rpc", "127.0.0.1:1", "--key-file", ""], "key_file is empty"),
     ],
 )
 def test_a_wrong_flag_is_named(cli, rhymer, flags, words):
@@ -123,7 +124,7 @@ def test_hf_names_a_repository(cli, tmp_path, monkeypatch, name):
 
 def test_flags_that_mean_nothing_here_are_taken_with_a_notice(cli, rhymer):
     flags = ["-ngl", 99, "-fa", "--jinja", "--no-mmap", "--flash-attn", "on"]
-    flags += ["--color", "--no-context-shift", "--repeat-penalty", "1.0"]
+    flags += ["--color", "--no-context-shift"]
     done = cli("run", "-m", rhymer, *flags, "-p", "a", "-n", 1, "-t", -1)
     ignored = re.findall(r"^(\S+) is ignored: ", done.stderr, re.MULTILINE)
     assert ignored == [each for each in flags if str(each).startswith("-")]

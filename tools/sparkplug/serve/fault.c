@@ -13,6 +13,8 @@ static const struct {
     [FAULT_UNSUPPORTED] = {400, "invalid_request_error", "unsupported_parameter"},
     [FAULT_CONTEXT] = {400, "invalid_request_error", "context_length_exceeded"},
     [FAULT_KEY] = {401, "authentication_error", "invalid_api_key"},
+    [FAULT_ORIGIN] = {403, "permission_error", "origin_not_allowed"},
+    [FAULT_HOST] = {403, "permission_error", "host_not_allowed"},
     [FAULT_PATH] = {404, "invalid_request_error", "unknown_url"},
     [FAULT_METHOD] = {405, "invalid_request_error", "method_not_allowed"},
     [FAULT_SIZE] = {413, "invalid_request_error", "request_too_large"},

@@ -12,6 +12,8 @@ typedef enum fault_kind {
     FAULT_UNSUPPORTED,
     FAULT_CONTEXT,
     FAULT_KEY,
+    FAULT_ORIGIN,
+    FAULT_HOST,
     FAULT_PATH,
     FAULT_METHOD,
     FAULT_SIZE,

@@ -4,16 +4,19 @@
 #include "loader/base/array.h"
 #include "loader/base/words.h"
 #include "tools/sparkplug/console.h"
+#include "tools/sparkplug/serve/access.h"
 #include "tools/sparkplug/serve/completion.h"
 #include "tools/sparkplug/serve/slice.h"
 
 #include <microhttpd.h>
-#include <openssl/crypto.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #define IDLE_SECONDS 120U
 #define SPARE_CONNECTIONS 512U /* beyond the requests in flight: idle ones, and those refused */
+#define CLOSING_CONNECTIONS                                                                        \
+    64U /* beyond those: the ones that were cut, until their threads end                           \
+         */
 #define HEADER_BYTES ((size_t)64 << 10)
 #define STACK_BYTES ((size_t)4 << 20) /* a template needs 1 MiB, and more under a sanitizer */
 #define EVENT_BLOCK 16384
@@ -31,6 +34,7 @@ typedef struct route {
 struct exchange {
     const http_server *server;
     struct MHD_Connection *connection;
+    connection_entry *entry;
     const route *way;
     char label[96]; /* for the log */
     unsigned status;
@@ -47,28 +51,18 @@ static const char *header(const exchange *current, const char *name) {
     return MHD_lookup_connection_value(current->connection, MHD_HEADER_KIND, name);
 }
 
+static int socket_of(struct MHD_Connection *connection) {
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
 static const spk_settings *settings_of(const exchange *current) {
     return current->server->shared->settings;
 }
 
-/* Copied from an address bar, an origin ends with a slash, which a browser does not send. */
-static bool is_listed(const char *origins, const char *origin) {
-    size_t length = strlen(origin);
-    for (spk_word each; spk_words_next(&origins, &each);) {
-        if (strcmp(each.text, "*") == 0 ||
-            (strncasecmp(each.text, origin, length) == 0 &&
-             (!each.text[length] || strcmp(each.text + length, "/") == 0))) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static void allow_origin(const exchange *current, struct MHD_Response *response) {
-    const char *allowed = spk_settings_text(settings_of(current), "server.origins");
     const char *origin = header(current, "Origin");
     const char *asked = header(current, "Access-Control-Request-Headers");
-    if (allowed && origin && is_listed(allowed, origin)) {
+    if (origin && access_allows_origin(settings_of(current), origin)) {
         MHD_add_response_header(response, "Access-Control-Allow-Origin", origin);
         MHD_add_response_header(response, "Vary", "Origin");
         if (asked) {
@@ -150,6 +144,14 @@ static enum MHD_Result get_models(exchange *current) {
                                         describe_model(current->server->shared)));
 }
 
+/* The wait for a reply is not the client's idleness. */
+static bool await_reply(exchange *current) {
+    connection_note(current->entry, true);
+    bool is_heard = completion_next(current->answer, &current->out, &current->problem);
+    connection_note(current->entry, false);
+    return is_heard;
+}
+
 static ssize_t read_events(void *context, uint64_t position, char *buffer, size_t room) {
     (void)position;
     exchange *current = context;
@@ -157,7 +159,7 @@ static ssize_t read_events(void *context, uint64_t position, char *buffer, size_
     if (current->sent == out->length) {
         current->sent = 0;
         spk_bytes_truncate(out, 0);
-        if (!completion_next(current->answer, out, &current->problem) || out->failed) {
+        if (!await_reply(current) || out->failed) {
             return MHD_CONTENT_READER_END_WITH_ERROR;
         }
         if (out->length == 0) {
@@ -172,13 +174,14 @@ static ssize_t read_events(void *context, uint64_t position, char *buffer, size_
 
 static enum MHD_Result complete(exchange *current, bool chat) {
     struct MHD_Connection *connection = current->connection;
-    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    /* The wait for a reply is not the client's idleness. */
+    int socket = socket_of(connection);
     MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    connection_note(current->entry, true);
     current->answer =
         completion_begin(current->server->shared, chat, &current->body, socket, &current->problem);
+    connection_note(current->entry, false);
     spk_bytes_free(&current->body);
-    if (current->answer && !completion_next(current->answer, &current->out, &current->problem)) {
+    if (current->answer && !await_reply(current)) {
         return MHD_NO;
     }
     MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, IDLE_SECONDS);
@@ -234,16 +237,36 @@ static const route *find_route(const char *url) {
     return NULL;
 }
 
-static bool is_key(const char *key, const char *given) {
-    return given && strlen(given) == strlen(key) && CRYPTO_memcmp(given, key, strlen(key)) == 0;
-}
-
 static bool is_authorized(const exchange *current) {
-    const char *key = current->server->key;
+    const char *keys = current->server->keys;
     const char *given = header(current, "Authorization");
     given = given && strncasecmp(given, "Bearer ", 7) == 0 ? given + 7 : NULL;
-    return !key || is_key(key, given ? given + strspn(given, " ") : NULL) ||
-           is_key(key, header(current, "X-Api-Key"));
+    return !keys || access_is_key(keys, given ? given + strspn(given, " ") : NULL) ||
+           access_is_key(keys, header(current, "X-Api-Key"));
+}
+
+/* A browser sends a simple POST to any address, and only then asks whether the page may read the
+ * reply. So a page that is not welcome must be refused, and not only kept from reading. */
+static void check_caller(exchange *current) {
+    const http_server *server = current->server;
+    const char *origin = header(current, "Origin");
+    const char *host = header(current, "Host");
+    if (origin && !access_allows_origin(settings_of(current), origin)) {
+        fault_set(&current->problem, FAULT_ORIGIN,
+                  "web pages from \"%.200s\" may not call this server. List that origin in the "
+                  "setting server.origins.",
+                  origin);
+    } else if (host && server->loopback && !server->keys &&
+               !access_allows_host(settings_of(current), host)) {
+        fault_set(&current->problem, FAULT_HOST,
+                  "the request is for the host \"%.200s\", and without a key this server answers "
+                  "only as localhost. Give --api-key, or list the name in the setting "
+                  "server.allowed_hosts.",
+                  host);
+    } else if (!(current->way && current->way->open) && !is_authorized(current)) {
+        fault_set(&current->problem, FAULT_KEY,
+                  "the API key is missing or wrong. Send \"Authorization: Bearer KEY\".");
+    }
 }
 
 static uint64_t body_limit(const exchange *current) {
@@ -263,18 +286,9 @@ static uint64_t patience(const exchange *current) {
     return SPK_MAX(4 * body_limit(current), (uint64_t)256 << 20);
 }
 
-static enum MHD_Result take_headers(exchange *current, const char *url, const char *method) {
-    snprintf(current->label, sizeof current->label, "%s %s", method, url);
-    for (char *byte = current->label; *byte; byte++) {
-        *byte = (char)(*byte >= ' ' && *byte <= '~' ? *byte : '?');
-    }
-    const route *way = current->way = strcmp(method, "OPTIONS") == 0 ? &preflight : find_route(url);
-    const char *declared = header(current, "Content-Length");
-    uint64_t length = declared ? strtoull(declared, NULL, 10) : 0;
-    if (!(way && way->open) && !is_authorized(current)) {
-        fault_set(&current->problem, FAULT_KEY,
-                  "the API key is missing or wrong. Send \"Authorization: Bearer KEY\".");
-    } else if (!way) {
+static void check_route(exchange *current, const char *method, uint64_t length) {
+    const route *way = current->way;
+    if (!way) {
         fault_set(&current->problem, FAULT_PATH,
                   "%s is not an endpoint. There are /v1/chat/completions, /v1/completions, "
                   "/v1/models, /health and /metrics.",
@@ -284,6 +298,20 @@ static enum MHD_Result take_headers(exchange *current, const char *url, const ch
                   way->methods);
     } else if (length > body_limit(current)) {
         refuse_size(current);
+    }
+}
+
+static enum MHD_Result take_headers(exchange *current, const char *url, const char *method) {
+    snprintf(current->label, sizeof current->label, "%s %s", method, url);
+    for (char *byte = current->label; *byte; byte++) {
+        *byte = (char)(*byte >= ' ' && *byte <= '~' ? *byte : '?');
+    }
+    current->way = strcmp(method, "OPTIONS") == 0 ? &preflight : find_route(url);
+    const char *declared = header(current, "Content-Length");
+    uint64_t length = declared ? strtoull(declared, NULL, 10) : 0;
+    check_caller(current);
+    if (!current->problem.kind) {
+        check_route(current, method, length);
     }
     bool at_once = header(current, "Expect") || length > patience(current);
     return current->problem.kind && at_once ? send_fault(current) : MHD_YES;
@@ -307,12 +335,16 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
                                   size_t *length, void **context) {
     (void)version;
     exchange *current = *context;
+    connection_entry *entry =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    connection_note(entry, false);
     if (!current) {
         if (!(*context = current = calloc(1, sizeof *current))) {
             return MHD_NO;
         }
         current->server = server;
         current->connection = connection;
+        current->entry = entry;
         current->started_at = spk_clock();
         return take_headers(current, url, method);
     }
@@ -342,14 +374,26 @@ static void on_end(void *server, struct MHD_Connection *connection, void **conte
     *context = NULL;
 }
 
+static void on_connection(void *context, struct MHD_Connection *connection, void **entry,
+                          enum MHD_ConnectionNotificationCode event) {
+    http_server *server = context;
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        *entry = connections_add(&server->connections, socket_of(connection));
+    } else {
+        connections_remove(&server->connections, *entry);
+    }
+}
+
 spk_status http_start(http_server *server, int listener, spk_error *error) {
-    unsigned connections = (unsigned)server->shared->most_requests + SPARE_CONNECTIONS;
+    server->connections.limit = server->shared->most_requests + SPARE_CONNECTIONS;
+    unsigned connections = (unsigned)server->connections.limit + CLOSING_CONNECTIONS;
     server->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
         on_request, server, MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_NOTIFY_COMPLETED, on_end,
-        server, MHD_OPTION_CONNECTION_LIMIT, connections, MHD_OPTION_CONNECTION_TIMEOUT,
-        IDLE_SECONDS, MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES,
-        MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES, MHD_OPTION_END);
+        server, MHD_OPTION_NOTIFY_CONNECTION, on_connection, server, MHD_OPTION_CONNECTION_LIMIT,
+        connections, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES, MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES,
+        MHD_OPTION_END);
     return server->daemon ? SPK_OK
                           : spk_fail(error, SPK_ERROR_IO,
                                      "the HTTP server could not start. Check the limits on threads "

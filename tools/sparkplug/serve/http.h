@@ -2,12 +2,15 @@
 #ifndef SPK_SERVE_HTTP_H
 #define SPK_SERVE_HTTP_H
 
+#include "tools/sparkplug/serve/connections.h"
 #include "tools/sparkplug/serve/service.h"
 
-/* Zero it, and set the first two. */
+/* Zero it, and set the first three. */
 typedef struct http_server {
     service *shared;
-    const char *key; /* NULL if none is asked for */
+    const char *keys; /* a line for each; NULL if none is asked for */
+    bool loopback;    /* it listens only there */
+    connection_list connections;
     struct MHD_Daemon *daemon;
 } http_server;
 

@@ -174,19 +174,22 @@ static int show_progress(void *context, const char *what, uint64_t done, uint64_
     return stopping;
 }
 
-/* Each attempt to load again would repeat the first load's notices. */
-static void log_warnings(void *context, uint32_t level, const char *line) {
-    if (level != SPK_LOG_NOTICE) {
+/* Each further attempt would repeat the notices that an earlier one has given. */
+static void log_news(void *context, uint32_t level, const char *line) {
+    const service *shared = context;
+    if (level != SPK_LOG_NOTICE || (shared->devices_opened && !shared->has_served)) {
         console_reporter()->log(context, level, line);
     }
 }
 
 static spk_status load(service *shared, bool again, spk_error *error) {
-    spk_reporter reporter = {shared, again ? log_warnings : console_reporter()->log, show_progress};
+    spk_reporter reporter = {shared, again ? log_news : console_reporter()->log, show_progress};
     spk_engine *engine = NULL;
     pthread_mutex_unlock(&shared->lock);
-    spk_status status =
-        spk_engine_open_with(shared->settings, &reporter, &(spk_engine_extras){0}, &engine, error);
+    spk_engine_extras extras = {.former_pool = shared->first_pool,
+                                .devices_opened = &shared->devices_opened};
+    shared->devices_opened = false;
+    spk_status status = spk_engine_open_with(shared->settings, &reporter, &extras, &engine, error);
     if (status == SPK_OK && !engine->tokenizer) {
         status = spk_fail(error, SPK_ERROR_UNSUPPORTED,
                           "%s has no tokenizer, and the server speaks text. Use files that do.",
@@ -198,7 +201,15 @@ static spk_status load(service *shared, bool again, spk_error *error) {
     shared->engine = engine;
     shared->counted.values[METRIC_LOADS]++;
     read_gauges(&shared->counted, engine);
+    shared->has_served = true;
+    shared->first_pool = shared->first_pool ? shared->first_pool : engine->pool;
     pthread_mutex_unlock(&shared->lock);
+    if (engine->pool < shared->first_pool) {
+        spk_report(console_reporter(), SPK_LOG_WARNING,
+                   "The context has shrunk from %u to %u tokens, as less memory is free now. Free "
+                   "some, and restart the server.",
+                   shared->first_pool, engine->pool);
+    }
     spk_report(console_reporter(), SPK_LOG_NOTICE,
                "Serving %s at %s (%u at once, context of %u tokens).", shared->name,
                shared->address, engine->parallel, engine->context);
@@ -212,29 +223,64 @@ static void note_outage(service *shared, const spk_error *loss, const char *obst
               *obstacle ? " Its last attempt: " : "", obstacle);
 }
 
+/* False if the service was stopped meanwhile. Each pause is longer than the last, up to a limit. */
+static bool pause_before_retry(service *shared, uint64_t *pause) {
+    uint64_t deadline = spk_clock() + *pause;
+    *pause = SPK_MIN(2 * *pause, LONGEST_RETRY);
+    while (!shared->stopping && wait_until(shared, deadline)) {
+    }
+    return !shared->stopping;
+}
+
+static void tell_obstacle(service *shared, const spk_error *obstacle, spk_error *told) {
+    if (strcmp(told->message, obstacle->message) != 0) {
+        *told = *obstacle;
+        pthread_mutex_unlock(&shared->lock);
+        spk_report(console_reporter(), SPK_LOG_NOTICE, "Cannot load yet, and will try again: %s",
+                   told->message);
+        pthread_mutex_lock(&shared->lock);
+    }
+}
+
 static void recover(service *shared, const spk_error *loss) {
     spk_error told = {0};
-    for (uint64_t pause = FIRST_RETRY;; pause = SPK_MIN(2 * pause, LONGEST_RETRY)) {
-        uint64_t deadline = spk_clock() + pause;
-        while (!shared->stopping && wait_until(shared, deadline)) {
-        }
-        spk_error obstacle = {0};
-        if (shared->stopping || load(shared, true, &obstacle) == SPK_OK) {
-            return;
-        }
+    spk_error obstacle = {0};
+    for (uint64_t pause = FIRST_RETRY;
+         pause_before_retry(shared, &pause) && load(shared, true, &obstacle) != SPK_OK;) {
         note_outage(shared, loss, obstacle.message);
-        if (strcmp(told.message, obstacle.message) != 0) {
-            told = obstacle;
-            pthread_mutex_unlock(&shared->lock);
-            spk_report(console_reporter(), SPK_LOG_NOTICE, "Cannot load yet: %s", told.message);
-            pthread_mutex_lock(&shared->lock);
+        tell_obstacle(shared, &obstacle, &told);
+    }
+}
+
+static bool has_worker(const spk_settings *settings) {
+    size_t cursor = 0;
+    for (const spk_setting *each; (each = spk_settings_next(settings, &cursor));) {
+        const char *key = spk_key_of_device(each->key);
+        if (key && strcmp(key, "address") == 0) {
+            return true;
         }
     }
+    return false;
+}
+
+/* Machines that boot together come up in any order. But no wait mends a wrong key or protocol. */
+static spk_status load_first(service *shared, spk_error *error) {
+    spk_error told = {0};
+    uint64_t pause = FIRST_RETRY;
+    spk_status status = load(shared, false, error);
+    while (spk_is_unreachable(status) && !shared->devices_opened && has_worker(shared->settings)) {
+        fault_set(&shared->outage, FAULT_LOADING, "the server waits for a worker: %s",
+                  error->message);
+        tell_obstacle(shared, error, &told);
+        status =
+            pause_before_retry(shared, &pause) ? load(shared, true, error) : SPK_ERROR_CANCELLED;
+    }
+    return status;
 }
 
 spk_status service_run(service *shared, spk_error *error) {
     pthread_mutex_lock(&shared->lock);
-    spk_status status = load(shared, false, error);
+    spk_status status = load_first(shared, error);
     while (shared->engine) {
         spk_error loss = {0};
         if (serve(shared, &loss) == SPK_OK) {

@@ -1,8 +1,8 @@
 /* sparkplug serve: starts the threads, waits for a signal, and drains. */
-#include "loader/base/file.h"
 #include "tools/sparkplug/commands.h"
 #include "tools/sparkplug/console.h"
 #include "tools/sparkplug/input.h"
+#include "tools/sparkplug/serve/access.h"
 #include "tools/sparkplug/serve/http.h"
 #include "tools/sparkplug/serve/listener.h"
 #include "tools/sparkplug/serve/slice.h"
@@ -16,8 +16,6 @@
 #include <unistd.h>
 
 #define DEFAULT_PARALLEL "4"
-#define KEY_VARIABLE "SPARKPLUG_API_KEY"
-#define MAX_KEY_FILE 4096
 #define DRAIN_POLL_MILLISECONDS 20
 #define FAREWELL SECOND /* for the last errors to reach their clients */
 
@@ -25,44 +23,12 @@ typedef struct server {
     service shared;
     http_server http;
     listener door;
-    spk_bytes key;
+    spk_bytes keys;
     json_t *name;
     int signals;
     spk_status status; /* the engine thread's */
     spk_error error;
 } server;
-
-/* An empty key, as from a shell variable that is not set, must not leave the server open. */
-static spk_status read_key(const options *parsed, server *state, spk_error *error) {
-    const char *given = parsed->values[OPTION_API_KEY];
-    const char *file = parsed->values[OPTION_API_KEY_FILE];
-    if (!given && !file) {
-        given = spk_settings_text(parsed->settings, "server.api_key");
-        file = spk_settings_text(parsed->settings, "server.api_key_file");
-    }
-    if (given && file) {
-        return spk_fail(error, SPK_ERROR_SETTINGS, "give an API key or its file, and not both.");
-    }
-    given = given ? given : getenv(KEY_VARIABLE);
-    if (file) {
-        SPK_TRY(spk_file_read_text(file, MAX_KEY_FILE, &state->key, error));
-    } else if (given) {
-        spk_bytes_append_text(&state->key, given);
-    } else {
-        return SPK_OK;
-    }
-    SPK_TRY(spk_bytes_check(&state->key, "the API key", error));
-    const char *text = spk_bytes_text(&state->key);
-    slice bare = slice_trim((slice){text, text + state->key.length});
-    if (slice_length(bare) == 0 || slice_find(bare, "\n")) {
-        return spk_fail(error, SPK_ERROR_SETTINGS,
-                        "the API key is empty, or has several lines. Give one key, or leave out "
-                        "--api-key, --api-key-file and " KEY_VARIABLE ".");
-    }
-    spk_bytes_truncate(&state->key, (size_t)(bare.end - text));
-    state->http.key = bare.start;
-    return SPK_OK;
-}
 
 /* Without an alias, the last part of the model's path: clients need not learn the folders. */
 static spk_status choose_name(const spk_settings *settings, server *state, spk_error *error) {
@@ -95,7 +61,8 @@ static spk_status configure(const options *parsed, server *state, spk_error *err
     shared->most_requests = (size_t)(spk_settings_integer(settings, "model.parallel") +
                                      spk_settings_integer(settings, "server.queue"));
     fault_set(&shared->outage, FAULT_LOADING, "the model is loading. Try again shortly.");
-    SPK_TRY(read_key(parsed, state, error));
+    SPK_TRY(access_read_keys(parsed, &state->keys, error));
+    state->http.keys = state->keys.data;
     return choose_name(settings, state, error);
 }
 
@@ -174,7 +141,8 @@ static spk_status perform(const options *parsed, server *state, spk_error *error
     /* The port comes first, so that a taken one is told before a long load. */
     SPK_TRY(listener_open(spk_settings_text(settings, "server.host"),
                           (int)spk_settings_integer(settings, "server.port"), &state->door, error));
-    if (!state->door.loopback && !state->http.key) {
+    state->http.loopback = state->door.loopback;
+    if (!state->door.loopback && !state->http.keys) {
         spk_report(console_reporter(), SPK_LOG_WARNING,
                    "Whoever can reach %s may use the model. Give --api-key.", state->door.url);
     }
@@ -195,6 +163,6 @@ spk_status command_serve(const options *parsed, spk_error *error) {
     spk_status status = perform(parsed, &state, error);
     json_decref(state.shared.template_arguments);
     json_decref(state.name);
-    spk_bytes_free(&state.key);
+    spk_bytes_free(&state.keys);
     return status;
 }

@@ -21,6 +21,11 @@ typedef struct service {
     int64_t started_at; /* Unix time */
     int ended;          /* an eventfd: the engine's thread is over */
 
+    /* The engine's thread writes these, and the devices' threads read the flags as they log. */
+    atomic_bool has_served;
+    uint32_t first_pool;        /* tokens that the first load had room for; 0 before it */
+    atomic_bool devices_opened; /* the latest load came so far */
+
     pthread_mutex_t lock;
     pthread_cond_t changed; /* only the engine's thread waits on it */
     spk_engine *engine;     /* NULL while there is an outage */
@@ -34,7 +39,7 @@ typedef struct service {
 } service;
 
 /* The engine's thread (loop.c): loads, steps, and loads again, until `stopping`. It fails only if
- * the first load does. */
+ * the first load does, and for another cause than a worker that is not up yet. */
 spk_status service_run(service *shared, spk_error *error);
 
 /* A request's life. It takes a place and borrows the engine, or is refused with NULL. */
