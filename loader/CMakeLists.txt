@@ -7,7 +7,7 @@ add_library(spk_loader STATIC
   admission/admit.c admission/elf.c admission/known_answer.c admission/library.c
   admission/manifest.c admission/verdict.c admission/verdict_gpu.c
   base/arena.c base/array.c base/bytes.c base/encoding.c base/file.c base/json.c base/report.c
-  base/json_write.c base/path.c base/threads.c base/words.c
+  base/json_parse.c base/json_write.c base/path.c base/threads.c base/words.c
   host/file.c host/gpus.c host/host.c host/memory.c host/presets.c host/rdma.c host/sysfs.c
   settings/ini.c settings/keys.c settings/settings.c settings/value.c
   catalog.c devices.c isolate.c key.c sections.c transport.c)

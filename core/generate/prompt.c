@@ -54,7 +54,7 @@ spk_status spk_tokenize_chat(const spk_engine *engine, const char *json, size_t 
     SPK_TRY(need_tokenizer(engine, error));
     json_error_t fault;
     json_t *request = NULL;
-    SPK_TRY(spk_json_parse(json, length, JSON_ALLOW_NUL, &request, &fault, error));
+    SPK_TRY(spk_json_parse(json, length, 0, &request, &fault, error));
     if (!request) {
         return spk_fail(error, SPK_ERROR_ARGUMENT,
                         "the conversation is not JSON: %s, at byte %d. Give {\"messages\": [...]}.",

@@ -1,10 +1,73 @@
-/* JSON values from text that need not be UTF-8. */
+/* Writing JSON. */
 #include "loader/base/json_write.h"
 
 #include "loader/base/encoding.h"
+#include "loader/base/json.h"
 #include "loader/base/words.h"
 
+#include <float.h>
 #include <string.h>
+
+static int append_piece(const char *piece, size_t length, void *out) {
+    spk_bytes_append(out, piece, length);
+    return 0;
+}
+
+static void write_scalar(spk_bytes *out, const json_t *value, size_t flags) {
+    out->failed |= json_dump_callback(value, append_piece, out, JSON_ENCODE_ANY | flags) != 0;
+}
+
+void spk_json_write_string(spk_bytes *out, const char *text, size_t length) {
+    json_t *string = json_stringn_nocheck(text, length);
+    write_scalar(out, string, 0);
+    json_decref(string);
+}
+
+/* With no more digits than it takes to read the same number back. */
+static void write_real(spk_bytes *out, const json_t *value) {
+    size_t start = out->length;
+    for (size_t digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
+        spk_bytes_truncate(out, start);
+        write_scalar(out, value, JSON_REAL_PRECISION(digits));
+        if (out->failed || spk_json_read_double(out->data + start) == json_real_value(value)) {
+            return;
+        }
+    }
+}
+
+static void write_members(spk_bytes *out, const json_t *object) {
+    json_t *members = (json_t *)object; /* jansson's iterators take no const, but change nothing */
+    const char *separator = "";
+    for (void *member = json_object_iter(members); member;
+         member = json_object_iter_next(members, member)) {
+        spk_bytes_append_text(out, separator);
+        spk_json_write_string(out, json_object_iter_key(member), json_object_iter_key_len(member));
+        spk_bytes_append_text(out, ": ");
+        spk_json_write(out, json_object_iter_value(member));
+        separator = ", ";
+    }
+}
+
+void spk_json_write(spk_bytes *out, const json_t *value) {
+    if (spk_json_wide_spelling(value)) {
+        spk_bytes_append_text(out, spk_json_wide_spelling(value));
+    } else if (json_is_object(value)) {
+        spk_bytes_append_text(out, "{");
+        write_members(out, value);
+        spk_bytes_append_text(out, "}");
+    } else if (json_is_array(value)) {
+        spk_bytes_append_text(out, "[");
+        for (size_t i = 0; i < json_array_size(value); i++) {
+            spk_bytes_append_text(out, i > 0 ? ", " : "");
+            spk_json_write(out, json_array_get(value, i));
+        }
+        spk_bytes_append_text(out, "]");
+    } else if (json_is_real(value)) {
+        write_real(out, value);
+    } else {
+        write_scalar(out, value, 0);
+    }
+}
 
 json_t *spk_json_text(const char *text) {
     spk_bytes mended = {0};

@@ -1,10 +1,17 @@
-/* JSON values from text that need not be UTF-8, such as paths. NULL when memory runs out. */
+/* Writing JSON: values as text, and text that need not be UTF-8, such as paths, as values. */
 #ifndef SPK_LOADER_JSON_WRITE_H
 #define SPK_LOADER_JSON_WRITE_H
 
+#include "loader/base/bytes.h"
+
 #include <jansson.h>
 
-/* A string, with U+FFFD for each byte that is not UTF-8. */
+/* Appends a value, spaced as Python's json.dumps does it. Wide numbers keep their spelling. */
+void spk_json_write(spk_bytes *out, const json_t *value);
+/* Appends valid UTF-8 as a string. */
+void spk_json_write_string(spk_bytes *out, const char *text, size_t length);
+
+/* A string, with U+FFFD for each byte that is not UTF-8. These two give NULL without memory. */
 json_t *spk_json_text(const char *text);
 /* A list of the words that spaces separate. */
 json_t *spk_json_words(const char *words);

@@ -216,8 +216,8 @@ static spk_status read_object(const field *fields, json_t *object, char *base, s
 
 static spk_status load(const char *name, json_t **root, spk_error *error) {
     if (spk_host_preset(name)) {
-        *root = json_loads(spk_host_preset(name), 0, NULL);
-        return *root ? SPK_OK : spk_fail_memory(error, "a host's description");
+        const char *text = spk_host_preset(name);
+        return spk_json_parse(text, strlen(text), 0, root, NULL, error);
     }
     if (!spk_file_exists(name)) {
         return spk_fail(error, SPK_ERROR_SETTINGS,

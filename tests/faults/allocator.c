@@ -19,10 +19,10 @@
 #endif
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define INTERPOSE(type, name, parameters, arguments, bytes, failure)                               \
+#define INTERPOSE(type, name, parameters, arguments, failure)                                      \
     type __interceptor_##name parameters;                                                          \
     INTERPOSED type name parameters {                                                              \
-        if (fault_is_due(FAULT_ALLOCATION, bytes)) {                                               \
+        if (fault_is_due(FAULT_ALLOCATION)) {                                                      \
             errno = ENOMEM;                                                                        \
             return failure;                                                                        \
         }                                                                                          \
@@ -30,18 +30,18 @@
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-INTERPOSE(void *, malloc, (size_t size), (size), size, NULL)
-INTERPOSE(void *, calloc, (size_t nmemb, size_t size), (nmemb, size), 0, NULL)
-INTERPOSE(void *, realloc, (void *ptr, size_t size), (ptr, size), 0, NULL)
-INTERPOSE(void *, aligned_alloc, (size_t alignment, size_t size), (alignment, size), 0, NULL)
+INTERPOSE(void *, malloc, (size_t size), (size), NULL)
+INTERPOSE(void *, calloc, (size_t nmemb, size_t size), (nmemb, size), NULL)
+INTERPOSE(void *, realloc, (void *ptr, size_t size), (ptr, size), NULL)
+INTERPOSE(void *, aligned_alloc, (size_t alignment, size_t size), (alignment, size), NULL)
 INTERPOSE(int, posix_memalign, (void **memptr, size_t alignment, size_t size),
-          (memptr, alignment, size), 0, ENOMEM)
-INTERPOSE(char *, strdup, (const char *s), (s), 0, NULL)
-INTERPOSE(char *, strndup, (const char *string, size_t n), (string, n), 0, NULL)
+          (memptr, alignment, size), ENOMEM)
+INTERPOSE(char *, strdup, (const char *s), (s), NULL)
+INTERPOSE(char *, strndup, (const char *string, size_t n), (string, n), NULL)
 INTERPOSE(int, pthread_create,
           (pthread_t * newthread, const pthread_attr_t *attr, void *(*start_routine)(void *),
            void *arg),
-          (newthread, attr, start_routine, arg), 0, EAGAIN)
+          (newthread, attr, start_routine, arg), EAGAIN)
 
 static atomic_size_t mapped;
 
@@ -51,7 +51,7 @@ static size_t in_pages(size_t length) {
 
 __typeof__(mmap) __interceptor_mmap64;
 INTERPOSED void *mmap(void *addr, size_t len, int prot, int flags, int fd, off_t offset) {
-    if (fault_is_due(FAULT_ALLOCATION, 0)) {
+    if (fault_is_due(FAULT_ALLOCATION)) {
         errno = ENOMEM;
         return MAP_FAILED;
     }

@@ -10,7 +10,7 @@ static const spk_plugin *honest;
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define FAILING(name, parameters, arguments)                                                       \
     static spk_status name parameters {                                                            \
-        return fault_is_due(FAULT_PLUGIN_CALL, 0)                                                  \
+        return fault_is_due(FAULT_PLUGIN_CALL)                                                     \
                    ? spk_fail(error, SPK_ERROR_DEVICE, "a planted fault in " #name ".")            \
                    : honest->name arguments;                                                       \
     }

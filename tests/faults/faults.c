@@ -39,10 +39,8 @@ static bool is_new(void *const *stack, int depth) {
     return !was_seen;
 }
 
-/* What does not survive a failed allocation: hwloc, ASan as it starts a thread, and the buffer for
- * a token in jansson's parser, which doubles from 16 bytes, and drops a character if it cannot. */
-static bool is_spared(size_t size) {
-    bool may_be_token = size > 16 && (size & (size - 1)) == 0;
+/* What does not survive a failed allocation: hwloc, and ASan as it starts a thread. */
+static bool is_spared(void) {
     void *stack[MOST_FRAMES];
     int depth = backtrace(stack, MOST_FRAMES);
     for (int i = 0; i < depth; i++) {
@@ -51,8 +49,7 @@ static bool is_spared(size_t size) {
             continue;
         }
         const char *name = code.dli_sname ? code.dli_sname : "";
-        if (strstr(code.dli_fname, "libhwloc") || strcmp(name, "pthread_getattr_np") == 0 ||
-            (may_be_token && strcmp(name, "json_loadb") == 0)) {
+        if (strstr(code.dli_fname, "libhwloc") || strcmp(name, "pthread_getattr_np") == 0) {
             return true;
         }
     }
@@ -68,7 +65,7 @@ void fault_arm(fault_kind kind, size_t number) {
 }
 
 /* The dynamic linker allocates before the sanitizer is ready. */
-__attribute__((no_sanitize("address"))) bool fault_is_due(fault_kind kind, size_t size) {
+__attribute__((no_sanitize("address"))) bool fault_is_due(fault_kind kind) {
     if (armed != kind) {
         return false;
     }
@@ -76,7 +73,7 @@ __attribute__((no_sanitize("address"))) bool fault_is_due(fault_kind kind, size_
     bool is_due = armed == kind && ++calls >= wanted;
     if (is_due) {
         int depth = backtrace(failed, FRAMES);
-        is_due = (wanted > 0 || is_new(failed, depth)) && !is_spared(size);
+        is_due = (wanted > 0 || is_new(failed, depth)) && !is_spared();
         failed_depth = is_due ? depth : 0;
         armed = is_due ? FAULT_NONE : kind;
     }

@@ -19,8 +19,8 @@ const char *fault_disarm(size_t *number);
 /* Prints that call's stack to standard error. */
 void fault_print_stack(void);
 
-/* Whether this call is the one. `size` is malloc's, or 0. Plugins find it in the program. */
-__attribute__((visibility("default"))) bool fault_is_due(fault_kind kind, size_t size);
+/* Whether this call is the one. Plugins find it in the program. */
+__attribute__((visibility("default"))) bool fault_is_due(fault_kind kind);
 
 /* Bytes that mmap has given and munmap not taken back. */
 size_t fault_mapped_bytes(void);

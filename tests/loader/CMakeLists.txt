@@ -10,6 +10,9 @@ add_library(abi_layout OBJECT abi_layout.c)
 target_link_libraries(abi_layout PRIVATE spk_support)
 
 spk_add_test_program(loader_tool SOURCES rigs/loader_tool.c LIBRARIES spk_loader)
+spk_add_test_program(json_tool SOURCES rigs/json_tool.c LIBRARIES spk_loader)
+spk_add_python_test(test_json.py)
+spk_sanitize_in_ci(address TESTS test_json NEEDS json_tool)
 
 add_library(wrong_plugin STATIC rigs/wrong_plugin.c)
 target_link_libraries(wrong_plugin PRIVATE spk_support)

@@ -2,6 +2,7 @@
 #include "tools/plugin-probe/child.h"
 
 #include "loader/base/bytes.h"
+#include "loader/base/json.h"
 #include "loader/base/json_write.h"
 #include "loader/base/report.h"
 #include "support/fail.h"
@@ -66,7 +67,9 @@ static _Noreturn void be_child(const spk_child_task *task, int pipe) {
 }
 
 static void take_message(watch *state, const char *line, size_t length) {
-    json_t *message = json_loadb(line, length, 0, NULL);
+    json_t *message = NULL;
+    spk_error ignored; /* the child then counts as silent */
+    (void)spk_json_parse(line, length, 0, &message, NULL, &ignored);
     const char *topic = NULL;
     json_t *value = NULL;
     const char *step = NULL;

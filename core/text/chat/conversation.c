@@ -4,6 +4,7 @@
 
 #include "loader/base/array.h"
 #include "loader/base/json.h"
+#include "loader/base/json_write.h"
 #include "support/fail.h"
 
 #include <stdlib.h>
@@ -102,9 +103,14 @@ static spk_status shape_arguments(json_t *function, bool as_text, spk_error *err
         return put(function, "arguments", as_text ? json_string("{}") : json_object(), error);
     }
     if (json_is_object(given)) {
-        char *dumped = as_text ? json_dumps(given, 0) : NULL;
-        json_t *value = as_text ? json_string(dumped) : json_incref(given);
-        free(dumped);
+        spk_bytes dumped = {0};
+        if (as_text) {
+            spk_json_write(&dumped, given);
+        }
+        json_t *value = !as_text        ? json_incref(given)
+                        : dumped.failed ? NULL
+                                        : json_string(dumped.data);
+        spk_bytes_free(&dumped);
         return put(function, "arguments", value, error);
     }
     if (!text) {

@@ -69,7 +69,7 @@ static jinja_text convert(jinja_run *run, jinja_value value, const field *form) 
         return jinja_refuse(run, value, "a number to format").text;
     }
     jinja_append_word(run, &text, form->plus && jinja_real(value) >= 0 ? "+" : "", false);
-    if (conversion == 0 && form->precision < 0) {
+    if ((conversion == 0 && form->precision < 0) || (conversion == 'd' && jinja_is_wide(value))) {
         bool counted = value.kind == JINJA_BOOLEAN && form->width > 0;
         jinja_repr(run, &text, counted ? jinja_integer(value.integer) : value);
     } else if (conversion == 0 || strchr("efg", conversion)) {

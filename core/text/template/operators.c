@@ -108,6 +108,9 @@ static jinja_value calculate(jinja_run *run, jinja_operator operation, jinja_val
         return on_integers(run, operation, left.integer, right.integer);
     }
     if (jinja_is_number(left) && jinja_is_number(right)) {
+        if (jinja_is_wide(left) || jinja_is_wide(right)) {
+            jinja_stop(run, SPK_ERROR_LIMIT, "an integer is past the limit of 64 bits");
+        }
         return on_floats(run, operation, jinja_real(left), jinja_real(right));
     }
     if (operation == JINJA_ADD && is_sequence(left) && left.kind == right.kind) {

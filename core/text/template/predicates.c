@@ -8,7 +8,8 @@
 
 static jinja_value is_kind(jinja_run *run, const jinja_call *call) {
     (void)run;
-    return jinja_boolean(call->variant & (1 << call->self.kind));
+    jinja_kind kind = jinja_is_wide(call->self) ? JINJA_INTEGER : call->self.kind;
+    return jinja_boolean(call->variant & (1 << kind));
 }
 
 static jinja_value is_boolean(jinja_run *run, const jinja_call *call) {

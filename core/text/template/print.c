@@ -93,7 +93,11 @@ void jinja_repr(jinja_run *run, jinja_text *out, jinja_value value) {
         put(run, out, digits);
         break;
     case JINJA_FLOAT:
-        jinja_append_shortest(run, out, value.number);
+        if (value.digits) {
+            put(run, out, value.digits);
+        } else {
+            jinja_append_shortest(run, out, value.number);
+        }
         break;
     case JINJA_STRING:
         put(run, out, value.text.markup ? "Markup(" : "");
@@ -189,7 +193,7 @@ void jinja_json(jinja_run *run, jinja_text *out, jinja_value value, const jinja_
         put(run, out, "null");
     } else if (value.kind == JINJA_BOOLEAN) {
         put(run, out, value.integer ? "true" : "false");
-    } else if (value.kind == JINJA_FLOAT && !isfinite(value.number)) {
+    } else if (value.kind == JINJA_FLOAT && !value.digits && !isfinite(value.number)) {
         put(run, out, isnan(value.number) ? "NaN" : value.number < 0 ? "-Infinity" : "Infinity");
     } else if (jinja_is_number(value)) {
         jinja_repr(run, out, value);

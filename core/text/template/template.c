@@ -1,6 +1,7 @@
 /* Compiling a template, and rendering it from JSON variables. */
 #include "core/text/template/interpreter.h"
 #include "loader/base/encoding.h"
+#include "loader/base/json.h"
 #include "support/fail.h"
 
 #include <stdlib.h>
@@ -83,6 +84,16 @@ static jinja_value import_string(jinja_run *run, const char *data, size_t length
     return jinja_string((jinja_text){.data = data, .length = (uint32_t)length, .literal = literal});
 }
 
+static jinja_value import_number(const json_t *json) {
+    if (json_is_integer(json)) {
+        return jinja_integer(json_integer_value(json));
+    }
+    jinja_value value = jinja_float(spk_json_number(json));
+    const char *spelling = spk_json_wide_spelling(json);
+    value.digits = spelling && !strpbrk(spelling, ".eEIN") ? spelling : NULL;
+    return value;
+}
+
 static bool is_listed(const json_t *list, const json_t *item) {
     for (size_t index = 0; index < json_array_size(list); index++) {
         if (json_equal(json_array_get(list, index), item)) {
@@ -102,7 +113,8 @@ static void import_members(jinja_run *run, const json_t *object, origin from, ji
         const json_t *value = json_object_iter_value(member);
         origin inner = from;
         inner.literal &= !(strcmp(key, "role") == 0 && is_listed(from.roles, value));
-        jinja_push(run, pairs, import_string(run, key, strlen(key), from.literal));
+        jinja_push(run, pairs,
+                   import_string(run, key, json_object_iter_key_len(member), from.literal));
         jinja_push(run, pairs, import(run, value, inner));
     }
 }
@@ -111,9 +123,8 @@ static jinja_value import(jinja_run *run, const json_t *json, origin from) {
     if (json_is_string(json)) {
         return import_string(run, json_string_value(json), json_string_length(json), from.literal);
     }
-    if (json_is_number(json)) {
-        return json_is_real(json) ? jinja_float(json_real_value(json))
-                                  : jinja_integer(json_integer_value(json));
+    if (spk_json_is_number(json)) {
+        return import_number(json);
     }
     if (json_is_boolean(json)) {
         return jinja_boolean(json_is_true(json));
@@ -121,7 +132,10 @@ static jinja_value import(jinja_run *run, const json_t *json, origin from) {
     if (json_is_null(json) || !jinja_enter(run)) {
         return JINJA_NULL;
     }
-    jinja_list items = {0};
+    jinja_list items = {.capacity = 2 * json_object_size(json) + json_array_size(json)};
+    items.capacity += items.capacity % 2;
+    items.items = jinja_allocate(run, items.capacity, sizeof *items.items);
+    items.capacity = items.items ? items.capacity : 0;
     import_members(run, json, from, &items);
     for (size_t index = 0; index < json_array_size(json); index++) {
         jinja_push(run, &items, import(run, json_array_get(json, index), from));

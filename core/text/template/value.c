@@ -221,6 +221,10 @@ int jinja_compare(jinja_run *run, jinja_value left, jinja_value right) {
     if (jinja_is_whole(left) && jinja_is_whole(right)) {
         return ORDER(left.integer, right.integer);
     }
+    if (jinja_is_wide(left) && jinja_is_wide(right) && left.number == right.number) {
+        int order = strverscmp(left.digits, right.digits);
+        return left.number < 0 ? ORDER(0, order) : ORDER(order, 0);
+    }
     if (jinja_is_number(left) && jinja_is_number(right)) {
         double first = jinja_real(left);
         double second = jinja_real(right);

@@ -38,7 +38,10 @@ struct jinja_value {
     jinja_kind kind;
     union {
         int64_t integer; /* a boolean's too */
-        double number;
+        struct {
+            double number;
+            const char *digits; /* set if the float stands for an integer past 64 bits */
+        };
         jinja_text text;
         jinja_list *list; /* JINJA_LIST to JINJA_NAMESPACE */
         struct jinja_loop *loop;
@@ -81,6 +84,11 @@ static inline jinja_value jinja_undefined(jinja_text name) {
 
 static inline bool jinja_is_whole(jinja_value value) {
     return value.kind == JINJA_BOOLEAN || value.kind == JINJA_INTEGER;
+}
+
+/* Such an integer can be printed and compared, but not calculated with. */
+static inline bool jinja_is_wide(jinja_value value) {
+    return value.kind == JINJA_FLOAT && value.digits;
 }
 
 static inline bool jinja_is_number(jinja_value value) {

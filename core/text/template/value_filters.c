@@ -131,6 +131,9 @@ static jinja_value to_float(jinja_run *run, const jinja_call *call) {
 }
 
 static jinja_value to_integer(jinja_run *run, const jinja_call *call) {
+    if (jinja_is_wide(call->self)) {
+        return call->self;
+    }
     if (jinja_is_whole(call->self)) {
         return jinja_integer(call->self.integer);
     }

@@ -104,9 +104,7 @@ def test_a_bad_prompt_gets_400(server, prompt):
     assert "prompt" in refusal(server, 400, TEXT, {"prompt": prompt})["message"]
 
 
-@pytest.mark.parametrize(
-    "body", [b"", b"[]", b'{"a": ', b'{"prompt": "\xff"}', b'{"a": "\\ud800"}']
-)
+@pytest.mark.parametrize("body", [b"", b"[]", b'{"a": ', b'{"prompt": "\xff"}', b"9" * 20])
 def test_what_is_no_json_object_gets_400(server, body):
     assert "JSON" in refusal(server, 400, TEXT, body)["message"]
 

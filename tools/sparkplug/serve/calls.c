@@ -11,7 +11,7 @@
 #define MAX_NAME 256
 
 /* Numbers are only checked here and pass on as they were written, so none is too large. */
-#define ANY_VALUE (JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL)
+#define ANY_VALUE JSON_DECODE_ANY
 
 const json_t *call_find_tool(const json_t *tools, const char *name, size_t length) {
     for (size_t i = 0; i < json_array_size(tools); i++) {
@@ -46,7 +46,7 @@ static json_t *take_value(slice *text, json_error_t *problem, bool *starved) {
 /* JSON_NULL also if it is no JSON at all; `valid` tells which. */
 static json_type type_of(slice text, bool *valid, bool *starved) {
     json_t *value = parse(text, 0, NULL, starved);
-    json_type type = value ? json_typeof(value) : JSON_NULL;
+    json_type type = spk_json_is_number(value) ? JSON_REAL : value ? json_typeof(value) : JSON_NULL;
     *valid = value != NULL;
     json_decref(value);
     return type;
@@ -89,8 +89,7 @@ call_verdict call_read_json(slice *text, json_t **call) {
         return CALL_WHOLE;
     }
     if (!object) {
-        return json_error_code(&problem) == json_error_premature_end_of_input ? CALL_UNFINISHED
-                                                                              : CALL_MALFORMED;
+        return rest.start + problem.position == rest.end ? CALL_UNFINISHED : CALL_MALFORMED;
     }
     const json_t *name = json_object_get(object, "name");
     const char *key = json_object_get(object, "arguments") ? "arguments" : "parameters";

@@ -6,6 +6,9 @@
 
 #define MAX_CHOICES 64
 #define MAX_NESTING 64
+/* A request's parsed values may take the greater of these. */
+#define VALUES_MIB 32
+#define VALUES_PER_BYTE 3
 
 /* Zero it, and set `chat`. */
 typedef struct order {

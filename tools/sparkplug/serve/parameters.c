@@ -96,6 +96,15 @@ static spk_status read_text_logprobs(order *wanted, const parameter *row, const 
 static spk_status read_seed(order *wanted, const parameter *row, const json_t *value,
                             spk_error *error) {
     (void)row;
+    const char *wide = spk_json_wide_spelling(value);
+    if (wide && wide[strspn(wide, "-0123456789")] == '\0') {
+        uint64_t low_bits = 0;
+        for (wide += *wide == '-'; *wide; wide++) {
+            low_bits = low_bits * 10 + (uint64_t)(*wide - '0');
+        }
+        wanted->request.seed = (int64_t)(low_bits & INT64_MAX);
+        return SPK_OK;
+    }
     json_int_t seed = json_integer_value(value);
     wanted->request.seed = seed == -1 ? -1 : (int64_t)((uint64_t)seed & INT64_MAX);
     return json_is_integer(value) ? SPK_OK : refuse(error, "must be a whole number.");
@@ -280,10 +289,8 @@ static const struct {
 };
 
 static spk_status check_idle(const char *idle, const json_t *value, spk_error *error) {
-    json_t *expected = json_loads(idle, JSON_DECODE_ANY, NULL);
-    if (!expected) {
-        return spk_fail_memory(error, "a request");
-    }
+    json_t *expected = NULL;
+    SPK_TRY(spk_json_parse(idle, strlen(idle), JSON_DECODE_ANY, &expected, NULL, error));
     bool same = json_is_number(expected) && json_is_number(value)
                     ? json_number_value(expected) == json_number_value(value)
                     : json_equal(expected, value);
@@ -329,34 +336,35 @@ static spk_status blame(spk_status status, const char *name, fault *problem) {
     return status;
 }
 
-/* Checked on the text, so that neither the parser nor a template recurses on a deep one. */
-static bool nests_too_deeply(const spk_bytes *body) {
-    bool quoted = false;
-    int depth = 0;
-    for (size_t i = 0; i < body->length && depth <= MAX_NESTING; i++) {
-        char byte = body->data[i];
-        i += quoted && byte == '\\';
-        quoted ^= byte == '"';
-        depth += quoted ? 0 : (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
-    }
-    return depth > MAX_NESTING;
-}
-
-static spk_status parse(const spk_bytes *body, json_t **root, spk_error *error) {
-    if (nests_too_deeply(body)) {
+/* Checked on the text, so that a request that is refused costs no memory. */
+static spk_status check_cost(const spk_bytes *body, spk_error *error) {
+    spk_json_cost cost = spk_json_measure(spk_bytes_text(body), body->length);
+    size_t limit = SPK_MAX((size_t)VALUES_MIB << 20, VALUES_PER_BYTE * body->length);
+    if (cost.depth > MAX_NESTING) {
         return refuse(error, "the request nests more than %d levels deep. Flatten it.",
                       MAX_NESTING);
     }
+    if (cost.bytes > limit) {
+        return refuse(error,
+                      "the request has too many JSON values: they would take %zu MiB of memory, "
+                      "and the limit is %d MiB or %d times the request's size, whichever is more. "
+                      "Send fewer messages, tools or list items.",
+                      (cost.bytes >> 20) + 1, VALUES_MIB, VALUES_PER_BYTE);
+    }
+    return SPK_OK;
+}
+
+static spk_status parse(const spk_bytes *body, json_t **root, spk_error *error) {
+    SPK_TRY(check_cost(body, error));
     slice text = {spk_bytes_text(body), spk_bytes_text(body) + body->length};
     slice_take(&text, "\xef\xbb\xbf"); /* as `curl -d @FILE` sends of a file saved on Windows */
     json_error_t problem;
-    SPK_TRY(spk_json_parse(text.start, slice_length(text), JSON_ALLOW_NUL | JSON_DECODE_ANY, root,
-                           &problem, error));
+    SPK_TRY(spk_json_parse(text.start, slice_length(text), JSON_DECODE_ANY, root, &problem, error));
     if (!*root) {
         return refuse(error, "the request is not JSON in UTF-8: %s, at byte %d.", problem.text,
                       problem.position);
     }
-    return json_is_object(*root) ? SPK_OK : refuse(error, "the request must be a JSON object.");
+    return spk_json_is_object(*root) ? SPK_OK : refuse(error, "the request must be a JSON object.");
 }
 
 spk_status order_read(order *wanted, const spk_bytes *body, const service *shared,

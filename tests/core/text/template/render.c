@@ -1,6 +1,7 @@
 /* Renders templates for pytest. Each line in is {"source", "trusted", "request", "roles"}; each
  * line out is {"text", "literal"} or {"status", "message"}. */
 #include "core/text/template/template.h"
+#include "loader/base/json.h"
 
 #include <stdlib.h>
 
@@ -32,14 +33,18 @@ static json_t *answer(const json_t *job) {
 }
 
 int main(void) {
-    for (json_t *job;
-         (job = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL)) != NULL;) {
-        json_t *result = answer(job);
-        if (json_dumpf(result, stdout, 0) != 0 || puts("") < 0 || fflush(stdout) != 0) {
-            return EXIT_FAILURE;
-        }
+    char *line = NULL;
+    size_t capacity = 0;
+    bool ok = true;
+    for (ssize_t length; ok && (length = getline(&line, &capacity, stdin)) > 0;) {
+        json_t *job = NULL;
+        spk_error error;
+        ok = spk_json_parse(line, (size_t)length, 0, &job, NULL, &error) == SPK_OK && job;
+        json_t *result = ok ? answer(job) : NULL;
+        ok = ok && json_dumpf(result, stdout, 0) == 0 && puts("") >= 0 && fflush(stdout) == 0;
         json_decref(result);
         json_decref(job);
     }
-    return EXIT_SUCCESS;
+    free(line);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -66,7 +66,7 @@ def render(build):
 
         def call(source, request=VARIABLES, **more):
             job = {"source": source, "request": request, **more}
-            process.stdin.write(json.dumps(job).encode())
+            process.stdin.write(json.dumps(job).encode() + b"\n")
             process.stdin.flush()
             return json.loads(process.stdout.readline())
 
@@ -334,3 +334,11 @@ def test_the_requests_bytes_stay_literal(render, expression, literal):
     source += "{{ " + expression + " }}"
     result = render(source, request, trusted={"own": "<s>"}, roles=["user"])
     assert result == {"text": reference(source, {**request, "own": "<s>"}), "literal": literal}
+
+
+def test_numbers_past_64_bits_keep_their_digits(render):
+    request = {"n": [2**64 + 1, 2**64, -(10**400), float("inf"), float("nan")], "o": {"a\0b": 1}}
+    source = """{{ n }} {{ n | tojson }} {{ o | tojson }} {{ n[0] | int }} {{ '%d' % n[0] }}
+        {{ n[0] == n[1] }} {{ n[:3] | sort }} {{ n | select('integer') | list }} {{ n[0] ~ '' }}"""
+    assert render(source, request)["text"] == reference(source, request)
+    assert render("{{ n[0] + 1 }}", request)["status"] == LIMIT
