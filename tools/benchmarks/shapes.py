@@ -1,0 +1,389 @@
+"""Published models' shapes, as the tensors and keys that llama.cpp's converter gives them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+F32, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K, MXFP4 = 0, 6, 8, 12, 13, 14, 39
+BLOCK = {  # weights, bytes
+    F32: (1, 4),
+    Q5_0: (32, 22),
+    Q8_0: (32, 34),
+    Q4_K: (256, 144),
+    Q5_K: (256, 176),
+    Q6_K: (256, 210),
+    MXFP4: (32, 17),
+}
+# What llama-quantize takes instead, for rows that are no multiple of 256.
+SMALL_BLOCKS = {Q4_K: Q5_0, Q6_K: Q8_0}
+
+Keys = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dims: tuple[int, ...]  # fastest first, as GGUF stores them
+    type: int
+    std: float
+    mean: float = 0.0
+    values: tuple[float, ...] = ()  # in place of random ones
+
+    @property
+    def size(self) -> int:
+        weights, size = BLOCK[self.type]
+        return math.prod(self.dims) // weights * size
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The types of a file's matrices."""
+
+    file_type: int
+    low: int
+    high: int
+    experts: int | None = None  # in place of those two
+
+    def of_layer(self, index: int, layers: int) -> int:
+        """Q4_K_M keeps about half the layers' value and down projections in six bits."""
+        eighth = layers // 8
+        more = index < eighth or index >= 7 * layers // 8 or (index - eighth) % 3 == 2
+        return self.high if more else self.low
+
+
+MIXES = {
+    "q4_k_m": Mix(15, Q4_K, Q6_K),
+    "q8_0": Mix(7, Q8_0, Q8_0),
+    "mxfp4": Mix(38, Q8_0, Q8_0, MXFP4),
+}
+
+
+def matrix(name: str, dims: tuple[int, ...], kind: int, gain: float = 1) -> Tensor:
+    kind = SMALL_BLOCKS[kind] if dims[0] % BLOCK[kind][0] else kind
+    return Tensor(f"{name}.weight", dims, kind, gain / math.sqrt(dims[0]))
+
+
+def norm(name: str, size: int, mean: float = 1.0) -> Tensor:
+    return Tensor(f"{name}.weight", (size,), F32, 0.1 * mean, mean)
+
+
+def bias(name: str, *dims: int) -> Tensor:
+    return Tensor(f"{name}.bias", dims, F32, 0.01)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What all families share. By itself it is Mistral and Mixtral."""
+
+    arch: str
+    layers: int
+    width: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    ffn: int  # per expert, in a mixture of experts
+    vocab: int
+    tied: bool = False
+    experts: int = 0
+    experts_used: int = 0
+    mix: str = "q4_k_m"
+
+    @property
+    def residual_gain(self) -> float:
+        return 1 / math.sqrt(2 * self.layers)
+
+    def keys(self) -> Keys:
+        keys = {
+            "block_count": self.layers,
+            "context_length": 32768,
+            "embedding_length": self.width,
+            "feed_forward_length": self.ffn,
+            "attention.head_count": self.heads,
+            "attention.head_count_kv": self.kv_heads,
+            "attention.key_length": self.head_dim,
+            "attention.value_length": self.head_dim,
+            "attention.layer_norm_rms_epsilon": 1e-5,
+            "rope.freq_base": 1e6,
+        }
+        if self.experts:
+            keys |= {"expert_count": self.experts, "expert_used_count": self.experts_used}
+        return keys
+
+    def tensors(self, mix: Mix) -> Iterator[Tensor]:
+        yield from self.ends(mix)
+        for index in range(self.layers):
+            yield from self.layer(f"blk.{index}.", index, mix)
+
+    def ends(self, mix: Mix) -> Iterator[Tensor]:
+        table = (self.width, self.vocab)
+        yield Tensor("token_embd.weight", table, mix.high if self.tied else mix.low, 0.5)
+        yield norm("output_norm", self.width)
+        if not self.tied:
+            yield matrix("output", table, mix.high, 2)
+
+    def layer(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        yield norm(block + "attn_norm", self.width)
+        yield from self.attention(block, index, mix)
+        yield norm(block + "ffn_norm", self.width)
+        yield from self.feed_forward(block, index, mix)
+
+    def attention(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        key, value, output = mix.low, mix.of_layer(index, self.layers), mix.low
+        if self.experts == 8 and mix.low == Q4_K:  # llama-quantize's rule for Mixtral
+            key, value, output = Q8_0, Q8_0, Q5_K
+        yield matrix(block + "attn_q", (self.width, queries), mix.low)
+        yield matrix(block + "attn_k", (self.width, keys), key)
+        yield matrix(block + "attn_v", (self.width, keys), value)
+        yield matrix(block + "attn_output", (queries, self.width), output, self.residual_gain)
+
+    def feed_forward(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        down = mix.of_layer(index, self.layers)
+        if not self.experts:
+            yield from self.gated(block + "ffn_{}", mix.low, down)
+            return
+        yield matrix(block + "ffn_gate_inp", (self.width, self.experts), F32)
+        kinds = mix.experts or mix.low, mix.experts or down
+        yield from self.gated(block + "ffn_{}_exps", *kinds, self.experts)
+
+    def gated(self, name: str, up: int, down: int, *count: int) -> Iterator[Tensor]:
+        yield matrix(name.format("gate"), (self.width, self.ffn, *count), up)
+        yield matrix(name.format("up"), (self.width, self.ffn, *count), up)
+        yield matrix(name.format("down"), (self.ffn, self.width, *count), down, self.residual_gain)
+
+
+@dataclass(frozen=True)
+class Qwen(Shape):
+    delta_value_heads: int = 0  # Gated DeltaNet layers, three of every four
+    delta_key_heads: int = 16
+
+    def keys(self) -> Keys:
+        keys = super().keys() | {
+            "context_length": 40960,
+            "feed_forward_length": self.ffn * max(self.experts_used, 1),
+            "attention.layer_norm_rms_epsilon": 1e-6,
+        }
+        if self.experts:
+            keys["expert_feed_forward_length"] = self.ffn
+        if self.delta_value_heads:
+            keys |= {
+                "context_length": 262144,
+                "rope.freq_base": 1e7,
+                "rope.dimension_count": 64,
+                "rope.dimension_sections": [11, 11, 10, 0],
+                "full_attention_interval": 4,
+                "ssm.conv_kernel": 4,
+                "ssm.state_size": 128,
+                "ssm.group_count": self.delta_key_heads,
+                "ssm.time_step_rank": self.delta_value_heads,
+                "ssm.inner_size": 128 * self.delta_value_heads,
+            }
+            if self.experts:
+                keys["expert_shared_feed_forward_length"] = self.ffn
+        if self.arch == "qwen3next":
+            keys["rope.freq_base"] = 5e6
+            del keys["rope.dimension_sections"]
+        return keys
+
+    def layer(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        if not self.delta_value_heads:
+            yield from super().layer(block, index, mix)
+            return
+        yield norm(block + "attn_norm", self.width)
+        yield from (self.attention if index % 4 == 3 else self.delta_net)(block, index, mix)
+        yield norm(block + "post_attention_norm", self.width)
+        yield from self.feed_forward(block, index, mix)
+        if self.experts:
+            yield matrix(block + "ffn_gate_inp_shexp", (self.width,), F32)
+            yield from self.gated(block + "ffn_{}_shexp", mix.low, mix.of_layer(index, self.layers))
+
+    def attention(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        queries, keys = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        with_gate = queries * (2 if self.delta_value_heads else 1)
+        yield matrix(block + "attn_q", (self.width, with_gate), mix.low)
+        yield matrix(block + "attn_k", (self.width, keys), mix.low)
+        yield matrix(block + "attn_v", (self.width, keys), mix.of_layer(index, self.layers))
+        yield norm(block + "attn_q_norm", self.head_dim)
+        yield norm(block + "attn_k_norm", self.head_dim)
+        yield matrix(block + "attn_output", (queries, self.width), mix.low, self.residual_gain)
+
+    def delta_net(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        heads, values = self.delta_value_heads, 128 * self.delta_value_heads
+        channels = 2 * 128 * self.delta_key_heads + values
+        yield matrix(block + "attn_qkv", (self.width, channels), mix.of_layer(index, self.layers))
+        yield matrix(block + "attn_gate", (self.width, values), mix.low)
+        yield matrix(block + "ssm_conv1d", (4, channels), F32)
+        yield Tensor(block + "ssm_dt.bias", (heads,), F32, 0.5, -2.0)
+        yield Tensor(block + "ssm_a", (heads,), F32, 0.05, -0.5)
+        if self.arch == "qwen3next":
+            yield matrix(block + "ssm_ba", (self.width, 2 * heads), mix.low)
+        else:
+            yield matrix(block + "ssm_beta", (self.width, heads), mix.low)
+            yield matrix(block + "ssm_alpha", (self.width, heads), mix.low)
+        yield norm(block + "ssm_norm", 128)
+        yield matrix(block + "ssm_out", (values, self.width), mix.low, self.residual_gain)
+
+
+@dataclass(frozen=True)
+class GptOss(Shape):
+    mix: str = "mxfp4"
+
+    def keys(self) -> Keys:
+        return super().keys() | {
+            "context_length": 131072,
+            "expert_feed_forward_length": self.ffn,
+            "attention.sliding_window": 128,
+            "rope.freq_base": 150000.0,
+            "rope.scaling.type": "yarn",
+            "rope.scaling.factor": 32.0,
+            "rope.scaling.original_context_length": 4096,
+            "rope.scaling.yarn_truncate": False,
+            "rope.scaling.yarn_beta_fast": 32.0,
+            "rope.scaling.yarn_beta_slow": 1.0,
+        }
+
+    def layer(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        yield norm(block + "attn_norm", self.width)
+        yield Tensor(block + "attn_sinks.weight", (self.heads,), F32, 1.0, 1.0)
+        yield norm(block + "post_attention_norm", self.width)
+        for weight in (*self.attention(block, index, mix), *self.feed_forward(block, index, mix)):
+            yield weight
+            yield bias(weight.name.removesuffix(".weight"), *weight.dims[1:])
+
+
+@dataclass(frozen=True)
+class Gemma(Shape):
+    """Every sixth layer is global, and its heads are twice `head_dim` wide."""
+
+    tied: bool = True
+    window: int = 1024
+    global_kv_heads: int = 0  # if there are any, their values come from the keys' projection
+    dense_ffn: int = 0  # beside the experts
+    shared_layers: int = 0  # the last so many read earlier layers' caches
+    layer_input: int = 0  # the width of each layer's own embedding
+
+    def keys(self) -> Keys:
+        sliding = [index % 6 != 5 for index in range(self.layers)]
+        keys = super().keys() | {
+            "context_length": 131072 if self.layer_input else 262144,
+            "feed_forward_length": self.dense_ffn or self.ffn,
+            "embedding_length_per_layer_input": self.layer_input,
+            "final_logit_softcapping": 30.0,
+            "attention.key_length": 2 * self.head_dim,
+            "attention.value_length": 2 * self.head_dim,
+            "attention.key_length_swa": self.head_dim,
+            "attention.value_length_swa": self.head_dim,
+            "attention.layer_norm_rms_epsilon": 1e-6,
+            "attention.sliding_window": self.window,
+            "attention.sliding_window_pattern": sliding,
+            "attention.shared_kv_layers": self.shared_layers,
+            "rope.freq_base_swa": 1e4,
+            "rope.dimension_count": 2 * self.head_dim,
+            "rope.dimension_count_swa": self.head_dim,
+        }
+        if self.global_kv_heads:
+            counts = [self.kv_heads if slides else self.global_kv_heads for slides in sliding]
+            keys["attention.head_count_kv"] = counts
+        if self.experts:
+            keys["expert_feed_forward_length"] = self.ffn
+        return keys
+
+    def ends(self, mix: Mix) -> Iterator[Tensor]:
+        yield matrix("token_embd", (self.width, self.vocab), mix.high, 0.5)
+        yield norm("output_norm", self.width, 4)
+        turned = self.head_dim // 4  # a global head's other pairs stand still
+        divisors = (1.0,) * turned + (1e30,) * (self.head_dim - turned)
+        yield Tensor("rope_freqs.weight", (self.head_dim,), F32, 0, values=divisors)
+        if self.layer_input:
+            inputs = self.layers * self.layer_input
+            yield matrix("per_layer_token_embd", (inputs, self.vocab), mix.high, 4)
+            yield matrix("per_layer_model_proj", (self.width, inputs), mix.low)
+            yield norm("per_layer_proj_norm", self.layer_input)
+
+    def layer(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        dense = self.dense_ffn or self.ffn
+        yield norm(block + "attn_norm", self.width)
+        yield from self.attention(block, index, mix)
+        yield norm(block + "post_attention_norm", self.width, self.residual_gain / 4)
+        yield norm(block + "ffn_norm", self.width)
+        yield matrix(block + "ffn_gate", (self.width, dense), mix.low)
+        yield matrix(block + "ffn_up", (self.width, dense), mix.low)
+        yield matrix(block + "ffn_down", (dense, self.width), mix.of_layer(index, self.layers))
+        if self.experts:
+            yield from self.mixture(block, index, mix)
+        yield norm(block + "post_ffw_norm", self.width, self.residual_gain)
+        if self.layer_input:
+            yield matrix(block + "inp_gate", (self.width, self.layer_input), mix.low)
+            yield matrix(block + "proj", (self.layer_input, self.width), mix.low)
+            yield norm(block + "post_norm", self.width, self.residual_gain)
+        yield Tensor(block + "layer_output_scale.weight", (1,), F32, 0.01, 0.98)
+
+    def attention(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        sliding = index % 6 != 5
+        own_values = sliding or not self.global_kv_heads
+        head = self.head_dim * (1 if sliding else 2)
+        keys = head * (self.kv_heads if own_values else self.global_kv_heads)
+        yield matrix(block + "attn_q", (self.width, self.heads * head), mix.low)
+        yield norm(block + "attn_q_norm", head)
+        if index < self.layers - self.shared_layers:
+            yield matrix(block + "attn_k", (self.width, keys), mix.low)
+            yield norm(block + "attn_k_norm", head, head**-0.5)  # scores have no other scale
+            if own_values:
+                yield matrix(block + "attn_v", (self.width, keys), mix.of_layer(index, self.layers))
+        yield matrix(block + "attn_output", (self.heads * head, self.width), mix.low)
+
+    def mixture(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        up, down = mix.experts or mix.low, mix.experts or mix.of_layer(index, self.layers)
+        root = math.sqrt(self.width)
+        yield norm(block + "post_ffw_norm_1", self.width)
+        yield matrix(block + "ffn_gate_inp", (self.width, self.experts), F32)
+        yield Tensor(block + "ffn_gate_inp.scale", (self.width,), F32, 0.1 * root, root)
+        yield norm(block + "pre_ffw_norm_2", self.width)
+        yield matrix(block + "ffn_gate_up_exps", (self.width, 2 * self.ffn, self.experts), up)
+        yield matrix(block + "ffn_down_exps", (self.ffn, self.width, self.experts), down)
+        yield Tensor(block + "ffn_down_exps.scale", (self.experts,), F32, 0.1, 1.0)
+        yield norm(block + "post_ffw_norm_2", self.width)
+
+
+# fmt: off
+SHAPES = {
+    "qwen3-0.6b": Qwen("qwen3", 28, 1024, 16, 8, 128, 3072, 151936, tied=True),
+    "qwen3-1.7b": Qwen("qwen3", 28, 2048, 16, 8, 128, 6144, 151936, tied=True),
+    "qwen3-8b": Qwen("qwen3", 36, 4096, 32, 8, 128, 12288, 151936),
+    "qwen3-30b-a3b": Qwen("qwen3moe", 48, 2048, 32, 4, 128, 768, 151936,
+                          experts=128, experts_used=8),
+    "qwen3-235b-a22b": Qwen("qwen3moe", 94, 4096, 64, 4, 128, 1536, 151936,
+                            experts=128, experts_used=8),
+    "qwen3.6-27b": Qwen("qwen35", 64, 5120, 24, 4, 256, 17408, 248320, delta_value_heads=48),
+    "qwen3.6-35b-a3b": Qwen("qwen35moe", 40, 2048, 16, 2, 256, 512, 248320,
+                            experts=256, experts_used=8, delta_value_heads=32),
+    "qwen3-coder-next": Qwen("qwen3next", 48, 2048, 16, 2, 256, 512, 151936,
+                             experts=512, experts_used=10, delta_value_heads=32),
+    "gpt-oss-20b": GptOss("gpt-oss", 24, 2880, 64, 8, 64, 2880, 201088,
+                          experts=32, experts_used=4),
+    "gpt-oss-120b": GptOss("gpt-oss", 36, 2880, 64, 8, 64, 2880, 201088,
+                           experts=128, experts_used=4),
+    "gemma-4-26b-a4b": Gemma("gemma4", 30, 2816, 16, 8, 256, 704, 262144,
+                             experts=128, experts_used=8, global_kv_heads=2, dense_ffn=2112),
+    "gemma-4-31b": Gemma("gemma4", 60, 5376, 32, 16, 256, 21504, 262144, global_kv_heads=4),
+    "gemma-4-e4b": Gemma("gemma4", 42, 2560, 8, 2, 256, 10240, 262144,
+                         window=512, shared_layers=18, layer_input=256),
+    "mistral-7b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 32768),
+    "mixtral-8x7b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 32000, experts=8, experts_used=2),
+    "tiny-qwen3": Qwen("qwen3", 4, 512, 4, 2, 128, 1024, 1024),
+    "tiny-qwen3moe": Qwen("qwen3moe", 4, 512, 4, 2, 128, 512, 1024, experts=8, experts_used=2),
+    "tiny-qwen35": Qwen("qwen35", 4, 512, 4, 2, 256, 1024, 1024,
+                        delta_value_heads=4, delta_key_heads=2),
+    "tiny-qwen35moe": Qwen("qwen35moe", 4, 512, 4, 2, 256, 512, 1024,
+                           experts=8, experts_used=2, delta_value_heads=4, delta_key_heads=2),
+    "tiny-qwen3next": Qwen("qwen3next", 4, 512, 4, 2, 256, 512, 1024,
+                           experts=8, experts_used=2, delta_value_heads=4, delta_key_heads=2),
+    "tiny-gpt-oss": GptOss("gpt-oss", 4, 320, 16, 2, 64, 320, 1024, experts=8, experts_used=4),
+    "tiny-gemma4moe": Gemma("gemma4", 6, 256, 8, 4, 256, 192, 1024, window=128,
+                            experts=8, experts_used=2, global_kv_heads=1, dense_ffn=320),
+    "tiny-gemma4small": Gemma("gemma4", 12, 256, 4, 1, 256, 512, 1024,
+                              window=128, shared_layers=6, layer_input=64),
+    "tiny-mixtral": Shape("llama", 4, 512, 4, 2, 128, 512, 1024, experts=8, experts_used=2),
+}
+# fmt: on
