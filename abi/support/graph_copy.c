@@ -42,20 +42,17 @@ spk_status spk_graph_copy(const spk_graph *graph, spk_graph **copy, spk_error *e
     for (uint32_t index = 0; index < graph->tensor_count; index++) {
         const spk_tensor *original = graph->tensors[index];
         size_t length = strlen(original->name) + 1;
-        tensors[index].size = sizeof(spk_tensor);
-        spk_sized_copy(&tensors[index], original);
+        spk_sized_assign(&tensors[index], sizeof *tensors, original);
         tensors[index].name = memcpy(take(&cursor, length), original->name, length);
         tensor_list[index] = &tensors[index];
     }
     for (uint32_t index = 0; index < graph->node_count; index++) {
-        nodes[index].size = sizeof(spk_node);
-        spk_sized_copy(&nodes[index], graph->nodes[index]);
+        spk_sized_assign(&nodes[index], sizeof *nodes, graph->nodes[index]);
         redirect(nodes[index].inputs, SPK_MAX_INPUTS, tensors);
         redirect(nodes[index].outputs, SPK_MAX_OUTPUTS, tensors);
         node_list[index] = &nodes[index];
     }
-    result->size = sizeof(spk_graph);
-    spk_sized_copy(result, graph);
+    spk_sized_assign(result, sizeof *result, graph);
     result->tensors = tensor_list;
     result->nodes = node_list;
     *copy = result;

@@ -21,6 +21,15 @@ static inline void spk_sized_copy(void *to, const void *from) {
     }
 }
 
+/* Copies into a struct of `size` bytes, in place of an assignment, which would read past the end of
+ * an older version's. Fields that `from` lacks are zero. */
+static inline void spk_sized_assign(void *to, size_t size, const void *from) {
+    uint32_t own = (uint32_t)size;
+    memset(to, 0, size);
+    memcpy(to, &own, sizeof own);
+    spk_sized_copy(to, from);
+}
+
 /* Whether it sets a field past the `known` bytes, and so asks for what this build cannot do. */
 static inline bool spk_sets_unknown_field(const void *sized, size_t known) {
     for (size_t at = known; at < spk_size_of(sized); at++) {

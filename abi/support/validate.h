@@ -7,6 +7,8 @@
 
 #include <sparkplug/plugin.h>
 
+#include <stdbool.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -14,10 +16,14 @@ extern "C" {
 /* "matmul", or NULL for an op that this header does not know. */
 const char *spk_op_name(uint32_t op);
 
-/* The features that a node uses, of those that this header knows. */
+/* Every feature that these sources know. It is for code that only passes nodes on: one that runs
+ * them names its own, so that a rebuild claims nothing new. */
+uint64_t spk_known_features(void);
+/* Those of them that a node uses. */
 uint64_t spk_node_features(const spk_node *node);
-/* "sliding windows", for the lowest bit that is set. */
-const char *spk_feature_name(uint64_t features);
+/* "sliding windows" and "window", for the lowest bit that is set. */
+const char *spk_feature_name(uint64_t bits);
+const char *spk_feature_key(uint64_t bits);
 /* SPK_ERROR_UNSUPPORTED, with the feature's name, if a node uses one that is not among these. */
 spk_status spk_validate_features(const spk_node *node, uint64_t features, spk_error *error);
 
@@ -62,9 +68,15 @@ spk_status spk_validate_exchange(const spk_tensor *tensor, uint64_t offset, uint
                                  spk_error *error);
 
 /* Holds the ids, positions, pages and slots that a node is about to follow to their ranges. `data`
- * gives, by a tensor's index, the content of each of its I32 inputs. */
+ * gives, by a tensor's index, the content of each of its I32 inputs, or NULL for one that
+ * spk_indices_fit has vouched for. The node is a valid one. */
 spk_status spk_validate_indices(const spk_node *node, const spk_submit *submit, void *const *data,
                                 spk_error *error);
+
+/* Whether all that one valid node can write to an I32 output is in range for an input of another,
+ * in every submit. So experts that a router picks need no check as the plan runs. */
+bool spk_indices_fit(const spk_node *maker, uint32_t output, const spk_node *reader,
+                     uint32_t input);
 
 /* How many rows of a tensor are live in a submit. */
 uint32_t spk_live_rows(const spk_tensor *tensor, const spk_submit *submit);

@@ -1,7 +1,7 @@
 /* Checks the indices that a node is about to follow, so that a wrong one is an error and never a
  * stray read or write. */
 #include "support/fail.h"
-#include "support/validate.h"
+#include "support/op_table.h"
 
 #include <stddef.h>
 
@@ -34,7 +34,9 @@ static spk_status check_all(const step *call, const spk_tensor *tensor, int64_t 
     return SPK_OK;
 }
 
-static spk_status check_attention(const step *call, const spk_node *node, spk_error *error) {
+spk_status spk_check_pages(const spk_node *node, const spk_submit *submit, void *const *data,
+                           spk_error *error) {
+    const step *call = &(step){submit, data};
     const spk_tensor *table = node->inputs[5];
     SPK_TRY(check_all(call, node->inputs[3], 0, (int64_t)table->columns * SPK_PAGE_TOKENS, error));
     SPK_TRY(check_all(call, node->inputs[4], 0, table->rows, error));
@@ -54,7 +56,9 @@ static spk_status check_attention(const step *call, const spk_node *node, spk_er
     return SPK_OK;
 }
 
-static spk_status check_biases(const step *call, const spk_node *node, spk_error *error) {
+spk_status spk_check_bias_spans(const spk_node *node, const spk_submit *submit, void *const *data,
+                                spk_error *error) {
+    const step *call = &(step){submit, data};
     const int32_t *spans = values_of(call, node->inputs[1]);
     const int32_t *ids = values_of(call, node->inputs[2]);
     for (size_t row = 0; spans && row < spk_live_rows(node->inputs[1], call->submit); row++) {
@@ -74,9 +78,14 @@ static spk_status check_biases(const step *call, const spk_node *node, spk_error
     return SPK_OK;
 }
 
-/* The spans are input `place`; the targets and the state follow them. */
-static spk_status check_spans(const step *call, const spk_node *node, uint32_t place,
-                              spk_error *error) {
+/* The spans are the one input with a row for each sequence; the targets and the state follow. */
+spk_status spk_check_state_spans(const spk_node *node, const spk_submit *submit, void *const *data,
+                                 spk_error *error) {
+    const step *call = &(step){submit, data};
+    size_t place = 0;
+    while (spk_op_rule_of(node->op)->inputs[place].rows != SPK_ROWS_SEQUENCES) {
+        place++;
+    }
     const spk_tensor *tensor = node->inputs[place];
     const int32_t *spans = values_of(call, tensor);
     int64_t slots = node->inputs[place + 2]->planes;
@@ -96,25 +105,38 @@ static spk_status check_spans(const step *call, const spk_node *node, uint32_t p
     return check_all(call, node->inputs[place + 1], -1, slots, error);
 }
 
+/* With no submit, the rows of an extent may be none. */
+static uint32_t choices(const spk_tensor *first, spk_index_rule picks, const spk_submit *submit) {
+    switch (picks) {
+    case SPK_PICKS_ROWS:
+        return submit || first->extent == SPK_EXTENT_FIXED ? spk_live_rows(first, submit) : 0;
+    case SPK_PICKS_COLUMNS:
+        return first->columns;
+    case SPK_PICKS_PLANES:
+        return first->planes;
+    default:
+        return 0;
+    }
+}
+
+bool spk_indices_fit(const spk_node *maker, uint32_t output, const spk_node *reader,
+                     uint32_t input) {
+    uint32_t made =
+        choices(maker->inputs[0], spk_op_rule_of(maker->op)->outputs[output].picks, NULL);
+    return made > 0 && made <= choices(reader->inputs[0],
+                                       spk_op_rule_of(reader->op)->inputs[input].picks, NULL);
+}
+
 spk_status spk_validate_indices(const spk_node *node, const spk_submit *submit, void *const *data,
                                 spk_error *error) {
     const step *call = &(step){submit, data};
-    const spk_tensor *first = node->inputs[0];
-    switch (node->op) {
-    case SPK_OP_EMBED:
-    case SPK_OP_SELECT_ROWS:
-        return check_all(call, node->inputs[1], 0, spk_live_rows(first, call->submit), error);
-    case SPK_OP_ATTENTION:
-        return check_attention(call, node, error);
-    case SPK_OP_TOP_K:
-        return check_biases(call, node, error);
-    case SPK_OP_EXPERT_MATMUL:
-        return check_all(call, node->inputs[2], 0, first->planes, error);
-    case SPK_OP_CONVOLUTION:
-        return check_spans(call, node, 2, error);
-    case SPK_OP_DELTA_RULE:
-        return check_spans(call, node, 5, error);
-    default:
-        return SPK_OK;
+    const spk_op_rule *rule = spk_op_rule_of(node->op);
+    for (size_t place = 0; place < SPK_MAX_INPUTS; place++) {
+        spk_index_rule picks = rule->inputs[place].picks;
+        if (picks != SPK_PICKS_NOTHING && values_of(call, node->inputs[place])) {
+            SPK_TRY(check_all(call, node->inputs[place], 0, choices(node->inputs[0], picks, submit),
+                              error));
+        }
     }
+    return rule->check_indices ? rule->check_indices(node, submit, data, error) : SPK_OK;
 }

@@ -2,6 +2,7 @@
 #include "cpu/device.h"
 #include "support/fail.h"
 #include "support/format.h"
+#include "support/sized.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -65,8 +66,7 @@ static spk_status make_buffer(const spk_tensor *tensor, spk_buffer **buffer, spk
         return spk_fail_memory(error, tensor->name);
     }
     memcpy(made->name, tensor->name, name_bytes);
-    made->tensor = *tensor;
-    made->tensor.size = sizeof made->tensor;
+    spk_sized_assign(&made->tensor, sizeof made->tensor, tensor);
     made->tensor.name = made->name;
     made->tensor.buffer = made;
     *buffer = made;

@@ -25,39 +25,39 @@ static const spk_node *find_maker(const rpc_held_plan *plan, const uint32_t *wri
     return last ? plan->graph->nodes[last - 1] : NULL;
 }
 
-/* ROUTE and TOP_K give columns of their first input, and nothing else makes indices. */
-static spk_status check_made(const spk_node *node, const spk_tensor *operand, const spk_node *maker,
+static bool is_same(const spk_tensor *made, const spk_tensor *operand) {
+    return made == operand || (is_index(made) && made->buffer && made->buffer == operand->buffer &&
+                               made->extent == operand->extent &&
+                               made->columns == operand->columns && made->rows >= operand->rows);
+}
+
+/* The table of ops knows what range the maker's indices have, and what range the node takes. */
+static spk_status check_made(const spk_node *node, uint32_t place, const spk_node *maker,
                              spk_error *error) {
-    const spk_tensor *made = maker->outputs[0];
-    const spk_tensor *source = node->inputs[0];
-    uint32_t limit = node->op == SPK_OP_EXPERT_MATMUL                             ? source->planes
-                     : node->op != SPK_OP_EMBED && node->op != SPK_OP_SELECT_ROWS ? 0
-                     : source->extent == SPK_EXTENT_FIXED                         ? source->rows
-                                                                                  : 0;
-    bool is_same =
-        made == operand ||
-        (is_index(made) && made->buffer == operand->buffer && made->extent == operand->extent &&
-         made->columns == operand->columns && made->rows >= operand->rows);
-    if (!is_same || maker->inputs[0]->columns > limit) {
-        return spk_fail(error, SPK_ERROR_ARGUMENT,
-                        "%s follows %s, which the plan writes, and which may be out of range.",
-                        spk_op_name(node->op), operand->name);
+    const spk_tensor *operand = node->inputs[place];
+    for (uint32_t output = 0; output < SPK_MAX_OUTPUTS; output++) {
+        if (is_same(maker->outputs[output], operand) &&
+            spk_indices_fit(maker, output, node, place)) {
+            return SPK_OK;
+        }
     }
-    return SPK_OK;
+    return spk_fail(error, SPK_ERROR_ARGUMENT,
+                    "%s follows %s, which the plan writes, and which may be out of range.",
+                    spk_op_name(node->op), operand->name);
 }
 
 static spk_status survey_node(rpc_held_plan *plan, uint32_t step, uint32_t *writers, bool *listed,
                               spk_error *error) {
     const spk_node *node = plan->graph->nodes[step];
     bool is_checked = false;
-    for (size_t place = 0; place < SPK_MAX_INPUTS; place++) {
+    for (uint32_t place = 0; place < SPK_MAX_INPUTS; place++) {
         const spk_tensor *input = node->inputs[place];
         if (!is_index(input)) {
             continue;
         }
         const spk_node *maker = find_maker(plan, writers, input);
         if (maker) {
-            SPK_TRY(check_made(node, input, maker, error)); /* such ops have no other indices */
+            SPK_TRY(check_made(node, place, maker, error));
             continue;
         }
         is_checked = true;

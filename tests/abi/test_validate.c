@@ -27,49 +27,52 @@ static spk_trial_graph *make_graph(spk_case_function *describe, uint32_t type, u
         instance.tensors[index].buffer = is_temporary ? NULL : (spk_buffer *)&buffers[index];
     }
     spk_trial_graph *graph = spk_instance_graph(&instance, 0, trial.node_count);
-    ASSERT_OK(spk_validate_graph(&graph->graph, &error));
+    ASSERT_OK(spk_validate_graph_with(&graph->graph, spk_known_features(), &error));
     return graph;
 }
 
 static const struct {
     spk_case_function *describe;
     uint32_t variant;
-} every_op[] = {{spk_case_last_layer, 2},
-                {spk_case_hybrid_layer, 1},
-                {spk_case_mixture_layer, 4},
-                {spk_case_plans, 0},
-                {spk_case_split_layer, 0}};
+} every_op[] = {{spk_case_last_layer, 2},   {spk_case_hybrid_layer, 1}, {spk_case_mixture_layer, 4},
+                {spk_case_plans, 0},        {spk_case_split_layer, 0},  {spk_case_gpt_oss_layer, 0},
+                {spk_case_gemma4_layer, 1}, {spk_case_gemma4_model, 0}};
 
 static bool is_optional(const spk_node *node, int place) {
     return (node->op == SPK_OP_MATMUL && place >= 2) ||
-           (node->op == SPK_OP_EXPERT_MATMUL && place == 3);
+           (node->op == SPK_OP_EXPERT_MATMUL && place >= 3) ||
+           (node->op == SPK_OP_ATTENTION && place == 7);
+}
+
+static spk_status validate(const spk_node *node) {
+    return spk_validate_node_with(node, spk_known_features(), &error);
 }
 
 static void break_operand(spk_node *node, const spk_tensor **operand, bool optional,
                           bool any_width) {
     const spk_tensor *original = *operand;
     *operand = NULL;
-    ck_assert_int_eq(spk_validate_node(node, &error), optional ? SPK_OK : SPK_ERROR_ARGUMENT);
+    ck_assert_int_eq(validate(node), optional ? SPK_OK : SPK_ERROR_ARGUMENT);
 
     spk_tensor changed = *original;
     *operand = &changed;
     changed.columns = 3 * original->columns + spk_format_of(changed.type)->block_elements * 37;
-    ck_assert_msg(spk_validate_node(node, &error) == (any_width ? SPK_OK : SPK_ERROR_ARGUMENT),
+    ck_assert_msg(validate(node) == (any_width ? SPK_OK : SPK_ERROR_ARGUMENT),
                   "%s, with a wider %s", spk_op_name(node->op), changed.name);
 
     changed = *original;
     changed.type = original->type == SPK_TYPE_I32 ? SPK_TYPE_F32 : SPK_TYPE_I32;
-    ck_assert_int_ne(spk_validate_node(node, &error), SPK_OK);
+    ck_assert_int_ne(validate(node), SPK_OK);
 
     changed = *original;
     changed.role = original->role == SPK_ROLE_STATE ? SPK_ROLE_CONSTANT : SPK_ROLE_STATE;
-    ck_assert_int_ne(spk_validate_node(node, &error), SPK_OK);
+    ck_assert_int_ne(validate(node), SPK_OK);
 
     changed = *original;
     changed.extent =
         original->extent == SPK_EXTENT_SEQUENCES ? SPK_EXTENT_TOKENS : SPK_EXTENT_SEQUENCES;
     bool any_extent = node->op == SPK_OP_SELECT_ROWS && operand == &node->inputs[0];
-    ck_assert_int_eq(spk_validate_node(node, &error), any_extent ? SPK_OK : SPK_ERROR_ARGUMENT);
+    ck_assert_int_eq(validate(node), any_extent ? SPK_OK : SPK_ERROR_ARGUMENT);
     *operand = original;
 }
 
@@ -80,9 +83,10 @@ START_TEST(every_operand_of_every_op_is_checked) {
         for (spk_node *node = graph->nodes; node < graph->nodes + trial.node_count; node++) {
             seen |= 1U << node->op;
             for (int place = 0; place < SPK_MAX_INPUTS; place++) {
-                bool any_width =
-                    (node->op == SPK_OP_ATTENTION && place == 5) ||
-                    ((node->op == SPK_OP_TOP_K || node->op == SPK_OP_ROUTE) && place == 0);
+                bool any_width = (node->op == SPK_OP_ATTENTION && place == 5) ||
+                                 ((node->op == SPK_OP_TOP_K || node->op == SPK_OP_ROUTE ||
+                                   node->op == SPK_OP_SELECT_COLUMNS) &&
+                                  place == 0);
                 if (node->inputs[place]) {
                     break_operand(node, &node->inputs[place], is_optional(node, place), any_width);
                 }
@@ -125,6 +129,69 @@ START_TEST(what_a_newer_host_adds_is_unsupported) {
     tensor = graph->tensors[0];
     tensor.extent = SPK_EXTENT_OUTPUTS + 1;
     ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_UNSUPPORTED, "unknown extent");
+}
+END_TEST
+
+START_TEST(an_addition_needs_its_own_feature_and_no_other) {
+    static const struct {
+        spk_case_function *describe;
+        uint32_t type;
+        uint32_t variant;
+        uint64_t feature;
+    } cases[] = {{spk_case_window_attention, SPK_TYPE_F16, 0, SPK_FEATURE_WINDOW},
+                 {spk_case_sink_attention, SPK_TYPE_F16, 1, SPK_FEATURE_SINKS},
+                 {spk_case_shared_attention, SPK_TYPE_F16, 0, SPK_FEATURE_SHARED_CACHE},
+                 {spk_case_biased_experts, SPK_TYPE_F32, 0, SPK_FEATURE_EXPERT_BIAS},
+                 {spk_case_general_gate, 0, 0, SPK_FEATURE_GATES},
+                 {spk_case_general_gate, 0, 4, SPK_FEATURE_GATES},
+                 {spk_case_general_gate, 0, 5, SPK_FEATURE_GATES},
+                 {spk_case_scale, 0, 0, SPK_FEATURE_SCALE},
+                 {spk_case_select_columns, 0, 0, SPK_FEATURE_SELECT_COLUMNS}};
+    for (size_t index = 0; index < SPK_COUNT(cases); index++) {
+        uint64_t feature = cases[index].feature;
+        const spk_graph *graph =
+            &make_graph(cases[index].describe, cases[index].type, cases[index].variant)->graph;
+        ASSERT_OK(spk_validate_graph_with(graph, feature, &error));
+        ASSERT_FAILS(spk_validate_graph_with(graph, ~feature, &error), SPK_ERROR_UNSUPPORTED,
+                     spk_feature_name(feature));
+        ASSERT_FAILS(spk_validate_graph(graph, &error), SPK_ERROR_UNSUPPORTED, "newer build");
+    }
+    spk_node *node = make_graph(spk_case_general_gate, 0, 0)->nodes;
+    node->parameters.gate.activation = SPK_ACTIVATION_QUICK_GELU + 1;
+    ASSERT_FAILS(validate(node), SPK_ERROR_UNSUPPORTED, "activation has the unknown value 4");
+    node = make_graph(spk_case_select_columns, 0, 1)->nodes;
+    node->parameters.select_columns.first++;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "within x");
+    node = make_graph(spk_case_shared_attention, SPK_TYPE_F16, 0)->nodes;
+    node->parameters.attention.reads_only = 1;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "only reads its cache");
+}
+END_TEST
+
+static spk_node *first_node_of(spk_trial_graph *graph, uint32_t op) {
+    spk_node *node = graph->nodes;
+    while (node->op != op) {
+        node++;
+    }
+    return node;
+}
+
+START_TEST(made_indices_fit_only_a_reader_with_as_many_choices) {
+    spk_trial_graph *graph = make_graph(spk_case_gpt_oss_layer, 0, 0);
+    const spk_node *route = first_node_of(graph, SPK_OP_ROUTE);
+    const spk_node *product = first_node_of(graph, SPK_OP_EXPERT_MATMUL);
+    ck_assert(spk_indices_fit(route, 0, product, 2));
+    ck_assert(!spk_indices_fit(route, 1, product, 2));
+    ck_assert(!spk_indices_fit(route, 0, first_node_of(graph, SPK_OP_ATTENTION), 4));
+    graph->tensors[product->inputs[0]->index].planes--;
+    ck_assert(!spk_indices_fit(route, 0, product, 2));
+
+    graph = make_graph(spk_case_last_layer, 0, 0);
+    const spk_node *top_k = first_node_of(graph, SPK_OP_TOP_K);
+    ck_assert(spk_indices_fit(top_k, 0, first_node_of(graph, SPK_OP_EMBED), 1));
+    const spk_node *selection = first_node_of(graph, SPK_OP_SELECT_ROWS);
+    graph->tensors[selection->inputs[0]->index].rows = UINT32_MAX; /* of which few may be live */
+    ck_assert(!spk_indices_fit(top_k, 0, selection, 1));
 }
 END_TEST
 
@@ -256,6 +323,8 @@ END_TEST
 void spk_add_tests(TCase *tests) {
     tcase_add_test(tests, every_operand_of_every_op_is_checked);
     tcase_add_test(tests, what_a_newer_host_adds_is_unsupported);
+    tcase_add_test(tests, an_addition_needs_its_own_feature_and_no_other);
+    tcase_add_test(tests, made_indices_fit_only_a_reader_with_as_many_choices);
     tcase_add_test(tests, parameters_that_kernels_divide_by_are_checked);
     tcase_add_test(tests, a_tensor_has_whole_blocks_and_a_size_that_fits);
     tcase_add_test(tests, a_matrix_is_uploaded_in_whole_pieces_of_one_plane);

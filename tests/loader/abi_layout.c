@@ -42,6 +42,13 @@ FIELD(spk_parameters, delta_rule.key_heads, 0, 4);
 FIELD(spk_parameters, delta_rule.key_width, 4, 4);
 FIELD(spk_parameters, delta_rule.value_run, 8, 4);
 FIELD(spk_parameters, delta_rule.epsilon, 12, 4);
+FIELD(spk_parameters, attention.window, 4, 4);
+FIELD(spk_parameters, attention.reads_only, 8, 4);
+FIELD(spk_parameters, gate.limit, 4, 4);
+FIELD(spk_parameters, gate.offset, 8, 4);
+FIELD(spk_parameters, scale.factor, 0, 4);
+FIELD(spk_parameters, scale.cap, 4, 4);
+FIELD(spk_parameters, select_columns.first, 0, 4);
 
 GROWING(spk_node, 200);
 FIELD(spk_node, size, 0, 4);
@@ -328,3 +335,34 @@ NUMBER(SPK_CAPABILITY_ALL_REDUCE, 2);
 NUMBER(SPK_NAME_CAPACITY, 128);
 NUMBER(SPK_UPLOAD_ROWS, 64);
 NUMBER(SPK_NOTE_TYPE, 0x53504B31);
+
+/* ABI 1.1 */
+NUMBER(SPK_OP_SCALE, 17);
+NUMBER(SPK_OP_SELECT_COLUMNS, 18);
+NUMBER(SPK_ACTIVATION_GELU, 2);
+NUMBER(SPK_ACTIVATION_QUICK_GELU, 3);
+NUMBER(SPK_FEATURE_WINDOW, 1);
+NUMBER(SPK_FEATURE_SINKS, 2);
+NUMBER(SPK_FEATURE_SHARED_CACHE, 4);
+NUMBER(SPK_FEATURE_EXPERT_BIAS, 8);
+NUMBER(SPK_FEATURE_GATES, 16);
+NUMBER(SPK_FEATURE_SCALE, 32);
+NUMBER(SPK_FEATURE_SELECT_COLUMNS, 64);
+NUMBER(SPK_FEATURES_1_1, 127);
+
+/* A version's size is a constant, and ends where that version's last field does. */
+#define FROZEN(name, bytes, type, last)                                                            \
+    _Static_assert((name) == (bytes) &&                                                            \
+                       offsetof(type, last) + sizeof(__typeof__(((type *)0)->last)) == (bytes),    \
+                   #name " changed")
+
+FROZEN(SPK_TENSOR_SIZE_1_0, 48, spk_tensor, name);
+FROZEN(SPK_NODE_SIZE_1_0, 200, spk_node, parameters);
+FROZEN(SPK_GRAPH_SIZE_1_0, 32, spk_graph, nodes);
+FROZEN(SPK_SUBMIT_SIZE_1_0, 48, spk_submit, reads);
+FROZEN(SPK_OPEN_REQUEST_SIZE_1_0, 32, spk_open_request, services);
+FROZEN(SPK_SERVICES_SIZE_1_0, 32, spk_services, clock);
+FROZEN(SPK_SUPPORT_SIZE_1_0, 112, spk_support, input_bytes);
+FROZEN(SPK_PLUGIN_SIZE_1_0, 128, spk_plugin, extension);
+FROZEN(SPK_DEVICE_INFO_SIZE_1_0, 296, spk_device_info, pool);
+FROZEN(SPK_DEVICE_INFO_SIZE_1_1, 304, spk_device_info, features);

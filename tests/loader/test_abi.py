@@ -48,6 +48,34 @@ def test_a_shorter_or_longer_table_runs_a_model(fault, versions, make_plugin, ti
     assert reply["tokens"] == generate(tiny_model, "--plugin", "cpu-generic")["tokens"]
 
 
+SENT = ["tensor", "node", "graph", "submit", "open_request", "services"]
+RETURNED = ["support", "device_info", "plugin"]
+
+
+def test_a_plugin_built_with_fields_appended_runs_on_this_host(
+    probe, tiny_model, generate, tmp_path
+):
+    """The whole reference plugin, from headers and support sources as a later release has them."""
+    shutil.copytree(ROOT / "abi", tmp_path / "abi")
+    headers = list((tmp_path / "abi/sparkplug").glob("*.h"))
+    for name in SENT + RETURNED:
+        end = f"}} spk_{name};"
+        (header,) = (each for each in headers if end in each.read_text())
+        header.write_text(header.read_text().replace(end, f"uint64_t appended;\n{end}"))
+    manifest = tmp_path / "manifest.c"
+    manifest.write_text('#include <sparkplug/manifest.h>\nSPK_MANIFEST("later", "2", "");\n')
+    folders = [tmp_path / "abi/support", ROOT / "plugins/cpu", ROOT / "plugins/cpu-generic"]
+    sources = [manifest, *(each for folder in folders for each in folder.glob("*.c"))]
+    flags = ["-shared", "-fPIC", "-fvisibility=hidden", "-D_GNU_SOURCE", "-Wl,--build-id"]
+    plugin = tmp_path / "later.so"
+    run("cc", *flags, f"-I{tmp_path}/abi", f"-I{ROOT}/plugins", "-o", plugin, *sources, "-lm")
+
+    assert probe("--check", "--filter", "add/0,scale/0,errors", plugin)["status"] == 0
+    reply = generate(tiny_model, "--plugin", plugin)
+    assert reply["devices"] == ["later"]
+    assert reply["tokens"] == generate(tiny_model, "--plugin", "cpu-generic")["tokens"]
+
+
 def test_the_library_keeps_its_baseline(build):
     need("abidiff")
     run(ROOT / "tools/check-abi", build)

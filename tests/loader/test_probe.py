@@ -196,6 +196,15 @@ def test_wrong_usage_is_status_2(arguments, probe):
     assert report["stderr"].count("\n") == 1
 
 
+def test_a_devices_features_are_listed(build, probe):
+    frozen = build / "tests/compatibility/frozen.so"
+    old, new = probe(frozen, "cpu-generic")["plugins"]
+    assert old["devices"][0]["features"] == []
+    assert new["devices"][0]["features"][:3] == ["window", "sinks", "shared_cache"]
+    text = run(build / "bin/plugin-probe", frozen, "cpu-generic").stdout
+    assert_says(text, "only the ops of ABI 1.0", "gates scale select_columns")
+
+
 def test_the_text_report_names_the_host_the_verdicts_and_the_choice(build, make_plugin):
     folder = make_plugin(lines="require.npu=1\n").parent
     text = run(build / "bin/plugin-probe", "--as-host", "gb10").stdout

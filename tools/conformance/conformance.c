@@ -145,7 +145,8 @@ static spk_status run_case(suite *self, const char *name, spk_error *error) {
         snprintf(detail, sizeof detail, "%s%s%s", self->trial.shape, passed ? "" : ": ",
                  passed ? "" : result.reason.message);
         self->options->report(self->options->context,
-                              &(spk_case_result){name, result.outcome, detail, result.closeness});
+                              &(spk_case_result){name, result.outcome, detail, result.closeness,
+                                                 self->trial.nodes, self->trial.node_count});
     }
     spk_status status = result.reason.status;
     if (status == SPK_ERROR_DEVICE || status == SPK_ERROR_TIMEOUT) {

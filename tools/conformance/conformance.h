@@ -21,6 +21,8 @@ typedef struct spk_case_result {
      * the device's reason. */
     const char *detail;
     double closeness; /* the greatest error seen, as a share of its tolerance */
+    const spk_node *nodes;
+    uint32_t node_count;
 } spk_case_result;
 
 /* A zeroed struct asks for a quick, silent run of every case. */

@@ -5,6 +5,7 @@
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/format.h"
+#include "support/validate.h"
 #include "tools/conformance/conformance.h"
 #include "tools/plugin-probe/bandwidth.h"
 #include "tools/plugin-probe/bench_kernels.h"
@@ -278,7 +279,10 @@ static spk_status time_kernel(const spk_open_device *device, const spk_bench_ker
     describe_first(state);
     describe_copies(state, working_bytes);
     spk_support support = {.size = sizeof support};
-    spk_status status = device->api.supports(device->handle, state->nodes, &support, error);
+    spk_status status = spk_validate_features(state->nodes, device->info.features, error);
+    if (status == SPK_OK) {
+        status = device->api.supports(device->handle, state->nodes, &support, error);
+    }
     if (status == SPK_OK) {
         status = measure(state, result, error);
     } else if (status == SPK_ERROR_UNSUPPORTED) {

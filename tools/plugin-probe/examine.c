@@ -5,6 +5,7 @@
 #include "loader/base/json_write.h"
 #include "loader/sections.h"
 #include "support/fail.h"
+#include "support/validate.h"
 #include "tools/conformance/conformance.h"
 #include "tools/plugin-probe/bench.h"
 #include "tools/plugin-probe/child.h"
@@ -116,14 +117,23 @@ static void run_bench(const examination *state, const spk_open_device *device) {
     }
 }
 
+static json_t *list_features(uint64_t features) {
+    json_t *keys = json_array();
+    for (features &= spk_known_features(); features; features &= features - 1) {
+        json_array_append_new(keys, json_string(spk_feature_key(features)));
+    }
+    return keys;
+}
+
 static json_t *describe_device(uint32_t index, const spk_device_info *info) {
     const char *kind = info->kind == SPK_DEVICE_GPU ? "gpu" : "other";
-    return json_pack("{s:i, s:b, s:o, s:s, s:o, s:I, s:I, s:b}", "index", (int)index, "usable", 1,
-                     "name", spk_json_text(info->name), "kind",
+    return json_pack("{s:i, s:b, s:o, s:s, s:o, s:I, s:I, s:b, s:o}", "index", (int)index, "usable",
+                     1, "name", spk_json_text(info->name), "kind",
                      info->kind == SPK_DEVICE_CPU ? "cpu" : kind, "pool", spk_json_text(info->pool),
                      "memory_total", (json_int_t)info->memory_total, "memory_available",
                      (json_int_t)info->memory_available, "row_invariant",
-                     (info->capabilities & SPK_CAPABILITY_ROW_INVARIANT) != 0);
+                     (info->capabilities & SPK_CAPABILITY_ROW_INVARIANT) != 0, "features",
+                     list_features(info->features));
 }
 
 static bool is_configured(const examination *state) {

@@ -106,6 +106,11 @@ static void print_device(json_t *device) {
            spk_label_size((uint64_t)number_of(device, "memory_available")).text,
            spk_label_size((uint64_t)number_of(device, "memory_total")).text,
            text_of(device, "pool"));
+    json_t *features = json_object_get(device, "features");
+    if (json_array_size(features) == 0) {
+        printf(ROW "none: only the ops of ABI 1.0\n", "ABI features");
+    }
+    print_words("ABI features", features);
 }
 
 static void print_kernel(json_t *kernel) {

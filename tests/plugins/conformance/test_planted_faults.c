@@ -306,6 +306,47 @@ START_TEST(a_device_is_not_asked_about_features_that_it_lacks) {
 }
 END_TEST
 
+static spk_status decline_all(spk_device *device, const spk_node *node, spk_support *support,
+                              spk_error *error) {
+    (void)device, (void)node, (void)support;
+    return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it only lists the cases.");
+}
+
+typedef struct coverage {
+    bool ops[256];
+    uint64_t features;
+} coverage;
+
+/* A layer that happens to hold an op does not count: only the cases that bear its name. */
+static void note_coverage(void *context, const spk_case_result *result) {
+    coverage *covered = context;
+    for (const spk_node *node = result->nodes; node < result->nodes + result->node_count; node++) {
+        if (spk_filter_matches(spk_op_name(node->op), result->name)) {
+            covered->ops[node->op] = true;
+            covered->features |= spk_node_features(node);
+        }
+    }
+}
+
+START_TEST(every_op_and_feature_has_a_quick_case) {
+    spk_error error = {0};
+    spk_open_device *reference = open_reference();
+    spk_open_device idle = *reference;
+    idle.api.supports = decline_all;
+    coverage covered = {0};
+    spk_conformance_options options = {.report = note_coverage, .context = &covered};
+    spk_conformance_totals totals;
+    ASSERT_OK(spk_conformance_run(&idle, reference, &options, &totals, &error));
+    for (uint32_t op = 0; op < SPK_COUNT(covered.ops); op++) {
+        ck_assert_msg(covered.ops[op] || !spk_op_name(op), "%s has no case", spk_op_name(op));
+    }
+    uint64_t missing = spk_known_features() & ~covered.features;
+    ck_assert_msg(missing == 0, "no case uses %s", spk_feature_name(missing));
+    ck_assert_uint_eq(reference->info.features, spk_known_features());
+    spk_devices_close(reference, 1);
+}
+END_TEST
+
 START_TEST(a_filter_that_matches_nothing_is_an_error) {
     spk_error error = {0};
     spk_open_device *device = open_reference();
@@ -321,5 +362,6 @@ void spk_add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_planted_fault_fails_cases_that_pass_without_it, 0,
                         (int)SPK_COUNT(faults));
     tcase_add_test(tests, a_device_is_not_asked_about_features_that_it_lacks);
+    tcase_add_test(tests, every_op_and_feature_has_a_quick_case);
     tcase_add_test(tests, a_filter_that_matches_nothing_is_an_error);
 }

@@ -1,0 +1,304 @@
+/* The table of ops: each one's operands, parameters, index rule and features, with a function that
+ * relates its widths. All of it restates sparkplug/ops.h. */
+#include "support/op_table.h"
+
+#include <math.h>
+#include <stddef.h>
+
+#define SHAPE_CHECK(name)                                                                          \
+    static const char *name(const spk_tensor *const *in, const spk_tensor *const *out,             \
+                            __attribute__((unused)) const spk_parameters *parameters)
+
+static bool is_not_negative(float value) {
+    return isfinite(value) && value >= 0;
+}
+
+SHAPE_CHECK(check_copied_width) {
+    return out[0]->columns == in[0]->columns ? NULL : "y must be as wide as the first input";
+}
+
+SHAPE_CHECK(check_rms_norm) {
+    if (in[0]->columns % in[1]->columns != 0) {
+        return "x must be whole runs of the weight's width";
+    }
+    if (!is_not_negative(parameters->rms_norm.epsilon)) {
+        return "epsilon must be finite and not negative";
+    }
+    return check_copied_width(in, out, parameters);
+}
+
+SHAPE_CHECK(check_matmul) {
+    if (in[1]->columns != in[0]->columns) {
+        return "x must be as wide as the weight";
+    }
+    if (out[0]->columns != in[0]->rows || (in[2] && in[2]->columns != in[0]->rows)) {
+        return "y and the bias must have a column for each row of the weight";
+    }
+    return NULL;
+}
+
+SHAPE_CHECK(check_rope) {
+    uint32_t head_width = parameters->rope.head_width;
+    if (head_width == 0 || in[0]->columns % head_width != 0) {
+        return "x must be whole heads";
+    }
+    if (in[2]->columns > head_width / 2) {
+        return "a head must have two elements for each frequency";
+    }
+    if (!isfinite(parameters->rope.scale)) {
+        return "the scale must be finite";
+    }
+    return check_copied_width(in, out, parameters);
+}
+
+SHAPE_CHECK(check_attention) {
+    uint64_t kv_width = (uint64_t)in[6]->rows * in[6]->columns;
+    if (parameters->attention.reads_only ? in[1] || in[2] : !in[1] || !in[2]) {
+        return "k and v must be given, unless the node only reads its cache";
+    }
+    if (in[1] && (in[1]->columns != kv_width || in[2]->columns != kv_width)) {
+        return "k and v must have the cache's heads";
+    }
+    if (in[0]->columns % kv_width != 0) {
+        return "q must have equally many heads for each KV head";
+    }
+    if (in[7] && in[7]->columns != in[0]->columns / in[6]->columns) {
+        return "there must be a sink for each head of q";
+    }
+    if (!isfinite(parameters->attention.scale)) {
+        return "the scale must be finite";
+    }
+    return check_copied_width(in, out, parameters);
+}
+
+SHAPE_CHECK(check_gate) {
+    if (in[0]->columns != 1 && in[0]->columns != in[1]->columns) {
+        return "the gate must have one column, or be as wide as x";
+    }
+    if (!is_not_negative(parameters->gate.limit) || !isfinite(parameters->gate.offset)) {
+        return "the limit and the offset must be finite, and the limit not negative";
+    }
+    return out[0]->columns == in[1]->columns ? NULL : "y must be as wide as x";
+}
+
+SHAPE_CHECK(check_scale) {
+    if (!isfinite(parameters->scale.factor) || !is_not_negative(parameters->scale.cap)) {
+        return "the factor and the cap must be finite, and the cap not negative";
+    }
+    return check_copied_width(in, out, parameters);
+}
+
+SHAPE_CHECK(check_select_columns) {
+    return (uint64_t)parameters->select_columns.first + out[0]->columns <= in[0]->columns
+               ? NULL
+               : "the columns of y must lie within x";
+}
+
+SHAPE_CHECK(check_add) {
+    return in[0]->columns == in[1]->columns ? check_copied_width(in, out, parameters)
+                                            : "a and b must be equally wide";
+}
+
+SHAPE_CHECK(check_top_k) {
+    if (!in[1] != !in[2] || !in[1] != !in[3]) {
+        return "the three bias operands must come together";
+    }
+    if (in[2] && in[2]->rows != in[3]->rows) {
+        return "there must be a bias value for each bias id";
+    }
+    if (out[0]->columns > in[0]->columns || out[0]->columns > SPK_MAX_CANDIDATES) {
+        return "there must be no more candidates than logits, or than SPK_MAX_CANDIDATES";
+    }
+    return out[0]->columns == out[1]->columns ? NULL : "ids and values must be equally wide";
+}
+
+SHAPE_CHECK(check_concat) {
+    return out[0]->columns == (uint64_t)in[0]->columns + in[1]->columns
+               ? NULL
+               : "y must be as wide as a and b together";
+}
+
+SHAPE_CHECK(check_route) {
+    if (out[0]->columns > in[0]->columns) {
+        return "no more experts can be used than there are";
+    }
+    return out[0]->columns == out[1]->columns ? NULL : "experts and weights must be equally wide";
+}
+
+SHAPE_CHECK(check_expert_matmul) {
+    uint64_t used = in[2]->columns;
+    if (used > in[0]->planes) {
+        return "no more experts can be used than there are";
+    }
+    if (in[1]->columns != in[0]->columns && in[1]->columns != used * in[0]->columns) {
+        return "x must be as wide as the weight, or have such a run for each used expert";
+    }
+    if (in[3] && in[3]->columns != in[0]->planes) {
+        return "there must be a scale for each expert";
+    }
+    if (in[4] && (in[4]->rows != in[0]->planes || in[4]->columns != in[0]->rows)) {
+        return "there must be a bias for each row of each expert";
+    }
+    return out[0]->columns == used * in[0]->rows ? NULL : "y must have a run for each used expert";
+}
+
+SHAPE_CHECK(check_expert_sum) {
+    return in[0]->columns == (uint64_t)in[1]->columns * out[0]->columns
+               ? NULL
+               : "x must have a run as wide as y for each weight";
+}
+
+SHAPE_CHECK(check_convolution) {
+    if (in[1]->rows != in[0]->columns) {
+        return "the kernel must have a row for each column of x";
+    }
+    if (in[4]->columns != in[0]->columns || in[4]->rows != in[1]->columns - 1) {
+        return "the state must hold one row of x fewer than the kernel is wide";
+    }
+    return check_copied_width(in, out, parameters);
+}
+
+SHAPE_CHECK(check_delta_rule) {
+    uint32_t value_heads = in[7]->rows;
+    uint32_t key_heads = parameters->delta_rule.key_heads;
+    uint32_t key_width = parameters->delta_rule.key_width;
+    if (key_heads == 0 || key_width == 0 || parameters->delta_rule.value_run == 0) {
+        return "key_heads, key_width and value_run must be at least 1";
+    }
+    if (!is_not_negative(parameters->delta_rule.epsilon)) {
+        return "epsilon must be finite and not negative";
+    }
+    for (int place = 1; place <= 4; place++) {
+        if (in[place]->columns != value_heads) {
+            return "alpha, beta, decay and alpha_bias must have a column for each value head";
+        }
+    }
+    if (in[7]->columns % key_width != 0 ||
+        out[0]->columns != (uint64_t)value_heads * (in[7]->columns / key_width)) {
+        return "the state must hold key_width rows of each value head of y";
+    }
+    uint64_t keys = (uint64_t)key_heads * key_width;
+    if (keys > UINT32_MAX || in[0]->columns != 2 * keys + out[0]->columns) {
+        return "x must hold the queries, the keys and the values";
+    }
+    return NULL;
+}
+
+/* clang-format off */
+#define OPERAND(label, what, extent, width) \
+    .name = (label), .kind = SPK_KIND_##what, .rows = SPK_ROWS_##extent, .columns = (width)
+#define NEEDS(...) {OPERAND(__VA_ARGS__)}
+#define TAKES(...) {OPERAND(__VA_ARGS__), .optional = true}
+#define TAKES_WITH(bit, ...) {OPERAND(__VA_ARGS__), .optional = true, .feature = SPK_FEATURE_##bit}
+#define PICKS(what, label, width) {OPERAND(label, INTEGERS, SAME, width), .picks = SPK_PICKS_##what}
+#define ROWS(label) NEEDS(label, FLOATS, SAME, 0)
+#define POSITIONS NEEDS("positions", INTEGERS, TOKENS, 1)
+#define SPANS_AND_STATE NEEDS("spans", INTEGERS, SEQUENCES, 3), \
+                        NEEDS("targets", INTEGERS, TOKENS, 1), NEEDS("state", STATE, ANY, 0)
+#define PER_TOKEN_RESULT {NEEDS("y", FLOATS, TOKENS, 0)}
+#define VALUE(label) {label, UINT32_MAX, 0, 0}
+#define VALUE_WITH(bit, label) {label, UINT32_MAX, 0, SPK_FEATURE_##bit}
+
+static const spk_op_rule rules[] = {
+    [SPK_OP_EMBED] = {"embed", check_copied_width,
+        .inputs = {NEEDS("table", MATRIX, ANY, 0), PICKS(ROWS, "ids", 1)}, .outputs = {ROWS("y")}},
+    [SPK_OP_RMS_NORM] = {"rms_norm", check_rms_norm,
+        .inputs = {ROWS("x"), NEEDS("weight", CONSTANT, ONE, 0)}, .outputs = {ROWS("y")},
+        .parameters = {VALUE("epsilon")}},
+    [SPK_OP_MATMUL] = {"matmul", check_matmul,
+        .inputs = {NEEDS("weight", MATRIX, ANY, 0), ROWS("x"), TAKES("bias", CONSTANT, ONE, 0),
+                   TAKES("scale", CONSTANT, ONE, 1)},
+        .outputs = {ROWS("y")}},
+    [SPK_OP_ROPE] = {"rope", check_rope,
+        .inputs = {ROWS("x"), POSITIONS, NEEDS("frequencies", CONSTANT, ONE, 0)},
+        .outputs = PER_TOKEN_RESULT, .parameters = {VALUE("head_width"), VALUE("scale")}},
+    [SPK_OP_ATTENTION] = {"attention", check_attention,
+        .inputs = {ROWS("q"), TAKES("k", FLOATS, SAME, 0), TAKES("v", FLOATS, SAME, 0), POSITIONS,
+                   NEEDS("table_rows", INTEGERS, TOKENS, 1),
+                   NEEDS("page_table", INTEGERS, FIXED, 0), NEEDS("cache", CACHE, ANY, 0),
+                   TAKES_WITH(SINKS, "sinks", CONSTANT, ONE, 0)},
+        .outputs = PER_TOKEN_RESULT,
+        .parameters = {VALUE("scale"), VALUE_WITH(WINDOW, "window"),
+                       {"reads_only", .greatest = 1, .feature = SPK_FEATURE_SHARED_CACHE}},
+        .check_indices = spk_check_pages},
+    [SPK_OP_GATE] = {"gate", check_gate,
+        .inputs = {ROWS("gate"), ROWS("x")}, .outputs = {ROWS("y")},
+        .parameters = {{"activation", .greatest = SPK_ACTIVATION_QUICK_GELU,
+                        .plain = SPK_ACTIVATION_SIGMOID, .feature = SPK_FEATURE_GATES},
+                       VALUE_WITH(GATES, "limit"), VALUE_WITH(GATES, "offset")}},
+    [SPK_OP_ADD] = {"add", check_add, .inputs = {ROWS("a"), ROWS("b")}, .outputs = {ROWS("y")}},
+    [SPK_OP_SELECT_ROWS] = {"select_rows", check_copied_width,
+        .inputs = {NEEDS("x", FLOATS, ANY, 0), PICKS(ROWS, "rows", 1)}, .outputs = {ROWS("y")}},
+    [SPK_OP_TOP_K] = {"top_k", check_top_k,
+        .inputs = {ROWS("logits"), TAKES("bias_spans", INTEGERS, SAME, 2),
+                   TAKES("bias_ids", INTEGERS, FIXED, 1), TAKES("bias_values", FLOATS, FIXED, 1)},
+        .outputs = {PICKS(COLUMNS, "ids", 0), ROWS("values"), NEEDS("log_sum", FLOATS, SAME, 1)},
+        .check_indices = spk_check_bias_spans},
+    [SPK_OP_CONCAT] = {"concat", check_concat,
+        .inputs = {ROWS("a"), ROWS("b")}, .outputs = {ROWS("y")}},
+    [SPK_OP_ROUTE] = {"route", check_route,
+        .inputs = {ROWS("logits")}, .outputs = {PICKS(COLUMNS, "experts", 0), ROWS("weights")},
+        .parameters = {{"normalize", .greatest = 1}}},
+    [SPK_OP_EXPERT_MATMUL] = {"expert_matmul", check_expert_matmul,
+        .inputs = {NEEDS("weight", EXPERTS, ANY, 0), ROWS("x"), PICKS(PLANES, "experts", 0),
+                   TAKES("scales", CONSTANT, ONE, 0),
+                   TAKES_WITH(EXPERT_BIAS, "biases", CONSTANT, ANY, 0)},
+        .outputs = {ROWS("y")}},
+    [SPK_OP_EXPERT_SUM] = {"expert_sum", check_expert_sum,
+        .inputs = {ROWS("x"), ROWS("weights")}, .outputs = {ROWS("y")}},
+    [SPK_OP_CONVOLUTION] = {"convolution", check_convolution,
+        .inputs = {ROWS("x"), NEEDS("kernel", CONSTANT, ANY, 0), SPANS_AND_STATE},
+        .outputs = PER_TOKEN_RESULT, .check_indices = spk_check_state_spans},
+    [SPK_OP_DELTA_RULE] = {"delta_rule", check_delta_rule,
+        .inputs = {ROWS("x"), ROWS("alpha"), ROWS("beta"), NEEDS("decay", CONSTANT, ONE, 0),
+                   NEEDS("alpha_bias", CONSTANT, ONE, 0), SPANS_AND_STATE},
+        .outputs = PER_TOKEN_RESULT,
+        .parameters = {VALUE("key_heads"), VALUE("key_width"), VALUE("value_run"), VALUE("epsilon")},
+        .check_indices = spk_check_state_spans},
+    [SPK_OP_ALL_REDUCE] = {"all_reduce", check_copied_width,
+        .inputs = {ROWS("x")}, .outputs = {ROWS("y")}},
+    [SPK_OP_SCALE] = {"scale", check_scale,
+        .inputs = {ROWS("x")}, .outputs = {ROWS("y")},
+        .parameters = {VALUE("factor"), VALUE("cap")}, .feature = SPK_FEATURE_SCALE},
+    [SPK_OP_SELECT_COLUMNS] = {"select_columns", check_select_columns,
+        .inputs = {ROWS("x")}, .outputs = {ROWS("y")},
+        .parameters = {VALUE("first")}, .feature = SPK_FEATURE_SELECT_COLUMNS},
+};
+/* clang-format on */
+
+/* By the number of the feature's bit. */
+static const struct {
+    const char *key;
+    const char *name;
+} features[] = {
+    {"window", "sliding windows"},
+    {"sinks", "attention sinks"},
+    {"shared_cache", "shared KV caches"},
+    {"expert_bias", "biases in experts"},
+    {"gates", "GELU and clamped gates"},
+    {"scale", "the scale op"},
+    {"select_columns", "the select_columns op"},
+};
+
+const spk_op_rule *spk_op_rule_of(uint32_t op) {
+    return op < sizeof rules / sizeof rules[0] && rules[op].name ? &rules[op] : NULL;
+}
+
+const char *spk_op_name(uint32_t op) {
+    const spk_op_rule *rule = spk_op_rule_of(op);
+    return rule ? rule->name : NULL;
+}
+
+uint64_t spk_known_features(void) {
+    return (UINT64_C(1) << sizeof features / sizeof features[0]) - 1;
+}
+
+const char *spk_feature_name(uint64_t bits) {
+    bits &= spk_known_features();
+    return bits ? features[__builtin_ctzll(bits)].name : "an unknown feature";
+}
+
+const char *spk_feature_key(uint64_t bits) {
+    bits &= spk_known_features();
+    return bits ? features[__builtin_ctzll(bits)].key : "unknown";
+}
