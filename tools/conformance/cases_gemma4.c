@@ -7,9 +7,9 @@
 
 #include <math.h>
 
-/* The stream's outliers are about 100,000. So is one in a few hundred of a down projection's
+/* The stream's outliers are about 90,000. So is one in a few hundred of a down projection's
  * inputs, which are products of two values of the second size. */
-#define LARGE_STREAM 8000.0F
+#define LARGE_STREAM 16000.0F
 #define LARGE_INPUT 160.0F
 #define LAYER_INPUT_WIDTH 64
 
@@ -60,7 +60,8 @@ static const spk_operand *add_stream(spk_trial *trial, const layer_shape *shape)
 
 static spk_operand *add_branch(spk_trial *trial, const layer_shape *shape, const spk_operand *x,
                                const spk_operand *branch) {
-    float size = shape->traits & LARGE ? LARGE_STREAM : 0.7F;
+    /* About the share of the stream that a branch has in the other layers' cases. */
+    float size = (shape->traits & LARGE ? LARGE_STREAM : 1) / 2;
     return spk_add_sum(trial, x, spk_add_sized_norm(trial, branch, shape->width, size));
 }
 

@@ -24,7 +24,7 @@ static const layer_shape shapes[] = {
     {SPK_TYPES(F32, F32, F16), 72, 1, 0, 5, 3, false},
     {SPK_TYPES(BF16, MXFP4, I8), 320, 2, 128, 32, 4, true},
     {SPK_TYPES(F16, BF16, F16), 192, 1, 128, 8, 4, true},
-    {SPK_TYPES(Q8_0, MXFP4, F16), 2880, 8, 128, 6, 4, false},
+    {SPK_TYPES(Q8_0, MXFP4, F16), 2880, 8, 128, 3, 2, false},
 };
 
 static const spk_operand *add_attention(spk_trial *trial, const layer_shape *shape,

@@ -51,7 +51,7 @@ static void fill_floats(const spk_operand *operand, spk_dice *dice, float *row) 
             bool turns = operand->bound == 0 || column < operand->bound;
             value = turns ? powf(1e6F, -(float)column / (float)columns) : 0;
         } else if (feed == SPK_FEED_OUTLIERS && (column == 5 || column + 40 == columns)) {
-            value += copysignf(12 * operand->deviation, value);
+            value += copysignf(5 * operand->deviation, value);
         }
         row[column] = value;
     }

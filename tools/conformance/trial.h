@@ -17,7 +17,7 @@ typedef enum spk_feed {
     SPK_FEED_GRID,        /* the same in steps of 1/16: exact ties, and clear gaps */
     SPK_FEED_LOGITS,      /* a grid, with rows that are flat, ascend, are masked or hold a NaN */
     SPK_FEED_DECAY,       /* negative, over three decades */
-    SPK_FEED_OUTLIERS,    /* normal, but two columns are about twelve deviations out */
+    SPK_FEED_OUTLIERS,    /* normal, but two columns are five deviations further out */
     SPK_FEED_FREQUENCIES, /* with a `bound`, zero from that column on */
     SPK_FEED_INDICES,     /* below `bound` */
     SPK_FEED_DISTINCT,    /* below `bound`, no two alike in a row, some far more popular */
