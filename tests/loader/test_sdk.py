@@ -103,6 +103,21 @@ def test_a_plugin_builds_with_pkg_config_alone(prefix, probe, tmp_path):
     assert (plugin["name"], plugin["usable"], len(plugin["build_id"])) == ("bare", True, 40)
 
 
+def test_the_skeleton_plugin_of_the_plugins_page_conforms(prefix, probe, tmp_path):
+    page = (ROOT / "docs/plugins.md").read_text()
+    blocks = re.findall(r"^```c\n(#include .*?)```", page, re.S | re.M)
+    assert [("SPK_SKELETON_ENTRY" in each, "SPK_MANIFEST" in each) for each in blocks] == [
+        (True, False),
+        (False, True),
+    ]
+    (tmp_path / "mine.c").write_text("".join(blocks))
+    flags = flags_of(prefix, "sparkplug-plugin")
+    run("cc", "-shared", "-o", tmp_path / "mine.so", tmp_path / "mine.c", *flags)
+    (plugin,) = probe("--check", "--filter", "scale", tmp_path / "mine.so")["plugins"]
+    assert plugin["devices"][0]["features"] == ["scale"]
+    assert (plugin["check"]["ok"], plugin["check"]["declined"]) == (True, 0)
+
+
 PROGRAM = r"""
 #include <sparkplug.h>
 #include <stdio.h>
