@@ -36,6 +36,8 @@ static const flag flags[] = {
            "The most tokens in a reply; -1, the default, is no limit"),
     OPTION("-n --n-predict --predict", "N", COMMAND_VERIFY, OPTION_PREDICT,
            "Tokens to generate in each check of speculation (64)"),
+    OPTION("--length", "N", COMMAND_VERIFY, OPTION_DEPTH,
+           "Tokens to hold to the reference (280 more than any sliding window)"),
     OPTION("--ignore-eos", NULL, TALKING, OPTION_IGNORE_END, "The end token does not stop the run"),
     OPTION("--stop -r --reverse-prompt", "TEXT", TALKING, OPTION_STOP,
            "End the reply before this text; may be repeated"),

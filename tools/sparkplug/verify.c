@@ -7,21 +7,52 @@
 #include "tools/sparkplug/commands.h"
 #include "tools/sparkplug/console.h"
 #include "tools/sparkplug/input.h"
-#include "tools/sparkplug/timing.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
 
-#define DEFAULT_TOKENS 64
-#define PROMPT_TOKENS 96U /* so that it crosses a page */
+#define DEFAULT_REPLY_TOKENS 64
+#define DEFAULT_LENGTH (4U * SPK_PAGE_TOKENS + 24) /* past any sliding window */
+#define DEFAULT_STREAMS "2"
+#define SPLIT_CHECK "split"
 
-/* It repeats itself, so that a drafter has something to find. */
-static const char default_prompt[] =
-    "The harbour master kept a list of every ship that came in. On Monday a ship came in with "
-    "timber, and the harbour master wrote it down. On Tuesday a ship came in with salt, and the "
-    "harbour master wrote it down. On Wednesday a ship came in with wool, and the harbour master "
-    "wrote it down. On Thursday a ship came in with grain, and the harbour master wrote it down. "
-    "On Friday a ship came in with coal, and the harbour master wrote it down. On Saturday";
+static const char *const comparison_names[COMPARISON_KINDS] = {
+    [PREFILL_AGAINST_DECODE] = "prefill against decode",
+    [CHUNKED_PREFILL] = "chunked prefill",
+    [PREFIX_CACHE] = "prefix cache",
+    [INEXACT_STREAMS] = STREAMS_CHECK,
+    [PREFILL_AGAINST_REFERENCE] = ("prefill against " SPK_REFERENCE_PLUGIN),
+    [DECODE_AGAINST_REFERENCE] = ("decode against " SPK_REFERENCE_PLUGIN),
+};
+
+/* What one load leaves for the next. Zeroed, it is empty. */
+typedef struct findings {
+    input given;
+    score_table prefill;
+    score_table decode;
+    score_table unfused;
+    score_table reference;
+    score_table rounded;
+    trace own_trace;
+    trace reference_trace;
+    spk_error untraced; /* why the devices could not be traced */
+    spk_split split;
+    spk_bytes placement; /* in words */
+} findings;
+
+static void add_check(verification *state, const char *verdict, const char *name, bool ok,
+                      json_t *facts, const char *detail) {
+    state->failures += !ok;
+    json_t *check =
+        json_pack("{s:s, s:b, s:o}", "name", name, "ok", ok, "detail", spk_json_text(detail));
+    json_object_update(check, facts);
+    json_decref(facts);
+    json_array_append_new(state->checks, check);
+    if (!state->parsed->values[OPTION_JSON]) {
+        printf("%-8s%s: %s\n", verdict, name, detail);
+        fflush(stdout);
+    }
+}
 
 void verify_record(verification *state, const char *name, bool ok, json_t *facts,
                    const char *format, ...) {
@@ -30,16 +61,66 @@ void verify_record(verification *state, const char *name, bool ok, json_t *facts
     va_start(arguments, format);
     vsnprintf(detail, sizeof detail, format, arguments);
     va_end(arguments);
-    state->failures += !ok;
-    json_t *check =
-        json_pack("{s:s, s:b, s:o}", "name", name, "ok", ok, "detail", spk_json_text(detail));
-    json_object_update(check, facts);
-    json_decref(facts);
-    json_array_append_new(state->checks, check);
-    if (!state->parsed->values[OPTION_JSON]) {
-        printf("%-7s%s: %s\n", ok ? "ok" : "FAILED", name, detail);
-        fflush(stdout);
+    add_check(state, ok ? "ok" : "FAILED", name, ok, facts, detail);
+}
+
+void verify_skip(verification *state, const char *name, const char *reason) {
+    add_check(state, "skipped", name, true, json_pack("{s:b}", "skipped", true), reason);
+}
+
+/* The tokens that are held to the reference, unless --length says otherwise. */
+static uint32_t default_length(const verification *state, const spk_engine *engine) {
+    uint32_t room = engine->context - SPK_MIN(state->reply_tokens, engine->context / 2);
+    return SPK_MIN(verify_window(engine) + DEFAULT_LENGTH, room);
+}
+
+/* A prompt that the user gives begins the text, and is by itself what speculation goes on from. */
+static spk_status choose_text(verification *state, const spk_engine *engine, uint32_t length,
+                              input *given, spk_error *error) {
+    if (input_is_given(state->parsed)) {
+        SPK_TRY(input_tokenize(engine, SPK_TOKENIZE_ADD_BOS, given, error));
+        SPK_TRY(spk_token_list_append(&state->text, given->ids.ids, given->ids.count, error));
     }
+    length = length ? length : default_length(state, engine);
+    SPK_TRY(verify_fill_text(engine, 0, length, &state->text, error));
+    state->prompt = given->ids.count > 0 ? given->ids : state->text;
+    return SPK_OK;
+}
+
+static void compare_text(verification *state, comparison_kind kind, const spk_engine *engine,
+                         const score_table *a, const score_table *b) {
+    comparison *check = &state->comparisons[kind];
+    *check = (comparison){.made = true, .apart = verify_distance(engine, a, b)};
+    snprintf(check->note, sizeof check->note, "%u positions", a->count);
+}
+
+static void note_placement(const spk_engine *engine, findings *found) {
+    const spk_placement *placement = &engine->planning.options[engine->planning.chosen].placement;
+    found->split = placement->split;
+    for (size_t d = 0; d < engine->fleet.configured_count; d++) {
+        if (spk_placement_uses(placement, d)) {
+            spk_bytes_format(&found->placement, "%s%s", found->placement.length ? ", " : "",
+                             engine->fleet.devices[d]->name);
+        }
+        if (placement->split != SPK_SPLIT_NONE) {
+            spk_bytes_format(&found->placement, ":%g", placement->layers[d] + placement->shares[d]);
+        }
+    }
+}
+
+static spk_status check_own(verification *state, spk_engine *engine, uint32_t length,
+                            findings *found, spk_error *error) {
+    note_placement(engine, found);
+    SPK_TRY(choose_text(state, engine, length, &found->given, error));
+    uint32_t count = (uint32_t)SPK_MIN(state->text.count, UINT32_MAX);
+    score_request request = {.tokens = state->text.ids, .count = count, .first_decoded = count};
+    SPK_TRY(verify_score(engine, &request, &found->prefill, error));
+    request.first_decoded = 1;
+    request.like = &found->prefill;
+    SPK_TRY(verify_score(engine, &request, &found->decode, error));
+    compare_text(state, PREFILL_AGAINST_DECODE, engine, &found->decode, &found->prefill);
+    SPK_TRY(verify_exactness(state, engine, error));
+    return verify_replies(state, engine, error);
 }
 
 static void log_trouble(void *context, uint32_t level, const char *line) {
@@ -48,110 +129,133 @@ static void log_trouble(void *context, uint32_t level, const char *line) {
     }
 }
 
-const spk_reporter *verify_quiet_reporter(void) {
-    static spk_reporter quiet;
-    quiet = *console_reporter();
+/* For every load after the first, whose notices would only repeat or mislead. */
+static spk_status open_traced(const verification *state, spk_engine **engine, spk_error *error) {
+    static const char *const changes[][2] = {{"model.context", ""},
+                                             {"model.parallel", "1"},
+                                             {"model.chunk", "128"},
+                                             {"model.prefix_cache", "off"},
+                                             {"speculation.draft", "off"}};
+    for (size_t i = 0; i < SPK_COUNT(changes); i++) {
+        SPK_TRY(spk_settings_set(state->parsed->settings, changes[i][0], changes[i][1], error));
+    }
+    spk_reporter quiet = *console_reporter();
     quiet.log = log_trouble;
-    return &quiet;
+    spk_engine_extras extras = {
+        .outputs = TRACED_TOKENS, .context = (uint32_t)state->text.count, .trace = true};
+    return spk_engine_open_with(state->parsed->settings, &quiet, &extras, engine, error);
 }
 
-static spk_status choose_prompt(const options *parsed, const spk_engine *engine, input *prompt,
-                                spk_error *error) {
-    if (input_is_given(parsed)) {
-        return input_tokenize(engine, SPK_TOKENIZE_ADD_BOS, prompt, error);
-    }
-    if (!engine->tokenizer) {
-        int32_t ids[PROMPT_TOKENS];
-        random_tokens(0, engine->model->shape.vocabulary, ids, PROMPT_TOKENS);
-        return spk_token_list_append(&prompt->ids, ids, PROMPT_TOKENS, error);
-    }
-    spk_bytes_append_text(&prompt->text, default_prompt);
-    SPK_TRY(input_tokenize(engine, SPK_TOKENIZE_ADD_BOS, prompt, error));
-    prompt->ids.count = prompt->ids.count < PROMPT_TOKENS ? prompt->ids.count : PROMPT_TOKENS;
-    return SPK_OK;
-}
-
-typedef struct tables {
-    score_table prefill;
-    score_table decode;
-    score_table reference;
-    score_table rounded;
-} tables;
-
-static spk_status check_own(verification *state, spk_engine *engine, uint32_t tokens, input *prompt,
-                            tables *scores, spk_error *error) {
-    SPK_TRY(choose_prompt(state->parsed, engine, prompt, error));
-    state->prompt = prompt->ids;
-    SPK_TRY(verify_score(state, engine, false, &scores->prefill, error));
-    SPK_TRY(verify_score(state, engine, true, &scores->decode, error));
-    return verify_exactness(state, engine, tokens, error);
-}
-
-/* The reference is loaded through the same settings, with only its plugin changed for a while. */
-static spk_status score_reference(verification *state, bool rounded, score_table *table,
-                                  spk_error *error) {
-    spk_settings *settings = state->parsed->settings;
-    const char *own = spk_settings_text(settings, "plugins.use");
-    spk_bytes plugin = {0};
-    spk_bytes_append_text(&plugin, own ? own : "");
+/* A trace takes more memory, and a layer split where a tensor split is in use. */
+static spk_status trace_own(const verification *state, findings *found, spk_error *error) {
     spk_engine *engine = NULL;
-    spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS,
-                                .context = VERIFY_CONTEXT,
-                                .alter = rounded ? verify_imitate_rounding : NULL};
-    spk_status status = spk_settings_set(settings, "plugins.use", SPK_REFERENCE_PLUGIN, error);
-    if (status == SPK_OK) {
-        status = spk_engine_open_with(settings, verify_quiet_reporter(), &extras, &engine, error);
+    spk_status status = open_traced(state, &engine, error);
+    if (status == SPK_ERROR_MEMORY || status == SPK_ERROR_UNSUPPORTED) {
+        found->untraced = *error;
+        found->untraced.status = status;
+        return SPK_OK;
     }
-    if (status == SPK_OK) {
-        status = verify_score(state, engine, false, table, error);
-    }
-    if (status == SPK_OK) {
-        status = spk_settings_set(settings, "plugins.use", spk_bytes_text(&plugin), error);
-    }
+    SPK_TRY(status);
+    status =
+        verify_trace(state, engine, &found->prefill, &found->unfused, &found->own_trace, error);
     spk_engine_close(engine);
-    spk_bytes_free(&plugin);
     return status;
 }
 
-static spk_status check_against_reference(verification *state, tables *scores, spk_error *error) {
-    static const char *const names[] = {"prefill against decode",
-                                        "prefill against " SPK_REFERENCE_PLUGIN,
-                                        "decode against " SPK_REFERENCE_PLUGIN};
-    SPK_TRY(score_reference(state, false, &scores->reference, error));
-    distance distances[] = {verify_distance(&scores->decode, &scores->prefill),
-                            verify_distance(&scores->prefill, &scores->reference),
-                            verify_distance(&scores->decode, &scores->reference)};
-    double rounding = 0;
-    for (size_t i = 0; i < SPK_COUNT(distances) && !scores->rounded.values; i++) {
-        if (!verify_is_near(distances[i], 0)) {
-            SPK_TRY(score_reference(state, true, &scores->rounded, error));
-            rounding = verify_distance(&scores->rounded, &scores->reference).median;
-        }
+/* It is slow, so it is done only if a comparison passes the plain bounds. */
+static spk_status measure_rounding(const verification *state, spk_engine *reference,
+                                   findings *found, distance *rounding, spk_error *error) {
+    bool needed = false;
+    for (size_t i = 0; i < COMPARISON_KINDS; i++) {
+        const comparison *check = &state->comparisons[i];
+        needed |= check->made && !verify_is_near(check->apart, (distance){0});
     }
-    size_t failures = state->failures;
-    for (size_t i = 0; i < SPK_COUNT(distances); i++) {
-        verify_record_distance(state, names[i], distances[i], rounding);
+    if (needed) {
+        uint32_t count = found->prefill.count;
+        score_request request = {state->text.ids, count, count, &found->prefill, NULL, NULL};
+        SPK_TRY(verify_imitate_rounding(reference, error));
+        SPK_TRY(verify_score(reference, &request, &found->rounded, error));
+        *rounding = verify_distance(reference, &found->rounded, &found->reference);
     }
-    return verify_trace(state, state->failures == failures, error);
+    return SPK_OK;
 }
 
-static spk_status perform(verification *state, input *prompt, tables *scores, spk_error *error) {
+static void report_split(verification *state, const findings *found) {
+    const char *devices = spk_bytes_text(&found->placement);
+    if (found->split == SPK_SPLIT_NONE) {
+        char reason[SPK_NAME_CAPACITY + 32];
+        snprintf(reason, sizeof reason, "the model runs on %s alone", devices);
+        verify_skip(state, SPLIT_CHECK, reason);
+        return;
+    }
+    const char *split = spk_split_name(found->split);
+    verify_record(state, SPLIT_CHECK, state->failures == 0, json_pack("{s:s}", "split", split),
+                  "the checks above ran on a %s split over %s", split, devices);
+}
+
+static spk_status check_against(verification *state, spk_engine *reference, findings *found,
+                                spk_error *error) {
+    SPK_TRY(verify_trace(state, reference, &found->prefill, &found->reference,
+                         &found->reference_trace, error));
+    compare_text(state, PREFILL_AGAINST_REFERENCE, reference, &found->prefill, &found->reference);
+    compare_text(state, DECODE_AGAINST_REFERENCE, reference, &found->decode, &found->reference);
+    distance rounding = {0};
+    SPK_TRY(measure_rounding(state, reference, found, &rounding, error));
+    bool agree = true;
+    for (size_t i = 0; i < COMPARISON_KINDS; i++) {
+        const comparison *check = &state->comparisons[i];
+        if (check->made) {
+            verify_judge(state, comparison_names[i], check, rounding);
+            agree &= i < PREFILL_AGAINST_REFERENCE || verify_is_near(check->apart, rounding);
+        } else if (check->note[0]) {
+            verify_skip(state, comparison_names[i], check->note);
+        }
+    }
+    report_split(state, found);
+    if (found->untraced.status != SPK_OK) {
+        verify_skip(state, TRACE_CHECK, found->untraced.message);
+    } else {
+        verify_compare_traces(state, &reference->networks[SPK_TARGET], &found->own_trace,
+                              &found->reference_trace, agree);
+    }
+    return SPK_OK;
+}
+
+/* Without the reference nothing says that the results are right, so that is no pass. */
+static spk_status check_against_reference(verification *state, findings *found, spk_error *error) {
+    spk_engine *reference = NULL;
+    SPK_TRY(spk_settings_set(state->parsed->settings, "plugins.use", SPK_REFERENCE_PLUGIN, error));
+    spk_status status = open_traced(state, &reference, error);
+    if (status != SPK_OK) {
+        verify_skip(state, "all other checks", "they need " SPK_REFERENCE_PLUGIN);
+        spk_error_prefix(error, "cannot load the model on " SPK_REFERENCE_PLUGIN ": ");
+        return status;
+    }
+    status = check_against(state, reference, found, error);
+    spk_engine_close(reference);
+    return status;
+}
+
+static spk_status perform(verification *state, findings *found, spk_error *error) {
     const options *parsed = state->parsed;
-    int64_t tokens = DEFAULT_TOKENS;
+    int64_t tokens = DEFAULT_REPLY_TOKENS;
+    int64_t length = 0;
     SPK_TRY(option_integer(parsed, OPTION_PREDICT, 2, 1 << 16, &tokens, error));
-    SPK_TRY(input_is_given(parsed) ? input_read(parsed, false, prompt, error) : SPK_OK);
-    SPK_TRY(spk_settings_set(parsed->settings, "model.prefix_cache", "off", error));
-    uint32_t streams = (uint32_t)spk_settings_integer(parsed->settings, "model.parallel");
-    spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS,
-                                .context = VERIFY_CONTEXT + streams * (uint32_t)tokens,
-                                .drafts = true};
+    SPK_TRY(option_integer(parsed, OPTION_DEPTH, 2, 1 << 20, &length, error));
+    state->reply_tokens = (uint32_t)tokens;
+    SPK_TRY(input_is_given(parsed) ? input_read(parsed, false, &found->given, error) : SPK_OK);
+    if (!spk_settings_has(parsed->settings, "model.parallel")) {
+        SPK_TRY(spk_settings_set(parsed->settings, "model.parallel", DEFAULT_STREAMS, error));
+    }
+    /* With the context of any other command, so that it gets their placement. */
+    spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS, .drafts = true};
     spk_engine *engine = NULL;
     SPK_TRY(spk_engine_open_with(parsed->settings, console_reporter(), &extras, &engine, error));
-    spk_status status = check_own(state, engine, (uint32_t)tokens, prompt, scores, error);
+    spk_status status = check_own(state, engine, (uint32_t)length, found, error);
     spk_engine_close(engine);
     SPK_TRY(status);
-    SPK_TRY(spk_settings_set(parsed->settings, "speculation.draft", "off", error));
-    SPK_TRY(check_against_reference(state, scores, error));
+    SPK_TRY(trace_own(state, found, error));
+    SPK_TRY(check_against_reference(state, found, error));
     if (parsed->values[OPTION_JSON]) {
         SPK_TRY(console_print_json(
             json_pack("{s:b, s:O}", "ok", state->failures == 0, "checks", state->checks), error));
@@ -166,14 +270,18 @@ static spk_status perform(verification *state, input *prompt, tables *scores, sp
 
 spk_status command_verify(const options *parsed, spk_error *error) {
     verification state = {.parsed = parsed, .checks = json_array()};
-    input prompt = {0};
-    tables scores = {0};
-    spk_status status = perform(&state, &prompt, &scores, error);
-    free(scores.prefill.values);
-    free(scores.decode.values);
-    free(scores.reference.values);
-    free(scores.rounded.values);
-    input_free(&prompt);
+    findings found = {0};
+    spk_status status = perform(&state, &found, error);
+    const score_table *tables[] = {&found.prefill, &found.decode, &found.unfused, &found.reference,
+                                   &found.rounded};
+    for (size_t i = 0; i < SPK_COUNT(tables); i++) {
+        free(tables[i]->rows);
+    }
+    spk_arena_free(&found.own_trace.arena);
+    spk_arena_free(&found.reference_trace.arena);
+    spk_bytes_free(&found.placement);
+    input_free(&found.given);
+    free(state.text.ids);
     json_decref(state.checks);
     return status;
 }

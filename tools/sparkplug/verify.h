@@ -1,4 +1,4 @@
-/* The checks of `sparkplug verify`. */
+/* The checks of `sparkplug verify`. They know a model only by its graph. */
 #ifndef SPK_TOOLS_VERIFY_H
 #define SPK_TOOLS_VERIFY_H
 
@@ -6,11 +6,40 @@
 #include "tools/conformance/conformance.h"
 #include "tools/sparkplug/options.h"
 
-#define VERIFY_CONTEXT 2048U
+/* How far apart two tables of scores are. Each figure is that of its worst stretch of about a page,
+ * so that the sound positions cannot hide a fault at others. */
+typedef struct distance {
+    double median; /* error, among each row's ten likeliest */
+    double divergence;
+    double greatest; /* single error */
+    uint32_t first;  /* the positions that were compared */
+    uint32_t last;
+    uint32_t worst; /* where the stretch of the greatest divergence begins */
+} distance;
+
+/* The checks that allow for rounding. They are judged last, as the reference says how much. */
+typedef enum comparison_kind {
+    PREFILL_AGAINST_DECODE,
+    CHUNKED_PREFILL,
+    PREFIX_CACHE,
+    INEXACT_STREAMS,
+    PREFILL_AGAINST_REFERENCE,
+    DECODE_AGAINST_REFERENCE,
+    COMPARISON_KINDS
+} comparison_kind;
+
+typedef struct comparison {
+    bool made;
+    distance apart;
+    char note[128]; /* what was run; or if nothing was, why not; or empty, to leave it out */
+} comparison;
 
 typedef struct verification {
     const options *parsed;
-    spk_token_list prompt;
+    spk_token_list text;   /* what is held to the reference */
+    spk_token_list prompt; /* what speculation goes on from */
+    uint32_t reply_tokens;
+    comparison comparisons[COMPARISON_KINDS];
     json_t *checks;
     size_t failures;
 } verification;
@@ -18,43 +47,88 @@ typedef struct verification {
 /* Prints a check's outcome, and keeps it for the JSON together with `facts`, which it releases. */
 void verify_record(verification *state, const char *name, bool ok, json_t *facts,
                    const char *format, ...) __attribute__((format(printf, 5, 6)));
+void verify_skip(verification *state, const char *name, const char *reason);
 
-/* Speculation at every depth, and streams side by side, against one plain stream. */
-spk_status verify_exactness(verification *state, spk_engine *engine, uint32_t tokens,
-                            spk_error *error);
+/* Prompts (verify_text.c). */
 
-/* Log-probabilities after each of the prompt's last tokens. `free` the values. */
+/* Lengthens the list to `count` tokens, with text that differs for each seed. */
+spk_status verify_fill_text(const spk_engine *engine, uint32_t seed, uint32_t count,
+                            spk_token_list *tokens, spk_error *error);
+/* Fills the empty list with the prompt of one of several streams. No two are alike in length. */
+spk_status verify_stream_prompt(const spk_engine *engine, uint32_t index, uint32_t reply_tokens,
+                                spk_token_list *tokens, spk_error *error);
+uint32_t verify_vocabulary(const spk_engine *engine);
+/* The widest sliding window of the model's attention, in tokens; 0 if it has none. */
+uint32_t verify_window(const spk_engine *engine);
+
+/* Scores (verify_scores.c). */
+
+#define SCORED_IDS 20U
+
+/* The log-probabilities of a few tokens, after the token at one position. */
+typedef struct score_row {
+    int32_t ids[SCORED_IDS];
+    float values[SCORED_IDS];
+} score_row;
+
+/* Zeroed, it is empty. `free` the rows. */
 typedef struct score_table {
-    float *values;
-    uint32_t first;
-    uint32_t rows;
-    uint32_t vocabulary;
+    score_row *rows;
+    uint32_t first; /* position */
+    uint32_t count;
+    uint32_t width; /* of a row: SCORED_IDS, unless the vocabulary is smaller */
 } score_table;
 
-/* With `decoded`, those tokens go through one at a time. */
-spk_status verify_score(const verification *state, spk_engine *engine, bool decoded,
-                        score_table *table, spk_error *error);
+typedef struct score_request {
+    const int32_t *tokens;
+    uint32_t count;
+    uint32_t first_decoded;  /* from here on, tokens go one at a time; before, a page at most */
+    const score_table *like; /* whose positions and ids to score; if NULL, all, and the likeliest */
+    void *context;
+    void (*observe)(void *context, uint32_t position); /* after its step; or NULL */
+} score_request;
 
-typedef struct distance {
-    double median; /* error, among each row's ten likeliest */
-    double greatest;
-    double divergence;
-} distance;
+spk_status verify_score(spk_engine *engine, const score_request *request, score_table *table,
+                        spk_error *error);
+/* The tables have the same positions and ids. */
+distance verify_distance(const spk_engine *engine, const score_table *a, const score_table *b);
+/* `rounding` is how far rounding alone moves this model, or zeros if that is not known. */
+bool verify_is_near(distance apart, distance rounding);
+void verify_judge(verification *state, const char *name, const comparison *check,
+                  distance rounding);
 
-distance verify_distance(const score_table *found, const score_table *expected);
-/* `rounding` is the median error that rounding alone gives this model, or 0 if it is not known. */
-bool verify_is_near(distance apart, double rounding);
-void verify_record_distance(verification *state, const char *name, distance apart, double rounding);
+/* Speculation, the prefix cache and streams side by side, bit for bit (verify_exactness.c). */
+spk_status verify_exactness(verification *state, spk_engine *engine, spk_error *error);
+/* Steps the engine until the stream ends. */
+spk_status verify_finish(spk_stream *stream, spk_error *error);
 
-/* For spk_engine_extras.alter. It leaves layers of floats as they are. */
-spk_status verify_imitate_rounding(spk_model *model, spk_error *error);
+/* Compares whole chunks, the prefix cache and inexact streams (verify_replies.c). */
+spk_status verify_replies(verification *state, spk_engine *engine, spk_error *error);
+/* So many tokens, in whole pages, are to come from the prefix cache; 0 if none can. */
+uint32_t verify_cached_tokens(const verification *state, const spk_engine *engine);
 
-/* For every load after the first, whose notices would only repeat or mislead. */
-const spk_reporter *verify_quiet_reporter(void);
+/* Puts noise into a loaded reference, for good (verify_rounding.c). */
+spk_status verify_imitate_rounding(spk_engine *engine, spk_error *error);
 
-/* Runs the configured devices and the reference node by node, and records the first that differs.
- * It is needed even where the answers `agree`: they hardly depend on a hybrid's few attention
- * layers. It leaves the settings naming the reference. */
-spk_status verify_trace(verification *state, bool agree, spk_error *error);
+/* Every node's results (verify_trace.c). */
+
+#define TRACED_TOKENS 32U
+
+/* By value: of the text's last whole step, and of its last token, decoded. Zeroed, it is empty. */
+typedef struct trace {
+    spk_arena arena;
+    struct node_result *results[2];
+} trace;
+
+/* Scores the text on an engine that was opened to trace, with TRACED_TOKENS outputs. */
+spk_status verify_trace(const verification *state, spk_engine *engine, const score_table *like,
+                        score_table *table, trace *kept, spk_error *error);
+/* Records the first node that differs. That is needed even where the answers `agree`: they hardly
+ * depend on a hybrid's few attention layers. */
+void verify_compare_traces(verification *state, const spk_network *network, const trace *found,
+                           const trace *expected, bool agree);
+
+#define TRACE_CHECK "first node that differs"
+#define STREAMS_CHECK "streams side by side"
 
 #endif

@@ -1,7 +1,6 @@
 /* Finds the first node whose result differs from the reference's. */
 #include "tools/sparkplug/verify.h"
 
-#include "core/generate/score.h"
 #include "loader/base/array.h"
 #include "loader/base/json_write.h"
 #include "support/fail.h"
@@ -10,8 +9,6 @@
 
 #include <math.h>
 #include <string.h>
-
-#define TRACED_TOKENS 32U
 
 /* Rounding adds a few percent over a whole model, a little at each node. A fault is a leap: an
  * error of at least this share of the result, and so many times any before it. */
@@ -27,18 +24,6 @@ typedef struct node_result {
     const void *values;
     uint32_t rows;
 } node_result;
-
-/* The last step's results, by value: of the prompt, and of one token after it. */
-typedef struct trace {
-    spk_arena arena;
-    node_result *results[2];
-} trace;
-
-static void ignore_row(void *context, uint32_t position, const float *logits) {
-    (void)context;
-    (void)position;
-    (void)logits;
-}
 
 static spk_status copy_results(const spk_runner *runner, trace *kept, int phase, spk_error *error) {
     node_result *results = kept->results[phase] =
@@ -64,19 +49,32 @@ static spk_status copy_results(const spk_runner *runner, trace *kept, int phase,
     return results ? SPK_OK : spk_fail_memory(error, "the nodes' results");
 }
 
-static spk_status run_traced(const verification *state, trace *kept, spk_engine **engine,
-                             spk_error *error) {
-    spk_engine_extras extras = {.context = TRACED_TOKENS, .trace = true};
-    SPK_TRY(spk_engine_open_with(state->parsed->settings, verify_quiet_reporter(), &extras, engine,
-                                 error));
-    uint32_t count = (uint32_t)SPK_MIN(state->prompt.count, TRACED_TOKENS);
+typedef struct tracer {
+    const spk_runner *runner;
+    trace *kept;
+    uint32_t ends[2]; /* the last position of each step that is kept */
+    spk_status status;
+    spk_error *error;
+} tracer;
+
+static void observe(void *context, uint32_t position) {
+    tracer *own = context;
     for (int phase = 0; phase < 2; phase++) {
-        spk_scoring scoring = {state->prompt.ids,       count, count - 1,
-                               count - (uint32_t)phase, NULL,  ignore_row};
-        SPK_TRY(spk_engine_score(*engine, &scoring, error));
-        SPK_TRY(copy_results(&(*engine)->runners[SPK_TARGET], kept, phase, error));
+        if (position == own->ends[phase] && own->status == SPK_OK) {
+            own->status = copy_results(own->runner, own->kept, phase, own->error);
+        }
     }
-    return SPK_OK;
+}
+
+spk_status verify_trace(const verification *state, spk_engine *engine, const score_table *like,
+                        score_table *table, trace *kept, spk_error *error) {
+    uint32_t count = (uint32_t)state->text.count;
+    uint32_t prefilled = SPK_MAX(count - 1, 1);
+    uint32_t whole = prefilled - (prefilled > TRACED_TOKENS ? prefilled % TRACED_TOKENS : 0);
+    tracer own = {&engine->runners[SPK_TARGET], kept, {whole - 1, count - 1}, SPK_OK, error};
+    score_request request = {state->text.ids, count, prefilled, like, &own, observe};
+    SPK_TRY(verify_score(engine, &request, table, error));
+    return own.status;
 }
 
 typedef struct node_walk {
@@ -140,7 +138,7 @@ static bool report_first(verification *state, const spk_network *network, node_w
         double own = node_error(&walk, &operation->node);
         if (own > least.error && own > least.factor * worst) {
             const char *op = spk_op_name(operation->node.op);
-            verify_record(state, "first node that differs", false,
+            verify_record(state, TRACE_CHECK, false,
                           json_pack("{s:s, s:o, s:i}", "op", op, "node",
                                     spk_json_text(result->name), "layer", operation->layer),
                           "%s (%s) in layer %u is off by %.0f%% in %s, and no node before it by "
@@ -153,8 +151,8 @@ static bool report_first(verification *state, const spk_network *network, node_w
     return false;
 }
 
-static void report(verification *state, const spk_network *network, const trace *found,
-                   const trace *expected, bool agree) {
+void verify_compare_traces(verification *state, const spk_network *network, const trace *found,
+                           const trace *expected, bool agree) {
     for (int phase = 0; phase < 2; phase++) {
         node_walk walk = {.found = found->results[phase], .expected = expected->results[phase]};
         if (report_first(state, network, walk, agree ? blatant : suspect,
@@ -162,32 +160,8 @@ static void report(verification *state, const spk_network *network, const trace 
             return;
         }
     }
-    verify_record(state, "first node that differs", agree, NULL,
-                  "none stands out when each runs alone on %u tokens%s", TRACED_TOKENS,
-                  agree ? "" : ", so the fault lies in a fused kernel or at a greater length");
-}
-
-spk_status verify_trace(verification *state, bool agree, spk_error *error) {
-    spk_settings *settings = state->parsed->settings;
-    SPK_TRY(spk_settings_set(settings, "model.context", "", error));
-    SPK_TRY(spk_settings_set(settings, "model.parallel", "1", error));
-    trace found = {0};
-    trace expected = {0};
-    spk_engine *engine = NULL;
-    spk_status status = run_traced(state, &found, &engine, error);
-    spk_engine_close(engine);
-    engine = NULL;
-    if (status == SPK_OK) {
-        status = spk_settings_set(settings, "plugins.use", SPK_REFERENCE_PLUGIN, error);
-    }
-    if (status == SPK_OK) {
-        status = run_traced(state, &expected, &engine, error);
-    }
-    if (status == SPK_OK) {
-        report(state, engine->networks, &found, &expected, agree);
-    }
-    spk_engine_close(engine);
-    spk_arena_free(&found.arena);
-    spk_arena_free(&expected.arena);
-    return status;
+    verify_record(state, TRACE_CHECK, agree, NULL,
+                  "none stands out when each runs unfused, at the end of the text%s",
+                  agree ? ""
+                        : ", so the fault lies in a fused kernel, a split or earlier positions");
 }

@@ -92,7 +92,7 @@ def test_penalties_and_whole_rows_reach_every_rank(cli, devices, files):
 @pytest.mark.parametrize("split", ["layer", "tensor"])
 def test_speculation_stays_exact_across_unlike_plugins(cli, devices, tuned, files, split):
     flags = (*devices(tuned, REFERENCE), "--split", split, "--shares", "d0:1,d1:1", "--kv", "int8")
-    flags += ("--quant", "q8_0", "--parallel", 2, "-n", 12)
+    flags += ("--quant", "q8_0", "--parallel", 2, "-n", 12, "--length", 70, "-c", 256)
     checks = cli.json("verify", "-m", files("qwen35moe"), *flags, status=None)["checks"]
     exact = [each for each in checks if each["name"].startswith(("speculation", "streams"))]
     assert [each["ok"] for each in exact] == [True] * 9
@@ -113,7 +113,21 @@ def test_a_split_drafter_drafts_what_a_whole_one_does(cli, devices, files, sourc
 @pytest.mark.unsanitized("a real model would take too long")
 def test_a_tensor_split_costs_a_real_model_no_accuracy(cli, devices, tuned, real_model):
     def divergence(*flags):
-        report = cli.json("verify", "-m", real_model, "--quant", "q8_0", "-n", 2, *flags)
+        flags += (
+            "--quant",
+            "q8_0",
+            "-n",
+            2,
+            "--length",
+            64,
+            "-c",
+            128,
+            "--parallel",
+            1,
+            "-p",
+            "On",
+        )
+        report = cli.json("verify", "-m", real_model, *flags)
         return next(each["divergence"] for each in report["checks"] if REFERENCE in each["name"])
 
     if tuned == REFERENCE:

@@ -3,22 +3,23 @@
  * Two more variables stand for a machine that has other work. SPK_TEST_BUSY slows the device that
  * was opened as that number, from 1, and SPK_TEST_MEMORY gives it a pool with so many bytes free.
  */
+#include "tests/tools/sparkplug/flawed.h"
+
 #include "support/clock.h"
 #include "support/fail.h"
 #include "support/graph_copy.h"
 #include "tests/support/reference_plugin.h"
 
 #include <signal.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-static const spk_plugin *honest;
+const spk_plugin *reference;
 static const spk_device *busy_device;
 
-static bool has_flaw(const char *name) {
+bool has_flaw(const char *name) {
     const char *chosen = getenv("SPK_TEST_FLAW");
     return chosen && strcmp(chosen, name) == 0;
 }
@@ -31,17 +32,20 @@ static uint64_t read_variable(const char *name) {
 static spk_status open_device(const spk_open_request *request, spk_device **device,
                               spk_error *error) {
     static uint64_t opened;
-    SPK_TRY(honest->open(request, device, error));
+    SPK_TRY(reference->open(request, device, error));
     busy_device = ++opened == read_variable("SPK_TEST_BUSY") ? *device : busy_device;
     return SPK_OK;
 }
 
 static spk_status describe(spk_device *device, spk_device_info *info, spk_error *error) {
-    SPK_TRY(honest->describe(device, info, error));
+    SPK_TRY(reference->describe(device, info, error));
     if (read_variable("SPK_TEST_MEMORY") > 0) {
         info->memory_total = info->memory_available = read_variable("SPK_TEST_MEMORY");
         snprintf(info->pool, sizeof info->pool, "own");
     }
+#ifdef INEXACT
+    info->capabilities &= ~(uint32_t)SPK_CAPABILITY_ROW_INVARIANT;
+#endif
     return SPK_OK;
 }
 
@@ -56,17 +60,29 @@ static void spoil_node(spk_node *node, uint32_t earlier) {
     }
 }
 
-static spk_status compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
-                          spk_error *error) {
+static spk_status compile_rank(spk_device *device, const spk_graph *graph,
+                               const spk_exchange *exchange, spk_plan **plan, spk_error *error) {
     spk_graph *copy = NULL;
     SPK_TRY(spk_graph_copy(graph, &copy, error));
     uint32_t counts[64] = {0};
     for (uint32_t i = 0; i < copy->node_count; i++) {
         spoil_node((spk_node *)copy->nodes[i], counts[copy->nodes[i]->op % 64]++);
     }
-    spk_status status = honest->compile(device, copy, plan, error);
+    spk_status status = compile_sequences(device, copy, exchange, plan, error);
     free(copy);
     return status;
+}
+
+static spk_status compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
+                          spk_error *error) {
+    return compile_rank(device, graph, NULL, plan, error);
+}
+
+static const void *extension(spk_device *device, const char *name) {
+    static const spk_collective_extension collective = {.size = sizeof collective,
+                                                        .compile = compile_rank};
+    return strcmp(name, SPK_EXTENSION_COLLECTIVE) == 0 ? &collective
+                                                       : reference->extension(device, name);
 }
 
 /* The log-sum-exp is the last result that a step reads, and has one float for each output. */
@@ -98,8 +114,8 @@ static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *s
                 step->length_bound);
     }
     uint64_t start = spk_clock();
-    SPK_TRY(honest->submit(device, plan, step, ticket, error));
-    SPK_TRY(honest->wait(device, *ticket, SPK_WAIT_FOREVER, error));
+    SPK_TRY(submit_sequences(device, plan, step, ticket, error));
+    SPK_TRY(reference->wait(device, *ticket, SPK_WAIT_FOREVER, error));
     if (device == busy_device) {
         uint64_t delay = 4 * (spk_clock() - start);
         nanosleep(&(struct timespec){(time_t)(delay / 1000000000), (long)(delay % 1000000000)},
@@ -115,10 +131,12 @@ static void replace(spk_plugin *table) {
     table->open = open_device;
     table->describe = describe;
     table->compile = compile;
+    table->destroy_plan = destroy_sequences;
     table->submit = submit;
+    table->extension = extension;
 }
 
 const spk_plugin *spk_plugin_entry(uint32_t abi_major, uint32_t abi_minor) {
     (void)abi_major, (void)abi_minor;
-    return wrap_reference_plugin(&honest, replace);
+    return wrap_reference_plugin(&reference, replace);
 }
