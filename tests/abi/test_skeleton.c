@@ -21,8 +21,8 @@ static int unfinished;
 static bool breaks;
 
 static void *near(const void *address) {
-    return address ? (void *)((uintptr_t)address ^ FAR)
-                   : NULL; /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return address ? (void *)((uintptr_t)address ^ FAR) : NULL;
 }
 
 static spk_status allocate(void *state, uint64_t bytes, void **address, spk_error *failure) {

@@ -98,8 +98,8 @@ static void add_windowed(spk_trial *trial, const window_shape *shape) {
 
 void spk_case_window_attention(spk_trial *trial) {
     static const window_shape shapes[] = {
-        {{2, 2, 64}, 9, 50, 3, 0},           {{1, 8, 64}, 128, 70, 3, 640},
-        {{1, 2, 128}, 100, 200, 1, 0},       {{1, 2, 256}, 1024, 64, 2, 131008},
+        {{2, 2, 64}, 9, 50, 3, 0},           {{1, 8, 64}, 128, 70, 2, 640},
+        {{1, 2, 128}, 100, 200, 1, 64},      {{1, 2, 64}, 1024, 64, 2, 131008},
         {{2, 3, 32}, 1, 40, 3, 0},           {{1, 4, 128}, 64, 64, 3, 256},
         {{1, 5, 80}, 65, 129, 2, 0},         {{8, 8, 64}, 128, 512, 2, 33000},
         {{2, 2, 256}, 1024, 512, 4, 262000}, {{1, 8, 256}, 512, 300, 3, 4032},
@@ -111,7 +111,7 @@ void spk_case_window_attention(spk_trial *trial) {
 void spk_case_sink_attention(spk_trial *trial) {
     /* A long context is split among threads or blocks, of which only one may count the sink. */
     static const window_shape shapes[] = {
-        {{1, 8, 64}, 128, 64, 3, 4032}, {{2, 3, 32}, 0, 64, 1, 1216}, {{8, 8, 64}, 128, 300, 2, 0},
+        {{1, 8, 64}, 128, 64, 1, 4032}, {{2, 3, 32}, 0, 64, 1, 1216}, {{8, 8, 64}, 128, 300, 2, 0},
         {{2, 8, 64}, 0, 512, 2, 33000}, {{1, 5, 128}, 30, 45, 2, 0},  {{1, 16, 512}, 0, 70, 2, 0}};
     add_windowed(trial, &shapes[trial->variant % SPK_COUNT(shapes)]);
     spk_set_sinks(trial);
