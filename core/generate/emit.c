@@ -46,8 +46,7 @@ static bool penalize_candidates(const spk_stream *stream, spk_candidates *candid
     return candidates->count > 0;
 }
 
-static spk_status fetch_whole_row(spk_stream *stream, uint32_t output, spk_candidates *candidates,
-                                  spk_error *error) {
+static spk_status fetch_whole_row(spk_stream *stream, uint32_t output, spk_error *error) {
     spk_engine *engine = stream->engine;
     spk_whole_row *row = &engine->row;
     SPK_TRY(spk_whole_row_reserve(row, engine->model->shape.vocabulary, error));
@@ -60,7 +59,6 @@ static spk_status fetch_whole_row(spk_stream *stream, uint32_t output, spk_candi
         const spk_bias *entry = &stream->biases.entries[i];
         row->logits[entry->id] += spk_bias_value(&stream->biases, entry);
     }
-    *candidates = spk_whole_row_sort(row);
     return SPK_OK;
 }
 
@@ -109,24 +107,48 @@ static uint32_t speak(spk_stream *stream, int32_t id) {
     return stream->tokens.count > stream->engine->context ? SPK_STREAM_CONTEXT : SPK_STREAM_RUNNING;
 }
 
-spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk_error *error) {
-    spk_candidates candidates = spk_runner_candidates(&stream->engine->runners[SPK_TARGET], output);
-    SPK_TRY(check_candidates(stream, &candidates, error));
-    uint32_t position = (uint32_t)stream->tokens.count;
+typedef struct choice {
+    spk_candidates candidates; /* the likeliest tokens, and the log-sum */
     spk_candidate_storage storage;
-    bool ready = biased && penalize_candidates(stream, &candidates, &storage);
-    int32_t choice =
-        ready ? spk_sample(&stream->sampler, position, &candidates) : SPK_NEEDS_WHOLE_ROW;
-    if (choice == SPK_NEEDS_WHOLE_ROW) {
-        SPK_TRY(fetch_whole_row(stream, output, &candidates, error));
-        choice = spk_sample(&stream->sampler, position, &candidates);
+    int32_t id;
+    float logit;
+} choice;
+
+static spk_status choose(spk_stream *stream, uint32_t output, bool biased, choice *made,
+                         spk_error *error) {
+    const spk_sampler *sampler = &stream->sampler;
+    spk_candidates *candidates = &made->candidates;
+    *candidates = spk_runner_candidates(&stream->engine->runners[SPK_TARGET], output);
+    SPK_TRY(check_candidates(stream, candidates, error));
+    uint32_t position = (uint32_t)stream->tokens.count;
+    bool ready = biased && penalize_candidates(stream, candidates, &made->storage);
+    int32_t place = ready ? spk_sample(sampler, position, candidates) : SPK_NEEDS_WHOLE_ROW;
+    if (place == SPK_NEEDS_WHOLE_ROW) {
+        spk_whole_row *row = &stream->engine->row;
+        SPK_TRY(fetch_whole_row(stream, output, error));
+        if (ready && spk_sampler_keeps_all(sampler)) {
+            made->id =
+                spk_sample_row(sampler, position, row->logits, row->count, candidates->logits[0]);
+            made->logit = row->logits[made->id];
+            return SPK_OK;
+        }
+        *candidates = spk_whole_row_sort(row);
+        place = spk_sample(sampler, position, candidates);
     }
-    int32_t id = candidates.ids[choice];
+    made->id = candidates->ids[place];
+    made->logit = candidates->logits[place];
+    return SPK_OK;
+}
+
+spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk_error *error) {
+    choice made;
+    SPK_TRY(choose(stream, output, biased, &made, error));
+    int32_t id = made.id;
     if (!SPK_RESERVE(stream->emitted, stream->emitted_capacity, stream->info.generated + 1)) {
         return spk_fail_memory(error, "the reply");
     }
     if (stream->top_count > 0) {
-        SPK_TRY(keep_logprobs(stream, &candidates, error));
+        SPK_TRY(keep_logprobs(stream, &made.candidates, error));
     }
     SPK_TRY(spk_token_list_append(&stream->tokens, &id, 1, error));
     SPK_TRY(spk_biases_count(&stream->biases, id, 1, error));
@@ -136,7 +158,7 @@ spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk
     }
     SPK_TRY(spk_reply_check(&stream->reply, error));
     stream->emitted[stream->info.generated++] =
-        (spk_emitted){stream->reply.released, candidates.logits[choice] - candidates.log_sum};
+        (spk_emitted){stream->reply.released, made.logit - made.candidates.log_sum};
     stream->info.state = state;
     return SPK_OK;
 }

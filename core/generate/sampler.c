@@ -17,8 +17,16 @@ static uint64_t mix(uint64_t bits) {
     return bits ^ (bits >> 31);
 }
 
-static double gumbel_noise(uint64_t key, int32_t id) {
-    double uniform = ((double)(mix(key ^ mix((uint64_t)id)) >> 12) + 0.5) * 0x1p-52;
+static uint64_t key_of(const spk_sampler *sampler, uint32_t position) {
+    return mix(mix(sampler->seed) + position);
+}
+
+static uint64_t noise_bits(uint64_t key, int32_t id) {
+    return mix(key ^ mix((uint64_t)id));
+}
+
+static double gumbel_noise(uint64_t bits) {
+    double uniform = ((double)(bits >> 12) + 0.5) * 0x1p-52;
     return -log(-log(uniform));
 }
 
@@ -69,7 +77,7 @@ int32_t spk_sample(const spk_sampler *sampler, uint32_t position,
         return 0;
     }
     uint32_t count = count_kept(sampler, candidates);
-    uint64_t key = mix(mix(sampler->seed) + position);
+    uint64_t key = key_of(sampler, position);
     int32_t best = SPK_NEEDS_WHOLE_ROW;
     double best_score = -INFINITY;
     for (uint32_t i = 0; i < count; i++) {
@@ -78,9 +86,35 @@ int32_t spk_sample(const spk_sampler *sampler, uint32_t position,
         if (score + GREATEST_NOISE < best_score) {
             break;
         }
-        score += gumbel_noise(key, candidates->ids[i]);
+        score += gumbel_noise(noise_bits(key, candidates->ids[i]));
         if (i == 0 || score > best_score) {
             best = (int32_t)i;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+bool spk_sampler_keeps_all(const spk_sampler *sampler) {
+    return sampler->temperature > 0 && sampler->top_k == 0 && sampler->top_p >= 1 &&
+           sampler->min_p <= 0;
+}
+
+int32_t spk_sample_row(const spk_sampler *sampler, uint32_t position, const float *logits,
+                       uint32_t count, float top) {
+    uint64_t key = key_of(sampler, position);
+    int32_t best = 0;
+    double best_score = -INFINITY;
+    for (int32_t id = 0; (uint32_t)id < count; id++) {
+        double score = ((double)logits[id] - top) / sampler->temperature;
+        uint64_t bits = noise_bits(key, id);
+        /* The noise is below -log(1 - u), which u's leading ones bound without a logarithm. */
+        if (score + (__builtin_clzll(~bits | 1) + 2) * M_LN2 < best_score) {
+            continue;
+        }
+        score += gumbel_noise(bits);
+        if (score > best_score) {
+            best = id;
             best_score = score;
         }
     }

@@ -19,6 +19,12 @@ typedef struct spk_sampler {
  * could be chosen. Filters apply as in llama.cpp: top-k, top-p, min-p, and then temperature. */
 int32_t spk_sample(const spk_sampler *sampler, uint32_t position, const spk_candidates *candidates);
 
+/* Whether it draws from every token. Then this gives the id that spk_sample would, from a row of
+ * logits by id, without sorting it. `top` is the greatest logit. */
+bool spk_sampler_keeps_all(const spk_sampler *sampler);
+int32_t spk_sample_row(const spk_sampler *sampler, uint32_t position, const float *logits,
+                       uint32_t count, float top);
+
 /* A whole row of logits, as candidates. A zeroed struct is empty. */
 typedef struct spk_whole_row {
     float *logits; /* the caller fills these, by id */

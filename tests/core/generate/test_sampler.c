@@ -95,6 +95,16 @@ START_TEST(the_candidates_choose_as_the_whole_row_would_or_ask_for_it) {
 }
 END_TEST
 
+START_TEST(an_unsorted_row_chooses_as_the_sorted_one) {
+    for (uint32_t i = 0; i < 300; i++) {
+        spk_candidates whole = random_row(i, i % 2 ? 0.5F : 3);
+        spk_sampler sampler = {i, 0.3F + (float)(i % 5), 1, 0, 0};
+        ck_assert_int_eq(spk_sample_row(&sampler, i, row.logits, ROW, whole.logits[0]),
+                         whole.ids[spk_sample(&sampler, i, &whole)]);
+    }
+}
+END_TEST
+
 START_TEST(a_row_sorts_greatest_first_and_ties_by_id) {
     random_row(1, 2);
     row.logits[3] = -0.0F;
@@ -116,5 +126,6 @@ void spk_add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, NULL, free_row);
     tcase_add_loop_test(tests, draws_follow_the_exact_distribution, 0, 2 * SPK_COUNT(cases));
     tcase_add_test(tests, the_candidates_choose_as_the_whole_row_would_or_ask_for_it);
+    tcase_add_test(tests, an_unsorted_row_chooses_as_the_sorted_one);
     tcase_add_test(tests, a_row_sorts_greatest_first_and_ties_by_id);
 }
