@@ -83,7 +83,11 @@ spk_status spk_engine_open_with(const spk_settings *settings, const spk_reporter
                                 const spk_engine_extras *extras, spk_engine **engine,
                                 spk_error *error);
 
-/* The stages of that. The first decides how to draft, and opens a draft model. */
+/* spk_tokenize, into an empty list, which may have a limit. */
+spk_status spk_engine_encode(const spk_engine *engine, const char *text, size_t length,
+                             uint32_t flags, spk_token_list *list, spk_error *error);
+
+/* The stages of opening. The first decides how to draft, and opens a draft model. */
 spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,
                                 const spk_engine_extras *extras, spk_error *error);
 /* Sizes the context, and builds and places the networks. It loads no weight. */

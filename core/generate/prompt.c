@@ -27,8 +27,8 @@ static spk_status hand_over(spk_status status, spk_token_list *list, int32_t **i
     return SPK_OK;
 }
 
-spk_status spk_tokenize(const spk_engine *engine, const char *text, size_t length, uint32_t flags,
-                        int32_t **ids, size_t *count, spk_error *error) {
+spk_status spk_engine_encode(const spk_engine *engine, const char *text, size_t length,
+                             uint32_t flags, spk_token_list *list, spk_error *error) {
     SPK_TRY(need_tokenizer(engine, error));
     if (flags & ~(uint32_t)(SPK_TOKENIZE_ADD_BOS | SPK_TOKENIZE_LITERAL)) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
@@ -37,16 +37,20 @@ spk_status spk_tokenize(const spk_engine *engine, const char *text, size_t lengt
     }
     spk_vocabulary_facts facts = spk_tokenizer_facts(engine->tokenizer);
     bool adds_bos = (flags & SPK_TOKENIZE_ADD_BOS) && facts.adds_bos && facts.bos >= 0;
+    SPK_TRY(adds_bos ? spk_token_list_append(list, &facts.bos, 1, error) : SPK_OK);
+    SPK_TRY(spk_tokenizer_encode(engine->tokenizer, text, length, &(spk_span){0, length},
+                                 (flags & SPK_TOKENIZE_LITERAL) != 0, list, error));
+    if (adds_bos && list->count > 1 && list->ids[1] == facts.bos) {
+        memmove(list->ids, list->ids + 1, --list->count * sizeof *list->ids);
+    }
+    return SPK_OK;
+}
+
+spk_status spk_tokenize(const spk_engine *engine, const char *text, size_t length, uint32_t flags,
+                        int32_t **ids, size_t *count, spk_error *error) {
     spk_token_list list = {0};
-    spk_status status = adds_bos ? spk_token_list_append(&list, &facts.bos, 1, error) : SPK_OK;
-    if (status == SPK_OK) {
-        status = spk_tokenizer_encode(engine->tokenizer, text, length, &(spk_span){0, length},
-                                      (flags & SPK_TOKENIZE_LITERAL) != 0, &list, error);
-    }
-    if (adds_bos && list.count > 1 && list.ids[1] == facts.bos) {
-        memmove(list.ids, list.ids + 1, --list.count * sizeof *list.ids);
-    }
-    return hand_over(status, &list, ids, count);
+    return hand_over(spk_engine_encode(engine, text, length, flags, &list, error), &list, ids,
+                     count);
 }
 
 spk_status spk_tokenize_chat(const spk_engine *engine, const char *json, size_t length,

@@ -113,13 +113,24 @@ static jinja_value close_over(jinja_scope *scope, const jinja_node *macro) {
     return (jinja_value){.kind = JINJA_MACRO, .macro = {macro, scope}};
 }
 
+/* A macro often prints only a message's content, which is then not copied. */
+static void print(jinja_run *run, jinja_text *out, jinja_value value) {
+    jinja_text text = jinja_str(run, value);
+    if (out->length > 0 || out->buffer) {
+        jinja_append(run, out, text);
+    } else {
+        text.markup = out->markup;
+        *out = text;
+    }
+}
+
 static jinja_flow execute_one(jinja_run *run, jinja_scope *scope, const jinja_node *node,
                               jinja_text *out) {
     const jinja_node *first = node->parts[0];
     const jinja_node *second = node->parts[1];
     switch (node->kind) {
     case NODE_PRINT:
-        jinja_append(run, out, jinja_str(run, jinja_evaluate(run, scope, first)));
+        print(run, out, jinja_evaluate(run, scope, first));
         return JINJA_ONWARD;
     case NODE_IF:
         while (first && first->parts[0] &&
@@ -136,9 +147,7 @@ static jinja_flow execute_one(jinja_run *run, jinja_scope *scope, const jinja_no
         jinja_store(run, &scope->variables, jinja_string(node->name), close_over(scope, node));
         return JINJA_ONWARD;
     case NODE_CALL_BLOCK:
-        jinja_append(
-            run, out,
-            jinja_str(run, jinja_evaluate_call(run, scope, first, close_over(scope, second))));
+        print(run, out, jinja_evaluate_call(run, scope, first, close_over(scope, second)));
         return JINJA_ONWARD;
     case NODE_WITH: {
         jinja_scope *inner = jinja_scope_open(run, scope);

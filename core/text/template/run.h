@@ -16,6 +16,7 @@ typedef struct jinja_run {
     uint32_t line;    /* 0 outside the source */
     uint32_t depth;
     uint64_t steps;
+    size_t imported; /* bytes of the variables' strings */
 } jinja_run;
 
 void jinja_stop(jinja_run *run, spk_status status, const char *format, ...)

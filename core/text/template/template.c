@@ -81,6 +81,7 @@ static jinja_value import_string(jinja_run *run, const char *data, size_t length
                    SPK_TEMPLATE_TEXT_LIMIT >> 20);
         return JINJA_NOTHING;
     }
+    run->imported += length;
     return jinja_string((jinja_text){.data = data, .length = (uint32_t)length, .literal = literal});
 }
 
@@ -172,6 +173,8 @@ spk_status spk_template_render(const spk_template *compiled, const spk_template_
     if (given) {
         import_members(&run, input->trusted, (origin){false, NULL}, &given->variables);
         import_members(&run, input->request, (origin){true, input->roles}, &given->variables);
+        /* Most of the output is the request's text, and would be copied again as it grew. */
+        jinja_reserve(&run, &out, SPK_MIN(2 * run.imported, SPK_TEMPLATE_TEXT_LIMIT));
         jinja_execute(&run, jinja_scope_open(&run, given), compiled->statements, &out);
     }
     spk_status status = run.status == SPK_OK ? export(out, rendering, error) : run.status;

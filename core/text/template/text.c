@@ -4,6 +4,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#define LARGE_TEXT (128U << 10)
+
 /* `capacity` bytes, then as many marks. A view that ends at `used` grows in place, which keeps
  * `out = out + piece` in a loop linear. */
 struct jinja_buffer {
@@ -63,26 +65,35 @@ static void check_length(jinja_run *run, size_t length) {
     }
 }
 
+bool jinja_reserve(jinja_run *run, jinja_text *text, size_t capacity) {
+    struct jinja_buffer *buffer = jinja_allocate(run, 1, sizeof *buffer + 2 * capacity);
+    if (buffer) {
+        buffer->capacity = (uint32_t)capacity;
+        copy_in(buffer, *text);
+        text->buffer = buffer;
+        text->data = buffer->data;
+    }
+    return buffer != NULL;
+}
+
 void jinja_append(jinja_run *run, jinja_text *text, jinja_text more) {
     size_t length = (size_t)text->length + more.length;
     check_length(run, length);
     if (!jinja_scan(run, more.length) || more.length == 0) {
         return;
     }
-    struct jinja_buffer *buffer = text->buffer;
+    const struct jinja_buffer *buffer = text->buffer;
     if (!buffer || text->data + text->length != buffer->data + buffer->used ||
         buffer->capacity - buffer->used < more.length) {
-        size_t capacity = length + text->length / 2 + 28;
-        buffer = jinja_allocate(run, 1, sizeof *buffer + 2 * capacity);
-        if (!buffer) {
+        /* The old buffer stays until the run ends, so a large one is outgrown seldom. Its spare
+         * room costs nothing until it is written. */
+        size_t spare = text->length < LARGE_TEXT ? text->length / 2 : 3 * (size_t)text->length;
+        size_t capacity = length + SPK_MAX(spare, length / 16) + 28;
+        if (!jinja_reserve(run, text, SPK_MIN(capacity, SPK_TEMPLATE_TEXT_LIMIT))) {
             return;
         }
-        buffer->capacity = (uint32_t)capacity;
-        copy_in(buffer, *text);
-        text->buffer = buffer;
-        text->data = buffer->data;
     }
-    copy_in(buffer, more);
+    copy_in(text->buffer, more);
     text->length = (uint32_t)length;
 }
 

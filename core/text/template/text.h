@@ -33,6 +33,8 @@ bool jinja_spells(jinja_text text, const char *word);
 /* Whether it is one of `words`, which single spaces part. */
 bool jinja_among(jinja_text text, const char *words);
 
+/* Moves the text to a buffer with room for so many bytes in all; false if the run has failed. */
+bool jinja_reserve(jinja_run *run, jinja_text *text, size_t capacity);
 void jinja_append(jinja_run *run, jinja_text *text, jinja_text more);
 void jinja_append_word(jinja_run *run, jinja_text *text, const char *word, bool literal);
 void jinja_append_code(jinja_run *run, jinja_text *text, int32_t code, bool literal);

@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+#define FIRST_WINDOW 16384U /* bytes */
+
 typedef struct spk_symbol {
     int32_t id;     /* -1 for a character that the vocabulary lacks */
     uint32_t start; /* its bytes in the word */
@@ -153,20 +155,64 @@ static size_t spell_in_bytes(const spk_merger *merger, const spk_symbol *symbol,
     return count;
 }
 
-static void write_ids(const spk_merger *merger, spk_token_list *tokens) {
+/* Writes the symbols that start before `cut`. Gives the first of the others, or NULL. */
+static const spk_symbol *write_ids(spk_merger *merger, size_t cut, spk_token_list *tokens) {
     const spk_vocabulary *vocabulary = merger->vocabulary;
-    bool after_unknown = false;
     for (int32_t at = merger->symbol_count > 0 ? 0 : -1; at >= 0; at = merger->symbols[at].next) {
         const spk_symbol *symbol = &merger->symbols[at];
+        if (symbol->start >= cut) {
+            return symbol;
+        }
         int32_t *ids = tokens->ids + tokens->count;
         ids[0] = symbol->id;
         size_t count = symbol->id >= 0 ? 1 : spell_in_bytes(merger, symbol, ids);
         bool unknown = count == 0;
-        if (unknown && vocabulary->unknown >= 0 && !(after_unknown && vocabulary->fuses_unknown)) {
+        if (unknown && vocabulary->unknown >= 0 &&
+            !(merger->after_unknown && vocabulary->fuses_unknown)) {
             ids[count++] = vocabulary->unknown;
         }
-        after_unknown = unknown;
+        merger->after_unknown = unknown;
         tokens->count += count;
+    }
+    return NULL;
+}
+
+static spk_status merge_window(spk_merger *merger, spk_string text, spk_token_list *tokens,
+                               spk_error *error) {
+    /* Each merge takes an entry from the queue and adds at most two. */
+    if (text.length > INT32_MAX ||
+        !SPK_RESERVE(merger->symbols, merger->symbol_capacity, text.length) ||
+        !SPK_RESERVE(merger->queue, merger->queue_capacity, 2 * text.length) ||
+        !SPK_RESERVE(tokens->ids, tokens->capacity, tokens->count + text.length)) {
+        return spk_fail_memory(error, "the text's tokens");
+    }
+    merger->word = text.data;
+    list_characters(merger, text);
+    merge_all(merger);
+    return SPK_OK;
+}
+
+/* A symbol takes some 40 bytes, so a long word is merged a window at a time. The next window starts
+ * at a symbol in this one's last eighth. If it begins with that same symbol, then no merge would
+ * have crossed the cut, and the result is the whole word's. Otherwise `agree` stays false. */
+static spk_status merge_in_windows(spk_merger *merger, spk_string word, size_t window,
+                                   spk_token_list *tokens, bool *agree, spk_error *error) {
+    merger->after_unknown = false;
+    for (uint32_t expected = 0;;) { /* the length of the first symbol */
+        bool is_last = word.length <= window;
+        spk_string text = {word.data, SPK_MIN(word.length, window)};
+        SPK_TRY(merge_window(merger, text, tokens, error));
+        if (expected && (merger->symbol_count == 0 || merger->symbols[0].end != expected)) {
+            return SPK_OK;
+        }
+        const spk_symbol *next = write_ids(merger, is_last ? window : window - window / 8, tokens);
+        SPK_TRY(spk_token_list_check_limit(tokens, error));
+        if (!next) {
+            *agree = is_last;
+            return SPK_OK;
+        }
+        expected = next->end - next->start;
+        word = (spk_string){word.data + next->start, word.length - next->start};
     }
 }
 
@@ -179,17 +225,12 @@ spk_status spk_merger_encode(spk_merger *merger, spk_string word, spk_token_list
             return spk_token_list_append(tokens, &id, 1, error);
         }
     }
-    /* Each merge takes an entry from the queue and adds at most two. */
-    if (word.length > INT32_MAX ||
-        !SPK_RESERVE(merger->symbols, merger->symbol_capacity, word.length) ||
-        !SPK_RESERVE(merger->queue, merger->queue_capacity, 2 * word.length) ||
-        !SPK_RESERVE(tokens->ids, tokens->capacity, tokens->count + word.length)) {
-        return spk_fail_memory(error, "the text's tokens");
+    size_t count = tokens->count;
+    bool agree = false;
+    for (size_t window = FIRST_WINDOW; !agree; window *= 4) {
+        tokens->count = count;
+        SPK_TRY(merge_in_windows(merger, word, window, tokens, &agree, error));
     }
-    merger->word = word.data;
-    list_characters(merger, word);
-    merge_all(merger);
-    write_ids(merger, tokens);
     return SPK_OK;
 }
 

@@ -9,6 +9,7 @@ typedef struct spk_merger {
     const spk_vocabulary *vocabulary;
     const char *word;
     struct spk_symbol *symbols;
+    bool after_unknown; /* the word's last symbol so far stood for no token */
     size_t symbol_count;
     size_t symbol_capacity;
     uint64_t *queue; /* a binary heap of rank << 32 | symbol: the lowest rank, then the leftmost */
@@ -16,6 +17,7 @@ typedef struct spk_merger {
     size_t queue_capacity;
 } spk_merger;
 
+/* Its memory does not grow with the word. */
 spk_status spk_merger_encode(spk_merger *merger, spk_string word, spk_token_list *tokens,
                              spk_error *error);
 void spk_merger_free(spk_merger *merger);

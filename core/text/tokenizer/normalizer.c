@@ -9,6 +9,7 @@
 
 /* U+FDFA has the longest decomposition: 18 characters. */
 #define DECOMPOSITION_ROOM 32
+#define LONG_RUN 4096 /* bytes, past which a run is cut where it can be, to bound its memory */
 
 typedef struct rewriting {
     const spk_text_step *step;
@@ -37,35 +38,37 @@ static int combining_class(int32_t point) {
     return utf8proc_get_property(point)->combining_class;
 }
 
-static int compare_keys(const void *left, const void *right) {
-    uint64_t first = *(const uint64_t *)left;
-    uint64_t second = *(const uint64_t *)right;
-    return (first > second) - (first < second);
+static bool sort_by_class(int32_t *marks, size_t count) {
+    int32_t *sorted = malloc(count * sizeof *sorted);
+    if (!sorted) {
+        return false;
+    }
+    size_t starts[UINT8_MAX + 2] = {0};
+    for (size_t at = 0; at < count; at++) {
+        starts[combining_class(marks[at]) + 1]++;
+    }
+    for (size_t kind = 1; kind <= UINT8_MAX; kind++) {
+        starts[kind] += starts[kind - 1];
+    }
+    for (size_t at = 0; at < count; at++) {
+        sorted[starts[combining_class(marks[at])]++] = marks[at];
+    }
+    memcpy(marks, sorted, count * sizeof *marks);
+    free(sorted);
+    return true;
 }
 
 /* A stable sort of each run of combining marks by class. utf8proc's own is quadratic. */
 static bool order_marks(int32_t *points, size_t count) {
     for (size_t start = 0, end = 0; start < count; start = end + 1) {
-        for (end = start; end < count && combining_class(points[end]) != 0;) {
-            end++;
+        bool ordered = true;
+        for (end = start; end < count && combining_class(points[end]) != 0; end++) {
+            ordered &=
+                end == start || combining_class(points[end - 1]) <= combining_class(points[end]);
         }
-        size_t length = end - start;
-        if (length < 2) {
-            continue;
-        }
-        uint64_t *keys = malloc(length * sizeof *keys);
-        if (!keys) {
+        if (!ordered && !sort_by_class(points + start, end - start)) {
             return false;
         }
-        for (size_t at = 0; at < length; at++) {
-            int32_t point = points[start + at];
-            keys[at] = (uint64_t)combining_class(point) << 56 | at << 21 | (uint64_t)point;
-        }
-        qsort(keys, length, sizeof *keys, compare_keys);
-        for (size_t at = 0; at < length; at++) {
-            points[start + at] = (int32_t)(keys[at] & 0x1FFFFF);
-        }
-        free(keys);
     }
     return true;
 }
@@ -116,16 +119,23 @@ static bool normalize_run(const rewriting *work, spk_span run) {
     return true;
 }
 
+/* Cased letters, ideographs and Hangul syllables join nothing before them, in any normal form. */
+static bool starts_afresh(int32_t point) {
+    utf8proc_category_t category = utf8proc_category(point);
+    return category == UTF8PROC_CATEGORY_LU || category == UTF8PROC_CATEGORY_LL ||
+           (category == UTF8PROC_CATEGORY_LO && point >= 0x4E00 && point <= 0xD7A3);
+}
+
 /* ASCII joins nothing before it, so only runs of other characters, each with the ASCII character
  * that leads it, need work. Invalid bytes pass through. */
 static spk_status normalize_unicode(const rewriting *work, spk_error *error) {
     spk_marked_text text = work->source;
     size_t done = 0;
-    for (size_t at = 0; at < text.length; at++) {
+    for (size_t at = 0; at < text.length;) {
         size_t end = at;
         for (spk_character character; end < text.length; end += character.length) {
             character = spk_character_first(text.data + end, text.length - end);
-            if (character.point < 0x80) {
+            if (character.point < 0x80 || (end - at > LONG_RUN && starts_afresh(character.point))) {
                 break;
             }
         }
@@ -135,10 +145,16 @@ static spk_status normalize_unicode(const rewriting *work, spk_error *error) {
             if (!normalize_run(work, (spk_span){start, end})) {
                 return spk_fail_memory(error, "the normalized text");
             }
-            done = at = end;
+            done = end;
         }
+        at = SPK_MAX(end, at + 1);
     }
     keep(work, done, text.length);
+    if (work->workspace->point_capacity > 4 * LONG_RUN) {
+        free(work->workspace->points);
+        work->workspace->points = NULL;
+        work->workspace->point_capacity = 0;
+    }
     return SPK_OK;
 }
 

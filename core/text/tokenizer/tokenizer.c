@@ -21,6 +21,14 @@ static const char *const END_NAMES[] = {
     "<EOT>",         "<｜end▁of▁sentence｜>",
 };
 
+spk_status spk_token_list_check_limit(const spk_token_list *list, spk_error *error) {
+    if (list->limit > 0 && list->count > list->limit) {
+        return spk_fail(error, SPK_ERROR_CONTEXT, "the text has more than %zu tokens. Shorten it.",
+                        list->limit);
+    }
+    return SPK_OK;
+}
+
 spk_status spk_token_list_append(spk_token_list *list, const int32_t *ids, size_t count,
                                  spk_error *error) {
     if (count == 0) {
@@ -31,7 +39,7 @@ spk_status spk_token_list_append(spk_token_list *list, const int32_t *ids, size_
     }
     memcpy(list->ids + list->count, ids, count * sizeof *ids);
     list->count += count;
-    return SPK_OK;
+    return spk_token_list_check_limit(list, error);
 }
 
 spk_status spk_tokenizer_create(spk_tokenizer **tokenizer, spk_error *error) {

@@ -20,10 +20,12 @@ typedef struct spk_token_list {
     int32_t *ids;
     size_t count;
     size_t capacity;
+    size_t limit; /* unless 0, encoding gives up with SPK_ERROR_CONTEXT once the list is longer */
 } spk_token_list;
 
 spk_status spk_token_list_append(spk_token_list *list, const int32_t *ids, size_t count,
                                  spk_error *error);
+spk_status spk_token_list_check_limit(const spk_token_list *list, spk_error *error);
 
 /* Bytes start..end-1 of a text. */
 typedef struct spk_span {

@@ -34,7 +34,7 @@ def refusal(server, expected, path, body=None, **more):
     "name, value",
     [
         ("response_format", {"type": "json_object"}),
-        ("repetition_penalty", 1.1),
+        ("typical_p", 0.9),
         ("grammar", 'root ::= "a"'),
         ("best_of", 2),
         ("echo", True),
@@ -69,6 +69,7 @@ def test_harmless_and_idle_parameters_pass(server):
         ({"temperature": "hot"}, "temperature"),
         ({"temperature": -1}, "temperature"),
         ({"top_p": 1.5}, "top_p"),
+        ({"repetition_penalty": 0}, "from 0.01 to 100"),
         ({"max_tokens": -2}, "max_tokens"),
         ({"max_tokens": 1.5}, "max_tokens"),
         ({"n": 0}, "n must"),
@@ -139,6 +140,34 @@ def test_a_megabyte_of_one_letter_overflows_only_the_context(server, letter):
     content = letter * (MIB // len(letter.encode()))
     error = refusal(server, 400, CHAT, {"messages": [{"role": "user", "content": content}]})
     assert "exceeds the available context size" in error["message"]
+
+
+@pytest.mark.parametrize("unit", ["a", "word "])
+def test_a_prompt_that_is_far_too_long_is_not_read_to_its_end(server, unit):
+    text = unit * (MIB // len(unit))
+    chat = {"messages": [{"role": "user", "content": text}]}
+    for path, body in [(TEXT, {"prompt": text}), (TEXT, {"prompt": ["a", text]}), (CHAT, chat)]:
+        error = refusal(server, 400, path, body)
+        assert error["code"] == "context_length_exceeded"
+        assert (
+            "more than 33792 tokens exceeds the available context size of 512" in error["message"]
+        )
+    assert "513 messages" in refusal(server, 400, CHAT, {"messages": MESSAGES * 513})["message"]
+
+
+def test_a_prompt_is_refused_by_its_tokens_and_never_by_its_bytes(server):
+    fitting = "<|endoftext|>" * 512
+    assert server.call(TEXT, {"prompt": fitting, "max_tokens": 0})[0] == 200
+    assert "513 tokens" in refusal(server, 400, TEXT, {"prompt": fitting + "a"})["message"]
+    unshown = {"role": "assistant", "content": "a", "reasoning_content": "b" * MIB}
+    assert server.call(CHAT, PLAIN | {"messages": [*MESSAGES, unshown, *MESSAGES]})[0] == 200
+
+
+def test_the_values_inside_a_calls_arguments_count_towards_the_limit(server):
+    function = {"name": "f", "arguments": json.dumps({"a": [{"b": 1}] * 200000})}
+    called = {"role": "assistant", "tool_calls": [{"function": function}]}
+    error = refusal(server, 400, CHAT, {"messages": [*MESSAGES, called]})
+    assert "too many JSON values" in error["message"]
 
 
 def test_unknown_paths_and_methods_are_told(server):

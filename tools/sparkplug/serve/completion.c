@@ -34,10 +34,11 @@ void append_json(spk_bytes *out, json_t *value) {
     json_decref(value);
 }
 
-static spk_status prepare(completion *answer, const spk_bytes *body, const spk_engine *engine,
+static spk_status prepare(completion *answer, spk_bytes *body, const spk_engine *engine,
                           fault *problem) {
     order *wanted = &answer->wanted;
     SPK_TRY(order_read(wanted, body, answer->shared, engine, problem));
+    spk_bytes_free(body);
     SPK_TRY(order_plan(wanted, answer->shared, engine, answer->work, &problem->error));
     for (size_t i = 0; i < answer->work->task_count; i++) {
         sorter *sorted = &answer->choices[i].sorted;
@@ -50,7 +51,7 @@ static spk_status prepare(completion *answer, const spk_bytes *body, const spk_e
     return SPK_OK;
 }
 
-completion *completion_begin(service *shared, bool chat, const spk_bytes *body, int socket,
+completion *completion_begin(service *shared, bool chat, spk_bytes *body, int socket,
                              fault *problem) {
     completion *answer = calloc(1, sizeof *answer);
     if (!answer) {

@@ -6,8 +6,9 @@
 
 typedef struct completion completion;
 
-/* NULL, with a fault, if it is refused. The socket is only watched, for a hang-up. */
-completion *completion_begin(service *shared, bool chat, const spk_bytes *body, int socket,
+/* NULL, with a fault, if it is refused. The body is freed once it has been read. The socket is
+ * only watched, for a hang-up. */
+completion *completion_begin(service *shared, bool chat, spk_bytes *body, int socket,
                              fault *problem);
 /* At any point. NULL is fine. */
 void completion_end(completion *answer);

@@ -34,13 +34,10 @@ void job_ring(const job *work) {
     eventfd_write(work->bell, 1);
 }
 
-spk_status job_start(job *work, spk_engine *engine, spk_error *error) {
-    work->started = true;
-    for (task *part = work->tasks; part < work->tasks + work->task_count; part++) {
-        part->gained.info.size = sizeof part->gained.info;
-        SPK_TRY(spk_stream_open(engine, &part->request, &part->stream, error));
-    }
-    return SPK_OK;
+spk_status job_open_next(job *work, spk_engine *engine, spk_error *error) {
+    task *part = &work->tasks[work->opened++];
+    part->gained.info.size = sizeof part->gained.info;
+    return spk_stream_open(engine, &part->request, &part->stream, error);
 }
 
 static void add_score(spk_bytes *scores, const spk_tokenizer *tokenizer, int32_t id, float logprob,

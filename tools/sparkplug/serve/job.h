@@ -32,12 +32,12 @@ typedef struct job {
     struct job *next;
     task *tasks; /* one for each choice */
     size_t task_count;
+    size_t opened; /* the first so many have been given a stream */
     bool streamed; /* the bell rings for every token, and not only at the end */
     bool keeps_tags;
     int bell; /* an eventfd */
     uint64_t submitted_at;
     bool listed; /* the engine's thread has yet to finish with it */
-    bool started;
     bool abandoned;
     fault failure;
 } job;
@@ -49,7 +49,7 @@ void job_ring(const job *work);
 
 /* The rest are for the engine's thread. */
 
-spk_status job_start(job *work, spk_engine *engine, spk_error *error);
+spk_status job_open_next(job *work, spk_engine *engine, spk_error *error);
 /* Moves a task's new tokens to its `gained`, and closes its stream if that has ended. */
 spk_status job_collect(job *work, task *part, const spk_engine *engine, spk_error *error);
 void job_close_streams(job *work);

@@ -46,20 +46,27 @@ static void count_progress(metrics *counted, const job *work, const spk_stream_i
     values[METRIC_ACCEPTED_TOKENS] += after->accepted - before->accepted;
 }
 
-/* Starts a job or hands it its new tokens. Gives false once it needs the engine no more. */
+/* Hands a job its new tokens. Gives false once it needs the engine no more. A stream has its own
+ * copy of the prompt, the stops and the biases, so a job's next is opened only when none of them
+ * waits. */
 static bool attend(service *shared, job *work) {
     spk_error *error = &work->failure.error;
-    spk_status status = work->started ? SPK_OK : job_start(work, shared->engine, error);
+    spk_status status = SPK_OK;
+    bool waits = false;
     bool running = false;
     bool moved = false;
     for (size_t i = 0; i < work->task_count && status == SPK_OK; i++) {
         task *part = &work->tasks[i];
+        if (i == work->opened && !waits) {
+            status = job_open_next(work, shared->engine, error);
+        }
         if (part->stream) {
             spk_stream_info before = part->gained.info;
             status = job_collect(work, part, shared->engine, error);
             count_progress(&shared->counted, work, &before, &part->gained);
             moved |= part->gained.info.generated > before.generated;
             running |= part->stream != NULL;
+            waits |= part->stream && part->stream->seat == SPK_NO_SEAT;
         }
     }
     fault_classify(&work->failure, status);
@@ -92,11 +99,14 @@ static void attend_all(service *shared) {
         }
     }
     read_gauges(&shared->counted, shared->engine);
+    for (const job *work = shared->jobs; work; work = work->next) {
+        shared->counted.values[METRIC_WAITING] += (double)(work->task_count - work->opened);
+    }
 }
 
 /* Those that have not started are spared, if the engine lives on. */
 static void fail_jobs(service *shared, const fault *problem, bool all) {
-    while (shared->jobs && (all || shared->jobs->started)) {
+    while (shared->jobs && (all || shared->jobs->opened > 0)) {
         shared->jobs->failure = *problem;
         retire(&shared->jobs);
     }

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #define MAX_BIASES 4096
+#define LLAMA_CPP_LAST_N 64
 #define BAN (-1e9F)
 
 #define refuse(error, ...) spk_fail((error), SPK_ERROR_ARGUMENT, __VA_ARGS__)
@@ -42,7 +43,7 @@ static spk_status check_number(const parameter *row, const json_t *value, bool w
     double number = json_number_value(value);
     if (!json_is_number(value) || number < row->least || number > row->most ||
         (whole && number != (double)(int64_t)number)) {
-        return refuse(error, "must be a %snumber from %.0f to %.0f.", whole ? "whole " : "",
+        return refuse(error, "must be a %snumber from %g to %.0f.", whole ? "whole " : "",
                       row->least, row->most);
     }
     return SPK_OK;
@@ -71,6 +72,21 @@ static spk_status read_length(order *wanted, const parameter *row, const json_t 
                               spk_error *error) {
     SPK_TRY(check_number(row, value, true, error));
     wanted->request.max_tokens = (int64_t)json_number_value(value);
+    return SPK_OK;
+}
+
+/* llama.cpp's name for the repetition penalty comes with llama.cpp's window. */
+static spk_status read_repeat_penalty(order *wanted, const parameter *row, const json_t *value,
+                                      spk_error *error) {
+    int32_t *last_n = &wanted->request.repeat_last_n;
+    *last_n = *last_n < 0 ? LLAMA_CPP_LAST_N : *last_n;
+    return read_float(wanted, row, value, error);
+}
+
+static spk_status read_last_n(order *wanted, const parameter *row, const json_t *value,
+                              spk_error *error) {
+    SPK_TRY(check_number(row, value, true, error));
+    wanted->request.repeat_last_n = (int32_t)json_number_value(value);
     return SPK_OK;
 }
 
@@ -243,6 +259,9 @@ static const parameter parameters[] = {
     {"top_k", BOTH, read_count, AT(request.top_k), -1, INT32_MAX},
     {"presence_penalty", BOTH, read_float, AT(request.presence_penalty), -2, 2},
     {"frequency_penalty", BOTH, read_float, AT(request.frequency_penalty), -2, 2},
+    {"repeat_penalty", BOTH, read_repeat_penalty, AT(request.repetition_penalty), 0.01, 100},
+    {"repetition_penalty", BOTH, read_float, AT(request.repetition_penalty), 0.01, 100},
+    {"repeat_last_n", BOTH, read_last_n, 0, -1, INT32_MAX},
     {"seed", BOTH, .read = read_seed},
     {"stop", BOTH, .read = read_stops},
     {"logit_bias", BOTH, read_biases, 0, -100, 100},
@@ -262,7 +281,7 @@ static const char harmless[] =
     "prompt_cache_retention prediction cache_control request_id session_id chat_id priority "
     "keep_alive id_slot timings_per_token return_progress n_keep usage "
     /* These only tune a sampler that is itself refused. */
-    "repeat_last_n mirostat_tau mirostat_eta dry_base dry_allowed_length dry_penalty_last_n "
+    "mirostat_tau mirostat_eta dry_base dry_allowed_length dry_penalty_last_n "
     "dry_sequence_breakers xtc_threshold dynatemp_exponent";
 
 /* Not supported: each passes only with this value, in JSON, which leaves the answer as it is. */
@@ -270,7 +289,7 @@ static const struct {
     const char *names;
     const char *idle;
 } unsupported[] = {
-    {"best_of repetition_penalty repeat_penalty typical_p tfs_z length_penalty", "1"},
+    {"best_of typical_p tfs_z length_penalty", "1"},
     {"mirostat min_tokens min_keep n_probs top_a dry_multiplier xtc_probability dynatemp_range",
      "0"},
     {"top_n_sigma", "-1"},
@@ -337,8 +356,7 @@ static spk_status blame(spk_status status, const char *name, fault *problem) {
 }
 
 /* Checked on the text, so that a request that is refused costs no memory. */
-static spk_status check_cost(const spk_bytes *body, spk_error *error) {
-    spk_json_cost cost = spk_json_measure(spk_bytes_text(body), body->length);
+static spk_status check_cost(spk_json_cost cost, const spk_bytes *body, spk_error *error) {
     size_t limit = SPK_MAX((size_t)VALUES_MIB << 20, VALUES_PER_BYTE * body->length);
     if (cost.depth > MAX_NESTING) {
         return refuse(error, "the request nests more than %d levels deep. Flatten it.",
@@ -354,8 +372,26 @@ static spk_status check_cost(const spk_bytes *body, spk_error *error) {
     return SPK_OK;
 }
 
+/* The arguments of earlier calls are JSON inside strings, which the chat format parses too. */
+static size_t measure_arguments(const json_t *messages) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *calls = json_object_get(json_array_get(messages, i), "tool_calls");
+        for (size_t j = 0; j < json_array_size(calls); j++) {
+            const json_t *call = json_array_get(calls, j);
+            const json_t *function = json_object_get(call, "function");
+            const json_t *text = json_object_get(function ? function : call, "arguments");
+            if (json_is_string(text)) {
+                bytes += spk_json_measure(json_string_value(text), json_string_length(text)).bytes;
+            }
+        }
+    }
+    return bytes;
+}
+
 static spk_status parse(const spk_bytes *body, json_t **root, spk_error *error) {
-    SPK_TRY(check_cost(body, error));
+    spk_json_cost cost = spk_json_measure(spk_bytes_text(body), body->length);
+    SPK_TRY(check_cost(cost, body, error));
     slice text = {spk_bytes_text(body), spk_bytes_text(body) + body->length};
     slice_take(&text, "\xef\xbb\xbf"); /* as `curl -d @FILE` sends of a file saved on Windows */
     json_error_t problem;
@@ -364,7 +400,24 @@ static spk_status parse(const spk_bytes *body, json_t **root, spk_error *error) 
         return refuse(error, "the request is not JSON in UTF-8: %s, at byte %d.", problem.text,
                       problem.position);
     }
-    return spk_json_is_object(*root) ? SPK_OK : refuse(error, "the request must be a JSON object.");
+    if (!spk_json_is_object(*root)) {
+        return refuse(error, "the request must be a JSON object.");
+    }
+    cost.bytes += measure_arguments(json_object_get(*root, "messages"));
+    return check_cost(cost, body, error);
+}
+
+/* Each takes a token at the least, and some kilobytes of the template's memory to find that out. */
+static spk_status check_items(const order *wanted, const spk_engine *engine, spk_error *error) {
+    size_t count = json_array_size(json_object_get(wanted->body, "messages")) +
+                   json_array_size(wanted->forbids_calls ? NULL : wanted->tools);
+    if (count > engine->context) {
+        return spk_fail(error, SPK_ERROR_CONTEXT,
+                        "the prompt of %zu messages and tools exceeds the available context size "
+                        "of %u tokens. Shorten it, or raise the context with -c.",
+                        count, engine->context);
+    }
+    return SPK_OK;
 }
 
 spk_status order_read(order *wanted, const spk_bytes *body, const service *shared,
@@ -385,6 +438,9 @@ spk_status order_read(order *wanted, const spk_bytes *body, const service *share
     }
     wanted->request.size = sizeof wanted->request;
     spk_request_defaults(engine, &wanted->request);
+    if (json_object_get(wanted->body, "temperature") || json_object_get(wanted->body, "top_p")) {
+        spk_request_drop_unasked(&wanted->request, engine->unasked);
+    }
     wanted->request.max_tokens = shared->max_tokens;
     wanted->copies = 1;
     for (const parameter *row = parameters; row < parameters + SPK_COUNT(parameters); row++) {
@@ -396,7 +452,7 @@ spk_status order_read(order *wanted, const spk_bytes *body, const service *share
     if (wanted->request.top_logprobs > 0 && !(wanted->request.flags & SPK_REQUEST_LOGPROBS)) {
         return blame(refuse(error, "needs \"logprobs\": true."), "top_logprobs", problem);
     }
-    return SPK_OK;
+    return check_items(wanted, engine, error);
 }
 
 void order_free(order *wanted) {

@@ -6,11 +6,13 @@
 
 #include <stdlib.h>
 
+#define COUNTED_TOKENS 32768U
+
 static spk_status read_prompt(const spk_engine *engine, const json_t *prompt, spk_token_list *list,
                               spk_error *error) {
     if (json_is_string(prompt)) {
-        return spk_tokenize(engine, json_string_value(prompt), json_string_length(prompt),
-                            SPK_TOKENIZE_ADD_BOS, &list->ids, &list->count, error);
+        return spk_engine_encode(engine, json_string_value(prompt), json_string_length(prompt),
+                                 SPK_TOKENIZE_ADD_BOS, list, error);
     }
     bool valid = json_is_array(prompt);
     for (size_t i = 0; valid && i < json_array_size(prompt); i++) {
@@ -121,6 +123,24 @@ static spk_status read_conversation(order *wanted, const service *shared, const 
     return wanted->forces_call ? force_call(wanted, engine, error) : SPK_OK;
 }
 
+/* A prompt that is somewhat too long is still counted, so that the client learns by how much. */
+static spk_status make_prompts(order *wanted, const service *shared, const spk_engine *engine,
+                               spk_error *error) {
+    size_t limit = 2 * (size_t)engine->context + COUNTED_TOKENS;
+    for (size_t i = 0; i < MAX_CHOICES; i++) {
+        wanted->prompts[i].limit = limit;
+    }
+    spk_status status = wanted->chat ? read_conversation(wanted, shared, engine, error)
+                                     : read_prompts(wanted, engine, error);
+    if (status == SPK_ERROR_CONTEXT) {
+        return spk_fail(error, status,
+                        "the prompt of more than %zu tokens exceeds the available context size of "
+                        "%u. Shorten it, or raise the context with -c.",
+                        limit, engine->context);
+    }
+    return status;
+}
+
 static spk_request request_of(const order *wanted, size_t choice) {
     spk_request request = wanted->request;
     request.prompt = wanted->prompts[choice / wanted->copies].ids;
@@ -133,8 +153,7 @@ static spk_request request_of(const order *wanted, size_t choice) {
 
 spk_status order_plan(order *wanted, const service *shared, const spk_engine *engine, job *work,
                       spk_error *error) {
-    SPK_TRY(wanted->chat ? read_conversation(wanted, shared, engine, error)
-                         : read_prompts(wanted, engine, error));
+    SPK_TRY(make_prompts(wanted, shared, engine, error));
     /* Here, and not when the engine next looks up: by then a stream may have been told 200. */
     for (size_t i = 0; i < wanted->prompt_count; i++) {
         spk_request request = request_of(wanted, i * wanted->copies);

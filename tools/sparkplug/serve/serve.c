@@ -7,6 +7,7 @@
 #include "tools/sparkplug/serve/listener.h"
 #include "tools/sparkplug/serve/slice.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@
 #include <unistd.h>
 
 #define DEFAULT_PARALLEL "4"
+#define LARGE_BLOCK (1 << 20)
 #define DRAIN_POLL_MILLISECONDS 20
 #define FAREWELL SECOND /* for the last errors to reach their clients */
 
@@ -126,6 +128,9 @@ static spk_status perform(const options *parsed, server *state, spk_error *error
     const spk_settings *settings = parsed->settings;
     SPK_TRY(configure(parsed, state, error));
     allow_all_files();
+    /* Left to itself, glibc raises this after the first large request, and then keeps its memory.
+     */
+    mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
     json_object_seed(0);
     sigset_t endings;
     sigemptyset(&endings);

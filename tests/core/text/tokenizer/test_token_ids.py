@@ -185,6 +185,24 @@ def test_normalizing_passes_invalid_bytes_through(driver, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["qwen2", "default"])
+def test_a_long_word_is_merged_as_a_whole(driver, tmp_path, family):
+    chance = random.Random(3)
+    alphabets = ["etaoinshr", "éa你好", "한\u1100\u1161\u11a8éЖ\u0301\u0323"]
+    texts = ["".join(chance.choices(letters, k=40000)) for letters in alphabets]
+    content = FAMILIES[family]()
+    assert_agrees(driver, both_files(tmp_path, content, family), content, texts)
+
+
+def test_a_merge_may_reach_far_across_the_end_of_a_window(driver, tmp_path):
+    content = description(byte_level()) | {"added_tokens": []}
+    runs = ["a" * 2**power for power in range(13)]
+    content["model"]["vocab"] = {token: at for at, token in enumerate(["b", *runs])}
+    content["model"]["merges"] = [[run, run] for run in runs[:-1]]
+    texts = ["b" * lead + "a" * length for lead in (0, 1) for length in (20000, 70000)]
+    assert_agrees(driver, [rig.write_folder(tmp_path / "model", content)], content, texts)
+
+
+@pytest.mark.parametrize("family", ["qwen2", "default"])
 def test_a_megabyte_without_a_break(driver, tmp_path, family):
     """A quadratic step would need hours for these, and a recursive one more stack than there is."""
     content = FAMILIES[family]()

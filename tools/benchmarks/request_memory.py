@@ -1,0 +1,103 @@
+#!/usr/bin/env python3
+"""The memory that one large request takes in a server, against 10 times its size."""
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import command
+from server_client import CHAT, TEXT, Json, Server
+
+BOUND = 10
+PROSE = "The quick brown fox, it's said, jumps over 12 lazy dogs.\n"
+
+
+def repeat(unit: str, size: int) -> str:
+    return unit * (size // (len(json.dumps(unit, ensure_ascii=False).encode()) - 2))
+
+
+def many(item: Json, size: int) -> list[Json]:
+    return [item] * (size // (len(json.dumps(item)) + 2))
+
+
+def user(text: str) -> Json:
+    return {"role": "user", "content": text}
+
+
+def tool(description: str) -> Json:
+    schema = {"type": "object", "properties": {"path": {"type": "string"}}}
+    function = {"name": "f", "description": description, "parameters": schema}
+    return {"type": "function", "function": function}
+
+
+def call(text: str) -> Json:
+    function = {"name": "f", "arguments": text}
+    return {"role": "assistant", "tool_calls": [{"type": "function", "function": function}]}
+
+
+def chat(*messages: Json, **more: Json) -> Json:
+    return {"messages": messages, **more}
+
+
+SHAPES: dict[str, Callable[[int], Json]] = {
+    "prompt: prose": lambda n: {"prompt": repeat(PROSE, n)},
+    "prompt: one word": lambda n: {"prompt": repeat("a", n)},
+    "prompt: token ids": lambda n: {"prompt": many(123, n)},
+    "prompt: 64 of them": lambda n: {"prompt": [repeat("1", n // 64)] * 64},
+    "message: prose": lambda n: chat(user(repeat(PROSE, n))),
+    "message: one word": lambda n: chat(user(repeat("a", n))),
+    "message: spaces": lambda n: chat(user(f"a{repeat(' ', n)}a")),
+    "message: Hangul": lambda n: chat(user(repeat("한", n))),
+    "message: accents": lambda n: chat(user(repeat("\u0307\u0323", n))),
+    "message: in parts": lambda n: chat(
+        {"role": "user", "content": many({"type": "text", "text": PROSE * 20}, n)}
+    ),
+    "messages of 1 byte": lambda n: chat(*many(user("a"), n)),
+    "messages of 200 bytes": lambda n: chat(*many(user("word " * 40), n)),
+    "messages of 2 kB": lambda n: chat(*many(user("word " * 400), n)),
+    "tools of 1 kB": lambda n: chat(user("a"), tools=many(tool("word " * 200), n)),
+    "one tool": lambda n: chat(user("a"), tools=[tool(repeat(PROSE, n))]),
+    "a call's text": lambda n: chat(user("a"), call(json.dumps({"a": repeat("word ", n)}))),
+    "a call's values": lambda n: chat(user("a"), call(json.dumps({"a": many({"b": 1}, n // 2)}))),
+    "stop strings": lambda n: {"prompt": "a", "stop": many("word", n)},
+    "empty objects": lambda n: {"prompt": "a", "metadata": many({}, n)},
+}
+
+
+def kilobytes(server: Server, field: str) -> int:
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+
+
+def measure(server: Server, request: Json) -> tuple[int, int, int]:
+    """The status, the request's bytes, and the bytes by which it raises the server's peak."""
+    path = CHAT if "messages" in request else TEXT
+    server.call(TEXT, {"prompt": "a", "max_tokens": 1})
+    Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # forgets the peak so far
+    before = kilobytes(server, "VmRSS")
+    # With no tokens to generate, a prompt that fits takes no KV cache.
+    body = json.dumps(request | {"max_tokens": 0}, ensure_ascii=False).encode()
+    status, _ = server.call(path, body)
+    return status, len(body), (kilobytes(server, "VmHWM") - before) * 1024
+
+
+def main() -> None:
+    parser = command.parser(__doc__)
+    parser.add_argument("--megabytes", type=float, default=15)
+    parser.add_argument("--shape", default="", help="only those whose name has this")
+    options, flags = parser.parse_known_args()
+    worst = 0.0
+    for name in (each for each in SHAPES if options.shape in each):
+        request = SHAPES[name](int(options.megabytes * 1e6))
+        with closing(Server(options.program, ["-m", options.model, *flags])) as server:
+            status, size, cost = measure(server, request)
+        worst = max(worst, cost / size)
+        megabytes = f"{size / 1e6:5.1f} MB take {cost / 1e6:6.1f}"
+        print(f"{name:22} {status} {megabytes}: {cost / size:4.1f} times", flush=True)
+    raise SystemExit(worst > BOUND)
+
+
+if __name__ == "__main__":
+    main()
