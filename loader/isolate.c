@@ -83,6 +83,7 @@ static void describe_child(const spk_settings *settings, const char *name, const
                                         "--attached",
                                         "--config=/dev/null",
                                         "--listen=tcp://127.0.0.1:0",
+                                        "--set=worker.encrypt=off",
                                         "--key-file=/proc/self/fd/3"};
     for (size_t i = 0; i < SPK_COUNT(fixed); i++) {
         line->words[line->count++] = fixed[i];
@@ -189,9 +190,11 @@ static spk_status await_address(spk_isolate *child, spk_error *error) {
     }
     char key_file[32];
     snprintf(key_file, sizeof key_file, "/proc/self/fd/%d", child->key);
-    /* The child may want every core, so the parent hardly spins. */
+    /* The child may want every core, so the parent hardly spins. The key keeps other users out;
+     * the link never leaves the machine, so it needs no encryption. */
     const char *const pairs[][2] = {{"address", text},
                                     {"key_file", key_file},
+                                    {"encrypt", "off"},
                                     {"label", "its isolated process"},
                                     {"spin", "2"}};
     SPK_TRY(spk_settings_create(&child->settings, error));

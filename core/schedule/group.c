@@ -113,7 +113,8 @@ static spk_status add_member(spk_group *group, spk_open_device *device, spk_erro
     return SPK_OK;
 }
 
-/* Between two ranks one direct write is the quickest; an engine pays from three up. */
+/* Between two ranks one direct write is the quickest; an engine pays from three up. It has
+ * connections of its own, which would go around a link's encryption. */
 static spk_status choose_engine(spk_group *group, const char *collective, spk_error *error) {
     bool is_free = !collective || strcmp(collective, "auto") == 0;
     if (is_free ? group->request.rank_count == 2 : strcmp(collective, "transport") == 0) {
@@ -122,6 +123,14 @@ static spk_status choose_engine(spk_group *group, const char *collective, spk_er
     const char *wanted = is_free ? group->members[0].info.engine : collective;
     for (uint32_t i = 0; i < group->request.rank_count; i++) {
         const member *rank = &group->members[i];
+        if (rank->info.is_encrypted) {
+            return is_free ? SPK_OK
+                           : spk_fail(error, SPK_ERROR_SETTINGS,
+                                      "the link to device %s is encrypted, and %s's traffic cannot "
+                                      "be. Set placement.collective to auto, or on a direct cable, "
+                                      "encrypt = false for the device and its worker.",
+                                      rank->device->name, wanted);
+        }
         if (!wanted[0] || strcmp(rank->info.engine, wanted) != 0) {
             return is_free ? SPK_OK
                            : spk_fail(error, SPK_ERROR_SETTINGS,

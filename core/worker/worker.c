@@ -235,7 +235,9 @@ static spk_status start(spk_worker *self, const spk_settings *settings, spk_erro
                                  .charge = charge,
                                  .find = self->model || self->cache ? find : NULL,
                                  .keep = self->cache ? keep : NULL,
-                                 .settle = settle};
+                                 .settle = settle,
+                                 .allows_plaintext =
+                                     !spk_settings_switch(settings, "worker.encrypt")};
     spk_server *server = NULL;
     spk_status status = self->serve->start(&request, &server, error);
     if (status != SPK_OK) {

@@ -95,7 +95,7 @@ static const spk_key keys[] = {
     {"placement.split", SPK_KEY_CHOICE, "auto", "How the model is divided among the devices",
      .choices = "auto none layer tensor"},
     {"placement.collective", SPK_KEY_CHOICE, "auto",
-     "How a tensor split adds up; auto takes nccl for more than two CUDA ranks",
+     "How a tensor split adds up; auto takes nccl for three or more unencrypted CUDA ranks",
      .choices = "auto transport nccl"},
     {"placement.shares", SPK_KEY_SHARES, .help = "Each device's part of the model, in proportion"},
 
@@ -103,6 +103,8 @@ static const spk_key keys[] = {
      .help = "Where a worker listens; rdma:// before it insists on RDMA"},
     {"worker.key_file", SPK_KEY_PATH,
      .help = "The key that its clients must prove; needed beyond loopback"},
+    {"worker.encrypt", SPK_KEY_SWITCH, "on",
+     .help = "Encrypt keyed links; off, for a direct cable, counts only if the client has it too"},
     {"worker.cache", SPK_KEY_SIZE,
      .help = "Keep up to this much of the weights that are sent, on disk",
      RANGE(1 << 20, INT64_MAX)},

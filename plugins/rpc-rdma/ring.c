@@ -204,7 +204,7 @@ spk_status rdma_link_create(int socket, rdma_link **link, spk_error *error) {
     /* After a fork, a page that is copied on writing would no longer be the one that is pinned. */
     madvise(rings, BOTH_RINGS, MADV_DONTFORK);
     self->rings = rings;
-    self->stream = (rpc_stream){send_parts, receive_bytes, await, close_link, socket, NULL};
+    self->stream = (rpc_stream){send_parts, receive_bytes, await, close_link, socket, NULL, NULL};
     *link = self;
     return SPK_OK;
 }

@@ -20,6 +20,7 @@ typedef struct turn {
 } turn;
 
 typedef struct setup {
+    rpc_stream *line;
     rdma_link *link;
     uint64_t deadline;
     rdma_addresses own;
@@ -48,16 +49,15 @@ static spk_status say(setup *self, spk_status status, spk_error *error) {
         self->said.cards[rail] = self->link->rails[rail].card;
     }
     spk_error unsent;
-    spk_status sent = rpc_socket_write(self->link->stream.socket, &self->said, sizeof self->said,
-                                       self->deadline, status ? &unsent : error);
+    spk_status sent = rpc_stream_write(self->line, &self->said, sizeof self->said, self->deadline,
+                                       status ? &unsent : error);
     return status ? status : name_peer(sent, error);
 }
 
 static spk_status hear(setup *self, spk_error *error) {
     turn *heard = &self->heard;
-    SPK_TRY(name_peer(
-        rpc_socket_read(self->link->stream.socket, heard, sizeof *heard, self->deadline, error),
-        error));
+    SPK_TRY(
+        name_peer(rpc_stream_read(self->line, heard, sizeof *heard, self->deadline, error), error));
     if (heard->status != SPK_OK) {
         rpc_mend_text(heard->reason, sizeof heard->reason);
         return spk_fail(error, SPK_ERROR_IO, "at the other end, %s", heard->reason);
@@ -143,10 +143,10 @@ static spk_status follow(setup *self, spk_error *error) {
     return rdma_link_prove(self->link, false, self->deadline, error);
 }
 
-static spk_status upgrade(int socket, bool has_dialled, uint32_t rails, uint64_t deadline,
+static spk_status upgrade(rpc_stream *line, bool has_dialled, uint32_t rails, uint64_t deadline,
                           const spk_services *services, rpc_stream **stream, spk_error *error) {
-    setup self = {.deadline = deadline};
-    SPK_TRY(rdma_link_create(socket, &self.link, error));
+    setup self = {.line = line, .deadline = deadline};
+    SPK_TRY(rdma_link_create(line->socket, &self.link, error));
     rdma_link *link = self.link;
     spk_status status = has_dialled ? lead(&self, rails, error) : follow(&self, error);
     if (status != SPK_OK) {

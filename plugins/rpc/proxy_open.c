@@ -12,6 +12,7 @@
 enum {
     ADDRESS,
     KEY_FILE,
+    ENCRYPT,
     DEVICE,
     TIMEOUT,
     SPIN,
@@ -23,6 +24,7 @@ enum {
 const spk_option rpc_options[] = {
     [ADDRESS] = {"address", "HOST:PORT of the worker; the port is " RPC_DEFAULT_PORT " by default"},
     [KEY_FILE] = {"key_file", "the worker's key; by default none, which serves only on loopback"},
+    [ENCRYPT] = {"encrypt", "false, if the worker has it too, leaves a keyed link unencrypted"},
     [DEVICE] = {"device", "which of the worker's devices, by name; by default its first"},
     [TIMEOUT] = {"timeout", "seconds of silence after which either end is lost; by default 10"},
     [SPIN] = {"spin", "the most milliseconds that a waiter spins between tokens; by default 100"},
@@ -56,6 +58,21 @@ static spk_status read_number(const char *const *values, size_t option, const ch
     return SPK_OK;
 }
 
+static spk_status read_switch(const char *const *values, size_t option, bool *result,
+                              spk_error *error) {
+    static const char *const pairs[][2] = {{"false", "true"}, {"off", "on"},
+                                           {"no", "yes"},     {"0", "1"},
+                                           {"n", "y"},        {"disabled", "enabled"}};
+    for (size_t i = 0; i < RPC_COUNT(pairs); i++) {
+        *result = strcasecmp(values[option], pairs[i][1]) == 0;
+        if (*result || strcasecmp(values[option], pairs[i][0]) == 0) {
+            return SPK_OK;
+        }
+    }
+    return spk_fail(error, SPK_ERROR_SETTINGS, "%s = %.40s: give true or false.",
+                    rpc_options[option].key, values[option]);
+}
+
 static spk_status read_options(const spk_open_request *request, const char **values,
                                rpc_link_options *link, spk_error *error) {
     for (uint32_t i = 0; i < request->option_count; i++) {
@@ -80,6 +97,9 @@ static spk_status read_options(const spk_open_request *request, const char **val
     SPK_TRY(read_number(values, SPIN, "ms", 0, RPC_MOST_SPIN, &link->spin_microseconds, error));
     SPK_TRY(read_number(values, RAILS, "", 1000, 1000 * RPC_MOST_RAILS, &link->rails, error));
     link->rails /= 1000;
+    bool encrypt = true;
+    SPK_TRY(read_switch(values, ENCRYPT, &encrypt, error));
+    link->encrypt = encrypt && values[KEY_FILE];
     return SPK_OK;
 }
 
@@ -91,6 +111,13 @@ static spk_status connect_device(spk_device *self, const char *const *values, sp
     rpc_request request = {.transport = rpc_own_transport.number, .options = self->options};
     rpc_stream *stream = NULL;
     SPK_TRY(rpc_dial(values[ADDRESS], &key, &request, self->services, &stream, error));
+    if (stream->cipher && !self->options.encrypt) {
+        rpc_log(self->services, SPK_LOG_WARNING,
+                "the link to %s stays encrypted, as that worker does not have worker.encrypt = "
+                "false.",
+                values[ADDRESS]);
+    }
+    self->remote.is_encrypted = self->options.encrypt = stream->cipher != NULL;
     spk_contact *contact = &self->remote.contact;
     snprintf(contact->address, sizeof contact->address, "%s", values[ADDRESS]);
     contact->is_loopback = rpc_socket_endpoint(stream->socket, true).is_loopback;
@@ -123,7 +150,7 @@ static spk_status borrow_device(spk_device *self, const char *name, spk_error *e
 
 spk_status rpc_open(const spk_open_request *request, spk_device **device, spk_error *error) {
     const char *values[OPTION_COUNT] = {
-        [DEVICE] = "", [TIMEOUT] = "10", [SPIN] = "100", [RAILS] = "2"};
+        [ENCRYPT] = "true", [DEVICE] = "", [TIMEOUT] = "10", [SPIN] = "100", [RAILS] = "2"};
     rpc_link_options options;
     SPK_TRY(read_options(request, values, &options, error));
     spk_device *self = calloc(1, sizeof *self);

@@ -100,12 +100,15 @@ static void cancel(spk_device *device, uint64_t group) {
 
 static spk_status attach(spk_device *device, const spk_group_request *request,
                          spk_exchange *exchanges[SPK_MAX_RANKS], spk_error *error) {
+    /* Each worker asks for encryption if its own link has it, which need not be as `device`'s. */
+    rpc_link_options options = device->options;
+    options.encrypt = false;
     for (uint32_t rank = 0; rank < request->rank_count; rank++) {
         if (request->contacts[rank].address[0]) {
             continue;
         }
         rpc_mesh *mesh = NULL;
-        SPK_TRY(rpc_mesh_create(request, rank, &device->options, &mesh, error));
+        SPK_TRY(rpc_mesh_create(request, rank, &options, &mesh, error));
         exchanges[rank] = &mesh->exchange;
         for (uint32_t earlier = 0; earlier < rank; earlier++) {
             if (!request->contacts[earlier].address[0]) {

@@ -76,12 +76,13 @@ static rpc_mesh *find_mesh(const spk_server *self, const rpc_request *request) {
     return mesh;
 }
 
-static bool find_secret(void *context, const rpc_request *request, rpc_key *secret) {
+static bool find_secret(void *context, const rpc_request *request, rpc_key *secret, bool *encrypt) {
     spk_server *self = context;
     pthread_mutex_lock(&self->lock);
     const rpc_mesh *mesh = find_mesh(self, request);
     if (mesh) {
         memcpy(secret->bytes, mesh->request.secret, sizeof secret->bytes);
+        *encrypt = mesh->options.encrypt;
     }
     pthread_mutex_unlock(&self->lock);
     return mesh != NULL;
@@ -105,7 +106,8 @@ static void *serve_caller(void *argument) {
     caller *who = argument;
     spk_server *self = who->server;
     rpc_endpoint peer = rpc_socket_endpoint(who->socket, true);
-    rpc_doorman doorman = {&self->key, self->host.services, find_secret, self};
+    bool encrypt = self->key.is_set && !self->host.allows_plaintext;
+    rpc_doorman doorman = {&self->key, encrypt, self->host.services, find_secret, self};
     rpc_request request;
     rpc_stream *stream = NULL;
     spk_error error;

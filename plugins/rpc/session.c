@@ -60,8 +60,9 @@ static spk_status serve_open(rpc_session *self, rpc_reader *body, spk_error *err
     rpc_put_text(&self->reply, engine_of(self));
     rpc_put_text(&self->reply, machine.id);
     rpc_put_text(&self->reply, machine.name);
-    rpc_log(self->host->services, SPK_LOG_NOTICE, "%s has taken %s, over %s.", self->peer,
-            self->loan->plugin, self->request.transport == RPC_OVER_TCP ? "TCP" : "RDMA");
+    rpc_log(self->host->services, SPK_LOG_NOTICE, "%s has taken %s, over %s with %s.", self->peer,
+            self->loan->plugin, self->request.transport == RPC_OVER_TCP ? "TCP" : "RDMA",
+            self->cipher ? self->cipher : "no encryption");
     return SPK_OK;
 }
 
@@ -116,6 +117,11 @@ static spk_status serve_enter(rpc_session *self, rpc_reader *body, spk_error *er
     spk_group_request request;
     rpc_take_group(body, &request);
     SPK_TRY(rpc_reader_end(body, error));
+    if (request.use_engine && self->cipher) {
+        return spk_fail(error, SPK_ERROR_REFUSED,
+                        "an engine's traffic cannot be encrypted. Set placement.collective to "
+                        "transport, or encrypt = false on both ends.");
+    }
     if (request.use_engine && !*engine_of(self)) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED, "%s has no engine to reduce through.",
                         self->loan->plugin);
@@ -212,17 +218,21 @@ static void interrupt(void *context, uint64_t group) {
     rpc_server_cancel(self->server, self, group);
 }
 
-static void converse(rpc_session *self, spk_error *error) {
+/* Gives whether any request came. */
+static bool converse(rpc_session *self, spk_error *error) {
+    bool has_spoken = false;
     bool is_sound = true;
     rpc_message message;
     /* After a fault it reads on, as hanging up could cost the client the reason. */
     while (rpc_channel_check(self->channel, error) == SPK_OK &&
            rpc_channel_receive(self->channel, RPC_FOREVER, &message, error) == SPK_OK) {
+        has_spoken = true;
         if (is_sound && !answer(self, &message)) {
             is_sound = false;
             give_back(self, "That ends its session.");
         }
     }
+    return has_spoken;
 }
 
 void rpc_session_run(spk_server *server, const spk_serve_request *host, const char *peer,
@@ -233,16 +243,21 @@ void rpc_session_run(spk_server *server, const spk_serve_request *host, const ch
                         .host = host,
                         .peer = name,
                         .request = *request,
+                        .cipher = stream->cipher,
                         .services = {sizeof self.services, 0, &self, note_line, NULL},
                         .log_lock = PTHREAD_MUTEX_INITIALIZER};
+    self.request.options.encrypt = stream->cipher != NULL;
     rpc_channel_setup setup = {name, request->options, READ_AHEAD, interrupt, &self};
     spk_error error;
     if (rpc_channel_open(stream, &setup, &self.channel, &error) != SPK_OK) {
         rpc_log(host->services, SPK_LOG_WARNING, "%s is turned away: %s", name, error.message);
         return;
     }
-    converse(&self, &error);
+    bool has_spoken = converse(&self, &error);
     rpc_channel_close(self.channel);
+    if (!has_spoken) {
+        rpc_log(host->services, SPK_LOG_WARNING, "%s", error.message);
+    }
     give_back(&self, error.message);
     free(self.reply.data);
     free(self.scratch.data);

@@ -55,6 +55,7 @@ typedef struct rpc_session {
     const spk_serve_request *host;
     const char *peer;
     rpc_request request;
+    const char *cipher; /* as in rpc_stream */
     rpc_channel *channel;
     spk_loan *loan;
     const spk_plugin *api;

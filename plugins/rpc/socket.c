@@ -212,36 +212,47 @@ static void stream_close(rpc_stream *stream) {
     free(stream);
 }
 
+rpc_stream rpc_socket_line(int descriptor) {
+    return (rpc_stream){
+        .send = stream_send, .receive = stream_receive, .wait = stream_wait, .socket = descriptor};
+}
+
 spk_status rpc_socket_stream(int descriptor, rpc_stream **stream, spk_error *error) {
     *stream = malloc(sizeof **stream);
     if (!*stream) {
         return spk_fail_memory(error, "a connection");
     }
-    **stream =
-        (rpc_stream){stream_send, stream_receive, stream_wait, stream_close, descriptor, NULL};
+    **stream = rpc_socket_line(descriptor);
+    (*stream)->close = stream_close;
     return SPK_OK;
 }
 
-static spk_status move_all(int descriptor, struct iovec part, short event, uint64_t deadline,
+static spk_status move_all(rpc_stream *stream, struct iovec part, bool reads, uint64_t deadline,
                            spk_error *error) {
-    rpc_stream stream = {.socket = descriptor};
-    while (part.iov_len > 0 && !stream.fault) {
-        if (!await(descriptor, event, deadline)) {
+    while (part.iov_len > 0) {
+        size_t moved = reads ? stream->receive(stream, part.iov_base, part.iov_len)
+                             : stream->send(stream, &part, 1);
+        part = (struct iovec){(uint8_t *)part.iov_base + moved, part.iov_len - moved};
+        if (moved > 0) {
+            continue;
+        }
+        if (stream->fault) {
+            return spk_fail(error, SPK_ERROR_IO, "%s", stream->fault);
+        }
+        if (spk_clock() >= deadline) {
             return spk_fail(error, SPK_ERROR_TIMEOUT, "did not answer in time");
         }
-        size_t moved = event == POLLIN ? stream_receive(&stream, part.iov_base, part.iov_len)
-                                       : stream_send(&stream, &part, 1);
-        part = (struct iovec){(uint8_t *)part.iov_base + moved, part.iov_len - moved};
+        stream->wait(stream, reads, !reads, rpc_milliseconds_left(deadline, 1000));
     }
-    return stream.fault ? spk_fail(error, SPK_ERROR_IO, "%s", stream.fault) : SPK_OK;
+    return SPK_OK;
 }
 
-spk_status rpc_socket_write(int descriptor, const void *data, size_t length, uint64_t deadline,
+spk_status rpc_stream_write(rpc_stream *stream, const void *data, size_t length, uint64_t deadline,
                             spk_error *error) {
-    return move_all(descriptor, (struct iovec){(void *)data, length}, POLLOUT, deadline, error);
+    return move_all(stream, (struct iovec){(void *)data, length}, false, deadline, error);
 }
 
-spk_status rpc_socket_read(int descriptor, void *data, size_t length, uint64_t deadline,
+spk_status rpc_stream_read(rpc_stream *stream, void *data, size_t length, uint64_t deadline,
                            spk_error *error) {
-    return move_all(descriptor, (struct iovec){data, length}, POLLIN, deadline, error);
+    return move_all(stream, (struct iovec){data, length}, true, deadline, error);
 }

@@ -24,13 +24,15 @@ typedef struct rpc_endpoint {
 
 rpc_endpoint rpc_socket_endpoint(int descriptor, bool of_peer);
 
-/* All of the bytes, or a failure whose message completes "the peer ...". */
-spk_status rpc_socket_write(int descriptor, const void *data, size_t length, uint64_t deadline,
-                            spk_error *error);
-spk_status rpc_socket_read(int descriptor, void *data, size_t length, uint64_t deadline,
-                           spk_error *error);
-
 spk_status rpc_socket_stream(int descriptor, rpc_stream **stream, spk_error *error);
+/* The same in the caller's memory. It has no `close`. */
+rpc_stream rpc_socket_line(int descriptor);
+
+/* All of the bytes, or a failure whose message completes "the peer ...". */
+spk_status rpc_stream_write(rpc_stream *stream, const void *data, size_t length, uint64_t deadline,
+                            spk_error *error);
+spk_status rpc_stream_read(rpc_stream *stream, void *data, size_t length, uint64_t deadline,
+                           spk_error *error);
 
 #define RPC_CLOSED "closed the connection"
 

@@ -21,27 +21,31 @@ typedef struct rpc_link_options {
     uint32_t timeout_milliseconds; /* of silence */
     uint32_t spin_microseconds;    /* before a waiter sleeps */
     uint32_t rails;                /* at most */
+    uint32_t encrypt; /* in a request, the caller's wish; afterwards, whether the link is */
 } rpc_link_options;
 
 /* One thread at a time. Only `wait` blocks. */
 typedef struct rpc_stream rpc_stream;
 struct rpc_stream {
-    /* Each gives the bytes that it moved, which may be none. */
+    /* Each gives the bytes that it moved, which may be none. What `send` has not moved must be
+     * what it is offered next, as it may have begun on it. */
     size_t (*send)(rpc_stream *stream, const struct iovec *parts, size_t count);
     size_t (*receive)(rpc_stream *stream, void *data, size_t capacity);
     /* Until one of those could move some, or the socket is shut down. */
     void (*wait)(rpc_stream *stream, bool to_receive, bool to_send, int milliseconds);
     void (*close)(rpc_stream *stream); /* but not the socket */
     int socket;
-    const char *fault; /* static text, once it has failed */
+    const char *fault;  /* static text, once it has failed */
+    const char *cipher; /* its name, or NULL if the stream is not encrypted */
 };
 
 typedef struct rpc_transport {
     uint32_t number;
     /* Whether this machine can use it. Like the next, NULL for TCP. */
     spk_status (*check)(spk_error *error);
-    /* Makes a stream beside the socket and proves it, by `deadline`. Both ends call it at once. */
-    spk_status (*upgrade)(int socket, bool has_dialled, uint32_t rails, uint64_t deadline,
+    /* Makes a stream beside the TCP one, `line`, and proves it, by `deadline`. Both ends call it at
+     * once, and talk only through `line`. */
+    spk_status (*upgrade)(rpc_stream *line, bool has_dialled, uint32_t rails, uint64_t deadline,
                           const spk_services *services, rpc_stream **stream, spk_error *error);
 } rpc_transport;
 

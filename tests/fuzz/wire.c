@@ -135,7 +135,8 @@ void fuzz_prepare(void) {
 }
 
 bool fuzz_try(spk_string input) {
-    script client = {{swallow, recite, hang_up, forget, -1, NULL}, input, pthread_self(), 0, false};
+    script client = {
+        {swallow, recite, hang_up, forget, -1, NULL, NULL}, input, pthread_self(), 0, false};
     rpc_request request = {.options = {.timeout_milliseconds = RPC_MOST_TIMEOUT, .rails = 1}};
     rpc_session_run(server, &host, "a fuzzer", &request, &client.stream);
     return client.answers > 0 && !client.has_failed;

@@ -26,6 +26,8 @@ typedef struct spk_remote_info {
     spk_contact contact;
     char plugin[SPK_NAME_CAPACITY]; /* that runs the device there */
     char engine[SPK_NAME_CAPACITY]; /* of its collective extension; or empty */
+    uint32_t is_encrypted; /* its link is, and so must be all that it trades with other ranks */
+    uint32_t reserved;
 } spk_remote_info;
 
 /* The layout is final. */

@@ -44,6 +44,9 @@ typedef struct spk_serve_request {
     void (*keep)(void *context, const void *data, uint64_t length);
     /* Called before a plan is compiled, when its weights have arrived. May be NULL. */
     void (*settle)(void *context);
+
+    uint32_t allows_plaintext; /* 1: a client that has the key may do without encryption */
+    uint32_t reserved_2;
 } spk_serve_request;
 
 typedef struct spk_serve_extension {

@@ -1,5 +1,9 @@
 spk_add_test(test_group SOURCES test_group.c LIBRARIES spk_core)
 add_dependencies(test_group cpu-generic rpc-tcp)
+spk_add_test(test_records SOURCES test_records.c LIBRARIES spk_rpc)
+spk_add_plugin(engine SOURCES engine.c PROFILE generic CAPABILITIES row-invariant borrow
+               OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/tests/lib")
+spk_wrap_reference(engine)
 
 if(TARGET rpc-rdma)
   spk_add_test(test_rdma_ports SOURCES test_rdma_ports.c
@@ -11,6 +15,7 @@ endif()
 
 spk_add_python_test(test_remote.py)
 spk_add_python_test(test_worker.py)
+spk_add_python_test(test_encryption.py)
 spk_add_python_test(test_peers.py)
 spk_add_python_test(test_gpu_ranks.py)
 spk_add_python_test(test_malformed.py)
@@ -21,5 +26,5 @@ spk_skip_sanitized("it runs under qemu" test_verbs test_arm_worker)
 if(CMAKE_HOST_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_CROSSCOMPILING)
   set_tests_properties(test_arm_worker PROPERTIES FIXTURES_REQUIRED aarch64)
 endif()
-spk_sanitize_in_ci(address TESTS test_malformed NEEDS flawed)
+spk_sanitize_in_ci(address TESTS test_malformed test_records NEEDS flawed)
 spk_sanitize_in_ci(thread TESTS test_group)

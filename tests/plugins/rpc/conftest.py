@@ -25,6 +25,13 @@ def hybrid(tmp_path_factory):
 
 
 @pytest.fixture
+def key(cli, tmp_path):
+    path = tmp_path / "config/sparkplug/key"
+    assert cli("keygen").stdout == f"{path}\n"
+    return path
+
+
+@pytest.fixture
 def stack():
     with ExitStack() as made:
         yield made

@@ -1,6 +1,6 @@
 """The wire protocol as plugins/rpc/protocol.h states it, and small helpers of these tests."""
 
-import hmac
+import io
 import os
 import re
 import socket
@@ -8,10 +8,12 @@ import struct
 import threading
 from pathlib import Path
 
-PULSE, REPLY, FAULT, LOG = 1, 2, 3, 4
+import rpc_records as records
+
+PULSE, REPLY, FAULT, LOG, READY, FLOATS = range(1, 7)
 OPEN, CLOSE, DESCRIBE, ECHO, SUPPORTS, ALLOCATE, FREE, UPLOAD = range(16, 24)
 DOWNLOAD, OFFER, COMPILE, SUBMIT, ENTER, CONNECT, ZEROS = range(24, 31)
-GREETING, REQUEST, VERDICT = 128, 76, 288
+GREETING, REQUEST, VERDICT = 128, 84, 288
 PATIENCE = 120
 
 
@@ -54,8 +56,15 @@ def frame(kind, body=b"", is_call=True):
     return struct.pack("<HHI", kind, is_call, len(body)) + body
 
 
-def greeting(version=2, build="a test", has_key=False):
-    return struct.pack("<8sII32s80s", b"SPARKRPC", version, has_key, os.urandom(32), build.encode())
+def greeting(version=2, build="a test", has_key=False, public_key=b"\x09"):
+    return struct.pack("<8sII32s80s", b"SPARKRPC", version, has_key, public_key, build.encode())
+
+
+def request(**changed):
+    """Without its proof."""
+    fields = {"is_rank": 0, "transport": 0, "timeout": 600000, "spin": 0, "rails": 1}
+    fields |= {"encrypt": 0, "has_aes": 0, "from_rank": 0, "to_rank": 0}
+    return struct.pack("<9I16x", *(fields | changed).values())
 
 
 class Frames:
@@ -101,17 +110,28 @@ def upon(phase, action):
 class Client:
     """A client of our own, for a worker of the test's."""
 
-    def __init__(self, worker, key=bytes(32), fields=(0, 0, 600000, 0, 1, 0, 0)):
+    def __init__(self, worker, key=bytes(32), **changed):
         self.socket = socket.create_connection(("127.0.0.1", worker.port), PATIENCE)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.file = self.socket.makefile("rb")
-        own = greeting()
+        private = os.urandom(32)
+        own = greeting(public_key=records.x25519(private))
         self.socket.sendall(own)
-        request = struct.pack("<7I16x", *fields)
-        said = own + self.file.read(GREETING) + request
-        self.socket.sendall(request + hmac.digest(key, said, "sha256"))
-        self.verdict, reason = struct.unpack("<i252s32x", self.file.read(VERDICT))
-        self.reason = reason.rstrip(b"\0").decode()
+        other = self.file.read(GREETING)
+        said = own + other + request(**changed)
+        said += records.derive(key, said)
+        self.socket.sendall(said[-REQUEST:])
+        said += self.file.read(VERDICT)
+        self.verdict, self.cipher, reason = struct.unpack("<iI248s32x", said[-VERDICT:])
+        self.reason, self.encrypt = reason.rstrip(b"\0").decode(), bytes
+        if self.cipher:
+            secret = records.derive(key, records.x25519(private, other[16:48]) + said)
+            up, down = (
+                records.Direction(self.cipher, records.derive(secret, end))
+                for end in (b"caller", b"worker")
+            )
+            self.encrypt = up.encrypt
+            self.file = io.BufferedReader(records.Decrypted(self.file, down), 1 << 16)
 
     def answer(self):
         """The kind, the status, and the rest or the message. All are None at the end."""
@@ -124,7 +144,7 @@ class Client:
         return None, None, None
 
     def call(self, kind, body=b""):
-        self.socket.sendall(frame(kind, body))
+        self.socket.sendall(self.encrypt(frame(kind, body)))
         answered, status, rest = self.answer()
         assert answered == REPLY
         return status, rest

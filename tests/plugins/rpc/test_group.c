@@ -2,11 +2,14 @@
 #include "core/schedule/group.h"
 #include "core/sparkplug.h"
 #include "loader/base/array.h"
+#include "loader/key.h"
 #include "tests/support/test.h"
 
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
 enum {
     COLUMNS = 1031,
@@ -28,6 +31,7 @@ typedef struct rank_state {
 } rank_state;
 
 static spk_error error;
+static char key_file[32]; /* so every link is encrypted */
 static spk_worker *worker;
 static spk_open_device *devices;
 static size_t count;
@@ -46,6 +50,7 @@ static void start_worker(void) {
     spk_settings *settings = NULL;
     ASSERT_OK(spk_settings_create(&settings, &error));
     ASSERT_OK(spk_settings_set(settings, "worker.listen", "127.0.0.1:0", &error));
+    ASSERT_OK(spk_settings_set(settings, "worker.key_file", key_file, &error));
     ASSERT_OK(spk_settings_set(settings, "plugins.use", "cpu-generic", &error));
     ASSERT_OK(spk_settings_set(settings, "plugins.threads", "1", &error));
     ASSERT_OK(spk_worker_start(settings, NULL, &worker, &error));
@@ -61,6 +66,9 @@ static void open_devices(const char *layout) {
         set_key(settings, rank, "plugin", is_local ? "cpu-generic" : "rpc-tcp");
         set_key(settings, rank, is_local ? "threads" : "address",
                 is_local ? "1" : spk_worker_address(worker));
+        if (!is_local) {
+            set_key(settings, rank, "key_file", key_file);
+        }
     }
     ASSERT_OK(spk_devices_open(settings, NULL, &devices, &count, &error));
     spk_settings_destroy(settings);
@@ -250,9 +258,16 @@ START_TEST(a_remote_submit_returns_before_its_step_ends) {
 }
 END_TEST
 
+static void make_key(void) {
+    int key = memfd_create("key", 0);
+    ck_assert_int_eq(fchmod(key, S_IRUSR), 0);
+    ASSERT_OK(spk_key_write(key, &error));
+    snprintf(key_file, sizeof key_file, "/proc/self/fd/%d", key);
+}
+
 void spk_add_tests(TCase *tests) {
     int layout_count = (int)SPK_COUNT(layouts);
-    tcase_add_checked_fixture(tests, NULL, close_all);
+    tcase_add_checked_fixture(tests, make_key, close_all);
     tcase_add_loop_test(tests, every_rank_gets_the_sum_in_rank_order, 0, layout_count);
     tcase_add_loop_test(tests, the_first_failure_is_reported_and_frees_the_others, 0,
                         2 * layout_count);

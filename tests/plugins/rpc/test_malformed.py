@@ -211,11 +211,11 @@ def test_wrong_frames_and_openings_end_only_their_own_session(far):
     with prepared(far) as client:
         client.socket.sendall(rigs.frame(UPLOAD, bytes(100000))[:50000])
     for fields, words in [
-        ((0, 0, 0, 0, 1, 0, 0), "out of range"),
-        ((0, 7, 1000, 0, 1, 0, 0), "asks for RDMA"),
-        ((1, 0, 1000, 0, 1, NONE, NONE), "names a group"),
+        ({"timeout": 0}, "out of range"),
+        ({"transport": 7}, "asks for RDMA"),
+        ({"is_rank": 1, "from_rank": NONE, "to_rank": NONE}, "names a group"),
     ]:
-        with closing(rigs.Client(far, fields=fields)) as client:
+        with closing(rigs.Client(far, **fields)) as client:
             assert client.verdict != 0 and words in client.reason
     for junk in (b"", b"GET / HTTP/1.1\r\n\r\n", rigs.greeting()[:50], rigs.greeting() + bytes(9)):
         with socket.create_connection(("127.0.0.1", far.port)) as link:

@@ -156,6 +156,7 @@ def test_without_rdma_a_fallback_is_taken_aloud_or_it_is_an_error(cli, worker, d
         ({"timeout": "soon"}, "timeout = soon"),
         ({"timeout": "0"}, "from 0.1 to 3600 s"),
         ({"rails": "1.5"}, "from 1 to 4"),
+        ({"encrypt": "maybe"}, "give true or false"),
         ({"key_file": "absent"}, "sparkplug keygen"),
         ({"device": "gpu7"}, "there is no device gpu7"),
     ],

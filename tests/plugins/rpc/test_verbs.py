@@ -8,8 +8,9 @@ import softroce
 from support import tiny
 
 SCRIPT = """
-start() {  # NAME SCHEME
-    sparkplug worker --listen $2://127.0.0.1:0 -t 1 >$1.address 2>$1.log &
+sparkplug keygen --key-file /key
+start() {  # NAME SCHEME [FLAG]
+    sparkplug worker --listen $2://127.0.0.1:0 --key-file /key $3 -t 1 >$1.address 2>$1.log &
     echo $! >$1.pid
     until [ -s $1.address ] || ! kill -0 $!; do sleep 0.2; done
 }
@@ -20,14 +21,14 @@ run() {  # NAME FLAG...
 }
 interrupt() {  # NAME SIGNAL WORKER
     run $1 --prompt-tokens 1,2,3 --rpc rdma://$(cat $3.address) --split tensor -ts 1,1 \\
-        --set device.rpc1.timeout=8 &
+        --key-file /key --set device.rpc1.timeout=8 &
     until [ -s $1.out ] || [ -s $1.status ]; do sleep 0.2; done
     kill -$2 $(cat $3.pid)
     wait $!
 }
-start one rdma; start two rdma; start plain tcp
+start one rdma --set=worker.encrypt=false; start two rdma; start plain tcp
 one=$(cat one.address) two=$(cat two.address) plain=$(cat plain.address)
-short="--prompt-tokens $(seq -s, 70) -n 8 --logprobs 3 --json"
+short="--prompt-tokens $(seq -s, 70) -n 8 --logprobs 3 --json --key-file /key"
 # Emulation on a busy machine is slow to set a link up.
 short="$short --set device.rpc1.timeout=120"
 three="--split tensor -ts 1,1,1 --set device.rpc2.timeout=120"
@@ -36,8 +37,11 @@ for scheme in tcp rdma; do
     run layer-$scheme $short --rpc $scheme://$one --split layer -ts 1,1
     run tensor-$scheme $short --rpc $scheme://$one,$scheme://$two $three
 done
+run cable $short --rpc rdma://$one --split tensor -ts 1,1 --set device.rpc1.encrypt=false
+run pair $short --rpc rdma://$two --split tensor -ts 1,1
 run mixed $short --rpc tcp://$plain,rdma://$two $three --set device.rpc2.rails=1
 far="--prompt-tokens 1 -n 1 --set device.far.plugin=rpc-rdma --set device.far.timeout=120"
+far="$far --set device.far.key_file=/key"
 run refused $far --set device.far.address=$plain
 LD_PRELOAD=/astray.so run astray $far --set device.far.address=$one --set device.far.timeout=8
 
@@ -91,6 +95,12 @@ def test_rdma_gives_the_tokens_of_tcp(guest, split):
     assert reply(guest, f"{split}-rdma") == reply(guest, f"{split}-tcp")
     assert "RDMA rail" in guest[f"{split}-rdma.err"]
     assert "RDMA rail" not in guest[f"{split}-tcp.err"]
+
+
+def test_rdma_is_encrypted_unless_both_ends_say_otherwise(guest):
+    assert reply(guest, "cable") == reply(guest, "pair")
+    assert guest["one.log"].count("over RDMA with no encryption") == 1
+    assert set(re.findall(r"over RDMA with (.*)\.", guest["two.log"])) == {"AES-128-GCM"}
 
 
 def test_a_link_has_a_rail_on_each_port(guest):

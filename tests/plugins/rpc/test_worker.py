@@ -16,13 +16,6 @@ from support import tiny
 from xxhash import xxh3_128_hexdigest
 
 
-@pytest.fixture
-def key(cli, tmp_path):
-    path = tmp_path / "config/sparkplug/key"
-    assert cli("keygen").stdout == f"{path}\n"
-    return path
-
-
 def test_keygen_makes_a_private_key_and_never_replaces_one(cli, key, tmp_path):
     first = key.read_text()
     assert re.fullmatch(r"[0-9a-f]{64}\n", first) and key.stat().st_mode & 0o777 == 0o600
