@@ -1,7 +1,10 @@
 #!/usr/bin/env python3
 """Two nodes on loopback, each pinned to one core, against one node and against one process."""
 
+import math
 import os
+import re
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -12,7 +15,7 @@ import command
 from relay import Relay
 from server_client import TEXT, Server, Worker
 
-PARTS = ("decode", "prefill", "fast-link", "slow-link", "load")
+PARTS = ("decode", "prefill", "fast-link", "slow-link", "load", "encryption")
 DELAY = 0.005
 PLAIN: dict[str, object] = {"ignore_eos": True, "cache_prompt": False, "temperature": 0}
 
@@ -36,6 +39,7 @@ class Bench:
         parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
         parser.add_argument("--cores", nargs=2, type=int, default=sorted(os.sched_getaffinity(0)))
         parser.add_argument("-r", "--rounds", type=int, default=30, help="prefill takes a tenth")
+        parser.add_argument("--seconds", type=float, default=math.inf, help="ends a race early")
         parser.add_argument("-p", "--prompt", type=int, default=2048)
         self.options, self.flags = parser.parse_known_args()
         if len(self.options.cores) < 2:
@@ -73,13 +77,16 @@ class Bench:
         request = {"prompt": [number % 256 for number in range(prompt)], "max_tokens": reply + 1}
         field = "predicted_per_second" if reply else "prompt_per_second"
         times: dict[str, list[float]] = {name: [] for name in setups}
+        end = time.monotonic() + self.options.seconds
         with ExitStack() as stack:
             servers = {
                 name: stack.enter_context(self.server(cores, *flags))
                 for name, (cores, flags) in setups.items()
             }
-            for _ in range(rounds):
-                for name, server in servers.items():
+            for number in range(rounds):
+                if number > 1 and time.monotonic() > end:
+                    break
+                for name, server in list(servers.items())[:: -1 if number % 2 else 1]:
                     time.sleep(0.1)  # until the last one's worker has stopped spinning
                     answer = server.call(TEXT, PLAIN | request)[1]
                     times[name].append(1 / answer["timings"][field])
@@ -112,6 +119,31 @@ class Bench:
             }
             times = self.race(setups, self.options.prompt, 0, max(1, self.options.rounds // 10))
         self.judge("layer split / one node", gain(*times.values()), 1.5)
+
+    def encryption(self) -> None:
+        """One worker serves all four, as it leaves the choice to each client."""
+        splits = ("tensor", "layer")
+        with tempfile.TemporaryDirectory() as folder:
+            key = ("--key-file", f"{folder}/key")
+            command.output_of([self.options.program, "keygen", *key])
+            with self.worker(*key, "--set", "worker.encrypt=false") as far:
+                setups: Setups = {
+                    f"{split} {name}": (
+                        self.cores[:1],
+                        (*even(split, far.address), *key, f"--set=device.rpc1.encrypt={value}"),
+                    )
+                    for split in splits
+                    for name, value in (("plain", "false"), ("encrypted", "true"))
+                }
+                times = self.race(setups, 1, 8, self.options.rounds)
+                links = re.findall(r"over TCP with (.*)\.", far.log())
+        if [each == "no encryption" for each in links] != [True, False] * len(splits):
+            raise SystemExit(f"The links were not as asked: {links}")
+        for split in splits:
+            pair = times[f"{split} plain"], times[f"{split} encrypted"]
+            self.judge(f"{split} split's decode, {links[1]} / plain", gain(*pair), 0.97)
+            low, high = gain_interval(*pair)
+            print(f"    {low:.3f} to {high:.3f} at 95% confidence, from {len(pair[0])} rounds")
 
     def predict(self, expected: str, *flags: object) -> None:
         plan = self.ask("plan", "-c", 640, *flags)
@@ -146,6 +178,13 @@ class Bench:
 def gain(before: Sequence[float], after: Sequence[float]) -> float:
     """The median of the rounds' ratios."""
     return median(old / new for old, new in zip(before, after, strict=True))
+
+
+def gain_interval(before: Sequence[float], after: Sequence[float]) -> tuple[float, float]:
+    """The median's 95% confidence interval, by order statistics."""
+    ratios = sorted(old / new for old, new in zip(before, after, strict=True))
+    outside = max(0, math.floor(len(ratios) / 2 - 0.98 * math.sqrt(len(ratios))) - 1)
+    return ratios[outside], ratios[-1 - outside]
 
 
 def even(split: str, address: str) -> Sequence[object]:
