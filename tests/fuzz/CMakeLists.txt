@@ -1,8 +1,8 @@
 # libFuzzer targets. Outside the ASan build they are only compiled, for the warnings and the linter.
-set(targets gguf checkpoint manifest wire settings template text)
+set(targets gguf checkpoint manifest wire handshake replies settings template text)
 list(TRANSFORM targets APPEND .c OUTPUT_VARIABLE sources)
 if(NOT SPK_SANITIZE STREQUAL "address")
-  add_library(fuzz_targets OBJECT fuzz.c model.c ${sources})
+  add_library(fuzz_targets OBJECT fuzz.c generate.c model.c ${sources})
   target_link_libraries(fuzz_targets PRIVATE spk_core spk_rpc)
   return()
 endif()
@@ -15,7 +15,7 @@ file(GLOB checks "${SPK_ABI_DIR}/support/validate*.c" "${SPK_ABI_DIR}/support/gr
 set_property(SOURCE ${checks} TARGET_DIRECTORY spk_support
              APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 
-add_library(fuzz_main OBJECT fuzz.c)
+add_library(fuzz_main OBJECT fuzz.c generate.c)
 target_link_libraries(fuzz_main PUBLIC spk_core)
 foreach(target IN LISTS targets)
   spk_add_test_program(fuzz_${target} SOURCES ${target}.c LIBRARIES fuzz_main)
@@ -29,3 +29,9 @@ target_sources(fuzz_checkpoint PRIVATE model.c)
 target_link_libraries(fuzz_text PRIVATE spk_sorter)
 target_link_libraries(fuzz_wire PRIVATE spk_rpc)
 target_link_options(fuzz_wire PRIVATE LINKER:--wrap=spk_transport_load,--wrap=rpc_dial)
+target_link_libraries(fuzz_handshake PRIVATE spk_rpc)
+target_link_options(fuzz_handshake PRIVATE
+                    LINKER:--wrap=rpc_socket_dial,--wrap=crypto_auth_hmacsha256_verify)
+target_link_libraries(fuzz_replies PRIVATE spk_rpc)
+target_link_options(fuzz_replies PRIVATE
+                    LINKER:--wrap=spk_transport_load,--wrap=rpc_channel_send,--wrap=rpc_channel_receive)

@@ -4,6 +4,7 @@
 #define SPK_TESTS_FUZZ_H
 
 #include "core/model/metadata.h"
+#include "core/sparkplug.h"
 
 #include <sparkplug/error.h>
 
@@ -29,6 +30,9 @@ const char *fuzz_folder(void);
 /* Writes `content` and then so many zeros, in that folder. The path lasts until the next call. */
 const char *fuzz_write(const char *name, spk_string content, size_t zeros);
 void fuzz_remove(const char *name);
+
+/* generate.c: whether an engine opens with these settings, and gives a reply. */
+bool fuzz_generate(const spk_settings *settings);
 
 /* model.c: opens a model, and generates with it. An input holds a file's header alone, and this
  * many zeros stand for its weights. */

@@ -45,25 +45,6 @@ static void try_tokenizer(const char *path) {
     spk_source_close(&source);
 }
 
-static bool generate(spk_engine *engine) {
-    static const int32_t prompt[] = {1, 2, 1, 2};
-    spk_request request = {.size = sizeof request};
-    spk_request_defaults(engine, &request);
-    request.prompt = prompt;
-    request.prompt_count = SPK_COUNT(prompt);
-    request.max_tokens = 3;
-    request.seed = 1;
-    spk_stream *stream = NULL;
-    spk_stream_info info = {.size = sizeof info};
-    spk_error error = {0};
-    bool works = fuzz_succeeded(spk_stream_open(engine, &request, &stream, &error), &error);
-    while (works && info.state == SPK_STREAM_RUNNING) {
-        works = fuzz_succeeded(spk_engine_step(engine, &error), &error);
-        spk_stream_describe(stream, &info);
-    }
-    return works;
-}
-
 bool fuzz_run_model(const char *path) {
     try_tokenizer(path);
     spk_model *model = NULL;
@@ -75,9 +56,5 @@ bool fuzz_run_model(const char *path) {
     }
     spk_model_close(model);
     FUZZ_REQUIRE(spk_settings_set(settings, "model.path", path, &error) == SPK_OK);
-    spk_engine *engine = NULL;
-    bool works = fuzz_succeeded(spk_engine_open(settings, NULL, &engine, &error), &error) &&
-                 generate(engine);
-    spk_engine_close(engine);
-    return works;
+    return fuzz_generate(settings);
 }

@@ -132,6 +132,34 @@ def wire(cli, folder):
         yield opening + rpc_rigs.frame(kind, body) + step
 
 
+def handshake(cli, folder):
+    """What a caller and a worker say, for each of handshake.c's flags."""
+    rest = rpc_rigs.frame(rpc_rigs.PULSE) + bytes(32)
+    for flags in range(16):
+        hello = bytes([flags]) + rpc_rigs.greeting(has_key=bool(flags & 2))
+        for choice in range(3):
+            said = rpc_rigs.request(is_rank=choice == 1, encrypt=choice == 2, has_aes=choice)
+            if flags & 1:
+                said = struct.pack("<iI248x", 0, choice)
+            yield hello + said + bytes(32) + rest
+    yield b"\1" + rpc_rigs.greeting() + struct.pack("<iI248s32x", 7, 0, b"is refused")
+    yield b"\0" + rpc_rigs.greeting(version=1)
+
+
+def replies(cli, folder):
+    """For each split an honest worker, and one lie in the answer to each kind of request."""
+    tiny.write_gguf(tiny.smallest("qwen35moe"), folder / "model.gguf")
+    failure = struct.pack("<i", 4) + rpc_rigs.text("no")
+    for split in range(3):
+        yield bytes([split])
+        yield bytes([split, rpc_rigs.SUBMIT, 3, 0, 1]) + b"\xff" * 64
+    for number, request in enumerate([*range(rpc_rigs.OPEN, rpc_rigs.ZEROS), rpc_rigs.FLOATS]):
+        log = bytes([request, 0, rpc_rigs.LOG, 0]) + failure
+        lies = [bytes([255, 0, 2, 1, 1]), bytes([0, 255, 0]) + failure]
+        lies.append(bytes([0, rpc_rigs.FAULT, 0]) + failure)
+        yield join(b"\2" + log, bytes([request]) + lies[number % 3])
+
+
 def settings(cli, folder):
     whole = (RELEASE / "sparkplug.ini").read_text()
     yield whole.encode()

@@ -14,6 +14,8 @@ TARGETS = {
     "checkpoint": (500, 32768),
     "manifest": (20000, 8192),
     "wire": (500, 131072),
+    "handshake": (2000, 1024),
+    "replies": (30, 256),
     "settings": (1500, 4096),
     "template": (3000, 2048),
     "text": (1000, 512),
