@@ -43,6 +43,7 @@ typedef struct rpc_description {
     uint16_t plugin_abi_minor;
     uint16_t worker_abi_major; /* by which the worker checks graphs */
     uint16_t worker_abi_minor;
+    uint64_t features; /* those of the device's that the worker knows too */
 } rpc_description;
 
 /* What is `sized` is a length and that many bytes; the reader takes missing ones as zeros. `text`

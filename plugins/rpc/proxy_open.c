@@ -198,13 +198,15 @@ spk_status rpc_describe(spk_device *device, spk_device_info *info, spk_error *er
     SPK_TRY(rpc_call(device, RPC_DESCRIBE, &reply, error));
     rpc_description *told = &device->description;
     rpc_take_sized(&reply, told, sizeof *told);
+    told->features &= spk_known_features(); /* a newer worker's may be more */
     spk_device_info whole = {.size = sizeof whole,
                              .kind = told->kind,
                              .capabilities = told->capabilities,
                              .prompt_tokens = told->prompt_tokens,
                              .compute_capability = told->compute_capability,
                              .memory_total = told->memory_total,
-                             .memory_available = told->memory_available};
+                             .memory_available = told->memory_available,
+                             .features = told->features};
     rpc_take_name(&reply, whole.name, sizeof whole.name);
     const char *pool = rpc_take_text(&reply);
     SPK_TRY(rpc_reply_end(device, &reply, error));

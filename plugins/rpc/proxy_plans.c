@@ -2,6 +2,7 @@
 #include "rpc/proxy.h"
 #include "support/fail.h"
 #include "support/format.h"
+#include "support/sized.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +25,8 @@ spk_status rpc_allocate(spk_device *device, const spk_tensor *tensor, spk_buffer
     if (!made) {
         return spk_fail_memory(error, tensor->name);
     }
-    *made = (spk_buffer){++device->last_handle, *tensor};
+    made->handle = ++device->last_handle;
+    spk_sized_assign(&made->tensor, sizeof made->tensor, tensor);
     made->tensor.name = memcpy(made->name, tensor->name, name_bytes);
     rpc_put_64(rpc_begin(device), made->handle);
     rpc_put_tensor(&device->request, tensor, 0);
@@ -93,7 +95,7 @@ spk_status rpc_download(spk_device *device, spk_buffer *buffer, uint64_t offset,
 
 spk_status rpc_compile_rank(spk_device *device, uint64_t group, const spk_graph *graph,
                             spk_plan **plan, spk_error *error) {
-    SPK_TRY(spk_validate_graph(graph, error));
+    SPK_TRY(spk_validate_graph_with(graph, device->description.features, error));
     spk_plan *made = malloc(sizeof *made);
     if (!made) {
         return spk_fail_memory(error, "a plan");

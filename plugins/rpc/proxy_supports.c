@@ -21,7 +21,8 @@ static void write_question(rpc_writer *question, const spk_node *node) {
     enum {
         PLACES = SPK_MAX_INPUTS + SPK_MAX_OUTPUTS
     };
-    spk_node bare = *node;
+    spk_node bare;
+    spk_sized_assign(&bare, sizeof bare, node);
     spk_tensor tensors[PLACES];
     uint32_t count = 0;
     for (size_t place = 0; place < PLACES; place++) {
@@ -29,7 +30,7 @@ static void write_question(rpc_writer *question, const spk_node *node) {
         const spk_tensor **operand =
             is_input ? &bare.inputs[place] : &bare.outputs[place - SPK_MAX_INPUTS];
         if (*operand) {
-            tensors[count] = **operand;
+            spk_sized_assign(&tensors[count], sizeof *tensors, *operand);
             tensors[count].index = count;
             tensors[count].name = is_input ? "an input" : "the result";
             *operand = &tensors[count++];
@@ -82,7 +83,7 @@ static spk_status ask(spk_device *device, rpc_answer **result, spk_error *error)
 
 spk_status rpc_supports(spk_device *device, const spk_node *node, spk_support *support,
                         spk_error *error) {
-    SPK_TRY(spk_validate_node(node, error));
+    SPK_TRY(spk_validate_node_with(node, device->description.features, error));
     rpc_writer *question = rpc_begin(device);
     write_question(question, node);
     SPK_TRY(rpc_writer_check(question, error));

@@ -53,6 +53,9 @@ static spk_status serve_open(rpc_session *self, rpc_reader *body, spk_error *err
     SPK_TRY(self->host->lend(self->host->context, name, &self->services, &self->loan, error));
     self->api = self->loan->api;
     self->device = self->loan->device;
+    spk_device_info info = {.size = sizeof info};
+    SPK_TRY(self->host->describe(self->loan, &info, error));
+    self->features = info.features & spk_known_features();
     rpc_machine machine = rpc_this_machine();
     rpc_put_64(&self->reply, self->loan->memory_cap);
     rpc_put_32(&self->reply, self->host->find != NULL);
@@ -99,7 +102,8 @@ static spk_status serve_describe(rpc_session *self, rpc_reader *body, spk_error 
                                    .plugin_abi_major = self->api->abi_major,
                                    .plugin_abi_minor = self->api->abi_minor,
                                    .worker_abi_major = SPK_ABI_MAJOR,
-                                   .worker_abi_minor = SPK_ABI_MINOR};
+                                   .worker_abi_minor = SPK_ABI_MINOR,
+                                   .features = self->features};
     rpc_put_sized(&self->reply, &description, sizeof description);
     rpc_put_text(&self->reply, info.name);
     rpc_put_text(&self->reply, info.pool);

@@ -60,6 +60,7 @@ typedef struct rpc_session {
     spk_loan *loan;
     const spk_plugin *api;
     spk_device *device;
+    uint64_t features; /* the device's, as far as this build can check their nodes */
     rpc_writer reply;
     rpc_writer scratch;
     uint64_t last_handle;

@@ -9,7 +9,7 @@
 
 static spk_status ask_device(rpc_session *session, const spk_node *node, spk_support *support,
                              spk_error *error) {
-    SPK_TRY(spk_validate_node(node, error));
+    SPK_TRY(spk_validate_node_with(node, session->features, error));
     for (size_t place = 0; place < SPK_MAX_INPUTS; place++) {
         if (node->inputs[place] && node->inputs[place]->role == SPK_ROLE_BORROWED) {
             return spk_fail(error, SPK_ERROR_UNSUPPORTED,
@@ -107,7 +107,7 @@ static spk_status make_plan(rpc_session *session, rpc_object *object, uint64_t g
                                 &held->buffers[index], error));
         }
     }
-    SPK_TRY(spk_validate_graph(&sent->graph, error));
+    SPK_TRY(spk_validate_graph_with(&sent->graph, session->features, error));
     SPK_TRY(check_nodes(session, object, &sent->graph, error));
     SPK_TRY(spk_graph_copy(&sent->graph, &held->graph, error));
     held->limits = spk_graph_limits(held->graph);
