@@ -21,9 +21,11 @@ threads = {threads}
 plugin = {plugin}
 """
 TWIN = "[device.twin]\nplugin = {plugin}\n[placement]\nshares = near:1, twin:1\n"
-FAR = "[device.far]\nplugin = rpc-tcp\nspin = 0\n[placement]\nshares = near:1, far:1\n"
-WORKER = "[worker]\nlisten = tcp://127.0.0.1:0\n[plugins]\nuse = {plugin}\nthreads = 1\n"
-COPING = r"libc\.|libpcre2"
+FAR = "[device.far]\nplugin = rpc-tcp\nspin = 0\nkey_file = key\n"
+FAR += "[placement]\nshares = near:1, far:1\n"
+WORKER = "[worker]\nlisten = tcp://127.0.0.1:0\nkey_file = key\n"
+WORKER += "[plugins]\nuse = {plugin}\nthreads = 1\n"
+COPING = r"libc\.|libpcre2|libcrypto"
 SCENARIOS = {
     "drafts": ("qwen35moe", "gguf", "[speculation]\ndraft = 2\n"),
     "checkpoint": ("qwen3moe", "folder", "[model]\nquant = q8_0\nkv = int8\n"),
@@ -44,6 +46,8 @@ def fail_each(build, tmp_path):
         files = [tmp_path / f"{number}.ini" for number in range(len(texts))]
         for file, text in zip(files, texts, strict=True):
             file.write_text(text.format(**fields))
+        (tmp_path / "key").touch(0o600)
+        (tmp_path / "key").write_text("5" * 64)
         command = [build / "tests/bin/fail_each", what, os.environ.get("SPK_FAULTS", "distinct")]
         done = subprocess.run(command + files, capture_output=True, errors="replace")
         assert done.returncode == 0, done.stderr[-4000:]
@@ -61,7 +65,7 @@ def test_a_failed_allocation_is_an_error(fail_each, cli, name):
     for run in fail_each("allocation", name, cli.json("probe")["chosen"]):
         if run["status"]:
             assert re.search("memory|thread|closed the connection", run["message"]), run
-        else:  # libc does without a buffer, and PCRE2 without its compiler
+        else:  # libc does without a buffer, PCRE2 without its compiler, OpenSSL without a cache
             assert run["is_right"] and (run["warned"] or re.match(COPING, run["caller"])), run
 
 
