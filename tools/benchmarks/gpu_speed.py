@@ -3,7 +3,8 @@
 
     tools/benchmarks/gpu_speed.py FOLDER --plugin cuda-sm90a --bandwidth 4300 --teraflops 790
 
-FOLDER holds Q4_K_M files named for their shapes, such as qwen3-8b.gguf. Missing ones are skipped.
+FOLDER holds files from shape_model.py, named for their shapes, such as qwen3-8b.gguf. Missing ones
+are skipped.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from command import PROGRAM, output_of
 @dataclass(frozen=True)
 class Figure:
     name: str
-    peer: tuple[int, int]  # llama.cpp of 2026-08-07, on an H100 and on an H200
+    peer: tuple[int, int]  # llama.cpp of 2026-08-07, on an H100 and on an H200; 0 if not measured
     prompt: int = 0  # 0 is decode
     depth: int = 0
     streams: int = 1
@@ -96,6 +97,30 @@ RUNS = [
         [
             Figure("decode", (237, 241), cost=1.98),
             Figure("prefill 2048", (9196, 9193), prompt=2048, cost=5.05),
+        ],
+    ),
+    (
+        "qwen3-coder-next",
+        "-p 2048",
+        [
+            Figure("decode", (0, 0), cost=2.41),
+            Figure("prefill 2048", (0, 0), prompt=2048, cost=6.7),
+        ],
+    ),
+    (
+        "gpt-oss-20b",
+        "-p 2048",
+        [
+            Figure("decode", (0, 0), cost=2.58),
+            Figure("prefill 2048", (0, 0), prompt=2048, cost=6.28),
+        ],
+    ),
+    (
+        "gemma-4-26b-a4b",
+        "-p 2048",
+        [
+            Figure("decode", (0, 0), cost=2.59),
+            Figure("prefill 2048", (0, 0), prompt=2048, cost=6.65),
         ],
     ),
 ]

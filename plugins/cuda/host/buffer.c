@@ -7,6 +7,7 @@
 #include "support/format.h"
 #include "support/validate.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -151,6 +152,16 @@ static spk_status send_rows(spk_device *device, const spk_tensor *tensor, uint8_
     return SPK_OK;
 }
 
+static void note_greatest(spk_buffer *buffer, const uint8_t *data, uint64_t length) {
+    for (uint64_t done = 0; done + sizeof(float) <= length; done += sizeof(float)) {
+        float value = 0;
+        memcpy(&value, data + done, sizeof value);
+        if (isfinite(value) && fabsf(value) > buffer->greatest) {
+            buffer->greatest = fabsf(value);
+        }
+    }
+}
+
 spk_status cuda_upload(spk_device *device, spk_buffer *buffer, uint64_t offset, const void *data,
                        uint64_t length, spk_error *error) {
     const spk_tensor *tensor = &buffer->tensor;
@@ -160,6 +171,9 @@ spk_status cuda_upload(spk_device *device, spk_buffer *buffer, uint64_t offset, 
         uint64_t row_bytes = spk_row_bytes(tensor->type, tensor->columns);
         return send_rows(device, tensor, buffer->memory, offset / row_bytes, length / row_bytes,
                          data, error);
+    }
+    if (tensor->role == SPK_ROLE_CONSTANT) {
+        note_greatest(buffer, data, length);
     }
     for (uint64_t done = 0; done < length; done += CUDA_STAGE_BYTES) {
         SPK_TRY(send(device, (const uint8_t *)data + done, least(CUDA_STAGE_BYTES, length - done),

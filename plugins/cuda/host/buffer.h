@@ -8,6 +8,7 @@ struct spk_buffer {
     spk_tensor tensor; /* as it was allocated; its name is `name` */
     uint8_t *memory;
     const uint8_t *borrowed; /* the host's mapping, in place of `memory` */
+    float greatest;          /* of a constant: the size of its greatest finite value */
     char name[];
 };
 

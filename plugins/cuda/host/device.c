@@ -249,6 +249,7 @@ spk_status cuda_describe(spk_device *device, spk_device_info *info, spk_error *e
         .prompt_tokens = PROMPT_TOKENS,
         .compute_capability = (uint32_t)(10 * properties->major + properties->minor),
         .pool = SPK_HOST_POOL,
+        .features = CUDA_FEATURES,
     };
     snprintf(full.name, sizeof full.name, "%.*s", (int)sizeof full.name - 1, properties->name);
     /* On unified memory CUDA counts the page cache as used, so the host's own figure is better. */

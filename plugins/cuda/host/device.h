@@ -10,6 +10,8 @@
 
 #include <stddef.h>
 
+#define CUDA_FEATURES SPK_FEATURES_1_1
+
 /* Uploads pass through two pinned buffers in turn, each with a twin on the GPU to be packed from.
  */
 #define CUDA_STAGE_BYTES (16U << 20)

@@ -200,7 +200,10 @@ static void fuse_attention(fuser *self, uint32_t index) {
     proposal plan = {.step.kind = CUDA_STEP_ATTENTION, .trees = 1};
     put_last(self, &plan, CUDA_ATTENTION_MAIN, index);
     absorb_heads(self, &plan, 0, CUDA_ATTENTION_Q_NORM);
-    absorb_heads(self, &plan, 1, CUDA_ATTENTION_K_NORM);
+    if (!node_at(self, index)->parameters.attention.reads_only) {
+        absorb_heads(self, &plan, 1, CUDA_ATTENTION_K_NORM);
+        absorb_heads(self, &plan, 2, CUDA_ATTENTION_V_NORM);
+    }
     uint32_t gate = gate_after(self, &plan);
     if (gate != NOWHERE && node_at(self, gate)->inputs[0]->columns == plan.step.result->columns) {
         try_last(self, &plan, CUDA_ATTENTION_GATE, gate);
@@ -225,20 +228,20 @@ static bool is_only_operand(const fuser *self, const spk_tensor *tensor, uint32_
     return use->reads > 0;
 }
 
-/* The same x, and no bias or the same experts. */
+/* The same x and experts, and weights of one shape and type. */
 static bool are_twins(const spk_node *one, const spk_node *other) {
     const spk_tensor *first = one->inputs[0];
     const spk_tensor *second = other->inputs[0];
-    return one->inputs[1] == other->inputs[1] && one->inputs[2] == other->inputs[2] &&
-           (one->op == SPK_OP_EXPERT_MATMUL || !one->inputs[2]) && first->type == second->type &&
-           first->rows == second->rows && first->columns == second->columns &&
-           first->planes == second->planes;
+    return one->inputs[1] == other->inputs[1] &&
+           (one->op == SPK_OP_MATMUL || one->inputs[2] == other->inputs[2]) &&
+           first->type == second->type && first->rows == second->rows &&
+           first->columns == second->columns && first->planes == second->planes;
 }
 
 static bool add_gated(const fuser *self, proposal *plan, uint32_t index) {
     const spk_node *node = node_at(self, index);
     uint32_t gate = sole_reader(self, node->outputs[0], SPK_OP_GATE);
-    if (gate == NOWHERE || node_at(self, gate)->parameters.gate.activation != SPK_ACTIVATION_SILU) {
+    if (gate == NOWHERE) {
         return false;
     }
     uint32_t main = sole_writer(self, node_at(self, gate)->inputs[0], node->op);
@@ -318,6 +321,67 @@ static void fuse_chain(fuser *self, uint32_t index, int place) {
     commit(self, &plan);
 }
 
+static bool is_row_norm(const spk_node *node) {
+    return node->op == SPK_OP_RMS_NORM && node->inputs[1]->columns == node->inputs[0]->columns;
+}
+
+static bool is_stage(const fuser *self, uint32_t index) {
+    const spk_node *node = node_at(self, index);
+    return !self->taken[index] && (is_row_norm(node) || node->op == SPK_OP_ADD ||
+                                   (node->op == SPK_OP_SCALE && node->parameters.scale.cap == 0));
+}
+
+static uint32_t next_stage(const fuser *self, const spk_tensor *value, uint32_t after) {
+    do {
+        after = next_reader(self, value, after);
+    } while (after != NOWHERE && !is_stage(self, after));
+    return after;
+}
+
+/* Adds a node that reads the row's value, and with an ADD the norm of its addend. */
+static bool add_stage(const fuser *self, proposal *plan, const spk_tensor *value, uint32_t index) {
+    const spk_node *node = node_at(self, index);
+    if (has_member(plan, index) || plan->count + 2 > CUDA_MAX_STAGES) {
+        return false;
+    }
+    proposal larger = *plan;
+    uint32_t norm = node->op == SPK_OP_ADD
+                        ? sole_writer(self, cuda_other_input(node, value), SPK_OP_RMS_NORM)
+                        : NOWHERE;
+    if (norm != NOWHERE && is_row_norm(node_at(self, norm)) && !has_member(plan, norm)) {
+        put(self, &larger, (int)larger.count, norm);
+    }
+    put_last(self, &larger, (int)larger.count, index);
+    return adopt(self, plan, &larger);
+}
+
+/* Follows a value from stage to stage. A stage whose result no other reads is a branch. */
+static void fuse_row_pass(fuser *self, uint32_t index) {
+    const spk_tensor *value = node_at(self, index)->outputs[0];
+    if (value->columns % 4 != 0 || value->columns > CUDA_MAX_PASS_COLUMNS) {
+        return;
+    }
+    proposal plan = {.step.kind = CUDA_STEP_ROW_PASS, .trees = 1};
+    put_last(self, &plan, 0, index);
+    while ((index = next_stage(self, value, index)) != NOWHERE) {
+        if (add_stage(self, &plan, value, index) &&
+            next_stage(self, plan.step.result, index) != NOWHERE) {
+            value = plan.step.result;
+        }
+    }
+    uint32_t norms = 0;
+    uint32_t scales = 0;
+    for (uint32_t member = 0; member < plan.count; member++) {
+        norms += plan.step.nodes[member]->op == SPK_OP_RMS_NORM;
+        scales += plan.step.nodes[member]->op == SPK_OP_SCALE;
+    }
+    /* A chain does the rest: sums that end in a norm. */
+    bool ends_in_norm = plan.step.nodes[plan.count - 1]->op == SPK_OP_RMS_NORM;
+    if (plan.count > 1 && (scales > 0 || norms > ends_in_norm)) {
+        commit(self, &plan);
+    }
+}
+
 static void fuse_rest(fuser *self, uint32_t index) {
     static const uint32_t chain_ops[] = {
         [CUDA_CHAIN_EXPERT_SUM] = SPK_OP_EXPERT_SUM,
@@ -364,7 +428,16 @@ static uint32_t fuse_all(fuser *self) {
             fuse_products(self, index);
         }
     }
+    /* A sum of experts can only start a pass, so it goes before the norms that could join it. */
     for (uint32_t index = 0; index < nodes; index++) {
+        if (is_free(self, index, SPK_OP_EXPERT_SUM)) {
+            fuse_row_pass(self, index);
+        }
+    }
+    for (uint32_t index = 0; index < nodes; index++) {
+        if (is_stage(self, index)) {
+            fuse_row_pass(self, index);
+        }
         if (!self->taken[index]) {
             fuse_rest(self, index);
         }

@@ -11,10 +11,12 @@ typedef enum cuda_step_kind {
     CUDA_STEP_SINGLE,
     CUDA_STEP_PRODUCTS,
     CUDA_STEP_CHAIN,
+    CUDA_STEP_ROW_PASS,
     CUDA_STEP_ATTENTION,
 } cuda_step_kind;
 
-/* The places of a step's nodes. Products repeat theirs, once for each product. */
+/* The places of a step's nodes. Products repeat theirs, once for each product. A row pass lists its
+ * nodes in the order of its stages, and the norm of an ADD's addend just before that ADD. */
 enum {
     CUDA_PRODUCT_MAIN,
     CUDA_PRODUCT_UP,
@@ -37,6 +39,8 @@ enum {
     CUDA_ATTENTION_Q_ROPE,
     CUDA_ATTENTION_K_NORM,
     CUDA_ATTENTION_K_ROPE,
+    CUDA_ATTENTION_V_NORM,
+    CUDA_ATTENTION_V_ROPE,
     CUDA_ATTENTION_GATE,
 };
 

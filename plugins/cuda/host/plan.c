@@ -46,6 +46,8 @@ static bool can_write_operand(const cuda_step *step, const spk_tensor *tensor, u
         return step->result == tensor &&
                (!step->nodes[CUDA_CHAIN_NORM] ||
                 step->nodes[CUDA_CHAIN_NORM]->inputs[1]->columns % 4 == 0);
+    case CUDA_STEP_ROW_PASS:
+        return columns == tensor->columns && cuda_step_writes(step, tensor);
     case CUDA_STEP_ATTENTION:
         return step->result == tensor && columns == tensor->columns &&
                step->nodes[CUDA_ATTENTION_MAIN]->inputs[6]->columns % 2 == 0;
@@ -221,7 +223,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
 spk_status cuda_compile_rank(spk_device *device, const spk_graph *graph,
                              const spk_exchange *exchange, spk_plan **plan, spk_error *error) {
     SPK_TRY(cuda_enter(device, error));
-    SPK_TRY(spk_validate_graph(graph, error));
+    SPK_TRY(spk_validate_graph_with(graph, CUDA_FEATURES, error));
     SPK_TRY(spk_validate_reductions(graph, exchange ? exchange->capacity : 0, error));
     for (uint32_t index = 0; index < graph->node_count; index++) {
         spk_support support = {.size = sizeof support};

@@ -7,6 +7,8 @@
 
 #include "support/format.h"
 
+#include <math.h>
+
 /* Up to so many rows of a prompt, the kernels of generation are the faster. */
 #define NARROW_ROWS 48
 
@@ -53,12 +55,22 @@ static cuda_result result_of(const run *self, const spk_tensor *tensor) {
     return result;
 }
 
+static cuda_activation activation_of(const spk_node *gate) {
+    float limit = gate->parameters.gate.limit;
+    return (cuda_activation){gate->parameters.gate.activation, limit > 0 ? limit : INFINITY,
+                             gate->parameters.gate.offset};
+}
+
 static cuda_gate gate_of(const run *self, const spk_node *node) {
     if (!node) {
         return (cuda_gate){0};
     }
-    return (cuda_gate){plain(self, node->inputs[0]), node->parameters.gate.activation,
+    return (cuda_gate){plain(self, node->inputs[0]), activation_of(node),
                        node->inputs[0]->columns == 1};
+}
+
+static const float *bias_of(const run *self, const spk_node *product) {
+    return product ? plain(self, product->inputs[product->op == SPK_OP_MATMUL ? 2 : 4]) : NULL;
 }
 
 static cuda_product product_of(const run *self, const spk_node *const *nodes) {
@@ -71,7 +83,9 @@ static cuda_product product_of(const run *self, const spk_node *const *nodes) {
         .up = up ? plain(self, up->inputs[0]) : NULL,
         .scale = plain(self, main->inputs[3]),
         .up_scale = up ? plain(self, up->inputs[3]) : NULL,
-        .bias = main->op == SPK_OP_MATMUL ? plain(self, main->inputs[2]) : NULL,
+        .bias = bias_of(self, main),
+        .up_bias = bias_of(self, up),
+        .activation = up ? activation_of(tail) : (cuda_activation){0},
         .residual = tail && !up ? plain(self, cuda_other_input(tail, main->outputs[0])) : NULL,
         .y = result.plain,
         .gated = result.operand,
@@ -81,12 +95,13 @@ static cuda_product product_of(const run *self, const spk_node *const *nodes) {
 static spk_status add_experts(const run *self, cuda_matmul *matmul, spk_error *error) {
     const spk_node *node = self->step->nodes[CUDA_PRODUCT_MAIN];
     uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
-    matmul->rows *= node->inputs[2]->columns;
+    matmul->choices = node->inputs[2]->columns;
+    matmul->rows *= matmul->choices;
     matmul->experts = plain(self, node->inputs[2]);
     matmul->experts_ready = self->previous && !cuda_step_writes(self->previous, node->inputs[2]);
     matmul->expert_count = node->inputs[0]->planes;
     matmul->choices_per_x =
-        node->inputs[1]->columns == node->inputs[0]->columns ? node->inputs[2]->columns : 1;
+        node->inputs[1]->columns == node->inputs[0]->columns ? matmul->choices : 1;
     matmul->order = (uint32_t *)scratch;
     matmul->batches = (cuda_batch *)(scratch + cuda_scratch_of(self->device, node).first);
     for (int place = CUDA_PRODUCT_MAIN; place <= CUDA_PRODUCT_UP; place++) {
@@ -105,6 +120,11 @@ static spk_status add_experts(const run *self, cuda_matmul *matmul, spk_error *e
     return SPK_OK;
 }
 
+/* The least power of two, from 1 on, that no weight of a norm exceeds. */
+static float weight_bound(const spk_node *norm) {
+    return exp2f(ceilf(log2f(fmaxf(norm->inputs[1]->buffer->greatest, 1))));
+}
+
 /* The ends of the deferred norms on either side of a step. */
 static void add_norms(const run *self, cuda_matmul *matmul) {
     const spk_plan *plan = self->plan;
@@ -112,11 +132,13 @@ static void add_norms(const run *self, cuda_matmul *matmul) {
     if (plan->values[x].deferred_norm) {
         matmul->x_squares = scratch_at(self, &plan->squares[x]);
         matmul->x_epsilon = plan->values[x].deferred_norm->parameters.rms_norm.epsilon;
+        matmul->x_growth = weight_bound(plan->values[x].deferred_norm);
     }
     const cuda_step *next = self->step + 1;
     if (next < plan->steps + plan->step_count && next->defers_norm) {
+        const spk_node *norm = next->nodes[CUDA_CHAIN_NORM];
         matmul->products[0].norm =
-            (cuda_norm_start){plain(self, next->nodes[CUDA_CHAIN_NORM]->inputs[1]),
+            (cuda_norm_start){plain(self, norm->inputs[1]), 1 / weight_bound(norm),
                               result_of(self, next->result).operand,
                               scratch_at(self, &plan->squares[next->result->index])};
     }
@@ -127,6 +149,7 @@ static spk_status queue_products(const run *self, spk_error *error) {
     const spk_tensor *x = nodes[0]->inputs[1];
     uint32_t columns = nodes[0]->inputs[0]->columns;
     cuda_matmul matmul = {.rows = self->rows,
+                          .choices = 1,
                           .choices_per_x = 1,
                           .fp4_scratch = scratch_at(self, &self->work[CUDA_WORK_FP4]),
                           .x = result_of(self, x).operand};
@@ -192,6 +215,50 @@ static void queue_chain(const run *self) {
     cuda_run_chain(&self->device->queue, &chain);
 }
 
+static void set_norm(const run *self, cuda_pass_stage *stage, const spk_node *norm) {
+    stage->norm_weight = plain(self, norm->inputs[1]);
+    stage->epsilon = norm->parameters.rms_norm.epsilon;
+}
+
+static bool reads_result_of(const spk_node *reader, const spk_node *writer) {
+    return reader->inputs[0] == writer->outputs[0] || reader->inputs[1] == writer->outputs[0];
+}
+
+static void queue_row_pass(const run *self) {
+    const spk_node *const *nodes = self->step->nodes;
+    const spk_tensor *value = nodes[0]->inputs[0];
+    cuda_row_pass pass = {.x = plain(self, value),
+                          .rows = self->rows,
+                          .columns = self->step->result->columns,
+                          .wide = self->wide};
+    for (; *nodes; nodes++) {
+        cuda_pass_stage *stage = &pass.stages[pass.stage_count++];
+        stage->factor = 1;
+        if (nodes[0]->op == SPK_OP_RMS_NORM && nodes[0]->inputs[0] != value) {
+            stage->addend = plain(self, nodes[0]->inputs[0]);
+            set_norm(self, stage, *nodes++);
+        } else if (nodes[0]->op == SPK_OP_RMS_NORM) {
+            set_norm(self, stage, nodes[0]);
+        } else if (nodes[0]->op == SPK_OP_ADD) {
+            stage->addend = plain(self, cuda_other_input(nodes[0], value));
+        } else if (nodes[0]->op == SPK_OP_SCALE) {
+            stage->factor = nodes[0]->parameters.scale.factor;
+        } else {
+            pass.run_weights = plain(self, nodes[0]->inputs[1]);
+            pass.run_count = nodes[0]->inputs[1]->columns;
+        }
+        stage->y = result_of(self, nodes[0]->outputs[0]);
+        stage->branches = true;
+        for (const spk_node *const *later = nodes + 1; *later; later++) {
+            stage->branches = stage->branches && !reads_result_of(*later, nodes[0]);
+        }
+        value = stage->branches ? value : nodes[0]->outputs[0];
+    }
+    cuda_profile_label(self->device, "%u rows: %s%u stages of %u", self->rows,
+                       pass.run_weights ? "experts, " : "", pass.stage_count, pass.columns);
+    cuda_run_row_pass(&self->device->queue, &pass);
+}
+
 static cuda_heads heads_of(const run *self, const spk_tensor *x, const spk_node *norm,
                            const spk_node *rope) {
     cuda_heads heads = {.x = plain(self, norm ? norm->inputs[0] : rope ? rope->inputs[0] : x)};
@@ -212,10 +279,11 @@ static void queue_attention(const run *self) {
     const spk_tensor *const *in = nodes[CUDA_ATTENTION_MAIN]->inputs;
     uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
     bool quantized = in[6]->type == SPK_TYPE_I8;
+    uint32_t window = nodes[CUDA_ATTENTION_MAIN]->parameters.attention.window;
     cuda_attention attention = {
         .q = heads_of(self, in[0], nodes[CUDA_ATTENTION_Q_NORM], nodes[CUDA_ATTENTION_Q_ROPE]),
         .k = heads_of(self, in[1], nodes[CUDA_ATTENTION_K_NORM], nodes[CUDA_ATTENTION_K_ROPE]),
-        .v = heads_of(self, in[2], NULL, NULL),
+        .v = heads_of(self, in[2], nodes[CUDA_ATTENTION_V_NORM], nodes[CUDA_ATTENTION_V_ROPE]),
         .positions = plain(self, in[3]),
         .table_rows = plain(self, in[4]),
         .page_table = plain(self, in[5]),
@@ -229,7 +297,9 @@ static void queue_attention(const run *self) {
         .kv_heads = in[6]->rows,
         .width = in[6]->columns,
         .padded_width = cuda_padded_head(in[6]->columns),
-        .splits = cuda_attention_splits(self->device, in[6]->rows),
+        .window = window > 0 && window < INT32_MAX ? window : INT32_MAX,
+        .sinks = plain(self, in[7]),
+        .splits = cuda_attention_splits(self->device, in[6]),
         .page_bound = cuda_page_bound(self->submit),
         .scale = nodes[CUDA_ATTENTION_MAIN]->parameters.attention.scale,
         .queries = (uint16_t *)scratch,
@@ -237,6 +307,8 @@ static void queue_attention(const run *self) {
         .gate = gate_of(self, nodes[CUDA_ATTENTION_GATE]),
         .y = result_of(self, self->step->result),
     };
+    cuda_profile_label(self->device, "%u rows: heads of %u%s", self->rows, attention.width,
+                       window ? " in a window" : "");
     cuda_store_heads(&self->device->queue, &attention);
     (self->wide ? cuda_attend_wide : cuda_attend_narrow)(&self->device->queue, &attention);
 }
@@ -287,12 +359,21 @@ static spk_status queue_single(const run *self, spk_error *error) {
                                           columns, node->parameters.rope.head_width});
         break;
     case SPK_OP_SELECT_ROWS:
-        cuda_run_gather(queue, &(cuda_gather){x, second, y, rows, columns, columns});
+        cuda_run_gather(queue, &(cuda_gather){x, second, y, rows, columns, columns, columns});
+        break;
+    case SPK_OP_SELECT_COLUMNS:
+        cuda_run_gather(queue,
+                        &(cuda_gather){(float *)x + node->parameters.select_columns.first, NULL, y,
+                                       rows, out[0]->columns, columns, out[0]->columns});
+        break;
+    case SPK_OP_SCALE:
+        cuda_run_scale(queue, &(cuda_scale){x, y, rows * columns, node->parameters.scale.factor,
+                                            node->parameters.scale.cap});
         break;
     case SPK_OP_CONCAT:
-        cuda_run_gather(queue, &(cuda_gather){x, NULL, y, rows, columns, out[0]->columns});
+        cuda_run_gather(queue, &(cuda_gather){x, NULL, y, rows, columns, columns, out[0]->columns});
         cuda_run_gather(queue, &(cuda_gather){second, NULL, (float *)y + columns, rows,
-                                              in[1]->columns, out[0]->columns});
+                                              in[1]->columns, in[1]->columns, out[0]->columns});
         break;
     case SPK_OP_TOP_K:
         cuda_run_top_k(queue, &(cuda_top_k){x, second, plain(self, in[2]), plain(self, in[3]), y,
@@ -338,6 +419,9 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
             break;
         case CUDA_STEP_CHAIN:
             queue_chain(&self);
+            break;
+        case CUDA_STEP_ROW_PASS:
+            queue_row_pass(&self);
             break;
         case CUDA_STEP_ATTENTION:
             queue_attention(&self);

@@ -32,8 +32,8 @@ uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *product) {
 }
 
 /* Enough for one long sequence to fill the GPU. */
-uint32_t cuda_attention_splits(const spk_device *device, uint32_t kv_heads) {
-    uint32_t splits = 3 * device->queue.multiprocessors / kv_heads;
+uint32_t cuda_attention_splits(const spk_device *device, const spk_tensor *cache) {
+    uint32_t splits = (cache->columns > 256 ? 2 : 3) * device->queue.multiprocessors / cache->rows;
     return splits < 4 ? 4 : splits > CUDA_MAX_SPLITS ? CUDA_MAX_SPLITS : splits;
 }
 
@@ -46,7 +46,7 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
         uint64_t batch = rows < CUDA_ATTENTION_TOKENS ? rows : CUDA_ATTENTION_TOKENS;
         return (cuda_node_scratch){
             aligned(rows * heads * width * 2),
-            aligned(batch * heads * cuda_attention_splits(device, in[6]->rows) * (width + 4) * 4)};
+            aligned(batch * heads * cuda_attention_splits(device, in[6]) * (width + 4) * 4)};
     }
     if (node->op == SPK_OP_EXPERT_MATMUL) {
         uint64_t choices = rows * in[2]->columns;
@@ -99,7 +99,7 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         return hold_to(node->parameters.delta_rule.key_width, CUDA_MAX_KEY_WIDTH,
                        "elements in a key", node, error);
     default: /* the contract may have grown since these kernels were written */
-        return node->op <= SPK_OP_ALL_REDUCE
+        return node->op <= SPK_OP_SELECT_COLUMNS
                    ? SPK_OK
                    : spk_fail(error, SPK_ERROR_UNSUPPORTED, "CUDA has no kernel for %s.",
                               spk_op_name(node->op));
@@ -109,7 +109,7 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
 spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *support,
                          spk_error *error) {
     SPK_TRY(cuda_enter(device, error));
-    SPK_TRY(spk_validate_node(node, error));
+    SPK_TRY(spk_validate_node_with(node, CUDA_FEATURES, error));
     SPK_TRY(check_limits(node, error));
     spk_support full = {.size = sizeof full};
     for (int place = 0; place < SPK_MAX_INPUTS; place++) {

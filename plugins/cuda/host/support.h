@@ -24,6 +24,6 @@ uint64_t cuda_operand_bytes(const spk_tensor *tensor, uint32_t columns);
 /* The scratch of a product node on FP4 tensor cores; 0 if it does not run there. */
 uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *product);
 
-uint32_t cuda_attention_splits(const spk_device *device, uint32_t kv_heads);
+uint32_t cuda_attention_splits(const spk_device *device, const spk_tensor *cache);
 
 #endif

@@ -13,8 +13,8 @@ template <int Width> DEVICE uint32_t staged_offset(uint32_t row, uint32_t piece)
     return row * Width * 2 + (piece ^ row % 8) * 16;
 }
 
-/* Stages rows of a slab as F16, as one group of copies. Rows from `live` on, where a page holds
- * another sequence's leavings, become zeros. */
+/* Stages rows of a slab, or of one part of it, as F16, as one group of copies. Rows from `live` on,
+ * where a page holds another sequence's leavings, become zeros. */
 template <int Width, int Rows, int Threads>
 DEVICE void stage_rows(uint8_t *stage, const uint8_t *slab, bool quantized, uint32_t first,
                        uint32_t live, uint32_t thread) {
@@ -66,11 +66,27 @@ DEVICE const int32_t *pages_of(const cuda_attention &attention, uint32_t token) 
     return attention.page_table + size_t(attention.table_rows[token]) * attention.table_columns;
 }
 
-/* Lane 4g + t holds queries g and g + 8. Scores are kept in powers of two. */
+/* The first position that a token sees. */
+DEVICE int32_t window_start(const cuda_attention &attention, int32_t position) {
+    int32_t start = position - int32_t(attention.window - 1);
+    return start > 0 ? start : 0;
+}
+
+/* A head's sink as a score. */
+DEVICE float sink_of(const cuda_attention &attention, uint32_t head) {
+    return attention.sinks ? attention.sinks[head] * float(M_LOG2E) : -INFINITY;
+}
+
+/* The greatest score of a query that has seen no position yet. Unlike -infinity, it can be taken
+ * from itself. */
+constexpr float no_score = -1e30F;
+
+/* Lane 4g + t holds queries g and g + 8. Scores are kept in powers of two. A head of 512 would not
+ * fit a warp's registers, so two warps each take one part of it, and add up their scores. */
 template <int Width, int Run> struct Softmax {
     uint4 queries[Width / 16];
     float outputs[Width / 8][4] = {};
-    float greatest[2] = {-INFINITY, -INFINITY};
+    float greatest[2] = {no_score, no_score};
     float sums[2] = {}; /* of this lane's positions */
     float scores[Run / 8][4];
 
@@ -104,18 +120,37 @@ template <int Width, int Run> struct Softmax {
         }
     }
 
-    /* Each of the lane's queries sees the run's positions up to its own `last`. */
-    DEVICE void mask(int32_t first_last, int32_t second_last, uint32_t lane) {
+    DEVICE void give_scores(void *to, uint32_t lane) const {
+#pragma unroll
+        for (uint32_t group = 0; group < Run / 8; group++) {
+            const float *own = scores[group];
+            place<float4>(to, 32 * group + lane) = {own[0], own[1], own[2], own[3]};
+        }
+    }
+
+    DEVICE void add_scores(const void *from, uint32_t lane) {
+#pragma unroll
+        for (uint32_t group = 0; group < Run / 8; group++) {
+            float4 other = at<float4>(from, 32 * group + lane);
+            float *own = scores[group];
+            own[0] += other.x;
+            own[1] += other.y;
+            own[2] += other.z;
+            own[3] += other.w;
+        }
+    }
+
+    /* Each of the lane's queries sees a window of the run's positions, up to its own `last`. */
+    DEVICE void mask(int32_t first_last, int32_t second_last, uint32_t window, uint32_t lane) {
 #pragma unroll
         for (uint32_t index = 0; index < Run / 2; index++) {
             int32_t position = index / 4 * 8 + lane % 4 * 2 + index % 2;
-            if (position > (index % 4 < 2 ? first_last : second_last)) {
+            if (uint32_t((index % 4 < 2 ? first_last : second_last) - position) >= window) {
                 scores[index / 4][index % 4] = -INFINITY;
             }
         }
     }
 
-    /* Every query sees a position of the first run that it is given. */
     DEVICE void exponentiate() {
         float shrink[2];
 #pragma unroll

@@ -1,6 +1,7 @@
-/* Attention for generation. A token's pages are dealt out to a fixed number of splits, and a page's
- * quarters to a block's warps. Both are merged in order, so that a result depends on its token's
- * position alone, and the scratch does not grow with the context. */
+/* Attention for generation. The pages that a token sees are dealt out to a fixed number of splits,
+ * and a page's quarters to a block's warps. Both are merged in order, so that a result depends on
+ * its token's position alone, and the scratch does not grow with the context. Heads of two parts
+ * take two warps for a quarter, and so are dealt in half pages. */
 #include "attention.cuh"
 
 constexpr uint32_t warps = 4;
@@ -9,6 +10,7 @@ constexpr uint32_t merge_threads = 256;
 struct Batch {
     cuda_attention attention;
     uint32_t first_token;
+    uint32_t deal_shift; /* log2 of the positions that are dealt at a time */
 };
 
 /* A split's outputs, not yet divided, and then its greatest score and its sum. */
@@ -18,34 +20,51 @@ DEVICE float *partial_of(const cuda_attention &attention, uint32_t head, uint32_
                (attention.padded_width + 4);
 }
 
-/* Each warp's stage holds its outputs. */
-template <int Width>
+/* Merges the warps that took one part of the heads. Each warp's stage holds its outputs. */
+template <int Width, int Parts>
 DEVICE void merge_warps(const cuda_attention &attention, const float2 (&totals)[warps][16],
-                        uint32_t first_head, uint32_t head_count) {
+                        uint32_t first_head, uint32_t head_count, uint32_t part) {
     for (uint32_t item = threadIdx.x; item < head_count * Width / 4; item += 32 * warps) {
         uint32_t head = item / (Width / 4);
         float greatest = -INFINITY;
-        for (uint32_t warp = 0; warp < warps; warp++) {
+#pragma unroll
+        for (uint32_t warp = part; warp < warps; warp += Parts) {
             greatest = fmaxf(greatest, totals[warp][head].x);
         }
         float sum = 0;
         float4 output = {};
-        for (uint32_t warp = 0; warp < warps; warp++) {
+#pragma unroll
+        for (uint32_t warp = part; warp < warps; warp += Parts) {
             float weight = power_of_two(totals[warp][head].x - greatest);
-            float4 part = at<float4>(shared_memory() + warp * 64 * Width, item ^ head % 4 * 2);
+            float4 own = at<float4>(shared_memory() + warp * 64 * Width, item ^ head % 4 * 2);
             sum = fmaf(totals[warp][head].y, weight, sum);
-            output = {fmaf(part.x, weight, output.x), fmaf(part.y, weight, output.y),
-                      fmaf(part.z, weight, output.z), fmaf(part.w, weight, output.w)};
+            output = {fmaf(own.x, weight, output.x), fmaf(own.y, weight, output.y),
+                      fmaf(own.z, weight, output.z), fmaf(own.w, weight, output.w)};
         }
         float *partial = partial_of(attention, first_head + head, blockIdx.z);
-        place<float4>(partial, item % (Width / 4)) = output;
-        if (item % (Width / 4) == 0) {
-            place<float2>(partial + Width, 0) = {greatest, sum};
+        place<float4>(partial + part * Width, item % (Width / 4)) = output;
+        if (item % (Width / 4) == 0 && part == 0) {
+            place<float2>(partial + Parts * Width, 0) = {greatest, sum};
         }
     }
 }
 
-template <int Width> KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
+DEVICE void meet_other_part(uint32_t warp) {
+    warp < 2 ? meet_threads<1>(64) : meet_threads<2>(64);
+}
+
+/* Both ways, through the stages of the keys that have been scored. */
+template <int Width>
+DEVICE void exchange_scores(Softmax<Width, 16> &softmax, uint32_t warp, uint32_t lane) {
+    __syncwarp();
+    softmax.give_scores(shared_memory() + warp * 64 * Width, lane);
+    meet_other_part(warp);
+    softmax.add_scores(shared_memory() + (warp ^ 1) * 64 * Width, lane);
+    meet_other_part(warp);
+}
+
+template <int Width, int Parts = 1> KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
+    constexpr int32_t deal = 64 / Parts;
     __shared__ float2 totals[warps][16];
     const cuda_attention &attention = arguments.attention;
     uint32_t lane = threadIdx.x % 32;
@@ -60,38 +79,46 @@ template <int Width> KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3
         await_predecessors();
     }
     int32_t position = attention.positions[token];
-    if (int32_t(blockIdx.z * 64) > position) {
+    int32_t start = (window_start(attention, position) / deal + blockIdx.z) * deal;
+    if (start > position) {
         return;
     }
     const int32_t *pages = pages_of(attention, token);
-    const uint8_t *slab = key_slab(attention, pages[blockIdx.z], kv_head);
-    uint32_t share = attention.slab_bytes / 2;
-    prefetch_range(slab + warp * share, share, lane);
+    const uint8_t *slab = key_slab(attention, pages[start / 64], kv_head);
+    /* Of a page's keys and values. Two blocks that share the page each ask for half. */
+    uint32_t share = attention.slab_bytes / 2 / Parts;
+    prefetch_range(slab + (start % 64 / deal * warps + warp) * share, share, lane);
     await(turn);
 
     uint8_t *keys = shared_memory() + warp * 64 * Width;
     uint8_t *values = keys + 32 * Width;
-    int32_t stride = attention.splits * 64;
-    int32_t start = blockIdx.z * 64 + warp * 16;
+    int32_t stride = attention.splits * deal;
+    uint32_t part = warp % Parts;
+    start += warp / Parts * 16;
     const uint16_t *queries =
-        attention.queries + (size_t(token) * attention.heads + first_head) * Width;
+        attention.queries + ((size_t(token) * attention.heads + first_head) * Parts + part) * Width;
     Softmax<Width, 16> softmax;
-    softmax.load_queries(queries + least(lane / 4, head_count - 1) * Width,
-                         queries + least(lane / 4 + 8, head_count - 1) * Width, lane);
+    softmax.load_queries(queries + least(lane / 4, head_count - 1) * Parts * Width,
+                         queries + least(lane / 4 + 8, head_count - 1) * Parts * Width, lane);
     for (; start <= position; start += stride) {
         int32_t next_page = pages[least(start + stride, position) / 64];
-        stage_rows<Width, 16, 32>(keys, slab, attention.quantized, warp * 16, position + 1 - start,
-                                  lane);
-        stage_rows<Width, 16, 32>(values, slab + attention.slab_bytes, attention.quantized,
-                                  warp * 16, position + 1 - start, lane);
+        uint32_t row = Parts == 1 ? warp * 16 : start % 64;
+        slab += part * (attention.slab_bytes / Parts);
+        stage_rows<Width, 16, 32>(keys, slab, attention.quantized, row, position + 1 - start, lane);
+        stage_rows<Width, 16, 32>(values, slab + attention.slab_bytes, attention.quantized, row,
+                                  position + 1 - start, lane);
         slab = key_slab(attention, next_page, kv_head);
         if (start + stride <= position) {
-            prefetch_range(slab + warp * share, share, lane);
+            prefetch_range(slab + (uint32_t(start + stride) % 64 / deal * warps + warp) * share,
+                           share, lane);
         }
         copy_wait<0>();
         __syncwarp();
         softmax.score(keys, attention.scale, lane);
-        softmax.mask(position - start, position - start, lane);
+        if constexpr (Parts > 1) {
+            exchange_scores(softmax, warp, lane);
+        }
+        softmax.mask(position - start, position - start, attention.window, lane);
         softmax.exponentiate();
         softmax.add_values(values, lane);
         __syncwarp();
@@ -111,7 +138,10 @@ template <int Width> KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3
         }
     }
     __syncthreads();
-    merge_warps<Width>(attention, totals, first_head, head_count);
+#pragma unroll
+    for (uint32_t each = 0; each < Parts; each++) {
+        merge_warps<Width, Parts>(attention, totals, first_head, head_count, each);
+    }
 }
 
 /* A block merges 64 elements of one head. Its 16 teams each fold every 16th split. */
@@ -126,7 +156,10 @@ KERNEL(merge_splits, Batch, merge_threads) {
     if (!attention.indices_ready) {
         await_predecessors();
     }
-    uint32_t splits = least(attention.splits, attention.positions[token] / 64 + 1);
+    int32_t position = attention.positions[token];
+    uint32_t first = window_start(attention, position) >> arguments.deal_shift;
+    uint32_t splits = least(attention.splits, (position >> arguments.deal_shift) + 1 - first);
+    float sink = sink_of(attention, blockIdx.y);
     await(turn);
 
     float2 total = {-INFINITY, 0};
@@ -152,7 +185,7 @@ KERNEL(merge_splits, Batch, merge_threads) {
         return;
     }
     float greatest = lanes_max<teams>(totals[threadIdx.x % teams].x);
-    float sum = 0;
+    float sum = power_of_two(sink - greatest);
     float2 pair = {};
 #pragma unroll
     for (uint32_t other = 0; other < teams; other++) {
@@ -170,14 +203,17 @@ void cuda_attend_narrow(cuda_queue *queue, const cuda_attention *attention) {
     uint32_t width = attention->padded_width;
     auto kernel = width == 64    ? attend_split<64>
                   : width == 128 ? attend_split<128>
-                                 : attend_split<256>;
+                  : width == 256 ? attend_split<256>
+                                 : attend_split<256, 2>;
+    uint32_t parts = divide_up(width, 256);
+    uint32_t pages = least(attention->page_bound, divide_up(attention->window - 1, 64) + 1);
     uint32_t teams = attention->kv_heads * divide_up(attention->heads / attention->kv_heads, 16);
     for (uint32_t first = 0; first < attention->tokens; first += CUDA_ATTENTION_TOKENS) {
-        Batch batch = {*attention, first};
+        Batch batch = {*attention, first, parts == 1 ? 6U : 5U};
         uint32_t tokens = least(CUDA_ATTENTION_TOKENS, attention->tokens - first);
         launch(queue, "attend split", kernel,
-               {dim3(tokens, teams, least(attention->splits, attention->page_bound)), 32 * warps,
-                warps * 64 * width},
+               {dim3(tokens, teams, least(attention->splits, pages * parts)), 32 * warps,
+                warps * 64 * width / parts},
                batch);
         launch(queue, "merge splits", merge_splits,
                {dim3(tokens, attention->heads, width / 64), merge_threads}, batch);

@@ -1,5 +1,6 @@
 /* Flash attention for a prompt. A block takes 64 queries that share a KV head, and loads each run's
- * values while it scores the keys, and the next keys while it adds the values. */
+ * values while it scores the keys, and the next keys while it adds the values. A head of two parts
+ * has a row of the block's threads for each. */
 #include "attention.cuh"
 
 constexpr uint32_t threads = 128;
@@ -7,10 +8,19 @@ constexpr uint32_t block_queries = threads / 2;
 
 template <int Width> constexpr int run_of = Width > 128 ? 32 : 64;
 
-template <int Width> KERNEL(attend_wide, cuda_attention, threads, Width > 128 ? 2 : 3) {
+/* A part's keys and values, and then its scores if there is another part to add them to. */
+template <int Width, int Parts>
+constexpr uint32_t part_bytes = run_of<Width> * 4 * (Width + (Parts > 1 ? block_queries : 0));
+
+template <int Width, int Parts>
+KERNEL(attend_wide, cuda_attention, Parts *threads,
+       Parts > 1     ? 1
+       : Width > 128 ? 2
+                     : 3) {
     constexpr int run = run_of<Width>;
     const cuda_attention &attention = arguments;
-    uint8_t *keys = shared_memory();
+    uint32_t part = Parts > 1 ? threadIdx.y : 0;
+    uint8_t *keys = shared_memory() + part * part_bytes<Width, Parts>;
     uint8_t *values = keys + run * Width * 2;
     uint32_t lane = threadIdx.x % 32;
     uint32_t kv_head = blockIdx.x % attention.kv_heads;
@@ -28,34 +38,44 @@ template <int Width> KERNEL(attend_wide, cuda_attention, threads, Width > 128 ? 
         queries[index] = first + threadIdx.x / 32 * 16 + lane / 4 + 8 * index;
         uint32_t query = least(queries[index], query_count - 1);
         positions[index] = attention.positions[query / group];
-        rows[index] =
-            attention.queries +
-            (size_t(query / group) * attention.heads + kv_head * group + query % group) * Width;
+        rows[index] = attention.queries + part * Width +
+                      (size_t(query / group) * attention.heads + kv_head * group + query % group) *
+                          Parts * Width;
     }
     int32_t common = attention.positions[first / group];
     int32_t last = attention.positions[least(first + block_queries - 1, query_count - 1) / group];
     const int32_t *pages = pages_of(attention, 0);
-    const uint8_t *slab = key_slab(attention, pages[0], kv_head);
-    stage_rows<Width, run, threads>(keys, slab, attention.quantized, 0, last + 1, threadIdx.x);
+    int32_t start = window_start(attention, common) / run * run;
+    uint32_t part_offset = part * (attention.slab_bytes / Parts);
+    const uint8_t *slab = key_slab(attention, pages[start / 64], kv_head) + part_offset;
+    stage_rows<Width, run, threads>(keys, slab, attention.quantized, start % 64, last + 1 - start,
+                                    threadIdx.x);
     Softmax<Width, run> softmax;
     softmax.load_queries(rows[0], rows[1], lane);
 
-    for (int32_t start = 0; start <= last; start += run) {
+    for (; start <= last; start += run) {
         int32_t next_page = pages[least(start + run, last) / 64];
         copy_wait<0>();
         __syncthreads();
         stage_rows<Width, run, threads>(values, slab + attention.slab_bytes, attention.quantized,
                                         start % 64, last + 1 - start, threadIdx.x);
         softmax.score(keys, attention.scale, lane);
+        uint8_t *scores = shared_memory() + run * 4 * (Width + threadIdx.x / 32 * 16);
+        if constexpr (Parts > 1) {
+            softmax.give_scores(scores + part * part_bytes<Width, Parts>, lane);
+        }
         copy_wait<0>();
         __syncthreads();
-        slab = key_slab(attention, next_page, kv_head);
+        if constexpr (Parts > 1) {
+            softmax.add_scores(scores + (1 - part) * part_bytes<Width, Parts>, lane);
+        }
+        slab = key_slab(attention, next_page, kv_head) + part_offset;
         if (start + run <= last) {
             stage_rows<Width, run, threads>(keys, slab, attention.quantized, (start + run) % 64,
                                             last + 1 - start - run, threadIdx.x);
         }
-        if (start + run - 1 > common) {
-            softmax.mask(positions[0] - start, positions[1] - start, lane);
+        if (start + run - 1 > common || uint32_t(last - start) >= attention.window) {
+            softmax.mask(positions[0] - start, positions[1] - start, attention.window, lane);
         }
         softmax.exponentiate();
         softmax.add_values(values, lane);
@@ -66,7 +86,9 @@ template <int Width> KERNEL(attend_wide, cuda_attention, threads, Width > 128 ? 
     float2 *results = &place<float2>(keys, threadIdx.x / 32 * 4 * Width);
 #pragma unroll
     for (int index = 0; index < 2; index++) {
-        float factor = 1 / lanes_sum<4>(softmax.sums[index]);
+        float sink = sink_of(attention, kv_head * group + queries[index] % group);
+        float factor =
+            1 / (lanes_sum<4>(softmax.sums[index]) + power_of_two(sink - softmax.greatest[index]));
 #pragma unroll
         for (uint32_t step = 0; step < Width / 8; step++) {
             results[lane / 4 * (Width / 2) + (step ^ lane / 4) * 4 + lane % 4] = {
@@ -81,19 +103,20 @@ template <int Width> KERNEL(attend_wide, cuda_attention, threads, Width > 128 ? 
             for (uint32_t pair = lane; pair < Width / 2; pair += 32) {
                 float2 result = results[row * (Width / 2) + (pair ^ row * 4)];
                 store_attended(attention, (base + row) / group,
-                               kv_head * group + (base + row) % group, 2 * pair, result.x,
-                               result.y);
+                               kv_head * group + (base + row) % group, part * Width + 2 * pair,
+                               result.x, result.y);
             }
         }
         __syncwarp();
     }
 }
 
-template <int Width> static void run_width(cuda_queue *queue, const cuda_attention &attention) {
+template <int Width, int Parts = 1>
+static void run_width(cuda_queue *queue, const cuda_attention &attention) {
     uint32_t queries = attention.tokens * (attention.heads / attention.kv_heads);
-    launch(queue, "attend wide", attend_wide<Width>,
-           {divide_up(queries, block_queries) * attention.kv_heads, threads,
-            run_of<Width> * Width * 4},
+    launch(queue, "attend wide", attend_wide<Width, Parts>,
+           {divide_up(queries, block_queries) * attention.kv_heads, dim3(threads, Parts),
+            Parts * part_bytes<Width, Parts>},
            attention);
 }
 
@@ -101,5 +124,6 @@ void cuda_attend_wide(cuda_queue *queue, const cuda_attention *attention) {
     uint32_t width = attention->padded_width;
     (width == 64    ? run_width<64>
      : width == 128 ? run_width<128>
-                    : run_width<256>)(queue, *attention);
+     : width == 256 ? run_width<256>
+                    : run_width<256, 2>)(queue, *attention);
 }

@@ -79,8 +79,8 @@ template <bool Whole, bool Mixture> DEVICE Quad add_up(const cuda_chain &chain, 
     for (uint32_t element = 0; element < 4; element++) {
         float &value = sum.value[element];
         if (Mixture && chain.side) {
-            value = fmaf(activate(chain.side_gate.activation, gate.value[element]),
-                         side.value[element], value);
+            value +=
+                apply_gate(chain.side_gate.activation, gate.value[element], side.value[element]);
         }
         value = chain.residual ? value + residual.value[element] : value;
     }
@@ -99,7 +99,9 @@ DEVICE void finish(const cuda_chain &chain, const Spot &spot, Quad quad, float f
     for (uint32_t element = 0; element < 4; element++) {
         float &value = quad.value[element];
         value = chain.norm_weight ? value * factor * weight.value[element] : value;
-        value *= chain.gate.values ? activate(chain.gate.activation, gate.value[element]) : 1;
+        if (chain.gate.values) {
+            value = apply_gate(chain.gate.activation, gate.value[element], value);
+        }
     }
     if (chain.y.plain) {
         store_quad<Whole>(chain.y.plain + index, quad, spot.count);
@@ -190,13 +192,32 @@ template <bool Whole, bool Mixture> KERNEL(run_chain, Chain, 512, Mixture ? 1 : 
     }
 }
 
+KERNEL(scale_values, cuda_scale, 256) {
+    size_t first = size_t(blockIdx.x) * 1024 + threadIdx.x;
+    float cap = arguments.cap;
+    await(turn);
+    float values[4];
+#pragma unroll
+    for (uint32_t index = 0; index < 4; index++) {
+        values[index] =
+            first + 256 * index < arguments.count ? arguments.x[first + 256 * index] : 0;
+    }
+#pragma unroll
+    for (uint32_t index = 0; index < 4; index++) {
+        float value = arguments.factor * values[index];
+        if (first + 256 * index < arguments.count) {
+            arguments.y[first + 256 * index] = cap > 0 ? cap * tanhf(value / cap) : value;
+        }
+    }
+}
+
 KERNEL(gather_rows, cuda_gather, 256) {
     await(turn);
     size_t row = arguments.picks ? arguments.picks[blockIdx.x] : blockIdx.x;
     uint32_t column = blockIdx.y * blockDim.x + threadIdx.x;
     if (column < arguments.columns) {
         arguments.y[size_t(blockIdx.x) * arguments.y_columns + column] =
-            arguments.x[row * arguments.columns + column];
+            arguments.x[row * arguments.x_columns + column];
     }
 }
 
@@ -224,6 +245,10 @@ void cuda_run_chain(cuda_queue *queue, const cuda_chain *chain) {
     auto mixture = width % 4 == 0 ? run_chain<true, true> : run_chain<false, true>;
     launch(queue, "chain", chain->run_weights ? mixture : plain,
            {dim3(chain->rows, divide_up(runs, block.y)), block}, Chain{*chain, width, runs});
+}
+
+void cuda_run_scale(cuda_queue *queue, const cuda_scale *scale) {
+    launch(queue, "scale", scale_values, {(scale->count - 1) / 1024 + 1, 256}, *scale);
 }
 
 void cuda_run_gather(cuda_queue *queue, const cuda_gather *gather) {

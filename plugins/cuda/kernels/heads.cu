@@ -105,6 +105,10 @@ DEVICE void store_bytes(uint8_t *slab, uint32_t row, const float *values, uint32
     }
 }
 
+__host__ DEVICE uint32_t head_count(const cuda_attention &attention) {
+    return attention.heads + (attention.k.x ? 2 * attention.kv_heads : 0);
+}
+
 template <int Width> KERNEL(store_heads, cuda_attention, 32 * warps) {
     __shared__ float all_values[warps][Width];
     const cuda_attention &attention = arguments;
@@ -123,7 +127,7 @@ template <int Width> KERNEL(store_heads, cuda_attention, 32 * warps) {
     const cuda_heads &heads = query ? attention.q : value ? attention.v : attention.k;
     HeadConstants<Width> constants(heads, attention.width, position, lane);
     await(turn);
-    if (head >= attention.heads + 2 * attention.kv_heads) {
+    if (head >= head_count(attention)) {
         return;
     }
     head -= query ? 0 : attention.heads + value * attention.kv_heads;
@@ -135,10 +139,15 @@ template <int Width> KERNEL(store_heads, cuda_attention, 32 * warps) {
         attention.cache + ((page * attention.kv_heads + head) * 2 + value) * attention.slab_bytes;
     if (query) {
         store_halves<Width>(attention.queries + index * Width, values, lane);
-    } else if (attention.quantized) {
-        store_bytes<Width>(slab, position % 64, values, lane);
-    } else {
-        store_halves<Width>(slab + position % 64 * Width * 2, values, lane);
+        return;
+    }
+    constexpr int part_width = least(Width, 256);
+    for (uint32_t first = 0; first < Width; first += part_width, slab += attention.slab_bytes / 2) {
+        if (attention.quantized) {
+            store_bytes<part_width>(slab, position % 64, values + first, lane);
+        } else {
+            store_halves<part_width>(slab + position % 64 * part_width * 2, values + first, lane);
+        }
     }
 }
 
@@ -148,10 +157,11 @@ void cuda_run_rope(cuda_queue *queue, const cuda_rope *rope) {
 
 void cuda_store_heads(cuda_queue *queue, const cuda_attention *attention) {
     uint32_t width = attention->padded_width;
-    dim3 grid(attention->tokens, divide_up(attention->heads + 2 * attention->kv_heads, warps));
+    dim3 grid(attention->tokens, divide_up(head_count(*attention), warps));
     launch(queue, "store heads",
            width == 64    ? store_heads<64>
            : width == 128 ? store_heads<128>
-                          : store_heads<256>,
+           : width == 256 ? store_heads<256>
+                          : store_heads<512>,
            {grid, dim3(32, warps)}, *attention);
 }

@@ -23,7 +23,7 @@ extern "C" {
 /* The least shared memory that any target gives a block: a GB10's. */
 #define CUDA_PORTABLE_SHARED_BYTES 101376
 
-#define CUDA_MAX_HEAD_WIDTH 256
+#define CUDA_MAX_HEAD_WIDTH 512
 #define CUDA_MAX_KEY_WIDTH 128
 #define CUDA_MAX_CONVOLUTION_WIDTH 8
 #define CUDA_MAX_EXPERTS 2048
@@ -109,12 +109,20 @@ void cuda_run_embed(cuda_queue *queue, const cuda_embed *embed);
  * operand then divide their results by the root. */
 typedef struct cuda_norm_start {
     const float *weight;
+    float shrink; /* a power of two that brings the weight within 1, so that no operand exceeds y */
     cuda_operand operand;
     float *squares;
 } cuda_norm_start;
 
-/* y = scale * weight x + bias + residual. With `up`, which is shaped like the weight, it is instead
- * silu(scale * weight x) * (up_scale * up x), and goes to `gated`. Scales are one for each plane.
+/* The parameters of a GATE. */
+typedef struct cuda_activation {
+    uint32_t kind;
+    float limit; /* infinite for none */
+    float offset;
+} cuda_activation;
+
+/* y = scale * weight x + bias + residual. With `up`, which is shaped like the weight, that gates
+ * up_scale * up x + up_bias, and the result goes to `gated`. Each plane has its own scale and bias.
  */
 typedef struct cuda_product {
     cuda_matrix weight;
@@ -122,6 +130,8 @@ typedef struct cuda_product {
     const float *scale;
     const float *up_scale;
     const float *bias;
+    const float *up_bias;
+    cuda_activation activation;
     const float *residual;
     float *y;
     cuda_operand gated;
@@ -143,9 +153,11 @@ typedef struct cuda_matmul {
     cuda_operand x;
     const float *x_squares; /* see cuda_norm_start */
     float x_epsilon;
+    float x_growth; /* undoes `shrink` */
     const int32_t *experts;
     bool experts_ready; /* the kernel before this one does not write them */
     uint32_t expert_count;
+    uint32_t choices;       /* of each token; 1 without experts */
     uint32_t choices_per_x; /* how many consecutive choices read one row of x */
     uint32_t *order;        /* scratch of the wide product: the choices, sorted by expert */
     cuda_batch *batches;    /* likewise: cuda_batch_limit of them */
@@ -164,7 +176,7 @@ void cuda_sort_choices(cuda_queue *queue, const cuda_matmul *matmul);
 
 typedef struct cuda_gate {
     const float *values;
-    uint32_t activation;
+    cuda_activation activation;
     bool per_row;
 } cuda_gate;
 
@@ -191,13 +203,53 @@ typedef struct cuda_chain {
 
 void cuda_run_chain(cuda_queue *queue, const cuda_chain *chain);
 
-/* Copies rows, in the order of `picks` if there are any, into a result that may be wider. */
+#define CUDA_MAX_STAGES 10
+#define CUDA_MAX_PASS_COLUMNS 8192
+
+/* One node of a row pass, on the row's value v. Each part is left out when its pointer is NULL:
+ *   t = addend, or else v;  t = rms_norm(t) * factor;  with an addend, t += v;  y = t */
+typedef struct cuda_pass_stage {
+    const float *addend;
+    const float *norm_weight;
+    float epsilon;
+    float factor;
+    cuda_result y;
+    bool branches; /* the next stage takes v again, not t */
+} cuda_pass_stage;
+
+/* Any sequence of norms, sums and scales of whole rows, such as lies between two sublayers. The
+ * value starts as x, or as the sum of its runs under `run_weights`. Columns are whole fours. */
+typedef struct cuda_row_pass {
+    const float *x;
+    const float *run_weights;
+    uint32_t run_count;
+    uint32_t rows;
+    uint32_t columns;
+    uint32_t stage_count;
+    bool wide;
+    cuda_pass_stage stages[CUDA_MAX_STAGES];
+} cuda_row_pass;
+
+void cuda_run_row_pass(cuda_queue *queue, const cuda_row_pass *pass);
+
+typedef struct cuda_scale {
+    const float *x;
+    float *y;
+    uint32_t count;
+    float factor;
+    float cap; /* 0 for none */
+} cuda_scale;
+
+void cuda_run_scale(cuda_queue *queue, const cuda_scale *scale);
+
+/* Copies the first columns of rows, in the order of `picks` if there are any. */
 typedef struct cuda_gather {
     const float *x;
     const int32_t *picks;
     float *y;
     uint32_t rows;
     uint32_t columns;
+    uint32_t x_columns;
     uint32_t y_columns;
 } cuda_gather;
 
@@ -226,10 +278,11 @@ void cuda_run_rope(cuda_queue *queue, const cuda_rope *rope);
 
 /* The width at which a head is cached. */
 static inline uint32_t cuda_padded_head(uint32_t width) {
-    return width <= 64 ? 64 : width <= 128 ? 128 : 256;
+    return width <= 64 ? 64 : width <= 128 ? 128 : width <= 256 ? 256 : 512;
 }
 
-/* The keys, or the values, of one head in one page. I8 has an F16 scale for each 32. */
+/* The keys, or the values, of one head in one page. I8 has an F16 scale for each 32. A slab of
+ * heads of 512 is two parts, each laid out as a slab of heads of 256. */
 static inline uint32_t cuda_slab_bytes(uint32_t width, bool quantized) {
     return cuda_padded_head(width) * (quantized ? 68 : 128);
 }
@@ -240,7 +293,7 @@ static inline uint32_t cuda_slab_bytes(uint32_t width, bool quantized) {
 
 typedef struct cuda_attention {
     cuda_heads q;
-    cuda_heads k;
+    cuda_heads k; /* this and v have no x if the cache is only read */
     cuda_heads v;
     const int32_t *positions;
     const int32_t *table_rows;
@@ -255,7 +308,9 @@ typedef struct cuda_attention {
     uint32_t kv_heads;
     uint32_t width;
     uint32_t padded_width;
-    uint32_t splits;     /* page p goes to split p % splits */
+    uint32_t window;     /* INT32_MAX for none */
+    const float *sinks;  /* NULL for none */
+    uint32_t splits;     /* among which a token's positions are dealt */
     uint32_t page_bound; /* no token attends to more pages */
     float scale;
     uint16_t *queries; /* scratch: [token][head][padded_width] */

@@ -20,6 +20,19 @@ struct Narrow {
 
 using NarrowKernel = void (*)(Narrow, Turn);
 
+/* The kernels that take a few formats, which leaves them registers for more blocks or more loads.
+ */
+struct TunedKernels {
+    NarrowKernel usual;
+    NarrowKernel deep;       /* for few blocks */
+    NarrowKernel repeating;  /* for the many small shares of several tokens' experts */
+    NarrowKernel two_groups; /* of eight rows */
+};
+
+/* Each has NULL functions unless it knows the formats of all the products. */
+TunedKernels common_narrow_kernels(const cuda_matmul &matmul);
+TunedKernels small_block_narrow_kernels(const cuda_matmul &matmul);
+
 /* The kernels that take every format, for so many groups of eight rows. */
 NarrowKernel general_narrow_kernel(uint32_t groups);
 
@@ -65,10 +78,10 @@ DEVICE void accumulate(float (&sums)[Groups][4], Stretch<Groups> stretch, uint32
     constexpr bool whole = Format::block_steps > 1;
     constexpr int round = whole ? Format::block_steps : Depth;
     constexpr uint32_t round_bytes = block_offset<Format>(round);
-    /* Parts end at fours of steps, whatever the depth, which the count of rows may have chosen. */
-    uint32_t fours = divide_up(stretch.steps, 4);
-    uint32_t first = (fours * stretch.part >> stretch.shift) * 4;
-    int32_t left = least((fours * (stretch.part + 1) >> stretch.shift) * 4, stretch.steps) - first;
+    /* Parts end with blocks, whatever the depth, which the count of rows may have chosen. */
+    uint32_t blocks = stretch.steps / Format::block_steps;
+    uint32_t first = (blocks * stretch.part >> stretch.shift) * Format::block_steps;
+    int32_t left = (blocks * (stretch.part + 1) >> stretch.shift) * Format::block_steps - first;
     if (left <= 0) {
         return;
     }
@@ -162,32 +175,37 @@ DEVICE float norm_factor(const cuda_matmul &matmul, uint32_t row, uint32_t lane)
         float4 squares = at<float4>(matmul.x_squares + row * tiles, quad);
         sum += (squares.x + squares.y) + (squares.z + squares.w);
     }
-    return rsqrtf(lanes_sum(sum) / matmul.x.columns + matmul.x_epsilon);
+    return rsqrtf(lanes_sum(sum) / matmul.x.columns + matmul.x_epsilon) * matmul.x_growth;
 }
 
 /* Returns the sum of the squares of what it stored. */
 DEVICE float store_pair(const cuda_product &product, uint32_t plane, uint32_t row, uint32_t column,
                         float factor, const float2 (&totals)[2]) {
     float scale = factor * (product.scale ? product.scale[plane] : 1);
+    uint32_t next = column + 1 < product.weight.rows;
+    uint32_t own = plane * product.weight.rows + column;
+    float2 bias = product.bias ? float2{product.bias[own], product.bias[own + next]} : float2{};
     if (product.up) {
         float up_scale = factor * (product.up_scale ? product.up_scale[plane] : 1);
+        float2 up_bias = product.up_bias ? at<float2>(product.up_bias + own, 0) : float2{};
         store_operand(product.gated, row, column,
-                      silu(totals[0].x * scale) * (totals[1].x * up_scale),
-                      silu(totals[0].y * scale) * (totals[1].y * up_scale));
+                      apply_gate(product.activation, fmaf(totals[0].x, scale, bias.x),
+                                 fmaf(totals[1].x, up_scale, up_bias.x)),
+                      apply_gate(product.activation, fmaf(totals[0].y, scale, bias.y),
+                                 fmaf(totals[1].y, up_scale, up_bias.y)));
         return 0;
     }
     uint32_t index = row * product.weight.rows + column;
-    uint32_t next = column + 1 < product.weight.rows;
     const cuda_norm_start &norm = product.norm;
     float2 weight = norm.weight ? at<float2>(norm.weight + column, 0) : float2{};
     float2 residual = product.residual ? at<float2>(product.residual + index, 0) : float2{};
-    float first = fmaf(totals[0].x, scale, product.bias ? product.bias[column] : 0) + residual.x;
-    float second =
-        fmaf(totals[0].y, scale, product.bias ? product.bias[column + next] : 0) + residual.y;
+    float first = fmaf(totals[0].x, scale, bias.x) + residual.x;
+    float second = fmaf(totals[0].y, scale, bias.y) + residual.y;
     product.y[index] = first;
     product.y[index + next] = next ? second : first;
     if (norm.weight) {
-        store_operand(norm.operand, row, column, first * weight.x, second * weight.y);
+        store_operand(norm.operand, row, column, first * (weight.x * norm.shrink),
+                      second * (weight.y * norm.shrink));
     }
     return fmaf(first, first, second * second);
 }
@@ -266,13 +284,18 @@ DEVICE void prefetch_stretch(const Stretch<Groups> &stretch, uint32_t tile_bytes
                    least(bytes, lead_bytes), lane);
 }
 
-/* Its weights are read once a token, so they would come from memory when all else is done. */
-DEVICE void prefetch_norm(const Share &share, uint32_t warp, uint32_t lane) {
+/* These are read once a token, so they would come from memory when all else is done. */
+DEVICE void prefetch_constants(const Share &share, uint32_t warp, uint32_t lane) {
     const cuda_product &product = *share.product;
-    uint32_t column = (share.first_tile + warp) * CUDA_TILE_ROWS;
-    if (product.norm.weight && warp < share.tiles() && column < product.weight.rows) {
-        prefetch_range(&at<uint8_t>(product.norm.weight + column, 0),
-                       CUDA_TILE_ROWS * sizeof(float), lane);
+    uint32_t column = share.first_tile * CUDA_TILE_ROWS;
+    size_t own = size_t(share.plane) * product.weight.rows + column;
+    const float *constants = warp == 0   ? product.norm.weight
+                             : warp == 1 ? product.bias
+                             : warp == 2 ? product.up_bias
+                                         : NULL;
+    if (constants && product.weight.rows % 4 == 0) {
+        uint32_t count = least(share.tiles() * CUDA_TILE_ROWS, product.weight.rows - column);
+        prefetch_range(&at<uint8_t>(constants + own, 0), count * sizeof(float), lane);
     }
 }
 
@@ -334,7 +357,7 @@ DEVICE void narrow_product(const Narrow &narrow, const Turn &turn) {
     const cuda_matrix &weight = share.product->weight;
     Stretch<Groups> stretch = stretch_of<Groups>(narrow, share, warp, lane);
     prefetch_stretch(stretch, weight.tile_bytes, 0, narrow.lead_bytes, lane);
-    prefetch_norm(share, warp, lane);
+    prefetch_constants(share, warp, lane);
     await(turn);
 #pragma unroll 1
     for (uint32_t repeat = 1;; repeat++) {
@@ -357,5 +380,25 @@ DEVICE void narrow_product(const Narrow &narrow, const Turn &turn) {
         stretch = stretch_of<Groups>(narrow, share, warp, lane);
     }
 }
+
+template <class Formats, int Groups, int Depth, int Blocks, bool Repeats = false>
+KERNEL(narrow_tuned, Narrow, 32 * narrow_warps, Blocks) {
+    narrow_product<Groups, Depth, Formats, Repeats>(arguments, turn);
+}
+
+#define DEFINE_TUNED_KERNELS(name, Formats, LIST)                                                  \
+    struct Formats {                                                                               \
+        DEFINE_VISITOR(static DEVICE, visit, LIST)                                                 \
+    };                                                                                             \
+    DEFINE_VISITOR(static, name##_formats, LIST)                                                   \
+    TunedKernels name(const cuda_matmul &matmul) {                                                 \
+        for (uint32_t index = 0; index < matmul.product_count; index++) {                          \
+            if (!name##_formats(matmul.products[index].weight.type, [](auto) {})) {                \
+                return {};                                                                         \
+            }                                                                                      \
+        }                                                                                          \
+        return {narrow_tuned<Formats, 1, 2, 3>, narrow_tuned<Formats, 1, 4, 2>,                    \
+                narrow_tuned<Formats, 1, 2, 3, true>, narrow_tuned<Formats, 2, 2, 2>};             \
+    }
 
 #endif

@@ -44,8 +44,16 @@ DEVICE float silu(float value) {
     return value * sigmoid(value);
 }
 
-DEVICE float activate(uint32_t activation, float value) {
-    return sigmoid(value) * (activation == SPK_ACTIVATION_SILU ? value : 1);
+/* Every activation is a sigmoid, or its argument times one. A NaN passes the limit. */
+DEVICE float apply_gate(const cuda_activation &activation, float gate, float x) {
+    float limit = activation.limit;
+    bool gelu = activation.kind == SPK_ACTIVATION_GELU;
+    float slope = gelu ? 1.5957691216F : activation.kind == SPK_ACTIVATION_QUICK_GELU ? 1.702F : 1;
+    float cubic = gelu ? 1.5957691216F * 0.044715F : 0;
+    gate = gate > limit ? limit : gate;
+    x = fabsf(x) > limit ? copysignf(limit, x) : x;
+    return sigmoid(gate * fmaf(cubic * gate, gate, slope)) *
+           (activation.kind == SPK_ACTIVATION_SIGMOID ? 1 : gate) * (x + activation.offset);
 }
 
 /* Two columns, the first even, of attention's result. An operand's heads are whole pairs. */
@@ -58,8 +66,8 @@ DEVICE void store_attended(const cuda_attention &attention, uint32_t token, uint
     size_t index = size_t(token) * attention.heads * attention.width + column;
     bool both = element + 1 < attention.width;
     if (attention.gate.values) {
-        first *= activate(attention.gate.activation, attention.gate.values[index]);
-        second *= activate(attention.gate.activation, attention.gate.values[index + both]);
+        first = apply_gate(attention.gate.activation, attention.gate.values[index], first);
+        second = apply_gate(attention.gate.activation, attention.gate.values[index + both], second);
     }
     if (attention.y.plain) {
         attention.y.plain[index] = first;

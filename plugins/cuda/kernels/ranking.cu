@@ -325,6 +325,7 @@ void cuda_run_top_k(cuda_queue *queue, const cuda_top_k *top_k) {
 void cuda_run_route(cuda_queue *queue, const cuda_route *route) {
     auto kernel = route->expert_count <= 128   ? route_rows<4>
                   : route->expert_count <= 256 ? route_rows<8>
+                  : route->expert_count <= 512 ? route_rows<16>
                                                : route_rows<CUDA_MAX_EXPERTS / 32>;
     launch(queue, "route", kernel, {divide_up(route->rows, 4), dim3(32, 4)}, *route);
 }

@@ -121,28 +121,51 @@ struct Results {
     int32_t count;           /* likewise */
     uint32_t column;
     float scale;
+    const float *bias; /* the plane's */
 
     DEVICE bool has(uint32_t item) const {
         return int32_t(row_of_item(item)) < count;
     }
 };
 
-DEVICE void store_gated(const cuda_product &product, uint32_t plane, const WideSums &sums,
-                        const Results &results) {
-    float scale = results.scale;
-    float up_scale = product.up_scale ? product.up_scale[plane] : 1;
+/* `gate` takes a column's sums and 0 or 1 for which it is, and gives its result as an operand. */
+template <class Gate>
+DEVICE void store_pairs(const cuda_product &product, const WideSums &sums, const Results &results,
+                        Gate gate) {
     uint32_t *pairs = &place<uint32_t>(product.gated.data, wide_pair(results.column));
 #pragma unroll
     for (uint32_t item = 0; item < 2 * wide_groups; item++) {
-        const float *gate = &sums[0][item / 2][item % 2];
+        const float *main = &sums[0][item / 2][item % 2];
         const float *up = &sums[1][item / 2][item % 2];
-        /* The operand's unit cancels that of `up`. */
-        uint32_t pair = pair_of(silu(gate[0] * scale) * (up[0] * up_scale),
-                                silu(gate[2] * scale) * (up[2] * up_scale));
+        uint32_t pair = pair_of(gate(main[0], up[0], 0), gate(main[2], up[2], 1));
         if (results.has(item)) {
             pairs[results.offsets[row_of_item(item)]] = pair;
         }
     }
+}
+
+/* A bare SiLU takes half the instructions of any gate, which short rows would feel. */
+DEVICE void store_gated(const cuda_product &product, uint32_t plane, const WideSums &sums,
+                        const Results &results) {
+    const cuda_activation &activation = product.activation;
+    float scale = results.scale;
+    float up_scale = product.up_scale ? product.up_scale[plane] : 1;
+    if (activation.kind == SPK_ACTIVATION_SILU && activation.limit == INFINITY &&
+        activation.offset == 0 && !product.bias && !product.up_bias) {
+        /* The operand's unit cancels that of `up`. */
+        store_pairs(product, sums, results, [&](float main, float up, int) {
+            return silu(main * scale) * (up * up_scale);
+        });
+        return;
+    }
+    uint32_t own = plane * product.weight.rows + results.column;
+    float2 bias = product.bias ? at<float2>(product.bias + own, 0) : float2{};
+    float2 up_bias = product.up_bias ? at<float2>(product.up_bias + own, 0) : float2{};
+    store_pairs(product, sums, results, [&](float main, float up, int second) {
+        return apply_gate(activation, fmaf(main, scale, second ? bias.y : bias.x),
+                          fmaf(up, up_scale * operand_unit, second ? up_bias.y : up_bias.x)) /
+               operand_unit;
+    });
 }
 
 /* Residuals are loaded in batches: the compiler may not move a load past a store. */
@@ -151,9 +174,9 @@ DEVICE void store_even(const cuda_product &product, const WideSums &sums, const 
     uint32_t column = results.column;
     bool second = column + CUDA_TILE_ROWS < product.weight.rows;
     float2 bias[2] = {};
-    if (product.bias) {
-        bias[0] = at<float2>(product.bias + column, 0);
-        bias[1] = second ? at<float2>(product.bias + column + CUDA_TILE_ROWS, 0) : bias[1];
+    if (results.bias) {
+        bias[0] = at<float2>(results.bias + column, 0);
+        bias[1] = second ? at<float2>(results.bias + column + CUDA_TILE_ROWS, 0) : bias[1];
     }
 #pragma unroll
     for (uint32_t first = 0; first < 2 * wide_groups; first += batch) {
@@ -189,7 +212,7 @@ DEVICE void store_odd(const cuda_product &product, const WideSums &sums, const R
         if (column >= product.weight.rows) {
             break;
         }
-        float bias = product.bias ? product.bias[column] : 0;
+        float bias = results.bias ? results.bias[column] : 0;
 #pragma unroll
         for (uint32_t item = 0; item < 2 * wide_groups; item++) {
             const float *one = &sums[0][item / 2][item % 2];
@@ -212,7 +235,8 @@ DEVICE void store_sums(const WarpTiles &tiles, const cuda_batch &batch, const Wi
     const cuda_product &product = *tiles.product;
     Results results = {offsets + lane % 4 * 2, int32_t(batch.count - lane % 4 * 2),
                        tiles.first * CUDA_TILE_ROWS + lane / 4 * 2,
-                       operand_unit * (product.scale ? product.scale[batch.expert] : 1)};
+                       operand_unit * (product.scale ? product.scale[batch.expert] : 1),
+                       product.bias ? product.bias + batch.expert * product.weight.rows : NULL};
     if (results.column >= product.weight.rows) {
         return;
     }

@@ -86,7 +86,8 @@ DEVICE void take_term(float (&values)[32], Terms &terms, int term, int run) {
             uint32_t codes = 0;
 #pragma unroll
             for (int index = 0; index < 8; index++) {
-                codes |= take_code(values[8 * octet + index], scale, inverse) << 4 * index;
+                codes |= take_code(values[8 * octet + index], scale, inverse)
+                         << Fp4Codes::place_of(index);
             }
             terms.codes[octet][term][run] = codes;
         }

@@ -190,7 +190,7 @@ template <class Format> KERNEL(warpgroup_product, Wide, 32 * (workers + feeders)
 
 /* Not F16. With nothing to unpack, the assembler loads it straight into the operands' registers,
  * ahead of the wait, while wgmma still reads them. The tests look for that in every format. */
-#define FORMATS(X) COMMON_FORMATS(X) X(BF16) X(Q4_0) X(IQ4_XS)
+#define FORMATS(X) COMMON_FORMATS(X) X(BF16) X(Q4_0) X(Q5_0) X(IQ4_XS) X(MXFP4)
 
 DEFINE_VISITOR(static, with_warpgroup_format, FORMATS)
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 
 import pytest
+from support import tiny
 
 FP4_CASES = "layer/feed_forward/nvfp4,layer/feed_forward/mxfp4,expert_matmul/nvfp4"
 FP4_CHECK = ["--check", "--verbose", "--filter", FP4_CASES]
@@ -77,3 +78,16 @@ def test_fp4_tensor_cores_that_answer_wrongly_are_not_used(probe):
     status, text = probe(*FP4_CHECK, settings=["profile=true"], other_fp4=1)
     assert status == 0 and "gave a wrong answer" in text, text
     assert "wide" in kernels(text) and "split terms" not in kernels(text)
+
+
+def test_a_norm_without_a_kernel_takes_large_weights_on_a_large_stream(cli, build, tmp_path):
+    """Each is within an operand's range, and their product is not."""
+    model = tiny.build("qwen3", hidden_size=64, num_hidden_layers=1)
+    model.weights["model.embed_tokens.weight"][:, 5] = 2.0**18
+    model.weights["model.layers.0.post_attention_layernorm.weight"][5] = 64
+    path = tiny.write_gguf(model, tmp_path / "model.gguf")
+    tokens = [
+        cli.greedy(path, "--raw", "-p", "ab", "-n", 2, "-c", 64, "--plugin", plugin)["tokens"]
+        for plugin in (build / "tests/plugins/cuda/cuda-emulated.so", "cpu-generic")
+    ]
+    assert tokens[0] == tokens[1]

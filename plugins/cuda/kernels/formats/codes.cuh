@@ -90,6 +90,25 @@ struct ByteCodes : Words<8> {
     }
 };
 
+/* E2M1, doubled. Its three bits of size, set at the bottom of an F16's exponent, are that number
+ * over 2^14, subnormals included. */
+struct Fp4Codes : Words<4> {
+    /* The two of a pair lie 16 bits apart. */
+    static DEVICE constexpr int place_of(int element) {
+        return element % 2 * 16 + element / 2 * 4;
+    }
+    DEVICE uint32_t pair(int octet, int index) const {
+        uint32_t codes = word[octet];
+        /* Each byte's sign and size, of its high or its low code. */
+        uint32_t bytes = index % 2 ? choose_bits(0x80808080, codes, codes >> 3)
+                                   : choose_bits(0x80808080, codes << 4, codes << 1);
+        return pair_multiply((index / 2 ? bytes : bytes << 8) & 0x8E008E00, twice(0x7800));
+    }
+    DEVICE void set(int octet, int element, uint32_t code) {
+        word[octet] |= code << place_of(element);
+    }
+};
+
 /* Four bits that choose one of 16 signed bytes. The table lives in the instructions. */
 template <int... Values> struct TableCodes : Words<4> {
     template <int Quarter> static DEVICE constexpr uint32_t table() {

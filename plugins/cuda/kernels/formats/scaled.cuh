@@ -116,8 +116,7 @@ struct IQ4_XS
     SCALE_BYTE(spk_iq4_xs_scale(&block, e / 32) + 128)
 };
 
-struct MXFP4
-    : Scaled<MXFP4, spk_block_mxfp4, 32, TableCodes<SPK_FP4_VALUES>, FloatScales<32, MXFP4>> {
+struct MXFP4 : Scaled<MXFP4, spk_block_mxfp4, 32, Fp4Codes, ExponentScales<MXFP4>> {
     CODE(NIBBLE_OF_32)
     SCALE_BYTE(block.exponent)
     static DEVICE float scale(uint8_t byte) {
@@ -125,8 +124,7 @@ struct MXFP4
     }
 };
 
-struct NVFP4
-    : Scaled<NVFP4, spk_block_nvfp4, 64, TableCodes<SPK_FP4_VALUES>, FloatScales<16, NVFP4>> {
+struct NVFP4 : Scaled<NVFP4, spk_block_nvfp4, 64, Fp4Codes, FloatScales<16, NVFP4>> {
     CODE(field<4>(block.quants[e / 16 * 8 + e % 8], e / 8 % 2))
     /* The tensor cores would heed a sign or a NaN, which the file's format ignores. */
     SCALE_BYTE(block.scales[e / 16] == 0x7F ? 0 : least(block.scales[e / 16] & 0x7F, 0x7E))

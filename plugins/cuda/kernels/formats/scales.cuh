@@ -167,4 +167,17 @@ template <int Run, class Source> struct FloatScales : ScaleBytes<Run, 1> {
     }
 };
 
+/* The byte is the exponent of twice the scale. In F16 the least of them are all zero, so they need
+ * no care there. */
+template <class Source> struct ExponentScales : FloatScales<32, Source> {
+    using FloatScales<32, Source>::apply;
+
+    DEVICE Halves apply(int octet, Halves codes) const {
+        auto scale = [&](int which) {
+            return __uint_as_float(__byte_perm(this->octets, 0, 0x4440 + which) << 23) / 2;
+        };
+        return codes.times(Halves::of(scale(octet & 2), scale(octet | 1)).spread(octet % 2));
+    }
+};
+
 #endif

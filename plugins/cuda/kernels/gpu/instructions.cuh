@@ -54,6 +54,13 @@ DEVICE uint32_t mask_into(uint32_t bits, uint32_t mask, uint32_t rest) {
     return result;
 }
 
+/* The bits of `ones` where the mask has ones, and elsewhere those of `zeros`. */
+DEVICE uint32_t choose_bits(uint32_t mask, uint32_t ones, uint32_t zeros) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xE2;" : "=r"(result) : "r"(ones), "r"(mask), "r"(zeros));
+    return result;
+}
+
 DEVICE float power_of_two(float exponent) {
     float result;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
@@ -144,10 +151,10 @@ template <int Pending> DEVICE void copy_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/* As __syncthreads, for warps that come to it by different paths. `bar.sync` would promise
- * that the whole block runs one and the same instruction. */
-DEVICE void meet_threads(uint32_t threads) {
-    asm volatile("barrier.sync 1, %0;" ::"r"(threads) : "memory");
+/* As __syncthreads, for some of a block's warps or for those that come to it by different paths.
+ * `bar.sync` would promise that the whole block runs one and the same instruction. */
+template <int Barrier = 1> DEVICE void meet_threads(uint32_t threads) {
+    asm volatile("barrier.sync %0, %1;" ::"n"(Barrier), "r"(threads) : "memory");
 }
 
 /* Four 8 x 8 matrices of F16. Lanes 8i to 8i + 7 give the rows of matrix i. */

@@ -86,8 +86,8 @@ inline void __syncthreads() {
     emulator::meet_threads(0, 0);
 }
 
-inline void meet_threads(uint32_t count) {
-    emulator::meet_threads(1, count);
+template <int Barrier = 1> void meet_threads(uint32_t count) {
+    emulator::meet_threads(Barrier, count);
 }
 
 inline void __syncwarp() {
@@ -150,6 +150,10 @@ inline uint32_t pair_multiply(uint32_t a, uint32_t b) {
 
 inline uint32_t mask_into(uint32_t bits, uint32_t mask, uint32_t rest) {
     return (bits & mask) | rest;
+}
+
+inline uint32_t choose_bits(uint32_t mask, uint32_t ones, uint32_t zeros) {
+    return (ones & mask) | (zeros & ~mask);
 }
 
 inline float power_of_two(float exponent) {
