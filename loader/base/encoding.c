@@ -3,6 +3,9 @@
 
 #include "support/fail.h"
 
+#include <errno.h>
+#include <iconv.h>
+#include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
@@ -20,45 +23,44 @@ size_t spk_utf8_valid_length(const char *text, size_t length) {
     return at;
 }
 
-/* Which byte of a UTF-16 unit is the high one, or -1 if this is not UTF-16. Without a BOM, the
- * sign is two leading Latin characters, whose high bytes are zero. */
-static int utf16_high_byte(const spk_bytes *text) {
+/* iconv's name for UTF-16 in this text's byte order; NULL for anything else. UTF-16 begins with a
+ * BOM, or with two Latin characters, whose high bytes are zero. */
+static const char *utf16_name(const spk_bytes *text) {
     const uint8_t *data = (const uint8_t *)text->data;
     for (int high = 0; high < 2 && text->length >= 2; high++) {
         bool marked = data[high] == 0xFE && data[1 - high] == 0xFF;
         bool latin =
             text->length >= 4 && !data[high] && !data[2 + high] && data[1 - high] && data[3 - high];
         if (marked || latin) {
-            return high;
+            return high ? "UTF-16LE" : "UTF-16BE";
         }
     }
-    return -1;
+    return NULL;
 }
 
-static int32_t utf16_unit(const char *data, int high) {
-    return (uint8_t)data[high] << 8 | (uint8_t)data[1 - high];
-}
-
-/* A lone surrogate is passed on as invalid UTF-8, which the caller then reports with its line. */
-static spk_status convert_utf16(spk_bytes *text, int high, spk_error *error) {
-    if (text->length % 2 != 0) {
-        return spk_fail(error, SPK_ERROR_FORMAT,
-                        "it is UTF-16 but ends in half a character. Save it as UTF-8.");
+/* Replaces the text by as much of it as converts; *whole says whether that is all. */
+static spk_status convert(spk_bytes *text, const char *encoding, bool *whole, spk_error *error) {
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1) {
+        return errno == ENOMEM ? spk_fail_memory(error, "the text")
+                               : spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                                          "this system's iconv cannot read %s. Save the file as "
+                                          "UTF-8.",
+                                          encoding);
     }
-    spk_bytes converted = {0};
-    for (size_t at = 0; at < text->length; at += 2) {
-        int32_t point = utf16_unit(text->data + at, high);
-        int32_t next = at + 2 < text->length ? utf16_unit(text->data + at + 2, high) : 0;
-        if ((point & 0xFC00) == 0xD800 && (next & 0xFC00) == 0xDC00) {
-            point = 0x10000 + ((point & 0x3FF) << 10) + (next & 0x3FF);
-            at += 2;
-        }
-        uint8_t encoded[4];
-        spk_bytes_append(&converted, encoded, (size_t)utf8proc_encode_char(point, encoded));
+    size_t room = text->length / 2 * 3; /* a two-byte unit makes at most three */
+    spk_bytes converted = {.data = calloc(room + 1, 1), .capacity = room + 1};
+    if (converted.data) {
+        char *from = text->data;
+        char *to = converted.data;
+        size_t left = text->length;
+        *whole = iconv(converter, &from, &left, &to, &room) != (size_t)-1;
+        converted.length = (size_t)(to - converted.data);
+        spk_bytes_free(text);
+        *text = converted;
     }
-    spk_bytes_free(text);
-    *text = converted;
-    return spk_bytes_check(text, "the text", error);
+    iconv_close(converter);
+    return converted.data ? SPK_OK : spk_fail_memory(error, "the text");
 }
 
 static void unify_line_ends(spk_bytes *text) {
@@ -75,19 +77,24 @@ static void unify_line_ends(spk_bytes *text) {
 }
 
 spk_status spk_encoding_normalize(spk_bytes *text, spk_error *error) {
-    int high = utf16_high_byte(text);
-    if (high >= 0) {
-        SPK_TRY(convert_utf16(text, high, error));
+    const char *encoding = utf16_name(text);
+    bool whole = true;
+    if (encoding) {
+        SPK_TRY(convert(text, encoding, &whole, error));
     }
     unify_line_ends(text);
     const char *data = spk_bytes_text(text);
     size_t valid = spk_utf8_valid_length(data, strlen(data));
-    if (valid == text->length) {
+    if (whole && valid == text->length) {
         return SPK_OK;
     }
     size_t line = 1;
     for (size_t at = 0; at < valid; at++) {
         line += data[at] == '\n';
+    }
+    if (valid == text->length) {
+        return spk_fail(error, SPK_ERROR_FORMAT,
+                        "line %zu has half a character of UTF-16. Save the file as UTF-8.", line);
     }
     return spk_fail(error, SPK_ERROR_FORMAT,
                     "line %zu is not UTF-8 text (byte 0x%02X). Save the file as UTF-8.", line,
