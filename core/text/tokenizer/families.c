@@ -14,6 +14,7 @@
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 #define DIGIT "\\p{N}"
 #define THREE_DIGITS "\\p{N}{1,3}"
+#define THOUSANDS "\\p{N}{1,3}(?=(?:\\p{N}{3})*(?!\\p{N}))|\\p{N}{1,2}"
 
 #define WORDS(number) CONTRACTION "|" LEAD "\\p{L}+|" number "|" SYMBOLS "[\\r\\n]*|" SPACES
 #define CASED_WORDS(ending, number)                                                                \
@@ -49,17 +50,20 @@ typedef struct family {
 static const family FAMILIES[] = {
     {"qwen2 deepseek-r1-qwen ", NFC, {WORDS(DIGIT)}},
     {"qwen35 ", NFC, {MARKED_WORDS}},
-    {"llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2 ",
+    {"llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 ",
      WHOLE_WORDS | ADDS_BOS,
      {WORDS(THREE_DIGITS)}},
     {"smollm starcoder refact codeshell exaone minerva-7b ", 0, {DIGIT, SPK_GPT2_PATTERN}},
     {"command-r ", NFC, {DIGIT, SPK_GPT2_PATTERN}},
     {"gpt-2 phi-2 gigachat jais mellum exaone4 trillion granite-docling ", 0, {SPK_GPT2_PATTERN}},
     {"mpt olmo ", NFC, {SPK_GPT2_PATTERN}},
-    {"dbrx smaug-bpe glm4 chatglm-bpe ", 0, {WORDS(THREE_DIGITS)}},
+    {"dbrx smaug-bpe chatglm-bpe ", 0, {WORDS(THREE_DIGITS)}},
+    {"glm4 glm5 ", WHOLE_WORDS, {WORDS(THREE_DIGITS)}},
     {"stablelm2 hunyuan megrez grok-2 solar-open ", 0, {WORDS(DIGIT)}},
-    {"tekken ", WHOLE_WORDS | ADDS_BOS, {CASED_WORDS("", DIGIT)}},
+    {"tekken pixtral ", WHOLE_WORDS | ADDS_BOS, {CASED_WORDS("", DIGIT)}},
+    {"tekken-num3 ", WHOLE_WORDS | ADDS_BOS, {CASED_WORDS("", THOUSANDS)}},
     {"gpt-4o llama4 minimax-m2 ", 0, {CASED_WORDS(CONTRACTION "?", THREE_DIGITS)}},
+    {"inkling2 ", WHOLE_WORDS, {CASED_WORDS(CONTRACTION "?", THREE_DIGITS)}},
     {"seed-coder ", 0, {SEED_WORDS}},
     {"deepseek-v3 hunyuan-dense ",
      0,
@@ -85,7 +89,8 @@ static const family *find_family(const char *name) {
     return NULL;
 }
 
-spk_status spk_tokenizer_use_family(spk_tokenizer *tokenizer, const char *name, spk_error *error) {
+spk_status spk_tokenizer_use_family(spk_tokenizer *tokenizer, const char *name, bool *composes,
+                                    spk_error *error) {
     const family *found = find_family(name);
     if (!found) {
         spk_error_set(
@@ -101,10 +106,7 @@ spk_status spk_tokenizer_use_family(spk_tokenizer *tokenizer, const char *name, 
     }
     tokenizer->vocabulary.prefers_whole_words = found->traits & WHOLE_WORDS;
     tokenizer->facts.adds_bos = found->traits & ADDS_BOS;
-    if (found->traits & NFC) {
-        spk_text_step step = {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_COMPOSE};
-        SPK_TRY(spk_steps_add(&tokenizer->normalizer, step, error));
-    }
+    *composes = found->traits & NFC;
     for (size_t at = 0; at < SPK_COUNT(found->patterns) && found->patterns[at]; at++) {
         SPK_TRY(spk_steps_add_pattern(&tokenizer->splitter, (spk_text_step){.kind = SPK_STEP_SPLIT},
                                       found->patterns[at], true, error));

@@ -40,6 +40,18 @@ static int32_t find_named(const spk_vocabulary *vocabulary, const json_t *value)
     return name.length > 0 ? spk_vocabulary_find(vocabulary, name.data, name.length) : -1;
 }
 
+/* A later version may keep a step under a key that nothing here reads. */
+static spk_status check_version(const json_t *root, spk_error *error) {
+    const char *version = spk_json_get_text(root, "version", "1.0");
+    if (strcmp(version, "1.0") == 0 || strcmp(version, "2.0") == 0) {
+        return SPK_OK;
+    }
+    return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                    "its version \"%.60s\" is not supported, only 1.0 and 2.0. Use a GGUF file of "
+                    "the model, or a newer Sparkplug.",
+                    version);
+}
+
 static spk_status check_model(const json_t *model, spk_error *error) {
     const char *type = string_of(json_object_get(model, "type")).data;
     if (*type && strcmp(type, "BPE") != 0) {
@@ -143,61 +155,74 @@ static spk_status read_merges(spk_vocabulary *vocabulary, const json_t *merges, 
     return SPK_OK;
 }
 
-/* The token that a post-processor puts before a single text, or -1. */
-static int32_t find_leading_token(const spk_vocabulary *vocabulary, const json_t *processor) {
+/* The token that a post-processor puts before a single text, or -1. Version 1.0 gives its name, and
+ * 2.0 its id. */
+static int32_t find_leading_token(const spk_tokenizer *tokenizer, const json_t *processor) {
     const json_t *first = json_array_get(json_object_get(processor, "single"), 0);
-    int32_t id =
-        find_named(vocabulary, json_object_get(json_object_get(first, "SpecialToken"), "id"));
+    const json_t *name = json_object_get(json_object_get(first, "SpecialToken"), "id");
+    const json_t *number = json_array_get(json_object_get(first, "ids"), 0);
+    int32_t id = name ? find_named(&tokenizer->vocabulary, name)
+                      : spk_tokenizer_checked_id(tokenizer, id_of(number));
     const json_t *list = json_object_get(processor, "processors");
     for (size_t at = 0; id < 0 && at < json_array_size(list); at++) {
-        id = find_leading_token(vocabulary, json_array_get(list, at));
+        id = find_leading_token(tokenizer, json_array_get(list, at));
     }
     return id;
+}
+
+/* An id or a list of them, from the first file that has one: a fine-tune's config.json may still
+ * name its base model's token. A model that also takes images has them under text_config. */
+static const json_t *find_ids(json_t *const *files, const char *key) {
+    const json_t *places[] = {files[GENERATION_CONFIG], files[MODEL_CONFIG],
+                              json_object_get(files[MODEL_CONFIG], "text_config")};
+    for (size_t at = 0; at < SPK_COUNT(places); at++) {
+        const json_t *value = json_object_get(places[at], key);
+        if (json_is_integer(value) || json_is_array(value)) {
+            return value;
+        }
+    }
+    return NULL;
 }
 
 /* The tokenizer's files name it, which makes it a control token; or the model's give its id. */
 static int32_t find_role(spk_tokenizer *tokenizer, json_t *const *files, const char *name_key,
                          const char *id_key) {
-    for (int file = TOKENIZER_CONFIG; file <= SPECIAL_TOKENS; file++) {
-        int32_t id = find_named(&tokenizer->vocabulary, json_object_get(files[file], name_key));
+    const json_t *places[] = {files[TOKENIZER_CONFIG], files[SPECIAL_TOKENS],
+                              json_object_get(files[TOKENIZER], "role_to_token")};
+    for (size_t at = 0; at < SPK_COUNT(places); at++) {
+        int32_t id = find_named(&tokenizer->vocabulary, json_object_get(places[at], name_key));
         if (id >= 0) {
             tokenizer->vocabulary.tokens[id].flags |= SPK_TOKEN_ADDED | SPK_TOKEN_CONTROL;
             return id;
         }
     }
-    int32_t id = -1;
-    for (int file = GENERATION_CONFIG; id < 0 && file <= MODEL_CONFIG; file++) {
-        const json_t *value = json_object_get(files[file], id_key);
-        id = spk_tokenizer_checked_id(
-            tokenizer, id_of(json_is_array(value) ? json_array_get(value, 0) : value));
-    }
-    return id;
+    const json_t *ids = find_ids(files, id_key);
+    return spk_tokenizer_checked_id(tokenizer,
+                                    id_of(json_is_array(ids) ? json_array_get(ids, 0) : ids));
 }
 
 static void read_roles(spk_tokenizer *tokenizer, json_t *const *files) {
     spk_vocabulary_facts *facts = &tokenizer->facts;
     facts->bos = find_role(tokenizer, files, "bos_token", "bos_token_id");
     facts->eos = find_role(tokenizer, files, "eos_token", "eos_token_id");
-    int32_t leading = find_leading_token(&tokenizer->vocabulary,
-                                         json_object_get(files[TOKENIZER], "post_processor"));
+    /* The post-processor overrules add_bos_token, as in transformers and llama.cpp's converter. */
+    const json_t *processor = json_object_get(files[TOKENIZER], "post_processor");
+    int32_t leading = find_leading_token(tokenizer, processor);
     facts->bos = facts->bos < 0 ? leading : facts->bos;
-    const json_t *stated = json_object_get(files[TOKENIZER_CONFIG], "add_bos_token");
-    facts->adds_bos = json_is_boolean(stated) ? json_is_true(stated) : leading == facts->bos;
-    for (int file = GENERATION_CONFIG; file <= MODEL_CONFIG; file++) {
-        const json_t *ends = json_object_get(files[file], "eos_token_id");
-        spk_tokenizer_mark_end(tokenizer, id_of(ends));
-        for (size_t at = 0; at < json_array_size(ends); at++) {
-            spk_tokenizer_mark_end(tokenizer, id_of(json_array_get(ends, at)));
-        }
-        if (json_is_integer(ends) || json_is_array(ends)) {
-            break; /* a fine-tune's config.json may still name its base model's token */
-        }
+    facts->adds_bos = json_is_object(processor)
+                          ? leading == facts->bos
+                          : spk_json_get_flag(files[TOKENIZER_CONFIG], "add_bos_token", false);
+    const json_t *ends = find_ids(files, "eos_token_id");
+    spk_tokenizer_mark_end(tokenizer, id_of(ends));
+    for (size_t at = 0; at < json_array_size(ends); at++) {
+        spk_tokenizer_mark_end(tokenizer, id_of(json_array_get(ends, at)));
     }
 }
 
 static spk_status read_all(spk_tokenizer *tokenizer, json_t *const *files, spk_error *error) {
     spk_vocabulary *vocabulary = &tokenizer->vocabulary;
     const json_t *model = json_object_get(files[TOKENIZER], "model");
+    SPK_TRY(check_version(files[TOKENIZER], error));
     SPK_TRY(check_model(model, error));
     SPK_TRY(spk_tokenizer_read_pipeline(tokenizer, files[TOKENIZER], error));
     SPK_TRY(read_tokens(vocabulary, files, error));

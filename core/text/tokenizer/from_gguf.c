@@ -55,6 +55,44 @@ static spk_status read_tokens(spk_vocabulary *vocabulary, const spk_metadata *me
     return SPK_OK;
 }
 
+static int32_t read_id(const spk_tokenizer *tokenizer, const spk_metadata *metadata,
+                       const char *key, int64_t absent) {
+    return spk_tokenizer_checked_id(tokenizer, spk_metadata_integer(metadata, key, absent));
+}
+
+static spk_status read_normalizer(spk_tokenizer *tokenizer, const spk_metadata *metadata,
+                                  bool composes, spk_error *error) {
+    if (spk_metadata_integer(metadata, KEY("normalizer.strip_accents"), false)) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED, "%s is not supported. Use another model.",
+                        KEY("normalizer.strip_accents"));
+    }
+    if (spk_metadata_integer(metadata, KEY("normalizer.nfc"), composes)) {
+        spk_text_step step = {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_COMPOSE};
+        SPK_TRY(spk_steps_add(&tokenizer->normalizer, step, error));
+    }
+    if (spk_metadata_integer(metadata, KEY("normalizer.lowercase"), false)) {
+        spk_text_step step = {.kind = SPK_STEP_LOWERCASE};
+        SPK_TRY(spk_steps_add(&tokenizer->normalizer, step, error));
+    }
+    return SPK_OK;
+}
+
+static spk_status read_merges(spk_vocabulary *vocabulary, const spk_metadata *metadata,
+                              spk_error *error) {
+    const spk_metadata_entry *merges =
+        spk_metadata_find(metadata, KEY("merges"), SPK_METADATA_STRING);
+    if (!merges) {
+        return fail_missing(KEY("merges"), error);
+    }
+    if (!spk_pair_map_reserve(&vocabulary->merges, merges->count)) {
+        return spk_fail_memory(error, "the vocabulary's merges");
+    }
+    for (uint32_t rank = 0; rank < merges->count; rank++) {
+        SPK_TRY(spk_vocabulary_add_merge_line(vocabulary, rank, merges->strings[rank], error));
+    }
+    return SPK_OK;
+}
+
 static spk_status read_byte_level(spk_tokenizer *tokenizer, const spk_metadata *metadata,
                                   const spk_reporter *reporter, spk_error *error) {
     const char *family = spk_metadata_text(metadata, KEY("pre"), "default");
@@ -66,20 +104,33 @@ static spk_status read_byte_level(spk_tokenizer *tokenizer, const spk_metadata *
                    "folder.",
                    KEY("pre"));
     }
-    SPK_TRY(spk_tokenizer_use_family(tokenizer, family, error));
-    const spk_metadata_entry *merges =
-        spk_metadata_find(metadata, KEY("merges"), SPK_METADATA_STRING);
-    if (!merges) {
-        return fail_missing(KEY("merges"), error);
+    bool composes = false;
+    SPK_TRY(spk_tokenizer_use_family(tokenizer, family, &composes, error));
+    SPK_TRY(read_normalizer(tokenizer, metadata, composes, error));
+    return read_merges(&tokenizer->vocabulary, metadata, error);
+}
+
+/* SentencePiece's spelling and byte tokens, with a ranked list of merges in place of scores. */
+static spk_status read_gemma4(spk_tokenizer *tokenizer, const spk_metadata *metadata,
+                              spk_error *error) {
+    /* These are special in the checkpoint. The converter demotes them so that llama.cpp shows them
+     * to its reply parser, which would let a user's text or a tool's result spell them. */
+    static const char *const CONTROLS[] = {"<|channel>",   "<channel|>",       "<|tool_call>",
+                                           "<tool_call|>", "<|tool_response>", "<tool_response|>",
+                                           "<|\"|>"};
+    spk_vocabulary *vocabulary = &tokenizer->vocabulary;
+    for (size_t at = 0; at < SPK_COUNT(CONTROLS); at++) {
+        int32_t id = spk_vocabulary_find(vocabulary, CONTROLS[at], strlen(CONTROLS[at]));
+        if (id >= 0) {
+            vocabulary->tokens[id].flags = SPK_TOKEN_ADDED | SPK_TOKEN_CONTROL;
+        }
     }
-    if (!spk_pair_map_reserve(&tokenizer->vocabulary.merges, merges->count)) {
-        return spk_fail_memory(error, "the vocabulary's merges");
-    }
-    for (size_t rank = 0; rank < merges->count; rank++) {
-        SPK_TRY(spk_vocabulary_add_merge_line(&tokenizer->vocabulary, (uint32_t)rank,
-                                              merges->strings[rank], error));
-    }
-    return SPK_OK;
+    vocabulary->byte_fallback = vocabulary->fuses_unknown = true;
+    vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), -1);
+    SPK_TRY(read_normalizer(tokenizer, metadata, false, error));
+    const char *scheme = spk_metadata_text(metadata, KEY("metaspace.prepend_scheme"), "never");
+    SPK_TRY(spk_steps_add_metaspace(&tokenizer->splitter, scheme, error));
+    return read_merges(vocabulary, metadata, error);
 }
 
 /* A whole number that falls as the score rises. */
@@ -90,31 +141,62 @@ static uint32_t rank_of_score(double score) {
     return bits >> 31 ? bits : INT32_MAX - bits;
 }
 
-static int32_t read_id(const spk_tokenizer *tokenizer, const spk_metadata *metadata,
-                       const char *key, int64_t absent) {
-    return spk_tokenizer_checked_id(tokenizer, spk_metadata_integer(metadata, key, absent));
+static bool is_run_of_spaces(spk_string spelling) {
+    size_t at = 0;
+    while (strncmp(spelling.data + at, SPK_SPACE_MARK, strlen(SPK_SPACE_MARK)) == 0) {
+        at += strlen(SPK_SPACE_MARK);
+    }
+    return at == spelling.length;
+}
+
+/* A file converted from a tokenizer.json has one score for all its tokens. SentencePiece numbers
+ * tokens in the order of their scores, except that runs of spaces merge last. */
+static void rank_by_id(spk_vocabulary *vocabulary) {
+    for (uint32_t id = 0; id < vocabulary->size; id++) {
+        spk_vocabulary_entry *token = &vocabulary->tokens[id];
+        token->rank = is_run_of_spaces(token->spelling) ? vocabulary->size : id;
+    }
+}
+
+static spk_status read_scores(spk_vocabulary *vocabulary, const spk_metadata *metadata,
+                              spk_error *error) {
+    const spk_metadata_entry *numbers =
+        spk_metadata_find(metadata, KEY("scores"), SPK_METADATA_NUMBER);
+    const spk_metadata_entry *scores =
+        numbers ? numbers : spk_metadata_find(metadata, KEY("scores"), SPK_METADATA_INTEGER);
+    if (!scores || scores->count != vocabulary->size) {
+        return fail_missing(KEY("scores"), error);
+    }
+    bool differ = false;
+    for (uint32_t id = 0; id < vocabulary->size; id++) {
+        double score = numbers ? scores->numbers[id] : (double)scores->integers[id];
+        vocabulary->tokens[id].rank = rank_of_score(score);
+        differ |= vocabulary->tokens[id].rank != vocabulary->tokens[0].rank;
+    }
+    if (!differ) {
+        rank_by_id(vocabulary);
+    }
+    return SPK_OK;
 }
 
 static spk_status read_sentencepiece(spk_tokenizer *tokenizer, const spk_metadata *metadata,
                                      spk_error *error) {
     spk_vocabulary *vocabulary = &tokenizer->vocabulary;
-    const spk_metadata_entry *scores =
-        spk_metadata_find(metadata, KEY("scores"), SPK_METADATA_NUMBER);
-    if (!scores || scores->count != vocabulary->size) {
-        return fail_missing(KEY("scores"), error);
-    }
-    for (uint32_t id = 0; id < vocabulary->size; id++) {
-        vocabulary->tokens[id].rank = rank_of_score(scores->numbers[id]);
-    }
+    SPK_TRY(read_scores(vocabulary, metadata, error));
     vocabulary->merges_by_score = vocabulary->byte_fallback = vocabulary->fuses_unknown = true;
     vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), 0);
     tokenizer->facts.adds_bos = true;
-    if (spk_metadata_integer(metadata, KEY("add_space_prefix"), true)) {
+    SPK_TRY(read_normalizer(tokenizer, metadata, false, error));
+    const char *scheme =
+        spk_metadata_integer(metadata, KEY("add_space_prefix"), true)
+            ? spk_metadata_text(metadata, KEY("metaspace.prepend_scheme"), "always")
+            : "never";
+    if (strcmp(scheme, "always") == 0) { /* as SentencePiece: even before a space */
         spk_text_step prepend = {.kind = SPK_STEP_PREPEND, .text = SPK_SPACE_MARK};
         SPK_TRY(spk_steps_add(&tokenizer->normalizer, prepend, error));
+        scheme = "never";
     }
-    spk_text_step mark = {.kind = SPK_STEP_MARK_SPACES, .text = SPK_SPACE_MARK};
-    return spk_steps_add(&tokenizer->splitter, mark, error);
+    return spk_steps_add_metaspace(&tokenizer->splitter, scheme, error);
 }
 
 /* Converters sometimes leave such a token typed as normal, though templates spell it out. */
@@ -135,19 +217,23 @@ static spk_status read_all(spk_tokenizer *tokenizer, const spk_metadata *metadat
         return fail_missing(KEY("model"), error);
     }
     bool sentencepiece = strcmp(model, "llama") == 0;
-    if (!sentencepiece && strcmp(model, "gpt2") != 0) {
+    bool gemma4 = strcmp(model, "gemma4") == 0;
+    if (!sentencepiece && !gemma4 && strcmp(model, "gpt2") != 0) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         "the tokenizer \"%.60s\" is not supported. Use a model with byte-level BPE "
-                        "(\"gpt2\") or SentencePiece (\"llama\").",
+                        "(\"gpt2\"), SentencePiece (\"llama\") or \"gemma4\".",
                         model);
     }
     SPK_TRY(read_tokens(&tokenizer->vocabulary, metadata, error));
     SPK_TRY(sentencepiece ? read_sentencepiece(tokenizer, metadata, error)
+            : gemma4      ? read_gemma4(tokenizer, metadata, error)
                           : read_byte_level(tokenizer, metadata, reporter, error));
     spk_vocabulary_facts *facts = &tokenizer->facts;
     facts->bos = read_control_id(tokenizer, metadata, KEY("bos_token_id"), sentencepiece ? 1 : -1);
     facts->eos = read_control_id(tokenizer, metadata, KEY("eos_token_id"), sentencepiece ? 2 : -1);
-    facts->adds_bos = spk_metadata_integer(metadata, KEY("add_bos_token"), facts->adds_bos) != 0;
+    /* Gemma 4 needs its BOS, though its first conversions say otherwise. */
+    facts->adds_bos =
+        gemma4 || spk_metadata_integer(metadata, KEY("add_bos_token"), facts->adds_bos) != 0;
     spk_tokenizer_mark_end(tokenizer,
                            read_control_id(tokenizer, metadata, KEY("eot_token_id"), -1));
     spk_tokenizer_mark_end(tokenizer,

@@ -68,11 +68,18 @@ static spk_status add_with_pattern(spk_steps *steps, spk_text_step step, const j
     const json_t *pattern = json_object_get(node, "pattern");
     const json_t *expression = json_object_get(pattern, "Regex");
     const json_t *source = expression ? expression : json_object_get(pattern, "String");
+    spk_pattern_syntax syntax = expression ? SPK_SYNTAX_ONIGURUMA : SPK_SYNTAX_LITERAL;
+    if (json_is_object(expression)) { /* version 2.0 */
+        const char *name = spk_json_get_text(expression, "syntax", "fancy_regex");
+        syntax = strcmp(name, "fancy_regex") == 0 ? SPK_SYNTAX_RUST : SPK_SYNTAX_ONIGURUMA;
+        bool known = syntax == SPK_SYNTAX_RUST || strcmp(name, "oniguruma") == 0;
+        source = known ? json_object_get(expression, "pattern") : NULL;
+    }
     if (!json_is_string(source)) {
         return fail_field(node, "pattern", error);
     }
     spk_string text = {json_string_value(source), json_string_length(source)};
-    SPK_TRY(spk_pattern_compile(text, expression != NULL, &step.pattern, error));
+    SPK_TRY(spk_pattern_compile(text, syntax, &step.pattern, error));
     return spk_steps_add(steps, step, error);
 }
 
@@ -115,23 +122,38 @@ static spk_status read_byte_level(spk_steps *steps, const json_t *node, spk_erro
     return spk_steps_add(steps, (spk_text_step){.kind = SPK_STEP_ALPHABET}, error);
 }
 
-static spk_status read_metaspace(spk_steps *steps, const json_t *node, spk_error *error) {
+static spk_status mark_spaces(spk_steps *steps, const json_t *node, const char *scheme,
+                              spk_error *error) {
     if (strcmp(spk_json_get_text(node, "replacement", ""), SPK_SPACE_MARK) != 0) {
         return fail_field(node, "replacement", error);
     }
-    spk_text_step step = {.kind = SPK_STEP_MARK_SPACES, .text = SPK_SPACE_MARK};
-    SPK_TRY(spk_steps_add(steps, step, error));
-    const char *scheme = spk_json_get_text(node, "prepend_scheme", "always");
-    if (spk_json_get_flag(node, "add_prefix_space", true) && strcmp(scheme, "never") != 0) {
-        step.kind = SPK_STEP_PREFIX;
-        step.option = strcmp(scheme, "first") == 0;
-        SPK_TRY(spk_steps_add(steps, step, error));
-    }
+    return spk_steps_add_metaspace(steps, scheme, error);
+}
+
+static spk_status read_metaspace(spk_steps *steps, const json_t *node, spk_error *error) {
+    const char *scheme = spk_json_get_flag(node, "add_prefix_space", true)
+                             ? spk_json_get_text(node, "prepend_scheme", "always")
+                             : "never";
+    SPK_TRY(mark_spaces(steps, node, scheme, error));
     if (!spk_json_get_flag(node, "split", true)) {
         return SPK_OK;
     }
-    step = (spk_text_step){.kind = SPK_STEP_SPLIT, .option = SPK_SPLIT_JOINS_NEXT};
+    spk_text_step step = {.kind = SPK_STEP_SPLIT, .option = SPK_SPLIT_JOINS_NEXT};
     return spk_steps_add_pattern(steps, step, SPK_SPACE_MARK, false, error);
+}
+
+/* In version 2.0, what rewrites each stretch of text between added tokens before it is split. */
+static spk_status read_piece_normalizer(spk_steps *steps, const json_t *node, spk_error *error) {
+    if (is_type(node, "PrefixSpace")) {
+        return spk_steps_add(steps, (spk_text_step){.kind = SPK_STEP_PREFIX, .text = " "}, error);
+    }
+    if (!is_type(node, "Metaspace")) {
+        return fail_type(node, "piece normalizer", error);
+    }
+    if (strcmp(spk_json_get_text(node, "whitespace_match", "only_space"), "only_space") != 0) {
+        return fail_field(node, "whitespace_match", error);
+    }
+    return mark_spaces(steps, node, spk_json_get_text(node, "prepend", "always"), error);
 }
 
 static spk_status read_pre_tokenizer(spk_steps *steps, const json_t *node, spk_error *error) {
@@ -187,8 +209,14 @@ spk_status spk_tokenizer_read_pipeline(spk_tokenizer *tokenizer, const json_t *r
                                        spk_error *error) {
     SPK_TRY(read_steps(&tokenizer->normalizer, json_object_get(root, "normalizer"), "normalizers",
                        read_normalizer, error));
+    SPK_TRY(read_steps(&tokenizer->splitter, json_object_get(root, "piece_normalizer"),
+                       "piece_normalizers", read_piece_normalizer, error));
     SPK_TRY(read_steps(&tokenizer->splitter, json_object_get(root, "pre_tokenizer"),
                        "pretokenizers", read_pre_tokenizer, error));
+    if (spk_json_get_flag(json_object_get(root, "model"), "byte_level", false)) {
+        spk_text_step alphabet = {.kind = SPK_STEP_ALPHABET};
+        SPK_TRY(spk_steps_add(&tokenizer->splitter, alphabet, error));
+    }
     size_t alphabets = 0;
     for (size_t at = 0; at < tokenizer->splitter.count; at++) {
         alphabets += tokenizer->splitter.items[at].kind == SPK_STEP_ALPHABET;

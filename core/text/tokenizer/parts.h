@@ -28,8 +28,10 @@ int32_t spk_tokenizer_checked_id(const spk_tokenizer *tokenizer, int64_t id);
 /* An id outside the vocabulary is passed over: no model can produce it. */
 void spk_tokenizer_mark_end(spk_tokenizer *tokenizer, int64_t id);
 
-/* Sets up the byte-level pipeline that GGUF's tokenizer.ggml.pre names. */
-spk_status spk_tokenizer_use_family(spk_tokenizer *tokenizer, const char *name, spk_error *error);
+/* Sets up the byte-level pipeline that GGUF's tokenizer.ggml.pre names. *composes says whether
+ * the family's checkpoints normalize to NFC, which older GGUF files do not state. */
+spk_status spk_tokenizer_use_family(spk_tokenizer *tokenizer, const char *name, bool *composes,
+                                    spk_error *error);
 
 /* Sets up the normalizer and the splitter from the root of a tokenizer.json. */
 spk_status spk_tokenizer_read_pipeline(spk_tokenizer *tokenizer, const json_t *root,

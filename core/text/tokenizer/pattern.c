@@ -1,4 +1,4 @@
-/* The regular expressions of tokenizer files, which are written for Oniguruma, run by PCRE2. */
+/* The regular expressions of tokenizer files, which are written for other engines, run by PCRE2. */
 #include "core/text/tokenizer/pattern.h"
 
 #include "core/text/tokenizer/character.h"
@@ -48,8 +48,13 @@ static bool translate(spk_string source, spk_bytes *out) {
     return true;
 }
 
-spk_status spk_pattern_compile(spk_string source, bool is_expression, pcre2_code **pattern,
+spk_status spk_pattern_compile(spk_string source, spk_pattern_syntax syntax, pcre2_code **pattern,
                                spk_error *error) {
+    static const uint32_t OPTIONS[] = {
+        [SPK_SYNTAX_LITERAL] = PCRE2_LITERAL,
+        [SPK_SYNTAX_ONIGURUMA] = PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C | PCRE2_MULTILINE,
+        [SPK_SYNTAX_RUST] = PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C | PCRE2_DOLLAR_ENDONLY};
+    bool is_expression = syntax != SPK_SYNTAX_LITERAL;
     spk_bytes text = {0};
     PCRE2_UCHAR reason[160] = "it has a set operation, a POSIX class or a repeated count";
     if (!is_expression) {
@@ -57,12 +62,10 @@ spk_status spk_pattern_compile(spk_string source, bool is_expression, pcre2_code
     }
     *pattern = NULL;
     if ((!is_expression || translate(source, &text)) && !text.failed) {
-        uint32_t options =
-            is_expression ? PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C : PCRE2_LITERAL;
         int code = 0;
         PCRE2_SIZE offset = 0;
         *pattern = pcre2_compile((PCRE2_SPTR)spk_bytes_text(&text), text.length,
-                                 PCRE2_UTF | options, &code, &offset, NULL);
+                                 PCRE2_UTF | OPTIONS[syntax], &code, &offset, NULL);
         text.failed = code == PCRE2_ERROR_HEAP_FAILED;
         pcre2_get_error_message(code, reason, sizeof reason);
     }

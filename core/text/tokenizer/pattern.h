@@ -1,4 +1,4 @@
-/* The regular expressions of tokenizer files, which are written for Oniguruma, run by PCRE2. */
+/* The regular expressions of tokenizer files, which are written for other engines, run by PCRE2. */
 #ifndef SPK_CORE_PATTERN_H
 #define SPK_CORE_PATTERN_H
 
@@ -7,8 +7,14 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-/* Unless `is_expression`, the source matches only itself. `pcre2_code_free` the result. */
-spk_status spk_pattern_compile(spk_string source, bool is_expression, pcre2_code **pattern,
+typedef enum spk_pattern_syntax {
+    SPK_SYNTAX_LITERAL, /* the source matches only itself */
+    SPK_SYNTAX_ONIGURUMA,
+    SPK_SYNTAX_RUST, /* the fancy-regex crate's */
+} spk_pattern_syntax;
+
+/* `pcre2_code_free` the result. */
+spk_status spk_pattern_compile(spk_string source, spk_pattern_syntax syntax, pcre2_code **pattern,
                                spk_error *error);
 
 /* One thread's room for searching. A zeroed struct is ready. */

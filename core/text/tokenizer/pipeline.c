@@ -21,7 +21,25 @@ spk_status spk_steps_add(spk_steps *steps, spk_text_step step, spk_error *error)
 spk_status spk_steps_add_pattern(spk_steps *steps, spk_text_step step, const char *source,
                                  bool is_expression, spk_error *error) {
     spk_string text = {source, strlen(source)};
-    SPK_TRY(spk_pattern_compile(text, is_expression, &step.pattern, error));
+    SPK_TRY(spk_pattern_compile(text, is_expression ? SPK_SYNTAX_ONIGURUMA : SPK_SYNTAX_LITERAL,
+                                &step.pattern, error));
+    return spk_steps_add(steps, step, error);
+}
+
+spk_status spk_steps_add_metaspace(spk_steps *steps, const char *scheme, spk_error *error) {
+    spk_text_step step = {.kind = SPK_STEP_MARK_SPACES, .text = SPK_SPACE_MARK};
+    SPK_TRY(spk_steps_add(steps, step, error));
+    if (strcmp(scheme, "never") == 0) {
+        return SPK_OK;
+    }
+    step.kind = SPK_STEP_PREFIX;
+    step.option = strcmp(scheme, "first") == 0;
+    if (!step.option && strcmp(scheme, "always") != 0) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "the tokenizer's prepend scheme \"%.60s\" is not supported. Use another "
+                        "model.",
+                        scheme);
+    }
     return spk_steps_add(steps, step, error);
 }
 

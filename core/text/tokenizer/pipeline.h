@@ -53,6 +53,9 @@ spk_status spk_steps_add(spk_steps *steps, spk_text_step step, spk_error *error)
 /* Compiles the step's pattern first. */
 spk_status spk_steps_add_pattern(spk_steps *steps, spk_text_step step, const char *source,
                                  bool is_expression, spk_error *error);
+/* Writes each space as SentencePiece does. `scheme` says what gets one in front, unless it begins
+ * with one: every stretch between added tokens ("always"), the "first" one, or none ("never"). */
+spk_status spk_steps_add_metaspace(spk_steps *steps, const char *scheme, spk_error *error);
 void spk_steps_free(spk_steps *steps);
 
 /* Text with a mark for each byte, which is not zero where a user wrote it. */

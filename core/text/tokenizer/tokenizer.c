@@ -9,17 +9,17 @@
 #include <string.h>
 
 /* Files often name only one end token, though the chat format closes its turns with another. */
+/* clang-format off */
 static const char *const END_NAMES[] = {
-    "<|endoftext|>", "<|end_of_text|>",
-    "</s>",          "<eos>",
-    "<|im_end|>",    "<|eot_id|>",
-    "<|eom_id|>",    "<|eot|>",
-    "<|eom|>",       "<end_of_turn>",
-    "<|end|>",       "<|end_of_turn|>",
-    "<|return|>",    "<|END_OF_TURN_TOKEN|>",
-    "<|call|>",      "<|EOT|>",
-    "<EOT>",         "<｜end▁of▁sentence｜>",
+    "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|end|>", "<|end_of_turn|>",
+    "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|eom|>",         /* Llama */
+    "<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>",  /* Gemma */
+    "<|return|>", "<|call|>",                                 /* Harmony */
+    "<|flush|>", "<|calls|>",                                 /* Solar */
+    "<|EOT|>", "<｜end▁of▁sentence｜>",                        /* DeepSeek */
+    "<|END_OF_TURN_TOKEN|>", "<EOT>", "<end_of_utterance>", "[e~[",
 };
+/* clang-format on */
 
 spk_status spk_token_list_check_limit(const spk_token_list *list, spk_error *error) {
     if (list->limit > 0 && list->count > list->limit) {
@@ -81,14 +81,19 @@ static int32_t find_added(const spk_tokenizer *tokenizer, const char *name) {
 }
 
 static void mark_ends(spk_tokenizer *tokenizer) {
-    /* A format with channels closes each with <|end|>, in the middle of a reply. */
-    bool has_channels = find_added(tokenizer, "<|channel|>") >= 0;
     for (size_t at = 0; at < SPK_COUNT(END_NAMES); at++) {
-        if (!has_channels || strcmp(END_NAMES[at], "<|end|>") != 0) {
-            spk_tokenizer_mark_end(tokenizer, find_added(tokenizer, END_NAMES[at]));
-        }
+        spk_tokenizer_mark_end(tokenizer, find_added(tokenizer, END_NAMES[at]));
     }
+    /* Unless it is a control token, this one is HTML. */
+    int32_t closing = find_added(tokenizer, "</s>");
+    spk_tokenizer_mark_end(tokenizer, spk_tokenizer_is_control(tokenizer, closing) ? closing : -1);
     spk_tokenizer_mark_end(tokenizer, tokenizer->facts.eos);
+    /* Harmony and Solar's format close each part of a reply with <|end|>, and go on. */
+    int32_t end = find_added(tokenizer, "<|end|>");
+    if (end >= 0 &&
+        (find_added(tokenizer, "<|channel|>") >= 0 || find_added(tokenizer, "<|flush|>") >= 0)) {
+        tokenizer->vocabulary.tokens[end].flags &= ~(uint32_t)SPK_TOKEN_END;
+    }
 }
 
 static spk_status index_added_tokens(spk_tokenizer *tokenizer, spk_error *error) {

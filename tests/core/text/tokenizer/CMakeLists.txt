@@ -1,3 +1,5 @@
 spk_add_test_program(tokenizer_driver SOURCES driver.c LIBRARIES spk_core)
 spk_add_python_test(test_token_ids.py)
 spk_add_python_test(test_tokenizer_files.py)
+spk_add_python_test(test_tokenizer_designs.py)
+spk_add_python_test(test_real_vocabularies.py)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import tokenizer_rig as rig
+from tokenizer_rig import add
 
 
 @pytest.fixture
@@ -14,12 +15,6 @@ def driver(build, tmp_path):
 @pytest.fixture
 def content():
     return rig.description(rig.byte_level(regex=True))
-
-
-def add(content, text, special=True):
-    index = content["added_tokens"][-1]["id"] + 1
-    content["added_tokens"].append(rig.added_token(index, text, special=special))
-    return index
 
 
 def test_a_folder_s_end_tokens_come_from_all_its_files(driver, tmp_path, content):
@@ -52,6 +47,13 @@ def test_a_gguf_s_end_tokens_come_from_keys_and_names(driver, tmp_path, content)
     assert not driver.describe(path).adds_bos
 
 
+def test_a_model_that_also_takes_images_has_its_ends_under_text_config(driver, tmp_path, content):
+    ends = [add(content, text) for text in ["[A]", "[B]"]]
+    config = {"eos_token_id": None, "text_config": {"eos_token_id": ends}}
+    facts = driver.describe(rig.write_folder(tmp_path / "model", content, config=config))
+    assert facts.ends > {"[A]", "[B]"} and facts.eos == ends[0]
+
+
 def test_the_end_of_a_channel_does_not_end_the_reply(driver, tmp_path, content):
     add(content, "<|end|>")
     assert "<|end|>" in driver.describe(rig.write_folder(tmp_path / "a", content)).ends
@@ -59,14 +61,26 @@ def test_the_end_of_a_channel_does_not_end_the_reply(driver, tmp_path, content):
     assert "<|end|>" not in driver.describe(rig.write_folder(tmp_path / "b", content)).ends
 
 
-@pytest.mark.parametrize(("config", "expected"), [({}, True), ({"add_bos_token": False}, False)])
-def test_the_post_processor_says_whether_bos_leads(driver, tmp_path, content, config, expected):
+def test_a_tag_of_html_does_not_end_the_reply(driver, tmp_path, content):
+    add(content, "</s>", special=False)
+    assert "</s>" not in driver.describe(rig.write_folder(tmp_path / "model", content)).ends
+
+
+@pytest.mark.parametrize("stated", [None, False, True])
+def test_the_post_processor_says_whether_bos_leads(driver, tmp_path, content, stated):
     bos = add(content, "<|begin|>")
     single = [{"SpecialToken": {"id": "<|begin|>"}}, {"Sequence": {"id": "A"}}]
-    processors = [{"type": "ByteLevel"}, {"type": "TemplateProcessing", "single": single}]
-    content["post_processor"] = {"type": "Sequence", "processors": processors}
-    facts = driver.describe(rig.write_folder(tmp_path / "model", content, tokenizer_config=config))
-    assert (facts.bos, facts.adds_bos) == (bos, expected)
+    template = {"type": "TemplateProcessing", "single": single}
+    config = {"bos_token": "<|begin|>", "add_bos_token": stated}
+    for processor, expected in [
+        ({"type": "Sequence", "processors": [{"type": "ByteLevel"}, template]}, True),
+        ({"type": "ByteLevel"}, False),
+        (None, bool(stated)),
+    ]:
+        content["post_processor"] = processor
+        folder = rig.write_folder(tmp_path / "model", content, tokenizer_config=config)
+        facts = driver.describe(folder)
+        assert (facts.bos, facts.adds_bos) == (bos, expected)
 
 
 def test_tokens_that_only_the_config_lists_are_added(driver, tmp_path, content):
@@ -114,6 +128,7 @@ def test_the_rarer_families_lose_no_text(driver, tmp_path, content, family):
     [
         ({"pre": "qwen9"}, '"qwen9" (tokenizer.ggml.pre) is not supported'),
         ({"pre": "qwen"}, '"qwen" (tokenizer.ggml.pre) is not supported'),
+        ({"normalizer.strip_accents": True}, "normalizer.strip_accents is not supported"),
         ({"model": "bert"}, '"bert" is not supported'),
         ({"model": None}, "tokenizer.ggml.model is missing"),
         ({"model": "llama"}, "tokenizer.ggml.scores is missing"),
@@ -133,6 +148,9 @@ def test_a_wrong_gguf_is_refused(driver, tmp_path, content, keys, words):
     ("change", "words"),
     [
         ({"model": {"type": "Unigram"}}, '"Unigram" is not supported'),
+        ({"version": "3.0"}, 'version "3.0" is not supported'),
+        ({"piece_normalizer": {"type": "Other"}}, 'piece normalizer "Other" is not supported'),
+        ({"pre_tokenizer": rig.metaspace("last")}, 'prepend scheme "last" is not supported'),
         ({"model": None}, "no BPE vocabulary"),
         ({"model": {"vocab": {"a": 0, "b": 0}, "merges": []}}, '"b" has no id of its own'),
         ({"model": {"vocab": {"a": "x"}, "merges": []}}, '"a" has no id of its own'),

@@ -112,6 +112,13 @@ def description(pre_tokenizer, normalizer=None, sentencepiece=False, **model_opt
     }
 
 
+def add(content, text, special=True):
+    """Appends an added token, and gives its id."""
+    ids = [*content["model"]["vocab"].values(), *(token["id"] for token in content["added_tokens"])]
+    content["added_tokens"].append(added_token(max(ids) + 1, text, special=special))
+    return max(ids) + 1
+
+
 def reference_ids(content, texts, control_as_text=False):
     tokenizer = Tokenizer.from_str(json.dumps(content))
     options = {"add_special_tokens": False}
@@ -142,6 +149,7 @@ def write_gguf(path, content, **keys):
     values = {"tokens": texts, "token_type": types}
     if model.get("byte_fallback"):
         types[:259] = [2, 3, 3] + [6] * 256
+    if model.get("byte_fallback") and keys.get("model") != "gemma4":
         values.update(model="llama", scores=[-float(at) for at in range(len(texts))])
     else:
         merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in model["merges"]]
@@ -160,6 +168,12 @@ def write_gguf(path, content, **keys):
     writer.write_kv_data_to_file()
     writer.close()
     return path
+
+
+def assert_same_ids(texts, actual, expected, where):
+    for text, ours, theirs in zip(texts, actual, expected, strict=True):
+        same = ours == theirs
+        assert same, f"{where} on {text[:200]!a}: {ours[:99]}, not {theirs[:99]}"
 
 
 class Driver:
