@@ -43,6 +43,10 @@ SPK_INLINE bool spk_any(spk_ints mask) {
     return vmaxvq_u32((uint32x4_t)mask) != 0;
 }
 
+SPK_INLINE uint32_t spk_lane_bits(spk_ints mask) {
+    return vaddvq_u32((uint32x4_t)mask & (uint32x4_t){1, 2, 4, 8});
+}
+
 SPK_INLINE spk_floats spk_load_f16(const void *source) {
     return (spk_floats)vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(source)));
 }
@@ -84,6 +88,11 @@ SPK_INLINE void spk_turn_words(const uint8_t *const *rows, size_t at, spk_words 
 
 SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
     return (spk_words)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)indices);
+}
+
+SPK_INLINE spk_words spk_set_fifth_bits(spk_words codes, spk_words bytes, uint32_t bits) {
+    uint8x16_t set = vtstq_u8((uint8x16_t)bytes, (uint8x16_t)vdupq_n_u32(bits));
+    return codes | ((spk_words)set & 0x10101010U);
 }
 
 SPK_INLINE spk_words spk_gather(const uint32_t *table, const uint8_t *words, unsigned byte) {

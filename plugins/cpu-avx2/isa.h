@@ -47,6 +47,10 @@ SPK_INLINE bool spk_any(spk_ints mask) {
     return _mm256_movemask_ps((__m256)mask) != 0;
 }
 
+SPK_INLINE uint32_t spk_lane_bits(spk_ints mask) {
+    return (uint32_t)_mm256_movemask_ps((__m256)mask);
+}
+
 SPK_INLINE spk_floats spk_load_f16(const void *source) {
     return _mm256_cvtph_ps(_mm_loadu_si128(source));
 }
@@ -96,6 +100,14 @@ SPK_INLINE void spk_turn_words(const uint8_t *const *rows, size_t at, spk_words 
 
 SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
     return (spk_words)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
+}
+
+/* `bits` lie all in low nibbles or all in high ones. Either way one instruction makes them 16. */
+SPK_INLINE spk_words spk_set_fifth_bits(spk_words codes, spk_words bytes, uint32_t bits) {
+    __m256i set = (__m256i)(bytes & bits);
+    __m256i sixteen = _mm256_set1_epi8(16);
+    return codes |
+           (spk_words)(bits & 15 ? _mm256_sign_epi8(sixteen, set) : _mm256_min_epu8(sixteen, set));
 }
 
 /* The gather instructions are microcoded on AMD's cores, and on Intel's that are patched against

@@ -43,6 +43,10 @@ SPK_INLINE bool spk_any(spk_ints mask) {
     return _mm512_movepi32_mask((__m512i)mask) != 0;
 }
 
+SPK_INLINE uint32_t spk_lane_bits(spk_ints mask) {
+    return _mm512_movepi32_mask((__m512i)mask);
+}
+
 SPK_INLINE spk_floats spk_load_f16(const void *source) {
     return _mm512_cvtph_ps(_mm256_loadu_si256(source));
 }
@@ -90,6 +94,12 @@ SPK_INLINE void spk_turn_words(const uint8_t *const *rows, size_t at, spk_words 
 
 SPK_INLINE spk_words spk_shuffle(spk_words table, spk_words indices) {
     return (spk_words)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
+}
+
+SPK_INLINE spk_words spk_set_fifth_bits(spk_words codes, spk_words bytes, uint32_t bits) {
+    __mmask64 set = _mm512_test_epi8_mask((__m512i)bytes, _mm512_set1_epi32((int32_t)bits));
+    return (spk_words)_mm512_mask_add_epi8((__m512i)codes, set, (__m512i)codes,
+                                           _mm512_set1_epi8(16));
 }
 
 SPK_INLINE spk_words spk_gather(const uint32_t *table, const uint8_t *words, unsigned byte) {

@@ -1,13 +1,9 @@
-/* The inputs of quantized products, rounded to bytes.
- *
- * A few values of a real model's rows are far greater than the rest, and each would coarsen the
- * scale of its whole span. These outliers are taken out first, and multiplied as floats.
- *
- * A group of inputs lies as [span][token], and then come its outliers. */
+/* The inputs of quantized products, rounded to bytes. A group of inputs lies as [span][token], and
+ * then come its outliers: the list of them all, and each input's own. */
 #ifndef SPK_CPU_TUNED_INPUTS_H
 #define SPK_CPU_TUNED_INPUTS_H
 
-#include "cpu/tuned/tuned.h"
+#include "cpu/tuned/outliers.h"
 
 #define SPK_MOST_PARTS (SPK_LONG_SPAN / 16)
 
@@ -27,20 +23,9 @@ SPK_INLINE size_t spk_input_bytes(int span) {
            (span == SPK_LONG_SPAN ? sizeof(spk_input_tail) : offsetof(spk_input_tail, sums));
 }
 
-typedef struct spk_outlier {
-    uint32_t column;
-    uint32_t token;
-    float value;
-} spk_outlier;
-
-typedef struct spk_outliers {
-    uint32_t count;
-    spk_outlier list[]; /* by column */
-} spk_outliers;
-
 typedef struct spk_rounded {
     int8_t *spans;
-    spk_outliers *outliers;
+    spk_outlier *outliers;
     size_t count;
 } spk_rounded;
 
@@ -53,6 +38,6 @@ void spk_round_inputs(const spk_rounded *rounded, const float *const *inputs, si
                       size_t columns, int span);
 
 /* Once all are rounded, makes one list of their outliers. */
-void spk_merge_outliers(const spk_rounded *rounded, size_t columns);
+void spk_finish_inputs(const spk_rounded *rounded, size_t columns);
 
 #endif

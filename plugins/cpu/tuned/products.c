@@ -167,7 +167,7 @@ static void merge_outliers(const void *argument, uint32_t first, uint32_t end, u
     (void)thread;
     const product_job *job = argument;
     for (size_t index = first; index < end; index++) {
-        spk_merge_outliers(&job->groups[index].rounded, job->columns);
+        spk_finish_inputs(&job->groups[index].rounded, job->columns);
     }
 }
 

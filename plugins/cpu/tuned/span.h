@@ -161,4 +161,20 @@ SPK_INLINE void spk_add_span(spk_source source, spk_place place, unsigned first_
     }
 }
 
+/* Adds to `totals`, which is [token][strip], the products of one column's weights with all the
+ * outliers in that column. Gives the outlier after those. */
+SPK_INLINE const spk_outlier *spk_add_column(const spk_floats *weights, const spk_outlier *outlier,
+                                             spk_floats *totals) {
+    uint32_t column = outlier->column;
+    do {
+        spk_floats value = spk_splat(outlier->value);
+        spk_floats *own = totals + (size_t)outlier->token * SPK_STRIPS;
+        SPK_UNROLL
+        for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
+            own[strip] = spk_fma(weights[strip], value, own[strip]);
+        }
+    } while ((++outlier)->column == column);
+    return outlier;
+}
+
 #endif

@@ -61,13 +61,54 @@ SPK_INLINE void multiply_panel(spk_panel *panel, size_t spans, const int8_t *inp
     spk_multiply_matrices(panel, spans, inputs, count, kind);
 }
 
-typedef void panel_function(spk_panel *panel, size_t spans, const int8_t *inputs, size_t count);
+/* The weights in one column of a panel's strip. */
+SPK_INLINE spk_floats panel_column(const spk_panel *panel, size_t strip, size_t column,
+                                   spk_span_kind kind) {
+    /* Loaded from here, each row's code is the low byte of its lane. */
+    spk_words bytes =
+        spk_load_words((const uint8_t *)panel + offsetof(spk_panel, codes) +
+                       strip * sizeof panel->codes[0] + column / 4 * SPK_VECTOR_BYTES + column % 4);
+    size_t part = column / (size_t)kind.part;
+    bool steps = kind.span == SPK_LONG_SPAN;
+    spk_floats scale = steps ? panel->parts[part][strip].scale : panel->spans[part][strip].scale;
+    if (!kind.offsets) {
+        return spk_to_floats((spk_ints)(bytes << 24) >> 24) * scale;
+    }
+    return spk_fma(spk_to_floats((spk_ints)bytes & 255), scale,
+                   steps ? panel->parts[part][strip].offset : panel->spans[part][strip].offset);
+}
+
+/* Takes the outliers before the column `end`, and gives the next. */
+SPK_INLINE const spk_outlier *add_panel_outliers(spk_panel *panel, const spk_outlier *next,
+                                                 size_t end, spk_span_kind kind) {
+    while (next->column < end) {
+        spk_floats weights[SPK_STRIPS];
+        SPK_UNROLL
+        for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
+            weights[strip] = panel_column(panel, strip, next->column % SPK_PANEL_COLUMNS, kind);
+        }
+        next = spk_add_column(weights, next, (spk_floats *)panel->outlier_totals);
+    }
+    return next;
+}
+
+/* Multiplies a panel that holds so many columns, from `first` on. `outlier` is the first in those,
+ * and it gives the first after them. */
+typedef const spk_outlier *panel_function(spk_panel *panel, size_t first, size_t columns,
+                                          const spk_rounded *inputs, const spk_outlier *outlier);
 
 #define PANEL_NAME(span, part, bits, offsets) multiply_panel_##span##_##part##_##bits##_##offsets
 #define DEFINE_PANEL(...)                                                                          \
-    static void PANEL_NAME(__VA_ARGS__)(spk_panel * panel, size_t spans, const int8_t *inputs,     \
-                                        size_t count) {                                            \
-        multiply_panel(panel, spans, inputs, count, (spk_span_kind){__VA_ARGS__, 0});              \
+    static const spk_outlier *PANEL_NAME(__VA_ARGS__)(spk_panel * panel, size_t first,             \
+                                                      size_t columns, const spk_rounded *inputs,   \
+                                                      const spk_outlier *outlier) {                \
+        spk_span_kind kind = {__VA_ARGS__, 0};                                                     \
+        size_t span = (size_t)kind.span;                                                           \
+        outlier = add_panel_outliers(panel, outlier, first + columns, kind);                       \
+        multiply_panel(panel, columns / span,                                                      \
+                       inputs->spans + first / span * inputs->count * spk_input_bytes(kind.span),  \
+                       inputs->count, kind);                                                       \
+        return outlier;                                                                            \
     }
 SPK_EACH_NATIVE_KIND(DEFINE_PANEL)
 
@@ -79,38 +120,43 @@ static panel_function *panel_function_for(spk_span_kind native) {
 }
 
 static void multiply_by_panels(const spk_matrix *matrix, const uint8_t *tile,
-                               const spk_rounded *inputs, spk_panel *panel, float *results) {
+                               const spk_rounded *inputs, spk_panel *panel) {
     const spk_tile_kernels *kernels = matrix->kernels;
     panel_function *multiply = panel_function_for(spk_native_kind(kernels->kind));
-    const int8_t *input = inputs->spans;
+    const spk_outlier *outlier = inputs->outliers;
     size_t count = inputs->count;
     memset(panel->totals, 0, count * sizeof panel->totals[0]);
+    memset(panel->outlier_totals, 0, count * sizeof panel->outlier_totals[0]);
     for (size_t first = 0; first < matrix->columns; first += SPK_PANEL_COLUMNS) {
         size_t columns = spk_least(SPK_PANEL_COLUMNS, matrix->columns - first);
-        size_t spans = columns / (size_t)kernels->kind.span;
         kernels->unpack(tile, SPK_LANES * matrix->row_bytes, first, columns, panel);
-        multiply(panel, spans, input, count);
-        input += spans * count * spk_input_bytes(kernels->kind.span);
+        outlier = multiply(panel, first, columns, inputs, outlier);
     }
     spk_finish_matrices(panel, spk_matrix_tokens(count));
-    for (size_t token = 0; token < count; token++) {
-        for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
-            spk_store(results + token * SPK_TASK_ROWS + strip * SPK_LANES,
-                      panel->totals[token][strip]);
-        }
-    }
 }
 
 void spk_multiply_tile(const spk_matrix *matrix, const uint8_t *tile, const spk_rounded *inputs,
                        spk_panel *panel, float *results) {
     const spk_tile_kernels *kernels = matrix->kernels;
     size_t strip_bytes = SPK_LANES * matrix->row_bytes;
-    if (inputs->count <= SPK_MOST_DIRECT && kernels->multiply[inputs->count - 1]) {
-        kernels->multiply[inputs->count - 1](tile, strip_bytes, inputs->spans, results);
+    size_t count = inputs->count;
+    if (count <= SPK_MOST_DIRECT && kernels->multiply[count - 1]) {
+        SPK_UNROLL
+        for (size_t at = 0; at < (size_t)SPK_MOST_DIRECT * SPK_STRIPS;
+             at++) { /* memset takes longer to start */
+            panel->outlier_totals[at / SPK_STRIPS][at % SPK_STRIPS] = spk_splat(0.0F);
+        }
+        kernels->multiply[count - 1](tile, strip_bytes, inputs->spans, (spk_floats *)panel->totals);
+        kernels->add_outliers(tile, strip_bytes, inputs->outliers,
+                              (spk_floats *)panel->outlier_totals);
     } else {
-        multiply_by_panels(matrix, tile, inputs, panel, results);
+        multiply_by_panels(matrix, tile, inputs, panel);
     }
-    if (inputs->outliers->count) {
-        kernels->add_outliers(tile, strip_bytes, inputs->outliers, results);
+    for (size_t token = 0; token < count; token++) {
+        SPK_UNROLL
+        for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
+            spk_store(results + token * SPK_TASK_ROWS + strip * SPK_LANES,
+                      panel->totals[token][strip] + panel->outlier_totals[token][strip]);
+        }
     }
 }

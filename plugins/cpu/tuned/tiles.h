@@ -16,8 +16,7 @@
 
 enum {
     SPK_TILE_ROWS = SPK_LANES * SPK_STRIPS,
-    SPK_TASK_ROWS = 32,    /* weight rows in a task, and so the floats in a row of its results */
-    SPK_GROUP_TOKENS = 72, /* the most inputs that share one unpacking of the weights */
+    SPK_TASK_ROWS = 32, /* weight rows in a task, and so the floats in a row of its results */
     SPK_PANEL_COLUMNS = SPK_LONG_SPAN,
     SPK_MOST_DIRECT = 4, /* inputs that may take the weights as they are unpacked */
 };
@@ -30,6 +29,12 @@ typedef struct spk_span {
     spk_words offset_steps[SPK_MOST_PARTS / 4][2];
 } spk_span;
 
+/* The same for one part of a long span, with its steps multiplied in. */
+typedef struct spk_part {
+    spk_floats scale;
+    spk_floats offset;
+} spk_part;
+
 /* Weights that will soon be needed: the first strip's, and the steps to the next strip and run. */
 typedef struct spk_due {
     const uint8_t *start;
@@ -41,20 +46,24 @@ typedef struct spk_due {
 typedef struct spk_panel {
     spk_words codes[SPK_STRIPS][SPK_PANEL_COLUMNS / 4];
     spk_span spans[SPK_MOST_PARTS][SPK_STRIPS];
+    spk_part parts[SPK_MOST_PARTS][SPK_STRIPS];
     spk_floats totals[SPK_GROUP_TOKENS][SPK_STRIPS];
+    spk_floats outlier_totals[SPK_GROUP_TOKENS][SPK_STRIPS];
     spk_due due;
 } spk_panel;
 
+/* `results` is [token][strip]. */
 typedef void spk_direct_function(const uint8_t *tile, size_t strip_bytes, const int8_t *inputs,
-                                 float *results);
+                                 spk_floats *results);
 
 typedef struct spk_tile_kernels {
     spk_span_kind kind;
     /* The products of a tile with one input, with two, and so on; NULL where a panel does as well.
      */
     spk_direct_function *multiply[SPK_MOST_DIRECT];
-    void (*add_outliers)(const uint8_t *tile, size_t strip_bytes, const spk_outliers *outliers,
-                         float *results);
+    /* Adds the products of the outliers, which those leave out. */
+    void (*add_outliers)(const uint8_t *tile, size_t strip_bytes, const spk_outlier *outliers,
+                         spk_floats *totals);
     /* Unpacks so many of its columns, from `first` on. */
     void (*unpack)(const uint8_t *tile, size_t strip_bytes, size_t first, size_t columns,
                    spk_panel *panel);

@@ -7,10 +7,12 @@
  *   spk_max, spk_round            either operand if one is NaN; to the nearest integer
  *   spk_sum_lanes, spk_max_lane   across a vector, in a fixed order
  *   spk_any                       whether a comparison held in any lane
+ *   spk_lane_bits                 the lanes in which it held, as a bit each
  *   spk_load_f16, spk_load_u16, spk_load_i8, spk_store_f16    narrow elements, one a lane
  *   spk_low_f16                   the F16 in the low half of each word
  *   spk_store_codes               sixteen small integers, as bytes
  *   spk_shuffle                   bytes picked by index, within each 16
+ *   spk_set_fifth_bits            adds 16 to each four-bit code whose byte has a given bit set
  *   spk_turn_words                four words of each lane's row, as a vector for each word
  *   spk_gather                    words of a table, by a byte of each word in memory
  *   spk_gather_pairs              pairs of words of a table, by the lanes of a vector

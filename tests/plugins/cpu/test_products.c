@@ -136,6 +136,11 @@ START_TEST(outliers_leave_the_other_values_their_precision) {
             for (size_t more = 0; more < token % 4; more++) {
                 x[token][draw() % COLUMNS] = 300;
             }
+            /* Neither may one that dwarfs them hide these, nor may a dozen in one span. */
+            x[token][400] = token % 2 ? 30000.0F : 0.5F;
+            for (size_t more = 0; token % 5 == 0 && more < 12; more++) {
+                x[token][256 + 11 * more] = 40;
+            }
         }
         const spk_node *node = multiply(make_weights(format, RANDOM));
         for (size_t token = 0; token < TOKENS; token++) {
@@ -147,10 +152,13 @@ START_TEST(outliers_leave_the_other_values_their_precision) {
 }
 END_TEST
 
-START_TEST(more_outliers_than_fit_the_list_are_rounded_with_the_rest) {
+START_TEST(of_too_many_outliers_the_least_are_rounded_with_the_rest) {
     rig_open(&bench, plugins[_i]);
     for (size_t at = 0; at < (size_t)TOKENS * COLUMNS; at++) {
-        x[at / COLUMNS][at % COLUMNS] = draw_unit() * (at % COLUMNS < 64 ? 100.0F : 1.0F);
+        x[at / COLUMNS][at % COLUMNS] = at % 12 ? draw_unit() : 90 + 10 * draw_unit();
+    }
+    for (size_t token = 0; token < TOKENS; token++) {
+        x[token][token % 2 ? 0 : COLUMNS - 1] = 30000;
     }
     const spk_format *format = spk_format_of(SPK_TYPE_Q4_K);
     const spk_node *node = multiply(make_weights(format, RANDOM));
@@ -238,7 +246,7 @@ void spk_add_tests(TCase *tests) {
         any = true;
         tcase_add_loop_test(tests, outliers_leave_the_other_values_their_precision, index,
                             index + 1);
-        tcase_add_loop_test(tests, more_outliers_than_fit_the_list_are_rounded_with_the_rest, index,
+        tcase_add_loop_test(tests, of_too_many_outliers_the_least_are_rounded_with_the_rest, index,
                             index + 1);
         tcase_add_loop_test(tests, the_greatest_codes_and_inputs_overflow_nothing, index,
                             index + 1);

@@ -60,7 +60,7 @@ SPK_INLINE void spk_take_span(spk_shape shape, const uint8_t *block, unsigned nu
 }
 
 SPK_INLINE void spk_multiply_body(spk_shape shape, const uint8_t *tile, size_t strip_bytes,
-                                  const int8_t *input, unsigned tokens, float *results) {
+                                  const int8_t *input, unsigned tokens, spk_floats *results) {
     spk_span_kind kind = shape.source.kind;
     unsigned count = shape.columns / (unsigned)kind.span;
     spk_floats totals[SPK_MOST_DIRECT * SPK_STRIPS] = {0};
@@ -85,8 +85,7 @@ SPK_INLINE void spk_multiply_body(spk_shape shape, const uint8_t *tile, size_t s
     }
     SPK_UNROLL
     for (size_t at = 0; at < (size_t)tokens * SPK_STRIPS; at++) {
-        spk_store(results + at / SPK_STRIPS * SPK_TASK_ROWS + at % SPK_STRIPS * SPK_LANES,
-                  totals[at]);
+        results[at] = totals[at];
     }
 }
 
@@ -94,47 +93,73 @@ SPK_INLINE spk_ints spk_signed_byte(spk_words word, unsigned which) {
     return (spk_ints)(word << (24 - 8 * which)) >> 24;
 }
 
-/* The weights in one column of a strip's block. */
-SPK_INLINE spk_floats spk_column_of(spk_shape shape, const uint8_t *block, unsigned column) {
+SPK_INLINE spk_floats spk_step_of(const spk_words *steps, unsigned part) {
+    return spk_to_floats(spk_signed_byte(steps[part / 4], part % 4));
+}
+
+/* The weights in one column of a strip's block, given the factors of its span. */
+SPK_INLINE spk_floats spk_column_of(spk_shape shape, const uint8_t *block, unsigned column,
+                                    const spk_factors *factors) {
     spk_span_kind kind = shape.source.kind;
     unsigned word = column % spk_run_columns(kind) / 4;
     unsigned within = word % shape.source.words;
     spk_words codes[2];
     shape.source.codes(block, column / spk_run_columns(kind), word - within, codes);
     spk_floats code = spk_to_floats(spk_signed_byte(codes[within], column % 4) - kind.bias);
-    spk_factors factors;
-    shape.factors(block, column / (unsigned)kind.span, &factors);
+    unsigned part = column / (unsigned)kind.part;
     if (kind.span == SPK_LONG_SPAN) {
-        unsigned part = column / (unsigned)kind.part;
-        code *= spk_to_floats(spk_signed_byte(factors.steps[part / 4], part % 4));
-        if (kind.offsets) {
-            factors.offset *=
-                spk_to_floats(spk_signed_byte(factors.offset_steps[part / 4], part % 4));
-        }
+        code *= spk_step_of(factors->steps, part);
     }
-    return kind.offsets ? spk_fma(code, factors.scale, factors.offset) : code * factors.scale;
+    if (!kind.offsets) {
+        return code * factors->scale;
+    }
+    return spk_fma(code, factors->scale,
+                   kind.span == SPK_LONG_SPAN
+                       ? factors->offset * spk_step_of(factors->offset_steps, part)
+                       : factors->offset);
 }
 
-/* Many tokens have their outliers in the same columns, which are then unpacked once. */
+/* A long span often has several outliers, which share the unpacking of its factors. */
 SPK_INLINE void spk_outliers_body(spk_shape shape, const uint8_t *tile, size_t strip_bytes,
-                                  const spk_outliers *outliers, float *results) {
-    const spk_outlier *end = outliers->list + outliers->count;
-    for (const spk_outlier *next = outliers->list; next < end;) {
-        uint32_t column = next->column;
-        const uint8_t *block = tile + column / shape.columns * shape.block_bytes;
-        spk_floats weights[SPK_STRIPS];
+                                  const spk_outlier *next, spk_floats *totals) {
+    unsigned span = (unsigned)shape.source.kind.span;
+    while (next->column != SPK_NO_COLUMN) {
+        const uint8_t *block = tile + next->column / shape.columns * shape.block_bytes;
+        uint32_t last = next->column | (span - 1);
+        spk_factors factors[SPK_STRIPS];
         SPK_UNROLL
         for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
-            weights[strip] =
-                spk_column_of(shape, block + strip * strip_bytes, column % shape.columns);
+            shape.factors(block + strip * strip_bytes, next->column % shape.columns / span,
+                          &factors[strip]);
         }
         do {
+            spk_floats weights[SPK_STRIPS];
             SPK_UNROLL
             for (size_t strip = 0; strip < SPK_STRIPS; strip++) {
-                float *sums = results + (size_t)next->token * SPK_TASK_ROWS + strip * SPK_LANES;
-                spk_store(sums, spk_fma(weights[strip], spk_splat(next->value), spk_load(sums)));
+                weights[strip] = spk_column_of(shape, block + strip * strip_bytes,
+                                               next->column % shape.columns, &factors[strip]);
             }
-        } while (++next < end && next->column == column);
+            next = spk_add_column(weights, next, totals);
+        } while (span == SPK_LONG_SPAN && next->column <= last);
+    }
+}
+
+/* A bias becomes an offset, as in spk_take_span. These products are exact, so a weight from a panel
+ * has the bits that spk_column_of gives. */
+SPK_INLINE void spk_unpack_parts(spk_shape shape, const uint8_t *block, size_t strip,
+                                 spk_panel *panel) {
+    spk_span_kind kind = shape.source.kind;
+    spk_span_kind native = spk_native_kind(kind);
+    spk_factors factors;
+    shape.factors(block, 0, &factors);
+    SPK_UNROLL
+    for (unsigned part = 0; part < SPK_LONG_SPAN / (unsigned)kind.part; part++) {
+        spk_part *own = &panel->parts[part][strip];
+        own->scale = factors.scale * spk_step_of(factors.steps, part);
+        if (native.offsets) {
+            own->offset = kind.offsets ? factors.offset * spk_step_of(factors.offset_steps, part)
+                                       : own->scale * -(float)native.bias;
+        }
     }
 }
 
@@ -171,6 +196,9 @@ SPK_INLINE void spk_unpack_body(spk_shape shape, const uint8_t *tile, size_t str
             for (unsigned number = 0; number < count; number++) {
                 spk_take_span(shape, block, number, &panel->spans[done / span + number][strip]);
             }
+            if (span == SPK_LONG_SPAN) {
+                spk_unpack_parts(shape, block, strip, panel);
+            }
             spk_unpack_codes(shape, block, &panel->codes[strip][done / 4]);
         }
     }
@@ -179,7 +207,7 @@ SPK_INLINE void spk_unpack_body(spk_shape shape, const uint8_t *tile, size_t str
 /* A kernel for so many inputs, with so many runs spelled out. */
 #define SPK_DEFINE_DIRECT(name, tokens, runs)                                                      \
     static void multiply_##name##_by_##tokens(const uint8_t *tile, size_t strip_bytes,             \
-                                              const int8_t *inputs, float *results) {              \
+                                              const int8_t *inputs, spk_floats *results) {         \
         spk_shape shape = name##_shape();                                                          \
         shape.source.unrolled = runs;                                                              \
         spk_multiply_body(shape, tile, strip_bytes, inputs, tokens, results);                      \
@@ -194,8 +222,8 @@ SPK_INLINE void spk_unpack_body(spk_shape shape, const uint8_t *tile, size_t str
         return spk_shape_of(source, name##_factors, columns, sizeof(spk_block_##name));            \
     }                                                                                              \
     static void add_outliers_##name(const uint8_t *tile, size_t strip_bytes,                       \
-                                    const spk_outliers *outliers, float *results) {                \
-        spk_outliers_body(name##_shape(), tile, strip_bytes, outliers, results);                   \
+                                    const spk_outlier *outliers, spk_floats *totals) {             \
+        spk_outliers_body(name##_shape(), tile, strip_bytes, outliers, totals);                    \
     }                                                                                              \
     static void unpack_##name(const uint8_t *tile, size_t strip_bytes, size_t first, size_t count, \
                               spk_panel *panel) {                                                  \

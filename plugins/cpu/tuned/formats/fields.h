@@ -39,11 +39,21 @@ SPK_INLINE spk_words spk_nibbles(spk_words word, unsigned which) {
 #endif
 }
 
+/* Fills each word with the byte that holds its nibble `number`. */
+SPK_INLINE spk_words spk_byte_of_nibble(spk_words word, unsigned number) {
+    spk_words first_bytes = (spk_words)spk_lane_numbers() % 4 * 0x04040404U;
+    return spk_shuffle(word, first_bytes + number / 2 * 0x01010101U);
+}
+
+/* A bit of that nibble for each byte. */
+SPK_INLINE uint32_t spk_bits_of_nibble(unsigned number) {
+    return 0x08040201U << (number % 2 * 4);
+}
+
 /* Spreads four bits of each word, its nibble `number`, into bytes of all ones or all zeros. */
 SPK_INLINE spk_words spk_spread_bits(spk_words word, unsigned number) {
-    spk_words own_byte = ((spk_words)spk_lane_numbers() % 4 * 4 + number / 2) * 0x01010101U;
-    spk_words bits = (spk_words){0} + (0x08040201U << (number % 2 * 4));
-    return (spk_words)((spk_bytes)(spk_shuffle(word, own_byte) & bits) == (spk_bytes)bits);
+    spk_words bits = (spk_words){0} + spk_bits_of_nibble(number);
+    return (spk_words)((spk_bytes)(spk_byte_of_nibble(word, number) & bits) == (spk_bytes)bits);
 }
 
 /* Spreads four adjacent fields of each word, from bit `shift` on, into a byte each. */

@@ -18,8 +18,9 @@ SPK_INLINE spk_words four_bits(const uint8_t *block, unsigned first, unsigned wo
 
 /* The fifth bits are the word before those. */
 SPK_INLINE spk_words five_bits(const uint8_t *block, unsigned first, unsigned word) {
-    return four_bits(block, first, word) |
-           (spk_spread_bits(spk_word(block, first - 1), word) & 0x10101010U);
+    return spk_set_fifth_bits(four_bits(block, first, word),
+                              spk_byte_of_nibble(spk_word(block, first - 1), word),
+                              spk_bits_of_nibble(word));
 }
 
 SPK_CODES(q4_0) {
