@@ -84,7 +84,7 @@ def make_perplexity(folder):
     checkpoint = snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"])
     model = tiny.read_checkpoint(Path(checkpoint))
     result = {"text": real_text.digest(folder)}
-    for kind, texts in (("F16", ["short"]), ("Q4_0", ["brief", "short"])):
+    for kind, texts in (("F16", ["short"]), ("Q4_K_M", ["brief"])):
         twin = llama_cpp.float_twin(
             real_text.write_model(model, kind, folder), folder / "twin.gguf"
         )

@@ -1,7 +1,9 @@
-"""The real model's perplexity, against llama.cpp's on each file's float twin."""
+"""The real model's perplexity, against llama.cpp's on each file's float twin, and what the tuned
+kernels' rounding adds to it."""
 
 from functools import cache
 
+import numpy as np
 import pytest
 from support import tiny
 
@@ -9,15 +11,30 @@ from . import real_text, vectors
 
 VECTORS = vectors.load("perplexity")
 
+# The tuned kernels may add 0.15% to perplexity. Their divergence, in nats, is what they add on
+# average, and it gets half of that. The rest is for chance, which on 10,000 tokens is about 0.03%.
+MOST_DIVERGENCE = 0.0015 / 2
+
 
 @pytest.fixture(scope="module")
-def perplexity(build, real_model, tmp_path_factory):
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("perplexity")
     if not (real_text.LICENCES / "GPL-3").exists() or real_text.digest(folder) != VECTORS["text"]:
         pytest.skip(f"{real_text.LICENCES} lacks the text that the vectors were made from")
-    model = tiny.read_checkpoint(real_model)
-    files = {kind: real_text.write_model(model, kind, folder) for kind in ("F16", "Q4_0")}
+    return folder
 
+
+@pytest.fixture(scope="module")
+def files(real_model, folder):
+    model = tiny.read_checkpoint(real_model)
+    paths = {kind: real_text.write_model(model, kind, folder) for kind in ("F16", "Q4_K_M")}
+    yield paths
+    for path in paths.values():
+        path.unlink()
+
+
+@pytest.fixture(scope="module")
+def perplexity(build, files, folder):
     @cache
     def measure(plugin, kind, text, *flags):
         flags = (*real_text.text_flags(text, folder), *flags)
@@ -25,14 +42,12 @@ def perplexity(build, real_model, tmp_path_factory):
         print(f"{value:.4f}, and llama.cpp {VECTORS[kind][text]}")
         return value
 
-    yield measure
-    for path in files.values():
-        path.unlink()
+    return measure
 
 
 def test_a_quantized_file_agrees_on_the_reference(perplexity):
-    got = perplexity(vectors.REFERENCE, "Q4_0", "brief")
-    assert got == pytest.approx(VECTORS["Q4_0"]["brief"], rel=real_text.TOLERANCE)
+    got = perplexity(vectors.REFERENCE, "Q4_K_M", "brief")
+    assert got == pytest.approx(VECTORS["Q4_K_M"]["brief"], rel=real_text.TOLERANCE)
 
 
 def test_a_float_file_agrees_on_the_tuned_plugin(perplexity, tuned_plugin):
@@ -40,10 +55,16 @@ def test_a_float_file_agrees_on_the_tuned_plugin(perplexity, tuned_plugin):
     assert got == pytest.approx(VECTORS["F16"]["short"], rel=real_text.TOLERANCE)
 
 
-def test_real_outliers_do_not_break_the_integer_kernels(perplexity, tuned_plugin):
-    """Only a guard, at twice this text's noise. test_with_llama_cpp.py holds the tolerance."""
-    got = perplexity(tuned_plugin, "Q4_0", "short")
-    assert got == pytest.approx(VECTORS["Q4_0"]["short"], rel=0.02)
+def test_the_integer_kernels_cost_little_perplexity(build, files, folder, tuned_plugin):
+    divergences = []
+    for text in (real_text.write_text("brief", folder).read_text(), real_text.PROSE):
+        expected, got = (
+            real_text.log_probabilities(build, plugin, files["Q4_K_M"], text)
+            for plugin in (vectors.REFERENCE, tuned_plugin)
+        )
+        divergences.append((np.exp(expected) * (expected - got)).sum(axis=1).mean())
+    print("divergences:", *(f"{each:.6f}" for each in divergences))
+    assert 0 < np.mean(divergences) < MOST_DIVERGENCE
 
 
 def test_an_int8_cache_costs_under_one_percent(perplexity, tuned_plugin):

@@ -7,6 +7,9 @@ foreach(name IN ITEMS pool cores indices products)
   spk_add_test(test_${name} SOURCES test_${name}.c LIBRARIES cpu_rig)
 endforeach()
 
+# For tests/models/test_perplexity.py.
+spk_add_test_program(write_logits SOURCES write_logits.c LIBRARIES spk_core)
+
 # On an ARM host the tests above, the conformance tests and tests/models run these plugins natively.
 if(TARGET cpu-avx2 AND NOT CMAKE_CROSSCOMPILING AND NOT SPK_SANITIZE)
   spk_add_python_test(test_arm.py)
