@@ -5,7 +5,7 @@
 void spk_choose_kernels(spk_kernels *kernels) {
     spk_use_reference(kernels);
     kernels->prompt_tokens = 512;
-    kernels->features = SPK_FEATURES_1_1 & ~(SPK_FEATURE_GATES | SPK_FEATURE_EXPERT_BIAS);
+    kernels->features = SPK_FEATURES_1_1; /* not the reference's, which may know more */
     spk_use_tuned_packing(kernels);
     spk_use_tuned_products(kernels);
     spk_use_tuned_attention(kernels);

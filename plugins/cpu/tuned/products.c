@@ -3,6 +3,7 @@
  *
  * Products of one input run as one step, which rounds that input once. A GATE of two of them, or
  * an ADD to one, is applied as their results come out. */
+#include "cpu/tuned/gate.h"
 #include "cpu/tuned/tiles.h"
 #include "support/format.h"
 
@@ -26,7 +27,7 @@ typedef struct product {
     bool borrowed;
     uint32_t first_task; /* within a group */
     const uint8_t *weights;
-    const float *bias;
+    const float *bias; /* a row for each plane */
     const float *scales;
     float *y;
 } product;
@@ -36,7 +37,7 @@ typedef struct product_job {
     product products[MOST_SIBLINGS];
     uint32_t group_tasks;
     bool gated; /* the first two products share their tasks, and the first gates the second */
-    bool silu;
+    spk_gate gate;
     const float *addend;
     int span;             /* 0 where the weights are floats */
     size_t rounded_bytes; /* of one input */
@@ -190,12 +191,12 @@ static void multiply_rows(const product_job *job, const product *own, const grou
         }
         spk_multiply_tile(matrix, tile, &inputs->rounded, &space->panel, results + row);
     }
+    const float *biases = own->bias ? own->bias + inputs->plane * own->rows + top : NULL;
     float scale = own->scales ? own->scales[inputs->plane] : 1.0F;
     for (size_t token = 0; (own->bias || own->scales) && token < inputs->count; token++) {
         for (size_t row = 0; row < rows; row += SPK_LANES) {
             float *result = results + token * SPK_TASK_ROWS + row;
-            spk_floats bias =
-                own->bias ? spk_load_some(own->bias + top + row, rows - row) : spk_splat(0.0F);
+            spk_floats bias = biases ? spk_load_some(biases + row, rows - row) : spk_splat(0.0F);
             spk_store(result, spk_load(result) * scale + bias);
         }
     }
@@ -223,7 +224,7 @@ static void write_results(const product_job *job, const product *own, const grou
         for (size_t row = 0; row < rows; row += SPK_LANES) {
             spk_floats value = spk_load(&space->results[0][token][row]);
             if (job->gated) {
-                value = spk_activate(value, job->silu) * spk_load(&space->results[1][token][row]);
+                value = spk_apply_gate(&job->gate, value, spk_load(&space->results[1][token][row]));
             } else if (job->addend) {
                 value += spk_load_some(job->addend + start + row, rows - row);
             }
@@ -258,8 +259,9 @@ static void describe_products(product_job *job) {
     const spk_node *last = call->nodes[call->node_count - 1];
     bool finished = last->op != head->op;
     job->gated = last->op == SPK_OP_GATE;
-    job->silu = job->gated && last->parameters.gate.activation == SPK_ACTIVATION_SILU;
-    if (last->op == SPK_OP_ADD) {
+    if (job->gated) {
+        job->gate = spk_gate_of(&last->parameters);
+    } else if (last->op == SPK_OP_ADD) {
         job->addend = spk_data(call, last->inputs[last->inputs[0] == head->outputs[0]]);
     }
     for (uint32_t index = 0; index < call->node_count - finished; index++) {
@@ -272,7 +274,7 @@ static void describe_products(product_job *job) {
             .borrowed = weight->role == SPK_ROLE_BORROWED,
             .first_task = job->group_tasks,
             .weights = spk_data(call, weight),
-            .bias = node->op == SPK_OP_MATMUL ? spk_data(call, node->inputs[2]) : NULL,
+            .bias = spk_data(call, node->inputs[node->op == SPK_OP_MATMUL ? 2 : 4]),
             .scales = spk_data(call, node->inputs[3]),
             .y = spk_data(call, (finished ? last : node)->outputs[0]),
         };
