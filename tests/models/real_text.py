@@ -16,6 +16,7 @@ from . import k_blocks, vectors
 
 LICENCES = Path("/usr/share/common-licenses")  # on every Debian and Ubuntu
 TOLERANCE = 0.003
+ROUNDING_COST = 0.0015  # the most that the tuned kernels may add
 
 # Files, the words taken from them, and the context. These give 62, 1020 and some 10,000 scores.
 TEXTS = {

@@ -11,9 +11,9 @@ from . import real_text, vectors
 
 VECTORS = vectors.load("perplexity")
 
-# The tuned kernels may add 0.15% to perplexity. Their divergence, in nats, is what they add on
-# average, and it gets half of that. The rest is for chance, which on 10,000 tokens is about 0.03%.
-MOST_DIVERGENCE = 0.0015 / 2
+# The tuned kernels' divergence, in nats, is the share that they add to perplexity on average. It
+# gets half of what they may add. The rest is for chance, which on 10,000 tokens is about 0.03%.
+MOST_DIVERGENCE = real_text.ROUNDING_COST / 2
 
 
 @pytest.fixture(scope="module")

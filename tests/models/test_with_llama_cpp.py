@@ -41,8 +41,11 @@ def test_the_real_models_perplexity_agrees(build, tuned_plugin, real_model, tmp_
     llama_cpp.run("llama-quantize", source, path, mix, 1)
     source.unlink()
     flags = real_text.text_flags("long", tmp_path)
-    expected = llama_cpp.perplexity(path, *flags)
+    # On the file itself, llama.cpp's own rounding would add more than the tolerance.
+    twin = llama_cpp.float_twin(path, tmp_path / "twin.gguf")
+    expected = llama_cpp.perplexity(twin, *flags)
+    twin.unlink()
     got = real_text.perplexity(build, tuned_plugin, path, *flags)
     path.unlink()
     print(f"{got:.4f}, and llama.cpp {expected:.4f}")
-    assert got == pytest.approx(expected, rel=real_text.TOLERANCE)
+    assert got == pytest.approx(expected, rel=real_text.ROUNDING_COST)
