@@ -182,6 +182,7 @@ FIELD(spk_remote_info, memory_cap, 8, 8);
 FIELD(spk_remote_info, contact, 16, 424);
 FIELD(spk_remote_info, plugin, 440, 128);
 FIELD(spk_remote_info, engine, 568, 128);
+FIELD(spk_remote_info, is_encrypted, 696, 4);
 
 FINAL(spk_link_speed, 16);
 FIELD(spk_link_speed, round_trip_seconds, 0, 8);
@@ -240,6 +241,7 @@ FIELD(spk_serve_request, charge, 64, 8);
 FIELD(spk_serve_request, find, 72, 8);
 FIELD(spk_serve_request, keep, 80, 8);
 FIELD(spk_serve_request, settle, 88, 8);
+FIELD(spk_serve_request, allows_plaintext, 96, 4);
 
 GROWING(spk_serve_extension, 32);
 FIELD(spk_serve_extension, size, 0, 4);
