@@ -28,7 +28,7 @@ enum {
     {SPK_ROLE_##role, SPK_TYPE_##type, (columns), (rows), (planes), SPK_BENCH_##content, 0}
 #define CONSTANT(columns, rows) KEPT(CONSTANT, F32, columns, rows, 1, VALUES)
 #define ATTENTION(type) \
-    {.op = SPK_OP_ATTENTION, .parameters.attention = {0.088F}, \
+    {.op = SPK_OP_ATTENTION, .parameters.attention.scale = 0.088F, \
      .operands = {INPUT(WIDTH), INPUT(KV_HEADS * HEAD), INPUT(KV_HEADS * HEAD), POSITIONS, \
                   INDICES(1, 1), EXCHANGE(I32, SPK_BENCH_PAGES, 1, PAGE_TABLE, 0), \
                   KEPT(KV_CACHE, type, HEAD, KV_HEADS, SPK_BENCH_PAGES, VALUES), OUTPUT(F32, WIDTH)}}
