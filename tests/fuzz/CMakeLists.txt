@@ -1,5 +1,5 @@
 # libFuzzer targets. Outside the ASan build they are only compiled, for the warnings and the linter.
-set(targets gguf checkpoint manifest wire handshake replies settings template text)
+set(targets gguf checkpoint manifest wire handshake replies settings template text http)
 list(TRANSFORM targets APPEND .c OUTPUT_VARIABLE sources)
 if(NOT SPK_SANITIZE STREQUAL "address")
   add_library(fuzz_targets OBJECT fuzz.c generate.c model.c ${sources})
@@ -8,7 +8,7 @@ if(NOT SPK_SANITIZE STREQUAL "address")
 endif()
 
 # They are guided by the code that parses, and by no arithmetic.
-foreach(library spk_loader spk_core spk_rpc spk_sorter)
+foreach(library spk_loader spk_core spk_rpc spk_serve spk_sorter)
   target_compile_options(${library} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()
 file(GLOB checks "${SPK_ABI_DIR}/support/validate*.c" "${SPK_ABI_DIR}/support/graph_copy.c")
@@ -26,6 +26,7 @@ foreach(target IN LISTS targets)
 endforeach()
 target_sources(fuzz_gguf PRIVATE model.c)
 target_sources(fuzz_checkpoint PRIVATE model.c)
+target_link_libraries(fuzz_http PRIVATE spk_commands)
 target_link_libraries(fuzz_text PRIVATE spk_sorter)
 target_link_libraries(fuzz_wire PRIVATE spk_rpc)
 target_link_options(fuzz_wire PRIVATE LINKER:--wrap=spk_transport_load,--wrap=rpc_dial)

@@ -192,3 +192,30 @@ def text(cli, folder):
     yield join("".join(rig.FRAGMENTS), "im_e", "\n")
     for sample in rig.SAMPLES:
         yield join(sample, sample[20:23])
+
+
+def http(cli, folder):
+    model = tiny.smallest("qwen3")
+    model.template = "{{ tools | tojson }}<tool_call>" + vocabulary.CHAT_TEMPLATE
+    tiny.write_gguf(model, folder / "model.gguf")
+    sampling = {"temperature": 0.7, "top_p": 0.9, "top_k": 5, "min_p": 0.1, "seed": 1, "n": 2}
+    penalties = {"presence_penalty": 1, "repetition_penalty": 1.1, "logit_bias": {"97": -100}}
+    streamed = {"stream": True, "stream_options": {"include_usage": True}, "stop": ["a", "é"]}
+    others = {"odd": 1, "echo": False, "cache_prompt": False, "max_tokens": 2, "ignore_eos": True}
+    for more in (sampling, penalties, streamed, others):
+        head = "POST /v1/completions HTTP/1.1\r\nHost: localhost:80"
+        for prompt in ("a<|im_end|>", [[1, 2], "b"]):
+            yield join(head, json.dumps({"prompt": prompt, "logprobs": 2} | more))
+    messages = [*test_chat.talk("su"), *test_chat.called('{"a": [1]}'), *test_chat.talk("t")]
+    forced = {"tools": test_chat.TOOLS, "tool_choice": {"function": {"name": "f"}}}
+    options = {"chat_template_kwargs": {"a": 1}, "reasoning_effort": "none", "logprobs": True}
+    for more in (forced, forced | streamed, options | {"top_logprobs": 2}):
+        head = "POST /chat/completions HTTP/1.1\r\nOrigin: http://page.example"
+        body = json.dumps({"messages": messages} | more)
+        yield join(head, body)
+        yield join(head + "\r\nAuthorization: Bearer secret\r\nExpect: 100-continue", body, "key")
+    chunks = '7\r\n{"promp\r\n8\r\nt": "a"}\r\n0\r\n\r\n'
+    yield join("POST /completions HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks)
+    paths = ["GET /health", "HEAD /metrics", "GET /v1//models/a%20b", "OPTIONS /", "PUT /models"]
+    yield join("".join(f"{path} HTTP/1.1\r\nHost: [::1]:1\r\n\r\n" for path in paths))
+    yield join("GET /v1/models HTTP/1.0\r\nX-Api-Key: secret\r\n\r\n", "", "key")
