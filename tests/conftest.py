@@ -65,3 +65,13 @@ def rhymer(tmp_path_factory):
     from support import tiny
 
     return tiny.write_gguf(trained.load(), tmp_path_factory.mktemp("rhymer") / "rhymer.gguf")
+
+
+@pytest.fixture(scope="session")
+def written_model(tmp_path_factory):
+    """written_model(name) gives the paths, by kind, of a model of models/written.py."""
+    from functools import cache
+
+    from models import written
+
+    return cache(lambda name: written.unpack(name, tmp_path_factory.mktemp(name)))

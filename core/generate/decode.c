@@ -42,13 +42,14 @@ static spk_status bias_rows(spk_stream *stream, member *part, spk_error *error) 
 static spk_status join(spk_stream *stream, uint32_t rows, member *part, spk_error *error) {
     spk_runner *target = &stream->engine->runners[SPK_TARGET];
     uint32_t behind = (uint32_t)stream->tokens.count - stream->position;
-    *part = (member){.run = spk_stream_run(stream, stream->position, SPK_MIN(behind, rows)),
-                     .first_row = target->counts.token_count,
-                     .first_output = target->counts.output_count};
-    part->run.outputs = part->run.count == behind;
-    if (stream->drafting.count > 0) {
+    uint32_t drafts = stream->drafting.count;
+    *part =
+        (member){.run = spk_stream_run(stream, stream->position, SPK_MIN(behind, rows) + drafts),
+                 .first_row = target->counts.token_count,
+                 .first_output = target->counts.output_count};
+    part->run.outputs = behind <= rows ? 1 + drafts : 0;
+    if (drafts > 0) {
         part->run.tokens = stream->drafting.tokens;
-        part->run.count = part->run.outputs = 1 + stream->drafting.count;
     }
     spk_runner_add(target, &part->run);
     return bias_rows(stream, part, error);

@@ -10,7 +10,9 @@
 
 #include <string.h>
 
-#define MOST_HIDDEN_ROWS 64U /* that wait for an MTP block which is not being asked */
+/* A drafter that is not being asked lags no further than this, if hidden states or window pages
+ * have to wait for it. */
+#define MOST_LAG 64U
 
 static bool is_mtp(const spk_stream *stream) {
     return stream->engine->speculation.source == SPK_DRAFT_MTP;
@@ -107,12 +109,13 @@ spk_status spk_drafter_follow(spk_stream *stream, uint32_t first_row, uint32_t a
         /* It has taken in every draft but the last, and those that were accepted stand. */
         drafting->position += SPK_MIN(advance, drafting->count) - 1;
     }
-    if (!is_mtp(stream)) {
+    if (is_mtp(stream)) {
+        SPK_TRY(keep_hidden(stream, stream->position - advance + 1, first_row, advance, error));
+    } else if (!spk_drafter_has_window(stream->engine)) {
         return SPK_OK;
     }
-    SPK_TRY(keep_hidden(stream, stream->position - advance + 1, first_row, advance, error));
     bool ended = stream->info.state != SPK_STREAM_RUNNING;
-    bool due = stream->position - drafting->position >= MOST_HIDDEN_ROWS ||
+    bool due = stream->position - drafting->position >= MOST_LAG ||
                (ended && drafting->position / SPK_PAGE_TOKENS < stream->position / SPK_PAGE_TOKENS);
     return due ? catch_up(stream, error) : SPK_OK;
 }
@@ -125,7 +128,7 @@ static int32_t pick(const spk_stream *stream, uint32_t output, uint32_t position
     int32_t ids[SPK_MAX_CANDIDATES] = {0};
     for (uint32_t i = 0; i < candidates.count; i++) {
         int32_t row = candidates.ids[i];
-        row = (uint32_t)row < speculation->head.matrix->rows ? row : 0;
+        row = (uint32_t)row < speculation->head.count ? row : 0;
         ids[i] = speculation->ids ? speculation->ids[row] : row;
     }
     candidates.ids = ids;

@@ -86,8 +86,11 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
         }
     }
     SPK_TRY(make_runners(engine, extras->trace, error));
-    return spk_pages_create(&engine->pages, engine->networks[SPK_TARGET].capacity.pages,
-                            engine->snapshots, error);
+    const spk_capacity *capacity = &engine->networks[SPK_TARGET].capacity;
+    SPK_TRY(spk_pages_create(&engine->pages, capacity->pages, engine->snapshots, error));
+    return engine->window ? spk_windows_create(&engine->pages.windows, engine->window,
+                                               capacity->window_pages, capacity->pages, error)
+                          : SPK_OK;
 }
 
 spk_status spk_engine_open_with(const spk_settings *settings, const spk_reporter *reporter,
@@ -147,7 +150,7 @@ void spk_engine_describe(const spk_engine *engine, spk_engine_info *info) {
                                  engine->chat && spk_chat_format_has_template(engine->chat),
                              .device_count = (uint32_t)engine->device_count,
                              .devices = engine->device_names,
-                             .architecture = engine->model->shape.architecture->name,
+                             .architecture = engine->model->architecture,
                              .draft_source = sources[engine->speculation.source]};
     spk_sized_copy(info, &known);
 }

@@ -2,6 +2,7 @@
 #ifndef SPK_CORE_ENGINE_H
 #define SPK_CORE_ENGINE_H
 
+#include "core/families/open.h"
 #include "core/generate/defaults.h"
 #include "core/generate/sampler.h"
 #include "core/generate/tuner.h"
@@ -26,9 +27,9 @@ typedef struct spk_speculation {
     spk_draft_source source;
     uint32_t most; /* drafts in a step */
     bool adaptive;
-    spk_model *model;    /* SPK_DRAFT_MODEL's */
-    spk_projection head; /* the drafter's */
-    int32_t *ids;        /* the token of each of its rows, if it is trimmed */
+    spk_model *model;   /* SPK_DRAFT_MODEL's */
+    spk_head_rows head; /* the drafter's */
+    int32_t *ids;       /* the token of each of its rows, if it is trimmed */
     spk_tuner tuner;
 } spk_speculation;
 
@@ -57,6 +58,7 @@ struct spk_engine {
     uint32_t chunk;   /* prompts are cut at its multiples */
     uint32_t ring;    /* recurrent slots for each seat; the snapshots' come after them all */
     uint32_t snapshots;
+    uint32_t window; /* the widest of the sliding layers; 0 without any */
     bool prefix_cache;
     spk_pages pages;
     spk_stream *streams; /* oldest first */

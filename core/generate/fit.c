@@ -15,19 +15,16 @@
 #define DECENT_CONTEXT 8192U
 #define LEAST_CONTEXT 512U
 
-static spk_status check_borrowable(const spk_model *model, spk_error *error) {
-    for (uint32_t i = 0; model->shape.experts && i < model->shape.layers; i++) {
-        const spk_feed_forward *experts = &model->layers[i].experts;
-        const spk_weight *matrices[] = {experts->gate.matrix, experts->up.matrix,
-                                        experts->down.matrix};
-        for (size_t j = 0; j < SPK_COUNT(matrices); j++) {
-            if (!spk_weight_is_verbatim(matrices[j]) || matrices[j]->parts[0]->offset % 8 != 0) {
-                return spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                                "--mmap-experts uses experts just as they are stored, and %s would "
-                                "have to be rearranged or converted. Use a GGUF file with separate "
-                                "gate and up experts, and no --quant.",
-                                matrices[j]->name);
-            }
+static spk_status check_borrowable(const spk_network *network, spk_error *error) {
+    for (size_t i = 0; i < network->value_count; i++) {
+        const spk_weight *weight = network->values[i]->weight;
+        if (network->values[i]->tensor.role == SPK_ROLE_BORROWED &&
+            (!spk_weight_is_verbatim(weight) || weight->parts[0]->offset % 8 != 0)) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                            "--mmap-experts uses experts just as they are stored, and %s would "
+                            "have to be rearranged or converted. Use a GGUF file with separate "
+                            "gate and up experts, and no --quant.",
+                            weight->name);
         }
     }
     return SPK_OK;
@@ -36,8 +33,8 @@ static spk_status check_borrowable(const spk_model *model, spk_error *error) {
 static spk_workload describe_workload(spk_engine *engine, const spk_settings *settings,
                                       const spk_engine_extras *extras) {
     const spk_speculation *speculation = &engine->speculation;
-    bool recurrent = spk_model_is_recurrent(engine->model) ||
-                     (speculation->model && spk_model_is_recurrent(speculation->model));
+    bool recurrent = engine->model->traits.recurrent ||
+                     (speculation->model && speculation->model->traits.recurrent);
     engine->ring = speculation->most + 1;
     engine->snapshots = recurrent && engine->prefix_cache ? 2 * engine->parallel + 2 : 0;
     uint32_t rows = SPK_MIN(engine->parallel * engine->ring, SPK_MAX_GENERATION_ROWS);
@@ -45,7 +42,8 @@ static spk_workload describe_workload(spk_engine *engine, const spk_settings *se
     return (spk_workload){
         .model = engine->model,
         .draft_model = speculation->model,
-        .draft_head = speculation->head.matrix ? &speculation->head : NULL,
+        .draft_head = speculation->head,
+        .resting_windows = engine->prefix_cache ? engine->parallel + 2 : 0,
         .capacity = {.generation_tokens = rows,
                      .sequences = engine->parallel,
                      .outputs = SPK_MAX(rows, extras->outputs),
@@ -90,7 +88,7 @@ spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
         spk_error_append(error, "Use -c %u or less%s.", fitting,
                          capacity->kv_type == SPK_TYPE_I8 ? "" : ", or --kv int8");
     } else {
-        bool mappable = engine->model->shape.experts && !capacity->borrow_experts;
+        bool mappable = engine->model->traits.experts && !capacity->borrow_experts;
         spk_error_append(error, "Use a smaller quantization%s, or %s.",
                          mappable ? " or --mmap-experts" : "",
                          is_split_forbidden(engine) ? "--split auto" : "add a device");
@@ -135,7 +133,7 @@ static void report_memory(const spk_engine *engine, uint32_t wanted) {
     for (size_t i = 0; i < engine->fleet.count; i++) {
         const spk_usage *usage = &engine->budget.devices[i];
         spk_report(&engine->reporter, SPK_LOG_DEBUG,
-                   "%s holds weights %s, KV cache %s, recurrent state %s, scratch %s.",
+                   "%s holds weights %s, KV cache %s, state and sliding windows %s, scratch %s.",
                    engine->fleet.devices[i]->name, spk_label_size(usage->weights).text,
                    spk_label_size(usage->cache).text, spk_label_size(usage->state).text,
                    spk_label_size(usage->scratch).text);
@@ -146,10 +144,14 @@ static spk_status arrange(spk_engine *engine, const spk_workload *workload, spk_
     const spk_placement *placement = &engine->planning.options[engine->planning.chosen].placement;
     SPK_TRY(
         spk_place(&engine->fleet, workload, placement, engine->networks, &engine->budget, error));
-    engine->network_count = workload->draft_head ? 2 : 1;
+    engine->network_count = workload->draft_head.count ? 2 : 1;
+    for (size_t i = 0; i < engine->network_count; i++) {
+        SPK_TRY(check_borrowable(&engine->networks[i], error));
+    }
     engine->headroom = spk_budget_headroom(&engine->fleet, &engine->budget);
     engine->chunk = spk_placement_chunk(&engine->fleet, workload, placement);
     engine->pool = workload->pool;
+    engine->window = spk_workload_window(workload);
     engine->context = SPK_MIN(workload->pool, workload->longest);
     return SPK_OK;
 }
@@ -174,7 +176,6 @@ static spk_status choose_placement(spk_engine *engine, const spk_settings *setti
 spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
                           const spk_engine_extras *extras, spk_error *error) {
     spk_workload workload = describe_workload(engine, settings, extras);
-    SPK_TRY(workload.capacity.borrow_experts ? check_borrowable(engine->model, error) : SPK_OK);
     uint32_t asked = (uint32_t)spk_settings_integer(settings, "model.context");
     asked = asked ? asked : extras->context;
     workload.longest = asked ? asked : engine->model->shape.context;

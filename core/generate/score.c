@@ -25,6 +25,7 @@ static spk_status score_stream(spk_stream *stream, const spk_scoring *scoring, s
     SPK_TRY(spk_whole_row_reserve(&engine->row, engine->model->shape.vocabulary, error));
     for (uint32_t start = 0, end = 0; start < scoring->count; start = end) {
         end = step_end(engine, scoring, start);
+        stream->position = stream->drafting.position = start;
         spk_run run = spk_stream_run(stream, start, end - start);
         run.outputs = end - SPK_MIN(SPK_MAX(start, scoring->first_scored), end);
         run.ring = 1;

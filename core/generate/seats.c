@@ -45,6 +45,7 @@ bool spk_stream_seat(spk_stream *stream, int32_t *snapshot) {
     }
     stream->position = stream->drafting.position = stream->published * SPK_PAGE_TOKENS;
     stream->seated_at = stream->position;
+    spk_stream_hold_window(stream, stream->position);
     if (stream->info.generated == 0) {
         stream->info.prompt_cached = stream->position;
     }
@@ -73,10 +74,12 @@ void spk_stream_publish(spk_stream *stream) {
         spk_pages_publish(&engine->pages, index > 0 ? stream->pages[index - 1] : SPK_NO_PAGE,
                           stream->pages[index], stream->tokens.ids + index * SPK_PAGE_TOKENS);
     }
+    spk_stream_slide_window(stream);
 }
 
 void spk_stream_unseat(spk_stream *stream) {
     if (stream->seat != SPK_NO_SEAT) {
+        spk_stream_release_window(stream);
         spk_pages_release(&stream->engine->pages, stream->pages, stream->page_count);
         stream->engine->seats[stream->seat] = NULL;
         stream->seat = SPK_NO_SEAT;
@@ -85,9 +88,12 @@ void spk_stream_unseat(spk_stream *stream) {
     }
 }
 
-spk_run spk_stream_run(const spk_stream *stream, uint32_t position, uint32_t count) {
+spk_run spk_stream_run(spk_stream *stream, uint32_t position, uint32_t count) {
+    spk_stream_hold_window(stream, position + count);
     return (spk_run){.seat = stream->seat,
                      .pages = stream->pages,
+                     .window_of_page = stream->engine->pages.windows.of_page,
+                     .first_window_page = stream->window.first,
                      .tokens = stream->tokens.ids + SPK_MIN(position, stream->tokens.count),
                      .position = position,
                      .count = count,

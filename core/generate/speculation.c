@@ -30,9 +30,9 @@ static spk_status choose_source(spk_engine *engine, const spk_settings *settings
                         "--draft-source or --draft-model.",
                         named);
     }
-    if (is(named, "mtp") || (automatic && engine->model->mtp)) {
+    if (is(named, "mtp") || (automatic && engine->model->has_mtp)) {
         *source = SPK_DRAFT_MTP;
-        return engine->model->mtp
+        return engine->model->has_mtp
                    ? SPK_OK
                    : spk_fail(error, SPK_ERROR_UNSUPPORTED,
                               "%s has no MTP block. Use a file that keeps it, or draft from "
@@ -66,7 +66,7 @@ static spk_status open_draft_model(spk_engine *engine, const spk_settings *setti
     spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
                                  .quantize = spk_settings_has(settings, "model.quant")};
     SPK_TRY(spk_model_open(name, &options, &engine->reporter, &speculation->model, error));
-    speculation->head = speculation->model->head;
+    speculation->head.count = speculation->model->shape.vocabulary;
     if (!engine->tokenizer || !spk_source_has_tokenizer(&speculation->model->source)) {
         return SPK_OK;
     }
@@ -88,7 +88,7 @@ static spk_status open_draft_model(spk_engine *engine, const spk_settings *setti
  * commonest. Control tokens come last, and are kept because every reply ends in one. */
 static spk_status trim_head(spk_engine *engine, uint32_t kept, spk_error *error) {
     spk_speculation *speculation = &engine->speculation;
-    uint32_t rows = SPK_MIN(speculation->head.matrix->rows, engine->model->shape.vocabulary);
+    uint32_t rows = SPK_MIN(speculation->head.count, engine->model->shape.vocabulary);
     if (kept == 0 || kept >= rows) {
         return SPK_OK;
     }
@@ -103,9 +103,8 @@ static spk_status trim_head(spk_engine *engine, uint32_t kept, spk_error *error)
             speculation->ids[count++] = id;
         }
     }
-    return spk_model_trim_head(speculation->model ? speculation->model : engine->model,
-                               &speculation->head, speculation->ids, count, &speculation->head,
-                               error);
+    speculation->head = (spk_head_rows){speculation->ids, count};
+    return SPK_OK;
 }
 
 spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,
@@ -129,7 +128,7 @@ spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings
     if (speculation->source == SPK_DRAFT_MODEL) {
         SPK_TRY(open_draft_model(engine, settings, error));
     } else {
-        speculation->head = engine->model->mtp->head;
+        speculation->head = (spk_head_rows){.count = engine->model->shape.vocabulary};
     }
     return trim_head(engine, (uint32_t)spk_settings_integer(settings, "speculation.vocabulary"),
                      error);

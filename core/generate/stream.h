@@ -50,6 +50,7 @@ struct spk_stream {
     int32_t *pages;
     uint32_t page_count;
     uint32_t published; /* of those pages */
+    spk_range window;   /* those whose window pages it holds */
     uint32_t fork;      /* where its prompt parts from another that is cached; or 0 */
     uint32_t pause;     /* for `bench`: a prompt chunk also ends here */
     spk_drafting drafting;
@@ -83,12 +84,21 @@ bool spk_stream_seat(spk_stream *stream, int32_t *snapshot);
 bool spk_stream_reserve(spk_stream *stream, uint32_t positions);
 /* The same, unseating younger streams as needed, and at last this one. */
 bool spk_stream_insist(spk_stream *stream, uint32_t positions);
-/* Offers its full pages to the prefix cache. */
+/* After a step: offers its full pages to the prefix cache, and slides its window. */
 void spk_stream_publish(spk_stream *stream);
 void spk_stream_unseat(spk_stream *stream);
 bool spk_stream_uses_cache(const spk_stream *stream);
-/* So many of its tokens from a position on, with no outputs yet. */
-spk_run spk_stream_run(const spk_stream *stream, uint32_t position, uint32_t count);
+/* So many of its tokens from a position on, with no outputs yet. It takes their window pages. */
+spk_run spk_stream_run(spk_stream *stream, uint32_t position, uint32_t count);
+
+/* Window pages (window.c). Without sliding layers these do nothing. */
+
+/* Holds those of its pages before `end` that are, or will be, in its window. */
+void spk_stream_hold_window(spk_stream *stream, uint32_t end);
+/* Lets go of those that have left its window, or of all. */
+void spk_stream_slide_window(spk_stream *stream);
+void spk_stream_release_window(spk_stream *stream);
+bool spk_drafter_has_window(const spk_engine *engine);
 
 /* The two halves of spk_engine_step (prefill.c, decode.c). */
 

@@ -1,23 +1,56 @@
-/* Values, nodes, and the ops that every part of a model uses. */
+/* A builder's place in the model, and the values and nodes that it appends. */
 #include "core/graph/builder.h"
 
-#include "loader/base/array.h"
+#include "support/fail.h"
 #include "support/validate.h"
 
-static spk_operand add_value(spk_builder *builder, spk_value value) {
-    spk_network *network = builder->network;
-    spk_value *added = spk_arena_allocate(&network->arena, 1, sizeof *added);
-    if (!added || !value.tensor.name ||
-        !SPK_RESERVE(network->values, network->value_capacity, network->value_count + 1)) {
-        builder->failed = true;
-        return &builder->placeholder;
+#include <string.h>
+
+void spk_builder_start(spk_builder *builder, spk_model *model, spk_head_rows head,
+                       const spk_capacity *capacity, spk_network *network, spk_error *error) {
+    network->model = model;
+    network->capacity = *capacity;
+    memset(builder, 0, sizeof *builder);
+    builder->network = network;
+    builder->shape = &model->shape;
+    builder->binder = (spk_binder){.model = model, .error = error};
+    builder->head = head;
+    builder->placeholder.tensor = (spk_tensor){.columns = 1, .rows = 1, .name = ""};
+    builder->root = spk_text_model_prefix(model);
+    spk_leave_layers(builder);
+}
+
+void spk_enter_layer(spk_builder *builder, uint32_t layer, spk_operand x) {
+    const spk_model *model = builder->network->model;
+    spk_bind_prefix(&builder->binder, "%s%s.%u.", builder->root,
+                    model->source.checkpoint ? "layers" : "blk", layer);
+    builder->layer = layer;
+    builder->narrows = layer + 1 >= builder->shape->layers + model->has_mtp;
+    builder->residual = x;
+}
+
+void spk_leave_layers(spk_builder *builder) {
+    spk_bind_prefix(&builder->binder, "%s", builder->root);
+}
+
+static bool has_failed(const spk_builder *builder) {
+    return builder->binder.status != SPK_OK;
+}
+
+static void run_out(spk_builder *builder) {
+    if (!has_failed(builder)) {
+        builder->binder.status = spk_fail_memory(builder->binder.error, "the model's graph");
     }
-    *added = value;
-    added->tensor.size = sizeof(spk_tensor);
-    added->tensor.index = (uint32_t)network->value_count;
-    added->tensor.planes = SPK_MAX(value.tensor.planes, 1);
-    network->values[network->value_count++] = added;
-    return added;
+}
+
+static spk_operand add_value(spk_builder *builder, spk_value value) {
+    value.layer = builder->layer;
+    spk_operand added =
+        has_failed(builder) ? NULL : spk_network_add_value(builder->network, &value);
+    if (!added) {
+        run_out(builder);
+    }
+    return added ? added : &builder->placeholder;
 }
 
 static const char *layer_name(spk_builder *builder, const char *what) {
@@ -35,11 +68,12 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
         bool floats;
     } inputs[SPK_PORT_COUNT] = {
         [SPK_PORT_IDS] = {"token ids", SPK_EXTENT_TOKENS, most->tokens, 1, false},
-        [SPK_PORT_OWNED] = {"owned ids", SPK_EXTENT_TOKENS, most->tokens, 1, true},
         [SPK_PORT_POSITIONS] = {"positions", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_TABLE_ROWS] = {"table rows", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_PAGE_TABLE] = {"page table", SPK_EXTENT_FIXED, most->sequences,
                                  most->sequence_pages, false},
+        [SPK_PORT_WINDOW_TABLE] = {"window page table", SPK_EXTENT_FIXED, most->sequences,
+                                   most->sequence_pages, false},
         [SPK_PORT_OUTPUT_ROWS] = {"output rows", SPK_EXTENT_OUTPUTS, most->outputs, 1, false},
         [SPK_PORT_BIAS_SPANS] = {"bias spans", SPK_EXTENT_OUTPUTS, most->outputs, 2, false},
         [SPK_PORT_BIAS_IDS] = {"bias ids", SPK_EXTENT_FIXED, most->bias_entries, 1, false},
@@ -56,13 +90,13 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
                              .columns = inputs[port].columns,
                              .rows = inputs[port].rows,
                              .name = inputs[port].name};
-        network->ports[port] = add_value(builder, (spk_value){.tensor = tensor, .port = port});
+        return add_value(builder, (spk_value){.tensor = tensor, .port = port});
     }
     return network->ports[port];
 }
 
 void spk_build_output(spk_builder *builder, spk_operand result, spk_port port) {
-    if (!builder->failed) {
+    if (!has_failed(builder)) {
         spk_value *value = builder->network->values[result->tensor.index];
         value->tensor.role = SPK_ROLE_EXCHANGE;
         value->port = port;
@@ -70,7 +104,8 @@ void spk_build_output(spk_builder *builder, spk_operand result, spk_port port) {
     }
 }
 
-spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight) {
+spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight,
+                             spk_sharding sharding) {
     const spk_network *network = builder->network;
     if (!weight) {
         return NULL;
@@ -89,24 +124,41 @@ spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight) {
                          .rows = weight->rows,
                          .planes = weight->planes,
                          .name = weight->name};
-    spk_value value = {.tensor = tensor, .weight = weight, .next_in_bucket = *bucket};
+    spk_value value = {
+        .tensor = tensor, .weight = weight, .sharding = sharding, .next_in_bucket = *bucket};
     return *bucket = add_value(builder, value);
 }
 
-spk_operand spk_build_memory(spk_builder *builder, uint32_t role, uint32_t rows, uint32_t columns) {
+spk_operand spk_build_constant(spk_builder *builder, spk_constant constant, spk_sharding sharding) {
+    return spk_build_weight(builder, spk_bind_constant(&builder->binder, &constant), sharding);
+}
+
+spk_operand spk_build_cache(spk_builder *builder, spk_cache_group group, uint32_t rows,
+                            uint32_t columns, spk_sharding sharding) {
     const spk_capacity *most = &builder->network->capacity;
-    bool cache = role == SPK_ROLE_KV_CACHE;
-    spk_tensor tensor = {.role = role,
-                         .type = cache ? most->kv_type : SPK_TYPE_F32,
+    bool recurrent = group == SPK_CACHE_RECURRENT;
+    uint32_t pages = group == SPK_CACHE_WINDOW ? most->window_pages : most->pages;
+    spk_tensor tensor = {.role = recurrent ? SPK_ROLE_STATE : SPK_ROLE_KV_CACHE,
+                         .type = recurrent ? SPK_TYPE_F32 : most->kv_type,
                          .columns = columns,
                          .rows = rows,
-                         .planes = cache ? most->pages : most->slots,
-                         .name = layer_name(builder, cache ? "KV cache" : "recurrent state")};
-    return add_value(builder, (spk_value){.tensor = tensor});
+                         .planes = recurrent ? most->slots : pages,
+                         .name = layer_name(builder, recurrent ? "recurrent state" : "KV cache")};
+    return add_value(builder, (spk_value){.tensor = tensor, .group = group, .sharding = sharding});
+}
+
+const spk_partition *spk_build_partition(spk_builder *builder, spk_partition_kind kind,
+                                         uint32_t items, uint32_t group) {
+    spk_partition *partition = spk_arena_allocate(&builder->network->arena, 1, sizeof *partition);
+    if (partition) {
+        *partition = (spk_partition){builder->network->partition_count++, kind, items, group};
+    } else {
+        run_out(builder);
+    }
+    return partition;
 }
 
 spk_operand spk_build_node(spk_builder *builder, const spk_recipe *recipe, spk_operand *results) {
-    spk_network *network = builder->network;
     spk_node node = {.size = sizeof node, .op = recipe->op, .parameters = recipe->parameters};
     for (size_t i = 0; i < SPK_MAX_INPUTS; i++) {
         node.inputs[i] = recipe->inputs[i] ? &recipe->inputs[i]->tensor : NULL;
@@ -126,63 +178,9 @@ spk_operand spk_build_node(spk_builder *builder, const spk_recipe *recipe, spk_o
             results[i] = result;
         }
     }
-    if (SPK_RESERVE(network->operations, network->operation_capacity,
-                    network->operation_count + 1)) {
-        network->operations[network->operation_count++] =
-            (spk_operation){.node = node, .layer = builder->layer};
-    } else {
-        builder->failed = true;
+    if (!has_failed(builder) &&
+        !spk_network_add_operation(builder->network, &node, builder->layer)) {
+        run_out(builder);
     }
     return first;
-}
-
-spk_operand spk_build_norm(spk_builder *builder, spk_operand x, const spk_weight *weight) {
-    spk_recipe recipe = {.op = SPK_OP_RMS_NORM,
-                         .label = weight->name,
-                         .inputs = {x, spk_build_weight(builder, weight)},
-                         .like = x,
-                         .columns = {x->tensor.columns}};
-    recipe.parameters.rms_norm.epsilon = (float)builder->shape->epsilon;
-    return spk_build_node(builder, &recipe, NULL);
-}
-
-spk_operand spk_build_matmul(spk_builder *builder, const spk_projection *projection,
-                             spk_operand x) {
-    spk_recipe recipe = {.op = SPK_OP_MATMUL,
-                         .label = projection->matrix->name,
-                         .inputs = {spk_build_weight(builder, projection->matrix), x},
-                         .like = x,
-                         .columns = {projection->matrix->rows}};
-    recipe.inputs[2] = spk_build_weight(builder, projection->bias);
-    recipe.inputs[3] = spk_build_weight(builder, projection->scale);
-    return spk_build_node(builder, &recipe, NULL);
-}
-
-spk_operand spk_build_gate(spk_builder *builder, uint32_t activation, spk_operand gate,
-                           spk_operand x) {
-    spk_recipe recipe = {
-        .op = SPK_OP_GATE, .inputs = {gate, x}, .like = x, .columns = {x->tensor.columns}};
-    recipe.parameters.gate.activation = activation;
-    return spk_build_node(builder, &recipe, NULL);
-}
-
-spk_operand spk_build_add(spk_builder *builder, spk_operand a, spk_operand b) {
-    spk_recipe recipe = {
-        .op = SPK_OP_ADD, .inputs = {a, b}, .like = a, .columns = {a->tensor.columns}};
-    return spk_build_node(builder, &recipe, NULL);
-}
-
-spk_operand spk_build_sum_of_ranks(spk_builder *builder, spk_operand x) {
-    spk_recipe recipe = {
-        .op = SPK_OP_ALL_REDUCE, .inputs = {x}, .like = x, .columns = {x->tensor.columns}};
-    return builder->network->model->is_shard ? spk_build_node(builder, &recipe, NULL) : x;
-}
-
-spk_operand spk_build_output_rows(spk_builder *builder, spk_operand x) {
-    spk_operand rows = spk_build_input(builder, SPK_PORT_OUTPUT_ROWS);
-    spk_recipe recipe = {.op = SPK_OP_SELECT_ROWS,
-                         .inputs = {x, rows},
-                         .like = rows,
-                         .columns = {x->tensor.columns}};
-    return spk_build_node(builder, &recipe, NULL);
 }

@@ -1,32 +1,67 @@
-/* Appends values and nodes to a network. When memory runs out it sets `failed` and goes on
- * returning a placeholder, so callers check once, at the end. */
+/* Binds weights and appends nodes to a network, in one step. The first failure is kept in the
+ * binder's status. After it every call gives a placeholder, so callers check once, at the end. */
 #ifndef SPK_CORE_BUILDER_H
 #define SPK_CORE_BUILDER_H
 
 #include "core/graph/network.h"
+#include "core/model/binder.h"
 
 #define SPK_WEIGHT_BUCKET_BITS 10
+
+typedef const spk_value *spk_operand;
 
 typedef struct spk_builder {
     spk_network *network;
     const spk_shape *shape;
+    spk_binder binder;
+    const char *root; /* what the names of the text model's tensors begin with */
+    spk_head_rows head;
     uint32_t layer;
-    bool failed;
+    /* The last layer computes only the output rows, once it has mixed its tokens. */
+    bool narrows;
+    spk_operand residual; /* the layer's input, */
+    spk_operand narrowed; /* and its output rows */
+    const spk_partition *vocabulary;
     spk_value placeholder;
     /* The weights' values, by a hash of the address. */
     const spk_value *weights[1 << SPK_WEIGHT_BUCKET_BITS];
 } spk_builder;
 
-typedef const spk_value *spk_operand;
+void spk_builder_start(spk_builder *builder, spk_model *model, spk_head_rows head,
+                       const spk_capacity *capacity, spk_network *network, spk_error *error);
+/* From here on, names are those within a layer, whose input is x; or else those outside all. */
+void spk_enter_layer(spk_builder *builder, uint32_t layer, spk_operand x);
+void spk_leave_layers(spk_builder *builder);
+
+/* Values. */
 
 /* An input port, which is made on its first use. */
 spk_operand spk_build_input(spk_builder *builder, spk_port port);
 /* Turns a node's result into an output port. */
 void spk_build_output(spk_builder *builder, spk_operand result, spk_port port);
 /* NULL for NULL. */
-spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight);
-/* A KV cache or a recurrent state. */
-spk_operand spk_build_memory(spk_builder *builder, uint32_t role, uint32_t rows, uint32_t columns);
+spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight, spk_sharding sharding);
+spk_operand spk_build_constant(spk_builder *builder, spk_constant constant, spk_sharding sharding);
+spk_operand spk_build_cache(spk_builder *builder, spk_cache_group group, uint32_t rows,
+                            uint32_t columns, spk_sharding sharding);
+
+/* Sharding. A family that uses only the blocks needs none of this. */
+
+#define SPK_WHOLE ((spk_sharding){0})
+
+const spk_partition *spk_build_partition(spk_builder *builder, spk_partition_kind kind,
+                                         uint32_t items, uint32_t group);
+
+static inline spk_sharding spk_by_rows(const spk_partition *partition, uint32_t width) {
+    return (spk_sharding){.partition = partition, .sections = {{1, width}}};
+}
+
+static inline spk_sharding spk_by_columns(spk_sharding sharding) {
+    sharding.by_columns = true;
+    return sharding;
+}
+
+/* Nodes. */
 
 /* A node to be. Each of its results has the rows of `like`. */
 typedef struct spk_recipe {
@@ -42,18 +77,39 @@ typedef struct spk_recipe {
 /* Gives the first result, and if `results` is not NULL, them all. */
 spk_operand spk_build_node(spk_builder *builder, const spk_recipe *recipe, spk_operand *results);
 
-spk_operand spk_build_norm(spk_builder *builder, spk_operand x, const spk_weight *weight);
-spk_operand spk_build_matmul(spk_builder *builder, const spk_projection *projection, spk_operand x);
-spk_operand spk_build_gate(spk_builder *builder, uint32_t activation, spk_operand gate,
+/* A recipe whose first input and bias and scale are these, to which the caller adds. */
+spk_recipe spk_recipe_of_projection(spk_builder *builder, uint32_t op, spk_projection projection,
+                                    spk_sharding sharding, spk_operand x);
+/* The matrix's columns are those of x. */
+spk_operand spk_build_projection(spk_builder *builder, spk_matrix matrix, spk_sharding sharding,
+                                 spk_operand x);
+/* A matrix of so many rows that has one name, and is whole on every rank. */
+spk_operand spk_build_linear(spk_builder *builder, spk_names names, uint32_t rows, spk_operand x);
+
+/* RMS norm of each run of x that is as wide as the weight. */
+spk_operand spk_build_norm_with(spk_builder *builder, const spk_weight *weight, spk_operand x);
+spk_operand spk_build_run_norm(spk_builder *builder, spk_names names, uint32_t width,
+                               spk_operand x);
+/* Of all of x. */
+spk_operand spk_build_norm(spk_builder *builder, spk_names names, spk_operand x);
+
+/* See SPK_OP_GATE. Zeroed, it is SwiGLU. */
+typedef struct spk_gating {
+    uint32_t activation;
+    float limit;
+    float offset;
+} spk_gating;
+
+/* In these two, an operand that still has every token's row is narrowed to match the other. */
+spk_operand spk_build_gate(spk_builder *builder, spk_gating gating, spk_operand gate,
                            spk_operand x);
 spk_operand spk_build_add(spk_builder *builder, spk_operand a, spk_operand b);
-/* In a shard, the sum of every rank's x; otherwise x. */
-spk_operand spk_build_sum_of_ranks(spk_builder *builder, spk_operand x);
+/* See SPK_OP_SCALE. Where that would change nothing, it gives x. */
+spk_operand spk_build_scale(spk_builder *builder, double factor, double cap, spk_operand x);
+spk_operand spk_build_columns(spk_builder *builder, uint32_t first, uint32_t count, spk_operand x);
 /* The rows of x that the step wants results for. */
 spk_operand spk_build_output_rows(spk_builder *builder, spk_operand x);
-
-/* One layer. With `narrow`, only the output rows go on past its attention or recurrence. */
-spk_operand spk_build_layer(spk_builder *builder, const spk_layer *layer, spk_operand x,
-                            bool narrow);
+/* For a block that has just mixed tokens: x, or in the last layer its output rows. */
+spk_operand spk_build_narrowing(spk_builder *builder, spk_operand x);
 
 #endif

@@ -1,126 +1,103 @@
-/* Whole networks: a model's, and its MTP block's. */
-#include "core/graph/builder.h"
-
+/* Whole networks: a model's and its MTP block's, and what their nodes show of the model. */
+#include "core/graph/blocks/blocks.h"
+#include "core/graph/family.h"
 #include "loader/base/array.h"
-#include "support/fail.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static spk_builder start(const spk_model *model, const spk_capacity *capacity,
-                         spk_network *network) {
-    network->model = model;
-    network->capacity = *capacity;
-    return (spk_builder){
-        .network = network, .shape = &model->shape, .placeholder.tensor.columns = 1};
-}
-
-static spk_operand embed(spk_builder *builder, const spk_weight *table) {
-    spk_operand ids = spk_build_input(builder, SPK_PORT_IDS);
-    spk_recipe recipe = {.op = SPK_OP_EMBED,
-                         .label = table->name,
-                         .inputs = {spk_build_weight(builder, table), ids},
-                         .like = ids,
-                         .columns = {table->columns}};
-    builder->network->embedding = table;
-    spk_operand x = spk_build_node(builder, &recipe, NULL);
-    if (builder->network->model->is_shard) {
-        /* One rank has each token's row, and the others' sigmoid is zero. */
-        x = spk_build_gate(builder, SPK_ACTIVATION_SIGMOID,
-                           spk_build_input(builder, SPK_PORT_OWNED), x);
+spk_value *spk_network_add_value(spk_network *network, const spk_value *value) {
+    spk_value *added = spk_arena_allocate(&network->arena, 1, sizeof *added);
+    if (!added || !value->tensor.name ||
+        !SPK_RESERVE(network->values, network->value_capacity, network->value_count + 1)) {
+        return NULL;
     }
-    return spk_build_sum_of_ranks(builder, x);
-}
-
-static spk_status finish(spk_builder *builder, const spk_projection *head, spk_operand x,
-                         spk_error *error) {
-    spk_operand logits = spk_build_matmul(builder, head, x);
-    builder->network->head = head->matrix;
-    uint32_t candidates = SPK_MIN(head->matrix->rows, SPK_MAX_CANDIDATES);
-    spk_recipe recipe = {.op = SPK_OP_TOP_K,
-                         .label = "candidates",
-                         .inputs = {logits, spk_build_input(builder, SPK_PORT_BIAS_SPANS)},
-                         .like = logits,
-                         .columns = {candidates, candidates, 1},
-                         .gives_indices = true};
-    recipe.inputs[2] = spk_build_input(builder, SPK_PORT_BIAS_IDS);
-    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_BIAS_VALUES);
-    spk_operand results[SPK_MAX_OUTPUTS] = {0};
-    spk_build_node(builder, &recipe, results);
-    spk_build_output(builder, logits, SPK_PORT_LOGITS);
-    spk_build_output(builder, results[0], SPK_PORT_TOP_IDS);
-    spk_build_output(builder, results[1], SPK_PORT_TOP_VALUES);
-    spk_build_output(builder, results[2], SPK_PORT_LOG_SUM);
-    return builder->failed ? spk_fail_memory(error, "the model's graph") : SPK_OK;
-}
-
-spk_status spk_network_of_model(const spk_model *model, const spk_projection *head,
-                                const spk_capacity *capacity, spk_network *network,
-                                spk_error *error) {
-    spk_builder builder = start(model, capacity, network);
-    spk_operand x = embed(&builder, model->embedding);
-    for (uint32_t i = 0; i < model->shape.layers; i++) {
-        builder.layer = i;
-        x = spk_build_layer(&builder, &model->layers[i], x,
-                            i + 1 == model->shape.layers && !model->mtp);
+    *added = *value;
+    added->users = 0;
+    added->tensor.size = sizeof(spk_tensor);
+    added->tensor.index = (uint32_t)network->value_count;
+    added->tensor.planes = SPK_MAX(value->tensor.planes, 1);
+    network->values[network->value_count++] = added;
+    if (added->port) {
+        network->ports[added->port] = added;
     }
-    x = spk_build_norm(&builder, x, model->norm);
-    if (model->mtp) {
-        spk_build_output(&builder, x, SPK_PORT_HIDDEN_OUT);
-        x = spk_build_output_rows(&builder, x);
+    return added;
+}
+
+spk_operation *spk_network_add_operation(spk_network *network, const spk_node *node,
+                                         uint32_t layer) {
+    if (!SPK_RESERVE(network->operations, network->operation_capacity,
+                     network->operation_count + 1)) {
+        return NULL;
     }
-    return finish(&builder, head, x, error);
-}
-
-spk_status spk_network_of_mtp(const spk_model *model, const spk_projection *head,
-                              const spk_capacity *capacity, spk_network *network,
-                              spk_error *error) {
-    const spk_mtp_block *mtp = model->mtp;
-    spk_builder builder = start(model, capacity, network);
-    builder.layer = model->shape.layers;
-    spk_operand token =
-        spk_build_norm(&builder, embed(&builder, mtp->embedding), mtp->embedding_norm);
-    spk_operand hidden =
-        spk_build_norm(&builder, spk_build_input(&builder, SPK_PORT_HIDDEN_IN), mtp->hidden_norm);
-    spk_recipe concat = {.op = SPK_OP_CONCAT,
-                         .inputs = {token, hidden},
-                         .like = token,
-                         .columns = {2 * model->shape.width}};
-    spk_operand x = spk_build_matmul(&builder, &mtp->join, spk_build_node(&builder, &concat, NULL));
-    x = spk_build_norm(&builder, spk_build_layer(&builder, &mtp->layer, x, true), mtp->norm);
-    spk_build_output(&builder, x, SPK_PORT_HIDDEN_OUT);
-    return finish(&builder, head, x, error);
-}
-
-static spk_status add_ranks(spk_network *network, uint32_t count, spk_error *error) {
-    network->ranks = spk_arena_allocate(&network->arena, count, sizeof *network->ranks);
-    network->rank_count = network->ranks ? count : 0;
-    return network->ranks ? SPK_OK : spk_fail_memory(error, "the model's graph");
-}
-
-spk_status spk_network_split(spk_network *network, spk_network *mtp, const spk_projection *mtp_head,
-                             const double *shares, uint32_t count, spk_error *error) {
-    SPK_TRY(spk_shard_model(network->model, mtp ? mtp_head : NULL, shares, count,
-                            &network->sharding, error));
-    SPK_TRY(add_ranks(network, count, error));
-    SPK_TRY(mtp ? add_ranks(mtp, count, error) : SPK_OK);
-    for (uint32_t r = 0; r < count; r++) {
-        const spk_shard *shard = &network->sharding.shards[r];
-        SPK_TRY(spk_network_of_model(&shard->model, &shard->model.head, &network->capacity,
-                                     &network->ranks[r], error));
-        if (mtp) {
-            SPK_TRY(spk_network_of_mtp(&shard->model, &shard->draft_head, &mtp->capacity,
-                                       &mtp->ranks[r], error));
+    for (size_t i = 0; i < SPK_MAX_INPUTS; i++) {
+        if (node->inputs[i]) {
+            network->values[node->inputs[i]->index]->users++;
         }
     }
-    return SPK_OK;
+    spk_operation *added = &network->operations[network->operation_count++];
+    *added = (spk_operation){.node = *node, .layer = layer};
+    return added;
+}
+
+spk_status spk_network_of_model(spk_model *model, spk_head_rows head, const spk_capacity *capacity,
+                                spk_network *network, spk_error *error) {
+    spk_builder builder;
+    spk_builder_start(&builder, model, head, capacity, network, error);
+    model->family->build(&builder, model->hyperparameters);
+    return builder.binder.status;
+}
+
+spk_status spk_network_of_mtp(spk_model *model, spk_head_rows head, const spk_capacity *capacity,
+                              spk_network *network, spk_error *error) {
+    spk_builder builder;
+    spk_builder_start(&builder, model, head, capacity, network, error);
+    spk_build_mtp(&builder);
+    return builder.binder.status;
+}
+
+const spk_value *spk_node_cache(const spk_node *node) {
+    for (size_t i = 0; i < SPK_MAX_INPUTS; i++) {
+        if (node->inputs[i] && spk_value_of(node->inputs[i])->group != SPK_CACHE_NONE) {
+            return spk_value_of(node->inputs[i]);
+        }
+    }
+    return NULL;
+}
+
+static void note_product(const spk_node *node, spk_traits *traits) {
+    const spk_partition *partition = spk_value_of(node->inputs[0])->sharding.partition;
+    bool experts = node->op == SPK_OP_EXPERT_MATMUL;
+    bool mlp = node->op == SPK_OP_MATMUL && partition && partition->kind == SPK_PARTITION_COLUMNS;
+    if (experts ? !traits->experts : mlp && traits->typical_rows == 0) {
+        traits->typical_type = node->inputs[0]->type;
+        traits->typical_rows = node->outputs[0]->columns;
+    }
+    traits->experts |= experts;
+}
+
+void spk_network_find_traits(const spk_network *network, spk_traits *traits) {
+    for (size_t i = 0; i < network->operation_count; i++) {
+        const spk_operation *operation = &network->operations[i];
+        const spk_value *cache = spk_node_cache(&operation->node);
+        note_product(&operation->node, traits);
+        if (!cache) {
+            continue;
+        }
+        traits->recurrent |= cache->group == SPK_CACHE_RECURRENT;
+        if (cache->group == SPK_CACHE_WINDOW) {
+            traits->window = SPK_MAX(traits->window, operation->node.parameters.attention.window);
+        }
+        for (uint32_t layer = operation->layer; layer > cache->layer; layer--) {
+            traits->joined[layer] = true;
+        }
+    }
 }
 
 void spk_network_free(spk_network *network) {
     for (uint32_t r = 0; r < network->rank_count; r++) {
         spk_network_free(&network->ranks[r]);
     }
-    spk_arena_free(&network->sharding.arena);
     free(network->values);
     free(network->operations);
     spk_arena_free(&network->arena);

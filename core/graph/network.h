@@ -2,7 +2,7 @@
 #ifndef SPK_CORE_NETWORK_H
 #define SPK_CORE_NETWORK_H
 
-#include "core/graph/shard.h"
+#include "core/model/model.h"
 
 #include <sparkplug/graph.h>
 
@@ -14,6 +14,7 @@ typedef enum spk_port {
     SPK_PORT_POSITIONS,
     SPK_PORT_TABLE_ROWS,
     SPK_PORT_PAGE_TABLE,
+    SPK_PORT_WINDOW_TABLE, /* the sliding layers' own page table */
     SPK_PORT_OUTPUT_ROWS,
     SPK_PORT_BIAS_SPANS,
     SPK_PORT_BIAS_IDS,
@@ -36,6 +37,7 @@ typedef struct spk_capacity {
     uint32_t sequences;
     uint32_t outputs;
     uint32_t pages;
+    uint32_t window_pages;
     uint32_t sequence_pages;
     uint32_t slots;
     uint32_t bias_entries;
@@ -43,10 +45,51 @@ typedef struct spk_capacity {
     bool borrow_experts;
 } spk_capacity;
 
+/* Each kind of cache has a pool of its own. */
+typedef enum spk_cache_group {
+    SPK_CACHE_NONE,
+    SPK_CACHE_FULL,      /* pages for every position */
+    SPK_CACHE_WINDOW,    /* pages for the last positions */
+    SPK_CACHE_RECURRENT, /* a slot for each state */
+} spk_cache_group;
+
+typedef enum spk_partition_kind {
+    SPK_PARTITION_HEADS,
+    SPK_PARTITION_RECURRENT_HEADS,
+    SPK_PARTITION_COLUMNS,
+    SPK_PARTITION_EXPERT_COLUMNS,
+    SPK_PARTITION_VOCABULARY,
+    SPK_PARTITION_KINDS,
+} spk_partition_kind;
+
+/* Items that a tensor split deals out, such as one layer's heads. Each rank gets a run of them. */
+typedef struct spk_partition {
+    uint32_t index; /* among its network's */
+    spk_partition_kind kind;
+    uint32_t items;
+    uint32_t group; /* so many in a row belong together, as the query heads of one KV head do */
+} spk_partition;
+
+/* How a weight or a cache follows a partition. Along the axis it is a series of sections, each of
+ * which has `width` elements for each item. Zeroed, it is whole on every rank. */
+typedef struct spk_sharding {
+    const spk_partition *partition;
+    bool by_columns; /* otherwise by rows */
+    bool by_group;   /* the elements are for each group, and not for each item */
+    struct {
+        uint32_t count;
+        uint32_t width;
+    } sections[2];
+} spk_sharding;
+
 typedef struct spk_value {
     spk_tensor tensor; /* first, so that a node's operand leads to its value */
     const spk_weight *weight;
     spk_port port;
+    spk_cache_group group;
+    uint32_t layer; /* in which it was made */
+    uint32_t users; /* the nodes that read it */
+    spk_sharding sharding;
     const struct spk_value *next_in_bucket; /* the builder's */
 } spk_value;
 
@@ -60,7 +103,7 @@ typedef struct spk_operation {
 /* A zeroed struct is empty. */
 typedef struct spk_network {
     spk_arena arena;
-    const spk_model *model;
+    spk_model *model;
     spk_capacity capacity;
     spk_value **values; /* values[i]->tensor.index == i */
     size_t value_count;
@@ -68,29 +111,40 @@ typedef struct spk_network {
     spk_operation *operations;
     size_t operation_count;
     size_t operation_capacity;
+    uint32_t partition_count;
     const spk_value *ports[SPK_PORT_COUNT]; /* NULL for those that it does not have */
     const spk_weight *embedding;
     const spk_weight *head;
     /* Under a tensor split the network itself is not placed: each device runs one of these. */
     struct spk_network *ranks;
     uint32_t rank_count;
-    spk_sharding sharding; /* what they were built from; the MTP block's use their model's */
+    bool is_rank;
 } spk_network;
 
-/* From token ids to the candidates of `head`. A model with an MTP block also gives every token's
- * final hidden state, used or not, so that drafting cannot change its arithmetic. */
-spk_status spk_network_of_model(const spk_model *model, const spk_projection *head,
-                                const spk_capacity *capacity, spk_network *network,
-                                spk_error *error);
+/* The tokens that a drafter chooses among: `count` ids, or without `ids`, all. */
+typedef struct spk_head_rows {
+    const int32_t *ids; /* they outlive the model's use */
+    uint32_t count;
+} spk_head_rows;
+
+/* From token ids to candidates. A model with an MTP block also gives every token's final hidden
+ * state, used or not, so that drafting cannot change its arithmetic. */
+spk_status spk_network_of_model(spk_model *model, spk_head_rows head, const spk_capacity *capacity,
+                                spk_network *network, spk_error *error);
 
 /* From token ids, and the hidden states of the positions before them, to candidates and to the
  * output rows' own hidden states. */
-spk_status spk_network_of_mtp(const spk_model *model, const spk_projection *head,
-                              const spk_capacity *capacity, spk_network *network, spk_error *error);
+spk_status spk_network_of_mtp(spk_model *model, spk_head_rows head, const spk_capacity *capacity,
+                              spk_network *network, spk_error *error);
 
-/* Builds the ranks of a model's network, and of its MTP block's unless that is NULL. */
-spk_status spk_network_split(spk_network *network, spk_network *mtp, const spk_projection *mtp_head,
-                             const double *shares, uint32_t count, spk_error *error);
+/* Both give NULL when memory runs out. The value's size, index and least of one plane are set. */
+spk_value *spk_network_add_value(spk_network *network, const spk_value *value);
+spk_operation *spk_network_add_operation(spk_network *network, const spk_node *node,
+                                         uint32_t layer);
+
+/* The cache or state that a node keeps, or NULL. */
+const spk_value *spk_node_cache(const spk_node *node);
+void spk_network_find_traits(const spk_network *network, spk_traits *traits);
 
 void spk_network_free(spk_network *network);
 

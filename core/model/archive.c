@@ -10,7 +10,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -38,6 +37,7 @@ spk_status spk_archive_add_file(spk_archive *archive, const char *path, spk_mode
                         path);
     }
     added->size = (uint64_t)facts.st_size;
+    added->written = facts.st_mtim;
     *file = added;
     return SPK_OK;
 }
@@ -65,8 +65,17 @@ uint64_t spk_stored_elements(const spk_stored_tensor *tensor) {
     return count;
 }
 
+bool spk_stored_is_bytes(const spk_stored_tensor *tensor) {
+    return tensor->foreign_type && strcmp(tensor->foreign_type, "U8") == 0;
+}
+
+static bool has_known_size(const spk_stored_tensor *tensor) {
+    return !tensor->foreign_type || spk_stored_is_bytes(tensor);
+}
+
 uint64_t spk_stored_bytes(const spk_stored_tensor *tensor) {
-    return spk_row_bytes(tensor->type, spk_stored_elements(tensor));
+    uint64_t elements = spk_stored_elements(tensor);
+    return spk_stored_is_bytes(tensor) ? elements : spk_row_bytes(tensor->type, elements);
 }
 
 spk_status spk_model_file_truncated(const spk_model_file *file, uint64_t needed, spk_error *error) {
@@ -99,7 +108,7 @@ static uint64_t needed_size(const spk_archive *archive, const spk_model_file *fi
     uint64_t needed = 0;
     for (size_t i = 0; i < archive->tensor_count; i++) {
         const spk_stored_tensor *tensor = &archive->tensors[i];
-        if (tensor->file == file && !tensor->foreign_type) {
+        if (tensor->file == file && has_known_size(tensor)) {
             needed = SPK_MAX(needed, tensor->offset + spk_stored_bytes(tensor));
         }
     }
@@ -119,7 +128,7 @@ static spk_status check_places(const spk_archive *archive, spk_error *error) {
         if (!is_well_formed(tensor)) {
             return damaged(tensor, "has an impossible shape", error);
         }
-        if (tensor->foreign_type || spk_stored_bytes(tensor) == 0) {
+        if (!has_known_size(tensor) || spk_stored_bytes(tensor) == 0) {
             continue;
         }
         if (previous && previous->file == tensor->file &&
@@ -191,14 +200,32 @@ spk_status spk_model_file_map(spk_model_file *file, spk_error *error) {
     if (file->mapping) {
         return SPK_OK;
     }
-    void *mapping = mmap(NULL, file->size, PROT_READ, MAP_SHARED, file->descriptor, 0);
-    if (mapping == MAP_FAILED) {
+    file->mapping = spk_mapping_open(file->descriptor, file->size);
+    if (!file->mapping) {
         return spk_fail(error, SPK_ERROR_IO,
                         "%s cannot be mapped: %s. Move it to a local disk, or do without "
                         "--mmap-experts.",
                         file->path, strerror(errno));
     }
-    file->mapping = mapping;
+    return SPK_OK;
+}
+
+static bool has_changed(const spk_model_file *file) {
+    struct stat facts;
+    return spk_mapping_is_lost(file->mapping) || fstat(file->descriptor, &facts) != 0 ||
+           (uint64_t)facts.st_size != file->size || facts.st_mtim.tv_sec != file->written.tv_sec ||
+           facts.st_mtim.tv_nsec != file->written.tv_nsec;
+}
+
+spk_status spk_archive_check_mappings(const spk_archive *archive, spk_error *error) {
+    for (size_t i = 0; i < archive->file_count; i++) {
+        if (archive->files[i]->mapping && has_changed(archive->files[i])) {
+            return spk_fail(error, SPK_ERROR_IO,
+                            "%s was cut short, rewritten or lost while experts were being read "
+                            "from it. Restore the file, and load the model again.",
+                            archive->files[i]->path);
+        }
+    }
     return SPK_OK;
 }
 
@@ -213,9 +240,7 @@ void spk_archive_drop_pages(const spk_archive *archive) {
 void spk_archive_close(spk_archive *archive) {
     for (size_t i = 0; i < archive->file_count; i++) {
         spk_model_file *file = archive->files[i];
-        if (file->mapping) {
-            munmap(file->mapping, file->size);
-        }
+        spk_mapping_close(file->mapping);
         close(file->descriptor);
     }
     free(archive->tensors);

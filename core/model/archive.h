@@ -2,11 +2,13 @@
 #ifndef SPK_CORE_ARCHIVE_H
 #define SPK_CORE_ARCHIVE_H
 
+#include "core/model/mapping.h"
 #include "loader/base/arena.h"
 
 #include <sparkplug/error.h>
 
 #include <stdbool.h>
+#include <time.h>
 
 #define SPK_MAX_STORED_RANK 5
 #define SPK_MAX_STORED_TENSORS (1U << 20)
@@ -16,7 +18,8 @@ typedef struct spk_model_file {
     const char *path;
     int descriptor;
     uint64_t size;
-    void *mapping; /* NULL until a tensor is borrowed from it */
+    struct timespec written;
+    spk_mapping *mapping; /* NULL until a tensor is borrowed from it */
 } spk_model_file;
 
 typedef struct spk_stored_tensor {
@@ -48,11 +51,15 @@ spk_status spk_archive_seal(spk_archive *archive, spk_error *error);
 spk_stored_tensor *spk_archive_find(const spk_archive *archive, const char *name);
 /* Takes its files out of the page cache, except those that tensors are borrowed from. */
 void spk_archive_drop_pages(const spk_archive *archive);
+/* Fails if a mapped file has changed since it was opened, so that what was read from it is void. */
+spk_status spk_archive_check_mappings(const spk_archive *archive, spk_error *error);
 void spk_archive_close(spk_archive *archive);
 
 /* Both are for tensors of a sealed archive; the second, for those of a known type. */
 uint64_t spk_stored_elements(const spk_stored_tensor *tensor);
 uint64_t spk_stored_bytes(const spk_stored_tensor *tensor);
+/* Whether it is a checkpoint's U8. That type is foreign, but its size is known. */
+bool spk_stored_is_bytes(const spk_stored_tensor *tensor);
 
 spk_status spk_model_file_read(const spk_model_file *file, uint64_t offset, void *data,
                                uint64_t length, spk_error *error);

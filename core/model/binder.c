@@ -6,13 +6,24 @@
 #include "support/format.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct full_name {
     char text[192];
 } full_name;
+
+const char *spk_text_model_prefix(const spk_model *model) {
+    if (!model->source.checkpoint) {
+        return "";
+    }
+    bool wrapped =
+        spk_archive_find(&model->source.archive, "model.language_model.embed_tokens.weight");
+    return wrapped ? "model.language_model." : "model.";
+}
 
 void spk_bind_prefix(spk_binder *binder, const char *format, ...) {
     va_list arguments;
@@ -21,15 +32,15 @@ void spk_bind_prefix(spk_binder *binder, const char *format, ...) {
     va_end(arguments);
 }
 
-void *spk_bind_allocate(spk_binder *binder, size_t count, size_t size) {
+static const spk_weight *keep(spk_binder *binder, const spk_weight *weight) {
     if (binder->status != SPK_OK) {
         return NULL;
     }
-    void *memory = spk_arena_allocate(&binder->model->arena, count, size);
-    if (!memory) {
+    const spk_weight *kept = spk_weight_set_add(&binder->model->weights, weight);
+    if (!kept) {
         binder->status = spk_fail_memory(binder->error, "the model's description");
     }
-    return memory;
+    return kept;
 }
 
 static const char *own_name(const spk_binder *binder, spk_names names) {
@@ -59,8 +70,23 @@ static spk_stored_tensor *find(const spk_binder *binder, spk_names names, uint32
     return spk_archive_find(&binder->model->source.archive, name.text);
 }
 
+static spk_stored_tensor *find_either(const spk_binder *binder, spk_names names, uint32_t plane,
+                                      const char *suffix, const char *other_suffix) {
+    spk_stored_tensor *tensor = find(binder, names, plane, suffix);
+    return tensor ? tensor : find(binder, names, plane, other_suffix);
+}
+
 spk_stored_tensor *spk_bind_find(const spk_binder *binder, spk_names names) {
-    return find(binder, names, 0, "");
+    return find_either(binder, names, 0, ".weight", "");
+}
+
+void spk_bind_unread(spk_binder *binder, spk_names names) {
+    spk_stored_tensor *tensors[] = {spk_bind_find(binder, names), find(binder, names, 0, ".scale")};
+    for (size_t i = 0; i < SPK_COUNT(tensors); i++) {
+        if (tensors[i]) {
+            tensors[i]->used = true;
+        }
+    }
 }
 
 static void refuse_type(spk_binder *binder, const spk_stored_tensor *tensor) {
@@ -106,126 +132,190 @@ static const spk_stored_tensor *claim(spk_binder *binder, spk_stored_tensor *ten
     return NULL;
 }
 
-static spk_weight *new_weight(spk_binder *binder, spk_weight weight,
-                              const spk_stored_tensor ***parts) {
-    spk_weight *made = spk_bind_allocate(binder, 1, sizeof *made);
-    *parts = spk_bind_allocate(binder, weight.part_count, sizeof(spk_stored_tensor *));
-    if (!made || !*parts) {
-        return NULL;
-    }
-    *made = weight;
-    made->parts = *parts;
-    return made;
+static spk_weight constant_of(const spk_stored_tensor *const *part, uint32_t rows,
+                              uint32_t columns) {
+    return (spk_weight){.name = *part ? (*part)->name : "",
+                        .role = SPK_ROLE_CONSTANT,
+                        .type = SPK_TYPE_F32,
+                        .columns = columns,
+                        .rows = rows,
+                        .planes = 1,
+                        .stored_rows = rows,
+                        .part_count = 1,
+                        .parts = part};
 }
 
-static spk_weight *constant_of(spk_binder *binder, const spk_stored_tensor *tensor, uint32_t rows,
-                               uint32_t columns) {
-    const spk_stored_tensor **parts = NULL;
-    spk_weight form = {.role = SPK_ROLE_CONSTANT,
-                       .type = SPK_TYPE_F32,
-                       .columns = columns,
-                       .rows = rows,
-                       .planes = 1,
-                       .stored_rows = rows,
-                       .part_count = 1};
-    spk_weight *weight = tensor ? new_weight(binder, form, &parts) : NULL;
+const spk_weight *spk_bind_constant(spk_binder *binder, const spk_constant *constant) {
+    uint32_t rows = SPK_MAX(constant->rows, 1);
+    full_name name = name_of(binder, constant->names, 0, "");
+    const spk_stored_tensor *part = claim(binder, find(binder, constant->names, 0, ""), name.text,
+                                          (uint64_t[]){constant->columns, rows, 1}, true);
+    spk_weight weight = constant_of(&part, rows, constant->columns);
+    weight.factor = constant->factor;
+    if (constant->factor != 0) {
+        weight.change = SPK_CHANGE_MULTIPLY;
+    } else if (binder->model->source.checkpoint) {
+        weight.change = constant->change;
+    }
+    return keep(binder, &weight);
+}
+
+float spk_bind_number(spk_binder *binder, spk_names names, float absent) {
+    const spk_weight *weight =
+        find(binder, names, 0, "")
+            ? spk_bind_constant(binder, &(spk_constant){.names = names, .columns = 1})
+            : NULL;
+    float value = absent;
     if (weight) {
-        weight->name = tensor->name;
-        parts[0] = tensor;
+        binder->status = spk_weight_read(weight, 0, 0, 1, &value, binder->error);
     }
-    return weight;
+    if (weight && binder->status == SPK_OK && !isfinite(value)) {
+        binder->status =
+            spk_fail(binder->error, SPK_ERROR_FORMAT,
+                     "tensor %s is not a number. Download the model again.", weight->name);
+    }
+    return value;
 }
 
-const spk_weight *spk_bind_constant(spk_binder *binder, spk_names names, uint32_t rows,
-                                    uint32_t columns, spk_weight_change change) {
-    full_name name = name_of(binder, names, 0, "");
-    const spk_stored_tensor *tensor =
-        claim(binder, find(binder, names, 0, ""), name.text, (uint64_t[]){columns, rows, 1}, true);
-    spk_weight *weight = constant_of(binder, tensor, rows, columns);
-    if (weight && binder->model->source.checkpoint) {
-        weight->change = change;
-    }
-    return weight;
+const spk_weight *spk_bind_values(spk_binder *binder, const char *name, const float *values,
+                                  uint32_t count) {
+    return keep(binder, &(spk_weight){.name = name,
+                                      .role = SPK_ROLE_CONSTANT,
+                                      .type = SPK_TYPE_F32,
+                                      .columns = count,
+                                      .rows = 1,
+                                      .planes = 1,
+                                      .values = values});
 }
 
-static uint32_t matrix_type(spk_binder *binder, const spk_weight *matrix, bool exact) {
-    const spk_format *stored = spk_format_of(matrix->parts[0]->type);
-    if (exact) {
+static uint32_t matrix_type(spk_binder *binder, uint32_t stored_type, const spk_matrix *matrix) {
+    if (matrix->exact) {
         return SPK_TYPE_F32;
     }
-    if (binder->quantize && stored->block_elements == 1 &&
+    if (binder->model->quantize && spk_format_of(stored_type)->block_elements == 1 &&
         matrix->columns % spk_format_of(SPK_TYPE_Q8_0)->block_elements == 0) {
-        binder->quantized++;
+        binder->model->quantized++;
         return SPK_TYPE_Q8_0;
     }
-    return stored->type;
+    return stored_type;
 }
 
-static const spk_weight *bind_matrix(spk_binder *binder, spk_names names, spk_matrix_shape shape) {
-    bool separate = strstr(own_name(binder, names), "%u") != NULL;
-    const spk_stored_tensor **parts = NULL;
-    spk_weight form = {.role = SPK_ROLE_MATRIX,
-                       .columns = shape.columns,
-                       .rows = shape.rows,
-                       .planes = shape.planes,
-                       .stored_rows = shape.stored_rows,
-                       .part_count = separate ? shape.planes : 1,
-                       .order = shape.order};
-    spk_weight *matrix = new_weight(binder, form, &parts);
-    uint64_t stored[3] = {shape.columns, shape.stored_rows, separate ? 1 : shape.planes};
-    for (uint32_t i = 0; matrix && i < form.part_count; i++) {
-        spk_stored_tensor *tensor = find(binder, names, i, ".weight");
-        full_name name = name_of(binder, names, i, ".weight");
-        parts[i] =
-            claim(binder, tensor ? tensor : find(binder, names, i, ""), name.text, stored, false);
-        if (!parts[i]) {
-            return NULL;
-        }
+static const spk_stored_tensor *claim_plane(spk_binder *binder, const spk_location *at,
+                                            const spk_weight *form, uint32_t plane) {
+    uint64_t shape[3] = {form->columns, form->stored_rows, form->planes / form->part_count};
+    if (form->storage == SPK_STORED_BY_COLUMNS) {
+        shape[0] = form->stored_rows;
+        shape[1] = form->columns;
     }
-    if (matrix) {
-        matrix->name = parts[0]->name;
-        matrix->type = matrix_type(binder, matrix, shape.exact);
-    }
-    return matrix;
+    return claim(binder, find_either(binder, at->names, plane, ".weight", ""),
+                 name_of(binder, at->names, plane, ".weight").text, shape, false);
 }
 
-/* A bias follows its matrix's rows, so it is read as a column, in their order. */
-static const spk_weight *bind_bias(spk_binder *binder, spk_stored_tensor *tensor,
-                                   spk_matrix_shape shape) {
-    spk_weight *column =
-        constant_of(binder, claim(binder, tensor, "", (uint64_t[]){shape.stored_rows, 1, 1}, true),
-                    shape.rows, 1);
-    float *values = spk_bind_allocate(binder, shape.rows, sizeof *values);
-    if (!column || !values) {
+static const spk_weight *bind_planes(spk_binder *binder, const spk_location *at, spk_weight form) {
+    const spk_weight *known = spk_weight_set_find(&binder->model->weights, &form);
+    const spk_stored_tensor **parts = known ? NULL : calloc(form.part_count, sizeof(void *));
+    if (!known && !parts) {
+        binder->status = spk_fail_memory(binder->error, "the model's description");
+    }
+    for (uint32_t i = 0; parts && i < form.part_count; i++) {
+        parts[i] = claim_plane(binder, at, &form, i);
+    }
+    form.parts = parts;
+    known = parts ? keep(binder, &form) : known;
+    free(parts);
+    return known;
+}
+
+/* gpt-oss's own: NAME_blocks has 16 bytes of codes for each 32 weights, and NAME_scales a byte. */
+static const spk_weight *bind_mxfp4(spk_binder *binder, const spk_location *at, spk_weight form) {
+    spk_stored_tensor *codes = find(binder, at->names, 0, "_blocks");
+    spk_stored_tensor *scales = find(binder, at->names, 0, "_scales");
+    const uint64_t shape[] = {16, form.columns / 32, form.stored_rows, form.planes, 1, 1};
+    if (!scales || !spk_stored_is_bytes(codes) || !spk_stored_is_bytes(scales) ||
+        form.columns % 32 != 0 || memcmp(codes->shape, shape, sizeof codes->shape) != 0 ||
+        memcmp(scales->shape, shape + 1, sizeof scales->shape) != 0) {
+        binder->status = spk_fail(binder->error, SPK_ERROR_FORMAT,
+                                  "tensor %s and its scales are not MXFP4 of the model's sizes. "
+                                  "Download the model again.",
+                                  codes->name);
         return NULL;
     }
-    if (spk_format_of(tensor->type)->block_elements != 1) {
+    codes->used = scales->used = true;
+    form.name = codes->name;
+    form.type = SPK_TYPE_MXFP4;
+    form.storage = SPK_STORED_MXFP4_APART;
+    form.parts = (const spk_stored_tensor *[]){codes};
+    form.scales = scales;
+    return keep(binder, &form);
+}
+
+static const spk_weight *bind_matrix(spk_binder *binder, const spk_matrix *matrix,
+                                     const spk_location *at) {
+    uint32_t planes = SPK_MAX(matrix->planes, 1);
+    spk_weight form = {.role = SPK_ROLE_MATRIX,
+                       .columns = matrix->columns,
+                       .rows = matrix->rows,
+                       .planes = planes,
+                       .stored_rows = at->stored_rows ? at->stored_rows : matrix->rows,
+                       .part_count = strstr(own_name(binder, at->names), "%u") ? planes : 1,
+                       .storage = at->by_columns ? SPK_STORED_BY_COLUMNS : SPK_STORED_BY_ROWS,
+                       .order = at->order};
+    if (form.part_count == 1 && find(binder, at->names, 0, "_blocks")) {
+        return bind_mxfp4(binder, at, form);
+    }
+    const spk_stored_tensor *first = claim_plane(binder, at, &form, 0);
+    if (!first) {
+        return NULL;
+    }
+    form.name = first->name;
+    form.parts = &first;
+    form.type = matrix_type(binder, first->type, matrix);
+    return bind_planes(binder, at, form);
+}
+
+static const spk_weight *bind_bias(spk_binder *binder, spk_stored_tensor *tensor,
+                                   const spk_weight *matrix) {
+    const spk_stored_tensor *part =
+        claim(binder, tensor, "", (uint64_t[]){matrix->stored_rows, matrix->planes, 1}, true);
+    if (part && spk_format_of(part->type)->block_elements != 1) {
         binder->status =
             spk_fail(binder->error, SPK_ERROR_UNSUPPORTED,
-                     "the bias %s is quantized. Use a file whose biases are floats.", tensor->name);
-        return NULL;
+                     "the bias %s is quantized. Use a file whose biases are floats.", part->name);
     }
-    column->order = shape.order;
-    binder->status = spk_weight_read(column, 0, 0, shape.rows, values, binder->error);
-    column->values = values;
-    column->columns = shape.rows;
-    column->rows = 1;
-    return column;
+    spk_weight bias = constant_of(&part, matrix->planes, matrix->rows);
+    bias.is_bias = true;
+    bias.stored_rows = matrix->stored_rows;
+    bias.order = matrix->order;
+    return keep(binder, &bias);
 }
 
-spk_projection spk_bind_projection(spk_binder *binder, spk_names names, spk_matrix_shape shape) {
-    shape.planes = SPK_MAX(shape.planes, 1);
-    shape.stored_rows = SPK_MAX(shape.stored_rows, shape.rows);
-    spk_projection projection = {.matrix = bind_matrix(binder, names, shape)};
-    spk_stored_tensor *bias = find(binder, names, 0, ".bias");
-    if (bias && shape.planes == 1) {
-        projection.bias = bind_bias(binder, bias, shape);
+/* If the files have it nowhere, the first place that their kind could have it. */
+static const spk_location *locate(const spk_binder *binder, const spk_matrix *matrix) {
+    const spk_location *usual = NULL;
+    for (const spk_location *at = matrix->at; at < matrix->at + SPK_MAX_LOCATIONS; at++) {
+        if (spk_bind_find(binder, at->names) || find(binder, at->names, 0, "_blocks")) {
+            return at;
+        }
+        usual = !usual && own_name(binder, at->names) ? at : usual;
     }
-    spk_stored_tensor *scale = find(binder, names, 0, ".scale");
+    return usual;
+}
+
+spk_projection spk_bind_projection(spk_binder *binder, const spk_matrix *matrix) {
+    const spk_location *at = locate(binder, matrix);
+    spk_projection bound = {.matrix = binder->status ? NULL : bind_matrix(binder, matrix, at)};
+    if (!bound.matrix || bound.matrix->part_count > 1) {
+        return bound;
+    }
+    spk_stored_tensor *bias = find_either(binder, at->names, 0, ".bias", "_bias");
+    bound.bias = bias ? bind_bias(binder, bias, bound.matrix) : NULL;
+    /* A router is never NVFP4, and Gemma gives the name to the weight of its norm. */
+    spk_stored_tensor *scale = matrix->exact ? NULL : find(binder, at->names, 0, ".scale");
     if (scale) {
-        projection.scale =
-            constant_of(binder, claim(binder, scale, "", (uint64_t[]){shape.planes, 1, 1}, true), 1,
-                        shape.planes);
+        uint32_t planes = bound.matrix->planes;
+        const spk_stored_tensor *part = claim(binder, scale, "", (uint64_t[]){planes, 1, 1}, true);
+        spk_weight weight = constant_of(&part, 1, planes);
+        bound.scale = keep(binder, &weight);
     }
-    return projection;
+    return bound;
 }

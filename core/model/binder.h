@@ -3,48 +3,66 @@
 #ifndef SPK_CORE_BINDER_H
 #define SPK_CORE_BINDER_H
 
+#include "core/model/config.h"
 #include "core/model/model.h"
 
 typedef struct spk_binder {
     spk_model *model;
-    bool quantize;
-    size_t quantized; /* matrices that `quantize` changed */
-    char prefix[64];  /* goes before every name */
+    char prefix[64]; /* goes before every name */
     spk_status status;
     spk_error *error;
 } spk_binder;
 
-/* What the two kinds of file call one thing. */
-typedef struct spk_names {
-    const char *gguf;
-    const char *checkpoint;
-} spk_names;
+/* One place where files keep a matrix: NAME.weight or NAME itself, with its bias and its scale
+ * beside it. A "%u" in the name stands for the plane, each of which is then a tensor of its own. */
+typedef struct spk_location {
+    spk_names names;
+    uint32_t stored_rows; /* 0 if it holds only this matrix */
+    spk_row_order order;
+    bool by_columns; /* if it is floats, it is stored transposed */
+} spk_location;
 
-/* Zeros stand for one plane, stored as it is used. */
-typedef struct spk_matrix_shape {
+#define SPK_MAX_LOCATIONS 6
+
+typedef struct spk_matrix {
     uint32_t rows;
     uint32_t columns;
-    uint32_t planes;
-    uint32_t stored_rows;
-    spk_row_order order;
-    bool exact; /* it is kept in float32, as it decides a choice */
-} spk_matrix_shape;
+    uint32_t planes;                    /* 0 for one */
+    bool exact;                         /* it is kept in float32, as it decides a choice */
+    spk_location at[SPK_MAX_LOCATIONS]; /* the first that the files have is taken */
+} spk_matrix;
+
+/* What the files do not have is NULL. */
+typedef struct spk_projection {
+    const spk_weight *matrix;
+    const spk_weight *bias;  /* a row for each plane */
+    const spk_weight *scale; /* a column for each plane */
+} spk_projection;
+
+typedef struct spk_constant {
+    spk_names names; /* whole */
+    uint32_t rows;   /* 0 for one */
+    uint32_t columns;
+    spk_weight_change change; /* a checkpoint's; the converter has made it in GGUF */
+    float factor;             /* if not 0, it multiplies either's */
+} spk_constant;
+
+/* What the names of the text model's tensors begin with. */
+const char *spk_text_model_prefix(const spk_model *model);
 
 void spk_bind_prefix(spk_binder *binder, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-void *spk_bind_allocate(spk_binder *binder, size_t count, size_t size);
-/* The tensor of this whole name, or NULL. It is not marked as used. */
+/* NAME.weight or NAME itself, or NULL. It is not marked as used. */
 spk_stored_tensor *spk_bind_find(const spk_binder *binder, spk_names names);
+/* Gives a tensor a place, if the files have it, though nothing reads it. */
+void spk_bind_unread(spk_binder *binder, spk_names names);
 
-/* By whole name. `change` applies to a checkpoint's alone. */
-const spk_weight *spk_bind_constant(spk_binder *binder, spk_names names, uint32_t rows,
-                                    uint32_t columns, spk_weight_change change);
-
-/* NAME.weight (or NAME itself), with NAME.bias and NAME.scale where they exist. A "%u" in the name
- * stands for the plane: each is then a tensor of its own. */
-spk_projection spk_bind_projection(spk_binder *binder, spk_names names, spk_matrix_shape shape);
-
-/* Fills in every weight of the model. */
-void spk_bind_model(spk_binder *binder);
+const spk_weight *spk_bind_constant(spk_binder *binder, const spk_constant *constant);
+/* Reads a constant of one element, if the files have it. */
+float spk_bind_number(spk_binder *binder, spk_names names, float absent);
+/* One row that is not in the files. The values are copied, and the name is not. */
+const spk_weight *spk_bind_values(spk_binder *binder, const char *name, const float *values,
+                                  uint32_t count);
+spk_projection spk_bind_projection(spk_binder *binder, const spk_matrix *matrix);
 
 #endif

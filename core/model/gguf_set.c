@@ -2,6 +2,7 @@
 #include "core/model/gguf.h"
 
 #include "loader/base/file.h"
+#include "loader/base/path.h"
 #include "support/fail.h"
 
 #include <inttypes.h>
@@ -59,6 +60,26 @@ static spk_status read_shard(const char *path, shard_place expected, spk_metadat
     return SPK_OK;
 }
 
+/* A link stands for its target, unless the other shards lie beside the link itself. In a download
+ * cache that is so for one link of a chain, and the file at its end has no telling name. */
+static void find_set(const char *path, shard_place own, char found[PATH_MAX]) {
+    char sibling[PATH_MAX];
+    spk_error ignored;
+    snprintf(found, PATH_MAX, "%s", path);
+    for (int links = 0; links < SPK_MAX_LINKS; links++) {
+        bool named = sibling_path(found, own, own.number == 0, sibling, &ignored) == SPK_OK;
+        if (named && spk_file_exists(sibling)) {
+            return;
+        }
+        snprintf(sibling, sizeof sibling, "%s", found);
+        if (!spk_path_follow(found) ||
+            (named && sibling_path(found, own, 0, (char[PATH_MAX]){0}, &ignored) != SPK_OK)) {
+            snprintf(found, PATH_MAX, "%s", sibling);
+            return;
+        }
+    }
+}
+
 spk_status spk_gguf_read_set(const char *path, spk_metadata *metadata, spk_archive *archive,
                              spk_error *error) {
     SPK_TRY(spk_gguf_read(path, metadata, archive, error));
@@ -72,12 +93,14 @@ spk_status spk_gguf_read_set(const char *path, spk_metadata *metadata, spk_archi
                         ". Download it again.",
                         path, own.number, own.count);
     }
+    char found[PATH_MAX];
+    find_set(path, own, found);
     for (int64_t number = 0; number < own.count; number++) {
         if (number == own.number) {
             continue;
         }
         char sibling[PATH_MAX];
-        SPK_TRY(sibling_path(path, own, number, sibling, error));
+        SPK_TRY(sibling_path(found, own, number, sibling, error));
         spk_metadata other = {0};
         spk_status status = read_shard(sibling, (shard_place){number, own.count, own.tensors},
                                        &other, archive, error);

@@ -1,94 +1,47 @@
-/* A model, described: its shape and where each weight lies. No weight has been read. */
+/* A model: its files, its family and its hyperparameters. Its weights are found as its graph is
+ * built, and none has been read. core/families/families.h opens one. */
 #ifndef SPK_CORE_MODEL_H
 #define SPK_CORE_MODEL_H
 
-#include "core/model/shape.h"
 #include "core/model/source.h"
-#include "core/model/weight.h"
+#include "core/model/weight_set.h"
 
-/* A weight that a model does not have is NULL. */
-typedef struct spk_projection {
-    const spk_weight *matrix;
-    const spk_weight *bias;
-    const spk_weight *scale; /* one for each plane */
-} spk_projection;
+#define SPK_MAX_LAYERS 512U
+#define SPK_MAX_CONTEXT (1U << 24)
 
-typedef struct spk_feed_forward {
-    spk_projection gate;
-    spk_projection up;
-    spk_projection down;
-} spk_feed_forward;
+/* What every family has. */
+typedef struct spk_shape {
+    uint32_t layers;
+    uint32_t blocks; /* those, and the MTP blocks that a GGUF file numbers after them */
+    uint32_t width;
+    uint32_t vocabulary; /* rows of the embedding table */
+    uint32_t context;    /* as trained */
+    double epsilon;
+    bool tied; /* the head is the embedding table, even if the file also holds a copy */
+} spk_shape;
 
-typedef struct spk_attention_weights {
-    spk_projection query;
-    spk_projection gate;
-    spk_projection key;
-    spk_projection value;
-    spk_projection output;
-    const spk_weight *query_norm;
-    const spk_weight *key_norm;
-} spk_attention_weights;
-
-typedef struct spk_delta_weights {
-    spk_projection mixed; /* queries, keys and values */
-    spk_projection gate;
-    spk_projection alpha;
-    spk_projection beta;
-    spk_projection output;
-    const spk_weight *kernel;
-    const spk_weight *decay;
-    const spk_weight *alpha_bias;
-    const spk_weight *norm;
-} spk_delta_weights;
-
-typedef struct spk_layer {
-    bool recurrent; /* it has `delta` in place of `attention` */
-    const spk_weight *mixer_norm;
-    spk_attention_weights attention;
-    spk_delta_weights delta;
-    const spk_weight *feed_forward_norm;
-    spk_feed_forward dense; /* beside experts, the shared one */
-    spk_projection dense_gate;
-    spk_projection router;
-    spk_feed_forward experts;
-} spk_layer;
-
-/* Predicts the token after next, from the final hidden state and the next token. */
-typedef struct spk_mtp_block {
-    const spk_weight *embedding;
-    const spk_weight *embedding_norm;
-    const spk_weight *hidden_norm;
-    spk_projection join;
-    spk_layer layer;
-    const spk_weight *norm;
-    spk_projection head;
-} spk_mtp_block;
+/* What the engine needs to know before it builds a network, as the model's own graph shows it. */
+typedef struct spk_traits {
+    bool recurrent;
+    bool experts;
+    /* The matrix that most of its work is like: an MLP's input, or that of a token's experts. */
+    uint32_t typical_type;
+    uint32_t typical_rows;
+    uint32_t window;             /* the widest of its sliding layers; 0 if it has none */
+    bool joined[SPK_MAX_LAYERS]; /* it shares a cache with earlier layers, so no cut precedes it */
+} spk_traits;
 
 typedef struct spk_model {
     spk_source source;
-    spk_arena arena;
+    const struct spk_family *family;
+    const char *architecture; /* by its name in GGUF */
+    void *hyperparameters;    /* the family's own */
     spk_shape shape;
-    const spk_weight *embedding;
-    const spk_weight *frequencies;
-    spk_layer *layers;
-    const spk_weight *norm;
-    spk_projection head;
-    spk_mtp_block *mtp; /* NULL if the files have none */
-    bool is_shard; /* its weights are one rank's slices, and its shape still the whole model's */
+    spk_traits traits;
+    bool has_mtp;
+    bool quantize;    /* float matrices become Q8_0 as they are read */
+    size_t quantized; /* how many that has changed */
+    spk_weight_set weights;
 } spk_model;
-
-typedef struct spk_model_options {
-    bool offline;
-    bool quantize; /* float matrices become Q8_0 as they are read */
-} spk_model_options;
-
-spk_status spk_model_open(const char *name, const spk_model_options *options,
-                          const spk_reporter *reporter, spk_model **model, spk_error *error);
-void spk_model_close(spk_model *model);
-
-bool spk_model_is_recurrent(const spk_model *model);
-/* The head cut down to the listed rows. The list lasts as long as the result is used. */
-spk_status spk_model_trim_head(spk_model *model, const spk_projection *head, const int32_t *rows,
-                               uint32_t count, spk_projection *trimmed, spk_error *error);
 
 #endif

@@ -1,36 +1,7 @@
-/* Rotary frequencies under linear, Llama 3 and YaRN scaling. */
+/* Rotary frequencies under linear, Llama 3, YaRN and proportional scaling. */
 #include "core/model/rope.h"
 
-#include "loader/base/array.h"
-#include "support/fail.h"
-
 #include <math.h>
-#include <string.h>
-
-spk_status spk_rope_scaling_named(const char *name, spk_rope_scaling *scaling, spk_error *error) {
-    static const struct {
-        const char *name;
-        spk_rope_scaling scaling;
-    } kinds[] = {{"none", SPK_ROPE_PLAIN},
-                 {"default", SPK_ROPE_PLAIN},
-                 {"linear", SPK_ROPE_LINEAR},
-                 {"llama3", SPK_ROPE_LLAMA3},
-                 {"yarn", SPK_ROPE_YARN}};
-    for (size_t i = 0; i < SPK_COUNT(kinds); i++) {
-        if (strcmp(name, kinds[i].name) == 0) {
-            *scaling = kinds[i].scaling;
-            return SPK_OK;
-        }
-    }
-    return spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                    "the RoPE scaling \"%.100s\" is not supported. Use a model with none, or with "
-                    "linear, llama3 or yarn.",
-                    name);
-}
-
-double spk_rope_yarn_magnitude(double factor, double weight) {
-    return factor > 1 ? 0.1 * weight * log(factor) + 1 : 1;
-}
 
 static double clamp_unit(double value) {
     return fmin(fmax(value, 0), 1);
@@ -55,13 +26,15 @@ static double slowed_share(const spk_rope *rope, uint32_t pair, double frequency
         last = fmin(rope->truncate ? ceil(last) : last, rope->width - 1);
         return clamp_unit((pair - first) / fmax(last - first, 0.001));
     }
-    return rope->scaling == SPK_ROPE_LINEAR;
+    return rope->scaling != SPK_ROPE_PLAIN;
 }
 
 void spk_rope_frequencies(const spk_rope *rope, float *frequencies) {
     for (uint32_t pair = 0; pair < rope->width / 2; pair++) {
         double frequency = pow(rope->base, -2.0 * pair / rope->width);
         double share = slowed_share(rope, pair, frequency);
-        frequencies[pair] = (float)(frequency * (1 - share + share / rope->factor));
+        frequencies[pair] = pair >= rope->turning_pairs
+                                ? 0
+                                : (float)(frequency * (1 - share + share / rope->factor));
     }
 }

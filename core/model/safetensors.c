@@ -50,14 +50,15 @@ static spk_status add_tensor(spk_archive *archive, spk_model_file *file, uint64_
     const spk_format *format = spk_format_named(type);
     if (format && format->decode && format->block_elements == 1) {
         tensor.type = format->type;
-        if (spk_stored_bytes(&tensor) != (uint64_t)(end - begin)) {
-            return damaged(file, name, error);
-        }
     } else if (!(tensor.foreign_type = spk_arena_text(&archive->arena, type, strlen(type)))) {
         tensor.name = NULL;
     }
     if (!tensor.name) {
         return spk_fail_memory(error, "the model's tensor list");
+    }
+    if ((!tensor.foreign_type || spk_stored_is_bytes(&tensor)) &&
+        spk_stored_bytes(&tensor) != (uint64_t)(end - begin)) {
+        return damaged(file, name, error);
     }
     return spk_archive_add_tensor(archive, &tensor, error);
 }

@@ -1,11 +1,9 @@
 /* From the name that a user gives to a model's open files. */
 #include "core/model/source.h"
 
-#include "core/hub/hub.h"
 #include "core/model/gguf.h"
-#include "core/model/shape.h"
 #include "loader/base/file.h"
-#include "loader/base/json.h"
+#include "loader/base/path.h"
 #include "loader/base/text.h"
 #include "support/fail.h"
 
@@ -13,67 +11,30 @@
 #include <stdio.h>
 #include <string.h>
 
-#define MAX_CONFIG_BYTES (16U << 20)
-
-static spk_status vet_config(const char *path, spk_error *error) {
-    json_t *config = NULL;
-    SPK_TRY(spk_json_read(path, MAX_CONFIG_BYTES, &config, error));
-    spk_shape shape = {0};
-    spk_status status = spk_shape_from_config(config, &shape, error);
-    json_decref(config);
-    return status;
-}
-
-static spk_status vet_tokenizer(const char *folder, spk_error *error) {
-    spk_tokenizer *tokenizer = NULL;
-    SPK_TRY(spk_tokenizer_from_folder(folder, NULL, &tokenizer, error));
-    spk_tokenizer_destroy(tokenizer);
-    return SPK_OK;
-}
-
-/* Only the layers' tensors count, as a file may also hold parts that are never loaded. */
-static spk_status vet_tensor_types(const spk_archive *archive, spk_error *error) {
-    for (size_t i = 0; i < archive->tensor_count; i++) {
-        const spk_stored_tensor *tensor = &archive->tensors[i];
-        if (tensor->foreign_type && strncmp(tensor->name, "blk.", 4) == 0) {
-            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                            "tensor %.200s has the type %.40s, which is not supported. Name "
-                            "another quant.",
-                            tensor->name, tensor->foreign_type);
+/* A checkpoint's file stands for its folder. A link to one stands for the first folder on the way
+ * to its target that has a config.json. */
+static void append_folder(const char *name, spk_bytes *path) {
+    char file[PATH_MAX];
+    char config[PATH_MAX + 16];
+    snprintf(file, sizeof file, "%s", name);
+    for (int links = 0; links < SPK_MAX_LINKS; links++) {
+        snprintf(config, sizeof config, "%.*sconfig.json", (int)(spk_path_name(file) - file), file);
+        if (spk_file_exists(config)) {
+            name = file;
+            break;
+        }
+        if (!spk_path_follow(file)) {
+            break;
         }
     }
-    return SPK_OK;
+    size_t length = (size_t)(spk_path_name(name) - name);
+    spk_bytes_append(path, length ? name : ".", length ? length : 1);
 }
 
-static spk_status vet_gguf(const spk_source *source, spk_error *error) {
-    spk_shape shape = {0};
-    SPK_TRY(spk_shape_from_metadata(&source->metadata, &shape, error));
-    SPK_TRY(vet_tensor_types(&source->archive, error));
-    if (spk_source_has_tokenizer(source)) {
-        spk_tokenizer *tokenizer = NULL;
-        SPK_TRY(spk_tokenizer_from_metadata(&source->metadata, NULL, &tokenizer, error));
-        spk_tokenizer_destroy(tokenizer);
-    }
-    return SPK_OK;
-}
-
-static spk_status vet_gguf_header(const char *path, bool *needs_more, spk_error *error) {
-    spk_source source = {0};
-    spk_status status = spk_gguf_read(path, &source.metadata, &source.archive, error);
-    /* A header that is damaged, and not just cut short, is left to the download's checksum. */
-    *needs_more = status == SPK_ERROR_FORMAT;
-    if (status == SPK_OK) {
-        status = vet_gguf(&source, error);
-    }
-    spk_source_close(&source);
-    return *needs_more ? SPK_OK : status;
-}
-
-static spk_status resolve(const char *name, bool offline, const spk_reporter *reporter,
-                          spk_bytes *path, spk_error *error) {
+static spk_status resolve(const char *name, bool offline, const spk_hub_vetter *vetter,
+                          const spk_reporter *reporter, spk_bytes *path, spk_error *error) {
     if (strncmp(name, SPK_HUB_PREFIX, strlen(SPK_HUB_PREFIX)) == 0) {
-        static const spk_hub_vetter vetter = {vet_config, vet_tokenizer, vet_gguf_header};
-        return spk_hub_resolve(name, offline, &vetter, reporter, path, error);
+        return spk_hub_resolve(name, offline, vetter, reporter, path, error);
     }
     if (!spk_file_exists(name)) {
         return spk_fail(error, SPK_ERROR_IO,
@@ -83,10 +44,8 @@ static spk_status resolve(const char *name, bool offline, const spk_reporter *re
     }
     if (!spk_text_ends_with(name, ".safetensors") && !spk_text_ends_with(name, ".json")) {
         spk_bytes_append_text(path, name);
-    } else if (strchr(name, '/')) {
-        spk_bytes_append(path, name, (size_t)(strrchr(name, '/') - name) + 1);
     } else {
-        spk_bytes_append_text(path, ".");
+        append_folder(name, path);
     }
     while (path->length > 1 && path->data[path->length - 1] == '/') {
         spk_bytes_truncate(path, path->length - 1);
@@ -94,9 +53,9 @@ static spk_status resolve(const char *name, bool offline, const spk_reporter *re
     return spk_bytes_check(path, "the model's path", error);
 }
 
-spk_status spk_source_open(const char *name, bool offline, const spk_reporter *reporter,
-                           spk_source *source, spk_error *error) {
-    SPK_TRY(resolve(name, offline, reporter, &source->path, error));
+spk_status spk_source_open(const char *name, bool offline, const spk_hub_vetter *vetter,
+                           const spk_reporter *reporter, spk_source *source, spk_error *error) {
+    SPK_TRY(resolve(name, offline, vetter, reporter, &source->path, error));
     const char *path = spk_bytes_text(&source->path);
     source->checkpoint = spk_file_is_folder(path);
     return source->checkpoint ? SPK_OK

@@ -3,6 +3,7 @@
 #ifndef SPK_CORE_SOURCE_H
 #define SPK_CORE_SOURCE_H
 
+#include "core/hub/hub.h"
 #include "core/model/archive.h"
 #include "core/model/metadata.h"
 #include "core/text/tokenizer/tokenizer.h"
@@ -15,10 +16,10 @@ typedef struct spk_source {
     spk_archive archive;   /* not sealed; a checkpoint's is still empty */
 } spk_source;
 
-/* `name` is a GGUF file, a checkpoint folder or a file in one, or hf:owner/repo[:quant]. Close the
- * source even if this fails. */
-spk_status spk_source_open(const char *name, bool offline, const spk_reporter *reporter,
-                           spk_source *source, spk_error *error);
+/* `name` is a GGUF file, a checkpoint folder or a file in one, or hf:owner/repo[:quant]. The
+ * vetter may be NULL. Close the source even if this fails. */
+spk_status spk_source_open(const char *name, bool offline, const spk_hub_vetter *vetter,
+                           const spk_reporter *reporter, spk_source *source, spk_error *error);
 void spk_source_close(spk_source *source);
 
 bool spk_source_has_tokenizer(const spk_source *source);

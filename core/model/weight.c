@@ -1,6 +1,7 @@
-/* Reads a weight's rows: gathers them from the files, and converts them where it must. */
+/* Reads a weight's rows: converts what is stored where it must, and cuts slices. */
 #include "core/model/weight.h"
 
+#include "core/model/stored_rows.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/format.h"
@@ -11,56 +12,23 @@
 #include <string.h>
 
 #define CONVERSION_ELEMENTS 65536U /* so that a piece stays in the cache between its passes */
-#define GATHER_BYTES (256U << 10)
+#define TRANSPOSED_ROWS 256U       /* which take as many reads as one row does */
+#define GATHER_BYTES (2U << 20)
 
-static uint64_t stored_row(const spk_row_order *order, uint32_t row) {
-    if (order->list) {
-        return (uint64_t)order->list[row];
-    }
-    if (order->paired_head) {
-        uint32_t half = order->paired_head / 2;
-        uint32_t inner = row % order->paired_head;
-        row = row - inner + 2 * (inner % half) + inner / half;
-    }
-    if (order->run) {
-        row = row / order->run * order->stride + row % order->run;
-    }
-    return (uint64_t)order->first + row;
-}
-
-static const spk_stored_tensor *part_of(const spk_weight *weight, uint32_t plane) {
-    return weight->parts[weight->part_count > 1 ? plane : 0];
-}
-
-static spk_status read_stored(const spk_weight *weight, uint32_t plane, uint32_t first,
-                              uint32_t count, char *data, spk_error *error) {
-    const spk_stored_tensor *part = part_of(weight, plane);
-    uint64_t row_bytes = spk_row_bytes(part->type, weight->columns);
-    uint64_t plane_row = weight->part_count > 1 ? 0 : (uint64_t)plane * weight->stored_rows;
-    for (uint32_t done = 0, run = 0; done < count; done += run) {
-        uint64_t start = stored_row(&weight->order, first + done);
-        run = 1;
-        while (done + run < count &&
-               stored_row(&weight->order, first + done + run) == start + run) {
-            run++;
-        }
-        SPK_TRY(spk_model_file_read(part->file, part->offset + (plane_row + start) * row_bytes,
-                                    data + done * row_bytes, run * row_bytes, error));
-    }
-    return SPK_OK;
-}
-
-static void apply_change(spk_weight_change change, float *values, size_t count) {
-    for (size_t i = 0; change != SPK_CHANGE_NONE && i < count; i++) {
-        values[i] = change == SPK_CHANGE_ADD_ONE ? values[i] + 1 : -expf(values[i]);
+static void apply_change(const spk_weight *weight, float *values, size_t count) {
+    for (size_t i = 0; weight->change != SPK_CHANGE_NONE && i < count; i++) {
+        values[i] = weight->change == SPK_CHANGE_ADD_ONE    ? values[i] + 1
+                    : weight->change == SPK_CHANGE_MULTIPLY ? values[i] * weight->factor
+                                                            : -expf(values[i]);
     }
 }
 
 static spk_status read_converted(const spk_weight *weight, uint32_t plane, uint32_t first,
                                  uint32_t count, char *data, spk_error *error) {
-    const spk_format *from = spk_format_of(part_of(weight, plane)->type);
+    const spk_format *from = spk_format_of(spk_stored_type(weight, plane));
     const spk_format *to = spk_format_of(weight->type);
-    uint32_t step = SPK_MAX(CONVERSION_ELEMENTS / weight->columns, 1);
+    uint32_t step = SPK_MAX(CONVERSION_ELEMENTS / weight->columns,
+                            weight->storage == SPK_STORED_BY_COLUMNS ? TRANSPOSED_ROWS : 1);
     size_t capacity = (size_t)step * weight->columns;
     /* No stored type is wider than a float, so the second half holds any. */
     float *values = malloc(2 * capacity * sizeof *values);
@@ -72,10 +40,10 @@ static spk_status read_converted(const spk_weight *weight, uint32_t plane, uint3
     for (uint32_t done = 0; done < count && status == SPK_OK; done += step) {
         uint32_t rows = SPK_MIN(step, count - done);
         size_t elements = (size_t)rows * weight->columns;
-        status = read_stored(weight, plane, first + done, rows, stored, error);
+        status = spk_stored_rows_read(weight, plane, first + done, rows, stored, error);
         if (status == SPK_OK) {
             from->decode(stored, values, elements);
-            apply_change(weight->change, values, elements);
+            apply_change(weight, values, elements);
             to->encode(values, data + done * spk_row_bytes(to->type, weight->columns), elements);
         }
     }
@@ -113,7 +81,7 @@ static spk_status read_columns(const spk_weight *slice, uint32_t plane, uint32_t
         return spk_weight_read(slice->whole, plane, first, count, data, error);
     }
     uint64_t row_bytes = spk_row_bytes(slice->type, slice->whole->columns);
-    uint32_t step = SPK_MAX((uint32_t)(GATHER_BYTES / row_bytes), 1);
+    uint32_t step = SPK_MAX(SPK_MIN((uint32_t)(GATHER_BYTES / row_bytes), count), 1);
     char *rows = malloc(step * row_bytes);
     spk_status status = rows ? SPK_OK : spk_fail_memory(error, "slicing a weight");
     for (uint32_t done = 0; done < count && status == SPK_OK; done += step) {
@@ -149,24 +117,40 @@ static spk_status read_slice(const spk_weight *slice, uint32_t plane, uint32_t f
     return SPK_OK;
 }
 
+/* A bias follows its matrix's rows, so each of its rows is read as a column, in their order. */
+static spk_status read_bias(const spk_weight *bias, uint32_t first, uint32_t count, float *values,
+                            spk_error *error) {
+    spk_weight column = *bias;
+    column.is_bias = false;
+    column.columns = 1;
+    for (uint32_t row = 0; row < count; row++, values += bias->columns) {
+        SPK_TRY(spk_weight_read(&column, first + row, 0, bias->columns, values, error));
+    }
+    return SPK_OK;
+}
+
 spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t first, uint32_t count,
                            void *data, spk_error *error) {
     if (weight->whole) {
         return read_slice(weight, plane, first, count, data, error);
+    }
+    if (weight->is_bias) {
+        return read_bias(weight, first, count, data, error);
     }
     if (weight->values) {
         memcpy(data, weight->values + (size_t)first * weight->columns,
                (size_t)count * weight->columns * sizeof(float));
         return SPK_OK;
     }
-    if (part_of(weight, plane)->type == weight->type && weight->change == SPK_CHANGE_NONE) {
-        return read_stored(weight, plane, first, count, data, error);
+    if (spk_stored_type(weight, plane) == weight->type && weight->change == SPK_CHANGE_NONE) {
+        return spk_stored_rows_read(weight, plane, first, count, data, error);
     }
     return read_converted(weight, plane, first, count, data, error);
 }
 
 bool spk_weight_is_verbatim(const spk_weight *weight) {
-    return !weight->whole && weight->part_count == 1 && weight->parts[0]->type == weight->type &&
+    return !weight->whole && weight->part_count == 1 && weight->storage == SPK_STORED_BY_ROWS &&
+           weight->parts[0]->type == weight->type && !weight->order.spans[0].run &&
            weight->stored_rows == weight->rows && !weight->order.paired_head &&
            !weight->order.list && weight->change == SPK_CHANGE_NONE;
 }

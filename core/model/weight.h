@@ -1,4 +1,4 @@
-/* A weight as the graph wants it, and how its rows are got from the files. */
+/* A weight as the graph wants it: a view of stored tensors, and how its rows are got from them. */
 #ifndef SPK_CORE_WEIGHT_H
 #define SPK_CORE_WEIGHT_H
 
@@ -8,13 +8,29 @@ typedef enum spk_weight_change {
     SPK_CHANGE_NONE,
     SPK_CHANGE_ADD_ONE,
     SPK_CHANGE_NEGATIVE_EXP,
+    SPK_CHANGE_MULTIPLY, /* by the weight's factor */
 } spk_weight_change;
+
+/* How a plane lies in the file. */
+typedef enum spk_weight_storage {
+    SPK_STORED_BY_ROWS,
+    SPK_STORED_BY_COLUMNS,
+    SPK_STORED_MXFP4_APART, /* neighbours' codes share a byte, and `scales` holds the exponents */
+} spk_weight_storage;
+
+/* Stored rows from `first` on. With a `run`, they come in runs that start `stride` apart. */
+typedef struct spk_row_span {
+    uint32_t first;
+    uint32_t run;
+    uint32_t stride;
+    uint32_t count; /* 0 for all that are still needed */
+} spk_row_span;
+
+#define SPK_MAX_ROW_SPANS 3
 
 /* Which stored rows of a plane are the weight's. Zeroed, it takes them as they come. */
 typedef struct spk_row_order {
-    uint32_t first;
-    uint32_t run; /* if not 0: runs of this many rows, which start `stride` apart */
-    uint32_t stride;
+    spk_row_span spans[SPK_MAX_ROW_SPANS]; /* one after another */
     uint32_t paired_head; /* if not 0: in each head of this width, even rows and then odd ones */
     const int32_t *list;  /* if not NULL: row r is stored row list[r] */
 } spk_row_order;
@@ -40,8 +56,12 @@ typedef struct spk_weight {
     uint32_t stored_rows; /* of one plane */
     uint32_t part_count;  /* 1, or one for each plane */
     const spk_stored_tensor *const *parts;
+    const spk_stored_tensor *scales;
+    spk_weight_storage storage;
     spk_row_order order;
+    bool is_bias; /* each row is a plane, and `order` picks its columns from `stored_rows` */
     spk_weight_change change;
+    float factor;
     const float *values; /* instead of parts, for a constant that is computed */
     /* A slice is these rows and columns of another weight, and is read through that. */
     const struct spk_weight *whole;

@@ -1,6 +1,7 @@
 /* The memory model. Sizes of packed weights and of scratch come from the plugins themselves. */
 #include "core/place/budget.h"
 
+#include "core/graph/shard.h"
 #include "core/place/place.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
@@ -63,9 +64,9 @@ static void count_input(const spk_network *const *networks, size_t index, const 
     if (input->role == SPK_ROLE_MATRIX || input->role == SPK_ROLE_CONSTANT) {
         usage->weights += bytes;
         budget->upload_bytes += spk_plain_bytes(input);
-    } else if (input->role == SPK_ROLE_KV_CACHE) {
+    } else if (spk_value_of(input)->group == SPK_CACHE_FULL) {
         usage->cache += bytes;
-    } else if (input->role == SPK_ROLE_STATE) {
+    } else if (spk_value_of(input)->group != SPK_CACHE_NONE) {
         usage->state += bytes;
     } else if (input->role == SPK_ROLE_EXCHANGE) {
         usage->scratch += bytes;
@@ -130,7 +131,7 @@ spk_status spk_budget_measure(const spk_fleet *fleet, const spk_network *network
     }
     for (uint32_t r = 0; r < networks->rank_count; r++) {
         budget->devices[r].scratch =
-            SPK_GROUP_BYTES((uint64_t)networks->capacity.tokens * networks->model->shape.width);
+            SPK_GROUP_BYTES((uint64_t)networks->capacity.tokens * spk_network_widest_sum(networks));
     }
     for (size_t i = 0; i < placed_count; i++) {
         value_note *notes = calloc(placed[i]->value_count, sizeof *notes);

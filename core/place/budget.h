@@ -15,8 +15,8 @@ enum {
 
 typedef struct spk_usage {
     uint64_t weights; /* as packed; borrowed ones are not counted */
-    uint64_t cache;
-    uint64_t state;
+    uint64_t cache;   /* what grows with the context */
+    uint64_t state;   /* what does not: recurrent state, and the sliding layers' keys and values */
     uint64_t scratch; /* temporaries, exchange buffers, and what kernels ask for */
 } spk_usage;
 

@@ -3,7 +3,9 @@
 
 #include "core/place/fleet.h"
 #include "loader/base/array.h"
+#include "support/fail.h"
 #include "support/format.h"
+#include "support/validate.h"
 
 #include <math.h>
 
@@ -25,26 +27,71 @@ static double live_bytes(const spk_tensor *tensor, const step *work) {
     return live_rows(tensor, work) * tensor->columns * sizeof(float);
 }
 
-static double node_time(const spk_node *node, const step *work, const spk_pace *pace) {
-    const spk_tensor *const *inputs = node->inputs;
-    double rows = live_rows(node->outputs[0], work);
-    double bytes = 0;
-    double products = 0;
-    if (node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL) {
-        double uses = node->op == SPK_OP_MATMUL ? rows : rows * inputs[2]->columns;
-        bytes = (double)spk_plain_bytes(inputs[0]) * fmin(uses / inputs[0]->planes, 1);
-        products = uses * inputs[0]->rows * inputs[0]->columns;
-    } else if (node->op == SPK_OP_ATTENTION) {
-        bytes = 2 * work->depth * inputs[1]->columns * (inputs[6]->type == SPK_TYPE_I8 ? 1 : 2);
-        products = FLOAT_PENALTY * 2 * rows * work->depth * inputs[0]->columns;
-    } else if (node->op == SPK_OP_DELTA_RULE) {
-        double elements = (double)inputs[7]->rows * inputs[7]->columns;
-        bytes = 2 * elements * sizeof(float);
-        products = FLOAT_PENALTY * 4 * rows * elements;
+/* What a node asks of a device. */
+typedef struct demand {
+    double bytes;
+    double products;
+} demand;
+
+typedef demand demand_function(const spk_node *node, const step *work);
+
+static demand of_matmul(const spk_node *node, const step *work) {
+    const spk_tensor *matrix = node->inputs[0];
+    double uses = live_rows(node->outputs[0], work) * node->outputs[0]->columns / matrix->rows;
+    return (demand){(double)spk_plain_bytes(matrix) * fmin(uses / matrix->planes, 1),
+                    uses * matrix->rows * matrix->columns};
+}
+
+static demand of_attention(const spk_node *node, const step *work) {
+    const spk_tensor *cache = node->inputs[6];
+    uint32_t window = node->parameters.attention.window;
+    double depth = window ? fmin(work->depth, window) : work->depth;
+    return (demand){2 * depth * cache->rows * cache->columns * (cache->type == SPK_TYPE_I8 ? 1 : 2),
+                    FLOAT_PENALTY * 2 * work->tokens * depth * node->inputs[0]->columns};
+}
+
+static demand of_delta_rule(const spk_node *node, const step *work) {
+    double elements = (double)node->inputs[7]->rows * node->inputs[7]->columns;
+    return (demand){2 * elements * sizeof(float), FLOAT_PENALTY * 4 * work->tokens * elements};
+}
+
+/* One pass over rows that are mostly still in a cache, and often fused into a neighbour. */
+static demand of_one_pass(const spk_node *node, const step *work) {
+    return (demand){0,
+                    FLOAT_PENALTY * live_rows(node->outputs[0], work) * node->outputs[0]->columns};
+}
+
+static demand_function *const demands[] = {
+    [SPK_OP_EMBED] = of_one_pass,        [SPK_OP_RMS_NORM] = of_one_pass,
+    [SPK_OP_MATMUL] = of_matmul,         [SPK_OP_ROPE] = of_one_pass,
+    [SPK_OP_ATTENTION] = of_attention,   [SPK_OP_GATE] = of_one_pass,
+    [SPK_OP_ADD] = of_one_pass,          [SPK_OP_SELECT_ROWS] = of_one_pass,
+    [SPK_OP_TOP_K] = of_one_pass,        [SPK_OP_CONCAT] = of_one_pass,
+    [SPK_OP_ROUTE] = of_one_pass,        [SPK_OP_EXPERT_MATMUL] = of_matmul,
+    [SPK_OP_EXPERT_SUM] = of_one_pass,   [SPK_OP_CONVOLUTION] = of_one_pass,
+    [SPK_OP_DELTA_RULE] = of_delta_rule, [SPK_OP_ALL_REDUCE] = of_one_pass,
+    [SPK_OP_SCALE] = of_one_pass,        [SPK_OP_SELECT_COLUMNS] = of_one_pass,
+};
+
+spk_status spk_cost_check(const spk_network *network, spk_error *error) {
+    for (size_t i = 0; i < network->operation_count; i++) {
+        uint32_t op = network->operations[i].node.op;
+        if (op >= SPK_COUNT(demands) || !demands[op]) {
+            return spk_fail(error, SPK_ERROR_ARGUMENT,
+                            "the op %s has no cost, so it cannot be placed. Give it one in "
+                            "core/place/cost.c.",
+                            spk_op_name(op));
+        }
     }
+    return SPK_OK;
+}
+
+static double node_time(const spk_node *node, const step *work, const spk_pace *pace) {
+    demand asked = demands[node->op](node, work);
     const spk_rates *rates = work->overlaps ? &pace->together : &pace->alone;
-    return rates->bandwidth > 0 ? fmax(bytes / rates->bandwidth, products / rates->arithmetic)
-                                : NAN;
+    return rates->bandwidth > 0
+               ? fmax(asked.bytes / rates->bandwidth, asked.products / rates->arithmetic)
+               : NAN;
 }
 
 /* Gives a step's whole time. *slowest is that of its longest stage, if they form a pipeline. */

@@ -22,6 +22,8 @@ typedef struct spk_cost {
     double links;   /* the part of that token's time that goes to links and exchanges */
 } spk_cost;
 
+/* Fails if one of its ops has no cost. Only a network that passes can be predicted. */
+spk_status spk_cost_check(const spk_network *network, spk_error *error);
 spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_pace *paces,
                           const spk_exchange_pace *exchange);
 double spk_cost_total(const spk_cost *cost);

@@ -51,10 +51,8 @@ static uint32_t in_blocks(uint32_t count) {
 
 static void describe_tensors(probe *own, const spk_model *model) {
     const spk_shape *shape = &model->shape;
-    const spk_layer *layer = &model->layers[0];
-    const spk_weight *like = shape->experts ? layer->experts.up.matrix : layer->dense.up.matrix;
     uint32_t width = in_blocks(shape->width);
-    uint32_t hidden = in_blocks(SPK_MIN(like->rows * SPK_MAX(shape->experts_used, 1), MOST_HIDDEN));
+    uint32_t hidden = in_blocks(SPK_MIN(SPK_MAX(model->traits.typical_rows, 1), MOST_HIDDEN));
     spk_tensor rows = {.size = sizeof rows,
                        .role = SPK_ROLE_EXCHANGE,
                        .extent = SPK_EXTENT_TOKENS,
@@ -68,7 +66,7 @@ static void describe_tensors(probe *own, const spk_model *model) {
     for (uint32_t i = 0; i < 2 * MOST_PAIRS; i++) {
         own->tensors[FIRST_MATRIX + i] = (spk_tensor){.size = sizeof rows,
                                                       .role = SPK_ROLE_MATRIX,
-                                                      .type = like->type,
+                                                      .type = model->traits.typical_type,
                                                       .columns = i % 2 ? hidden : width,
                                                       .rows = i % 2 ? width : hidden,
                                                       .planes = 1,

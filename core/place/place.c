@@ -1,6 +1,9 @@
 /* From a placement to placed networks. */
 #include "core/place/place.h"
 
+#include "core/graph/shard.h"
+#include "core/place/cost.h"
+#include "core/schedule/windows.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/validate.h"
@@ -14,6 +17,11 @@ spk_status spk_place_ask(const spk_open_device *device, const spk_node *node, sp
     *support = (spk_support){.size = sizeof *support};
     SPK_TRY(spk_validate_features(node, device->info.features, error));
     return device->api.supports(device->handle, node, support, error);
+}
+
+uint32_t spk_workload_window(const spk_workload *workload) {
+    return SPK_MAX(workload->model->traits.window,
+                   workload->draft_model ? workload->draft_model->traits.window : 0);
 }
 
 bool spk_placement_uses(const spk_placement *placement, size_t device) {
@@ -42,24 +50,53 @@ static spk_status refuse(const spk_open_device *device, const spk_node *node, sp
     return spk_device_result(device, status, error);
 }
 
-static spk_status place_operation(spk_fleet *fleet, uint32_t home, spk_operation *operation,
-                                  spk_error *error) {
-    spk_support support;
+/* The nodes that must run on one device with an operation: all that use its cache, or it alone. */
+typedef struct company {
+    spk_operation *first;
+    const spk_operation *end;
+    const spk_value *cache;
+} company;
+
+static company company_of(const spk_network *network, spk_operation *operation) {
+    const spk_value *cache = spk_node_cache(&operation->node);
+    bool shared = cache && cache->users > 1;
+    return shared ? (company){network->operations, network->operations + network->operation_count,
+                              cache}
+                  : (company){operation, operation + 1, NULL};
+}
+
+/* On failure, *declined is the node that the device does not take. */
+static spk_status ask_about(const spk_open_device *device, company nodes, const spk_node **declined,
+                            spk_error *error) {
+    for (const spk_operation *each = nodes.first; each < nodes.end; each++) {
+        spk_support support;
+        *declined = &each->node;
+        if (!nodes.cache || spk_node_cache(&each->node) == nodes.cache) {
+            SPK_TRY(spk_place_ask(device, &each->node, &support, error));
+        }
+    }
+    return SPK_OK;
+}
+
+static spk_status place_operation(spk_fleet *fleet, uint32_t home, const spk_network *network,
+                                  spk_operation *operation, spk_error *error) {
+    company nodes = company_of(network, operation);
+    const spk_node *declined = NULL;
     operation->device = operation->home = home;
-    spk_status status = spk_place_ask(fleet->devices[home], &operation->node, &support, error);
+    spk_status status = ask_about(fleet->devices[home], nodes, &declined, error);
     for (uint32_t d = 0; status == SPK_ERROR_UNSUPPORTED && d <= fleet->configured_count; d++) {
         spk_error other;
+        const spk_node *also_declined = NULL;
         if (d == fleet->count && spk_fleet_open_stand_in(fleet, &other) != SPK_OK) {
             spk_error_append(error, " No CPU plugin can stand in: %s", other.message);
             break;
         }
-        if (d != home &&
-            spk_place_ask(fleet->devices[d], &operation->node, &support, &other) == SPK_OK) {
+        if (d != home && ask_about(fleet->devices[d], nodes, &also_declined, &other) == SPK_OK) {
             operation->device = d;
             return SPK_OK;
         }
     }
-    return refuse(fleet->devices[home], &operation->node, status, error);
+    return refuse(fleet->devices[home], declined, status, error);
 }
 
 /* What lies past the last layer that `layers` counts stays on that layer's device. */
@@ -71,10 +108,15 @@ static spk_status place_layers(spk_fleet *fleet, const uint32_t *layers, spk_net
     for (size_t i = 0; i < network->operation_count; i++) {
         spk_operation *operation = &network->operations[i];
         for (; next < fleet->configured_count && operation->layer >= end; next++) {
+            if (layers[next] > 0 && end < SPK_MAX_LAYERS && network->model->traits.joined[end]) {
+                return spk_fail(
+                    error, SPK_ERROR_UNSUPPORTED,
+                    "layer %u reads an earlier layer's KV cache, so it must stay with it", end);
+            }
             home = layers[next] > 0 ? next : home;
             end += layers[next];
         }
-        SPK_TRY(place_operation(fleet, home, operation, error));
+        SPK_TRY(place_operation(fleet, home, network, operation, error));
     }
     return SPK_OK;
 }
@@ -98,16 +140,17 @@ static spk_status split_tensors(const spk_fleet *fleet, const spk_workload *work
     if (fleet->configured_count > SPK_MAX_RANKS) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it takes at most %u devices", SPK_MAX_RANKS);
     }
-    if (workload->capacity.borrow_experts && workload->model->shape.experts) {
+    if (workload->capacity.borrow_experts && workload->model->traits.experts) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         "it cuts every expert, and --mmap-experts needs them whole");
     }
-    spk_network *mtp =
-        workload->draft_head && !workload->draft_model ? &networks[SPK_DRAFTER] : NULL;
-    SPK_TRY(spk_network_split(&networks[SPK_TARGET], mtp, workload->draft_head, placement->shares,
-                              (uint32_t)fleet->configured_count, error));
-    SPK_TRY(place_ranks(fleet, &networks[SPK_TARGET], error));
-    return mtp ? place_ranks(fleet, mtp, error) : SPK_OK;
+    bool has_mtp = workload->draft_head.count > 0 && !workload->draft_model;
+    for (size_t i = 0; i < (has_mtp ? SPK_NETWORKS : 1); i++) {
+        SPK_TRY(spk_network_shard(&networks[i], placement->shares,
+                                  (uint32_t)fleet->configured_count, error));
+        SPK_TRY(place_ranks(fleet, &networks[i], error));
+    }
+    return SPK_OK;
 }
 
 static spk_status build(const spk_workload *workload, uint32_t chunk, spk_network *networks,
@@ -118,10 +161,15 @@ static spk_status build(const spk_workload *workload, uint32_t chunk, spk_networ
     capacity.pages = spk_pages_for(workload->pool) + capacity.sequences - 1;
     capacity.tokens =
         SPK_MAX(SPK_MIN(chunk, capacity.sequence_pages * SPK_PAGE_TOKENS), capacity.outputs);
+    uint32_t window = spk_workload_window(workload);
+    uint32_t window_pages =
+        spk_windows_needed(window, capacity.sequences, capacity.tokens, workload->resting_windows);
+    capacity.window_pages = window ? SPK_MIN(window_pages, capacity.pages) : 0;
     spk_network_free(&networks[SPK_DRAFTER]);
     spk_network_free(&networks[SPK_TARGET]);
-    SPK_TRY(spk_network_of_model(workload->model, &workload->model->head, &capacity,
+    SPK_TRY(spk_network_of_model(workload->model, (spk_head_rows){0}, &capacity,
                                  &networks[SPK_TARGET], error));
+    SPK_TRY(spk_cost_check(&networks[SPK_TARGET], error));
     capacity.outputs = capacity.sequences;
     capacity.bias_entries = 1;
     if (workload->draft_model) {
@@ -129,9 +177,9 @@ static spk_status build(const spk_workload *workload, uint32_t chunk, spk_networ
         return spk_network_of_model(workload->draft_model, workload->draft_head, &capacity,
                                     &networks[SPK_DRAFTER], error);
     }
-    return workload->draft_head ? spk_network_of_mtp(workload->model, workload->draft_head,
-                                                     &capacity, &networks[SPK_DRAFTER], error)
-                                : SPK_OK;
+    return workload->draft_head.count ? spk_network_of_mtp(workload->model, workload->draft_head,
+                                                           &capacity, &networks[SPK_DRAFTER], error)
+                                      : SPK_OK;
 }
 
 spk_status spk_place(spk_fleet *fleet, const spk_workload *workload, const spk_placement *placement,
@@ -142,7 +190,7 @@ spk_status spk_place(spk_fleet *fleet, const spk_workload *workload, const spk_p
     } else {
         SPK_TRY(place_layers(fleet, placement->layers, &networks[SPK_TARGET], error));
     }
-    if (workload->draft_head && !networks[SPK_DRAFTER].ranks) {
+    if (workload->draft_head.count && !networks[SPK_DRAFTER].ranks) {
         uint32_t on_first[SPK_MAX_DEVICES] = {0};
         size_t first = 0;
         while (!spk_placement_uses(placement, first)) {
@@ -152,7 +200,7 @@ spk_status spk_place(spk_fleet *fleet, const spk_workload *workload, const spk_p
         SPK_TRY(place_layers(fleet, workload->draft_model ? on_first : placement->layers,
                              &networks[SPK_DRAFTER], error));
     }
-    return spk_budget_measure(fleet, networks, workload->draft_head ? 2 : 1, budget, error);
+    return spk_budget_measure(fleet, networks, workload->draft_head.count ? 2 : 1, budget, error);
 }
 
 void spk_place_announce(const spk_fleet *fleet, const spk_network networks[SPK_NETWORKS]) {

@@ -19,14 +19,18 @@ typedef struct spk_placement {
 
 /* What is to be placed. */
 typedef struct spk_workload {
-    const spk_model *model;
-    const spk_model *draft_model;     /* or NULL; it runs whole on the first device that is used */
-    const spk_projection *draft_head; /* of that model, or else of the MTP block; or NULL */
-    spk_capacity capacity;            /* but for the tokens and the pages, which follow from: */
-    uint32_t pool;                    /* tokens that all sequences share */
-    uint32_t longest;                 /* of which one may take so many */
-    uint32_t chunk;                   /* 0 for what suits the devices */
+    spk_model *model;
+    spk_model *draft_model;   /* or NULL; it runs whole on the first device that is used */
+    spk_head_rows draft_head; /* of that model, or else of the MTP block; or no rows */
+    uint32_t resting_windows; /* that the prefix cache keeps, beside the running sequences' */
+    spk_capacity capacity;    /* but for the tokens and the pages, which follow from: */
+    uint32_t pool;            /* tokens that all sequences share */
+    uint32_t longest;         /* of which one may take so many */
+    uint32_t chunk;           /* 0 for what suits the devices */
 } spk_workload;
+
+/* The widest of the sliding layers of the model and its drafter; 0 if they have none. */
+uint32_t spk_workload_window(const spk_workload *workload);
 
 bool spk_placement_uses(const spk_placement *placement, size_t device);
 /* The multiple of SPK_PAGE_TOKENS at which prompts are cut. */
@@ -34,8 +38,8 @@ uint32_t spk_placement_chunk(const spk_fleet *fleet, const spk_workload *workloa
                              const spk_placement *placement);
 
 /* Replaces the networks, and fills the budget. Outside a tensor split, a node that its layer's
- * device declines goes to the first other one that takes it. A placement that the model or the
- * devices rule out is SPK_ERROR_UNSUPPORTED. */
+ * device declines goes to the first other one that takes it, with all that share its cache. A
+ * placement that the model or the devices rule out is SPK_ERROR_UNSUPPORTED. */
 spk_status spk_place(spk_fleet *fleet, const spk_workload *workload, const spk_placement *placement,
                      spk_network networks[SPK_NETWORKS], spk_budget *budget, spk_error *error);
 /* Tells of each op that runs away from its layer's device, and why. */

@@ -1,6 +1,7 @@
 /* Lists the placements worth trying, builds each, and compares them. */
 #include "core/place/planner.h"
 
+#include "core/graph/shard.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 
@@ -16,6 +17,7 @@ typedef struct planner {
     spk_planning *planning;
     uint32_t count;
     uint32_t layers;
+    uint32_t cuts; /* of those layers, how many from the first on may begin a device's part */
     bool has_shares;
     spk_network networks[SPK_NETWORKS];
 } planner;
@@ -38,7 +40,8 @@ static spk_status evaluate(planner *state, spk_plan_option *option, spk_error *e
     if (status == SPK_OK && option->placement.split == SPK_SPLIT_TENSOR) {
         const spk_capacity *capacity = &state->networks[SPK_TARGET].capacity;
         uint64_t rows = SPK_MAX(chunk, capacity->tokens);
-        status = spk_fleet_join(fleet, rows * state->workload->model->shape.width, error);
+        status = spk_fleet_join(fleet, rows * spk_network_widest_sum(&state->networks[SPK_TARGET]),
+                                error);
     }
     if (status == SPK_ERROR_UNSUPPORTED) {
         option->refusal = *error;
@@ -86,7 +89,8 @@ static void divide_layers(const planner *state, const double *shares, uint32_t *
     for (uint32_t d = 0, start = 0; d < state->count; start += layers[d++]) {
         running += shares[d];
         uint32_t end = SPK_MAX((uint32_t)lround(state->layers * running / total), start + 1);
-        layers[d] = SPK_MIN(end, state->layers - (state->count - 1 - d)) - start;
+        uint32_t later = state->count - 1 - d;
+        layers[d] = (later ? SPK_MIN(end, state->cuts - later) : state->layers) - start;
     }
 }
 
@@ -123,10 +127,10 @@ static spk_status relieve(planner *state, spk_plan_option *option, spk_error *er
 
 static spk_status add_layer_split(planner *state, const double *shares, spk_error *error) {
     spk_plan_option *option = add_option(state, SPK_SPLIT_LAYER);
-    if (state->count > state->layers) {
+    if (state->count > state->cuts) {
         spk_error_set(&option->refusal, SPK_ERROR_UNSUPPORTED,
-                      "the model has %u layers, too few for %u devices", state->layers,
-                      state->count);
+                      "the model has %u layers%s, too few for %u devices", state->cuts,
+                      state->cuts < state->layers ? " that can be parted" : "", state->count);
         return SPK_OK;
     }
     divide_layers(state, shares, option->placement.layers);
@@ -206,6 +210,9 @@ static spk_status plan_pool(spk_fleet *fleet, const spk_workload *workload,
                      .count = (uint32_t)fleet->configured_count,
                      .layers = workload->model->shape.layers,
                      .has_shares = fleet->devices[0]->share > 0};
+    while (state.cuts < state.layers && !workload->model->traits.joined[state.cuts]) {
+        state.cuts++;
+    }
     planning->pool = workload->pool;
     planning->count = planning->chosen = 0;
     spk_status status = add_options(&state, request, error);

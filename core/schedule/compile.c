@@ -248,7 +248,7 @@ spk_status spk_program_compile(spk_program *program, const spk_network *network,
     size_t nodes = network->operation_count;
     compiler state = {.program = program, .network = network, .residence = residence};
     state.trace = trace;
-    state.group = network->model->is_shard ? fleet->group : NULL;
+    state.group = network->is_rank ? fleet->group : NULL;
     state.states = spk_arena_allocate(&work, values, sizeof(value_state));
     state.tensors = spk_arena_allocate(&work, values, sizeof(spk_tensor));
     state.tensor_list = spk_arena_allocate(&work, values, sizeof(spk_tensor *));

@@ -54,6 +54,7 @@ void spk_pages_free(spk_pages *pool) {
     free(pool->pages);
     free(pool->free);
     free(pool->snapshots);
+    spk_windows_free(&pool->windows);
     memset(pool, 0, sizeof *pool);
 }
 
@@ -62,6 +63,11 @@ static void drop_snapshot(spk_pages *pool, spk_page *page) {
         pool->snapshots[page->snapshot] = empty_snapshot;
         page->snapshot = -1;
     }
+}
+
+static void set_free(spk_pages *pool, int32_t id) {
+    spk_windows_forget(&pool->windows, id);
+    pool->free[pool->free_count++] = id;
 }
 
 static void withdraw_leaf(spk_pages *pool, int32_t id) {
@@ -74,7 +80,7 @@ static void withdraw_leaf(spk_pages *pool, int32_t id) {
     page->parent = page->sibling = SPK_NO_PAGE;
     drop_snapshot(pool, page);
     if (page->holders == 0) {
-        pool->free[pool->free_count++] = id;
+        set_free(pool, id);
     }
 }
 
@@ -121,7 +127,7 @@ void spk_pages_release(spk_pages *pool, const int32_t *pages, uint32_t count) {
         if (--page->holders == 0) {
             pool->available++;
             if (page->parent == SPK_NO_PAGE) {
-                pool->free[pool->free_count++] = pages[i];
+                set_free(pool, pages[i]);
             }
         }
     }
@@ -138,7 +144,9 @@ static int32_t find_child(const spk_pages *pool, int32_t parent, const int32_t *
 
 uint32_t spk_pages_match(spk_pages *pool, const int32_t *tokens, uint32_t most, int32_t *pages,
                          int32_t *snapshot) {
+    const spk_windows *windows = &pool->windows;
     uint32_t usable = 0;
+    uint32_t unbroken = 0; /* the pages from here on have their window pages */
     int32_t id = (int32_t)pool->count;
     *snapshot = -1;
     for (uint32_t i = 0; i < most; i++) {
@@ -147,7 +155,9 @@ uint32_t spk_pages_match(spk_pages *pool, const int32_t *tokens, uint32_t most, 
             break;
         }
         pages[i] = id;
-        if (pool->snapshot_count == 0 || pool->pages[id].snapshot >= 0) {
+        unbroken = windows->count > 0 && windows->of_page[id] == SPK_NO_PAGE ? i + 1 : unbroken;
+        if ((pool->snapshot_count == 0 || pool->pages[id].snapshot >= 0) &&
+            unbroken <= spk_windows_first_page(windows, (i + 1) * SPK_PAGE_TOKENS)) {
             usable = i + 1;
             *snapshot = pool->pages[id].snapshot;
         }

@@ -3,15 +3,12 @@
  * A full page may be published: it then hangs in a tree under the page before it, outlives its
  * sequence, and serves any prompt that begins alike, until its memory is needed. Recurrent state
  * cannot be cut back to a prefix, so for a hybrid model a prefix counts only up to a page that also
- * has a snapshot: one of a few slots that keep the state as it was after that page. */
+ * has a snapshot: one of a few slots that keep the state as it was after that page. For a model
+ * with sliding layers it counts only if the pages of its last window are still in their pool. */
 #ifndef SPK_CORE_PAGES_H
 #define SPK_CORE_PAGES_H
 
-#include <sparkplug/error.h>
-
-#include <stdbool.h>
-
-#define SPK_NO_PAGE (-1)
+#include "core/schedule/windows.h"
 
 /* A zeroed struct is empty. */
 typedef struct spk_pages {
@@ -23,6 +20,7 @@ typedef struct spk_pages {
     struct spk_snapshot *snapshots;
     uint32_t snapshot_count;
     uint64_t clock;
+    spk_windows windows; /* created by the owner, after the pool */
 } spk_pages;
 
 /* With snapshots, every match needs one. Free the pool even if this fails. */

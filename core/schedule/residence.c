@@ -20,7 +20,7 @@ static spk_status borrow(spk_resident *resident, const spk_tensor *tensor, spk_e
     }
     const spk_stored_tensor *stored = resident->weight->parts[0];
     SPK_TRY(spk_model_file_map(stored->file, error));
-    const char *data = (const char *)stored->file->mapping + stored->offset;
+    const char *data = spk_mapping_data(stored->file->mapping) + stored->offset;
     return spk_device_result(
         device, extension->borrow(device->handle, tensor, data, &resident->buffer, error), error);
 }

@@ -40,8 +40,17 @@ void spk_runner_begin(spk_runner *runner, uint32_t phase) {
     runner->may_linger = false;
 }
 
+static void set_entry(int32_t *table, spk_changed *changed, size_t entry, int32_t page) {
+    if (table[entry] != page) {
+        table[entry] = page;
+        changed->first = changed->end ? SPK_MIN(changed->first, entry) : entry;
+        changed->end = SPK_MAX(changed->end, entry + 1);
+    }
+}
+
 static void add_pages(spk_runner *runner, const spk_run *run) {
     int32_t *table = runner->ports[SPK_PORT_PAGE_TABLE];
+    int32_t *window_table = runner->ports[SPK_PORT_WINDOW_TABLE];
     int32_t *table_rows = runner->ports[SPK_PORT_TABLE_ROWS];
     int32_t *positions = runner->ports[SPK_PORT_POSITIONS];
     for (uint32_t i = 0; i < run->count; i++) {
@@ -49,13 +58,13 @@ static void add_pages(spk_runner *runner, const spk_run *run) {
         positions[runner->counts.token_count + i] = (int32_t)(run->position + i);
     }
     size_t start = (size_t)run->seat * runner->network->capacity.sequence_pages;
-    for (size_t i = 0; i <= (run->position + run->count - 1) / SPK_PAGE_TOKENS; i++) {
-        if (table[start + i] != run->pages[i]) {
-            table[start + i] = run->pages[i];
-            runner->changed_first =
-                runner->changed_end ? SPK_MIN(runner->changed_first, start + i) : start + i;
-            runner->changed_end = SPK_MAX(runner->changed_end, start + i + 1);
-        }
+    size_t end = spk_pages_for(run->position + run->count);
+    for (size_t i = 0; table && i < end; i++) {
+        set_entry(table, &runner->pages, start + i, run->pages[i]);
+    }
+    for (size_t i = run->first_window_page; window_table && i < end; i++) {
+        set_entry(window_table, &runner->window_pages, start + i,
+                  run->window_of_page[run->pages[i]]);
     }
 }
 
@@ -89,7 +98,7 @@ void spk_runner_add(spk_runner *runner, const spk_run *run) {
         /* A draft model may lack its target's padding tokens. */
         ids[counts->token_count + i] = run->tokens[i] < vocabulary ? run->tokens[i] : 0;
     }
-    if (runner->ports[SPK_PORT_PAGE_TABLE]) {
+    if (runner->ports[SPK_PORT_TABLE_ROWS]) {
         add_pages(runner, run);
     }
     if (runner->ports[SPK_PORT_SPANS]) {
@@ -122,6 +131,15 @@ bool spk_runner_biases(spk_runner *runner, uint32_t output, uint32_t count, int3
     return true;
 }
 
+static void keep_changed(spk_port_range *table, spk_changed changed) {
+    table->length = 0;
+    if (changed.end) {
+        table->offset = changed.first * sizeof(int32_t);
+        table->length = changed.end * sizeof(int32_t) - table->offset;
+        table->host = (char *)table->host + table->offset;
+    }
+}
+
 spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
     spk_step step = {.counts = runner->counts,
                      .may_linger = runner->may_linger && !runner->reads_hidden};
@@ -139,16 +157,14 @@ spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
     if (!runner->reads_hidden) {
         ranges[SPK_PORT_HIDDEN_OUT].length = 0;
     }
-    spk_port_range *table = &ranges[SPK_PORT_PAGE_TABLE];
-    table->length = 0;
-    if (runner->changed_end) {
-        table->offset = runner->changed_first * sizeof(int32_t);
-        table->length = runner->changed_end * sizeof(int32_t) - table->offset;
-        table->host = (char *)table->host + table->offset;
-    }
-    SPK_TRY(runner->ranks ? spk_ranks_run(runner->ranks, &step, error)
-                          : spk_program_run(&runner->program, &step, error));
-    runner->changed_end = 0;
+    keep_changed(&ranges[SPK_PORT_PAGE_TABLE], runner->pages);
+    keep_changed(&ranges[SPK_PORT_WINDOW_TABLE], runner->window_pages);
+    spk_status status = runner->ranks ? spk_ranks_run(runner->ranks, &step, error)
+                                      : spk_program_run(&runner->program, &step, error);
+    /* A file that changed under its mapping is the cause of whatever else went wrong. */
+    SPK_TRY(spk_archive_check_mappings(&runner->network->model->source.archive, error));
+    SPK_TRY(status);
+    runner->pages.end = runner->window_pages.end = 0;
     return SPK_OK;
 }
 

@@ -11,6 +11,10 @@
 typedef struct spk_run {
     uint32_t seat;        /* the sequence's row of the page table, and its ring */
     const int32_t *pages; /* enough for all its positions */
+    /* With sliding layers: each full page's window page, and the first of `pages` that needs one.
+     */
+    const int32_t *window_of_page;
+    uint32_t first_window_page;
     const int32_t *tokens;
     uint32_t position; /* of the first token */
     uint32_t count;
@@ -30,6 +34,12 @@ typedef struct spk_candidates {
     bool whole;    /* they are the whole row */
 } spk_candidates;
 
+/* The entries of a page table that the devices have not seen. */
+typedef struct spk_changed {
+    size_t first;
+    size_t end;
+} spk_changed;
+
 /* A zeroed struct is empty. */
 typedef struct spk_runner {
     const spk_network *network;
@@ -38,8 +48,8 @@ typedef struct spk_runner {
     spk_submit counts;
     void *ports[SPK_PORT_COUNT]; /* the host's copy of each; NULL for the logits */
     uint32_t bias_count;
-    size_t changed_first; /* the page table's entries that the devices have not seen */
-    size_t changed_end;
+    spk_changed pages;
+    spk_changed window_pages;
     bool reads_hidden; /* set by the owner: steps fetch the hidden states too */
     bool may_linger;   /* set by the owner after `begin`: see spk_step */
 } spk_runner;

@@ -1,4 +1,5 @@
-/* A source is the struct below, the row ranges, the column ranges, and the stored tensor's name. */
+/* A source is the struct below, the row ranges, the column ranges, and the stored tensor's name.
+ * If its scales lie apart, a NUL and their name follow. */
 #include "core/worker/origin.h"
 
 #include "support/format.h"
@@ -10,15 +11,15 @@
 
 #define SOURCE_LIMIT (1U << 20)
 #define COLUMN_LIMIT (1U << 22)
+#define TRANSPOSED_COLUMN_LIMIT (1U << 16)
 
 typedef struct origin {
     uint32_t type;
     uint32_t columns;
     uint32_t rows;
     uint32_t stored_rows;
-    uint32_t first;
-    uint32_t run;
-    uint32_t stride;
+    uint32_t storage;
+    spk_row_span spans[SPK_MAX_ROW_SPANS];
     uint32_t paired_head;
     uint32_t change;
     spk_weight_piece piece;
@@ -47,7 +48,8 @@ static void append_ranges(spk_bytes *source, spk_ranges ranges) {
 
 void spk_origin_write(const spk_weight *weight, spk_weight_piece piece, spk_bytes *source) {
     const spk_weight *whole = weight->whole ? weight->whole : weight;
-    if (whole->whole || whole->values || whole->order.list) {
+    if (whole->whole || whole->values || whole->order.list || whole->is_bias ||
+        whole->change == SPK_CHANGE_MULTIPLY) {
         return;
     }
     const char *name = whole->parts[whole->part_count > 1 ? piece.plane : 0]->name;
@@ -56,18 +58,21 @@ void spk_origin_write(const spk_weight *weight, spk_weight_piece piece, spk_byte
                    .columns = whole->columns,
                    .rows = whole->rows,
                    .stored_rows = whole->stored_rows,
-                   .first = whole->order.first,
-                   .run = whole->order.run,
-                   .stride = whole->order.stride,
+                   .storage = whole->storage,
                    .paired_head = whole->order.paired_head,
                    .change = whole->change,
                    .piece = piece,
                    .row_ranges = weight->row_ranges.count,
                    .column_ranges = weight->column_ranges.count};
+    memcpy(head.spans, whole->order.spans, sizeof head.spans);
     spk_bytes_append(source, &head, sizeof head);
     append_ranges(source, weight->row_ranges);
     append_ranges(source, weight->column_ranges);
     spk_bytes_append_text(source, name);
+    if (whole->scales) {
+        spk_bytes_append(source, "", 1);
+        spk_bytes_append_text(source, whole->scales->name);
+    }
 }
 
 static bool ranges_fit(spk_ranges ranges, uint32_t all, uint32_t block) {
@@ -83,21 +88,34 @@ static bool ranges_fit(spk_ranges ranges, uint32_t all, uint32_t block) {
     return total <= all;
 }
 
-static bool can_make(const origin *head, const spk_stored_tensor *part) {
-    const spk_format *from = part->foreign_type ? NULL : spk_format_of(part->type);
+static const spk_format *stored_format(const origin *head, const spk_stored_tensor *part,
+                                       const spk_stored_tensor *scales) {
+    if (head->storage == SPK_STORED_MXFP4_APART) {
+        return scales ? spk_format_of(SPK_TYPE_MXFP4) : NULL;
+    }
+    const spk_format *format = part->foreign_type ? NULL : spk_format_of(part->type);
+    bool transposable = format && format->decode && format->block_elements == 1 &&
+                        head->columns <= TRANSPOSED_COLUMN_LIMIT;
+    return head->storage == SPK_STORED_BY_ROWS ||
+                   (head->storage == SPK_STORED_BY_COLUMNS && transposable)
+               ? format
+               : NULL;
+}
+
+static bool can_make(const origin *head, const spk_format *from) {
     const spk_format *to = spk_format_of(head->type);
-    bool converts = part->type != head->type || head->change != SPK_CHANGE_NONE;
+    bool converts = from != to || head->change != SPK_CHANGE_NONE;
     return from && to && (!converts || (from->decode && to->encode)) && head->columns > 0 &&
            head->columns <= COLUMN_LIMIT && head->columns % from->block_elements == 0 &&
            head->columns % to->block_elements == 0 && head->paired_head % 2 == 0 &&
            head->change <= SPK_CHANGE_NEGATIVE_EXP;
 }
 
-static bool read_piece(const origin *head, const spk_stored_tensor *part, uint64_t length,
-                       void *data) {
+static bool read_piece(const origin *head, const spk_stored_tensor *part,
+                       const spk_stored_tensor *scales, uint64_t length, void *data) {
     spk_ranges rows = {head->ranges, head->row_ranges};
     spk_ranges columns = {head->ranges + head->row_ranges, head->column_ranges};
-    if (!can_make(head, part) || !ranges_fit(rows, head->rows, 1) ||
+    if (!can_make(head, stored_format(head, part, scales)) || !ranges_fit(rows, head->rows, 1) ||
         !ranges_fit(columns, head->columns, spk_format_of(head->type)->block_elements)) {
         return false;
     }
@@ -108,8 +126,11 @@ static bool read_piece(const origin *head, const spk_stored_tensor *part, uint64
                         .stored_rows = head->stored_rows,
                         .part_count = 1,
                         .parts = &part,
-                        .order = {head->first, head->run, head->stride, head->paired_head, NULL},
+                        .scales = scales,
+                        .storage = (spk_weight_storage)head->storage,
+                        .order = {.paired_head = head->paired_head},
                         .change = (spk_weight_change)head->change};
+    memcpy(whole.order.spans, head->spans, sizeof head->spans);
     spk_weight slice = spk_weight_slice(&whole, rows, columns);
     spk_weight_piece piece = head->piece;
     spk_error unread; /* then the piece is sent */
@@ -126,12 +147,16 @@ bool spk_origin_read(const spk_archive *archive, const spk_offer *offer, void *d
     }
     memcpy(head, offer->source, length);
     uint64_t ranges = (uint64_t)head->row_ranges + head->column_ranges;
-    const spk_stored_tensor *part =
-        sizeof *head + ranges * sizeof(spk_range) < length
-            ? spk_archive_find(archive, (const char *)(head->ranges + ranges))
-            : NULL;
-    bool found =
-        part && read_piece(head, part, offer->length, data) && spk_content_matches(data, offer);
+    bool found = false;
+    if (sizeof *head + ranges * sizeof(spk_range) < length) {
+        const char *name = (const char *)(head->ranges + ranges);
+        const char *next = name + strlen(name) + 1;
+        const spk_stored_tensor *part = spk_archive_find(archive, name);
+        const spk_stored_tensor *scales =
+            next < (const char *)head + length ? spk_archive_find(archive, next) : NULL;
+        found = part && read_piece(head, part, scales, offer->length, data) &&
+                spk_content_matches(data, offer);
+    }
     free(head);
     return found;
 }

@@ -1,7 +1,7 @@
 /* A worker: hands this machine's devices to a transport. Each client gets a device of its own,
  * admitted afresh, so that whatever it leaves behind goes with it, a lost device included. */
 #include "core/callbacks.h"
-#include "core/model/model.h"
+#include "core/families/open.h"
 #include "core/sparkplug.h"
 #include "core/worker/cache.h"
 #include "core/worker/origin.h"

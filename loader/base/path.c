@@ -40,6 +40,18 @@ static spk_status append_home(const char *user, spk_bytes *whole, spk_error *err
     return SPK_OK;
 }
 
+bool spk_path_follow(char *path) {
+    char target[PATH_MAX];
+    ssize_t length = readlink(path, target, sizeof target);
+    size_t kept = length > 0 && target[0] != '/' ? (size_t)(spk_path_name(path) - path) : 0;
+    if (length <= 0 || kept + (size_t)length >= PATH_MAX) {
+        return false;
+    }
+    memcpy(path + kept, target, (size_t)length);
+    path[kept + (size_t)length] = '\0';
+    return true;
+}
+
 spk_status spk_path_expand(const char *path, spk_bytes *whole, spk_error *error) {
     if (path[0] == '~') {
         size_t length = strcspn(path, "/");

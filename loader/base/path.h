@@ -7,6 +7,12 @@
 /* What follows the last '/'. */
 const char *spk_path_name(const char *path);
 
+#define SPK_MAX_LINKS 40 /* in one chain, as in the kernel */
+
+/* Replaces the path of a symbolic link with that of its target, which may be another link. False,
+ * with no change, for anything else. The path has room for PATH_MAX bytes. */
+bool spk_path_follow(char *path);
+
 /* Appends the path, with a leading ~ or ~USER expanded. Without that home, SPK_ERROR_SETTINGS. */
 spk_status spk_path_expand(const char *path, spk_bytes *whole, spk_error *error);
 

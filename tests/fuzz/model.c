@@ -1,5 +1,5 @@
 /* Takes a model as far as it goes: its tokenizer alone, its description, and then a reply. */
-#include "core/model/model.h"
+#include "core/families/open.h"
 #include "core/sparkplug.h"
 #include "loader/base/array.h"
 #include "tests/fuzz/fuzz.h"
@@ -37,7 +37,7 @@ static void try_tokenizer(const char *path) {
     spk_source source = {0};
     spk_tokenizer *tokenizer = NULL;
     spk_error error = {0};
-    if (fuzz_succeeded(spk_source_open(path, true, NULL, &source, &error), &error) &&
+    if (fuzz_succeeded(spk_source_open(path, true, NULL, NULL, &source, &error), &error) &&
         fuzz_succeeded(spk_source_tokenizer(&source, NULL, &tokenizer, &error), &error)) {
         encode(tokenizer);
         spk_tokenizer_destroy(tokenizer);

@@ -141,7 +141,7 @@ spk_status command_plan(const options *parsed, spk_error *error) {
     } else {
         const spk_shape *shape = &engine->model->shape;
         printf("%s: %s, %u layers, with a context of %u tokens for %u stream%s\n\n",
-               engine->model->source.path.data, shape->architecture->name, shape->layers,
+               engine->model->source.path.data, engine->model->architecture, shape->layers,
                engine->pool, engine->parallel,
                engine->parallel == 1 ? " (`serve` has --parallel 4)" : "s");
         print_memory(engine);

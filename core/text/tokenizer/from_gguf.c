@@ -216,8 +216,10 @@ static spk_status read_all(spk_tokenizer *tokenizer, const spk_metadata *metadat
     if (!model) {
         return fail_missing(KEY("model"), error);
     }
-    bool sentencepiece = strcmp(model, "llama") == 0;
-    bool gemma4 = strcmp(model, "gemma4") == 0;
+    /* Ollama's files of Gemma 4 say "llama", and tell the truth only in the pre-tokenizer. */
+    bool gemma4 = strcmp(model, "gemma4") == 0 ||
+                  strcmp(spk_metadata_text(metadata, KEY("pre"), ""), "gemma4") == 0;
+    bool sentencepiece = !gemma4 && strcmp(model, "llama") == 0;
     if (!sentencepiece && !gemma4 && strcmp(model, "gpt2") != 0) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         "the tokenizer \"%.60s\" is not supported. Use a model with byte-level BPE "

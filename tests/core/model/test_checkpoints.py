@@ -77,7 +77,7 @@ def test_weights_cut_at_any_length_are_called_truncated(cli, folder):
         ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
         ({"hidden_act": "gelu"}, "hidden_act"),
         ({"use_sliding_window": True}, "use_sliding_window"),
-        ({"rope_scaling": {"rope_type": "longrope"}}, '"longrope" is not supported'),
+        ({"rope_scaling": {"rope_type": "longrope"}}, '"longrope", which is not supported'),
         ({"rope_scaling": {"rope_type": "llama3"}}, "RoPE parameters"),
         ({"num_hidden_layers": 3}, "model.layers.2.input_layernorm.weight is missing"),
         ({"num_hidden_layers": 1}, "has no place"),
@@ -143,3 +143,13 @@ def test_a_foreign_shard_is_named(cli, shards, tmp_path, other):
 def test_a_damaged_index_is_named(cli, shards, index):
     (shards[0].parent / "model.safetensors.index.json").write_text(json.dumps(index))
     assert "index.json is damaged" in cli.refusal(*RUN, "-m", shards[0].parent)
+
+
+def test_a_link_to_a_checkpoints_file_loads_its_folder(cli, folder, tmp_path):
+    (tmp_path / "link.safetensors").symlink_to(folder / "model.safetensors")
+    assert logprobs(cli, tmp_path / "link.safetensors") == logprobs(cli, folder)
+
+
+def test_folded_weights_are_refused(cli, folder):
+    (folder / "hadamard_packing.json").write_text("{}")
+    assert "hadamard_packing.json" in cli.refusal(*RUN, "-m", folder)

@@ -1,0 +1,18 @@
+/* The families of models that Sparkplug runs. Each is one file here, and one line of this list. */
+#ifndef SPK_CORE_FAMILIES_H
+#define SPK_CORE_FAMILIES_H
+
+#include "core/graph/blocks/blocks.h"
+#include "core/graph/family.h"
+
+#define SPK_FAMILIES(X)                                                                            \
+    X(llama)                                                                                       \
+    X(qwen)                                                                                        \
+    X(qwen_hybrid)                                                                                 \
+    X(gpt_oss)                                                                                     \
+    X(gemma4)
+
+#define SPK_DECLARE_FAMILY(name) extern const spk_family spk_family_##name;
+SPK_FAMILIES(SPK_DECLARE_FAMILY)
+
+#endif

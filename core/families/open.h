@@ -1,0 +1,16 @@
+/* Opening a model by the name that a user gives. No weight is read. */
+#ifndef SPK_CORE_OPEN_H
+#define SPK_CORE_OPEN_H
+
+#include "core/model/model.h"
+
+typedef struct spk_model_options {
+    bool offline;
+    bool quantize; /* float matrices become Q8_0 as they are read */
+} spk_model_options;
+
+spk_status spk_model_open(const char *name, const spk_model_options *options,
+                          const spk_reporter *reporter, spk_model **model, spk_error *error);
+void spk_model_close(spk_model *model);
+
+#endif

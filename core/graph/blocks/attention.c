@@ -1,0 +1,195 @@
+/* Attention, from its projections to its output. */
+#include "core/graph/blocks/blocks.h"
+
+#include <math.h>
+
+#define MAX_HEADS 1024U
+#define STILL 1e20F /* the converter marks a pair that does not turn with a divisor of 1e30 */
+
+#define KEY SPK_NAMES("attn_k", "self_attn.k_proj")
+#define VALUE SPK_NAMES("attn_v", "self_attn.v_proj")
+#define KEY_NORM SPK_NAMES("attn_k_norm.weight", "self_attn.k_norm.weight")
+#define MERGED SPK_GGUF("attn_qkv")
+
+static uint32_t read_heads(spk_config *config) {
+    uint32_t heads =
+        spk_config_count(config, SPK_NAMES("attention.head_count", "num_attention_heads"), 0);
+    return spk_config_limit(config, "head count", heads, MAX_HEADS);
+}
+
+spk_attention spk_attention_of(spk_config *config, spk_shape *shape, uint32_t kv_heads,
+                               uint32_t head_width, spk_rope_defaults rope) {
+    spk_attention attention = {.heads = read_heads(config)};
+    attention.kv_heads = spk_config_limit(config, "KV head count", kv_heads, attention.heads);
+    attention.head_width = spk_config_limit(config, "head width", head_width, SPK_MAX_HEAD_WIDTH);
+    spk_config_require(config, attention.heads % attention.kv_heads == 0,
+                       "heads are no multiple of its KV heads");
+    attention.scale = 1 / sqrt(attention.head_width);
+    attention.rope = spk_rope_read(config, attention.head_width, rope, &shape->context);
+    return attention;
+}
+
+spk_attention spk_attention_read(spk_config *config, spk_shape *shape, spk_rope_defaults rope) {
+    uint32_t heads = read_heads(config);
+    uint32_t kv_heads = spk_config_count(
+        config, SPK_NAMES("attention.head_count_kv", "num_key_value_heads"), heads);
+    uint32_t width = spk_config_count(config, SPK_NAMES("attention.key_length", "head_dim"),
+                                      shape->width / heads);
+    spk_config_refuse(config,
+                      spk_config_count(config, SPK_GGUF("attention.value_length"), width) != width,
+                      "values of another width than its keys");
+    return spk_attention_of(config, shape, kv_heads, width, rope);
+}
+
+/* GGUF carries Llama 3's and Gemma's scaling as a divisor for each frequency. */
+static spk_operand frequencies(spk_builder *builder, const spk_rope *rope) {
+    float values[SPK_MAX_HEAD_WIDTH / 2];
+    float divisors[SPK_MAX_HEAD_WIDTH / 2];
+    uint32_t count = rope->width / 2;
+    spk_rope_frequencies(rope, values);
+    spk_binder top = builder->binder;
+    spk_bind_prefix(&top, "%s", "");
+    spk_constant stored = {.names = SPK_GGUF("rope_freqs.weight"), .columns = count};
+    const spk_weight *weight = rope->takes_divisors && spk_bind_find(&top, stored.names)
+                                   ? spk_bind_constant(&top, &stored)
+                                   : NULL;
+    if (weight && (top.status = spk_weight_read(weight, 0, 0, 1, divisors, top.error)) == SPK_OK) {
+        for (uint32_t i = 0; i < count; i++) {
+            values[i] = divisors[i] > STILL ? 0 : values[i] / divisors[i];
+        }
+    }
+    builder->binder.status = top.status;
+    weight = spk_bind_values(&builder->binder, "rope frequencies", values, count);
+    return spk_build_weight(builder, weight, SPK_WHOLE);
+}
+
+static spk_operand rotate(spk_builder *builder, const spk_attention *attention, spk_operand x) {
+    spk_recipe recipe = {.op = SPK_OP_ROPE,
+                         .inputs = {x, spk_build_input(builder, SPK_PORT_POSITIONS)},
+                         .like = x,
+                         .columns = {x->tensor.columns}};
+    recipe.inputs[2] = frequencies(builder, &attention->rope);
+    recipe.parameters.rope.head_width = attention->head_width;
+    recipe.parameters.rope.scale = (float)attention->rope.magnitude;
+    return spk_build_node(builder, &recipe, NULL);
+}
+
+static spk_operand norm_values(spk_builder *builder, uint32_t width, spk_operand value) {
+    float ones[SPK_MAX_HEAD_WIDTH];
+    for (uint32_t i = 0; i < width; i++) {
+        ones[i] = 1;
+    }
+    return spk_build_norm_with(builder, spk_bind_values(&builder->binder, "ones", ones, width),
+                               value);
+}
+
+typedef struct projections {
+    spk_matrix query;
+    spk_matrix gate;
+    spk_matrix key;
+    spk_matrix value;
+} projections;
+
+/* Queries (each head followed by its gate, if there is one), keys and values: three tensors, or in
+ * some GGUF files one. */
+static projections locate(const spk_attention *attention, bool checkpoint) {
+    uint32_t head = attention->head_width;
+    uint32_t queries = attention->heads * head * (attention->gated ? 2 : 1);
+    uint32_t keys = attention->kv_heads * head;
+    uint32_t all = queries + 2 * keys;
+    uint32_t paired = attention->adjacent_pairs && !checkpoint ? head : 0;
+    spk_row_order query = {.spans = {{.run = attention->gated ? head : 0, .stride = 2 * head}},
+                           .paired_head = paired};
+    spk_row_order gate = {.spans = {{.first = head, .run = head, .stride = 2 * head}}};
+    spk_row_order key = {.paired_head = paired};
+    spk_row_order merged_key = {.spans = {{.first = queries}}, .paired_head = paired};
+    spk_row_order merged_value = {.spans = {{.first = queries + keys}}};
+    const spk_names names = SPK_NAMES("attn_q", "self_attn.q_proj");
+    return (projections){
+        .query = {.rows = attention->heads * head,
+                  .at = {{names, queries, query, false}, {MERGED, all, query, false}}},
+        .gate = {.rows = attention->heads * head,
+                 .at = {{names, queries, gate, false}, {MERGED, all, gate, false}}},
+        .key = {.rows = keys, .at = {{KEY, keys, key, false}, {MERGED, all, merged_key, false}}},
+        .value = {.rows = keys, .at = {{.names = VALUE}, {MERGED, all, merged_value, false}}}};
+}
+
+/* Fills in the recipe's q, k and v, and gives the gate if there is one. */
+static spk_operand project(spk_builder *builder, const spk_attention *attention,
+                           spk_sharding by_head, spk_operand x, spk_recipe *recipe) {
+    projections matrices = locate(attention, builder->network->model->source.checkpoint);
+    spk_sharding by_kv_head = by_head;
+    by_kv_head.by_group = true;
+    uint32_t width = attention->head_width;
+    spk_operand query = spk_build_projection(builder, matrices.query, by_head, x);
+    spk_operand gate =
+        attention->gated ? spk_build_projection(builder, matrices.gate, by_head, x) : NULL;
+    spk_operand key = NULL;
+    spk_operand value = NULL;
+    if (!recipe->parameters.attention.reads_only) {
+        key = spk_build_projection(builder, matrices.key, by_kv_head, x);
+        value = attention->value_is_key
+                    ? key
+                    : spk_build_projection(builder, matrices.value, by_kv_head, x);
+    }
+    if (attention->head_norms) {
+        const spk_names names = SPK_NAMES("attn_q_norm.weight", "self_attn.q_norm.weight");
+        query = spk_build_run_norm(builder, names, width, query);
+        key = key ? spk_build_run_norm(builder, KEY_NORM, width, key) : NULL;
+    }
+    recipe->inputs[2] = value && attention->value_norm ? norm_values(builder, width, value) : value;
+    recipe->inputs[0] = rotate(builder, attention, query);
+    recipe->inputs[1] = key ? rotate(builder, attention, key) : NULL;
+    return gate;
+}
+
+static spk_operand own_cache(spk_builder *builder, const spk_attention *attention) {
+    const spk_partition *heads = spk_build_partition(builder, SPK_PARTITION_HEADS, attention->heads,
+                                                     attention->heads / attention->kv_heads);
+    spk_sharding by_kv_head = spk_by_rows(heads, 1);
+    by_kv_head.by_group = true;
+    return spk_build_cache(builder, attention->window ? SPK_CACHE_WINDOW : SPK_CACHE_FULL,
+                           attention->kv_heads, attention->head_width, by_kv_head);
+}
+
+spk_operand spk_build_attention(spk_builder *builder, const spk_attention *attention,
+                                spk_operand *cache, spk_operand x) {
+    bool shared = cache && *cache;
+    spk_operand memory = shared ? *cache : own_cache(builder, attention);
+    if (shared) {
+        /* Some files keep these for a layer that never uses them. */
+        spk_bind_unread(&builder->binder, KEY);
+        spk_bind_unread(&builder->binder, VALUE);
+        spk_bind_unread(&builder->binder, KEY_NORM);
+    } else if (cache) {
+        *cache = memory;
+    }
+    const spk_partition *heads = memory->sharding.partition;
+    spk_sharding by_head = spk_by_rows(heads, attention->head_width);
+    spk_recipe recipe = {
+        .op = SPK_OP_ATTENTION, .like = x, .columns = {attention->heads * attention->head_width}};
+    recipe.parameters.attention.scale = (float)attention->scale;
+    recipe.parameters.attention.window = attention->window;
+    recipe.parameters.attention.reads_only = shared;
+    spk_operand gate = project(builder, attention, by_head, x, &recipe);
+    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_POSITIONS);
+    recipe.inputs[4] = spk_build_input(builder, SPK_PORT_TABLE_ROWS);
+    recipe.inputs[5] =
+        spk_build_input(builder, attention->window ? SPK_PORT_WINDOW_TABLE : SPK_PORT_PAGE_TABLE);
+    recipe.inputs[6] = memory;
+    if (attention->sinks) {
+        spk_constant sinks = {.names = SPK_NAMES("attn_sinks.weight", "self_attn.sinks"),
+                              .columns = attention->heads};
+        recipe.inputs[7] =
+            spk_build_constant(builder, sinks, spk_by_columns(spk_by_rows(heads, 1)));
+    }
+    spk_operand mixed = spk_build_node(builder, &recipe, NULL);
+    if (gate) {
+        mixed = spk_build_gate(builder, (spk_gating){.activation = SPK_ACTIVATION_SIGMOID}, gate,
+                               mixed);
+    }
+    spk_matrix output = {.rows = builder->shape->width,
+                         .at = {{.names = SPK_NAMES("attn_output", "self_attn.o_proj")}}};
+    return spk_build_projection(builder, output, spk_by_columns(by_head),
+                                spk_build_narrowing(builder, mixed));
+}

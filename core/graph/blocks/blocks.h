@@ -1,0 +1,109 @@
+/* The blocks that families are built from. Each has a reader for the hyperparameters that files
+ * usually state, and a function that binds its weights and appends its nodes. A block knows every
+ * way in which files store its weights, and says how a tensor split may divide them. */
+#ifndef SPK_CORE_BLOCKS_H
+#define SPK_CORE_BLOCKS_H
+
+#include "core/graph/builder.h"
+#include "core/model/rope.h"
+
+/* The two ends. */
+
+/* Each token's row of a table that has so many columns. */
+spk_operand spk_build_lookup(spk_builder *builder, spk_names names, uint32_t columns);
+spk_operand spk_build_embedding(spk_builder *builder);
+/* The final norm, the logits, with a soft cap unless that is 0, and the candidates. */
+void spk_build_head(spk_builder *builder, double cap, spk_operand x);
+/* The whole MTP block, around the family's layer. */
+void spk_build_mtp(spk_builder *builder);
+
+/* Attention, with grouped queries. */
+
+typedef struct spk_attention {
+    uint32_t heads;
+    uint32_t kv_heads;
+    uint32_t head_width;
+    uint32_t window; /* 0 for the whole context */
+    double scale;
+    spk_rope rope;
+    bool adjacent_pairs; /* in GGUF, query and key rows are ordered to rotate in adjacent pairs */
+    bool head_norms;     /* queries and keys are normalized per head */
+    bool value_norm;     /* and so are values, without a weight */
+    bool value_is_key;   /* the key's projection also gives the value */
+    bool gated;          /* each head of the query is followed by a gate for its result */
+    bool sinks;
+} spk_attention;
+
+/* For a family whose layers all have the same heads. It has no window and no flags. */
+spk_attention spk_attention_read(spk_config *config, spk_shape *shape, spk_rope_defaults rope);
+/* The same, with these KV heads and this width of a head. */
+spk_attention spk_attention_of(spk_config *config, spk_shape *shape, uint32_t kv_heads,
+                               uint32_t head_width, spk_rope_defaults rope);
+
+/* With a `cache` that is set, the layer has no keys and values of its own and reads those. One
+ * that is not yet set receives the layer's own. The pointer itself may be NULL. */
+spk_operand spk_build_attention(spk_builder *builder, const spk_attention *attention,
+                                spk_operand *cache, spk_operand x);
+
+/* Gated DeltaNet. */
+
+typedef struct spk_delta_net {
+    uint32_t key_heads;
+    uint32_t key_width;
+    uint32_t value_heads;
+    uint32_t value_width;
+    uint32_t kernel;
+    bool tiled; /* value head h takes key head h % key_heads; otherwise they come in runs */
+} spk_delta_net;
+
+spk_delta_net spk_delta_net_read(spk_config *config);
+spk_operand spk_build_delta_net(spk_builder *builder, const spk_delta_net *delta, spk_operand x);
+
+/* Gated MLPs: dense, and a mixture of experts. */
+
+#define SPK_MAX_INTERMEDIATE (1U << 20)
+
+typedef struct spk_mlp {
+    uint32_t intermediate;
+    spk_gating gating;
+    bool shared; /* it is the expert that every token uses, beside the routed ones */
+} spk_mlp;
+
+spk_mlp spk_mlp_read(spk_config *config);
+spk_operand spk_build_mlp(spk_builder *builder, const spk_mlp *mlp, spk_operand x);
+
+typedef struct spk_experts {
+    uint32_t count;
+    uint32_t used;
+    uint32_t intermediate;
+    bool normalize;
+    spk_gating gating;
+    bool interleaved; /* a checkpoint alternates gate and up rows, and stores floats transposed */
+} spk_experts;
+
+/* `normalize` is what a checkpoint means when it is silent. */
+spk_experts spk_experts_read(spk_config *config, bool normalize);
+
+typedef struct spk_routing {
+    spk_operand experts;
+    spk_operand weights;
+} spk_routing;
+
+spk_routing spk_build_router(spk_builder *builder, const spk_experts *experts, spk_operand x);
+spk_operand spk_build_experts(spk_builder *builder, const spk_experts *experts, spk_routing routing,
+                              spk_operand x);
+/* Both, on one input. */
+spk_operand spk_build_moe(spk_builder *builder, const spk_experts *experts, spk_operand x);
+
+/* The usual layer: attention, then an MLP or experts, each after a norm and added to x. */
+
+typedef struct spk_decoder {
+    spk_attention attention;
+    spk_mlp mlp;
+    spk_experts experts; /* instead, if it has any */
+} spk_decoder;
+
+/* Every layer alike, from the embedding to the head. It serves as a family's `build`. */
+void spk_build_decoder(spk_builder *builder, const void *decoder);
+
+#endif

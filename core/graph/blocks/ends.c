@@ -1,0 +1,136 @@
+/* The two ends of a network: the embedding and the head; and the MTP block, which has both. */
+#include "core/graph/blocks/blocks.h"
+#include "core/graph/family.h"
+#include "loader/base/array.h"
+#include "support/fail.h"
+
+#define EMBEDDING SPK_NAMES("token_embd", "embed_tokens")
+#define FINAL_NORM SPK_NAMES("output_norm.weight", "norm.weight")
+
+/* All tables of the whole vocabulary are divided alike, so that a tied one stays one weight. */
+static spk_sharding by_tokens(spk_builder *builder, uint32_t rows) {
+    bool whole = rows == builder->shape->vocabulary;
+    const spk_partition *partition = whole ? builder->vocabulary : NULL;
+    if (!partition) {
+        partition = spk_build_partition(builder, SPK_PARTITION_VOCABULARY, rows, 1);
+    }
+    builder->vocabulary = whole ? partition : builder->vocabulary;
+    return spk_by_rows(partition, 1);
+}
+
+spk_operand spk_build_lookup(spk_builder *builder, spk_names names, uint32_t columns) {
+    spk_matrix matrix = {
+        .rows = builder->shape->vocabulary, .columns = columns, .at = {{.names = names}}};
+    spk_projection table = spk_bind_projection(&builder->binder, &matrix);
+    if (table.scale || table.bias) {
+        builder->binder.status = spk_fail(builder->binder.error, SPK_ERROR_UNSUPPORTED,
+                                          "an embedding table with a scale or a bias is not "
+                                          "supported. Use a file that keeps it in another type.");
+    }
+    spk_operand ids = spk_build_input(builder, SPK_PORT_IDS);
+    spk_recipe recipe = spk_recipe_of_projection(builder, SPK_OP_EMBED, table,
+                                                 by_tokens(builder, matrix.rows), ids);
+    recipe.columns[0] = columns;
+    builder->network->embedding = table.matrix;
+    return spk_build_node(builder, &recipe, NULL);
+}
+
+spk_operand spk_build_embedding(spk_builder *builder) {
+    return spk_build_lookup(builder, EMBEDDING, builder->shape->width);
+}
+
+/* Leaves the builder where the head's name is found. */
+static spk_names find_head(spk_builder *builder) {
+    const spk_names own = SPK_NAMES("output", "lm_head");
+    spk_bind_prefix(&builder->binder, "%s", "");
+    bool checkpoint = builder->network->model->source.checkpoint;
+    if (checkpoint ? !builder->shape->tied : spk_bind_find(&builder->binder, own) != NULL) {
+        return own;
+    }
+    spk_bind_unread(&builder->binder, own);
+    spk_leave_layers(builder);
+    return EMBEDDING;
+}
+
+static void build_candidates(spk_builder *builder, spk_names names, double cap, spk_operand x) {
+    uint32_t vocabulary = builder->shape->vocabulary;
+    spk_matrix head = {.rows = builder->head.ids ? builder->head.count : vocabulary,
+                       .at = {{names, vocabulary, {.list = builder->head.ids}, false}}};
+    spk_operand logits = spk_build_projection(builder, head, by_tokens(builder, head.rows), x);
+    spk_network *network = builder->network;
+    if (builder->binder.status == SPK_OK) {
+        const spk_node *product = &network->operations[network->operation_count - 1].node;
+        network->head = spk_value_of(product->inputs[0])->weight;
+    }
+    logits = spk_build_scale(builder, 1, cap, logits);
+    uint32_t candidates = SPK_MIN(head.rows, SPK_MAX_CANDIDATES);
+    spk_recipe recipe = {.op = SPK_OP_TOP_K,
+                         .label = "candidates",
+                         .inputs = {logits, spk_build_input(builder, SPK_PORT_BIAS_SPANS)},
+                         .like = logits,
+                         .columns = {candidates, candidates, 1},
+                         .gives_indices = true};
+    recipe.inputs[2] = spk_build_input(builder, SPK_PORT_BIAS_IDS);
+    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_BIAS_VALUES);
+    spk_operand results[SPK_MAX_OUTPUTS] = {0};
+    spk_build_node(builder, &recipe, results);
+    spk_build_output(builder, logits, SPK_PORT_LOGITS);
+    spk_build_output(builder, results[0], SPK_PORT_TOP_IDS);
+    spk_build_output(builder, results[1], SPK_PORT_TOP_VALUES);
+    spk_build_output(builder, results[2], SPK_PORT_LOG_SUM);
+}
+
+void spk_build_head(spk_builder *builder, double cap, spk_operand x) {
+    spk_leave_layers(builder);
+    x = spk_build_norm(builder, FINAL_NORM, x);
+    if (builder->network->model->has_mtp) {
+        spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
+        x = spk_build_output_rows(builder, x);
+    }
+    build_candidates(builder, find_head(builder), cap, x);
+}
+
+/* Whether the MTP block has a tensor of this name. If not, the builder is left outside it. */
+static bool enter_mtp(spk_builder *builder, spk_names names) {
+    if (builder->network->model->source.checkpoint) {
+        spk_bind_prefix(&builder->binder, "mtp.");
+    } else {
+        spk_bind_prefix(&builder->binder, "blk.%u.nextn.", builder->shape->layers);
+    }
+    bool found = spk_bind_find(&builder->binder, names) != NULL;
+    if (!found) {
+        spk_leave_layers(builder);
+    }
+    return found;
+}
+
+/* It predicts the token after next, from the final hidden state and the next token. Where it has
+ * no embedding, final norm or head of its own, it uses the model's. */
+void spk_build_mtp(spk_builder *builder) {
+    const spk_names own_embedding = SPK_GGUF("embed_tokens");
+    const spk_names own_norm = SPK_NAMES("shared_head_norm.weight", "norm.weight");
+    const spk_names own_head = SPK_GGUF("shared_head_head");
+    const spk_names join = SPK_NAMES("eh_proj", "fc");
+    const spk_model *model = builder->network->model;
+    uint32_t width = builder->shape->width;
+    builder->layer = builder->shape->layers;
+    spk_operand token = spk_build_lookup(
+        builder, enter_mtp(builder, own_embedding) ? own_embedding : EMBEDDING, width);
+    enter_mtp(builder, join);
+    token =
+        spk_build_norm(builder, SPK_NAMES("enorm.weight", "pre_fc_norm_embedding.weight"), token);
+    spk_operand hidden =
+        spk_build_norm(builder, SPK_NAMES("hnorm.weight", "pre_fc_norm_hidden.weight"),
+                       spk_build_input(builder, SPK_PORT_HIDDEN_IN));
+    spk_recipe concat = {
+        .op = SPK_OP_CONCAT, .inputs = {token, hidden}, .like = token, .columns = {2 * width}};
+    spk_operand x = spk_build_linear(builder, join, width, spk_build_node(builder, &concat, NULL));
+    spk_enter_layer(builder, builder->layer, x);
+    if (model->source.checkpoint) {
+        spk_bind_prefix(&builder->binder, "mtp.layers.0.");
+    }
+    x = model->family->build_mtp_layer(builder, model->hyperparameters, x);
+    x = spk_build_norm(builder, enter_mtp(builder, own_norm) ? own_norm : FINAL_NORM, x);
+    spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
+    build_candidates(builder, enter_mtp(builder, own_head) ? own_head : find_head(builder), 0, x);
+}

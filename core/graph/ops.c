@@ -1,0 +1,114 @@
+/* The single nodes that every part of a model uses. */
+#include "core/graph/family.h"
+
+spk_recipe spk_recipe_of_projection(spk_builder *builder, uint32_t op, spk_projection projection,
+                                    spk_sharding sharding, spk_operand x) {
+    const spk_weight *matrix = projection.matrix;
+    spk_recipe recipe = {.op = op,
+                         .label = matrix ? matrix->name : NULL,
+                         .inputs = {spk_build_weight(builder, matrix, sharding), x},
+                         .like = x,
+                         .columns = {matrix ? matrix->rows : 1}};
+    recipe.inputs[op == SPK_OP_EXPERT_MATMUL ? 4 : 2] = spk_build_weight(
+        builder, projection.bias, sharding.by_columns ? SPK_WHOLE : spk_by_columns(sharding));
+    recipe.inputs[3] = spk_build_weight(builder, projection.scale, SPK_WHOLE);
+    return recipe;
+}
+
+spk_operand spk_build_projection(spk_builder *builder, spk_matrix matrix, spk_sharding sharding,
+                                 spk_operand x) {
+    matrix.columns = x->tensor.columns;
+    spk_projection projection = spk_bind_projection(&builder->binder, &matrix);
+    spk_recipe recipe = spk_recipe_of_projection(builder, SPK_OP_MATMUL, projection, sharding, x);
+    return spk_build_node(builder, &recipe, NULL);
+}
+
+spk_operand spk_build_linear(spk_builder *builder, spk_names names, uint32_t rows, spk_operand x) {
+    return spk_build_projection(builder, (spk_matrix){.rows = rows, .at = {{.names = names}}},
+                                SPK_WHOLE, x);
+}
+
+static spk_operand same_shape(spk_builder *builder, spk_recipe *recipe, spk_operand x) {
+    recipe->like = x;
+    recipe->columns[0] = x->tensor.columns;
+    return spk_build_node(builder, recipe, NULL);
+}
+
+spk_operand spk_build_norm_with(spk_builder *builder, const spk_weight *weight, spk_operand x) {
+    spk_recipe recipe = {.op = SPK_OP_RMS_NORM,
+                         .label = weight && weight->parts ? weight->name : NULL,
+                         .inputs = {x, spk_build_weight(builder, weight, SPK_WHOLE)}};
+    recipe.parameters.rms_norm.epsilon = (float)builder->shape->epsilon;
+    return same_shape(builder, &recipe, x);
+}
+
+spk_operand spk_build_run_norm(spk_builder *builder, spk_names names, uint32_t width,
+                               spk_operand x) {
+    bool less_one = builder->network->model->family->norms_less_one;
+    spk_constant weight = {.names = names,
+                           .columns = width,
+                           .change = less_one ? SPK_CHANGE_ADD_ONE : SPK_CHANGE_NONE};
+    return spk_build_norm_with(builder, spk_bind_constant(&builder->binder, &weight), x);
+}
+
+spk_operand spk_build_norm(spk_builder *builder, spk_names names, spk_operand x) {
+    return spk_build_run_norm(builder, names, x->tensor.columns, x);
+}
+
+static spk_operand matched(spk_builder *builder, spk_operand x, spk_operand other) {
+    if (x->tensor.extent != SPK_EXTENT_TOKENS || other->tensor.extent != SPK_EXTENT_OUTPUTS) {
+        return x;
+    }
+    return x == builder->residual && builder->narrowed ? builder->narrowed
+                                                       : spk_build_output_rows(builder, x);
+}
+
+static spk_operand combine(spk_builder *builder, spk_recipe *recipe, spk_operand a, spk_operand b) {
+    recipe->inputs[0] = matched(builder, a, b);
+    recipe->inputs[1] = matched(builder, b, a);
+    return same_shape(builder, recipe, recipe->inputs[1]);
+}
+
+spk_operand spk_build_gate(spk_builder *builder, spk_gating gating, spk_operand gate,
+                           spk_operand x) {
+    spk_recipe recipe = {.op = SPK_OP_GATE};
+    recipe.parameters.gate.activation = gating.activation;
+    recipe.parameters.gate.limit = gating.limit;
+    recipe.parameters.gate.offset = gating.offset;
+    return combine(builder, &recipe, gate, x);
+}
+
+spk_operand spk_build_add(spk_builder *builder, spk_operand a, spk_operand b) {
+    return combine(builder, &(spk_recipe){.op = SPK_OP_ADD}, a, b);
+}
+
+spk_operand spk_build_scale(spk_builder *builder, double factor, double cap, spk_operand x) {
+    spk_recipe recipe = {.op = SPK_OP_SCALE, .inputs = {x}};
+    recipe.parameters.scale.factor = (float)factor;
+    recipe.parameters.scale.cap = (float)cap;
+    return factor == 1 && cap == 0 ? x : same_shape(builder, &recipe, x);
+}
+
+spk_operand spk_build_columns(spk_builder *builder, uint32_t first, uint32_t count, spk_operand x) {
+    spk_recipe recipe = {.op = SPK_OP_SELECT_COLUMNS, .inputs = {x}, .like = x, .columns = {count}};
+    recipe.parameters.select_columns.first = first;
+    return spk_build_node(builder, &recipe, NULL);
+}
+
+spk_operand spk_build_output_rows(spk_builder *builder, spk_operand x) {
+    spk_operand rows = spk_build_input(builder, SPK_PORT_OUTPUT_ROWS);
+    spk_recipe recipe = {.op = SPK_OP_SELECT_ROWS,
+                         .inputs = {x, rows},
+                         .like = rows,
+                         .columns = {x->tensor.columns}};
+    return spk_build_node(builder, &recipe, NULL);
+}
+
+/* The residual is narrowed here too, so that nothing comes between a product and its sum. */
+spk_operand spk_build_narrowing(spk_builder *builder, spk_operand x) {
+    if (builder->narrows) {
+        x = spk_build_output_rows(builder, x);
+        builder->narrowed = spk_build_output_rows(builder, builder->residual);
+    }
+    return x;
+}

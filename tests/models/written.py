@@ -1,0 +1,19 @@
+"""Tiny models as their real writers left them. make_written.py tells how they were made.
+
+Each archive in archives/ holds `checkpoint/`, from `save_pretrained`, and mostly `model.gguf`, from
+llama.cpp's converter. recorded/written.json has what `transformers` gave for each.
+"""
+
+import tarfile
+from pathlib import Path
+
+ARCHIVES = Path(__file__).parent / "archives"
+NAMES = sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.glob("*.tar.xz"))
+PATHS = {"checkpoint": "checkpoint", "gguf": "model.gguf"}
+
+
+def unpack(name, folder):
+    """The model's paths, by kind."""
+    with tarfile.open(ARCHIVES / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return {kind: folder / path for kind, path in PATHS.items() if (folder / path).exists()}
