@@ -97,8 +97,9 @@ static uint32_t speak(spk_stream *stream, int32_t id) {
     if (ends && !(stream->flags & SPK_REQUEST_IGNORE_END)) {
         return SPK_STREAM_ENDED;
     }
-    if (tokenizer && !ends && !spk_tokenizer_is_control(tokenizer, id) &&
-        spk_reply_append(&stream->reply, spk_tokenizer_piece(tokenizer, id))) {
+    if (tokenizer && !ends &&
+        spk_reply_append(&stream->reply, spk_tokenizer_piece(tokenizer, id),
+                         spk_tokenizer_is_control(tokenizer, id))) {
         return SPK_STREAM_STOPPED;
     }
     if (stream->info.generated + 1 >= stream->max_tokens) {
@@ -154,7 +155,8 @@ spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk
     SPK_TRY(spk_biases_count(&stream->biases, id, 1, error));
     uint32_t state = speak(stream, id);
     if (state != SPK_STREAM_RUNNING) {
-        spk_reply_finish(&stream->reply);
+        spk_reply_finish(&stream->reply, state == SPK_STREAM_ENDED);
+        state = stream->reply.stopped ? SPK_STREAM_STOPPED : state;
     }
     SPK_TRY(spk_reply_check(&stream->reply, error));
     stream->emitted[stream->info.generated++] =

@@ -42,6 +42,64 @@ static size_t unfinished_length(const char *bytes, size_t length) {
     return count;
 }
 
+static void add_content(spk_reply *reply, spk_slice more) {
+    spk_bytes *text = &reply->text;
+    spk_bytes_append(text, more.start, spk_slice_length(more));
+    size_t held = text->length;
+    for (size_t at = reply->released; at < text->length; at++) {
+        for (size_t i = 0; i < reply->stop_count; i++) {
+            const spk_string *stop = &reply->stops[i];
+            size_t length = SPK_MIN(stop->length, text->length - at);
+            if (memcmp(text->data + at, stop->data, length) != 0) {
+                continue;
+            }
+            if (length == stop->length) {
+                spk_bytes_truncate(text, at);
+                reply->released = at;
+                reply->stopped = true;
+                return;
+            }
+            held = SPK_MIN(held, at);
+        }
+    }
+    reply->released = held;
+}
+
+static void receive_text(void *context, spk_output_part part, spk_slice text) {
+    spk_reply *reply = context;
+    if (reply->stopped) {
+        return;
+    }
+    if (part == SPK_OUTPUT_CONTENT) {
+        add_content(reply, text);
+    } else {
+        spk_bytes_append(&reply->reasoning, text.start, spk_slice_length(text));
+    }
+}
+
+static void receive_call(void *context, json_t *call) {
+    spk_reply *reply = context;
+    if (!reply->stopped) {
+        reply->released = reply->text.length; /* no stop string spans a call */
+        reply->calls = reply->calls ? reply->calls : json_array();
+        reply->failed |= json_array_append(reply->calls, call) != 0;
+    }
+}
+
+spk_status spk_reply_parse(spk_reply *reply, const spk_output_setup *setup, spk_error *error) {
+    reply->parser =
+        spk_output_parser_create(setup, (spk_output_sink){reply, receive_text, receive_call});
+    return reply->parser ? SPK_OK : spk_fail_memory(error, "the reply");
+}
+
+static void pass_on(spk_reply *reply, spk_slice text) {
+    if (reply->parser) {
+        spk_output_parser_feed(reply->parser, text, SPK_OUTPUT_MORE);
+    } else {
+        receive_text(reply, SPK_OUTPUT_CONTENT, text);
+    }
+}
+
 static void move_whole_characters(spk_reply *reply) {
     spk_bytes *partial = &reply->partial;
     size_t done = 0;
@@ -54,52 +112,53 @@ static void move_whole_characters(spk_reply *reply) {
             memmove(partial->data, rest, left);
             break;
         }
-        spk_bytes_append(&reply->text, valid ? rest : REPLACEMENT, valid ? valid : 3);
+        pass_on(reply, valid ? (spk_slice){rest, rest + valid} : spk_slice_of(REPLACEMENT));
         done += valid ? valid : SPK_MAX(unfinished, 1);
     }
     spk_bytes_truncate(partial, partial->length - done);
 }
 
-bool spk_reply_append(spk_reply *reply, spk_string piece) {
-    spk_bytes_append(&reply->partial, piece.data, piece.length);
-    move_whole_characters(reply);
-    const spk_bytes *text = &reply->text;
-    size_t held = text->length;
-    for (size_t at = reply->released; at < text->length; at++) {
-        for (size_t i = 0; i < reply->stop_count; i++) {
-            const spk_string *stop = &reply->stops[i];
-            size_t length = SPK_MIN(stop->length, text->length - at);
-            if (memcmp(text->data + at, stop->data, length) != 0) {
-                continue;
-            }
-            if (length == stop->length) {
-                spk_bytes_truncate(&reply->text, at);
-                spk_bytes_truncate(&reply->partial, 0);
-                reply->released = at;
-                return true;
-            }
-            held = SPK_MIN(held, at);
-        }
+static void give_up_character(spk_reply *reply) {
+    if (reply->partial.length > 0) {
+        pass_on(reply, spk_slice_of(REPLACEMENT));
+        spk_bytes_truncate(&reply->partial, 0);
     }
-    reply->released = held;
-    return false;
 }
 
-void spk_reply_finish(spk_reply *reply) {
-    if (reply->partial.length > 0) {
-        spk_bytes_append_text(&reply->text, REPLACEMENT);
-        spk_bytes_truncate(&reply->partial, 0);
+bool spk_reply_append(spk_reply *reply, spk_string piece, bool is_control) {
+    spk_slice token = {piece.data, piece.data + piece.length};
+    bool is_tag = reply->parser && spk_output_parser_is_tag(reply->parser, token);
+    if (is_tag) {
+        give_up_character(reply);
+        spk_output_parser_feed_tag(reply->parser, token);
+    } else if (!is_control) {
+        spk_bytes_append(&reply->partial, piece.data, piece.length);
+        move_whole_characters(reply);
+    }
+    return reply->stopped;
+}
+
+void spk_reply_finish(spk_reply *reply, bool ended) {
+    give_up_character(reply);
+    if (reply->parser) {
+        spk_output_parser_feed(reply->parser, spk_slice_of(""),
+                               ended ? SPK_OUTPUT_ENDED : SPK_OUTPUT_CUT);
     }
     reply->released = reply->text.length;
 }
 
 spk_status spk_reply_check(const spk_reply *reply, spk_error *error) {
-    SPK_TRY(spk_bytes_check(&reply->partial, "the reply", error));
-    return spk_bytes_check(&reply->text, "the reply", error);
+    bool failed = reply->failed || reply->partial.failed || reply->text.failed ||
+                  reply->reasoning.failed ||
+                  (reply->parser && spk_output_parser_failed(reply->parser));
+    return failed ? spk_fail_memory(error, "the reply") : SPK_OK;
 }
 
 void spk_reply_free(spk_reply *reply) {
+    spk_output_parser_destroy(reply->parser);
     spk_bytes_free(&reply->text);
     spk_bytes_free(&reply->partial);
+    spk_bytes_free(&reply->reasoning);
+    json_decref(reply->calls);
     spk_arena_free(&reply->arena);
 }

@@ -8,13 +8,16 @@
 #include <stdbool.h>
 
 #define SPK_JSON_DEPTH_LIMIT 2048
-/* Also takes a comma before a closing bracket, and control characters in strings. */
+/* Also takes a comma before a closing bracket, control characters in strings, and Python's single
+ * quotes, True, False and None. */
 #define SPK_JSON_LENIENT 0x10000
+/* Refuses NaN and Infinity. */
+#define SPK_JSON_FINITE 0x20000
 
 /* Takes all valid JSON, and the NaN and Infinity that Python writes. A lone surrogate reads as
  * U+FFFD, and strings and keys may hold NULs. Items of a list may be shared: change none in place.
  *
- * `flags` are JSON_DECODE_ANY and JSON_DISABLE_EOF_CHECK, as for json_loadb, and SPK_JSON_LENIENT.
+ * `flags` are JSON_DECODE_ANY and JSON_DISABLE_EOF_CHECK, as for json_loadb, and the two above.
  * A lack of memory is an error. Bad syntax is not: it leaves `value` NULL, and fills the text, line
  * and position of `problem`, which may be NULL. */
 spk_status spk_json_parse(const char *text, size_t length, size_t flags, json_t **value,

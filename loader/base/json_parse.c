@@ -21,6 +21,7 @@ typedef struct reader {
     const char *next;
     const char *end;
     bool lenient;
+    bool finite;
     unsigned depth;
     const char *fault; /* a failure without one is a lack of memory */
     spk_bytes scratch;
@@ -74,10 +75,10 @@ static int32_t take_code_unit(reader *in) {
 
 /* Appends what the escape after a backslash stands for. */
 static bool read_escape(reader *in) {
-    static const char letters[] = "\"\\/bfnrt";
-    const char *letter = in->next < in->end ? memchr(letters, *in->next, strlen(letters)) : NULL;
+    const char *letters = in->lenient ? "\"\\/bfnrt'" : "\"\\/bfnrt";
+    const char *letter = in->next < in->end && *in->next ? strchr(letters, *in->next) : NULL;
     if (letter) {
-        spk_bytes_append(&in->scratch, &"\"\\/\b\f\n\r\t"[letter - letters], 1);
+        spk_bytes_append(&in->scratch, &"\"\\/\b\f\n\r\t'"[letter - letters], 1);
         in->next++;
         return true;
     }
@@ -97,11 +98,16 @@ static bool read_escape(reader *in) {
     return true;
 }
 
+static bool take_quote(reader *in) {
+    return take_next(in, "\"") || (in->lenient && take(in, "'"));
+}
+
 /* Appends a string's text to the scratch, from after its first quote. */
 static bool read_text(reader *in) {
+    const char quote[] = {in->next[-1], '\0'};
     do {
         const char *start = in->next;
-        while (in->next < in->end && *in->next != '"' && *in->next != '\\' &&
+        while (in->next < in->end && *in->next != *quote && *in->next != '\\' &&
                (in->lenient || (unsigned char)*in->next >= ' ')) {
             in->next++;
         }
@@ -111,7 +117,7 @@ static bool read_text(reader *in) {
             return fail(in, "a string is not UTF-8");
         }
         spk_bytes_append(&in->scratch, start, valid);
-        if (take(in, "\"")) {
+        if (take(in, quote)) {
             return !in->scratch.failed;
         }
     } while (take(in, "\\") ? read_escape(in) : fail(in, "a string holds a control character"));
@@ -133,7 +139,7 @@ static json_t *make_integer(reader *in, long long integer, bool shares) {
 
 static bool take_number(reader *in, bool *whole) {
     *whole = false;
-    if (take(in, "NaN") || take(in, "Infinity") || take(in, "-Infinity")) {
+    if (!in->finite && (take(in, "NaN") || take(in, "Infinity") || take(in, "-Infinity"))) {
         return true;
     }
     take(in, "-");
@@ -170,12 +176,14 @@ static json_t *read_scalar(reader *in, bool shares) {
     const char *start = in->next;
     json_t *value = NULL;
     bool whole = false;
-    if (take(in, "\"")) {
+    if (take_quote(in)) {
         value = read_text(in) ? json_stringn_nocheck(spk_bytes_text(&in->scratch) + base,
                                                      in->scratch.length - base)
                               : NULL;
     } else if (take(in, "true") || take(in, "false") || take(in, "null")) {
         value = *start == 'n' ? json_null() : json_boolean(*start == 't');
+    } else if (in->lenient && (take(in, "True") || take(in, "False") || take(in, "None"))) {
+        value = *start == 'N' ? json_null() : json_boolean(*start == 'T');
     } else if (take_number(in, &whole)) {
         spk_bytes_append(&in->scratch, start, (size_t)(in->next - start));
         value = in->scratch.failed ? NULL : make_number(in, in->scratch.data + base, whole, shares);
@@ -186,7 +194,7 @@ static json_t *read_scalar(reader *in, bool shares) {
 
 static bool read_member(reader *in, json_t *object) {
     size_t base = in->scratch.length;
-    if (!(take_next(in, "\"") ? read_text(in) : fail(in, "a key in quotes is expected"))) {
+    if (!(take_quote(in) ? read_text(in) : fail(in, "a key in quotes is expected"))) {
         return false;
     }
     if (!take_next(in, ":")) {
@@ -250,7 +258,10 @@ static void describe(const reader *in, const char *text, json_error_t *problem) 
 
 spk_status spk_json_parse(const char *text, size_t length, size_t flags, json_t **value,
                           json_error_t *problem, spk_error *error) {
-    reader in = {.next = text, .end = text + length, .lenient = flags & SPK_JSON_LENIENT};
+    reader in = {.next = text,
+                 .end = text + length,
+                 .lenient = flags & SPK_JSON_LENIENT,
+                 .finite = flags & SPK_JSON_FINITE};
     *value = read_value(&in, false);
     if (*value && !(flags & JSON_DISABLE_EOF_CHECK)) {
         skip_blanks(&in);

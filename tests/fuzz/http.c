@@ -4,9 +4,9 @@
 #include "tools/sparkplug/serve/http.h"
 
 #include "loader/base/array.h"
+#include "loader/base/slice.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/sparkplug/serve/listener.h"
-#include "tools/sparkplug/serve/slice.h"
 
 #include <microhttpd.h>
 #include <netinet/in.h>
@@ -104,16 +104,17 @@ static void converse(const spk_bytes *request, spk_bytes *response) {
 }
 
 /* No request is the server's fault, and a body that is said to be JSON is. */
-static void check(slice response) {
-    FUZZ_REQUIRE(slice_length(response) == 0 || slice_take(&response, "HTTP/1."));
-    const char *gap = slice_find(response, "\r\n\r\n");
-    if (!gap || !slice_find((slice){response.start, gap}, "\nContent-Type: application/json")) {
+static void check(spk_slice response) {
+    FUZZ_REQUIRE(spk_slice_length(response) == 0 || spk_slice_take(&response, "HTTP/1."));
+    const char *gap = spk_slice_find(response, "\r\n\r\n");
+    if (!gap ||
+        !spk_slice_find((spk_slice){response.start, gap}, "\nContent-Type: application/json")) {
         return;
     }
     FUZZ_REQUIRE(response.start[strlen("1 ")] != '5');
-    slice body = {gap + strlen("\r\n\r\n"), response.end};
-    if (slice_length(body) > 0 && *body.start != 'H') { /* after HEAD, the next response */
-        json_t *value = json_loadb(body.start, slice_length(body),
+    spk_slice body = {gap + strlen("\r\n\r\n"), response.end};
+    if (spk_slice_length(body) > 0 && *body.start != 'H') { /* after HEAD, the next response */
+        json_t *value = json_loadb(body.start, spk_slice_length(body),
                                    JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);
         FUZZ_REQUIRE(json_is_object(value));
         json_decref(value);
@@ -133,9 +134,9 @@ bool fuzz_try(spk_string input) {
         spk_bytes_append(&request, body.data, body.length);
     }
     converse(&request, &response);
-    slice text = {spk_bytes_text(&response), spk_bytes_text(&response) + response.length};
+    spk_slice text = {spk_bytes_text(&response), spk_bytes_text(&response) + response.length};
     check(text);
-    bool completed = slice_find(text, "\"finish_reason\"") != NULL;
+    bool completed = spk_slice_find(text, "\"finish_reason\"") != NULL;
     spk_bytes_free(&request);
     spk_bytes_free(&response);
     return completed;

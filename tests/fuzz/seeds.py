@@ -14,9 +14,8 @@ from relay import Relay
 from server_client import Worker
 from support import tiny
 from support.tiny import vocabulary
-from tools.serve import test_serve_sorter
 
-from core.text.chat import test_chat
+from core.text.chat import chat_rig, test_chat
 from core.text.template import test_template
 from core.text.tokenizer import tokenizer_rig as rig
 
@@ -185,10 +184,19 @@ def template(cli, folder):
 def text(cli, folder):
     for number, pipeline in enumerate(PIPELINES):
         rig.write_folder(folder / str(number), rig.description(*pipeline))
-    (folder / "tools.json").write_text(json.dumps(test_serve_sorter.TOOLS))
-    tagged = "".join(f"<parameter={key}>\n1\n</parameter>\n" for key in test_serve_sorter.SCHEMAS)
-    yield f"<think>\nHm.\n</think>\n\nSo: {test_serve_sorter.CALL}\n".encode()
-    yield f"<tool_call>\n<function=f>\n{tagged}</function>\n</tool_call>".encode()
+    (folder / "tools.json").write_text(json.dumps({"tools": chat_rig.TOOLS}))
+    tagged = "".join(f"<parameter={key}>\n1\n</parameter>\n" for key in chat_rig.SCHEMAS)
+    arguments = '{"list": [1.5, "\\u00e9", null]}'
+    call = f'{{"name": "save", "arguments": {arguments}}}'
+    for reply in (
+        f"<think>\nHm.\n</think>\n\nSo:\n```\n`\n```\n<tool_call>\n{call}\n</tool_call>\n",
+        f"<tool_call>\n<function=save>\n{tagged}</function>\n</tool_call>",
+        f"<|channel|>analysis<|message|>Hm.<|end|><|start|>to=functions.save<|message|>{arguments}",
+        '<|channel>thought<channel|><|tool_call>call:save{a:[<|"|>b<|"|>,{c:1}]}<tool_call|>',
+        f"{call}; <|python_tag|>{call}",
+        f"[THINK]Hm.[/THINK][TOOL_CALLS]save[CALL_ID]a[ARGS]{arguments}[TOOL_CALLS][{call}]",
+    ):
+        yield reply.encode()
     yield join("".join(rig.FRAGMENTS), "im_e", "\n")
     for sample in rig.SAMPLES:
         yield join(sample, sample[20:23])
@@ -196,7 +204,7 @@ def text(cli, folder):
 
 def http(cli, folder):
     model = tiny.smallest("qwen3")
-    model.template = "{{ tools | tojson }}<tool_call>" + vocabulary.CHAT_TEMPLATE
+    model.template = "{{ tools | tojson }}<tool_call>{}" + vocabulary.CHAT_TEMPLATE
     tiny.write_gguf(model, folder / "model.gguf")
     sampling = {"temperature": 0.7, "top_p": 0.9, "top_k": 5, "min_p": 0.1, "seed": 1, "n": 2}
     penalties = {"presence_penalty": 1, "repetition_penalty": 1.1, "logit_bias": {"97": -100}}

@@ -20,14 +20,6 @@ void fuzz_prepare(void) {
     spk_bytes_free(&path);
 }
 
-static void check_spans(const spk_rendering *rendering) {
-    for (size_t i = 0; i < rendering->literal_count; i++) {
-        spk_span span = rendering->literal[i];
-        FUZZ_REQUIRE(span.start < span.end && span.end <= rendering->text.length);
-        FUZZ_REQUIRE(i == 0 || rendering->literal[i - 1].end < span.start);
-    }
-}
-
 static bool render(spk_string source, const json_t *variables) {
     spk_template *compiled = NULL;
     spk_rendering rendering = {0};
@@ -36,7 +28,7 @@ static bool render(spk_string source, const json_t *variables) {
     bool works = fuzz_succeeded(spk_template_compile(source.data, source.length, &compiled, &error),
                                 &error) &&
                  fuzz_succeeded(spk_template_render(compiled, &input, &rendering, &error), &error);
-    check_spans(&rendering);
+    FUZZ_REQUIRE(rendering.marks.length == rendering.text.length);
     spk_rendering_free(&rendering);
     spk_template_destroy(compiled);
     return works;

@@ -1,18 +1,19 @@
 /* An input is any bytes, and then stop strings. They go through each kind of tokenizer as a prompt,
- * and as a reply through the stop strings and the sorting of tool calls. */
+ * and as a reply through the stop strings and each output format. */
 #include "core/generate/reply.h"
+#include "core/text/chat/formats/format.h"
 #include "core/text/tokenizer/tokenizer.h"
 #include "loader/base/array.h"
 #include "loader/base/file.h"
+#include "loader/base/json.h"
 #include "tests/fuzz/fuzz.h"
-#include "tools/sparkplug/serve/sorter.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 static spk_tokenizer *tokenizers[16]; /* the first changes no byte */
 static size_t tokenizer_count;
-static json_t *tools;
+static json_t *request;
 
 void fuzz_prepare(void) {
     spk_bytes path = {0};
@@ -28,8 +29,8 @@ void fuzz_prepare(void) {
     }
     spk_bytes_truncate(&path, 0);
     spk_bytes_format(&path, "%s/tools.json", fuzz_folder());
-    tools = json_load_file(path.data, 0, NULL);
-    FUZZ_REQUIRE(tools && tokenizer_count > 0);
+    FUZZ_REQUIRE(spk_json_read(path.data, SIZE_MAX / 2, &request, &error) == SPK_OK);
+    FUZZ_REQUIRE(tokenizer_count > 0);
     spk_bytes_free(&path);
 }
 
@@ -56,46 +57,73 @@ static void encode(const spk_tokenizer *tokenizer, spk_string text, bool is_lite
     free(tokens.ids);
 }
 
-/* The reply comes in pieces of `step` bytes. */
-static void receive(spk_string text, size_t step, char *const *stops, size_t stop_count,
-                    spk_reply *reply, sorter *sorting) {
+/* The length of the tag that the text begins with, or 0. */
+static size_t tag_length(const spk_reply *reply, spk_slice text) {
+    size_t most =
+        *text.start == '<' || *text.start == '[' ? SPK_MIN(spk_slice_length(text), 16) : 0;
+    for (size_t length = 3; length <= most; length++) {
+        if (strchr(">]", text.start[length - 1]) &&
+            spk_output_parser_is_tag(reply->parser, (spk_slice){text.start, text.start + length})) {
+            return length;
+        }
+    }
+    return 0;
+}
+
+/* Each tag comes as a token, and the rest in pieces of at most `step` bytes. */
+static void receive(spk_slice text, size_t step, const spk_output_setup *setup, char *const *stops,
+                    size_t stop_count, spk_reply *reply) {
     spk_error error;
     FUZZ_REQUIRE(spk_reply_set_stops(reply, (const char *const *)stops, stop_count, &error) ==
                  SPK_OK);
-    size_t sorted = 0;
-    bool is_last = false;
-    for (size_t done = 0; !is_last; done += step) {
-        spk_string piece = {text.data + done, SPK_MIN(step, text.length - done)};
-        is_last = spk_reply_append(reply, piece) || done + piece.length == text.length;
-        if (is_last) {
-            spk_reply_finish(reply);
+    FUZZ_REQUIRE(spk_reply_parse(reply, setup, &error) == SPK_OK);
+    for (size_t length = 0; text.start < text.end; text.start += length) {
+        length = tag_length(reply, text);
+        for (bool is_text = length == 0; is_text;) {
+            spk_slice rest = {text.start + ++length, text.end};
+            is_text = length < step && rest.start < rest.end && !tag_length(reply, rest);
         }
-        const char *news = spk_bytes_text(&reply->text) + sorted;
-        FUZZ_REQUIRE(sorted <= reply->released && fuzz_is_utf8(news, reply->released - sorted));
-        FUZZ_REQUIRE(sorter_feed(sorting, news, reply->released - sorted, is_last, &error) ==
-                     SPK_OK);
-        sorted = reply->released;
+        size_t released = reply->released;
+        spk_reply_append(reply, (spk_string){text.start, length}, false);
+        FUZZ_REQUIRE(
+            released <= reply->released &&
+            fuzz_is_utf8(spk_bytes_text(&reply->text) + released, reply->released - released));
+    }
+    spk_reply_finish(reply, true);
+    FUZZ_REQUIRE(spk_reply_check(reply, &error) == SPK_OK);
+    FUZZ_REQUIRE(fuzz_is_utf8(spk_bytes_text(&reply->reasoning), reply->reasoning.length));
+}
+
+static void check_arguments(const json_t *calls) {
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        spk_slice text =
+            spk_slice_of_string(json_object_get(json_array_get(calls, i), "arguments"));
+        json_t *object = NULL;
+        spk_error error;
+        FUZZ_REQUIRE(spk_json_parse(text.start, spk_slice_length(text), SPK_JSON_FINITE, &object,
+                                    NULL, &error) == SPK_OK &&
+                     json_is_object(object));
+        json_decref(object);
     }
 }
 
-static void compare_cuts(spk_string text, char *const *stops, size_t stop_count) {
-    spk_reply whole_reply = {0};
-    spk_reply cut_reply = {0};
-    sorter whole = {.tools = tools};
-    sorter cut = {.tools = tools};
-    receive(text, text.length, stops, stop_count, &whole_reply, &whole);
-    receive(text, 1, stops, stop_count, &cut_reply, &cut);
+static void compare_cuts(spk_string text, const spk_output_format *format, char *const *stops,
+                         size_t stop_count) {
+    spk_output_setup setup = {.format = format, .tools = json_object_get(request, "tools")};
+    spk_slice all = {text.data, text.data + text.length};
+    spk_reply whole = {0};
+    spk_reply cut = {0};
+    receive(all, text.length, &setup, stops, stop_count, &whole);
+    receive(all, 1, &setup, stops, stop_count, &cut);
     /* Of two stop strings that overlap, the first to end need not be the first to begin. */
     if (stop_count < 2) {
-        FUZZ_REQUIRE(same(&whole_reply.text, cut_reply.text.data, cut_reply.text.length));
-        FUZZ_REQUIRE(same(&whole.content, cut.content.data, cut.content.length));
+        FUZZ_REQUIRE(same(&whole.text, cut.text.data, cut.text.length));
         FUZZ_REQUIRE(same(&whole.reasoning, cut.reasoning.data, cut.reasoning.length));
         FUZZ_REQUIRE(whole.calls == cut.calls || json_equal(whole.calls, cut.calls));
     }
-    sorter_free(&whole);
-    sorter_free(&cut);
-    spk_reply_free(&whole_reply);
-    spk_reply_free(&cut_reply);
+    check_arguments(whole.calls);
+    spk_reply_free(&whole);
+    spk_reply_free(&cut);
 }
 
 bool fuzz_try(spk_string input) {
@@ -111,7 +139,9 @@ bool fuzz_try(spk_string input) {
             stops[stop_count++] = strndup(stop.data, stop.length);
         }
     }
-    compare_cuts(text, stops, stop_count);
+    for (const spk_output_format *const *format = spk_output_formats; *format; format++) {
+        compare_cuts(text, *format, stops, stop_count);
+    }
     while (stop_count > 0) {
         free(stops[--stop_count]);
     }

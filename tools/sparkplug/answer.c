@@ -6,6 +6,7 @@
 #include "tools/sparkplug/console.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 spk_status answer_read_limits(const options *parsed, answer_limits *limits, spk_error *error) {
     *limits = (answer_limits){-1, -1};
@@ -49,6 +50,24 @@ static spk_status keep_drafts(const spk_drafting *drafting, size_t at, answer *r
     return SPK_OK;
 }
 
+static void end_reasoning(answer *reply) {
+    fputs(reply->shows_reasoning ? "\n\n" : "", stderr);
+    reply->shows_reasoning = false;
+}
+
+static spk_status keep_reasoning(spk_bytes *news, bool shown, answer *reply, spk_error *error) {
+    spk_bytes_append(&reply->reasoning, news->data, news->length);
+    if (shown && news->length > 0) {
+        bool dims = isatty(STDERR_FILENO) && !getenv("NO_COLOR");
+        fputs(dims ? "\033[2m" : "", stderr);
+        fwrite(news->data, 1, news->length, stderr);
+        fputs(dims ? "\033[22m" : "", stderr);
+        reply->shows_reasoning = true;
+    }
+    spk_bytes_truncate(news, 0);
+    return spk_bytes_check(&reply->reasoning, "the reply", error);
+}
+
 static spk_status drive(spk_engine *engine, spk_stream *stream, bool shown, answer *reply,
                         spk_error *error) {
     reply->info.size = sizeof reply->info;
@@ -67,8 +86,12 @@ static spk_status drive(spk_engine *engine, spk_stream *stream, bool shown, answ
             console_progress("Reading the prompt", 1, 1, "tokens");
         }
         SPK_TRY(keep_drafts(&stream->drafting, reply->tokens.count, reply, error));
+        SPK_TRY(keep_reasoning(&stream->reply.reasoning, shown, reply, error));
         for (spk_token token = {.size = sizeof token}; spk_stream_take(stream, &token);) {
             SPK_TRY(keep_token(&token, reply, error));
+            if (token.text_length > 0) {
+                end_reasoning(reply);
+            }
             if (shown && (fwrite(token.text, 1, token.text_length, stdout) != token.text_length ||
                           fflush(stdout) != 0)) {
                 return spk_fail(error, SPK_ERROR_IO,
@@ -78,6 +101,13 @@ static spk_status drive(spk_engine *engine, spk_stream *stream, bool shown, answ
         }
     }
     return SPK_OK;
+}
+
+spk_status answer_prepare(const spk_engine *engine, const json_t *conversation,
+                          spk_token_list *prompt, answer *reply, spk_error *error) {
+    spk_bytes_free(&reply->output.beginning);
+    return spk_chat_prepare(engine->chat, conversation, &(spk_chat_options){0}, prompt,
+                            &reply->output, error);
 }
 
 spk_status answer_generate(spk_engine *engine, const options *parsed, const answer_limits *limits,
@@ -104,7 +134,10 @@ spk_status answer_generate(spk_engine *engine, const options *parsed, const answ
     spk_stream *stream = NULL;
     SPK_TRY(spk_stream_open(engine, &request, &stream, error));
     console_catch_interrupt(true);
-    spk_status status = drive(engine, stream, shown, reply, error);
+    spk_status status =
+        reply->output.format ? spk_reply_parse(&stream->reply, &reply->output, error) : SPK_OK;
+    status = status == SPK_OK ? drive(engine, stream, shown, reply, error) : status;
+    end_reasoning(reply);
     console_catch_interrupt(false);
     console_clear_progress();
     spk_stream_close(stream);
@@ -138,7 +171,9 @@ void answer_print_speed(const answer *reply) {
 }
 
 void answer_free(answer *reply) {
+    spk_bytes_free(&reply->output.beginning);
     spk_bytes_free(&reply->text);
+    spk_bytes_free(&reply->reasoning);
     free(reply->tokens.ids);
     json_decref(reply->logprobs);
     json_decref(reply->drafts);

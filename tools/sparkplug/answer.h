@@ -7,7 +7,10 @@
 
 /* Zeroed, it is empty. */
 typedef struct answer {
+    spk_output_setup output; /* has a format if the prompt is a conversation */
     spk_bytes text;
+    spk_bytes reasoning;
+    bool shows_reasoning; /* a line of it is open on standard error */
     spk_token_list tokens;
     json_t *logprobs; /* if they were asked for */
     json_t *drafts;   /* for JSON, with speculation */
@@ -23,7 +26,11 @@ typedef struct answer_limits {
 } answer_limits;
 
 spk_status answer_read_limits(const options *parsed, answer_limits *limits, spk_error *error);
-/* Unless the result is to be JSON, the text is printed as it comes. Ctrl-C ends it early. */
+/* Appends a conversation's tokens, and readies the reply to be parsed. */
+spk_status answer_prepare(const spk_engine *engine, const json_t *conversation,
+                          spk_token_list *prompt, answer *reply, spk_error *error);
+/* Unless the result is to be JSON, the text is printed as it comes, and the reasoning goes to
+ * standard error. Ctrl-C ends it early. */
 spk_status answer_generate(spk_engine *engine, const options *parsed, const answer_limits *limits,
                            const spk_token_list *prompt, answer *reply, spk_error *error);
 void answer_print_speed(const answer *reply);

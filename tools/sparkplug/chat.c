@@ -35,7 +35,7 @@ static void keep_first(chat *state, size_t count) {
 }
 
 /* Tokenizes the latest turns that leave room for a reply. The conversation itself stays whole. */
-static spk_status fit_prompt(chat *state, spk_error *error) {
+static spk_status fit_prompt(chat *state, answer *reply, spk_error *error) {
     uint32_t context = state->engine->context;
     json_t *shown = json_deep_copy(state->conversation);
     json_t *messages = json_object_get(shown, "messages");
@@ -43,7 +43,7 @@ static spk_status fit_prompt(chat *state, spk_error *error) {
     size_t dropped = 0;
     while (status == SPK_OK) {
         state->prompt.count = 0;
-        status = spk_chat_encode(state->engine->chat, shown, &state->prompt, NULL, error);
+        status = answer_prepare(state->engine, shown, &state->prompt, reply, error);
         if (state->prompt.count + SPK_MIN(REPLY_ROOM, context / 4) <= context ||
             json_array_size(messages) < state->kept + 3) {
             break;
@@ -60,15 +60,30 @@ static spk_status fit_prompt(chat *state, spk_error *error) {
     return status;
 }
 
+/* The template decides whether the model sees its earlier reasoning again. */
+static spk_status keep_reply(chat *state, const answer *reply, spk_error *error) {
+    SPK_TRY(conversation_add(state->conversation, "assistant", spk_bytes_text(&reply->text),
+                             reply->text.length, error));
+    json_t *message = json_array_get(state->messages, json_array_size(state->messages) - 1);
+    const spk_bytes *reasoning = &reply->reasoning;
+    if (reasoning->length > 0 &&
+        json_object_set_new(message, "reasoning_content",
+                            json_stringn(reasoning->data, reasoning->length)) != 0) {
+        return spk_fail_memory(error, "the conversation");
+    }
+    return SPK_OK;
+}
+
 /* Answers the last message. */
 static spk_status respond(chat *state, spk_error *error) {
-    SPK_TRY(fit_prompt(state, error));
     answer reply = {0};
-    spk_status status = answer_generate(state->engine, state->parsed, &state->limits,
-                                        &state->prompt, &reply, error);
+    spk_status status = fit_prompt(state, &reply, error);
     if (status == SPK_OK) {
-        status = conversation_add(state->conversation, "assistant", spk_bytes_text(&reply.text),
-                                  reply.text.length, error);
+        status = answer_generate(state->engine, state->parsed, &state->limits, &state->prompt,
+                                 &reply, error);
+    }
+    if (status == SPK_OK) {
+        status = keep_reply(state, &reply, error);
     }
     if (state->parsed->values[OPTION_VERBOSE]) {
         answer_print_speed(&reply);

@@ -35,7 +35,8 @@ static spk_status tokenize(const options *parsed, run *state, spk_error *error) 
     }
     if (spk_chat_format_has_template(engine->chat) || parsed->values[OPTION_SYSTEM] ||
         parsed->values[OPTION_TEMPLATE_ARGUMENTS]) {
-        return spk_chat_encode(engine->chat, state->conversation, &state->prompt.ids, NULL, error);
+        return answer_prepare(engine, state->conversation, &state->prompt.ids, &state->reply,
+                              error);
     }
     fputs("The model has no chat template, so it goes on from the prompt as plain text.\n", stderr);
     return input_tokenize(engine, SPK_TOKENIZE_ADD_BOS | SPK_TOKENIZE_LITERAL, &state->prompt,
@@ -50,8 +51,9 @@ static json_t *result_of(const run *state) {
                                           [SPK_STREAM_CONTEXT] = "context"};
     const answer *reply = &state->reply;
     json_t *devices = console_json_names(state->engine->device_names, state->engine->device_count);
-    return json_pack("{s:s%, s:o, s:o, s:o, s:i, s:i, s:s, s:I, s:f, s:f, s:O*, s:O*}", "text",
-                     spk_bytes_text(&reply->text), reply->text.length, "tokens",
+    return json_pack("{s:s%, s:s%, s:o, s:o, s:o, s:i, s:i, s:s, s:I, s:f, s:f, s:O*, s:O*}",
+                     "text", spk_bytes_text(&reply->text), reply->text.length, "reasoning",
+                     spk_bytes_text(&reply->reasoning), reply->reasoning.length, "tokens",
                      console_json_ids(reply->tokens.ids, reply->tokens.count), "prompt_tokens",
                      console_json_ids(state->prompt.ids.ids, state->prompt.ids.count), "devices",
                      devices, "drafted", reply->info.drafted, "accepted", reply->info.accepted,

@@ -1,1 +1,5 @@
-target_sources(spk_core PRIVATE chat.c conversation.c habits.c sources.c)
+target_sources(spk_core PRIVATE
+  capabilities.c chat.c conversation.c effort.c history.c output.c quotation.c rendering.c
+  schema.c sources.c
+  formats/format.c formats/gemma4.c formats/harmony.c formats/hermes.c formats/json_call.c
+  formats/llama3.c formats/mistral.c formats/qwen_xml.c)

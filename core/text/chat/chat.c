@@ -2,7 +2,12 @@
 #include "core/text/chat/chat.h"
 
 #include "core/text/chat/conversation.h"
+#include "core/text/chat/formats/format.h"
+#include "core/text/chat/message.h"
+#include "core/text/chat/rendering.h"
 #include "core/text/chat/sources.h"
+#include "loader/base/json.h"
+#include "loader/base/words.h"
 #include "support/fail.h"
 
 #include <stdlib.h>
@@ -12,7 +17,7 @@
 
 typedef struct variant {
     spk_template *compiled;
-    spk_chat_habits habits;
+    spk_chat_capabilities capabilities;
     spk_error problem; /* why it is there, but not compiled */
 } variant;
 
@@ -29,7 +34,8 @@ static spk_status compile(spk_chat_format *format, const spk_bytes *text, varian
         return SPK_OK;
     }
     SPK_TRY(spk_template_compile(text->data, text->length, &entry->compiled, error));
-    return spk_chat_habits_find(entry->compiled, format->special_tokens, &entry->habits, error);
+    return spk_chat_capabilities_find(entry->compiled, format->special_tokens, format->tokenizer,
+                                      &entry->capabilities, error);
 }
 
 /* A fault in the model's own template is kept for the requests that need it. */
@@ -95,6 +101,7 @@ void spk_chat_format_close(spk_chat_format *format) {
     }
     for (size_t index = 0; index < SPK_CHAT_VARIANTS; index++) {
         spk_template_destroy(format->variants[index].compiled);
+        free(format->variants[index].capabilities.tags.ids);
     }
     json_decref(format->special_tokens);
     free(format);
@@ -108,7 +115,7 @@ bool spk_chat_format_has_template(const spk_chat_format *format) {
     return is_present(&format->variants[SPK_CHAT_DEFAULT]);
 }
 
-static spk_status check_tools(const json_t *tools, const spk_chat_habits *habits,
+static spk_status check_tools(const json_t *tools, const spk_chat_capabilities *capabilities,
                               spk_error *error) {
     if (tools && !json_is_null(tools) && !json_is_array(tools)) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "tools must be a list.");
@@ -121,7 +128,7 @@ static spk_status check_tools(const json_t *tools, const spk_chat_habits *habits
                             index);
         }
     }
-    if (json_array_size(tools) > 0 && !habits->takes_tools) {
+    if (json_array_size(tools) > 0 && !capabilities->takes_tools) {
         return spk_fail(error, SPK_ERROR_ARGUMENT,
                         "the chat template has no place for tools. Leave them out, or give a "
                         "template that has with --chat-template-file.");
@@ -129,60 +136,112 @@ static spk_status check_tools(const json_t *tools, const spk_chat_habits *habits
     return SPK_OK;
 }
 
-static spk_status add_options(const spk_chat_format *format, json_t *options, json_t *variables,
-                              spk_error *error) {
-    if (options && !json_is_null(options) && !json_is_object(options)) {
-        return spk_fail(error, SPK_ERROR_ARGUMENT, "chat_template_kwargs must be an object.");
-    }
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(options, key, value) {
-        if (json_object_get(format->special_tokens, key) ||
-            (json_object_get(variables, key) && strcmp(key, "documents") != 0)) {
-            return spk_fail(error, SPK_ERROR_ARGUMENT,
-                            "chat_template_kwargs cannot set \"%s\". Leave it out.", key);
-        }
-        if (json_object_set(variables, key, value) != 0) {
-            return spk_fail_memory(error, "a conversation");
+/* Appends copies of the tools, each of which has a description. */
+static spk_status describe_tools(const json_t *tools, json_t *described, spk_error *error) {
+    for (size_t index = 0; index < json_array_size(tools); index++) {
+        json_t *tool = spk_json_copy(json_array_get(tools, index));
+        SPK_TRY(spk_message_add(described, tool, error));
+        json_t *function = json_object_get(tool, "function");
+        if (function && !json_is_string(json_object_get(function, "description"))) {
+            function = spk_json_copy(function);
+            SPK_TRY(spk_message_put(tool, "function", function, error));
+            SPK_TRY(spk_message_put(function, "description", json_string(""), error));
         }
     }
     return SPK_OK;
 }
 
-static spk_status render(const spk_chat_format *format, const variant *entry, const json_t *request,
-                         json_t *variables, const json_t *roles, spk_rendering *rendering,
-                         spk_error *error) {
+static spk_status add_variables(const spk_chat_format *format, json_t *given, json_t *variables,
+                                spk_error *error) {
+    if (given && !json_is_null(given) && !spk_json_is_object(given)) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT, "chat_template_kwargs must be an object.");
+    }
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(given, key, value) {
+        if (json_object_get(format->special_tokens, key) ||
+            spk_words_have("messages tools add_generation_prompt", key)) {
+            return spk_fail(error, SPK_ERROR_ARGUMENT,
+                            "chat_template_kwargs cannot set \"%s\". Leave it out.", key);
+        }
+        SPK_TRY(spk_message_put(variables, key, json_incref(value), error));
+    }
+    return SPK_OK;
+}
+
+/* The request's own variables come before its reasoning_effort, and that before the defaults. */
+static spk_status fill_variables(const spk_chat_format *format, const variant *entry,
+                                 const json_t *request, json_t *defaults, json_t *variables,
+                                 spk_error *error) {
+    const spk_chat_capabilities *capabilities = &entry->capabilities;
     const json_t *prompted = json_object_get(request, "add_generation_prompt");
     if (prompted && !json_is_null(prompted) && !json_is_boolean(prompted)) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "add_generation_prompt must be true or false.");
     }
     json_t *messages = json_object_get(variables, "messages");
     SPK_TRY(spk_conversation_shape(json_object_get(request, "messages"), entry->compiled,
-                                   &entry->habits, messages, error));
-    if (entry->habits.wants_parts) {
-        SPK_TRY(spk_conversation_make_parts(messages, error));
+                                   capabilities, messages, error));
+    SPK_TRY(capabilities->wants_parts ? spk_conversation_make_parts(messages, error) : SPK_OK);
+    const json_t *tools = json_object_get(request, "tools");
+    SPK_TRY(check_tools(tools, capabilities, error));
+    if (capabilities->needs_descriptions && json_array_size(tools) > 0) {
+        SPK_TRY(spk_message_put(variables, "tools", json_array(), error));
+        SPK_TRY(describe_tools(tools, json_object_get(variables, "tools"), error));
     }
-    SPK_TRY(check_tools(json_object_get(request, "tools"), &entry->habits, error));
-    SPK_TRY(
-        add_options(format, json_object_get(request, "chat_template_kwargs"), variables, error));
-    spk_template_input input = {format->special_tokens, variables, roles};
-    spk_status status = spk_template_render(entry->compiled, &input, rendering, error);
-    if (status == SPK_ERROR_ARGUMENT || status == SPK_ERROR_LIMIT) {
-        spk_error_prefix(error, "the chat template does not take this conversation: ");
+    SPK_TRY(add_variables(format, defaults, variables, error));
+    SPK_TRY(spk_effort_apply(entry->compiled, &capabilities->effort,
+                             json_object_get(request, "reasoning_effort"), variables, error));
+    return add_variables(format, json_object_get(request, "chat_template_kwargs"), variables,
+                         error);
+}
+
+static json_t *tools_of(const json_t *request) {
+    json_t *tools = json_object_get(request, "tools");
+    return json_array_size(tools) > 0 ? tools : NULL;
+}
+
+static spk_status render(const spk_chat_format *format, const variant *entry, const json_t *request,
+                         json_t *defaults, spk_rendering *rendering, spk_error *error) {
+    bool prompted = !json_is_false(json_object_get(request, "add_generation_prompt"));
+    json_t *variables = json_pack("{s[] sO? sn sb}", "messages", "tools", tools_of(request),
+                                  "documents", "add_generation_prompt", prompted);
+    json_t *roles = spk_conversation_roles();
+    spk_status status = variables && roles
+                            ? fill_variables(format, entry, request, defaults, variables, error)
+                            : spk_fail_memory(error, "a conversation");
+    if (status == SPK_OK) {
+        spk_template_input input = {format->special_tokens, variables, roles,
+                                    spk_conversation_is_result};
+        status = spk_template_render(entry->compiled, &input, rendering, error);
+        if (status == SPK_ERROR_ARGUMENT || status == SPK_ERROR_LIMIT) {
+            spk_error_prefix(error, "the chat template does not take this conversation: ");
+        }
+    }
+    json_decref(roles);
+    json_decref(variables);
+    if (status == SPK_OK && prompted) {
+        spk_rendering_open_turn(rendering, entry->capabilities.output);
     }
     return status;
 }
 
-static spk_status tokenize(const spk_chat_format *format, const spk_rendering *rendering,
-                           spk_token_list *tokens, spk_error *error) {
+static spk_status tokenize(const spk_chat_format *format, const variant *entry,
+                           spk_rendering *rendering, spk_token_list *tokens, spk_error *error) {
+    SPK_TRY(spk_bytes_check(&rendering->text, "a conversation", error));
+    SPK_TRY(spk_bytes_check(&rendering->marks, "a conversation", error));
+    spk_rendering_protect_tags(rendering, format->tokenizer, &entry->capabilities);
     int32_t bos = spk_tokenizer_facts(format->tokenizer).bos;
     size_t start = tokens->count;
-    if (format->adds_bos) {
-        SPK_TRY(spk_token_list_append(tokens, &bos, 1, error));
+    spk_status status = spk_token_list_append(tokens, &bos, format->adds_bos, error);
+    if (status == SPK_OK) {
+        status = spk_tokenizer_encode_marked(format->tokenizer, spk_bytes_text(&rendering->text),
+                                             spk_bytes_text(&rendering->marks),
+                                             rendering->text.length, tokens, error);
     }
-    SPK_TRY(spk_tokenizer_encode(format->tokenizer, spk_bytes_text(&rendering->text),
-                                 rendering->text.length, rendering->literal,
-                                 rendering->literal_count, tokens, error));
+    if (status != SPK_OK) {
+        tokens->count = start;
+        return status;
+    }
     size_t extra = 0;
     while (start + extra + 1 < tokens->count && tokens->ids[start + extra] == bos &&
            tokens->ids[start + extra + 1] == bos) {
@@ -196,40 +255,59 @@ static spk_status tokenize(const spk_chat_format *format, const spk_rendering *r
     return SPK_OK;
 }
 
-spk_status spk_chat_encode(const spk_chat_format *format, const json_t *request,
-                           spk_token_list *tokens, spk_bytes *text, spk_error *error) {
-    json_t *tools = json_object_get(request, "tools");
-    tools = json_array_size(tools) > 0 ? tools : NULL;
-    bool special = tools && is_present(&format->variants[SPK_CHAT_TOOL_USE]);
-    const variant *entry = &format->variants[special ? SPK_CHAT_TOOL_USE : SPK_CHAT_DEFAULT];
-    if (!is_present(entry)) {
+static spk_status choose_variant(const spk_chat_format *format, const json_t *request,
+                                 const variant **entry, spk_error *error) {
+    bool special = tools_of(request) && is_present(&format->variants[SPK_CHAT_TOOL_USE]);
+    *entry = &format->variants[special ? SPK_CHAT_TOOL_USE : SPK_CHAT_DEFAULT];
+    if (!is_present(*entry)) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED, "the model has no chat template. " REMEDY);
     }
-    if (!entry->compiled) {
-        *error = entry->problem;
-        return entry->problem.status;
+    if (!(*entry)->compiled) {
+        *error = (*entry)->problem;
+        return error->status;
     }
-    json_t *variables = json_pack(
-        "{s[] sO? sn sb}", "messages", "tools", tools, "documents", "add_generation_prompt",
-        !json_is_false(json_object_get(request, "add_generation_prompt")));
-    json_t *roles = spk_conversation_roles();
+    return SPK_OK;
+}
+
+spk_status spk_chat_encode(const spk_chat_format *format, const json_t *request,
+                           spk_token_list *tokens, spk_bytes *text, spk_error *error) {
+    const variant *entry = NULL;
+    SPK_TRY(choose_variant(format, request, &entry, error));
     spk_rendering rendering = {0};
-    size_t count = tokens->count;
-    spk_status status = variables && roles
-                            ? render(format, entry, request, variables, roles, &rendering, error)
-                            : spk_fail_memory(error, "a conversation");
-    if (status == SPK_OK) {
-        status = tokenize(format, &rendering, tokens, error);
-    }
+    spk_status status = render(format, entry, request, NULL, &rendering, error);
     if (status == SPK_OK && text) {
         spk_bytes_append(text, rendering.text.data, rendering.text.length);
         status = spk_bytes_check(text, "a conversation", error);
     }
-    if (status != SPK_OK) {
-        tokens->count = count;
+    if (status == SPK_OK) {
+        status = tokenize(format, entry, &rendering, tokens, error);
     }
     spk_rendering_free(&rendering);
-    json_decref(roles);
-    json_decref(variables);
+    return status;
+}
+
+spk_status spk_chat_prepare(const spk_chat_format *format, const json_t *request,
+                            const spk_chat_options *options, spk_token_list *tokens,
+                            spk_output_setup *setup, spk_error *error) {
+    const variant *entry = NULL;
+    *setup = (spk_output_setup){.tools = tools_of(request),
+                                .single_call = options->single_call || options->forced_name};
+    SPK_TRY(choose_variant(format, request, &entry, error));
+    setup->format = entry->capabilities.output;
+    if (setup->tools && entry->capabilities.takes_tools && setup->format == &spk_plain_format) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "tools cannot be used, as this chat template writes calls in a format that "
+                        "Sparkplug cannot read back. It reads those of " SPK_OUTPUT_FORMAT_NAMES
+                        ". Leave tools out, or give --chat-template-file.");
+    }
+    spk_rendering rendering = {0};
+    spk_status status = render(format, entry, request, options->variables, &rendering, error);
+    if (status == SPK_OK) {
+        status = spk_rendering_begin_reply(&rendering, options, setup, error);
+    }
+    if (status == SPK_OK) {
+        status = tokenize(format, entry, &rendering, tokens, error);
+    }
+    spk_rendering_free(&rendering);
     return status;
 }

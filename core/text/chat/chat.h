@@ -2,6 +2,7 @@
 #ifndef SPK_CORE_CHAT_H
 #define SPK_CORE_CHAT_H
 
+#include "core/text/chat/output.h"
 #include "core/text/tokenizer/tokenizer.h"
 #include "loader/base/bytes.h"
 
@@ -24,9 +25,23 @@ void spk_chat_format_close(spk_chat_format *format);
 bool spk_chat_format_has_template(const spk_chat_format *format);
 
 /* Appends a request's tokens and, unless `text` is NULL, its rendered text. The request is shaped
- * as OpenAI's: "messages", and optionally "tools", "chat_template_kwargs" and
+ * as OpenAI's: "messages", and optionally "tools", "reasoning_effort", "chat_template_kwargs" and
  * "add_generation_prompt" (true by default). Control strings inside it stay text. */
 spk_status spk_chat_encode(const spk_chat_format *format, const json_t *request,
                            spk_token_list *tokens, spk_bytes *text, spk_error *error);
+
+typedef struct spk_chat_options {
+    json_t *variables;       /* for the template, where the request sets none; may be NULL */
+    bool forces_call;        /* the prompt then writes the start of one */
+    const char *forced_name; /* NULL leaves the choice among the tools to the model */
+    bool single_call;
+} spk_chat_options;
+
+/* The same for a caller that will parse the reply, so tools are SPK_ERROR_UNSUPPORTED if the
+ * model's calls cannot be read. The setup points into the request. Free its `beginning` either
+ * way. */
+spk_status spk_chat_prepare(const spk_chat_format *format, const json_t *request,
+                            const spk_chat_options *options, spk_token_list *tokens,
+                            spk_output_setup *setup, spk_error *error);
 
 #endif

@@ -68,7 +68,7 @@ static jinja_text convert(jinja_run *run, jinja_value value, const field *form) 
     if (!jinja_is_number(value)) {
         return jinja_refuse(run, value, "a number to format").text;
     }
-    jinja_append_word(run, &text, form->plus && jinja_real(value) >= 0 ? "+" : "", false);
+    jinja_append_word(run, &text, form->plus && jinja_real(value) >= 0 ? "+" : "", 0);
     if ((conversion == 0 && form->precision < 0) || (conversion == 'd' && jinja_is_wide(value))) {
         bool counted = value.kind == JINJA_BOOLEAN && form->width > 0;
         jinja_repr(run, &text, counted ? jinja_integer(value.integer) : value);
@@ -86,7 +86,7 @@ static jinja_text convert(jinja_run *run, jinja_value value, const field *form) 
                  : conversion == 'o' ? "%s%" PRIo64
                                      : "%s%" PRIu64,
                  value.integer < 0 ? "-" : "", size);
-        jinja_append_word(run, &text, digits, false);
+        jinja_append_word(run, &text, digits, 0);
     }
     return text;
 }
@@ -97,7 +97,7 @@ static void put_field(jinja_run *run, jinja_text *out, jinja_value value, const 
     int align = form->align ? form->align : jinja_is_number(value) ? '>' : '<';
     int64_t before = align == '<' ? 0 : align == '^' ? room / 2 : room;
     if (align == '=' && take(&text, "+-")) {
-        jinja_append_code(run, out, text.data[-1], false);
+        jinja_append_code(run, out, text.data[-1], 0);
     }
     jinja_append_times(run, out, form->fill, before);
     jinja_append(run, out, text);

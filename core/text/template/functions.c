@@ -106,7 +106,7 @@ static jinja_value strftime_now(jinja_run *run, const jinja_call *call) {
             field[strftime(field, sizeof field, directive, &local)] = '\0';
 #pragma GCC diagnostic pop
         }
-        jinja_append_word(run, &out, field, jinja_is_literal(pattern, start));
+        jinja_append_word(run, &out, field, jinja_mark(pattern, start));
     }
     return jinja_string(out);
 }

@@ -111,7 +111,7 @@ static size_t read_escape(lexer *scan, size_t offset, jinja_text *text) {
     char letter = peek(scan, offset);
     const char *simple = memchr(letters, letter, sizeof letters - 1);
     if (simple) {
-        jinja_append_code(scan->run, text, "\\'\"\a\b\f\n\r\t\v"[simple - letters], false);
+        jinja_append_code(scan->run, text, "\\'\"\a\b\f\n\r\t\v"[simple - letters], 0);
     }
     if (simple || letter == '\n') {
         return offset + 1;
@@ -119,7 +119,7 @@ static size_t read_escape(lexer *scan, size_t offset, jinja_text *text) {
     int base = digit_value(letter) < 8 ? 8 : 16;
     size_t digits = base == 8 ? 3 : letter == 'x' ? 2 : letter == 'u' ? 4 : letter == 'U' ? 8 : 0;
     if (digits == 0) {
-        jinja_append_word(scan->run, text, "\\", false);
+        jinja_append_word(scan->run, text, "\\", 0);
         return offset;
     }
     int64_t code = 0;
@@ -129,7 +129,7 @@ static size_t read_escape(lexer *scan, size_t offset, jinja_text *text) {
     if ((base == 16 && digits > 0) || code > 0x10FFFF || !utf8proc_codepoint_valid((int32_t)code)) {
         jinja_fail(scan->run, "a \\%c escape does not name a character", letter);
     } else {
-        jinja_append_code(scan->run, text, (int32_t)code, false);
+        jinja_append_code(scan->run, text, (int32_t)code, 0);
     }
     return offset;
 }

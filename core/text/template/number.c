@@ -31,7 +31,7 @@ void jinja_append_float(jinja_run *run, jinja_text *out, double number, char con
         memmove(point + 1, rest, strlen(rest) + 1);
         *point = '.';
     }
-    jinja_append_word(run, out, digits, false);
+    jinja_append_word(run, out, digits, 0);
 }
 
 void jinja_append_shortest(jinja_run *run, jinja_text *out, double number) {

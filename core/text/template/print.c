@@ -10,7 +10,7 @@
 #define ESCAPE_CAPACITY 24
 
 static void put(jinja_run *run, jinja_text *out, const char *word) {
-    jinja_append_word(run, out, word, false);
+    jinja_append_word(run, out, word, 0);
 }
 
 static bool is_printable(int32_t code) {
@@ -53,7 +53,7 @@ static void put_quoted(jinja_run *run, jinja_text *out, jinja_text text,
         size_t start = offset;
         if (escape(jinja_next_code(text, &offset), quote[0], json, escaped)) {
             jinja_append(run, out, jinja_cut(text, written, start));
-            jinja_append_word(run, out, escaped, jinja_is_literal(text, start));
+            jinja_append_word(run, out, escaped, jinja_mark(text, start));
             written = offset;
         }
     }

@@ -28,21 +28,21 @@ jinja_value jinja_change_case(jinja_run *run, const jinja_call *call) {
     jinja_text out = {.data = "", .markup = text.markup};
     int32_t previous = -1;
     for (size_t offset = 0; offset < text.length && run->status == SPK_OK;) {
-        bool literal = jinja_is_literal(text, offset);
+        char mark = jinja_mark(text, offset);
         int32_t code = jinja_next_code(text, &offset);
         bool raised = is_raised(call->variant, previous);
         size_t ahead = offset;
         if (raised && code == 0xDF) { /* sharp s */
             bool titled = call->variant == JINJA_CAPITALIZE || call->variant == JINJA_TITLE;
-            jinja_append_word(run, &out, titled ? "Ss" : "SS", literal);
+            jinja_append_word(run, &out, titled ? "Ss" : "SS", mark);
         } else if (!raised && code == 0x130) { /* I keeps its dot */
-            jinja_append_word(run, &out, "i\xCC\x87", literal);
+            jinja_append_word(run, &out, "i\xCC\x87", mark);
         } else if (!raised && code == 0x3A3 && previous >= 0 && is_cased(previous) &&
                    (offset == text.length || !is_cased(jinja_next_code(text, &ahead)))) {
-            jinja_append_code(run, &out, 0x3C2, literal); /* a word's last sigma */
+            jinja_append_code(run, &out, 0x3C2, mark); /* a word's last sigma */
         } else {
             jinja_append_code(run, &out, raised ? utf8proc_toupper(code) : utf8proc_tolower(code),
-                              literal);
+                              mark);
         }
         previous = code;
     }

@@ -71,18 +71,18 @@ bool spk_template_has_string(const spk_template *compiled, const char *text) {
 }
 
 typedef struct origin {
-    bool literal;
-    const json_t *roles;
+    char mark;
+    const spk_template_input *input;
 } origin;
 
-static jinja_value import_string(jinja_run *run, const char *data, size_t length, bool literal) {
+static jinja_value import_string(jinja_run *run, const char *data, size_t length, char mark) {
     if (length > SPK_TEMPLATE_TEXT_LIMIT) {
         jinja_stop(run, SPK_ERROR_LIMIT, "a string is longer than the limit of %d MiB",
                    SPK_TEMPLATE_TEXT_LIMIT >> 20);
         return JINJA_NOTHING;
     }
     run->imported += length;
-    return jinja_string((jinja_text){.data = data, .length = (uint32_t)length, .literal = literal});
+    return jinja_string((jinja_text){.data = data, .length = (uint32_t)length, .mark = mark});
 }
 
 static jinja_value import_number(const json_t *json) {
@@ -113,16 +113,18 @@ static void import_members(jinja_run *run, const json_t *object, origin from, ji
         const char *key = json_object_iter_key(member);
         const json_t *value = json_object_iter_value(member);
         origin inner = from;
-        inner.literal &= !(strcmp(key, "role") == 0 && is_listed(from.roles, value));
+        if (strcmp(key, "role") == 0 && is_listed(from.input->roles, value)) {
+            inner.mark = 0;
+        }
         jinja_push(run, pairs,
-                   import_string(run, key, json_object_iter_key_len(member), from.literal));
+                   import_string(run, key, json_object_iter_key_len(member), from.mark));
         jinja_push(run, pairs, import(run, value, inner));
     }
 }
 
 static jinja_value import(jinja_run *run, const json_t *json, origin from) {
     if (json_is_string(json)) {
-        return import_string(run, json_string_value(json), json_string_length(json), from.literal);
+        return import_string(run, json_string_value(json), json_string_length(json), from.mark);
     }
     if (spk_json_is_number(json)) {
         return import_number(json);
@@ -132,6 +134,9 @@ static jinja_value import(jinja_run *run, const json_t *json, origin from) {
     }
     if (json_is_null(json) || !jinja_enter(run)) {
         return JINJA_NULL;
+    }
+    if (from.mark && from.input->is_foreign && from.input->is_foreign(json)) {
+        from.mark |= SPK_TEXT_FOREIGN;
     }
     jinja_list items = {.capacity = 2 * json_object_size(json) + json_array_size(json)};
     items.capacity += items.capacity % 2;
@@ -146,19 +151,10 @@ static jinja_value import(jinja_run *run, const json_t *json, origin from) {
 }
 
 static spk_status export(jinja_text text, spk_rendering *rendering, spk_error *error) {
-    size_t capacity = 0;
+    spk_bytes_append(&rendering->marks, text.data, text.length);
+    SPK_TRY(spk_bytes_check(&rendering->marks, "a template's output", error));
     for (size_t offset = 0; offset < text.length; offset++) {
-        size_t start = offset;
-        while (offset < text.length && jinja_is_literal(text, offset)) {
-            offset++;
-        }
-        if (offset == start) {
-            continue;
-        }
-        if (!SPK_RESERVE(rendering->literal, capacity, rendering->literal_count + 1)) {
-            return spk_fail_memory(error, "a template's output");
-        }
-        rendering->literal[rendering->literal_count++] = (spk_span){start, offset};
+        rendering->marks.data[offset] = jinja_mark(text, offset);
     }
     spk_bytes_append(&rendering->text, text.data, text.length);
     return spk_bytes_check(&rendering->text, "a template's output", error);
@@ -171,8 +167,8 @@ spk_status spk_template_render(const spk_template *compiled, const spk_template_
     jinja_scope *given = jinja_scope_open(&run, NULL);
     jinja_text out = JINJA_EMPTY;
     if (given) {
-        import_members(&run, input->trusted, (origin){false, NULL}, &given->variables);
-        import_members(&run, input->request, (origin){true, input->roles}, &given->variables);
+        import_members(&run, input->trusted, (origin){0, input}, &given->variables);
+        import_members(&run, input->request, (origin){SPK_TEXT_LITERAL, input}, &given->variables);
         /* Most of the output is the request's text, and would be copied again as it grew. */
         jinja_reserve(&run, &out, SPK_MIN(2 * run.imported, SPK_TEMPLATE_TEXT_LIMIT));
         jinja_execute(&run, jinja_scope_open(&run, given), compiled->statements, &out);
@@ -187,6 +183,6 @@ spk_status spk_template_render(const spk_template *compiled, const spk_template_
 
 void spk_rendering_free(spk_rendering *rendering) {
     spk_bytes_free(&rendering->text);
-    free(rendering->literal);
+    spk_bytes_free(&rendering->marks);
     *rendering = (spk_rendering){0};
 }

@@ -38,12 +38,13 @@ typedef struct spk_template_input {
     /* A list of strings, or NULL. A request's "role" that is among them is not literal, as some
      * templates spell a control string from it: '<|' + role + '|>'. */
     const json_t *roles;
+    /* Picks the request's values whose strings are also foreign. It may be NULL. */
+    bool (*is_foreign)(const json_t *value);
 } spk_template_input;
 
 typedef struct spk_rendering {
     spk_bytes text;
-    spk_span *literal; /* ascending, and apart */
-    size_t literal_count;
+    spk_bytes marks; /* for each byte: 0, or the tokenizer's SPK_TEXT_ flags */
 } spk_rendering;
 
 /* What jinja2 would raise, raise_exception included, is SPK_ERROR_ARGUMENT. A failure leaves

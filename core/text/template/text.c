@@ -24,8 +24,8 @@ jinja_text jinja_cut(jinja_text text, size_t start, size_t end) {
     return text;
 }
 
-bool jinja_is_literal(jinja_text text, size_t offset) {
-    return text.buffer ? text.data[text.buffer->capacity + offset] != 0 : text.literal;
+char jinja_mark(jinja_text text, size_t offset) {
+    return (char)(text.buffer ? text.data[text.buffer->capacity + offset] : text.mark);
 }
 
 bool jinja_same(jinja_text left, jinja_text right) {
@@ -53,7 +53,7 @@ static void copy_in(struct jinja_buffer *buffer, jinja_text text) {
     if (text.buffer) {
         memcpy(bytes + buffer->capacity, text.data + text.buffer->capacity, text.length);
     } else {
-        memset(bytes + buffer->capacity, text.literal, text.length);
+        memset(bytes + buffer->capacity, text.mark, text.length);
     }
     buffer->used += text.length;
 }
@@ -97,17 +97,17 @@ void jinja_append(jinja_run *run, jinja_text *text, jinja_text more) {
     text->length = (uint32_t)length;
 }
 
-void jinja_append_word(jinja_run *run, jinja_text *text, const char *word, bool literal) {
+void jinja_append_word(jinja_run *run, jinja_text *text, const char *word, char mark) {
     jinja_text more = jinja_borrow(word);
-    more.literal = literal;
+    more.mark = mark;
     jinja_append(run, text, more);
 }
 
-void jinja_append_code(jinja_run *run, jinja_text *text, int32_t code, bool literal) {
+void jinja_append_code(jinja_run *run, jinja_text *text, int32_t code, char mark) {
     utf8proc_uint8_t bytes[4];
     uint32_t length = (uint32_t)utf8proc_encode_char(code, bytes);
     jinja_append(run, text,
-                 (jinja_text){.data = (const char *)bytes, .length = length, .literal = literal});
+                 (jinja_text){.data = (const char *)bytes, .length = length, .mark = mark});
 }
 
 void jinja_append_times(jinja_run *run, jinja_text *text, jinja_text more, int64_t times) {
@@ -217,8 +217,7 @@ jinja_text jinja_escape(jinja_run *run, jinja_text text) {
     for (size_t offset = 0; offset < text.length && run->status == SPK_OK; offset++) {
         const char *found = memchr(special, text.data[offset], sizeof special - 1);
         if (found) {
-            jinja_append_word(run, &escaped, entities[found - special],
-                              jinja_is_literal(text, offset));
+            jinja_append_word(run, &escaped, entities[found - special], jinja_mark(text, offset));
         } else {
             jinja_append(run, &escaped, jinja_cut(text, offset, offset + 1));
         }

@@ -10,8 +10,8 @@ typedef struct jinja_text {
     struct jinja_buffer
         *buffer; /* holds the bytes and a mark for each; NULL if they are borrowed */
     uint32_t length;
-    bool literal; /* the mark of all borrowed bytes */
-    bool markup;  /* passed through `safe`, which makes `+` escape the other side */
+    char mark;   /* of all borrowed bytes: 0, or the tokenizer's SPK_TEXT_ flags */
+    bool markup; /* passed through `safe`, which makes `+` escape the other side */
 } jinja_text;
 
 #define JINJA_EMPTY ((jinja_text){.data = ""})
@@ -27,7 +27,7 @@ enum {
 
 jinja_text jinja_borrow(const char *terminated);
 jinja_text jinja_cut(jinja_text text, size_t start, size_t end);
-bool jinja_is_literal(jinja_text text, size_t offset);
+char jinja_mark(jinja_text text, size_t offset);
 bool jinja_same(jinja_text left, jinja_text right);
 bool jinja_spells(jinja_text text, const char *word);
 /* Whether it is one of `words`, which single spaces part. */
@@ -36,8 +36,8 @@ bool jinja_among(jinja_text text, const char *words);
 /* Moves the text to a buffer with room for so many bytes in all; false if the run has failed. */
 bool jinja_reserve(jinja_run *run, jinja_text *text, size_t capacity);
 void jinja_append(jinja_run *run, jinja_text *text, jinja_text more);
-void jinja_append_word(jinja_run *run, jinja_text *text, const char *word, bool literal);
-void jinja_append_code(jinja_run *run, jinja_text *text, int32_t code, bool literal);
+void jinja_append_word(jinja_run *run, jinja_text *text, const char *word, char mark);
+void jinja_append_code(jinja_run *run, jinja_text *text, int32_t code, char mark);
 void jinja_append_times(jinja_run *run, jinja_text *text, jinja_text more, int64_t times);
 
 /* The character at *offset, which moves past it. */

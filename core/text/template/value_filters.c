@@ -62,7 +62,7 @@ static jinja_value to_json(jinja_run *run, const jinja_call *call) {
 static jinja_value indent(jinja_run *run, const jinja_call *call) {
     jinja_text margin = indentation(run, call->given[0]);
     jinja_text text = jinja_need_text(run, call->self);
-    jinja_append_word(run, &text, "\n", false);
+    jinja_append_word(run, &text, "\n", 0);
     jinja_list lines = jinja_lines(run, text, false);
     jinja_text out = {.data = "", .markup = text.markup};
     for (size_t index = 0; index < lines.count; index++) {
@@ -71,7 +71,7 @@ static jinja_value indent(jinja_run *run, const jinja_call *call) {
                                 : line.length > 0 || jinja_truth(call->given[2]);
         if (index > 0) {
             jinja_text before = lines.items[index - 1].text;
-            jinja_append_word(run, &out, "\n", jinja_is_literal(before, before.length));
+            jinja_append_word(run, &out, "\n", jinja_mark(before, before.length));
         }
         jinja_append(run, &out, moved ? margin : JINJA_EMPTY);
         jinja_append(run, &out, line);

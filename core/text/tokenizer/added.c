@@ -48,16 +48,16 @@ static int32_t longest_at(const spk_added_tokens *added, const spk_vocabulary *v
                           spk_marked_text text, size_t start, size_t *end) {
     int32_t id = -1;
     int32_t node = 0;
-    bool marked = false;
+    int marks = 0;
     for (size_t at = start; at < text.length; at++) {
         const spk_pair *edge = spk_pair_map_find(&added->edges, node, (uint8_t)text.data[at]);
         if (!edge) {
             break;
         }
         node = (int32_t)edge->rank;
-        marked = marked || text.marks[at];
-        if (edge->id >= 0 &&
-            !(marked && (vocabulary->tokens[edge->id].flags & SPK_TOKEN_CONTROL))) {
+        marks |= text.marks[at];
+        if (edge->id >= 0 && !(marks & SPK_TEXT_PLAIN) &&
+            !(marks && (vocabulary->tokens[edge->id].flags & SPK_TOKEN_CONTROL))) {
             id = edge->id;
             *end = at + 1;
         }

@@ -14,7 +14,8 @@ spk_status spk_added_tokens_insert(spk_added_tokens *added, spk_string text, int
                                    spk_error *error);
 
 /* The first from `from` on, with the white space that it strips; or -1, and an empty span at the
- * end. A control token that touches a marked byte does not count. */
+ * end. A control token that touches a marked byte does not count, nor any token that touches
+ * a plain one. */
 int32_t spk_added_tokens_find(const spk_added_tokens *added, const spk_vocabulary *vocabulary,
                               spk_marked_text text, size_t from, spk_span *found);
 

@@ -29,7 +29,10 @@ static void substitute(const rewriting *work, spk_span old, const char *text, si
     spk_bytes_append(&work->draft->data, text, length);
     spk_bytes_append(marks, text, length);
     if (length > 0 && !marks->failed) {
-        bool marked = memchr(work->source.marks + old.start, 1, old.end - old.start) != NULL;
+        int marked = 0;
+        for (size_t at = old.start; at < old.end; at++) {
+            marked |= work->source.marks[at];
+        }
         memset(marks->data + marks->length - length, marked, length);
     }
 }

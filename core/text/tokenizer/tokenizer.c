@@ -170,23 +170,13 @@ static spk_status encode(const spk_tokenizer *tokenizer, spk_workspace *workspac
     return SPK_OK;
 }
 
-spk_status spk_tokenizer_encode(const spk_tokenizer *tokenizer, const char *text, size_t length,
-                                const spk_span *literal, size_t literal_count,
-                                spk_token_list *tokens, spk_error *error) {
+spk_status spk_tokenizer_encode_marked(const spk_tokenizer *tokenizer, const char *text,
+                                       const char *marks, size_t length, spk_token_list *tokens,
+                                       spk_error *error) {
     if (length > SPK_TEXT_LIMIT) {
         return spk_fail(error, SPK_ERROR_LIMIT,
                         "the text has %zu bytes, and the tokenizer takes %s. Give it in parts.",
                         length, spk_label_size(SPK_TEXT_LIMIT).text);
-    }
-    char *marks = calloc(length + 1, 1);
-    if (!marks) {
-        return spk_fail_memory(error, "the text's tokens");
-    }
-    for (size_t at = 0; at < literal_count; at++) {
-        size_t end = SPK_MIN(literal[at].end, length);
-        if (literal[at].start < end) {
-            memset(marks + literal[at].start, 1, end - literal[at].start);
-        }
     }
     size_t count_before = tokens->count;
     spk_workspace workspace = {.merger.vocabulary = &tokenizer->vocabulary};
@@ -196,6 +186,23 @@ spk_status spk_tokenizer_encode(const spk_tokenizer *tokenizer, const char *text
         tokens->count = count_before;
     }
     spk_workspace_free(&workspace);
+    return status;
+}
+
+spk_status spk_tokenizer_encode(const spk_tokenizer *tokenizer, const char *text, size_t length,
+                                const spk_span *literal, size_t literal_count,
+                                spk_token_list *tokens, spk_error *error) {
+    char *marks = calloc(length + 1, 1);
+    if (!marks) {
+        return spk_fail_memory(error, "the text's tokens");
+    }
+    for (size_t at = 0; at < literal_count; at++) {
+        size_t end = SPK_MIN(literal[at].end, length);
+        if (literal[at].start < end) {
+            memset(marks + literal[at].start, SPK_TEXT_LITERAL, end - literal[at].start);
+        }
+    }
+    spk_status status = spk_tokenizer_encode_marked(tokenizer, text, marks, length, tokens, error);
     free(marks);
     return status;
 }

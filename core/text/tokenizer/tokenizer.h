@@ -39,6 +39,18 @@ spk_status spk_tokenizer_encode(const spk_tokenizer *tokenizer, const char *text
                                 const spk_span *literal, size_t literal_count,
                                 spk_token_list *tokens, spk_error *error);
 
+/* What a byte of a text may be marked as. */
+enum {
+    SPK_TEXT_LITERAL = 1, /* users wrote it, so no control token may touch it */
+    SPK_TEXT_FOREIGN = 2, /* a tool gave it; such a byte is also literal */
+    SPK_TEXT_PLAIN = 4,   /* no added token at all may touch it */
+};
+
+/* The same, with a mark for each byte. */
+spk_status spk_tokenizer_encode_marked(const spk_tokenizer *tokenizer, const char *text,
+                                       const char *marks, size_t length, spk_token_list *tokens,
+                                       spk_error *error);
+
 /* The bytes that a token stands for, which need not be whole characters; a control token's are its
  * string. Empty for an id outside the vocabulary, as a padded output head can give. */
 spk_string spk_tokenizer_piece(const spk_tokenizer *tokenizer, int32_t id);

@@ -37,13 +37,13 @@ START_TEST(the_text_is_the_same_wherever_tokens_end) {
         for (size_t start = 0, end = 1; end <= length && !stopped; end++) {
             if (end == length || (cuts >> (end - 1) & 1)) {
                 size_t before = reply.released;
-                stopped = spk_reply_append(&reply, (spk_string){bytes + start, end - start});
+                stopped = spk_reply_append(&reply, (spk_string){bytes + start, end - start}, false);
                 start = end;
                 ck_assert(reply.released >= before && reply.released <= strlen(expected) &&
                           spk_utf8_valid_length(expected, reply.released) == reply.released);
             }
         }
-        spk_reply_finish(&reply);
+        spk_reply_finish(&reply, true);
         ck_assert(stopped == cases[_i].stopped && reply.released == strlen(expected));
         ck_assert_str_eq(spk_bytes_text(&reply.text), expected);
         spk_reply_free(&reply);
@@ -55,9 +55,9 @@ START_TEST(only_what_could_begin_a_stop_string_is_held_back) {
     spk_reply reply = {0};
     spk_error error;
     ASSERT_OK(spk_reply_set_stops(&reply, (const char *[]){"END"}, 1, &error));
-    spk_reply_append(&reply, (spk_string){"an EN", 5});
+    spk_reply_append(&reply, (spk_string){"an EN", 5}, false);
     ck_assert_uint_eq(reply.released, 3);
-    spk_reply_append(&reply, (spk_string){"T", 1});
+    spk_reply_append(&reply, (spk_string){"T", 1}, false);
     ck_assert_uint_eq(reply.released, 6);
     ASSERT_FAILS(spk_reply_set_stops(&reply, (const char *[]){"\xff"}, 1, &error),
                  SPK_ERROR_ARGUMENT, "not UTF-8");

@@ -1,5 +1,4 @@
-spk_add_test_program(sort_reply SOURCES sort_reply.c LIBRARIES spk_sorter)
-foreach(topic batching client json life limits sampling sorter)
+foreach(topic batching client json life limits sampling replies)
   spk_add_python_test(test_serve_${topic}.py)
 endforeach()
 spk_sanitize_in_ci(address thread TESTS test_serve_client test_serve_limits NEEDS flawed)

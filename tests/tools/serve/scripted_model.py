@@ -65,4 +65,7 @@ def build(scripts, answers, controls, template):
                 head[number, axis] = weight
                 axis, weight = next_axis, 1000
         head[END_OF_TURN, axis] = weight
+    for control in controls:
+        if control not in vocabulary:
+            add_token(control)
     return model

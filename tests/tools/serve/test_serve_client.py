@@ -80,13 +80,12 @@ def client(serve_module, dense):
     return client_of(serve_module(dense, "-c", 1024))
 
 
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def ask(request, actor):
+def chooser(usual_client, streamed):
     """Gives the one choice of a chat; a stream is put together by the client's own code."""
 
-    def ask(messages, client=actor, **more):
+    def ask(messages, client=usual_client, **more):
         messages = user(messages) if isinstance(messages, str) else messages
-        if not request.param:
+        if not streamed:
             return client.chat.completions.create(model="any", messages=messages, **more).choices[0]
         state = openai.lib.streaming.chat.ChatCompletionStreamState()
         for chunk in client.chat.completions.create(
@@ -96,6 +95,11 @@ def ask(request, actor):
         return state.current_completion_snapshot.choices[0]
 
     return ask
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def ask(request, actor):
+    return chooser(actor, request.param)
 
 
 def user(text):
@@ -185,7 +189,11 @@ def test_template_variables_reach_the_template(ask, serve, tmp_path):
     on, off = ({"chat_template_kwargs": {"enable_thinking": value}} for value in (True, False))
     flags = ["--chat-template-kwargs", '{"enable_thinking": true}']
     thinker = client_of(start_scripted(serve, tmp_path, "{}", *flags))
-    for choice in (ask("#inside", extra_body=on), ask("#inside", thinker)):
+    for choice in (
+        ask("#inside", extra_body=on),
+        ask("#inside", thinker),
+        ask("#inside", reasoning_effort="low"),
+    ):
         assert choice.message.reasoning_content == "Already thinking."
         assert choice.message.content == "It is five."
     for more in ({"extra_body": off}, {"reasoning_effort": "none"}):

@@ -3,11 +3,11 @@
 
 #include "loader/base/array.h"
 #include "loader/base/file.h"
+#include "loader/base/slice.h"
 #include "loader/base/text.h"
 #include "loader/base/words.h"
 #include "loader/settings/value.h"
 #include "support/fail.h"
-#include "tools/sparkplug/serve/slice.h"
 
 #include <arpa/inet.h>
 #include <openssl/crypto.h>
@@ -44,12 +44,12 @@ static spk_status add_keys(const source *from, const char *text, spk_bytes *keys
                            spk_error *error) {
     while (*text) {
         size_t length = strcspn(text, from->separators);
-        slice key = slice_trim((slice){text, text + length});
-        if (slice_find(key, "\n")) {
+        spk_slice key = spk_slice_trim((spk_slice){text, text + length});
+        if (spk_slice_find(key, "\n")) {
             return refuse_empty(from, error);
         }
-        if (slice_length(key) > 0) {
-            spk_bytes_format(keys, "%.*s\n", (int)slice_length(key), key.start);
+        if (spk_slice_length(key) > 0) {
+            spk_bytes_format(keys, "%.*s\n", (int)spk_slice_length(key), key.start);
         }
         text += length + (text[length] != '\0');
     }

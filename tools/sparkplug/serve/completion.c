@@ -1,7 +1,7 @@
 /* Waits for a job's tokens, and writes them as a reply or as server-sent events. */
 #include "tools/sparkplug/serve/completion.h"
 
-#include "tools/sparkplug/serve/shapes.h"
+#include "tools/sparkplug/serve/responses.h"
 
 #include <poll.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 struct completion {
     service *shared;
     int socket;
-    order wanted;
+    completion_request wanted;
     job *work;
     identifier id;
     json_int_t created;
@@ -36,19 +36,10 @@ void append_json(spk_bytes *out, json_t *value) {
 
 static spk_status prepare(completion *answer, spk_bytes *body, const spk_engine *engine,
                           fault *problem) {
-    order *wanted = &answer->wanted;
-    SPK_TRY(order_read(wanted, body, answer->shared, engine, problem));
+    completion_request *wanted = &answer->wanted;
+    SPK_TRY(request_read(wanted, body, answer->shared, engine, problem));
     spk_bytes_free(body);
-    SPK_TRY(order_plan(wanted, answer->shared, engine, answer->work, &problem->error));
-    for (size_t i = 0; i < answer->work->task_count; i++) {
-        sorter *sorted = &answer->choices[i].sorted;
-        sorted->state = wanted->in_reasoning ? SORTER_REASONING : SORTER_START;
-        sorted->tools = wanted->tools;
-        sorted->single_call = wanted->single_call;
-        SPK_TRY(sorter_feed(sorted, spk_bytes_text(&wanted->beginning), wanted->beginning.length,
-                            false, &problem->error));
-    }
-    return SPK_OK;
+    return request_plan(wanted, answer->shared, engine, answer->work, &problem->error);
 }
 
 completion *completion_begin(service *shared, bool chat, spk_bytes *body, int socket,
@@ -61,7 +52,7 @@ completion *completion_begin(service *shared, bool chat, spk_bytes *body, int so
     answer->shared = shared;
     answer->socket = socket;
     answer->wanted.chat = chat;
-    answer->id = shape_identifier(chat ? "chatcmpl-" : "cmpl-");
+    answer->id = response_identifier(chat ? "chatcmpl-" : "cmpl-");
     answer->created = time(NULL);
     answer->keep_alive =
         (uint64_t)(spk_settings_number(shared->settings, "server.keep_alive") * (double)SECOND);
@@ -86,9 +77,8 @@ void completion_end(completion *answer) {
     }
     for (size_t i = 0; i < MAX_CHOICES; i++) {
         progress_free(&answer->gained[i]);
-        sorter_free(&answer->choices[i].sorted);
     }
-    order_free(&answer->wanted);
+    request_free(&answer->wanted);
     free(answer);
 }
 
@@ -97,7 +87,7 @@ bool completion_is_streamed(const completion *answer) {
 }
 
 static json_t *envelope(const completion *answer, json_t *choices) {
-    const order *wanted = &answer->wanted;
+    const completion_request *wanted = &answer->wanted;
     const char *kind = !wanted->chat      ? "text_completion"
                        : wanted->streamed ? "chat.completion.chunk"
                                           : "chat.completion";
@@ -109,8 +99,8 @@ static json_t *envelope(const completion *answer, json_t *choices) {
 
 static json_t *with_totals(const completion *answer, json_t *choices) {
     json_t *reply = envelope(answer, choices);
-    if (!shape_totals(reply, &answer->wanted, answer->gained, answer->work->task_count,
-                      answer->work->submitted_at)) {
+    if (!response_totals(reply, &answer->wanted, answer->gained, answer->work->task_count,
+                         answer->work->submitted_at)) {
         json_decref(reply);
         return NULL;
     }
@@ -128,8 +118,8 @@ static spk_status write_whole(completion *answer, spk_bytes *out, spk_error *err
     spk_status status = SPK_OK;
     for (size_t i = 0; i < answer->work->task_count && status == SPK_OK; i++) {
         json_t *entry = NULL;
-        status = shape_choice(&answer->wanted, i, &answer->choices[i], &answer->gained[i], &entry,
-                              error);
+        status = response_choice(&answer->wanted, i, &answer->choices[i], &answer->gained[i],
+                                 &entry, error);
         out->failed |= json_array_append_new(choices, entry) != 0;
     }
     append_json(out, with_totals(answer, choices));
@@ -141,7 +131,7 @@ static spk_status write_events(completion *answer, bool over, spk_bytes *out, sp
         choice *state = &answer->choices[i];
         for (bool more = !state->finished; more;) {
             json_t *entry = NULL;
-            SPK_TRY(shape_choice(&answer->wanted, i, state, &answer->gained[i], &entry, error));
+            SPK_TRY(response_choice(&answer->wanted, i, state, &answer->gained[i], &entry, error));
             more = entry && !state->finished;
             if (entry) {
                 append_event(out, envelope(answer, json_pack("[o]", entry)));

@@ -2,11 +2,11 @@
 #include "tools/sparkplug/serve/http.h"
 
 #include "loader/base/array.h"
+#include "loader/base/slice.h"
 #include "loader/base/words.h"
 #include "tools/sparkplug/console.h"
 #include "tools/sparkplug/serve/access.h"
 #include "tools/sparkplug/serve/completion.h"
-#include "tools/sparkplug/serve/slice.h"
 
 #include <microhttpd.h>
 #include <stdlib.h>
@@ -220,17 +220,17 @@ static const route routes[] = {
 static const route preflight = {"", "OPTIONS", answer_preflight, true};
 
 static const route *find_route(const char *url) {
-    slice path = {url, url + strlen(url)};
+    spk_slice path = {url, url + strlen(url)};
     /* A base URL that ends in a slash gives a doubled or a trailing one. */
-    while (slice_length(path) > 1 && path.end[-1] == '/') {
+    while (spk_slice_length(path) > 1 && path.end[-1] == '/') {
         path.end--;
     }
-    path.start += strncmp(path.start, "//", 2) == 0 && slice_length(path) > 1;
-    slice_take(&path, "/v1");
-    path.start += strncmp(path.start, "//", 2) == 0 && slice_length(path) > 1;
+    path.start += strncmp(path.start, "//", 2) == 0 && spk_slice_length(path) > 1;
+    spk_slice_take(&path, "/v1");
+    path.start += strncmp(path.start, "//", 2) == 0 && spk_slice_length(path) > 1;
     for (const route *way = routes; way < routes + SPK_COUNT(routes); way++) {
-        slice rest = path;
-        if (slice_take(&rest, way->path) && (rest.start == rest.end || rest.start[-1] == '/')) {
+        spk_slice rest = path;
+        if (spk_slice_take(&rest, way->path) && (rest.start == rest.end || rest.start[-1] == '/')) {
             return way;
         }
     }

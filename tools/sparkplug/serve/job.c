@@ -1,7 +1,8 @@
 /* Opens a job's streams, and copies their tokens to where the connection's thread finds them. */
 #include "tools/sparkplug/serve/job.h"
 
-#include "tools/sparkplug/serve/sorter.h"
+#include "core/generate/stream.h"
+#include "support/fail.h"
 
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -16,7 +17,18 @@ job *job_create(void) {
     return work;
 }
 
+void progress_move(progress *gained, progress *emptied) {
+    progress spare = *emptied;
+    *emptied = *gained;
+    gained->text = spare.text;
+    gained->reasoning = spare.reasoning;
+    gained->calls = spare.calls;
+    gained->scores = spare.scores;
+}
+
 void progress_free(progress *gained) {
+    json_decref(gained->calls);
+    spk_bytes_free(&gained->reasoning);
     spk_bytes_free(&gained->text);
     spk_bytes_free(&gained->scores);
 }
@@ -37,7 +49,8 @@ void job_ring(const job *work) {
 spk_status job_open_next(job *work, spk_engine *engine, spk_error *error) {
     task *part = &work->tasks[work->opened++];
     part->gained.info.size = sizeof part->gained.info;
-    return spk_stream_open(engine, &part->request, &part->stream, error);
+    SPK_TRY(spk_stream_open(engine, &part->request, &part->stream, error));
+    return work->output ? spk_reply_parse(&part->stream->reply, work->output, error) : SPK_OK;
 }
 
 static void add_score(spk_bytes *scores, const spk_tokenizer *tokenizer, int32_t id, float logprob,
@@ -48,16 +61,9 @@ static void add_score(spk_bytes *scores, const spk_tokenizer *tokenizer, int32_t
     spk_bytes_append(scores, piece.data, piece.length);
 }
 
-static void keep_token(const job *work, task *part, const spk_tokenizer *tokenizer,
-                       const spk_token *token) {
+static void keep_token(task *part, const spk_tokenizer *tokenizer, const spk_token *token) {
     progress *gained = &part->gained;
     spk_bytes_append(&gained->text, token->text, token->text_length);
-    /* Some vocabularies make control tokens of the tags, and those add no text. */
-    spk_string piece = spk_tokenizer_piece(tokenizer, token->id);
-    if (work->keeps_tags && spk_tokenizer_is_control(tokenizer, token->id) &&
-        sorter_knows_tag(piece.data, piece.length)) {
-        spk_bytes_append(&gained->text, piece.data, piece.length);
-    }
     bool ends = spk_tokenizer_is_end(tokenizer, token->id) &&
                 !(part->request.flags & SPK_REQUEST_IGNORE_END);
     if ((part->request.flags & SPK_REQUEST_LOGPROBS) && !ends) {
@@ -68,12 +74,27 @@ static void keep_token(const job *work, task *part, const spk_tokenizer *tokeniz
     }
 }
 
-spk_status job_collect(job *work, task *part, const spk_engine *engine, spk_error *error) {
+static spk_status keep_parsed(spk_reply *reply, progress *gained, spk_error *error) {
+    spk_bytes_append(&gained->reasoning, reply->reasoning.data, reply->reasoning.length);
+    spk_bytes_truncate(&reply->reasoning, 0);
+    if (reply->calls) {
+        gained->calls = gained->calls ? gained->calls : json_array();
+        if (json_array_extend(gained->calls, reply->calls) != 0) {
+            return spk_fail_memory(error, "a reply");
+        }
+        json_decref(reply->calls);
+        reply->calls = NULL;
+    }
+    return spk_bytes_check(&gained->reasoning, "a reply", error);
+}
+
+spk_status job_collect(task *part, const spk_engine *engine, spk_error *error) {
     progress *gained = &part->gained;
     uint32_t before = gained->info.generated;
     for (spk_token token = {.size = sizeof token}; spk_stream_take(part->stream, &token);) {
-        keep_token(work, part, engine->tokenizer, &token);
+        keep_token(part, engine->tokenizer, &token);
     }
+    SPK_TRY(keep_parsed(&part->stream->reply, gained, error));
     spk_stream_describe(part->stream, &gained->info);
     if (gained->info.generated > before) {
         gained->last_token_at = spk_clock();

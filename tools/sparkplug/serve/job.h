@@ -15,7 +15,9 @@ typedef struct score {
 
 /* What one reply has gained since it was last fetched. A zeroed struct is empty. */
 typedef struct progress {
-    spk_bytes text;
+    spk_bytes text; /* of a chat, the content */
+    spk_bytes reasoning;
+    json_t *calls; /* NULL if there are none */
     spk_bytes scores;
     spk_stream_info info;
     uint64_t first_token_at;
@@ -32,10 +34,10 @@ typedef struct job {
     struct job *next;
     task *tasks; /* one for each choice */
     size_t task_count;
-    size_t opened; /* the first so many have been given a stream */
-    bool streamed; /* the bell rings for every token, and not only at the end */
-    bool keeps_tags;
-    int bell; /* an eventfd */
+    size_t opened;                  /* the first so many have been given a stream */
+    bool streamed;                  /* the bell rings for every token, and not only at the end */
+    const spk_output_setup *output; /* of a chat; like a request, it is the connection's memory */
+    int bell;                       /* an eventfd */
     uint64_t submitted_at;
     bool listed; /* the engine's thread has yet to finish with it */
     bool abandoned;
@@ -51,9 +53,11 @@ void job_ring(const job *work);
 
 spk_status job_open_next(job *work, spk_engine *engine, spk_error *error);
 /* Moves a task's new tokens to its `gained`, and closes its stream if that has ended. */
-spk_status job_collect(job *work, task *part, const spk_engine *engine, spk_error *error);
+spk_status job_collect(task *part, const spk_engine *engine, spk_error *error);
 void job_close_streams(job *work);
 
+/* Moves all to `emptied`, whose buffers it takes in exchange. */
+void progress_move(progress *gained, progress *emptied);
 void progress_free(progress *gained);
 
 #endif

@@ -62,7 +62,7 @@ static bool attend(service *shared, job *work) {
         }
         if (part->stream) {
             spk_stream_info before = part->gained.info;
-            status = job_collect(work, part, shared->engine, error);
+            status = job_collect(part, shared->engine, error);
             count_progress(&shared->counted, work, &before, &part->gained);
             moved |= part->gained.info.generated > before.generated;
             running |= part->stream != NULL;

@@ -3,8 +3,7 @@
 #include "loader/base/array.h"
 #include "loader/base/json.h"
 #include "loader/base/words.h"
-#include "tools/sparkplug/serve/calls.h"
-#include "tools/sparkplug/serve/order.h"
+#include "tools/sparkplug/serve/request.h"
 
 #include <stdlib.h>
 
@@ -22,19 +21,19 @@ enum {
 
 typedef struct parameter parameter;
 /* Its message follows the parameter's name. */
-typedef spk_status reader(order *wanted, const parameter *row, const json_t *value,
+typedef spk_status reader(completion_request *wanted, const parameter *row, const json_t *value,
                           spk_error *error);
 
 struct parameter {
     const char *name;
     unsigned endpoints;
     reader *read; /* NULL if the prompt is made from it, and it is checked then */
-    size_t place; /* an offset into the order, or a request's flag */
+    size_t place; /* an offset into the completion_request, or a request's flag */
     double least;
     double most;
 };
 
-static void *place_of(order *wanted, const parameter *row) {
+static void *place_of(completion_request *wanted, const parameter *row) {
     return (char *)wanted + row->place;
 }
 
@@ -53,7 +52,7 @@ static spk_status check_boolean(const json_t *value, spk_error *error) {
     return json_is_boolean(value) ? SPK_OK : refuse(error, "must be true or false.");
 }
 
-static spk_status read_float(order *wanted, const parameter *row, const json_t *value,
+static spk_status read_float(completion_request *wanted, const parameter *row, const json_t *value,
                              spk_error *error) {
     SPK_TRY(check_number(row, value, false, error));
     *(float *)place_of(wanted, row) = (float)json_number_value(value);
@@ -61,14 +60,14 @@ static spk_status read_float(order *wanted, const parameter *row, const json_t *
 }
 
 /* Where -1 is in range, it means what 0 does. */
-static spk_status read_count(order *wanted, const parameter *row, const json_t *value,
+static spk_status read_count(completion_request *wanted, const parameter *row, const json_t *value,
                              spk_error *error) {
     SPK_TRY(check_number(row, value, true, error));
     *(uint32_t *)place_of(wanted, row) = (uint32_t)SPK_MAX(json_number_value(value), 0);
     return SPK_OK;
 }
 
-static spk_status read_length(order *wanted, const parameter *row, const json_t *value,
+static spk_status read_length(completion_request *wanted, const parameter *row, const json_t *value,
                               spk_error *error) {
     SPK_TRY(check_number(row, value, true, error));
     wanted->request.max_tokens = (int64_t)json_number_value(value);
@@ -76,40 +75,40 @@ static spk_status read_length(order *wanted, const parameter *row, const json_t 
 }
 
 /* llama.cpp's name for the repetition penalty comes with llama.cpp's window. */
-static spk_status read_repeat_penalty(order *wanted, const parameter *row, const json_t *value,
-                                      spk_error *error) {
+static spk_status read_repeat_penalty(completion_request *wanted, const parameter *row,
+                                      const json_t *value, spk_error *error) {
     int32_t *last_n = &wanted->request.repeat_last_n;
     *last_n = *last_n < 0 ? LLAMA_CPP_LAST_N : *last_n;
     return read_float(wanted, row, value, error);
 }
 
-static spk_status read_last_n(order *wanted, const parameter *row, const json_t *value,
+static spk_status read_last_n(completion_request *wanted, const parameter *row, const json_t *value,
                               spk_error *error) {
     SPK_TRY(check_number(row, value, true, error));
     wanted->request.repeat_last_n = (int32_t)json_number_value(value);
     return SPK_OK;
 }
 
-static spk_status read_switch(order *wanted, const parameter *row, const json_t *value,
+static spk_status read_switch(completion_request *wanted, const parameter *row, const json_t *value,
                               spk_error *error) {
     *(bool *)place_of(wanted, row) = json_is_true(value) == (row->most > 0);
     return check_boolean(value, error);
 }
 
-static spk_status read_flag(order *wanted, const parameter *row, const json_t *value,
+static spk_status read_flag(completion_request *wanted, const parameter *row, const json_t *value,
                             spk_error *error) {
     wanted->request.flags |= json_is_true(value) == (row->most > 0) ? (uint32_t)row->place : 0;
     return check_boolean(value, error);
 }
 
-static spk_status read_text_logprobs(order *wanted, const parameter *row, const json_t *value,
-                                     spk_error *error) {
+static spk_status read_text_logprobs(completion_request *wanted, const parameter *row,
+                                     const json_t *value, spk_error *error) {
     wanted->request.flags |= json_is_false(value) ? 0 : SPK_REQUEST_LOGPROBS;
     return json_is_boolean(value) ? SPK_OK : read_count(wanted, row, value, error);
 }
 
 /* -1 asks for a random one, as in llama.cpp. OpenAI allows any other. */
-static spk_status read_seed(order *wanted, const parameter *row, const json_t *value,
+static spk_status read_seed(completion_request *wanted, const parameter *row, const json_t *value,
                             spk_error *error) {
     (void)row;
     const char *wide = spk_json_wide_spelling(value);
@@ -126,7 +125,7 @@ static spk_status read_seed(order *wanted, const parameter *row, const json_t *v
     return json_is_integer(value) ? SPK_OK : refuse(error, "must be a whole number.");
 }
 
-static spk_status read_stops(order *wanted, const parameter *row, const json_t *value,
+static spk_status read_stops(completion_request *wanted, const parameter *row, const json_t *value,
                              spk_error *error) {
     (void)row;
     size_t count = json_is_array(value) ? json_array_size(value) : 1;
@@ -144,7 +143,7 @@ static spk_status read_stops(order *wanted, const parameter *row, const json_t *
     return SPK_OK;
 }
 
-static spk_status read_biases(order *wanted, const parameter *row, const json_t *value,
+static spk_status read_biases(completion_request *wanted, const parameter *row, const json_t *value,
                               spk_error *error) {
     size_t count = json_object_size(value);
     if (count > MAX_BIASES ||
@@ -176,8 +175,8 @@ static spk_status read_biases(order *wanted, const parameter *row, const json_t 
     return SPK_OK;
 }
 
-static spk_status read_stream_options(order *wanted, const parameter *row, const json_t *value,
-                                      spk_error *error) {
+static spk_status read_stream_options(completion_request *wanted, const parameter *row,
+                                      const json_t *value, spk_error *error) {
     (void)row;
     const json_t *usage = json_object_get(value, "include_usage");
     wanted->with_usage = json_is_true(usage);
@@ -190,7 +189,7 @@ static bool is_word(const json_t *value, const char *words) {
     return json_is_string(value) && spk_words_have(words, json_string_value(value));
 }
 
-static spk_status read_tools(order *wanted, const parameter *row, const json_t *value,
+static spk_status read_tools(completion_request *wanted, const parameter *row, const json_t *value,
                              spk_error *error) {
     (void)row;
     for (size_t i = 0; i < json_array_size(value); i++) {
@@ -204,40 +203,30 @@ static spk_status read_tools(order *wanted, const parameter *row, const json_t *
     return json_is_array(value) ? SPK_OK : refuse(error, "must be a list.");
 }
 
-static spk_status read_tool_choice(order *wanted, const parameter *row, const json_t *value,
-                                   spk_error *error) {
+static spk_status read_tool_choice(completion_request *wanted, const parameter *row,
+                                   const json_t *value, spk_error *error) {
     (void)row;
     const json_t *name = json_object_get(json_object_get(value, "function"), "name");
     if (!json_is_string(name) && !is_word(value, "auto none required")) {
         return refuse(error, "must be \"auto\", \"none\", \"required\", or {\"type\": "
                              "\"function\", \"function\": {\"name\": ...}}.");
     }
-    wanted->forced_name = json_string_value(name);
-    wanted->forces_call = wanted->forced_name || is_word(value, "required");
+    wanted->chat_options.forced_name = json_string_value(name);
+    wanted->chat_options.forces_call =
+        wanted->chat_options.forced_name || is_word(value, "required");
     wanted->forbids_calls = is_word(value, "none");
-    if (wanted->forces_call && !wanted->tools) {
+    if (wanted->chat_options.forces_call && !wanted->tools) {
         return refuse(error, "asks for a call, and there are no tools. Give some.");
     }
-    if (wanted->forced_name &&
-        !call_find_tool(wanted->tools, wanted->forced_name, json_string_length(name))) {
-        return refuse(error, "names \"%.64s\", which is not among the tools.", wanted->forced_name);
+    if (wanted->chat_options.forced_name &&
+        !spk_find_tool(wanted->tools, spk_slice_of_string(name))) {
+        return refuse(error, "names \"%.64s\", which is not among the tools.",
+                      wanted->chat_options.forced_name);
     }
     return SPK_OK;
 }
 
-/* These models think or do not. "medium" is OpenAI's default, and so asks for nothing. */
-static spk_status read_effort(order *wanted, const parameter *row, const json_t *value,
-                              spk_error *error) {
-    (void)row;
-    wanted->forbids_thinking = is_word(value, "none");
-    return is_word(value, "none medium")
-               ? SPK_OK
-               : spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                          "may only be \"none\", or the default, \"medium\". Give the template's "
-                          "own variables in chat_template_kwargs.");
-}
-
-#define AT(field) offsetof(order, field)
+#define AT(field) offsetof(completion_request, field)
 #define WHEN_TRUE .most = 1
 #define WHEN_FALSE .most = 0
 
@@ -272,8 +261,8 @@ static const parameter parameters[] = {
     {"cache_prompt", BOTH, read_flag, SPK_REQUEST_NO_CACHE, WHEN_FALSE},
     {"tools", CHAT, .read = read_tools},
     {"tool_choice", CHAT, .read = read_tool_choice},
-    {"parallel_tool_calls", CHAT, read_switch, AT(single_call), WHEN_FALSE},
-    {"reasoning_effort", CHAT, .read = read_effort},
+    {"parallel_tool_calls", CHAT, read_switch, AT(chat_options.single_call), WHEN_FALSE},
+    {"reasoning_effort", CHAT, .read = NULL},
 };
 
 static const char harmless[] =
@@ -392,10 +381,11 @@ static size_t measure_arguments(const json_t *messages) {
 static spk_status parse(const spk_bytes *body, json_t **root, spk_error *error) {
     spk_json_cost cost = spk_json_measure(spk_bytes_text(body), body->length);
     SPK_TRY(check_cost(cost, body, error));
-    slice text = {spk_bytes_text(body), spk_bytes_text(body) + body->length};
-    slice_take(&text, "\xef\xbb\xbf"); /* as `curl -d @FILE` sends of a file saved on Windows */
+    spk_slice text = spk_slice_of_bytes(body);
+    spk_slice_take(&text, "\xef\xbb\xbf"); /* as `curl -d @FILE` sends of a file saved on Windows */
     json_error_t problem;
-    SPK_TRY(spk_json_parse(text.start, slice_length(text), JSON_DECODE_ANY, root, &problem, error));
+    SPK_TRY(
+        spk_json_parse(text.start, spk_slice_length(text), JSON_DECODE_ANY, root, &problem, error));
     if (!*root) {
         return refuse(error, "the request is not JSON in UTF-8: %s, at byte %d.", problem.text,
                       problem.position);
@@ -408,7 +398,8 @@ static spk_status parse(const spk_bytes *body, json_t **root, spk_error *error) 
 }
 
 /* Each takes a token at the least, and some kilobytes of the template's memory to find that out. */
-static spk_status check_items(const order *wanted, const spk_engine *engine, spk_error *error) {
+static spk_status check_items(const completion_request *wanted, const spk_engine *engine,
+                              spk_error *error) {
     size_t count = json_array_size(json_object_get(wanted->body, "messages")) +
                    json_array_size(wanted->forbids_calls ? NULL : wanted->tools);
     if (count > engine->context) {
@@ -420,8 +411,8 @@ static spk_status check_items(const order *wanted, const spk_engine *engine, spk
     return SPK_OK;
 }
 
-spk_status order_read(order *wanted, const spk_bytes *body, const service *shared,
-                      const spk_engine *engine, fault *problem) {
+spk_status request_read(completion_request *wanted, const spk_bytes *body, const service *shared,
+                        const spk_engine *engine, fault *problem) {
     spk_error *error = &problem->error;
     unsigned endpoint = wanted->chat ? CHAT : TEXT;
     const char *ignored = spk_settings_text(shared->settings, "server.ignore");
@@ -455,11 +446,11 @@ spk_status order_read(order *wanted, const spk_bytes *body, const service *share
     return check_items(wanted, engine, error);
 }
 
-void order_free(order *wanted) {
+void request_free(completion_request *wanted) {
     for (size_t i = 0; i < wanted->prompt_count; i++) {
         free(wanted->prompts[i].ids);
     }
-    spk_bytes_free(&wanted->beginning);
+    spk_bytes_free(&wanted->output.beginning);
     spk_arena_free(&wanted->biases);
     json_decref(wanted->body);
 }

@@ -1,11 +1,11 @@
 /* sparkplug serve: starts the threads, waits for a signal, and drains. */
+#include "loader/base/slice.h"
 #include "tools/sparkplug/commands.h"
 #include "tools/sparkplug/console.h"
 #include "tools/sparkplug/input.h"
 #include "tools/sparkplug/serve/access.h"
 #include "tools/sparkplug/serve/http.h"
 #include "tools/sparkplug/serve/listener.h"
-#include "tools/sparkplug/serve/slice.h"
 
 #include <malloc.h>
 #include <poll.h>
@@ -36,15 +36,15 @@ typedef struct server {
 static spk_status choose_name(const spk_settings *settings, server *state, spk_error *error) {
     const char *alias = spk_settings_text(settings, "server.alias");
     const char *path = spk_settings_text(settings, "model.path");
-    slice name = {alias ? alias : path, alias ? alias + strlen(alias) : path + strlen(path)};
-    if (!alias && !slice_take(&name, "hf:")) {
-        while (slice_length(name) > 1 && name.end[-1] == '/') {
+    spk_slice name = {alias ? alias : path, alias ? alias + strlen(alias) : path + strlen(path)};
+    if (!alias && !spk_slice_take(&name, "hf:")) {
+        while (spk_slice_length(name) > 1 && name.end[-1] == '/') {
             name.end--;
         }
-        const char *slash = memrchr(name.start, '/', slice_length(name));
+        const char *slash = memrchr(name.start, '/', spk_slice_length(name));
         name.start = slash ? slash + 1 : name.start;
     }
-    if (!(state->name = json_stringn(name.start, slice_length(name)))) {
+    if (!(state->name = json_stringn(name.start, spk_slice_length(name)))) {
         return spk_fail(error, SPK_ERROR_SETTINGS,
                         "the model's name is not UTF-8. Give it another with --alias.");
     }

@@ -67,11 +67,7 @@ void service_submit(service *shared, job *work) {
 bool service_fetch(service *shared, job *work, progress *gained, fault *problem) {
     pthread_mutex_lock(&shared->lock);
     for (size_t i = 0; i < work->task_count; i++) {
-        progress *source = &work->tasks[i].gained;
-        progress emptied = gained[i];
-        gained[i] = *source;
-        source->text = emptied.text;
-        source->scores = emptied.scores;
+        progress_move(&work->tasks[i].gained, &gained[i]);
     }
     bool over = !work->listed;
     if (work->failure.kind) {

@@ -1,2 +1,5 @@
-spk_add_test_program(encode_chat SOURCES encode.c LIBRARIES spk_core)
-spk_add_python_test(test_chat.py)
+spk_add_test_program(encode_chat SOURCES encode.c parse_reply.c LIBRARIES spk_core)
+foreach(topic chat formats histories qwen_output)
+  spk_add_python_test(test_${topic}.py)
+endforeach()
+spk_sanitize_in_ci(address TESTS test_formats NEEDS encode_chat)

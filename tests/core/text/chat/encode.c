@@ -1,7 +1,11 @@
 /* Encodes requests for pytest. It reads {"tokenizer": folder, "requests": [...]} with "file",
- * "folder" or "metadata" (strings by key), and writes a list of results. */
-#include "core/text/chat/chat.h"
+ * "folder" or "metadata" (strings by key), and writes a list of results. A request with a "reply"
+ * (parse_reply.h) may also have "single" and "forced", which is true or a function's name. */
+#include "loader/base/file.h"
+#include "loader/base/json.h"
+#include "tests/core/text/chat/parse_reply.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 
 #define MOST_KEYS 4
@@ -10,13 +14,33 @@ static json_t *failure(const spk_error *error) {
     return json_pack("{si ss}", "status", error->status, "message", error->message);
 }
 
-static json_t *encode(const spk_chat_format *format, const json_t *request) {
+static json_t *parse(const spk_chat_format *format, const spk_tokenizer *tokenizer,
+                     const json_t *request) {
+    const json_t *forced = json_object_get(request, "forced");
+    spk_chat_options options = {.forces_call = forced != NULL,
+                                .forced_name = json_string_value(forced),
+                                .single_call = json_is_true(json_object_get(request, "single"))};
+    spk_token_list tokens = {0};
+    spk_output_setup setup;
+    spk_error error;
+    json_t *result = spk_chat_prepare(format, request, &options, &tokens, &setup, &error) == SPK_OK
+                         ? json_pack("{so}", "parsed", parse_reply(tokenizer, &setup, request))
+                         : failure(&error);
+    spk_bytes_free(&setup.beginning);
+    free(tokens.ids);
+    return result;
+}
+
+static json_t *encode(const spk_chat_format *format, const spk_tokenizer *tokenizer,
+                      const json_t *request) {
     spk_token_list tokens = {0};
     spk_bytes text = {0};
     spk_error error;
     json_t *before = json_deep_copy(request);
     json_t *result = NULL;
-    if (spk_chat_encode(format, request, &tokens, &text, &error) == SPK_OK) {
+    if (json_object_get(request, "reply")) {
+        result = parse(format, tokenizer, request);
+    } else if (spk_chat_encode(format, request, &tokens, &text, &error) == SPK_OK) {
         json_t *ids = json_array();
         for (size_t index = 0; index < tokens.count; index++) {
             json_array_append_new(ids, json_integer(tokens.ids[index]));
@@ -62,7 +86,7 @@ static json_t *answer(const json_t *job) {
     }
     const json_t *requests = json_object_get(job, "requests");
     for (size_t index = 0; format && index < json_array_size(requests); index++) {
-        json_array_append_new(results, encode(format, json_array_get(requests, index)));
+        json_array_append_new(results, encode(format, tokenizer, json_array_get(requests, index)));
     }
     spk_chat_format_close(format);
     spk_tokenizer_destroy(tokenizer);
@@ -70,7 +94,14 @@ static json_t *answer(const json_t *job) {
 }
 
 int main(void) {
-    json_t *job = json_loadf(stdin, JSON_ALLOW_NUL, NULL);
+    json_set_alloc_funcs(allocate_or_fail, free);
+    spk_bytes input = {0};
+    json_t *job = NULL;
+    spk_error error;
+    if (spk_file_read("/dev/stdin", INT32_MAX, &input, &error) == SPK_OK) {
+        (void)spk_json_parse(spk_bytes_text(&input), input.length, 0, &job, NULL, &error);
+    }
+    spk_bytes_free(&input);
     json_t *results = answer(job);
     int failed = json_dumpf(results, stdout, 0);
     json_decref(results);

@@ -4,11 +4,13 @@
 #include "loader/base/json.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static json_t *answer(const json_t *job) {
     const json_t *source = json_object_get(job, "source");
-    spk_template_input input = {json_object_get(job, "trusted"), json_object_get(job, "request"),
-                                json_object_get(job, "roles")};
+    spk_template_input input = {.trusted = json_object_get(job, "trusted"),
+                                .request = json_object_get(job, "request"),
+                                .roles = json_object_get(job, "roles")};
     spk_template *compiled = NULL;
     spk_rendering rendering = {0};
     spk_error error;
@@ -23,9 +25,11 @@ static json_t *answer(const json_t *job) {
     }
     const char *text = spk_bytes_text(&rendering.text);
     json_t *literal = json_array();
-    for (size_t index = 0; index < rendering.literal_count; index++) {
-        spk_span span = rendering.literal[index];
-        json_array_append_new(literal, json_stringn(text + span.start, span.end - span.start));
+    for (size_t start = 0, end = 0; start < rendering.text.length; start = ++end) {
+        end += strlen(rendering.marks.data + start);
+        if (end > start) {
+            json_array_append_new(literal, json_stringn(text + start, end - start));
+        }
     }
     json_t *result = json_pack("{ss% so}", "text", text, rendering.text.length, "literal", literal);
     spk_rendering_free(&rendering);

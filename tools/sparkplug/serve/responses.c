@@ -1,5 +1,5 @@
 /* Choices, log-probabilities and usage, for both endpoints, whole and streamed. */
-#include "tools/sparkplug/serve/shapes.h"
+#include "tools/sparkplug/serve/responses.h"
 
 #include "loader/base/array.h"
 #include "loader/base/encoding.h"
@@ -11,7 +11,7 @@
 
 #define LEAST_LOGPROB (-9999.0) /* OpenAI's stand-in for minus infinity */
 
-identifier shape_identifier(const char *prefix) {
+identifier response_identifier(const char *prefix) {
     uint64_t bits[2];
     if (getrandom(bits, sizeof bits, GRND_NONBLOCK) != sizeof bits) {
         bits[0] = bits[1] = spk_clock();
@@ -123,7 +123,8 @@ static json_t *text_logprobs(const char *cursor, const char *end, size_t *offset
                      "top_logprobs", tops, "text_offset", offsets);
 }
 
-static json_t *shape_logprobs(const order *wanted, choice *state, const spk_bytes *scores) {
+static json_t *logprobs_of(const completion_request *wanted, choice *state,
+                           const spk_bytes *scores) {
     if (!(wanted->request.flags & SPK_REQUEST_LOGPROBS)) {
         return json_null();
     }
@@ -132,15 +133,13 @@ static json_t *shape_logprobs(const order *wanted, choice *state, const spk_byte
                         : text_logprobs(start, start + scores->length, &state->offset);
 }
 
-static json_t *shape_calls(const sorter *sorted, bool streamed) {
+static json_t *calls_of(choice *state, const json_t *functions, bool streamed) {
     json_t *calls = json_array();
-    size_t count = json_array_size(sorted->calls);
-    for (size_t i = 0; i < count; i++) {
-        json_t *call = json_pack("{s:s, s:s, s:O}", "id", shape_identifier("call_").text, "type",
-                                 "function", "function", json_array_get(sorted->calls, i));
+    for (size_t i = 0; i < json_array_size(functions); i++, state->call_count++) {
+        json_t *call = json_pack("{s:s, s:s, s:O}", "id", response_identifier("call_").text, "type",
+                                 "function", "function", json_array_get(functions, i));
         if (streamed) {
-            size_t index = sorted->call_count - count + i;
-            call = with(call, "index", json_integer((json_int_t)index));
+            call = with(call, "index", json_integer((json_int_t)state->call_count));
         }
         calls = with(calls, NULL, call);
     }
@@ -148,26 +147,24 @@ static json_t *shape_calls(const sorter *sorted, bool streamed) {
 }
 
 /* A whole message, or a stream's delta. */
-static json_t *shape_message(choice *state, bool streamed) {
-    sorter *sorted = &state->sorted;
+static json_t *message_of(choice *state, progress *gained, bool streamed) {
     json_t *message = json_object();
     if (!state->announced) {
         message = with(message, "role", json_string("assistant"));
     }
-    if (sorted->content.length > 0 || !state->announced) {
-        bool only_calls = sorted->calls && sorted->content.length == 0;
-        message = with(message, "content", only_calls ? json_null() : text_of(&sorted->content));
+    if (gained->text.length > 0 || !state->announced) {
+        bool only_calls = gained->calls && gained->text.length == 0;
+        message = with(message, "content", only_calls ? json_null() : text_of(&gained->text));
     }
-    if (sorted->reasoning.length > 0) {
-        message = with(message, "reasoning_content", text_of(&sorted->reasoning));
+    if (gained->reasoning.length > 0) {
+        message = with(message, "reasoning_content", text_of(&gained->reasoning));
     }
-    if (sorted->calls) {
-        message = with(message, "tool_calls", shape_calls(sorted, streamed));
+    if (gained->calls) {
+        message = with(message, "tool_calls", calls_of(state, gained->calls, streamed));
     }
-    spk_bytes_truncate(&sorted->content, 0);
-    spk_bytes_truncate(&sorted->reasoning, 0);
-    json_decref(sorted->calls);
-    sorted->calls = NULL;
+    spk_bytes_truncate(&gained->reasoning, 0);
+    json_decref(gained->calls);
+    gained->calls = NULL;
     state->announced = true;
     return message;
 }
@@ -176,18 +173,15 @@ static const char *finish_reason(const choice *state, uint32_t ending) {
     if (ending == SPK_STREAM_LENGTH || ending == SPK_STREAM_CONTEXT) {
         return "length";
     }
-    return state->sorted.call_count > 0 ? "tool_calls" : "stop";
+    return state->call_count > 0 ? "tool_calls" : "stop";
 }
 
-spk_status shape_choice(const order *wanted, size_t index, choice *state, progress *gained,
-                        json_t **entry, spk_error *error) {
+spk_status response_choice(const completion_request *wanted, size_t index, choice *state,
+                           progress *gained, json_t **entry, spk_error *error) {
     uint32_t ending = gained->info.state;
     bool ended = ending != SPK_STREAM_RUNNING;
-    if (wanted->chat) {
-        SPK_TRY(sorter_feed(&state->sorted, spk_bytes_text(&gained->text), gained->text.length,
-                            ended, error));
-    }
-    json_t *said = wanted->chat ? shape_message(state, wanted->streamed) : text_of(&gained->text);
+    json_t *said =
+        wanted->chat ? message_of(state, gained, wanted->streamed) : text_of(&gained->text);
     bool empty =
         said && json_object_size(said) + json_string_length(said) + gained->scores.length == 0;
     /* As with OpenAI, a stream's reason has a chunk to itself: some clients read no text there. */
@@ -198,8 +192,8 @@ spk_status shape_choice(const order *wanted, size_t index, choice *state, progre
     } else {
         const char *key = !wanted->chat ? "text" : wanted->streamed ? "delta" : "message";
         *entry = json_pack("{s:I, s:o, s:o, s:s?}", "index", (json_int_t)index, key, said,
-                           "logprobs", shape_logprobs(wanted, state, &gained->scores),
-                           "finish_reason", state->finished ? finish_reason(state, ending) : NULL);
+                           "logprobs", logprobs_of(wanted, state, &gained->scores), "finish_reason",
+                           state->finished ? finish_reason(state, ending) : NULL);
         if (!*entry) {
             return spk_fail_memory(error, "a reply");
         }
@@ -213,8 +207,8 @@ static double rate(json_int_t tokens, double milliseconds) {
     return tokens > 0 && milliseconds > 0 ? 1e3 * (double)tokens / milliseconds : 0;
 }
 
-bool shape_totals(json_t *reply, const order *wanted, const progress *gained, size_t count,
-                  uint64_t submitted_at) {
+bool response_totals(json_t *reply, const completion_request *wanted, const progress *gained,
+                     size_t count, uint64_t submitted_at) {
     json_int_t prompt = 0;
     json_int_t cached = 0;
     json_int_t generated = 0;

@@ -1,0 +1,275 @@
+/* The format of Qwen3-Coder, Qwen3.5 and Nemotron:
+ *
+ *     <tool_call>
+ *     <function=weather>
+ *     <parameter=days>
+ *     2
+ *     </parameter>
+ *     </function>
+ *     </tool_call>
+ *
+ * Nothing in a value is escaped, so it may hold any of these tags, and models at times drop one.
+ * A call is therefore read in two passes: first where it ends, and then where its values part. */
+#include "core/text/chat/formats/format.h"
+
+#include "core/text/chat/schema.h"
+#include "loader/base/json_write.h"
+
+#define CALL_OPEN SPK_QWEN_CALL_OPEN
+#define FUNCTION_OPEN SPK_QWEN_FUNCTION_OPEN
+#define PARAMETER_OPEN "<parameter="
+#define PARAMETER_CLOSE "</parameter>"
+#define FUNCTION_CLOSE "</function>"
+
+enum {
+    CLOSES_PARAMETER = 1,
+    CLOSES_FUNCTION = 2,
+    CLOSES_CALL = 4,
+    CLOSES_ARGUMENTS = CLOSES_PARAMETER | CLOSES_FUNCTION,
+};
+
+/* An opening tag, or as many of the three closing tags as stand together in their order. */
+typedef struct tag {
+    spk_slice span;
+    spk_slice key; /* of a parameter */
+    unsigned closes;
+} tag;
+
+/* An opening tag. If it is not there, the text moves to where that became clear. */
+static bool take_opening(spk_slice *text, const char *opening, spk_slice *name) {
+    if (!spk_slice_take(text, opening)) {
+        return false;
+    }
+    const char *start = text->start;
+    while (text->start < text->end && !strchr("<>\n", *text->start) &&
+           text->start - start < SPK_CALL_NAME_LIMIT) {
+        text->start++;
+    }
+    *name = spk_slice_trim((spk_slice){start, text->start});
+    if (spk_slice_length(*name) > 2 && *name->start == '"' && name->end[-1] == '"') {
+        *name = (spk_slice){name->start + 1, name->end - 1};
+    }
+    return spk_slice_length(*name) > 0 && spk_slice_take(text, ">");
+}
+
+static unsigned take_closings(spk_slice *text) {
+    static const char *const closings[] = {PARAMETER_CLOSE, FUNCTION_CLOSE, SPK_QWEN_CALL_CLOSE};
+    unsigned closes = 0;
+    for (unsigned i = 0; i < 3; i++) {
+        spk_slice next = *text;
+        if (spk_slice_take_next(&next, closings[i])) {
+            closes |= 1U << i;
+            *text = next;
+        }
+    }
+    return closes;
+}
+
+/* Finds the next tag, and passes over the whole calls that a value quotes. */
+static bool next_tag(spk_slice *text, tag *found) {
+    size_t depth = 0;
+    for (const char *start; (start = spk_slice_find(*text, "<"));) {
+        spk_slice rest = {start, text->end};
+        *found = (tag){.closes = take_closings(&rest)};
+        spk_slice name;
+        if (found->closes && depth > 0) {
+            depth -= found->closes != CLOSES_PARAMETER;
+        } else if (found->closes ||
+                   (depth == 0 && take_opening(&rest, PARAMETER_OPEN, &found->key))) {
+            found->span = (spk_slice){start, rest.start};
+            *text = rest;
+            return true;
+        } else if (rest.start == start && take_opening(&rest, FUNCTION_OPEN, &name)) {
+            spk_slice body = spk_slice_trim_start(rest);
+            depth +=
+                spk_slice_begins(body, PARAMETER_OPEN) || spk_slice_begins(body, FUNCTION_CLOSE);
+        }
+        text->start = rest.start > start ? rest.start : start + 1;
+    }
+    return false;
+}
+
+static bool opens_call(spk_slice text, unsigned closes) {
+    bool announced = spk_slice_take_next(&text, CALL_OPEN);
+    return spk_slice_take_next(&text, FUNCTION_OPEN) ||
+           (announced && (closes & CLOSES_ARGUMENTS) == CLOSES_ARGUMENTS);
+}
+
+/* Closing tags end the call if another call or the reply's end follows them; then `settled` is
+ * set. If text follows, at least two of them end it, unless a later </parameter> that has no
+ * opening shows that they were inside a value. */
+static bool find_end(spk_slice text, spk_output_end end, tag *last, bool *settled) {
+    bool tentative = false;
+    size_t open = 0; /* parameters, since the tentative end */
+    for (tag next; next_tag(&text, &next);) {
+        if (tentative) {
+            bool closes = next.closes & CLOSES_PARAMETER;
+            tentative = !closes || open > 0;
+            open += !next.closes;
+            open -= closes && open > 0;
+        }
+        if (tentative || !next.closes) {
+            continue;
+        }
+        bool several = next.closes & (next.closes - 1);
+        bool at_end = spk_slice_length(spk_slice_trim(text)) == 0;
+        *last = next;
+        *settled = opens_call(text, next.closes) ||
+                   (at_end && (end == SPK_OUTPUT_ENDED || (end == SPK_OUTPUT_CUT && several)));
+        if (*settled) {
+            return true;
+        }
+        tentative = several;
+        open = 0;
+    }
+    return tentative && end != SPK_OUTPUT_MORE;
+}
+
+static void append_value(spk_bytes *out, spk_slice value, unsigned types) {
+    spk_slice bare = spk_slice_trim(value);
+    size_t start = out->length;
+    json_type type = JSON_NULL;
+    bool is_json = spk_take_json(&bare, out, &type) && bare.start == bare.end;
+    if (types & SPK_SCHEMA_STRING) {
+        is_json = is_json && ((type == JSON_NULL && (types & SPK_SCHEMA_NULL)) ||
+                              (type == JSON_ARRAY && (types & SPK_SCHEMA_ARRAY)) ||
+                              (type == JSON_OBJECT && (types & SPK_SCHEMA_OBJECT)));
+    }
+    if (!is_json || type == JSON_STRING) {
+        /* One line end on each side belongs to the format, and any other to the value. */
+        spk_slice_take(&value, "\n");
+        value.end -= value.end > value.start && value.end[-1] == '\n';
+        spk_bytes_truncate(out, start);
+        spk_json_write_string(out, value.start, spk_slice_length(value));
+    }
+}
+
+typedef struct arguments {
+    const json_t *schema;
+    json_t *last_tags;  /* for each key, how far from the body's end its last tag is */
+    bool lacks_closing; /* there are more opening tags than closing ones */
+    json_t *given;
+    spk_bytes text;
+} arguments;
+
+static void count_tags(spk_slice body, arguments *call) {
+    ptrdiff_t open = -1; /* the last closing tag is not in the body */
+    for (tag next; next_tag(&body, &next);) {
+        open += !next.closes - (int)(next.closes & CLOSES_PARAMETER);
+        if (!next.closes) {
+            call->text.failed |=
+                json_object_setn_new(call->last_tags, next.key.start, spk_slice_length(next.key),
+                                     json_integer(body.end - next.span.end)) != 0;
+        }
+    }
+    call->lacks_closing = open > 0;
+}
+
+/* Whether a tag is the call's last chance to give a parameter that the tool has. */
+static bool is_needed(const arguments *call, const tag *current, const tag *next, spk_slice body) {
+    const char *key = next->key.start;
+    size_t length = spk_slice_length(next->key);
+    bool is_current =
+        spk_slice_length(current->key) == length && memcmp(current->key.start, key, length) == 0;
+    return call->lacks_closing && !is_current && !json_object_getn(call->given, key, length) &&
+           json_integer_value(json_object_getn(call->last_tags, key, length)) ==
+               body.end - next->span.end &&
+           spk_schema_property(call->schema, next->key);
+}
+
+/* False if the key was given before: then nothing tells which value is meant. */
+static bool add_argument(arguments *call, spk_slice key, spk_slice value) {
+    size_t length = spk_slice_length(key);
+    bool is_new = !json_object_getn(call->given, key.start, length);
+    spk_bytes_append_text(&call->text, json_object_size(call->given) > 0 ? ", " : "");
+    call->text.failed |= json_object_setn(call->given, key.start, length, json_null()) != 0;
+    spk_json_write_string(&call->text, key.start, length);
+    spk_bytes_append_text(&call->text, ": ");
+    append_value(&call->text, value, spk_schema_property(call->schema, key));
+    return is_new;
+}
+
+/* The body runs from the first parameter's tag to the last value's end. */
+static bool read_arguments(spk_slice body, arguments *call) {
+    count_tags(body, call);
+    tag current;
+    if (!next_tag(&body, &current) || current.closes) {
+        return false;
+    }
+    size_t open = 0; /* tags inside the current value */
+    tag before = current;
+    for (tag next; next_tag(&body, &next); before = next) {
+        bool parted =
+            before.closes == CLOSES_PARAMETER &&
+            spk_slice_trim_start((spk_slice){before.span.end, body.end}).start == next.span.start;
+        bool begins =
+            !next.closes && ((parted && open == 0) || ((parted || next.span.start[-1] == '\n') &&
+                                                       is_needed(call, &current, &next, body)));
+        if (begins) {
+            spk_slice value = {current.span.end, parted ? before.span.start : next.span.start};
+            if (!add_argument(call, current.key, value)) {
+                return false;
+            }
+            current = next;
+            open = 0;
+        } else {
+            open -= (before.closes & CLOSES_PARAMETER) && open > 0;
+            open += !next.closes;
+        }
+    }
+    return add_argument(call, current.key, (spk_slice){current.span.end, body.end});
+}
+
+static spk_call_verdict read_body(spk_call_reader *reader, spk_slice name, spk_slice body) {
+    arguments call = {.schema = json_object_get(spk_find_tool(reader->tools, name), "parameters"),
+                      .last_tags = json_object(),
+                      .given = json_object()};
+    spk_bytes_append_text(&call.text, "{");
+    bool read = spk_slice_length(body) == 0 ||
+                (spk_slice_begins(body, PARAMETER_OPEN) && read_arguments(body, &call));
+    spk_bytes_append_text(&call.text, "}");
+    reader->failed |= call.text.failed || !call.last_tags || !call.given;
+    if (read && !reader->failed) {
+        spk_reader_add_call(reader, name, spk_slice_of_bytes(&call.text));
+    }
+    spk_bytes_free(&call.text);
+    json_decref(call.last_tags);
+    json_decref(call.given);
+    return read ? SPK_CALL_WHOLE : SPK_CALL_MALFORMED;
+}
+
+spk_call_verdict spk_read_qwen_xml_call(spk_call_reader *reader, spk_slice rest, bool announced) {
+    spk_slice name;
+    if (!take_opening(&rest, FUNCTION_OPEN, &name)) {
+        return rest.start == rest.end ? SPK_CALL_UNFINISHED : SPK_CALL_MALFORMED;
+    }
+    rest = spk_slice_trim_start(rest);
+    spk_slice first = rest;
+    spk_slice key;
+    if (!take_opening(&first, PARAMETER_OPEN, &key) && !spk_slice_begins(rest, "</")) {
+        bool undecided = first.start == first.end || spk_slice_may_become(rest, PARAMETER_OPEN);
+        return undecided ? SPK_CALL_UNFINISHED : SPK_CALL_MALFORMED;
+    }
+    tag last = {0};
+    bool settled = false;
+    if (!find_end(rest, reader->end, &last, &settled)) {
+        return spk_reader_await(reader, FUNCTION_OPEN);
+    }
+    reader->text.start = last.span.end;
+    /* Qwen3-Coder at times leaves out <tool_call>, but so does an answer that explains the tags. */
+    if (!announced && !(spk_find_tool(reader->tools, name) &&
+                        ((last.closes & CLOSES_CALL) || (reader->at_line_start && settled)))) {
+        return SPK_CALL_MALFORMED;
+    }
+    return read_body(reader, name, (spk_slice){rest.start, last.span.start});
+}
+
+const spk_output_format spk_qwen_xml_format = {
+    .signature = CALL_OPEN FUNCTION_OPEN,
+    .tokens = "",
+    .call_openings = {CALL_OPEN, FUNCTION_OPEN},
+    .read_calls = spk_read_qwen_calls,
+    .forced_start = CALL_OPEN "\n",
+    .before_name = FUNCTION_OPEN,
+    .after_name = ">\n",
+};

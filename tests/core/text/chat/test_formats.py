@@ -1,0 +1,208 @@
+"""Every output format: calls make a round trip, and no reply ends a conversation."""
+
+import json
+import os
+import random
+import re
+
+import pytest
+from chat_rig import FORMATS, PUBLISHED, TOOLS, USER, calling, published_template, strict_json
+from core.text.template.test_template import reference
+
+ARGUMENTS = {
+    "body": 'a "b", {c: [d]}\n\té\\ 世界',
+    "count": 12345678901234567890,
+    "flag": False,
+    "list": [1.5, {"k": "v", "l": []}, None],
+    "version": "3.10",
+}
+SAVED = [("save", {"count": 1})]
+QUOTE = '<|"|>'
+ANALYSIS, FINAL = (f"<|channel|>{name}<|message|>" for name in ("analysis", "final"))
+NEXT = "<|end|><|start|>assistant"
+TO_SAVE = "<|channel|>commentary to=functions.save <|constrain|>json<|message|>"
+
+
+@pytest.fixture(params=[*FORMATS, *PUBLISHED])
+def chat(request, chat_of):
+    return chat_of(request.param)
+
+
+def written_by_model(chat, message):
+    """What a template puts between the prompt and the end of the assistant's turn."""
+    prompt = chat.render([USER]).removesuffix("<|channel>thought\n<channel|>")
+    whole = chat.render([USER, message], add_generation_prompt=False)
+    text = whole[len(os.path.commonprefix([prompt, whole])) :]
+    return re.split(r"<\|im_end\|>|<\|call\|>|<\|eot_id\|>|</s>|<\|tool_response>", text)[0]
+
+
+def test_a_call_that_the_template_renders_is_read_back(chat):
+    count = 1 if chat.format in ("harmony", "llama3") else 2
+    message = calling(*[json.dumps(ARGUMENTS)] * count)[0]
+    text = written_by_model(chat, message)
+    assert chat.read(text, chat_template_kwargs={}) == ("", "", [("save", ARGUMENTS)] * count)
+
+
+def test_a_forced_call_begins_as_the_format_does(chat):
+    rest = {
+        "qwen_xml": ("<function=save>\n", "<parameter=count>1</parameter></function>"),
+        "hermes": ('{"name": "save", "arguments":', '{"count": 1}}'),
+        "harmony": ("save<|message|>", '{"count": 1}'),
+        "gemma4": ("save{", "count:1}<tool_call|>"),
+        "llama3": ('save", "parameters":', '{"count": 1}}'),
+        "mistral": ("save[ARGS]", '{"count": 1}'),
+        "mistral_list": ('save", "arguments":', '{"count": 1}}]'),
+    }[chat.format]
+    for thinking in (False, True):
+        assert chat.read("".join(rest), forced=True, thinking=thinking) == ("", "", SAVED)
+        assert chat.read(rest[1], forced="save", thinking=thinking) == ("", "", SAVED)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_template_renders_as_in_jinja2(chat_of, name):
+    chat = chat_of(name)
+    tools = [{"type": "function", "function": TOOLS[0]["function"] | {"description": "Saves."}}]
+    call, result = calling(ARGUMENTS, content="", thinking="Hm.", reasoning_content="Hm.")
+    call["tool_calls"][0]["id"] = result["tool_call_id"] = "abcdefghi"
+    answer = {"role": "assistant", "content": "Saved."}
+    talk = [{"role": "system", "content": "Be brief."}, USER, call, result, answer, USER]
+    for count in (2, 4, 6):
+        for more in ({}, {"enable_thinking": True}, {"enable_thinking": False}):
+            variables = {"messages": talk[:count], "tools": tools, "add_generation_prompt": True}
+            expected = reference(chat.template, variables | more | {"eos_token": chat.eos})
+            assert chat.render(talk[:count], tools=tools, chat_template_kwargs=more) == expected
+
+
+@pytest.mark.parametrize(
+    "name, text, expected",
+    [
+        ("harmony", f"{ANALYSIS}Hm.\n{NEXT}{FINAL}Yes.", ("Hm.", "Yes.", [])),
+        (
+            "harmony",
+            f"{ANALYSIS}a{NEXT}{ANALYSIS}b{FINAL}c{NEXT}{FINAL}d",
+            ("a\n\nb", "c\n\nd", []),
+        ),
+        ("harmony", f'{ANALYSIS}Hm.{NEXT}{TO_SAVE}{{"count": 1}}', ("Hm.", "", SAVED)),
+        (
+            "harmony",
+            f'<|channel|>commentary<|message|>Saving.{NEXT}{TO_SAVE}{{"count": 1}}',
+            ("", "Saving.", SAVED),
+        ),
+        ("harmony", ' to=functions.save<|channel|>analysis<|message|>{"count":1}', ("", "", SAVED)),
+        ("harmony", '<|channel|>commentary to=save code<|message|>{"count":1}', ("", "", SAVED)),
+        ("harmony", TO_SAVE, ("", "", [("save", {})])),
+        ("harmony", "No header.", ("", "No header.", [])),
+        ("gemma4", "<|channel>thought\nHm.\n<channel|>Yes.", ("Hm.", "Yes.", [])),
+        ("gemma4", "<|channel>\n<channel|>Yes.<channel|>", ("", "Yes.", [])),
+        (
+            "gemma4",
+            "<|channel>thought\nHm.<|tool_call>call:save{count:1}<tool_call|>",
+            ("Hm.", "", SAVED),
+        ),
+        ("gemma4", 'So. <|tool_call>call:save{ "count": 1, <tool_call|>', None),
+        ("gemma4", 'So. <|tool_call>call:save{ "count": 1 <tool_call|>', ("", "So.", SAVED)),
+        (
+            "gemma4",
+            f'<|tool_call>call:save{{a b:{QUOTE}}}<tool_call|>{QUOTE},c:"d"}}',
+            ("", "", [("save", {"a b": "}<tool_call|>", "c": "d"})]),
+        ),
+        ("llama3", '<|python_tag|>{"name": "save", "parameters": {"count": 1}}', ("", "", SAVED)),
+        (
+            "llama3",
+            ' {"type": "function", "name": "save", "parameters": {"count": 1}}; '
+            '{"name": "save", "parameters": {"count": 1}}',
+            ("", "", SAVED * 2),
+        ),
+        (
+            "mistral",
+            '[THINK]Hm.[/THINK]So.[TOOL_CALLS]save[ARGS]{"count": 1}',
+            ("Hm.", "So.", SAVED),
+        ),
+        ("mistral", '[TOOL_CALLS] [{"name": "save", "arguments": {"count": 1}}]', ("", "", SAVED)),
+        ("mistral", '[TOOL_CALLS]save{"count": 1} Done.', ("", "Done.", SAVED)),
+        # What has no one plain reading is content, byte for byte.
+        ("harmony", f'{TO_SAVE}{{"count": ', None),
+        ("harmony", "<|channel|>analysis to=python code<|message|>{}", None),
+        ("gemma4", f"<|tool_call>call:save{{path:{QUOTE}a}}<tool_call|>" * 2, None),
+        ("gemma4", "<|tool_call>call:save{path:bare words}<tool_call|> and on", None),
+        ("llama3", '{"name": "Ada"}', None),
+        ("llama3", ' {"age": 36}\n', None),
+        ("llama3", 'Write {"name": "save", "parameters": {}}', None),
+        ("llama3", '{"name": "save", "parameters": {}} is how a call looks.', None),
+        ("llama3", "<|python_tag|>print(1)", None),
+        ("mistral", '[TOOL_CALLS]save[ARGS]{"count": ', None),
+        ("mistral", '[TOOL_CALLS][{"name": "save", "arguments": {}}, {"name"', None),
+    ],
+)
+def test_a_reply_is_divided_into_its_parts(chat_of, name, text, expected):
+    assert chat_of(name).read(text) == (expected or ("", text, []))
+
+
+def test_a_limit_inside_a_harmony_header_shows_nothing_of_it(chat_of):
+    assert chat_of("harmony").read(f"{ANALYSIS}Hm.{NEXT}<|channel|>fin", cut=True) == (
+        "Hm.",
+        "",
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    "name, opening, spelled",
+    [
+        ("harmony", FINAL, f"{NEXT}{TO_SAVE}{{}}"),
+        ("gemma4", "", "<|channel>thought<channel|><|tool_call>call:save{}<tool_call|>"),
+        ("llama3", "", '<|python_tag|>{"name": "save", "parameters": {}}'),
+        ("mistral", "", "[THINK][TOOL_CALLS]save[ARGS]{}"),
+    ],
+)
+def test_text_that_spells_a_control_token_is_not_one(chat_of, name, opening, spelled):
+    chat = chat_of(name)
+    assert chat.parse(f"{opening}a ", spelled, " b") == ("", f"a {spelled} b", [])
+    assert chat.parse(f"{opening}a {spelled}")[2] == [("save", "{}")]
+
+
+def random_reply(draw, chat):
+    call = written_by_model(chat, calling({"path": "a", "list": [1]})[0])
+    pieces = re.findall(r"<[^<>]*>|\[[A-Z_]+\]|[^<\[]{1,9}|.", call)
+    pieces += [*list(chat.tokens.values())[3:], call, call, call, FINAL, ANALYSIS, NEXT]
+    pieces += ["\n", " ", "a", "<", '"', "}", "`", "```", "\0", "\\ud83d", "1e999", "<think>"]
+    while True:
+        jumble = ["".join(draw.choices(pieces, k=draw.randint(0, n))) for n in (8, 1, 3)]
+        yield jumble if draw.random() < 0.9 else [call]
+
+
+def test_whatever_the_model_writes_can_be_sent_back(chat):
+    draw = random.Random(1)
+    replies = random_reply(draw, chat)
+    requests = [
+        {"reply": next(replies), "single": draw.random() < 0.2, "cut": draw.random() < 0.2}
+        for _ in range(250)
+    ]
+    histories, count = [], 0
+    for reasoning, content, calls in chat.parse_all(requests):
+        assert all(isinstance(strict_json(text), dict) for _, text in calls)
+        count += len(calls)
+        message, *results = calling(*(text for _, text in calls), content=content or None)
+        for call, (name, _) in zip(message["tool_calls"], calls, strict=True):
+            call["function"]["name"] = name
+        history = [USER, message | {"reasoning_content": reasoning or None}, *results]
+        histories.append({"messages": history + [USER] * (not calls or draw.random() < 0.5)})
+    assert count > 15
+    for history, result in zip(histories, chat.answer(histories), strict=True):
+        assert "text" in result, (history, result)
+
+
+def test_a_lack_of_memory_is_an_error_and_never_another_call(chat):
+    text = written_by_model(chat, calling(ARGUMENTS)[0])
+    right, *others = chat.answer([{"reply": [text], "starved": True}])[0]["parsed"]
+    assert right[:2] == ["", ""] and len(right[2]) == 1
+    assert len(others) == 1 and "memory" in others[0], others
+
+
+@pytest.mark.parametrize("name", [None, "GLM-4.6", "MiniMax-M2", "deepseek-ai-DeepSeek-V3.1"])
+def test_tools_are_refused_if_the_calls_could_not_be_read(chat_of, name):
+    own = FORMATS["hermes"][0].replace("{{ c | tojson }}", "{{ c.name }}<arg>{{ c.arguments }}")
+    chat = chat_of("hermes", published_template(name) if name else own)
+    refused, plain = chat.answer([{"reply": []}, {"reply": ["Hi"], "tools": []}])
+    assert re.search("tools cannot be used|no place for tools", refused["message"])
+    assert "Hi" in plain["parsed"][0]
