@@ -59,6 +59,10 @@ static uint32_t count_hazards(const spk_node *one, const spk_node *other) {
     return count_written(one, other, true) + count_written(other, one, false);
 }
 
+bool cuda_are_independent(const spk_node *one, const spk_node *other) {
+    return count_hazards(one, other) == 0;
+}
+
 static bool has_member(const proposal *plan, uint32_t index) {
     for (uint32_t member = 0; member < plan->count; member++) {
         if (plan->indices[member] == index) {

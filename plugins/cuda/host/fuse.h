@@ -52,11 +52,15 @@ typedef struct cuda_step {
     const spk_tensor *result;                /* the last node's; of the last product */
     bool converts;      /* products: x is not written as an operand, so the step makes one */
     bool indices_ready; /* no other step writes the indices or the state that it reads */
+    bool joins_next;    /* products: the next step's are independent, and may share its launch */
     bool defers_norm;   /* a chain that is left to its neighbours when they are narrow */
 } cuda_step;
 
 /* Fills `steps`, which has room for one for each node, in the order in which they are to run. */
 spk_status cuda_fuse(const spk_graph *graph, cuda_step *steps, uint32_t *count, spk_error *error);
+
+/* Whether two nodes may run in either order. */
+bool cuda_are_independent(const spk_node *one, const spk_node *other);
 
 static inline bool cuda_is_product(const spk_node *node) {
     return node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL;

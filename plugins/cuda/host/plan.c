@@ -2,6 +2,7 @@
 #include "plan.h"
 
 #include "buffer.h"
+#include "reorder.h"
 #include "submit.h"
 #include "support.h"
 
@@ -109,9 +110,10 @@ static void place_node(spk_plan *plan, uint32_t index, const spk_node *node) {
         }
         /* Until a later step reads it plain, a value is stored so only if it has nowhere else. */
         bool stored = !step_reads(step, output) && plan->values[output->index].operand_columns == 0;
+        uint32_t first = index - (index > 0 && step[-1].joins_next);
         plan->plain[output->index] =
-            (spk_scratch_item){stored ? spk_plain_bytes(output) : 0, index, index, 0};
-        plan->operands[output->index] = (spk_scratch_item){0, index, index, 0};
+            (spk_scratch_item){stored ? spk_plain_bytes(output) : 0, first, index, 0};
+        plan->operands[output->index] = (spk_scratch_item){0, first, index, 0};
     }
 }
 
@@ -167,6 +169,11 @@ static void try_deferring_norm(spk_plan *plan, uint32_t index) {
     plan->squares[result->index].bytes = spk_plain_bytes(result) / CUDA_TILE_ROWS;
 }
 
+/* Whether a step of products finds its operand whole, and needs nothing else. */
+static bool has_operand(const spk_plan *plan, const cuda_step *step) {
+    return !step->converts && !plan->values[step->nodes[0]->inputs[1]->index].deferred_norm;
+}
+
 static spk_status grow_scratch(spk_device *device, uint64_t bytes, spk_error *error) {
     if (bytes <= device->scratch_bytes) {
         return SPK_OK;
@@ -194,6 +201,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     plan->squares = plan->items + 2 * tensors;
     plan->work = (spk_scratch_item(*)[CUDA_WORK_PARTS])(plan->items + 3 * tensors);
     SPK_TRY(cuda_fuse(plan->graph, plan->steps, &plan->step_count, error));
+    cuda_reorder(plan->steps, plan->step_count);
     for (uint32_t index = 0; index < plan->step_count; index++) {
         cuda_step *step = &plan->steps[index];
         if (step->kind == CUDA_STEP_PRODUCTS) {
@@ -212,6 +220,9 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     }
     for (uint32_t index = 1; index < plan->step_count; index++) {
         try_deferring_norm(plan, index);
+        cuda_step *step = &plan->steps[index];
+        step[-1].joins_next =
+            step[-1].joins_next && has_operand(plan, step - 1) && has_operand(plan, step);
     }
     uint64_t bytes = 0;
     SPK_TRY(spk_scratch_assign(plan->items, item_count, CUDA_ALIGNMENT, &bytes, error));

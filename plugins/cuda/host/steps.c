@@ -144,6 +144,19 @@ static void add_norms(const run *self, cuda_matmul *matmul) {
     }
 }
 
+/* Returns the rows of their weights. */
+static uint32_t add_products(const run *self, const cuda_step *step, const cuda_operand *x,
+                             cuda_matmul *matmul) {
+    const spk_node *const *nodes = step->nodes;
+    uint32_t rows = 0;
+    for (int first = 0; first < CUDA_STEP_PLACES && nodes[first]; first += CUDA_PRODUCT_PLACES) {
+        matmul->products[matmul->product_count] = product_of(self, nodes + first);
+        matmul->products[matmul->product_count++].x = x->data;
+        rows += nodes[first]->inputs[0]->rows * (nodes[first + CUDA_PRODUCT_UP] ? 2 : 1);
+    }
+    return rows;
+}
+
 static spk_status queue_products(const run *self, spk_error *error) {
     const spk_node *const *nodes = self->step->nodes;
     const spk_tensor *x = nodes[0]->inputs[1];
@@ -160,10 +173,10 @@ static spk_status queue_products(const run *self, spk_error *error) {
                                                            .rows = self->rows,
                                                            .columns = x->columns});
     }
-    uint32_t rows = 0;
-    for (int first = 0; first < CUDA_STEP_PLACES && nodes[first]; first += CUDA_PRODUCT_PLACES) {
-        matmul.products[matmul.product_count++] = product_of(self, nodes + first);
-        rows += nodes[first]->inputs[0]->rows * (nodes[first + CUDA_PRODUCT_UP] ? 2 : 1);
+    uint32_t rows = add_products(self, self->step, &matmul.x, &matmul);
+    if (!self->wide && self->step->joins_next) {
+        cuda_operand other = result_of(self, self->step[1].nodes[0]->inputs[1]).operand;
+        rows += add_products(self, self->step + 1, &other, &matmul);
     }
     if (!self->wide) {
         add_norms(self, &matmul);
@@ -409,7 +422,8 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         self.work = plan->work[index];
         self.rows = spk_live_rows(self.step->result, submit);
         self.wide = submit->phase == SPK_PHASE_PROMPT && self.rows > NARROW_ROWS;
-        if (self.rows == 0 || (self.step->defers_norm && !self.wide)) {
+        bool joined = index > 0 && self.step[-1].joins_next;
+        if (self.rows == 0 || ((self.step->defers_norm || joined) && !self.wide)) {
             continue;
         }
         cuda_profile_label(device, "%u rows", self.rows);

@@ -126,6 +126,7 @@ typedef struct cuda_activation {
  */
 typedef struct cuda_product {
     cuda_matrix weight;
+    const uint16_t *x; /* narrow: the data of its own operand, which is shaped like the launch's */
     const uint8_t *up;
     const float *scale;
     const float *up_scale;

@@ -269,8 +269,8 @@ DEVICE Stretch<Groups> stretch_of(const Narrow &narrow, const Share &share, uint
 #pragma unroll
     for (int group = 0; group < Groups; group++) {
         uint32_t row = share.source(narrow.matmul, least(8 * group + lane / 4, share.count - 1));
-        stretch.x[group] = &at<uint4>(narrow.matmul.x.data,
-                                      (row / 8 * stretch.steps * 16 + row % 8) * 4 + lane % 4);
+        stretch.x[group] =
+            &at<uint4>(product.x, (row / 8 * stretch.steps * 16 + row % 8) * 4 + lane % 4);
     }
     return stretch;
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -91,3 +92,23 @@ def test_a_norm_without_a_kernel_takes_large_weights_on_a_large_stream(cli, buil
         for plugin in (build / "tests/plugins/cuda/cuda-emulated.so", "cpu-generic")
     ]
     assert tokens[0] == tokens[1]
+
+
+ATTENTION = "narrow, store heads, attend split, merge splits, narrow"
+
+
+@pytest.mark.parametrize(
+    ("family", "launches"),
+    [
+        ("gpt_oss", f"chain, {ATTENTION}, narrow, route, narrow, narrow, chain"),
+        (
+            "gemma4",
+            f"chain, {ATTENTION}, row pass, narrow, route, narrow, narrow, narrow, row pass",
+        ),
+    ],
+)
+def test_a_layer_is_right_and_takes_few_launches(probe, family, launches):
+    flags = ("--check", "--verbose", "--filter", f"layer/{family}/0")
+    status, text = probe(*flags, settings=["profile=true"])
+    assert status == 0, text
+    assert ", ".join(re.findall(r" us +(\S.*?) +1 rows", text)) == launches
