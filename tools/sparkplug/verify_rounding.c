@@ -20,18 +20,22 @@ static float rounding_for(uint32_t weight_type) {
 }
 
 /* The noise goes into the weights of the norms that feed matmuls. A block rounds once more before
- * its last matmul, where there is no norm, so each norm takes twice the variance. */
+ * its last matmul, where there is no norm, so each norm takes twice the variance. The last norm
+ * takes none: a few of its channels are so large that noise in proportion to them would move the
+ * logits far more than rounding does. */
 static float noise_for(const spk_network *network, size_t norm) {
     const spk_tensor *result = network->operations[norm].node.outputs[0];
     float rounding = 0;
+    bool last = true;
     for (size_t i = norm + 1; i < network->operation_count; i++) {
         const spk_node *node = &network->operations[i].node;
+        last &= node->op != SPK_OP_RMS_NORM;
         if ((node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL) &&
             node->inputs[1] == result) {
             rounding = fmaxf(rounding, rounding_for(node->inputs[0]->type));
         }
     }
-    return sqrtf(2) * rounding;
+    return last ? 0 : sqrtf(2) * rounding;
 }
 
 static spk_status shake(spk_engine *engine, const spk_operation *norm, float noise, float *values,
