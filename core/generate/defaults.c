@@ -17,6 +17,7 @@
 
 #define CONFIG_NAME "generation_config.json"
 #define CONFIG_LIMIT ((size_t)16 << 20)
+#define MAX_SUPPRESSED 16384U
 #define GGUF_PREFIX "general.sampling."
 
 enum {
@@ -50,7 +51,7 @@ static const struct {
 static const char idle_at_one[] = "typical_p num_beams encoder_repetition_penalty guidance_scale";
 static const char idle_when_empty[] =
     "epsilon_cutoff eta_cutoff top_h penalty_alpha no_repeat_ngram_size min_length min_new_tokens "
-    "suppress_tokens begin_suppress_tokens bad_words_ids sequence_bias force_words_ids "
+    "begin_suppress_tokens bad_words_ids sequence_bias force_words_ids "
     "forced_bos_token_id forced_eos_token_id exponential_decay_length_penalty stop_strings "
     "dola_layers watermarking_config mirostat xtc_probability sequence";
 
@@ -169,14 +170,43 @@ static spk_status combine(const spk_settings *settings, const own_settings *own,
     return SPK_OK;
 }
 
+static spk_status read_suppressed(const own_settings *own, spk_token_list *suppressed,
+                                  spk_error *error) {
+    const spk_metadata_entry *listed = spk_metadata_find(
+        &own->source->metadata, "tokenizer.ggml.suppress_tokens", SPK_METADATA_INTEGER);
+    const json_t *array = json_object_get(own->values, "suppress_tokens");
+    size_t count = listed ? listed->count : json_array_size(array);
+    if (count > MAX_SUPPRESSED) {
+        return spk_fail(error, SPK_ERROR_LIMIT,
+                        "%s suppresses more than %u tokens. Shorten the list.", own->path,
+                        MAX_SUPPRESSED);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const json_t *item = json_array_get(array, i);
+        int64_t id = listed                  ? listed->integers[i]
+                     : json_is_integer(item) ? json_integer_value(item)
+                                             : -1;
+        if (id < 0 || id > INT32_MAX) {
+            return spk_fail(error, SPK_ERROR_FORMAT,
+                            "%s: suppress_tokens holds something that is no token id. Correct it.",
+                            own->path);
+        }
+        SPK_TRY(spk_token_list_append(suppressed, &(int32_t){(int32_t)id}, 1, error));
+    }
+    return SPK_OK;
+}
+
 spk_status spk_defaults_read(const spk_settings *settings, const spk_source *source,
                              const spk_reporter *reporter, spk_request *defaults,
-                             spk_unasked *unasked, spk_error *error) {
+                             spk_unasked *unasked, spk_token_list *suppressed, spk_error *error) {
     own_settings own = {.source = source};
     spk_status status = read_own(&own, error);
     if (status == SPK_OK) {
         warn_of_lacking(&own, reporter);
         status = combine(settings, &own, defaults, unasked, error);
+    }
+    if (status == SPK_OK) {
+        status = read_suppressed(&own, suppressed, error);
     }
     json_decref(own.values);
     SPK_TRY(status);

@@ -11,10 +11,11 @@ typedef struct spk_unasked {
     bool min_p;
 } spk_unasked;
 
-/* `unasked` tells which filters neither the settings nor the model gave. */
+/* `unasked` tells which filters neither the settings nor the model gave. `suppressed` receives the
+ * tokens that the model's files forbid in a reply. */
 spk_status spk_defaults_read(const spk_settings *settings, const spk_source *source,
                              const spk_reporter *reporter, spk_request *defaults,
-                             spk_unasked *unasked, spk_error *error);
+                             spk_unasked *unasked, spk_token_list *suppressed, spk_error *error);
 
 /* Whoever sets a temperature or a top-p has said how to sample, and gets no filter beside it. */
 void spk_request_drop_unasked(spk_request *request, spk_unasked unasked);

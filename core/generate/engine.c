@@ -65,8 +65,7 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
     }
     SPK_TRY(open_model(engine, settings, error));
     SPK_TRY(spk_defaults_read(settings, &engine->model->source, &engine->reporter,
-                              &engine->defaults, &engine->unasked, error));
-    SPK_TRY(extras->alter ? extras->alter(engine->model, error) : SPK_OK);
+                              &engine->defaults, &engine->unasked, &engine->suppressed, error));
     SPK_TRY(spk_speculation_open(engine, settings, extras, error));
     SPK_TRY(spk_engine_fit(engine, settings, extras, error));
     engine->fleet.settings = NULL;
@@ -131,6 +130,7 @@ void spk_engine_close(spk_engine *engine) {
     }
     spk_residence_free(&engine->residence);
     spk_fleet_close(&engine->fleet);
+    free(engine->suppressed.ids);
     free(engine->speculation.ids);
     spk_model_close(engine->speculation.model);
     spk_chat_format_close(engine->chat);

@@ -41,6 +41,7 @@ struct spk_engine {
     spk_speculation speculation;
     spk_request defaults;
     spk_unasked unasked;
+    spk_token_list suppressed;
 
     spk_fleet fleet;
     spk_planning planning;
@@ -78,7 +79,6 @@ typedef struct spk_engine_extras {
     const char *const *hosts; /* with that: machines to plan for, instead of the devices */
     size_t host_count;
     atomic_bool *devices_opened; /* if not NULL, set once they have been */
-    spk_status (*alter)(spk_model *model, spk_error *error); /* before any weight is read */
 } spk_engine_extras;
 
 spk_status spk_engine_open_with(const spk_settings *settings, const spk_reporter *reporter,

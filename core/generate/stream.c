@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#define GREATEST_BIAS 1e9F
 #define MAX_STOP_BYTES 1024
 
 static spk_status check_ids(const spk_engine *engine, const int32_t *ids, size_t count,
@@ -46,7 +47,7 @@ static const char *wrong_parameter(const spk_request *request) {
         return "at most 64 top log-probabilities can be given";
     }
     for (size_t i = 0; i < request->bias_count; i++) {
-        if (!is_within(request->bias_values[i], -1e9F, 1e9F)) {
+        if (!is_within(request->bias_values[i], -GREATEST_BIAS, GREATEST_BIAS)) {
             return "a logit bias must be from -1e9 to 1e9";
         }
     }
@@ -105,6 +106,12 @@ static spk_status fill(spk_stream *stream, const spk_request *request, spk_error
     stream->pages = calloc(engine->networks[SPK_TARGET].capacity.sequence_pages, sizeof(int32_t));
     if (!stream->pages) {
         return spk_fail_memory(error, "a stream");
+    }
+    for (size_t i = 0; i < engine->suppressed.count; i++) {
+        int32_t id = engine->suppressed.ids[i];
+        if ((uint32_t)id < engine->model->shape.vocabulary) {
+            SPK_TRY(spk_biases_give(&stream->biases, id, -GREATEST_BIAS, error));
+        }
     }
     for (size_t i = 0; i < request->bias_count; i++) {
         SPK_TRY(

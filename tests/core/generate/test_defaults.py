@@ -5,6 +5,7 @@ import json
 import gguf
 import pytest
 from support import tiny
+from support.tiny.rewrite import rewrite_gguf
 
 OWN = {"temperature": 0.6, "top_k": 20, "top_p": 0.8, "min_p": 0.01, "repetition_penalty": 1.25}
 OTHER = {"temperature": 0.1, "top_k": 2, "top_p": 0.1, "min_p": 0.99, "repetition_penalty": 1}
@@ -110,7 +111,7 @@ def test_a_setting_that_we_lack_is_told_unless_it_does_nothing(cli, folder_with,
 
     idle = {"typical_p": 1.0, "num_beams": 1, "suppress_tokens": [], "eta_cutoff": 0.0}
     assert warnings(folder_with(idle | {"top_h": None, "transformers_version": "5"})) == []
-    active = {"typical_p": 0.9, "no_repeat_ngram_size": 3, "suppress_tokens": [0]}
+    active = {"typical_p": 0.9, "no_repeat_ngram_size": 3, "begin_suppress_tokens": [0]}
     assert warnings(folder_with(active)) == list(active)
     model = gguf_with({"mirostat": 2, "xtc_probability": 0.0})
     assert warnings(model) == ["general.sampling.mirostat"]
@@ -149,3 +150,13 @@ def test_llama_cpps_penalty_looks_at_the_last_64_tokens(cli, plain):
     assert 64 < min(gaps("--repeat-penalty", 100)) < 70
     assert 5 < min(gaps("--repeat-penalty", 100, "--repeat-last-n", 5)) < 10
     assert gaps("--repetition-penalty", 100) == []
+
+
+def test_tokens_that_the_model_suppresses_are_never_chosen(cli, babbler, folder_with, tmp_path):
+    usual = [int(each) for each in GREEDY[1].split()]
+    banned = [*usual[:3], 10**6]
+    file = tiny.write_gguf(babbler, tmp_path / "plain.gguf")
+    file = rewrite_gguf(file, tmp_path / "model.gguf", {"tokenizer.ggml.suppress_tokens": banned})
+    models = (folder_with({"suppress_tokens": banned}), file)
+    replies = [cli.greedy(model, *PROMPT, "-n", 24)["tokens"] for model in models]
+    assert replies[0] == replies[1] and not set(replies[0]) & set(banned)
