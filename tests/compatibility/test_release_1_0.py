@@ -80,6 +80,24 @@ def test_what_the_plugin_declines_runs_elsewhere(cli, plugin, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "lacks"), [("gpt-oss", "sliding windows"), ("gemma4-small", "the scale op")]
+)
+def test_what_came_after_it_runs_elsewhere_with_a_notice(cli, plugin, written_model, name, lacks):
+    """That includes a layer which it could run, but whose cache a later layer reads."""
+    model = written_model(name)["gguf"]
+    assert "frozen" in assert_as_reference(cli, model, "--plugin", plugin)["devices"]
+    said = cli("run", "-m", model, *SCORED, "--plugin", plugin, "--json").stderr
+    assert f"frozen declines it: the plugin does not know {lacks}" in said
+
+
+def test_a_tensor_split_names_the_op_that_it_lacks(cli, plugin, written_model):
+    with closing(Worker(cli.program, ["--plugin", plugin])) as far:
+        flags = ["--plugin", "cpu-generic", "--rpc", far.address, "--split", "tensor", "--json"]
+        message = cli.refusal("run", "-m", written_model("gpt-oss")["gguf"], *SCORED, *flags)
+    assert "cannot run attention" in message and "sliding windows" in message
+
+
 def test_the_program_runs_on_todays_library(build, rhymer, tmp_path):
     settings = tmp_path / "sparkplug.ini"
     settings.write_text(f"[model]\npath = {rhymer}\ncontext = 256\n[speculation]\ndraft = 2\n")
