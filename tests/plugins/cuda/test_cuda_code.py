@@ -1,17 +1,24 @@
 """What the assembler made of the kernels, for those targets that were built."""
 
+import os
 import re
-import shutil
 import subprocess
+import sysconfig
+from pathlib import Path
 
 import pytest
 
 
 def disassemble(build, target):
     plugin = build / f"lib/sparkplug/cuda-sm{target}.so"
-    if not (plugin.exists() and shutil.which("cuobjdump") and shutil.which("nvdisasm")):
-        pytest.skip(f"reading cuda-sm{target}'s code needs that plugin, cuobjdump and nvdisasm")
-    return subprocess.run(["cuobjdump", "-sass", plugin], capture_output=True, text=True).stdout
+    if not plugin.exists():
+        pytest.skip(f"cuda-sm{target} was not built")
+    tools = Path(sysconfig.get_path("purelib")) / "nvidia/cu13/bin"
+    command = [tools / "cuobjdump", "-sass", plugin]
+    environment = os.environ | {"NVDISASM_PATH": str(tools)}
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment, check=True
+    ).stdout
 
 
 def loops_of_wgmma(code):
