@@ -121,7 +121,7 @@ static void keep_owned_rows(cutter *state, part *x) {
 }
 
 static bool is_partial(const cutter *state, const spk_tensor *tensor) {
-    return state->parts[tensor->index].partial;
+    return tensor && state->parts[tensor->index].partial;
 }
 
 /* Whether the node is linear in this input, so that partial sums may pass through it. */
