@@ -1,23 +1,24 @@
 # The core. The folders at the end add their own sources and libraries to spk_core.
 add_library(spk_core STATIC
+  cache/pages.c cache/windows.c
+  devices/device.c devices/device_set.c devices/group.c devices/group_local.c
+  devices/group_measure.c devices/rates.c devices/simulated.c
+  execute/compile.c execute/program.c execute/ranks.c execute/runner.c execute/upload.c
+  execute/weight_store.c
+  families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
+  families/qwen.c families/qwen_hybrid.c families/vet.c
+  files/archive.c files/gguf.c files/gguf_set.c files/mapping.c files/metadata.c files/safetensors.c
   generate/biases.c generate/decode.c generate/defaults.c generate/draft_network.c
   generate/drafter.c generate/emit.c generate/engine.c generate/fit.c generate/ngram.c
   generate/prefill.c generate/prompt.c generate/repetition.c generate/reply.c generate/sampler.c
-  generate/score.c generate/seats.c generate/speculation.c generate/stream.c generate/tuner.c
+  generate/score.c generate/slots.c generate/speculation.c generate/stream.c generate/tuner.c
   generate/window.c
-  families/describe.c families/open.c families/vet.c
-  families/gemma4.c families/gpt_oss.c families/llama.c families/qwen.c families/qwen_hybrid.c
   graph/builder.c graph/divide.c graph/network.c graph/ops.c graph/shard.c
   graph/blocks/attention.c graph/blocks/decoder.c graph/blocks/delta_net.c graph/blocks/ends.c
   graph/blocks/mlp.c
-  model/archive.c model/binder.c model/config.c model/gguf.c model/gguf_set.c model/mapping.c
-  model/metadata.c model/rope.c model/rope_config.c model/safetensors.c model/source.c
-  model/stored_rows.c model/weight.c model/weight_set.c
-  place/budget.c place/cost.c place/fleet.c place/imagined.c place/pace.c place/place.c
-  place/measurements.c place/planner.c place/repeatable.c
-  schedule/group.c schedule/group_local.c schedule/group_measure.c
-  schedule/compile.c schedule/pages.c schedule/program.c schedule/ranks.c
-  schedule/residence.c schedule/runner.c schedule/upload.c schedule/windows.c)
+  model/binder.c model/config.c model/rope.c model/rope_config.c model/source.c model/stored_rows.c
+  model/weight.c model/weight_set.c
+  place/budget.c place/cost.c place/measurements.c place/place.c place/planner.c place/repeatable.c)
 target_link_libraries(spk_core PUBLIC spk_loader)
 
 add_subdirectory(hub)

@@ -3,8 +3,8 @@
 
 #include "core/families/describe.h"
 #include "core/families/vet.h"
+#include "core/files/safetensors.h"
 #include "core/graph/family.h"
-#include "core/model/safetensors.h"
 #include "loader/base/array.h"
 #include "loader/base/file.h"
 #include "loader/base/path.h"

@@ -3,7 +3,7 @@
 
 #include "core/families/describe.h"
 #include "core/families/open.h"
-#include "core/model/gguf.h"
+#include "core/files/gguf.h"
 #include "support/fail.h"
 
 #include <stdlib.h>

@@ -2,12 +2,12 @@
 #ifndef SPK_CORE_ENGINE_H
 #define SPK_CORE_ENGINE_H
 
+#include "core/cache/pages.h"
 #include "core/families/open.h"
 #include "core/generate/defaults.h"
 #include "core/generate/sampler.h"
 #include "core/generate/tuner.h"
 #include "core/place/planner.h"
-#include "core/schedule/pages.h"
 #include "core/sparkplug.h"
 #include "core/text/chat/chat.h"
 

@@ -3,7 +3,7 @@
 #ifndef SPK_CORE_REPLY_H
 #define SPK_CORE_REPLY_H
 
-#include "core/model/metadata.h"
+#include "core/files/metadata.h"
 #include "core/text/chat/output.h"
 
 typedef struct spk_reply {

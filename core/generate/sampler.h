@@ -3,7 +3,7 @@
 #ifndef SPK_CORE_SAMPLER_H
 #define SPK_CORE_SAMPLER_H
 
-#include "core/schedule/runner.h"
+#include "core/execute/runner.h"
 
 typedef struct spk_sampler {
     uint64_t seed;

@@ -3,7 +3,7 @@
 #ifndef SPK_CORE_CONFIG_H
 #define SPK_CORE_CONFIG_H
 
-#include "core/model/metadata.h"
+#include "core/files/metadata.h"
 
 #include <sparkplug/error.h>
 

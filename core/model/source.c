@@ -1,7 +1,7 @@
 /* From the name that a user gives to a model's open files. */
 #include "core/model/source.h"
 
-#include "core/model/gguf.h"
+#include "core/files/gguf.h"
 #include "loader/base/file.h"
 #include "loader/base/path.h"
 #include "loader/base/text.h"

@@ -3,9 +3,9 @@
 #ifndef SPK_CORE_SOURCE_H
 #define SPK_CORE_SOURCE_H
 
+#include "core/files/archive.h"
+#include "core/files/metadata.h"
 #include "core/hub/hub.h"
-#include "core/model/archive.h"
-#include "core/model/metadata.h"
 #include "core/text/tokenizer/tokenizer.h"
 #include "loader/base/bytes.h"
 

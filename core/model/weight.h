@@ -2,7 +2,7 @@
 #ifndef SPK_CORE_WEIGHT_H
 #define SPK_CORE_WEIGHT_H
 
-#include "core/model/archive.h"
+#include "core/files/archive.h"
 
 typedef enum spk_weight_change {
     SPK_CHANGE_NONE,

@@ -2,7 +2,6 @@
 #include "core/place/budget.h"
 
 #include "core/graph/shard.h"
-#include "core/place/place.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/format.h"
@@ -11,10 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Left for the rest of the machine: a 32nd of a pool, within these bounds. */
-#define LEAST_RESERVE (128ULL << 20)
-#define MOST_RESERVE (4ULL << 30)
-/* Of what is then left, a cache that nobody asked for takes so much; and less where the memory is a
+/* Of a device's room, a cache that nobody asked for takes so much; and less where the memory is a
  * machine's own, which its other programs share. */
 #define UNASKED_SHARE 0.85
 #define UNASKED_HOST_SHARE 0.5
@@ -26,16 +22,6 @@ typedef struct value_note {
 
 uint64_t spk_usage_total(const spk_usage *usage) {
     return usage->weights + usage->cache + usage->state + usage->scratch;
-}
-
-static uint64_t pool_room(const spk_open_device *device) {
-    uint64_t available = device->info.memory_available;
-    uint64_t reserve = SPK_MIN(SPK_MAX(available / 32, LEAST_RESERVE), MOST_RESERVE);
-    return available - SPK_MIN(reserve, available);
-}
-
-uint64_t spk_device_room(const spk_open_device *device) {
-    return device->memory_cap ? SPK_MIN(device->memory_cap, pool_room(device)) : pool_room(device);
 }
 
 static bool uses_weight(const spk_network *network, const spk_weight *weight, uint32_t device) {
@@ -95,7 +81,7 @@ static spk_status measure_network(const spk_fleet *fleet, const spk_network *con
         const spk_node *node = &network->operations[i].node;
         uint32_t device = network->operations[i].device;
         spk_support support;
-        spk_status status = spk_place_ask(fleet->devices[device], node, &support, error);
+        spk_status status = spk_device_ask(fleet->devices[device], node, &support, error);
         SPK_TRY(spk_device_result(fleet->devices[device], status, error));
         for (size_t j = 0; j < SPK_MAX_OUTPUTS && node->outputs[j]; j++) {
             bool temporary = node->outputs[j]->role == SPK_ROLE_TEMPORARY;
@@ -182,7 +168,7 @@ static spk_headroom find_tightest(const spk_fleet *fleet, const spk_budget *budg
                 pool.scratch += budget->devices[other].scratch;
             }
         }
-        keep_tighter(&tightest, d, pool, pool_room(device),
+        keep_tighter(&tightest, d, pool, spk_pool_room(device),
                      is_host_pool(device->info.pool) ? host_share : share);
         if (device->memory_cap) {
             keep_tighter(&tightest, d, budget->devices[d], device->memory_cap, share);

@@ -2,8 +2,8 @@
 #ifndef SPK_CORE_BUDGET_H
 #define SPK_CORE_BUDGET_H
 
+#include "core/devices/device_set.h"
 #include "core/graph/network.h"
-#include "core/place/fleet.h"
 
 /* The drafter, where it is a network, keeps its keys, values and states under the same page and
  * slot numbers as the target, so that one sequence state serves both. */
@@ -30,8 +30,6 @@ spk_status spk_budget_measure(const spk_fleet *fleet, const spk_network *network
                               spk_budget *budget, spk_error *error);
 
 uint64_t spk_usage_total(const spk_usage *usage);
-/* What a device may take: its pool's available memory less a reserve, within its cap. */
-uint64_t spk_device_room(const spk_open_device *device);
 
 /* The limit that binds first: a device's cap, or the pool that it may share with others. */
 typedef struct spk_headroom {

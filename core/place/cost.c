@@ -1,7 +1,7 @@
 /* The time model: a node takes as long as its bytes or its arithmetic do, whichever is longer. */
 #include "core/place/cost.h"
 
-#include "core/place/fleet.h"
+#include "core/devices/device_set.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/format.h"

@@ -2,18 +2,12 @@
 #ifndef SPK_CORE_COST_H
 #define SPK_CORE_COST_H
 
+#include "core/devices/rates.h"
 #include "core/graph/network.h"
-#include "core/place/pace.h"
 
 /* The job by which placements are compared. */
 #define SPK_PLANNED_PROMPT 512U
 #define SPK_PLANNED_REPLY 128U
-
-/* One all-reduce among the ranks. */
-typedef struct spk_exchange_pace {
-    double latency;   /* seconds */
-    double bandwidth; /* bytes of the summed tensor a second */
-} spk_exchange_pace;
 
 /* Seconds; NaN where a pace is not known. */
 typedef struct spk_cost {

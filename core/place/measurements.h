@@ -3,7 +3,7 @@
 #ifndef SPK_CORE_MEASUREMENTS_H
 #define SPK_CORE_MEASUREMENTS_H
 
-#include "core/place/fleet.h"
+#include "core/devices/device_set.h"
 #include "loader/base/bytes.h"
 
 /* Indexed as the fleet's devices are. */

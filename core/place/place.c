@@ -1,9 +1,9 @@
 /* From a placement to placed networks. */
 #include "core/place/place.h"
 
+#include "core/cache/windows.h"
 #include "core/graph/shard.h"
 #include "core/place/cost.h"
-#include "core/schedule/windows.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/validate.h"
@@ -11,13 +11,6 @@
 #define LEAST_CHUNK (2U * SPK_PAGE_TOKENS) /* a state is saved at a page's end inside a chunk */
 #define MOST_CHUNK 8192U
 #define PIPELINED_CPU_CHUNK 256U /* short enough to keep both stages busy, at little cost */
-
-spk_status spk_place_ask(const spk_open_device *device, const spk_node *node, spk_support *support,
-                         spk_error *error) {
-    *support = (spk_support){.size = sizeof *support};
-    SPK_TRY(spk_validate_features(node, device->info.features, error));
-    return device->api.supports(device->handle, node, support, error);
-}
 
 uint32_t spk_workload_window(const spk_workload *workload) {
     return SPK_MAX(workload->model->traits.window,
@@ -72,7 +65,7 @@ static spk_status ask_about(const spk_open_device *device, company nodes, const 
         spk_support support;
         *declined = &each->node;
         if (!nodes.cache || spk_node_cache(&each->node) == nodes.cache) {
-            SPK_TRY(spk_place_ask(device, &each->node, &support, error));
+            SPK_TRY(spk_device_ask(device, &each->node, &support, error));
         }
     }
     return SPK_OK;
@@ -127,7 +120,8 @@ static spk_status place_ranks(const spk_fleet *fleet, spk_network *network, spk_
             spk_operation *operation = &network->ranks[r].operations[i];
             operation->device = operation->home = r;
             spk_support support;
-            spk_status status = spk_place_ask(fleet->devices[r], &operation->node, &support, error);
+            spk_status status =
+                spk_device_ask(fleet->devices[r], &operation->node, &support, error);
             SPK_TRY(refuse(fleet->devices[r], &operation->node, status, error));
         }
     }
@@ -213,7 +207,7 @@ void spk_place_announce(const spk_fleet *fleet, const spk_network networks[SPK_N
             spk_support support;
             spk_error reason;
             if (operation->device != operation->home && !(told[operation->home] & bit) &&
-                spk_place_ask(home, &operation->node, &support, &reason) != SPK_OK) {
+                spk_device_ask(home, &operation->node, &support, &reason) != SPK_OK) {
                 told[operation->home] |= bit;
                 spk_report(fleet->reporter, SPK_LOG_NOTICE, "%s runs on %s, as %s declines it: %s",
                            spk_op_name(operation->node.op), fleet->devices[operation->device]->name,

@@ -45,8 +45,4 @@ spk_status spk_place(spk_fleet *fleet, const spk_workload *workload, const spk_p
 /* Tells of each op that runs away from its layer's device, and why. */
 void spk_place_announce(const spk_fleet *fleet, const spk_network networks[SPK_NETWORKS]);
 
-/* Asks a device about a node. */
-spk_status spk_place_ask(const spk_open_device *device, const spk_node *node, spk_support *support,
-                         spk_error *error);
-
 #endif

@@ -3,7 +3,7 @@
 #ifndef SPK_TESTS_FUZZ_H
 #define SPK_TESTS_FUZZ_H
 
-#include "core/model/metadata.h"
+#include "core/files/metadata.h"
 #include "core/sparkplug.h"
 
 #include <sparkplug/error.h>

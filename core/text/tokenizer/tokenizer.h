@@ -2,7 +2,7 @@
 #ifndef SPK_CORE_TOKENIZER_H
 #define SPK_CORE_TOKENIZER_H
 
-#include "core/model/metadata.h"
+#include "core/files/metadata.h"
 #include "loader/base/report.h"
 
 typedef struct spk_tokenizer spk_tokenizer;

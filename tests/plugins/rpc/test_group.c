@@ -1,5 +1,5 @@
 /* Groups of ranks: sums in rank order, and failures that name their device. */
-#include "core/schedule/group.h"
+#include "core/devices/group.h"
 #include "core/sparkplug.h"
 #include "loader/base/array.h"
 #include "loader/key.h"

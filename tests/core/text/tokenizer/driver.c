@@ -2,7 +2,7 @@
  *
  * A request is {"texts": [{"bytes": text, "literal": [start, end, ...]}]}, and the answer a list of
  * lists of ids. With none, the answer describes the vocabulary. Bytes travel as Latin-1. */
-#include "core/model/gguf.h"
+#include "core/files/gguf.h"
 #include "core/text/tokenizer/tokenizer.h"
 #include "loader/base/file.h"
 #include "loader/base/json.h"

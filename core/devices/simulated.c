@@ -1,0 +1,77 @@
+/* Devices of machines that are not here, for `plan --as-host`. They take every node, keep weights
+ * at their stored size, and can do nothing else. */
+#include "core/devices/device_set.h"
+
+#include "loader/host/host.h"
+#include "support/fail.h"
+#include "support/format.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define GPU_PROMPT_TOKENS 2048
+#define CPU_PROMPT_TOKENS 512
+
+/* Others' readings of a DGX Spark: its memory's measured bandwidth, llama.cpp's prefill of an 8B
+ * model, and over RDMA, a 200 Gb/s link and a 48 KB all-reduce in 23 microseconds. */
+static const spk_pace gb10_pace = {{235e9, 28e12}, {235e9, 28e12}, 19e-6, 25e9};
+static const spk_exchange_pace gb10_exchange = {21e-6, 25e9};
+
+static spk_status supports(spk_device *device, const spk_node *node, spk_support *support,
+                           spk_error *error) {
+    (void)device;
+    (void)error;
+    for (size_t i = 0; i < SPK_MAX_INPUTS; i++) {
+        const spk_tensor *input = node->inputs[i];
+        uint64_t bytes = input ? spk_plain_bytes(input) : 0;
+        if (input && input->type == SPK_TYPE_I8) {
+            bytes += bytes / 8; /* a scale for each 32 */
+        }
+        support->input_bytes[i] = bytes;
+    }
+    return SPK_OK;
+}
+
+/* A machine's first GPU, or else its CPU. */
+static void imagine(const spk_host *host, size_t number, spk_open_device *device) {
+    const spk_host_gpu *gpu = host->gpu_count > 0 ? &host->gpus[0] : NULL;
+    spk_device_info *info = &device->info;
+    *info = (spk_device_info){.size = sizeof *info,
+                              .features = UINT64_MAX,
+                              .kind = gpu ? SPK_DEVICE_GPU : SPK_DEVICE_CPU,
+                              .capabilities = SPK_CAPABILITY_ROW_INVARIANT,
+                              .prompt_tokens = gpu ? GPU_PROMPT_TOKENS : CPU_PROMPT_TOKENS,
+                              .memory_total = gpu && gpu->memory ? gpu->memory : host->memory_total,
+                              .memory_available =
+                                  gpu && gpu->memory ? gpu->memory : host->memory_available};
+    snprintf(device->name, sizeof device->name, "%.100s-%zu", host->name, number);
+    snprintf(info->name, sizeof info->name, "%s", gpu ? gpu->name : host->machine);
+    snprintf(info->pool, sizeof info->pool, "%s%.110s", gpu && gpu->memory ? "" : SPK_HOST_POOL "@",
+             device->name);
+    device->api.supports = supports;
+}
+
+spk_status spk_fleet_imagine(spk_fleet *fleet, const char *const *hosts, size_t count,
+                             const spk_reporter *reporter, spk_error *error) {
+    if (count >= SPK_MAX_DEVICES) {
+        return spk_fail(error, SPK_ERROR_SETTINGS, "a plan has at most %d hosts. Name fewer.",
+                        SPK_MAX_DEVICES - 1);
+    }
+    spk_host *host = malloc(sizeof *host);
+    fleet->imagined = calloc(count, sizeof *fleet->imagined);
+    spk_status status = host && fleet->imagined ? SPK_OK : spk_fail_memory(error, "the hosts");
+    for (size_t i = 0; i < count && status == SPK_OK; i++) {
+        status = spk_host_read(hosts[i], host, error);
+        if (status == SPK_OK) {
+            spk_open_device *device = fleet->devices[fleet->count++] = &fleet->imagined[i];
+            imagine(host, i + 1, device);
+            fleet->paces[i] = strstr(device->info.name, "GB10") ? gb10_pace : (spk_pace){0};
+        }
+    }
+    free(host);
+    fleet->reporter = reporter;
+    fleet->configured_count = fleet->count;
+    fleet->exchange = gb10_exchange;
+    return status;
+}

@@ -1,0 +1,193 @@
+/* Fills a network's input ports for one step, and reads its output ports. */
+#include "core/execute/runner.h"
+
+#include "loader/base/array.h"
+#include "support/fail.h"
+#include "support/format.h"
+#include "support/validate.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+spk_status spk_runner_create(spk_runner *runner, const spk_network *network, const spk_fleet *fleet,
+                             spk_residence *residence, bool trace, spk_error *error) {
+    runner->network = network;
+    for (int port = 0; port < SPK_PORT_COUNT; port++) {
+        const spk_value *value = network->ports[port];
+        if (value && port != SPK_PORT_LOGITS &&
+            !(runner->ports[port] = calloc(1, spk_plain_bytes(&value->tensor)))) {
+            return spk_fail_memory(error, "a step's inputs and results");
+        }
+    }
+    if (network->ranks) {
+        return spk_ranks_create(network, fleet, residence, &runner->ranks, error);
+    }
+    return spk_program_compile(&runner->program, network, fleet, residence, trace, error);
+}
+
+void spk_runner_free(spk_runner *runner) {
+    spk_ranks_destroy(runner->ranks);
+    spk_program_free(&runner->program);
+    for (int port = 0; port < SPK_PORT_COUNT; port++) {
+        free(runner->ports[port]);
+    }
+    memset(runner, 0, sizeof *runner);
+}
+
+void spk_runner_begin(spk_runner *runner, uint32_t phase) {
+    runner->counts = (spk_submit){.size = sizeof(spk_submit), .phase = phase};
+    runner->bias_count = 0;
+    runner->may_linger = false;
+}
+
+static void set_entry(int32_t *table, spk_changed *changed, size_t entry, int32_t page) {
+    if (table[entry] != page) {
+        table[entry] = page;
+        changed->first = changed->end ? SPK_MIN(changed->first, entry) : entry;
+        changed->end = SPK_MAX(changed->end, entry + 1);
+    }
+}
+
+static void add_pages(spk_runner *runner, const spk_run *run) {
+    int32_t *table = runner->ports[SPK_PORT_PAGE_TABLE];
+    int32_t *window_table = runner->ports[SPK_PORT_WINDOW_TABLE];
+    int32_t *table_rows = runner->ports[SPK_PORT_TABLE_ROWS];
+    int32_t *positions = runner->ports[SPK_PORT_POSITIONS];
+    for (uint32_t i = 0; i < run->count; i++) {
+        table_rows[runner->counts.token_count + i] = (int32_t)run->seat;
+        positions[runner->counts.token_count + i] = (int32_t)(run->position + i);
+    }
+    size_t start = (size_t)run->seat * runner->network->capacity.sequence_pages;
+    size_t end = spk_pages_for(run->position + run->count);
+    for (size_t i = 0; table && i < end; i++) {
+        set_entry(table, &runner->pages, start + i, run->pages[i]);
+    }
+    for (size_t i = run->first_window_page; window_table && i < end; i++) {
+        set_entry(window_table, &runner->window_pages, start + i,
+                  run->window_of_page[run->pages[i]]);
+    }
+}
+
+static int32_t ring_slot(const spk_run *run, uint32_t position) {
+    return (int32_t)(run->seat * run->ring + position % run->ring);
+}
+
+static void add_slots(spk_runner *runner, const spk_run *run) {
+    uint32_t first = runner->counts.token_count;
+    int32_t *span =
+        (int32_t *)runner->ports[SPK_PORT_SPANS] + 3 * (size_t)runner->counts.sequence_count;
+    span[0] = (int32_t)first;
+    span[1] = (int32_t)run->count;
+    span[2] = run->source_slot >= 0 || run->position == 0 ? run->source_slot
+                                                          : ring_slot(run, run->position - 1);
+    int32_t *targets = (int32_t *)runner->ports[SPK_PORT_TARGETS] + first;
+    uint32_t kept = SPK_MIN(SPK_MAX(run->outputs, 1), run->ring);
+    for (uint32_t i = 0; i < run->count; i++) {
+        targets[i] = i + kept >= run->count ? ring_slot(run, run->position + i) : -1;
+    }
+    if (run->saved_slot >= 0) {
+        targets[run->saved_position - 1 - run->position] = run->saved_slot;
+    }
+}
+
+void spk_runner_add(spk_runner *runner, const spk_run *run) {
+    spk_submit *counts = &runner->counts;
+    int32_t *ids = runner->ports[SPK_PORT_IDS];
+    int32_t vocabulary = (int32_t)runner->network->model->shape.vocabulary;
+    for (uint32_t i = 0; i < run->count; i++) {
+        /* A draft model may lack its target's padding tokens. */
+        ids[counts->token_count + i] = run->tokens[i] < vocabulary ? run->tokens[i] : 0;
+    }
+    if (runner->ports[SPK_PORT_TABLE_ROWS]) {
+        add_pages(runner, run);
+    }
+    if (runner->ports[SPK_PORT_SPANS]) {
+        add_slots(runner, run);
+    }
+    counts->token_count += run->count;
+    counts->sequence_count++;
+    counts->length_bound = SPK_MAX(counts->length_bound, run->position + run->count);
+    int32_t *rows = runner->ports[SPK_PORT_OUTPUT_ROWS];
+    int32_t *bias_spans = runner->ports[SPK_PORT_BIAS_SPANS];
+    for (uint32_t left = run->outputs; left > 0; left--) {
+        size_t output = counts->output_count++;
+        rows[output] = (int32_t)(counts->token_count - left);
+        bias_spans[2 * output] = 0;
+        bias_spans[2 * output + 1] = 0;
+    }
+}
+
+bool spk_runner_biases(spk_runner *runner, uint32_t output, uint32_t count, int32_t **ids,
+                       float **values) {
+    if (count > runner->network->capacity.bias_entries - runner->bias_count) {
+        return false;
+    }
+    int32_t *span = (int32_t *)runner->ports[SPK_PORT_BIAS_SPANS] + 2 * (size_t)output;
+    span[0] = (int32_t)runner->bias_count;
+    span[1] = (int32_t)count;
+    *ids = (int32_t *)runner->ports[SPK_PORT_BIAS_IDS] + runner->bias_count;
+    *values = (float *)runner->ports[SPK_PORT_BIAS_VALUES] + runner->bias_count;
+    runner->bias_count += count;
+    return true;
+}
+
+static void keep_changed(spk_port_range *table, spk_changed changed) {
+    table->length = 0;
+    if (changed.end) {
+        table->offset = changed.first * sizeof(int32_t);
+        table->length = changed.end * sizeof(int32_t) - table->offset;
+        table->host = (char *)table->host + table->offset;
+    }
+}
+
+spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
+    spk_step step = {.counts = runner->counts,
+                     .may_linger = runner->may_linger && !runner->reads_hidden};
+    spk_port_range *ranges = step.ranges;
+    for (int port = 0; port < SPK_PORT_COUNT; port++) {
+        if (runner->ports[port]) {
+            const spk_tensor *tensor = &runner->network->ports[port]->tensor;
+            ranges[port].host = runner->ports[port];
+            ranges[port].length = spk_live_rows(tensor, &runner->counts) *
+                                  spk_row_bytes(tensor->type, tensor->columns);
+        }
+    }
+    ranges[SPK_PORT_BIAS_IDS].length = runner->bias_count * sizeof(int32_t);
+    ranges[SPK_PORT_BIAS_VALUES].length = runner->bias_count * sizeof(float);
+    if (!runner->reads_hidden) {
+        ranges[SPK_PORT_HIDDEN_OUT].length = 0;
+    }
+    keep_changed(&ranges[SPK_PORT_PAGE_TABLE], runner->pages);
+    keep_changed(&ranges[SPK_PORT_WINDOW_TABLE], runner->window_pages);
+    spk_status status = runner->ranks ? spk_ranks_run(runner->ranks, &step, error)
+                                      : spk_program_run(&runner->program, &step, error);
+    /* A file that changed under its mapping is the cause of whatever else went wrong. */
+    SPK_TRY(spk_archive_check_mappings(&runner->network->model->source.archive, error));
+    SPK_TRY(status);
+    runner->pages.end = runner->window_pages.end = 0;
+    return SPK_OK;
+}
+
+float *spk_runner_hidden(const spk_runner *runner, spk_port port, uint32_t row) {
+    return (float *)runner->ports[port] + (size_t)row * runner->network->model->shape.width;
+}
+
+spk_candidates spk_runner_candidates(const spk_runner *runner, uint32_t output) {
+    const spk_value *const *ports = runner->network->ports;
+    uint32_t count = ports[SPK_PORT_TOP_IDS]->tensor.columns;
+    size_t first = (size_t)output * count;
+    return (spk_candidates){.ids = (const int32_t *)runner->ports[SPK_PORT_TOP_IDS] + first,
+                            .logits = (const float *)runner->ports[SPK_PORT_TOP_VALUES] + first,
+                            .count = count,
+                            .log_sum = ((const float *)runner->ports[SPK_PORT_LOG_SUM])[output],
+                            .whole = count == ports[SPK_PORT_LOGITS]->tensor.columns};
+}
+
+spk_status spk_runner_logits(spk_runner *runner, uint32_t output, float *logits, spk_error *error) {
+    if (runner->ranks) {
+        return spk_ranks_logits(runner->ranks, output, logits, error);
+    }
+    uint64_t bytes = runner->network->ports[SPK_PORT_LOGITS]->tensor.columns * sizeof *logits;
+    return spk_program_fetch(&runner->program, SPK_PORT_LOGITS,
+                             (spk_port_range){logits, output * bytes, bytes}, error);
+}

@@ -1,0 +1,77 @@
+/* Gathers sequences' tokens into one step of a network, runs it, and holds its results. */
+#ifndef SPK_CORE_RUNNER_H
+#define SPK_CORE_RUNNER_H
+
+#include "core/execute/ranks.h"
+
+/* Consecutive tokens of one sequence.
+ *
+ * A sequence owns a ring of recurrent slots, and the state after position p goes to slot p % ring
+ * of them. So rolling back a rejected draft is no more than going on from an earlier position. */
+typedef struct spk_run {
+    uint32_t seat;        /* the sequence's row of the page table, and its ring */
+    const int32_t *pages; /* enough for all its positions */
+    /* With sliding layers: each full page's window page, and the first of `pages` that needs one.
+     */
+    const int32_t *window_of_page;
+    uint32_t first_window_page;
+    const int32_t *tokens;
+    uint32_t position; /* of the first token */
+    uint32_t count;
+    uint32_t outputs; /* results and states are kept for so many last tokens; a state, for one */
+    uint32_t ring;
+    int32_t source_slot; /* where the state comes from, if not from the ring; otherwise -1 */
+    int32_t saved_slot;  /* gets the state of the positions before `saved_position`; or -1 */
+    uint32_t saved_position;
+} spk_run;
+
+/* The likeliest tokens of one row, greatest logit first. */
+typedef struct spk_candidates {
+    const int32_t *ids;
+    const float *logits;
+    uint32_t count;
+    float log_sum; /* of the whole row */
+    bool whole;    /* they are the whole row */
+} spk_candidates;
+
+/* The entries of a page table that the devices have not seen. */
+typedef struct spk_changed {
+    size_t first;
+    size_t end;
+} spk_changed;
+
+/* A zeroed struct is empty. */
+typedef struct spk_runner {
+    const spk_network *network;
+    spk_program program;
+    spk_ranks *ranks; /* instead, under a tensor split */
+    spk_submit counts;
+    void *ports[SPK_PORT_COUNT]; /* the host's copy of each; NULL for the logits */
+    uint32_t bias_count;
+    spk_changed pages;
+    spk_changed window_pages;
+    bool reads_hidden; /* set by the owner: steps fetch the hidden states too */
+    bool may_linger;   /* set by the owner after `begin`: see spk_step */
+} spk_runner;
+
+/* The network outlives the runner. Free it even if this fails. */
+spk_status spk_runner_create(spk_runner *runner, const spk_network *network, const spk_fleet *fleet,
+                             spk_residence *residence, bool trace, spk_error *error);
+void spk_runner_free(spk_runner *runner);
+
+void spk_runner_begin(spk_runner *runner, uint32_t phase);
+/* The caller keeps within the network's capacity. The run's rows start at what counts.token_count
+ * and counts.output_count were before the call. */
+void spk_runner_add(spk_runner *runner, const spk_run *run);
+/* Room for an output row's biases, ascending by id; false if the step has too little left. */
+bool spk_runner_biases(spk_runner *runner, uint32_t output, uint32_t count, int32_t **ids,
+                       float **values);
+spk_status spk_runner_run(spk_runner *runner, spk_error *error);
+
+/* A row of a hidden-state port: to fill before the step, or to read after it. */
+float *spk_runner_hidden(const spk_runner *runner, spk_port port, uint32_t row);
+spk_candidates spk_runner_candidates(const spk_runner *runner, uint32_t output);
+/* Fetches a whole row, without its biases. */
+spk_status spk_runner_logits(spk_runner *runner, uint32_t output, float *logits, spk_error *error);
+
+#endif
