@@ -40,7 +40,7 @@ typedef struct probe {
     spk_tensor tensors[FIRST_TEMPORARY + 2 * MOST_PAIRS];
     spk_plan *plans[PLANS];
     void *zeros;
-    spk_pace *pace;
+    spk_device_rates *measured;
     spk_rates *rates; /* those that are being measured */
 } probe;
 
@@ -193,15 +193,15 @@ static spk_status time_plan(const probe *own, int plan, uint64_t bytes, double *
 
 /* What a step took beyond the round trip, which noise must not bring to nothing. */
 static double net_time(const probe *own, double seconds) {
-    return SPK_MAX(seconds - own->pace->round_trip, seconds / 100);
+    return SPK_MAX(seconds - own->measured->round_trip, seconds / 100);
 }
 
 static spk_status measure_link(probe *own, spk_error *error) {
     uint64_t bytes = spk_plain_bytes(&own->tensors[INPUT]);
     double seconds = 0;
-    SPK_TRY(time_plan(own, IDLE, sizeof(float), &own->pace->round_trip, error));
+    SPK_TRY(time_plan(own, IDLE, sizeof(float), &own->measured->round_trip, error));
     SPK_TRY(time_plan(own, IDLE, bytes, &seconds, error));
-    own->pace->link = (double)bytes / net_time(own, seconds);
+    own->measured->link = (double)bytes / net_time(own, seconds);
     return SPK_OK;
 }
 
@@ -231,23 +231,23 @@ static spk_status measure_all(probe *probes, size_t count, const spk_model *mode
         spk_status status = open_probe(own, model, error);
         status = status == SPK_OK && own->pairs ? measure_link(own, error) : status;
         SPK_TRY(spk_device_result(own->device, status, error));
-        own->rates = &own->pace->alone;
+        own->rates = &own->measured->alone;
         SPK_TRY(measure_rates(probes, i, error));
-        own->pace->together = own->pace->alone;
-        own->rates = &own->pace->together;
+        own->measured->together = own->measured->alone;
+        own->rates = &own->measured->together;
     }
     return count > 1 ? spk_run_together(measure_rates, probes, count, error) : SPK_OK;
 }
 
-spk_status spk_pace_measure(spk_open_device *const *devices, size_t count, const spk_model *model,
-                            spk_pace *paces, spk_error *error) {
+spk_status spk_rates_measure(spk_open_device *const *devices, size_t count, const spk_model *model,
+                             spk_device_rates *rates, spk_error *error) {
     probe *probes = calloc(count, sizeof *probes);
     if (!probes) {
         return spk_fail_memory(error, "timing the devices");
     }
     for (size_t i = 0; i < count; i++) {
         probes[i].device = devices[i];
-        probes[i].pace = &paces[i];
+        probes[i].measured = &rates[i];
     }
     spk_status status = measure_all(probes, count, model, error);
     for (size_t i = 0; i < count; i++) {

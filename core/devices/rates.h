@@ -1,6 +1,6 @@
 /* How fast devices are at one model's kind of work, measured through the plugin contract. */
-#ifndef SPK_CORE_PACE_H
-#define SPK_CORE_PACE_H
+#ifndef SPK_CORE_RATES_H
+#define SPK_CORE_RATES_H
 
 #include "core/model/model.h"
 #include "loader/devices.h"
@@ -11,22 +11,22 @@ typedef struct spk_rates {
 } spk_rates;
 
 /* All zeros if it is not known. */
-typedef struct spk_pace {
+typedef struct spk_device_rates {
     spk_rates alone;
     spk_rates together; /* while the others work too, which may share its memory or its cores */
     double round_trip;  /* seconds of a step that does nothing */
     double link;        /* bytes a second, from the host to the device */
-} spk_pace;
+} spk_device_rates;
 
 /* One all-reduce among the ranks. */
-typedef struct spk_exchange_pace {
+typedef struct spk_exchange_rates {
     double latency;   /* seconds */
     double bandwidth; /* bytes of the summed tensor a second */
-} spk_exchange_pace;
+} spk_exchange_rates;
 
 /* Times a few matrices of zeros, shaped as the model's are. No weight is read. A device that
- * cannot multiply by them keeps a pace that is not known. */
-spk_status spk_pace_measure(spk_open_device *const *devices, size_t count, const spk_model *model,
-                            spk_pace *paces, spk_error *error);
+ * cannot multiply by them keeps rates that are not known. */
+spk_status spk_rates_measure(spk_open_device *const *devices, size_t count, const spk_model *model,
+                             spk_device_rates *rates, spk_error *error);
 
 #endif

@@ -15,8 +15,8 @@
 
 /* Others' readings of a DGX Spark: its memory's measured bandwidth, llama.cpp's prefill of an 8B
  * model, and over RDMA, a 200 Gb/s link and a 48 KB all-reduce in 23 microseconds. */
-static const spk_pace gb10_pace = {{235e9, 28e12}, {235e9, 28e12}, 19e-6, 25e9};
-static const spk_exchange_pace gb10_exchange = {21e-6, 25e9};
+static const spk_device_rates gb10_rates = {{235e9, 28e12}, {235e9, 28e12}, 19e-6, 25e9};
+static const spk_exchange_rates gb10_exchange = {21e-6, 25e9};
 
 static spk_status supports(spk_device *device, const spk_node *node, spk_support *support,
                            spk_error *error) {
@@ -34,7 +34,7 @@ static spk_status supports(spk_device *device, const spk_node *node, spk_support
 }
 
 /* A machine's first GPU, or else its CPU. */
-static void imagine(const spk_host *host, size_t number, spk_open_device *device) {
+static void simulate(const spk_host *host, size_t number, spk_open_device *device) {
     const spk_host_gpu *gpu = host->gpu_count > 0 ? &host->gpus[0] : NULL;
     spk_device_info *info = &device->info;
     *info = (spk_device_info){.size = sizeof *info,
@@ -52,26 +52,27 @@ static void imagine(const spk_host *host, size_t number, spk_open_device *device
     device->api.supports = supports;
 }
 
-spk_status spk_fleet_imagine(spk_fleet *fleet, const char *const *hosts, size_t count,
-                             const spk_reporter *reporter, spk_error *error) {
+spk_status spk_device_set_simulate(spk_device_set *devices, const char *const *hosts, size_t count,
+                                   const spk_reporter *reporter, spk_error *error) {
     if (count >= SPK_MAX_DEVICES) {
         return spk_fail(error, SPK_ERROR_SETTINGS, "a plan has at most %d hosts. Name fewer.",
                         SPK_MAX_DEVICES - 1);
     }
     spk_host *host = malloc(sizeof *host);
-    fleet->imagined = calloc(count, sizeof *fleet->imagined);
-    spk_status status = host && fleet->imagined ? SPK_OK : spk_fail_memory(error, "the hosts");
+    devices->simulated = calloc(count, sizeof *devices->simulated);
+    spk_status status = host && devices->simulated ? SPK_OK : spk_fail_memory(error, "the hosts");
     for (size_t i = 0; i < count && status == SPK_OK; i++) {
         status = spk_host_read(hosts[i], host, error);
         if (status == SPK_OK) {
-            spk_open_device *device = fleet->devices[fleet->count++] = &fleet->imagined[i];
-            imagine(host, i + 1, device);
-            fleet->paces[i] = strstr(device->info.name, "GB10") ? gb10_pace : (spk_pace){0};
+            spk_open_device *device = devices->all[devices->count++] = &devices->simulated[i];
+            simulate(host, i + 1, device);
+            devices->rates[i] =
+                strstr(device->info.name, "GB10") ? gb10_rates : (spk_device_rates){0};
         }
     }
     free(host);
-    fleet->reporter = reporter;
-    fleet->configured_count = fleet->count;
-    fleet->exchange = gb10_exchange;
+    devices->reporter = reporter;
+    devices->configured_count = devices->count;
+    devices->exchange = gb10_exchange;
     return status;
 }

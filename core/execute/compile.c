@@ -31,7 +31,7 @@ typedef struct value_state {
 typedef struct compiler {
     spk_program *program;
     const spk_network *network;
-    spk_residence *residence;
+    spk_weight_store *weight_store;
     spk_group *group; /* if the network is a rank */
     bool trace;
     value_state *states;
@@ -123,7 +123,7 @@ static spk_status house(compiler *state, const spk_value *value, bool produced, 
     value_state *known = &state->states[value->tensor.index];
     spk_buffer **buffer = &known->buffers[state->device];
     if (value->weight) {
-        return spk_residence_get(state->residence, segment->device, value, buffer, error);
+        return spk_weight_store_get(state->weight_store, segment->device, value, buffer, error);
     }
     bool passing = value->tensor.role == SPK_ROLE_TEMPORARY && !state->trace;
     if (*buffer || (passing && known->first_segment == known->last_segment)) {
@@ -197,7 +197,7 @@ static spk_status compile_segment(compiler *state, const spk_operation *operatio
             SPK_TRY(list_operand(state, &node->outputs[j], true, error));
         }
     }
-    SPK_TRY(spk_residence_fill(state->residence, error));
+    SPK_TRY(spk_weight_store_fill(state->weight_store, error));
     spk_graph graph = {.size = sizeof graph,
                        .tensor_count = state->tensor_count,
                        .node_count = count,
@@ -216,7 +216,8 @@ static spk_status compile_segment(compiler *state, const spk_operation *operatio
     return spk_device_result(device, status, error);
 }
 
-static spk_status compile_segments(compiler *state, const spk_fleet *fleet, spk_error *error) {
+static spk_status compile_segments(compiler *state, const spk_device_set *devices,
+                                   spk_error *error) {
     const spk_network *network = state->network;
     spk_program *program = state->program;
     size_t count = note_uses(network, state->states);
@@ -232,7 +233,7 @@ static spk_status compile_segments(compiler *state, const spk_fleet *fleet, spk_
             end++;
         } while (end < network->operation_count && !starts_segment(network, end));
         state->device = network->operations[first].device;
-        program->segments[state->segment].device = fleet->devices[state->device];
+        program->segments[state->segment].device = devices->all[state->device];
         SPK_TRY(
             compile_segment(state, &network->operations[first], (uint32_t)(end - first), error));
         state->segment++;
@@ -241,14 +242,14 @@ static spk_status compile_segments(compiler *state, const spk_fleet *fleet, spk_
 }
 
 spk_status spk_program_compile(spk_program *program, const spk_network *network,
-                               const spk_fleet *fleet, spk_residence *residence, bool trace,
-                               spk_error *error) {
+                               const spk_device_set *devices, spk_weight_store *weight_store,
+                               bool trace, spk_error *error) {
     spk_arena work = {0};
     size_t values = network->value_count;
     size_t nodes = network->operation_count;
-    compiler state = {.program = program, .network = network, .residence = residence};
+    compiler state = {.program = program, .network = network, .weight_store = weight_store};
     state.trace = trace;
-    state.group = network->is_rank ? fleet->group : NULL;
+    state.group = network->is_rank ? devices->group : NULL;
     state.states = spk_arena_allocate(&work, values, sizeof(value_state));
     state.tensors = spk_arena_allocate(&work, values, sizeof(spk_tensor));
     state.tensor_list = spk_arena_allocate(&work, values, sizeof(spk_tensor *));
@@ -256,7 +257,7 @@ spk_status spk_program_compile(spk_program *program, const spk_network *network,
     state.node_list = spk_arena_allocate(&work, nodes, sizeof(spk_node *));
     spk_status status =
         state.states && state.tensors && state.tensor_list && state.nodes && state.node_list
-            ? compile_segments(&state, fleet, error)
+            ? compile_segments(&state, devices, error)
             : spk_fail_memory(error, "the model's plans");
     spk_arena_free(&work);
     return status;

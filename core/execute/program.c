@@ -83,14 +83,14 @@ static spk_status enter_pipeline(spk_program *program, const spk_step *step, spk
     own->step = *step;
     own->step.lane = lane;
     spk_bytes_truncate(&own->inputs, 0);
-    for (int port = 0; step->may_linger && port < SPK_PORT_COUNT; port++) {
+    for (int port = 0; step->pipelined && port < SPK_PORT_COUNT; port++) {
         if (step->ranges[port].length > 0) {
             spk_bytes_append(&own->inputs, step->ranges[port].host, step->ranges[port].length);
         }
     }
     SPK_TRY(spk_bytes_check(&own->inputs, "a prompt chunk", error));
     char *copy = own->inputs.data;
-    for (int port = 0; step->may_linger && port < SPK_PORT_COUNT; port++) {
+    for (int port = 0; step->pipelined && port < SPK_PORT_COUNT; port++) {
         own->step.ranges[port].host = copy;
         copy += step->ranges[port].length;
     }
@@ -104,9 +104,9 @@ spk_status spk_program_run(spk_program *program, const spk_step *step, spk_error
         *error = program->failure;
         return error->status;
     }
-    if (program->lane_count > 1 && (step->may_linger || program->in_flight > 0)) {
+    if (program->lane_count > 1 && (step->pipelined || program->in_flight > 0)) {
         SPK_TRY(enter_pipeline(program, step, error));
-        return step->may_linger ? SPK_OK : drain(program, error);
+        return step->pipelined ? SPK_OK : drain(program, error);
     }
     for (size_t i = 0; i < program->segment_count; i++) {
         SPK_TRY(run_segment(&program->segments[i], step, error));

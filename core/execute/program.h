@@ -16,8 +16,8 @@ typedef struct spk_step {
     spk_submit counts; /* without transfers */
     spk_port_range ranges[SPK_PORT_COUNT];
     /* It gives no results, so it may stay in the later segments while the next step begins. Steps
-     * keep their order in every segment, and one that may not linger ends all before it. */
-    bool may_linger;
+     * keep their order in every segment, and one that is not pipelined ends all before it. */
+    bool pipelined;
     size_t lane; /* the program's own */
 } spk_step;
 
@@ -65,8 +65,8 @@ typedef struct spk_program {
 /* With `trace`, every node's results are copied to the host, which also keeps plugins from fusing.
  * The network outlives the program. Free it even if this fails. */
 spk_status spk_program_compile(spk_program *program, const spk_network *network,
-                               const spk_fleet *fleet, spk_residence *residence, bool trace,
-                               spk_error *error);
+                               const spk_device_set *devices, spk_weight_store *weight_store,
+                               bool trace, spk_error *error);
 void spk_program_free(spk_program *program);
 
 /* Not for a rank's program, which its group runs. */

@@ -30,8 +30,8 @@ struct spk_ranks {
     rank members[SPK_MAX_RANKS];
 };
 
-static spk_status create_rank(spk_ranks *ranks, uint32_t r, const spk_fleet *fleet,
-                              spk_residence *residence, spk_error *error) {
+static spk_status create_rank(spk_ranks *ranks, uint32_t r, const spk_device_set *devices,
+                              spk_weight_store *weight_store, spk_error *error) {
     rank *own = &ranks->members[r];
     own->network = &ranks->network->ranks[r];
     for (size_t i = 0; i < SPK_COUNT(own_ports); i++) {
@@ -41,19 +41,19 @@ static spk_status create_rank(spk_ranks *ranks, uint32_t r, const spk_fleet *fle
             return spk_fail_memory(error, "a step's inputs and results");
         }
     }
-    return spk_program_compile(&own->program, own->network, fleet, residence, false, error);
+    return spk_program_compile(&own->program, own->network, devices, weight_store, false, error);
 }
 
-spk_status spk_ranks_create(const spk_network *network, const spk_fleet *fleet,
-                            spk_residence *residence, spk_ranks **ranks, spk_error *error) {
+spk_status spk_ranks_create(const spk_network *network, const spk_device_set *devices,
+                            spk_weight_store *weight_store, spk_ranks **ranks, spk_error *error) {
     spk_ranks *made = *ranks = calloc(1, sizeof *made);
     if (!made) {
         return spk_fail_memory(error, "the ranks");
     }
     made->network = network;
-    made->group = fleet->group;
+    made->group = devices->group;
     for (uint32_t r = 0; r < network->rank_count; r++) {
-        SPK_TRY(create_rank(made, r, fleet, residence, error));
+        SPK_TRY(create_rank(made, r, devices, weight_store, error));
     }
     return SPK_OK;
 }

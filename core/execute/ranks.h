@@ -7,9 +7,9 @@
 
 typedef struct spk_ranks spk_ranks;
 
-/* `network` has ranks, and the fleet their group. */
-spk_status spk_ranks_create(const spk_network *network, const spk_fleet *fleet,
-                            spk_residence *residence, spk_ranks **ranks, spk_error *error);
+/* `network` has ranks, and the devices their group. */
+spk_status spk_ranks_create(const spk_network *network, const spk_device_set *devices,
+                            spk_weight_store *weight_store, spk_ranks **ranks, spk_error *error);
 /* NULL is fine. */
 void spk_ranks_destroy(spk_ranks *ranks);
 

@@ -9,8 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-spk_status spk_runner_create(spk_runner *runner, const spk_network *network, const spk_fleet *fleet,
-                             spk_residence *residence, bool trace, spk_error *error) {
+spk_status spk_runner_create(spk_runner *runner, const spk_network *network,
+                             const spk_device_set *devices, spk_weight_store *weight_store,
+                             bool trace, spk_error *error) {
     runner->network = network;
     for (int port = 0; port < SPK_PORT_COUNT; port++) {
         const spk_value *value = network->ports[port];
@@ -20,9 +21,9 @@ spk_status spk_runner_create(spk_runner *runner, const spk_network *network, con
         }
     }
     if (network->ranks) {
-        return spk_ranks_create(network, fleet, residence, &runner->ranks, error);
+        return spk_ranks_create(network, devices, weight_store, &runner->ranks, error);
     }
-    return spk_program_compile(&runner->program, network, fleet, residence, trace, error);
+    return spk_program_compile(&runner->program, network, devices, weight_store, trace, error);
 }
 
 void spk_runner_free(spk_runner *runner) {
@@ -37,7 +38,7 @@ void spk_runner_free(spk_runner *runner) {
 void spk_runner_begin(spk_runner *runner, uint32_t phase) {
     runner->counts = (spk_submit){.size = sizeof(spk_submit), .phase = phase};
     runner->bias_count = 0;
-    runner->may_linger = false;
+    runner->pipelined = false;
 }
 
 static void set_entry(int32_t *table, spk_changed *changed, size_t entry, int32_t page) {
@@ -54,10 +55,10 @@ static void add_pages(spk_runner *runner, const spk_run *run) {
     int32_t *table_rows = runner->ports[SPK_PORT_TABLE_ROWS];
     int32_t *positions = runner->ports[SPK_PORT_POSITIONS];
     for (uint32_t i = 0; i < run->count; i++) {
-        table_rows[runner->counts.token_count + i] = (int32_t)run->seat;
+        table_rows[runner->counts.token_count + i] = (int32_t)run->slot;
         positions[runner->counts.token_count + i] = (int32_t)(run->position + i);
     }
-    size_t start = (size_t)run->seat * runner->network->capacity.sequence_pages;
+    size_t start = (size_t)run->slot * runner->network->capacity.sequence_pages;
     size_t end = spk_pages_for(run->position + run->count);
     for (size_t i = 0; table && i < end; i++) {
         set_entry(table, &runner->pages, start + i, run->pages[i]);
@@ -68,25 +69,25 @@ static void add_pages(spk_runner *runner, const spk_run *run) {
     }
 }
 
-static int32_t ring_slot(const spk_run *run, uint32_t position) {
-    return (int32_t)(run->seat * run->ring + position % run->ring);
+static int32_t ring_state(const spk_run *run, uint32_t position) {
+    return (int32_t)(run->slot * run->ring + position % run->ring);
 }
 
-static void add_slots(spk_runner *runner, const spk_run *run) {
+static void add_states(spk_runner *runner, const spk_run *run) {
     uint32_t first = runner->counts.token_count;
     int32_t *span =
         (int32_t *)runner->ports[SPK_PORT_SPANS] + 3 * (size_t)runner->counts.sequence_count;
     span[0] = (int32_t)first;
     span[1] = (int32_t)run->count;
-    span[2] = run->source_slot >= 0 || run->position == 0 ? run->source_slot
-                                                          : ring_slot(run, run->position - 1);
+    span[2] = run->source_state >= 0 || run->position == 0 ? run->source_state
+                                                           : ring_state(run, run->position - 1);
     int32_t *targets = (int32_t *)runner->ports[SPK_PORT_TARGETS] + first;
     uint32_t kept = SPK_MIN(SPK_MAX(run->outputs, 1), run->ring);
     for (uint32_t i = 0; i < run->count; i++) {
-        targets[i] = i + kept >= run->count ? ring_slot(run, run->position + i) : -1;
+        targets[i] = i + kept >= run->count ? ring_state(run, run->position + i) : -1;
     }
-    if (run->saved_slot >= 0) {
-        targets[run->saved_position - 1 - run->position] = run->saved_slot;
+    if (run->saved_state >= 0) {
+        targets[run->saved_position - 1 - run->position] = run->saved_state;
     }
 }
 
@@ -102,7 +103,7 @@ void spk_runner_add(spk_runner *runner, const spk_run *run) {
         add_pages(runner, run);
     }
     if (runner->ports[SPK_PORT_SPANS]) {
-        add_slots(runner, run);
+        add_states(runner, run);
     }
     counts->token_count += run->count;
     counts->sequence_count++;
@@ -142,7 +143,7 @@ static void keep_changed(spk_port_range *table, spk_changed changed) {
 
 spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
     spk_step step = {.counts = runner->counts,
-                     .may_linger = runner->may_linger && !runner->reads_hidden};
+                     .pipelined = runner->pipelined && !runner->reads_hidden};
     spk_port_range *ranges = step.ranges;
     for (int port = 0; port < SPK_PORT_COUNT; port++) {
         if (runner->ports[port]) {

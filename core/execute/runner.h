@@ -6,10 +6,10 @@
 
 /* Consecutive tokens of one sequence.
  *
- * A sequence owns a ring of recurrent slots, and the state after position p goes to slot p % ring
+ * A sequence owns a ring of recurrent states, and the state after position p goes to place p % ring
  * of them. So rolling back a rejected draft is no more than going on from an earlier position. */
 typedef struct spk_run {
-    uint32_t seat;        /* the sequence's row of the page table, and its ring */
+    uint32_t slot;        /* the sequence's row of the page table, and its ring */
     const int32_t *pages; /* enough for all its positions */
     /* With sliding layers: each full page's window page, and the first of `pages` that needs one.
      */
@@ -20,8 +20,8 @@ typedef struct spk_run {
     uint32_t count;
     uint32_t outputs; /* results and states are kept for so many last tokens; a state, for one */
     uint32_t ring;
-    int32_t source_slot; /* where the state comes from, if not from the ring; otherwise -1 */
-    int32_t saved_slot;  /* gets the state of the positions before `saved_position`; or -1 */
+    int32_t source_state; /* where the state comes from, if not from the ring; otherwise -1 */
+    int32_t saved_state;  /* gets the state of the positions before `saved_position`; or -1 */
     uint32_t saved_position;
 } spk_run;
 
@@ -51,12 +51,13 @@ typedef struct spk_runner {
     spk_changed pages;
     spk_changed window_pages;
     bool reads_hidden; /* set by the owner: steps fetch the hidden states too */
-    bool may_linger;   /* set by the owner after `begin`: see spk_step */
+    bool pipelined;    /* set by the owner after `begin`: see spk_step */
 } spk_runner;
 
 /* The network outlives the runner. Free it even if this fails. */
-spk_status spk_runner_create(spk_runner *runner, const spk_network *network, const spk_fleet *fleet,
-                             spk_residence *residence, bool trace, spk_error *error);
+spk_status spk_runner_create(spk_runner *runner, const spk_network *network,
+                             const spk_device_set *devices, spk_weight_store *weight_store,
+                             bool trace, spk_error *error);
 void spk_runner_free(spk_runner *runner);
 
 void spk_runner_begin(spk_runner *runner, uint32_t phase);

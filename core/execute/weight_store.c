@@ -25,19 +25,19 @@ static spk_status borrow(spk_resident *resident, const spk_tensor *tensor, spk_e
         device, extension->borrow(device->handle, tensor, data, &resident->buffer, error), error);
 }
 
-spk_status spk_residence_get(spk_residence *residence, spk_open_device *device,
-                             const spk_value *value, spk_buffer **buffer, spk_error *error) {
-    for (size_t i = 0; i < residence->count; i++) {
-        const spk_resident *resident = &residence->residents[i];
+spk_status spk_weight_store_get(spk_weight_store *weight_store, spk_open_device *device,
+                                const spk_value *value, spk_buffer **buffer, spk_error *error) {
+    for (size_t i = 0; i < weight_store->count; i++) {
+        const spk_resident *resident = &weight_store->residents[i];
         if (resident->weight == value->weight && resident->device == device) {
             *buffer = resident->buffer;
             return SPK_OK;
         }
     }
-    if (!SPK_RESERVE(residence->residents, residence->capacity, residence->count + 1)) {
+    if (!SPK_RESERVE(weight_store->residents, weight_store->capacity, weight_store->count + 1)) {
         return spk_fail_memory(error, "the list of weights");
     }
-    spk_resident *resident = &residence->residents[residence->count];
+    spk_resident *resident = &weight_store->residents[weight_store->count];
     *resident = (spk_resident){.weight = value->weight,
                                .device = device,
                                .borrowed = value->tensor.role == SPK_ROLE_BORROWED};
@@ -48,24 +48,25 @@ spk_status spk_residence_get(spk_residence *residence, spk_open_device *device,
             device->api.allocate(device->handle, &value->tensor, &resident->buffer, error);
         SPK_TRY(spk_device_result(device, status, error));
     }
-    residence->count++;
+    weight_store->count++;
     *buffer = resident->buffer;
     return SPK_OK;
 }
 
-spk_status spk_residence_fill(spk_residence *residence, spk_error *error) {
-    size_t first = residence->filled;
-    residence->filled = residence->count;
-    return first < residence->count ? spk_upload(&residence->residents[first],
-                                                 residence->count - first, &residence->load, error)
-                                    : SPK_OK;
+spk_status spk_weight_store_fill(spk_weight_store *weight_store, spk_error *error) {
+    size_t first = weight_store->filled;
+    weight_store->filled = weight_store->count;
+    return first < weight_store->count
+               ? spk_upload(&weight_store->residents[first], weight_store->count - first,
+                            &weight_store->load, error)
+               : SPK_OK;
 }
 
-void spk_residence_free(spk_residence *residence) {
-    for (size_t i = 0; i < residence->count; i++) {
-        const spk_resident *resident = &residence->residents[i];
+void spk_weight_store_free(spk_weight_store *weight_store) {
+    for (size_t i = 0; i < weight_store->count; i++) {
+        const spk_resident *resident = &weight_store->residents[i];
         resident->device->api.release(resident->device->handle, resident->buffer);
     }
-    free(residence->residents);
-    memset(residence, 0, sizeof *residence);
+    free(weight_store->residents);
+    memset(weight_store, 0, sizeof *weight_store);
 }

@@ -1,25 +1,25 @@
 /* The weights on the devices. Each is loaded once for a device, whichever plans use it. */
-#ifndef SPK_CORE_RESIDENCE_H
-#define SPK_CORE_RESIDENCE_H
+#ifndef SPK_CORE_WEIGHT_STORE_H
+#define SPK_CORE_WEIGHT_STORE_H
 
 #include "core/execute/upload.h"
 #include "core/graph/network.h"
 
 /* Zero it, then set `load`. */
-typedef struct spk_residence {
+typedef struct spk_weight_store {
     spk_load load;
     spk_resident *residents;
     size_t count;
     size_t capacity;
     size_t filled;
-} spk_residence;
+} spk_weight_store;
 
 /* The buffer for a value's weight on a device, allocated or borrowed now if there is none. */
-spk_status spk_residence_get(spk_residence *residence, spk_open_device *device,
-                             const spk_value *value, spk_buffer **buffer, spk_error *error);
+spk_status spk_weight_store_get(spk_weight_store *weight_store, spk_open_device *device,
+                                const spk_value *value, spk_buffer **buffer, spk_error *error);
 /* Loads the weights that have got buffers since the last call, which must be on one device. */
-spk_status spk_residence_fill(spk_residence *residence, spk_error *error);
+spk_status spk_weight_store_fill(spk_weight_store *weight_store, spk_error *error);
 /* No plan names the weights any longer. */
-void spk_residence_free(spk_residence *residence);
+void spk_weight_store_free(spk_weight_store *weight_store);
 
 #endif

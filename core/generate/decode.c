@@ -16,8 +16,8 @@ typedef struct member {
 static uint32_t gather(spk_engine *engine, spk_stream **streams) {
     uint32_t count = 0;
     for (spk_stream *stream = engine->streams; stream; stream = stream->next) {
-        if (stream->seat != SPK_NO_SEAT && stream->position >= stream->info.prompt_tokens &&
-            spk_stream_insist(stream, stream->position + 1)) {
+        if (stream->slot != SPK_NO_SLOT && stream->position >= stream->info.prompt_tokens &&
+            spk_stream_reserve_or_preempt(stream, stream->position + 1)) {
             streams[count++] = stream;
         }
     }
@@ -96,7 +96,7 @@ spk_status spk_engine_decode(spk_engine *engine, spk_error *error) {
         SPK_TRY(accept(streams[i], &members[i], error));
         spk_stream_publish(streams[i]);
         if (streams[i]->info.state != SPK_STREAM_RUNNING) {
-            spk_stream_unseat(streams[i]);
+            spk_stream_leave_slot(streams[i]);
         }
     }
     return SPK_OK;

@@ -60,7 +60,7 @@ spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, spk_e
     stream->drafting.position = run->position + run->count;
     if (is_mtp(stream)) {
         float *first = spk_runner_hidden(drafter, SPK_PORT_HIDDEN_IN, 0);
-        if (run->position == stream->seated_at) {
+        if (run->position == stream->resumed_at) {
             memset(first, 0, hidden_bytes(stream, 1));
         } else {
             memcpy(first, stream->drafting.hidden, hidden_bytes(stream, 1));

@@ -29,15 +29,15 @@ static spk_status open_model(spk_engine *engine, const spk_settings *settings, s
 }
 
 static spk_status make_runners(spk_engine *engine, bool trace, spk_error *error) {
-    spk_load *load = &engine->residence.load;
+    spk_load *load = &engine->weight_store.load;
     *load =
         (spk_load){.reporter = &engine->reporter, .expected_bytes = engine->budget.upload_bytes};
-    for (size_t i = 0; i < engine->fleet.count; i++) {
-        load->drops_pages |= spk_device_is_unified(engine->fleet.devices[i]);
+    for (size_t i = 0; i < engine->devices.count; i++) {
+        load->drops_pages |= spk_device_is_unified(engine->devices.all[i]);
     }
     for (size_t i = 0; i < engine->network_count; i++) {
-        SPK_TRY(spk_runner_create(&engine->runners[i], &engine->networks[i], &engine->fleet,
-                                  &engine->residence, trace, error));
+        SPK_TRY(spk_runner_create(&engine->runners[i], &engine->networks[i], &engine->devices,
+                                  &engine->weight_store, trace, error));
         engine->runners[i].reads_hidden = engine->speculation.source == SPK_DRAFT_MTP;
     }
     const spk_model *models[] = {engine->model, engine->speculation.model};
@@ -57,9 +57,9 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
     engine->prefix_cache = spk_settings_switch(settings, "model.prefix_cache");
     /* Devices come first, so that a wrong plugin is refused before a long download. */
     SPK_TRY(extras->host_count > 0
-                ? spk_fleet_imagine(&engine->fleet, extras->hosts, extras->host_count,
-                                    &engine->reporter, error)
-                : spk_fleet_open(&engine->fleet, settings, &engine->reporter, error));
+                ? spk_device_set_simulate(&engine->devices, extras->hosts, extras->host_count,
+                                          &engine->reporter, error)
+                : spk_device_set_open(&engine->devices, settings, &engine->reporter, error));
     if (extras->devices_opened) {
         *extras->devices_opened = true;
     }
@@ -68,20 +68,20 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
                               &engine->defaults, &engine->unasked, &engine->suppressed, error));
     SPK_TRY(spk_speculation_open(engine, settings, extras, error));
     SPK_TRY(spk_engine_fit(engine, settings, extras, error));
-    engine->fleet.settings = NULL;
+    engine->devices.settings = NULL;
     if (extras->plan_only) {
         return SPK_OK;
     }
     SPK_TRY(spk_engine_check_fit(engine, error));
-    const spk_open_device *inexact = spk_fleet_find_inexact(&engine->fleet);
+    const spk_open_device *inexact = spk_device_set_find_inexact(&engine->devices);
     if (inexact && (engine->parallel > 1 || engine->speculation.most > 0)) {
         spk_report(&engine->reporter, SPK_LOG_NOTICE,
                    "%s is not row-invariant, so drafts and other streams may change a reply.",
                    inexact->name);
     }
-    for (size_t i = 0; i < engine->fleet.count; i++) {
+    for (size_t i = 0; i < engine->devices.count; i++) {
         if (spk_usage_total(&engine->budget.devices[i]) > 0) {
-            engine->device_names[engine->device_count++] = engine->fleet.devices[i]->name;
+            engine->device_names[engine->device_count++] = engine->devices.all[i]->name;
         }
     }
     SPK_TRY(make_runners(engine, extras->trace, error));
@@ -128,8 +128,8 @@ void spk_engine_close(spk_engine *engine) {
         spk_runner_free(&engine->runners[i]);
         spk_network_free(&engine->networks[i]);
     }
-    spk_residence_free(&engine->residence);
-    spk_fleet_close(&engine->fleet);
+    spk_weight_store_free(&engine->weight_store);
+    spk_device_set_close(&engine->devices);
     free(engine->suppressed.ids);
     free(engine->speculation.ids);
     spk_model_close(engine->speculation.model);

@@ -43,7 +43,7 @@ struct spk_engine {
     spk_unasked unasked;
     spk_token_list suppressed;
 
-    spk_fleet fleet;
+    spk_device_set devices;
     spk_planning planning;
     const char *device_names[SPK_MAX_DEVICES]; /* of those that hold a part */
     size_t device_count;
@@ -51,19 +51,19 @@ struct spk_engine {
     size_t network_count;
     spk_budget budget;
     spk_headroom headroom;
-    spk_residence residence;
+    spk_weight_store weight_store;
     spk_runner runners[SPK_NETWORKS];
 
     uint32_t pool;    /* tokens that all streams share */
     uint32_t context; /* of which one may take so many */
     uint32_t chunk;   /* prompts are cut at its multiples */
-    uint32_t ring;    /* recurrent slots for each seat; the snapshots' come after them all */
+    uint32_t ring;    /* recurrent states for each slot; the snapshots' come after them all */
     uint32_t snapshots;
     uint32_t window; /* the widest of the sliding layers; 0 without any */
     bool prefix_cache;
     spk_pages pages;
     spk_stream *streams; /* oldest first */
-    spk_stream *seats[SPK_MAX_PARALLEL];
+    spk_stream *slots[SPK_MAX_PARALLEL];
     uint32_t parallel;
     spk_whole_row row;
 };

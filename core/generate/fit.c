@@ -65,7 +65,7 @@ static uint32_t tokens_that_fit(const spk_engine *engine, double caches) {
 /* The ways that split come last. */
 static bool is_split_forbidden(const spk_engine *engine) {
     const spk_planning *planning = &engine->planning;
-    return engine->fleet.configured_count > 1 &&
+    return engine->devices.configured_count > 1 &&
            planning->options[planning->count - 1].placement.split == SPK_SPLIT_NONE;
 }
 
@@ -79,7 +79,7 @@ spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
         error, SPK_ERROR_MEMORY,
         "the model does not fit %s: it needs %s there (weights %s, KV cache for %u tokens "
         "%s, state and scratch %s), and %s is available. ",
-        engine->fleet.devices[headroom->device]->name, spk_label_size(spk_usage_total(usage)).text,
+        engine->devices.all[headroom->device]->name, spk_label_size(spk_usage_total(usage)).text,
         spk_label_size(usage->weights).text, engine->pool, spk_label_size(usage->cache).text,
         spk_label_size(usage->state + usage->scratch).text, spk_label_size(headroom->room).text);
     uint32_t fitting = tokens_that_fit(engine, headroom->caches);
@@ -97,26 +97,26 @@ spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
 }
 
 static void report_placement(const spk_engine *engine) {
-    const spk_fleet *fleet = &engine->fleet;
+    const spk_device_set *devices = &engine->devices;
     const spk_placement *placement = &engine->planning.options[engine->planning.chosen].placement;
     char names[SPK_MAX_DEVICES * (SPK_NAME_CAPACITY + 2)] = "";
-    for (size_t d = 0; d < fleet->configured_count; d++) {
+    for (size_t d = 0; d < devices->configured_count; d++) {
         if (spk_placement_uses(placement, d)) {
             size_t used = strlen(names);
             snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
-                     fleet->devices[d]->name);
+                     devices->all[d]->name);
         }
     }
     if (placement->split != SPK_SPLIT_NONE) {
         spk_report(&engine->reporter, SPK_LOG_NOTICE, "Using a %s split over %s.",
                    spk_split_name(placement->split), names);
-    } else if (fleet->configured_count > 1) {
+    } else if (devices->configured_count > 1) {
         spk_report(&engine->reporter, SPK_LOG_NOTICE, "Using %s alone%s", names,
                    is_split_forbidden(engine)
                        ? "."
                        : ", as no split would be faster. `sparkplug plan` tells why.");
     }
-    spk_place_announce(fleet, engine->networks);
+    spk_place_announce(devices, engine->networks);
 }
 
 static void report_memory(const spk_engine *engine, uint32_t wanted) {
@@ -130,11 +130,11 @@ static void report_memory(const spk_engine *engine, uint32_t wanted) {
                    "The context of %u tokens is past the %u that the model was trained for.",
                    engine->pool, trained);
     }
-    for (size_t i = 0; i < engine->fleet.count; i++) {
+    for (size_t i = 0; i < engine->devices.count; i++) {
         const spk_usage *usage = &engine->budget.devices[i];
         spk_report(&engine->reporter, SPK_LOG_DEBUG,
                    "%s holds weights %s, KV cache %s, state and sliding windows %s, scratch %s.",
-                   engine->fleet.devices[i]->name, spk_label_size(usage->weights).text,
+                   engine->devices.all[i]->name, spk_label_size(usage->weights).text,
                    spk_label_size(usage->cache).text, spk_label_size(usage->state).text,
                    spk_label_size(usage->scratch).text);
     }
@@ -143,13 +143,13 @@ static void report_memory(const spk_engine *engine, uint32_t wanted) {
 static spk_status arrange(spk_engine *engine, const spk_workload *workload, spk_error *error) {
     const spk_placement *placement = &engine->planning.options[engine->planning.chosen].placement;
     SPK_TRY(
-        spk_place(&engine->fleet, workload, placement, engine->networks, &engine->budget, error));
+        spk_place(&engine->devices, workload, placement, engine->networks, &engine->budget, error));
     engine->network_count = workload->draft_head.count ? 2 : 1;
     for (size_t i = 0; i < engine->network_count; i++) {
         SPK_TRY(check_borrowable(&engine->networks[i], error));
     }
-    engine->headroom = spk_budget_headroom(&engine->fleet, &engine->budget);
-    engine->chunk = spk_placement_chunk(&engine->fleet, workload, placement);
+    engine->headroom = spk_budget_headroom(&engine->devices, &engine->budget);
+    engine->chunk = spk_placement_chunk(&engine->devices, workload, placement);
     engine->pool = workload->pool;
     engine->window = spk_workload_window(workload);
     engine->context = SPK_MIN(workload->pool, workload->longest);
@@ -161,7 +161,7 @@ static spk_status choose_placement(spk_engine *engine, const spk_settings *setti
                                    uint32_t least_pool, spk_error *error) {
     const char *split = spk_settings_text(settings, "placement.split");
     bool tensor = strcmp(split, "tensor") == 0;
-    if (tensor && engine->fleet.configured_count == 1) {
+    if (tensor && engine->devices.configured_count == 1) {
         spk_report(&engine->reporter, SPK_LOG_NOTICE, "With one device there is nothing to split.");
     }
     /* A trace follows the whole model's nodes, which ranks do not have. */
@@ -170,7 +170,7 @@ static spk_status choose_placement(spk_engine *engine, const spk_settings *setti
                                 .split = strcmp(split, "none") == 0 ? SPK_SPLIT_NONE : several,
                                 .timed = extras->plan_only,
                                 .least_pool = least_pool};
-    return spk_plan_repeatably(&engine->fleet, workload, &request, &engine->planning, error);
+    return spk_plan_repeatably(&engine->devices, workload, &request, &engine->planning, error);
 }
 
 spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
@@ -186,7 +186,7 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
     uint32_t least = engine->planning.pool;
     for (workload.pool = extras->former_pool ? extras->former_pool : wanted;;) {
         SPK_TRY(arrange(engine, &workload, error));
-        double caches = spk_budget_unasked_caches(&engine->fleet, &engine->budget);
+        double caches = spk_budget_unasked_caches(&engine->devices, &engine->budget);
         uint32_t fitted = SPK_MAX(tokens_that_fit(engine, caches), least);
         if (fitted >= workload.pool ||
             (workload.pool == extras->former_pool && engine->headroom.caches >= 1)) {

@@ -14,15 +14,15 @@ static spk_stream *next_reader(spk_engine *engine, int32_t *snapshot) {
     spk_stream *waiting = NULL;
     *snapshot = -1;
     for (spk_stream *stream = engine->streams; stream; stream = stream->next) {
-        bool seated = stream->seat != SPK_NO_SEAT;
-        if (seated && stream->position < stream->info.prompt_tokens) {
+        bool running = stream->slot != SPK_NO_SLOT;
+        if (running && stream->position < stream->info.prompt_tokens) {
             return stream;
         }
-        if (!seated && !waiting && stream->info.state == SPK_STREAM_RUNNING) {
+        if (!running && !waiting && stream->info.state == SPK_STREAM_RUNNING) {
             waiting = stream;
         }
     }
-    return waiting && spk_stream_seat(waiting, snapshot) ? waiting : NULL;
+    return waiting && spk_stream_take_slot(waiting, snapshot) ? waiting : NULL;
 }
 
 /* The last page's end up to a position. It is never a chunk's end, whose state the next chunk needs
@@ -43,7 +43,7 @@ static uint32_t plan_snapshot(const spk_stream *stream, uint32_t start, uint32_t
     uint32_t count = stream->info.prompt_tokens;
     uint32_t last = snapshot_position(stream, count - SPK_MIN(count, SNAPSHOT_MARGIN));
     uint32_t fork = snapshot_position(stream, stream->fork);
-    *shared = fork >= stream->seated_at + LEAST_FORK_GAIN && fork > start && fork < *end;
+    *shared = fork >= stream->resumed_at + LEAST_FORK_GAIN && fork > start && fork < *end;
     if (*shared && last > fork && last < *end) {
         *end = fork + 1;
     }
@@ -61,20 +61,20 @@ spk_status spk_engine_prefill(spk_engine *engine, spk_error *error) {
     end = stream->pause > start ? SPK_MIN(end, stream->pause) : end;
     bool shared = false;
     uint32_t saved_position = plan_snapshot(stream, start, &end, &shared);
-    int32_t first_snapshot_slot = (int32_t)(engine->parallel * engine->ring);
+    int32_t first_snapshot = (int32_t)(engine->parallel * engine->ring);
     spk_run run = spk_stream_run(stream, start, end - start);
     run.outputs = end == stream->tokens.count;
-    run.source_slot = snapshot >= 0 ? first_snapshot_slot + snapshot : -1;
+    run.source_state = snapshot >= 0 ? first_snapshot + snapshot : -1;
     run.saved_position = saved_position;
     bool saves = saved_position > 0;
     if (saves) {
-        run.saved_slot = first_snapshot_slot + spk_pages_claim_snapshot(&engine->pages);
+        run.saved_state = first_snapshot + spk_pages_claim_snapshot(&engine->pages);
     }
 
     spk_runner *target = &engine->runners[SPK_TARGET];
     spk_runner_begin(target, SPK_PHASE_PROMPT);
     spk_runner_add(target, &run);
-    target->may_linger = end < stream->info.prompt_tokens && end != stream->pause;
+    target->pipelined = end < stream->info.prompt_tokens && end != stream->pause;
     bool biased = run.outputs > 0 && spk_stream_bias(stream, 0);
     SPK_TRY(spk_runner_run(target, error));
     SPK_TRY(spk_drafter_read_prompt(stream, &run, error));
@@ -82,14 +82,14 @@ spk_status spk_engine_prefill(spk_engine *engine, spk_error *error) {
     stream->info.prompt_done = SPK_MAX(stream->info.prompt_done, end);
     spk_stream_publish(stream);
     if (saves) {
-        spk_pages_attach_snapshot(&engine->pages, run.saved_slot - first_snapshot_slot,
+        spk_pages_attach_snapshot(&engine->pages, run.saved_state - first_snapshot,
                                   stream->pages[run.saved_position / SPK_PAGE_TOKENS - 1], shared);
     }
     if (run.outputs > 0) {
         SPK_TRY(spk_stream_emit(stream, 0, biased, error));
     }
     if (stream->info.state != SPK_STREAM_RUNNING) {
-        spk_stream_unseat(stream);
+        spk_stream_leave_slot(stream);
     }
     return SPK_OK;
 }

@@ -19,7 +19,7 @@ static spk_status score_stream(spk_stream *stream, const spk_scoring *scoring, s
     spk_engine *engine = stream->engine;
     spk_runner *target = &engine->runners[SPK_TARGET];
     int32_t snapshot = -1;
-    if (!spk_stream_seat(stream, &snapshot)) {
+    if (!spk_stream_take_slot(stream, &snapshot)) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "the engine is busy. Close its streams first.");
     }
     SPK_TRY(spk_whole_row_reserve(&engine->row, engine->model->shape.vocabulary, error));

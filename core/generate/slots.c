@@ -18,14 +18,14 @@ bool spk_stream_reserve(spk_stream *stream, uint32_t positions) {
     return true;
 }
 
-bool spk_stream_seat(spk_stream *stream, int32_t *snapshot) {
+bool spk_stream_take_slot(spk_stream *stream, int32_t *snapshot) {
     spk_engine *engine = stream->engine;
-    uint32_t seat = 0;
-    while (seat < engine->parallel && engine->seats[seat]) {
-        seat++;
+    uint32_t slot = 0;
+    while (slot < engine->parallel && engine->slots[slot]) {
+        slot++;
     }
     *snapshot = -1;
-    if (seat == engine->parallel) {
+    if (slot == engine->parallel) {
         return false;
     }
     if (spk_stream_uses_cache(stream)) {
@@ -37,14 +37,14 @@ bool spk_stream_seat(spk_stream *stream, int32_t *snapshot) {
             SPK_PAGE_TOKENS * spk_pages_find_fork(&engine->pages, stream->tokens.ids, most);
     }
     stream->published = stream->page_count;
-    stream->seat = seat;
-    engine->seats[seat] = stream;
+    stream->slot = slot;
+    engine->slots[slot] = stream;
     if (!spk_stream_reserve(stream, (uint32_t)stream->tokens.count)) {
-        spk_stream_unseat(stream);
+        spk_stream_leave_slot(stream);
         return false;
     }
     stream->position = stream->drafting.position = stream->published * SPK_PAGE_TOKENS;
-    stream->seated_at = stream->position;
+    stream->resumed_at = stream->position;
     spk_stream_hold_window(stream, stream->position);
     if (stream->info.generated == 0) {
         stream->info.prompt_cached = stream->position;
@@ -52,15 +52,15 @@ bool spk_stream_seat(spk_stream *stream, int32_t *snapshot) {
     return true;
 }
 
-bool spk_stream_insist(spk_stream *stream, uint32_t positions) {
-    while (stream->seat != SPK_NO_SEAT && !spk_stream_reserve(stream, positions)) {
+bool spk_stream_reserve_or_preempt(spk_stream *stream, uint32_t positions) {
+    while (stream->slot != SPK_NO_SLOT && !spk_stream_reserve(stream, positions)) {
         spk_stream *youngest = stream;
         for (spk_stream *other = stream->next; other; other = other->next) {
-            youngest = other->seat != SPK_NO_SEAT ? other : youngest;
+            youngest = other->slot != SPK_NO_SLOT ? other : youngest;
         }
-        spk_stream_unseat(youngest);
+        spk_stream_leave_slot(youngest);
     }
-    return stream->seat != SPK_NO_SEAT;
+    return stream->slot != SPK_NO_SLOT;
 }
 
 void spk_stream_publish(spk_stream *stream) {
@@ -77,12 +77,12 @@ void spk_stream_publish(spk_stream *stream) {
     spk_stream_slide_window(stream);
 }
 
-void spk_stream_unseat(spk_stream *stream) {
-    if (stream->seat != SPK_NO_SEAT) {
+void spk_stream_leave_slot(spk_stream *stream) {
+    if (stream->slot != SPK_NO_SLOT) {
         spk_stream_release_window(stream);
         spk_pages_release(&stream->engine->pages, stream->pages, stream->page_count);
-        stream->engine->seats[stream->seat] = NULL;
-        stream->seat = SPK_NO_SEAT;
+        stream->engine->slots[stream->slot] = NULL;
+        stream->slot = SPK_NO_SLOT;
         stream->position = stream->drafting.position = 0;
         stream->page_count = stream->published = 0;
     }
@@ -90,7 +90,7 @@ void spk_stream_unseat(spk_stream *stream) {
 
 spk_run spk_stream_run(spk_stream *stream, uint32_t position, uint32_t count) {
     spk_stream_hold_window(stream, position + count);
-    return (spk_run){.seat = stream->seat,
+    return (spk_run){.slot = stream->slot,
                      .pages = stream->pages,
                      .window_of_page = stream->engine->pages.windows.of_page,
                      .first_window_page = stream->window.first,
@@ -98,6 +98,6 @@ spk_run spk_stream_run(spk_stream *stream, uint32_t position, uint32_t count) {
                      .position = position,
                      .count = count,
                      .ring = stream->engine->ring,
-                     .source_slot = -1,
-                     .saved_slot = -1};
+                     .source_state = -1,
+                     .saved_state = -1};
 }

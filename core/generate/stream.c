@@ -138,7 +138,7 @@ spk_status spk_stream_open(spk_engine *engine, const spk_request *request, spk_s
         return spk_fail_memory(error, "a stream");
     }
     opened->engine = engine;
-    opened->seat = SPK_NO_SEAT;
+    opened->slot = SPK_NO_SLOT;
     spk_stream **link = &engine->streams;
     while (*link) {
         link = &(*link)->next;
@@ -157,7 +157,7 @@ void spk_stream_close(spk_stream *stream) {
     if (!stream) {
         return;
     }
-    spk_stream_unseat(stream);
+    spk_stream_leave_slot(stream);
     spk_stream **link = &stream->engine->streams;
     while (*link != stream) {
         link = &(*link)->next;
@@ -184,7 +184,7 @@ spk_status spk_engine_step(spk_engine *engine, spk_error *error) {
         if (stream->info.state == SPK_STREAM_RUNNING) {
             stream->info.state = SPK_STREAM_FAILED;
         }
-        spk_stream_unseat(stream);
+        spk_stream_leave_slot(stream);
     }
     return status;
 }

@@ -7,7 +7,7 @@
 #include "core/generate/ngram.h"
 #include "core/generate/reply.h"
 
-#define SPK_NO_SEAT UINT32_MAX
+#define SPK_NO_SLOT UINT32_MAX
 
 typedef struct spk_emitted {
     size_t text_end;
@@ -42,11 +42,11 @@ struct spk_stream {
     uint32_t repeat_last_n; /* 0 without that penalty */
     spk_token_list tokens;  /* the prompt, then the reply */
 
-    /* Without a seat a stream holds no pages and its position is 0. One that lost its seat to an
+    /* Without a slot a stream holds no pages and its position is 0. One that lost its slot to an
      * older stream computes its prompt and its reply again, each in its own phase. */
-    uint32_t seat;
-    uint32_t position;  /* tokens that the model has taken in */
-    uint32_t seated_at; /* its position when it took its seat */
+    uint32_t slot;
+    uint32_t position;   /* tokens that the model has taken in */
+    uint32_t resumed_at; /* its position when it took its slot */
     int32_t *pages;
     uint32_t page_count;
     uint32_t published; /* of those pages */
@@ -75,18 +75,18 @@ spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk
 /* Gives the stream's biases to an output row of the target's step; false if they do not fit. */
 bool spk_stream_bias(const spk_stream *stream, uint32_t output);
 
-/* Seats and pages (seats.c). */
+/* Slots and pages (slots.c). */
 
-/* Seats a waiting stream if there is room, with what the prefix cache has of its prompt.
+/* Gives a waiting stream a slot if there is room, with what the prefix cache has of its prompt.
  * *snapshot is where its recurrent state then comes from, or -1. */
-bool spk_stream_seat(spk_stream *stream, int32_t *snapshot);
+bool spk_stream_take_slot(spk_stream *stream, int32_t *snapshot);
 /* Takes pages for so many positions, if the pool has them. */
 bool spk_stream_reserve(spk_stream *stream, uint32_t positions);
-/* The same, unseating younger streams as needed, and at last this one. */
-bool spk_stream_insist(spk_stream *stream, uint32_t positions);
+/* The same, preempting younger streams as needed, and at last this one. */
+bool spk_stream_reserve_or_preempt(spk_stream *stream, uint32_t positions);
 /* After a step: offers its full pages to the prefix cache, and slides its window. */
 void spk_stream_publish(spk_stream *stream);
-void spk_stream_unseat(spk_stream *stream);
+void spk_stream_leave_slot(spk_stream *stream);
 bool spk_stream_uses_cache(const spk_stream *stream);
 /* So many of its tokens from a position on, with no outputs yet. It takes their window pages. */
 spk_run spk_stream_run(spk_stream *stream, uint32_t position, uint32_t count);

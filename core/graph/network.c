@@ -65,7 +65,7 @@ const spk_value *spk_node_cache(const spk_node *node) {
     return NULL;
 }
 
-static void note_product(const spk_node *node, spk_traits *traits) {
+static void note_matmul(const spk_node *node, spk_traits *traits) {
     const spk_partition *partition = spk_value_of(node->inputs[0])->sharding.partition;
     bool experts = node->op == SPK_OP_EXPERT_MATMUL;
     bool mlp = node->op == SPK_OP_MATMUL && partition && partition->kind == SPK_PARTITION_COLUMNS;
@@ -80,7 +80,7 @@ void spk_network_find_traits(const spk_network *network, spk_traits *traits) {
     for (size_t i = 0; i < network->operation_count; i++) {
         const spk_operation *operation = &network->operations[i];
         const spk_value *cache = spk_node_cache(&operation->node);
-        note_product(&operation->node, traits);
+        note_matmul(&operation->node, traits);
         if (!cache) {
             continue;
         }

@@ -104,7 +104,7 @@ spk_operand spk_build_output_rows(spk_builder *builder, spk_operand x) {
     return spk_build_node(builder, &recipe, NULL);
 }
 
-/* The residual is narrowed here too, so that nothing comes between a product and its sum. */
+/* The residual is narrowed here too, so that nothing comes between a matmul and its sum. */
 spk_operand spk_build_narrowing(spk_builder *builder, spk_operand x) {
     if (builder->narrows) {
         x = spk_build_output_rows(builder, x);

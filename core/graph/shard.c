@@ -1,5 +1,5 @@
 /* Copies a network for one rank after another. Weights and caches are cut as they say, and what
- * follows from that is worked out node by node: a product with some of a matrix's rows gives some
+ * follows from that is worked out node by node: a matmul with some of a matrix's rows gives some
  * of the columns, and one with some of its columns gives a partial sum. An all-reduce goes before
  * the first node that cannot work on a partial sum. */
 #include "core/graph/shard.h"
@@ -138,13 +138,13 @@ static bool passes_sums(const cutter *state, const spk_node *node, size_t place)
     }
 }
 
-static bool is_product(const spk_node *node) {
+static bool is_matmul(const spk_node *node) {
     return node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL;
 }
 
 /* The rank's share of so many columns of the node's result. */
 static uint32_t own_share(const spk_node *whole, const spk_node *own, uint32_t columns) {
-    if (is_product(whole)) {
+    if (is_matmul(whole)) {
         return columns / whole->inputs[0]->rows * own->inputs[0]->rows;
     }
     if (whole->op == SPK_OP_TOP_K) {
@@ -158,7 +158,7 @@ static uint32_t own_share(const spk_node *whole, const spk_node *own, uint32_t c
 static void cut_node(cutter *state, const spk_node *whole) {
     spk_node node = *whole;
     const spk_sharding *first = &spk_value_of(whole->inputs[0])->sharding;
-    bool partial = is_product(whole) && first->by_columns;
+    bool partial = is_matmul(whole) && first->by_columns;
     size_t bias = whole->op == SPK_OP_MATMUL ? 2 : 4;
     if (partial && state->rank > 0) {
         node.inputs[bias] = NULL; /* the ranks' results are summed, so only the first adds it */

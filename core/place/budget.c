@@ -70,7 +70,7 @@ static void note_last_uses(const spk_network *network, value_note *notes) {
     }
 }
 
-static spk_status measure_network(const spk_fleet *fleet, const spk_network *const *networks,
+static spk_status measure_network(const spk_device_set *devices, const spk_network *const *networks,
                                   size_t index, value_note *notes, spk_budget *budget,
                                   spk_error *error) {
     const spk_network *network = networks[index];
@@ -81,8 +81,8 @@ static spk_status measure_network(const spk_fleet *fleet, const spk_network *con
         const spk_node *node = &network->operations[i].node;
         uint32_t device = network->operations[i].device;
         spk_support support;
-        spk_status status = spk_device_ask(fleet->devices[device], node, &support, error);
-        SPK_TRY(spk_device_result(fleet->devices[device], status, error));
+        spk_status status = spk_device_ask(devices->all[device], node, &support, error);
+        SPK_TRY(spk_device_result(devices->all[device], status, error));
         for (size_t j = 0; j < SPK_MAX_OUTPUTS && node->outputs[j]; j++) {
             bool temporary = node->outputs[j]->role == SPK_ROLE_TEMPORARY;
             live += temporary ? spk_plain_bytes(node->outputs[j]) : 0;
@@ -99,14 +99,14 @@ static spk_status measure_network(const spk_fleet *fleet, const spk_network *con
             }
         }
     }
-    for (size_t d = 0; d < fleet->count; d++) {
+    for (size_t d = 0; d < devices->count; d++) {
         budget->devices[d].scratch += peaks[d];
     }
     return SPK_OK;
 }
 
-spk_status spk_budget_measure(const spk_fleet *fleet, const spk_network *networks, size_t count,
-                              spk_budget *budget, spk_error *error) {
+spk_status spk_budget_measure(const spk_device_set *devices, const spk_network *networks,
+                              size_t count, spk_budget *budget, spk_error *error) {
     memset(budget, 0, sizeof *budget);
     const spk_network *placed[SPK_NETWORKS * SPK_MAX_RANKS];
     size_t placed_count = 0;
@@ -124,7 +124,7 @@ spk_status spk_budget_measure(const spk_fleet *fleet, const spk_network *network
         if (!notes) {
             return spk_fail_memory(error, "the memory plan");
         }
-        spk_status status = measure_network(fleet, placed, i, notes, budget, error);
+        spk_status status = measure_network(devices, placed, i, notes, budget, error);
         free(notes);
         SPK_TRY(status);
     }
@@ -151,17 +151,17 @@ static bool is_host_pool(const char *pool) {
            strncmp(pool, SPK_HOST_POOL "@", sizeof SPK_HOST_POOL) == 0;
 }
 
-static spk_headroom find_tightest(const spk_fleet *fleet, const spk_budget *budget, double share,
-                                  double host_share) {
+static spk_headroom find_tightest(const spk_device_set *devices, const spk_budget *budget,
+                                  double share, double host_share) {
     spk_headroom tightest = {.caches = INFINITY};
-    for (size_t d = 0; d < fleet->count; d++) {
-        const spk_open_device *device = fleet->devices[d];
+    for (size_t d = 0; d < devices->count; d++) {
+        const spk_open_device *device = devices->all[d];
         if (spk_usage_total(&budget->devices[d]) == 0) {
             continue;
         }
         spk_usage pool = {0};
-        for (size_t other = 0; other < fleet->count; other++) {
-            if (strcmp(fleet->devices[other]->info.pool, device->info.pool) == 0) {
+        for (size_t other = 0; other < devices->count; other++) {
+            if (strcmp(devices->all[other]->info.pool, device->info.pool) == 0) {
                 pool.weights += budget->devices[other].weights;
                 pool.cache += budget->devices[other].cache;
                 pool.state += budget->devices[other].state;
@@ -177,10 +177,10 @@ static spk_headroom find_tightest(const spk_fleet *fleet, const spk_budget *budg
     return tightest;
 }
 
-spk_headroom spk_budget_headroom(const spk_fleet *fleet, const spk_budget *budget) {
-    return find_tightest(fleet, budget, 1, 1);
+spk_headroom spk_budget_headroom(const spk_device_set *devices, const spk_budget *budget) {
+    return find_tightest(devices, budget, 1, 1);
 }
 
-double spk_budget_unasked_caches(const spk_fleet *fleet, const spk_budget *budget) {
-    return find_tightest(fleet, budget, UNASKED_SHARE, UNASKED_HOST_SHARE).caches;
+double spk_budget_unasked_caches(const spk_device_set *devices, const spk_budget *budget) {
+    return find_tightest(devices, budget, UNASKED_SHARE, UNASKED_HOST_SHARE).caches;
 }

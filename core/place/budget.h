@@ -26,8 +26,8 @@ typedef struct spk_budget {
 } spk_budget;
 
 /* A weight that several of the networks use on one device counts once. */
-spk_status spk_budget_measure(const spk_fleet *fleet, const spk_network *networks, size_t count,
-                              spk_budget *budget, spk_error *error);
+spk_status spk_budget_measure(const spk_device_set *devices, const spk_network *networks,
+                              size_t count, spk_budget *budget, spk_error *error);
 
 uint64_t spk_usage_total(const spk_usage *usage);
 
@@ -41,8 +41,8 @@ typedef struct spk_headroom {
 
 /* The bytes by which it is passed; 0 if it is not. */
 uint64_t spk_headroom_shortfall(const spk_headroom *headroom);
-spk_headroom spk_budget_headroom(const spk_fleet *fleet, const spk_budget *budget);
+spk_headroom spk_budget_headroom(const spk_device_set *devices, const spk_budget *budget);
 /* How many times the budget's KV cache may be taken for a context that nobody asked for. */
-double spk_budget_unasked_caches(const spk_fleet *fleet, const spk_budget *budget);
+double spk_budget_unasked_caches(const spk_device_set *devices, const spk_budget *budget);
 
 #endif

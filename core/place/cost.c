@@ -86,29 +86,29 @@ spk_status spk_cost_check(const spk_network *network, spk_error *error) {
     return SPK_OK;
 }
 
-static double node_time(const spk_node *node, const step *work, const spk_pace *pace) {
+static double node_time(const spk_node *node, const step *work, const spk_device_rates *measured) {
     demand asked = demands[node->op](node, work);
-    const spk_rates *rates = work->overlaps ? &pace->together : &pace->alone;
+    const spk_rates *rates = work->overlaps ? &measured->together : &measured->alone;
     return rates->bandwidth > 0
                ? fmax(asked.bytes / rates->bandwidth, asked.products / rates->arithmetic)
                : NAN;
 }
 
 /* Gives a step's whole time. *slowest is that of its longest stage, if they form a pipeline. */
-static double staged_time(const spk_network *network, const step *work, const spk_pace *paces,
-                          double *slowest, double *links) {
+static double staged_time(const spk_network *network, const step *work,
+                          const spk_device_rates *rates, double *slowest, double *links) {
     double stages[SPK_MAX_DEVICES] = {0};
     double total = 0;
     bool pipelined = true;
     for (size_t i = 0; i < network->operation_count; i++) {
         const spk_operation *operation = &network->operations[i];
-        const spk_pace *pace = &paces[operation->device];
-        double time = node_time(&operation->node, work, pace);
+        const spk_device_rates *measured = &rates[operation->device];
+        double time = node_time(&operation->node, work, measured);
         if (i == 0 || operation->device != operation[-1].device) {
-            double link = pace->round_trip;
+            double link = measured->round_trip;
             if (i > 0) {
                 double bytes = live_bytes(operation[-1].node.outputs[0], work);
-                link += bytes / pace->link + bytes / paces[operation[-1].device].link;
+                link += bytes / measured->link + bytes / rates[operation[-1].device].link;
             }
             pipelined = pipelined && stages[operation->device] == 0;
             time += link;
@@ -123,8 +123,9 @@ static double staged_time(const spk_network *network, const step *work, const sp
 }
 
 /* The ranks have the same nodes in the same order, and wait for each other at every sum. */
-static double ranked_time(const spk_network *network, const step *work, const spk_pace *paces,
-                          const spk_exchange_pace *exchange, double *links) {
+static double ranked_time(const spk_network *network, const step *work,
+                          const spk_device_rates *rates, const spk_exchange_rates *exchange,
+                          double *links) {
     double since_sum[SPK_MAX_RANKS] = {0};
     double total = 0;
     double round_trip = 0;
@@ -134,10 +135,10 @@ static double ranked_time(const spk_network *network, const step *work, const sp
         bool sums = node->op == SPK_OP_ALL_REDUCE && live_rows(node->outputs[0], work) > 0;
         double slowest = 0;
         for (uint32_t r = 0; r < network->rank_count; r++) {
-            since_sum[r] += node_time(&network->ranks[r].operations[i].node, work, &paces[r]);
+            since_sum[r] += node_time(&network->ranks[r].operations[i].node, work, &rates[r]);
             slowest = since_sum[r] <= slowest || isnan(slowest) ? slowest : since_sum[r];
             since_sum[r] = sums ? 0 : since_sum[r];
-            round_trip = fmax(round_trip, paces[r].round_trip);
+            round_trip = fmax(round_trip, rates[r].round_trip);
         }
         total += sums || i + 1 == count ? slowest : 0;
         *links +=
@@ -152,8 +153,8 @@ static bool has_several_devices(const spk_network *network) {
            network->operations[0].home != network->operations[network->operation_count - 1].home;
 }
 
-spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_pace *paces,
-                          const spk_exchange_pace *exchange) {
+spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_device_rates *rates,
+                          const spk_exchange_rates *exchange) {
     uint32_t chunks = (SPK_PLANNED_PROMPT + chunk - 1) / chunk;
     step prompt = {(double)SPK_PLANNED_PROMPT / chunks, 1.0 / chunks, SPK_PLANNED_PROMPT / 2.0,
                    has_several_devices(network) && (network->ranks || chunks > 1)};
@@ -162,12 +163,12 @@ spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_
     double links = 0;
     double slowest = 0;
     if (network->ranks) {
-        cost.prefill = chunks * ranked_time(network, &prompt, paces, exchange, &links);
-        cost.decode = ranked_time(network, &reply, paces, exchange, &cost.links);
+        cost.prefill = chunks * ranked_time(network, &prompt, rates, exchange, &links);
+        cost.decode = ranked_time(network, &reply, rates, exchange, &cost.links);
     } else {
-        cost.prefill = staged_time(network, &prompt, paces, &slowest, &links);
+        cost.prefill = staged_time(network, &prompt, rates, &slowest, &links);
         cost.prefill += (chunks - 1) * slowest;
-        cost.decode = staged_time(network, &reply, paces, &slowest, &cost.links);
+        cost.decode = staged_time(network, &reply, rates, &slowest, &cost.links);
     }
     return cost;
 }

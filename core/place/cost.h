@@ -9,7 +9,7 @@
 #define SPK_PLANNED_PROMPT 512U
 #define SPK_PLANNED_REPLY 128U
 
-/* Seconds; NaN where a pace is not known. */
+/* Seconds; NaN where a rate is not known. */
 typedef struct spk_cost {
     double prefill; /* the whole prompt */
     double decode;  /* one token */
@@ -18,8 +18,8 @@ typedef struct spk_cost {
 
 /* Fails if one of its ops has no cost. Only a network that passes can be predicted. */
 spk_status spk_cost_check(const spk_network *network, spk_error *error);
-spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_pace *paces,
-                          const spk_exchange_pace *exchange);
+spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_device_rates *rates,
+                          const spk_exchange_rates *exchange);
 double spk_cost_total(const spk_cost *cost);
 
 #endif

@@ -21,20 +21,20 @@ static void describe_device(const spk_open_device *device, spk_bytes *setup) {
                      remote.plugin, remote.contact.address);
 }
 
-spk_status spk_measurements_locate(const spk_fleet *fleet, const spk_model *model, spk_bytes *path,
-                                   spk_error *error) {
+spk_status spk_measurements_locate(const spk_device_set *devices, const spk_model *model,
+                                   spk_bytes *path, spk_error *error) {
     /* Speed follows from the weights' shapes and types, for which their size stands. */
     const spk_archive *archive = &model->source.archive;
     uint64_t bytes = 0;
     for (size_t i = 0; i < archive->file_count; i++) {
         bytes += archive->files[i]->size;
     }
-    const char *quant = spk_settings_text(fleet->settings, "model.quant");
+    const char *quant = spk_settings_text(devices->settings, "model.quant");
     spk_bytes setup = {0};
     spk_bytes_format(&setup, "%s\n%" PRIu64 "\n%s\n%s\n", SPK_VERSION, bytes, quant ? quant : "",
-                     spk_settings_text(fleet->settings, "placement.collective"));
-    for (size_t d = 0; d < fleet->configured_count; d++) {
-        describe_device(fleet->devices[d], &setup);
+                     spk_settings_text(devices->settings, "placement.collective"));
+    for (size_t d = 0; d < devices->configured_count; d++) {
+        describe_device(devices->all[d], &setup);
     }
     spk_status status = spk_bytes_check(&setup, "the description of the devices", error);
     char leaf[64];
@@ -69,16 +69,16 @@ spk_status spk_measurements_read(const char *path, size_t count, spk_measurement
                  json_array_size(devices) == count;
     for (size_t d = 0; d < count; d++) {
         const json_t *device = json_array_get(devices, d);
-        measurements->paces[d] = (spk_pace){read_rates(json_object_get(device, "alone"), &sound),
-                                            read_rates(json_object_get(device, "together"), &sound),
-                                            read_figure(device, "round_trip", &sound),
-                                            read_figure(device, "link", &sound)};
+        measurements->rates[d] = (spk_device_rates){
+            read_rates(json_object_get(device, "alone"), &sound),
+            read_rates(json_object_get(device, "together"), &sound),
+            read_figure(device, "round_trip", &sound), read_figure(device, "link", &sound)};
         measurements->memory_available[d] =
             (uint64_t)read_figure(device, "memory_available", &sound);
     }
     const json_t *exchange = json_object_get(root, "all_reduce");
-    measurements->exchange = (spk_exchange_pace){read_figure(exchange, "latency", &sound),
-                                                 read_figure(exchange, "bandwidth", &sound)};
+    measurements->exchange = (spk_exchange_rates){read_figure(exchange, "latency", &sound),
+                                                  read_figure(exchange, "bandwidth", &sound)};
     json_decref(root);
     return sound ? SPK_OK
                  : spk_fail(error, SPK_ERROR_FORMAT, "%s is damaged or of another version.", path);
@@ -91,11 +91,11 @@ static json_t *json_of_rates(const spk_rates *rates) {
 static json_t *json_of_measurements(const spk_measurements *measurements, size_t count) {
     json_t *devices = json_array();
     for (size_t d = 0; d < count; d++) {
-        const spk_pace *pace = &measurements->paces[d];
+        const spk_device_rates *measured = &measurements->rates[d];
         json_t *device = json_pack(
-            "{s:o, s:o, s:f, s:f, s:I}", "alone", json_of_rates(&pace->alone), "together",
-            json_of_rates(&pace->together), "round_trip", pace->round_trip, "link", pace->link,
-            "memory_available", (json_int_t)measurements->memory_available[d]);
+            "{s:o, s:o, s:f, s:f, s:I}", "alone", json_of_rates(&measured->alone), "together",
+            json_of_rates(&measured->together), "round_trip", measured->round_trip, "link",
+            measured->link, "memory_available", (json_int_t)measurements->memory_available[d]);
         if (json_array_append_new(devices, device) != 0) {
             json_decref(devices);
             return NULL;

@@ -6,16 +6,16 @@
 #include "core/devices/device_set.h"
 #include "loader/base/bytes.h"
 
-/* Indexed as the fleet's devices are. */
+/* Indexed as the devices's devices are. */
 typedef struct spk_measurements {
-    spk_pace paces[SPK_MAX_DEVICES];
+    spk_device_rates rates[SPK_MAX_DEVICES];
     uint64_t memory_available[SPK_MAX_DEVICES];
-    spk_exchange_pace exchange;
+    spk_exchange_rates exchange;
 } spk_measurements;
 
 /* Fills the empty `path` with the name of the setup's file. */
-spk_status spk_measurements_locate(const spk_fleet *fleet, const spk_model *model, spk_bytes *path,
-                                   spk_error *error);
+spk_status spk_measurements_locate(const spk_device_set *devices, const spk_model *model,
+                                   spk_bytes *path, spk_error *error);
 /* `count` is of the configured devices and the stand-in. */
 spk_status spk_measurements_read(const char *path, size_t count, spk_measurements *measurements,
                                  spk_error *error);

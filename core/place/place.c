@@ -21,11 +21,11 @@ bool spk_placement_uses(const spk_placement *placement, size_t device) {
     return placement->layers[device] > 0 || placement->shares[device] > 0;
 }
 
-uint32_t spk_placement_chunk(const spk_fleet *fleet, const spk_workload *workload,
+uint32_t spk_placement_chunk(const spk_device_set *devices, const spk_workload *workload,
                              const spk_placement *placement) {
     uint32_t chunk = workload->chunk ? workload->chunk : MOST_CHUNK;
-    for (size_t d = 0; !workload->chunk && d < fleet->configured_count; d++) {
-        const spk_device_info *info = &fleet->devices[d]->info;
+    for (size_t d = 0; !workload->chunk && d < devices->configured_count; d++) {
+        const spk_device_info *info = &devices->all[d]->info;
         bool pipelined = placement->split == SPK_SPLIT_LAYER && info->kind == SPK_DEVICE_CPU;
         if (spk_placement_uses(placement, d)) {
             chunk = SPK_MIN(chunk, pipelined ? PIPELINED_CPU_CHUNK : info->prompt_tokens);
@@ -71,36 +71,37 @@ static spk_status ask_about(const spk_open_device *device, company nodes, const 
     return SPK_OK;
 }
 
-static spk_status place_operation(spk_fleet *fleet, uint32_t home, const spk_network *network,
-                                  spk_operation *operation, spk_error *error) {
+static spk_status place_operation(spk_device_set *devices, uint32_t home,
+                                  const spk_network *network, spk_operation *operation,
+                                  spk_error *error) {
     company nodes = company_of(network, operation);
     const spk_node *declined = NULL;
     operation->device = operation->home = home;
-    spk_status status = ask_about(fleet->devices[home], nodes, &declined, error);
-    for (uint32_t d = 0; status == SPK_ERROR_UNSUPPORTED && d <= fleet->configured_count; d++) {
+    spk_status status = ask_about(devices->all[home], nodes, &declined, error);
+    for (uint32_t d = 0; status == SPK_ERROR_UNSUPPORTED && d <= devices->configured_count; d++) {
         spk_error other;
         const spk_node *also_declined = NULL;
-        if (d == fleet->count && spk_fleet_open_stand_in(fleet, &other) != SPK_OK) {
+        if (d == devices->count && spk_device_set_open_stand_in(devices, &other) != SPK_OK) {
             spk_error_append(error, " No CPU plugin can stand in: %s", other.message);
             break;
         }
-        if (d != home && ask_about(fleet->devices[d], nodes, &also_declined, &other) == SPK_OK) {
+        if (d != home && ask_about(devices->all[d], nodes, &also_declined, &other) == SPK_OK) {
             operation->device = d;
             return SPK_OK;
         }
     }
-    return refuse(fleet->devices[home], declined, status, error);
+    return refuse(devices->all[home], declined, status, error);
 }
 
 /* What lies past the last layer that `layers` counts stays on that layer's device. */
-static spk_status place_layers(spk_fleet *fleet, const uint32_t *layers, spk_network *network,
-                               spk_error *error) {
+static spk_status place_layers(spk_device_set *devices, const uint32_t *layers,
+                               spk_network *network, spk_error *error) {
     uint32_t home = 0;
     uint32_t next = 0;
     uint32_t end = 0;
     for (size_t i = 0; i < network->operation_count; i++) {
         spk_operation *operation = &network->operations[i];
-        for (; next < fleet->configured_count && operation->layer >= end; next++) {
+        for (; next < devices->configured_count && operation->layer >= end; next++) {
             if (layers[next] > 0 && end < SPK_MAX_LAYERS && network->model->traits.joined[end]) {
                 return spk_fail(
                     error, SPK_ERROR_UNSUPPORTED,
@@ -109,29 +110,29 @@ static spk_status place_layers(spk_fleet *fleet, const uint32_t *layers, spk_net
             home = layers[next] > 0 ? next : home;
             end += layers[next];
         }
-        SPK_TRY(place_operation(fleet, home, network, operation, error));
+        SPK_TRY(place_operation(devices, home, network, operation, error));
     }
     return SPK_OK;
 }
 
-static spk_status place_ranks(const spk_fleet *fleet, spk_network *network, spk_error *error) {
+static spk_status place_ranks(const spk_device_set *devices, spk_network *network,
+                              spk_error *error) {
     for (uint32_t r = 0; r < network->rank_count; r++) {
         for (size_t i = 0; i < network->ranks[r].operation_count; i++) {
             spk_operation *operation = &network->ranks[r].operations[i];
             operation->device = operation->home = r;
             spk_support support;
-            spk_status status =
-                spk_device_ask(fleet->devices[r], &operation->node, &support, error);
-            SPK_TRY(refuse(fleet->devices[r], &operation->node, status, error));
+            spk_status status = spk_device_ask(devices->all[r], &operation->node, &support, error);
+            SPK_TRY(refuse(devices->all[r], &operation->node, status, error));
         }
     }
     return SPK_OK;
 }
 
-static spk_status split_tensors(const spk_fleet *fleet, const spk_workload *workload,
+static spk_status split_tensors(const spk_device_set *devices, const spk_workload *workload,
                                 const spk_placement *placement, spk_network *networks,
                                 spk_error *error) {
-    if (fleet->configured_count > SPK_MAX_RANKS) {
+    if (devices->configured_count > SPK_MAX_RANKS) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it takes at most %u devices", SPK_MAX_RANKS);
     }
     if (workload->capacity.borrow_experts && workload->model->traits.experts) {
@@ -141,8 +142,8 @@ static spk_status split_tensors(const spk_fleet *fleet, const spk_workload *work
     bool has_mtp = workload->draft_head.count > 0 && !workload->draft_model;
     for (size_t i = 0; i < (has_mtp ? SPK_NETWORKS : 1); i++) {
         SPK_TRY(spk_network_shard(&networks[i], placement->shares,
-                                  (uint32_t)fleet->configured_count, error));
-        SPK_TRY(place_ranks(fleet, &networks[i], error));
+                                  (uint32_t)devices->configured_count, error));
+        SPK_TRY(place_ranks(devices, &networks[i], error));
     }
     return SPK_OK;
 }
@@ -176,13 +177,14 @@ static spk_status build(const spk_workload *workload, uint32_t chunk, spk_networ
                                       : SPK_OK;
 }
 
-spk_status spk_place(spk_fleet *fleet, const spk_workload *workload, const spk_placement *placement,
-                     spk_network networks[SPK_NETWORKS], spk_budget *budget, spk_error *error) {
-    SPK_TRY(build(workload, spk_placement_chunk(fleet, workload, placement), networks, error));
+spk_status spk_place(spk_device_set *devices, const spk_workload *workload,
+                     const spk_placement *placement, spk_network networks[SPK_NETWORKS],
+                     spk_budget *budget, spk_error *error) {
+    SPK_TRY(build(workload, spk_placement_chunk(devices, workload, placement), networks, error));
     if (placement->split == SPK_SPLIT_TENSOR) {
-        SPK_TRY(split_tensors(fleet, workload, placement, networks, error));
+        SPK_TRY(split_tensors(devices, workload, placement, networks, error));
     } else {
-        SPK_TRY(place_layers(fleet, placement->layers, &networks[SPK_TARGET], error));
+        SPK_TRY(place_layers(devices, placement->layers, &networks[SPK_TARGET], error));
     }
     if (workload->draft_head.count && !networks[SPK_DRAFTER].ranks) {
         uint32_t on_first[SPK_MAX_DEVICES] = {0};
@@ -191,27 +193,27 @@ spk_status spk_place(spk_fleet *fleet, const spk_workload *workload, const spk_p
             first++;
         }
         on_first[first] = 1;
-        SPK_TRY(place_layers(fleet, workload->draft_model ? on_first : placement->layers,
+        SPK_TRY(place_layers(devices, workload->draft_model ? on_first : placement->layers,
                              &networks[SPK_DRAFTER], error));
     }
-    return spk_budget_measure(fleet, networks, workload->draft_head.count ? 2 : 1, budget, error);
+    return spk_budget_measure(devices, networks, workload->draft_head.count ? 2 : 1, budget, error);
 }
 
-void spk_place_announce(const spk_fleet *fleet, const spk_network networks[SPK_NETWORKS]) {
+void spk_place_announce(const spk_device_set *devices, const spk_network networks[SPK_NETWORKS]) {
     uint64_t told[SPK_MAX_DEVICES] = {0}; /* a bit for each op */
     for (const spk_network *network = networks; network < networks + SPK_NETWORKS; network++) {
         for (size_t i = 0; i < network->operation_count; i++) {
             const spk_operation *operation = &network->operations[i];
-            const spk_open_device *home = fleet->devices[operation->home];
+            const spk_open_device *home = devices->all[operation->home];
             uint64_t bit = 1ULL << (operation->node.op % 64);
             spk_support support;
             spk_error reason;
             if (operation->device != operation->home && !(told[operation->home] & bit) &&
                 spk_device_ask(home, &operation->node, &support, &reason) != SPK_OK) {
                 told[operation->home] |= bit;
-                spk_report(fleet->reporter, SPK_LOG_NOTICE, "%s runs on %s, as %s declines it: %s",
-                           spk_op_name(operation->node.op), fleet->devices[operation->device]->name,
-                           home->name, reason.message);
+                spk_report(devices->reporter, SPK_LOG_NOTICE,
+                           "%s runs on %s, as %s declines it: %s", spk_op_name(operation->node.op),
+                           devices->all[operation->device]->name, home->name, reason.message);
             }
         }
     }

@@ -10,7 +10,7 @@ typedef enum spk_split {
     SPK_SPLIT_TENSOR,
 } spk_split;
 
-/* Indexed as the fleet's configured devices are. */
+/* Indexed as the configured devices are. */
 typedef struct spk_placement {
     spk_split split;
     uint32_t layers[SPK_MAX_DEVICES]; /* consecutive ones on each; without a split, all on one */
@@ -34,15 +34,16 @@ uint32_t spk_workload_window(const spk_workload *workload);
 
 bool spk_placement_uses(const spk_placement *placement, size_t device);
 /* The multiple of SPK_PAGE_TOKENS at which prompts are cut. */
-uint32_t spk_placement_chunk(const spk_fleet *fleet, const spk_workload *workload,
+uint32_t spk_placement_chunk(const spk_device_set *devices, const spk_workload *workload,
                              const spk_placement *placement);
 
 /* Replaces the networks, and fills the budget. Outside a tensor split, a node that its layer's
  * device declines goes to the first other one that takes it, with all that share its cache. A
  * placement that the model or the devices rule out is SPK_ERROR_UNSUPPORTED. */
-spk_status spk_place(spk_fleet *fleet, const spk_workload *workload, const spk_placement *placement,
-                     spk_network networks[SPK_NETWORKS], spk_budget *budget, spk_error *error);
+spk_status spk_place(spk_device_set *devices, const spk_workload *workload,
+                     const spk_placement *placement, spk_network networks[SPK_NETWORKS],
+                     spk_budget *budget, spk_error *error);
 /* Tells of each op that runs away from its layer's device, and why. */
-void spk_place_announce(const spk_fleet *fleet, const spk_network networks[SPK_NETWORKS]);
+void spk_place_announce(const spk_device_set *devices, const spk_network networks[SPK_NETWORKS]);
 
 #endif

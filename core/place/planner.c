@@ -12,7 +12,7 @@
 #define ALIKE 1.3       /* speeds within this ratio differ by noise, so their shares are equal */
 
 typedef struct planner {
-    spk_fleet *fleet;
+    spk_device_set *devices;
     const spk_workload *workload;
     spk_planning *planning;
     uint32_t count;
@@ -33,15 +33,15 @@ bool spk_plan_option_fits(const spk_plan_option *option) {
 
 /* A placement that is ruled out is a result. Any other failure is the planner's own. */
 static spk_status evaluate(planner *state, spk_plan_option *option, spk_error *error) {
-    spk_fleet *fleet = state->fleet;
-    spk_status status = spk_place(fleet, state->workload, &option->placement, state->networks,
+    spk_device_set *devices = state->devices;
+    spk_status status = spk_place(devices, state->workload, &option->placement, state->networks,
                                   &option->budget, error);
-    uint32_t chunk = spk_placement_chunk(fleet, state->workload, &option->placement);
+    uint32_t chunk = spk_placement_chunk(devices, state->workload, &option->placement);
     if (status == SPK_OK && option->placement.split == SPK_SPLIT_TENSOR) {
         const spk_capacity *capacity = &state->networks[SPK_TARGET].capacity;
         uint64_t rows = SPK_MAX(chunk, capacity->tokens);
-        status = spk_fleet_join(fleet, rows * spk_network_widest_sum(&state->networks[SPK_TARGET]),
-                                error);
+        status = spk_device_set_join(
+            devices, rows * spk_network_widest_sum(&state->networks[SPK_TARGET]), error);
     }
     if (status == SPK_ERROR_UNSUPPORTED) {
         option->refusal = *error;
@@ -49,9 +49,9 @@ static spk_status evaluate(planner *state, spk_plan_option *option, spk_error *e
         return SPK_OK;
     }
     SPK_TRY(status);
-    option->headroom = spk_budget_headroom(fleet, &option->budget);
+    option->headroom = spk_budget_headroom(devices, &option->budget);
     option->cost =
-        spk_cost_predict(&state->networks[SPK_TARGET], chunk, fleet->paces, &fleet->exchange);
+        spk_cost_predict(&state->networks[SPK_TARGET], chunk, devices->rates, &devices->exchange);
     return SPK_OK;
 }
 
@@ -67,13 +67,13 @@ static spk_plan_option *add_option(planner *state, spk_split split) {
 static void choose_shares(const planner *state, bool by_bandwidth, double *shares) {
     double least = INFINITY;
     for (uint32_t d = 0; d < state->count; d++) {
-        const spk_rates *rates = &state->fleet->paces[d].together;
+        const spk_rates *rates = &state->devices->rates[d].together;
         shares[d] = by_bandwidth ? rates->bandwidth : rates->arithmetic;
         least = fmin(least, shares[d]);
     }
     for (uint32_t d = 0; d < state->count; d++) {
         double ratio = least > 0 ? shares[d] / least : 1;
-        shares[d] = state->has_shares ? state->fleet->devices[d]->share
+        shares[d] = state->has_shares ? state->devices->all[d]->share
                     : ratio < ALIKE   ? 1
                                       : round(2 * ratio) / 2;
     }
@@ -95,7 +95,7 @@ static void divide_layers(const planner *state, const double *shares, uint32_t *
 }
 
 static double spare_bytes(const planner *state, const spk_plan_option *option, uint32_t device) {
-    return (double)spk_device_room(state->fleet->devices[device]) -
+    return (double)spk_device_room(state->devices->all[device]) -
            (double)spk_usage_total(&option->budget.devices[device]);
 }
 
@@ -167,7 +167,7 @@ static spk_status add_tensor_split(planner *state, spk_error *error) {
     }
     spk_plan_option other = *option;
     for (uint32_t d = 0; d < state->count; d++) {
-        other.placement.shares[d] = (double)((spk_device_room(state->fleet->devices[d]) >> 20) + 1);
+        other.placement.shares[d] = (double)((spk_device_room(state->devices->all[d]) >> 20) + 1);
     }
     SPK_TRY(evaluate(state, &other, error));
     *option = spk_plan_option_fits(&other) ? other : *option;
@@ -201,15 +201,15 @@ static bool is_better(const spk_plan_option *option, const spk_plan_option *best
     return LEAST_GAIN * spk_cost_total(&option->cost) < spk_cost_total(&best->cost);
 }
 
-static spk_status plan_pool(spk_fleet *fleet, const spk_workload *workload,
+static spk_status plan_pool(spk_device_set *devices, const spk_workload *workload,
                             const spk_plan_request *request, spk_planning *planning,
                             spk_error *error) {
-    planner state = {.fleet = fleet,
+    planner state = {.devices = devices,
                      .workload = workload,
                      .planning = planning,
-                     .count = (uint32_t)fleet->configured_count,
+                     .count = (uint32_t)devices->configured_count,
                      .layers = workload->model->shape.layers,
-                     .has_shares = fleet->devices[0]->share > 0};
+                     .has_shares = devices->all[0]->share > 0};
     while (state.cuts < state.layers && !workload->model->traits.joined[state.cuts]) {
         state.cuts++;
     }
@@ -237,15 +237,15 @@ static spk_status plan_pool(spk_fleet *fleet, const spk_workload *workload,
     return chosen->refusal.status;
 }
 
-spk_status spk_plan_placement(spk_fleet *fleet, const spk_workload *workload,
+spk_status spk_plan_placement(spk_device_set *devices, const spk_workload *workload,
                               const spk_plan_request *request, spk_planning *planning,
                               spk_error *error) {
-    SPK_TRY(plan_pool(fleet, workload, request, planning, error));
+    SPK_TRY(plan_pool(devices, workload, request, planning, error));
     if (spk_plan_option_fits(&planning->options[planning->chosen]) ||
         request->least_pool >= workload->pool) {
         return SPK_OK;
     }
     spk_workload smaller = *workload;
     smaller.pool = request->least_pool;
-    return plan_pool(fleet, &smaller, request, planning, error);
+    return plan_pool(devices, &smaller, request, planning, error);
 }

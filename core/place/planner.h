@@ -29,8 +29,8 @@ typedef struct spk_plan_request {
     uint32_t least_pool; /* to leave room for, if no option does for the workload's pool */
 } spk_plan_request;
 
-/* Fails if every option is ruled out. It goes by the paces that the fleet has. */
-spk_status spk_plan_placement(spk_fleet *fleet, const spk_workload *workload,
+/* Fails if every option is ruled out. It goes by the rates that the devices has. */
+spk_status spk_plan_placement(spk_device_set *devices, const spk_workload *workload,
                               const spk_plan_request *request, spk_planning *planning,
                               spk_error *error);
 

@@ -13,7 +13,7 @@
 #define MUCH_MORE_MEMORY 1.125 /* than was kept, which is worth another placement */
 
 typedef struct occasion {
-    spk_fleet *fleet;
+    spk_device_set *devices;
     const spk_workload *workload;
     const spk_plan_request *request;
     spk_planning *planning;
@@ -29,20 +29,20 @@ static const spk_plan_option *chosen(const occasion *state) {
 static bool is_chosen(const occasion *state, const spk_placement *placement) {
     const spk_placement *own = &chosen(state)->placement;
     bool same = own->split == placement->split;
-    for (size_t d = 0; d < state->fleet->configured_count; d++) {
+    for (size_t d = 0; d < state->devices->configured_count; d++) {
         same &= own->layers[d] == placement->layers[d] && own->shares[d] == placement->shares[d];
     }
     return same;
 }
 
 static spk_status plan(const occasion *state, spk_error *error) {
-    return spk_plan_placement(state->fleet, state->workload, state->request, state->planning,
+    return spk_plan_placement(state->devices, state->workload, state->request, state->planning,
                               error);
 }
 
-static void assume_memory(const spk_fleet *fleet, const uint64_t *available) {
-    for (size_t d = 0; d < fleet->configured_count; d++) {
-        fleet->devices[d]->info.memory_available = available[d];
+static void assume_memory(const spk_device_set *devices, const uint64_t *available) {
+    for (size_t d = 0; d < devices->configured_count; d++) {
+        devices->all[d]->info.memory_available = available[d];
     }
 }
 
@@ -62,13 +62,13 @@ static void keep_greater(spk_rates *rates, const spk_rates *other) {
 
 /* Like devices all get the best of their readings, as other work can only have slowed one. */
 static spk_status measure(const occasion *state, spk_error *error) {
-    spk_fleet *fleet = state->fleet;
-    SPK_TRY(spk_fleet_time(fleet, state->workload->model, error));
-    for (size_t d = 0; d < fleet->configured_count; d++) {
-        for (size_t other = 0; other < fleet->configured_count; other++) {
-            if (are_alike(fleet->devices[d], fleet->devices[other])) {
-                keep_greater(&fleet->paces[d].alone, &fleet->paces[other].alone);
-                keep_greater(&fleet->paces[d].together, &fleet->paces[other].together);
+    spk_device_set *devices = state->devices;
+    SPK_TRY(spk_device_set_measure(devices, state->workload->model, error));
+    for (size_t d = 0; d < devices->configured_count; d++) {
+        for (size_t other = 0; other < devices->configured_count; other++) {
+            if (are_alike(devices->all[d], devices->all[other])) {
+                keep_greater(&devices->rates[d].alone, &devices->rates[other].alone);
+                keep_greater(&devices->rates[d].together, &devices->rates[other].together);
             }
         }
     }
@@ -80,7 +80,7 @@ static spk_status excuse(const occasion *state, spk_status status, const spk_err
     if (status == SPK_OK || status == SPK_ERROR_MEMORY) {
         return status;
     }
-    spk_report(state->fleet->reporter, SPK_LOG_NOTICE,
+    spk_report(state->devices->reporter, SPK_LOG_NOTICE,
                "The devices' speeds are not kept, so the next run may divide the model otherwise "
                "and give another reply. Give --split and --shares, or set XDG_STATE_HOME: %s",
                error->message);
@@ -88,22 +88,22 @@ static spk_status excuse(const occasion *state, spk_status status, const spk_err
 }
 
 static spk_status save(occasion *state, bool replace, spk_error *error) {
-    const spk_fleet *fleet = state->fleet;
-    memcpy(state->kept.paces, fleet->paces, sizeof fleet->paces);
-    state->kept.exchange = fleet->exchange;
-    spk_status status = spk_measurements_write(state->path.data, fleet->configured_count + 1,
+    const spk_device_set *devices = state->devices;
+    memcpy(state->kept.rates, devices->rates, sizeof devices->rates);
+    state->kept.exchange = devices->exchange;
+    spk_status status = spk_measurements_write(state->path.data, devices->configured_count + 1,
                                                &state->kept, replace, error);
     return excuse(state, status, error);
 }
 
 static spk_status load(occasion *state, spk_error *error) {
-    return spk_measurements_read(state->path.data, state->fleet->configured_count + 1, &state->kept,
-                                 error);
+    return spk_measurements_read(state->path.data, state->devices->configured_count + 1,
+                                 &state->kept, error);
 }
 
 static bool has_much_more_memory(const occasion *state) {
     bool more = false;
-    for (size_t d = 0; d < state->fleet->configured_count; d++) {
+    for (size_t d = 0; d < state->devices->configured_count; d++) {
         more |= (double)state->memory_now[d] >
                 MUCH_MORE_MEMORY * (double)state->kept.memory_available[d];
     }
@@ -112,28 +112,28 @@ static bool has_much_more_memory(const occasion *state) {
 
 /* Leaves the options' headroom as it is now. */
 static spk_status plan_in_kept_memory(const occasion *state, bool *fitted, spk_error *error) {
-    assume_memory(state->fleet, state->kept.memory_available);
+    assume_memory(state->devices, state->kept.memory_available);
     spk_status status = plan(state, error);
-    assume_memory(state->fleet, state->memory_now);
+    assume_memory(state->devices, state->memory_now);
     SPK_TRY(status);
     *fitted = spk_plan_option_fits(chosen(state));
     for (size_t i = 0; i < state->planning->count; i++) {
         spk_plan_option *option = &state->planning->options[i];
-        option->headroom = spk_budget_headroom(state->fleet, &option->budget);
+        option->headroom = spk_budget_headroom(state->devices, &option->budget);
     }
     return SPK_OK;
 }
 
 /* The placement stays until it no longer fits, or much more memory allows another. */
 static spk_status plan_as_before(occasion *state, spk_error *error) {
-    spk_fleet *fleet = state->fleet;
+    spk_device_set *devices = state->devices;
     /* The all-reduce and the stand-in are timed by the first run that needs them. */
-    size_t stand_in = fleet->configured_count;
-    bool knows_stand_in = state->kept.paces[stand_in].link > 0;
+    size_t stand_in = devices->configured_count;
+    bool knows_stand_in = state->kept.rates[stand_in].link > 0;
     bool knows_exchange = state->kept.exchange.bandwidth > 0;
-    memcpy(fleet->paces, state->kept.paces, (stand_in + knows_stand_in) * sizeof *fleet->paces);
-    fleet->exchange = knows_exchange ? state->kept.exchange : fleet->exchange;
-    fleet->timed_for = state->workload->model;
+    memcpy(devices->rates, state->kept.rates, (stand_in + knows_stand_in) * sizeof *devices->rates);
+    devices->exchange = knows_exchange ? state->kept.exchange : devices->exchange;
+    devices->measured_for = state->workload->model;
     bool fitted = false;
     SPK_TRY(plan_in_kept_memory(state, &fitted, error));
     bool moved = false;
@@ -144,12 +144,12 @@ static spk_status plan_as_before(occasion *state, spk_error *error) {
     }
     if (moved) {
         memcpy(state->kept.memory_available, state->memory_now, sizeof state->memory_now);
-        spk_report(fleet->reporter, SPK_LOG_NOTICE,
+        spk_report(devices->reporter, SPK_LOG_NOTICE,
                    "Free memory has changed, so the model is divided anew. Replies may differ from "
                    "earlier ones by rounding.");
     }
-    bool learned = (!knows_exchange && fleet->exchange.bandwidth > 0) ||
-                   (!knows_stand_in && fleet->paces[stand_in].link > 0);
+    bool learned = (!knows_exchange && devices->exchange.bandwidth > 0) ||
+                   (!knows_stand_in && devices->rates[stand_in].link > 0);
     return moved || learned ? save(state, true, error) : SPK_OK;
 }
 
@@ -163,7 +163,7 @@ static spk_status plan_afresh(occasion *state, bool replace, spk_error *error) {
     memcpy(state->kept.memory_available, state->memory_now, sizeof state->memory_now);
     SPK_TRY(save(state, replace, error));
     spk_status status = load(state, error);
-    if (status == SPK_OK && state->kept.paces[0].link != state->fleet->paces[0].link) {
+    if (status == SPK_OK && state->kept.rates[0].link != state->devices->rates[0].link) {
         return plan_as_before(state, error);
     }
     return status == SPK_ERROR_MEMORY ? status : SPK_OK;
@@ -175,7 +175,7 @@ static spk_status compare_with_present(occasion *state, spk_error *error) {
     SPK_TRY(plan(state, error));
     spk_placement present = chosen(state)->placement;
     SPK_TRY(plan_as_before(state, error));
-    spk_report(state->fleet->reporter, SPK_LOG_NOTICE,
+    spk_report(state->devices->reporter, SPK_LOG_NOTICE,
                "The speeds are those of an earlier run.%s To measure them anew, delete %s",
                is_chosen(state, &present) ? "" : " Those of now would give another placement.",
                state->path.data);
@@ -184,7 +184,7 @@ static spk_status compare_with_present(occasion *state, spk_error *error) {
 
 static spk_status plan_with_file(occasion *state, spk_error *error) {
     spk_status status =
-        spk_measurements_locate(state->fleet, state->workload->model, &state->path, error);
+        spk_measurements_locate(state->devices, state->workload->model, &state->path, error);
     if (status != SPK_OK) {
         spk_bytes_free(&state->path);
         SPK_TRY(excuse(state, status, error));
@@ -200,24 +200,24 @@ static spk_status plan_with_file(occasion *state, spk_error *error) {
     if (status == SPK_ERROR_MEMORY) {
         return status;
     }
-    spk_report(state->fleet->reporter, SPK_LOG_NOTICE, "The devices are measured anew: %s",
+    spk_report(state->devices->reporter, SPK_LOG_NOTICE, "The devices are measured anew: %s",
                error->message);
     return plan_afresh(state, true, error);
 }
 
-spk_status spk_plan_repeatably(spk_fleet *fleet, const spk_workload *workload,
+spk_status spk_plan_repeatably(spk_device_set *devices, const spk_workload *workload,
                                const spk_plan_request *request, spk_planning *planning,
                                spk_error *error) {
     occasion state = {
-        .fleet = fleet, .workload = workload, .request = request, .planning = planning};
+        .devices = devices, .workload = workload, .request = request, .planning = planning};
     bool dictated =
-        fleet->devices[0]->share > 0 && !request->any_split && request->split != SPK_SPLIT_NONE;
-    if (fleet->imagined || fleet->configured_count == 1 || dictated) {
-        SPK_TRY(request->timed && !fleet->imagined ? measure(&state, error) : SPK_OK);
+        devices->all[0]->share > 0 && !request->any_split && request->split != SPK_SPLIT_NONE;
+    if (devices->simulated || devices->configured_count == 1 || dictated) {
+        SPK_TRY(request->timed && !devices->simulated ? measure(&state, error) : SPK_OK);
         return plan(&state, error);
     }
-    for (size_t d = 0; d < fleet->configured_count; d++) {
-        state.memory_now[d] = fleet->devices[d]->info.memory_available;
+    for (size_t d = 0; d < devices->configured_count; d++) {
+        state.memory_now[d] = devices->all[d]->info.memory_available;
     }
     spk_status status = plan_with_file(&state, error);
     spk_bytes_free(&state.path);

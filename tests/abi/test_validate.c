@@ -179,12 +179,12 @@ static spk_node *first_node_of(spk_trial_graph *graph, uint32_t op) {
 START_TEST(made_indices_fit_only_a_reader_with_as_many_choices) {
     spk_trial_graph *graph = make_graph(spk_case_gpt_oss_layer, 0, 0);
     const spk_node *route = first_node_of(graph, SPK_OP_ROUTE);
-    const spk_node *product = first_node_of(graph, SPK_OP_EXPERT_MATMUL);
-    ck_assert(spk_indices_fit(route, 0, product, 2));
-    ck_assert(!spk_indices_fit(route, 1, product, 2));
+    const spk_node *matmul = first_node_of(graph, SPK_OP_EXPERT_MATMUL);
+    ck_assert(spk_indices_fit(route, 0, matmul, 2));
+    ck_assert(!spk_indices_fit(route, 1, matmul, 2));
     ck_assert(!spk_indices_fit(route, 0, first_node_of(graph, SPK_OP_ATTENTION), 4));
-    graph->tensors[product->inputs[0]->index].planes--;
-    ck_assert(!spk_indices_fit(route, 0, product, 2));
+    graph->tensors[matmul->inputs[0]->index].planes--;
+    ck_assert(!spk_indices_fit(route, 0, matmul, 2));
 
     graph = make_graph(spk_case_last_layer, 0, 0);
     const spk_node *top_k = first_node_of(graph, SPK_OP_TOP_K);

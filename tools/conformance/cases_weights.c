@@ -11,7 +11,7 @@ spk_traffic_shape spk_plain_traffic(spk_trial *trial, bool large) {
     return shape;
 }
 
-static void check_product(spk_operand *y, uint32_t type) {
+static void check_matmul(spk_operand *y, uint32_t type) {
     /* Rounding to 8 bits leaves errors of 0.7% of a result's size, and up to twice that in a type
      * with offsets. BF16 leaves 0.1%, and 10 bits of mantissa 0.03%. */
     float share = type == SPK_TYPE_F16 || type == SPK_TYPE_BF16 ? 0.012F : 0.07F;
@@ -39,14 +39,14 @@ void spk_case_embed(spk_trial *trial) {
                     (spk_tolerance){0.003F, 0, 0});
 }
 
-typedef struct product_shape {
+typedef struct matmul_shape {
     uint32_t rows;
     uint32_t columns;
     bool many_tokens;
-} product_shape;
+} matmul_shape;
 
-static product_shape choose_product(spk_trial *trial) {
-    product_shape shape = {0};
+static matmul_shape choose_matmul(spk_trial *trial) {
+    matmul_shape shape = {0};
     switch (trial->variant) {
     case 0: /* smaller than any tile */
         shape.rows = spk_trial_between(trial, 1, 15);
@@ -59,18 +59,18 @@ static product_shape choose_product(spk_trial *trial) {
         shape.many_tokens = trial->variant == 3;
         return shape;
     case 2: /* whole tiles */
-        return (product_shape){128, 512, false};
+        return (matmul_shape){128, 512, false};
     case 4: /* long rows, which kernels split */
-        return (product_shape){192, SPK_PICK(trial, 12288, 17408), false};
+        return (matmul_shape){192, SPK_PICK(trial, 12288, 17408), false};
     case 5: /* a head */
-        return (product_shape){spk_trial_between(trial, 9000, 10000), 256, false};
+        return (matmul_shape){spk_trial_between(trial, 9000, 10000), 256, false};
     default:
-        return (product_shape){512, 2048, true};
+        return (matmul_shape){512, 2048, true};
     }
 }
 
 void spk_case_matmul(spk_trial *trial) {
-    product_shape shape = choose_product(trial);
+    matmul_shape shape = choose_matmul(trial);
     spk_trial_traffic(trial, spk_plain_traffic(trial, shape.many_tokens));
     uint32_t extras = trial->variant == 2 ? 0 : spk_trial_between(trial, 0, 3);
     spk_trial_describe(trial, "weight %u x %u%s%s", shape.rows, shape.columns,
@@ -79,7 +79,7 @@ void spk_case_matmul(spk_trial *trial) {
     uint32_t type = trial->format->type;
     uint32_t extent = trial->variant == 5 ? SPK_EXTENT_OUTPUTS : SPK_EXTENT_TOKENS;
     const spk_operand *x = spk_trial_floats(trial, extent, shape.columns, SPK_FEED_ACTIVATIONS, 1);
-    check_product(spk_add_matmul(trial, type, x, shape.rows, extras), type);
+    check_matmul(spk_add_matmul(trial, type, x, shape.rows, extras), type);
 }
 
 static void add_experts(spk_trial *trial, uint32_t bias) {
@@ -105,8 +105,8 @@ static void add_experts(spk_trial *trial, uint32_t bias) {
         trial, SPK_EXTENT_TOKENS, per_expert ? used * columns : columns, SPK_FEED_NORMAL, 1);
     const spk_operand *experts =
         spk_trial_integers(trial, SPK_EXTENT_TOKENS, used, SPK_FEED_DISTINCT, planes);
-    check_product(spk_add_expert_matmul(trial, type, x, experts, planes, rows, columns, extras),
-                  type);
+    check_matmul(spk_add_expert_matmul(trial, type, x, experts, planes, rows, columns, extras),
+                 type);
 }
 
 void spk_case_expert_matmul(spk_trial *trial) {
@@ -144,7 +144,7 @@ void spk_case_biased_borrow(spk_trial *trial) {
     add_borrowed(trial);
 }
 
-/* The product is the one that every device must have, since admission runs it. */
+/* The matmul is the one that every device must have, since admission runs it. */
 void spk_case_errors(spk_trial *trial) {
     spk_trial_traffic(
         trial, (spk_traffic_shape){
@@ -152,5 +152,5 @@ void spk_case_errors(spk_trial *trial) {
     spk_trial_describe(trial, "wrong calls, then a weight of 128 x 256");
     trial->misuses = true;
     const spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_TOKENS, 256, SPK_FEED_NORMAL, 1);
-    check_product(spk_add_matmul(trial, SPK_TYPE_Q8_0, x, 128, 0), SPK_TYPE_Q8_0);
+    check_matmul(spk_add_matmul(trial, SPK_TYPE_Q8_0, x, 128, 0), SPK_TYPE_Q8_0);
 }

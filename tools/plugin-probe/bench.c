@@ -156,7 +156,7 @@ typedef struct step {
     uint32_t tokens;
     uint32_t end;
     uint32_t first_page;
-    int32_t source_slot;
+    int32_t source_state;
 } step;
 
 static int32_t index_for_step(spk_bench_content content, step shape, uint32_t at) {
@@ -166,7 +166,7 @@ static int32_t index_for_step(spk_bench_content content, step shape, uint32_t at
     case SPK_BENCH_PAGE_TABLE:
         return (int32_t)((shape.first_page + at) % SPK_BENCH_PAGES);
     case SPK_BENCH_SPANS:
-        return at == 2 ? shape.source_slot : (int32_t)(at * shape.tokens);
+        return at == 2 ? shape.source_state : (int32_t)(at * shape.tokens);
     default:
         return at + 1 == shape.tokens ? 0 : -1;
     }

@@ -34,7 +34,7 @@ enum {
                   KEPT(KV_CACHE, type, HEAD, KV_HEADS, SPK_BENCH_PAGES, VALUES), OUTPUT(F32, WIDTH)}}
 
 /* Each of these is timed in every format. */
-static const spk_bench_kernel products[] = {
+static const spk_bench_kernel matmuls[] = {
     {.op = SPK_OP_MATMUL,
      .operands = {KEPT(MATRIX, F32, WIDTH, 2048, 1, VALUES), INPUT(WIDTH), OUTPUT(F32, 2048)}},
     {.op = SPK_OP_EXPERT_MATMUL,
@@ -87,10 +87,10 @@ static void give_name(spk_bench_kernel *kernel) {
 }
 
 bool spk_bench_kernel_at(size_t index, spk_bench_kernel *kernel) {
-    for (size_t product = 0; product < SPK_COUNT(products); product++) {
+    for (size_t matmul = 0; matmul < SPK_COUNT(matmuls); matmul++) {
         for (size_t format = 0; spk_format_at(format); format++) {
             if (spk_format_at(format)->decode && index-- == 0) {
-                *kernel = products[product];
+                *kernel = matmuls[matmul];
                 kernel->operands[0].type = spk_format_at(format)->type;
                 give_name(kernel);
                 return true;

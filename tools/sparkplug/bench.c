@@ -70,7 +70,7 @@ static json_t *line_of(const bench *state, const trial *test, uint32_t prompt, c
     const spk_engine *engine = test->engine;
     json_t *devices = console_json_names(engine->device_names, engine->device_count);
     uint64_t planned = 0;
-    for (size_t i = 0; i < engine->fleet.count; i++) {
+    for (size_t i = 0; i < engine->devices.count; i++) {
         planned += spk_usage_total(&engine->budget.devices[i]);
     }
     return json_pack("{s:o, s:o, s:i, s:i, s:i, s:i, s:i, s:o, s:o, s:o, s:o, s:i, s:i, s:f, s:I}",

@@ -7,13 +7,13 @@
 
 #include <math.h>
 
-static void describe_placement(const spk_fleet *fleet, const spk_placement *placement,
+static void describe_placement(const spk_device_set *devices, const spk_placement *placement,
                                spk_bytes *text) {
     bool alone = placement->split == SPK_SPLIT_NONE;
     spk_bytes_format(text, "%s%s", alone ? "" : spk_split_name(placement->split), alone ? "" : " ");
-    for (size_t d = 0; d < fleet->configured_count; d++) {
+    for (size_t d = 0; d < devices->configured_count; d++) {
         if (alone && spk_placement_uses(placement, d)) {
-            spk_bytes_format(text, "%s alone", fleet->devices[d]->name);
+            spk_bytes_format(text, "%s alone", devices->all[d]->name);
         } else if (!alone) {
             spk_bytes_format(text, "%s%g", d ? ":" : "",
                              placement->layers[d] + placement->shares[d]);
@@ -24,9 +24,9 @@ static void describe_placement(const spk_fleet *fleet, const spk_placement *plac
 static void print_memory(const spk_engine *engine) {
     printf("%-14s %11s %11s %11s %11s %11s %11s\n", "device", "weights", "KV cache", "state",
            "scratch", "total", "available");
-    for (size_t d = 0; d < engine->fleet.count; d++) {
+    for (size_t d = 0; d < engine->devices.count; d++) {
         const spk_usage *usage = &engine->budget.devices[d];
-        const spk_open_device *device = engine->fleet.devices[d];
+        const spk_open_device *device = engine->devices.all[d];
         printf("%-14s %11s %11s %11s %11s %11s %11s in %s\n", device->name,
                spk_label_size(usage->weights).text, spk_label_size(usage->cache).text,
                spk_label_size(usage->state).text, spk_label_size(usage->scratch).text,
@@ -35,26 +35,26 @@ static void print_memory(const spk_engine *engine) {
     }
 }
 
-static void print_paces(const spk_fleet *fleet) {
-    printf("\n%s\n",
-           fleet->imagined ? "Speeds, from others' published readings:" : "Speeds, as measured:");
-    for (size_t d = 0; d < fleet->configured_count; d++) {
-        const spk_pace *pace = &fleet->paces[d];
-        if (pace->alone.bandwidth == 0) {
-            printf("%-14s not known\n", fleet->devices[d]->name);
+static void print_rates(const spk_device_set *devices) {
+    printf("\n%s\n", devices->simulated ? "Speeds, from others' published readings:"
+                                        : "Speeds, as measured:");
+    for (size_t d = 0; d < devices->configured_count; d++) {
+        const spk_device_rates *measured = &devices->rates[d];
+        if (measured->alone.bandwidth == 0) {
+            printf("%-14s not known\n", devices->all[d]->name);
             continue;
         }
-        printf("%-14s %.1f GB/s and %.0f G multiply-adds/s", fleet->devices[d]->name,
-               pace->alone.bandwidth * 1e-9, pace->alone.arithmetic * 1e-9);
-        if (fleet->configured_count > 1) {
-            printf(" (%.1f and %.0f while all work)", pace->together.bandwidth * 1e-9,
-                   pace->together.arithmetic * 1e-9);
+        printf("%-14s %.1f GB/s and %.0f G multiply-adds/s", devices->all[d]->name,
+               measured->alone.bandwidth * 1e-9, measured->alone.arithmetic * 1e-9);
+        if (devices->configured_count > 1) {
+            printf(" (%.1f and %.0f while all work)", measured->together.bandwidth * 1e-9,
+                   measured->together.arithmetic * 1e-9);
         }
-        printf(", round trip %.0f us\n", pace->round_trip * 1e6);
+        printf(", round trip %.0f us\n", measured->round_trip * 1e6);
     }
-    if (fleet->configured_count > 1 && fleet->exchange.bandwidth > 0) {
-        printf("%-14s %.0f us, and %.2f GB/s\n", "all-reduce", fleet->exchange.latency * 1e6,
-               fleet->exchange.bandwidth * 1e-9);
+    if (devices->configured_count > 1 && devices->exchange.bandwidth > 0) {
+        printf("%-14s %.0f us, and %.2f GB/s\n", "all-reduce", devices->exchange.latency * 1e6,
+               devices->exchange.bandwidth * 1e-9);
     }
 }
 
@@ -65,7 +65,7 @@ static void print_options(const spk_engine *engine) {
         const spk_plan_option *way = &engine->planning.options[i];
         const spk_cost *cost = &way->cost;
         spk_bytes name = {0};
-        describe_placement(&engine->fleet, &way->placement, &name);
+        describe_placement(&engine->devices, &way->placement, &name);
         bool fits = spk_plan_option_fits(way);
         printf("%c %-20s ", fits && i == engine->planning.chosen ? '*' : ' ',
                spk_bytes_text(&name));
@@ -75,7 +75,7 @@ static void print_options(const spk_engine *engine) {
         } else if (!fits) {
             printf("%s too large for %s\n",
                    spk_label_size(spk_headroom_shortfall(&way->headroom)).text,
-                   engine->fleet.devices[way->headroom.device]->name);
+                   engine->devices.all[way->headroom.device]->name);
         } else if (!isfinite(spk_cost_total(cost))) {
             puts("fits");
         } else {
@@ -89,16 +89,16 @@ static void print_options(const spk_engine *engine) {
 
 static json_t *json_of_device(const spk_engine *engine, const spk_placement *placement, size_t d) {
     const spk_usage *usage = &engine->budget.devices[d];
-    const spk_open_device *device = engine->fleet.devices[d];
-    const spk_pace *pace = &engine->fleet.paces[d];
+    const spk_open_device *device = engine->devices.all[d];
+    const spk_device_rates *measured = &engine->devices.rates[d];
     return json_pack("{s:o, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:i, s:f, s:f, s:f}", "name",
                      spk_json_text(device->name), "pool", spk_json_text(device->info.pool), "bytes",
                      (json_int_t)spk_usage_total(usage), "weight_bytes", (json_int_t)usage->weights,
                      "kv_bytes", (json_int_t)usage->cache, "state_bytes", (json_int_t)usage->state,
                      "scratch_bytes", (json_int_t)usage->scratch, "available_bytes",
                      (json_int_t)spk_device_room(device), "layers", placement->layers[d], "share",
-                     placement->shares[d], "bandwidth", pace->alone.bandwidth, "round_trip",
-                     pace->round_trip);
+                     placement->shares[d], "bandwidth", measured->alone.bandwidth, "round_trip",
+                     measured->round_trip);
 }
 
 static json_t *json_of_option(const spk_plan_option *way) {
@@ -114,7 +114,7 @@ static json_t *json_of_plan(const spk_engine *engine) {
     const spk_plan_option *chosen = &engine->planning.options[engine->planning.chosen];
     json_t *devices = json_array();
     json_t *considered = json_array();
-    for (size_t d = 0; d < engine->fleet.count; d++) {
+    for (size_t d = 0; d < engine->devices.count; d++) {
         if (spk_usage_total(&engine->budget.devices[d]) > 0) {
             json_array_append_new(devices, json_of_device(engine, &chosen->placement, d));
         }
@@ -145,7 +145,7 @@ spk_status command_plan(const options *parsed, spk_error *error) {
                engine->pool, engine->parallel,
                engine->parallel == 1 ? " (`serve` has --parallel 4)" : "s");
         print_memory(engine);
-        print_paces(&engine->fleet);
+        print_rates(&engine->devices);
         print_options(engine);
     }
     status = status == SPK_OK ? spk_engine_check_fit(engine, error) : status;

@@ -97,10 +97,10 @@ static void compare_text(verification *state, comparison_kind kind, const spk_en
 static void note_placement(const spk_engine *engine, findings *found) {
     const spk_placement *placement = &engine->planning.options[engine->planning.chosen].placement;
     found->split = placement->split;
-    for (size_t d = 0; d < engine->fleet.configured_count; d++) {
+    for (size_t d = 0; d < engine->devices.configured_count; d++) {
         if (spk_placement_uses(placement, d)) {
             spk_bytes_format(&found->placement, "%s%s", found->placement.length ? ", " : "",
-                             engine->fleet.devices[d]->name);
+                             engine->devices.all[d]->name);
         }
         if (placement->split != SPK_SPLIT_NONE) {
             spk_bytes_format(&found->placement, ":%g", placement->layers[d] + placement->shares[d]);

@@ -128,7 +128,7 @@ static spk_status check_speculation(verification *state, spk_engine *engine, spk
     return status;
 }
 
-/* Streams with different drafts move at different paces, so the steps take many shapes. The first
+/* Streams with different drafts move at different rates, so the steps take many shapes. The first
  * has the longest way to go, so that the others come to run beside it. */
 static spk_status run_together(verification *state, spk_engine *engine, const plain_reply *plains,
                                uint32_t count, spk_stream **streams, spk_error *error) {
@@ -225,7 +225,7 @@ static spk_status check_cache(verification *state, spk_engine *engine, spk_error
 }
 
 spk_status verify_exactness(verification *state, spk_engine *engine, spk_error *error) {
-    const spk_open_device *inexact = spk_fleet_find_inexact(&engine->fleet);
+    const spk_open_device *inexact = spk_device_set_find_inexact(&engine->devices);
     if (inexact) {
         char reason[SPK_NAME_CAPACITY + 64];
         snprintf(reason, sizeof reason, "%s does not promise row invariance", inexact->name);

@@ -154,7 +154,7 @@ spk_status verify_replies(verification *state, spk_engine *engine, spk_error *er
     if (status == SPK_OK) {
         status = compare_cached(state, &checks[PREFIX_CACHE], engine, &prompt, error);
     }
-    if (status == SPK_OK && engine->parallel > 1 && spk_fleet_find_inexact(&engine->fleet)) {
+    if (status == SPK_OK && engine->parallel > 1 && spk_device_set_find_inexact(&engine->devices)) {
         status = compare_streams(&checks[INEXACT_STREAMS], engine, &prompt, error);
     }
     free(prompt.ids);

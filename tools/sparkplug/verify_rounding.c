@@ -41,7 +41,7 @@ static float noise_for(const spk_network *network, size_t norm) {
 static spk_status shake(spk_engine *engine, const spk_operation *norm, float noise, float *values,
                         int32_t *signs, spk_error *error) {
     const spk_value *weight = spk_value_of(norm->node.inputs[1]);
-    spk_open_device *device = engine->fleet.devices[norm->device];
+    spk_open_device *device = engine->devices.all[norm->device];
     uint32_t count = weight->tensor.columns;
     SPK_TRY(spk_weight_read(weight->weight, 0, 0, 1, values, error));
     random_tokens(weight->tensor.index, 2, signs, count);
@@ -49,7 +49,7 @@ static spk_status shake(spk_engine *engine, const spk_operation *norm, float noi
         values[i] *= signs[i] ? 1 + noise : 1 - noise;
     }
     spk_buffer *buffer = NULL;
-    SPK_TRY(spk_residence_get(&engine->residence, device, weight, &buffer, error));
+    SPK_TRY(spk_weight_store_get(&engine->weight_store, device, weight, &buffer, error));
     return device->api.upload(device->handle, buffer, 0, values, count * sizeof *values, error);
 }
 

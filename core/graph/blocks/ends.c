@@ -59,8 +59,8 @@ static void build_candidates(spk_builder *builder, spk_names names, double cap, 
     spk_operand logits = spk_build_projection(builder, head, by_tokens(builder, head.rows), x);
     spk_network *network = builder->network;
     if (builder->binder.status == SPK_OK) {
-        const spk_node *product = &network->operations[network->operation_count - 1].node;
-        network->head = spk_value_of(product->inputs[0])->weight;
+        const spk_node *matmul = &network->operations[network->operation_count - 1].node;
+        network->head = spk_value_of(matmul->inputs[0])->weight;
     }
     logits = spk_build_scale(builder, 1, cap, logits);
     uint32_t candidates = SPK_MIN(head.rows, SPK_MAX_CANDIDATES);

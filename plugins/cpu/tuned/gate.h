@@ -1,4 +1,4 @@
-/* GATE on a vector, for its own kernel and for the products that apply it to their results. */
+/* GATE on a vector, for its own kernel and for the matmuls that apply it to their results. */
 #ifndef SPK_CPU_TUNED_GATE_H
 #define SPK_CPU_TUNED_GATE_H
 

@@ -1,4 +1,4 @@
-/* Rounds the inputs of quantized products (inputs.h). What a row becomes depends on it alone. */
+/* Rounds the inputs of quantized matmuls (inputs.h). What a row becomes depends on it alone. */
 #include "cpu/tuned/inputs.h"
 
 #include "cpu/tuned/matrix_kernels.h"

@@ -1,4 +1,4 @@
-/* The inputs of quantized products, rounded to bytes. A group of inputs lies as [span][token], and
+/* The inputs of quantized matmuls, rounded to bytes. A group of inputs lies as [span][token], and
  * then come its outliers: the list of them all, and each input's own. */
 #ifndef SPK_CPU_TUNED_INPUTS_H
 #define SPK_CPU_TUNED_INPUTS_H

@@ -7,7 +7,7 @@ void spk_choose_kernels(spk_kernels *kernels) {
     kernels->prompt_tokens = 512;
     kernels->features = SPK_FEATURES_1_1; /* not the reference's, which may know more */
     spk_use_tuned_packing(kernels);
-    spk_use_tuned_products(kernels);
+    spk_use_tuned_matmuls(kernels);
     spk_use_tuned_attention(kernels);
     spk_use_tuned_arithmetic(kernels);
     spk_use_tuned_recurrences(kernels);

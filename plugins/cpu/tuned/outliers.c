@@ -1,4 +1,4 @@
-/* Chooses the outliers of a product's inputs (outliers.h). */
+/* Chooses the outliers of a matmul's inputs (outliers.h). */
 #include "cpu/tuned/outliers.h"
 
 #include <math.h>

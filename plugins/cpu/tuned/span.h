@@ -1,4 +1,4 @@
-/* The one inner loop of all quantized products: a span of a tile times a span of a few inputs.
+/* The one inner loop of all quantized matmuls: a span of a tile times a span of a few inputs.
  * Whether the weights come from their blocks or from a panel, and however many inputs there are,
  * each product is rounded in just these steps. That is what makes them row-invariant. */
 #ifndef SPK_CPU_TUNED_SPAN_H

@@ -7,7 +7,7 @@
 #include "cpu/tuned/vector.h"
 
 void spk_use_tuned_packing(spk_kernels *kernels);
-void spk_use_tuned_products(spk_kernels *kernels);
+void spk_use_tuned_matmuls(spk_kernels *kernels);
 void spk_use_tuned_attention(spk_kernels *kernels);
 void spk_use_tuned_arithmetic(spk_kernels *kernels);
 void spk_use_tuned_recurrences(spk_kernels *kernels);

@@ -116,7 +116,7 @@ START_TEST(streams_side_by_side_give_the_tokens_of_each_alone) {
         start(&all[i], numbered(i));
     }
     uint32_t most_at_once = 0;
-    bool unseated = false;
+    bool preempted = false;
     for (uint32_t running = STREAMS, steps = 0; running > 0; steps++) {
         ck_assert_uint_lt(steps, 5000);
         ASSERT_OK(spk_engine_step(engine, &error));
@@ -126,12 +126,12 @@ START_TEST(streams_side_by_side_give_the_tokens_of_each_alone) {
             bool goes_on = collect(own);
             running += goes_on;
             moved += own->count > before;
-            unseated |= goes_on && before > 0 && own->count == before;
+            preempted |= goes_on && before > 0 && own->count == before;
         }
         most_at_once = moved > most_at_once ? moved : most_at_once;
     }
     ck_assert_uint_ge(most_at_once, 4);
-    ck_assert_int_eq(unseated, _i);
+    ck_assert_int_eq(preempted, _i);
     for (uint32_t i = 0; i < STREAMS; i++) {
         ck_assert_uint_eq(all[i].info.state, SPK_STREAM_LENGTH);
         ck_assert_uint_eq(all[i].count, (uint32_t)numbered(i).max_tokens);
@@ -140,7 +140,7 @@ START_TEST(streams_side_by_side_give_the_tokens_of_each_alone) {
 }
 END_TEST
 
-/* Before a step, in the prompt, in the reply, and while it waits for a seat. */
+/* Before a step, in the prompt, in the reply, and while it waits for a slot. */
 START_TEST(hanging_up_frees_the_place_and_disturbs_nobody) {
     ASSERT_OK(open_with("768", NULL));
     reply stays;

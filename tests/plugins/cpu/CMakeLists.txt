@@ -3,7 +3,7 @@ add_library(cpu_rig STATIC rig.c "${executor}/pool.c" "${executor}/cores.c" "${e
 target_include_directories(cpu_rig PUBLIC "${PROJECT_SOURCE_DIR}/plugins")
 target_link_libraries(cpu_rig PUBLIC spk_loader PkgConfig::CHECK PkgConfig::HWLOC Threads::Threads)
 
-foreach(name IN ITEMS pool cores indices products)
+foreach(name IN ITEMS pool cores indices matmul)
   spk_add_test(test_${name} SOURCES test_${name}.c LIBRARIES cpu_rig)
 endforeach()
 
@@ -15,5 +15,5 @@ if(TARGET cpu-avx2 AND NOT CMAKE_CROSSCOMPILING AND NOT SPK_SANITIZE)
   spk_add_python_test(test_arm.py)
   set_tests_properties(test_arm PROPERTIES FIXTURES_REQUIRED aarch64 RESOURCE_LOCK aarch64)
 endif()
-spk_sanitize_in_ci(address TESTS test_indices test_products)
+spk_sanitize_in_ci(address TESTS test_indices test_matmul)
 spk_sanitize_in_ci(thread TESTS test_pool)

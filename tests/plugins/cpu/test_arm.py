@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[3]
 GB10 = "max,sve-default-vector-length=16"
 UNIT_TESTS = [
-    *("test_pool", "test_cores", "test_indices", "test_products"),
+    *("test_pool", "test_cores", "test_indices", "test_matmul"),
     *("test_encoding", "test_scratch", "test_validate"),
 ]
 

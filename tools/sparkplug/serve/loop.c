@@ -66,7 +66,7 @@ static bool attend(service *shared, job *work) {
             count_progress(&shared->counted, work, &before, &part->gained);
             moved |= part->gained.info.generated > before.generated;
             running |= part->stream != NULL;
-            waits |= part->stream && part->stream->seat == SPK_NO_SEAT;
+            waits |= part->stream && part->stream->slot == SPK_NO_SLOT;
         }
     }
     fault_classify(&work->failure, status);
@@ -83,7 +83,7 @@ static void read_gauges(metrics *counted, const spk_engine *engine) {
     double *values = counted->values;
     values[METRIC_RUNNING] = values[METRIC_WAITING] = 0;
     for (const spk_stream *stream = engine->streams; stream; stream = stream->next) {
-        values[stream->seat == SPK_NO_SEAT ? METRIC_WAITING : METRIC_RUNNING]++;
+        values[stream->slot == SPK_NO_SLOT ? METRIC_WAITING : METRIC_RUNNING]++;
     }
     values[METRIC_CACHE_USE] = 1 - (double)engine->pages.available / engine->pages.count;
     values[METRIC_SLOTS] = engine->parallel;
@@ -114,8 +114,8 @@ static void fail_jobs(service *shared, const fault *problem, bool all) {
 
 /* An idle engine touches no device, so without this a dead worker would go unnoticed. */
 static spk_status probe(const spk_engine *engine, spk_error *error) {
-    for (size_t i = 0; i < engine->fleet.count; i++) {
-        const spk_open_device *device = engine->fleet.devices[i];
+    for (size_t i = 0; i < engine->devices.count; i++) {
+        const spk_open_device *device = engine->devices.all[i];
         spk_device_info info = {.size = sizeof info};
         SPK_TRY(
             spk_device_result(device, device->api.describe(device->handle, &info, error), error));

@@ -1,4 +1,4 @@
-/* Quantized products on inputs that random ones never resemble, against sums of the decoded
+/* Quantized matmuls on inputs that random ones never resemble, against sums of the decoded
  * weights. */
 #include "support/format.h"
 #include "tests/plugins/cpu/rig.h"
@@ -88,7 +88,7 @@ static spk_node *multiply(const spk_tensor *matrix) {
 }
 
 /* Each input may be off by `slack`, as if at random, and the sum by float rounding. */
-static void check_products(const spk_format *format, size_t token, double slack) {
+static void check_matmuls(const spk_format *format, size_t token, double slack) {
     for (size_t row = 0; row < ROWS; row++) {
         double sum = 0;
         double size = 0;
@@ -144,7 +144,7 @@ START_TEST(outliers_leave_the_other_values_their_precision) {
         }
         const spk_node *node = multiply(make_weights(format, RANDOM));
         for (size_t token = 0; token < TOKENS; token++) {
-            check_products(format, token, 1.0 / 254);
+            check_matmuls(format, token, 1.0 / 254);
         }
         check_same_bits_in_smaller_batches(format, node);
     }
@@ -163,7 +163,7 @@ START_TEST(of_too_many_outliers_the_least_are_rounded_with_the_rest) {
     const spk_format *format = spk_format_of(SPK_TYPE_Q4_K);
     const spk_node *node = multiply(make_weights(format, RANDOM));
     for (size_t token = 0; token < TOKENS; token++) {
-        check_products(format, token, 100.0 / 254);
+        check_matmuls(format, token, 100.0 / 254);
     }
     check_same_bits_in_smaller_batches(format, node);
     rig_close(&bench);
@@ -181,9 +181,9 @@ START_TEST(the_greatest_codes_and_inputs_overflow_nothing) {
     for (const spk_format *format; (format = next_quantized(&index));) {
         for (size_t fill = 0; fill < sizeof fills / sizeof fills[0]; fill++) {
             multiply(make_weights(format, fills[fill]));
-            check_products(format, 0, 0);
-            check_products(format, 1, 0);
-            check_products(format, TOKENS - 1, 0);
+            check_matmuls(format, 0, 0);
+            check_matmuls(format, 1, 0);
+            check_matmuls(format, TOKENS - 1, 0);
         }
     }
     rig_close(&bench);
@@ -206,7 +206,7 @@ START_TEST(an_input_that_is_not_finite_spoils_its_own_row_alone) {
 END_TEST
 
 /* Fused, the sum would overwrite the input while later rows of the weight still need it. */
-START_TEST(a_sum_may_replace_the_input_of_its_product) {
+START_TEST(a_sum_may_replace_the_input_of_its_matmul) {
     enum {
         WIDTH = 96
     };
@@ -219,15 +219,14 @@ START_TEST(a_sum_may_replace_the_input_of_its_product) {
     rig_open(&bench, plugins[_i]);
     spk_tensor *rows = rig_rows(&bench, SPK_TYPE_F32, 1, WIDTH, input);
     spk_tensor shape = {.role = SPK_ROLE_MATRIX, .rows = WIDTH, .columns = WIDTH};
-    spk_tensor *product = rig_tensor(
+    spk_tensor *matmul = rig_tensor(
         &bench, (spk_tensor){.extent = SPK_EXTENT_TOKENS, .rows = 1, .columns = WIDTH}, NULL);
     rig_node(&bench, (spk_node){.op = SPK_OP_MATMUL,
                                 .inputs = {rig_tensor(&bench, shape, reversal), rows},
-                                .outputs = {product}});
-    rig_node(&bench,
-             (spk_node){.op = SPK_OP_ADD,
-                        .inputs = {product, rig_rows(&bench, SPK_TYPE_F32, 1, WIDTH, input)},
-                        .outputs = {rig_tensor(&bench, *rows, NULL)}});
+                                .outputs = {matmul}});
+    rig_node(&bench, (spk_node){.op = SPK_OP_ADD,
+                                .inputs = {matmul, rig_rows(&bench, SPK_TYPE_F32, 1, WIDTH, input)},
+                                .outputs = {rig_tensor(&bench, *rows, NULL)}});
     ASSERT_OK(rig_run(&bench, 1, &error));
     rig_read(&bench, rows, input);
     for (size_t at = 0; at < WIDTH; at++) {
@@ -252,7 +251,7 @@ void spk_add_tests(TCase *tests) {
                             index + 1);
         tcase_add_loop_test(tests, an_input_that_is_not_finite_spoils_its_own_row_alone, index,
                             index + 1);
-        tcase_add_loop_test(tests, a_sum_may_replace_the_input_of_its_product, index, index + 1);
+        tcase_add_loop_test(tests, a_sum_may_replace_the_input_of_its_matmul, index, index + 1);
     }
     if (!any) {
         spk_skip_suite("no tuned plugin runs on this machine");

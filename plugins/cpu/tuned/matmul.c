@@ -1,7 +1,7 @@
 /* MATMUL and EXPERT_MATMUL, alone or fused. Inputs are put in groups that meet the same weights: a
  * stretch of the tokens, or of those that chose one expert. A task is a group times a few rows.
  *
- * Products of one input run as one step, which rounds that input once. A GATE of two of them, or
+ * Matmuls of one input run as one step, which rounds that input once. A GATE of two of them, or
  * an ADD to one, is applied as their results come out. */
 #include "cpu/tuned/gate.h"
 #include "cpu/tuned/tiles.h"
@@ -19,8 +19,8 @@ typedef struct group {
     spk_rounded rounded;
 } group;
 
-/* One of a step's products, with all that a task would otherwise look up. */
-typedef struct product {
+/* One of a step's matmuls, with all that a task would otherwise look up. */
+typedef struct matmul {
     spk_matrix matrix;
     size_t rows;
     size_t plane_bytes;
@@ -30,13 +30,13 @@ typedef struct product {
     const float *bias; /* a row for each plane */
     const float *scales;
     float *y;
-} product;
+} matmul;
 
-typedef struct product_job {
+typedef struct matmul_job {
     const spk_call *call;
-    product products[MOST_SIBLINGS];
+    matmul matmuls[MOST_SIBLINGS];
     uint32_t group_tasks;
-    bool gated; /* the first two products share their tasks, and the first gates the second */
+    bool gated; /* the first two matmuls share their tasks, and the first gates the second */
     spk_gate gate;
     const float *addend;
     int span;             /* 0 where the weights are floats */
@@ -50,7 +50,7 @@ typedef struct product_job {
     uint32_t *outputs;
     uint32_t *cursors; /* by plane */
     int8_t *rounded;
-} product_job;
+} matmul_job;
 
 typedef struct task_space {
     spk_panel panel;
@@ -100,7 +100,7 @@ static spk_workspace workspace(const spk_node *node) {
 }
 
 /* Cuts the inputs of one plane into groups of nearly equal size. */
-static void add_groups(product_job *job, uint32_t plane, uint32_t first, uint32_t count) {
+static void add_groups(matmul_job *job, uint32_t plane, uint32_t first, uint32_t count) {
     for (uint32_t left = (uint32_t)spk_divide_up(count, SPK_GROUP_TOKENS); left; left--) {
         uint32_t size =
             (uint32_t)spk_least(spk_round_up(spk_divide_up(count, left), SPK_TOKENS), count);
@@ -117,7 +117,7 @@ static void add_groups(product_job *job, uint32_t plane, uint32_t first, uint32_
 }
 
 /* A counting sort of the choices by their plane. */
-static void group_inputs(product_job *job) {
+static void group_inputs(matmul_job *job) {
     const spk_node *node = job->call->nodes[0];
     const spk_tensor *matrix = node->inputs[0];
     const int32_t *experts = node->op == SPK_OP_EXPERT_MATMUL ? spk_input(job->call, 2) : NULL;
@@ -147,13 +147,13 @@ static void group_inputs(product_job *job) {
     }
 }
 
-static uint32_t roundings_per_group(const product_job *job) {
+static uint32_t roundings_per_group(const matmul_job *job) {
     return (uint32_t)spk_divide_up(job->largest_group, SPK_ROUNDED_TOGETHER);
 }
 
 static void round_inputs(const void *argument, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
-    const product_job *job = argument;
+    const matmul_job *job = argument;
     for (size_t task = first; task < end; task++) {
         const group *own = &job->groups[task / roundings_per_group(job)];
         if (!own->repeats) {
@@ -166,14 +166,14 @@ static void round_inputs(const void *argument, uint32_t first, uint32_t end, uin
 
 static void merge_outliers(const void *argument, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
-    const product_job *job = argument;
+    const matmul_job *job = argument;
     for (size_t index = first; index < end; index++) {
         spk_finish_inputs(&job->groups[index].rounded, job->columns);
     }
 }
 
-static void multiply_rows(const product_job *job, const product *own, const group *inputs,
-                          size_t top, task_space *space, float *results) {
+static void multiply_rows(const matmul_job *job, const matmul *own, const group *inputs, size_t top,
+                          task_space *space, float *results) {
     const spk_matrix *matrix = &own->matrix;
     size_t rows = spk_least(SPK_TASK_ROWS, own->rows - top);
     const uint8_t *weights =
@@ -203,7 +203,7 @@ static void multiply_rows(const product_job *job, const product *own, const grou
 }
 
 /* The places that a task writes are far apart, and no prefetcher would guess them. */
-static void fetch_results(const product_job *job, const product *own, const group *inputs,
+static void fetch_results(const matmul_job *job, const matmul *own, const group *inputs,
                           size_t top) {
     for (size_t token = 0; token < inputs->count; token++) {
         size_t start = job->outputs[inputs->first + token] * own->rows + top;
@@ -216,8 +216,8 @@ static void fetch_results(const product_job *job, const product *own, const grou
     }
 }
 
-static void write_results(const product_job *job, const product *own, const group *inputs,
-                          size_t top, const task_space *space) {
+static void write_results(const matmul_job *job, const matmul *own, const group *inputs, size_t top,
+                          const task_space *space) {
     size_t rows = spk_least(SPK_TASK_ROWS, own->rows - top);
     for (size_t token = 0; token < inputs->count; token++) {
         size_t start = job->outputs[inputs->first + token] * own->rows + top;
@@ -234,12 +234,12 @@ static void write_results(const product_job *job, const product *own, const grou
 }
 
 static void run_tasks(const void *argument, uint32_t first, uint32_t end, uint32_t thread) {
-    const product_job *job = argument;
+    const matmul_job *job = argument;
     task_space *space = spk_thread_space(job->call, thread);
     for (uint32_t task = first; task < end; task++) {
         const group *inputs = &job->groups[task / job->group_tasks];
         uint32_t within = task % job->group_tasks;
-        const product *own = job->products;
+        const matmul *own = job->matmuls;
         while ((size_t)(within - own->first_task) * SPK_TASK_ROWS >= own->rows) {
             own++;
         }
@@ -253,7 +253,7 @@ static void run_tasks(const void *argument, uint32_t first, uint32_t end, uint32
     }
 }
 
-static void describe_products(product_job *job) {
+static void describe_matmuls(matmul_job *job) {
     const spk_call *call = job->call;
     const spk_node *head = call->nodes[0];
     const spk_node *last = call->nodes[call->node_count - 1];
@@ -267,8 +267,8 @@ static void describe_products(product_job *job) {
     for (uint32_t index = 0; index < call->node_count - finished; index++) {
         const spk_node *node = call->nodes[index];
         const spk_tensor *weight = node->inputs[0];
-        product *own = &job->products[index];
-        *own = (product){
+        matmul *own = &job->matmuls[index];
+        *own = (matmul){
             .matrix = spk_matrix_of(weight),
             .rows = weight->rows,
             .borrowed = weight->role == SPK_ROLE_BORROWED,
@@ -286,10 +286,10 @@ static void describe_products(product_job *job) {
     }
 }
 
-static void run_products(const spk_call *call) {
+static void run_matmuls(const spk_call *call) {
     const spk_node *head = call->nodes[0];
     job_layout at = lay_out(head, spk_rows(call));
-    product_job job = {
+    matmul_job job = {
         .call = call,
         .span = span_of(head),
         .columns = head->inputs[0]->columns,
@@ -300,7 +300,7 @@ static void run_products(const spk_call *call) {
         .cursors = (uint32_t *)(call->shared + at.cursors),
         .rounded = (int8_t *)(call->shared + at.rounded),
     };
-    describe_products(&job);
+    describe_matmuls(&job);
     group_inputs(&job);
     if (job.span) {
         uint32_t tasks = job.group_count * roundings_per_group(&job);
@@ -319,7 +319,7 @@ static bool is_sibling(const spk_node *head, const spk_node *node) {
                                           node->inputs[0]->columns == head->inputs[0]->columns));
 }
 
-/* Whether the node after so many products can be applied as their results come out. */
+/* Whether the node after so many matmuls can be applied as their results come out. */
 static bool can_finish(const spk_node *const *nodes, uint32_t siblings, const uint32_t *readers) {
     const spk_node *finish = nodes[siblings];
     const spk_tensor *first = nodes[0]->outputs[0];
@@ -348,10 +348,10 @@ static uint32_t fuse(const spk_node *const *nodes, uint32_t count, const uint32_
     return siblings + (siblings && siblings < count && can_finish(nodes, siblings, readers));
 }
 
-void spk_use_tuned_products(spk_kernels *kernels) {
+void spk_use_tuned_matmuls(spk_kernels *kernels) {
     spk_prepare_grids();
-    kernels->ops[SPK_OP_MATMUL] = (spk_kernel){run_products, workspace};
-    kernels->ops[SPK_OP_EXPERT_MATMUL] = (spk_kernel){run_products, workspace};
+    kernels->ops[SPK_OP_MATMUL] = (spk_kernel){run_matmuls, workspace};
+    kernels->ops[SPK_OP_EXPERT_MATMUL] = (spk_kernel){run_matmuls, workspace};
     kernels->fuse = fuse;
-    kernels->run_fused = run_products;
+    kernels->run_fused = run_matmuls;
 }
