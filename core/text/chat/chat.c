@@ -6,6 +6,7 @@
 #include "core/text/chat/message.h"
 #include "core/text/chat/rendering.h"
 #include "core/text/chat/sources.h"
+#include "loader/base/array.h"
 #include "loader/base/json.h"
 #include "loader/base/words.h"
 #include "support/fail.h"
@@ -14,6 +15,10 @@
 #include <string.h>
 
 #define REMEDY "Give a template with --chat-template-file, or send raw text."
+
+/* For each message, the templates of gpt-oss and Gemma 4 go through all the others. */
+#define STEPS_A_MESSAGE 50000U
+#define MOST_MESSAGES_COUNTED 8000U
 
 typedef struct variant {
     spk_template *compiled;
@@ -210,8 +215,10 @@ static spk_status render(const spk_chat_format *format, const variant *entry, co
                             ? fill_variables(format, entry, request, defaults, variables, error)
                             : spk_fail_memory(error, "a conversation");
     if (status == SPK_OK) {
+        size_t count = json_array_size(json_object_get(variables, "messages"));
         spk_template_input input = {format->special_tokens, variables, roles,
-                                    spk_conversation_is_result};
+                                    spk_conversation_is_result,
+                                    STEPS_A_MESSAGE * SPK_MIN(count, MOST_MESSAGES_COUNTED)};
         status = spk_template_render(entry->compiled, &input, rendering, error);
         if (status == SPK_ERROR_ARGUMENT || status == SPK_ERROR_LIMIT) {
             spk_error_prefix(error, "the chat template does not take this conversation: ");

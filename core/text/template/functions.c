@@ -5,6 +5,34 @@
 #include <stdio.h>
 #include <time.h>
 
+static jinja_value *make_integers(jinja_run *run, int64_t start, int64_t step, uint64_t count) {
+    jinja_value *items = jinja_spend(run, count) ? jinja_allocate(run, count, sizeof *items) : NULL;
+    for (uint64_t index = 0; items && index < count; index++) {
+        items[index] = jinja_integer((int64_t)((uint64_t)start + index * (uint64_t)step));
+    }
+    return items;
+}
+
+/* Ranges of indices share their items, as some templates make one for every message. */
+static jinja_value *find_integers(jinja_run *run, int64_t start, int64_t step, uint64_t count) {
+    bool are_indices = start >= 0 && start < SPK_TEMPLATE_RANGE_LIMIT &&
+                       (step == 1 || (step == -1 && count <= (uint64_t)start + 1));
+    if (!are_indices || run->status != SPK_OK) {
+        return make_integers(run, start, step, count);
+    }
+    size_t needed = (size_t)start + (step == 1 ? count : 0) + 1;
+    if (run->integer_count < needed) {
+        size_t half = 2 * needed;
+        run->integers = make_integers(run, -(int64_t)half, 1, 2 * half);
+        run->integer_count = run->integers ? half : 0;
+        for (size_t index = 0; index < run->integer_count; index++) {
+            run->integers[index].integer = (int64_t)(half - 1 - index);
+        }
+    }
+    int64_t offset = step == 1 ? start : -1 - start;
+    return run->integers ? run->integers + run->integer_count + offset : NULL;
+}
+
 static jinja_value range(jinja_run *run, const jinja_call *call) {
     bool from_zero = call->given[1].kind == JINJA_ABSENT;
     int64_t start = from_zero ? 0 : jinja_need_integer(run, call->given[0], 0);
@@ -24,12 +52,9 @@ static jinja_value range(jinja_run *run, const jinja_call *call) {
         LABEL_CAPACITY = 80
     };
     char *label = jinja_allocate(run, LABEL_CAPACITY, 1);
-    jinja_value *items = jinja_allocate(run, count, sizeof *items);
-    if (!label || !items || !jinja_spend(run, count)) {
+    jinja_value *items = find_integers(run, start, step, count);
+    if (!label || !items) {
         return JINJA_NOTHING;
-    }
-    for (uint64_t index = 0; index < count; index++) {
-        items[index] = jinja_integer((int64_t)((uint64_t)start + index * (uint64_t)step));
     }
     if (step == 1) {
         snprintf(label, LABEL_CAPACITY, "range(%" PRId64 ", %" PRId64 ")", start, stop);

@@ -3,6 +3,7 @@
 
 #include "support/fail.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -26,9 +27,10 @@ void jinja_stop(jinja_run *run, spk_status status, const char *format, ...) {
 
 bool jinja_spend(jinja_run *run, size_t steps) {
     run->steps += steps;
-    if (run->steps > SPK_TEMPLATE_STEP_LIMIT) {
-        jinja_stop(run, SPK_ERROR_LIMIT, "the template takes more than the limit of %d steps",
-                   SPK_TEMPLATE_STEP_LIMIT);
+    if (run->steps > SPK_TEMPLATE_STEP_LIMIT + run->extra_steps) {
+        jinja_stop(run, SPK_ERROR_LIMIT,
+                   "the template takes more than the limit of %" PRIu64 " steps",
+                   SPK_TEMPLATE_STEP_LIMIT + run->extra_steps);
     }
     return run->status == SPK_OK;
 }

@@ -16,6 +16,9 @@ typedef struct jinja_run {
     uint32_t line;    /* 0 outside the source */
     uint32_t depth;
     uint64_t steps;
+    uint64_t extra_steps;         /* allowed beyond the limit */
+    struct jinja_value *integers; /* for ranges: from integer_count - 1 down to 0, and up again */
+    size_t integer_count;
     size_t imported; /* bytes of the variables' strings */
 } jinja_run;
 

@@ -163,7 +163,8 @@ static spk_status export(jinja_text text, spk_rendering *rendering, spk_error *e
 spk_status spk_template_render(const spk_template *compiled, const spk_template_input *input,
                                spk_rendering *rendering, spk_error *error) {
     *rendering = (spk_rendering){0};
-    jinja_run run = {.error = error, .fault = SPK_ERROR_ARGUMENT};
+    jinja_run run = {
+        .error = error, .fault = SPK_ERROR_ARGUMENT, .extra_steps = input->extra_steps};
     jinja_scope *given = jinja_scope_open(&run, NULL);
     jinja_text out = JINJA_EMPTY;
     if (given) {

@@ -40,6 +40,7 @@ typedef struct spk_template_input {
     const json_t *roles;
     /* Picks the request's values whose strings are also foreign. It may be NULL. */
     bool (*is_foreign)(const json_t *value);
+    uint64_t extra_steps; /* allowed beyond SPK_TEMPLATE_STEP_LIMIT */
 } spk_template_input;
 
 typedef struct spk_rendering {

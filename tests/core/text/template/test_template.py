@@ -342,3 +342,10 @@ def test_numbers_past_64_bits_keep_their_digits(render):
         {{ n[0] == n[1] }} {{ n[:3] | sort }} {{ n | select('integer') | list }} {{ n[0] ~ '' }}"""
     assert render(source, request)["text"] == reference(source, request)
     assert render("{{ n[0] + 1 }}", request)["status"] == LIMIT
+
+
+def test_a_range_for_each_of_many_messages_costs_no_memory(render):
+    source = """{% for i in range(9000) %}
+        {{- range(i, 9000)[:2] | sum + range(i, -1, -1)[-2:] | sum }}
+        {{- range(i, -3, -1) | list if i < 3 }}{% endfor %}"""
+    assert render(source)["text"] == reference(source, {})
