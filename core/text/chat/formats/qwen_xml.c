@@ -65,13 +65,20 @@ static unsigned take_closings(spk_slice *text) {
     return closes;
 }
 
+/* A function's tag with a body after it, and not a mere mention of one. */
+static bool opens_function(spk_slice text) {
+    spk_slice name;
+    text = spk_slice_trim_start(text);
+    return take_opening(&text, FUNCTION_OPEN, &name) &&
+           (spk_slice_take_next(&text, PARAMETER_OPEN) || spk_slice_take(&text, FUNCTION_CLOSE));
+}
+
 /* Finds the next tag, and passes over the whole calls that a value quotes. */
 static bool next_tag(spk_slice *text, tag *found) {
     size_t depth = 0;
     for (const char *start; (start = spk_slice_find(*text, "<"));) {
         spk_slice rest = {start, text->end};
         *found = (tag){.closes = take_closings(&rest)};
-        spk_slice name;
         if (found->closes && depth > 0) {
             depth -= found->closes != CLOSES_PARAMETER;
         } else if (found->closes ||
@@ -79,10 +86,8 @@ static bool next_tag(spk_slice *text, tag *found) {
             found->span = (spk_slice){start, rest.start};
             *text = rest;
             return true;
-        } else if (rest.start == start && take_opening(&rest, FUNCTION_OPEN, &name)) {
-            spk_slice body = spk_slice_trim_start(rest);
-            depth +=
-                spk_slice_begins(body, PARAMETER_OPEN) || spk_slice_begins(body, FUNCTION_CLOSE);
+        } else {
+            depth += opens_function((spk_slice){start, text->end});
         }
         text->start = rest.start > start ? rest.start : start + 1;
     }
@@ -91,23 +96,28 @@ static bool next_tag(spk_slice *text, tag *found) {
 
 static bool opens_call(spk_slice text, unsigned closes) {
     bool announced = spk_slice_take_next(&text, CALL_OPEN);
-    return spk_slice_take_next(&text, FUNCTION_OPEN) ||
-           (announced && (closes & CLOSES_ARGUMENTS) == CLOSES_ARGUMENTS);
+    return opens_function(text) || (announced && (closes & CLOSES_ARGUMENTS) == CLOSES_ARGUMENTS &&
+                                    spk_slice_take_next(&text, "{\""));
 }
 
 /* Closing tags end the call if another call or the reply's end follows them; then `settled` is
- * set. If text follows, at least two of them end it, unless a later </parameter> that has no
- * opening shows that they were inside a value. */
+ * set. If text follows, at least two of them end it, unless later closing tags that have no opening
+ * show that they were inside a value. */
 static bool find_end(spk_slice text, spk_output_end end, tag *last, bool *settled) {
     bool tentative = false;
-    size_t open = 0; /* parameters, since the tentative end */
+    size_t open = 0; /* since the tentative end: parameters, and whether <tool_call> came */
+    bool announced = false;
+    const char *searched = text.start;
     for (tag next; next_tag(&text, &next);) {
         if (tentative) {
             bool closes = next.closes & CLOSES_PARAMETER;
-            tentative = !closes || open > 0;
+            spk_slice between = {searched, next.span.start};
+            announced = announced || spk_slice_find(between, CALL_OPEN);
+            tentative = !closes || (open > 0 && (announced || !(next.closes & CLOSES_FUNCTION)));
             open += !next.closes;
             open -= closes && open > 0;
         }
+        searched = next.span.end;
         if (tentative || !next.closes) {
             continue;
         }
@@ -120,6 +130,7 @@ static bool find_end(spk_slice text, spk_output_end end, tag *last, bool *settle
             return true;
         }
         tentative = several;
+        announced = false;
         open = 0;
     }
     return tentative && end != SPK_OUTPUT_MORE;
@@ -147,22 +158,34 @@ static void append_value(spk_bytes *out, spk_slice value, unsigned types) {
 typedef struct arguments {
     const json_t *schema;
     json_t *last_tags;  /* for each key, how far from the body's end its last tag is */
-    bool lacks_closing; /* there are more opening tags than closing ones */
+    bool lacks_closing; /* an opening tag inside a value is never closed */
     json_t *given;
     spk_bytes text;
 } arguments;
 
-static void count_tags(spk_slice body, arguments *call) {
-    ptrdiff_t open = -1; /* the last closing tag is not in the body */
-    for (tag next; next_tag(&body, &next);) {
-        open += !next.closes - (int)(next.closes & CLOSES_PARAMETER);
+/* Whether one parameter's closing tag is directly followed by another's opening. */
+static bool are_adjacent(const tag *before, const tag *next) {
+    spk_slice between = spk_slice_trim_start((spk_slice){before->span.end, next->span.start});
+    return before->closes == CLOSES_PARAMETER && !next->closes && between.start == between.end;
+}
+
+/* The number of parameters that are open inside a value, once `next` has come. */
+static size_t count_open(size_t open, const tag *before, const tag *next) {
+    return open - ((before->closes & CLOSES_PARAMETER) && open > 0) + !next->closes;
+}
+
+/* The body is that after the first tag. */
+static void survey_tags(spk_slice body, tag before, arguments *call) {
+    size_t open = 0;
+    for (tag next; next_tag(&body, &next); before = next) {
+        open = open == 0 && are_adjacent(&before, &next) ? 0 : count_open(open, &before, &next);
         if (!next.closes) {
             call->text.failed |=
                 json_object_setn_new(call->last_tags, next.key.start, spk_slice_length(next.key),
                                      json_integer(body.end - next.span.end)) != 0;
         }
     }
-    call->lacks_closing = open > 0;
+    call->lacks_closing = open > (before.closes & CLOSES_PARAMETER);
 }
 
 /* Whether a tag is the call's last chance to give a parameter that the tool has. */
@@ -191,17 +214,15 @@ static bool add_argument(arguments *call, spk_slice key, spk_slice value) {
 
 /* The body runs from the first parameter's tag to the last value's end. */
 static bool read_arguments(spk_slice body, arguments *call) {
-    count_tags(body, call);
     tag current;
     if (!next_tag(&body, &current) || current.closes) {
         return false;
     }
-    size_t open = 0; /* tags inside the current value */
+    survey_tags(body, current, call);
+    size_t open = 0;
     tag before = current;
     for (tag next; next_tag(&body, &next); before = next) {
-        bool parted =
-            before.closes == CLOSES_PARAMETER &&
-            spk_slice_trim_start((spk_slice){before.span.end, body.end}).start == next.span.start;
+        bool parted = are_adjacent(&before, &next);
         bool begins =
             !next.closes && ((parted && open == 0) || ((parted || next.span.start[-1] == '\n') &&
                                                        is_needed(call, &current, &next, body)));
@@ -213,8 +234,7 @@ static bool read_arguments(spk_slice body, arguments *call) {
             current = next;
             open = 0;
         } else {
-            open -= (before.closes & CLOSES_PARAMETER) && open > 0;
-            open += !next.closes;
+            open = count_open(open, &before, &next);
         }
     }
     return add_argument(call, current.key, (spk_slice){current.span.end, body.end});
@@ -253,7 +273,7 @@ spk_call_verdict spk_read_qwen_xml_call(spk_call_reader *reader, spk_slice rest,
     tag last = {0};
     bool settled = false;
     if (!find_end(rest, reader->end, &last, &settled)) {
-        return spk_reader_await(reader, FUNCTION_OPEN);
+        return spk_reader_await(reader, PARAMETER_OPEN);
     }
     reader->text.start = last.span.end;
     /* Qwen3-Coder at times leaves out <tool_call>, but so does an answer that explains the tags. */

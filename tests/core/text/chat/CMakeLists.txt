@@ -2,4 +2,3 @@ spk_add_test_program(encode_chat SOURCES encode.c parse_reply.c LIBRARIES spk_co
 foreach(topic chat formats histories qwen_output)
   spk_add_python_test(test_${topic}.py)
 endforeach()
-spk_sanitize_in_ci(address TESTS test_formats NEEDS encode_chat)

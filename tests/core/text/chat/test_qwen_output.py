@@ -161,6 +161,8 @@ def test_tagged_arguments_take_their_types_from_the_schema(chat, key, written, v
         "</tool_call>\n<tool_call>\n</function>",
         "</parameter>\n</function>\n</tool_call>\nare the three",
         "</function>\n</tool_call>\nend a call",
+        "</parameter></function><tool_call> or </tool_call><function=save> are wrong",
+        "</parameter></function><parameter=other>",
         f"Like this:\n{EXAMPLE}\nor this:\n{CALL}\n{CALL}\n```",
         f"{EXAMPLE}\n{EXAMPLE}",
     ],
