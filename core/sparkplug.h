@@ -77,8 +77,8 @@ enum {
 spk_status spk_tokenize(const spk_engine *engine, const char *text, size_t length, uint32_t flags,
                         int32_t **ids, size_t *count, spk_error *error);
 /* A conversation in the model's chat format, ready for its reply. `json` is shaped as OpenAI's
- * request: {"messages": [...]}, and optionally "tools" and "chat_template_kwargs". Control strings
- * inside it stay text. */
+ * request: {"messages": [...]}, and optionally "tools", "reasoning_effort" and
+ * "chat_template_kwargs". Control strings inside it stay text. */
 spk_status spk_tokenize_chat(const spk_engine *engine, const char *json, size_t length,
                              int32_t **ids, size_t *count, spk_error *error);
 void spk_tokens_free(int32_t *ids);
