@@ -102,9 +102,10 @@ enum {
     SPK_FEATURE_GATES = 1 << 4,
     SPK_FEATURE_SCALE = 1 << 5,
     SPK_FEATURE_SELECT_COLUMNS = 1 << 6,
+    SPK_FEATURE_Q2_0 = 1 << 7, /* weights of that type, in any op */
     /* All that one version has. These never change, so a plugin that is only rebuilt claims no
      * more than it did. */
-    SPK_FEATURES_1_1 = (1 << 7) - 1,
+    SPK_FEATURES_1_1 = (1 << 8) - 1,
 };
 
 #define SPK_MAX_CANDIDATES 64

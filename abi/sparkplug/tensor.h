@@ -33,6 +33,7 @@ enum {
     SPK_TYPE_BF16 = 30,
     SPK_TYPE_MXFP4 = 39,
     SPK_TYPE_NVFP4 = 40,
+    SPK_TYPE_Q2_0 = 42, /* needs SPK_FEATURE_Q2_0 */
 };
 
 /* Who lays a tensor out, and how the host may reach it. */

@@ -51,6 +51,12 @@ typedef struct spk_block_mxfp4 { /* spk_mxfp4_scale(exponent) * fp4_values[q] */
     uint8_t quants[16];
 } spk_block_mxfp4;
 
+/* A block of 64: scale * (pair(quants[e / 4], e % 4) - 1) */
+typedef struct spk_block_q2_0 {
+    uint16_t scale;
+    uint8_t quants[16];
+} spk_block_q2_0;
+
 /* A block of 64, in four runs of 16:
  * spk_nvfp4_scale(scales[e / 16]) * fp4_values[nibble(quants[e / 16 * 8 + e % 8], e / 8 % 2)] */
 typedef struct spk_block_nvfp4 {

@@ -92,6 +92,13 @@ static void block_nvfp4(const spk_block_nvfp4 *block, float *values) {
     }
 }
 
+static void block_q2_0(const spk_block_q2_0 *block, float *values) {
+    float factor = spk_half_to_float(block->scale);
+    for (int index = 0; index < 64; index++) {
+        values[index] = factor * (float)(spk_bit_pair(block->quants[index / 4], index % 4) - 1);
+    }
+}
+
 SPK_DEFINE_DECODER(q4_0, 32)
 SPK_DEFINE_DECODER(q4_1, 32)
 SPK_DEFINE_DECODER(q5_0, 32)
@@ -100,3 +107,4 @@ SPK_DEFINE_DECODER(q8_0, 32)
 SPK_DEFINE_DECODER(iq4_nl, 32)
 SPK_DEFINE_DECODER(mxfp4, 32)
 SPK_DEFINE_DECODER(nvfp4, 64)
+SPK_DEFINE_DECODER(q2_0, 64)

@@ -3,6 +3,8 @@
 
 #include "support/codecs.h"
 
+#include <sparkplug/ops.h>
+
 static const spk_format formats[] = {
     {SPK_TYPE_F32, "F32", 1, 4, spk_decode_f32, spk_encode_f32},
     {SPK_TYPE_F16, "F16", 1, 2, spk_decode_f16, spk_encode_f16},
@@ -12,6 +14,7 @@ static const spk_format formats[] = {
     {SPK_TYPE_Q4_1, "Q4_1", 32, sizeof(spk_block_q4_1), spk_decode_q4_1, NULL},
     {SPK_TYPE_Q5_0, "Q5_0", 32, sizeof(spk_block_q5_0), spk_decode_q5_0, NULL},
     {SPK_TYPE_Q5_1, "Q5_1", 32, sizeof(spk_block_q5_1), spk_decode_q5_1, NULL},
+    {SPK_TYPE_Q2_0, "Q2_0", 64, sizeof(spk_block_q2_0), spk_decode_q2_0, NULL},
     {SPK_TYPE_Q2_K, "Q2_K", 256, sizeof(spk_block_q2_k), spk_decode_q2_k, NULL},
     {SPK_TYPE_Q3_K, "Q3_K", 256, sizeof(spk_block_q3_k), spk_decode_q3_k, NULL},
     {SPK_TYPE_Q4_K, "Q4_K", 256, sizeof(spk_block_q4_k), spk_decode_q4_k, NULL},
@@ -47,6 +50,10 @@ const spk_format *spk_format_of(uint32_t type) {
         }
     }
     return NULL;
+}
+
+uint64_t spk_type_feature(uint32_t type) {
+    return type == SPK_TYPE_Q2_0 ? SPK_FEATURE_Q2_0 : 0;
 }
 
 /* Not strcasecmp, which follows the locale: in Turkish, "iq3_s" is not "IQ3_S". */

@@ -30,6 +30,8 @@ const spk_format *spk_format_of(uint32_t type);
 const spk_format *spk_format_named(const char *name);
 /* For listing them all: NULL past the last. */
 const spk_format *spk_format_at(size_t index);
+/* The SPK_FEATURE_ bit that a device needs for a type, or 0 for one of ABI 1.0. */
+uint64_t spk_type_feature(uint32_t type);
 
 /* Bytes of one row, and of a whole tensor, in the plain layout. The type is a known one. A KV cache
  * counts a key and a value for each token of each page, and no scales. */

@@ -278,6 +278,7 @@ static const struct {
     {"gates", "GELU and clamped gates"},
     {"scale", "the scale op"},
     {"select_columns", "the select_columns op"},
+    {"q2_0", "the weight type Q2_0"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

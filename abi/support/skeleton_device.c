@@ -123,7 +123,7 @@ uint64_t spk_skeleton_bytes(const spk_device *device, const spk_tensor *tensor) 
 spk_status spk_skeleton_allocate(spk_device *device, const spk_tensor *tensor, spk_buffer **buffer,
                                  spk_error *error) {
     SPK_TRY(spk_skeleton_alive(device, error));
-    SPK_TRY(spk_validate_tensor(tensor, error));
+    SPK_TRY(spk_validate_tensor_with(tensor, device->skeleton->features, error));
     if (tensor->role == SPK_ROLE_TEMPORARY || tensor->role == SPK_ROLE_BORROWED) {
         return spk_fail(error, SPK_ERROR_ARGUMENT,
                         "%s is temporary or borrowed, so it cannot be allocated.", tensor->name);

@@ -55,7 +55,7 @@ static spk_status check_shape(const spk_tensor *tensor, const spk_format *format
     return SPK_OK;
 }
 
-spk_status spk_validate_tensor(const spk_tensor *tensor, spk_error *error) {
+spk_status spk_validate_tensor_with(const spk_tensor *tensor, uint64_t features, spk_error *error) {
     if (!tensor || tensor->size < SPK_TENSOR_SIZE_1_0 || !tensor->name) {
         return MALFORMED("a tensor is missing, or lacks its size or its name.");
     }
@@ -65,6 +65,10 @@ spk_status spk_validate_tensor(const spk_tensor *tensor, spk_error *error) {
     const spk_format *format = spk_format_of(tensor->type);
     if (!format) {
         return UNKNOWN("tensor %s has the unknown type %u.", tensor->name, tensor->type);
+    }
+    if (spk_type_feature(tensor->type) & ~features) {
+        return UNKNOWN("the plugin does not know %s, which tensor %s has. Use a newer build of it.",
+                       spk_feature_name(spk_type_feature(tensor->type)), tensor->name);
     }
     if (tensor->role > SPK_ROLE_BORROWED) {
         return UNKNOWN("tensor %s has the unknown role %u.", tensor->name, tensor->role);
@@ -76,6 +80,10 @@ spk_status spk_validate_tensor(const spk_tensor *tensor, spk_error *error) {
         return UNKNOWN("tensor %s cannot be %s in its role.", tensor->name, format->name);
     }
     return check_shape(tensor, format, error);
+}
+
+spk_status spk_validate_tensor(const spk_tensor *tensor, spk_error *error) {
+    return spk_validate_tensor_with(tensor, 0, error);
 }
 
 spk_status spk_validate_binding(const spk_tensor *tensor, const spk_tensor *own, spk_error *error) {
@@ -91,10 +99,10 @@ spk_status spk_validate_binding(const spk_tensor *tensor, const spk_tensor *own,
     return SPK_OK;
 }
 
-static spk_status check_list(const spk_graph *graph, spk_error *error) {
+static spk_status check_list(const spk_graph *graph, uint64_t features, spk_error *error) {
     for (uint32_t index = 0; index < graph->tensor_count; index++) {
         const spk_tensor *tensor = graph->tensors[index];
-        SPK_TRY(spk_validate_tensor(tensor, error));
+        SPK_TRY(spk_validate_tensor_with(tensor, features, error));
         if (tensor->index != index) {
             return MALFORMED("tensor %s has index %u, but is listed at %u.", tensor->name,
                              tensor->index, index);
@@ -151,7 +159,7 @@ spk_status spk_validate_graph_with(const spk_graph *graph, uint64_t features, sp
     if (graph->node_count == 0 || graph->tensor_count == 0 || !graph->nodes || !graph->tensors) {
         return MALFORMED("the graph is empty.");
     }
-    SPK_TRY(check_list(graph, error));
+    SPK_TRY(check_list(graph, features, error));
     bool *written = calloc(graph->tensor_count, sizeof *written);
     if (!written) {
         return spk_fail_memory(error, "checking a graph");

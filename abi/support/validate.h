@@ -35,7 +35,8 @@ spk_status spk_validate_node(const spk_node *node, spk_error *error);
 /* Also: tensors are listed and have their buffers, and a temporary is written once, before use. */
 spk_status spk_validate_graph(const spk_graph *graph, spk_error *error);
 
-/* The same two, for a device that has these SPK_FEATURE_ bits. */
+/* The same three, for a device that has these SPK_FEATURE_ bits. */
+spk_status spk_validate_tensor_with(const spk_tensor *tensor, uint64_t features, spk_error *error);
 spk_status spk_validate_node_with(const spk_node *node, uint64_t features, spk_error *error);
 spk_status spk_validate_graph_with(const spk_graph *graph, uint64_t features, spk_error *error);
 

@@ -1,5 +1,6 @@
 /* Holds a node to its row of the table of ops. */
 #include "support/fail.h"
+#include "support/format.h"
 #include "support/op_table.h"
 #include "support/sized.h"
 
@@ -23,6 +24,10 @@ static const char *const row_names[] = {
     [SPK_ROWS_FIXED] = "a fixed extent",
 };
 
+static uint64_t operand_features(const spk_tensor *tensor, const spk_operand_rule *rule) {
+    return tensor ? rule->feature | spk_type_feature(tensor->type) : 0;
+}
+
 uint64_t spk_node_features(const spk_node *node) {
     const spk_op_rule *rule = spk_op_rule_of(node->op);
     if (!rule) {
@@ -30,10 +35,10 @@ uint64_t spk_node_features(const spk_node *node) {
     }
     uint64_t features = rule->feature;
     for (size_t place = 0; place < SPK_MAX_INPUTS; place++) {
-        features |= node->inputs[place] ? rule->inputs[place].feature : 0;
+        features |= operand_features(node->inputs[place], &rule->inputs[place]);
     }
     for (size_t place = 0; place < SPK_MAX_OUTPUTS; place++) {
-        features |= node->outputs[place] ? rule->outputs[place].feature : 0;
+        features |= operand_features(node->outputs[place], &rule->outputs[place]);
     }
     for (size_t word = 0; word < SPK_PARAMETER_WORDS; word++) {
         const spk_parameter_rule *parameter = &rule->parameters[word];
@@ -137,13 +142,13 @@ static spk_status check_parameters(const spk_node *node, const spk_op_rule *rule
 }
 
 static spk_status check_known(const spk_tensor *const *operands, const spk_operand_rule *places,
-                              int count, spk_error *error) {
+                              int count, uint64_t features, spk_error *error) {
     for (int place = 0; place < count; place++) {
         if (operands[place] && places[place].kind == SPK_KIND_NONE) {
             return spk_fail(error, SPK_ERROR_UNSUPPORTED, "it has an unknown operand.");
         }
         if (operands[place]) {
-            SPK_TRY(spk_validate_tensor(operands[place], error));
+            SPK_TRY(spk_validate_tensor_with(operands[place], features, error));
         }
     }
     return SPK_OK;
@@ -157,8 +162,8 @@ static spk_status check_node(const spk_node *node, const spk_op_rule *rule, uint
     }
     SPK_TRY(check_parameters(node, rule, error));
     SPK_TRY(spk_validate_features(node, features, error));
-    SPK_TRY(check_known(node->inputs, rule->inputs, SPK_MAX_INPUTS, error));
-    SPK_TRY(check_known(node->outputs, rule->outputs, SPK_MAX_OUTPUTS, error));
+    SPK_TRY(check_known(node->inputs, rule->inputs, SPK_MAX_INPUTS, features, error));
+    SPK_TRY(check_known(node->outputs, rule->outputs, SPK_MAX_OUTPUTS, features, error));
     const spk_tensor *result = node->outputs[0];
     if (!result) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "%s is missing.", rule->outputs[0].name);

@@ -75,7 +75,7 @@ static spk_status make_buffer(const spk_tensor *tensor, spk_buffer **buffer, spk
 
 spk_status spk_cpu_allocate(spk_device *device, const spk_tensor *tensor, spk_buffer **buffer,
                             spk_error *error) {
-    SPK_TRY(spk_validate_tensor(tensor, error));
+    SPK_TRY(spk_validate_tensor_with(tensor, device->kernels.features, error));
     if (tensor->role == SPK_ROLE_TEMPORARY || tensor->role == SPK_ROLE_BORROWED) {
         return spk_fail(error, SPK_ERROR_ARGUMENT,
                         "%s is temporary or borrowed, so it cannot be allocated.", tensor->name);
@@ -95,8 +95,7 @@ spk_status spk_cpu_allocate(spk_device *device, const spk_tensor *tensor, spk_bu
 
 spk_status spk_cpu_borrow(spk_device *device, const spk_tensor *tensor, const void *data,
                           spk_buffer **buffer, spk_error *error) {
-    (void)device;
-    SPK_TRY(spk_validate_tensor(tensor, error));
+    SPK_TRY(spk_validate_tensor_with(tensor, device->kernels.features, error));
     if (tensor->role != SPK_ROLE_BORROWED || !data) {
         return spk_fail(error, SPK_ERROR_ARGUMENT,
                         "to borrow %s, give it the borrowed role and its data.", tensor->name);

@@ -19,7 +19,7 @@ static spk_status call_for_nothing(spk_device *device, uint16_t type, spk_error 
 
 spk_status rpc_allocate(spk_device *device, const spk_tensor *tensor, spk_buffer **buffer,
                         spk_error *error) {
-    SPK_TRY(spk_validate_tensor(tensor, error));
+    SPK_TRY(spk_validate_tensor_with(tensor, device->description.features, error));
     size_t name_bytes = strlen(tensor->name) + 1;
     spk_buffer *made = malloc(sizeof *made + name_bytes);
     if (!made) {

@@ -35,7 +35,7 @@ spk_status rpc_serve_allocate(rpc_session *session, rpc_reader *body, spk_error 
     spk_tensor tensor;
     rpc_take_tensor(body, &tensor);
     SPK_TRY(rpc_reader_end(body, error));
-    SPK_TRY(spk_validate_tensor(&tensor, error));
+    SPK_TRY(spk_validate_tensor_with(&tensor, session->features, error));
     if (tensor.role == SPK_ROLE_TEMPORARY || tensor.role == SPK_ROLE_BORROWED) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "%s has a role that takes no allocation.",
                         tensor.name);

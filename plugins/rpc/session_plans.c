@@ -37,7 +37,7 @@ spk_status rpc_serve_supports(rpc_session *session, rpc_reader *body, spk_error 
 
 static spk_status bind_buffer(const rpc_session *session, spk_tensor *tensor, uint64_t handle,
                               rpc_object **object, spk_error *error) {
-    SPK_TRY(spk_validate_tensor(tensor, error));
+    SPK_TRY(spk_validate_tensor_with(tensor, session->features, error));
     SPK_TRY(rpc_object_find(session, handle, RPC_BUFFER, object, error));
     const rpc_held_buffer *held = &(*object)->buffer;
     SPK_TRY(spk_validate_binding(tensor, &held->tensor, error));

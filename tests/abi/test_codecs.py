@@ -1,13 +1,17 @@
-"""Holds every codec to the `gguf` package, bit for bit."""
+"""Holds every codec to the `gguf` package, or to llama.cpp's own copy of it, bit for bit."""
 
+import hashlib
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 from conftest import ROOT
+from support.tiny.blocks import Type, dequantize
 
 TYPES = re.findall(r"SPK_TYPE_(\w+) =", (ROOT / "abi/sparkplug/tensor.h").read_text())
 WEIGHT_TYPES = [name for name in TYPES if name not in ("I8", "I32")]
@@ -36,22 +40,57 @@ def test_the_table_has_every_type_with_its_gguf_number_and_block(codec):
     rows = [line.split() for line in codec("list").decode().splitlines()]
     assert sorted(row[0] for row in rows) == sorted(TYPES)
     for name, number, elements, size, decodes in rows:
-        kind = gguf.GGMLQuantizationType[name]
+        kind = Type[name]
         assert (int(number), int(elements), int(size)) == (kind, *gguf.GGML_QUANT_SIZES[kind])
         assert bool(int(decodes)) == (name in WEIGHT_TYPES)
 
 
 @pytest.mark.parametrize("name", WEIGHT_TYPES)
 def test_decoding_equals_the_gguf_package(codec, name):
-    kind = gguf.GGMLQuantizationType[name]
+    kind = Type[name]
     elements, size = gguf.GGML_QUANT_SIZES[kind]
     # Any bytes are a block, and this many reach every grid point and every kind of scale.
     data = np.random.default_rng(kind).bytes((1 << 19) // elements * size)
     if size == 2:
         data = np.arange(1 << 16, dtype=np.uint16).tobytes()
-    expected = gguf.dequantize(np.frombuffer(data, np.uint8), kind)
+    expected = dequantize(np.frombuffer(data, np.uint8), kind)
     got = np.frombuffer(codec("decode", name.lower(), data=data), np.float32)
     assert_same_bits(got, expected)
+
+
+# The package on PyPI lacks Q2_0, so this is recorded from the one in llama.cpp's source tree: the
+# SHA-256 of its float32 values for `q2_0_blocks`.
+Q2_0_DIGEST = "94bcab8f4dd89bfaaa6cb726f3c47a2ec4fdf8a0fc21ce194623b1200a8fc8d2"
+DECODE_Q2_0 = """
+import sys, gguf, numpy
+kind = gguf.GGMLQuantizationType(42)
+assert (kind.name, gguf.GGML_QUANT_SIZES[kind]) == ("Q2_0", (64, 18))
+sys.stdout.buffer.write(gguf.dequantize(numpy.frombuffer(sys.stdin.buffer.read(), "u1"), kind))
+"""
+
+
+def q2_0_blocks():
+    """One for each finite scale, with random codes."""
+    blocks = np.frombuffer(hashlib.shake_128(b"Q2_0").digest(18 << 16), "<u2").reshape(-1, 9).copy()
+    blocks[:, 0] = np.arange(1 << 16)
+    return blocks[np.isfinite(blocks[:, 0].view("<f2"))].tobytes()
+
+
+def test_q2_0_decodes_as_recorded_from_llama_cpp(codec):
+    assert hashlib.sha256(codec("decode", "Q2_0", data=q2_0_blocks())).hexdigest() == Q2_0_DIGEST
+
+
+def test_llama_cpp_decodes_q2_0_as_recorded():
+    if not os.environ.get("LLAMA_CPP_SOURCE"):
+        pytest.skip("LLAMA_CPP_SOURCE does not name llama.cpp's source tree")
+    values = subprocess.run(
+        [sys.executable, "-B", "-c", DECODE_Q2_0],
+        cwd=Path(os.environ["LLAMA_CPP_SOURCE"]) / "gguf-py",
+        input=q2_0_blocks(),
+        stdout=subprocess.PIPE,
+        check=True,
+    ).stdout
+    assert hashlib.sha256(values).hexdigest() == Q2_0_DIGEST
 
 
 def floats_around_every_half():

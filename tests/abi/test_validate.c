@@ -146,7 +146,10 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_general_gate, 0, 4, SPK_FEATURE_GATES},
                  {spk_case_general_gate, 0, 5, SPK_FEATURE_GATES},
                  {spk_case_scale, 0, 0, SPK_FEATURE_SCALE},
-                 {spk_case_select_columns, 0, 0, SPK_FEATURE_SELECT_COLUMNS}};
+                 {spk_case_select_columns, 0, 0, SPK_FEATURE_SELECT_COLUMNS},
+                 {spk_case_embed, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0},
+                 {spk_case_matmul, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0},
+                 {spk_case_expert_matmul, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0}};
     for (size_t index = 0; index < SPK_COUNT(cases); index++) {
         uint64_t feature = cases[index].feature;
         const spk_graph *graph =
@@ -165,6 +168,15 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
     node = make_graph(spk_case_shared_attention, SPK_TYPE_F16, 0)->nodes;
     node->parameters.attention.reads_only = 1;
     ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "only reads its cache");
+}
+END_TEST
+
+START_TEST(a_weight_type_after_1_0_needs_its_feature_in_a_tensor_and_in_a_node) {
+    const spk_node *node = make_graph(spk_case_matmul, SPK_TYPE_Q2_0, 0)->nodes;
+    ck_assert_uint_eq(spk_node_features(node), SPK_FEATURE_Q2_0);
+    ASSERT_FAILS(spk_validate_node(node, &error), SPK_ERROR_UNSUPPORTED, "Q2_0");
+    ASSERT_FAILS(spk_validate_tensor(node->inputs[0], &error), SPK_ERROR_UNSUPPORTED, "Q2_0");
+    ASSERT_OK(spk_validate_tensor_with(node->inputs[0], SPK_FEATURE_Q2_0, &error));
 }
 END_TEST
 
@@ -324,6 +336,7 @@ void spk_add_tests(TCase *tests) {
     tcase_add_test(tests, every_operand_of_every_op_is_checked);
     tcase_add_test(tests, what_a_newer_host_adds_is_unsupported);
     tcase_add_test(tests, an_addition_needs_its_own_feature_and_no_other);
+    tcase_add_test(tests, a_weight_type_after_1_0_needs_its_feature_in_a_tensor_and_in_a_node);
     tcase_add_test(tests, made_indices_fit_only_a_reader_with_as_many_choices);
     tcase_add_test(tests, parameters_that_kernels_divide_by_are_checked);
     tcase_add_test(tests, a_tensor_has_whole_blocks_and_a_size_that_fits);

@@ -45,7 +45,7 @@ void spk_dice_order(spk_dice *dice, int32_t *order, uint32_t count) {
 static const struct {
     uint32_t offset;
     float second;
-} scale_places[SPK_TYPE_NVFP4 + 1] = {
+} scale_places[SPK_TYPE_Q2_0 + 1] = {
     [SPK_TYPE_Q4_1] = {0, -7.5F},
     [SPK_TYPE_Q5_1] = {0, -15.5F},
     [SPK_TYPE_Q2_K] = {offsetof(spk_block_q2_k, scale), 1.5F},

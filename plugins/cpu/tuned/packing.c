@@ -9,14 +9,19 @@ typedef struct block_parts {
     size_t words_at;
     size_t lone_bytes;
     size_t lone_at;
+    bool transposes_codes;
 } block_parts;
 
 static block_parts parts_of(uint32_t type) {
     size_t bytes = spk_format_of(type)->block_bytes;
     size_t lone = bytes % 4;
     bool scale_last = type == SPK_TYPE_Q3_K || type == SPK_TYPE_Q6_K;
-    return (block_parts){bytes, bytes / 4, scale_last ? 0 : lone, lone,
-                         scale_last ? bytes - lone : 0};
+    return (block_parts){bytes,
+                         bytes / 4,
+                         scale_last ? 0 : lone,
+                         lone,
+                         scale_last ? bytes - lone : 0,
+                         type == SPK_TYPE_Q2_0};
 }
 
 uint64_t spk_packed_plane_bytes(const spk_tensor *matrix) {
@@ -27,6 +32,17 @@ uint64_t spk_packed_plane_bytes(const spk_tensor *matrix) {
 
 static uint64_t matrix_bytes(const spk_tensor *matrix) {
     return matrix->planes * spk_packed_plane_bytes(matrix);
+}
+
+/* Swaps the bits of `mask` with those that are `distance` above them. */
+SPK_INLINE spk_words swap_bits(spk_words word, uint32_t mask, unsigned distance) {
+    spk_words differences = (word ^ word >> distance) & mask;
+    return word ^ differences ^ differences << distance;
+}
+
+/* Two-bit code i of byte j becomes code j of byte i. It is its own inverse. */
+SPK_INLINE spk_words transpose_codes(spk_words word) {
+    return swap_bits(swap_bits(word, 0x00CC00CC, 6), 0x0000F0F0, 12);
 }
 
 /* `rows` are the blocks of a strip's rows. Every format has at least four words. */
@@ -40,8 +56,9 @@ static void pack_block(const block_parts *parts, const uint8_t *const *rows, siz
         spk_turn_words(rows, start + 4 * word, turned);
         SPK_UNROLL
         for (size_t index = 0; index < 4; index++) {
-            spk_store((float *)(packed + (word + index) * SPK_VECTOR_BYTES),
-                      (spk_floats)turned[index]);
+            spk_words own =
+                parts->transposes_codes ? transpose_codes(turned[index]) : turned[index];
+            spk_store((float *)(packed + (word + index) * SPK_VECTOR_BYTES), (spk_floats)own);
         }
     }
     uint8_t *lone = packed + words * SPK_VECTOR_BYTES;
@@ -99,8 +116,9 @@ static void restore_row(const spk_tensor *matrix, const uint8_t *packed, size_t 
     const uint8_t *strip = packed + (row - lane) * row_bytes;
     for (size_t at = 0; at < row_bytes; at += parts.bytes, strip += SPK_LANES * parts.bytes) {
         for (size_t word = 0; word < parts.words; word++) {
-            memcpy(blocks + at + parts.words_at + 4 * word,
-                   strip + word * SPK_VECTOR_BYTES + 4 * lane, 4);
+            spk_words words = spk_load_words(strip + word * SPK_VECTOR_BYTES);
+            uint32_t own = (parts.transposes_codes ? transpose_codes(words) : words)[lane];
+            memcpy(blocks + at + parts.words_at + 4 * word, &own, sizeof own);
         }
         memcpy(blocks + at + parts.lone_at,
                strip + parts.words * SPK_VECTOR_BYTES + lane * parts.lone_bytes, parts.lone_bytes);

@@ -5,6 +5,9 @@
  * is summed across lanes, and packing adds no byte. A block's lone scale, which does not fill a
  * word, comes after the words, again once for each row.
  *
+ * Q2_0 keeps four neighbouring codes in one byte, where a dot product wants one in each. So the 4 x
+ * 4 codes of each of its words are transposed too, and a shift and a mask then give four columns.
+ *
  * A tile is SPK_STRIPS strips, one after another. They are read side by side, because a core draws
  * more from memory in two streams than in one.
  *

@@ -64,7 +64,7 @@ cuda_matrix cuda_matrix_at(const spk_tensor *tensor, uint8_t *tiles) {
 static spk_status make_buffer(spk_device *device, const spk_tensor *tensor, bool borrowed,
                               spk_buffer **buffer, spk_error *error) {
     SPK_TRY(cuda_enter(device, error));
-    SPK_TRY(spk_validate_tensor(tensor, error));
+    SPK_TRY(spk_validate_tensor_with(tensor, CUDA_FEATURES, error));
     if (tensor->role == SPK_ROLE_TEMPORARY || borrowed != (tensor->role == SPK_ROLE_BORROWED)) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "tensor %s cannot be %s in its role.",
                         tensor->name, borrowed ? "borrowed" : "allocated");

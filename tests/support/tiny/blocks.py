@@ -1,12 +1,16 @@
 """Choices for write_gguf's `types`: functions of a matrix's GGUF name and values, which give its
 type, its bytes, and the scale tensor that goes with it or None."""
 
+from enum import IntEnum
+
 import gguf
 import numpy as np
 
 from .weights import stream
 
-Type = gguf.GGMLQuantizationType
+# The `gguf` package on PyPI lacks Q2_0. Its writer needs only the type's number and sizes.
+Type = IntEnum("Type", {**gguf.GGMLQuantizationType.__members__, "Q2_0": 42})
+gguf.GGML_QUANT_SIZES.setdefault(Type.Q2_0, (64, 18))
 
 # Where the F16 scale lies, and the multiple of it that centres the weights as the next F16.
 SCALE_PLACES = {
@@ -18,6 +22,16 @@ SCALE_PLACES = {
     Type.Q5_K: (0, 15.5),
     Type.Q6_K: (208, None),
 }
+
+
+def dequantize(data, kind):
+    """As the package's. tests/abi/test_codecs.py holds Q2_0 to llama.cpp."""
+    if kind != Type.Q2_0:
+        return gguf.dequantize(data, kind)
+    blocks = data.reshape(-1, 18)
+    bits = np.unpackbits(blocks[:, 2:], axis=1, bitorder="little").astype(np.float32)
+    values = blocks[:, :2].copy().view("<f2") * (bits[:, 0::2] + 2 * bits[:, 1::2] - 1)
+    return values.reshape(*data.shape[:-1], -1)
 
 
 def type_of(choice, name):
@@ -66,11 +80,13 @@ def random_blocks(choice):
         random, count = stream(0, name), values.size // elements
         blocks = np.frombuffer(random.bytes(count * size), np.uint8).reshape(count, size).copy()
         variety = random.uniform(0.7, 1.3, count)
+        if kind == Type.Q2_0:  # its codes are -1 to 2, so scales of one sign would not centre them
+            variety *= random.choice([-1, 1], count)
         if kind == Type.NVFP4:
             blocks[:, :4] = random.randint(0x68, 0x7F, (count, 4))
         else:
             set_scales(blocks[:64], kind, variety[:64])
-        factor = root_mean_square(values) / root_mean_square(gguf.dequantize(blocks[:64], kind))
+        factor = root_mean_square(values) / root_mean_square(dequantize(blocks[:64], kind))
         scales = None
         if kind == Type.NVFP4:
             scales = np.float32(factor * random.uniform(0.7, 1.3, values.shape[:-2] or 1))
@@ -86,7 +102,7 @@ def float_twin(types):
 
     def encode(name, values):
         kind, data, scales = types(name, values)
-        decoded = gguf.dequantize(data, kind)
+        decoded = dequantize(data, kind)
         if scales is not None:
             decoded = decoded * scales.reshape(-1, *[1] * (decoded.ndim - 1))
         return Type.F32, decoded, None

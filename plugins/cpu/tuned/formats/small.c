@@ -110,3 +110,14 @@ SPK_FACTORS(nvfp4) {
 }
 
 SPK_DEFINE_FORMAT(nvfp4, 64, 1, 4, .span = 16, .part = 16, .bits = 5, .bias = FP4_BIAS)
+
+/* Its words are transposed as they are packed (tiles.h). */
+SPK_CODES(q2_0) {
+    *codes = spk_byte_fields(spk_word(block, 2 * run + word / 4), word % 4 * 2, 2, 0);
+}
+
+SPK_FACTORS(q2_0) {
+    factors->scale = spk_lone_scale(block, 4);
+}
+
+SPK_DEFINE_FORMAT(q2_0, 64, 1, 2, .span = 32, .part = 32, .bits = 2, .bias = 1)

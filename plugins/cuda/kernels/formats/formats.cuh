@@ -12,7 +12,7 @@
 #define COMMON_FORMATS(X) X(Q4_K) X(Q5_K) X(Q6_K) X(Q8_0)
 #define FLOAT_FORMATS(X) X(F32) X(F16) X(BF16)
 #define OTHER_SCALED_FORMATS(X)                                                                    \
-    X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS) X(MXFP4) X(NVFP4)
+    X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_0) X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS) X(MXFP4) X(NVFP4)
 #define GRID_FORMATS(X) X(IQ1_S) X(IQ1_M) X(IQ2_XXS) X(IQ2_XS) X(IQ2_S) X(IQ3_XXS) X(IQ3_S)
 #define ALL_FORMATS(X) COMMON_FORMATS(X) FLOAT_FORMATS(X) OTHER_SCALED_FORMATS(X) GRID_FORMATS(X)
 

@@ -83,6 +83,10 @@ struct Q8_0 : Scaled<Q8_0, spk_block_q8_0, 32, ByteCodes, HalfScales> {
     CODE(block.quants[e] + 128)
 };
 
+struct Q2_0 : Scaled<Q2_0, spk_block_q2_0, 64, BitCodes<2, 0, 1>, StepScales> {
+    CODE(field<2>(block.quants[e / 4], e % 4))
+};
+
 struct Q2_K : Scaled<Q2_K, spk_block_q2_k, 256, BitCodes<2, 0, 0>, NibbleScales> {
     CODE(PAIR_OF_256(quants))
     SCALE_BYTE(block.scales[e / 16])

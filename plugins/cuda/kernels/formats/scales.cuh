@@ -24,6 +24,24 @@ struct HalfScales {
     }
 };
 
+/* An F16 scale for all of a step's 64 columns. */
+struct StepScales {
+    static constexpr uint32_t steps = 1;
+    static constexpr uint32_t bytes = 32;
+    uint32_t rows;
+
+    DEVICE void load(const uint8_t *data, uint32_t, uint32_t lane) {
+        rows = at<uint32_t>(data, lane / 4);
+    }
+    template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
+        return codes.times(Pair::of(rows).spread(octet % 2));
+    }
+    template <class Source> static DEVICE void pack(uint8_t *data, const PlainRows &plain) {
+        place<uint32_t>(data, plain.lane / 4) =
+            plain.block<Source>(0).scale | uint32_t(plain.block<Source>(1).scale) << 16;
+    }
+};
+
 /* An F16 scale and an F16 offset for each run of 32. */
 struct OffsetScales {
     static constexpr uint32_t steps = 1;
