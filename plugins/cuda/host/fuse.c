@@ -325,63 +325,93 @@ static void fuse_chain(fuser *self, uint32_t index, int place) {
     commit(self, &plan);
 }
 
-static bool is_row_norm(const spk_node *node) {
-    return node->op == SPK_OP_RMS_NORM && node->inputs[1]->columns == node->inputs[0]->columns;
+static bool is_row_norm(const fuser *self, uint32_t index) {
+    return is_free(self, index, SPK_OP_RMS_NORM) &&
+           node_at(self, index)->inputs[1]->columns == node_at(self, index)->inputs[0]->columns;
 }
 
-static bool is_stage(const fuser *self, uint32_t index) {
-    const spk_node *node = node_at(self, index);
-    return !self->taken[index] && (is_row_norm(node) || node->op == SPK_OP_ADD ||
-                                   (node->op == SPK_OP_SCALE && node->parameters.scale.cap == 0));
+static bool is_plain_scale(const fuser *self, uint32_t index) {
+    return is_free(self, index, SPK_OP_SCALE) && node_at(self, index)->parameters.scale.cap == 0;
 }
 
-static uint32_t next_stage(const fuser *self, const spk_tensor *value, uint32_t after) {
-    do {
-        after = next_reader(self, value, after);
-    } while (after != NOWHERE && !is_stage(self, after));
-    return after;
-}
-
-/* Adds a node that reads the row's value, and with an ADD the norm of its addend. */
-static bool add_stage(const fuser *self, proposal *plan, const spk_tensor *value, uint32_t index) {
-    const spk_node *node = node_at(self, index);
-    if (has_member(plan, index) || plan->count + 2 > CUDA_MAX_STAGES) {
+/* Adds a cuda_pass_sum to a row pass, from the node at `index` on, which reads `value`. */
+static bool add_sum(const fuser *self, proposal *plan, int first, const spk_tensor *value,
+                    uint32_t index) {
+    proposal larger = *plan;
+    if (is_plain_scale(self, index)) {
+        put_last(self, &larger, first + CUDA_SUM_SCALE, index);
+        return adopt(self, plan, &larger);
+    }
+    if (is_row_norm(self, index)) {
+        put(self, &larger, first + CUDA_SUM_NORM, index);
+        value = node_at(self, index)->outputs[0];
+        index = sole_reader(self, value, SPK_OP_ADD);
+    }
+    if (!is_free(self, index, SPK_OP_ADD)) {
         return false;
     }
-    proposal larger = *plan;
-    uint32_t norm = node->op == SPK_OP_ADD
-                        ? sole_writer(self, cuda_other_input(node, value), SPK_OP_RMS_NORM)
-                        : NOWHERE;
-    if (norm != NOWHERE && is_row_norm(node_at(self, norm)) && !has_member(plan, norm)) {
-        put(self, &larger, (int)larger.count, norm);
+    uint32_t norm =
+        sole_writer(self, cuda_other_input(node_at(self, index), value), SPK_OP_RMS_NORM);
+    if (is_row_norm(self, norm)) {
+        put(self, &larger, first + CUDA_SUM_ADDEND_NORM, norm);
     }
-    put_last(self, &larger, (int)larger.count, index);
-    return adopt(self, plan, &larger);
+    put_last(self, &larger, first + CUDA_SUM_ADD, index);
+    if (!adopt(self, plan, &larger)) {
+        return false;
+    }
+    uint32_t scale = sole_reader(self, plan->step.result, SPK_OP_SCALE);
+    try_last(self, plan, first + CUDA_SUM_SCALE, is_plain_scale(self, scale) ? scale : NOWHERE);
+    return true;
 }
 
-/* Follows a value from stage to stage. A stage whose result no other reads is a branch. */
+static bool add_next_sum(const fuser *self, proposal *plan, int first) {
+    const spk_tensor *value = plan->step.result;
+    uint32_t reader = plan->indices[plan->count - 1];
+    do {
+        reader = next_reader(self, value, reader);
+    } while (reader != NOWHERE && !add_sum(self, plan, first, value, reader));
+    return reader != NOWHERE;
+}
+
+static void add_last_norms(const fuser *self, proposal *plan) {
+    const spk_tensor *value = plan->step.result;
+    uint32_t reader = plan->indices[plan->count - 1];
+    for (int place = CUDA_PASS_FIRST_NORM; place < CUDA_PASS_PLACES && reader != NOWHERE;) {
+        reader = next_reader(self, value, reader);
+        try_last(self, plan, place, is_row_norm(self, reader) ? reader : NOWHERE);
+        place += plan->step.nodes[place] != NULL;
+    }
+}
+
+/* A chain has only sums, and one norm after them. */
+static bool is_more_than_chain(const proposal *plan) {
+    bool more = plan->step.nodes[CUDA_PASS_FIRST_NORM + 1];
+    for (int place = CUDA_PASS_FIRST_SUM; place < CUDA_PASS_FIRST_NORM; place++) {
+        more = more || (plan->step.nodes[place] && plan->step.nodes[place]->op != SPK_OP_ADD);
+    }
+    return more && plan->count > 1;
+}
+
 static void fuse_row_pass(fuser *self, uint32_t index) {
-    const spk_tensor *value = node_at(self, index)->outputs[0];
-    if (value->columns % 4 != 0 || value->columns > CUDA_MAX_PASS_COLUMNS) {
+    const spk_node *node = node_at(self, index);
+    const spk_tensor *result = node->outputs[0];
+    if (result->columns % 4 != 0 || result->columns > CUDA_MAX_PASS_COLUMNS) {
         return;
     }
     proposal plan = {.step.kind = CUDA_STEP_ROW_PASS, .trees = 1};
-    put_last(self, &plan, 0, index);
-    while ((index = next_stage(self, value, index)) != NOWHERE) {
-        if (add_stage(self, &plan, value, index) &&
-            next_stage(self, plan.step.result, index) != NOWHERE) {
-            value = plan.step.result;
-        }
+    bool begun = false;
+    if (node->op == SPK_OP_EXPERT_SUM) {
+        put_last(self, &plan, CUDA_PASS_EXPERT_SUM, index);
+        begun = can_vanish(self, result) && add_next_sum(self, &plan, CUDA_PASS_FIRST_SUM);
+    } else {
+        begun = add_sum(self, &plan, CUDA_PASS_FIRST_SUM, node->inputs[0], index);
     }
-    uint32_t norms = 0;
-    uint32_t scales = 0;
-    for (uint32_t member = 0; member < plan.count; member++) {
-        norms += plan.step.nodes[member]->op == SPK_OP_RMS_NORM;
-        scales += plan.step.nodes[member]->op == SPK_OP_SCALE;
+    if (!begun) {
+        return;
     }
-    /* A chain does the rest: sums that end in a norm. */
-    bool ends_in_norm = plan.step.nodes[plan.count - 1]->op == SPK_OP_RMS_NORM;
-    if (plan.count > 1 && (scales > 0 || norms > ends_in_norm)) {
+    add_next_sum(self, &plan, CUDA_PASS_FIRST_SUM + CUDA_SUM_PLACES);
+    add_last_norms(self, &plan);
+    if (is_more_than_chain(&plan)) {
         commit(self, &plan);
     }
 }
@@ -439,7 +469,7 @@ static uint32_t fuse_all(fuser *self) {
         }
     }
     for (uint32_t index = 0; index < nodes; index++) {
-        if (is_stage(self, index)) {
+        if (!self->taken[index]) {
             fuse_row_pass(self, index);
         }
         if (!self->taken[index]) {

@@ -15,8 +15,8 @@ typedef enum cuda_step_kind {
     CUDA_STEP_ATTENTION,
 } cuda_step_kind;
 
-/* The places of a step's nodes. Products repeat theirs, once for each product. A row pass lists its
- * nodes in the order of its stages, and the norm of an ADD's addend just before that ADD. */
+/* The places of a step's nodes. Products repeat theirs for each product, and a row pass for each
+ * of its sums. */
 enum {
     CUDA_PRODUCT_MAIN,
     CUDA_PRODUCT_UP,
@@ -34,6 +34,21 @@ enum {
 };
 
 enum {
+    CUDA_SUM_NORM,
+    CUDA_SUM_ADDEND_NORM,
+    CUDA_SUM_ADD,
+    CUDA_SUM_SCALE,
+    CUDA_SUM_PLACES,
+};
+
+enum {
+    CUDA_PASS_EXPERT_SUM,
+    CUDA_PASS_FIRST_SUM,
+    CUDA_PASS_FIRST_NORM = CUDA_PASS_FIRST_SUM + CUDA_PASS_SUMS * CUDA_SUM_PLACES,
+    CUDA_PASS_PLACES = CUDA_PASS_FIRST_NORM + CUDA_PASS_NORMS,
+};
+
+enum {
     CUDA_ATTENTION_MAIN,
     CUDA_ATTENTION_Q_NORM,
     CUDA_ATTENTION_Q_ROPE,
@@ -45,6 +60,7 @@ enum {
 };
 
 #define CUDA_STEP_PLACES (CUDA_MAX_PRODUCTS * CUDA_PRODUCT_PLACES)
+_Static_assert(CUDA_PASS_PLACES <= CUDA_STEP_PLACES, "a step has room for a row pass");
 
 typedef struct cuda_step {
     cuda_step_kind kind;
@@ -53,6 +69,7 @@ typedef struct cuda_step {
     bool converts;      /* products: x is not written as an operand, so the step makes one */
     bool indices_ready; /* no other step writes the indices or the state that it reads */
     bool joins_next;    /* products: the next step's are independent, and may share its launch */
+    bool shares_sort;   /* products: the step before has sorted the same choices of experts */
     bool defers_norm;   /* a chain that is left to its neighbours when they are narrow */
 } cuda_step;
 

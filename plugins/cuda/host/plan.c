@@ -120,7 +120,7 @@ static void place_node(spk_plan *plan, uint32_t index, const spk_node *node) {
 static void place_work(const spk_device *device, spk_plan *plan, uint32_t index) {
     const cuda_step *step = &plan->steps[index];
     uint64_t bytes[CUDA_WORK_PARTS] = {0};
-    if (step->kind != CUDA_STEP_CHAIN) {
+    if (step->kind != CUDA_STEP_CHAIN && step->kind != CUDA_STEP_ROW_PASS) {
         cuda_node_scratch scratch = cuda_scratch_of(device, step->nodes[0]);
         bytes[CUDA_WORK_NODE] = scratch.first + scratch.second;
     }
@@ -169,6 +169,20 @@ static void try_deferring_norm(spk_plan *plan, uint32_t index) {
     plan->squares[result->index].bytes = spk_plain_bytes(result) / CUDA_TILE_ROWS;
 }
 
+/* The down projection of experts follows their gate's, and takes the same choices. */
+static void try_sharing_sort(spk_plan *plan, uint32_t index) {
+    cuda_step *step = &plan->steps[index];
+    const spk_node *own = step->nodes[0];
+    const spk_node *before = step[-1].nodes[0];
+    if (own && before && own->op == SPK_OP_EXPERT_MATMUL && before->op == SPK_OP_EXPERT_MATMUL &&
+        own->inputs[2] == before->inputs[2] &&
+        own->inputs[0]->planes == before->inputs[0]->planes && !step[-1].shares_sort) {
+        step->shares_sort = true;
+        plan->work[index - 1][CUDA_WORK_NODE].last = index;
+        plan->work[index][CUDA_WORK_NODE].bytes = 0;
+    }
+}
+
 /* Whether a step of products finds its operand whole, and needs nothing else. */
 static bool has_operand(const spk_plan *plan, const cuda_step *step) {
     return !step->converts && !plan->values[step->nodes[0]->inputs[1]->index].deferred_norm;
@@ -206,7 +220,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
         cuda_step *step = &plan->steps[index];
         if (step->kind == CUDA_STEP_PRODUCTS) {
             choose_operand(plan, index);
-        } else if (step->kind != CUDA_STEP_CHAIN) {
+        } else if (step->kind == CUDA_STEP_ATTENTION || step->kind == CUDA_STEP_SINGLE) {
             step->indices_ready = are_indices_ready(plan, index);
         }
     }
@@ -220,6 +234,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     }
     for (uint32_t index = 1; index < plan->step_count; index++) {
         try_deferring_norm(plan, index);
+        try_sharing_sort(plan, index);
         cuda_step *step = &plan->steps[index];
         step[-1].joins_next =
             step[-1].joins_next && has_operand(plan, step - 1) && has_operand(plan, step);

@@ -94,7 +94,10 @@ static cuda_product product_of(const run *self, const spk_node *const *nodes) {
 
 static spk_status add_experts(const run *self, cuda_matmul *matmul, spk_error *error) {
     const spk_node *node = self->step->nodes[CUDA_PRODUCT_MAIN];
-    uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
+    const spk_plan *plan = self->plan;
+    matmul->sorted = self->step->shares_sort;
+    uint8_t *scratch =
+        scratch_at(self, &plan->work[self->step - plan->steps - matmul->sorted][CUDA_WORK_NODE]);
     matmul->choices = node->inputs[2]->columns;
     matmul->rows *= matmul->choices;
     matmul->experts = plain(self, node->inputs[2]);
@@ -228,47 +231,54 @@ static void queue_chain(const run *self) {
     cuda_run_chain(&self->device->queue, &chain);
 }
 
-static void set_norm(const run *self, cuda_pass_stage *stage, const spk_node *norm) {
-    stage->norm_weight = plain(self, norm->inputs[1]);
-    stage->epsilon = norm->parameters.rms_norm.epsilon;
+static cuda_norm norm_of(const run *self, const spk_node *node) {
+    return node ? (cuda_norm){plain(self, node->inputs[1]), node->parameters.rms_norm.epsilon}
+                : (cuda_norm){0};
 }
 
-static bool reads_result_of(const spk_node *reader, const spk_node *writer) {
-    return reader->inputs[0] == writer->outputs[0] || reader->inputs[1] == writer->outputs[0];
+/* Takes the row's value on to the sum's result. */
+static cuda_pass_sum sum_of(const run *self, const spk_node *const *nodes,
+                            const spk_tensor **value) {
+    const spk_node *norm = nodes[CUDA_SUM_NORM];
+    const spk_node *addend_norm = nodes[CUDA_SUM_ADDEND_NORM];
+    const spk_node *add = nodes[CUDA_SUM_ADD];
+    const spk_node *scale = nodes[CUDA_SUM_SCALE];
+    const spk_tensor *addend = add ? cuda_other_input(add, norm ? norm->outputs[0] : *value) : NULL;
+    *value = (scale ? scale : add)->outputs[0];
+    return (cuda_pass_sum){norm_of(self, norm),
+                           plain(self, addend_norm ? addend_norm->inputs[0] : addend),
+                           norm_of(self, addend_norm), scale ? scale->parameters.scale.factor : 1,
+                           result_of(self, *value)};
 }
 
 static void queue_row_pass(const run *self) {
     const spk_node *const *nodes = self->step->nodes;
-    const spk_tensor *value = nodes[0]->inputs[0];
-    cuda_row_pass pass = {.x = plain(self, value),
-                          .rows = self->rows,
-                          .columns = self->step->result->columns,
-                          .wide = self->wide};
-    for (; *nodes; nodes++) {
-        cuda_pass_stage *stage = &pass.stages[pass.stage_count++];
-        stage->factor = 1;
-        if (nodes[0]->op == SPK_OP_RMS_NORM && nodes[0]->inputs[0] != value) {
-            stage->addend = plain(self, nodes[0]->inputs[0]);
-            set_norm(self, stage, *nodes++);
-        } else if (nodes[0]->op == SPK_OP_RMS_NORM) {
-            set_norm(self, stage, nodes[0]);
-        } else if (nodes[0]->op == SPK_OP_ADD) {
-            stage->addend = plain(self, cuda_other_input(nodes[0], value));
-        } else if (nodes[0]->op == SPK_OP_SCALE) {
-            stage->factor = nodes[0]->parameters.scale.factor;
-        } else {
-            pass.run_weights = plain(self, nodes[0]->inputs[1]);
-            pass.run_count = nodes[0]->inputs[1]->columns;
-        }
-        stage->y = result_of(self, nodes[0]->outputs[0]);
-        stage->branches = true;
-        for (const spk_node *const *later = nodes + 1; *later; later++) {
-            stage->branches = stage->branches && !reads_result_of(*later, nodes[0]);
-        }
-        value = stage->branches ? value : nodes[0]->outputs[0];
+    const spk_node *experts = nodes[CUDA_PASS_EXPERT_SUM];
+    const spk_node *const *first = nodes;
+    while (!*first) {
+        first++;
     }
-    cuda_profile_label(self->device, "%u rows: %s%u stages of %u", self->rows,
-                       pass.run_weights ? "experts, " : "", pass.stage_count, pass.columns);
+    /* An ADD that starts a pass takes its first input as the value, and may norm the second. */
+    const spk_node *start =
+        first == nodes + CUDA_PASS_FIRST_SUM + CUDA_SUM_ADDEND_NORM ? first[1] : *first;
+    const spk_tensor *value = experts ? experts->outputs[0] : start->inputs[0];
+    cuda_row_pass pass = {.x = plain(self, start->inputs[0]),
+                          .run_weights = experts ? plain(self, experts->inputs[1]) : NULL,
+                          .run_count = experts ? experts->inputs[1]->columns : 0,
+                          .rows = self->rows,
+                          .columns = value->columns,
+                          .wide = self->wide};
+    for (int place = CUDA_PASS_FIRST_SUM; place < CUDA_PASS_FIRST_NORM; place += CUDA_SUM_PLACES) {
+        if (nodes[place + CUDA_SUM_ADD] || nodes[place + CUDA_SUM_SCALE]) {
+            pass.sums[pass.sum_count++] = sum_of(self, nodes + place, &value);
+        }
+    }
+    for (int index = 0; index < CUDA_PASS_NORMS && nodes[CUDA_PASS_FIRST_NORM + index]; index++) {
+        pass.norms[index] = norm_of(self, nodes[CUDA_PASS_FIRST_NORM + index]);
+        pass.normed[index] = result_of(self, nodes[CUDA_PASS_FIRST_NORM + index]->outputs[0]);
+    }
+    cuda_profile_label(self->device, "%u rows: %s%u%s", self->rows, experts ? "experts " : "",
+                       pass.columns, pass.norms[1].weight ? ", several norms" : "");
     cuda_run_row_pass(&self->device->queue, &pass);
 }
 

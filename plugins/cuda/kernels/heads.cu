@@ -109,12 +109,29 @@ __host__ DEVICE uint32_t head_count(const cuda_attention &attention) {
     return attention.heads + (attention.k.x ? 2 * attention.kv_heads : 0);
 }
 
-template <int Width> KERNEL(store_heads, cuda_attention, 32 * warps) {
+/* `head` counts among the keys' or the values'. */
+template <int Width>
+DEVICE void store_in_cache(const cuda_attention &attention, size_t page, uint32_t row,
+                           uint32_t head, bool value, const float *values, uint32_t lane) {
+    constexpr int part_width = least(Width, 256);
+    uint8_t *slab =
+        attention.cache + ((page * attention.kv_heads + head) * 2 + value) * attention.slab_bytes;
+    for (uint32_t first = 0; first < Width; first += part_width, slab += attention.slab_bytes / 2) {
+        if (attention.quantized) {
+            store_bytes<part_width>(slab, row, values + first, lane);
+        } else {
+            store_halves<part_width>(slab + row * part_width * 2, values + first, lane);
+        }
+    }
+}
+
+/* A warp takes `Run` heads of one kind, which share their sines and cosines. */
+template <int Width, int Run> KERNEL(store_heads, cuda_attention, 32 * warps) {
     __shared__ float all_values[warps][Width];
     const cuda_attention &attention = arguments;
     uint32_t lane = threadIdx.x;
     uint32_t token = blockIdx.x;
-    uint32_t head = blockIdx.y * warps + threadIdx.y;
+    uint32_t head = (blockIdx.y * warps + threadIdx.y) * Run;
     bool query = head < attention.heads;
     bool value = head >= attention.heads + attention.kv_heads;
     if (!attention.indices_ready) {
@@ -133,21 +150,16 @@ template <int Width> KERNEL(store_heads, cuda_attention, 32 * warps) {
     head -= query ? 0 : attention.heads + value * attention.kv_heads;
     size_t index = size_t(token) * (query ? attention.heads : attention.kv_heads) + head;
     float *values = all_values[threadIdx.y];
-    prepare_head<Width>(heads, constants, heads.x + index * attention.width, attention.width,
-                        values, lane);
-    uint8_t *slab =
-        attention.cache + ((page * attention.kv_heads + head) * 2 + value) * attention.slab_bytes;
-    if (query) {
-        store_halves<Width>(attention.queries + index * Width, values, lane);
-        return;
-    }
-    constexpr int part_width = least(Width, 256);
-    for (uint32_t first = 0; first < Width; first += part_width, slab += attention.slab_bytes / 2) {
-        if (attention.quantized) {
-            store_bytes<part_width>(slab, position % 64, values + first, lane);
+#pragma unroll 1
+    for (uint32_t done = 0; done < Run; done++, head++, index++) {
+        prepare_head<Width>(heads, constants, heads.x + index * attention.width, attention.width,
+                            values, lane);
+        if (query) {
+            store_halves<Width>(attention.queries + index * Width, values, lane);
         } else {
-            store_halves<part_width>(slab + position % 64 * part_width * 2, values + first, lane);
+            store_in_cache<Width>(attention, page, position % 64, head, value, values, lane);
         }
+        __syncwarp();
     }
 }
 
@@ -155,13 +167,19 @@ void cuda_run_rope(cuda_queue *queue, const cuda_rope *rope) {
     launch(queue, "rope", rope_rows, {dim3(rope->rows, divide_up(rope->columns, 256)), 256}, *rope);
 }
 
-void cuda_store_heads(cuda_queue *queue, const cuda_attention *attention) {
-    uint32_t width = attention->padded_width;
-    dim3 grid(attention->tokens, divide_up(head_count(*attention), warps));
+template <int Run> static void store_runs(cuda_queue *queue, const cuda_attention &attention) {
+    uint32_t width = attention.padded_width;
+    dim3 grid(attention.tokens, divide_up(head_count(attention), warps * Run));
     launch(queue, "store heads",
-           width == 64    ? store_heads<64>
-           : width == 128 ? store_heads<128>
-           : width == 256 ? store_heads<256>
-                          : store_heads<512>,
-           {grid, dim3(32, warps)}, *attention);
+           width == 64    ? store_heads<64, Run>
+           : width == 128 ? store_heads<128, Run>
+           : width == 256 ? store_heads<256, Run>
+                          : store_heads<512, Run>,
+           {grid, dim3(32, warps)}, attention);
+}
+
+/* A warp takes four heads only where the GPU stays full. */
+void cuda_store_heads(cuda_queue *queue, const cuda_attention *attention) {
+    bool many = uint64_t(attention->tokens) * head_count(*attention) > 256 * queue->multiprocessors;
+    (many && attention->kv_heads % 4 == 0 ? store_runs<4> : store_runs<1>)(queue, *attention);
 }

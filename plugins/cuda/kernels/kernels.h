@@ -162,6 +162,7 @@ typedef struct cuda_matmul {
     uint32_t choices_per_x; /* how many consecutive choices read one row of x */
     uint32_t *order;        /* scratch of the wide product: the choices, sorted by expert */
     cuda_batch *batches;    /* likewise: cuda_batch_limit of them */
+    bool sorted;            /* the product before this one has filled those two */
     void *fp4_scratch;
 } cuda_matmul;
 
@@ -204,31 +205,39 @@ typedef struct cuda_chain {
 
 void cuda_run_chain(cuda_queue *queue, const cuda_chain *chain);
 
-#define CUDA_MAX_STAGES 10
+#define CUDA_PASS_SUMS 2
+#define CUDA_PASS_NORMS 3
 #define CUDA_MAX_PASS_COLUMNS 8192
 
-/* One node of a row pass, on the row's value v. Each part is left out when its pointer is NULL:
- *   t = addend, or else v;  t = rms_norm(t) * factor;  with an addend, t += v;  y = t */
-typedef struct cuda_pass_stage {
-    const float *addend;
-    const float *norm_weight;
+typedef struct cuda_norm {
+    const float *weight;
     float epsilon;
+} cuda_norm;
+
+/* v = (norm(v) + addend_norm(addend)) * factor. Each part is left out when its pointer is NULL. */
+typedef struct cuda_pass_sum {
+    cuda_norm norm;
+    const float *addend;
+    cuda_norm addend_norm;
     float factor;
     cuda_result y;
-    bool branches; /* the next stage takes v again, not t */
-} cuda_pass_stage;
+} cuda_pass_sum;
 
-/* Any sequence of norms, sums and scales of whole rows, such as lies between two sublayers. The
- * value starts as x, or as the sum of its runs under `run_weights`. Columns are whole fours. */
+/* The work on whole rows between two sublayers, where it is more than a chain. The value v starts
+ * as x, or as the sum of its runs under `run_weights`. It goes through the sums in turn, and then
+ * each of the norms makes a result of it. Columns are whole fours, and whole steps in an operand.
+ */
 typedef struct cuda_row_pass {
     const float *x;
     const float *run_weights;
     uint32_t run_count;
     uint32_t rows;
     uint32_t columns;
-    uint32_t stage_count;
+    uint32_t sum_count;
     bool wide;
-    cuda_pass_stage stages[CUDA_MAX_STAGES];
+    cuda_pass_sum sums[CUDA_PASS_SUMS];
+    cuda_norm norms[CUDA_PASS_NORMS];
+    cuda_result normed[CUDA_PASS_NORMS];
 } cuda_row_pass;
 
 void cuda_run_row_pass(cuda_queue *queue, const cuda_row_pass *pass);

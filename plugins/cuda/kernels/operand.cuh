@@ -25,15 +25,22 @@ DEVICE uint32_t wide_pair(uint32_t column) {
     return column / 32 * 16 + column / 2 % 4 * 4 + column / 8 % 4;
 }
 
+/* Which pair of an operand an even column of a row is. */
+DEVICE size_t operand_pair(uint32_t columns, bool wide, uint32_t row, uint32_t column) {
+    size_t runs = steps_of(columns) * 2;
+    return wide ? row * runs * 16 + wide_pair(column)
+                : ((row / 8 * runs + column / 32) * 8 + row % 8) * 16 + column / 2 % 16;
+}
+
+DEVICE uint32_t as_operand(float first, float second) {
+    return pair_of(first / operand_unit, second / operand_unit);
+}
+
 /* `column` is even. */
 DEVICE void store_operand(const cuda_operand &operand, uint32_t row, uint32_t column, float first,
                           float second) {
-    uint32_t run = column / 32;
-    uint32_t pair = column / 2 % 16;
-    size_t runs = steps_of(operand.columns) * 2;
-    size_t index = operand.wide ? row * runs * 16 + wide_pair(column)
-                                : ((row / 8 * runs + run) * 8 + row % 8) * 16 + pair;
-    place<uint32_t>(operand.data, index) = pair_of(first / operand_unit, second / operand_unit);
+    place<uint32_t>(operand.data, operand_pair(operand.columns, operand.wide, row, column)) =
+        as_operand(first, second);
 }
 
 DEVICE float sigmoid(float value) {

@@ -1,174 +1,222 @@
-/* A row pass. A block keeps one row in its registers and takes it through the stages. In generation
- * all that the stages read is first fetched to shared memory at once, as each would wait for it. */
+/* A row pass. A block keeps one row in its registers. In generation that is all that the GPU has to
+ * do, so each instruction counts: all is loaded at the start, and the weights even earlier. */
 #include "operand.cuh"
 
-/* A thread holds up to so many quads: runs of four columns. */
-constexpr uint32_t held_quads = 2;
-constexpr uint32_t most_threads = CUDA_MAX_PASS_COLUMNS / 4 / held_quads;
-
-struct Pass {
-    cuda_row_pass pass;
-    bool fetches;
-};
-
-using Quads = float4[held_quads];
-
-/* Calls visit(index, quad) for each of the thread's quads. */
-template <class Visit> DEVICE void for_quads(const cuda_row_pass &pass, Visit visit) {
-#pragma unroll
-    for (uint32_t index = 0; index < held_quads; index++) {
-        uint32_t quad = index * blockDim.x + threadIdx.x;
-        if (4 * quad < pass.columns) {
-            visit(index, quad);
-        }
-    }
-}
+constexpr uint32_t most_threads = CUDA_MAX_PASS_COLUMNS / 8;
 
 DEVICE float4 times_plus(float4 quad, float factor, float4 addend) {
     return {fmaf(quad.x, factor, addend.x), fmaf(quad.y, factor, addend.y),
             fmaf(quad.z, factor, addend.z), fmaf(quad.w, factor, addend.w)};
 }
 
-/* The stages' addends and weights lie in shared memory in the order of their use. A thread reads
- * only what it fetched itself. */
-DEVICE void fetch(const cuda_row_pass &pass, bool addends) {
-    float4 *to = &place<float4>(shared_memory(), 0);
-#pragma unroll 1
-    for (uint32_t number = 0; number < pass.stage_count; number++) {
-        const cuda_pass_stage &stage = pass.stages[number];
-        const float *from = addends ? stage.addend : stage.norm_weight;
-        uint32_t first = addends ? blockIdx.x * (pass.columns / 4) : 0;
-        to += stage.addend && !addends ? pass.columns / 4 : 0;
-        if (from) {
-            for_quads(pass, [&](uint32_t, uint32_t quad) {
-                copy_start(to + quad, &at<float4>(from, first + quad), true);
-            });
-            to += pass.columns / 4;
-        }
-        to += stage.norm_weight && addends ? pass.columns / 4 : 0;
-    }
-    copy_commit();
-}
-
-/* Loads a stage's addend or weight, which is next in shared memory if it was fetched. */
-DEVICE void load_next(const Pass &arguments, const float *from, const float4 *&fetched,
-                      Quads &quads) {
-    for_quads(arguments.pass, [&](uint32_t index, uint32_t quad) {
-        quads[index] = arguments.fetches ? fetched[quad] : at<float4>(from, quad);
-    });
-    fetched += arguments.pass.columns / 4;
-}
-
-DEVICE float4 first_value(const cuda_row_pass &pass, uint32_t quad) {
-    if (!pass.run_weights) {
-        return at<float4>(pass.x + size_t(blockIdx.x) * pass.columns, quad);
-    }
-    float4 sum = {};
-#pragma unroll 1
-    for (uint32_t first = 0; first < pass.run_count; first += 8) {
-        float4 runs[8];
-        float weights[8];
+/* Calls visit(norm) for each place of a norm, in the order of their use. */
+template <class Visit> DEVICE void for_norms(const cuda_row_pass &pass, Visit visit) {
 #pragma unroll
-        for (uint32_t run = 0; run < 8; run++) {
-            uint32_t choice = blockIdx.x * pass.run_count + least(first + run, pass.run_count - 1);
-            runs[run] = at<float4>(pass.x + size_t(choice) * pass.columns, quad);
-            weights[run] = pass.run_weights[choice];
-        }
-#pragma unroll
-        for (uint32_t run = 0; run < 8; run++) {
-            sum = first + run < pass.run_count ? times_plus(runs[run], weights[run], sum) : sum;
-        }
+    for (const cuda_pass_sum &sum : pass.sums) {
+        visit(sum.norm);
+        visit(sum.addend_norm);
     }
-    return sum;
+#pragma unroll
+    for (const cuda_norm &norm : pass.norms) {
+        visit(norm);
+    }
 }
 
-/* Each stage has its own `sums`, so that one barrier is enough. */
-DEVICE float mean_square(const Quads &quads, float (&sums)[32], uint32_t columns) {
-    float sum = 0;
-#pragma unroll
-    for (float4 quad : quads) {
-        sum += fmaf(quad.x, quad.x, quad.y * quad.y) + fmaf(quad.z, quad.z, quad.w * quad.w);
-    }
-    sum = lanes_sum(sum);
-    if (threadIdx.x % 32 == 0) {
-        sums[threadIdx.x / 32] = sum;
-    }
-    __syncthreads();
-    return lanes_sum(threadIdx.x % 32 < blockDim.x / 32 ? sums[threadIdx.x % 32] : 0) *
-           reciprocal(float(columns));
-}
+/* A thread's share of the row: `Quads` runs of four columns. A quad beyond the row repeats its last
+ * one, and is neither counted nor stored. With `Fetches`, the norms' weights are copied to shared
+ * memory, each thread's for itself. */
+template <int Quads, bool Fetches> struct Share {
+    struct Values {
+        float4 quads[Quads];
+    };
 
-DEVICE void store_quads(const cuda_row_pass &pass, const cuda_result &y, const Quads &quads) {
-    if (y.plain) {
-        for_quads(pass, [&](uint32_t index, uint32_t quad) {
-            place<float4>(y.plain + size_t(blockIdx.x) * pass.columns, quad) = quads[index];
+    const cuda_row_pass &pass;
+    uint32_t quads[Quads];
+    bool live[Quads];
+    size_t pairs[Quads]; /* in an operand */
+    float per_column;
+    const float4 *fetched; /* the next weights */
+
+    DEVICE explicit Share(const cuda_row_pass &arguments) : pass(arguments) {
+        for_quads([&](uint32_t index) {
+            uint32_t quad = index * blockDim.x + threadIdx.x;
+            live[index] = 4 * quad < pass.columns;
+            quads[index] = least(quad, pass.columns / 4 - 1);
+            pairs[index] = operand_pair(pass.columns, pass.wide, blockIdx.x, 4 * quads[index]);
         });
-    }
-    if (y.operand.data) {
-        for_quads(pass, [&](uint32_t index, uint32_t quad) {
-            store_operand(y.operand, blockIdx.x, 4 * quad, quads[index].x, quads[index].y);
-            store_operand(y.operand, blockIdx.x, 4 * quad + 2, quads[index].z, quads[index].w);
-        });
-    }
-}
-
-KERNEL(run_row_pass, Pass, most_threads) {
-    __shared__ float sums[CUDA_MAX_STAGES][32];
-    const cuda_row_pass &pass = arguments.pass;
-    const float4 *fetched = &at<float4>(shared_memory(), 0);
-    if (arguments.fetches) {
-        fetch(pass, false);
-    }
-    await(turn);
-    if (arguments.fetches) {
-        fetch(pass, true);
-    }
-    Quads value = {};
-    for_quads(pass, [&](uint32_t index, uint32_t quad) { value[index] = first_value(pass, quad); });
-    copy_wait<0>();
-
-    float mean = 0;
-    bool mean_is_of_value = false;
-#pragma unroll 1
-    for (uint32_t number = 0; number < pass.stage_count; number++) {
-        const cuda_pass_stage &stage = pass.stages[number];
-        Quads term = {value[0], value[1]};
-        if (stage.addend) {
-            load_next(arguments, stage.addend + size_t(blockIdx.x) * pass.columns, fetched, term);
-        }
-        float factor = stage.factor;
-        Quads weight = {{1, 1, 1, 1}, {1, 1, 1, 1}};
-        if (stage.norm_weight) {
-            load_next(arguments, stage.norm_weight, fetched, weight);
-            if (stage.addend || !mean_is_of_value) {
-                mean = mean_square(term, sums[number], pass.columns);
+        per_column = 1.0F / pass.columns;
+        float4 *to = &place<float4>(shared_memory(), threadIdx.x);
+        fetched = to;
+        for_norms(pass, [&](const cuda_norm &norm) {
+            for (uint32_t index = 0; Fetches && norm.weight && index < Quads; index++) {
+                copy_start(to, &at<float4>(norm.weight, quads[index]), true);
+                to += blockDim.x;
             }
-            factor *= rsqrtf(mean + stage.epsilon);
-        }
-        for_quads(pass, [&](uint32_t index, uint32_t) {
-            float4 added = stage.addend ? value[index] : float4{};
-            float4 &quad = term[index];
-            quad = {fmaf(quad.x * factor, weight[index].x, added.x),
-                    fmaf(quad.y * factor, weight[index].y, added.y),
-                    fmaf(quad.z * factor, weight[index].z, added.z),
-                    fmaf(quad.w * factor, weight[index].w, added.w)};
-            value[index] = stage.branches ? value[index] : quad;
         });
-        store_quads(pass, stage.y, term);
-        mean_is_of_value = stage.branches && stage.norm_weight && !stage.addend;
+        copy_commit();
     }
+
+    template <class Visit> static DEVICE void for_quads(Visit visit) {
+#pragma unroll
+        for (uint32_t index = 0; index < Quads; index++) {
+            visit(index);
+        }
+    }
+
+    DEVICE Values load(const float *rows, uint32_t row) const {
+        Values values;
+        for_quads([&](uint32_t index) {
+            values.quads[index] = at<float4>(rows + size_t(row) * pass.columns, quads[index]);
+        });
+        return values;
+    }
+
+    DEVICE Values add_runs() const {
+        constexpr uint32_t together = Quads == 1 ? 8 : 4;
+        Values sum = {};
+#pragma unroll 1
+        for (uint32_t first = 0; first < pass.run_count; first += together) {
+            Values runs[together];
+            float weights[together];
+#pragma unroll
+            for (uint32_t run = 0; run < together; run++) {
+                uint32_t row = blockIdx.x * pass.run_count + least(first + run, pass.run_count - 1);
+                runs[run] = load(pass.x, row);
+                weights[run] = first + run < pass.run_count ? pass.run_weights[row] : 0;
+            }
+#pragma unroll
+            for (uint32_t item = 0; item < together * Quads; item++) {
+                float4 &quad = sum.quads[item % Quads];
+                quad =
+                    times_plus(runs[item / Quads].quads[item % Quads], weights[item / Quads], quad);
+            }
+        }
+        return sum;
+    }
+
+    /* The first half of a mean of squares. A barrier lies between this and the second. */
+    DEVICE void give_squares(const Values &values, float (&sums)[32]) const {
+        float sum = 0;
+        for_quads([&](uint32_t index) {
+            float4 quad = values.quads[index];
+            float squares =
+                fmaf(quad.x, quad.x, quad.y * quad.y) + fmaf(quad.z, quad.z, quad.w * quad.w);
+            sum += live[index] ? squares : 0;
+        });
+        sum = lanes_sum(sum);
+        if (threadIdx.x % 32 == 0) {
+            sums[threadIdx.x / 32] = sum;
+        }
+    }
+
+    DEVICE float mean_square(const float (&sums)[32]) const {
+        return lanes_sum(threadIdx.x % 32 < blockDim.x / 32 ? sums[threadIdx.x % 32] : 0) *
+               per_column;
+    }
+
+    DEVICE Values normed(Values values, const cuda_norm &norm, float mean) {
+        float factor = rsqrtf(mean + norm.epsilon);
+        for_quads([&](uint32_t index) {
+            float4 weight = Fetches ? *fetched : at<float4>(norm.weight, quads[index]);
+            float4 &quad = values.quads[index];
+            quad = {quad.x * factor * weight.x, quad.y * factor * weight.y,
+                    quad.z * factor * weight.z, quad.w * factor * weight.w};
+            fetched += blockDim.x;
+        });
+        return values;
+    }
+
+    DEVICE void store(const cuda_result &y, const Values &values) const {
+        for_quads([&](uint32_t index) {
+            float4 quad = values.quads[index];
+            if (live[index] && y.plain) {
+                place<float4>(y.plain + size_t(blockIdx.x) * pass.columns, quads[index]) = quad;
+            }
+            if (live[index] && y.operand.data) {
+                uint32_t *pair = &place<uint32_t>(y.operand.data, pairs[index]);
+                pair[0] = as_operand(quad.x, quad.y);
+                pair[pass.wide ? wide_pair(2) : 1] = as_operand(quad.z, quad.w);
+            }
+        });
+    }
+
+    DEVICE void add(const cuda_pass_sum &sum, Values &value, Values addend, float (&sums)[2][32]) {
+        if (sum.addend_norm.weight) {
+            give_squares(addend, sums[1]);
+        }
+        if (sum.norm.weight) {
+            give_squares(value, sums[0]);
+        }
+        __syncthreads();
+        if (sum.norm.weight) {
+            value = normed(value, sum.norm, mean_square(sums[0]));
+        }
+        if (sum.addend_norm.weight) {
+            addend = normed(addend, sum.addend_norm, mean_square(sums[1]));
+        }
+        for_quads([&](uint32_t index) {
+            float4 &quad = value.quads[index];
+            quad = times_plus(times_plus(addend.quads[index], 1, quad), sum.factor, {});
+        });
+        store(sum.y, value);
+    }
+};
+
+template <int Quads, bool Fetches> KERNEL(run_row_pass, cuda_row_pass, most_threads) {
+    __shared__ float sums[CUDA_PASS_SUMS + 1][2][32];
+    const cuda_row_pass &pass = arguments;
+    Share<Quads, Fetches> share(pass);
+    await(turn);
+    typename Share<Quads, Fetches>::Values addends[CUDA_PASS_SUMS] = {};
+#pragma unroll
+    for (uint32_t index = 0; index < CUDA_PASS_SUMS; index++) {
+        if (pass.sums[index].addend) {
+            addends[index] = share.load(pass.sums[index].addend, blockIdx.x);
+        }
+    }
+    auto value = pass.run_weights ? share.add_runs() : share.load(pass.x, blockIdx.x);
+    copy_wait<0>();
+#pragma unroll
+    for (uint32_t index = 0; index < CUDA_PASS_SUMS; index++) {
+        if (index < pass.sum_count) {
+            share.add(pass.sums[index], value, addends[index], sums[index]);
+        }
+    }
+    if (!pass.norms[0].weight) {
+        return;
+    }
+    share.give_squares(value, sums[CUDA_PASS_SUMS][0]);
+    __syncthreads();
+    float mean = share.mean_square(sums[CUDA_PASS_SUMS][0]);
+#pragma unroll
+    for (uint32_t index = 0; index < CUDA_PASS_NORMS; index++) {
+        if (pass.norms[index].weight) {
+            share.store(pass.normed[index], share.normed(value, pass.norms[index], mean));
+        }
+    }
+}
+
+static uint32_t count_norms(const cuda_row_pass &pass) {
+    uint32_t count = 0;
+    for (const cuda_pass_sum &sum : pass.sums) {
+        count += !!sum.norm.weight + !!sum.addend_norm.weight;
+    }
+    for (const cuda_norm &norm : pass.norms) {
+        count += !!norm.weight;
+    }
+    return count;
 }
 
 void cuda_run_row_pass(cuda_queue *queue, const cuda_row_pass *pass) {
-    uint32_t bytes = 0;
-    for (uint32_t number = 0; number < pass->stage_count; number++) {
-        const cuda_pass_stage &stage = pass->stages[number];
-        bytes += (!!stage.addend + !!stage.norm_weight) * pass->columns * sizeof(float);
+    uint32_t quads = pass->columns > 4 * most_threads ? 2 : 1;
+    uint32_t threads = divide_up(pass->columns, 128 * quads) * 32;
+    uint32_t bytes = count_norms(*pass) * threads * quads * sizeof(float4);
+    if (pass->wide || bytes + 1024 > CUDA_PORTABLE_SHARED_BYTES) {
+        /* Fewer threads leave room for other rows. */
+        threads = divide_up(pass->columns, 256) * 32;
+        launch(queue, "row pass", run_row_pass<2, false>, {pass->rows, threads}, *pass);
+        return;
     }
-    bool fetches = !pass->wide && bytes + 2048 <= CUDA_PORTABLE_SHARED_BYTES;
-    /* More threads finish a row sooner, and fewer leave room for other rows. */
-    uint32_t quads = pass->wide || pass->columns > 4 * most_threads ? held_quads : 1;
-    launch(queue, "row pass", run_row_pass,
-           {pass->rows, divide_up(pass->columns, 128 * quads) * 32, fetches ? bytes : 0},
-           Pass{*pass, fetches});
+    launch(queue, "row pass", quads == 1 ? run_row_pass<1, true> : run_row_pass<2, true>,
+           {pass->rows, threads, bytes}, *pass);
 }

@@ -52,7 +52,7 @@ static void run_one_format(cuda_queue *queue, Wide &wide) {
 }
 
 void cuda_run_wide(cuda_queue *queue, const cuda_matmul *matmul) {
-    if (matmul->experts) {
+    if (matmul->experts && !matmul->sorted) {
         cuda_sort_choices(queue, matmul);
     }
     bool done[CUDA_MAX_PRODUCTS] = {};
