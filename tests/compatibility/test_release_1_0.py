@@ -18,7 +18,7 @@ FROZEN = Path(__file__).resolve().parent / "1.0"
 ROOT = FROZEN.parents[2]
 IDS = ",".join(str(n * n % 251) for n in range(140))  # more than one of the plugin's chunks
 SCORED = ("--prompt-tokens", IDS, "-n", 6, "--logprobs", 5, "-c", 256)
-FLOAT_TOLERANCE, QUANTIZED_TOLERANCE = 0.005, 0.06
+FLOAT_TOLERANCE = 0.005
 
 
 @pytest.fixture
@@ -32,12 +32,14 @@ def hybrid(tmp_path_factory):
     return tiny.write_gguf(tiny.build("qwen35moe"), tmp_path_factory.mktemp("frozen") / "m.gguf")
 
 
-def assert_as_reference(cli, model, *flags, tolerance=FLOAT_TOLERANCE):
+def assert_as_reference(cli, model, *flags):
     reply = cli.greedy(model, *SCORED, *flags)
     expected = cli.greedy(model, *SCORED, "--plugin", "cpu-generic")
     assert reply["tokens"] == expected["tokens"]
     for ours, theirs in zip(reply["logprobs"], expected["logprobs"], strict=True):
-        assert [each[1] for each in ours] == pytest.approx([e[1] for e in theirs], abs=tolerance)
+        assert [each[1] for each in ours] == pytest.approx(
+            [e[1] for e in theirs], abs=FLOAT_TOLERANCE
+        )
     return reply
 
 
@@ -71,9 +73,9 @@ def test_the_plugin_takes_part_in_a_split_on_a_worker(cli, plugin, hybrid, split
 
 
 def test_what_the_plugin_declines_runs_elsewhere(cli, plugin, tmp_path):
-    types = tiny.quantized("Q8_0")
+    types = tiny.quantized("BF16")
     model = tiny.write_gguf(tiny.build("qwen3"), tmp_path / "model.gguf", types=types)
-    assert_as_reference(cli, model, "--plugin", plugin, tolerance=QUANTIZED_TOLERANCE)
+    assert_as_reference(cli, model, "--plugin", plugin)
     assert (
         "frozen declines it"
         in cli("run", "-m", model, *SCORED, "--plugin", plugin, "--json").stderr

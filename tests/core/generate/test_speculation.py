@@ -96,7 +96,10 @@ def test_a_drafter_may_be_of_the_other_kind(run, pair):
 
 @pytest.mark.parametrize("name", ["dense", "hybrid"])
 def test_a_model_that_drafts_for_itself_is_always_right_even_when_sampling(run, name):
-    drafted = run(name, "--draft-model", name, "--draft", 5, "--temp", 1, "--seed", 2)
+    """A drafter chooses among its 64 likeliest tokens, so the model must keep to those too."""
+    drafted = run(
+        name, "--draft-model", name, "--draft", 5, "--temp", 1, "--top-k", 40, "--seed", 2
+    )
     assert drafted["accepted"] == drafted["drafted"] > 200
 
 

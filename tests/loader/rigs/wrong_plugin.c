@@ -142,10 +142,11 @@ static void plant_in_table(spk_plugin *table) {
         table->size = offsetof(spk_plugin, wait);
     } else if (has("older")) {
         table->size = offsetof(spk_plugin, extension);
+        table->abi_minor = 0;
         table->extension = trap_extension; /* past the size, so a host must not look */
     } else if (has("newer")) {
         table->size = 4 * sizeof *table;
-        table->abi_minor = SPK_ABI_MINOR + 7;
+        table->abi_minor = 7;
     } else if (has("other-major")) {
         table->abi_major++;
     } else if (has("no-submit")) {
