@@ -244,6 +244,10 @@ void spk_case_mixture_layer(spk_trial *trial) {
         {{SPK_TYPES(NVFP4, MXFP4, F16), 256, 192, 2, 1, 128, QWEN3, MANY_TOKENS}, 64, 4},
         {{SPK_TYPES(Q4_K, Q6_K, F16), 2048, 768, 32, 4, 128, QWEN3, FEW_TOKENS}, 32, 8},
         {{SPK_TYPES(Q4_K, Q5_K, F16), 512, 512, 2, 1, 256, QWEN35, FEW_TOKENS}, 256, 8},
+        /* Qwen3.8-Flash-Next's types, with its experts' size and then with their number. */
+        {{SPK_TYPES(IQ3_S, Q2_0, F16), 2560, 640, 2, 1, 256, QWEN35, FEW_TOKENS}, 16, 10},
+        {{SPK_TYPES(IQ2_S, IQ4_NL, F16), 2560, 640, 2, 1, 256, QWEN35, FEW_TOKENS}, 16, 10},
+        {{SPK_TYPES(IQ4_XS, Q2_0, F16), 256, 640, 2, 1, 256, QWEN35, MANY_TOKENS}, 512, 10},
     };
     uint32_t variant = trial->variant % SPK_COUNT(shapes);
     const layer_shape *shape = &shapes[variant].layer;

@@ -58,7 +58,7 @@ static const family families[] = {
     {"layer/dense", spk_case_dense_layer, ONCE, 4, 9},
     {"layer/last", spk_case_last_layer, ONCE, 3, 6},
     {"layer/hybrid", spk_case_hybrid_layer, ONCE, 2, 4},
-    {"layer/mixture", spk_case_mixture_layer, ONCE, 3, 7},
+    {"layer/mixture", spk_case_mixture_layer, ONCE, 3, 10},
     {"layer/split", spk_case_split_layer, ONCE, 2, 4},
     {"layer/gpt_oss", spk_case_gpt_oss_layer, ONCE, 2, 5},
     {"layer/gemma4", spk_case_gemma4_layer, ONCE, 2, 7},

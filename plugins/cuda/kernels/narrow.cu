@@ -46,6 +46,7 @@ void cuda_run_narrow(cuda_queue *queue, const cuda_matmul *matmul) {
     bool few = grid.x * grid.y <= 2 * queue->multiprocessors;
     TunedKernels tuned = common_narrow_kernels(*matmul);
     tuned = tuned.usual ? tuned : small_block_narrow_kernels(*matmul);
+    tuned = tuned.usual ? tuned : low_bit_narrow_kernels(*matmul);
     NarrowKernel kernel = !tuned.usual  ? general_narrow_kernel(groups)
                           : groups == 2 ? tuned.two_groups
                           : few         ? tuned.deep

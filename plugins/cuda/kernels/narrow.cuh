@@ -32,6 +32,7 @@ struct TunedKernels {
 /* Each has NULL functions unless it knows the formats of all the products. */
 TunedKernels common_narrow_kernels(const cuda_matmul &matmul);
 TunedKernels small_block_narrow_kernels(const cuda_matmul &matmul);
+TunedKernels low_bit_narrow_kernels(const cuda_matmul &matmul);
 
 /* The kernels that take every format, for so many groups of eight rows. */
 NarrowKernel general_narrow_kernel(uint32_t groups);
