@@ -6,7 +6,7 @@ add_library(spk_core STATIC
   execute/compile.c execute/program.c execute/ranks.c execute/runner.c execute/upload.c
   execute/weight_store.c
   families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
-  families/qwen.c families/qwen_hybrid.c families/vet.c
+  families/qwen.c families/qwen4.c families/qwen_hybrid.c families/vet.c
   files/archive.c files/gguf.c files/gguf_set.c files/mapping.c files/metadata.c files/safetensors.c
   generate/biases.c generate/decode.c generate/defaults.c generate/draft_network.c
   generate/drafter.c generate/emit.c generate/engine.c generate/fit.c generate/ngram.c
@@ -15,9 +15,9 @@ add_library(spk_core STATIC
   generate/window.c
   graph/builder.c graph/divide.c graph/network.c graph/ops.c graph/shard.c
   graph/blocks/attention.c graph/blocks/decoder.c graph/blocks/delta_net.c graph/blocks/ends.c
-  graph/blocks/mlp.c
+  graph/blocks/indexer.c graph/blocks/mlp.c graph/blocks/ngrams.c graph/blocks/streams.c
   model/binder.c model/config.c model/rope.c model/rope_config.c model/source.c model/stored_rows.c
-  model/weight.c model/weight_set.c
+  model/ngram_table.c model/weight.c model/weight_set.c
   place/budget.c place/cost.c place/measurements.c place/place.c place/planner.c place/repeatable.c)
 target_link_libraries(spk_core PUBLIC spk_loader)
 

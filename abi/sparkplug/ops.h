@@ -16,7 +16,8 @@ enum {
     /* table MATRIX[V, C], ids I32[N, 1] -> y[N, C]: row ids[n] of the table. */
     SPK_OP_EMBED = 1,
     /* x[N, G*C], weight CONSTANT[1, C] -> y[N, G*C]: each run of C is divided by
-     * sqrt(mean of its squares + epsilon), then multiplied by the weight. */
+     * sqrt(mean of its squares + epsilon), then multiplied by the weight.
+     * STREAMS: with a `run`, which divides C, the mean is taken over each run of that width. */
     SPK_OP_RMS_NORM = 2,
     /* weight MATRIX[R, C], x[N, C], bias? CONSTANT[1, R], scale? CONSTANT[1, 1] -> y[N, R]:
      * y[n][r] = scale * dot(weight[r], x[n]) + bias[r]. Against a quantized weight, x may be
@@ -29,7 +30,8 @@ enum {
      * from 2P on are copied. */
     SPK_OP_ROPE = 4,
     /* q[T, H*D], k[T, K*D], v[T, K*D], positions I32[T, 1], table_rows I32[T, 1],
-     * page_table I32[fixed, pages], cache KV_CACHE[K, D], sinks? CONSTANT[1, H] -> y[T, H*D].
+     * page_table I32[fixed, pages], cache KV_CACHE[K, D], sinks? CONSTANT[1, H],
+     * blocks? I32[T, U] -> y[T, H*D].
      * Position p of token t's sequence lies in page page_table[table_rows[t]][p / 64], at p % 64.
      * First every token's k and v are stored; then head h of token t attends, with
      * softmax(scale * q.k), to positions 0..positions[t] of KV head h / (H / K), as stored.
@@ -38,7 +40,11 @@ enum {
      * pages that others have since taken.
      * SINKS: sinks[h] is one more logit of the softmax, not scaled, whose value is zero.
      * SHARED_CACHE: with `reads_only`, k and v are NULL and nothing is stored. An earlier node of
-     * the same step, perhaps in another plan, has stored these tokens in the cache. */
+     * the same step, perhaps in another plan, has stored these tokens in the cache.
+     * SPARSE: with blocks, and no window, positions come in blocks of `block`, which divides 64.
+     * Token t has n = (positions[t] + 1) / block whole ones. If n > U, it attends only to those
+     * that blocks[t] lists, and to its positions after all n. An entry that is not below n, as an
+     * unsigned number, stands for n - 1; so no entry is out of range. */
     SPK_OP_ATTENTION = 5,
     /* gate[N, C or 1], x[N, C] -> y[N, C] = activation(gate) * x.
      * GATES: the two GELUs. With a limit, gate is first cut to at most that, and x to that size
@@ -72,7 +78,9 @@ enum {
      * supplies the rows before a sequence's first.
      * spans[s] = {first token, token count, source slot}; slot -1 is all zeros. Spans cover the
      * tokens in order. The state after token t is stored in slot targets[t], or nowhere if that is
-     * -1. Targets are distinct; one may be its own sequence's source, never another's. */
+     * -1. Targets are distinct; one may be its own sequence's source, never another's.
+     * CONVOLUTIONS: with a `gap`, taps have so many rows between them, and the state has
+     * (W-1) * (gap+1) rows. With `linear`, there is no silu. */
     SPK_OP_CONVOLUTION = 14,
     /* x[T, 2*Hk*Dk + Hv*Dv] (queries, keys, values), alpha[T, Hv], beta[T, Hv],
      * decay CONSTANT[1, Hv], alpha_bias CONSTANT[1, Hv], spans, targets (as for CONVOLUTION),
@@ -90,6 +98,24 @@ enum {
     SPK_OP_SCALE = 17,
     /* SELECT_COLUMNS: x[N, A] -> y[N, C]: columns first..first+C-1 of x. */
     SPK_OP_SELECT_COLUMNS = 18,
+    /* STREAMS: x[N, G*C], gates[N, G*C] -> y[N, C]: scale times the sum, in order, of the G runs
+     * of sigmoid(gates) * x. The runs are the residual streams of hyper-connections. */
+    SPK_OP_READ_STREAMS = 19,
+    /* STREAMS: x[N, C], gates? [N, G], streams? [N, G*C] -> y[N, G*C]: run g of y is that of the
+     * streams, or zero, plus scale * sigmoid(gate_scale * gates[g]) * x. Without gates, it is plus
+     * scale * x. */
+    SPK_OP_WRITE_STREAMS = 20,
+    /* STREAMS: a[N, G*C], b[N, G*C] -> y[N, G] = sign(d) * sqrt(max(|d|, 1e-6)), where d is scale
+     * times the dot product of run g of each. */
+    SPK_OP_MATCH_STREAMS = 21,
+    /* SPARSE: q[T, H*D], k[T, D], weights? [T, H], positions, table_rows, page_table (as for
+     * ATTENTION), keys STATE[64 / B, D] with a plane for each page -> blocks I32[T, U].
+     * Positions come in blocks of B. First each token that ends a block stores its k as that
+     * block's key. Then token t scores each of its (positions[t] + 1) / B whole blocks with the
+     * sum over h of weights[t][h] * max(0, q[h].key); absent weights are 1. It lists the U best in
+     * ascending order, then -1 for any that it lacks. On a tie the lower block is better, and a
+     * NaN is worst. q and the keys may be rounded to 16 bits. */
+    SPK_OP_SELECT_BLOCKS = 22,
 };
 
 /* What was added after ABI 1.0, as bits of spk_device_info.features. A device is asked about a node
@@ -103,9 +129,12 @@ enum {
     SPK_FEATURE_SCALE = 1 << 5,
     SPK_FEATURE_SELECT_COLUMNS = 1 << 6,
     SPK_FEATURE_Q2_0 = 1 << 7, /* weights of that type, in any op */
-    /* All that one version has. These never change, so a plugin that is only rebuilt claims no
-     * more than it did. */
+    /* All of the above. This never changes, so a plugin that is only rebuilt claims no more than
+     * it did. A plugin names each of those below by itself. */
     SPK_FEATURES_1_1 = (1 << 8) - 1,
+    SPK_FEATURE_STREAMS = 1 << 8,
+    SPK_FEATURE_SPARSE = 1 << 9,
+    SPK_FEATURE_CONVOLUTIONS = 1 << 10,
 };
 
 #define SPK_MAX_CANDIDATES 64
@@ -122,6 +151,7 @@ typedef union spk_parameters {
     uint32_t words[16];
     struct {
         float epsilon;
+        uint32_t run; /* 0 for the weight's width */
     } rms_norm;
     struct {
         uint32_t head_width;
@@ -131,6 +161,7 @@ typedef union spk_parameters {
         float scale;
         uint32_t window;     /* positions; 0 for all */
         uint32_t reads_only; /* 0 or 1 */
+        uint32_t block;      /* positions; 0 without blocks */
     } attention;
     struct {
         uint32_t activation;
@@ -153,6 +184,17 @@ typedef union spk_parameters {
     struct {
         uint32_t first;
     } select_columns;
+    struct {
+        uint32_t gap;    /* the dilation, less one */
+        uint32_t linear; /* 0 or 1 */
+    } convolution;
+    struct {
+        float scale;
+    } read_streams, match_streams;
+    struct {
+        float scale;
+        float gate_scale;
+    } write_streams;
 } spk_parameters;
 
 #endif

@@ -53,7 +53,8 @@ enum {
      * pages of SPK_PAGE_TOKENS. The layout is the plugin's, and the host never reaches it. A page
      * is handed to a new sequence without being cleared. */
     SPK_ROLE_KV_CACHE = 4,
-    /* Recurrent state, F32: planes = slots, each of rows x columns. Likewise the plugin's own. */
+    /* Recurrent state, F32: planes = slots, each of rows x columns. Likewise the plugin's own.
+     * For SELECT_BLOCKS, the planes are pages. */
     SPK_ROLE_STATE = 5,
     /* A weight that stays in a file mapping, in the file's layout (ext/borrow.h). */
     SPK_ROLE_BORROWED = 6,

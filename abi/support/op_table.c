@@ -21,6 +21,9 @@ SHAPE_CHECK(check_rms_norm) {
     if (in[0]->columns % in[1]->columns != 0) {
         return "x must be whole runs of the weight's width";
     }
+    if (parameters->rms_norm.run && in[1]->columns % parameters->rms_norm.run != 0) {
+        return "the weight must be whole runs";
+    }
     if (!is_not_negative(parameters->rms_norm.epsilon)) {
         return "epsilon must be finite and not negative";
     }
@@ -64,6 +67,11 @@ SHAPE_CHECK(check_attention) {
     }
     if (in[7] && in[7]->columns != in[0]->columns / in[6]->columns) {
         return "there must be a sink for each head of q";
+    }
+    uint32_t block = parameters->attention.block;
+    if (in[8] ? block == 0 || SPK_PAGE_TOKENS % block != 0 || parameters->attention.window
+              : block != 0) {
+        return "blocks must come with a size that divides a page, and without a window";
     }
     if (!isfinite(parameters->attention.scale)) {
         return "the scale must be finite";
@@ -152,8 +160,9 @@ SHAPE_CHECK(check_convolution) {
     if (in[1]->rows != in[0]->columns) {
         return "the kernel must have a row for each column of x";
     }
-    if (in[4]->columns != in[0]->columns || in[4]->rows != in[1]->columns - 1) {
-        return "the state must hold one row of x fewer than the kernel is wide";
+    uint64_t reach = (in[1]->columns - 1) * ((uint64_t)parameters->convolution.gap + 1);
+    if (in[4]->columns != in[0]->columns || in[4]->rows != reach) {
+        return "the state must hold one row of x fewer than the kernel is wide, with its gaps";
     }
     return check_copied_width(in, out, parameters);
 }
@@ -184,6 +193,37 @@ SHAPE_CHECK(check_delta_rule) {
     return NULL;
 }
 
+SHAPE_CHECK(check_read_streams) {
+    if (in[0]->columns != in[1]->columns || in[0]->columns % out[0]->columns != 0) {
+        return "both inputs must be the same whole number of times as wide as y";
+    }
+    return isfinite(parameters->read_streams.scale) ? NULL : "the scale must be finite";
+}
+
+SHAPE_CHECK(check_write_streams) {
+    if (out[0]->columns % in[0]->columns != 0 || (in[2] && in[2]->columns != out[0]->columns)) {
+        return "y must be whole runs as wide as x, and as wide as the streams";
+    }
+    if (in[1] && in[1]->columns != out[0]->columns / in[0]->columns) {
+        return "there must be a gate for each run of y";
+    }
+    return isfinite(parameters->write_streams.scale) &&
+                   isfinite(parameters->write_streams.gate_scale)
+               ? NULL
+               : "the scales must be finite";
+}
+
+SHAPE_CHECK(check_select_blocks) {
+    if (in[1]->columns != in[6]->columns || in[0]->columns % in[6]->columns != 0) {
+        return "k and each head of q must be as wide as the keys";
+    }
+    if (in[2] && in[2]->columns != in[0]->columns / in[6]->columns) {
+        return "there must be a weight for each head of q";
+    }
+    (void)out;
+    return SPK_PAGE_TOKENS % in[6]->rows == 0 ? NULL : "a page must be whole blocks";
+}
+
 /* clang-format off */
 #define OPERAND(label, what, extent, width) \
     .name = (label), .kind = SPK_KIND_##what, .rows = SPK_ROWS_##extent, .columns = (width)
@@ -193,6 +233,8 @@ SHAPE_CHECK(check_delta_rule) {
 #define PICKS(what, label, width) {OPERAND(label, INTEGERS, SAME, width), .picks = SPK_PICKS_##what}
 #define ROWS(label) NEEDS(label, FLOATS, SAME, 0)
 #define POSITIONS NEEDS("positions", INTEGERS, TOKENS, 1)
+#define PAGES POSITIONS, NEEDS("table_rows", INTEGERS, TOKENS, 1), \
+              NEEDS("page_table", INTEGERS, FIXED, 0)
 #define SPANS_AND_STATE NEEDS("spans", INTEGERS, SEQUENCES, 3), \
                         NEEDS("targets", INTEGERS, TOKENS, 1), NEEDS("state", STATE, ANY, 0)
 #define PER_TOKEN_RESULT {NEEDS("y", FLOATS, TOKENS, 0)}
@@ -204,7 +246,7 @@ static const spk_op_rule rules[] = {
         .inputs = {NEEDS("table", MATRIX, ANY, 0), PICKS(ROWS, "ids", 1)}, .outputs = {ROWS("y")}},
     [SPK_OP_RMS_NORM] = {"rms_norm", check_rms_norm,
         .inputs = {ROWS("x"), NEEDS("weight", CONSTANT, ONE, 0)}, .outputs = {ROWS("y")},
-        .parameters = {VALUE("epsilon")}},
+        .parameters = {VALUE("epsilon"), VALUE_WITH(STREAMS, "run")}},
     [SPK_OP_MATMUL] = {"matmul", check_matmul,
         .inputs = {NEEDS("weight", MATRIX, ANY, 0), ROWS("x"), TAKES("bias", CONSTANT, ONE, 0),
                    TAKES("scale", CONSTANT, ONE, 1)},
@@ -213,13 +255,14 @@ static const spk_op_rule rules[] = {
         .inputs = {ROWS("x"), POSITIONS, NEEDS("frequencies", CONSTANT, ONE, 0)},
         .outputs = PER_TOKEN_RESULT, .parameters = {VALUE("head_width"), VALUE("scale")}},
     [SPK_OP_ATTENTION] = {"attention", check_attention,
-        .inputs = {ROWS("q"), TAKES("k", FLOATS, SAME, 0), TAKES("v", FLOATS, SAME, 0), POSITIONS,
-                   NEEDS("table_rows", INTEGERS, TOKENS, 1),
-                   NEEDS("page_table", INTEGERS, FIXED, 0), NEEDS("cache", CACHE, ANY, 0),
-                   TAKES_WITH(SINKS, "sinks", CONSTANT, ONE, 0)},
+        .inputs = {ROWS("q"), TAKES("k", FLOATS, SAME, 0), TAKES("v", FLOATS, SAME, 0), PAGES,
+                   NEEDS("cache", CACHE, ANY, 0), TAKES_WITH(SINKS, "sinks", CONSTANT, ONE, 0),
+                   {OPERAND("blocks", INTEGERS, SAME, 0), .optional = true,
+                    .picks = SPK_PICKS_SAFELY, .feature = SPK_FEATURE_SPARSE}},
         .outputs = PER_TOKEN_RESULT,
         .parameters = {VALUE("scale"), VALUE_WITH(WINDOW, "window"),
-                       {"reads_only", .greatest = 1, .feature = SPK_FEATURE_SHARED_CACHE}},
+                       {"reads_only", .greatest = 1, .feature = SPK_FEATURE_SHARED_CACHE},
+                       VALUE_WITH(SPARSE, "block")},
         .check_indices = spk_check_pages},
     [SPK_OP_GATE] = {"gate", check_gate,
         .inputs = {ROWS("gate"), ROWS("x")}, .outputs = {ROWS("y")},
@@ -248,7 +291,10 @@ static const spk_op_rule rules[] = {
         .inputs = {ROWS("x"), ROWS("weights")}, .outputs = {ROWS("y")}},
     [SPK_OP_CONVOLUTION] = {"convolution", check_convolution,
         .inputs = {ROWS("x"), NEEDS("kernel", CONSTANT, ANY, 0), SPANS_AND_STATE},
-        .outputs = PER_TOKEN_RESULT, .check_indices = spk_check_state_spans},
+        .outputs = PER_TOKEN_RESULT,
+        .parameters = {VALUE_WITH(CONVOLUTIONS, "gap"),
+                       {"linear", .greatest = 1, .feature = SPK_FEATURE_CONVOLUTIONS}},
+        .check_indices = spk_check_state_spans},
     [SPK_OP_DELTA_RULE] = {"delta_rule", check_delta_rule,
         .inputs = {ROWS("x"), ROWS("alpha"), ROWS("beta"), NEEDS("decay", CONSTANT, ONE, 0),
                    NEEDS("alpha_bias", CONSTANT, ONE, 0), SPANS_AND_STATE},
@@ -263,6 +309,21 @@ static const spk_op_rule rules[] = {
     [SPK_OP_SELECT_COLUMNS] = {"select_columns", check_select_columns,
         .inputs = {ROWS("x")}, .outputs = {ROWS("y")},
         .parameters = {VALUE("first")}, .feature = SPK_FEATURE_SELECT_COLUMNS},
+    [SPK_OP_READ_STREAMS] = {"read_streams", check_read_streams,
+        .inputs = {ROWS("x"), ROWS("gates")}, .outputs = {ROWS("y")},
+        .parameters = {VALUE("scale")}, .feature = SPK_FEATURE_STREAMS},
+    [SPK_OP_WRITE_STREAMS] = {"write_streams", check_write_streams,
+        .inputs = {ROWS("x"), TAKES("gates", FLOATS, SAME, 0), TAKES("streams", FLOATS, SAME, 0)},
+        .outputs = {ROWS("y")},
+        .parameters = {VALUE("scale"), VALUE("gate_scale")}, .feature = SPK_FEATURE_STREAMS},
+    [SPK_OP_MATCH_STREAMS] = {"match_streams", check_read_streams,
+        .inputs = {ROWS("a"), ROWS("b")}, .outputs = {ROWS("y")},
+        .parameters = {VALUE("scale")}, .feature = SPK_FEATURE_STREAMS},
+    [SPK_OP_SELECT_BLOCKS] = {"select_blocks", check_select_blocks,
+        .inputs = {ROWS("q"), ROWS("k"), TAKES("weights", FLOATS, SAME, 0), PAGES,
+                   NEEDS("keys", STATE, ANY, 0)},
+        .outputs = {NEEDS("blocks", INTEGERS, TOKENS, 0)},
+        .check_indices = spk_check_pages, .feature = SPK_FEATURE_SPARSE},
 };
 /* clang-format on */
 
@@ -279,6 +340,9 @@ static const struct {
     {"scale", "the scale op"},
     {"select_columns", "the select_columns op"},
     {"q2_0", "the weight type Q2_0"},
+    {"streams", "hyper-connections"},
+    {"sparse", "sparse attention"},
+    {"convolutions", "dilated and linear convolutions"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

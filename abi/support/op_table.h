@@ -35,6 +35,7 @@ typedef enum spk_index_rule {
     SPK_PICKS_ROWS,
     SPK_PICKS_COLUMNS,
     SPK_PICKS_PLANES,
+    SPK_PICKS_SAFELY, /* the op gives every value a meaning */
 } spk_index_rule;
 
 typedef struct spk_operand_rule {

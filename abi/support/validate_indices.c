@@ -123,8 +123,9 @@ bool spk_indices_fit(const spk_node *maker, uint32_t output, const spk_node *rea
                      uint32_t input) {
     uint32_t made =
         choices(maker->inputs[0], spk_op_rule_of(maker->op)->outputs[output].picks, NULL);
-    return made > 0 && made <= choices(reader->inputs[0],
-                                       spk_op_rule_of(reader->op)->inputs[input].picks, NULL);
+    spk_index_rule picks = spk_op_rule_of(reader->op)->inputs[input].picks;
+    return picks == SPK_PICKS_SAFELY ||
+           (made > 0 && made <= choices(reader->inputs[0], picks, NULL));
 }
 
 spk_status spk_validate_indices(const spk_node *node, const spk_submit *submit, void *const *data,
@@ -133,7 +134,8 @@ spk_status spk_validate_indices(const spk_node *node, const spk_submit *submit, 
     const spk_op_rule *rule = spk_op_rule_of(node->op);
     for (size_t place = 0; place < SPK_MAX_INPUTS; place++) {
         spk_index_rule picks = rule->inputs[place].picks;
-        if (picks != SPK_PICKS_NOTHING && values_of(call, node->inputs[place])) {
+        if (picks != SPK_PICKS_NOTHING && picks != SPK_PICKS_SAFELY &&
+            values_of(call, node->inputs[place])) {
             SPK_TRY(check_all(call, node->inputs[place], 0, choices(node->inputs[0], picks, submit),
                               error));
         }

@@ -20,6 +20,11 @@ spk_status spk_runner_create(spk_runner *runner, const spk_network *network,
             return spk_fail_memory(error, "a step's inputs and results");
         }
     }
+    if (network->ngrams &&
+        !(runner->ngram_rows = calloc((size_t)network->capacity.tokens * network->ngrams->heads,
+                                      sizeof *runner->ngram_rows))) {
+        return spk_fail_memory(error, "a step's inputs and results");
+    }
     if (network->ranks) {
         return spk_ranks_create(network, devices, weight_store, &runner->ranks, error);
     }
@@ -32,6 +37,7 @@ void spk_runner_free(spk_runner *runner) {
     for (int port = 0; port < SPK_PORT_COUNT; port++) {
         free(runner->ports[port]);
     }
+    free(runner->ngram_rows);
     memset(runner, 0, sizeof *runner);
 }
 
@@ -39,6 +45,7 @@ void spk_runner_begin(spk_runner *runner, uint32_t phase) {
     runner->counts = (spk_submit){.size = sizeof(spk_submit), .phase = phase};
     runner->bias_count = 0;
     runner->pipelined = false;
+    runner->ahead.count = 0;
 }
 
 static void set_entry(int32_t *table, spk_changed *changed, size_t entry, int32_t page) {
@@ -57,6 +64,12 @@ static void add_pages(spk_runner *runner, const spk_run *run) {
     for (uint32_t i = 0; i < run->count; i++) {
         table_rows[runner->counts.token_count + i] = (int32_t)run->slot;
         positions[runner->counts.token_count + i] = (int32_t)(run->position + i);
+    }
+    int32_t *block_starts = runner->ports[SPK_PORT_BLOCK_STARTS];
+    for (uint32_t i = 0; block_starts && i < run->count; i++) {
+        uint32_t block = runner->network->block;
+        block_starts[runner->counts.token_count + i] =
+            (int32_t)((run->position + i) / block * block);
     }
     size_t start = (size_t)run->slot * runner->network->capacity.sequence_pages;
     size_t end = spk_pages_for(run->position + run->count);
@@ -91,6 +104,46 @@ static void add_states(spk_runner *runner, const spk_run *run) {
     }
 }
 
+/* A token's rows follow from the tokens alone, so a rejected draft leaves nothing to undo. */
+static void hash_ngrams(const spk_ngram_table *table, const spk_run *run, uint64_t *rows) {
+    for (uint32_t i = 0; i < run->count; i++) {
+        int32_t recent[SPK_MAX_NGRAM] = {run->tokens[i]};
+        uint32_t count = SPK_MIN(table->length, run->position + i + 1);
+        for (uint32_t back = 1; back < count; back++) {
+            uint32_t position = run->position + i - back;
+            recent[back] = position < SPK_MIN(run->position, run->history_count)
+                               ? run->history[position]
+                               : run->tokens[(ptrdiff_t)i - back];
+        }
+        spk_ngram_table_hash(table, recent, count, rows + (size_t)i * table->heads);
+    }
+}
+
+static void add_ngrams(spk_runner *runner, const spk_run *run) {
+    const spk_ngram_table *table = runner->network->ngrams;
+    uint64_t *rows = runner->ngram_rows + (size_t)runner->counts.token_count * table->heads;
+    hash_ngrams(table, run, rows);
+    spk_ngram_table_prefetch(table, rows, (size_t)run->count * table->heads);
+    uint32_t end = run->position + run->count;
+    if (runner->counts.phase == SPK_PHASE_PROMPT && end < run->history_count) {
+        runner->ahead = *run;
+        runner->ahead.tokens = run->history + end;
+        runner->ahead.position = end;
+        runner->ahead.count = SPK_MIN(run->history_count - end, runner->network->capacity.tokens);
+    }
+}
+
+/* The disk reads the rows of a prompt's next chunk while this one is computed. */
+static spk_status fetch_ngrams(spk_runner *runner, spk_error *error) {
+    const spk_ngram_table *table = runner->network->ngrams;
+    SPK_TRY(spk_ngram_table_fetch(table, runner->ngram_rows,
+                                  (size_t)runner->counts.token_count * table->heads,
+                                  runner->ports[SPK_PORT_NGRAMS], error));
+    hash_ngrams(table, &runner->ahead, runner->ngram_rows);
+    spk_ngram_table_prefetch(table, runner->ngram_rows, (size_t)runner->ahead.count * table->heads);
+    return SPK_OK;
+}
+
 void spk_runner_add(spk_runner *runner, const spk_run *run) {
     spk_submit *counts = &runner->counts;
     int32_t *ids = runner->ports[SPK_PORT_IDS];
@@ -104,6 +157,9 @@ void spk_runner_add(spk_runner *runner, const spk_run *run) {
     }
     if (runner->ports[SPK_PORT_SPANS]) {
         add_states(runner, run);
+    }
+    if (runner->network->ngrams) {
+        add_ngrams(runner, run);
     }
     counts->token_count += run->count;
     counts->sequence_count++;
@@ -142,6 +198,9 @@ static void keep_changed(spk_port_range *table, spk_changed changed) {
 }
 
 spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
+    if (runner->network->ngrams) {
+        SPK_TRY(fetch_ngrams(runner, error));
+    }
     spk_step step = {.counts = runner->counts,
                      .pipelined = runner->pipelined && !runner->reads_hidden};
     spk_port_range *ranges = step.ranges;

@@ -16,6 +16,10 @@ typedef struct spk_run {
     const int32_t *window_of_page;
     uint32_t first_window_page;
     const int32_t *tokens;
+    /* The sequence's tokens from its start. Any that follow them and precede the run are drafts,
+     * which lie just before `tokens`. */
+    const int32_t *history;
+    uint32_t history_count;
     uint32_t position; /* of the first token */
     uint32_t count;
     uint32_t outputs; /* results and states are kept for so many last tokens; a state, for one */
@@ -47,6 +51,8 @@ typedef struct spk_runner {
     spk_ranks *ranks; /* instead, under a tensor split */
     spk_submit counts;
     void *ports[SPK_PORT_COUNT]; /* the host's copy of each; NULL for the logits */
+    uint64_t *ngram_rows;        /* of the n-gram table, for each token and head */
+    spk_run ahead;               /* tokens that the next step is likely to have */
     uint32_t bias_count;
     spk_changed pages;
     spk_changed window_pages;

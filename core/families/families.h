@@ -9,6 +9,7 @@
     X(llama)                                                                                       \
     X(qwen)                                                                                        \
     X(qwen_hybrid)                                                                                 \
+    X(qwen4)                                                                                       \
     X(gpt_oss)                                                                                     \
     X(gemma4)
 

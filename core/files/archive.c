@@ -210,16 +210,17 @@ spk_status spk_model_file_map(spk_model_file *file, spk_error *error) {
     return SPK_OK;
 }
 
-static bool has_changed(const spk_model_file *file) {
+bool spk_model_file_has_changed(const spk_model_file *file) {
     struct stat facts;
-    return spk_mapping_is_lost(file->mapping) || fstat(file->descriptor, &facts) != 0 ||
-           (uint64_t)facts.st_size != file->size || facts.st_mtim.tv_sec != file->written.tv_sec ||
+    return (file->mapping && spk_mapping_is_lost(file->mapping)) ||
+           fstat(file->descriptor, &facts) != 0 || (uint64_t)facts.st_size != file->size ||
+           facts.st_mtim.tv_sec != file->written.tv_sec ||
            facts.st_mtim.tv_nsec != file->written.tv_nsec;
 }
 
 spk_status spk_archive_check_mappings(const spk_archive *archive, spk_error *error) {
     for (size_t i = 0; i < archive->file_count; i++) {
-        if (archive->files[i]->mapping && has_changed(archive->files[i])) {
+        if (archive->files[i]->mapping && spk_model_file_has_changed(archive->files[i])) {
             return spk_fail(error, SPK_ERROR_IO,
                             "%s was cut short, rewritten or lost while experts were being read "
                             "from it. Restore the file, and load the model again.",

@@ -63,6 +63,8 @@ bool spk_stored_is_bytes(const spk_stored_tensor *tensor);
 
 spk_status spk_model_file_read(const spk_model_file *file, uint64_t offset, void *data,
                                uint64_t length, spk_error *error);
+/* Whether it has been cut or written to since it was opened. */
+bool spk_model_file_has_changed(const spk_model_file *file);
 /* Sets file->mapping, which lasts until the archive is closed. */
 spk_status spk_model_file_map(spk_model_file *file, spk_error *error);
 /* The error for a file that ends before `needed` bytes. */

@@ -95,6 +95,8 @@ spk_run spk_stream_run(spk_stream *stream, uint32_t position, uint32_t count) {
                      .window_of_page = stream->engine->pages.windows.of_page,
                      .first_window_page = stream->window.first,
                      .tokens = stream->tokens.ids + SPK_MIN(position, stream->tokens.count),
+                     .history = stream->tokens.ids,
+                     .history_count = (uint32_t)stream->tokens.count,
                      .position = position,
                      .count = count,
                      .ring = stream->engine->ring,

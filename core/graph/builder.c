@@ -60,6 +60,7 @@ static const char *layer_name(spk_builder *builder, const char *what) {
 spk_operand spk_build_input(spk_builder *builder, spk_port port) {
     spk_network *network = builder->network;
     const spk_capacity *most = &network->capacity;
+    const spk_ngram_table *ngrams = network->ngrams;
     const struct {
         const char *name;
         uint32_t extent;
@@ -69,6 +70,9 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
     } inputs[SPK_PORT_COUNT] = {
         [SPK_PORT_IDS] = {"token ids", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_POSITIONS] = {"positions", SPK_EXTENT_TOKENS, most->tokens, 1, false},
+        [SPK_PORT_BLOCK_STARTS] = {"block starts", SPK_EXTENT_TOKENS, most->tokens, 1, false},
+        [SPK_PORT_NGRAMS] = {"n-gram rows", SPK_EXTENT_TOKENS, most->tokens,
+                             ngrams ? ngrams->heads * ngrams->width : 1, true},
         [SPK_PORT_TABLE_ROWS] = {"table rows", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_PAGE_TABLE] = {"page table", SPK_EXTENT_FIXED, most->sequences,
                                  most->sequence_pages, false},
@@ -145,6 +149,17 @@ spk_operand spk_build_cache(spk_builder *builder, spk_cache_group group, uint32_
                          .planes = recurrent ? most->slots : pages,
                          .name = layer_name(builder, recurrent ? "recurrent state" : "KV cache")};
     return add_value(builder, (spk_value){.tensor = tensor, .group = group, .sharding = sharding});
+}
+
+spk_operand spk_build_block_keys(spk_builder *builder, uint32_t block, uint32_t width) {
+    builder->network->block = block;
+    spk_tensor tensor = {.role = SPK_ROLE_STATE,
+                         .type = SPK_TYPE_F32,
+                         .columns = width,
+                         .rows = SPK_PAGE_TOKENS / block,
+                         .planes = builder->network->capacity.pages,
+                         .name = layer_name(builder, "indexer keys")};
+    return add_value(builder, (spk_value){.tensor = tensor, .group = SPK_CACHE_FULL});
 }
 
 const spk_partition *spk_build_partition(spk_builder *builder, spk_partition_kind kind,

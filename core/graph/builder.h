@@ -44,6 +44,8 @@ spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight, spk
 spk_operand spk_build_constant(spk_builder *builder, spk_constant constant, spk_sharding sharding);
 spk_operand spk_build_cache(spk_builder *builder, spk_cache_group group, uint32_t rows,
                             uint32_t columns, spk_sharding sharding);
+/* An indexer's cache, which has a key for each block of so many positions. */
+spk_operand spk_build_block_keys(spk_builder *builder, uint32_t block, uint32_t width);
 
 /* Sharding. A family that uses only the blocks needs none of this. */
 
@@ -90,6 +92,8 @@ spk_operand spk_build_linear(spk_builder *builder, spk_names names, uint32_t row
 spk_operand spk_build_norm_with(spk_builder *builder, const spk_weight *weight, spk_operand x);
 spk_operand spk_build_run_norm(spk_builder *builder, spk_names names, uint32_t width,
                                spk_operand x);
+/* Of each run of x that is as wide as the model, with a weight as wide as all of x. */
+spk_operand spk_build_stream_norm(spk_builder *builder, spk_names names, spk_operand x);
 /* Of all of x. */
 spk_operand spk_build_norm(spk_builder *builder, spk_names names, spk_operand x);
 
@@ -100,13 +104,18 @@ typedef struct spk_gating {
     float offset;
 } spk_gating;
 
-/* In these two, an operand that still has every token's row is narrowed to match the other. */
+/* x, or if it still has every token's row and the other has only the output rows, those. */
+spk_operand spk_build_matched(spk_builder *builder, spk_operand x, spk_operand other);
+/* In these two, each operand is matched to the other. */
 spk_operand spk_build_gate(spk_builder *builder, spk_gating gating, spk_operand gate,
                            spk_operand x);
 spk_operand spk_build_add(spk_builder *builder, spk_operand a, spk_operand b);
 /* See SPK_OP_SCALE. Where that would change nothing, it gives x. */
 spk_operand spk_build_scale(spk_builder *builder, double factor, double cap, spk_operand x);
 spk_operand spk_build_columns(spk_builder *builder, uint32_t first, uint32_t count, spk_operand x);
+/* See SPK_OP_CONVOLUTION. Its state is divided as the kernel is. */
+spk_operand spk_build_convolution(spk_builder *builder, spk_operand kernel, uint32_t gap,
+                                  bool linear, spk_operand x);
 /* The rows of x that the step wants results for. */
 spk_operand spk_build_output_rows(spk_builder *builder, spk_operand x);
 /* For a block that has just mixed tokens: x, or in the last layer its output rows. */

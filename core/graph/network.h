@@ -2,7 +2,7 @@
 #ifndef SPK_CORE_NETWORK_H
 #define SPK_CORE_NETWORK_H
 
-#include "core/model/model.h"
+#include "core/model/ngram_table.h"
 
 #include <sparkplug/graph.h>
 
@@ -12,6 +12,8 @@ typedef enum spk_port {
     SPK_PORT_IDS,
     SPK_PORT_OWNED, /* on a rank: far above 0 for an id of its part of the table, else far below */
     SPK_PORT_POSITIONS,
+    SPK_PORT_BLOCK_STARTS, /* each position, rounded down to the indexer's block */
+    SPK_PORT_NGRAMS,       /* each token's rows of the n-gram table */
     SPK_PORT_TABLE_ROWS,
     SPK_PORT_PAGE_TABLE,
     SPK_PORT_WINDOW_TABLE, /* the sliding layers' own page table */
@@ -115,6 +117,8 @@ typedef struct spk_network {
     const spk_value *ports[SPK_PORT_COUNT]; /* NULL for those that it does not have */
     const spk_weight *embedding;
     const spk_weight *head;
+    const spk_ngram_table *ngrams; /* NULL if it has none */
+    uint32_t block;                /* positions in each of its indexers' blocks */
     /* Under a tensor split the network itself is not placed: each device runs one of these. */
     struct spk_network *ranks;
     uint32_t rank_count;

@@ -34,28 +34,42 @@ static spk_operand same_shape(spk_builder *builder, spk_recipe *recipe, spk_oper
     return spk_build_node(builder, recipe, NULL);
 }
 
-spk_operand spk_build_norm_with(spk_builder *builder, const spk_weight *weight, spk_operand x) {
+static spk_operand norm(spk_builder *builder, const spk_weight *weight, uint32_t run,
+                        spk_operand x) {
     spk_recipe recipe = {.op = SPK_OP_RMS_NORM,
                          .label = weight && weight->parts ? weight->name : NULL,
                          .inputs = {x, spk_build_weight(builder, weight, SPK_WHOLE)}};
     recipe.parameters.rms_norm.epsilon = (float)builder->shape->epsilon;
+    recipe.parameters.rms_norm.run = run;
     return same_shape(builder, &recipe, x);
 }
 
-spk_operand spk_build_run_norm(spk_builder *builder, spk_names names, uint32_t width,
-                               spk_operand x) {
+spk_operand spk_build_norm_with(spk_builder *builder, const spk_weight *weight, spk_operand x) {
+    return norm(builder, weight, 0, x);
+}
+
+static const spk_weight *bind_norm(spk_builder *builder, spk_names names, uint32_t width) {
     bool less_one = builder->network->model->family->norms_less_one;
     spk_constant weight = {.names = names,
                            .columns = width,
                            .change = less_one ? SPK_CHANGE_ADD_ONE : SPK_CHANGE_NONE};
-    return spk_build_norm_with(builder, spk_bind_constant(&builder->binder, &weight), x);
+    return spk_bind_constant(&builder->binder, &weight);
+}
+
+spk_operand spk_build_run_norm(spk_builder *builder, spk_names names, uint32_t width,
+                               spk_operand x) {
+    return norm(builder, bind_norm(builder, names, width), 0, x);
+}
+
+spk_operand spk_build_stream_norm(spk_builder *builder, spk_names names, spk_operand x) {
+    return norm(builder, bind_norm(builder, names, x->tensor.columns), builder->shape->width, x);
 }
 
 spk_operand spk_build_norm(spk_builder *builder, spk_names names, spk_operand x) {
     return spk_build_run_norm(builder, names, x->tensor.columns, x);
 }
 
-static spk_operand matched(spk_builder *builder, spk_operand x, spk_operand other) {
+spk_operand spk_build_matched(spk_builder *builder, spk_operand x, spk_operand other) {
     if (x->tensor.extent != SPK_EXTENT_TOKENS || other->tensor.extent != SPK_EXTENT_OUTPUTS) {
         return x;
     }
@@ -64,8 +78,8 @@ static spk_operand matched(spk_builder *builder, spk_operand x, spk_operand othe
 }
 
 static spk_operand combine(spk_builder *builder, spk_recipe *recipe, spk_operand a, spk_operand b) {
-    recipe->inputs[0] = matched(builder, a, b);
-    recipe->inputs[1] = matched(builder, b, a);
+    recipe->inputs[0] = spk_build_matched(builder, a, b);
+    recipe->inputs[1] = spk_build_matched(builder, b, a);
     return same_shape(builder, recipe, recipe->inputs[1]);
 }
 
@@ -93,6 +107,22 @@ spk_operand spk_build_columns(spk_builder *builder, uint32_t first, uint32_t cou
     spk_recipe recipe = {.op = SPK_OP_SELECT_COLUMNS, .inputs = {x}, .like = x, .columns = {count}};
     recipe.parameters.select_columns.first = first;
     return spk_build_node(builder, &recipe, NULL);
+}
+
+spk_operand spk_build_convolution(spk_builder *builder, spk_operand kernel, uint32_t gap,
+                                  bool linear, spk_operand x) {
+    if (!kernel) {
+        return &builder->placeholder;
+    }
+    spk_recipe recipe = {.op = SPK_OP_CONVOLUTION, .inputs = {x, kernel}};
+    recipe.inputs[2] = spk_build_input(builder, SPK_PORT_SPANS);
+    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_TARGETS);
+    recipe.inputs[4] =
+        spk_build_cache(builder, SPK_CACHE_RECURRENT, (kernel->tensor.columns - 1) * (gap + 1),
+                        x->tensor.columns, spk_by_columns(kernel->sharding));
+    recipe.parameters.convolution.gap = gap;
+    recipe.parameters.convolution.linear = linear;
+    return same_shape(builder, &recipe, x);
 }
 
 spk_operand spk_build_output_rows(spk_builder *builder, spk_operand x) {

@@ -132,6 +132,11 @@ static const spk_stored_tensor *claim(spk_binder *binder, spk_stored_tensor *ten
     return NULL;
 }
 
+bool spk_bind_stored(spk_binder *binder, spk_stored_tensor *tensor, uint64_t columns,
+                     uint64_t rows) {
+    return claim(binder, tensor, "", (uint64_t[]){columns, rows, 1}, false) != NULL;
+}
+
 static spk_weight constant_of(const spk_stored_tensor *const *part, uint32_t rows,
                               uint32_t columns) {
     return (spk_weight){.name = *part ? (*part)->name : "",
@@ -179,11 +184,16 @@ float spk_bind_number(spk_binder *binder, spk_names names, float absent) {
 
 const spk_weight *spk_bind_values(spk_binder *binder, const char *name, const float *values,
                                   uint32_t count) {
+    return spk_bind_rows(binder, name, values, 1, count);
+}
+
+const spk_weight *spk_bind_rows(spk_binder *binder, const char *name, const float *values,
+                                uint32_t rows, uint32_t columns) {
     return keep(binder, &(spk_weight){.name = name,
                                       .role = SPK_ROLE_CONSTANT,
                                       .type = SPK_TYPE_F32,
-                                      .columns = count,
-                                      .rows = 1,
+                                      .columns = columns,
+                                      .rows = rows,
                                       .planes = 1,
                                       .values = values});
 }

@@ -57,12 +57,20 @@ spk_stored_tensor *spk_bind_find(const spk_binder *binder, spk_names names);
 /* Gives a tensor a place, if the files have it, though nothing reads it. */
 void spk_bind_unread(spk_binder *binder, spk_names names);
 
+/* Holds a matrix to a shape and a known type, and gives it a place without making a weight of it.
+ */
+bool spk_bind_stored(spk_binder *binder, spk_stored_tensor *tensor, uint64_t columns,
+                     uint64_t rows);
+
 const spk_weight *spk_bind_constant(spk_binder *binder, const spk_constant *constant);
 /* Reads a constant of one element, if the files have it. */
 float spk_bind_number(spk_binder *binder, spk_names names, float absent);
 /* One row that is not in the files. The values are copied, and the name is not. */
 const spk_weight *spk_bind_values(spk_binder *binder, const char *name, const float *values,
                                   uint32_t count);
+/* The same, of several rows. */
+const spk_weight *spk_bind_rows(spk_binder *binder, const char *name, const float *values,
+                                uint32_t rows, uint32_t columns);
 spk_projection spk_bind_projection(spk_binder *binder, const spk_matrix *matrix);
 
 #endif

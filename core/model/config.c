@@ -182,12 +182,27 @@ bool spk_config_layer_is(spk_config *config, spk_names kind, uint32_t layer, boo
     const char *stated =
         json_string_value(json_array_get(json_object_get(config->text, "layer_types"), layer));
     bool is = stated ? strcmp(stated, kind.checkpoint) == 0 : absent;
-    if (stated && !is && strcmp(stated, "full_attention") != 0) {
+    if (stated && !is && strcmp(stated, "full_attention") != 0 &&
+        (!config->full_attention || strcmp(stated, config->full_attention) != 0)) {
         char feature[96];
         snprintf(feature, sizeof feature, "layers of the type \"%.60s\"", stated);
         spk_config_refuse(config, true, feature);
     }
     return is;
+}
+
+size_t spk_config_integers(spk_config *config, spk_names names, int64_t *values, size_t most) {
+    const spk_metadata_entry *entry = ask(config, names.gguf, true);
+    const json_t *stated =
+        names.checkpoint ? json_object_get(config->text, names.checkpoint) : NULL;
+    size_t count = entry ? entry->count : json_is_number(stated) ? 1 : json_array_size(stated);
+    for (size_t i = 0; i < SPK_MIN(count, most); i++) {
+        const json_t *item = json_is_array(stated) ? json_array_get(stated, i) : stated;
+        bool whole = entry ? entry->kind == SPK_METADATA_INTEGER : json_is_integer(item);
+        spk_config_require(config, whole, "description has something else in a list of integers");
+        values[i] = entry && whole ? entry->integers[i] : json_integer_value(item);
+    }
+    return count;
 }
 
 uint32_t spk_config_limit(spk_config *config, const char *what, uint32_t value, uint32_t most) {

@@ -25,6 +25,7 @@ typedef struct spk_config {
     bool *asked;                  /* for each entry of the metadata */
     const json_t *root;           /* NULL for GGUF */
     const json_t *text;           /* the text model's part of it */
+    const char *full_attention;   /* set by a family that has a second name for such layers */
     spk_status status;
     spk_error *error;
 } spk_config;
@@ -46,6 +47,8 @@ uint32_t spk_config_layer_count(spk_config *config, spk_names names, uint32_t la
                                 uint32_t absent);
 /* Whether `layer_types` calls a layer this kind, or the GGUF list of that name marks it. */
 bool spk_config_layer_is(spk_config *config, spk_names kind, uint32_t layer, bool absent);
+/* Copies up to `most` of a list of integers, or a single one, and gives how many there are. */
+size_t spk_config_integers(spk_config *config, spk_names names, int64_t *values, size_t most);
 /* A count that lies between 0 and 2^32; any other number becomes UINT32_MAX. */
 uint32_t spk_count_of(double value);
 

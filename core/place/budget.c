@@ -93,6 +93,7 @@ static spk_status measure_network(const spk_device_set *devices, const spk_netwo
             value_note *note = input ? &notes[input->index] : NULL;
             if (note && input->role == SPK_ROLE_TEMPORARY) {
                 live -= note->last_use == i ? spk_plain_bytes(input) : 0;
+                note->last_use += note->last_use == i; /* a node may read it twice */
             } else if (note && !(note->counted & (1U << device))) {
                 note->counted |= 1U << device;
                 count_input(networks, index, input, support.input_bytes[j], device, budget);

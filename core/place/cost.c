@@ -46,8 +46,18 @@ static demand of_attention(const spk_node *node, const step *work) {
     const spk_tensor *cache = node->inputs[6];
     uint32_t window = node->parameters.attention.window;
     double depth = window ? fmin(work->depth, window) : work->depth;
+    if (node->inputs[8]) {
+        depth = fmin(depth, (double)node->inputs[8]->columns * node->parameters.attention.block);
+    }
     return (demand){2 * depth * cache->rows * cache->columns * (cache->type == SPK_TYPE_I8 ? 1 : 2),
                     FLOAT_PENALTY * 2 * work->tokens * depth * node->inputs[0]->columns};
+}
+
+static demand of_select_blocks(const spk_node *node, const step *work) {
+    const spk_tensor *keys = node->inputs[6];
+    double blocks = work->depth * keys->rows / SPK_PAGE_TOKENS;
+    return (demand){blocks * keys->columns * sizeof(float),
+                    FLOAT_PENALTY * work->tokens * blocks * node->inputs[0]->columns};
 }
 
 static demand of_delta_rule(const spk_node *node, const step *work) {
@@ -62,15 +72,17 @@ static demand of_one_pass(const spk_node *node, const step *work) {
 }
 
 static demand_function *const demands[] = {
-    [SPK_OP_EMBED] = of_one_pass,        [SPK_OP_RMS_NORM] = of_one_pass,
-    [SPK_OP_MATMUL] = of_matmul,         [SPK_OP_ROPE] = of_one_pass,
-    [SPK_OP_ATTENTION] = of_attention,   [SPK_OP_GATE] = of_one_pass,
-    [SPK_OP_ADD] = of_one_pass,          [SPK_OP_SELECT_ROWS] = of_one_pass,
-    [SPK_OP_TOP_K] = of_one_pass,        [SPK_OP_CONCAT] = of_one_pass,
-    [SPK_OP_ROUTE] = of_one_pass,        [SPK_OP_EXPERT_MATMUL] = of_matmul,
-    [SPK_OP_EXPERT_SUM] = of_one_pass,   [SPK_OP_CONVOLUTION] = of_one_pass,
-    [SPK_OP_DELTA_RULE] = of_delta_rule, [SPK_OP_ALL_REDUCE] = of_one_pass,
-    [SPK_OP_SCALE] = of_one_pass,        [SPK_OP_SELECT_COLUMNS] = of_one_pass,
+    [SPK_OP_EMBED] = of_one_pass,         [SPK_OP_RMS_NORM] = of_one_pass,
+    [SPK_OP_MATMUL] = of_matmul,          [SPK_OP_ROPE] = of_one_pass,
+    [SPK_OP_ATTENTION] = of_attention,    [SPK_OP_GATE] = of_one_pass,
+    [SPK_OP_ADD] = of_one_pass,           [SPK_OP_SELECT_ROWS] = of_one_pass,
+    [SPK_OP_TOP_K] = of_one_pass,         [SPK_OP_CONCAT] = of_one_pass,
+    [SPK_OP_ROUTE] = of_one_pass,         [SPK_OP_EXPERT_MATMUL] = of_matmul,
+    [SPK_OP_EXPERT_SUM] = of_one_pass,    [SPK_OP_CONVOLUTION] = of_one_pass,
+    [SPK_OP_DELTA_RULE] = of_delta_rule,  [SPK_OP_ALL_REDUCE] = of_one_pass,
+    [SPK_OP_SCALE] = of_one_pass,         [SPK_OP_SELECT_COLUMNS] = of_one_pass,
+    [SPK_OP_READ_STREAMS] = of_one_pass,  [SPK_OP_WRITE_STREAMS] = of_one_pass,
+    [SPK_OP_MATCH_STREAMS] = of_one_pass, [SPK_OP_SELECT_BLOCKS] = of_select_blocks,
 };
 
 spk_status spk_cost_check(const spk_network *network, spk_error *error) {

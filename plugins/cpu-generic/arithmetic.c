@@ -8,11 +8,12 @@ static void norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     const spk_call *call = job;
     const spk_node *node = call->nodes[0];
     size_t columns = node->outputs[0]->columns;
-    size_t width = node->inputs[1]->columns;
+    size_t period = node->inputs[1]->columns;
+    size_t width = node->parameters.rms_norm.run ? node->parameters.rms_norm.run : period;
     const float *x = spk_input(call, 0);
-    const float *weight = spk_input(call, 1);
     float *y = spk_output(call, 0);
     for (size_t start = first * columns; start < end * columns; start += width) {
+        const float *weight = (const float *)spk_input(call, 1) + start % period;
         float mean = spk_reference_dot(x + start, x + start, width) / (float)width;
         float factor = 1.0F / sqrtf(mean + node->parameters.rms_norm.epsilon);
         for (size_t index = 0; index < width; index++) {

@@ -116,6 +116,21 @@ static spk_workspace workspace(const spk_node *node) {
     return (spk_workspace){.per_thread = group_size(node) * each_head + 2 * width * sizeof(float)};
 }
 
+spk_sight spk_sight_of(const spk_call *call, size_t token) {
+    const spk_node *node = call->nodes[0];
+    size_t count = (size_t)((const int32_t *)spk_input(call, 3))[token] + 1;
+    size_t block = node->parameters.attention.block;
+    if (block == 0 || count / block <= node->inputs[8]->columns) {
+        return (spk_sight){.count = count};
+    }
+    size_t listed = node->inputs[8]->columns;
+    return (spk_sight){.blocks = (const int32_t *)spk_input(call, 8) + token * listed,
+                       .listed = listed,
+                       .block = block,
+                       .whole = count / block,
+                       .count = listed * block + count % block};
+}
+
 /* All of a token's heads that share one KV head. */
 static void attend(const spk_call *call, size_t token, size_t kv_head, softmax *states) {
     const spk_node *node = call->nodes[0];
@@ -124,7 +139,6 @@ static void attend(const spk_call *call, size_t token, size_t kv_head, softmax *
     size_t group = group_size(node);
     size_t start = (token * cache->rows + kv_head) * group * width;
     const float *queries = (const float *)spk_input(call, 0) + start;
-    const int32_t *positions = spk_input(call, 3);
     double *sums = (double *)(states + group);
     float *key = (float *)(sums + group * width);
     float *value = key + width;
@@ -134,9 +148,11 @@ static void attend(const spk_call *call, size_t token, size_t kv_head, softmax *
         states[head] = sinks ? (softmax){.total = 1, .greatest = sinks[kv_head * group + head]}
                              : (softmax){.greatest = -INFINITY};
     }
-    size_t end = (size_t)positions[token] + 1;
+    spk_sight sight = spk_sight_of(call, token);
+    size_t end = sight.count;
     size_t window = node->parameters.attention.window;
-    for (size_t position = window ? end - spk_least(window, end) : 0; position < end; position++) {
+    for (size_t place = window ? end - spk_least(window, end) : 0; place < end; place++) {
+        size_t position = spk_seen_position(&sight, place);
         read_row(cache, cache_row(call, token, kv_head, position, KEY), key);
         read_row(cache, cache_row(call, token, kv_head, position, VALUE), value);
         for (size_t head = 0; head < group; head++) {

@@ -8,7 +8,9 @@ static void convolve_channel(const spk_call *call, const int32_t *span, size_t c
                              float *window) {
     const spk_tensor *kernel = call->nodes[0]->inputs[1];
     size_t channels = kernel->rows;
-    size_t kept = kernel->columns - 1;
+    size_t kept = call->nodes[0]->inputs[4]->rows;
+    size_t step = (size_t)call->nodes[0]->parameters.convolution.gap + 1;
+    bool linear = call->nodes[0]->parameters.convolution.linear;
     const float *x = (const float *)spk_input(call, 0) + channel;
     const float *taps = (const float *)spk_input(call, 1) + channel * kernel->columns;
     const int32_t *targets = spk_input(call, 3);
@@ -20,10 +22,10 @@ static void convolve_channel(const spk_call *call, const int32_t *span, size_t c
     for (size_t token = (size_t)span[0]; token < (size_t)span[0] + (size_t)span[1]; token++) {
         window[kept] = x[token * channels];
         float sum = 0;
-        for (size_t tap = 0; tap <= kept; tap++) {
-            sum += taps[tap] * window[tap];
+        for (size_t tap = 0; tap < kernel->columns; tap++) {
+            sum += taps[tap] * window[tap * step];
         }
-        y[token * channels] = sum * spk_sigmoid(sum);
+        y[token * channels] = linear ? sum : sum * spk_sigmoid(sum);
         memmove(window, window + 1, kept * sizeof *window);
         for (size_t row = 0; targets[token] >= 0 && row < kept; row++) {
             state[((size_t)targets[token] * kept + row) * channels] = window[row];
@@ -48,7 +50,7 @@ static void convolution(const spk_call *call) {
 }
 
 static spk_workspace convolution_workspace(const spk_node *node) {
-    return (spk_workspace){.per_thread = sizeof(float) * node->inputs[1]->columns};
+    return (spk_workspace){.per_thread = sizeof(float) * ((size_t)node->inputs[4]->rows + 1)};
 }
 
 spk_delta_token spk_delta_token_at(const spk_call *call, size_t token, size_t head) {

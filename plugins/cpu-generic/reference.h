@@ -13,20 +13,54 @@ void spk_use_reference_attention(spk_kernels *kernels);
 void spk_use_reference_arithmetic(spk_kernels *kernels);
 void spk_use_reference_selection(spk_kernels *kernels);
 void spk_use_reference_recurrences(spk_kernels *kernels);
+void spk_use_reference_streams(spk_kernels *kernels);
+void spk_use_reference_indexer(spk_kernels *kernels);
 
 static inline void spk_use_reference(spk_kernels *kernels) {
-    *kernels = (spk_kernels){.prompt_tokens = 256, .features = SPK_FEATURES_1_1};
+    *kernels = (spk_kernels){.prompt_tokens = 256,
+                             .features = SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS |
+                                         SPK_FEATURE_SPARSE | SPK_FEATURE_CONVOLUTIONS};
     spk_use_reference_matrices(kernels);
     spk_use_reference_attention(kernels);
     spk_use_reference_arithmetic(kernels);
     spk_use_reference_selection(kernels);
     spk_use_reference_recurrences(kernels);
+    spk_use_reference_streams(kernels);
+    spk_use_reference_indexer(kernels);
 }
 
 float spk_reference_dot(const float *first, const float *second, size_t count);
 
 /* A row of TOP_K's logits with its biases added, in the thread's workspace if it has any. */
 const float *spk_biased_logits(const spk_call *call, size_t row, uint32_t thread);
+
+/* The positions that a token of ATTENTION sees, as a list, whose places are the positions
+ * themselves unless the token has `blocks`. A window is not counted. */
+typedef struct spk_sight {
+    const int32_t *blocks; /* NULL if it sees all */
+    size_t listed;
+    size_t block; /* positions in each */
+    size_t whole; /* blocks that it has */
+    size_t count; /* places */
+} spk_sight;
+
+spk_sight spk_sight_of(const spk_call *call, size_t token);
+
+static inline size_t spk_seen_position(const spk_sight *sight, size_t place) {
+    if (!sight->blocks) {
+        return place;
+    }
+    size_t entry = place / sight->block;
+    size_t block = entry < sight->listed
+                       ? spk_least((uint32_t)sight->blocks[entry], sight->whole - 1)
+                       : sight->whole;
+    return block * sight->block + place % sight->block;
+}
+
+/* SELECT_BLOCKS, with a plugin's own function for one block's score. `weights` may be NULL. */
+typedef float spk_block_score(const float *queries, const float *weights, size_t heads,
+                              const float *key, size_t width);
+void spk_select_blocks(const spk_call *call, spk_block_score *score);
 
 /* What one token brings to one value head of DELTA_RULE. */
 typedef struct spk_delta_token {
@@ -46,6 +80,19 @@ spk_delta_token spk_delta_token_at(const spk_call *call, size_t token, size_t he
 
 static inline float spk_sigmoid(float value) {
     return 1.0F / (1.0F + expf(-value));
+}
+
+/* What WRITE_STREAMS multiplies x by, for a run of y that is counted over all rows. */
+static inline float spk_stream_weight(const spk_call *call, size_t run) {
+    const spk_parameters *parameters = &call->nodes[0]->parameters;
+    const float *gates = spk_optional_input(call, 1);
+    return parameters->write_streams.scale *
+           (gates ? spk_sigmoid(parameters->write_streams.gate_scale * gates[run]) : 1.0F);
+}
+
+/* It keeps a NaN. */
+static inline float spk_relu(float value) {
+    return value < 0 ? 0.0F : value;
 }
 
 static inline float spk_softplus(float value) {

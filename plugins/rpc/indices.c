@@ -143,7 +143,7 @@ spk_status rpc_indices_check(rpc_session *session, rpc_held_plan *plan, const sp
             continue;
         }
         SPK_TRY(spk_validate_indices(node, submit, plan->shadows, error));
-        if (node->op == SPK_OP_ATTENTION) {
+        if (node->op == SPK_OP_ATTENTION || node->op == SPK_OP_SELECT_BLOCKS) {
             SPK_TRY(check_bound(node, submit, plan->shadows, error));
         }
     }

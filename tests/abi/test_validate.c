@@ -34,14 +34,18 @@ static spk_trial_graph *make_graph(spk_case_function *describe, uint32_t type, u
 static const struct {
     spk_case_function *describe;
     uint32_t variant;
-} every_op[] = {{spk_case_last_layer, 2},   {spk_case_hybrid_layer, 1}, {spk_case_mixture_layer, 4},
-                {spk_case_plans, 0},        {spk_case_split_layer, 0},  {spk_case_gpt_oss_layer, 0},
-                {spk_case_gemma4_layer, 1}, {spk_case_gemma4_model, 0}};
+} every_op[] = {
+    {spk_case_last_layer, 2},    {spk_case_hybrid_layer, 1},  {spk_case_mixture_layer, 4},
+    {spk_case_plans, 0},         {spk_case_split_layer, 0},   {spk_case_gpt_oss_layer, 0},
+    {spk_case_gemma4_layer, 1},  {spk_case_gemma4_model, 0},  {spk_case_read_streams, 0},
+    {spk_case_write_streams, 0}, {spk_case_match_streams, 0}, {spk_case_select_blocks, 1}};
 
 static bool is_optional(const spk_node *node, int place) {
     return (node->op == SPK_OP_MATMUL && place >= 2) ||
            (node->op == SPK_OP_EXPERT_MATMUL && place >= 3) ||
-           (node->op == SPK_OP_ATTENTION && place == 7);
+           (node->op == SPK_OP_ATTENTION && place == 7) ||
+           (node->op == SPK_OP_WRITE_STREAMS && place >= 1) ||
+           (node->op == SPK_OP_SELECT_BLOCKS && place == 2);
 }
 
 static spk_status validate(const spk_node *node) {
@@ -83,16 +87,18 @@ START_TEST(every_operand_of_every_op_is_checked) {
         for (spk_node *node = graph->nodes; node < graph->nodes + trial.node_count; node++) {
             seen |= 1U << node->op;
             for (int place = 0; place < SPK_MAX_INPUTS; place++) {
-                bool any_width = (node->op == SPK_OP_ATTENTION && place == 5) ||
-                                 ((node->op == SPK_OP_TOP_K || node->op == SPK_OP_ROUTE ||
-                                   node->op == SPK_OP_SELECT_COLUMNS) &&
-                                  place == 0);
+                bool any_width =
+                    ((node->op == SPK_OP_ATTENTION || node->op == SPK_OP_SELECT_BLOCKS) &&
+                     place == 5) ||
+                    ((node->op == SPK_OP_TOP_K || node->op == SPK_OP_ROUTE ||
+                      node->op == SPK_OP_SELECT_COLUMNS) &&
+                     place == 0);
                 if (node->inputs[place]) {
                     break_operand(node, &node->inputs[place], is_optional(node, place), any_width);
                 }
             }
             for (int place = 0; node->outputs[place]; place++) {
-                break_operand(node, &node->outputs[place], false, false);
+                break_operand(node, &node->outputs[place], false, node->op == SPK_OP_SELECT_BLOCKS);
             }
         }
     }
@@ -106,8 +112,8 @@ END_TEST
 START_TEST(what_a_newer_host_adds_is_unsupported) {
     spk_trial_graph *graph = make_graph(spk_case_gate, 0, 1);
     spk_node node = graph->nodes[0];
-    node.op = SPK_OP_SELECT_COLUMNS + 1;
-    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "op 19 is unknown");
+    node.op = SPK_OP_SELECT_BLOCKS + 1;
+    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "op 23 is unknown");
     node = graph->nodes[0];
     node.inputs[2] = node.inputs[1];
     ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown operand");
@@ -147,6 +153,11 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_general_gate, 0, 5, SPK_FEATURE_GATES},
                  {spk_case_scale, 0, 0, SPK_FEATURE_SCALE},
                  {spk_case_select_columns, 0, 0, SPK_FEATURE_SELECT_COLUMNS},
+                 {spk_case_read_streams, 0, 0, SPK_FEATURE_STREAMS},
+                 {spk_case_select_blocks, 0, 0, SPK_FEATURE_SPARSE},
+                 {spk_case_sparse_attention, SPK_TYPE_F16, 1, SPK_FEATURE_SPARSE},
+                 {spk_case_general_convolution, 0, 0, SPK_FEATURE_CONVOLUTIONS},
+                 {spk_case_general_convolution, 0, 1, SPK_FEATURE_CONVOLUTIONS},
                  {spk_case_embed, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0},
                  {spk_case_matmul, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0},
                  {spk_case_expert_matmul, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0}};
@@ -168,6 +179,15 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
     node = make_graph(spk_case_shared_attention, SPK_TYPE_F16, 0)->nodes;
     node->parameters.attention.reads_only = 1;
     ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "only reads its cache");
+    node = make_graph(spk_case_sparse_attention, SPK_TYPE_F16, 1)->nodes;
+    node->parameters.attention.block = 3;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "divides a page");
+    node = make_graph(spk_case_general_convolution, 0, 0)->nodes;
+    node->parameters.convolution.gap++;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "with its gaps");
+    node = make_graph(spk_case_read_streams, 0, 0)->nodes;
+    node->parameters.rms_norm.run++;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "whole runs");
 }
 END_TEST
 

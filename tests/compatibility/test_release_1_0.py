@@ -83,7 +83,12 @@ def test_what_the_plugin_declines_runs_elsewhere(cli, plugin, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "lacks"), [("gpt-oss", "sliding windows"), ("gemma4-small", "the scale op")]
+    ("name", "lacks"),
+    [
+        ("gpt-oss", "sliding windows"),
+        ("gemma4-small", "the scale op"),
+        ("qwen4exp", "sparse attention"),
+    ],
 )
 def test_what_came_after_it_runs_elsewhere_with_a_notice(cli, plugin, written_model, name, lacks):
     """That includes a layer which it could run, but whose cache a later layer reads."""

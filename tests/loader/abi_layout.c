@@ -49,6 +49,14 @@ FIELD(spk_parameters, gate.offset, 8, 4);
 FIELD(spk_parameters, scale.factor, 0, 4);
 FIELD(spk_parameters, scale.cap, 4, 4);
 FIELD(spk_parameters, select_columns.first, 0, 4);
+FIELD(spk_parameters, rms_norm.run, 4, 4);
+FIELD(spk_parameters, attention.block, 12, 4);
+FIELD(spk_parameters, convolution.gap, 0, 4);
+FIELD(spk_parameters, convolution.linear, 4, 4);
+FIELD(spk_parameters, read_streams.scale, 0, 4);
+FIELD(spk_parameters, match_streams.scale, 0, 4);
+FIELD(spk_parameters, write_streams.scale, 0, 4);
+FIELD(spk_parameters, write_streams.gate_scale, 4, 4);
 
 GROWING(spk_node, 200);
 FIELD(spk_node, size, 0, 4);
@@ -353,6 +361,13 @@ NUMBER(SPK_FEATURE_SCALE, 32);
 NUMBER(SPK_FEATURE_SELECT_COLUMNS, 64);
 NUMBER(SPK_FEATURE_Q2_0, 128);
 NUMBER(SPK_FEATURES_1_1, 255);
+NUMBER(SPK_OP_READ_STREAMS, 19);
+NUMBER(SPK_OP_WRITE_STREAMS, 20);
+NUMBER(SPK_OP_MATCH_STREAMS, 21);
+NUMBER(SPK_OP_SELECT_BLOCKS, 22);
+NUMBER(SPK_FEATURE_STREAMS, 256);
+NUMBER(SPK_FEATURE_SPARSE, 512);
+NUMBER(SPK_FEATURE_CONVOLUTIONS, 1024);
 
 /* A version's size is a constant, and ends where that version's last field does. */
 #define FROZEN(name, bytes, type, last)                                                            \

@@ -57,6 +57,16 @@ MROPE = {
         "mrope_section": [3, 3, 2],
     }
 }
+# The longer prompts are up to nine times the indexer's budget.
+STREAMS = HYBRID | MROPE | {"hc_lowrank": 32, "output_gate_type": "sigmoid", "indexer_budget": 32}
+STREAMS |= {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 32}
+STREAMS |= {"indexer_compress_ratio": 4}
+# This EOS, which ends an n-gram, is the last token but one of the longest prompt.
+NGRAMS = {"ple_layer_ids": [2], "heads_per_ngram": 2, "ple_embed_dim": 128, "eos_token_id": 8}
+NGRAMS |= {"ngram_vocab_size_base": 50, "split_ngram_parts": 4}
+# Sparse attention comes early too, where every token's result counts. With so many heads, no two
+# blocks tie at a score of zero.
+EARLY = {"layer_types": ["full_attention", "linear_attention"] * 2, "indexer_n_heads": 16}
 QWEN_TOWER = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
 QWEN_TOWER |= {"out_hidden_size": 64, "patch_size": 2, "num_position_embeddings": 4}
 GEMMA_TOWER = {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "head_dim": 8}
@@ -105,6 +115,13 @@ MODELS = {
     "qwen35": ("Qwen3_5ForConditionalGeneration", HYBRID | MROPE, QWEN_TOWER),
     "qwen35moe": ("Qwen3_5MoeForConditionalGeneration", HYBRID_MOE | MROPE, QWEN_TOWER),
     "qwen3next": ("Qwen3NextForCausalLM", HYBRID_MOE, None),
+    "qwen4exp": ("Qwen4ExpForConditionalGeneration", HYBRID_MOE | STREAMS | NGRAMS, QWEN_TOWER),
+    "qwen4": ("Qwen4ForCausalLM", STREAMS | EARLY | {"indexer_compress_ratio": 2}, None),
+    "qwen4moe": (
+        "Qwen4MoeForCausalLM",
+        HYBRID_MOE | STREAMS | NGRAMS | EARLY | {"hc_count": 3, "output_gate_type": None},
+        None,
+    ),
     "gpt-oss": ("GptOssForCausalLM", GPT_OSS, None),
     "gpt-oss-mxfp4": ("GptOssForCausalLM", GPT_OSS, None),
     "gemma4": ("Gemma4ForCausalLM", GEMMA, None),
@@ -112,8 +129,9 @@ MODELS = {
     "gemma4-small": ("Gemma4ForConditionalGeneration", GEMMA | GEMMA_SMALL, GEMMA_TOWER),
     "gemma4-unified": ("Gemma4UnifiedForConditionalGeneration", GEMMA, GEMMA_PATCHES),
 }
-# The converter leaves a Mistral's window out, which makes its file another model.
-WITHOUT_GGUF = ["mistral-window"]
+# The converter leaves a Mistral's window out, which makes its file another model. It does not know
+# the other two.
+WITHOUT_GGUF = ["mistral-window", "qwen4", "qwen4moe"]
 
 
 def levels(shape, spread):

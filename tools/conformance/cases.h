@@ -27,6 +27,9 @@ spk_case_function spk_case_feed_forward, spk_case_dense_layer, spk_case_last_lay
 spk_case_function spk_case_gpt_oss_layer;
 /* cases_gemma4.c */
 spk_case_function spk_case_gemma4_layer, spk_case_gemma4_model, spk_case_large_feed_forward;
+/* cases_qwen4.c */
+spk_case_function spk_case_read_streams, spk_case_write_streams, spk_case_match_streams,
+    spk_case_general_convolution, spk_case_select_blocks, spk_case_sparse_attention;
 
 /* Traffic for a graph without memory of earlier steps, and for one with. */
 spk_traffic_shape spk_plain_traffic(spk_trial *trial, bool large);

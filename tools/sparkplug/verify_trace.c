@@ -80,8 +80,8 @@ spk_status verify_trace(const verification *state, spk_engine *engine, const sco
 typedef struct node_walk {
     const node_result *found;
     const node_result *expected;
-    /* By distance from the last token. A near tie has sent these to other experts, or to the same
-     * ones in another order, and from there on they cannot be compared. */
+    /* By distance from the last token. A near tie has sent these to other experts or blocks, or to
+     * the same ones in another order, and from there on they cannot be compared. */
     bool rerouted[TRACED_TOKENS];
 } node_walk;
 
@@ -120,8 +120,9 @@ static double node_error(node_walk *walk, const spk_node *node) {
         /* A single number may be near zero by chance. */
         return first->columns > 1 ? relative_error(walk, first) : 0;
     }
-    double error = relative_error(walk, node->outputs[1]);
-    for (uint32_t back = 0; node->op == SPK_OP_ROUTE && back < rows_of(walk, first); back++) {
+    double error = node->outputs[1] ? relative_error(walk, node->outputs[1]) : 0;
+    bool routes = node->op == SPK_OP_ROUTE || node->op == SPK_OP_SELECT_BLOCKS;
+    for (uint32_t back = 0; routes && back < rows_of(walk, first); back++) {
         const void *found = row_of(walk->found, first, back);
         const void *expected = row_of(walk->expected, first, back);
         walk->rerouted[back] |= memcmp(found, expected, first->columns * sizeof(int32_t)) != 0;

@@ -63,15 +63,20 @@ static spk_operand frequencies(spk_builder *builder, const spk_rope *rope) {
     return spk_build_weight(builder, weight, SPK_WHOLE);
 }
 
-static spk_operand rotate(spk_builder *builder, const spk_attention *attention, spk_operand x) {
+spk_operand spk_build_rope(spk_builder *builder, const spk_rope *rope, uint32_t head_width,
+                           spk_port positions, spk_operand x) {
     spk_recipe recipe = {.op = SPK_OP_ROPE,
-                         .inputs = {x, spk_build_input(builder, SPK_PORT_POSITIONS)},
+                         .inputs = {x, spk_build_input(builder, positions)},
                          .like = x,
                          .columns = {x->tensor.columns}};
-    recipe.inputs[2] = frequencies(builder, &attention->rope);
-    recipe.parameters.rope.head_width = attention->head_width;
-    recipe.parameters.rope.scale = (float)attention->rope.magnitude;
+    recipe.inputs[2] = frequencies(builder, rope);
+    recipe.parameters.rope.head_width = head_width;
+    recipe.parameters.rope.scale = (float)rope->magnitude;
     return spk_build_node(builder, &recipe, NULL);
+}
+
+static spk_operand rotate(spk_builder *builder, const spk_attention *attention, spk_operand x) {
+    return spk_build_rope(builder, &attention->rope, attention->head_width, SPK_PORT_POSITIONS, x);
 }
 
 static spk_operand norm_values(spk_builder *builder, uint32_t width, spk_operand value) {
@@ -171,6 +176,10 @@ spk_operand spk_build_attention(spk_builder *builder, const spk_attention *atten
     recipe.parameters.attention.scale = (float)attention->scale;
     recipe.parameters.attention.window = attention->window;
     recipe.parameters.attention.reads_only = shared;
+    if (attention->indexer.heads) {
+        recipe.inputs[8] = spk_build_indexer(builder, attention, x);
+        recipe.parameters.attention.block = attention->indexer.block;
+    }
     spk_operand gate = project(builder, attention, by_head, x, &recipe);
     recipe.inputs[3] = spk_build_input(builder, SPK_PORT_POSITIONS);
     recipe.inputs[4] = spk_build_input(builder, SPK_PORT_TABLE_ROWS);

@@ -14,10 +14,20 @@ spk_operand spk_build_lookup(spk_builder *builder, spk_names names, uint32_t col
 spk_operand spk_build_embedding(spk_builder *builder);
 /* The final norm, the logits, with a soft cap unless that is 0, and the candidates. */
 void spk_build_head(spk_builder *builder, double cap, spk_operand x);
+/* The same after the final norm, for a family that has its own. */
+void spk_build_logits(spk_builder *builder, double cap, spk_operand x);
 /* The whole MTP block, around the family's layer. */
 void spk_build_mtp(spk_builder *builder);
 
 /* Attention, with grouped queries. */
+
+/* It picks the blocks of positions that a token attends to. */
+typedef struct spk_indexer {
+    uint32_t heads; /* 0 for dense attention */
+    uint32_t width;
+    uint32_t block;  /* positions in each */
+    uint32_t blocks; /* how many it picks */
+} spk_indexer;
 
 typedef struct spk_attention {
     uint32_t heads;
@@ -32,6 +42,7 @@ typedef struct spk_attention {
     bool value_is_key;   /* the key's projection also gives the value */
     bool gated;          /* each head of the query is followed by a gate for its result */
     bool sinks;
+    spk_indexer indexer;
 } spk_attention;
 
 /* For a family whose layers all have the same heads. It has no window and no flags. */
@@ -45,6 +56,14 @@ spk_attention spk_attention_of(spk_config *config, spk_shape *shape, uint32_t kv
 spk_operand spk_build_attention(spk_builder *builder, const spk_attention *attention,
                                 spk_operand *cache, spk_operand x);
 
+/* Turns each head of x, of this width, by the positions that a port gives. */
+spk_operand spk_build_rope(spk_builder *builder, const spk_rope *rope, uint32_t head_width,
+                           spk_port positions, spk_operand x);
+
+spk_indexer spk_indexer_read(spk_config *config, const spk_shape *shape, const spk_rope *rope);
+/* Each token's blocks. Attention that has an indexer calls this itself. */
+spk_operand spk_build_indexer(spk_builder *builder, const spk_attention *attention, spk_operand x);
+
 /* Gated DeltaNet. */
 
 typedef struct spk_delta_net {
@@ -53,10 +72,12 @@ typedef struct spk_delta_net {
     uint32_t value_heads;
     uint32_t value_width;
     uint32_t kernel;
-    bool tiled; /* value head h takes key head h % key_heads; otherwise they come in runs */
+    bool tiled;        /* value head h takes key head h % key_heads; otherwise they come in runs */
+    spk_gating gating; /* of its output */
 } spk_delta_net;
 
 spk_delta_net spk_delta_net_read(spk_config *config);
+void spk_read_recurrent_layers(spk_config *config, uint32_t layers, bool *recurrent);
 spk_operand spk_build_delta_net(spk_builder *builder, const spk_delta_net *delta, spk_operand x);
 
 /* Gated MLPs: dense, and a mixture of experts. */
@@ -94,6 +115,44 @@ spk_operand spk_build_experts(spk_builder *builder, const spk_experts *experts, 
                               spk_operand x);
 /* Both, on one input. */
 spk_operand spk_build_moe(spk_builder *builder, const spk_experts *experts, spk_operand x);
+
+spk_mlp spk_shared_expert_read(spk_config *config);
+/* The MLP alone; or if there are experts, they and the MLP as a gated shared one. */
+spk_operand spk_build_feed_forward(spk_builder *builder, const spk_experts *experts,
+                                   const spk_mlp *mlp, spk_operand x);
+
+/* Hyper-connections: the residual is several streams, side by side. A sublayer reads a gated mean
+ * of them, in place of a norm, and its result is added to each through a gate. */
+
+typedef struct spk_streams {
+    uint32_t count;
+    uint32_t rank; /* of the matrix that gives the gates for reading */
+} spk_streams;
+
+typedef struct spk_stream_reading {
+    spk_operand input; /* of the sublayer */
+    spk_operand gates; /* for its result; NULL if none is written */
+} spk_stream_reading;
+
+spk_streams spk_streams_read(spk_config *config);
+/* Each stream begins as a copy of x. */
+spk_operand spk_build_streams(spk_builder *builder, const spk_streams *streams, spk_operand x);
+/* `stems` are what the names of its tensors begin with. */
+spk_stream_reading spk_build_stream_reading(spk_builder *builder, const spk_streams *streams,
+                                            spk_names stems, bool writes, spk_operand x);
+spk_operand spk_build_stream_writing(spk_builder *builder, const spk_streams *streams,
+                                     spk_operand gates, spk_operand result, spk_operand x);
+
+/* The n-gram embedding, which one layer adds to its streams. */
+
+typedef struct spk_ngrams {
+    uint32_t layer; /* UINT32_MAX for none */
+    uint32_t kernel;
+    spk_ngram_table table;
+} spk_ngrams;
+
+spk_ngrams spk_ngrams_read(spk_config *config, const spk_shape *shape);
+spk_operand spk_build_ngrams(spk_builder *builder, const spk_ngrams *ngrams, spk_operand x);
 
 /* The usual layer: attention, then an MLP or experts, each after a norm and added to x. */
 

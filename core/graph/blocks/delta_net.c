@@ -30,6 +30,18 @@ spk_delta_net spk_delta_net_read(spk_config *config) {
     return delta;
 }
 
+/* Files list the recurrent layers, or give them no KV heads, or say how often the others come. */
+void spk_read_recurrent_layers(spk_config *config, uint32_t layers, bool *recurrent) {
+    uint32_t interval = spk_config_count(
+        config, SPK_NAMES("full_attention_interval", "full_attention_interval"), 4);
+    for (uint32_t i = 0; i < layers; i++) {
+        bool usual = interval == 0 || (i + 1) % interval != 0 ||
+                     spk_config_layer_count(config, SPK_GGUF("attention.head_count_kv"), i, 1) == 0;
+        recurrent[i] = spk_config_layer_is(
+            config, SPK_NAMES("attention.recurrent_layers", "linear_attention"), i, usual);
+    }
+}
+
 typedef struct projections {
     spk_matrix mixed; /* queries, keys and values */
     spk_matrix gate;
@@ -98,13 +110,8 @@ static spk_operand convolve(spk_builder *builder, const spk_delta_net *delta,
     spk_constant kernel = {.names = SPK_NAMES("ssm_conv1d.weight", "linear_attn.conv1d.weight"),
                            .rows = channels,
                            .columns = delta->kernel};
-    spk_recipe recipe = {.op = SPK_OP_CONVOLUTION, .inputs = {x}, .like = x, .columns = {channels}};
-    recipe.inputs[1] = spk_build_constant(builder, kernel, sharding);
-    recipe.inputs[2] = spk_build_input(builder, SPK_PORT_SPANS);
-    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_TARGETS);
-    recipe.inputs[4] = spk_build_cache(builder, SPK_CACHE_RECURRENT, delta->kernel - 1, channels,
-                                       spk_by_columns(sharding));
-    return spk_build_node(builder, &recipe, NULL);
+    return spk_build_convolution(builder, spk_build_constant(builder, kernel, sharding), 0, false,
+                                 x);
 }
 
 /* The recipe has its first three inputs. */
@@ -149,7 +156,7 @@ spk_operand spk_build_delta_net(spk_builder *builder, const spk_delta_net *delta
     spk_constant norm = {.names = SPK_NAMES("ssm_norm.weight", "linear_attn.norm.weight"),
                          .columns = delta->value_width};
     y = spk_build_norm_with(builder, spk_bind_constant(&builder->binder, &norm), y);
-    y = spk_build_gate(builder, (spk_gating){0}, gate, y);
+    y = spk_build_gate(builder, delta->gating, gate, y);
     spk_matrix output = {.rows = builder->shape->width,
                          .at = {{.names = SPK_NAMES("ssm_out", "linear_attn.out_proj")}}};
     return spk_build_projection(builder, output, spk_by_columns(by_value),

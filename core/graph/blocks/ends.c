@@ -87,6 +87,10 @@ void spk_build_head(spk_builder *builder, double cap, spk_operand x) {
         spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
         x = spk_build_output_rows(builder, x);
     }
+    spk_build_logits(builder, cap, x);
+}
+
+void spk_build_logits(spk_builder *builder, double cap, spk_operand x) {
     build_candidates(builder, find_head(builder), cap, x);
 }
 

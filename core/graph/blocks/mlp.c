@@ -168,3 +168,30 @@ spk_operand spk_build_experts(spk_builder *builder, const spk_experts *experts, 
 spk_operand spk_build_moe(spk_builder *builder, const spk_experts *experts, spk_operand x) {
     return spk_build_experts(builder, experts, spk_build_router(builder, experts, x), x);
 }
+
+spk_mlp spk_shared_expert_read(spk_config *config) {
+    uint32_t size = spk_config_count(config, SPK_GGUF("feed_forward_length"), 0);
+    size = spk_config_count(
+        config, SPK_NAMES("expert_shared_feed_forward_length", "shared_expert_intermediate_size"),
+        size);
+    return (spk_mlp){.intermediate =
+                         spk_config_limit(config, "feed-forward width", size, SPK_MAX_INTERMEDIATE),
+                     .shared = true};
+}
+
+spk_operand spk_build_feed_forward(spk_builder *builder, const spk_experts *experts,
+                                   const spk_mlp *mlp, spk_operand x) {
+    if (experts->count == 0) {
+        return spk_build_mlp(builder, mlp, x);
+    }
+    spk_operand routed = spk_build_moe(builder, experts, x);
+    spk_operand shared = spk_build_mlp(builder, mlp, x);
+    spk_matrix matrix = {
+        .rows = 1,
+        .exact = true,
+        .at = {{.names = SPK_NAMES("ffn_gate_inp_shexp", "mlp.shared_expert_gate")}}};
+    spk_operand gate = spk_build_projection(builder, matrix, SPK_WHOLE, x);
+    shared =
+        spk_build_gate(builder, (spk_gating){.activation = SPK_ACTIVATION_SIGMOID}, gate, shared);
+    return spk_build_add(builder, routed, shared);
+}

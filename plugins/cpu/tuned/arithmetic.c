@@ -25,9 +25,10 @@ static void norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     const spk_call *call = job;
     const spk_node *node = call->nodes[0];
     size_t columns = node->outputs[0]->columns;
-    size_t width = node->inputs[1]->columns;
-    const float *weight = spk_input(call, 1);
+    size_t period = node->inputs[1]->columns;
+    size_t width = node->parameters.rms_norm.run ? node->parameters.rms_norm.run : period;
     for (size_t start = first * columns; start < end * columns; start += width) {
+        const float *weight = (const float *)spk_input(call, 1) + start % period;
         const float *x = (const float *)spk_input(call, 0) + start;
         float *y = (float *)spk_output(call, 0) + start;
         float mean = sum_of_squares(x, width) / (float)width;

@@ -4,7 +4,11 @@
  * Generation has too few of those to fill the cores, so there the pages are also dealt out to a
  * fixed number of splits, by position alone, and the splits are merged in order. Thus neither the
  * bits nor the workspace depend on the submit or on the length of the context. Pages before
- * a window are never read. */
+ * a window are never read.
+ *
+ * A token that sees only listed blocks is a task by itself. It gathers them into one page after
+ * another, and attends to those as if they were its sequence. */
+#include "cpu-generic/reference.h"
 #include "cpu/tuned/cache.h"
 
 #include <float.h>
@@ -70,12 +74,19 @@ static size_t stretches_bytes(const spk_node *node) {
     return spk_round_up(node->outputs[0]->rows * sizeof(stretch), SPK_CPU_ALIGNMENT);
 }
 
+/* What comes first in a thread's space. */
+static size_t gathered_bytes(const spk_node *node, const spk_page_layout *layout) {
+    return node->inputs[8] ? spk_round_up(layout->size, SPK_CPU_ALIGNMENT) : 0;
+}
+
 static spk_workspace workspace(const spk_node *node) {
     spk_page_layout layout = spk_page_layout_of(node->inputs[6]);
     size_t group = group_size(node);
     size_t parts = WAVE_TOKENS * group * node->inputs[6]->rows * SPLITS * (2 + layout.width);
     return (spk_workspace){stretches_bytes(node) + parts * sizeof(float),
-                           query_floats(&layout, stretch_tokens(group) * group) * sizeof(float)};
+                           gathered_bytes(node, &layout) +
+                               query_floats(&layout, stretch_tokens(group) * group) *
+                                   sizeof(float)};
 }
 
 static uint64_t cache_bytes(const spk_tensor *cache) {
@@ -107,10 +118,31 @@ static void store_tokens(const void *argument, uint32_t first, uint32_t end, uin
     }
 }
 
+static int32_t last_place(const attention_job *job, size_t token) {
+    return (int32_t)spk_sight_of(job->call, token).count - 1;
+}
+
+static bool is_sparse(const attention_job *job, size_t token) {
+    return spk_sight_of(job->call, token).blocks != NULL;
+}
+
+/* Fills a page with places `number * 64` and on of what a sparse token sees. */
+static void gather(const attention_job *job, size_t token, size_t kv_head, size_t number,
+                   uint8_t *page) {
+    spk_sight sight = spk_sight_of(job->call, token);
+    size_t start = number * SPK_PAGE_TOKENS;
+    for (size_t at = 0; at < spk_least(SPK_PAGE_TOKENS, sight.count - start); at += sight.block) {
+        size_t position = spk_seen_position(&sight, start + at);
+        spk_copy_positions(&job->layout, page_of(job, token, kv_head, position / SPK_PAGE_TOKENS),
+                           position % SPK_PAGE_TOKENS, page, at, sight.block);
+    }
+}
+
 static size_t last_page(const attention_job *job, size_t first, size_t end) {
     int32_t last = 0;
     for (size_t token = first; token < end; token++) {
-        last = job->positions[token] > last ? job->positions[token] : last;
+        int32_t place = last_place(job, token);
+        last = place > last ? place : last;
     }
     return (size_t)last / SPK_PAGE_TOKENS;
 }
@@ -154,26 +186,33 @@ static void write_result(const attention_job *job, size_t row, const float *sums
 }
 
 static void attend(const attention_job *job, stretch own, size_t kv_head, size_t split,
-                   float *space) {
+                   uint8_t *space) {
     size_t last = last_page(job, own.first, own.first + own.count);
     size_t number = next_page(job, first_page(job, own.first, own.first + own.count), split);
     if (number > last) {
         return; /* and no token of the stretch will merge this split */
     }
     const spk_page_layout *layout = &job->layout;
-    spk_queries queries = place_queries(layout, own.count * job->group, space);
+    spk_queries queries =
+        place_queries(layout, own.count * job->group,
+                      (float *)(space + gathered_bytes(job->call->nodes[0], layout)));
     queries.scale = job->call->nodes[0]->parameters.attention.scale;
     queries.window = job->window;
     const float *q = spk_input(job->call, 0);
     for (size_t query = 0; query < queries.count; query++) {
         queries.rows[query] = q + head_row(job, own, kv_head, query) * layout->width;
-        queries.positions[query] = job->positions[own.first + query / job->group];
+        queries.positions[query] = last_place(job, own.first + query / job->group);
         queries.greatest[query] = -FLT_MAX; /* finite, so that an unseen page changes nothing */
     }
+    bool sparse = is_sparse(job, own.first);
     while (number <= last) {
         size_t next = next_page(job, number + 1, split);
-        spk_attend_page(layout, page_of(job, own.first, kv_head, number),
-                        page_of(job, own.first, kv_head, next <= last ? next : number),
+        if (sparse) {
+            gather(job, own.first, kv_head, number, space);
+        }
+        spk_attend_page(layout, sparse ? space : page_of(job, own.first, kv_head, number),
+                        sparse ? space
+                               : page_of(job, own.first, kv_head, next <= last ? next : number),
                         (int32_t)number * SPK_PAGE_TOKENS, &queries);
         number = next;
     }
@@ -238,7 +277,8 @@ static void run_wave(attention_job *job, uint32_t first, uint32_t end) {
     for (uint32_t token = first; token < end;) {
         stretch next = {token++, 1};
         while (token < end && next.count < stretch_tokens(job->group) &&
-               job->table_rows[token] == job->table_rows[next.first]) {
+               job->table_rows[token] == job->table_rows[next.first] &&
+               !is_sparse(job, next.first) && !is_sparse(job, token)) {
             token++;
             next.count++;
         }

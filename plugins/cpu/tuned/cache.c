@@ -71,6 +71,44 @@ void spk_store_position(const spk_page_layout *layout, uint8_t *page, size_t pos
     }
 }
 
+SPK_INLINE void copy_rows(uint8_t *target, const uint8_t *source, size_t rows, size_t stride,
+                          size_t bytes) {
+    for (size_t row = 0; row < rows; row++) {
+        memcpy(target + row * stride, source + row * stride, bytes);
+    }
+}
+
+static size_t key_offset(const spk_page_layout *layout, size_t position) {
+    size_t lane = position % SPK_STRIP_WIDTH;
+    return ((position - lane) * layout->width + lane) * (layout->bytes ? 1 : 2);
+}
+
+void spk_copy_positions(const spk_page_layout *layout, const uint8_t *source, size_t from,
+                        uint8_t *target, size_t to, size_t count) {
+    size_t size = layout->bytes ? 1 : 2;
+    size_t row_bytes = SPK_STRIP_WIDTH * size;
+    size_t bytes = spk_least(count, SPK_STRIP_WIDTH) * size;
+    for (size_t done = 0; done < count; done += SPK_STRIP_WIDTH) {
+        uint8_t *keys = target + key_offset(layout, to + done);
+        const uint8_t *stored = source + key_offset(layout, from + done);
+        /* Blocks of four positions are the usual ones, and become single moves. */
+        if (bytes == 8) {
+            copy_rows(keys, stored, layout->width, row_bytes, 8);
+        } else if (bytes == 4) {
+            copy_rows(keys, stored, layout->width, row_bytes, 4);
+        } else {
+            copy_rows(keys, stored, layout->width, row_bytes, bytes);
+        }
+    }
+    copy_rows(target + layout->values + to * row_bytes, source + layout->values + from * row_bytes,
+              layout->padded_width / SPK_STRIP_WIDTH, SPK_PAGE_TOKENS * row_bytes,
+              count * row_bytes);
+    size_t run_bytes = SPK_PAGE_TOKENS * sizeof(float);
+    copy_rows(target + layout->key_scales + to * sizeof(float),
+              source + layout->key_scales + from * sizeof(float),
+              (layout->size - layout->key_scales) / run_bytes, run_bytes, count * sizeof(float));
+}
+
 /* sums[query] = shrinks[query] * sums[query] + factors[query] times the strip, for a few queries.
  */
 typedef struct strip_job {

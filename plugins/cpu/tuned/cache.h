@@ -34,6 +34,10 @@ spk_page_layout spk_page_layout_of(const spk_tensor *cache);
 void spk_store_position(const spk_page_layout *layout, uint8_t *page, size_t position,
                         const float *key, const float *value);
 
+/* Copies `count` positions, a power of two that divides both `from` and `to`, to another page. */
+void spk_copy_positions(const spk_page_layout *layout, const uint8_t *source, size_t from,
+                        uint8_t *target, size_t to, size_t count);
+
 /* Queries that attend to the same pages, and their softmax so far. */
 typedef struct spk_queries {
     size_t count;

@@ -5,10 +5,14 @@
 void spk_choose_kernels(spk_kernels *kernels) {
     spk_use_reference(kernels);
     kernels->prompt_tokens = 512;
-    kernels->features = SPK_FEATURES_1_1; /* not the reference's, which may know more */
+    /* Not the reference's, which may know more. */
+    kernels->features =
+        SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE | SPK_FEATURE_CONVOLUTIONS;
     spk_use_tuned_packing(kernels);
     spk_use_tuned_matmuls(kernels);
     spk_use_tuned_attention(kernels);
     spk_use_tuned_arithmetic(kernels);
     spk_use_tuned_recurrences(kernels);
+    spk_use_tuned_streams(kernels);
+    spk_use_tuned_indexer(kernels);
 }

@@ -14,9 +14,11 @@ typedef struct window {
     size_t channels; /* of the whole row */
     size_t count;    /* of the task */
     size_t kept;     /* rows of state */
-    const float *x;  /* the sequence's first row */
-    float *taps;     /* [tap][TASK_CHANNELS] */
-    float *before;   /* [kept][TASK_CHANNELS]: the rows before that one */
+    size_t step;     /* rows from one tap to the next */
+    bool linear;
+    const float *x; /* the sequence's first row */
+    float *taps;    /* [tap][TASK_CHANNELS] */
+    float *before;  /* [kept][TASK_CHANNELS]: the rows before that one */
 } window;
 
 /* Rows are counted from the oldest of the state. */
@@ -29,11 +31,11 @@ static void convolve_token(const window *own, size_t token, float *y) {
     for (size_t at = 0; at < own->count; at += SPK_LANES) {
         size_t left = own->count - at;
         spk_floats sum = {0};
-        for (size_t tap = 0; tap <= own->kept; tap++) {
+        for (size_t tap = 0, row = 0; row <= own->kept; tap++, row += own->step) {
             sum = spk_fma(spk_load_some(own->taps + tap * TASK_CHANNELS + at, left),
-                          spk_load_some(window_row(own, token + tap) + at, left), sum);
+                          spk_load_some(window_row(own, token + row) + at, left), sum);
         }
-        spk_store_some(y + at, spk_activate(sum, true), left);
+        spk_store_some(y + at, own->linear ? sum : spk_activate(sum, true), left);
     }
 }
 
@@ -65,7 +67,10 @@ static void convolve_tasks(const void *job, uint32_t first, uint32_t end, uint32
     const float *weights = spk_input(call, 1);
     const int32_t *spans = spk_input(call, 2);
     size_t taps = kernel->columns;
-    window own = {.channels = kernel->rows, .kept = taps - 1};
+    window own = {.channels = kernel->rows,
+                  .kept = call->nodes[0]->inputs[4]->rows,
+                  .step = (size_t)call->nodes[0]->parameters.convolution.gap + 1,
+                  .linear = call->nodes[0]->parameters.convolution.linear};
     own.taps = spk_thread_space(call, thread);
     own.before = own.taps + taps * TASK_CHANNELS;
     for (size_t task = first; task < end; task++) {
@@ -88,8 +93,8 @@ static void convolution(const spk_call *call) {
 }
 
 static spk_workspace convolution_workspace(const spk_node *node) {
-    return (spk_workspace){.per_thread =
-                               sizeof(float) * 2 * TASK_CHANNELS * node->inputs[1]->columns};
+    size_t rows = (size_t)node->inputs[1]->columns + node->inputs[4]->rows;
+    return (spk_workspace){.per_thread = sizeof(float) * TASK_CHANNELS * rows};
 }
 
 /* The columns of a head's state never mix, so it is kept as strips of them, one after another, and

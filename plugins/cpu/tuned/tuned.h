@@ -11,5 +11,7 @@ void spk_use_tuned_matmuls(spk_kernels *kernels);
 void spk_use_tuned_attention(spk_kernels *kernels);
 void spk_use_tuned_arithmetic(spk_kernels *kernels);
 void spk_use_tuned_recurrences(spk_kernels *kernels);
+void spk_use_tuned_streams(spk_kernels *kernels);
+void spk_use_tuned_indexer(spk_kernels *kernels);
 
 #endif

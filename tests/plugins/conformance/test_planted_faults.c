@@ -146,6 +146,26 @@ static void start_at_column_zero(spk_node *node, uint32_t node_count) {
     }
 }
 
+static void attend_densely(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_ATTENTION) {
+        node->inputs[8] = NULL;
+        node->parameters.attention.block = 0;
+    }
+}
+
+static void norm_streams_together(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_RMS_NORM) {
+        node->parameters.rms_norm.run = 0;
+    }
+}
+
+static void activate_always(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->parameters.convolution.linear = 0;
+}
+
 static void saturate_like_f16(const spk_submit *step, float *values, size_t count) {
     (void)step;
     for (size_t index = 0; index < count; index++) {
@@ -222,6 +242,10 @@ static const fault faults[] = {
     {"layer/gpt_oss/0", "gate.", .change_node = ignore_limit},
     {"scale/1", "scale.", .change_node = ignore_cap},
     {"select_columns", "select_columns.", .change_node = start_at_column_zero},
+    {"attention/sparse/i8/0", "attention.", .change_node = attend_densely},
+    {"select_blocks/1", "select_blocks.", .change_node = drop_bias},
+    {"read_streams/0", "rms_norm.", .change_node = norm_streams_together},
+    {"convolution/general/1", "convolution.", .change_node = activate_always},
     {"layer/large/q8_0", "65504, not", .change_results = saturate_like_f16},
     {"matmul/f32/1", "its row is not live", .change_submit = round_count_up},
     {"matmul/q4_k/2", "1.0079 times the reference", .change_results = enlarge_slightly},
