@@ -291,7 +291,8 @@ class Gemma(Shape):
 
     def ends(self, mix: Mix) -> Iterator[Tensor]:
         yield matrix("token_embd", (self.width, self.vocab), mix.high, 0.5)
-        yield norm("output_norm", self.width, 4)
+        # Of either sign, or else the tied head would answer every token with itself.
+        yield Tensor("output_norm.weight", (self.width,), F32, 4)
         turned = self.head_dim // 4  # a global head's other pairs stand still
         divisors = (1.0,) * turned + (1e30,) * (self.head_dim - turned)
         yield Tensor("rope_freqs.weight", (self.head_dim,), F32, 0, values=divisors)

@@ -81,17 +81,33 @@ def test_fp4_tensor_cores_that_answer_wrongly_are_not_used(probe):
     assert "wide" in kernels(text) and "split terms" not in kernels(text)
 
 
-def test_a_norm_without_a_kernel_takes_large_weights_on_a_large_stream(cli, build, tmp_path):
+@pytest.fixture
+def agrees(cli, build, tmp_path):
+    """Whether a model's reply is the reference's."""
+
+    def compare(model, prompt):
+        path = tiny.write_gguf(model, tmp_path / "model.gguf")
+        emulated, reference = (
+            cli.greedy(path, "--raw", "-p", prompt, "-n", 4, "-c", 128, "--plugin", plugin)
+            for plugin in (build / "tests/plugins/cuda/cuda-emulated.so", "cpu-generic")
+        )
+        return emulated["tokens"] == reference["tokens"]
+
+    return compare
+
+
+def test_a_norm_without_a_kernel_takes_large_weights_on_a_large_stream(agrees):
     """Each is within an operand's range, and their product is not."""
     model = tiny.build("qwen3", hidden_size=64, num_hidden_layers=1)
     model.weights["model.embed_tokens.weight"][:, 5] = 2.0**18
     model.weights["model.layers.0.post_attention_layernorm.weight"][5] = 64
-    path = tiny.write_gguf(model, tmp_path / "model.gguf")
-    tokens = [
-        cli.greedy(path, "--raw", "-p", "ab", "-n", 2, "-c", 64, "--plugin", plugin)["tokens"]
-        for plugin in (build / "tests/plugins/cuda/cuda-emulated.so", "cpu-generic")
-    ]
-    assert tokens[0] == tokens[1]
+    assert agrees(model, "ab")
+
+
+def test_a_prompt_that_fills_the_gpu_has_its_heads_stored_in_fours(agrees):
+    heads = {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 32}
+    model = tiny.build("qwen3", hidden_size=64, num_hidden_layers=1, **heads)
+    assert agrees(model, "the quick brown fox jumps over a lazy dog, " * 2)
 
 
 ATTENTION = "narrow, store heads, attend split, merge splits, narrow"
