@@ -3,6 +3,7 @@
 
 #include <stdalign.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -91,10 +92,34 @@ char *spk_arena_format(spk_arena *arena, const char *format, ...) {
 }
 
 void spk_arena_free(spk_arena *arena) {
-    while (arena->blocks) {
-        struct spk_arena_block *next = arena->blocks->next;
-        free(arena->blocks);
-        arena->blocks = next;
+    spk_arena_rewind(arena, (spk_arena_position){0});
+}
+
+spk_arena_position spk_arena_tell(const spk_arena *arena) {
+    struct spk_arena_block *block = arena->blocks;
+    return block ? (spk_arena_position){block, block->next, block->used} : (spk_arena_position){0};
+}
+
+static void truncate_block(struct spk_arena_block *block, size_t used) {
+    ASAN_UNPOISON_MEMORY_REGION(block->data + used, block->used - used);
+    memset(block->data + used, 0, block->used - used);
+    ASAN_POISON_MEMORY_REGION(block->data + used, block->used - used);
+    block->used = used;
+}
+
+void spk_arena_rewind(spk_arena *arena, spk_arena_position position) {
+    /* After a block that is nearly full the newest stays, or a loop would remake it every time. */
+    bool crowded = position.block && position.block->capacity - position.used < BLOCK_BYTES / 4;
+    const struct spk_arena_block *spare = crowded ? arena->blocks : NULL;
+    for (struct spk_arena_block **link = &arena->blocks; *link != position.older;) {
+        struct spk_arena_block *block = *link;
+        if (block == position.block || block == spare) {
+            truncate_block(block, block == position.block ? position.used : 0);
+            link = &block->next;
+        } else {
+            *link = block->next;
+            arena->total -= block->capacity;
+            free(block);
+        }
     }
-    arena->total = 0;
 }

@@ -17,4 +17,14 @@ char *spk_arena_format(spk_arena *arena, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 void spk_arena_free(spk_arena *arena);
 
+typedef struct spk_arena_position {
+    struct spk_arena_block *block;
+    struct spk_arena_block *older;
+    size_t used;
+} spk_arena_position;
+
+spk_arena_position spk_arena_tell(const spk_arena *arena);
+/* Frees what was allocated since. Later positions are then void. */
+void spk_arena_rewind(spk_arena *arena, spk_arena_position position);
+
 #endif

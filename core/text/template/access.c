@@ -112,6 +112,11 @@ jinja_value jinja_slice(jinja_run *run, jinja_value value, const jinja_value bou
         return jinja_wrap(run, kind, (jinja_list){.items = items.items + start, .count = length});
     }
     jinja_list picked = {0};
+    if (value.kind != JINJA_STRING) {
+        size_t most = (size_t)SPK_MAX((stop - start) / step + 1, 0);
+        picked.items = jinja_allocate(run, most, sizeof *picked.items);
+        picked.capacity = picked.items ? most : 0;
+    }
     jinja_text text = JINJA_EMPTY;
     for (int64_t index = start;
          (step < 0 ? index > stop : index < stop) && (size_t)index < items.count; index += step) {

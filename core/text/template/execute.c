@@ -23,6 +23,17 @@ static void unpack(jinja_run *run, jinja_scope *scope, const jinja_node *targets
     }
 }
 
+/* A namespace carries its values out of the loops that set them. */
+static void set_attribute(jinja_run *run, jinja_list *pairs, jinja_text name, jinja_value value) {
+    const jinja_value *items = pairs->items;
+    jinja_store(run, pairs, jinja_string(name), value);
+    if (pairs->items != items || value.kind > JINJA_STRING) {
+        jinja_keep(run, run->turns);
+    } else if (value.kind == JINJA_STRING || value.kind == JINJA_UNDEFINED) {
+        jinja_keep_text(run, value.text);
+    }
+}
+
 void jinja_assign(jinja_run *run, jinja_scope *scope, const jinja_node *target, jinja_value value) {
     if (!jinja_enter(run)) {
         return;
@@ -34,7 +45,7 @@ void jinja_assign(jinja_run *run, jinja_scope *scope, const jinja_node *target, 
     } else {
         jinja_value owner = jinja_evaluate(run, scope, target->parts[0]);
         if (owner.kind == JINJA_NAMESPACE) {
-            jinja_store(run, owner.list, jinja_string(target->name), value);
+            set_attribute(run, owner.list, target->name, value);
         } else {
             jinja_refuse(run, owner, "a namespace to assign to");
         }
@@ -116,7 +127,9 @@ static jinja_value close_over(jinja_scope *scope, const jinja_node *macro) {
 /* A macro often prints only a message's content, which is then not copied. */
 static void print(jinja_run *run, jinja_text *out, jinja_value value) {
     jinja_text text = jinja_str(run, value);
-    if (out->length > 0 || out->buffer) {
+    if (!out) {
+        jinja_emit(run, text);
+    } else if (out->length > 0 || out->buffer) {
         jinja_append(run, out, text);
     } else {
         text.markup = out->markup;

@@ -25,6 +25,7 @@ static jinja_value *find_integers(jinja_run *run, int64_t start, int64_t step, u
         size_t half = 2 * needed;
         run->integers = make_integers(run, -(int64_t)half, 1, 2 * half);
         run->integer_count = run->integers ? half : 0;
+        jinja_keep(run, run->turns);
         for (size_t index = 0; index < run->integer_count; index++) {
             run->integers[index].integer = (int64_t)(half - 1 - index);
         }

@@ -23,7 +23,7 @@ jinja_value jinja_evaluate(jinja_run *run, jinja_scope *scope, const jinja_node 
 jinja_value jinja_evaluate_call(jinja_run *run, jinja_scope *scope, const jinja_node *node,
                                 jinja_value caller);
 
-/* execute.c. A scope is NULL if the run has failed. */
+/* execute.c. A scope is NULL if the run has failed. An `out` of NULL is the run's rendering. */
 jinja_scope *jinja_scope_open(jinja_run *run, jinja_scope *parent);
 void jinja_assign(jinja_run *run, jinja_scope *scope, const jinja_node *target, jinja_value value);
 jinja_flow jinja_execute(jinja_run *run, jinja_scope *scope, const jinja_node *statements,

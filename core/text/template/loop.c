@@ -18,13 +18,31 @@ typedef struct jinja_loop {
 static bool reaches(jinja_run *run, jinja_loop *loop, size_t index) {
     while (loop->items.count <= index && loop->tried < loop->source.count &&
            run->status == SPK_OK) {
+        size_t room = loop->items.capacity + loop->trial->variables.capacity;
         jinja_value item = loop->source.items[loop->tried++];
         jinja_assign(run, loop->trial, loop->node->parts[0], item);
         if (jinja_truth(jinja_evaluate(run, loop->trial, loop->node->parts[2]))) {
             jinja_push(run, &loop->items, item);
         }
+        if (loop->items.capacity + loop->trial->variables.capacity != room) {
+            jinja_keep(run, run->turns);
+        }
     }
     return index < loop->items.count;
+}
+
+/* Runs the body for one item; a break if there is no such item. */
+static jinja_flow run_turn(jinja_run *run, jinja_scope *scope, jinja_loop *loop, size_t index,
+                           jinja_text *out) {
+    if (!reaches(run, loop, index) || !jinja_spend(run, 1)) {
+        return JINJA_BREAK;
+    }
+    loop->index = index;
+    scope->variables.count = 0;
+    jinja_store(run, &scope->variables, jinja_string(jinja_borrow("loop")),
+                (jinja_value){.kind = JINJA_LOOP, .loop = loop});
+    jinja_assign(run, scope, loop->node->parts[0], loop->items.items[index]);
+    return jinja_execute(run, scope, loop->node->parts[3], out);
 }
 
 static jinja_flow run_loop(jinja_run *run, jinja_scope *outer, const jinja_node *node,
@@ -45,14 +63,14 @@ static jinja_flow run_loop(jinja_run *run, jinja_scope *outer, const jinja_node 
     /* Jinja runs `else` unless some turn has come to the end of the body. */
     bool completed = false;
     jinja_flow flow = JINJA_ONWARD;
-    for (size_t index = 0; flow != JINJA_BREAK && reaches(run, loop, index) && jinja_spend(run, 1);
-         index++) {
-        loop->index = index;
-        scope->variables.count = 0;
-        jinja_store(run, &scope->variables, jinja_string(jinja_borrow("loop")),
-                    (jinja_value){.kind = JINJA_LOOP, .loop = loop});
-        jinja_assign(run, scope, node->parts[0], loop->items.items[index]);
-        flow = jinja_execute(run, scope, node->parts[3], out);
+    for (size_t index = 0; flow != JINJA_BREAK; index++) {
+        const char *written = out ? out->data : NULL;
+        jinja_turn turn = jinja_turn_begin(run);
+        flow = run_turn(run, scope, loop, index, out);
+        /* Output that has moved may now lie in the turn's memory. */
+        if ((!out || out->data == written) && jinja_turn_end(run, turn)) {
+            scope->variables = (jinja_list){0};
+        }
         completed |= flow == JINJA_ONWARD;
     }
     scope->variables.count = 0;
@@ -115,6 +133,7 @@ static jinja_value changed(jinja_run *run, const jinja_call *call) {
     }
     jinja_value before = call->self.loop->watched;
     call->self.loop->watched = jinja_wrap(run, JINJA_TUPLE, values);
+    jinja_keep(run, run->turns);
     return jinja_boolean(!jinja_equal(run, before, call->self.loop->watched));
 }
 

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #define BYTES_A_STEP 16
+#define FREED_BYTES_A_STEP 64
 
 void jinja_stop(jinja_run *run, spk_status status, const char *format, ...) {
     if (run->status != SPK_OK) {
@@ -72,4 +73,23 @@ void *jinja_allocate(jinja_run *run, size_t count, size_t item_size) {
         run->status = spk_fail_memory(run->error, "a template");
     }
     return memory;
+}
+
+jinja_turn jinja_turn_begin(jinja_run *run) {
+    return (jinja_turn){spk_arena_tell(&run->arena), ++run->turns};
+}
+
+bool jinja_turn_end(jinja_run *run, jinja_turn turn) {
+    if (turn.number <= run->kept_turns) {
+        return false;
+    }
+    size_t before = run->arena.total;
+    spk_arena_rewind(&run->arena, turn.start);
+    /* The limit on memory does not bound the time spent on memory that is given back. */
+    jinja_spend(run, (before - run->arena.total) / FREED_BYTES_A_STEP);
+    return true;
+}
+
+void jinja_keep(jinja_run *run, uint32_t turns) {
+    run->kept_turns = SPK_MAX(run->kept_turns, turns);
 }

@@ -19,7 +19,9 @@ typedef struct jinja_run {
     uint64_t extra_steps;         /* allowed beyond the limit */
     struct jinja_value *integers; /* for ranges: from integer_count - 1 down to 0, and up again */
     size_t integer_count;
-    size_t imported; /* bytes of the variables' strings */
+    uint32_t turns;      /* of all loops, begun so far; the first is number 1 */
+    uint32_t kept_turns; /* those up to this number do not free their memory */
+    spk_rendering *rendering;
 } jinja_run;
 
 void jinja_stop(jinja_run *run, spk_status status, const char *format, ...)
@@ -34,5 +36,17 @@ bool jinja_scan(jinja_run *run, size_t bytes);
 bool jinja_enter(jinja_run *run);
 void jinja_leave(jinja_run *run);
 void *jinja_allocate(jinja_run *run, size_t count, size_t item_size);
+
+/* What one turn of a loop allocates is freed when it ends. So whoever makes an older object point
+ * to newer memory must call jinja_keep, with the run's `turns` at or after that allocation. */
+typedef struct jinja_turn {
+    spk_arena_position start;
+    uint32_t number;
+} jinja_turn;
+
+jinja_turn jinja_turn_begin(jinja_run *run);
+/* Whether its memory was freed. */
+bool jinja_turn_end(jinja_run *run, jinja_turn turn);
+void jinja_keep(jinja_run *run, uint32_t turns);
 
 #endif

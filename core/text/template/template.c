@@ -81,7 +81,6 @@ static jinja_value import_string(jinja_run *run, const char *data, size_t length
                    SPK_TEMPLATE_TEXT_LIMIT >> 20);
         return JINJA_NOTHING;
     }
-    run->imported += length;
     return jinja_string((jinja_text){.data = data, .length = (uint32_t)length, .mark = mark});
 }
 
@@ -150,36 +149,24 @@ static jinja_value import(jinja_run *run, const json_t *json, origin from) {
     return jinja_wrap(run, json_is_object(json) ? JINJA_DICT : JINJA_LIST, items);
 }
 
-static spk_status export(jinja_text text, spk_rendering *rendering, spk_error *error) {
-    spk_bytes_append(&rendering->marks, text.data, text.length);
-    SPK_TRY(spk_bytes_check(&rendering->marks, "a template's output", error));
-    for (size_t offset = 0; offset < text.length; offset++) {
-        rendering->marks.data[offset] = jinja_mark(text, offset);
-    }
-    spk_bytes_append(&rendering->text, text.data, text.length);
-    return spk_bytes_check(&rendering->text, "a template's output", error);
-}
-
 spk_status spk_template_render(const spk_template *compiled, const spk_template_input *input,
                                spk_rendering *rendering, spk_error *error) {
     *rendering = (spk_rendering){0};
-    jinja_run run = {
-        .error = error, .fault = SPK_ERROR_ARGUMENT, .extra_steps = input->extra_steps};
+    jinja_run run = {.error = error,
+                     .fault = SPK_ERROR_ARGUMENT,
+                     .extra_steps = input->extra_steps,
+                     .rendering = rendering};
     jinja_scope *given = jinja_scope_open(&run, NULL);
-    jinja_text out = JINJA_EMPTY;
     if (given) {
         import_members(&run, input->trusted, (origin){0, input}, &given->variables);
         import_members(&run, input->request, (origin){SPK_TEXT_LITERAL, input}, &given->variables);
-        /* Most of the output is the request's text, and would be copied again as it grew. */
-        jinja_reserve(&run, &out, SPK_MIN(2 * run.imported, SPK_TEMPLATE_TEXT_LIMIT));
-        jinja_execute(&run, jinja_scope_open(&run, given), compiled->statements, &out);
+        jinja_execute(&run, jinja_scope_open(&run, given), compiled->statements, NULL);
     }
-    spk_status status = run.status == SPK_OK ? export(out, rendering, error) : run.status;
     spk_arena_free(&run.arena);
-    if (status != SPK_OK) {
+    if (run.status != SPK_OK) {
         spk_rendering_free(rendering);
     }
-    return status;
+    return run.status;
 }
 
 void spk_rendering_free(spk_rendering *rendering) {

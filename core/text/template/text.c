@@ -1,6 +1,8 @@
 /* Strings that know what came from the request. */
 #include "core/text/template/text.h"
 
+#include "support/fail.h"
+
 #include <string.h>
 #include <utf8proc.h>
 
@@ -11,6 +13,7 @@
 struct jinja_buffer {
     uint32_t used;
     uint32_t capacity;
+    uint32_t turns; /* the run's, when it was allocated */
     char data[];
 };
 
@@ -65,10 +68,33 @@ static void check_length(jinja_run *run, size_t length) {
     }
 }
 
-bool jinja_reserve(jinja_run *run, jinja_text *text, size_t capacity) {
+void jinja_keep_text(jinja_run *run, jinja_text text) {
+    jinja_keep(run, text.buffer ? text.buffer->turns : 0);
+}
+
+void jinja_emit(jinja_run *run, jinja_text text) {
+    spk_rendering *out = run->rendering;
+    size_t start = out->text.length;
+    check_length(run, start + text.length);
+    if (!jinja_scan(run, text.length) || text.length == 0) {
+        return;
+    }
+    spk_bytes_append(&out->text, text.data, text.length);
+    spk_bytes_append(&out->marks, text.data + (text.buffer ? text.buffer->capacity : 0),
+                     text.length);
+    if (out->text.failed || out->marks.failed) {
+        run->status = spk_fail_memory(run->error, "a template's output");
+    } else if (!text.buffer) {
+        memset(out->marks.data + start, text.mark, text.length);
+    }
+}
+
+/* Moves the text to a buffer with room for so many bytes in all; false if the run has failed. */
+static bool reserve(jinja_run *run, jinja_text *text, size_t capacity) {
     struct jinja_buffer *buffer = jinja_allocate(run, 1, sizeof *buffer + 2 * capacity);
     if (buffer) {
         buffer->capacity = (uint32_t)capacity;
+        buffer->turns = run->turns;
         copy_in(buffer, *text);
         text->buffer = buffer;
         text->data = buffer->data;
@@ -85,11 +111,11 @@ void jinja_append(jinja_run *run, jinja_text *text, jinja_text more) {
     const struct jinja_buffer *buffer = text->buffer;
     if (!buffer || text->data + text->length != buffer->data + buffer->used ||
         buffer->capacity - buffer->used < more.length) {
-        /* The old buffer stays until the run ends, so a large one is outgrown seldom. Its spare
+        /* The old buffer may stay until the run ends, so a large one is outgrown seldom. Its spare
          * room costs nothing until it is written. */
         size_t spare = text->length < LARGE_TEXT ? text->length / 2 : 3 * (size_t)text->length;
         size_t capacity = length + SPK_MAX(spare, length / 16) + 28;
-        if (!jinja_reserve(run, text, SPK_MIN(capacity, SPK_TEMPLATE_TEXT_LIMIT))) {
+        if (!reserve(run, text, SPK_MIN(capacity, SPK_TEMPLATE_TEXT_LIMIT))) {
             return;
         }
     }

@@ -33,8 +33,10 @@ bool jinja_spells(jinja_text text, const char *word);
 /* Whether it is one of `words`, which single spaces part. */
 bool jinja_among(jinja_text text, const char *words);
 
-/* Moves the text to a buffer with room for so many bytes in all; false if the run has failed. */
-bool jinja_reserve(jinja_run *run, jinja_text *text, size_t capacity);
+/* Lets the text outlive the turns of loops that are running. */
+void jinja_keep_text(jinja_run *run, jinja_text text);
+/* Appends to the run's rendering. */
+void jinja_emit(jinja_run *run, jinja_text text);
 void jinja_append(jinja_run *run, jinja_text *text, jinja_text more);
 void jinja_append_word(jinja_run *run, jinja_text *text, const char *word, char mark);
 void jinja_append_code(jinja_run *run, jinja_text *text, int32_t code, char mark);

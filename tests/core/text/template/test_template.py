@@ -307,6 +307,40 @@ def test_appending_in_a_loop_stays_within_the_limits(render, start, piece):
     assert render(source)["text"] == "200000"
 
 
+def test_a_loop_frees_what_each_turn_made(render):
+    source = (
+        "{% set ns = namespace(n=0, s='') %}{% set big = 'a' * 1000000 %}"
+        "{% for i in range(400) %}{% set made = 'b' + big %}"  # 800 MB with the marks
+        "{% set ns.n = ns.n + (made is string) %}{% set ns.s = ns.s + 'c' %}{% endfor %}"
+        "{{ ns.n }} {{ ns.s | length }}"
+    )
+    assert render(source)["text"] == "400 400"
+
+
+OUTLIVING = {
+    "string": "{% for i in n %}{% set ns.x = s ~ i %}{% endfor %}",
+    "inner string": "{% for i in n %}{% set t = s ~ i %}{% for j in n %}"
+    "{% set ns.x = t[j:] %}{% endfor %}{% endfor %}",
+    "list": "{% for i in n %}{% set ns.x = [ns.x, i] %}{% endfor %}",
+    "name": "{% for i in n %}{% set ns.y = i %}{% set ns.z = i %}{% endfor %}{{ ns.y + ns.z }}",
+    "macro": "{% for i in n %}{% macro f() %}a{% endmacro %}{% set ns.f = f %}{% endfor %}"
+    "{{ ns.f() }}",
+    "output": "{% set ns.x %}{% for i in range(99) %}{{ s ~ i }}{% endfor %}{% endset %}",
+    "condition": "{% for i in range(99) if i % 3 %}{{ [loop.last, loop.previtem] | join }}"
+    "{% endfor %}",
+    "outer length": "{% for i in range(9) if i %}{% set o = loop %}{% for j in n %}"
+    "{{ o.length }}{% endfor %}{{ i }}{% endfor %}",
+    "changed": "{% for i in [1, 1, 2, 2] %}{{ loop.changed(s ~ i) }}{% endfor %}",
+    "range": "{% for i in n %}{{ range(i * 9) | list }}{% endfor %}",
+}
+
+
+@pytest.mark.parametrize("name", OUTLIVING)
+def test_what_leaves_a_turn_outlives_it(render, name):
+    source = "{% set ns = namespace(x=0) %}" + OUTLIVING[name] + "{{ '-' * 999 }}{{ ns.x }}"
+    assert render(source)["text"] == reference(source, VARIABLES)
+
+
 @pytest.mark.parametrize(
     ("expression", "literal"),
     [
