@@ -234,6 +234,46 @@ spk_status spk_merger_encode(spk_merger *merger, spk_string word, spk_token_list
     return SPK_OK;
 }
 
+/* For each character of the alphabet, the characters of the longest token that has it. */
+static void find_longest(const spk_vocabulary *vocabulary, size_t longest[SPK_ALPHABET_END]) {
+    for (uint32_t id = 0; id < vocabulary->size; id++) {
+        spk_string text = vocabulary->tokens[id].spelling;
+        size_t count = 0;
+        for (size_t at = 0; at < text.length; count++) {
+            at += spk_character_first(text.data + at, text.length - at).length;
+        }
+        for (size_t at = 0; at < text.length;) {
+            spk_character character = spk_character_first(text.data + at, text.length - at);
+            if (character.point >= 0 && character.point < SPK_ALPHABET_END) {
+                longest[character.point] = SPK_MAX(longest[character.point], count);
+            }
+            at += character.length;
+        }
+    }
+}
+
+/* A byte whose longest token has N bytes makes up at least 1/N of the token that it ends in. */
+spk_status spk_merger_check_limit(const spk_merger *merger, spk_string word,
+                                  const spk_token_list *tokens, spk_error *error) {
+    if (tokens->limit == 0 || word.length <= tokens->limit) {
+        return SPK_OK;
+    }
+    size_t longest[SPK_ALPHABET_END] = {0};
+    find_longest(merger->vocabulary, longest);
+    size_t counts[UINT8_MAX + 1] = {0};
+    for (size_t at = 0; at < word.length; at++) {
+        counts[(uint8_t)word.data[at]]++;
+    }
+    spk_token_list least = *tokens;
+    for (size_t byte = 0; byte < SPK_COUNT(counts); byte++) {
+        int32_t point = spk_alphabet_point((uint8_t)byte);
+        if (merger->vocabulary->character_ids[point] >= 0 && longest[point] > 0) {
+            least.count += counts[byte] / longest[point];
+        }
+    }
+    return spk_token_list_check_limit(&least, error);
+}
+
 void spk_merger_free(spk_merger *merger) {
     free(merger->symbols);
     free(merger->queue);

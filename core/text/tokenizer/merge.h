@@ -20,6 +20,10 @@ typedef struct spk_merger {
 /* Its memory does not grow with the word. */
 spk_status spk_merger_encode(spk_merger *merger, spk_string word, spk_token_list *tokens,
                              spk_error *error);
+/* For a word of byte-level BPE, before it is spelled in the alphabet: fails if its tokens are sure
+ * to pass the list's limit. */
+spk_status spk_merger_check_limit(const spk_merger *merger, spk_string word,
+                                  const spk_token_list *tokens, spk_error *error);
 void spk_merger_free(spk_merger *merger);
 
 #endif

@@ -20,13 +20,18 @@ typedef struct rewriting {
 
 static void keep(const rewriting *work, size_t start, size_t end) {
     spk_bytes_append(&work->draft->data, work->source.data + start, end - start);
-    spk_bytes_append(&work->draft->marks, work->source.marks + start, end - start);
+    if (!work->workspace->drops_marks) {
+        spk_bytes_append(&work->draft->marks, work->source.marks + start, end - start);
+    }
 }
 
 /* Writes text in place of some of the source. It is a user's if any of that was. */
 static void substitute(const rewriting *work, spk_span old, const char *text, size_t length) {
     spk_bytes *marks = &work->draft->marks;
     spk_bytes_append(&work->draft->data, text, length);
+    if (work->workspace->drops_marks) {
+        return;
+    }
     spk_bytes_append(marks, text, length);
     if (length > 0 && !marks->failed) {
         int marked = 0;
@@ -234,7 +239,8 @@ spk_status spk_normalize(const spk_steps *normalizer, spk_workspace *workspace,
         SPK_TRY(check_length(&work, error));
         SPK_TRY(spk_bytes_check(&draft->data, "the normalized text", error));
         SPK_TRY(spk_bytes_check(&draft->marks, "the normalized text", error));
-        *text = (spk_marked_text){spk_bytes_text(&draft->data), spk_bytes_text(&draft->marks),
+        const spk_bytes *marks = workspace->drops_marks ? &draft->data : &draft->marks;
+        *text = (spk_marked_text){spk_bytes_text(&draft->data), spk_bytes_text(marks),
                                   draft->data.length};
     }
     return SPK_OK;

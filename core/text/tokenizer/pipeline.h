@@ -76,6 +76,7 @@ typedef struct spk_workspace {
     spk_bytes words[SPK_STEP_LIMIT]; /* what each of the splitter's steps wrote */
     int32_t *points;
     size_t point_capacity;
+    bool drops_marks; /* nothing reads those of the normal form, so any bytes serve */
 } spk_workspace;
 
 void spk_workspace_free(spk_workspace *workspace);

@@ -98,6 +98,9 @@ static spk_status run(stage *current, spk_error *error) {
     spk_bytes *out = &workspace->words[current->index];
     spk_bytes_truncate(out, 0);
     if (step->kind == SPK_STEP_ALPHABET) {
+        if (current->index + 1 == current->steps->count) {
+            SPK_TRY(spk_merger_check_limit(&workspace->merger, text, current->tokens, error));
+        }
         spell_in_alphabet(text, out);
     } else if (step->kind == SPK_STEP_MARK_SPACES) {
         mark_spaces(text, step->text, out);

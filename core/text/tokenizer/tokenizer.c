@@ -97,7 +97,7 @@ static void mark_ends(spk_tokenizer *tokenizer) {
 }
 
 static spk_status index_added_tokens(spk_tokenizer *tokenizer, spk_error *error) {
-    spk_workspace workspace = {0};
+    spk_workspace workspace = {.drops_marks = true};
     spk_status status = SPK_OK;
     for (uint32_t id = 0; id < tokenizer->vocabulary.size && status == SPK_OK; id++) {
         const spk_vocabulary_entry *token = &tokenizer->vocabulary.tokens[id];
@@ -179,7 +179,8 @@ spk_status spk_tokenizer_encode_marked(const spk_tokenizer *tokenizer, const cha
                         length, spk_label_size(SPK_TEXT_LIMIT).text);
     }
     size_t count_before = tokens->count;
-    spk_workspace workspace = {.merger.vocabulary = &tokenizer->vocabulary};
+    spk_workspace workspace = {.merger.vocabulary = &tokenizer->vocabulary,
+                               .drops_marks = !tokenizer->added[1].edges.slots};
     spk_status status = encode(tokenizer, &workspace, (spk_marked_text){text, marks, length}, false,
                                true, tokens, error);
     if (status != SPK_OK) {

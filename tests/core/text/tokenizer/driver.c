@@ -72,7 +72,7 @@ static spk_status encode(const spk_tokenizer *tokenizer, const json_t *item, spk
         spans[count].start = (size_t)json_integer_value(json_array_get(bounds, 2 * count));
         spans[count].end = (size_t)json_integer_value(json_array_get(bounds, 2 * count + 1));
     }
-    spk_token_list tokens = {0};
+    spk_token_list tokens = {.limit = (size_t)spk_json_get_number(item, "limit", 0)};
     spk_status status =
         spk_tokenizer_encode(tokenizer, text.data, text.length, spans, count, &tokens, error);
     for (size_t at = 0; at < tokens.count; at++) {

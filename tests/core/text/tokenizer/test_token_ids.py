@@ -213,3 +213,16 @@ def test_a_megabyte_without_a_break(driver, tmp_path, family):
     texts = [unit * (2**20 // len(unit.encode())) + "x" for unit in units]
     for text, ids in zip(texts, driver.encode(path, texts), strict=True):
         assert sum(len(pieces[at]) for at in ids) == len(text.encode()) + (family == "default")
+
+
+@pytest.mark.parametrize("unit", [" ", "the", "語", "\U0001d160"])
+def test_a_long_word_is_refused_only_past_the_limit(driver, tmp_path, unit):
+    content = FAMILIES["qwen2"]()
+    folder = rig.write_folder(tmp_path / "model", content)
+    texts = [unit * 4096]
+    expected = rig.reference_ids(content, texts, False)
+    count = len(expected[0])
+    assert driver.encode(folder, texts, limit=count) == expected
+    for limit in (count - 1, 10):
+        with pytest.raises(AssertionError, match=f"more than {limit} tokens"):
+            driver.encode(folder, texts, limit=limit)

@@ -187,9 +187,11 @@ class Driver:
         assert result.returncode == status, result.stderr
         return result
 
-    def encode(self, model, texts, literal=()):
+    def encode(self, model, texts, literal=(), limit=0):
         data = [text.encode() if isinstance(text, str) else text for text in texts]
-        items = [{"bytes": text.decode("latin-1"), "literal": literal} for text in data]
+        items = [
+            {"bytes": text.decode("latin-1"), "literal": literal, "limit": limit} for text in data
+        ]
         self.request.write_text(json.dumps({"texts": items}))
         return json.loads(self.run(model, self.request).stdout)
 
