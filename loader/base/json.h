@@ -15,7 +15,8 @@
 #define SPK_JSON_FINITE 0x20000
 
 /* Takes all valid JSON, and the NaN and Infinity that Python writes. A lone surrogate reads as
- * U+FFFD, and strings and keys may hold NULs. Items of a list may be shared: change none in place.
+ * U+FFFD, and strings and keys may hold NULs. Equal strings and integers may be one value:
+ * change none in place.
  *
  * `flags` are JSON_DECODE_ANY and JSON_DISABLE_EOF_CHECK, as for json_loadb, and the two above.
  * A lack of memory is an error. Bad syntax is not: it leaves `value` NULL, and fills the text, line
@@ -26,6 +27,7 @@ spk_status spk_json_parse(const char *text, size_t length, size_t flags, json_t 
 typedef struct spk_json_cost {
     size_t bytes; /* of memory, for the values */
     size_t depth;
+    size_t items; /* of lists and objects, less the first of each */
 } spk_json_cost;
 
 /* What parsing a text would cost, found without allocating. */

@@ -16,6 +16,9 @@
 /* Far into a list, equal small integers are one value, so that a token id costs only its place. */
 #define SHARED_INTEGERS (1 << 18)
 #define SHARED_FROM_INDEX 1024
+/* So are short strings that recur, such as a conversation's roles. */
+#define RECENT_STRINGS 256
+#define SHORT_STRING 32
 
 typedef struct reader {
     const char *next;
@@ -26,6 +29,7 @@ typedef struct reader {
     const char *fault; /* a failure without one is a lack of memory */
     spk_bytes scratch;
     json_t **shared;
+    json_t *recent[RECENT_STRINGS]; /* by hash */
 } reader;
 
 static json_t *read_value(reader *in, bool shares);
@@ -137,6 +141,23 @@ static json_t *make_integer(reader *in, long long integer, bool shares) {
     return json_incref(in->shared[integer]);
 }
 
+static json_t *make_string(reader *in, const char *text, size_t length) {
+    if (length > SHORT_STRING) {
+        return json_stringn_nocheck(text, length);
+    }
+    size_t hash = 0;
+    for (size_t i = 0; i < length; i++) {
+        hash = hash * 31 + (unsigned char)text[i];
+    }
+    json_t **held = &in->recent[hash % RECENT_STRINGS];
+    if (!*held || json_string_length(*held) != length ||
+        memcmp(json_string_value(*held), text, length) != 0) {
+        json_decref(*held);
+        *held = json_stringn_nocheck(text, length);
+    }
+    return json_incref(*held);
+}
+
 static bool take_number(reader *in, bool *whole) {
     *whole = false;
     if (!in->finite && (take(in, "NaN") || take(in, "Infinity") || take(in, "-Infinity"))) {
@@ -177,8 +198,8 @@ static json_t *read_scalar(reader *in, bool shares) {
     json_t *value = NULL;
     bool whole = false;
     if (take_quote(in)) {
-        value = read_text(in) ? json_stringn_nocheck(spk_bytes_text(&in->scratch) + base,
-                                                     in->scratch.length - base)
+        value = read_text(in) ? make_string(in, spk_bytes_text(&in->scratch) + base,
+                                            in->scratch.length - base)
                               : NULL;
     } else if (take(in, "true") || take(in, "false") || take(in, "null")) {
         value = *start == 'n' ? json_null() : json_boolean(*start == 't');
@@ -283,6 +304,9 @@ spk_status spk_json_parse(const char *text, size_t length, size_t flags, json_t 
         json_decref(in.shared[i]);
     }
     free(in.shared);
+    for (size_t i = 0; i < RECENT_STRINGS; i++) {
+        json_decref(in.recent[i]);
+    }
     spk_bytes_free(&in.scratch);
     return *value || in.fault ? SPK_OK : spk_fail_memory(error, "a JSON text");
 }
@@ -346,6 +370,7 @@ spk_json_cost spk_json_measure(const char *text, size_t length) {
             cost.depth += ++in.depth > cost.depth;
         } else {
             cost.bytes += byte == ',' ? PLACE_BYTES : 0;
+            cost.items += byte == ',';
             in.depth -= (byte == '}' || byte == ']') && in.depth > 0;
         }
     }

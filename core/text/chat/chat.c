@@ -176,16 +176,16 @@ static spk_status add_variables(const spk_chat_format *format, json_t *given, js
 
 /* The request's own variables come before its reasoning_effort, and that before the defaults. */
 static spk_status fill_variables(const spk_chat_format *format, const variant *entry,
-                                 const json_t *request, json_t *defaults, json_t *variables,
-                                 spk_error *error) {
+                                 const json_t *request, const spk_chat_options *options,
+                                 json_t *variables, spk_error *error) {
     const spk_chat_capabilities *capabilities = &entry->capabilities;
     const json_t *prompted = json_object_get(request, "add_generation_prompt");
     if (prompted && !json_is_null(prompted) && !json_is_boolean(prompted)) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "add_generation_prompt must be true or false.");
     }
     json_t *messages = json_object_get(variables, "messages");
-    SPK_TRY(spk_conversation_shape(json_object_get(request, "messages"), entry->compiled,
-                                   capabilities, messages, error));
+    SPK_TRY(spk_conversation_shape(json_object_get(request, "messages"), options->consumes_messages,
+                                   entry->compiled, capabilities, messages, error));
     SPK_TRY(capabilities->wants_parts ? spk_conversation_make_parts(messages, error) : SPK_OK);
     const json_t *tools = json_object_get(request, "tools");
     SPK_TRY(check_tools(tools, capabilities, error));
@@ -193,7 +193,7 @@ static spk_status fill_variables(const spk_chat_format *format, const variant *e
         SPK_TRY(spk_message_put(variables, "tools", json_array(), error));
         SPK_TRY(describe_tools(tools, json_object_get(variables, "tools"), error));
     }
-    SPK_TRY(add_variables(format, defaults, variables, error));
+    SPK_TRY(add_variables(format, options->variables, variables, error));
     SPK_TRY(spk_effort_apply(entry->compiled, &capabilities->effort,
                              json_object_get(request, "reasoning_effort"), variables, error));
     return add_variables(format, json_object_get(request, "chat_template_kwargs"), variables,
@@ -206,13 +206,14 @@ static json_t *tools_of(const json_t *request) {
 }
 
 static spk_status render(const spk_chat_format *format, const variant *entry, const json_t *request,
-                         json_t *defaults, spk_rendering *rendering, spk_error *error) {
+                         const spk_chat_options *options, spk_rendering *rendering,
+                         spk_error *error) {
     bool prompted = !json_is_false(json_object_get(request, "add_generation_prompt"));
     json_t *variables = json_pack("{s[] sO? sn sb}", "messages", "tools", tools_of(request),
                                   "documents", "add_generation_prompt", prompted);
     json_t *roles = spk_conversation_roles();
     spk_status status = variables && roles
-                            ? fill_variables(format, entry, request, defaults, variables, error)
+                            ? fill_variables(format, entry, request, options, variables, error)
                             : spk_fail_memory(error, "a conversation");
     if (status == SPK_OK) {
         size_t count = json_array_size(json_object_get(variables, "messages"));
@@ -281,7 +282,7 @@ spk_status spk_chat_encode(const spk_chat_format *format, const json_t *request,
     const variant *entry = NULL;
     SPK_TRY(choose_variant(format, request, &entry, error));
     spk_rendering rendering = {0};
-    spk_status status = render(format, entry, request, NULL, &rendering, error);
+    spk_status status = render(format, entry, request, &(spk_chat_options){0}, &rendering, error);
     if (status == SPK_OK && text) {
         spk_bytes_append(text, rendering.text.data, rendering.text.length);
         status = spk_bytes_check(text, "a conversation", error);
@@ -308,7 +309,7 @@ spk_status spk_chat_prepare(const spk_chat_format *format, const json_t *request
                         ". Leave tools out, or give --chat-template-file.");
     }
     spk_rendering rendering = {0};
-    spk_status status = render(format, entry, request, options->variables, &rendering, error);
+    spk_status status = render(format, entry, request, options, &rendering, error);
     if (status == SPK_OK) {
         status = spk_rendering_begin_reply(&rendering, options, setup, error);
     }

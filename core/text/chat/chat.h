@@ -35,6 +35,7 @@ typedef struct spk_chat_options {
     bool forces_call;        /* the prompt then writes the start of one */
     const char *forced_name; /* NULL leaves the choice among the tools to the model */
     bool single_call;
+    bool consumes_messages; /* saves a copy of them; the request's are then of no more use */
 } spk_chat_options;
 
 /* The same for a caller that will parse the reply, so tools are SPK_ERROR_UNSUPPORTED if the

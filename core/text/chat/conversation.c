@@ -1,5 +1,4 @@
-/* Checking a request's messages, and shaping them for a template. The request is never changed:
- * what has to differ is copied first. */
+/* Checking a request's messages, and shaping them for a template. */
 #include "core/text/chat/conversation.h"
 
 #include "core/text/chat/history.h"
@@ -20,6 +19,7 @@ typedef struct shaping {
     const spk_template *compiled;
     const spk_chat_capabilities *capabilities;
     size_t argument_room;
+    bool consumes;
 } shaping;
 
 static const char *const roles[] = {"user", "assistant", "tool", "system", "developer"};
@@ -30,6 +30,11 @@ static bool is_text(const json_t *value, const char *text) {
 
 static bool is_absent(const json_t *value) {
     return !value || json_is_null(value);
+}
+
+/* A new reference to the value, or to a copy, that may be changed. */
+static json_t *changeable(const shaping *work, json_t *value) {
+    return work->consumes ? json_incref(value) : spk_json_copy(value);
 }
 
 static spk_status join_parts(json_t *message, const json_t *parts, spk_error *error) {
@@ -131,7 +136,7 @@ static spk_status shape_call(shaping *work, json_t *call, size_t index, spk_erro
         return refuse(error, "tool_calls[%zu].function.name must be a string.", index);
     }
     if (function) {
-        function = spk_json_copy(function);
+        function = changeable(work, function);
         SPK_TRY(spk_message_put(call, "function", function, error));
     }
     return shape_arguments(work, function ? function : call, error);
@@ -147,10 +152,10 @@ static spk_status shape_calls(shaping *work, json_t *message, spk_error *error) 
         json_object_del(message, "tool_calls");
         return SPK_OK;
     }
-    json_t *calls = spk_json_copy(given);
+    json_t *calls = changeable(work, given);
     SPK_TRY(spk_message_put(message, "tool_calls", calls, error));
     for (size_t index = 0; index < json_array_size(calls); index++) {
-        json_t *call = spk_json_copy(json_array_get(calls, index));
+        json_t *call = changeable(work, json_array_get(calls, index));
         if (json_array_set_new(calls, index, call) != 0) {
             return spk_fail_memory(error, "a conversation");
         }
@@ -230,24 +235,27 @@ static spk_status shape_message(shaping *work, json_t *message, spk_error *error
     return shape_content(message, capabilities, error);
 }
 
-spk_status spk_conversation_shape(const json_t *messages, const spk_template *compiled,
+spk_status spk_conversation_shape(json_t *messages, bool consumes, const spk_template *compiled,
                                   const spk_chat_capabilities *capabilities, json_t *shaped,
                                   spk_error *error) {
     if (json_array_size(messages) == 0) {
         return refuse(error, "messages must be a list with at least one message.");
     }
-    shaping work = {compiled, capabilities, ARGUMENT_ROOM};
+    shaping work = {compiled, capabilities, ARGUMENT_ROOM, consumes};
     for (size_t index = 0; index < json_array_size(messages); index++) {
         if (!json_is_object(json_array_get(messages, index))) {
             return refuse(error, "messages[%zu] must be an object with a role and content.", index);
         }
-        json_t *message = spk_json_copy(json_array_get(messages, index));
+        json_t *message = changeable(&work, json_array_get(messages, index));
         SPK_TRY(spk_message_add(shaped, message, error));
         spk_status status = shape_message(&work, message, error);
         if (status == SPK_ERROR_ARGUMENT) {
             spk_error_prefix(error, "messages[%zu].", index);
         }
         SPK_TRY(status);
+    }
+    if (consumes) {
+        json_array_clear(messages);
     }
     return spk_history_adapt(shaped, capabilities, error);
 }

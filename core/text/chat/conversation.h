@@ -9,8 +9,9 @@ json_t *spk_conversation_roles(void);
 /* Whether an object is a message with a tool's result, under any of the roles for that. */
 bool spk_conversation_is_result(const json_t *object);
 
-/* Adds the shaped messages to the empty list `shaped`. */
-spk_status spk_conversation_shape(const json_t *messages, const spk_template *compiled,
+/* Adds the shaped messages to the empty list `shaped`. If it `consumes` the messages, it changes
+ * them in place of copies, and empties their list. */
+spk_status spk_conversation_shape(json_t *messages, bool consumes, const spk_template *compiled,
                                   const spk_chat_capabilities *capabilities, json_t *shaped,
                                   spk_error *error);
 

@@ -152,7 +152,12 @@ def test_a_prompt_that_is_far_too_long_is_not_read_to_its_end(server, unit):
         assert (
             "more than 33792 tokens exceeds the available context size of 512" in error["message"]
         )
-    assert "513 messages" in refusal(server, 400, CHAT, {"messages": MESSAGES * 513})["message"]
+
+
+def test_more_messages_than_the_context_has_tokens_are_told_the_limit(server):
+    message = refusal(server, 400, CHAT, {"messages": MESSAGES * 513})["message"]
+    assert "513 messages" in message and "one message or tool for each token" in message
+    assert "one message" not in refusal(server, 400, CHAT, {"messages": MESSAGES * 512})["message"]
 
 
 def test_a_prompt_is_refused_by_its_tokens_and_never_by_its_bytes(server):
@@ -167,6 +172,12 @@ def test_the_values_inside_a_calls_arguments_count_towards_the_limit(server):
     function = {"name": "f", "arguments": json.dumps({"a": [{"b": 1}] * 200000})}
     called = {"role": "assistant", "tool_calls": [{"function": function}]}
     error = refusal(server, 400, CHAT, {"messages": [*MESSAGES, called]})
+    assert "too many JSON values" in error["message"]
+
+
+def test_a_chats_items_count_for_what_the_template_needs(server):
+    assert server.call(CHAT, PLAIN | {"metadata": [0] * 500000})[0] == 200
+    error = refusal(server, 400, CHAT, PLAIN | {"metadata": [0] * 550000})
     assert "too many JSON values" in error["message"]
 
 

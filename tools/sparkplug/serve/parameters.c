@@ -378,8 +378,9 @@ static size_t measure_arguments(const json_t *messages) {
     return bytes;
 }
 
-static spk_status parse(const spk_bytes *body, json_t **root, spk_error *error) {
+static spk_status parse(const spk_bytes *body, bool chat, json_t **root, spk_error *error) {
     spk_json_cost cost = spk_json_measure(spk_bytes_text(body), body->length);
+    cost.bytes = SPK_MAX(cost.bytes, chat ? cost.items * CHAT_ITEM_BYTES : 0);
     SPK_TRY(check_cost(cost, body, error));
     spk_slice text = spk_slice_of_bytes(body);
     spk_slice_take(&text, "\xef\xbb\xbf"); /* as `curl -d @FILE` sends of a file saved on Windows */
@@ -397,16 +398,18 @@ static spk_status parse(const spk_bytes *body, json_t **root, spk_error *error) 
     return check_cost(cost, body, error);
 }
 
-/* Each takes a token at the least, and some kilobytes of the template's memory to find that out. */
+/* Each takes a token at the least, unless the template leaves it out. */
 static spk_status check_items(const completion_request *wanted, const spk_engine *engine,
                               spk_error *error) {
     size_t count = json_array_size(json_object_get(wanted->body, "messages")) +
                    json_array_size(wanted->forbids_calls ? NULL : wanted->tools);
     if (count > engine->context) {
-        return spk_fail(error, SPK_ERROR_CONTEXT,
-                        "the prompt of %zu messages and tools exceeds the available context size "
-                        "of %u tokens. Shorten it, or raise the context with -c.",
-                        count, engine->context);
+        return spk_fail(
+            error, SPK_ERROR_CONTEXT,
+            "the prompt of %zu messages and tools exceeds the available context size "
+            "of %u tokens. The limit is one message or tool for each token, counting any that the "
+            "chat template would leave out. Send fewer, or raise the context with -c.",
+            count, engine->context);
     }
     return SPK_OK;
 }
@@ -416,7 +419,7 @@ spk_status request_read(completion_request *wanted, const spk_bytes *body, const
     spk_error *error = &problem->error;
     unsigned endpoint = wanted->chat ? CHAT : TEXT;
     const char *ignored = spk_settings_text(shared->settings, "server.ignore");
-    SPK_TRY(parse(body, &wanted->body, error));
+    SPK_TRY(parse(body, wanted->chat, &wanted->body, error));
     const char *name = NULL;
     json_t *value = NULL;
     void *next = NULL;

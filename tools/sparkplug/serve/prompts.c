@@ -50,6 +50,7 @@ static spk_status read_conversation(completion_request *wanted, const service *s
     }
     wanted->prompt_count = 1;
     wanted->chat_options.variables = shared->template_arguments;
+    wanted->chat_options.consumes_messages = true;
     return spk_chat_prepare(engine->chat, wanted->body, &wanted->chat_options, &wanted->prompts[0],
                             &wanted->output, error);
 }

@@ -9,6 +9,8 @@
 /* A request's parsed values may take the greater of these. */
 #define VALUES_MIB 32
 #define VALUES_PER_BYTE 3
+/* What each item of a chat counts for at the least, as the template gets a value for it too. */
+#define CHAT_ITEM_BYTES 64
 
 /* Zero it, and set `chat`. */
 typedef struct completion_request {
