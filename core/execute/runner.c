@@ -223,13 +223,15 @@ spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
                                       : spk_program_run(&runner->program, &step, error);
     /* A file that changed under its mapping is the cause of whatever else went wrong. */
     SPK_TRY(spk_archive_check_mappings(&runner->network->model->source.archive, error));
+    SPK_TRY(spk_archive_check_mappings(&runner->network->model->mtp.archive, error));
     SPK_TRY(status);
     runner->pages.end = runner->window_pages.end = 0;
     return SPK_OK;
 }
 
 float *spk_runner_hidden(const spk_runner *runner, spk_port port, uint32_t row) {
-    return (float *)runner->ports[port] + (size_t)row * runner->network->model->shape.width;
+    return (float *)runner->ports[port] +
+           (size_t)row * runner->network->ports[port]->tensor.columns;
 }
 
 spk_candidates spk_runner_candidates(const spk_runner *runner, uint32_t output) {

@@ -79,6 +79,7 @@ static void read_shape(spk_config *config, spk_model *model) {
     read_layer_count(config, &model->source.archive, shape);
     uint32_t width = spk_config_count(config, SPK_NAMES("embedding_length", "hidden_size"), 0);
     shape->width = spk_config_limit(config, "width", width, MAX_WIDTH);
+    shape->streams = 1;
     shape->context =
         spk_config_count(config, SPK_NAMES("context_length", "max_position_embeddings"), 0);
     shape->epsilon =

@@ -128,7 +128,9 @@ static spk_status survey_tensors(spk_model *model, spk_error *error) {
     model->has_mtp =
         model->family->build_mtp_layer &&
         (spk_bind_find(&binder, SPK_GGUF("nextn.eh_proj")) ||
-         (model->source.checkpoint && spk_archive_find(&model->source.archive, "mtp.fc.weight")));
+         (model->source.checkpoint &&
+          spk_archive_find(&model->source.archive,
+                           model->shape.streams > 1 ? "mtp.fc_hidden.weight" : "mtp.fc.weight")));
     return SPK_OK;
 }
 
@@ -149,8 +151,28 @@ static spk_status bind(spk_model *model, spk_error *error) {
     return status == SPK_OK ? check_all_used(model, error) : status;
 }
 
+static bool has_tensor(const spk_archive *archive, const char *pattern) {
+    for (size_t i = 0; i < archive->tensor_count; i++) {
+        if (fnmatch(pattern, archive->tensors[i].name, 0) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_mtp_file(const spk_source *source) {
+    return has_tensor(&source->archive, "blk.*.nextn.eh_proj.weight") &&
+           !has_tensor(&source->archive, "blk.0.*");
+}
+
 static spk_status describe(spk_model *model, const spk_reporter *reporter, spk_error *error) {
     spk_source *source = &model->source;
+    if (is_mtp_file(source)) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "%s has only an MTP block. Name its model with -m, and this file with "
+                        "--draft-model.",
+                        spk_bytes_text(&source->path));
+    }
     SPK_TRY(source->checkpoint ? describe_checkpoint(model, error)
                                : name_the_file(model, spk_describe_gguf(model, error), error));
     SPK_TRY(spk_archive_seal(&source->archive, error));
@@ -186,8 +208,43 @@ spk_status spk_model_open(const char *name, const spk_model_options *options,
     return SPK_OK;
 }
 
+static spk_status bind_mtp_file(spk_model *model, spk_error *error) {
+    const char *architecture = spk_metadata_text(&model->mtp.metadata, "general.architecture", "");
+    if (model->source.checkpoint) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "an MTP block in GGUF cannot draft for a checkpoint. Use the model's GGUF "
+                        "file.");
+    }
+    SPK_TRY(spk_archive_seal(&model->mtp.archive, error));
+    SPK_TRY(survey_tensors(model, error));
+    if (!model->has_mtp || strcmp(architecture, model->architecture) != 0) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "it is not the MTP block of a %s model of %u layers. Use the one that was "
+                        "made for this model.",
+                        model->architecture, model->shape.layers);
+    }
+    return bind(model, error);
+}
+
+spk_status spk_model_add_mtp(spk_model *model, const char *name, bool offline,
+                             const spk_reporter *reporter, bool *added, spk_error *error) {
+    spk_status status =
+        spk_source_open(name, offline, &spk_model_vetter, reporter, &model->mtp, error);
+    *added = status == SPK_OK && is_mtp_file(&model->mtp);
+    if (!*added) {
+        spk_source_close(&model->mtp);
+        return status;
+    }
+    status = bind_mtp_file(model, error);
+    if (status != SPK_OK) {
+        spk_error_prefix(error, "%s: ", spk_bytes_text(&model->mtp.path));
+    }
+    return status;
+}
+
 void spk_model_close(spk_model *model) {
     if (model) {
+        spk_source_close(&model->mtp);
         spk_source_close(&model->source);
         spk_arena_free(&model->weights.arena);
         free(model);

@@ -11,6 +11,10 @@ typedef struct spk_model_options {
 
 spk_status spk_model_open(const char *name, const spk_model_options *options,
                           const spk_reporter *reporter, spk_model **model, spk_error *error);
+/* If the name is that of a file with only an MTP block, it becomes the model's block. If that fails
+ * with *added set, the model can only be closed. */
+spk_status spk_model_add_mtp(spk_model *model, const char *name, bool offline,
+                             const spk_reporter *reporter, bool *added, spk_error *error);
 void spk_model_close(spk_model *model);
 
 #endif

@@ -28,6 +28,7 @@ static void read_qwen4(spk_config *config, spk_model *model, void *hyperparamete
     qwen4 *own = hyperparameters;
     spk_shape *shape = &model->shape;
     own->streams = spk_streams_read(config);
+    shape->streams = own->streams.count;
     own->attention = spk_attention_read(config, shape, (spk_rope_defaults){0});
     own->attention.head_norms = own->attention.gated = true;
     own->attention.indexer = spk_indexer_read(config, shape, &own->attention.rope);
@@ -71,9 +72,22 @@ static void build(spk_builder *builder, const void *hyperparameters) {
         x = build_layer(builder, own, own->recurrent[i], x);
     }
     spk_leave_layers(builder);
+    x = spk_build_hidden_states(builder, x);
     const spk_names mixer = SPK_NAMES("output_hc", "hyper_connection_mixer");
     spk_build_logits(builder, 0,
                      spk_build_stream_reading(builder, &own->streams, mixer, false, x).input);
+}
+
+static spk_operand build_mtp_layer(spk_builder *builder, const void *hyperparameters,
+                                   spk_operand x) {
+    return build_layer(builder, hyperparameters, false, x);
+}
+
+static spk_operand build_mtp_mixer(spk_builder *builder, const void *hyperparameters,
+                                   spk_operand x) {
+    const qwen4 *own = hyperparameters;
+    const spk_names mixer = SPK_NAMES("hc_head", "hyper_connection_mixer");
+    return spk_build_stream_reading(builder, &own->streams, mixer, false, x).input;
 }
 
 const spk_family spk_family_qwen4 = {
@@ -82,5 +96,7 @@ const spk_family spk_family_qwen4 = {
     .size = sizeof(qwen4),
     .read = read_qwen4,
     .build = build,
+    .build_mtp_layer = build_mtp_layer,
+    .build_mtp_mixer = build_mtp_mixer,
     .norms_less_one = true,
 };

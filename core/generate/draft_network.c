@@ -18,15 +18,20 @@ static bool is_mtp(const spk_stream *stream) {
     return stream->engine->speculation.source == SPK_DRAFT_MTP;
 }
 
+static size_t hidden_width(const spk_stream *stream) {
+    const spk_shape *shape = &stream->engine->model->shape;
+    return (size_t)shape->streams * shape->width;
+}
+
 static size_t hidden_bytes(const spk_stream *stream, size_t rows) {
-    return rows * stream->engine->model->shape.width * sizeof(float);
+    return rows * hidden_width(stream) * sizeof(float);
 }
 
 /* Stores rows of the target's hidden states as those before the positions from `position` on. */
 static spk_status keep_hidden(spk_stream *stream, uint32_t position, uint32_t first_row,
                               uint32_t rows, spk_error *error) {
     spk_drafting *drafting = &stream->drafting;
-    size_t width = stream->engine->model->shape.width;
+    size_t width = hidden_width(stream);
     size_t offset = (position - drafting->position) * width;
     if (!SPK_RESERVE(drafting->hidden, drafting->hidden_capacity, offset + rows * width)) {
         return spk_fail_memory(error, "the hidden states");

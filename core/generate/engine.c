@@ -43,6 +43,7 @@ static spk_status make_runners(spk_engine *engine, bool trace, spk_error *error)
     const spk_model *models[] = {engine->model, engine->speculation.model};
     for (size_t i = 0; load->drops_pages && i < SPK_COUNT(models) && models[i]; i++) {
         spk_archive_drop_pages(&models[i]->source.archive);
+        spk_archive_drop_pages(&models[i]->mtp.archive);
     }
     return SPK_OK;
 }

@@ -11,12 +11,16 @@ static bool is(const char *text, const char *word) {
     return text && strcmp(text, word) == 0;
 }
 
-static spk_status choose_source(spk_engine *engine, const spk_settings *settings,
+static spk_status choose_source(spk_engine *engine, const spk_settings *settings, bool is_mtp,
                                 spk_error *error) {
     const char *named = spk_settings_text(settings, "speculation.source");
     bool has_model = spk_settings_text(settings, "speculation.model") != NULL;
     bool automatic = is(named, "auto");
     spk_draft_source *source = &engine->speculation.source;
+    if (is_mtp) {
+        *source = SPK_DRAFT_MTP;
+        return SPK_OK;
+    }
     if (is(named, "model") || (automatic && has_model)) {
         *source = SPK_DRAFT_MODEL;
         return has_model ? SPK_OK
@@ -107,6 +111,21 @@ static spk_status trim_head(spk_engine *engine, uint32_t kept, spk_error *error)
     return SPK_OK;
 }
 
+/* The block joins the model even if nothing is drafted, so that the model's graph is the same. But
+ * then nothing is downloaded for it, and it may be absent. */
+static spk_status add_mtp_file(spk_engine *engine, const spk_settings *settings, bool *added,
+                               spk_error *error) {
+    const char *name = spk_settings_text(settings, "speculation.model");
+    if (!name || is(spk_settings_text(settings, "speculation.source"), "ngram")) {
+        return SPK_OK;
+    }
+    bool drafts = engine->speculation.most > 0;
+    bool offline = !drafts || spk_settings_switch(settings, "model.offline");
+    spk_status status =
+        spk_model_add_mtp(engine->model, name, offline, &engine->reporter, added, error);
+    return drafts || *added || status == SPK_ERROR_MEMORY ? status : SPK_OK;
+}
+
 spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,
                                 const spk_engine_extras *extras, spk_error *error) {
     spk_speculation *speculation = &engine->speculation;
@@ -118,10 +137,12 @@ spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings
     speculation->most = speculation->adaptive || extras->drafts
                             ? SPK_MAX_DRAFT
                             : SPK_MIN((uint32_t)strtoul(draft, NULL, 10), SPK_MAX_DRAFT);
+    bool is_mtp = false;
+    SPK_TRY(add_mtp_file(engine, settings, &is_mtp, error));
     if (speculation->most == 0) {
         return SPK_OK;
     }
-    SPK_TRY(choose_source(engine, settings, error));
+    SPK_TRY(choose_source(engine, settings, is_mtp, error));
     if (speculation->source == SPK_DRAFT_NGRAM) {
         return SPK_OK;
     }

@@ -85,7 +85,7 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
         [SPK_PORT_SPANS] = {"spans", SPK_EXTENT_SEQUENCES, most->sequences, 3, false},
         [SPK_PORT_TARGETS] = {"target slots", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_HIDDEN_IN] = {"hidden states", SPK_EXTENT_TOKENS, most->tokens,
-                                builder->shape->width, true},
+                                builder->shape->streams * builder->shape->width, true},
     };
     if (!network->ports[port]) {
         spk_tensor tensor = {.role = SPK_ROLE_EXCHANGE,

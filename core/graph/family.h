@@ -15,6 +15,9 @@ typedef struct spk_family {
     /* The layer inside its MTP block; NULL if the family has none. */
     spk_operand (*build_mtp_layer)(spk_builder *builder, const void *hyperparameters,
                                    spk_operand x);
+    /* With hyper-connections, what it has in place of that block's final norm. */
+    spk_operand (*build_mtp_mixer)(spk_builder *builder, const void *hyperparameters,
+                                   spk_operand x);
     bool norms_less_one;  /* checkpoints store a norm's weight less one */
     bool tied_by_default; /* a checkpoint that does not say has no head but its embedding */
 } spk_family;

@@ -62,7 +62,9 @@ spk_operand spk_build_run_norm(spk_builder *builder, spk_names names, uint32_t w
 }
 
 spk_operand spk_build_stream_norm(spk_builder *builder, spk_names names, spk_operand x) {
-    return norm(builder, bind_norm(builder, names, x->tensor.columns), builder->shape->width, x);
+    uint32_t width = builder->shape->width;
+    return norm(builder, bind_norm(builder, names, x->tensor.columns),
+                x->tensor.columns > width ? width : 0, x);
 }
 
 spk_operand spk_build_norm(spk_builder *builder, spk_names names, spk_operand x) {

@@ -61,13 +61,20 @@ static full_name name_of(const spk_binder *binder, spk_names names, uint32_t pla
     return full;
 }
 
+/* A file of the MTP block has that whole block, and nothing else that is used. */
+static const spk_archive *archive_for(const spk_model *model, const char *name) {
+    bool in_mtp = model->mtp.archive.tensor_count > 0 && strncmp(name, "blk.", 4) == 0 &&
+                  strtoul(name + 4, NULL, 10) == model->shape.layers;
+    return in_mtp ? &model->mtp.archive : &model->source.archive;
+}
+
 static spk_stored_tensor *find(const spk_binder *binder, spk_names names, uint32_t plane,
                                const char *suffix) {
     if (!own_name(binder, names)) {
         return NULL;
     }
     full_name name = name_of(binder, names, plane, suffix);
-    return spk_archive_find(&binder->model->source.archive, name.text);
+    return spk_archive_find(archive_for(binder->model, name.text), name.text);
 }
 
 static spk_stored_tensor *find_either(const spk_binder *binder, spk_names names, uint32_t plane,

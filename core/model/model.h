@@ -14,6 +14,7 @@ typedef struct spk_shape {
     uint32_t layers;
     uint32_t blocks; /* those, and the MTP blocks that a GGUF file numbers after them */
     uint32_t width;
+    uint32_t streams;    /* of that width, in the residual and in what the MTP block is given */
     uint32_t vocabulary; /* rows of the embedding table */
     uint32_t context;    /* as trained */
     double epsilon;
@@ -33,6 +34,7 @@ typedef struct spk_traits {
 
 typedef struct spk_model {
     spk_source source;
+    spk_source mtp; /* a file that has only the MTP block; otherwise closed */
     const struct spk_family *family;
     const char *architecture; /* by its name in GGUF */
     void *hyperparameters;    /* the family's own */

@@ -9,6 +9,7 @@ it is told the name of ours.
 
 import importlib
 import json
+import multiprocessing
 import os
 import runpy
 import sys
@@ -23,7 +24,7 @@ import transformers
 from support.tiny import vocabulary
 
 from . import vectors, written
-from .oracles import transformers_model
+from .oracles import transformers_model, transformers_mtp
 
 COMMON = {
     "vocab_size": vocabulary.SIZE,
@@ -132,6 +133,8 @@ MODELS = {
 # The converter leaves a Mistral's window out, which makes its file another model. It does not know
 # the other two.
 WITHOUT_GGUF = ["mistral-window", "qwen4", "qwen4moe"]
+# It also gets an MTP block, which the converter writes in the file, and in one of its own.
+WITH_MTP = "qwen4exp"
 
 
 def levels(shape, spread):
@@ -208,6 +211,10 @@ def save_checkpoint(name, folder):
     )
     randomize(model)
     model.save_pretrained(folder)
+    if name == WITH_MTP:
+        block = transformers_mtp.make_block(model)
+        randomize(block)
+        transformers_mtp.store(block, folder)
     if "mxfp4" in name:
         store_as_mxfp4(folder)
     transformers.PreTrainedTokenizerFast(
@@ -219,14 +226,20 @@ def save_checkpoint(name, folder):
     ).save_pretrained(folder)
 
 
-def convert(name, checkpoint, path):
+def run_converter(checkpoint, path, *flags):
     source = Path(os.environ["LLAMA_CPP_SOURCE"])
     sys.path[:0] = [str(source), str(source / "gguf-py")]
     importlib.import_module("conversion.base").TextModel.get_vocab_base_pre = lambda *_: "qwen2"
-    hybrid = "linear_key_head_dim" in MODELS[name][1]
-    sys.argv = ["", str(checkpoint), "--outtype", "f32", "--outfile", str(path)]
-    sys.argv += ["--no-mtp"] if hybrid else []
+    sys.argv = ["", str(checkpoint), "--outtype", "f32", "--outfile", str(path), *flags]
     runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
+
+
+def convert(*arguments):
+    """In a process of its own, as the converter keeps its flags in its classes."""
+    process = multiprocessing.get_context("spawn").Process(target=run_converter, args=arguments)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
 
 
 def anonymous(member):
@@ -237,7 +250,12 @@ def make(name, folder):
     checkpoint = folder / written.PATHS["checkpoint"]
     save_checkpoint(name, checkpoint)
     if name not in WITHOUT_GGUF:
-        convert(name, checkpoint, folder / written.PATHS["gguf"])
+        hybrid = "linear_key_head_dim" in MODELS[name][1]
+        convert(checkpoint, folder / written.PATHS["gguf"], *(["--no-mtp"] if hybrid else []))
+    if name == WITH_MTP:
+        convert(checkpoint, folder / written.WITH_MTP)
+        convert(checkpoint, folder / written.ONLY_MTP, "--mtp")
+        vectors.save("stream_drafts", transformers_mtp.record(checkpoint))
     with tarfile.open(written.ARCHIVES / f"{name}.tar.xz", "w:xz") as archive:
         for path in sorted(folder.iterdir()):
             archive.add(path, path.name, filter=anonymous)

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import subprocess
 from contextlib import closing
+from subprocess import PIPE
 
 import gguf
 import numpy as np
@@ -149,3 +151,15 @@ def test_a_worker_needs_no_table(cli, saved):
     assert layers["logprobs"] == alone["logprobs"]
     errors = np.array(tensors["logprobs"])[..., 1] - np.array(alone["logprobs"])[..., 1]
     assert np.abs(errors).max() < vectors.FLOAT_TOLERANCE
+
+
+def test_a_table_that_is_cut_while_it_runs_is_named(cli, saved, tmp_path):
+    first, second = with_table_apart(saved, tmp_path / "m")
+    flags = ["run", "-m", first, "--raw", "-p", "Hi", "-t", 1, "-c", 65536, "--ignore-eos"]
+    words, environment = cli.line([*flags, "-n", 65000], None)
+    with subprocess.Popen(words, stdout=PIPE, stderr=PIPE, env=environment) as running:
+        assert running.stdout.read(1)
+        second.write_bytes(b"")
+        said = running.communicate()[1].decode()
+    assert running.returncode != 0
+    assert f"{second} was cut short or rewritten while the n-gram table" in said

@@ -10,6 +10,9 @@ from pathlib import Path
 ARCHIVES = Path(__file__).parent / "archives"
 NAMES = sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.glob("*.tar.xz"))
 PATHS = {"checkpoint": "checkpoint", "gguf": "model.gguf"}
+# Beside those, for a checkpoint that has an MTP block, which model.gguf lacks.
+WITH_MTP = "with-mtp.gguf"
+ONLY_MTP = "mtp-model.gguf"
 
 
 def unpack(name, folder):

@@ -69,6 +69,8 @@ def encode_value(value: object) -> bytes:
         return struct.pack("<If", 6, value)
     if isinstance(value, str):
         return struct.pack("<I", 8) + encode_string(value)
+    if isinstance(value, tuple):  # of 64 bits
+        return struct.pack(f"<IIQ{len(value)}Q", 9, 10, len(value), *value)
     assert isinstance(value, list)
     if isinstance(value[0], str):
         return struct.pack("<IIQ", 9, 8, len(value)) + b"".join(map(encode_string, value))

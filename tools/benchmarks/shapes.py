@@ -226,6 +226,61 @@ class Qwen(Shape):
 
 
 @dataclass(frozen=True)
+class Qwen4(Qwen):
+    """Four streams, an indexer in each attention layer, and 16 heads of n-grams in layer 1."""
+
+    rank: int = 320
+    budget: int = 2048
+    ngram_rows: int = 20_000_096  # of each head
+
+    def keys(self) -> Keys:
+        return super().keys() | {
+            "hyper_connection.count": 4,
+            "hyper_connection.low_rank": self.rank,
+            "attention.indexer.head_count": 4,
+            "attention.indexer.key_length": 128,
+            "attention.indexer.top_k": self.budget,
+            "attention.compress_ratios": [4 * (i % 4 == 3) for i in range(self.layers)],
+            "embedding_length_per_layer_input": self.width // 16,
+            "ple.layers": [1],
+            "ple.ngram_size": 3,
+            "ple.heads_per_ngram": 8,
+            "ple.conv_kernel": 4,
+            "ple.eos_token_id": self.vocab - 3,
+            "ple.layer_multipliers": (23_456_789_012_347, 17_654_321_098_771, 8_765_432_109_877),
+            "ple.head_offsets": tuple(head * self.ngram_rows for head in range(16)),
+            "ple.head_vocab_sizes": tuple(self.ngram_rows - head for head in range(16)),
+        }
+
+    def ends(self, mix: Mix) -> Iterator[Tensor]:
+        yield from (each for each in super().ends(mix) if each.name != "output_norm.weight")
+        yield from self.mixer("output_hc", mix)
+        yield matrix("per_layer_token_embd", (self.width // 16, 16 * self.ngram_rows), mix.low)
+
+    def mixer(self, stem: str, mix: Mix) -> Iterator[Tensor]:
+        yield norm(stem + "_norm", 4 * self.width)
+        yield matrix(stem + "_down", (4 * self.width, self.rank), mix.low)
+        yield matrix(stem + "_up", (self.rank, 4 * self.width), mix.low)
+
+    def layer(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        norms = block + "attn_norm.weight", block + "post_attention_norm.weight"
+        yield from (each for each in super().layer(block, index, mix) if each.name not in norms)
+        for stem in block + "hc_attn", block + "hc_ffn":
+            yield from self.mixer(stem, mix)
+            yield matrix(stem + "_inject", (4 * self.width, 4), mix.low)
+        if index % 4 == 3:
+            for part, heads in ("q", 4), ("k", 1):
+                yield matrix(f"{block}indexer.{part}_proj", (self.width, heads * 128), mix.low)
+                yield norm(f"{block}indexer.{part}_norm", 128)
+        if index == 1:
+            yield matrix(block + "ple_key", (self.width, 4 * self.width), mix.low)
+            yield matrix(block + "ple_value", (self.width, self.width), mix.low)
+            yield matrix(block + "ple_conv1d", (4, 4 * self.width), F32, self.residual_gain)
+            for part in "key", "query", "conv":
+                yield norm(f"{block}ple_norm_{part}", 4 * self.width)
+
+
+@dataclass(frozen=True)
 class GptOss(Shape):
     mix: str = "mxfp4"
 
@@ -361,6 +416,8 @@ SHAPES = {
                             experts=256, experts_used=8, delta_value_heads=32),
     "qwen3-coder-next": Qwen("qwen3next", 48, 2048, 16, 2, 256, 512, 151936,
                              experts=512, experts_used=10, delta_value_heads=32),
+    "qwen3.8-flash-next": Qwen4("qwen4exp", 48, 2560, 24, 2, 256, 640, 248320,
+                                experts=512, experts_used=10, delta_value_heads=48),
     "gpt-oss-20b": GptOss("gpt-oss", 24, 2880, 64, 8, 64, 2880, 201088,
                           experts=32, experts_used=4),
     "gpt-oss-120b": GptOss("gpt-oss", 36, 2880, 64, 8, 64, 2880, 201088,
@@ -380,6 +437,8 @@ SHAPES = {
                            experts=8, experts_used=2, delta_value_heads=4, delta_key_heads=2),
     "tiny-qwen3next": Qwen("qwen3next", 4, 512, 4, 2, 256, 512, 1024,
                            experts=8, experts_used=2, delta_value_heads=4, delta_key_heads=2),
+    "tiny-qwen4exp": Qwen4("qwen4exp", 4, 512, 4, 2, 256, 512, 1024, experts=8, experts_used=2,
+                           delta_value_heads=4, delta_key_heads=2, rank=64, ngram_rows=1000),
     "tiny-gpt-oss": GptOss("gpt-oss", 4, 320, 16, 2, 64, 320, 1024, experts=8, experts_used=4),
     "tiny-gemma4moe": Gemma("gemma4", 6, 256, 8, 4, 256, 192, 1024, window=128,
                             experts=8, experts_used=2, global_kv_heads=1, dense_ffn=320),

@@ -14,7 +14,9 @@ spk_operand spk_build_lookup(spk_builder *builder, spk_names names, uint32_t col
 spk_operand spk_build_embedding(spk_builder *builder);
 /* The final norm, the logits, with a soft cap unless that is 0, and the candidates. */
 void spk_build_head(spk_builder *builder, double cap, spk_operand x);
-/* The same after the final norm, for a family that has its own. */
+/* The parts of that before and after the norm, for a family that has its own. The first gives x to
+ * the MTP block, if there is one, and leaves only the output rows. */
+spk_operand spk_build_hidden_states(spk_builder *builder, spk_operand x);
 void spk_build_logits(spk_builder *builder, double cap, spk_operand x);
 /* The whole MTP block, around the family's layer. */
 void spk_build_mtp(spk_builder *builder);

@@ -80,32 +80,68 @@ static void build_candidates(spk_builder *builder, spk_names names, double cap, 
     spk_build_output(builder, results[2], SPK_PORT_LOG_SUM);
 }
 
-void spk_build_head(spk_builder *builder, double cap, spk_operand x) {
-    spk_leave_layers(builder);
-    x = spk_build_norm(builder, FINAL_NORM, x);
+spk_operand spk_build_hidden_states(spk_builder *builder, spk_operand x) {
     if (builder->network->model->has_mtp) {
         spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
         x = spk_build_output_rows(builder, x);
     }
-    spk_build_logits(builder, cap, x);
+    return x;
+}
+
+void spk_build_head(spk_builder *builder, double cap, spk_operand x) {
+    spk_leave_layers(builder);
+    x = spk_build_norm(builder, FINAL_NORM, x);
+    spk_build_logits(builder, cap, spk_build_hidden_states(builder, x));
 }
 
 void spk_build_logits(spk_builder *builder, double cap, spk_operand x) {
     build_candidates(builder, find_head(builder), cap, x);
 }
 
-/* Whether the MTP block has a tensor of this name. If not, the builder is left outside it. */
-static bool enter_mtp(spk_builder *builder, spk_names names) {
+static void enter_mtp_block(spk_builder *builder) {
     if (builder->network->model->source.checkpoint) {
         spk_bind_prefix(&builder->binder, "mtp.");
     } else {
         spk_bind_prefix(&builder->binder, "blk.%u.nextn.", builder->shape->layers);
     }
+}
+
+/* Whether the MTP block has a tensor of this name. If not, the builder is left outside it. */
+static bool enter_mtp(spk_builder *builder, spk_names names) {
+    enter_mtp_block(builder);
     bool found = spk_bind_find(&builder->binder, names) != NULL;
     if (!found) {
         spk_leave_layers(builder);
     }
     return found;
+}
+
+static spk_operand concat(spk_builder *builder, spk_operand a, spk_operand b) {
+    spk_recipe recipe = {.op = SPK_OP_CONCAT,
+                         .inputs = {a, b},
+                         .like = a,
+                         .columns = {a->tensor.columns + b->tensor.columns}};
+    return spk_build_node(builder, &recipe, NULL);
+}
+
+/* Projects each stream of the hidden state together with the token. A checkpoint of several streams
+ * keeps the two halves of the matrix apart. */
+static spk_operand join_streams(spk_builder *builder, spk_operand token, spk_operand hidden) {
+    uint32_t width = builder->shape->width;
+    uint32_t streams = builder->shape->streams;
+    spk_operand own = streams > 1 && builder->network->model->source.checkpoint
+                          ? spk_build_linear(builder, SPK_CHECKPOINT("fc_embedding"), width, token)
+                          : NULL;
+    spk_operand all = NULL;
+    for (uint32_t i = 0; i < streams; i++) {
+        spk_operand x = streams > 1 ? spk_build_columns(builder, i * width, width, hidden) : hidden;
+        x = own ? spk_build_add(builder, own,
+                                spk_build_linear(builder, SPK_CHECKPOINT("fc_hidden"), width, x))
+                : spk_build_linear(builder, SPK_NAMES("eh_proj", "fc"), width,
+                                   concat(builder, token, x));
+        all = all ? concat(builder, all, x) : x;
+    }
+    return all;
 }
 
 /* It predicts the token after next, from the final hidden state and the next token. Where it has
@@ -114,27 +150,30 @@ void spk_build_mtp(spk_builder *builder) {
     const spk_names own_embedding = SPK_GGUF("embed_tokens");
     const spk_names own_norm = SPK_NAMES("shared_head_norm.weight", "norm.weight");
     const spk_names own_head = SPK_GGUF("shared_head_head");
-    const spk_names join = SPK_NAMES("eh_proj", "fc");
     const spk_model *model = builder->network->model;
     uint32_t width = builder->shape->width;
     builder->layer = builder->shape->layers;
     spk_operand token = spk_build_lookup(
         builder, enter_mtp(builder, own_embedding) ? own_embedding : EMBEDDING, width);
-    enter_mtp(builder, join);
+    enter_mtp_block(builder);
     token =
         spk_build_norm(builder, SPK_NAMES("enorm.weight", "pre_fc_norm_embedding.weight"), token);
     spk_operand hidden =
-        spk_build_norm(builder, SPK_NAMES("hnorm.weight", "pre_fc_norm_hidden.weight"),
-                       spk_build_input(builder, SPK_PORT_HIDDEN_IN));
-    spk_recipe concat = {
-        .op = SPK_OP_CONCAT, .inputs = {token, hidden}, .like = token, .columns = {2 * width}};
-    spk_operand x = spk_build_linear(builder, join, width, spk_build_node(builder, &concat, NULL));
+        spk_build_stream_norm(builder, SPK_NAMES("hnorm.weight", "pre_fc_norm_hidden.weight"),
+                              spk_build_input(builder, SPK_PORT_HIDDEN_IN));
+    spk_operand x = join_streams(builder, token, hidden);
     spk_enter_layer(builder, builder->layer, x);
     if (model->source.checkpoint) {
         spk_bind_prefix(&builder->binder, "mtp.layers.0.");
     }
     x = model->family->build_mtp_layer(builder, model->hyperparameters, x);
-    x = spk_build_norm(builder, enter_mtp(builder, own_norm) ? own_norm : FINAL_NORM, x);
-    spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
+    if (model->family->build_mtp_mixer) {
+        spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
+        enter_mtp_block(builder);
+        x = model->family->build_mtp_mixer(builder, model->hyperparameters, x);
+    } else {
+        x = spk_build_norm(builder, enter_mtp(builder, own_norm) ? own_norm : FINAL_NORM, x);
+        spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
+    }
     build_candidates(builder, enter_mtp(builder, own_head) ? own_head : find_head(builder), 0, x);
 }

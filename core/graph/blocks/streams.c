@@ -13,6 +13,7 @@ spk_streams spk_streams_read(spk_config *config) {
     uint32_t rank = spk_config_count(config, SPK_NAMES("hyper_connection.low_rank", "hc_lowrank"),
                                      checkpoint ? 320 : 0);
     spk_streams streams = {.count = spk_config_limit(config, "stream count", count, MAX_STREAMS)};
+    spk_config_require(config, streams.count > 1, "hyper-connections have only one stream");
     streams.rank = spk_config_limit(config, "hyper-connection rank", rank, MAX_RANK);
     return streams;
 }
