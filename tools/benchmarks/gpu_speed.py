@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """The table of docs/cuda.md: speed and device memory, beside llama.cpp's speed and the limit.
 
-    tools/benchmarks/gpu_speed.py FOLDER --plugin cuda-sm90a --bandwidth 4300 --teraflops 790
+    tools/benchmarks/gpu_speed.py FOLDER --plugin cuda-sm90a --bandwidth 4300 --teraflops 790 \\
+        --llama-bin ~/llama.cpp/build/bin
 
 FOLDER holds files from shape_model.py, named for their shapes, such as qwen3-8b.gguf. Missing ones
-are skipped.
+are skipped. llama.cpp runs each test right after Sparkplug does.
 """
 
 import argparse
@@ -20,7 +21,6 @@ from command import PROGRAM, output_of
 @dataclass(frozen=True)
 class Figure:
     name: str
-    peer: tuple[int, int]  # llama.cpp of 2026-08-07, on an H100 and on an H200; 0 if not measured
     prompt: int = 0  # 0 is decode
     depth: int = 0
     streams: int = 1
@@ -33,94 +33,94 @@ RUNS = [
         "qwen3-8b",
         "-p 512,2048",
         [
-            Figure("decode", (244, 248), cost=4.67),
-            Figure("prefill 512", (9516, 8867), prompt=512, cost=14.0),
-            Figure("prefill 2048", (9862, 9668), prompt=2048, cost=14.5),
+            Figure("decode", cost=4.67),
+            Figure("prefill 512", prompt=512, cost=14.0),
+            Figure("prefill 2048", prompt=2048, cost=14.5),
         ],
     ),
     (
         "qwen3-8b",
         "-p 2048 -d 16384",
         [
-            Figure("decode at depth 16,384", (189, 196), depth=16384, cost=7.09),
-            Figure("prefill 2048 at depth 16,384", (6844, 6850), 2048, 16384, cost=24.2),
+            Figure("decode at depth 16,384", depth=16384, cost=7.09),
+            Figure("prefill 2048 at depth 16,384", 2048, 16384, cost=24.2),
         ],
     ),
     (
         "qwen3-8b",
         "-p 0 -d 16384 --kv int8",
-        [Figure("decode at depth 16,384, int8 KV", (147, 148), depth=16384, cost=5.96)],
+        [Figure("decode at depth 16,384, int8 KV", depth=16384, cost=5.96)],
     ),
     (
         "qwen3-8b",
         "-p 0 -d 512 --parallel 4,16",
         [
-            Figure("4 streams", (584, 587), depth=512, streams=4, cost=1.25),
-            Figure("16 streams", (1807, 1786), depth=512, streams=16, cost=0.377),
+            Figure("4 streams", depth=512, streams=4, cost=1.25),
+            Figure("16 streams", depth=512, streams=16, cost=0.377),
         ],
     ),
     (
         "qwen3-8b",
         "-p 2048 --set device.{plugin}.portable=true",
         [
-            Figure("decode, portable", (244, 248), cost=4.67),
-            Figure("prefill 2048, portable", (9862, 9668), prompt=2048, cost=14.5),
+            Figure("decode, portable", cost=4.67),
+            Figure("prefill 2048, portable", prompt=2048, cost=14.5),
         ],
     ),
     (
         "qwen3-30b-a3b",
         "-p 2048",
         [
-            Figure("decode", (289, 296), cost=1.92),
-            Figure("prefill 2048", (11236, 11304), prompt=2048, cost=6.25),
+            Figure("decode", cost=1.92),
+            Figure("prefill 2048", prompt=2048, cost=6.25),
         ],
     ),
     (
         "qwen3-30b-a3b",
         "-p 0 -d 512 --parallel 4,16",
         [
-            Figure("4 streams", (626, 648), depth=512, streams=4),
-            Figure("16 streams", (804, 813), depth=512, streams=16),
+            Figure("4 streams", depth=512, streams=4),
+            Figure("16 streams", depth=512, streams=16),
         ],
     ),
     (
         "qwen3.6-27b",
         "-p 2048",
         [
-            Figure("decode", (79, 81), cost=15.8),
-            Figure("prefill 2048", (2666, 2627), prompt=2048, cost=49.1),
+            Figure("decode", cost=15.8),
+            Figure("prefill 2048", prompt=2048, cost=49.1),
         ],
     ),
     (
         "qwen3.6-35b-a3b",
         "-p 2048",
         [
-            Figure("decode", (237, 241), cost=1.98),
-            Figure("prefill 2048", (9196, 9193), prompt=2048, cost=5.05),
+            Figure("decode", cost=1.98),
+            Figure("prefill 2048", prompt=2048, cost=5.05),
         ],
     ),
     (
         "qwen3-coder-next",
         "-p 2048",
         [
-            Figure("decode", (0, 0), cost=2.41),
-            Figure("prefill 2048", (0, 0), prompt=2048, cost=6.7),
+            Figure("decode", cost=2.41),
+            Figure("prefill 2048", prompt=2048, cost=6.7),
         ],
     ),
     (
         "gpt-oss-20b",
         "-p 2048",
         [
-            Figure("decode", (0, 0), cost=2.58),
-            Figure("prefill 2048", (0, 0), prompt=2048, cost=6.28),
+            Figure("decode", cost=2.58),
+            Figure("prefill 2048", prompt=2048, cost=6.28),
         ],
     ),
     (
         "gemma-4-26b-a4b",
         "-p 2048",
         [
-            Figure("decode", (0, 0), cost=2.59),
-            Figure("prefill 2048", (0, 0), prompt=2048, cost=6.65),
+            Figure("decode", cost=2.59),
+            Figure("prefill 2048", prompt=2048, cost=6.65),
         ],
     ),
 ]
@@ -157,19 +157,36 @@ def bench(words: list[str]) -> tuple[list[Any], str]:
     return [json.loads(line) for line in output.splitlines()], peak
 
 
-def cells(figure: Figure, lines: list[Any], card: str, options: argparse.Namespace) -> list[str]:
+def peer_speeds(model: Path, flags: str, figures: list[Figure], folder: Path) -> list[float]:
+    """The figures of one run all have one depth, and either all or none have several streams."""
+    common = ["-m", str(model), "-ngl", "99", "-fa", "on", "-ub", "2048"]
+    common += ["-ctk", "q8_0", "-ctv", "q8_0"] if "--kv int8" in flags else []
+    depth = str(figures[0].depth)
+    if figures[0].streams > 1:
+        streams = ",".join(str(figure.streams) for figure in figures)
+        sizes = ["-c", "16384", "-npp", depth, "-ntg", str(TOKENS), "-npl", streams]
+        words = [str(folder / "llama-batched-bench"), *common, *sizes, "--output-format", "jsonl"]
+        lines = [json.loads(line) for line in output_of(words).splitlines() if line[:1] == "{"]
+        return [line["speed_tg"] for line in lines]
+    prompts = ",".join(str(figure.prompt) for figure in figures if figure.prompt) or "0"
+    sizes = ["-p", prompts, "-n", str(TOKENS), "-d", depth, "-r", "3", "-o", "json"]
+    tests = json.loads(output_of([str(folder / "llama-bench"), *common, *sizes]))
+    speeds = {test["n_prompt"]: test["avg_ts"] for test in tests}
+    return [speeds[figure.prompt] for figure in figures]
+
+
+def cells(figure: Figure, lines: list[Any], peer: float, options: argparse.Namespace) -> list[str]:
     speed = next(
         line["prefill_tps" if figure.prompt else "decode_tps"]
         for line in lines
         if (line["depth"], line["parallel"]) == (figure.depth, figure.streams)
         and figure.prompt in (0, line["prompt"])
     )
-    peer = figure.peer[0] if "H100" in card else figure.peer[1] if "H200" in card else 0
     rate = options.teraflops * 1000 if figure.prompt else options.bandwidth
     return [
         figure.name,
         f"{speed:,.0f}",
-        f"{peer:,}" if peer else "",
+        f"{peer:,.0f}" if peer else "",
         f"{speed / peer:.2f}" if peer else "",
         f"{speed * figure.cost / rate:.0%}" if figure.cost else "",
     ]
@@ -206,10 +223,10 @@ def main() -> None:
     parser.add_argument("--teraflops", type=float, required=True, help="the card's, in F16")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--program", type=Path, default=PROGRAM)
+    parser.add_argument("--llama-bin", type=Path, help="the folder of llama.cpp's programs")
     options = parser.parse_args()
 
-    card = query("name")
-    notes = [card]
+    notes = [query("name")]
     print("| Shape | Test | Tokens/s | llama.cpp | Ratio | Of the limit |")
     print("|---|---|--:|--:|--:|--:|")
     for shape, template, figures in RUNS:
@@ -219,8 +236,11 @@ def main() -> None:
             notes.append(f"skipped {shape} {flags}: there is no {model}")
             continue
         lines, peak = bench(bench_words(model, flags, options))
-        for figure in figures:
-            print("|", " | ".join([shape, *cells(figure, lines, card, options)]), "|", flush=True)
+        peers = [0.0] * len(figures)
+        if options.llama_bin:
+            peers = peer_speeds(model, flags, figures, options.llama_bin)
+        for figure, peer in zip(figures, peers, strict=True):
+            print("|", " | ".join([shape, *cells(figure, lines, peer, options)]), "|", flush=True)
         notes.append(
             f"{shape} {flags}: file {model.stat().st_size / 1e9:.2f} GB, planned "
             f"{lines[0]['planned_bytes'] / 1e9:.2f} GB, peak {peak}, "
