@@ -151,7 +151,7 @@ PUBLISHED = {
 
 def published_template(name):
     if not os.environ.get("LLAMA_CPP_SOURCE"):
-        pytest.skip("the makers' templates need LLAMA_CPP_SOURCE")
+        pytest.skip("LLAMA_CPP_SOURCE does not name llama.cpp's source tree")
     return (Path(os.environ["LLAMA_CPP_SOURCE"]) / f"models/templates/{name}.jinja").read_text()
 
 
