@@ -163,3 +163,8 @@ def test_a_table_that_is_cut_while_it_runs_is_named(cli, saved, tmp_path):
         said = running.communicate()[1].decode()
     assert running.returncode != 0
     assert f"{second} was cut short or rewritten while the n-gram table" in said
+
+
+def test_drafts_streams_and_the_prefix_cache_pass_verify(cli, tuned_plugin, saved):
+    done = cli("verify", "-m", saved, "--plugin", tuned_plugin, "-t", 1, "--kv", "int8")
+    assert "declines" not in done.stderr

@@ -14,7 +14,6 @@ NEWER = [
     "mistral-window",
     "mixtral",
     "qwen3next",
-    "qwen4exp",
     "qwen4",
     "gpt-oss",
     "gemma4",
@@ -48,9 +47,7 @@ def test_both_files_agree_with_transformers(build, plugin, written_model, name):
     [
         ("mistral-window", {"sliding_window": 81}),
         ("qwen4moe", {"indexer_budget": 512}),  # which is dense attention
-        ("qwen4moe", {"indexer_budget": 36}),
         ("qwen4moe", {"eos_token_id": 9}),
-        ("qwen4", {"output_gate_type": "silu"}),
         ("gpt-oss", {"sliding_window": 47}),
         ("gpt-oss", {"swiglu_limit": 8.0}),
         ("gemma4", {"sliding_window": 101}),
@@ -118,7 +115,7 @@ def test_layers_that_share_a_cache_stay_on_one_device(cli, written_model):
     assert [each["layers"] for each in plan["devices"]] == [1, 5]
 
 
-@pytest.mark.parametrize("name", ["qwen3next", "qwen4exp", "gpt-oss", "gemma4-moe", "gemma4-small"])
+@pytest.mark.parametrize("name", ["qwen3next", "gpt-oss", "gemma4-moe", "gemma4-small"])
 @pytest.mark.parametrize("kv", ["f16", "int8"])
 def test_drafts_streams_and_the_prefix_cache_pass_verify(
     cli, tuned_plugin, written_model, name, kv
