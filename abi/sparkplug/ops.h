@@ -48,7 +48,7 @@ enum {
     SPK_OP_ATTENTION = 5,
     /* gate[N, C or 1], x[N, C] -> y[N, C] = activation(gate) * x.
      * GATES: the two GELUs. With a limit, gate is first cut to at most that, and x to that size
-     * either way; then the offset is added to x. */
+     * either way; then the offset is added to x. Gemma's values here exceed the range of F16. */
     SPK_OP_GATE = 6,
     /* a[N, C], b[N, C] -> a + b. */
     SPK_OP_ADD = 7,

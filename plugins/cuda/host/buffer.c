@@ -5,6 +5,7 @@
 #include "profile.h"
 
 #include "support/format.h"
+#include "support/sized.h"
 #include "support/validate.h"
 
 #include <math.h>
@@ -76,8 +77,7 @@ static spk_status make_buffer(spk_device *device, const spk_tensor *tensor, bool
         return spk_fail_memory(error, "a buffer");
     }
     memcpy((*buffer)->name, tensor->name, name_bytes);
-    (*buffer)->tensor = *tensor;
-    (*buffer)->tensor.size = sizeof *tensor;
+    spk_sized_assign(&(*buffer)->tensor, sizeof *tensor, tensor);
     (*buffer)->tensor.name = (*buffer)->name;
     return SPK_OK;
 }

@@ -158,8 +158,8 @@ static spk_status make_context(spk_device *device, spk_error *error) {
 
 static spk_status make_resources(spk_device *device, spk_error *error) {
     cudaError_t result = cudaStreamCreateWithFlags(&device->queue.stream, cudaStreamNonBlocking);
-    for (int index = 0; index < CUDA_FLIGHTS && result == cudaSuccess; index++) {
-        result = cudaEventCreateWithFlags(&device->flights[index].done, cudaEventDisableTiming);
+    for (int index = 0; index < CUDA_SUBMISSIONS && result == cudaSuccess; index++) {
+        result = cudaEventCreateWithFlags(&device->submissions[index].done, cudaEventDisableTiming);
     }
     for (int index = 0; index < 2 && result == cudaSuccess; index++) {
         cuda_stage *stage = &device->stages[index];
@@ -223,10 +223,10 @@ void cuda_close(spk_device *device) {
         cudaSetDevice(device->ordinal);
         cudaStreamSynchronize(device->queue.stream);
         cuda_profile_finish(device);
-        for (int index = 0; index < CUDA_FLIGHTS; index++) {
-            destroy_event(device->flights[index].done);
-            cudaFreeHost(device->flights[index].pinned);
-            free(device->flights[index].reads);
+        for (int index = 0; index < CUDA_SUBMISSIONS; index++) {
+            destroy_event(device->submissions[index].done);
+            cudaFreeHost(device->submissions[index].pinned);
+            free(device->submissions[index].reads);
         }
         for (int index = 0; index < 2; index++) {
             destroy_event(device->stages[index].free);

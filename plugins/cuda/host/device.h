@@ -23,9 +23,9 @@ typedef struct cuda_stage {
 } cuda_stage;
 
 /* A submit that may still be running, and the pinned memory of its transfers. */
-#define CUDA_FLIGHTS 4
+#define CUDA_SUBMISSIONS 4
 
-typedef struct cuda_flight {
+typedef struct cuda_submission {
     uint64_t ticket; /* 0 when idle */
     cudaEvent_t done;
     uint8_t *pinned; /* the reads, then the writes */
@@ -33,7 +33,7 @@ typedef struct cuda_flight {
     spk_transfer *reads;
     uint32_t read_count;
     uint32_t read_capacity;
-} cuda_flight;
+} cuda_submission;
 
 typedef struct cuda_rank cuda_rank;
 
@@ -46,7 +46,7 @@ struct spk_device {
     spk_error loss; /* its status is SPK_OK until the device is lost */
     cuda_stage stages[2];
     uint32_t next_stage;
-    cuda_flight flights[CUDA_FLIGHTS];
+    cuda_submission submissions[CUDA_SUBMISSIONS];
     uint64_t last_ticket;
     /* Submits run one at a time, so all plans share this. It moves when it grows. */
     uint8_t *scratch;

@@ -224,7 +224,7 @@ static bool is_only_operand(const fuser *self, const spk_tensor *tensor, uint32_
     uint32_t reader = use->writer;
     for (uint32_t read = 0; read < use->reads; read++) {
         reader = next_reader(self, tensor, reader);
-        if (!cuda_is_product(node_at(self, reader)) ||
+        if (!cuda_is_matmul(node_at(self, reader)) ||
             node_at(self, reader)->inputs[0]->columns != columns) {
             return false;
         }
@@ -256,37 +256,37 @@ static bool add_gated(const fuser *self, proposal *plan, uint32_t index) {
         return false;
     }
     proposal larger = *plan;
-    int first = (int)larger.trees++ * CUDA_PRODUCT_PLACES;
-    put(self, &larger, first + CUDA_PRODUCT_MAIN, main);
-    put(self, &larger, first + CUDA_PRODUCT_UP, up);
-    put_last(self, &larger, first + CUDA_PRODUCT_TAIL, gate);
+    int first = (int)larger.trees++ * CUDA_MATMUL_PLACES;
+    put(self, &larger, first + CUDA_MATMUL_MAIN, main);
+    put(self, &larger, first + CUDA_MATMUL_UP, up);
+    put_last(self, &larger, first + CUDA_MATMUL_TAIL, gate);
     return adopt(self, plan, &larger);
 }
 
-static void add_product(const fuser *self, proposal *plan, uint32_t index) {
+static void add_matmul(const fuser *self, proposal *plan, uint32_t index) {
     if (add_gated(self, plan, index)) {
         return;
     }
     const spk_node *node = node_at(self, index);
     proposal larger = *plan;
-    int first = (int)larger.trees++ * CUDA_PRODUCT_PLACES;
-    put_last(self, &larger, first + CUDA_PRODUCT_MAIN, index);
+    int first = (int)larger.trees++ * CUDA_MATMUL_PLACES;
+    put_last(self, &larger, first + CUDA_MATMUL_MAIN, index);
     if (!adopt(self, plan, &larger) || node->outputs[0]->columns % 2 != 0 ||
         node->op != SPK_OP_MATMUL) {
         return;
     }
     uint32_t add = sole_reader(self, node->outputs[0], SPK_OP_ADD);
-    try_last(self, plan, first + CUDA_PRODUCT_TAIL, has_member(plan, add) ? NOWHERE : add);
+    try_last(self, plan, first + CUDA_MATMUL_TAIL, has_member(plan, add) ? NOWHERE : add);
 }
 
-static void fuse_products(fuser *self, uint32_t index) {
+static void fuse_matmuls(fuser *self, uint32_t index) {
     const spk_node *node = node_at(self, index);
-    proposal plan = {.step.kind = CUDA_STEP_PRODUCTS};
-    add_product(self, &plan, index);
-    while (node->op == SPK_OP_MATMUL && plan.trees < CUDA_MAX_PRODUCTS && index != NOWHERE) {
+    proposal plan = {.step.kind = CUDA_STEP_MATMULS};
+    add_matmul(self, &plan, index);
+    while (node->op == SPK_OP_MATMUL && plan.trees < CUDA_MAX_MATMULS && index != NOWHERE) {
         index = next_reader(self, node->inputs[1], index);
         if (is_free(self, index, SPK_OP_MATMUL) && !has_member(&plan, index)) {
-            add_product(self, &plan, index);
+            add_matmul(self, &plan, index);
         }
     }
     commit(self, &plan);
@@ -458,8 +458,8 @@ static uint32_t fuse_all(fuser *self) {
         }
     }
     for (uint32_t index = 0; index < nodes; index++) {
-        if (!self->taken[index] && cuda_is_product(node_at(self, index))) {
-            fuse_products(self, index);
+        if (!self->taken[index] && cuda_is_matmul(node_at(self, index))) {
+            fuse_matmuls(self, index);
         }
     }
     /* A sum of experts can only start a pass, so it goes before the norms that could join it. */

@@ -9,19 +9,19 @@
 
 typedef enum cuda_step_kind {
     CUDA_STEP_SINGLE,
-    CUDA_STEP_PRODUCTS,
+    CUDA_STEP_MATMULS,
     CUDA_STEP_CHAIN,
     CUDA_STEP_ROW_PASS,
     CUDA_STEP_ATTENTION,
 } cuda_step_kind;
 
-/* The places of a step's nodes. Products repeat theirs for each product, and a row pass for each
+/* The places of a step's nodes. Matmuls repeat theirs for each matmul, and a row pass for each
  * of its sums. */
 enum {
-    CUDA_PRODUCT_MAIN,
-    CUDA_PRODUCT_UP,
-    CUDA_PRODUCT_TAIL, /* the GATE of main and up, or else an ADD */
-    CUDA_PRODUCT_PLACES,
+    CUDA_MATMUL_MAIN,
+    CUDA_MATMUL_UP,
+    CUDA_MATMUL_TAIL, /* the GATE of main and up, or else an ADD */
+    CUDA_MATMUL_PLACES,
 };
 
 enum {
@@ -59,18 +59,18 @@ enum {
     CUDA_ATTENTION_GATE,
 };
 
-#define CUDA_STEP_PLACES (CUDA_MAX_PRODUCTS * CUDA_PRODUCT_PLACES)
+#define CUDA_STEP_PLACES (CUDA_MAX_MATMULS * CUDA_MATMUL_PLACES)
 _Static_assert(CUDA_PASS_PLACES <= CUDA_STEP_PLACES, "a step has room for a row pass");
 
 typedef struct cuda_step {
     cuda_step_kind kind;
     const spk_node *nodes[CUDA_STEP_PLACES]; /* NULL in the places that are left out */
-    const spk_tensor *result;                /* the last node's; of the last product */
-    bool converts;      /* products: x is not written as an operand, so the step makes one */
+    const spk_tensor *result;                /* the last node's; of the last matmul */
+    bool converts;      /* matmuls: x is not written as an operand, so the step makes one */
     bool indices_ready; /* no other step writes the indices or the state that it reads */
-    bool joins_next;    /* products: the next step's are independent, and may share its launch */
-    bool shares_sort;   /* products: the step before has sorted the same choices of experts */
-    bool defers_norm;   /* a chain that is left to its neighbours when they are narrow */
+    bool joins_next;    /* matmuls: the next step's are independent, and may share its launch */
+    bool shares_sort;   /* matmuls: the step before has sorted the same choices of experts */
+    bool defers_norm;   /* a chain that is left to its neighbours when they are GEMVs */
 } cuda_step;
 
 /* Fills `steps`, which has room for one for each node, in the order in which they are to run. */
@@ -79,7 +79,7 @@ spk_status cuda_fuse(const spk_graph *graph, cuda_step *steps, uint32_t *count, 
 /* Whether two nodes may run in either order. */
 bool cuda_are_independent(const spk_node *one, const spk_node *other);
 
-static inline bool cuda_is_product(const spk_node *node) {
+static inline bool cuda_is_matmul(const spk_node *node) {
     return node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL;
 }
 

@@ -35,10 +35,10 @@ static bool step_reads(const cuda_step *step, const spk_tensor *tensor) {
 
 static bool can_write_operand(const cuda_step *step, const spk_tensor *tensor, uint32_t columns) {
     switch (step->kind) {
-    case CUDA_STEP_PRODUCTS:
-        for (int first = 0; first < CUDA_STEP_PLACES; first += CUDA_PRODUCT_PLACES) {
-            if (step->nodes[first + CUDA_PRODUCT_UP] &&
-                step->nodes[first + CUDA_PRODUCT_TAIL]->outputs[0] == tensor) {
+    case CUDA_STEP_MATMULS:
+        for (int first = 0; first < CUDA_STEP_PLACES; first += CUDA_MATMUL_PLACES) {
+            if (step->nodes[first + CUDA_MATMUL_UP] &&
+                step->nodes[first + CUDA_MATMUL_TAIL]->outputs[0] == tensor) {
                 return true;
             }
         }
@@ -94,7 +94,7 @@ static void place_node(spk_plan *plan, uint32_t index, const spk_node *node) {
         if (!input || input->role != SPK_ROLE_TEMPORARY || cuda_step_writes(step, input)) {
             continue;
         }
-        if (cuda_is_product(node) && place == 1 && !step->converts) {
+        if (cuda_is_matmul(node) && place == 1 && !step->converts) {
             plan->operands[input->index].bytes =
                 cuda_operand_bytes(input, plan->values[input->index].operand_columns);
             plan->operands[input->index].last = index;
@@ -124,8 +124,8 @@ static void place_work(const spk_device *device, spk_plan *plan, uint32_t index)
         cuda_node_scratch scratch = cuda_scratch_of(device, step->nodes[0]);
         bytes[CUDA_WORK_NODE] = scratch.first + scratch.second;
     }
-    for (int first = 0; step->kind == CUDA_STEP_PRODUCTS && first < CUDA_STEP_PLACES;
-         first += CUDA_PRODUCT_PLACES) {
+    for (int first = 0; step->kind == CUDA_STEP_MATMULS && first < CUDA_STEP_PLACES;
+         first += CUDA_MATMUL_PLACES) {
         if (step->nodes[first] && bytes[CUDA_WORK_FP4] == 0) {
             bytes[CUDA_WORK_FP4] = cuda_fp4_bytes(device, step->nodes[first]);
         }
@@ -134,7 +134,7 @@ static void place_work(const spk_device *device, spk_plan *plan, uint32_t index)
         bytes[CUDA_WORK_CONVERTED] =
             cuda_operand_bytes(step->nodes[0]->inputs[1], step->nodes[0]->inputs[0]->columns);
     }
-    for (int place = 0; step->kind == CUDA_STEP_PRODUCTS && place <= CUDA_PRODUCT_UP; place++) {
+    for (int place = 0; step->kind == CUDA_STEP_MATMULS && place <= CUDA_MATMUL_UP; place++) {
         if (step->nodes[place] && step->nodes[place]->inputs[0]->role == SPK_ROLE_BORROWED) {
             bytes[CUDA_WORK_MAIN + place] = cuda_buffer_bytes(step->nodes[place]->inputs[0]);
             plan->borrows = true;
@@ -145,14 +145,14 @@ static void place_work(const spk_device *device, spk_plan *plan, uint32_t index)
     }
 }
 
-/* A norm of a whole row, between a product that writes the row and products that alone read it. */
+/* A norm of a whole row, between a matmul that writes the row and matmuls that alone read it. */
 static void try_deferring_norm(spk_plan *plan, uint32_t index) {
     cuda_step *step = &plan->steps[index];
     const cuda_step *before = step - 1;
     const spk_node *norm = step->kind == CUDA_STEP_CHAIN ? step->nodes[CUDA_CHAIN_NORM] : NULL;
     if (!norm || norm->outputs[0] != step->result || cuda_step_writes(step, norm->inputs[0]) ||
-        before->kind != CUDA_STEP_PRODUCTS || before->nodes[CUDA_PRODUCT_PLACES] ||
-        before->nodes[CUDA_PRODUCT_UP] || !before->nodes[CUDA_PRODUCT_TAIL] ||
+        before->kind != CUDA_STEP_MATMULS || before->nodes[CUDA_MATMUL_PLACES] ||
+        before->nodes[CUDA_MATMUL_UP] || !before->nodes[CUDA_MATMUL_TAIL] ||
         before->result != norm->inputs[0]) {
         return;
     }
@@ -183,7 +183,7 @@ static void try_sharing_sort(spk_plan *plan, uint32_t index) {
     }
 }
 
-/* Whether a step of products finds its operand whole, and needs nothing else. */
+/* Whether a step of matmuls finds its operand whole, and needs nothing else. */
 static bool has_operand(const spk_plan *plan, const cuda_step *step) {
     return !step->converts && !plan->values[step->nodes[0]->inputs[1]->index].deferred_norm;
 }
@@ -218,7 +218,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     cuda_reorder(plan->steps, plan->step_count);
     for (uint32_t index = 0; index < plan->step_count; index++) {
         cuda_step *step = &plan->steps[index];
-        if (step->kind == CUDA_STEP_PRODUCTS) {
+        if (step->kind == CUDA_STEP_MATMULS) {
             choose_operand(plan, index);
         } else if (step->kind == CUDA_STEP_ATTENTION || step->kind == CUDA_STEP_SINGLE) {
             step->indices_ready = are_indices_ready(plan, index);

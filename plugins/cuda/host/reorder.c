@@ -1,4 +1,4 @@
-/* Two moves. Products of different inputs come together, to share a launch. Routing goes as early
+/* Two moves. Matmuls of different inputs come together, to share a launch. Routing goes as early
  * as it can, so that the chosen experts' weights are fetched while another step runs. */
 #include "reorder.h"
 
@@ -16,19 +16,19 @@ static bool are_independent(const cuda_step *one, const cuda_step *other) {
     return true;
 }
 
-/* More than a launch takes, unless they are dense products without a residual. */
-static uint32_t count_products(const cuda_step *step) {
-    uint32_t count = step->nodes[0] && step->nodes[0]->op == SPK_OP_MATMUL ? 0 : CUDA_MAX_PRODUCTS;
-    for (int first = 0; first < CUDA_STEP_PLACES; first += CUDA_PRODUCT_PLACES) {
+/* More than a launch takes, unless they are dense matmuls without a residual. */
+static uint32_t count_matmuls(const cuda_step *step) {
+    uint32_t count = step->nodes[0] && step->nodes[0]->op == SPK_OP_MATMUL ? 0 : CUDA_MAX_MATMULS;
+    for (int first = 0; first < CUDA_STEP_PLACES; first += CUDA_MATMUL_PLACES) {
         const spk_node *const *nodes = step->nodes + first;
-        bool adds = nodes[CUDA_PRODUCT_TAIL] && !nodes[CUDA_PRODUCT_UP];
-        count += adds ? CUDA_MAX_PRODUCTS : nodes[CUDA_PRODUCT_MAIN] != NULL;
+        bool adds = nodes[CUDA_MATMUL_TAIL] && !nodes[CUDA_MATMUL_UP];
+        count += adds ? CUDA_MAX_MATMULS : nodes[CUDA_MATMUL_MAIN] != NULL;
     }
     return count;
 }
 
 static bool can_join(const cuda_step *one, const cuda_step *other) {
-    if (count_products(one) + count_products(other) > CUDA_MAX_PRODUCTS) {
+    if (count_matmuls(one) + count_matmuls(other) > CUDA_MAX_MATMULS) {
         return false;
     }
     const spk_tensor *first = one->nodes[0]->inputs[1];
@@ -47,7 +47,7 @@ static void move_back(cuda_step *steps, uint32_t from, uint32_t to) {
     steps[to] = moved;
 }
 
-static void join_products(cuda_step *steps, uint32_t index) {
+static void join_matmuls(cuda_step *steps, uint32_t index) {
     for (uint32_t earlier = index;
          earlier-- > 0 && are_independent(&steps[earlier], &steps[index]);) {
         if (can_join(&steps[earlier], &steps[index]) && !steps[earlier].joins_next &&
@@ -69,8 +69,8 @@ static void advance_route(cuda_step *steps, uint32_t index) {
 
 void cuda_reorder(cuda_step *steps, uint32_t count) {
     for (uint32_t index = 0; index < count; index++) {
-        if (steps[index].kind == CUDA_STEP_PRODUCTS) {
-            join_products(steps, index);
+        if (steps[index].kind == CUDA_STEP_MATMULS) {
+            join_matmuls(steps, index);
         } else if (steps[index].kind == CUDA_STEP_SINGLE &&
                    steps[index].nodes[0]->op == SPK_OP_ROUTE) {
             advance_route(steps, index);

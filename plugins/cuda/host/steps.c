@@ -10,7 +10,7 @@
 #include <math.h>
 
 /* Up to so many rows of a prompt, the kernels of generation are the faster. */
-#define NARROW_ROWS 48
+#define GEMV_ROWS 48
 
 typedef struct run {
     spk_device *device;
@@ -20,7 +20,7 @@ typedef struct run {
     const cuda_step *previous; /* the last that launched anything */
     const spk_scratch_item *work;
     uint32_t rows;
-    bool wide;
+    bool gemm;
 } run;
 
 uint32_t cuda_page_bound(const spk_submit *submit) {
@@ -43,7 +43,7 @@ static void *plain(const run *self, const spk_tensor *tensor) {
 static cuda_operand operand_at(const run *self, const spk_tensor *tensor, uint32_t columns,
                                const spk_scratch_item *item) {
     return (cuda_operand){scratch_at(self, item), self->rows * (tensor->columns / columns), columns,
-                          self->wide};
+                          self->gemm};
 }
 
 static cuda_result result_of(const run *self, const spk_tensor *tensor) {
@@ -69,16 +69,16 @@ static cuda_gate gate_of(const run *self, const spk_node *node) {
                        node->inputs[0]->columns == 1};
 }
 
-static const float *bias_of(const run *self, const spk_node *product) {
-    return product ? plain(self, product->inputs[product->op == SPK_OP_MATMUL ? 2 : 4]) : NULL;
+static const float *bias_of(const run *self, const spk_node *matmul) {
+    return matmul ? plain(self, matmul->inputs[matmul->op == SPK_OP_MATMUL ? 2 : 4]) : NULL;
 }
 
-static cuda_product product_of(const run *self, const spk_node *const *nodes) {
-    const spk_node *main = nodes[CUDA_PRODUCT_MAIN];
-    const spk_node *up = nodes[CUDA_PRODUCT_UP];
-    const spk_node *tail = nodes[CUDA_PRODUCT_TAIL];
+static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
+    const spk_node *main = nodes[CUDA_MATMUL_MAIN];
+    const spk_node *up = nodes[CUDA_MATMUL_UP];
+    const spk_node *tail = nodes[CUDA_MATMUL_TAIL];
     cuda_result result = result_of(self, (tail ? tail : main)->outputs[0]);
-    return (cuda_product){
+    return (cuda_matmul){
         .weight = cuda_matrix_at(main->inputs[0], plain(self, main->inputs[0])),
         .up = up ? plain(self, up->inputs[0]) : NULL,
         .scale = plain(self, main->inputs[3]),
@@ -92,32 +92,32 @@ static cuda_product product_of(const run *self, const spk_node *const *nodes) {
     };
 }
 
-static spk_status add_experts(const run *self, cuda_matmul *matmul, spk_error *error) {
-    const spk_node *node = self->step->nodes[CUDA_PRODUCT_MAIN];
+static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_error *error) {
+    const spk_node *node = self->step->nodes[CUDA_MATMUL_MAIN];
     const spk_plan *plan = self->plan;
-    matmul->sorted = self->step->shares_sort;
+    fused->sorted = self->step->shares_sort;
     uint8_t *scratch =
-        scratch_at(self, &plan->work[self->step - plan->steps - matmul->sorted][CUDA_WORK_NODE]);
-    matmul->choices = node->inputs[2]->columns;
-    matmul->rows *= matmul->choices;
-    matmul->experts = plain(self, node->inputs[2]);
-    matmul->experts_ready = self->previous && !cuda_step_writes(self->previous, node->inputs[2]);
-    matmul->expert_count = node->inputs[0]->planes;
-    matmul->choices_per_x =
-        node->inputs[1]->columns == node->inputs[0]->columns ? matmul->choices : 1;
-    matmul->order = (uint32_t *)scratch;
-    matmul->batches = (cuda_batch *)(scratch + cuda_scratch_of(self->device, node).first);
-    for (int place = CUDA_PRODUCT_MAIN; place <= CUDA_PRODUCT_UP; place++) {
+        scratch_at(self, &plan->work[self->step - plan->steps - fused->sorted][CUDA_WORK_NODE]);
+    fused->choices = node->inputs[2]->columns;
+    fused->rows *= fused->choices;
+    fused->experts = plain(self, node->inputs[2]);
+    fused->experts_ready = self->previous && !cuda_step_writes(self->previous, node->inputs[2]);
+    fused->expert_count = node->inputs[0]->planes;
+    fused->choices_per_x =
+        node->inputs[1]->columns == node->inputs[0]->columns ? fused->choices : 1;
+    fused->order = (uint32_t *)scratch;
+    fused->batches = (cuda_batch *)(scratch + cuda_scratch_of(self->device, node).first);
+    for (int place = CUDA_MATMUL_MAIN; place <= CUDA_MATMUL_UP; place++) {
         uint8_t *tiles = scratch_at(self, &self->work[CUDA_WORK_MAIN + place]);
         if (!tiles || !self->step->nodes[place]) {
             continue;
         }
         SPK_TRY(cuda_fetch_experts(self->device, self->step->nodes[place]->inputs[0]->buffer,
-                                   matmul->experts, matmul->rows, tiles, error));
-        if (place == CUDA_PRODUCT_UP) {
-            matmul->products[0].up = tiles;
+                                   fused->experts, fused->rows, tiles, error));
+        if (place == CUDA_MATMUL_UP) {
+            fused->matmuls[0].up = tiles;
         } else {
-            matmul->products[0].weight.tiles = tiles;
+            fused->matmuls[0].weight.tiles = tiles;
         }
     }
     return SPK_OK;
@@ -129,18 +129,18 @@ static float weight_bound(const spk_node *norm) {
 }
 
 /* The ends of the deferred norms on either side of a step. */
-static void add_norms(const run *self, cuda_matmul *matmul) {
+static void add_norms(const run *self, cuda_fused_matmul *fused) {
     const spk_plan *plan = self->plan;
     uint32_t x = self->step->nodes[0]->inputs[1]->index;
     if (plan->values[x].deferred_norm) {
-        matmul->x_squares = scratch_at(self, &plan->squares[x]);
-        matmul->x_epsilon = plan->values[x].deferred_norm->parameters.rms_norm.epsilon;
-        matmul->x_growth = weight_bound(plan->values[x].deferred_norm);
+        fused->x_squares = scratch_at(self, &plan->squares[x]);
+        fused->x_epsilon = plan->values[x].deferred_norm->parameters.rms_norm.epsilon;
+        fused->x_growth = weight_bound(plan->values[x].deferred_norm);
     }
     const cuda_step *next = self->step + 1;
     if (next < plan->steps + plan->step_count && next->defers_norm) {
         const spk_node *norm = next->nodes[CUDA_CHAIN_NORM];
-        matmul->products[0].norm =
+        fused->matmuls[0].norm =
             (cuda_norm_start){plain(self, norm->inputs[1]), 1 / weight_bound(norm),
                               result_of(self, next->result).operand,
                               scratch_at(self, &plan->squares[next->result->index])};
@@ -148,49 +148,49 @@ static void add_norms(const run *self, cuda_matmul *matmul) {
 }
 
 /* Returns the rows of their weights. */
-static uint32_t add_products(const run *self, const cuda_step *step, const cuda_operand *x,
-                             cuda_matmul *matmul) {
+static uint32_t add_matmuls(const run *self, const cuda_step *step, const cuda_operand *x,
+                            cuda_fused_matmul *fused) {
     const spk_node *const *nodes = step->nodes;
     uint32_t rows = 0;
-    for (int first = 0; first < CUDA_STEP_PLACES && nodes[first]; first += CUDA_PRODUCT_PLACES) {
-        matmul->products[matmul->product_count] = product_of(self, nodes + first);
-        matmul->products[matmul->product_count++].x = x->data;
-        rows += nodes[first]->inputs[0]->rows * (nodes[first + CUDA_PRODUCT_UP] ? 2 : 1);
+    for (int first = 0; first < CUDA_STEP_PLACES && nodes[first]; first += CUDA_MATMUL_PLACES) {
+        fused->matmuls[fused->matmul_count] = matmul_of(self, nodes + first);
+        fused->matmuls[fused->matmul_count++].x = x->data;
+        rows += nodes[first]->inputs[0]->rows * (nodes[first + CUDA_MATMUL_UP] ? 2 : 1);
     }
     return rows;
 }
 
-static spk_status queue_products(const run *self, spk_error *error) {
+static spk_status queue_matmuls(const run *self, spk_error *error) {
     const spk_node *const *nodes = self->step->nodes;
     const spk_tensor *x = nodes[0]->inputs[1];
     uint32_t columns = nodes[0]->inputs[0]->columns;
-    cuda_matmul matmul = {.rows = self->rows,
-                          .choices = 1,
-                          .choices_per_x = 1,
-                          .fp4_scratch = scratch_at(self, &self->work[CUDA_WORK_FP4]),
-                          .x = result_of(self, x).operand};
+    cuda_fused_matmul fused = {.rows = self->rows,
+                               .choices = 1,
+                               .choices_per_x = 1,
+                               .fp4_scratch = scratch_at(self, &self->work[CUDA_WORK_FP4]),
+                               .x = result_of(self, x).operand};
     if (self->step->converts) {
-        matmul.x = operand_at(self, x, columns, &self->work[CUDA_WORK_CONVERTED]);
+        fused.x = operand_at(self, x, columns, &self->work[CUDA_WORK_CONVERTED]);
         cuda_run_chain(&self->device->queue, &(cuda_chain){.x = plain(self, x),
-                                                           .y.operand = matmul.x,
+                                                           .y.operand = fused.x,
                                                            .rows = self->rows,
                                                            .columns = x->columns});
     }
-    uint32_t rows = add_products(self, self->step, &matmul.x, &matmul);
-    if (!self->wide && self->step->joins_next) {
+    uint32_t rows = add_matmuls(self, self->step, &fused.x, &fused);
+    if (!self->gemm && self->step->joins_next) {
         cuda_operand other = result_of(self, self->step[1].nodes[0]->inputs[1]).operand;
-        rows += add_products(self, self->step + 1, &other, &matmul);
+        rows += add_matmuls(self, self->step + 1, &other, &fused);
     }
-    if (!self->wide) {
-        add_norms(self, &matmul);
+    if (!self->gemm) {
+        add_norms(self, &fused);
     }
     if (nodes[0]->op == SPK_OP_EXPERT_MATMUL) {
-        SPK_TRY(add_experts(self, &matmul, error));
+        SPK_TRY(add_experts(self, &fused, error));
     }
     cuda_profile_label(self->device, "%u rows: %s%s %u x %u", self->rows,
-                       matmul.experts ? "experts " : "",
+                       fused.experts ? "experts " : "",
                        spk_format_of(nodes[0]->inputs[0]->type)->name, rows, columns);
-    (self->wide ? cuda_run_wide : cuda_run_narrow)(&self->device->queue, &matmul);
+    (self->gemm ? cuda_run_gemm : cuda_run_gemv)(&self->device->queue, &fused);
     return SPK_OK;
 }
 
@@ -267,7 +267,7 @@ static void queue_row_pass(const run *self) {
                           .run_count = experts ? experts->inputs[1]->columns : 0,
                           .rows = self->rows,
                           .columns = value->columns,
-                          .wide = self->wide};
+                          .gemm = self->gemm};
     for (int place = CUDA_PASS_FIRST_SUM; place < CUDA_PASS_FIRST_NORM; place += CUDA_SUM_PLACES) {
         if (nodes[place + CUDA_SUM_ADD] || nodes[place + CUDA_SUM_SCALE]) {
             pass.sums[pass.sum_count++] = sum_of(self, nodes + place, &value);
@@ -333,7 +333,7 @@ static void queue_attention(const run *self) {
     cuda_profile_label(self->device, "%u rows: heads of %u%s", self->rows, attention.width,
                        window ? " in a window" : "");
     cuda_store_heads(&self->device->queue, &attention);
-    (self->wide ? cuda_attend_wide : cuda_attend_narrow)(&self->device->queue, &attention);
+    (self->gemm ? cuda_attend_prefill : cuda_attend_decode)(&self->device->queue, &attention);
 }
 
 /* `in` starts at the spans. */
@@ -431,15 +431,15 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         self.step = &plan->steps[index];
         self.work = plan->work[index];
         self.rows = spk_live_rows(self.step->result, submit);
-        self.wide = submit->phase == SPK_PHASE_PROMPT && self.rows > NARROW_ROWS;
+        self.gemm = submit->phase == SPK_PHASE_PROMPT && self.rows > GEMV_ROWS;
         bool joined = index > 0 && self.step[-1].joins_next;
-        if (self.rows == 0 || ((self.step->defers_norm || joined) && !self.wide)) {
+        if (self.rows == 0 || ((self.step->defers_norm || joined) && !self.gemm)) {
             continue;
         }
         cuda_profile_label(device, "%u rows", self.rows);
         switch (self.step->kind) {
-        case CUDA_STEP_PRODUCTS:
-            SPK_TRY(queue_products(&self, error));
+        case CUDA_STEP_MATMULS:
+            SPK_TRY(queue_matmuls(&self, error));
             break;
         case CUDA_STEP_CHAIN:
             queue_chain(&self);

@@ -16,27 +16,27 @@
 #define SPIN_NANOSECONDS 100000000U
 #define NAP_NANOSECONDS 100000
 
-static cuda_flight *oldest_flight(spk_device *device) {
-    cuda_flight *oldest = NULL;
-    for (int index = 0; index < CUDA_FLIGHTS; index++) {
-        cuda_flight *flight = &device->flights[index];
-        if (flight->ticket != 0 && (!oldest || flight->ticket < oldest->ticket)) {
-            oldest = flight;
+static cuda_submission *oldest_submission(spk_device *device) {
+    cuda_submission *oldest = NULL;
+    for (int index = 0; index < CUDA_SUBMISSIONS; index++) {
+        cuda_submission *submission = &device->submissions[index];
+        if (submission->ticket != 0 && (!oldest || submission->ticket < oldest->ticket)) {
+            oldest = submission;
         }
     }
     return oldest;
 }
 
-static void deliver(cuda_flight *flight) {
-    const uint8_t *from = flight->pinned;
-    for (uint32_t index = 0; index < flight->read_count; index++) {
-        const spk_transfer *read = &flight->reads[index];
+static void deliver(cuda_submission *submission) {
+    const uint8_t *from = submission->pinned;
+    for (uint32_t index = 0; index < submission->read_count; index++) {
+        const spk_transfer *read = &submission->reads[index];
         if (read->length > 0) {
             memcpy(read->host, from, read->length);
             from += read->length;
         }
     }
-    flight->ticket = 0;
+    submission->ticket = 0;
 }
 
 spk_status cuda_wait(spk_device *device, uint64_t ticket, uint64_t timeout, spk_error *error) {
@@ -46,11 +46,12 @@ spk_status cuda_wait(spk_device *device, uint64_t ticket, uint64_t timeout, spk_
     }
     const spk_services *services = device->services;
     uint64_t start = services->clock(services->context);
-    for (cuda_flight *flight; (flight = oldest_flight(device)) && flight->ticket <= ticket;) {
-        cudaError_t result = cudaEventQuery(flight->done);
+    for (cuda_submission *submission;
+         (submission = oldest_submission(device)) && submission->ticket <= ticket;) {
+        cudaError_t result = cudaEventQuery(submission->done);
         if (result != cudaErrorNotReady) {
             SPK_TRY(cuda_check(device, result, "running a step", error));
-            deliver(flight);
+            deliver(submission);
             continue;
         }
         uint64_t waited = services->clock(services->context) - start;
@@ -76,39 +77,39 @@ static spk_status measure(const spk_transfer *transfers, uint32_t count, size_t 
     return SPK_OK;
 }
 
-/* The first idle flight, so that the others' pinned memory stays small. */
+/* The first idle submission, so that the others' pinned memory stays small. */
 static spk_status board(spk_device *device, const spk_submit *submit, size_t bytes,
-                        cuda_flight **boarded, spk_error *error) {
-    cuda_flight *flight = device->flights;
-    while (flight < device->flights + CUDA_FLIGHTS && flight->ticket != 0) {
-        flight++;
+                        cuda_submission **boarded, spk_error *error) {
+    cuda_submission *submission = device->submissions;
+    while (submission < device->submissions + CUDA_SUBMISSIONS && submission->ticket != 0) {
+        submission++;
     }
-    if (flight == device->flights + CUDA_FLIGHTS) {
-        flight = oldest_flight(device);
-        SPK_TRY(cuda_wait(device, flight->ticket, SPK_WAIT_FOREVER, error));
+    if (submission == device->submissions + CUDA_SUBMISSIONS) {
+        submission = oldest_submission(device);
+        SPK_TRY(cuda_wait(device, submission->ticket, SPK_WAIT_FOREVER, error));
     }
-    if (bytes >= flight->capacity) {
+    if (bytes >= submission->capacity) {
         size_t capacity = bytes + bytes / 4 + SMALL_TRANSFER_BYTES;
         void *pinned = NULL;
         SPK_TRY(cuda_check(device, cudaHostAlloc(&pinned, capacity, cudaHostAllocMapped),
                            "pinning a step's transfers", error));
-        cudaFreeHost(flight->pinned);
-        flight->pinned = pinned;
-        flight->capacity = capacity;
+        cudaFreeHost(submission->pinned);
+        submission->pinned = pinned;
+        submission->capacity = capacity;
     }
-    if (submit->read_count > flight->read_capacity) {
-        spk_transfer *reads = realloc(flight->reads, submit->read_count * sizeof *reads);
+    if (submit->read_count > submission->read_capacity) {
+        spk_transfer *reads = realloc(submission->reads, submit->read_count * sizeof *reads);
         if (!reads) {
             return spk_fail_memory(error, "a step's reads");
         }
-        flight->reads = reads;
-        flight->read_capacity = submit->read_count;
+        submission->reads = reads;
+        submission->read_capacity = submit->read_count;
     }
-    flight->read_count = submit->read_count;
+    submission->read_count = submit->read_count;
     for (uint32_t index = 0; index < submit->read_count; index++) {
-        flight->reads[index] = submit->reads[index];
+        submission->reads[index] = submit->reads[index];
     }
-    *boarded = flight;
+    *boarded = submission;
     return SPK_OK;
 }
 
@@ -207,11 +208,12 @@ static spk_status replay(spk_device *device, spk_plan *plan, const spk_submit *s
 }
 
 static spk_status queue_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
-                               cuda_flight *flight, size_t read_bytes, spk_error *error) {
+                               cuda_submission *submission, size_t read_bytes, spk_error *error) {
     cuda_queue *queue = &device->queue;
     cuda_profile_label(device, "of writes, and the launch");
     queue->barrier = true;
-    queue_transfers(queue, submit->writes, submit->write_count, flight->pinned + read_bytes, true);
+    queue_transfers(queue, submit->writes, submit->write_count, submission->pinned + read_bytes,
+                    true);
     SPK_TRY(cuda_check_queue(device, "writing a step's inputs", error));
     /* Borrowed weights and reductions need the host in the middle of a step. */
     if (device->graphs && submit->phase == SPK_PHASE_GENERATION && !plan->borrows && !plan->rank) {
@@ -221,9 +223,10 @@ static spk_status queue_submit(spk_device *device, spk_plan *plan, const spk_sub
     }
     cuda_profile_label(device, "of reads, and the host's turn");
     queue->barrier = true;
-    queue_transfers(queue, submit->reads, submit->read_count, flight->pinned, false);
+    queue_transfers(queue, submit->reads, submit->read_count, submission->pinned, false);
     SPK_TRY(cuda_check_queue(device, "reading a step's results", error));
-    return cuda_check(device, cudaEventRecord(flight->done, queue->stream), "ending a step", error);
+    return cuda_check(device, cudaEventRecord(submission->done, queue->stream), "ending a step",
+                      error);
 }
 
 spk_status cuda_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
@@ -234,15 +237,15 @@ spk_status cuda_submit(spk_device *device, spk_plan *plan, const spk_submit *sub
     size_t write_bytes = 0;
     SPK_TRY(measure(submit->reads, submit->read_count, &read_bytes, error));
     SPK_TRY(measure(submit->writes, submit->write_count, &write_bytes, error));
-    cuda_flight *flight = NULL;
-    SPK_TRY(board(device, submit, read_bytes + write_bytes, &flight, error));
-    spk_status status = queue_submit(device, plan, submit, flight, read_bytes, error);
+    cuda_submission *submission = NULL;
+    SPK_TRY(board(device, submit, read_bytes + write_bytes, &submission, error));
+    spk_status status = queue_submit(device, plan, submit, submission, read_bytes, error);
     if (status != SPK_OK) {
-        /* The flight stays idle, so nothing may still be reading its memory. */
+        /* The submission stays idle, so nothing may still be reading its memory. */
         cudaStreamSynchronize(device->queue.stream);
         return status;
     }
-    flight->ticket = ++device->last_ticket;
-    *ticket = flight->ticket;
+    submission->ticket = ++device->last_ticket;
+    *ticket = submission->ticket;
     return SPK_OK;
 }

@@ -22,10 +22,9 @@ uint64_t cuda_operand_bytes(const spk_tensor *tensor, uint32_t columns) {
     return (rows + 7) / 8 * 8 * steps * CUDA_STEP_COLUMNS * 2;
 }
 
-uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *product) {
-    const spk_tensor *weight = product->inputs[0];
-    uint64_t steps =
-        cuda_operand_bytes(product->inputs[1], weight->columns) / CUDA_STEP_COLUMNS / 2;
+uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *matmul) {
+    const spk_tensor *weight = matmul->inputs[0];
+    uint64_t steps = cuda_operand_bytes(matmul->inputs[1], weight->columns) / CUDA_STEP_COLUMNS / 2;
     return device->queue.fp4 && cuda_is_fp4(weight->type)
                ? steps * (CUDA_FP4_STEP_BYTES + sizeof(float))
                : 0;

@@ -21,8 +21,8 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
 /* Of a tensor whose rows are taken as runs of so many columns. */
 uint64_t cuda_operand_bytes(const spk_tensor *tensor, uint32_t columns);
 
-/* The scratch of a product node on FP4 tensor cores; 0 if it does not run there. */
-uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *product);
+/* The scratch of a matmul node on FP4 tensor cores; 0 if it does not run there. */
+uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *matmul);
 
 uint32_t cuda_attention_splits(const spk_device *device, const spk_tensor *cache);
 

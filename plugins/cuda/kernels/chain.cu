@@ -50,13 +50,13 @@ template <bool Whole> DEVICE Quad load_gate(const cuda_gate &gate, const Spot &s
 }
 
 /* All the loads come first, so that their latencies overlap. */
-template <bool Whole, bool Mixture> DEVICE Quad add_up(const cuda_chain &chain, const Spot &spot) {
+template <bool Whole, bool Moe> DEVICE Quad add_up(const cuda_chain &chain, const Spot &spot) {
     size_t index = size_t(spot.row) * chain.columns + spot.column;
     Quad residual = chain.residual ? load_quad<Whole>(chain.residual + index, spot.count) : Quad{};
-    Quad side = Mixture && chain.side ? load_quad<Whole>(chain.side + index, spot.count) : Quad{};
-    Quad gate = Mixture && chain.side ? load_gate<Whole>(chain.side_gate, spot, index) : Quad{};
-    Quad sum = Mixture ? Quad{} : load_quad<Whole>(chain.x + index, spot.count);
-    for (uint32_t first = 0; Mixture && first < chain.run_count; first += 8) {
+    Quad side = Moe && chain.side ? load_quad<Whole>(chain.side + index, spot.count) : Quad{};
+    Quad gate = Moe && chain.side ? load_gate<Whole>(chain.side_gate, spot, index) : Quad{};
+    Quad sum = Moe ? Quad{} : load_quad<Whole>(chain.x + index, spot.count);
+    for (uint32_t first = 0; Moe && first < chain.run_count; first += 8) {
         Quad runs[8];
         float weights[8];
 #pragma unroll
@@ -78,7 +78,7 @@ template <bool Whole, bool Mixture> DEVICE Quad add_up(const cuda_chain &chain, 
 #pragma unroll
     for (uint32_t element = 0; element < 4; element++) {
         float &value = sum.value[element];
-        if (Mixture && chain.side) {
+        if (Moe && chain.side) {
             value +=
                 apply_gate(chain.side_gate.activation, gate.value[element], side.value[element]);
         }
@@ -140,8 +140,8 @@ DEVICE float sum_of_squares(const Quad &quad, float sum) {
     return sum;
 }
 
-/* `Whole` promises whole quads. Only a `Mixture` has runs and a side, which take many registers. */
-template <bool Whole, bool Mixture> KERNEL(run_chain, Chain, 512, Mixture ? 1 : 3) {
+/* `Whole` promises whole quads. Only a `Moe` has runs and a side, which take many registers. */
+template <bool Whole, bool Moe> KERNEL(run_chain, Chain, 512, Moe ? 1 : 3) {
     const cuda_chain &chain = arguments.chain;
     uint32_t width = arguments.run_width;
     uint32_t run = blockIdx.y * blockDim.y + threadIdx.y;
@@ -164,13 +164,13 @@ template <bool Whole, bool Mixture> KERNEL(run_chain, Chain, 512, Mixture ? 1 : 
 #pragma unroll
     for (uint32_t index = 0; index < kept_quads; index++) {
         uint32_t column = first + index * stride;
-        kept[index] = column < width ? add_up<Whole, Mixture>(chain, spot(column)) : Quad{};
+        kept[index] = column < width ? add_up<Whole, Moe>(chain, spot(column)) : Quad{};
     }
     float factor = 1;
     if (chain.norm_weight) {
         float squares = sum_of_squares(kept[1], sum_of_squares(kept[0], 0));
         for (uint32_t column = first + kept_quads * stride; column < width; column += stride) {
-            squares = sum_of_squares(add_up<Whole, Mixture>(chain, spot(column)), squares);
+            squares = sum_of_squares(add_up<Whole, Moe>(chain, spot(column)), squares);
         }
         factor = rsqrtf(run_sum(squares) / width + chain.epsilon);
     }
@@ -181,7 +181,7 @@ template <bool Whole, bool Mixture> KERNEL(run_chain, Chain, 512, Mixture ? 1 : 
         }
     }
     for (uint32_t column = first + kept_quads * stride; column < width; column += stride) {
-        finish<Whole>(chain, spot(column), add_up<Whole, Mixture>(chain, spot(column)), factor,
+        finish<Whole>(chain, spot(column), add_up<Whole, Moe>(chain, spot(column)), factor,
                       weight(column));
     }
     /* Only a chain that does nothing else is given an operand that needs padding. */
@@ -242,8 +242,8 @@ void cuda_run_chain(cuda_queue *queue, const cuda_chain *chain) {
     uint32_t threads = least(divide_up(width, 128 * quads) * 32, 512);
     dim3 block(threads, threads == 32 ? least(runs, 8) : 1);
     auto plain = width % 4 == 0 ? run_chain<true, false> : run_chain<false, false>;
-    auto mixture = width % 4 == 0 ? run_chain<true, true> : run_chain<false, true>;
-    launch(queue, "chain", chain->run_weights ? mixture : plain,
+    auto moe = width % 4 == 0 ? run_chain<true, true> : run_chain<false, true>;
+    launch(queue, "chain", chain->run_weights ? moe : plain,
            {dim3(chain->rows, divide_up(runs, block.y)), block}, Chain{*chain, width, runs});
 }
 

@@ -17,8 +17,8 @@ extern "C" {
 /* Weights are packed in tiles of 16 rows, and multiplied in steps of 64 columns. */
 #define CUDA_TILE_ROWS 16
 #define CUDA_STEP_COLUMNS 64
-/* Tokens that one block of the wide product takes. */
-#define CUDA_WIDE_TOKENS 128
+/* Tokens that one block of the GEMM takes. */
+#define CUDA_GEMM_TOKENS 128
 
 /* The least shared memory that any target gives a block: a GB10's. */
 #define CUDA_PORTABLE_SHARED_BYTES 101376
@@ -27,7 +27,7 @@ extern "C" {
 #define CUDA_MAX_KEY_WIDTH 128
 #define CUDA_MAX_CONVOLUTION_WIDTH 8
 #define CUDA_MAX_EXPERTS 2048
-#define CUDA_MAX_PRODUCTS 4
+#define CUDA_MAX_MATMULS 4
 #define CUDA_MAX_COPIES 16
 #define CUDA_PROFILE_SLOTS 1024
 
@@ -66,15 +66,15 @@ static inline bool cuda_is_fp4(uint32_t type) {
     return type == SPK_TYPE_NVFP4 || type == SPK_TYPE_MXFP4;
 }
 
-/* The FP4 product's scratch is this for each step of each row of x, and a float for each row. */
+/* The FP4 matmul's scratch is this for each step of each row of x, and a float for each row. */
 #define CUDA_FP4_STEP_BYTES 80
 
-/* Activations as the products read them: F16, padded with zeros to whole steps (operand.cuh). */
+/* Activations as the matmuls read them: F16, padded with zeros to whole steps (operand.cuh). */
 typedef struct cuda_operand {
     uint16_t *data;
     uint32_t rows;
     uint32_t columns;
-    bool wide; /* laid out for the wide product, not the narrow one */
+    bool gemm; /* laid out for the GEMM, not GEMV */
 } cuda_operand;
 
 /* A result in either form or both. */
@@ -104,8 +104,8 @@ typedef struct cuda_embed {
 
 void cuda_run_embed(cuda_queue *queue, const cuda_embed *embed);
 
-/* An RMS norm of a narrow product's result, without a kernel of its own. The product writes y times
- * the norm's weight as an operand, and each tile's sum of squares; the products that read the
+/* An RMS norm of a GEMV's result, without a kernel of its own. The matmul writes y times
+ * the norm's weight as an operand, and each tile's sum of squares; the matmuls that read the
  * operand then divide their results by the root. */
 typedef struct cuda_norm_start {
     const float *weight;
@@ -124,9 +124,9 @@ typedef struct cuda_activation {
 /* y = scale * weight x + bias + residual. With `up`, which is shaped like the weight, that gates
  * up_scale * up x + up_bias, and the result goes to `gated`. Each plane has its own scale and bias.
  */
-typedef struct cuda_product {
+typedef struct cuda_matmul {
     cuda_matrix weight;
-    const uint16_t *x; /* narrow: the data of its own operand, which is shaped like the launch's */
+    const uint16_t *x; /* GEMV: the data of its own operand, which is shaped like the launch's */
     const uint8_t *up;
     const float *scale;
     const float *up_scale;
@@ -137,19 +137,19 @@ typedef struct cuda_product {
     float *y;
     cuda_operand gated;
     cuda_norm_start norm;
-} cuda_product;
+} cuda_matmul;
 
-/* A run of at most CUDA_WIDE_TOKENS sorted choices that share an expert. */
+/* A run of at most CUDA_GEMM_TOKENS sorted choices that share an expert. */
 typedef struct cuda_batch {
     uint32_t expert;
     uint32_t first;
     uint32_t count;
 } cuda_batch;
 
-/* Products of one operand. With `experts`, a row of the results is one of a token's choices. */
-typedef struct cuda_matmul {
-    cuda_product products[CUDA_MAX_PRODUCTS];
-    uint32_t product_count;
+/* Matmuls of one operand. With `experts`, a row of the results is one of a token's choices. */
+typedef struct cuda_fused_matmul {
+    cuda_matmul matmuls[CUDA_MAX_MATMULS];
+    uint32_t matmul_count;
     uint32_t rows; /* of each result */
     cuda_operand x;
     const float *x_squares; /* see cuda_norm_start */
@@ -160,21 +160,21 @@ typedef struct cuda_matmul {
     uint32_t expert_count;
     uint32_t choices;       /* of each token; 1 without experts */
     uint32_t choices_per_x; /* how many consecutive choices read one row of x */
-    uint32_t *order;        /* scratch of the wide product: the choices, sorted by expert */
+    uint32_t *order;        /* scratch of the GEMM: the choices, sorted by expert */
     cuda_batch *batches;    /* likewise: cuda_batch_limit of them */
-    bool sorted;            /* the product before this one has filled those two */
+    bool sorted;            /* the matmul before this one has filled those two */
     void *fp4_scratch;
-} cuda_matmul;
+} cuda_fused_matmul;
 
 static inline uint32_t cuda_batch_limit(uint32_t choices, uint32_t expert_count) {
-    return choices / CUDA_WIDE_TOKENS + (expert_count < choices ? expert_count : choices);
+    return choices / CUDA_GEMM_TOKENS + (expert_count < choices ? expert_count : choices);
 }
 
 /* Row-invariant, and bound by memory. */
-void cuda_run_narrow(cuda_queue *queue, const cuda_matmul *matmul);
+void cuda_run_gemv(cuda_queue *queue, const cuda_fused_matmul *fused);
 /* For many rows. */
-void cuda_run_wide(cuda_queue *queue, const cuda_matmul *matmul);
-void cuda_sort_choices(cuda_queue *queue, const cuda_matmul *matmul);
+void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused);
+void cuda_sort_choices(cuda_queue *queue, const cuda_fused_matmul *fused);
 
 typedef struct cuda_gate {
     const float *values;
@@ -234,7 +234,7 @@ typedef struct cuda_row_pass {
     uint32_t rows;
     uint32_t columns;
     uint32_t sum_count;
-    bool wide;
+    bool gemm;
     cuda_pass_sum sums[CUDA_PASS_SUMS];
     cuda_norm norms[CUDA_PASS_NORMS];
     cuda_result normed[CUDA_PASS_NORMS];
@@ -297,7 +297,7 @@ static inline uint32_t cuda_slab_bytes(uint32_t width, bool quantized) {
     return cuda_padded_head(width) * (quantized ? 68 : 128);
 }
 
-/* Narrow attention takes this many tokens at a time, which bounds its partial sums. */
+/* Decode attention takes this many tokens at a time, which bounds its partial sums. */
 #define CUDA_ATTENTION_TOKENS 32
 #define CUDA_MAX_SPLITS 128
 
@@ -331,8 +331,8 @@ typedef struct cuda_attention {
 
 /* Stores the keys and values, and leaves the queries in scratch. */
 void cuda_store_heads(cuda_queue *queue, const cuda_attention *attention);
-void cuda_attend_narrow(cuda_queue *queue, const cuda_attention *attention);
-void cuda_attend_wide(cuda_queue *queue, const cuda_attention *attention);
+void cuda_attend_decode(cuda_queue *queue, const cuda_attention *attention);
+void cuda_attend_prefill(cuda_queue *queue, const cuda_attention *attention);
 
 /* Logits are surveyed in slices of this many; each takes CUDA_SLICE_BYTES of scratch. */
 #define CUDA_SLICE_COLUMNS 64

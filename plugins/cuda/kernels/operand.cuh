@@ -1,8 +1,8 @@
-/* Activations in the two layouts that the products read, and the gates that are applied to them.
+/* Activations in the two layouts that the matmuls read, and the gates that are applied to them.
  *
- * A lane holds eight consecutive weights of each run of 32 (formats/pair.cuh). The narrow product
+ * A lane holds eight consecutive weights of each run of 32 (formats/pair.cuh). The GEMV
  * loads the matching activations itself, so its layout is [row / 8][run][row % 8][32]. The tensor
- * cores read the wide one, [row][column], from shared memory, so there each run's 4 x 4 pairs are
+ * cores read GEMM's, [row][column], from shared memory, so there each run's 4 x 4 pairs are
  * transposed. */
 #ifndef SPK_CUDA_OPERAND_CUH
 #define SPK_CUDA_OPERAND_CUH
@@ -20,15 +20,15 @@ __host__ DEVICE uint32_t steps_of(uint32_t columns) {
     return divide_up(columns, CUDA_STEP_COLUMNS);
 }
 
-/* Which pair of its row of a wide operand an even column is. */
-DEVICE uint32_t wide_pair(uint32_t column) {
+/* Which pair of its row of a GEMM operand an even column is. */
+DEVICE uint32_t gemm_pair(uint32_t column) {
     return column / 32 * 16 + column / 2 % 4 * 4 + column / 8 % 4;
 }
 
 /* Which pair of an operand an even column of a row is. */
-DEVICE size_t operand_pair(uint32_t columns, bool wide, uint32_t row, uint32_t column) {
+DEVICE size_t operand_pair(uint32_t columns, bool gemm, uint32_t row, uint32_t column) {
     size_t runs = steps_of(columns) * 2;
-    return wide ? row * runs * 16 + wide_pair(column)
+    return gemm ? row * runs * 16 + gemm_pair(column)
                 : ((row / 8 * runs + column / 32) * 8 + row % 8) * 16 + column / 2 % 16;
 }
 
@@ -39,7 +39,7 @@ DEVICE uint32_t as_operand(float first, float second) {
 /* `column` is even. */
 DEVICE void store_operand(const cuda_operand &operand, uint32_t row, uint32_t column, float first,
                           float second) {
-    place<uint32_t>(operand.data, operand_pair(operand.columns, operand.wide, row, column)) =
+    place<uint32_t>(operand.data, operand_pair(operand.columns, operand.gemm, row, column)) =
         as_operand(first, second);
 }
 

@@ -278,41 +278,41 @@ template <int Held> KERNEL(route_rows, cuda_route, 128) {
 }
 
 /* A counting sort. The order within an expert varies, and changes no result. */
-KERNEL(sort_choices, cuda_matmul, 1024) {
+KERNEL(sort_choices, cuda_fused_matmul, 1024) {
     __shared__ uint32_t counts[CUDA_MAX_EXPERTS];
     __shared__ uint32_t starts[CUDA_MAX_EXPERTS];
-    const cuda_matmul &matmul = arguments;
+    const cuda_fused_matmul &fused = arguments;
     await(turn);
-    for (uint32_t expert = threadIdx.x; expert < matmul.expert_count; expert += blockDim.x) {
+    for (uint32_t expert = threadIdx.x; expert < fused.expert_count; expert += blockDim.x) {
         counts[expert] = 0;
     }
-    uint32_t limit = matmul.rows / CUDA_WIDE_TOKENS + least(matmul.expert_count, matmul.rows);
+    uint32_t limit = fused.rows / CUDA_GEMM_TOKENS + least(fused.expert_count, fused.rows);
     for (uint32_t batch = threadIdx.x; batch < limit; batch += blockDim.x) {
-        matmul.batches[batch].count = 0;
+        fused.batches[batch].count = 0;
     }
     __syncthreads();
 #pragma unroll 8
-    for (uint32_t choice = threadIdx.x; choice < matmul.rows; choice += blockDim.x) {
-        atomicAdd(&counts[matmul.experts[choice]], 1U);
+    for (uint32_t choice = threadIdx.x; choice < fused.rows; choice += blockDim.x) {
+        atomicAdd(&counts[fused.experts[choice]], 1U);
     }
     __syncthreads();
-    for (uint32_t expert = threadIdx.x; expert < matmul.expert_count; expert += blockDim.x) {
+    for (uint32_t expert = threadIdx.x; expert < fused.expert_count; expert += blockDim.x) {
         uint32_t start = 0;
         uint32_t batch = 0;
         for (uint32_t earlier = 0; earlier < expert; earlier++) {
             start += counts[earlier];
-            batch += divide_up(counts[earlier], CUDA_WIDE_TOKENS);
+            batch += divide_up(counts[earlier], CUDA_GEMM_TOKENS);
         }
         starts[expert] = start;
-        for (uint32_t done = 0; done < counts[expert]; done += CUDA_WIDE_TOKENS) {
-            matmul.batches[batch++] = {expert, start + done,
-                                       least(CUDA_WIDE_TOKENS, counts[expert] - done)};
+        for (uint32_t done = 0; done < counts[expert]; done += CUDA_GEMM_TOKENS) {
+            fused.batches[batch++] = {expert, start + done,
+                                      least(CUDA_GEMM_TOKENS, counts[expert] - done)};
         }
     }
     __syncthreads();
 #pragma unroll 8
-    for (uint32_t choice = threadIdx.x; choice < matmul.rows; choice += blockDim.x) {
-        matmul.order[atomicAdd(&starts[matmul.experts[choice]], 1U)] = choice;
+    for (uint32_t choice = threadIdx.x; choice < fused.rows; choice += blockDim.x) {
+        fused.order[atomicAdd(&starts[fused.experts[choice]], 1U)] = choice;
     }
 }
 
@@ -330,6 +330,6 @@ void cuda_run_route(cuda_queue *queue, const cuda_route *route) {
     launch(queue, "route", kernel, {divide_up(route->rows, 4), dim3(32, 4)}, *route);
 }
 
-void cuda_sort_choices(cuda_queue *queue, const cuda_matmul *matmul) {
-    launch(queue, "sort", sort_choices, {1, 1024}, *matmul);
+void cuda_sort_choices(cuda_queue *queue, const cuda_fused_matmul *fused) {
+    launch(queue, "sort", sort_choices, {1, 1024}, *fused);
 }

@@ -42,7 +42,7 @@ template <int Quads, bool Fetches> struct Share {
             uint32_t quad = index * blockDim.x + threadIdx.x;
             live[index] = 4 * quad < pass.columns;
             quads[index] = least(quad, pass.columns / 4 - 1);
-            pairs[index] = operand_pair(pass.columns, pass.wide, blockIdx.x, 4 * quads[index]);
+            pairs[index] = operand_pair(pass.columns, pass.gemm, blockIdx.x, 4 * quads[index]);
         });
         per_column = 1.0F / pass.columns;
         float4 *to = &place<float4>(shared_memory(), threadIdx.x);
@@ -135,7 +135,7 @@ template <int Quads, bool Fetches> struct Share {
             if (live[index] && y.operand.data) {
                 uint32_t *pair = &place<uint32_t>(y.operand.data, pairs[index]);
                 pair[0] = as_operand(quad.x, quad.y);
-                pair[pass.wide ? wide_pair(2) : 1] = as_operand(quad.z, quad.w);
+                pair[pass.gemm ? gemm_pair(2) : 1] = as_operand(quad.z, quad.w);
             }
         });
     }
@@ -211,7 +211,7 @@ void cuda_run_row_pass(cuda_queue *queue, const cuda_row_pass *pass) {
     uint32_t quads = pass->columns > 4 * most_threads ? 2 : 1;
     uint32_t threads = divide_up(pass->columns, 128 * quads) * 32;
     uint32_t bytes = count_norms(*pass) * threads * quads * sizeof(float4);
-    if (pass->wide || bytes + 1024 > CUDA_PORTABLE_SHARED_BYTES) {
+    if (pass->gemm || bytes + 1024 > CUDA_PORTABLE_SHARED_BYTES) {
         /* Fewer threads leave room for other rows. */
         threads = divide_up(pass->columns, 256) * 32;
         launch(queue, "row pass", run_row_pass<2, false>, {pass->rows, threads}, *pass);

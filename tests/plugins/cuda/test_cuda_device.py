@@ -78,7 +78,7 @@ def test_fp4_prompts_use_the_tensor_cores_that_passed_their_test(probe):
 def test_fp4_tensor_cores_that_answer_wrongly_are_not_used(probe):
     status, text = probe(*FP4_CHECK, settings=["profile=true"], other_fp4=1)
     assert status == 0 and "gave a wrong answer" in text, text
-    assert "wide" in kernels(text) and "split terms" not in kernels(text)
+    assert "gemm" in kernels(text) and "split terms" not in kernels(text)
 
 
 @pytest.fixture
@@ -110,16 +110,16 @@ def test_a_prompt_that_fills_the_gpu_has_its_heads_stored_in_fours(agrees):
     assert agrees(model, "the quick brown fox jumps over a lazy dog, " * 2)
 
 
-ATTENTION = "narrow, store heads, attend split, merge splits, narrow"
+ATTENTION = "gemv, store heads, attend split, merge splits, gemv"
 
 
 @pytest.mark.parametrize(
     ("family", "launches"),
     [
-        ("gpt_oss", f"chain, {ATTENTION}, narrow, route, narrow, narrow, chain"),
+        ("gpt_oss", f"chain, {ATTENTION}, gemv, route, gemv, gemv, chain"),
         (
             "gemma4",
-            f"chain, {ATTENTION}, row pass, narrow, route, narrow, narrow, narrow, row pass",
+            f"chain, {ATTENTION}, row pass, gemv, route, gemv, gemv, gemv, row pass",
         ),
     ],
 )

@@ -1,4 +1,4 @@
-/* The lists of weight formats, and what the products do with any of them. */
+/* The lists of weight formats, and what the matmuls do with any of them. */
 #ifndef SPK_CUDA_FORMATS_CUH
 #define SPK_CUDA_FORMATS_CUH
 

@@ -9,7 +9,7 @@
  *   unpack<Pair>(...)          an octet, as four pairs of weights
  *   pack(...)                  a lane's share of a step, from the file's layout
  *
- * Products unpack to Halves. An embedding unpacks to Floats, which gives the file's exact values.
+ * Matmuls unpack to Halves. An embedding unpacks to Floats, which gives the file's exact values.
  */
 #ifndef SPK_CUDA_FORMATS_PAIR_CUH
 #define SPK_CUDA_FORMATS_PAIR_CUH

@@ -199,7 +199,7 @@ KERNEL(merge_splits, Batch, merge_threads) {
                    pair.y * factor);
 }
 
-void cuda_attend_narrow(cuda_queue *queue, const cuda_attention *attention) {
+void cuda_attend_decode(cuda_queue *queue, const cuda_attention *attention) {
     uint32_t width = attention->padded_width;
     auto kernel = width == 64    ? attend_split<64>
                   : width == 128 ? attend_split<128>

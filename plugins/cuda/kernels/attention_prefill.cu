@@ -13,7 +13,7 @@ template <int Width, int Parts>
 constexpr uint32_t part_bytes = run_of<Width> * 4 * (Width + (Parts > 1 ? block_queries : 0));
 
 template <int Width, int Parts>
-KERNEL(attend_wide, cuda_attention, Parts *threads,
+KERNEL(attend_prefill, cuda_attention, Parts *threads,
        Parts > 1     ? 1
        : Width > 128 ? 2
                      : 3) {
@@ -114,13 +114,13 @@ KERNEL(attend_wide, cuda_attention, Parts *threads,
 template <int Width, int Parts = 1>
 static void run_width(cuda_queue *queue, const cuda_attention &attention) {
     uint32_t queries = attention.tokens * (attention.heads / attention.kv_heads);
-    launch(queue, "attend wide", attend_wide<Width, Parts>,
+    launch(queue, "attend prefill", attend_prefill<Width, Parts>,
            {divide_up(queries, block_queries) * attention.kv_heads, dim3(threads, Parts),
             Parts * part_bytes<Width, Parts>},
            attention);
 }
 
-void cuda_attend_wide(cuda_queue *queue, const cuda_attention *attention) {
+void cuda_attend_prefill(cuda_queue *queue, const cuda_attention *attention) {
     uint32_t width = attention->padded_width;
     (width == 64    ? run_width<64>
      : width == 128 ? run_width<128>

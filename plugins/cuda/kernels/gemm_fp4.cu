@@ -1,7 +1,7 @@
-/* The wide product for NVFP4 and MXFP4 on the block-scaled FP4 mma of compute capability 12. The
+/* The GEMM for NVFP4 and MXFP4 on the block-scaled FP4 mma of compute capability 12. The
  * packed weights are its operands as they lie. It takes activations in four bits too, which is too
  * few, so each is the sum of two terms: its nearest FP4, and the nearest to what that leaves. */
-#include "wide.cuh"
+#include "gemm.cuh"
 
 bool cuda_has_fp4(void) {
     return SPK_CUDA_FP4;
@@ -18,12 +18,12 @@ struct Terms {
 static_assert(sizeof(Terms) == CUDA_FP4_STEP_BYTES);
 
 /* The scratch: every row's terms, and then the factor by which each row was divided. */
-DEVICE Terms *terms_of(const cuda_matmul &matmul, size_t row) {
-    return &place<Terms>(matmul.fp4_scratch, row * steps_of(matmul.x.columns));
+DEVICE Terms *terms_of(const cuda_fused_matmul &fused, size_t row) {
+    return &place<Terms>(fused.fp4_scratch, row * steps_of(fused.x.columns));
 }
 
-DEVICE float &factor_of(const cuda_matmul &matmul, uint32_t row) {
-    return place<float>(terms_of(matmul, matmul.x.rows), row);
+DEVICE float &factor_of(const cuda_fused_matmul &fused, uint32_t row) {
+    return place<float>(terms_of(fused, fused.x.rows), row);
 }
 
 /* For each format: how many elements share a scale, how many times it the greatest may be, the
@@ -95,15 +95,15 @@ DEVICE void take_term(float (&values)[32], Terms &terms, int term, int run) {
 }
 
 /* A warp takes a row, and a lane a run. The row is first brought into the range of E4M3 scales. */
-template <class Format> KERNEL(split_terms, cuda_matmul, 128) {
-    const cuda_matmul &matmul = arguments;
+template <class Format> KERNEL(split_terms, cuda_fused_matmul, 128) {
+    const cuda_fused_matmul &fused = arguments;
     uint32_t row = blockIdx.x * blockDim.y + threadIdx.y;
-    uint32_t runs = 2 * steps_of(matmul.x.columns);
+    uint32_t runs = 2 * steps_of(fused.x.columns);
     await(turn);
-    if (row >= matmul.x.rows) {
+    if (row >= fused.x.rows) {
         return;
     }
-    const uint32_t *pairs = &at<uint32_t>(matmul.x.data, size_t(row) * runs * 16);
+    const uint32_t *pairs = &at<uint32_t>(fused.x.data, size_t(row) * runs * 16);
     float greatest = 1e-20F;
     float poison = 0; /* carries a NaN, which the maximum would drop */
 #pragma unroll 8
@@ -114,20 +114,20 @@ template <class Format> KERNEL(split_terms, cuda_matmul, 128) {
     }
     float factor = lanes_max(greatest) / (6 * 440) + lanes_sum(poison);
     if (threadIdx.x == 0) {
-        factor_of(matmul, row) = factor;
+        factor_of(fused, row) = factor;
     }
     float inverse = 1 / factor;
     for (uint32_t run = threadIdx.x; run < runs; run += 32) {
         float values[32];
 #pragma unroll
         for (uint32_t column = 0; column < 32; column += 2) {
-            float2 pair = pair_floats(pairs[16 * run + wide_pair(column)]);
+            float2 pair = pair_floats(pairs[16 * run + gemm_pair(column)]);
             values[column] = pair.x * inverse;
             values[column + 1] = pair.y * inverse;
         }
 #pragma unroll 1
         for (int term = 0; term < 2; term++) {
-            take_term<Format>(values, terms_of(matmul, row)[run / 2], term, run % 2);
+            take_term<Format>(values, terms_of(fused, row)[run / 2], term, run % 2);
         }
     }
 }
@@ -135,21 +135,21 @@ template <class Format> KERNEL(split_terms, cuda_matmul, 128) {
 constexpr uint32_t fp4_lead = 5;
 
 struct Fp4Stages {
-    uint4 codes[fp4_lead + 1][CUDA_WIDE_TOKENS][4];
-    uint4 scales[fp4_lead + 1][CUDA_WIDE_TOKENS];
-    uint32_t offsets[CUDA_WIDE_TOKENS];
-    uint32_t sources[CUDA_WIDE_TOKENS];
+    uint4 codes[fp4_lead + 1][CUDA_GEMM_TOKENS][4];
+    uint4 scales[fp4_lead + 1][CUDA_GEMM_TOKENS];
+    uint32_t offsets[CUDA_GEMM_TOKENS];
+    uint32_t sources[CUDA_GEMM_TOKENS];
 };
 static_assert(sizeof(Fp4Stages) <= CUDA_PORTABLE_SHARED_BYTES);
 
-DEVICE void stage_terms(Fp4Stages &stages, const cuda_matmul &matmul, uint32_t count,
+DEVICE void stage_terms(Fp4Stages &stages, const cuda_fused_matmul &fused, uint32_t count,
                         uint32_t step) {
     uint32_t stage = step % (fp4_lead + 1);
-    for (uint32_t item = threadIdx.x; step < steps_of(matmul.x.columns) && item < 5 * count;
+    for (uint32_t item = threadIdx.x; step < steps_of(fused.x.columns) && item < 5 * count;
          item += blockDim.x) {
         uint32_t row = item / 5;
         copy_start(item % 5 < 4 ? &stages.codes[stage][row][item % 5] : &stages.scales[stage][row],
-                   &at<uint4>(terms_of(matmul, stages.sources[row]) + step, item % 5), true);
+                   &at<uint4>(terms_of(fused, stages.sources[row]) + step, item % 5), true);
     }
     copy_commit();
 }
@@ -166,10 +166,10 @@ template <class Format> struct Fp4Step {
             scales[tile] = Blocks<Format>::row_scales(block + Words<4>::bytes, lane);
         }
     }
-    DEVICE void multiply(WideSums &sums, const Fp4Stages &stages, uint32_t stage, uint32_t count,
+    DEVICE void multiply(GemmSums &sums, const Fp4Stages &stages, uint32_t stage, uint32_t count,
                          uint32_t lane) const {
 #pragma unroll
-        for (uint32_t group = 0; group < wide_groups; group++) {
+        for (uint32_t group = 0; group < gemm_groups; group++) {
             if (group / 4 * 32 >= count) {
                 break;
             }
@@ -186,27 +186,27 @@ template <class Format> struct Fp4Step {
     }
 };
 
-template <class Format> KERNEL(fp4_product, Wide, 256, 1) {
-    const cuda_matmul &matmul = arguments.matmul;
+template <class Format> KERNEL(fp4_matmul, Gemm, 256, 1) {
+    const cuda_fused_matmul &fused = arguments.fused;
     Fp4Stages &stages = place<Fp4Stages>(shared_memory(), 0);
     uint32_t lane = threadIdx.x % 32;
-    uint32_t steps = steps_of(matmul.x.columns);
+    uint32_t steps = steps_of(fused.x.columns);
     await(turn);
-    WideItem item(arguments, blockIdx.x);
+    GemmItem item(arguments, blockIdx.x);
     const cuda_batch &batch = item.batch;
     if (batch.count == 0) {
         return;
     }
     WarpTiles own(arguments, item.block, blockDim.x / 32,
                   __shfl_sync(all_lanes, threadIdx.x / 32, 0));
-    list_rows(matmul, own, batch, stages.offsets, stages.sources, 1);
+    list_rows(fused, own, batch, stages.offsets, stages.sources, 1);
     const uint8_t *const tiles[2] = {own.address(batch, 0), own.address(batch, 1)};
     Fp4Step<Format> next(tiles, 0, lane);
 #pragma unroll 1
     for (uint32_t step = 0; step < fp4_lead; step++) {
-        stage_terms(stages, matmul, batch.count, step);
+        stage_terms(stages, fused, batch.count, step);
     }
-    WideSums sums = {};
+    GemmSums sums = {};
 #pragma unroll 1
     for (uint32_t step = 0; step < steps; step++) {
         Fp4Step<Format> weights = next;
@@ -214,12 +214,12 @@ template <class Format> KERNEL(fp4_product, Wide, 256, 1) {
         prefetch_tiles<Format>(tiles, step, 8, steps, lane);
         copy_wait<fp4_lead - 1>();
         __syncthreads();
-        stage_terms(stages, matmul, batch.count, step + fp4_lead);
+        stage_terms(stages, fused, batch.count, step + fp4_lead);
         weights.multiply(sums, stages, step % (fp4_lead + 1), batch.count, lane);
     }
 #pragma unroll
-    for (uint32_t index = 0; index < 2 * wide_groups; index++) {
-        float factor = factor_of(matmul, stages.sources[row_of_item(index) + lane % 4 * 2]);
+    for (uint32_t index = 0; index < 2 * gemm_groups; index++) {
+        float factor = factor_of(fused, stages.sources[row_of_item(index) + lane % 4 * 2]);
 #pragma unroll
         for (int which = 0; which < 4; which++) {
             sums[which / 2][index / 2][index % 2 + which % 2 * 2] *= factor;
@@ -228,16 +228,16 @@ template <class Format> KERNEL(fp4_product, Wide, 256, 1) {
     store_sums(own, batch, sums, stages.offsets, lane);
 }
 
-WideKernel prepare_fp4_kernel(cuda_queue *queue, const cuda_matmul &matmul) {
-    bool small_blocks = matmul.products[0].weight.type == SPK_TYPE_NVFP4;
+GemmKernel prepare_fp4_kernel(cuda_queue *queue, const cuda_fused_matmul &fused) {
+    bool small_blocks = fused.matmuls[0].weight.type == SPK_TYPE_NVFP4;
     launch(queue, "split terms", small_blocks ? split_terms<NVFP4> : split_terms<MXFP4>,
-           {divide_up(matmul.x.rows, 4), dim3(32, 4)}, matmul);
-    return {small_blocks ? fp4_product<NVFP4> : fp4_product<MXFP4>, sizeof(Fp4Stages)};
+           {divide_up(fused.x.rows, 4), dim3(32, 4)}, fused);
+    return {small_blocks ? fp4_matmul<NVFP4> : fp4_matmul<MXFP4>, sizeof(Fp4Stages)};
 }
 
 #else
 
-WideKernel prepare_fp4_kernel(cuda_queue *, const cuda_matmul &) {
+GemmKernel prepare_fp4_kernel(cuda_queue *, const cuda_fused_matmul &) {
     return {};
 }
 

@@ -1,41 +1,41 @@
-/* The product for generation, which is bound by reading the weights. Tokens take the narrow side of
+/* The matmul for generation, which is bound by reading the weights. Tokens take the narrow side of
  * the tensor cores, so eight cost what one does. A block's warps divide a tile's columns in a way
  * that depends on the matrix alone, and add their sums in order, so every row count gives the same
  * bits. Weights go straight from L2 to registers, a few steps ahead. */
-#ifndef SPK_CUDA_NARROW_CUH
-#define SPK_CUDA_NARROW_CUH
+#ifndef SPK_CUDA_GEMV_CUH
+#define SPK_CUDA_GEMV_CUH
 
 #include "formats/formats.cuh"
 #include "operand.cuh"
 
-constexpr uint32_t narrow_warps = 8;
+constexpr uint32_t gemv_warps = 8;
 
-struct Narrow {
-    cuda_matmul matmul;
-    uint32_t first_block[CUDA_MAX_PRODUCTS];
-    uint32_t split_shift[CUDA_MAX_PRODUCTS]; /* log2 of the warps that share a tile */
+struct Gemv {
+    cuda_fused_matmul fused;
+    uint32_t first_block[CUDA_MAX_MATMULS];
+    uint32_t split_shift[CUDA_MAX_MATMULS]; /* log2 of the warps that share a tile */
     uint32_t lead_bytes; /* how much of its weights a warp asks L2 for ahead of its turn */
-    uint32_t repeats; /* how many consecutive shares a block takes; 1 unless there is one product */
+    uint32_t repeats; /* how many consecutive shares a block takes; 1 unless there is one matmul */
 };
 
-using NarrowKernel = void (*)(Narrow, Turn);
+using GemvKernel = void (*)(Gemv, Turn);
 
 /* The kernels that take a few formats, which leaves them registers for more blocks or more loads.
  */
 struct TunedKernels {
-    NarrowKernel usual;
-    NarrowKernel deep;       /* for few blocks */
-    NarrowKernel repeating;  /* for the many small shares of several tokens' experts */
-    NarrowKernel two_groups; /* of eight rows */
+    GemvKernel usual;
+    GemvKernel deep;       /* for few blocks */
+    GemvKernel repeating;  /* for the many small shares of several tokens' experts */
+    GemvKernel two_groups; /* of eight rows */
 };
 
-/* Each has NULL functions unless it knows the formats of all the products. */
-TunedKernels common_narrow_kernels(const cuda_matmul &matmul);
-TunedKernels small_block_narrow_kernels(const cuda_matmul &matmul);
-TunedKernels low_bit_narrow_kernels(const cuda_matmul &matmul);
+/* Each has NULL functions unless it knows the formats of all the matmuls. */
+TunedKernels common_gemv_kernels(const cuda_fused_matmul &fused);
+TunedKernels small_block_gemv_kernels(const cuda_fused_matmul &fused);
+TunedKernels low_bit_gemv_kernels(const cuda_fused_matmul &fused);
 
 /* The kernels that take every format, for so many groups of eight rows. */
-NarrowKernel general_narrow_kernel(uint32_t groups);
+GemvKernel general_gemv_kernel(uint32_t groups);
 
 /* A warp's share of a tile: one of 2^shift parts of its steps. */
 template <int Groups> struct Stretch {
@@ -125,13 +125,13 @@ DEVICE void accumulate(float (&sums)[Groups][4], Stretch<Groups> stretch, uint32
 /* Choices that share an expert are taken together, `Capacity` at a time, by the block of the first
  * of them. Returns how many this block takes, and lists them. */
 template <uint32_t Capacity>
-DEVICE uint32_t gather_choices(const cuda_matmul &matmul, uint32_t *list, uint32_t lane) {
-    int32_t expert = __ldcg(&matmul.experts[blockIdx.x]);
+DEVICE uint32_t gather_choices(const cuda_fused_matmul &fused, uint32_t *list, uint32_t lane) {
+    int32_t expert = __ldcg(&fused.experts[blockIdx.x]);
     uint32_t earlier = 0;
     uint32_t count = 0;
-    for (uint32_t base = 0; base < matmul.rows; base += 32) {
+    for (uint32_t base = 0; base < fused.rows; base += 32) {
         uint32_t choice = base + lane;
-        bool same = choice < matmul.rows && __ldcg(&matmul.experts[choice]) == expert;
+        bool same = choice < fused.rows && __ldcg(&fused.experts[choice]) == expert;
         bool mine = same && choice >= blockIdx.x;
         uint32_t taken = __ballot_sync(all_lanes, mine);
         earlier += __popc(__ballot_sync(all_lanes, same) & ~taken);
@@ -147,7 +147,7 @@ DEVICE uint32_t gather_choices(const cuda_matmul &matmul, uint32_t *list, uint32
 
 /* What a block works on. */
 struct Share {
-    const cuda_product *product;
+    const cuda_matmul *matmul;
     uint32_t split_shift;
     uint32_t team_shift; /* log2 of the warps that make one tile of results */
     uint32_t first_tile;
@@ -157,53 +157,53 @@ struct Share {
     uint32_t first_row;
 
     DEVICE uint32_t tiles() const {
-        return narrow_warps >> team_shift;
+        return gemv_warps >> team_shift;
     }
     DEVICE uint32_t row(uint32_t index) const {
         return list ? list[index] : first_row + index;
     }
-    DEVICE uint32_t source(const cuda_matmul &matmul, uint32_t index) const {
-        return list ? list[index] / matmul.choices_per_x : first_row + index;
+    DEVICE uint32_t source(const cuda_fused_matmul &fused, uint32_t index) const {
+        return list ? list[index] / fused.choices_per_x : first_row + index;
     }
 };
 
-/* Finishes a norm that an earlier product began: see cuda_norm_start. */
-DEVICE float norm_factor(const cuda_matmul &matmul, uint32_t row, uint32_t lane) {
-    uint32_t tiles = matmul.x.columns / CUDA_TILE_ROWS;
+/* Finishes a norm that an earlier matmul began: see cuda_norm_start. */
+DEVICE float norm_factor(const cuda_fused_matmul &fused, uint32_t row, uint32_t lane) {
+    uint32_t tiles = fused.x.columns / CUDA_TILE_ROWS;
     float sum = 0;
 #pragma unroll 2
     for (uint32_t quad = lane; quad < tiles / 4; quad += 32) {
-        float4 squares = at<float4>(matmul.x_squares + row * tiles, quad);
+        float4 squares = at<float4>(fused.x_squares + row * tiles, quad);
         sum += (squares.x + squares.y) + (squares.z + squares.w);
     }
-    return rsqrtf(lanes_sum(sum) / matmul.x.columns + matmul.x_epsilon) * matmul.x_growth;
+    return rsqrtf(lanes_sum(sum) / fused.x.columns + fused.x_epsilon) * fused.x_growth;
 }
 
 /* Returns the sum of the squares of what it stored. */
-DEVICE float store_pair(const cuda_product &product, uint32_t plane, uint32_t row, uint32_t column,
+DEVICE float store_pair(const cuda_matmul &matmul, uint32_t plane, uint32_t row, uint32_t column,
                         float factor, const float2 (&totals)[2]) {
-    float scale = factor * (product.scale ? product.scale[plane] : 1);
-    uint32_t next = column + 1 < product.weight.rows;
-    uint32_t own = plane * product.weight.rows + column;
-    float2 bias = product.bias ? float2{product.bias[own], product.bias[own + next]} : float2{};
-    if (product.up) {
-        float up_scale = factor * (product.up_scale ? product.up_scale[plane] : 1);
-        float2 up_bias = product.up_bias ? at<float2>(product.up_bias + own, 0) : float2{};
-        store_operand(product.gated, row, column,
-                      apply_gate(product.activation, fmaf(totals[0].x, scale, bias.x),
+    float scale = factor * (matmul.scale ? matmul.scale[plane] : 1);
+    uint32_t next = column + 1 < matmul.weight.rows;
+    uint32_t own = plane * matmul.weight.rows + column;
+    float2 bias = matmul.bias ? float2{matmul.bias[own], matmul.bias[own + next]} : float2{};
+    if (matmul.up) {
+        float up_scale = factor * (matmul.up_scale ? matmul.up_scale[plane] : 1);
+        float2 up_bias = matmul.up_bias ? at<float2>(matmul.up_bias + own, 0) : float2{};
+        store_operand(matmul.gated, row, column,
+                      apply_gate(matmul.activation, fmaf(totals[0].x, scale, bias.x),
                                  fmaf(totals[1].x, up_scale, up_bias.x)),
-                      apply_gate(product.activation, fmaf(totals[0].y, scale, bias.y),
+                      apply_gate(matmul.activation, fmaf(totals[0].y, scale, bias.y),
                                  fmaf(totals[1].y, up_scale, up_bias.y)));
         return 0;
     }
-    uint32_t index = row * product.weight.rows + column;
-    const cuda_norm_start &norm = product.norm;
+    uint32_t index = row * matmul.weight.rows + column;
+    const cuda_norm_start &norm = matmul.norm;
     float2 weight = norm.weight ? at<float2>(norm.weight + column, 0) : float2{};
-    float2 residual = product.residual ? at<float2>(product.residual + index, 0) : float2{};
+    float2 residual = matmul.residual ? at<float2>(matmul.residual + index, 0) : float2{};
     float first = fmaf(totals[0].x, scale, bias.x) + residual.x;
     float second = fmaf(totals[0].y, scale, bias.y) + residual.y;
-    product.y[index] = first;
-    product.y[index + next] = next ? second : first;
+    matmul.y[index] = first;
+    matmul.y[index + next] = next ? second : first;
     if (norm.weight) {
         store_operand(norm.operand, row, column, first * (weight.x * norm.shrink),
                       second * (weight.y * norm.shrink));
@@ -211,25 +211,25 @@ DEVICE float store_pair(const cuda_product &product, uint32_t plane, uint32_t ro
     return fmaf(first, first, second * second);
 }
 
-template <int Groups> struct NarrowShared {
-    float2 partials[narrow_warps][8 * Groups][8];
+template <int Groups> struct GemvShared {
+    float2 partials[gemv_warps][8 * Groups][8];
     float factors[8 * Groups];
-    uint32_t lists[narrow_warps][8 * Groups];
+    uint32_t lists[gemv_warps][8 * Groups];
 };
 
 /* A thread adds up two columns of a row, and eight threads a tile's. */
 template <int Groups>
-DEVICE void store_share(const Share &share, const NarrowShared<Groups> &shared) {
-    const cuda_product &product = *share.product;
+DEVICE void store_share(const Share &share, const GemvShared<Groups> &shared) {
+    const cuda_matmul &matmul = *share.matmul;
     uint32_t pair_shift = 6 - share.team_shift;
     uint32_t items = share.count << pair_shift;
 #pragma unroll 1
-    for (uint32_t item = threadIdx.x; item / 32 * 32 < items; item += 32 * narrow_warps) {
+    for (uint32_t item = threadIdx.x; item / 32 * 32 < items; item += 32 * gemv_warps) {
         uint32_t index = least(item >> pair_shift, share.count - 1);
         uint32_t pair = item & ((1 << pair_shift) - 1);
         float2 totals[2] = {};
 #pragma unroll
-        for (uint32_t member = 0; member < narrow_warps; member++) {
+        for (uint32_t member = 0; member < gemv_warps; member++) {
             uint32_t side = member >> share.split_shift;
             float2 partial =
                 member >> share.team_shift
@@ -240,38 +240,37 @@ DEVICE void store_share(const Share &share, const NarrowShared<Groups> &shared) 
         }
         uint32_t row = share.row(index);
         uint32_t column = share.first_tile * CUDA_TILE_ROWS + 2 * pair;
-        bool live = item < items && column < product.weight.rows;
+        bool live = item < items && column < matmul.weight.rows;
         float squares =
-            live ? store_pair(product, share.plane, row, column, shared.factors[index], totals) : 0;
-        if (product.norm.weight) {
+            live ? store_pair(matmul, share.plane, row, column, shared.factors[index], totals) : 0;
+        if (matmul.norm.weight) {
             squares = lanes_sum<8>(squares);
             if (live && pair % 8 == 0) {
-                product.norm.squares[(row * product.weight.rows + column) / CUDA_TILE_ROWS] =
-                    squares;
+                matmul.norm.squares[(row * matmul.weight.rows + column) / CUDA_TILE_ROWS] = squares;
             }
         }
     }
 }
 
 template <int Groups>
-DEVICE Stretch<Groups> stretch_of(const Narrow &narrow, const Share &share, uint32_t warp,
+DEVICE Stretch<Groups> stretch_of(const Gemv &gemv, const Share &share, uint32_t warp,
                                   uint32_t lane) {
-    const cuda_product &product = *share.product;
-    uint32_t tiles = divide_up(product.weight.rows, CUDA_TILE_ROWS);
+    const cuda_matmul &matmul = *share.matmul;
+    uint32_t tiles = divide_up(matmul.weight.rows, CUDA_TILE_ROWS);
     uint32_t tile = least(share.first_tile + (warp >> share.team_shift), tiles - 1);
-    bool up = product.up && (warp >> share.split_shift & 1);
+    bool up = matmul.up && (warp >> share.split_shift & 1);
     Stretch<Groups> stretch;
-    stretch.tile = (up ? product.up : product.weight.tiles) +
-                   size_t(share.plane * tiles + tile) * product.weight.tile_bytes;
-    stretch.steps = steps_of(narrow.matmul.x.columns);
+    stretch.tile = (up ? matmul.up : matmul.weight.tiles) +
+                   size_t(share.plane * tiles + tile) * matmul.weight.tile_bytes;
+    stretch.steps = steps_of(gemv.fused.x.columns);
     stretch.shift = share.split_shift;
     stretch.part = warp & ((1 << stretch.shift) - 1);
 
 #pragma unroll
     for (int group = 0; group < Groups; group++) {
-        uint32_t row = share.source(narrow.matmul, least(8 * group + lane / 4, share.count - 1));
+        uint32_t row = share.source(gemv.fused, least(8 * group + lane / 4, share.count - 1));
         stretch.x[group] =
-            &at<uint4>(product.x, (row / 8 * stretch.steps * 16 + row % 8) * 4 + lane % 4);
+            &at<uint4>(matmul.x, (row / 8 * stretch.steps * 16 + row % 8) * 4 + lane % 4);
     }
     return stretch;
 }
@@ -287,38 +286,38 @@ DEVICE void prefetch_stretch(const Stretch<Groups> &stretch, uint32_t tile_bytes
 
 /* These are read once a token, so they would come from memory when all else is done. */
 DEVICE void prefetch_constants(const Share &share, uint32_t warp, uint32_t lane) {
-    const cuda_product &product = *share.product;
+    const cuda_matmul &matmul = *share.matmul;
     uint32_t column = share.first_tile * CUDA_TILE_ROWS;
-    size_t own = size_t(share.plane) * product.weight.rows + column;
-    const float *constants = warp == 0   ? product.norm.weight
-                             : warp == 1 ? product.bias
-                             : warp == 2 ? product.up_bias
+    size_t own = size_t(share.plane) * matmul.weight.rows + column;
+    const float *constants = warp == 0   ? matmul.norm.weight
+                             : warp == 1 ? matmul.bias
+                             : warp == 2 ? matmul.up_bias
                                          : NULL;
-    if (constants && product.weight.rows % 4 == 0) {
-        uint32_t count = least(share.tiles() * CUDA_TILE_ROWS, product.weight.rows - column);
+    if (constants && matmul.weight.rows % 4 == 0) {
+        uint32_t count = least(share.tiles() * CUDA_TILE_ROWS, matmul.weight.rows - column);
         prefetch_range(&at<uint8_t>(constants + own, 0), count * sizeof(float), lane);
     }
 }
 
-DEVICE Share first_share(const Narrow &narrow, uint32_t capacity) {
-    const cuda_matmul &matmul = narrow.matmul;
+DEVICE Share first_share(const Gemv &gemv, uint32_t capacity) {
+    const cuda_fused_matmul &fused = gemv.fused;
     uint32_t which = 0;
-    while (which + 1 < matmul.product_count && blockIdx.y >= narrow.first_block[which + 1]) {
+    while (which + 1 < fused.matmul_count && blockIdx.y >= gemv.first_block[which + 1]) {
         which++;
     }
     Share share = {};
-    share.product = &matmul.products[which];
-    share.split_shift = narrow.split_shift[which];
-    share.team_shift = share.split_shift + (share.product->up ? 1 : 0);
-    share.first_tile = (blockIdx.y - narrow.first_block[which]) * narrow.repeats * share.tiles();
+    share.matmul = &fused.matmuls[which];
+    share.split_shift = gemv.split_shift[which];
+    share.team_shift = share.split_shift + (share.matmul->up ? 1 : 0);
+    share.first_tile = (blockIdx.y - gemv.first_block[which]) * gemv.repeats * share.tiles();
     share.first_row = blockIdx.x * capacity;
-    share.count = least(capacity, matmul.rows - share.first_row);
+    share.count = least(capacity, fused.rows - share.first_row);
     return share;
 }
 
 template <int Groups>
-DEVICE void share_sums(NarrowShared<Groups> &shared, const float (&sums)[Groups][4],
-                       const cuda_matmul &matmul, const Share &share, uint32_t warp,
+DEVICE void share_sums(GemvShared<Groups> &shared, const float (&sums)[Groups][4],
+                       const cuda_fused_matmul &fused, const Share &share, uint32_t warp,
                        uint32_t lane) {
 #pragma unroll
     for (int index = 0; index < 2 * Groups; index++) {
@@ -326,9 +325,8 @@ DEVICE void share_sums(NarrowShared<Groups> &shared, const float (&sums)[Groups]
             sums[index / 2][index % 2], sums[index / 2][2 + index % 2]};
     }
 #pragma unroll 1
-    for (uint32_t index = warp; index < share.count; index += narrow_warps) {
-        float factor =
-            matmul.x_squares ? norm_factor(matmul, share.source(matmul, index), lane) : 1;
+    for (uint32_t index = warp; index < share.count; index += gemv_warps) {
+        float factor = fused.x_squares ? norm_factor(fused, share.source(fused, index), lane) : 1;
         if (lane == 0) {
             shared.factors[index] = factor * operand_unit;
         }
@@ -336,55 +334,55 @@ DEVICE void share_sums(NarrowShared<Groups> &shared, const float (&sums)[Groups]
     __syncthreads();
 }
 
-/* Only a kernel that `Repeats` heeds `narrow.repeats`, which costs registers. */
+/* Only a kernel that `Repeats` heeds `gemv.repeats`, which costs registers. */
 template <int Groups, int Depth, class Formats, bool Repeats = false>
-DEVICE void narrow_product(const Narrow &narrow, const Turn &turn) {
-    __shared__ NarrowShared<Groups> shared;
-    const cuda_matmul &matmul = narrow.matmul;
+DEVICE void run_gemv(const Gemv &gemv, const Turn &turn) {
+    __shared__ GemvShared<Groups> shared;
+    const cuda_fused_matmul &fused = gemv.fused;
     uint32_t lane = threadIdx.x % 32;
     uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
-    Share share = first_share(narrow, 8 * Groups);
-    if (matmul.experts) {
-        if (!matmul.experts_ready) {
+    Share share = first_share(gemv, 8 * Groups);
+    if (fused.experts) {
+        if (!fused.experts_ready) {
             await_predecessors();
         }
-        share.plane = __ldcg(&matmul.experts[blockIdx.x]);
+        share.plane = __ldcg(&fused.experts[blockIdx.x]);
         share.list = shared.lists[warp];
-        share.count = gather_choices<8 * Groups>(matmul, shared.lists[warp], lane);
+        share.count = gather_choices<8 * Groups>(fused, shared.lists[warp], lane);
         if (share.count == 0) {
             return;
         }
     }
-    const cuda_matrix &weight = share.product->weight;
-    Stretch<Groups> stretch = stretch_of<Groups>(narrow, share, warp, lane);
-    prefetch_stretch(stretch, weight.tile_bytes, 0, narrow.lead_bytes, lane);
+    const cuda_matrix &weight = share.matmul->weight;
+    Stretch<Groups> stretch = stretch_of<Groups>(gemv, share, warp, lane);
+    prefetch_stretch(stretch, weight.tile_bytes, 0, gemv.lead_bytes, lane);
     prefetch_constants(share, warp, lane);
     await(turn);
 #pragma unroll 1
     for (uint32_t repeat = 1;; repeat++) {
         uint32_t next_row = (share.first_tile + share.tiles()) * CUDA_TILE_ROWS;
-        bool more = Repeats && repeat < narrow.repeats && next_row < weight.rows;
+        bool more = Repeats && repeat < gemv.repeats && next_row < weight.rows;
         if (more && next_row + share.tiles() * CUDA_TILE_ROWS <= weight.rows) {
-            prefetch_stretch(stretch, weight.tile_bytes, share.tiles(), narrow.lead_bytes, lane);
+            prefetch_stretch(stretch, weight.tile_bytes, share.tiles(), gemv.lead_bytes, lane);
         }
         float sums[Groups][4] = {};
         Formats::visit(weight.type, [&](auto format) {
             accumulate<decltype(format), Depth>(sums, stretch, lane);
         });
-        share_sums(shared, sums, matmul, share, warp, lane);
+        share_sums(shared, sums, fused, share, warp, lane);
         store_share(share, shared);
         if (!more) {
             return;
         }
         __syncthreads();
         share.first_tile += share.tiles();
-        stretch = stretch_of<Groups>(narrow, share, warp, lane);
+        stretch = stretch_of<Groups>(gemv, share, warp, lane);
     }
 }
 
 template <class Formats, int Groups, int Depth, int Blocks, bool Repeats = false>
-KERNEL(narrow_tuned, Narrow, 32 * narrow_warps, Blocks) {
-    narrow_product<Groups, Depth, Formats, Repeats>(arguments, turn);
+KERNEL(gemv_tuned, Gemv, 32 * gemv_warps, Blocks) {
+    run_gemv<Groups, Depth, Formats, Repeats>(arguments, turn);
 }
 
 #define DEFINE_TUNED_KERNELS(name, Formats, LIST)                                                  \
@@ -392,14 +390,14 @@ KERNEL(narrow_tuned, Narrow, 32 * narrow_warps, Blocks) {
         DEFINE_VISITOR(static DEVICE, visit, LIST)                                                 \
     };                                                                                             \
     DEFINE_VISITOR(static, name##_formats, LIST)                                                   \
-    TunedKernels name(const cuda_matmul &matmul) {                                                 \
-        for (uint32_t index = 0; index < matmul.product_count; index++) {                          \
-            if (!name##_formats(matmul.products[index].weight.type, [](auto) {})) {                \
+    TunedKernels name(const cuda_fused_matmul &fused) {                                            \
+        for (uint32_t index = 0; index < fused.matmul_count; index++) {                            \
+            if (!name##_formats(fused.matmuls[index].weight.type, [](auto) {})) {                  \
                 return {};                                                                         \
             }                                                                                      \
         }                                                                                          \
-        return {narrow_tuned<Formats, 1, 2, 3>, narrow_tuned<Formats, 1, 4, 2>,                    \
-                narrow_tuned<Formats, 1, 2, 3, true>, narrow_tuned<Formats, 2, 2, 2>};             \
+        return {gemv_tuned<Formats, 1, 2, 3>, gemv_tuned<Formats, 1, 4, 2>,                        \
+                gemv_tuned<Formats, 1, 2, 3, true>, gemv_tuned<Formats, 2, 2, 2>};                 \
     }
 
 #endif

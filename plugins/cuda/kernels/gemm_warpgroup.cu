@@ -1,7 +1,7 @@
-/* The wide product on Hopper. One block stays on each multiprocessor. Four of its warps copy
+/* The GEMM on Hopper. One block stays on each multiprocessor. Four of its warps copy
  * activations and packed weights to shared memory, running on into the next item; the other eight
  * unpack one run of columns while wgmma multiplies the run before. */
-#include "wide.cuh"
+#include "gemm.cuh"
 
 bool cuda_has_warpgroups(void) {
     return SPK_CUDA_WARPGROUPS;
@@ -22,7 +22,7 @@ template <class Format> struct Pipeline {
 
     uint8_t x[stages][stage_bytes];
     uint8_t weights[slots][2 * workers][Format::block_bytes];
-    uint32_t offsets[workers][CUDA_WIDE_TOKENS];
+    uint32_t offsets[workers][CUDA_GEMM_TOKENS];
     uint64_t full[stages];
     uint64_t empty[stages];
 };
@@ -46,9 +46,9 @@ template <class Format> struct Cursor {
 };
 
 /* Calls visit(batch, block) for each of this block's items. */
-template <class Visit> DEVICE void for_items(const Wide &wide, Visit visit) {
-    for (uint32_t index = blockIdx.x; index < wide.batches * wide.blocks; index += gridDim.x) {
-        WideItem item(wide, index);
+template <class Visit> DEVICE void for_items(const Gemm &gemm, Visit visit) {
+    for (uint32_t index = blockIdx.x; index < gemm.batches * gemm.blocks; index += gridDim.x) {
+        GemmItem item(gemm, index);
         if (item.batch.count == 0) {
             return;
         }
@@ -66,23 +66,23 @@ template <int Pending> DEVICE void hand_over(uint64_t *full, uint32_t lane) {
 }
 
 template <class Format>
-DEVICE void feed(const Wide &wide, Pipeline<Format> &pipeline, uint32_t warp, uint32_t lane) {
+DEVICE void feed(const Gemm &gemm, Pipeline<Format> &pipeline, uint32_t warp, uint32_t lane) {
     constexpr uint32_t own_tiles = 2 * workers / feeders;
-    const cuda_matmul &matmul = wide.matmul;
-    uint32_t steps = steps_of(matmul.x.columns);
+    const cuda_fused_matmul &fused = gemm.fused;
+    uint32_t steps = steps_of(fused.x.columns);
     uint32_t row = 4 * warp + lane / 8;
     uint32_t offset = row * 128 + (lane % 8 ^ row % 8) * 16;
     Cursor<Format> cursor;
     uint32_t started = 0;
-    for_items(wide, [&](const cuda_batch &batch, uint32_t block) {
+    for_items(gemm, [&](const cuda_batch &batch, uint32_t block) {
         uint32_t sources[8];
 #pragma unroll
         for (uint32_t index = 0; index < 8; index++) {
-            uint32_t source = row_of(matmul, batch, row + 16 * index) / matmul.choices_per_x;
+            uint32_t source = row_of(fused, batch, row + 16 * index) / fused.choices_per_x;
             sources[index] = source * steps * 8 + lane % 8;
         }
         uint32_t tile = warp * own_tiles + lane % own_tiles;
-        const uint8_t *weights = WarpTiles(wide, block, workers, tile / 2).address(batch, tile % 2);
+        const uint8_t *weights = WarpTiles(gemm, block, workers, tile / 2).address(batch, tile % 2);
 #pragma unroll 1
         for (uint32_t step = 0; step < steps; step++, started++) {
             uint64_t *full = &pipeline.full[cursor.stage];
@@ -95,7 +95,7 @@ DEVICE void feed(const Wide &wide, Pipeline<Format> &pipeline, uint32_t warp, ui
             for (uint32_t index = 0; index < 8; index++) {
                 if (index < 4 || batch.count > 64) {
                     copy_start(pipeline.x[cursor.stage] + offset + index * 2048,
-                               &at<uint4>(matmul.x.data, sources[index] + step * 8), true);
+                               &at<uint4>(fused.x.data, sources[index] + step * 8), true);
                 }
             }
             copy_commit();
@@ -111,7 +111,7 @@ DEVICE void feed(const Wide &wide, Pipeline<Format> &pipeline, uint32_t warp, ui
 }
 
 template <class Format, int Groups>
-DEVICE void multiply_item(WideSums &sums, Pipeline<Format> &pipeline, Cursor<Format> &cursor,
+DEVICE void multiply_item(GemmSums &sums, Pipeline<Format> &pipeline, Cursor<Format> &cursor,
                           uint32_t steps, uint32_t warp, uint32_t lane) {
 #pragma unroll 1
     for (uint32_t step = 0; step < steps; cursor.leave(step++)) {
@@ -150,8 +150,8 @@ DEVICE void multiply_item(WideSums &sums, Pipeline<Format> &pipeline, Cursor<For
     barrier_arrive(&pipeline.empty[cursor.behind(1)]);
 }
 
-template <class Format> KERNEL(warpgroup_product, Wide, 32 * (workers + feeders), 1) {
-    const Wide &wide = arguments;
+template <class Format> KERNEL(warpgroup_matmul, Gemm, 32 * (workers + feeders), 1) {
+    const Gemm &gemm = arguments;
     auto &pipeline = place<Pipeline<Format>>(shared_memory(), 0);
     uint32_t lane = held_lane();
     uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
@@ -164,20 +164,20 @@ template <class Format> KERNEL(warpgroup_product, Wide, 32 * (workers + feeders)
     await(turn);
     if (warp >= workers) {
         give_registers<40>();
-        feed(wide, pipeline, warp - workers, lane);
+        feed(gemm, pipeline, warp - workers, lane);
     } else {
         take_registers<232>();
         Cursor<Format> cursor;
-        for_items(wide, [&](const cuda_batch &batch, uint32_t block) {
-            uint32_t steps = steps_of(wide.matmul.x.columns);
-            WarpTiles own(wide, block, workers, warp);
+        for_items(gemm, [&](const cuda_batch &batch, uint32_t block) {
+            uint32_t steps = steps_of(gemm.fused.x.columns);
+            WarpTiles own(gemm, block, workers, warp);
             __syncwarp();
-            for (uint32_t index = lane; index < CUDA_WIDE_TOKENS; index += 32) {
+            for (uint32_t index = lane; index < CUDA_GEMM_TOKENS; index += 32) {
                 pipeline.offsets[warp][index] =
-                    result_offset(*own.product, row_of(wide.matmul, batch, index));
+                    result_offset(*own.matmul, row_of(gemm.fused, batch, index));
             }
             __syncwarp();
-            WideSums sums = {};
+            GemmSums sums = {};
             if (batch.count > 64) {
                 multiply_item<Format, 16>(sums, pipeline, cursor, steps, warp, lane);
             } else {
@@ -194,17 +194,17 @@ template <class Format> KERNEL(warpgroup_product, Wide, 32 * (workers + feeders)
 
 DEFINE_VISITOR(static, with_warpgroup_format, FORMATS)
 
-WideKernel warpgroup_wide_kernel(uint32_t type) {
-    WideKernel kernel = {};
+GemmKernel warpgroup_gemm_kernel(uint32_t type) {
+    GemmKernel kernel = {};
     with_warpgroup_format(type, [&](auto format) {
-        kernel = {warpgroup_product<decltype(format)>, sizeof(Pipeline<decltype(format)>)};
+        kernel = {warpgroup_matmul<decltype(format)>, sizeof(Pipeline<decltype(format)>)};
     });
     return kernel;
 }
 
 #else
 
-WideKernel warpgroup_wide_kernel(uint32_t) {
+GemmKernel warpgroup_gemm_kernel(uint32_t) {
     return {};
 }
 

@@ -1,0 +1,15 @@
+/* The GEMV for any mix of formats. */
+#include "gemv.cuh"
+
+struct AllFormats {
+
+    DEFINE_VISITOR(static DEVICE, visit, ALL_FORMATS)
+};
+
+template <int Groups> KERNEL(gemv_general, Gemv, 32 * gemv_warps, 2) {
+    run_gemv<Groups, 2, AllFormats>(arguments, turn);
+}
+
+GemvKernel general_gemv_kernel(uint32_t groups) {
+    return groups == 1 ? gemv_general<1> : gemv_general<2>;
+}

@@ -1,6 +1,0 @@
-/* The narrow product for the formats that models take whose rows are no multiple of 256. */
-#include "narrow.cuh"
-
-#define FORMATS(X) X(MXFP4) X(Q4_0) X(Q5_0) X(Q5_1)
-
-DEFINE_TUNED_KERNELS(small_block_narrow_kernels, SmallBlockFormats, FORMATS)
