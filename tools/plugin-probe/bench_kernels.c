@@ -47,7 +47,7 @@ static const spk_bench_kernel others[] = {
     ATTENTION(I8),
     {.op = SPK_OP_EMBED,
      .operands = {KEPT(MATRIX, Q8_0, WIDTH, 1024, 1, SPARSE), INDICES(1, 1024), OUTPUT(F32, WIDTH)}},
-    {.op = SPK_OP_RMS_NORM, .parameters.rms_norm = {1e-6F},
+    {.op = SPK_OP_RMS_NORM, .parameters.rms_norm.epsilon = 1e-6F,
      .operands = {INPUT(WIDTH), CONSTANT(WIDTH, 1), OUTPUT(F32, WIDTH)}},
     {.op = SPK_OP_ROPE, .parameters.rope = {HEAD, 1},
      .operands = {INPUT(WIDTH), POSITIONS, CONSTANT(HEAD / 2, 1), OUTPUT(F32, WIDTH)}},
