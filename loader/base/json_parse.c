@@ -141,15 +141,19 @@ static json_t *make_integer(reader *in, long long integer, bool shares) {
     return json_incref(in->shared[integer]);
 }
 
-static json_t *make_string(reader *in, const char *text, size_t length) {
-    if (length > SHORT_STRING) {
-        return json_stringn_nocheck(text, length);
-    }
+static size_t recent_place(const char *text, size_t length) {
     size_t hash = 0;
     for (size_t i = 0; i < length; i++) {
         hash = hash * 31 + (unsigned char)text[i];
     }
-    json_t **held = &in->recent[hash % RECENT_STRINGS];
+    return hash % RECENT_STRINGS;
+}
+
+static json_t *make_string(reader *in, const char *text, size_t length) {
+    if (length > SHORT_STRING) {
+        return json_stringn_nocheck(text, length);
+    }
+    json_t **held = &in->recent[recent_place(text, length)];
     if (!*held || json_string_length(*held) != length ||
         memcmp(json_string_value(*held), text, length) != 0) {
         json_decref(*held);
@@ -342,19 +346,46 @@ static size_t measure_number(reader *in, size_t run) {
     return wide ? WIDE_NUMBER_BYTES + length : NUMBER_BYTES;
 }
 
-static size_t measure_string(reader *in) {
+/* The short strings that the parser would hold, as they are written. */
+typedef struct recent_spellings {
+    const char *starts[RECENT_STRINGS];
+    size_t lengths[RECENT_STRINGS];
+    const char *last_escaped; /* which may have taken the place of any before it */
+} recent_spellings;
+
+static bool is_shared(recent_spellings *recent, const char *start, size_t length) {
+    if (memchr(start, '\\', length)) {
+        recent->last_escaped = start;
+    }
+    if (length > SHORT_STRING || recent->last_escaped == start) {
+        return false;
+    }
+    size_t place = recent_place(start, length);
+    const char *held = recent->starts[place];
+    bool same = held && held > recent->last_escaped && recent->lengths[place] == length &&
+                memcmp(held, start, length) == 0;
+    recent->starts[place] = start;
+    recent->lengths[place] = length;
+    return same;
+}
+
+static size_t measure_string(reader *in, recent_spellings *recent) {
     const char *start = in->next;
     while (in->next < in->end && *in->next != '"') {
         in->next += *in->next == '\\' && in->next + 1 < in->end ? 2 : 1;
     }
+    size_t length = (size_t)(in->next - start);
     take(in, "\"");
-    bool key = take_next(in, ":");
-    return (size_t)(in->next - start) + (key ? MEMBER_BYTES : STRING_BYTES);
+    if (take_next(in, ":")) {
+        return length + MEMBER_BYTES;
+    }
+    return is_shared(recent, start, length) ? 0 : length + STRING_BYTES;
 }
 
 spk_json_cost spk_json_measure(const char *text, size_t length) {
     reader in = {.next = text, .end = text + length};
     spk_json_cost cost = {0};
+    recent_spellings recent = {.last_escaped = text};
     size_t run = 0;
     for (skip_blanks(&in); in.next < in.end; skip_blanks(&in)) {
         char byte = *in.next;
@@ -364,7 +395,7 @@ spk_json_cost spk_json_measure(const char *text, size_t length) {
         if (number) {
             cost.bytes += measure_number(&in, run);
         } else if (byte == '"') {
-            cost.bytes += measure_string(&in);
+            cost.bytes += measure_string(&in, &recent);
         } else if (byte == '{' || byte == '[') {
             cost.bytes += byte == '{' ? OBJECT_BYTES : LIST_BYTES;
             cost.depth += ++in.depth > cost.depth;

@@ -92,10 +92,12 @@ def test_the_cost_is_known_before_parsing(parse):
         "NaN",
         "9" * 20,
         "true",
+        '"!A","\\u0022\\u0022"',  # strings that take each other's place among the shared ones
         '{"a":{"b":[0]}}',
     ]
     items.append(json.dumps({"role": "user", "content": "word " * 40}))
     texts = [f"[{','.join([item] * 20000)}]".encode() for item in items]
+    texts.append(json.dumps([f"{n}" for n in range(20000)]).encode())
     texts.append(json.dumps({f"{n}": n for n in range(20000)}).encode())
     for text, (estimate, taken, _) in zip(texts, parse(texts), strict=True):
         assert 0.85 * taken < estimate < 1.5 * taken, text[:40]
