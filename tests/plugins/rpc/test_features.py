@@ -8,7 +8,9 @@ from rpc_rigs import ALLOCATE, COMPILE, device, text
 from test_malformed import ROWS, graph, node, numbers, tensor
 
 SCALE = 17
-NEWER_CASES = "general/2,scale/1,select_columns/1,window/f16/0,sinks/i8/1,shared/f16/1,gpt_oss/1"
+NEWER_CASES = (
+    "gate/general/2,scale/1,select_columns/1,window/f16/0,sinks/i8/1,shared/f16/1,gpt_oss/1"
+)
 
 
 def check(cli, far):
