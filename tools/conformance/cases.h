@@ -29,7 +29,8 @@ spk_case_function spk_case_gpt_oss_layer;
 spk_case_function spk_case_gemma4_layer, spk_case_gemma4_model, spk_case_large_feed_forward;
 /* cases_qwen4.c */
 spk_case_function spk_case_read_streams, spk_case_write_streams, spk_case_match_streams,
-    spk_case_general_convolution, spk_case_select_blocks, spk_case_sparse_attention;
+    spk_case_general_convolution, spk_case_select_blocks, spk_case_sparse_attention,
+    spk_case_streams_layer;
 
 /* Traffic for a graph without memory of earlier steps, and for one with. */
 spk_traffic_shape spk_plain_traffic(spk_trial *trial, bool large);

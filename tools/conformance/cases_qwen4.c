@@ -63,6 +63,54 @@ void spk_case_match_streams(spk_trial *trial) {
     spk_trial_parameters(trial)->match_streams.scale = 0.3F;
 }
 
+/* One sublayer's hyper-connection: gives its input, and the gates for its result. */
+static spk_operand *add_reading(spk_trial *trial, uint32_t type, streams_shape shape, uint32_t rank,
+                                const spk_operand *streams, const spk_operand **gates) {
+    const spk_operand *normed = spk_add_rms_norm(trial, streams, shape.all);
+    spk_trial_parameters(trial)->rms_norm.run = shape.width;
+    const spk_operand *low = spk_add_matmul(trial, type, normed, rank, 0);
+    *gates = spk_add_matmul(trial, type, normed, shape.count, 0);
+    /* Larger than a model's, so that the mix depends on it. */
+    low = spk_add_scale(trial, low, 2, 0);
+    low = spk_add_gate(trial, low, low, SPK_ACTIVATION_SIGMOID);
+    const spk_operand *mix = spk_add_matmul(trial, type, low, shape.all, 0);
+    spk_operand *input = SPK_NODE(trial, SPK_OP_READ_STREAMS, normed, shape.width, normed, mix);
+    spk_trial_parameters(trial)->read_streams.scale = 1;
+    return input;
+}
+
+/* Two sublayers in the core's order, so that fusions run: a projection, and then experts. */
+void spk_case_streams_layer(spk_trial *trial) {
+    /* The type, the streams, their width, and the rank. */
+    const uint32_t shapes[][4] = {{SPK_TYPE_Q8_0, 4, 128, 64},
+                                  {SPK_TYPE_F32, 3, 37, 10},
+                                  {SPK_TYPE_Q8_0, 4, 2560, 320},
+                                  {SPK_TYPE_F16, 2, 2752, 128}};
+    const uint32_t *own = shapes[trial->variant % SPK_COUNT(shapes)];
+    uint32_t type = own[0];
+    streams_shape shape = {own[1], own[2], own[1] * own[2]};
+    spk_trial_traffic(trial, spk_plain_traffic(trial, trial->variant == 2));
+    spk_trial_describe(trial, "%u streams of %u, rank %u", shape.count, shape.width, own[3]);
+    const spk_operand *gates = NULL;
+    const spk_operand *x = add_tokens(trial, shape.width, SPK_FEED_NORMAL, 1);
+    const spk_operand *streams = add_writing(trial, x, NULL, NULL, shape.count);
+    x = add_reading(trial, type, shape, own[3], streams, &gates);
+    x = spk_add_matmul(trial, type, x, shape.width, 0);
+    streams = add_writing(trial, x, gates, streams, shape.count);
+    x = add_reading(trial, type, shape, own[3], streams, &gates);
+    const spk_operand *experts =
+        spk_add_route(trial, add_tokens(trial, 12, SPK_FEED_GRID, 1), 10, true);
+    const spk_operand *each =
+        spk_add_expert_matmul(trial, type, x, experts, 12, shape.width, shape.width, 0);
+    const spk_operand *sum =
+        SPK_NODE(trial, SPK_OP_EXPERT_SUM, each, shape.width, each, experts + 1);
+    const spk_operand *weight = spk_add_matmul(trial, SPK_TYPE_F32, x, 1, 0);
+    sum = spk_add_sum(trial, sum, spk_add_gate(trial, weight, x, SPK_ACTIVATION_SIGMOID));
+    streams = add_writing(trial, sum, gates, streams, shape.count);
+    spk_trial_check(add_reading(trial, type, shape, own[3], streams, &gates),
+                    spk_layer_tolerance(type));
+}
+
 void spk_case_general_convolution(spk_trial *trial) {
     /* Channels, taps, the gap, and whether it is linear. */
     const uint32_t shapes[][4] = {{300, 4, 2, 0}, {37, 4, 0, 1},    {5, 2, 6, 1},

@@ -118,7 +118,7 @@ void spk_case_biased_experts(spk_trial *trial) {
 }
 
 /* Repeats the first node with a borrowed copy of its weight. */
-static void add_borrowed(spk_trial *trial) {
+static void add_borrowed(spk_trial *trial, spk_borrow_terms terms) {
     const spk_tensor *const *inputs = trial->nodes[0].inputs;
     const spk_operand *resident = spk_operand_of(inputs[0]);
     const spk_operand *first = spk_operand_of(trial->nodes[0].outputs[0]);
@@ -128,20 +128,30 @@ static void add_borrowed(spk_trial *trial) {
     weight->tensor.planes = inputs[0]->planes;
     weight->deviation = resident->deviation;
     weight->copies = resident;
+    weight->terms = terms;
     spk_operand *second = SPK_NODE(trial, SPK_OP_EXPERT_MATMUL, first, first->tensor.columns,
                                    weight, spk_operand_of(inputs[1]), spk_operand_of(inputs[2]),
                                    spk_operand_of(inputs[3]), spk_operand_of(inputs[4]));
     spk_trial_check(second, first->tolerance)->equals = first;
 }
 
+/* With no cache, and with caches that have to evict, filled by the host and by the device. */
+static void add_loans(spk_trial *trial) {
+    uint32_t planes = trial->nodes[0].inputs[0]->planes;
+    const uint32_t size = sizeof(spk_borrow_terms);
+    add_borrowed(trial, (spk_borrow_terms){0});
+    add_borrowed(trial, (spk_borrow_terms){size, spk_trial_between(trial, 1, planes - 1), 0});
+    add_borrowed(trial, (spk_borrow_terms){size, planes / 2, SPK_BORROW_MAY_LOCK});
+}
+
 void spk_case_borrow(spk_trial *trial) {
     add_experts(trial, 0);
-    add_borrowed(trial);
+    add_loans(trial);
 }
 
 void spk_case_biased_borrow(spk_trial *trial) {
     add_experts(trial, SPK_WITH_BIAS);
-    add_borrowed(trial);
+    add_borrowed(trial, (spk_borrow_terms){sizeof(spk_borrow_terms), 2, SPK_BORROW_MAY_LOCK});
 }
 
 /* The matmul is the one that every device must have, since admission runs it. */

@@ -69,6 +69,7 @@ static const family families[] = {
     {"layer/gpt_oss", spk_case_gpt_oss_layer, ONCE, 2, 5},
     {"layer/gemma4", spk_case_gemma4_layer, ONCE, 2, 7},
     {"layer/gemma4/model", spk_case_gemma4_model, ONCE, 1, 2},
+    {"layer/streams", spk_case_streams_layer, ONCE, 2, 4},
     {"layer/large", spk_case_large_feed_forward, EACH_WEIGHT_TYPE, 1, 4},
     {"plans", spk_case_plans, ONCE, 4, 4},
     {"borrow", spk_case_borrow, EACH_WEIGHT_TYPE, 1, 3},

@@ -157,6 +157,18 @@ static spk_status upload(const spk_open_device *device, const spk_tensor *tensor
     return SPK_OK;
 }
 
+static spk_status borrow(const spk_instance *instance, const spk_operand *operand, const void *data,
+                         spk_buffer **buffer, spk_error *error) {
+    const spk_open_device *device = instance->device;
+    const spk_tensor *tensor = &instance->tensors[operand->tensor.index];
+    const spk_borrow_extension *plain = spk_device_extension(device, SPK_EXTENSION_BORROW);
+    const spk_borrow_cache_extension *cached =
+        spk_device_extension(device, SPK_EXTENSION_BORROW_CACHE);
+    return cached && operand->terms.size
+               ? cached->borrow(device->handle, tensor, data, &operand->terms, buffer, error)
+               : plain->borrow(device->handle, tensor, data, buffer, error);
+}
+
 spk_status spk_instance_place(spk_instance *instance, const spk_operand *operand, const void *data,
                               spk_error *error) {
     const spk_open_device *device = instance->device;
@@ -167,9 +179,7 @@ spk_status spk_instance_place(spk_instance *instance, const spk_operand *operand
     } else if (tensor->role == SPK_ROLE_BORROWED) {
         const void *mapped = NULL;
         SPK_TRY(map_weight(instance, tensor->index, data, &mapped, error));
-        const spk_borrow_extension *borrowing = spk_device_extension(device, SPK_EXTENSION_BORROW);
-        SPK_TRY(during(borrowing->borrow(device->handle, tensor, mapped, &buffer, error), "borrow",
-                       error));
+        SPK_TRY(during(borrow(instance, operand, mapped, &buffer, error), "borrow", error));
     } else if (tensor->role != SPK_ROLE_TEMPORARY) {
         SPK_TRY(during(device->api.allocate(device->handle, tensor, &buffer, error), "allocate",
                        error));

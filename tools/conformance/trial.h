@@ -5,6 +5,8 @@
 
 #include "tools/conformance/traffic.h"
 
+#include <sparkplug/ext/borrow.h>
+
 #define SPK_TRIAL_OPERANDS 192
 #define SPK_TRIAL_NODES 96
 
@@ -54,6 +56,7 @@ typedef struct spk_operand {
     bool intermediate; /* checked only to find where a failure begins */
     spk_tolerance tolerance;
     float drift; /* if not 0, how far its overall size may be from the reference's, as a share */
+    spk_borrow_terms terms;            /* of a borrowed weight, unless their size is 0 */
     const struct spk_operand *copies;  /* an earlier matrix that has the same content */
     const struct spk_operand *equals;  /* an output that it must equal in every bit */
     const struct spk_operand *aliases; /* an earlier input whose buffer it shares */

@@ -2,6 +2,7 @@
  * faster than pageable memory on a GB10, and matrices are packed on the GPU as they arrive. */
 #include "buffer.h"
 
+#include "borrow.h"
 #include "profile.h"
 
 #include "support/format.h"
@@ -20,16 +21,16 @@ static uint64_t least(uint64_t one, uint64_t other) {
     return one < other ? one : other;
 }
 
-static uint64_t plane_tiles(const spk_tensor *tensor) {
-    return (tensor->rows + CUDA_TILE_ROWS - 1) / CUDA_TILE_ROWS;
+uint64_t cuda_plane_bytes(const spk_tensor *matrix) {
+    return (matrix->rows + CUDA_TILE_ROWS - 1) / CUDA_TILE_ROWS *
+           cuda_tile_bytes(matrix->type, matrix->columns);
 }
 
 uint64_t cuda_buffer_bytes(const spk_tensor *tensor) {
     switch (tensor->role) {
     case SPK_ROLE_MATRIX:
     case SPK_ROLE_BORROWED:
-        return tensor->planes * plane_tiles(tensor) *
-               cuda_tile_bytes(tensor->type, tensor->columns);
+        return tensor->planes * cuda_plane_bytes(tensor);
     case SPK_ROLE_KV_CACHE:
         return 2ULL * tensor->planes * tensor->rows *
                cuda_slab_bytes(tensor->columns, tensor->type == SPK_TYPE_I8);
@@ -62,8 +63,8 @@ cuda_matrix cuda_matrix_at(const spk_tensor *tensor, uint8_t *tiles) {
                          (uint32_t)cuda_tile_bytes(tensor->type, tensor->columns)};
 }
 
-static spk_status make_buffer(spk_device *device, const spk_tensor *tensor, bool borrowed,
-                              spk_buffer **buffer, spk_error *error) {
+spk_status cuda_make_buffer(spk_device *device, const spk_tensor *tensor, bool borrowed,
+                            spk_buffer **buffer, spk_error *error) {
     SPK_TRY(cuda_enter(device, error));
     SPK_TRY(spk_validate_tensor_with(tensor, CUDA_FEATURES, error));
     if (tensor->role == SPK_ROLE_TEMPORARY || borrowed != (tensor->role == SPK_ROLE_BORROWED)) {
@@ -85,7 +86,7 @@ static spk_status make_buffer(spk_device *device, const spk_tensor *tensor, bool
 spk_status cuda_allocate(spk_device *device, const spk_tensor *tensor, spk_buffer **buffer,
                          spk_error *error) {
     spk_buffer *made = NULL;
-    SPK_TRY(make_buffer(device, tensor, false, &made, error));
+    SPK_TRY(cuda_make_buffer(device, tensor, false, &made, error));
     uint64_t bytes = cuda_buffer_bytes(tensor);
     spk_status status = cuda_reserve(device, bytes, tensor->name, &made->memory, error);
     if (status == SPK_OK && tensor->role != SPK_ROLE_MATRIX) {
@@ -100,20 +101,11 @@ spk_status cuda_allocate(spk_device *device, const spk_tensor *tensor, spk_buffe
     return SPK_OK;
 }
 
-spk_status cuda_borrow(spk_device *device, const spk_tensor *tensor, const void *data,
-                       spk_buffer **buffer, spk_error *error) {
-    if (!data) {
-        return spk_fail(error, SPK_ERROR_ARGUMENT, "a borrowed tensor needs its data.");
-    }
-    SPK_TRY(make_buffer(device, tensor, true, buffer, error));
-    (*buffer)->borrowed = data;
-    return SPK_OK;
-}
-
 void cuda_release(spk_device *device, spk_buffer *buffer) {
     if (buffer) {
         cudaSetDevice(device->ordinal);
         cudaFree(buffer->memory);
+        cuda_end_loan(&buffer->loan);
         free(buffer);
     }
 }
@@ -135,17 +127,13 @@ static spk_status send(spk_device *device, const uint8_t *data, size_t bytes, ui
     return cuda_check(device, cudaEventRecord(stage->free, queue->stream), "uploading", error);
 }
 
-/* Rows of one plane, from one that starts a tile. */
-static spk_status send_rows(spk_device *device, const spk_tensor *tensor, uint8_t *tiles,
-                            uint64_t first, uint64_t count, const uint8_t *data, spk_error *error) {
+spk_status cuda_send_rows(spk_device *device, const spk_tensor *tensor, uint8_t *tiles,
+                          uint64_t first, uint64_t count, const uint8_t *data, spk_error *error) {
     uint64_t row_bytes = spk_row_bytes(tensor->type, tensor->columns);
     uint64_t most = CUDA_STAGE_BYTES / row_bytes / CUDA_TILE_ROWS * CUDA_TILE_ROWS;
     cuda_matrix piece = cuda_matrix_at(tensor, NULL);
     for (uint64_t done = 0; done < count; done += most) {
-        uint64_t row = first + done;
-        uint64_t tile =
-            row / tensor->rows * plane_tiles(tensor) + row % tensor->rows / CUDA_TILE_ROWS;
-        piece.tiles = tiles + tile * piece.tile_bytes;
+        piece.tiles = tiles + (first + done) / CUDA_TILE_ROWS * piece.tile_bytes;
         piece.rows = (uint32_t)least(most, count - done);
         SPK_TRY(send(device, data + done * row_bytes, piece.rows * row_bytes, NULL, &piece, error));
     }
@@ -169,8 +157,10 @@ spk_status cuda_upload(spk_device *device, spk_buffer *buffer, uint64_t offset, 
     SPK_TRY(spk_validate_upload(tensor, offset, length, error));
     if (tensor->role == SPK_ROLE_MATRIX) {
         uint64_t row_bytes = spk_row_bytes(tensor->type, tensor->columns);
-        return send_rows(device, tensor, buffer->memory, offset / row_bytes, length / row_bytes,
-                         data, error);
+        uint64_t row = offset / row_bytes;
+        return cuda_send_rows(device, tensor,
+                              buffer->memory + row / tensor->rows * cuda_plane_bytes(tensor),
+                              row % tensor->rows, length / row_bytes, data, error);
     }
     if (tensor->role == SPK_ROLE_CONSTANT) {
         note_greatest(buffer, data, length);
@@ -182,8 +172,8 @@ spk_status cuda_upload(spk_device *device, spk_buffer *buffer, uint64_t offset, 
     return SPK_OK;
 }
 
-static spk_status receive(spk_device *device, const void *from, void *to, uint64_t bytes,
-                          spk_error *error) {
+spk_status cuda_receive(spk_device *device, const void *from, void *to, uint64_t bytes,
+                        spk_error *error) {
     cudaStream_t stream = device->queue.stream;
     SPK_TRY(cuda_check(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream),
                        "downloading", error));
@@ -194,32 +184,5 @@ spk_status cuda_download(spk_device *device, spk_buffer *buffer, uint64_t offset
                          uint64_t length, spk_error *error) {
     SPK_TRY(cuda_enter(device, error));
     SPK_TRY(spk_validate_exchange(&buffer->tensor, offset, length, error));
-    return receive(device, buffer->memory + offset, data, length, error);
-}
-
-spk_status cuda_fetch_experts(spk_device *device, const spk_buffer *weight, const int32_t *choices,
-                              uint32_t choice_count, uint8_t *tiles, spk_error *error) {
-    const spk_tensor *tensor = &weight->tensor;
-    uint64_t plane_bytes = spk_row_bytes(tensor->type, tensor->columns) * tensor->rows;
-    bool fetched[CUDA_MAX_EXPERTS] = {false};
-    uint32_t experts[4096];
-    const uint32_t most = sizeof experts / sizeof experts[0];
-    SPK_TRY(cuda_check_queue(device, "routing", error));
-    for (uint32_t done = 0; done < choice_count; done += most) {
-        uint64_t count = least(most, choice_count - done);
-        SPK_TRY(receive(device, choices + done, experts, count * sizeof experts[0], error));
-        for (uint64_t index = 0; index < count; index++) {
-            uint64_t expert = experts[index];
-            if (expert >= tensor->planes) {
-                return spk_fail(error, SPK_ERROR_ARGUMENT, "%s has no expert %u.", tensor->name,
-                                experts[index]);
-            }
-            if (!fetched[expert]) {
-                SPK_TRY(send_rows(device, tensor, tiles, expert * tensor->rows, tensor->rows,
-                                  weight->borrowed + expert * plane_bytes, error));
-            }
-            fetched[expert] = true;
-        }
-    }
-    return SPK_OK;
+    return cuda_receive(device, buffer->memory + offset, data, length, error);
 }

@@ -10,7 +10,8 @@
 
 #include <stddef.h>
 
-#define CUDA_FEATURES SPK_FEATURES_1_1
+#define CUDA_FEATURES                                                                              \
+    (SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE | SPK_FEATURE_CONVOLUTIONS)
 
 /* Uploads pass through two pinned buffers in turn, each with a twin on the GPU to be packed from.
  */
@@ -43,7 +44,8 @@ struct spk_device {
     struct cudaDeviceProp properties;
     cuda_queue queue;
     bool graphs;
-    spk_error loss; /* its status is SPK_OK until the device is lost */
+    bool cannot_lock; /* a mapping; that has been logged */
+    spk_error loss;   /* its status is SPK_OK until the device is lost */
     cuda_stage stages[2];
     uint32_t next_stage;
     cuda_submission submissions[CUDA_SUBMISSIONS];

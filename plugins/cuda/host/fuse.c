@@ -2,6 +2,8 @@
  * one moment does what running the graph in order would, so any valid graph stays right. */
 #include "fuse.h"
 
+#include "support.h"
+
 #include "support/fail.h"
 
 #include <stdlib.h>
@@ -184,18 +186,26 @@ static bool try_before(const fuser *self, proposal *plan, int place, uint32_t in
     return adopt(self, plan, &larger);
 }
 
+static bool is_norm_of(const fuser *self, uint32_t index, uint32_t width) {
+    return is_free(self, index, SPK_OP_RMS_NORM) &&
+           cuda_norm_width(node_at(self, index)) == width &&
+           node_at(self, index)->inputs[1]->columns == width;
+}
+
+/* An indexer turns its keys by other positions than its own. */
 static void absorb_heads(const fuser *self, proposal *plan, int input, int norm_place) {
     const spk_node *attention = plan->step.nodes[CUDA_ATTENTION_MAIN];
     const spk_tensor *heads = attention->inputs[input];
     uint32_t width = attention->inputs[6]->columns;
     uint32_t rope = sole_writer(self, heads, SPK_OP_ROPE);
     if (rope != NOWHERE && node_at(self, rope)->parameters.rope.head_width == width &&
-        node_at(self, rope)->inputs[1] == attention->inputs[3] &&
+        (node_at(self, rope)->inputs[1] == attention->inputs[3] ||
+         attention->op == SPK_OP_SELECT_BLOCKS) &&
         try_before(self, plan, norm_place + 1, rope)) {
         heads = node_at(self, rope)->inputs[0];
     }
     uint32_t norm = sole_writer(self, heads, SPK_OP_RMS_NORM);
-    if (norm != NOWHERE && node_at(self, norm)->inputs[1]->columns == width) {
+    if (is_norm_of(self, norm, width)) {
         try_before(self, plan, norm_place, norm);
     }
 }
@@ -212,6 +222,14 @@ static void fuse_attention(fuser *self, uint32_t index) {
     if (gate != NOWHERE && node_at(self, gate)->inputs[0]->columns == plan.step.result->columns) {
         try_last(self, &plan, CUDA_ATTENTION_GATE, gate);
     }
+    commit(self, &plan);
+}
+
+static void fuse_selection(fuser *self, uint32_t index) {
+    proposal plan = {.step.kind = CUDA_STEP_SELECTION, .trees = 1};
+    put_last(self, &plan, CUDA_ATTENTION_MAIN, index);
+    absorb_heads(self, &plan, 0, CUDA_ATTENTION_Q_NORM);
+    absorb_heads(self, &plan, 1, CUDA_ATTENTION_K_NORM);
     commit(self, &plan);
 }
 
@@ -308,16 +326,29 @@ static void add_summands(const fuser *self, proposal *plan) {
     try_last(self, plan, CUDA_CHAIN_ADD, sole_reader(self, plan->step.result, SPK_OP_ADD));
 }
 
+/* Of the ops on streams only a writing takes a norm, and that of each stream. */
+static bool can_norm(const fuser *self, const proposal *plan, uint32_t index) {
+    const spk_node *streams = plan->step.nodes[CUDA_CHAIN_STREAMS];
+    return is_free(self, index, SPK_OP_RMS_NORM) &&
+           (!streams || (streams->op == SPK_OP_WRITE_STREAMS &&
+                         cuda_norm_width(node_at(self, index)) == streams->inputs[0]->columns));
+}
+
 static void fuse_chain(fuser *self, uint32_t index, int place) {
     proposal plan = {.step.kind = CUDA_STEP_CHAIN, .trees = 1};
     put_last(self, &plan, place, index);
     if (place == CUDA_CHAIN_EXPERT_SUM) {
         add_summands(self, &plan);
     }
+    if (place < CUDA_CHAIN_STREAMS) {
+        uint32_t write = sole_reader(self, plan.step.result, SPK_OP_WRITE_STREAMS);
+        if (write != NOWHERE && node_at(self, write)->inputs[0] == plan.step.result) {
+            try_last(self, &plan, CUDA_CHAIN_STREAMS, write);
+        }
+    }
     if (place < CUDA_CHAIN_NORM) {
         uint32_t norm = next_reader(self, plan.step.result, plan.indices[plan.count - 1]);
-        try_last(self, &plan, CUDA_CHAIN_NORM,
-                 is_free(self, norm, SPK_OP_RMS_NORM) ? norm : NOWHERE);
+        try_last(self, &plan, CUDA_CHAIN_NORM, can_norm(self, &plan, norm) ? norm : NOWHERE);
     }
     if (place < CUDA_CHAIN_GATE) {
         try_last(self, &plan, CUDA_CHAIN_GATE, gate_after(self, &plan));
@@ -326,8 +357,7 @@ static void fuse_chain(fuser *self, uint32_t index, int place) {
 }
 
 static bool is_row_norm(const fuser *self, uint32_t index) {
-    return is_free(self, index, SPK_OP_RMS_NORM) &&
-           node_at(self, index)->inputs[1]->columns == node_at(self, index)->inputs[0]->columns;
+    return index != NOWHERE && is_norm_of(self, index, node_at(self, index)->inputs[0]->columns);
 }
 
 static bool is_plain_scale(const fuser *self, uint32_t index) {
@@ -417,15 +447,17 @@ static void fuse_row_pass(fuser *self, uint32_t index) {
 }
 
 static void fuse_rest(fuser *self, uint32_t index) {
-    static const uint32_t chain_ops[] = {
-        [CUDA_CHAIN_EXPERT_SUM] = SPK_OP_EXPERT_SUM,
-        [CUDA_CHAIN_ADD] = SPK_OP_ADD,
-        [CUDA_CHAIN_NORM] = SPK_OP_RMS_NORM,
-        [CUDA_CHAIN_GATE] = SPK_OP_GATE,
+    static const struct {
+        uint32_t op;
+        int place;
+    } starts[] = {
+        {SPK_OP_EXPERT_SUM, CUDA_CHAIN_EXPERT_SUM}, {SPK_OP_ADD, CUDA_CHAIN_ADD},
+        {SPK_OP_WRITE_STREAMS, CUDA_CHAIN_STREAMS}, {SPK_OP_READ_STREAMS, CUDA_CHAIN_STREAMS},
+        {SPK_OP_RMS_NORM, CUDA_CHAIN_NORM},         {SPK_OP_GATE, CUDA_CHAIN_GATE},
     };
-    for (int place = 0; place <= CUDA_CHAIN_GATE; place++) {
-        if (node_at(self, index)->op == chain_ops[place]) {
-            fuse_chain(self, index, place);
+    for (size_t start = 0; start < sizeof starts / sizeof starts[0]; start++) {
+        if (node_at(self, index)->op == starts[start].op) {
+            fuse_chain(self, index, starts[start].place);
             return;
         }
     }
@@ -455,6 +487,8 @@ static uint32_t fuse_all(fuser *self) {
     for (uint32_t index = 0; index < nodes; index++) {
         if (is_free(self, index, SPK_OP_ATTENTION)) {
             fuse_attention(self, index);
+        } else if (is_free(self, index, SPK_OP_SELECT_BLOCKS)) {
+            fuse_selection(self, index);
         }
     }
     for (uint32_t index = 0; index < nodes; index++) {

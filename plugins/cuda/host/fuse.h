@@ -13,6 +13,7 @@ typedef enum cuda_step_kind {
     CUDA_STEP_CHAIN,
     CUDA_STEP_ROW_PASS,
     CUDA_STEP_ATTENTION,
+    CUDA_STEP_SELECTION, /* a SELECT_BLOCKS, with the places of attention */
 } cuda_step_kind;
 
 /* The places of a step's nodes. Matmuls repeat theirs for each matmul, and a row pass for each
@@ -29,6 +30,7 @@ enum {
     CUDA_CHAIN_SIDE_GATE,
     CUDA_CHAIN_SIDE_ADD,
     CUDA_CHAIN_ADD,
+    CUDA_CHAIN_STREAMS, /* a WRITE_STREAMS; or, first in its chain, a READ_STREAMS */
     CUDA_CHAIN_NORM,
     CUDA_CHAIN_GATE,
 };
@@ -70,7 +72,10 @@ typedef struct cuda_step {
     bool indices_ready; /* no other step writes the indices or the state that it reads */
     bool joins_next;    /* matmuls: the next step's are independent, and may share its launch */
     bool shares_sort;   /* matmuls: the step before has sorted the same choices of experts */
+    bool defers_gate;   /* a SCALE or a GATE that is left to the GEMV before it */
     bool defers_norm;   /* a chain that is left to its neighbours when they are GEMVs */
+    /* Matmuls: the nodes whose borrowed weights it fetches, for itself and for the next steps. */
+    const spk_node *fetches[CUDA_FETCHED_WEIGHTS];
 } cuda_step;
 
 /* Fills `steps`, which has room for one for each node, in the order in which they are to run. */

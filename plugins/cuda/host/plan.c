@@ -1,7 +1,7 @@
 /* Compiling: after fusion, decides which values are written in which form, and lays out scratch. */
 #include "plan.h"
 
-#include "buffer.h"
+#include "borrow.h"
 #include "reorder.h"
 #include "submit.h"
 #include "support.h"
@@ -33,6 +33,16 @@ static bool step_reads(const cuda_step *step, const spk_tensor *tensor) {
     return false;
 }
 
+/* Of the runs in which a chain's threads take a row, four columns at a time. */
+static uint32_t chain_run_width(const cuda_step *step) {
+    const spk_node *streams = step->nodes[CUDA_CHAIN_STREAMS];
+    const spk_node *norm = step->nodes[CUDA_CHAIN_NORM];
+    if (streams && streams->op == SPK_OP_WRITE_STREAMS) {
+        return streams->inputs[0]->columns;
+    }
+    return norm ? cuda_norm_width(norm) : step->result->columns;
+}
+
 static bool can_write_operand(const cuda_step *step, const spk_tensor *tensor, uint32_t columns) {
     switch (step->kind) {
     case CUDA_STEP_MATMULS:
@@ -44,9 +54,7 @@ static bool can_write_operand(const cuda_step *step, const spk_tensor *tensor, u
         }
         return false;
     case CUDA_STEP_CHAIN:
-        return step->result == tensor &&
-               (!step->nodes[CUDA_CHAIN_NORM] ||
-                step->nodes[CUDA_CHAIN_NORM]->inputs[1]->columns % 4 == 0);
+        return step->result == tensor && chain_run_width(step) % 4 == 0;
     case CUDA_STEP_ROW_PASS:
         return columns == tensor->columns && cuda_step_writes(step, tensor);
     case CUDA_STEP_ATTENTION:
@@ -74,7 +82,8 @@ static bool are_indices_ready(const spk_plan *plan, uint32_t index) {
     const spk_node *node = plan->steps[index].nodes[0];
     for (int place = 0; place < SPK_MAX_INPUTS; place++) {
         const spk_tensor *input = node->inputs[place];
-        if (!input || (input->type != SPK_TYPE_I32 && input->role != SPK_ROLE_STATE)) {
+        bool blocks = node->op == SPK_OP_ATTENTION && place == 8; /* its second kernel reads them */
+        if (!input || blocks || (input->type != SPK_TYPE_I32 && input->role != SPK_ROLE_STATE)) {
             continue;
         }
         for (uint32_t earlier = 0; earlier < index; earlier++) {
@@ -134,12 +143,6 @@ static void place_work(const spk_device *device, spk_plan *plan, uint32_t index)
         bytes[CUDA_WORK_CONVERTED] =
             cuda_operand_bytes(step->nodes[0]->inputs[1], step->nodes[0]->inputs[0]->columns);
     }
-    for (int place = 0; step->kind == CUDA_STEP_MATMULS && place <= CUDA_MATMUL_UP; place++) {
-        if (step->nodes[place] && step->nodes[place]->inputs[0]->role == SPK_ROLE_BORROWED) {
-            bytes[CUDA_WORK_MAIN + place] = cuda_buffer_bytes(step->nodes[place]->inputs[0]);
-            plan->borrows = true;
-        }
-    }
     for (int part = 0; part < CUDA_WORK_PARTS; part++) {
         plan->work[index][part] = (spk_scratch_item){bytes[part], index, index, 0};
     }
@@ -158,7 +161,7 @@ static void try_deferring_norm(spk_plan *plan, uint32_t index) {
     }
     const spk_tensor *result = step->result;
     cuda_value *value = &plan->values[result->index];
-    if (value->operand_columns != result->columns || norm->inputs[1]->columns != result->columns ||
+    if (value->operand_columns != result->columns || cuda_norm_width(norm) != result->columns ||
         plan->plain[result->index].bytes > 0) {
         return;
     }
@@ -167,6 +170,80 @@ static void try_deferring_norm(spk_plan *plan, uint32_t index) {
     plan->operands[result->index].first = index - 1;
     plan->squares[result->index] = plan->operands[result->index];
     plan->squares[result->index].bytes = spk_plain_bytes(result) / CUDA_TILE_ROWS;
+}
+
+/* A value that is scaled and gates itself, between the matmul that writes it and those that alone
+ * read the result. */
+static void try_deferring_gate(spk_plan *plan, uint32_t index) {
+    cuda_step *step = &plan->steps[index];
+    const spk_node *gate = step->kind == CUDA_STEP_CHAIN ? step->nodes[CUDA_CHAIN_GATE] : NULL;
+    const spk_node *scale = step[-1].kind == CUDA_STEP_SINGLE ? step[-1].nodes[0] : NULL;
+    if (index < 2 || !gate || !scale || scale->op != SPK_OP_SCALE ||
+        scale->parameters.scale.cap != 0 || gate->inputs[0] != scale->outputs[0] ||
+        gate->inputs[1] != scale->outputs[0] || gate->inputs[0]->role != SPK_ROLE_TEMPORARY ||
+        step[-2].kind != CUDA_STEP_MATMULS) {
+        return;
+    }
+    const spk_tensor *x = scale->inputs[0];
+    uint32_t result = step->result->index;
+    if (plan->plain[scale->outputs[0]->index].last != index || plan->plain[result].bytes > 0 ||
+        plan->values[result].operand_columns != x->columns || x->role != SPK_ROLE_TEMPORARY) {
+        return;
+    }
+    for (int first = 0; first < CUDA_STEP_PLACES; first += CUDA_MATMUL_PLACES) {
+        const spk_node *const *nodes = step[-2].nodes + first;
+        if (nodes[0] && nodes[0]->op == SPK_OP_MATMUL && nodes[0]->outputs[0] == x &&
+            !nodes[CUDA_MATMUL_TAIL]) {
+            step->defers_gate = step[-1].defers_gate = true;
+            plan->values[x->index].deferred_gate = step;
+            plan->values[x->index].gate_factor = scale->parameters.scale.factor;
+            plan->operands[result].first = plan->plain[x->index].first;
+        }
+    }
+}
+
+static uint32_t count_borrowed(const cuda_step *step, const spk_node **nodes) {
+    uint32_t count = 0;
+    for (int place = 0; step->kind == CUDA_STEP_MATMULS && place <= CUDA_MATMUL_UP; place++) {
+        if (step->nodes[place] && step->nodes[place]->inputs[0]->role == SPK_ROLE_BORROWED) {
+            nodes[count++] = step->nodes[place];
+        }
+    }
+    return count;
+}
+
+static void add_fetch(spk_plan *plan, uint32_t fetcher, uint32_t index, const spk_node *node) {
+    const spk_node **fetches = plan->steps[fetcher].fetches;
+    const spk_buffer *weight = node->inputs[0]->buffer;
+    int place = 0;
+    while (fetches[place] && fetches[place]->inputs[0]->buffer != weight) {
+        place++;
+    }
+    fetches[place] = node;
+    plan->work[fetcher][CUDA_WORK_SPARE + place] =
+        (spk_scratch_item){cuda_spare_bytes(node, weight->loan.slot_count), fetcher, index, 0};
+    plan->uploads = plan->uploads || !weight->loan.plain;
+}
+
+/* The projections of one layer's experts are fetched together, which keeps the bus busy. */
+static void place_fetches(spk_plan *plan) {
+    const spk_tensor *choices = NULL;
+    uint32_t fetcher = 0;
+    uint32_t fetched = 0;
+    for (uint32_t index = 0; index < plan->step_count; index++) {
+        const spk_node *nodes[2];
+        uint32_t count = count_borrowed(&plan->steps[index], nodes);
+        if (count > 0 &&
+            (nodes[0]->inputs[2] != choices || fetched + count > CUDA_FETCHED_WEIGHTS)) {
+            choices = nodes[0]->inputs[2];
+            fetcher = index;
+            fetched = 0;
+        }
+        for (uint32_t each = 0; each < count; each++, fetched++) {
+            add_fetch(plan, fetcher, index, nodes[each]);
+        }
+        choices = cuda_step_writes(&plan->steps[index], choices) ? NULL : choices;
+    }
 }
 
 /* The down projection of experts follows their gate's, and takes the same choices. */
@@ -234,11 +311,13 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     }
     for (uint32_t index = 1; index < plan->step_count; index++) {
         try_deferring_norm(plan, index);
+        try_deferring_gate(plan, index);
         try_sharing_sort(plan, index);
         cuda_step *step = &plan->steps[index];
         step[-1].joins_next =
             step[-1].joins_next && has_operand(plan, step - 1) && has_operand(plan, step);
     }
+    place_fetches(plan);
     uint64_t bytes = 0;
     SPK_TRY(spk_scratch_assign(plan->items, item_count, CUDA_ALIGNMENT, &bytes, error));
     /* Kernels read weights ahead of their turn, and submits may be using the old scratch. */

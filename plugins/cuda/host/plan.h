@@ -30,14 +30,15 @@ enum {
     CUDA_WORK_NODE,      /* cuda_scratch_of its first node */
     CUDA_WORK_CONVERTED, /* the operand that it makes */
     CUDA_WORK_FP4,
-    CUDA_WORK_MAIN, /* borrowed weights */
-    CUDA_WORK_UP,
-    CUDA_WORK_PARTS,
+    CUDA_WORK_SPARE, /* of each weight that it fetches */
+    CUDA_WORK_PARTS = CUDA_WORK_SPARE + CUDA_FETCHED_WEIGHTS,
 };
 
 typedef struct cuda_value {
-    uint32_t operand_columns;      /* 0 unless its writer makes an operand of it */
-    const spk_node *deferred_norm; /* its writer, if that is in a step that `defers_norm` */
+    uint32_t operand_columns;       /* 0 unless its writer makes an operand of it */
+    const spk_node *deferred_norm;  /* its writer, if that is in a step that `defers_norm` */
+    const cuda_step *deferred_gate; /* the GATE that it goes to, if that `defers_gate` */
+    float gate_factor;              /* of the SCALE between */
 } cuda_value;
 
 struct spk_plan {
@@ -45,7 +46,7 @@ struct spk_plan {
     spk_limits limits;
     cuda_step *steps;
     uint32_t step_count;
-    bool borrows;
+    bool uploads;            /* the host sends it experts */
     cuda_rank *rank;         /* NULL unless it is part of a tensor split */
     cuda_value *values;      /* of each tensor */
     spk_scratch_item *items; /* the lists below, one after another */

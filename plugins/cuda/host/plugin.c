@@ -1,16 +1,16 @@
 /* The plugin's table. */
-#include "buffer.h"
+#include "borrow.h"
 #include "nccl.h"
 #include "plan.h"
 #include "submit.h"
 #include "support.h"
 
-#include <sparkplug/ext/borrow.h>
-
 #include <string.h>
 
 static const void *find_extension(spk_device *device, const char *name) {
     static const spk_borrow_extension borrow = {.size = sizeof borrow, .borrow = cuda_borrow};
+    static const spk_borrow_cache_extension cache = {.size = sizeof cache,
+                                                     .borrow = cuda_borrow_cached};
     static const spk_collective_extension collectives[] = {
         {.size = sizeof collectives[0], .compile = cuda_compile_rank},
         {.size = sizeof collectives[0], .compile = cuda_compile_rank, .engine = "nccl"},
@@ -18,6 +18,9 @@ static const void *find_extension(spk_device *device, const char *name) {
     (void)device;
     if (strcmp(name, SPK_EXTENSION_COLLECTIVE) == 0) {
         return &collectives[cuda_nccl_present()];
+    }
+    if (strcmp(name, SPK_EXTENSION_BORROW_CACHE) == 0) {
+        return &cache;
     }
     return strcmp(name, SPK_EXTENSION_BORROW) == 0 ? &borrow : NULL;
 }

@@ -55,6 +55,15 @@ uint32_t cuda_profile_slot(cuda_profile *profile, const char *kernel) {
     return profile->last_slot;
 }
 
+static void log_expert_cache(const spk_device *device, const cuda_timeline *timeline) {
+    if (timeline->expert_misses > 0) {
+        char line[128];
+        snprintf(line, sizeof line, "the caches of experts had %llu hits and %llu misses",
+                 timeline->expert_hits, timeline->expert_misses);
+        device->services->log(device->services->context, SPK_LOG_NOTICE, line);
+    }
+}
+
 void cuda_profile_finish(spk_device *device) {
     cuda_profile *profile = device->queue.profile;
     if (device->queue.timeline &&
@@ -69,6 +78,7 @@ void cuda_profile_finish(spk_device *device) {
                      profile->names[slot]);
             device->services->log(device->services->context, SPK_LOG_NOTICE, line);
         }
+        log_expert_cache(device, &profile->timeline);
     }
     cudaFree(device->queue.timeline);
     free(profile);

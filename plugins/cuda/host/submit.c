@@ -215,8 +215,8 @@ static spk_status queue_submit(spk_device *device, spk_plan *plan, const spk_sub
     queue_transfers(queue, submit->writes, submit->write_count, submission->pinned + read_bytes,
                     true);
     SPK_TRY(cuda_check_queue(device, "writing a step's inputs", error));
-    /* Borrowed weights and reductions need the host in the middle of a step. */
-    if (device->graphs && submit->phase == SPK_PHASE_GENERATION && !plan->borrows && !plan->rank) {
+    /* Uploads of experts and reductions need the host in the middle of a step. */
+    if (device->graphs && submit->phase == SPK_PHASE_GENERATION && !plan->uploads && !plan->rank) {
         SPK_TRY(replay(device, plan, submit, error));
     } else {
         SPK_TRY(cuda_queue_steps(device, plan, submit, error));

@@ -1,7 +1,7 @@
 /* The kernels' limits, and their needs. */
 #include "support.h"
 
-#include "buffer.h"
+#include "borrow.h"
 
 #include "support/sized.h"
 #include "support/validate.h"
@@ -11,6 +11,10 @@
 /* These keep launch grids, and indices within a tensor of activations, in range. */
 #define MAX_GRID 65535U
 #define MAX_COLUMNS (1U << 22)
+/* An indexer scores as many tokens at a time as fit this, which stays in L2. */
+#define GRADE_BYTES (16U << 20)
+/* F16 keys, padded to 16 bytes, then fit the buffer of F32 that the contract sizes. */
+#define LEAST_INDEX_WIDTH 4U
 
 static uint64_t aligned(uint64_t bytes) {
     return (bytes + CUDA_ALIGNMENT - 1) / CUDA_ALIGNMENT * CUDA_ALIGNMENT;
@@ -47,6 +51,13 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
             aligned(rows * heads * width * 2),
             aligned(batch * heads * cuda_attention_splits(device, in[6]) * (width + 4) * 4)};
     }
+    if (node->op == SPK_OP_SELECT_BLOCKS) {
+        uint64_t token_bytes = (uint64_t)in[5]->columns * in[6]->rows * sizeof(uint32_t);
+        uint64_t batch = GRADE_BYTES / token_bytes + 1;
+        return (cuda_node_scratch){
+            aligned(rows * (in[0]->columns / in[6]->columns) * CUDA_MAX_INDEX_WIDTH * 2),
+            aligned((batch < rows ? batch : rows) * token_bytes)};
+    }
     if (node->op == SPK_OP_EXPERT_MATMUL) {
         uint64_t choices = rows * in[2]->columns;
         return (cuda_node_scratch){
@@ -79,7 +90,7 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
     SPK_TRY(hold_to((uint64_t)result->rows * result->columns, UINT32_MAX, "elements", node, error));
     switch (node->op) {
     case SPK_OP_RMS_NORM:
-        return hold_to(result->columns / in[1]->columns, MAX_GRID, "runs", node, error);
+        return hold_to(result->columns / cuda_norm_width(node), MAX_GRID, "runs", node, error);
     case SPK_OP_ATTENTION:
         return hold_to(result->columns / in[6]->columns, MAX_GRID, "heads", node, error);
     case SPK_OP_TOP_K:
@@ -92,13 +103,25 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         return hold_to((uint64_t)result->rows * in[2]->columns, MAX_COLUMNS, "choices", node,
                        error);
     case SPK_OP_CONVOLUTION:
-        return hold_to(in[1]->columns, CUDA_MAX_CONVOLUTION_WIDTH, "taps", node, error);
+        return hold_to(in[4]->rows, MAX_GRID, "rows of state", node, error);
+    case SPK_OP_WRITE_STREAMS:
+        return hold_to(in[0]->columns, CUDA_MAX_STREAM_WIDTH, "elements in a stream", node, error);
+    case SPK_OP_MATCH_STREAMS:
+        return hold_to(result->columns, INT16_MAX, "streams", node, error);
+    case SPK_OP_SELECT_BLOCKS:
+        if (in[6]->columns < LEAST_INDEX_WIDTH) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                            "%s has keys of %u; CUDA takes %u or more.", in[6]->name,
+                            in[6]->columns, LEAST_INDEX_WIDTH);
+        }
+        SPK_TRY(hold_to(in[0]->columns / in[6]->columns, MAX_GRID, "heads", node, error));
+        return hold_to(in[6]->columns, CUDA_MAX_INDEX_WIDTH, "elements in a key", node, error);
     case SPK_OP_DELTA_RULE:
         SPK_TRY(hold_to(in[7]->rows, MAX_GRID, "heads", node, error));
         return hold_to(node->parameters.delta_rule.key_width, CUDA_MAX_KEY_WIDTH,
                        "elements in a key", node, error);
     default: /* the contract may have grown since these kernels were written */
-        return node->op <= SPK_OP_SELECT_COLUMNS
+        return node->op <= SPK_OP_SELECT_BLOCKS
                    ? SPK_OK
                    : spk_fail(error, SPK_ERROR_UNSUPPORTED, "CUDA has no kernel for %s.",
                               spk_op_name(node->op));
@@ -117,11 +140,9 @@ spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *
             continue;
         }
         SPK_TRY(cuda_check_layout(input, error));
+        full.input_bytes[place] = cuda_buffer_bytes(input);
         if (input->role == SPK_ROLE_BORROWED) {
-            /* A gate and an up projection are fetched together. */
-            full.scratch_bytes += 2 * cuda_buffer_bytes(input);
-        } else {
-            full.input_bytes[place] = cuda_buffer_bytes(input);
+            full.scratch_bytes += CUDA_FETCHED_WEIGHTS * cuda_spare_bytes(node, 0);
         }
     }
     cuda_node_scratch scratch = cuda_scratch_of(device, node);

@@ -10,7 +10,8 @@ spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *
                          spk_error *error);
 
 /* A node's scratch comes in two parts, each a multiple of CUDA_ALIGNMENT:
- *   ATTENTION: queries, partial sums    EXPERT_MATMUL: order, batches    TOP_K: slices */
+ *   ATTENTION: queries, partial sums    EXPERT_MATMUL: order, batches    TOP_K: slices
+ *   SELECT_BLOCKS: queries, grades */
 typedef struct cuda_node_scratch {
     uint64_t first;
     uint64_t second;
@@ -25,5 +26,10 @@ uint64_t cuda_operand_bytes(const spk_tensor *tensor, uint32_t columns);
 uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *matmul);
 
 uint32_t cuda_attention_splits(const spk_device *device, const spk_tensor *cache);
+
+/* Of the runs over which an RMS_NORM takes its means. */
+static inline uint32_t cuda_norm_width(const spk_node *norm) {
+    return norm->parameters.rms_norm.run ? norm->parameters.rms_norm.run : norm->inputs[1]->columns;
+}
 
 #endif

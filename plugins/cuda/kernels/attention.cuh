@@ -13,18 +13,29 @@ template <int Width> DEVICE uint32_t staged_offset(uint32_t row, uint32_t piece)
     return row * Width * 2 + (piece ^ row % 8) * 16;
 }
 
-/* Stages rows of a slab, or of one part of it, as F16, as one group of copies. Rows from `live` on,
- * where a page holds another sequence's leavings, become zeros. */
-template <int Width, int Rows, int Threads>
-DEVICE void stage_rows(uint8_t *stage, const uint8_t *slab, bool quantized, uint32_t first,
-                       uint32_t live, uint32_t thread) {
+/* Staged row r is row `first` + r of a slab, or of one part of it. */
+struct Consecutive {
+    const uint8_t *slab;
+    int32_t first;
+
+    DEVICE Consecutive around(uint32_t) const {
+        return *this;
+    }
+};
+
+/* Stages rows as F16, as one group of copies. `rows.around(r)` is a Consecutive that is right for
+ * row r. Rows from `live` on, where a page holds another sequence's leavings, become zeros. */
+template <int Width, int Rows, int Threads, class Source>
+DEVICE void stage_rows(uint8_t *stage, const Source &rows, bool quantized, uint32_t live,
+                       uint32_t thread) {
     if (!quantized) {
 #pragma unroll
         for (uint32_t round = 0; round < Rows * Width / 8 / Threads; round++) {
             uint32_t item = round * Threads + thread;
             uint32_t row = item / (Width / 8);
+            Consecutive own = rows.around(row);
             copy_start(stage + staged_offset<Width>(row, item % (Width / 8)),
-                       slab + first * Width * 2 + item * 16, row < live);
+                       own.slab + own.first * Width * 2 + item * 16, row < live);
         }
         copy_commit();
         return;
@@ -34,9 +45,10 @@ DEVICE void stage_rows(uint8_t *stage, const uint8_t *slab, bool quantized, uint
     uint32_t scales[rounds];
 #pragma unroll
     for (uint32_t round = 0; round < rounds; round++) {
-        uint32_t item = first * Width / 16 + round * Threads + thread;
-        bytes[round] = at<uint4>(slab, item);
-        scales[round] = at<uint16_t>(slab + 64 * Width, item / 2);
+        Consecutive own = rows.around((round * Threads + thread) / (Width / 16));
+        uint32_t item = own.first * (Width / 16) + round * Threads + thread;
+        bytes[round] = at<uint4>(own.slab, item);
+        scales[round] = at<uint16_t>(own.slab + 64 * Width, item / 2);
     }
 #pragma unroll
     for (uint32_t round = 0; round < rounds; round++) {

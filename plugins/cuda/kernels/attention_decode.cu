@@ -1,7 +1,10 @@
 /* Attention for generation. The pages that a token sees are dealt out to a fixed number of splits,
  * and a page's quarters to a block's warps. Both are merged in order, so that a result depends on
  * its token's position alone, and the scratch does not grow with the context. Heads of two parts
- * take two warps for a quarter, and so are dealt in half pages. */
+ * take two warps for a quarter, and so are dealt in half pages.
+ *
+ * Sparse attention, in both phases, is the same over the positions that a token sees, renumbered
+ * from 0. */
 #include "attention.cuh"
 
 constexpr uint32_t warps = 4;
@@ -63,7 +66,41 @@ DEVICE void exchange_scores(Softmax<Width, 16> &softmax, uint32_t warp, uint32_t
     meet_other_part(warp);
 }
 
-template <int Width, int Parts = 1> KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
+/* The number of a token's own position among those that it sees. */
+DEVICE int32_t last_seen(const cuda_attention &attention, uint32_t token) {
+    uint32_t length = attention.positions[token] + 1;
+    uint32_t whole = length >> attention.block_shift;
+    uint32_t skipped = attention.blocks ? whole - least(whole, attention.block_count) : 0;
+    return int32_t(length - (skipped << attention.block_shift)) - 1;
+}
+
+/* 16 of the positions that a token sees. Lane r knows where the r-th is cached. */
+struct Gathered {
+    const cuda_attention &attention;
+    uint32_t kv_head;
+    uint32_t offset; /* from the keys' slab */
+    uint32_t cached; /* page * 64 + row */
+
+    DEVICE Consecutive around(uint32_t row) const {
+        uint32_t own = __shfl_sync(all_lanes, cached, row);
+        return {key_slab(attention, own / 64, kv_head) + offset, int32_t(own % 64 - row)};
+    }
+};
+
+DEVICE uint32_t find_cached(const cuda_attention &attention, uint32_t token, uint32_t seen) {
+    uint32_t shift = attention.block_shift;
+    uint32_t whole = uint32_t(attention.positions[token] + 1) >> shift;
+    uint32_t block = seen >> shift;
+    if (whole > attention.block_count) {
+        const int32_t *blocks = attention.blocks + size_t(token) * attention.block_count;
+        block = block < attention.block_count ? least(__ldcg(&blocks[block]), whole - 1) : whole;
+    }
+    uint32_t position = block << shift | (seen & ((1 << shift) - 1));
+    return pages_of(attention, token)[position / 64] * 64 + position % 64;
+}
+
+template <int Width, int Parts, bool Sparse>
+KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
     constexpr int32_t deal = 64 / Parts;
     __shared__ float2 totals[warps][16];
     const cuda_attention &attention = arguments.attention;
@@ -78,7 +115,7 @@ template <int Width, int Parts = 1> KERNEL(attend_split, Batch, 32 * warps, Widt
     if (!attention.indices_ready) {
         await_predecessors();
     }
-    int32_t position = attention.positions[token];
+    int32_t position = Sparse ? last_seen(attention, token) : attention.positions[token];
     int32_t start = (window_start(attention, position) / deal + blockIdx.z) * deal;
     if (start > position) {
         return;
@@ -87,7 +124,14 @@ template <int Width, int Parts = 1> KERNEL(attend_split, Batch, 32 * warps, Widt
     const uint8_t *slab = key_slab(attention, pages[start / 64], kv_head);
     /* Of a page's keys and values. Two blocks that share the page each ask for half. */
     uint32_t share = attention.slab_bytes / 2 / Parts;
-    prefetch_range(slab + (start % 64 / deal * warps + warp) * share, share, lane);
+    if constexpr (!Sparse) {
+        prefetch_range(slab + (start % 64 / deal * warps + warp) * share, share, lane);
+    }
+    auto find = [&](uint32_t first) {
+        return Sparse ? find_cached(attention, token, least(first + lane % 16, position)) : 0;
+    };
+    /* The blocks were listed before the kernel that stores the heads had its turn. */
+    uint32_t cached = find(start + warp / Parts * 16);
     await(turn);
 
     uint8_t *keys = shared_memory() + warp * 64 * Width;
@@ -101,16 +145,24 @@ template <int Width, int Parts = 1> KERNEL(attend_split, Batch, 32 * warps, Widt
     softmax.load_queries(queries + least(lane / 4, head_count - 1) * Parts * Width,
                          queries + least(lane / 4 + 8, head_count - 1) * Parts * Width, lane);
     for (; start <= position; start += stride) {
-        int32_t next_page = pages[least(start + stride, position) / 64];
-        uint32_t row = Parts == 1 ? warp * 16 : start % 64;
-        slab += part * (attention.slab_bytes / Parts);
-        stage_rows<Width, 16, 32>(keys, slab, attention.quantized, row, position + 1 - start, lane);
-        stage_rows<Width, 16, 32>(values, slab + attention.slab_bytes, attention.quantized, row,
-                                  position + 1 - start, lane);
-        slab = key_slab(attention, next_page, kv_head);
-        if (start + stride <= position) {
-            prefetch_range(slab + (uint32_t(start + stride) % 64 / deal * warps + warp) * share,
-                           share, lane);
+        auto stage = [&](uint8_t *to, const auto &rows) {
+            stage_rows<Width, 16, 32>(to, rows, attention.quantized, position + 1 - start, lane);
+        };
+        uint32_t offset = part * (attention.slab_bytes / Parts);
+        if constexpr (Sparse) {
+            stage(keys, Gathered{attention, kv_head, offset, cached});
+            stage(values, Gathered{attention, kv_head, offset + attention.slab_bytes, cached});
+            cached = find(start + stride);
+        } else {
+            int32_t next_page = pages[least(start + stride, position) / 64];
+            int32_t row = Parts == 1 ? int32_t(warp * 16) : start & 63;
+            stage(keys, Consecutive{slab + offset, row});
+            stage(values, Consecutive{slab + offset + attention.slab_bytes, row});
+            slab = key_slab(attention, next_page, kv_head);
+            if (start + stride <= position) {
+                prefetch_range(slab + (uint32_t(start + stride) % 64 / deal * warps + warp) * share,
+                               share, lane);
+            }
         }
         copy_wait<0>();
         __syncwarp();
@@ -156,7 +208,7 @@ KERNEL(merge_splits, Batch, merge_threads) {
     if (!attention.indices_ready) {
         await_predecessors();
     }
-    int32_t position = attention.positions[token];
+    int32_t position = last_seen(attention, token);
     uint32_t first = window_start(attention, position) >> arguments.deal_shift;
     uint32_t splits = least(attention.splits, (position >> arguments.deal_shift) + 1 - first);
     float sink = sink_of(attention, blockIdx.y);
@@ -199,18 +251,25 @@ KERNEL(merge_splits, Batch, merge_threads) {
                    pair.y * factor);
 }
 
+template <bool Sparse> static auto kernel_of(uint32_t width) {
+    return width == 64    ? attend_split<64, 1, Sparse>
+           : width == 128 ? attend_split<128, 1, Sparse>
+           : width == 256 ? attend_split<256, 1, Sparse>
+                          : attend_split<256, 2, Sparse>;
+}
+
 void cuda_attend_decode(cuda_queue *queue, const cuda_attention *attention) {
     uint32_t width = attention->padded_width;
-    auto kernel = width == 64    ? attend_split<64>
-                  : width == 128 ? attend_split<128>
-                  : width == 256 ? attend_split<256>
-                                 : attend_split<256, 2>;
+    auto kernel = attention->blocks ? kernel_of<true>(width) : kernel_of<false>(width);
     uint32_t parts = divide_up(width, 256);
     uint32_t pages = least(attention->page_bound, divide_up(attention->window - 1, 64) + 1);
+    if (attention->blocks) {
+        pages = least(pages, divide_up((attention->block_count + 1) << attention->block_shift, 64));
+    }
     uint32_t teams = attention->kv_heads * divide_up(attention->heads / attention->kv_heads, 16);
-    for (uint32_t first = 0; first < attention->tokens; first += CUDA_ATTENTION_TOKENS) {
+    for (uint32_t first = 0; first < attention->tokens; first += attention->batch) {
         Batch batch = {*attention, first, parts == 1 ? 6U : 5U};
-        uint32_t tokens = least(CUDA_ATTENTION_TOKENS, attention->tokens - first);
+        uint32_t tokens = least(attention->batch, attention->tokens - first);
         launch(queue, "attend split", kernel,
                {dim3(tokens, teams, least(attention->splits, pages * parts)), 32 * warps,
                 warps * 64 * width / parts},

@@ -48,8 +48,8 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
     int32_t start = window_start(attention, common) / run * run;
     uint32_t part_offset = part * (attention.slab_bytes / Parts);
     const uint8_t *slab = key_slab(attention, pages[start / 64], kv_head) + part_offset;
-    stage_rows<Width, run, threads>(keys, slab, attention.quantized, start % 64, last + 1 - start,
-                                    threadIdx.x);
+    stage_rows<Width, run, threads>(keys, Consecutive{slab, start & 63}, attention.quantized,
+                                    last + 1 - start, threadIdx.x);
     Softmax<Width, run> softmax;
     softmax.load_queries(rows[0], rows[1], lane);
 
@@ -57,8 +57,9 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
         int32_t next_page = pages[least(start + run, last) / 64];
         copy_wait<0>();
         __syncthreads();
-        stage_rows<Width, run, threads>(values, slab + attention.slab_bytes, attention.quantized,
-                                        start % 64, last + 1 - start, threadIdx.x);
+        stage_rows<Width, run, threads>(values,
+                                        Consecutive{slab + attention.slab_bytes, start & 63},
+                                        attention.quantized, last + 1 - start, threadIdx.x);
         softmax.score(keys, attention.scale, lane);
         uint8_t *scores = shared_memory() + run * 4 * (Width + threadIdx.x / 32 * 16);
         if constexpr (Parts > 1) {
@@ -71,8 +72,9 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
         }
         slab = key_slab(attention, next_page, kv_head) + part_offset;
         if (start + run <= last) {
-            stage_rows<Width, run, threads>(keys, slab, attention.quantized, (start + run) % 64,
-                                            last + 1 - start - run, threadIdx.x);
+            stage_rows<Width, run, threads>(keys, Consecutive{slab, (start + run) & 63},
+                                            attention.quantized, last + 1 - start - run,
+                                            threadIdx.x);
         }
         if (start + run - 1 > common || uint32_t(last - start) >= attention.window) {
             softmax.mask(positions[0] - start, positions[1] - start, attention.window, lane);

@@ -1,144 +1,14 @@
 /* Elementwise work on rows: any part of a chain of sums, norm and gates in one pass, and copies. */
-#include "operand.cuh"
+#include "chain.cuh"
 
 /* A thread takes four columns at a time, and keeps this many such quads across the norm's sum. */
 constexpr uint32_t kept_quads = 2;
-
-struct Quad {
-    float value[4];
-};
-
-/* Where a thread's quad lies. Runs are the norm's, or else the operand's rows. */
-struct Spot {
-    uint32_t row;
-    uint32_t column;
-    uint32_t count; /* of its columns that lie within the run */
-};
 
 struct Chain {
     cuda_chain chain;
     uint32_t run_width;
     uint32_t runs; /* in a row */
 };
-
-template <bool Whole> DEVICE Quad load_quad(const float *from, uint32_t count) {
-    if (Whole) {
-        float4 four = at<float4>(from, 0);
-        return {{four.x, four.y, four.z, four.w}};
-    }
-    return {{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, count > 3 ? from[3] : 0}};
-}
-
-template <bool Whole> DEVICE void store_quad(float *to, const Quad &quad, uint32_t count) {
-    if (Whole) {
-        place<float4>(to, 0) = {quad.value[0], quad.value[1], quad.value[2], quad.value[3]};
-    }
-#pragma unroll
-    for (uint32_t index = 0; index < 4; index++) {
-        if (!Whole && index < count) {
-            to[index] = quad.value[index];
-        }
-    }
-}
-
-template <bool Whole> DEVICE Quad load_gate(const cuda_gate &gate, const Spot &spot, size_t index) {
-    if (gate.per_row) {
-        float value = gate.values[spot.row];
-        return {{value, value, value, value}};
-    }
-    return load_quad<Whole>(gate.values + index, spot.count);
-}
-
-/* All the loads come first, so that their latencies overlap. */
-template <bool Whole, bool Moe> DEVICE Quad add_up(const cuda_chain &chain, const Spot &spot) {
-    size_t index = size_t(spot.row) * chain.columns + spot.column;
-    Quad residual = chain.residual ? load_quad<Whole>(chain.residual + index, spot.count) : Quad{};
-    Quad side = Moe && chain.side ? load_quad<Whole>(chain.side + index, spot.count) : Quad{};
-    Quad gate = Moe && chain.side ? load_gate<Whole>(chain.side_gate, spot, index) : Quad{};
-    Quad sum = Moe ? Quad{} : load_quad<Whole>(chain.x + index, spot.count);
-    for (uint32_t first = 0; Moe && first < chain.run_count; first += 8) {
-        Quad runs[8];
-        float weights[8];
-#pragma unroll
-        for (uint32_t run = 0; run < 8; run++) {
-            size_t choice =
-                size_t(spot.row) * chain.run_count + least(first + run, chain.run_count - 1);
-            runs[run] =
-                load_quad<Whole>(chain.x + choice * chain.columns + spot.column, spot.count);
-            weights[run] = chain.run_weights[choice];
-        }
-#pragma unroll
-        for (uint32_t item = 0; item < 32; item++) {
-            if (first + item / 4 < chain.run_count) {
-                float &value = sum.value[item % 4];
-                value = fmaf(weights[item / 4], runs[item / 4].value[item % 4], value);
-            }
-        }
-    }
-#pragma unroll
-    for (uint32_t element = 0; element < 4; element++) {
-        float &value = sum.value[element];
-        if (Moe && chain.side) {
-            value +=
-                apply_gate(chain.side_gate.activation, gate.value[element], side.value[element]);
-        }
-        value = chain.residual ? value + residual.value[element] : value;
-    }
-    return sum;
-}
-
-template <bool Whole>
-DEVICE void finish(const cuda_chain &chain, const Spot &spot, Quad quad, float factor,
-                   const Quad &weight) {
-    size_t index = size_t(spot.row) * chain.columns + spot.column;
-    Quad gate = chain.gate.values ? load_gate<Whole>(chain.gate, spot, index) : Quad{};
-    if (chain.sum) {
-        store_quad<Whole>(chain.sum + index, quad, spot.count);
-    }
-#pragma unroll
-    for (uint32_t element = 0; element < 4; element++) {
-        float &value = quad.value[element];
-        value = chain.norm_weight ? value * factor * weight.value[element] : value;
-        if (chain.gate.values) {
-            value = apply_gate(chain.gate.activation, gate.value[element], value);
-        }
-    }
-    if (chain.y.plain) {
-        store_quad<Whole>(chain.y.plain + index, quad, spot.count);
-    }
-    const cuda_operand &operand = chain.y.operand;
-    if (operand.data) {
-        bool same = operand.columns == chain.columns;
-        uint32_t row =
-            same ? spot.row
-                 : spot.row * (chain.columns / operand.columns) + spot.column / operand.columns;
-        uint32_t column = same ? spot.column : spot.column % operand.columns;
-        store_operand(operand, row, column, quad.value[0], quad.value[1]);
-        store_operand(operand, row, column + 2, quad.value[2], quad.value[3]);
-    }
-}
-
-/* The sum over a run, whose threads are one warp or the whole block. */
-DEVICE float run_sum(float value) {
-    __shared__ float sums[32];
-    value = lanes_sum(value);
-    if (blockDim.x == 32) {
-        return value;
-    }
-    if (threadIdx.x % 32 == 0) {
-        sums[threadIdx.x / 32] = value;
-    }
-    __syncthreads();
-    return lanes_sum(threadIdx.x % 32 < blockDim.x / 32 ? sums[threadIdx.x % 32] : 0);
-}
-
-DEVICE float sum_of_squares(const Quad &quad, float sum) {
-#pragma unroll
-    for (float value : quad.value) {
-        sum = fmaf(value, value, sum);
-    }
-    return sum;
-}
 
 /* `Whole` promises whole quads. Only a `Moe` has runs and a side, which take many registers. */
 template <bool Whole, bool Moe> KERNEL(run_chain, Chain, 512, Moe ? 1 : 3) {
@@ -150,11 +20,7 @@ template <bool Whole, bool Moe> KERNEL(run_chain, Chain, 512, Moe ? 1 : 3) {
     auto spot = [&](uint32_t column) {
         return Spot{blockIdx.x, run * width + column, width - column};
     };
-    auto weight = [&](uint32_t column) {
-        return chain.norm_weight && column < width
-                   ? load_quad<Whole>(chain.norm_weight + column, width - column)
-                   : Quad{};
-    };
+    auto weight = [&](uint32_t column) { return load_weights<Whole>(chain, run, column); };
     Quad weights[kept_quads] = {weight(first), weight(first + stride)};
     await(turn);
     if (run >= arguments.runs) {

@@ -75,10 +75,8 @@ struct WarpTiles {
     }
     DEVICE const uint8_t *address(const cuda_batch &batch, uint32_t index) const {
         uint32_t count = divide_up(matmul->weight.rows, CUDA_TILE_ROWS);
-        size_t tile =
-            size_t(batch.expert) * count + least(first + (matmul->up ? 0 : index), count - 1);
-        return (matmul->up && index ? matmul->up : matmul->weight.tiles) +
-               tile * matmul->weight.tile_bytes;
+        return tile_of(*matmul, matmul->up && index, batch.expert,
+                       least(first + (matmul->up ? 0 : index), count - 1));
     }
 };
 

@@ -190,7 +190,9 @@ template <class Format> KERNEL(warpgroup_matmul, Gemm, 32 * (workers + feeders),
 
 /* Not F16. With nothing to unpack, the assembler loads it straight into the operands' registers,
  * ahead of the wait, while wgmma still reads them. The tests look for that in every format. */
-#define FORMATS(X) COMMON_FORMATS(X) X(BF16) X(Q4_0) X(Q5_0) X(IQ4_XS) X(MXFP4)
+#define FORMATS(X)                                                                                 \
+    COMMON_FORMATS(X)                                                                              \
+    X(BF16) X(Q4_0) X(Q5_0) X(MXFP4) X(Q2_0) X(IQ2_S) X(IQ3_XXS) X(IQ3_S) X(IQ4_NL) X(IQ4_XS)
 
 DEFINE_VISITOR(static, with_warpgroup_format, FORMATS)
 

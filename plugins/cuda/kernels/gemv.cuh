@@ -204,6 +204,11 @@ DEVICE float store_pair(const cuda_matmul &matmul, uint32_t plane, uint32_t row,
     float second = fmaf(totals[0].y, scale, bias.y) + residual.y;
     matmul.y[index] = first;
     matmul.y[index + next] = next ? second : first;
+    if (matmul.gated.data) {
+        float2 gates = {first * matmul.self_factor, second * matmul.self_factor};
+        store_operand(matmul.gated, row, column, apply_gate(matmul.activation, gates.x, gates.x),
+                      apply_gate(matmul.activation, gates.y, gates.y));
+    }
     if (norm.weight) {
         store_operand(norm.operand, row, column, first * (weight.x * norm.shrink),
                       second * (weight.y * norm.shrink));
@@ -260,8 +265,7 @@ DEVICE Stretch<Groups> stretch_of(const Gemv &gemv, const Share &share, uint32_t
     uint32_t tile = least(share.first_tile + (warp >> share.team_shift), tiles - 1);
     bool up = matmul.up && (warp >> share.split_shift & 1);
     Stretch<Groups> stretch;
-    stretch.tile = (up ? matmul.up : matmul.weight.tiles) +
-                   size_t(share.plane * tiles + tile) * matmul.weight.tile_bytes;
+    stretch.tile = tile_of(matmul, up, share.plane, tile);
     stretch.steps = steps_of(gemv.fused.x.columns);
     stretch.shift = share.split_shift;
     stretch.part = warp & ((1 << stretch.shift) - 1);

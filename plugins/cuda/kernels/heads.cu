@@ -1,5 +1,5 @@
 /* Heads before attention: norm, rotation, and storing them as F16 or I8. A warp takes a head. */
-#include "launch.cuh"
+#include "indexer.cuh"
 
 constexpr uint32_t warps = 4;
 
@@ -23,7 +23,7 @@ KERNEL(rope_rows, cuda_rope, 256) {
         const float *head = arguments.heads.x + index - element;
         arguments.y[index] =
             element < 2 * arguments.heads.frequency_count
-                ? rotate(arguments.heads, head, element, arguments.positions[blockIdx.x])
+                ? rotate(arguments.heads, head, element, arguments.heads.positions[blockIdx.x])
                 : head[element];
     }
 }
@@ -161,6 +161,44 @@ template <int Width, int Run> KERNEL(store_heads, cuda_attention, 32 * warps) {
         }
         __syncwarp();
     }
+}
+
+/* An indexer's queries, and after them its one key. */
+KERNEL(store_index, cuda_selection, 32 * warps) {
+    constexpr int width = CUDA_MAX_INDEX_WIDTH;
+    __shared__ float all_values[warps][width];
+    const cuda_selection &selection = arguments;
+    uint32_t lane = threadIdx.x;
+    uint32_t token = blockIdx.x;
+    uint32_t head = blockIdx.y * warps + threadIdx.y;
+    bool query = head < selection.heads;
+    await(turn);
+    uint32_t blocks = whole_blocks(selection, token);
+    bool ends_block = blocks << selection.block_shift == uint32_t(selection.positions[token] + 1);
+    if (head > selection.heads || (!query && !ends_block)) {
+        return;
+    }
+    const cuda_heads &heads = query ? selection.q : selection.k;
+    size_t index = query ? size_t(token) * selection.heads + head : token;
+    float *values = all_values[threadIdx.y];
+    HeadConstants<width> constants(heads, selection.width,
+                                   heads.positions ? heads.positions[token] : 0, lane);
+    prepare_head<width>(heads, constants, heads.x + index * selection.width, selection.width,
+                        values, lane);
+    if (query) {
+        store_halves<width>(selection.queries + index * width, values, lane);
+        return;
+    }
+    uint4 *key = key_of_block(selection, token, blocks - 1);
+    for (uint32_t pair = lane; pair < 4 * key_pieces(selection); pair += 32) {
+        place<uint32_t>(key, pair) = pair_of(values[2 * pair], values[2 * pair + 1]);
+    }
+}
+
+void cuda_store_index(cuda_queue *queue, const cuda_selection *selection) {
+    launch(queue, "store index", store_index,
+           {dim3(selection->tokens, divide_up(selection->heads + 1, warps)), dim3(32, warps)},
+           *selection);
 }
 
 void cuda_run_rope(cuda_queue *queue, const cuda_rope *rope) {

@@ -25,7 +25,8 @@ extern "C" {
 
 #define CUDA_MAX_HEAD_WIDTH 512
 #define CUDA_MAX_KEY_WIDTH 128
-#define CUDA_MAX_CONVOLUTION_WIDTH 8
+#define CUDA_MAX_INDEX_WIDTH 128
+#define CUDA_MAX_STREAM_WIDTH 10240
 #define CUDA_MAX_EXPERTS 2048
 #define CUDA_MAX_MATMULS 4
 #define CUDA_MAX_COPIES 16
@@ -36,6 +37,8 @@ typedef struct cuda_timeline {
     unsigned long long last_start; /* its time * CUDA_PROFILE_SLOTS + its slot */
     unsigned long long nanoseconds[CUDA_PROFILE_SLOTS];
     unsigned long long launches[CUDA_PROFILE_SLOTS];
+    unsigned long long expert_hits;
+    unsigned long long expert_misses;
 } cuda_timeline;
 
 typedef struct cuda_profile cuda_profile;
@@ -51,7 +54,6 @@ typedef struct cuda_queue {
     bool barrier;    /* except the next one, which reads something that they write as weights */
     cuda_timeline *timeline; /* NULL unless profiling */
     cuda_profile *profile;
-
 } cuda_queue;
 
 /* The host's: the timeline's slot for a kernel of the step that is being queued. */
@@ -123,16 +125,18 @@ typedef struct cuda_activation {
 
 /* y = scale * weight x + bias + residual. With `up`, which is shaped like the weight, that gates
  * up_scale * up x + up_bias, and the result goes to `gated`. Each plane has its own scale and bias.
- */
+ * Without `up`, the GEMV takes a `gated` too: there y times `self_factor` gates itself. */
 typedef struct cuda_matmul {
     cuda_matrix weight;
     const uint16_t *x; /* GEMV: the data of its own operand, which is shaped like the launch's */
     const uint8_t *up;
+    uint8_t *const *planes[2]; /* of a borrowed weight, and of a borrowed `up`: where each is */
     const float *scale;
     const float *up_scale;
     const float *bias;
     const float *up_bias;
     cuda_activation activation;
+    float self_factor;
     const float *residual;
     float *y;
     cuda_operand gated;
@@ -176,6 +180,46 @@ void cuda_run_gemv(cuda_queue *queue, const cuda_fused_matmul *fused);
 void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused);
 void cuda_sort_choices(cuda_queue *queue, const cuda_fused_matmul *fused);
 
+/* What the GPU knows of its cache of one borrowed weight. It starts as zeros. */
+typedef struct cuda_ledger {
+    uint8_t *planes[CUDA_MAX_EXPERTS]; /* where each expert of the last choices is */
+    uint32_t miss_count;
+    uint32_t clock;
+    uint16_t misses[CUDA_MAX_EXPERTS];    /* those of them that have yet to be put there */
+    uint16_t slot_of[CUDA_MAX_EXPERTS];   /* from 1; 0 if the expert has none */
+    uint16_t expert_of[CUDA_MAX_EXPERTS]; /* from 1; 0 if the slot is empty */
+    uint32_t last_use[CUDA_MAX_EXPERTS];  /* of each slot */
+} cuda_ledger;
+
+typedef struct cuda_expert_cache {
+    cuda_matrix slots;
+    uint32_t slot_count;
+    uint32_t expert_count;
+    uint8_t *spare; /* scratch, for the chosen experts that find no slot */
+    cuda_ledger *ledger;
+    const uint8_t *plain; /* the host's mapping; NULL if the GPU cannot read it */
+    uint32_t row_bytes;
+} cuda_expert_cache;
+
+/* A gate, an up and a down projection. */
+#define CUDA_FETCHED_WEIGHTS 3
+/* A fetched tile passes through a stage, at the offset within 128 bytes that it has in the file. */
+#define CUDA_FETCH_MARGIN 256
+
+typedef struct cuda_fetch {
+    cuda_expert_cache caches[CUDA_FETCHED_WEIGHTS];
+    uint32_t cache_count;
+    const int32_t *choices;
+    uint32_t choice_count;
+    uint8_t *stage;
+    uint32_t stage_bytes;
+} cuda_fetch;
+
+/* Gives each chosen expert a place, and lists those that are not there yet. */
+void cuda_place_experts(cuda_queue *queue, const cuda_fetch *fetch);
+/* Packs those into their places, for each cache that has `plain`. */
+void cuda_fetch_misses(cuda_queue *queue, const cuda_fetch *fetch);
+
 typedef struct cuda_gate {
     const float *values;
     cuda_activation activation;
@@ -196,6 +240,7 @@ typedef struct cuda_chain {
     float *sum;
     const float *norm_weight;
     uint32_t norm_width;
+    uint32_t norm_runs; /* that the weight spans */
     float epsilon;
     cuda_gate gate;
     cuda_result y;
@@ -204,6 +249,40 @@ typedef struct cuda_chain {
 } cuda_chain;
 
 void cuda_run_chain(cuda_queue *queue, const cuda_chain *chain);
+
+/* A WRITE_STREAMS of the sum that a chain makes, into the norm and the gate of another. */
+typedef struct cuda_stream_writing {
+    cuda_chain before;
+    const float *gates;
+    const float *streams;
+    uint32_t count;
+    float scale;
+    float gate_scale;
+    cuda_chain after; /* its norm is as wide as a stream */
+} cuda_stream_writing;
+
+void cuda_write_streams(cuda_queue *queue, const cuda_stream_writing *writing);
+
+typedef struct cuda_stream_reading {
+    const float *x;
+    const float *gates;
+    uint32_t count;
+    float scale;
+    cuda_chain after; /* with no norm */
+} cuda_stream_reading;
+
+void cuda_read_streams(cuda_queue *queue, const cuda_stream_reading *reading);
+
+typedef struct cuda_stream_match {
+    const float *a;
+    const float *b;
+    float *y;
+    uint32_t count; /* of streams in all rows */
+    uint32_t width;
+    float scale;
+} cuda_stream_match;
+
+void cuda_match_streams(cuda_queue *queue, const cuda_stream_match *match);
 
 #define CUDA_PASS_SUMS 2
 #define CUDA_PASS_NORMS 3
@@ -270,6 +349,7 @@ typedef struct cuda_heads {
     const float *x;
     const float *norm_weight;
     float epsilon;
+    const int32_t *positions; /* of the rotation */
     const float *frequencies;
     uint32_t frequency_count;
     float scale;
@@ -277,7 +357,6 @@ typedef struct cuda_heads {
 
 typedef struct cuda_rope {
     cuda_heads heads;
-    const int32_t *positions;
     float *y;
     uint32_t rows;
     uint32_t columns;
@@ -318,10 +397,14 @@ typedef struct cuda_attention {
     uint32_t kv_heads;
     uint32_t width;
     uint32_t padded_width;
-    uint32_t window;     /* INT32_MAX for none */
-    const float *sinks;  /* NULL for none */
-    uint32_t splits;     /* among which a token's positions are dealt */
-    uint32_t page_bound; /* no token attends to more pages */
+    uint32_t window;       /* INT32_MAX for none */
+    const float *sinks;    /* NULL for none */
+    const int32_t *blocks; /* NULL unless it is sparse */
+    uint32_t block_count;
+    uint32_t block_shift; /* log2 of a block's positions */
+    uint32_t batch;       /* tokens that `partials` has room for */
+    uint32_t splits;      /* among which a token's positions are dealt */
+    uint32_t page_bound;  /* no token attends to more pages */
     float scale;
     uint16_t *queries; /* scratch: [token][head][padded_width] */
     float *partials;   /* scratch: [token of the batch][head][split][padded_width + 4] */
@@ -333,6 +416,33 @@ typedef struct cuda_attention {
 void cuda_store_heads(cuda_queue *queue, const cuda_attention *attention);
 void cuda_attend_decode(cuda_queue *queue, const cuda_attention *attention);
 void cuda_attend_prefill(cuda_queue *queue, const cuda_attention *attention);
+
+/* A SELECT_BLOCKS. Keys are kept as F16, one after another, each padded to 16 bytes. */
+typedef struct cuda_selection {
+    cuda_heads q;
+    cuda_heads k;
+    const float *weights;
+    const int32_t *positions;
+    const int32_t *table_rows;
+    const int32_t *page_table;
+    uint32_t table_columns;
+    uint16_t *keys;
+    int32_t *blocks;
+    uint32_t tokens;
+    uint32_t heads;
+    uint32_t width;
+    uint32_t block_shift;
+    uint32_t kept;
+    uint32_t block_bound; /* no token has more whole blocks */
+    bool one_sequence;
+    uint16_t *queries; /* scratch: [token][head][CUDA_MAX_INDEX_WIDTH] */
+    uint32_t *grades;  /* scratch: [token of the batch][block_bound] */
+    uint32_t batch;
+} cuda_selection;
+
+/* Stores the keys, and leaves the queries in scratch. */
+void cuda_store_index(cuda_queue *queue, const cuda_selection *selection);
+void cuda_select_blocks(cuda_queue *queue, const cuda_selection *selection);
 
 /* Logits are surveyed in slices of this many; each takes CUDA_SLICE_BYTES of scratch. */
 #define CUDA_SLICE_COLUMNS 64
@@ -382,6 +492,8 @@ typedef struct cuda_convolution {
     cuda_sequences sequences;
     uint32_t columns;
     uint32_t width;
+    uint32_t dilation;
+    bool linear;
 } cuda_convolution;
 
 void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution);

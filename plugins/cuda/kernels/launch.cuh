@@ -87,6 +87,12 @@ template <int Lanes = 32> DEVICE float lanes_max(float value) {
     return value;
 }
 
+/* Grades are in the order of their values. No number has the grade 0. */
+DEVICE uint32_t grade_of(float value) {
+    uint32_t bits = __float_as_uint(value == 0 ? 0 : value);
+    return bits >> 31 ? ~bits : bits | 0x80000000;
+}
+
 template <class Value> DEVICE const Value &at(const void *base, size_t index) {
     return static_cast<const Value *>(base)[index];
 }

@@ -43,6 +43,18 @@ DEVICE void store_operand(const cuda_operand &operand, uint32_t row, uint32_t co
         as_operand(first, second);
 }
 
+/* A tile of a matmul's weight, or of its `up`. */
+DEVICE const uint8_t *tile_of(const cuda_matmul &matmul, bool up, uint32_t plane, uint32_t tile) {
+    const uint8_t *tiles = up ? matmul.up : matmul.weight.tiles;
+    if (matmul.planes[up]) {
+        tiles = reinterpret_cast<const uint8_t *>(
+            __ldcg(&at<unsigned long long>(matmul.planes[up], plane)));
+    } else {
+        tile += plane * divide_up(matmul.weight.rows, CUDA_TILE_ROWS);
+    }
+    return tiles + size_t(tile) * matmul.weight.tile_bytes;
+}
+
 DEVICE float sigmoid(float value) {
     return reciprocal(1 + power_of_two(value * -float(M_LOG2E)));
 }

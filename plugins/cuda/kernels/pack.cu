@@ -1,4 +1,4 @@
-/* Into the packed layout, as weights are uploaded, and out of it, for an embedding. */
+/* Into the packed layout, as weights are uploaded or fetched, and out of it, for an embedding. */
 #include "formats/formats.cuh"
 #include "operand.cuh"
 
@@ -10,22 +10,80 @@ struct Packing {
     uint32_t row_bytes;
 };
 
-KERNEL(pack_steps, Packing, 32 * warps) {
-    const cuda_matrix &matrix = arguments.matrix;
-    await(turn);
-    PlainRows plain = {{}, matrix.columns, blockIdx.y * warps + threadIdx.y, threadIdx.x};
-    if (plain.step >= steps_of(matrix.columns)) {
-        return;
-    }
+/* A warp packs a step of a tile from the first 16 of so many rows. */
+DEVICE void pack_step(const cuda_matrix &matrix, uint8_t *tile, const uint8_t *rows,
+                      uint32_t row_count, uint32_t row_bytes, uint32_t step) {
+    PlainRows plain = {{}, matrix.columns, step, threadIdx.x};
     for (int index = 0; index < 2; index++) {
-        size_t row = blockIdx.x * CUDA_TILE_ROWS + plain.lane / 4 * 2 + index;
-        plain.rows[index] = row < matrix.rows ? arguments.plain + row * arguments.row_bytes : NULL;
+        size_t row = plain.lane / 4 * 2 + index;
+        plain.rows[index] = row < row_count ? rows + row * row_bytes : NULL;
     }
-    uint8_t *tile = matrix.tiles + size_t(blockIdx.x) * matrix.tile_bytes;
     with_format(matrix.type, [&](auto format) {
         using Format = decltype(format);
-        Format::pack(tile + block_offset<Format>(plain.step), plain);
+        Format::pack(tile + block_offset<Format>(step), plain);
     });
+}
+
+KERNEL(pack_steps, Packing, 32 * warps) {
+    const cuda_matrix &matrix = arguments.matrix;
+    uint32_t step = blockIdx.y * warps + threadIdx.y;
+    uint32_t row = blockIdx.x * CUDA_TILE_ROWS;
+    await(turn);
+    if (step < steps_of(matrix.columns)) {
+        pack_step(matrix, matrix.tiles + size_t(blockIdx.x) * matrix.tile_bytes,
+                  arguments.plain + size_t(row) * arguments.row_bytes, matrix.rows - row,
+                  arguments.row_bytes, step);
+    }
+}
+
+constexpr uint32_t fetch_warps = 16;
+
+/* The bus is used well only by whole, aligned lines, which packing does not read. Returns where in
+ * the stage the range starts. */
+DEVICE const uint8_t *stage_range(uint8_t *stage, const uint8_t *start, uint32_t bytes) {
+    constexpr uint32_t threads = 32 * fetch_warps;
+    uint32_t lead = reinterpret_cast<uintptr_t>(start) % 128;
+    uint32_t end = divide_up(lead + bytes, 16);
+    for (uint32_t first = 32 * threadIdx.y + threadIdx.x; first < end; first += 4 * threads) {
+        uint4 pieces[4];
+#pragma unroll
+        for (uint32_t index = 0; index < 4; index++) {
+            uint32_t piece = first + index * threads;
+            pieces[index] = piece < end ? load_once(&at<uint4>(start - lead, piece)) : uint4{};
+        }
+#pragma unroll
+        for (uint32_t index = 0; index < 4; index++) {
+            if (first + index * threads < end) {
+                place<uint4>(stage, first + index * threads) = pieces[index];
+            }
+        }
+    }
+    return stage + lead;
+}
+
+/* Each block has `stage_bytes` of the stage. While some pack, the others keep the bus busy. */
+KERNEL(fetch_tiles, cuda_fetch, 32 * fetch_warps, 2) {
+    const cuda_expert_cache &cache = arguments.caches[blockIdx.y];
+    const cuda_matrix &matrix = cache.slots;
+    uint8_t *stage =
+        arguments.stage + (blockIdx.y * gridDim.x + blockIdx.x) * arguments.stage_bytes;
+    uint32_t tiles = divide_up(matrix.rows, CUDA_TILE_ROWS);
+    await(turn);
+    uint32_t items = cache.plain ? cache.ledger->miss_count * tiles : 0;
+    for (uint32_t item = blockIdx.x; item < items; item += gridDim.x) {
+        uint32_t expert = cache.ledger->misses[item / tiles];
+        uint32_t row = item % tiles * CUDA_TILE_ROWS;
+        uint32_t count = least(CUDA_TILE_ROWS, matrix.rows - row);
+        uint8_t *tile = cache.ledger->planes[expert] + size_t(item % tiles) * matrix.tile_bytes;
+        const uint8_t *rows =
+            stage_range(stage, cache.plain + (size_t(expert) * matrix.rows + row) * cache.row_bytes,
+                        count * cache.row_bytes);
+        __syncthreads();
+        for (uint32_t step = threadIdx.y; step < steps_of(matrix.columns); step += fetch_warps) {
+            pack_step(matrix, tile, rows, count, cache.row_bytes, step);
+        }
+        __syncthreads();
+    }
 }
 
 /* A thread takes the place of one of the four lanes that hold its row in a step. */
@@ -76,6 +134,26 @@ void cuda_pack(cuda_queue *queue, const cuda_matrix *matrix, const void *plain,
     queue->barrier = true;
     launch(queue, "pack", pack_steps, {grid, dim3(32, warps)},
            Packing{*matrix, static_cast<const uint8_t *>(plain), row_bytes});
+    queue->barrier = true;
+}
+
+void cuda_fetch_misses(cuda_queue *queue, const cuda_fetch *fetch) {
+    cuda_fetch shared = *fetch;
+    shared.stage_bytes = 0;
+    for (uint32_t index = 0; index < fetch->cache_count; index++) {
+        const cuda_expert_cache &cache = fetch->caches[index];
+        uint32_t bytes = (CUDA_TILE_ROWS * cache.row_bytes + CUDA_FETCH_MARGIN) / 128 * 128;
+        shared.stage_bytes = cache.plain && bytes > shared.stage_bytes ? bytes : shared.stage_bytes;
+    }
+    if (shared.stage_bytes > 0) {
+        uint32_t blocks =
+            least(2 * queue->multiprocessors, fetch->stage_bytes / shared.stage_bytes);
+        launch(
+            queue, "fetch", fetch_tiles,
+            {dim3(blocks / fetch->cache_count + (blocks < fetch->cache_count), fetch->cache_count),
+             dim3(32, fetch_warps)},
+            shared);
+    }
     queue->barrier = true;
 }
 

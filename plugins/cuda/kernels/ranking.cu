@@ -5,12 +5,6 @@
 
 #include <math.h>
 
-/* Grades are in the order of their values. No number has the grade 0. */
-DEVICE uint32_t grade_of(float value) {
-    uint32_t bits = __float_as_uint(value == 0 ? 0 : value);
-    return bits >> 31 ? ~bits : bits | 0x80000000;
-}
-
 DEVICE float value_of_grade(uint32_t grade) {
     return __uint_as_float(grade >> 31 ? grade & 0x7FFFFFFF : ~grade);
 }

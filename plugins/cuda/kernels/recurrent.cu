@@ -4,6 +4,7 @@
 
 constexpr uint32_t convolution_threads = 128;
 constexpr uint32_t convolution_tokens = 16;
+constexpr int usual_taps = 4;
 
 struct Span {
     int32_t first;
@@ -16,17 +17,19 @@ struct Span {
     }
 };
 
-/* A thread takes one column of a run of tokens. Its window is padded in front to `Taps`. The
+/* A thread takes one column of a run of tokens. Its window is padded in front to usual_taps. The
  * threads of a sequence's first run, which alone read its state, also store all its new states. */
-template <int Taps> KERNEL(convolve, cuda_convolution, convolution_threads) {
+KERNEL(convolve, cuda_convolution, convolution_threads) {
     int32_t width = arguments.width;
     size_t columns = arguments.columns;
     uint32_t own = blockIdx.x * blockDim.x + threadIdx.x;
     uint32_t column = least(own, arguments.columns - 1);
-    float taps[Taps];
+    float taps[usual_taps];
 #pragma unroll
-    for (int tap = 0; tap < Taps; tap++) {
-        taps[tap] = tap + width >= Taps ? arguments.kernel[column * width + tap + width - Taps] : 0;
+    for (int tap = 0; tap < usual_taps; tap++) {
+        taps[tap] = tap + width >= usual_taps
+                        ? arguments.kernel[column * width + tap + width - usual_taps]
+                        : 0;
     }
     if (!arguments.sequences.ready) {
         await_predecessors();
@@ -41,29 +44,30 @@ template <int Taps> KERNEL(convolve, cuda_convolution, convolution_threads) {
     int32_t first_target =
         arguments.sequences.targets[span.first + least(threadIdx.x % 32, span.count - 1)];
     /* The state is fetched ahead of the turn, and the tokens after it. */
-    float window[Taps - 1 + convolution_tokens] = {};
+    float window[usual_taps - 1 + convolution_tokens] = {};
 #pragma unroll
-    for (int index = 0; index < Taps - 1; index++) {
-        int32_t token = start + index - (Taps - 1);
+    for (int index = 0; index < usual_taps - 1; index++) {
+        int32_t token = start + index - (usual_taps - 1);
         bool stored = token < 0 && token > -width && span.source >= 0;
         window[index] =
             stored ? states[((span.source + 1) * size_t(width - 1) + token) * columns] : 0;
     }
     await(turn);
 #pragma unroll
-    for (int index = 0; index < Taps - 1 + int(convolution_tokens); index++) {
-        int32_t token = start + index - (Taps - 1);
+    for (int index = 0; index < usual_taps - 1 + int(convolution_tokens); index++) {
+        int32_t token = start + index - (usual_taps - 1);
         window[index] = token >= 0 && token < span.count ? x[token * columns] : window[index];
     }
 #pragma unroll
     for (int index = 0; index < int(convolution_tokens); index++) {
         float sum = 0;
 #pragma unroll
-        for (int tap = 0; tap < Taps; tap++) {
+        for (int tap = 0; tap < usual_taps; tap++) {
             sum = fmaf(taps[tap], window[index + tap], sum);
         }
         if (start + index < span.count && own == column) {
-            arguments.y[(span.first + start + index) * columns + column] = silu(sum);
+            arguments.y[(span.first + start + index) * columns + column] =
+                arguments.linear ? sum : silu(sum);
         }
     }
     for (int32_t base = 0; start == 0 && base < span.count; base += 32) {
@@ -78,12 +82,60 @@ template <int Taps> KERNEL(convolve, cuda_convolution, convolution_threads) {
                 int32_t token = base + lane - (width - 2) + row;
                 float value = token >= 0 ? x[token * columns] : 0;
 #pragma unroll
-                for (int index = 0; index < Taps - 1; index++) {
-                    value = token == index - (Taps - 1) ? window[index] : value;
+                for (int index = 0; index < usual_taps - 1; index++) {
+                    value = token == index - (usual_taps - 1) ? window[index] : value;
                 }
                 states[(slot * (width - 1) + row) * columns] = value;
             }
         }
+    }
+}
+
+/* For any taps and dilation. A sequence's first run takes every token that reads the state. */
+KERNEL(convolve_general, cuda_convolution, convolution_threads) {
+    size_t columns = arguments.columns;
+    uint32_t column = blockIdx.x * blockDim.x + threadIdx.x;
+    int32_t history = (arguments.width - 1) * arguments.dilation;
+    await(turn);
+    Span span(arguments.sequences, blockIdx.y);
+    if (column >= columns) {
+        return;
+    }
+    const float *x = arguments.x + span.first * columns + column;
+    float *states = arguments.sequences.state + column;
+    auto input = [&](int32_t token) {
+        return token >= 0         ? x[token * columns]
+               : span.source >= 0 ? states[((span.source + 1) * size_t(history) + token) * columns]
+                                  : 0;
+    };
+    int32_t end = least(history + (blockIdx.z + 1) * convolution_tokens, span.count);
+    for (int32_t token = blockIdx.z ? history + blockIdx.z * convolution_tokens : 0; token < end;
+         token++) {
+        float sum = 0;
+#pragma unroll 4
+        for (uint32_t tap = 0; tap < arguments.width; tap++) {
+            sum = fmaf(arguments.kernel[column * arguments.width + tap],
+                       input(token - history + int32_t(tap * arguments.dilation)), sum);
+        }
+        arguments.y[(span.first + token) * columns + column] = arguments.linear ? sum : silu(sum);
+    }
+    /* Rows move up as they are stored, and the source's own slot is stored last. */
+    auto store = [&](int32_t token, size_t slot) {
+        for (int32_t row = 0; row < history; row++) {
+            states[(slot * history + row) * columns] = input(token + 1 - history + row);
+        }
+    };
+    int32_t last = -1;
+    for (int32_t token = 0; blockIdx.z == 0 && token < span.count; token++) {
+        int32_t target = __ldg(&arguments.sequences.targets[span.first + token]);
+        if (target >= 0 && target == span.source) {
+            last = token;
+        } else if (target >= 0) {
+            store(token, target);
+        }
+    }
+    if (last >= 0) {
+        store(last, span.source);
     }
 }
 
@@ -295,7 +347,8 @@ void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution
     dim3 grid(divide_up(convolution->columns, convolution_threads), sequences.count,
               divide_up(sequences.tokens - sequences.count + 1, convolution_tokens));
     launch(queue, "convolve",
-           convolution->width <= 4 ? convolve<4> : convolve<CUDA_MAX_CONVOLUTION_WIDTH>,
+           convolution->width <= usual_taps && convolution->dilation == 1 ? convolve
+                                                                          : convolve_general,
            {grid, convolution_threads}, *convolution);
 }
 

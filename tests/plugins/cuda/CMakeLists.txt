@@ -22,7 +22,8 @@ set(cases embed rms_norm rope gate add select_rows concat route expert_sum convo
           matmul/f32 matmul/q8_0 matmul/q4_k expert_matmul/q4_k expert_matmul/f32/0 borrow/q8_0
           top_k/0 top_k/1 top_k/2 delta_rule/0 delta_rule/2 attention/f16/1 attention/i8/2
           attention/stale layer/feed_forward layer/dense/0 layer/dense/2 layer/hybrid/1
-          layer/mixture/0 layer/mixture/2 layer/split/1 plans/1 plans/2 plans/3 errors)
+          layer/mixture/0 layer/mixture/2 layer/split/1 layer/streams read_streams write_streams match_streams
+          select_blocks/0 select_blocks/2 attention/sparse/i8/0 plans/1 plans/2 plans/3 errors)
 list(JOIN cases "," cases)
 spk_add_command_test(conform_cuda-emulated conform "$<TARGET_FILE:cuda-emulated>" -t 1 "${cases}")
 spk_add_python_test(test_cuda_device.py)

@@ -29,6 +29,7 @@ enum {
     cudaHostAllocDefault,
     cudaHostAllocMapped,
     cudaHostRegisterMapped,
+    cudaHostRegisterReadOnly,
     cudaMemcpyDefault,
     cudaMemcpyHostToDevice,
     cudaMemcpyDeviceToHost,

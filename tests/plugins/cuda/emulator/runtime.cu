@@ -3,6 +3,7 @@
  *   EMULATED_UNIFIED      it is like a GB10: it shares the host's memory, and gives blocks 99 KB
  *   EMULATED_REFUSALS=N   its first N contexts fail for lack of memory
  *   EMULATED_NO_CODE      the plugin was built for another GPU
+ *   EMULATED_NO_LOCKS     it cannot register the host's memory
  *   EMULATED_LAUNCHES=N   it fails for good after N launches */
 #include "threads.cuh"
 
@@ -142,7 +143,7 @@ cudaError_t cudaFreeHost(void *memory) {
 }
 
 cudaError_t cudaHostRegister(void *, size_t, unsigned) {
-    return cudaSuccess;
+    return setting("EMULATED_NO_LOCKS", 0) ? cudaErrorInvalidConfiguration : cudaSuccess;
 }
 
 cudaError_t cudaHostUnregister(void *) {

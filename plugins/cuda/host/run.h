@@ -1,0 +1,85 @@
+/* A step as it is being queued: where its values are, and a function for each kind of step. */
+#ifndef SPK_CUDA_RUN_H
+#define SPK_CUDA_RUN_H
+
+#include "buffer.h"
+#include "plan.h"
+
+#include <math.h>
+
+typedef struct run {
+    spk_device *device;
+    const spk_plan *plan;
+    const spk_submit *submit;
+    const cuda_step *step;
+    const cuda_step *previous; /* the last that launched anything */
+    const spk_scratch_item *work;
+    uint32_t rows;
+    bool gemm;
+} run;
+
+static inline void *scratch_at(const run *self, const spk_scratch_item *item) {
+    return item->bytes ? self->device->scratch + item->offset : NULL;
+}
+
+/* NULL for no tensor, and for one that is not kept in plain form. */
+static inline void *plain(const run *self, const spk_tensor *tensor) {
+    if (!tensor) {
+        return NULL;
+    }
+    return tensor->buffer ? tensor->buffer->memory
+                          : scratch_at(self, &self->plan->plain[tensor->index]);
+}
+
+static inline cuda_operand operand_at(const run *self, const spk_tensor *tensor, uint32_t columns,
+                                      const spk_scratch_item *item) {
+    return (cuda_operand){scratch_at(self, item), self->rows * (tensor->columns / columns), columns,
+                          self->gemm};
+}
+
+static inline cuda_result result_of(const run *self, const spk_tensor *tensor) {
+    cuda_result result = {.plain = plain(self, tensor)};
+    uint32_t columns = self->plan->values[tensor->index].operand_columns;
+    if (columns) {
+        result.operand = operand_at(self, tensor, columns, &self->plan->operands[tensor->index]);
+    }
+    return result;
+}
+
+static inline cuda_activation activation_of(const spk_node *gate) {
+    float limit = gate->parameters.gate.limit;
+    return (cuda_activation){gate->parameters.gate.activation, limit > 0 ? limit : INFINITY,
+                             gate->parameters.gate.offset};
+}
+
+static inline cuda_gate gate_of(const run *self, const spk_node *node) {
+    if (!node) {
+        return (cuda_gate){0};
+    }
+    return (cuda_gate){plain(self, node->inputs[0]), activation_of(node),
+                       node->inputs[0]->columns == 1};
+}
+
+static inline cuda_heads heads_of(const run *self, const spk_tensor *x, const spk_node *norm,
+                                  const spk_node *rope) {
+    cuda_heads heads = {.x = plain(self, norm ? norm->inputs[0] : rope ? rope->inputs[0] : x)};
+    if (norm) {
+        heads.norm_weight = plain(self, norm->inputs[1]);
+        heads.epsilon = norm->parameters.rms_norm.epsilon;
+    }
+    if (rope) {
+        heads.positions = plain(self, rope->inputs[1]);
+        heads.frequencies = plain(self, rope->inputs[2]);
+        heads.frequency_count = rope->inputs[2]->columns;
+        heads.scale = rope->parameters.rope.scale;
+    }
+    return heads;
+}
+
+spk_status cuda_queue_matmuls(const run *self, spk_error *error);
+void cuda_queue_chain(const run *self);
+void cuda_queue_row_pass(const run *self);
+void cuda_queue_attention(const run *self);
+void cuda_queue_selection(const run *self);
+
+#endif

@@ -1,0 +1,135 @@
+/* The arguments of a step of matmuls. */
+#include "borrow.h"
+#include "profile.h"
+#include "run.h"
+#include "support.h"
+
+#include "support/format.h"
+
+static const float *bias_of(const run *self, const spk_node *matmul) {
+    return matmul ? plain(self, matmul->inputs[matmul->op == SPK_OP_MATMUL ? 2 : 4]) : NULL;
+}
+
+static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
+    const spk_node *main = nodes[CUDA_MATMUL_MAIN];
+    const spk_node *up = nodes[CUDA_MATMUL_UP];
+    const spk_node *tail = nodes[CUDA_MATMUL_TAIL];
+    cuda_result result = result_of(self, (tail ? tail : main)->outputs[0]);
+    cuda_matmul matmul = {
+        .weight = cuda_matrix_at(main->inputs[0], plain(self, main->inputs[0])),
+        .up = up ? plain(self, up->inputs[0]) : NULL,
+        .planes = {cuda_planes_of(main->inputs[0]), up ? cuda_planes_of(up->inputs[0]) : NULL},
+        .scale = plain(self, main->inputs[3]),
+        .up_scale = up ? plain(self, up->inputs[3]) : NULL,
+        .bias = bias_of(self, main),
+        .up_bias = bias_of(self, up),
+        .activation = up ? activation_of(tail) : (cuda_activation){0},
+        .residual = tail && !up ? plain(self, cuda_other_input(tail, main->outputs[0])) : NULL,
+        .y = result.plain,
+        .gated = result.operand,
+    };
+    const cuda_value *value = &self->plan->values[main->outputs[0]->index];
+    if (value->deferred_gate && !self->gemm) {
+        matmul.activation = activation_of(value->deferred_gate->nodes[CUDA_CHAIN_GATE]);
+        matmul.self_factor = value->gate_factor;
+        matmul.gated = result_of(self, value->deferred_gate->result).operand;
+    }
+    return matmul;
+}
+
+static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_error *error) {
+    const spk_node *node = self->step->nodes[CUDA_MATMUL_MAIN];
+    const spk_plan *plan = self->plan;
+    fused->sorted = self->step->shares_sort;
+    uint8_t *scratch =
+        scratch_at(self, &plan->work[self->step - plan->steps - fused->sorted][CUDA_WORK_NODE]);
+    fused->choices = node->inputs[2]->columns;
+    fused->rows *= fused->choices;
+    fused->experts = plain(self, node->inputs[2]);
+    fused->experts_ready = self->previous && !cuda_step_writes(self->previous, node->inputs[2]);
+    fused->expert_count = node->inputs[0]->planes;
+    fused->choices_per_x =
+        node->inputs[1]->columns == node->inputs[0]->columns ? fused->choices : 1;
+    fused->order = (uint32_t *)scratch;
+    fused->batches = (cuda_batch *)(scratch + cuda_scratch_of(self->device, node).first);
+    if (!self->step->fetches[0]) {
+        return SPK_OK;
+    }
+    uint8_t *spares[CUDA_FETCHED_WEIGHTS];
+    for (int place = 0; place < CUDA_FETCHED_WEIGHTS; place++) {
+        spares[place] = scratch_at(self, &self->work[CUDA_WORK_SPARE + place]);
+    }
+    return cuda_fetch_experts(self->device, self->step->fetches, spares, fused->experts,
+                              fused->rows, error);
+}
+
+/* The least power of two, from 1 on, that no weight of a norm exceeds. */
+static float weight_bound(const spk_node *norm) {
+    return exp2f(ceilf(log2f(fmaxf(norm->inputs[1]->buffer->greatest, 1))));
+}
+
+/* The ends of the deferred norms on either side of a step. */
+static void add_norms(const run *self, cuda_fused_matmul *fused) {
+    const spk_plan *plan = self->plan;
+    uint32_t x = self->step->nodes[0]->inputs[1]->index;
+    if (plan->values[x].deferred_norm) {
+        fused->x_squares = scratch_at(self, &plan->squares[x]);
+        fused->x_epsilon = plan->values[x].deferred_norm->parameters.rms_norm.epsilon;
+        fused->x_growth = weight_bound(plan->values[x].deferred_norm);
+    }
+    const cuda_step *next = self->step + 1;
+    if (next < plan->steps + plan->step_count && next->defers_norm) {
+        const spk_node *norm = next->nodes[CUDA_CHAIN_NORM];
+        fused->matmuls[0].norm =
+            (cuda_norm_start){plain(self, norm->inputs[1]), 1 / weight_bound(norm),
+                              result_of(self, next->result).operand,
+                              scratch_at(self, &plan->squares[next->result->index])};
+    }
+}
+
+/* Returns the rows of their weights. */
+static uint32_t add_matmuls(const run *self, const cuda_step *step, const cuda_operand *x,
+                            cuda_fused_matmul *fused) {
+    const spk_node *const *nodes = step->nodes;
+    uint32_t rows = 0;
+    for (int first = 0; first < CUDA_STEP_PLACES && nodes[first]; first += CUDA_MATMUL_PLACES) {
+        fused->matmuls[fused->matmul_count] = matmul_of(self, nodes + first);
+        fused->matmuls[fused->matmul_count++].x = x->data;
+        rows += nodes[first]->inputs[0]->rows * (nodes[first + CUDA_MATMUL_UP] ? 2 : 1);
+    }
+    return rows;
+}
+
+spk_status cuda_queue_matmuls(const run *self, spk_error *error) {
+    const spk_node *const *nodes = self->step->nodes;
+    const spk_tensor *x = nodes[0]->inputs[1];
+    uint32_t columns = nodes[0]->inputs[0]->columns;
+    cuda_fused_matmul fused = {.rows = self->rows,
+                               .choices = 1,
+                               .choices_per_x = 1,
+                               .fp4_scratch = scratch_at(self, &self->work[CUDA_WORK_FP4]),
+                               .x = result_of(self, x).operand};
+    if (self->step->converts) {
+        fused.x = operand_at(self, x, columns, &self->work[CUDA_WORK_CONVERTED]);
+        cuda_run_chain(&self->device->queue, &(cuda_chain){.x = plain(self, x),
+                                                           .y.operand = fused.x,
+                                                           .rows = self->rows,
+                                                           .columns = x->columns});
+    }
+    uint32_t rows = add_matmuls(self, self->step, &fused.x, &fused);
+    if (!self->gemm && self->step->joins_next) {
+        cuda_operand other = result_of(self, self->step[1].nodes[0]->inputs[1]).operand;
+        rows += add_matmuls(self, self->step + 1, &other, &fused);
+    }
+    if (!self->gemm) {
+        add_norms(self, &fused);
+    }
+    if (nodes[0]->op == SPK_OP_EXPERT_MATMUL) {
+        SPK_TRY(add_experts(self, &fused, error));
+    }
+    cuda_profile_label(self->device, "%u rows: %s%s %u x %u", self->rows,
+                       fused.experts ? "experts " : "",
+                       spk_format_of(nodes[0]->inputs[0]->type)->name, rows, columns);
+    (self->gemm ? cuda_run_gemm : cuda_run_gemv)(&self->device->queue, &fused);
+    return SPK_OK;
+}
