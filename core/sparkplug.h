@@ -116,8 +116,12 @@ typedef struct spk_request {
     const float *bias_values;
     size_t bias_count;
     float
-        repetition_penalty; /* divides the logits of tokens in the prompt and the reply; 1: none */
-    int32_t repeat_last_n;  /* of those tokens, the last so many count; negative: all */
+        repetition_penalty;  /* divides the logits of tokens in the prompt and the reply; 1: none */
+    int32_t repeat_last_n;   /* of those tokens, the last so many count; negative: all */
+    const int32_t *stop_ids; /* up to 64 more tokens that end the reply, and add no text */
+    size_t stop_id_count;
+    uint32_t min_tokens; /* before so many, neither a token nor a stop string ends the reply */
+    uint32_t reserved;
 } spk_request;
 
 /* Fills in all but the prompt: from the engine's settings, and else from the model's own. */

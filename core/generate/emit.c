@@ -59,6 +59,7 @@ static spk_status fetch_whole_row(spk_stream *stream, uint32_t output, spk_error
         const spk_bias *entry = &stream->biases.entries[i];
         row->logits[entry->id] += spk_bias_value(&stream->biases, entry);
     }
+    spk_steering_apply(stream, row->logits, row->count);
     return SPK_OK;
 }
 
@@ -93,11 +94,11 @@ static spk_status keep_logprobs(spk_stream *stream, const spk_candidates *candid
 /* Adds the token's text, and gives the state that the stream is in after it. */
 static uint32_t speak(spk_stream *stream, int32_t id) {
     const spk_tokenizer *tokenizer = stream->engine->tokenizer;
-    bool ends = tokenizer && spk_tokenizer_is_end(tokenizer, id);
-    if (ends && !(stream->flags & SPK_REQUEST_IGNORE_END)) {
+    if (spk_stream_ends_at(stream, id)) {
         return SPK_STREAM_ENDED;
     }
-    if (tokenizer && !ends &&
+    stream->reply.defers_stops = stream->info.generated < stream->steering.min_tokens;
+    if (tokenizer && !spk_tokenizer_is_end(tokenizer, id) &&
         spk_reply_append(&stream->reply, spk_tokenizer_piece(tokenizer, id),
                          spk_tokenizer_is_control(tokenizer, id))) {
         return SPK_STREAM_STOPPED;
@@ -122,7 +123,9 @@ static spk_status choose(spk_stream *stream, uint32_t output, bool biased, choic
     *candidates = spk_runner_candidates(&stream->engine->runners[SPK_TARGET], output);
     SPK_TRY(check_candidates(stream, candidates, error));
     uint32_t position = (uint32_t)stream->tokens.count;
-    bool ready = biased && penalize_candidates(stream, candidates, &made->storage);
+    SPK_TRY(spk_steering_advance(stream, error));
+    bool ready = biased && !spk_steering_changes(stream, candidates) &&
+                 penalize_candidates(stream, candidates, &made->storage);
     int32_t place = ready ? spk_sample(sampler, position, candidates) : SPK_NEEDS_WHOLE_ROW;
     if (place == SPK_NEEDS_WHOLE_ROW) {
         spk_whole_row *row = &stream->engine->row;

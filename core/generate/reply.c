@@ -46,7 +46,7 @@ static void add_content(spk_reply *reply, spk_slice more) {
     spk_bytes *text = &reply->text;
     spk_bytes_append(text, more.start, spk_slice_length(more));
     size_t held = text->length;
-    for (size_t at = reply->released; at < text->length; at++) {
+    for (size_t at = reply->released; at < text->length && !reply->defers_stops; at++) {
         for (size_t i = 0; i < reply->stop_count; i++) {
             const spk_string *stop = &reply->stops[i];
             size_t length = SPK_MIN(stop->length, text->length - at);
@@ -57,12 +57,21 @@ static void add_content(spk_reply *reply, spk_slice more) {
                 spk_bytes_truncate(text, at);
                 reply->released = at;
                 reply->stopped = true;
+                reply->stop = stop;
                 return;
             }
             held = SPK_MIN(held, at);
         }
     }
     reply->released = held;
+}
+
+spk_events *spk_reply_events(spk_reply *reply) {
+    const char *text = spk_bytes_text(&reply->text);
+    spk_event content = {SPK_EVENT_CONTENT, {text + reply->told, text + reply->released}};
+    spk_events_add(&reply->events, content, true);
+    reply->told = reply->released;
+    return &reply->events;
 }
 
 static void receive_text(void *context, spk_output_part part, spk_slice text) {
@@ -72,6 +81,8 @@ static void receive_text(void *context, spk_output_part part, spk_slice text) {
     }
     if (part == SPK_OUTPUT_CONTENT) {
         add_content(reply, text);
+    } else if (reply->has_events) {
+        spk_events_add(spk_reply_events(reply), (spk_event){SPK_EVENT_REASONING, text}, true);
     } else {
         spk_bytes_append(&reply->reasoning, text.start, spk_slice_length(text));
     }
@@ -86,9 +97,18 @@ static void receive_call(void *context, json_t *call) {
     }
 }
 
+static void receive_call_event(void *context, spk_event event) {
+    spk_reply *reply = context;
+    if (!reply->stopped) {
+        reply->released = reply->text.length;
+        spk_events_add(spk_reply_events(reply), event, true);
+    }
+}
+
 spk_status spk_reply_parse(spk_reply *reply, const spk_output_setup *setup, spk_error *error) {
-    reply->parser =
-        spk_output_parser_create(setup, (spk_output_sink){reply, receive_text, receive_call});
+    spk_output_sink sink = {reply, receive_text, receive_call,
+                            reply->has_events ? receive_call_event : NULL};
+    reply->parser = spk_output_parser_create(setup, sink);
     return reply->parser ? SPK_OK : spk_fail_memory(error, "the reply");
 }
 
@@ -128,6 +148,7 @@ static void give_up_character(spk_reply *reply) {
 bool spk_reply_append(spk_reply *reply, spk_string piece, bool is_control) {
     spk_slice token = {piece.data, piece.data + piece.length};
     bool is_tag = reply->parser && spk_output_parser_is_tag(reply->parser, token);
+    reply->reasoning_tokens += reply->parser && spk_output_parser_reasoning_end(reply->parser);
     if (is_tag) {
         give_up_character(reply);
         spk_output_parser_feed_tag(reply->parser, token);
@@ -149,7 +170,7 @@ void spk_reply_finish(spk_reply *reply, bool ended) {
 
 spk_status spk_reply_check(const spk_reply *reply, spk_error *error) {
     bool failed = reply->failed || reply->partial.failed || reply->text.failed ||
-                  reply->reasoning.failed ||
+                  reply->reasoning.failed || reply->events.bytes.failed ||
                   (reply->parser && spk_output_parser_failed(reply->parser));
     return failed ? spk_fail_memory(error, "the reply") : SPK_OK;
 }
@@ -159,6 +180,7 @@ void spk_reply_free(spk_reply *reply) {
     spk_bytes_free(&reply->text);
     spk_bytes_free(&reply->partial);
     spk_bytes_free(&reply->reasoning);
+    spk_bytes_free(&reply->events.bytes);
     json_decref(reply->calls);
     spk_arena_free(&reply->arena);
 }

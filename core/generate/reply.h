@@ -13,12 +13,19 @@ typedef struct spk_reply {
     spk_arena arena;
     spk_string *stops;
     size_t stop_count;
+    bool defers_stops; /* while its owner sets this, a stop string is text like any other */
     bool stopped;
+    const spk_string *stop; /* the one that has ended it */
 
     spk_output_parser *parser; /* NULL unless it is parsed */
     /* The reader may take these two at any time. */
     spk_bytes reasoning;
     json_t *calls; /* {"name", "arguments"}, both strings; NULL if there are none */
+    /* Set before parsing, this sends those two to the events instead, along with the content. */
+    bool has_events;
+    spk_events events; /* see spk_reply_events */
+    size_t told;       /* bytes of the text that have become events */
+    uint32_t reasoning_tokens;
     bool failed;
 } spk_reply;
 
@@ -33,6 +40,8 @@ bool spk_reply_append(spk_reply *reply, spk_string piece, bool is_control);
 /* Releases all that was held back, in which a stop string may still be found. `ended` tells that
  * the model has ended the reply, and not a limit. */
 void spk_reply_finish(spk_reply *reply, bool ended);
+/* All that has been released since the reader last emptied them. */
+spk_events *spk_reply_events(spk_reply *reply);
 spk_status spk_reply_check(const spk_reply *reply, spk_error *error);
 void spk_reply_free(spk_reply *reply);
 

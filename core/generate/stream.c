@@ -46,6 +46,9 @@ static const char *wrong_parameter(const spk_request *request) {
     if (request->top_logprobs > SPK_MAX_TOP_LOGPROBS) {
         return "at most 64 top log-probabilities can be given";
     }
+    if (request->stop_id_count > SPK_MAX_STOPS) {
+        return "there may be 64 stop tokens";
+    }
     for (size_t i = 0; i < request->bias_count; i++) {
         if (!is_within(request->bias_values[i], -GREATEST_BIAS, GREATEST_BIAS)) {
             return "a logit bias must be from -1e9 to 1e9";
@@ -72,6 +75,7 @@ spk_status spk_request_check(const spk_engine *engine, const spk_request *reques
     }
     SPK_TRY(check_ids(engine, request->prompt, request->prompt_count, "prompt", error));
     SPK_TRY(check_ids(engine, request->bias_ids, request->bias_count, "logit bias", error));
+    SPK_TRY(check_ids(engine, request->stop_ids, request->stop_id_count, "list of stops", error));
     const char *wrong = wrong_parameter(request);
     return wrong ? spk_fail(error, SPK_ERROR_ARGUMENT, "%s.", wrong) : SPK_OK;
 }
@@ -117,6 +121,9 @@ static spk_status fill(spk_stream *stream, const spk_request *request, spk_error
         SPK_TRY(
             spk_biases_give(&stream->biases, request->bias_ids[i], request->bias_values[i], error));
     }
+    stream->steering.min_tokens = request->min_tokens;
+    SPK_TRY(spk_token_list_append(&stream->steering.stop_ids, request->stop_ids,
+                                  request->stop_id_count, error));
     SPK_TRY(spk_reply_set_stops(&stream->reply, request->stops, request->stop_count, error));
     return spk_token_list_append(&stream->tokens, request->prompt, request->prompt_count, error);
 }
@@ -126,7 +133,7 @@ spk_status spk_stream_open(spk_engine *engine, const spk_request *request, spk_s
     spk_request known = engine->defaults;
     spk_sized_copy(&known, request);
     uint32_t flags = SPK_REQUEST_IGNORE_END | SPK_REQUEST_NO_CACHE | SPK_REQUEST_LOGPROBS;
-    if (spk_sets_unknown_field(request, sizeof known) || (known.flags & ~flags)) {
+    if (spk_sets_unknown_field(request, sizeof known) || (known.flags & ~flags) || known.reserved) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         "the request sets a field or a flag that libsparkplug %s lacks. Upgrade "
                         "the library.",
@@ -164,6 +171,7 @@ void spk_stream_close(spk_stream *stream) {
     }
     *link = stream->next;
     spk_ngram_free(&stream->drafting.index);
+    spk_steering_free(&stream->steering);
     spk_reply_free(&stream->reply);
     free(stream->drafting.hidden);
     free(stream->biases.entries);

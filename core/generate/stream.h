@@ -6,6 +6,7 @@
 #include "core/generate/engine.h"
 #include "core/generate/ngram.h"
 #include "core/generate/reply.h"
+#include "core/generate/steering.h"
 
 #define SPK_NO_SLOT UINT32_MAX
 
@@ -38,6 +39,7 @@ struct spk_stream {
     int64_t max_tokens;
     spk_sampler sampler;
     spk_biases biases;
+    spk_steering steering;
     float repetition_penalty;
     uint32_t repeat_last_n; /* 0 without that penalty */
     spk_token_list tokens;  /* the prompt, then the reply */

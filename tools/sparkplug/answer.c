@@ -110,6 +110,14 @@ spk_status answer_prepare(const spk_engine *engine, const json_t *conversation,
                             &reply->output, error);
 }
 
+static spk_status parse_reply(spk_stream *stream, const spk_settings *settings, const answer *reply,
+                              spk_error *error) {
+    SPK_TRY(spk_steering_set_budget(
+        &stream->steering, spk_settings_integer(settings, "reasoning.budget"),
+        spk_settings_text(settings, "reasoning.budget_message"), error));
+    return spk_reply_parse(&stream->reply, &reply->output, error);
+}
+
 spk_status answer_generate(spk_engine *engine, const options *parsed, const answer_limits *limits,
                            const spk_token_list *prompt, answer *reply, spk_error *error) {
     spk_request request = {.size = sizeof request};
@@ -135,7 +143,7 @@ spk_status answer_generate(spk_engine *engine, const options *parsed, const answ
     SPK_TRY(spk_stream_open(engine, &request, &stream, error));
     console_catch_interrupt(true);
     spk_status status =
-        reply->output.format ? spk_reply_parse(&stream->reply, &reply->output, error) : SPK_OK;
+        reply->output.format ? parse_reply(stream, parsed->settings, reply, error) : SPK_OK;
     status = status == SPK_OK ? drive(engine, stream, shown, reply, error) : status;
     end_reasoning(reply);
     console_catch_interrupt(false);

@@ -177,6 +177,39 @@ void input_free(input *prompt) {
     free(prompt->ids.ids);
 }
 
+/* Templates have several names for one switch. --chat-template-kwargs overrides them. */
+static spk_status add_reasoning_variables(const spk_settings *settings, json_t **object,
+                                          spk_error *error) {
+    bool keeps = spk_settings_has(settings, "reasoning.preserve") &&
+                 spk_settings_switch(settings, "reasoning.preserve");
+    const struct {
+        const char *name;
+        bool is_set;
+        bool value;
+    } variables[] = {
+        {"enable_thinking", strcmp(spk_settings_text(settings, "reasoning.mode"), "on") == 0, true},
+        {"preserve_thinking", spk_settings_has(settings, "reasoning.preserve"), keeps},
+        {"clear_thinking", spk_settings_has(settings, "reasoning.preserve"), !keeps},
+        {"truncate_history_thinking", spk_settings_has(settings, "reasoning.preserve"), !keeps},
+    };
+    for (size_t i = 0; i < SPK_COUNT(variables); i++) {
+        if (variables[i].is_set && !json_object_get(*object, variables[i].name)) {
+            *object = *object ? *object : json_object();
+            if (json_object_set(*object, variables[i].name, json_boolean(variables[i].value))) {
+                return spk_fail_memory(error, "the template's variables");
+            }
+        }
+    }
+    return SPK_OK;
+}
+
+const char *input_reasoning_effort(const spk_settings *settings) {
+    const char *effort = spk_settings_text(settings, "reasoning.effort");
+    return strcmp(spk_settings_text(settings, "reasoning.mode"), "off") == 0 ? "none"
+           : strcmp(effort, "default") == 0                                  ? NULL
+                                                                             : effort;
+}
+
 spk_status input_template_arguments(const options *parsed, json_t **object, spk_error *error) {
     const char *typed = parsed->values[OPTION_TEMPLATE_ARGUMENTS];
     *object = NULL;
@@ -188,13 +221,14 @@ spk_status input_template_arguments(const options *parsed, json_t **object, spk_
                         "--chat-template-kwargs takes a JSON object, as in "
                         "'{\"enable_thinking\": false}'.");
     }
-    return SPK_OK;
+    return add_reasoning_variables(parsed->settings, object, error);
 }
 
 spk_status conversation_start(const options *parsed, json_t **conversation, spk_error *error) {
     json_t *variables = NULL;
     SPK_TRY(input_template_arguments(parsed, &variables, error));
-    *conversation = json_pack("{s:[], s:O*}", "messages", "chat_template_kwargs", variables);
+    *conversation = json_pack("{s:[], s:O*, s:s*}", "messages", "chat_template_kwargs", variables,
+                              "reasoning_effort", input_reasoning_effort(parsed->settings));
     json_decref(variables);
     if (!*conversation) {
         return spk_fail_memory(error, "the conversation");

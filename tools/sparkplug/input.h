@@ -22,7 +22,9 @@ spk_status input_tokenize(const spk_engine *engine, uint32_t flags, input *promp
                           spk_error *error);
 void input_free(input *prompt);
 
-/* The object of --chat-template-kwargs, or NULL without the flag. */
+/* The level that the settings ask for, or NULL. */
+const char *input_reasoning_effort(const spk_settings *settings);
+/* The object of --chat-template-kwargs and the reasoning settings; NULL if they set nothing. */
 spk_status input_template_arguments(const options *parsed, json_t **object, spk_error *error);
 
 /* {"messages": [...]} with the system message and the template's variables, if they are given. */

@@ -51,7 +51,9 @@ static const char *translate(const char *key, const char *value) {
     } words[] = {
         {"model.kv", "q8_0", "int8"},        {"placement.split", "row", "tensor"},
         {"placement.split", "none", "auto"}, {"plugins.threads", "-1", "0"},
-        {"sampling.top_k", "-1", "0"},
+        {"sampling.top_k", "-1", "0"},       {"reasoning.mode", "true", "on"},
+        {"reasoning.mode", "1", "on"},       {"reasoning.mode", "false", "off"},
+        {"reasoning.mode", "0", "off"},
     };
     for (size_t i = 0; i < SPK_COUNT(words); i++) {
         if (strcmp(key, words[i].key) == 0 && strcasecmp(value, words[i].theirs) == 0) {
@@ -75,6 +77,15 @@ static spk_status set_joined(options *parsed, const char *key, size_t key_length
     return status;
 }
 
+static spk_status add_to_list(const char **items, size_t *count, const char *value,
+                              spk_error *error) {
+    if (*count == MAX_LIST) {
+        return spk_fail(error, SPK_ERROR_SETTINGS, "give at most %d of these.", MAX_LIST);
+    }
+    items[(*count)++] = value;
+    return SPK_OK;
+}
+
 static spk_status apply(options *parsed, const flag *row, const char *name, const char *value,
                         spk_error *error) {
     if (row->key) {
@@ -95,12 +106,12 @@ static spk_status apply(options *parsed, const flag *row, const char *name, cons
     }
     if (row->which == OPTION_IGNORED) {
         fprintf(stderr, "%s is ignored: %s.\n", name, row->help);
-    } else if (row->which == OPTION_STOP || row->which == OPTION_HOST) {
-        size_t *count = row->which == OPTION_STOP ? &parsed->stop_count : &parsed->host_count;
-        if (*count == MAX_LIST) {
-            return spk_fail(error, SPK_ERROR_SETTINGS, "give at most %d of these.", MAX_LIST);
-        }
-        (row->which == OPTION_STOP ? parsed->stops : parsed->hosts)[(*count)++] = value;
+    } else if (row->which == OPTION_STOP) {
+        SPK_TRY(add_to_list(parsed->stops, &parsed->stop_count, value, error));
+    } else if (row->which == OPTION_HOST) {
+        SPK_TRY(add_to_list(parsed->hosts, &parsed->host_count, value, error));
+    } else if (row->which == OPTION_API_KEY) {
+        SPK_TRY(add_to_list(parsed->keys.items, &parsed->keys.count, value, error));
     }
     parsed->values[row->which] = value;
     parsed->typed[row->which] = name;

@@ -66,6 +66,10 @@ typedef struct options {
     size_t stop_count;
     const char *hosts[MAX_LIST];
     size_t host_count;
+    struct {
+        const char *items[MAX_LIST];
+        size_t count;
+    } keys; /* of --api-key */
 } options;
 
 /* Fills the zeroed struct from what follows the command. Either way, destroy its settings. */

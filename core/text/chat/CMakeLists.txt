@@ -1,5 +1,5 @@
 target_sources(spk_core PRIVATE
-  capabilities.c chat.c conversation.c effort.c history.c output.c quotation.c rendering.c
-  schema.c sources.c
+  capabilities.c chat.c continuation.c conversation.c effort.c events.c history.c output.c
+  ../../generate/steering.c preview.c quotation.c rendering.c schema.c sources.c
   formats/format.c formats/gemma4.c formats/harmony.c formats/hermes.c formats/json_call.c
-  formats/llama3.c formats/mistral.c formats/qwen_xml.c)
+  formats/json_mend.c formats/llama3.c formats/mistral.c formats/qwen_xml.c)

@@ -1,6 +1,7 @@
 /* A request, through the model's chat template, to tokens. */
 #include "core/text/chat/chat.h"
 
+#include "core/text/chat/continuation.h"
 #include "core/text/chat/conversation.h"
 #include "core/text/chat/formats/format.h"
 #include "core/text/chat/message.h"
@@ -174,18 +175,50 @@ static spk_status add_variables(const spk_chat_format *format, json_t *given, js
     return SPK_OK;
 }
 
+static spk_status add_usual_effort(const variant *entry, const spk_chat_options *options,
+                                   json_t *variables, spk_error *error) {
+    SPK_TRY(options->thinks ? spk_message_put(variables, "enable_thinking", json_true(), error)
+                            : SPK_OK);
+    if (!options->effort || (options->thinks && strcmp(options->effort, "none") == 0)) {
+        return SPK_OK;
+    }
+    json_t *level = json_string(options->effort);
+    spk_status status = level ? spk_effort_apply(entry->compiled, &entry->capabilities.effort,
+                                                 level, variables, error)
+                              : spk_fail_memory(error, "a conversation");
+    json_decref(level);
+    return status;
+}
+
+static bool continues(const json_t *request) {
+    return json_is_true(json_object_get(request, "continue_final_message"));
+}
+
+static spk_status check_ending(const json_t *request, spk_error *error) {
+    static const char *const keys[] = {"add_generation_prompt", "continue_final_message"};
+    for (size_t i = 0; i < SPK_COUNT(keys); i++) {
+        const json_t *value = json_object_get(request, keys[i]);
+        if (value && !json_is_null(value) && !json_is_boolean(value)) {
+            return spk_fail(error, SPK_ERROR_ARGUMENT, "%s must be true or false.", keys[i]);
+        }
+    }
+    if (continues(request) && json_is_true(json_object_get(request, keys[0]))) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT, "%s and %s cannot both be true. Leave one out.",
+                        keys[0], keys[1]);
+    }
+    return SPK_OK;
+}
+
 /* The request's own variables come before its reasoning_effort, and that before the defaults. */
 static spk_status fill_variables(const spk_chat_format *format, const variant *entry,
                                  const json_t *request, const spk_chat_options *options,
-                                 json_t *variables, spk_error *error) {
+                                 json_t *variables, spk_output_part *continued, spk_error *error) {
     const spk_chat_capabilities *capabilities = &entry->capabilities;
-    const json_t *prompted = json_object_get(request, "add_generation_prompt");
-    if (prompted && !json_is_null(prompted) && !json_is_boolean(prompted)) {
-        return spk_fail(error, SPK_ERROR_ARGUMENT, "add_generation_prompt must be true or false.");
-    }
+    SPK_TRY(check_ending(request, error));
     json_t *messages = json_object_get(variables, "messages");
     SPK_TRY(spk_conversation_shape(json_object_get(request, "messages"), options->consumes_messages,
                                    entry->compiled, capabilities, messages, error));
+    SPK_TRY(continues(request) ? spk_continuation_mark(messages, continued, error) : SPK_OK);
     SPK_TRY(capabilities->wants_parts ? spk_conversation_make_parts(messages, error) : SPK_OK);
     const json_t *tools = json_object_get(request, "tools");
     SPK_TRY(check_tools(tools, capabilities, error));
@@ -194,6 +227,7 @@ static spk_status fill_variables(const spk_chat_format *format, const variant *e
         SPK_TRY(describe_tools(tools, json_object_get(variables, "tools"), error));
     }
     SPK_TRY(add_variables(format, options->variables, variables, error));
+    SPK_TRY(add_usual_effort(entry, options, variables, error));
     SPK_TRY(spk_effort_apply(entry->compiled, &capabilities->effort,
                              json_object_get(request, "reasoning_effort"), variables, error));
     return add_variables(format, json_object_get(request, "chat_template_kwargs"), variables,
@@ -207,14 +241,15 @@ static json_t *tools_of(const json_t *request) {
 
 static spk_status render(const spk_chat_format *format, const variant *entry, const json_t *request,
                          const spk_chat_options *options, spk_rendering *rendering,
-                         spk_error *error) {
-    bool prompted = !json_is_false(json_object_get(request, "add_generation_prompt"));
+                         spk_output_part *continued, spk_error *error) {
+    bool prompted =
+        !continues(request) && !json_is_false(json_object_get(request, "add_generation_prompt"));
     json_t *variables = json_pack("{s[] sO? sn sb}", "messages", "tools", tools_of(request),
                                   "documents", "add_generation_prompt", prompted);
     json_t *roles = spk_conversation_roles();
-    spk_status status = variables && roles
-                            ? fill_variables(format, entry, request, options, variables, error)
-                            : spk_fail_memory(error, "a conversation");
+    spk_status status = variables && roles ? fill_variables(format, entry, request, options,
+                                                            variables, continued, error)
+                                           : spk_fail_memory(error, "a conversation");
     if (status == SPK_OK) {
         size_t count = json_array_size(json_object_get(variables, "messages"));
         spk_template_input input = {format->special_tokens, variables, roles,
@@ -230,7 +265,7 @@ static spk_status render(const spk_chat_format *format, const variant *entry, co
     if (status == SPK_OK && prompted) {
         spk_rendering_open_turn(rendering, entry->capabilities.output);
     }
-    return status;
+    return status == SPK_OK && continues(request) ? spk_continuation_cut(rendering, error) : status;
 }
 
 static spk_status tokenize(const spk_chat_format *format, const variant *entry,
@@ -282,7 +317,9 @@ spk_status spk_chat_encode(const spk_chat_format *format, const json_t *request,
     const variant *entry = NULL;
     SPK_TRY(choose_variant(format, request, &entry, error));
     spk_rendering rendering = {0};
-    spk_status status = render(format, entry, request, &(spk_chat_options){0}, &rendering, error);
+    spk_output_part continued = SPK_OUTPUT_CONTENT;
+    spk_status status =
+        render(format, entry, request, &(spk_chat_options){0}, &rendering, &continued, error);
     if (status == SPK_OK && text) {
         spk_bytes_append(text, rendering.text.data, rendering.text.length);
         status = spk_bytes_check(text, "a conversation", error);
@@ -299,7 +336,8 @@ spk_status spk_chat_prepare(const spk_chat_format *format, const json_t *request
                             spk_output_setup *setup, spk_error *error) {
     const variant *entry = NULL;
     *setup = (spk_output_setup){.tools = tools_of(request),
-                                .single_call = options->single_call || options->forced_name};
+                                .single_call = options->single_call || options->forced_name,
+                                .continues = continues(request)};
     SPK_TRY(choose_variant(format, request, &entry, error));
     setup->format = entry->capabilities.output;
     if (setup->tools && entry->capabilities.takes_tools && setup->format == &spk_plain_format) {
@@ -309,7 +347,8 @@ spk_status spk_chat_prepare(const spk_chat_format *format, const json_t *request
                         ". Leave tools out, or give --chat-template-file.");
     }
     spk_rendering rendering = {0};
-    spk_status status = render(format, entry, request, options, &rendering, error);
+    spk_status status =
+        render(format, entry, request, options, &rendering, &setup->continued, error);
     if (status == SPK_OK) {
         status = spk_rendering_begin_reply(&rendering, options, setup, error);
     }

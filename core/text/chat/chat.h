@@ -25,13 +25,16 @@ void spk_chat_format_close(spk_chat_format *format);
 bool spk_chat_format_has_template(const spk_chat_format *format);
 
 /* Appends a request's tokens and, unless `text` is NULL, its rendered text. The request is shaped
- * as OpenAI's: "messages", and optionally "tools", "reasoning_effort", "chat_template_kwargs" and
- * "add_generation_prompt" (true by default). Control strings inside it stay text. */
+ * as OpenAI's: "messages", and optionally "tools", "reasoning_effort", "chat_template_kwargs",
+ * "continue_final_message" and "add_generation_prompt" (by default, the opposite of that). Control
+ * strings inside it stay text. */
 spk_status spk_chat_encode(const spk_chat_format *format, const json_t *request,
                            spk_token_list *tokens, spk_bytes *text, spk_error *error);
 
 typedef struct spk_chat_options {
     json_t *variables;       /* for the template, where the request sets none; may be NULL */
+    const char *effort;      /* likewise, a reasoning_effort */
+    bool thinks;             /* turns reasoning on, whatever those two say */
     bool forces_call;        /* the prompt then writes the start of one */
     const char *forced_name; /* NULL leaves the choice among the tools to the model */
     bool single_call;

@@ -23,6 +23,7 @@ static void emit_blanks(spk_output_parser *parser) {
 
 void spk_output_put(spk_output_parser *parser, spk_slice text) {
     bool is_content = parser->part == SPK_OUTPUT_CONTENT;
+    spk_output_break_preview(parser);
     if (!parser->has_text[parser->part] && !parser->keeps_first_blanks) {
         text = spk_slice_trim_start(text);
     }
@@ -40,7 +41,11 @@ void spk_output_put_calls(spk_output_parser *parser, spk_call_reader *reader) {
     parser->failed |= reader->failed;
     for (size_t i = 0; i < json_array_size(reader->calls) && parser->state != SPK_OUTPUT_DONE;
          i++) {
-        parser->sink.call(parser->sink.context, json_array_get(reader->calls, i));
+        if (parser->sink.call_event) {
+            spk_output_tell_call(parser, json_array_get(reader->calls, i));
+        } else {
+            parser->sink.call(parser->sink.context, json_array_get(reader->calls, i));
+        }
         parser->state = parser->single_call ? SPK_OUTPUT_DONE : parser->state;
         parser->after_call = true;
         parser->keeps_first_blanks = false;
@@ -206,10 +211,13 @@ static bool step_call(spk_output_parser *parser, spk_slice *text) {
     bool last = parser->end != SPK_OUTPUT_MORE;
     bool is_due = last || !parser->awaited || find_new(parser, *text, parser->awaited);
     parser->searched = spk_slice_length(*text);
+    spk_call_reader reader = reader_at(parser, *text);
+    if (!reasons) {
+        spk_output_preview(parser, &reader);
+    }
     if (!is_due) {
         return false;
     }
-    spk_call_reader reader = reader_at(parser, *text);
     spk_call_verdict verdict = parser->format->read_calls(&reader);
     parser->awaited = verdict == SPK_CALL_UNFINISHED ? reader.awaited : parser->reasoning_close;
     bool taken = verdict == SPK_CALL_WHOLE &&
@@ -285,6 +293,11 @@ void spk_output_parser_feed_tag(spk_output_parser *parser, spk_slice token) {
     spk_output_parser_feed(parser, token, SPK_OUTPUT_MORE);
 }
 
+const char *spk_output_parser_reasoning_end(const spk_output_parser *parser) {
+    bool has_begun = parser->state == SPK_OUTPUT_IN_TEXT || parser->state == SPK_OUTPUT_IN_CALL;
+    return has_begun && parser->part == SPK_OUTPUT_REASONING ? parser->reasoning_close : NULL;
+}
+
 bool spk_output_parser_failed(const spk_output_parser *parser) {
     return parser->failed || parser->held.failed || parser->blanks.failed;
 }
@@ -295,7 +308,14 @@ spk_output_parser *spk_output_parser_create(const spk_output_setup *setup, spk_o
         parser->format = setup->format;
         parser->tools = json_array_size(setup->tools) > 0 ? json_incref(setup->tools) : NULL;
         parser->single_call = setup->single_call;
+        parser->previews_calls = setup->previews_calls && sink.call_event;
         parser->sink = sink;
+        parser->reasoning_close =
+            setup->format->reasoning_close ? setup->format->reasoning_close : SPK_THINK_CLOSE;
+        if (setup->continues) {
+            begin_part(parser, setup->continued);
+            parser->has_text[setup->continued] = true;
+        }
         spk_output_parser_feed(parser, spk_slice_of_bytes(&setup->beginning), SPK_OUTPUT_MORE);
     }
     return parser;
@@ -306,6 +326,8 @@ void spk_output_parser_destroy(spk_output_parser *parser) {
         json_decref(parser->tools);
         spk_bytes_free(&parser->held);
         spk_bytes_free(&parser->blanks);
+        spk_bytes_free(&parser->preview.name);
+        spk_bytes_free(&parser->preview.arguments);
         free(parser);
     }
 }

@@ -4,6 +4,7 @@
 #ifndef SPK_CORE_OUTPUT_H
 #define SPK_CORE_OUTPUT_H
 
+#include "core/text/chat/events.h"
 #include "loader/base/bytes.h"
 #include "loader/base/slice.h"
 
@@ -16,18 +17,21 @@
 typedef struct spk_output_format spk_output_format;
 typedef struct spk_output_parser spk_output_parser;
 
+typedef enum spk_output_part {
+    SPK_OUTPUT_REASONING,
+    SPK_OUTPUT_CONTENT,
+} spk_output_part;
+
 /* How the replies to one prompt are to be read. */
 typedef struct spk_output_setup {
     const spk_output_format *format;
     json_t *tools;       /* without any, a call is content */
     bool single_call;    /* whatever follows the first call is dropped */
     spk_bytes beginning; /* the part of the reply that the prompt has written, with marks */
+    bool continues;      /* or the prompt ends inside a message's text, of this part: */
+    spk_output_part continued;
+    bool previews_calls; /* for a sink of events: a long call begins before it is whole */
 } spk_output_setup;
-
-typedef enum spk_output_part {
-    SPK_OUTPUT_REASONING,
-    SPK_OUTPUT_CONTENT,
-} spk_output_part;
 
 /* Receives a reply's parts in their order. Text is whole UTF-8 characters. A call is
  * {"name", "arguments"}, both strings, and the second always holds a JSON object. */
@@ -35,6 +39,7 @@ typedef struct spk_output_sink {
     void *context;
     void (*text)(void *context, spk_output_part part, spk_slice text);
     void (*call)(void *context, json_t *call);
+    void (*call_event)(void *context, spk_event event); /* if set, it gets the calls instead */
 } spk_output_sink;
 
 typedef enum spk_output_end {
@@ -53,6 +58,8 @@ bool spk_output_parser_is_tag(const spk_output_parser *parser, spk_slice token);
 void spk_output_parser_feed_tag(spk_output_parser *parser, spk_slice token);
 /* Any `end` but SPK_OUTPUT_MORE releases all that was held back. */
 void spk_output_parser_feed(spk_output_parser *parser, spk_slice text, spk_output_end end);
+/* While the reply is in its reasoning, the text that would end that, with marks; otherwise NULL. */
+const char *spk_output_parser_reasoning_end(const spk_output_parser *parser);
 /* Whether memory has run out on the way. */
 bool spk_output_parser_failed(const spk_output_parser *parser);
 

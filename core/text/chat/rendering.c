@@ -40,6 +40,14 @@ spk_status spk_rendering_begin_reply(spk_rendering *rendering, const spk_chat_op
                                      spk_output_setup *setup, spk_error *error) {
     const spk_output_format *format = setup->format;
     const char *close = "";
+    if (setup->continues && options->forces_call) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT,
+                        "a message that is continued cannot also be made to call a tool. Leave "
+                        "tool_choice out.");
+    }
+    if (setup->continues) {
+        return SPK_OK;
+    }
     if (ends_with(rendering, SPK_THINK_OPEN)) {
         spk_bytes_append_text(&setup->beginning, SPK_THINK_OPEN);
         close = "\n" SPK_THINK_CLOSE "\n\n";

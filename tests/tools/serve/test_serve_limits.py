@@ -42,8 +42,6 @@ def refusal(server, expected, path, body=None, **more):
         ("modalities", ["audio"]),
         ("functions", [{"name": "f"}]),
         ("tools", [{"type": "custom"}]),
-        ("temprature", 0.1),
-        ("prompt", "that of the other endpoint"),
     ],
 )
 def test_what_would_change_the_answer_and_is_not_supported_gets_400(server, name, value):

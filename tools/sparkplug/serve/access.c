@@ -14,14 +14,14 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#define MAX_KEY_FILE 4096
+#define MAX_KEY_FILE (1 << 20)
 
 /* One way to give a key. */
 typedef struct source {
     const char *name;
     const char *value; /* NULL if it is not used */
     bool is_file;
-    const char *separators; /* between several keys */
+    const char *separators; /* between several keys; in a file, line ends */
     const spk_setting *setting;
 } source;
 
@@ -33,7 +33,7 @@ static source of_setting(const spk_settings *settings, const char *key, bool is_
 static spk_status refuse_empty(const source *from, spk_error *error) {
     bool in_file = from->setting && from->setting->origin && !*from->value;
     spk_error_set(error, SPK_ERROR_SETTINGS,
-                  "the API key of %s is empty, or has several lines. Give one key, or leave that "
+                  "the API key of %s is empty, or has a line end in it. Give a key, or leave that "
                   "out to serve without.%s",
                   from->name, in_file ? " A value that begins with # or ; needs quotes." : "");
     spk_setting_blame(from->setting, error);
@@ -42,13 +42,15 @@ static spk_status refuse_empty(const source *from, spk_error *error) {
 
 static spk_status add_keys(const source *from, const char *text, spk_bytes *keys,
                            spk_error *error) {
+    /* A file's only line is a key, whatever it begins with. */
+    bool has_comments = from->is_file && spk_slice_find(spk_slice_trim(spk_slice_of(text)), "\n");
     while (*text) {
-        size_t length = strcspn(text, from->separators);
+        size_t length = strcspn(text, from->is_file ? "\n" : from->separators);
         spk_slice key = spk_slice_trim((spk_slice){text, text + length});
         if (spk_slice_find(key, "\n")) {
             return refuse_empty(from, error);
         }
-        if (spk_slice_length(key) > 0) {
+        if (spk_slice_length(key) > 0 && !(has_comments && *key.start == '#')) {
             spk_bytes_format(keys, "%.*s\n", (int)spk_slice_length(key), key.start);
         }
         text += length + (text[length] != '\0');
@@ -70,10 +72,11 @@ static spk_status read_source(const source *from, spk_bytes *keys, spk_error *er
     return status;
 }
 
-spk_status access_read_keys(const options *parsed, spk_bytes *keys, spk_error *error) {
+static spk_status read_first_source(const options *parsed, const char *flags, spk_bytes *keys,
+                                    spk_error *error) {
     /* A key and its file. The first pair that is used decides. */
     const source pairs[][2] = {
-        {{"--api-key", parsed->values[OPTION_API_KEY], false, "", NULL},
+        {{"--api-key", flags, false, ",", NULL},
          {"--api-key-file", parsed->values[OPTION_API_KEY_FILE], true, "", NULL}},
         {of_setting(parsed->settings, "server.api_key", false),
          of_setting(parsed->settings, "server.api_key_file", true)},
@@ -94,6 +97,20 @@ spk_status access_read_keys(const options *parsed, spk_bytes *keys, spk_error *e
         }
     }
     return SPK_OK;
+}
+
+spk_status access_read_keys(const options *parsed, spk_bytes *keys, spk_error *error) {
+    spk_bytes flags = {0};
+    for (size_t i = 0; i < parsed->keys.count; i++) {
+        spk_bytes_format(&flags, "%s%s", flags.length > 0 ? "," : "", parsed->keys.items[i]);
+    }
+    spk_status status = spk_bytes_check(&flags, "the API key", error);
+    if (status == SPK_OK) {
+        status = read_first_source(parsed, parsed->keys.count > 0 ? spk_bytes_text(&flags) : NULL,
+                                   keys, error);
+    }
+    spk_bytes_free(&flags);
+    return status;
 }
 
 bool access_is_key(const char *keys, const char *given) {

@@ -1,7 +1,5 @@
-/* Waits for a job's tokens, and writes them as a reply or as server-sent events. */
+/* Submits a request's job, and waits for its tokens. */
 #include "tools/sparkplug/serve/completion.h"
-
-#include "tools/sparkplug/serve/responses.h"
 
 #include <poll.h>
 #include <stdlib.h>
@@ -13,36 +11,30 @@ struct completion {
     int socket;
     completion_request wanted;
     job *work;
-    identifier id;
-    json_int_t created;
     uint64_t keep_alive; /* nanoseconds of silence that a stream may have */
     bool begun;
     bool complete;
+    spk_bytes ready; /* the response, if nothing is generated for it */
     progress gained[MAX_CHOICES];
-    choice choices[MAX_CHOICES];
+    reply said;
 };
 
-static int append_piece(const char *piece, size_t length, void *out) {
-    spk_bytes_append(out, piece, length);
-    return 0;
-}
-
-void append_json(spk_bytes *out, json_t *value) {
-    if (json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_REAL_PRECISION(9)) != 0) {
-        out->failed = true;
-    }
-    json_decref(value);
-}
-
-static spk_status prepare(completion *answer, spk_bytes *body, const spk_engine *engine,
-                          fault *problem) {
+static spk_status prepare(completion *answer, spk_bytes *body, fault *problem) {
     completion_request *wanted = &answer->wanted;
-    SPK_TRY(request_read(wanted, body, answer->shared, engine, problem));
+    SPK_TRY(request_read(wanted, body, problem));
     spk_bytes_free(body);
-    return request_plan(wanted, answer->shared, engine, answer->work, &problem->error);
+    if (wanted->protocol->answer) {
+        wanted->streamed = false;
+        SPK_TRY(wanted->protocol->answer(wanted, &answer->ready, &problem->error));
+        return spk_bytes_check(&answer->ready, "a reply", &problem->error);
+    }
+    SPK_TRY(request_plan(wanted, answer->work, problem));
+    answer->said.choice_count = answer->work->task_count;
+    answer->said.usage.prompt = (json_int_t)wanted->prompts[0].count;
+    return SPK_OK;
 }
 
-completion *completion_begin(service *shared, bool chat, spk_bytes *body, int socket,
+completion *completion_begin(service *shared, const api *protocol, caller from, spk_bytes *body,
                              fault *problem) {
     completion *answer = calloc(1, sizeof *answer);
     if (!answer) {
@@ -50,15 +42,16 @@ completion *completion_begin(service *shared, bool chat, spk_bytes *body, int so
         return NULL;
     }
     answer->shared = shared;
-    answer->socket = socket;
-    answer->wanted.chat = chat;
-    answer->id = response_identifier(chat ? "chatcmpl-" : "cmpl-");
-    answer->created = time(NULL);
+    answer->socket = from.socket;
+    answer->wanted = (completion_request){protocol, shared, .key = from.key};
+    answer->said.wanted = &answer->wanted;
+    answer->said.id = identifier_make("");
+    answer->said.created = time(NULL);
     answer->keep_alive =
         (uint64_t)(spk_settings_number(shared->settings, "server.keep_alive") * (double)SECOND);
-    const spk_engine *engine = NULL;
-    if ((answer->work = service_admit(shared, &engine, problem))) {
-        fault_classify(problem, prepare(answer, body, engine, problem));
+    if ((answer->work = service_admit(shared, &answer->wanted.engine, problem))) {
+        fault_classify(problem, prepare(answer, body, problem));
+        answer->wanted.engine = NULL;
         service_submit(shared, answer->work);
     }
     if (problem->kind) {
@@ -78,71 +71,14 @@ void completion_end(completion *answer) {
     for (size_t i = 0; i < MAX_CHOICES; i++) {
         progress_free(&answer->gained[i]);
     }
+    spk_bytes_free(&answer->ready);
+    reply_free(&answer->said);
     request_free(&answer->wanted);
     free(answer);
 }
 
 bool completion_is_streamed(const completion *answer) {
     return answer->wanted.streamed;
-}
-
-static json_t *envelope(const completion *answer, json_t *choices) {
-    const completion_request *wanted = &answer->wanted;
-    const char *kind = !wanted->chat      ? "text_completion"
-                       : wanted->streamed ? "chat.completion.chunk"
-                                          : "chat.completion";
-    return json_pack("{s:s, s:s, s:I, s:s, s:s+, s:o, s:o*}", "id", answer->id.text, "object", kind,
-                     "created", answer->created, "model", answer->shared->name,
-                     "system_fingerprint", "sparkplug-", spk_version(), "choices", choices, "usage",
-                     wanted->streamed && wanted->with_usage ? json_null() : NULL);
-}
-
-static json_t *with_totals(const completion *answer, json_t *choices) {
-    json_t *reply = envelope(answer, choices);
-    if (!response_totals(reply, &answer->wanted, answer->gained, answer->work->task_count,
-                         answer->work->submitted_at)) {
-        json_decref(reply);
-        return NULL;
-    }
-    return reply;
-}
-
-static void append_event(spk_bytes *out, json_t *value) {
-    spk_bytes_append_text(out, "data: ");
-    append_json(out, value);
-    spk_bytes_append_text(out, "\n\n");
-}
-
-static spk_status write_whole(completion *answer, spk_bytes *out, spk_error *error) {
-    json_t *choices = json_array();
-    spk_status status = SPK_OK;
-    for (size_t i = 0; i < answer->work->task_count && status == SPK_OK; i++) {
-        json_t *entry = NULL;
-        status = response_choice(&answer->wanted, i, &answer->choices[i], &answer->gained[i],
-                                 &entry, error);
-        out->failed |= json_array_append_new(choices, entry) != 0;
-    }
-    append_json(out, with_totals(answer, choices));
-    return status;
-}
-
-static spk_status write_events(completion *answer, bool over, spk_bytes *out, spk_error *error) {
-    for (size_t i = 0; i < answer->work->task_count; i++) {
-        choice *state = &answer->choices[i];
-        for (bool more = !state->finished; more;) {
-            json_t *entry = NULL;
-            SPK_TRY(response_choice(&answer->wanted, i, state, &answer->gained[i], &entry, error));
-            more = entry && !state->finished;
-            if (entry) {
-                append_event(out, envelope(answer, json_pack("[o]", entry)));
-            }
-        }
-    }
-    if (over && answer->wanted.with_usage) {
-        append_event(out, with_totals(answer, json_array()));
-    }
-    spk_bytes_append_text(out, over ? "data: [DONE]\n\n" : "");
-    return SPK_OK;
 }
 
 typedef enum wakening {
@@ -169,21 +105,25 @@ static wakening await(const completion *answer, uint64_t deadline) {
 
 static void write_progress(completion *answer, spk_bytes *out, fault *problem) {
     bool over = service_fetch(answer->shared, answer->work, answer->gained, problem);
-    spk_error *error = &problem->error;
     if (!problem->kind) {
-        spk_status status = answer->wanted.streamed ? write_events(answer, over, out, error)
-                                                    : write_whole(answer, out, error);
-        fault_classify(problem, status == SPK_OK ? spk_bytes_check(out, "a reply", error) : status);
+        reply_advance(&answer->said, answer->gained, answer->work->submitted_at, over, out);
+        fault_classify(problem, spk_bytes_check(out, "a reply", &problem->error));
     }
     answer->complete = over || problem->kind;
     if (problem->kind && answer->begun) {
         spk_bytes_free(out);
-        append_event(out, fault_json(problem));
+        reply_tell(&answer->said, (reply_event){REPLY_FAILURE, .problem = problem}, out);
     }
 }
 
 bool completion_next(completion *answer, spk_bytes *out, fault *problem) {
     uint64_t deadline = spk_clock() + answer->keep_alive;
+    if (answer->ready.length > 0) {
+        spk_bytes_free(out);
+        *out = answer->ready;
+        answer->ready = (spk_bytes){0};
+        answer->complete = true;
+    }
     while (out->length == 0 && !answer->complete) {
         wakening reason = await(answer, deadline);
         if (reason == WAKENING_HANG_UP) {
@@ -192,7 +132,7 @@ bool completion_next(completion *answer, spk_bytes *out, fault *problem) {
         if (reason == WAKENING_BELL) {
             write_progress(answer, out, problem);
         } else {
-            spk_bytes_append_text(out, ": keep-alive\n\n");
+            reply_tell(&answer->said, (reply_event){.kind = REPLY_SILENCE}, out);
             answer->complete = out->failed;
         }
     }

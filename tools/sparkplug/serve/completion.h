@@ -1,14 +1,18 @@
-/* One completion request from its body to its last byte, in its connection's own thread. */
+/* One request to the model, from its body to its last byte, in its connection's own thread. */
 #ifndef SPK_SERVE_COMPLETION_H
 #define SPK_SERVE_COMPLETION_H
 
-#include "tools/sparkplug/serve/service.h"
+#include "tools/sparkplug/serve/api.h"
 
 typedef struct completion completion;
 
-/* NULL, with a fault, if it is refused. The body is freed once it has been read. The socket is
- * only watched, for a hang-up. */
-completion *completion_begin(service *shared, bool chat, spk_bytes *body, int socket,
+typedef struct caller {
+    const char *key; /* "" if the server has none; it outlives the completion */
+    int socket;      /* only watched, for a hang-up */
+} caller;
+
+/* NULL, with a fault, if it is refused. The body is freed once it has been read. */
+completion *completion_begin(service *shared, const api *protocol, caller from, spk_bytes *body,
                              fault *problem);
 /* At any point. NULL is fine. */
 void completion_end(completion *answer);
@@ -20,8 +24,5 @@ bool completion_is_streamed(const completion *answer);
  * A failure before any byte is left to the caller, in `problem`, so that it can have its own HTTP
  * status. A later one is the stream's last event. */
 bool completion_next(completion *answer, spk_bytes *out, fault *problem);
-
-/* Appends compact JSON and releases the value. A NULL value fails the bytes. */
-void append_json(spk_bytes *out, json_t *value);
 
 #endif

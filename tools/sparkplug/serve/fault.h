@@ -1,4 +1,4 @@
-/* Why a request failed, and how OpenAI's clients expect to hear it. */
+/* Why a request failed, and the HTTP status that goes with that. */
 #ifndef SPK_SERVE_FAULT_H
 #define SPK_SERVE_FAULT_H
 
@@ -15,6 +15,7 @@ typedef enum fault_kind {
     FAULT_ORIGIN,
     FAULT_HOST,
     FAULT_PATH,
+    FAULT_MISSING,
     FAULT_METHOD,
     FAULT_SIZE,
     FAULT_BUSY,
@@ -29,6 +30,8 @@ typedef struct fault {
     fault_kind kind;
     char parameter[64]; /* the request's field that is to blame, or "" */
     spk_error error;
+    size_t prompt_tokens; /* with FAULT_CONTEXT, if they were counted */
+    uint32_t context;
 } fault;
 
 #define fault_set(problem, which, ...)                                                             \
@@ -39,7 +42,7 @@ void fault_classify(fault *problem, spk_status status);
 
 unsigned fault_http_status(const fault *problem);
 const char *fault_code(const fault *problem);
-/* {"error": {...}}; NULL when memory runs out. */
+/* OpenAI's {"error": {...}}; NULL when memory runs out. */
 json_t *fault_json(const fault *problem);
 
 #endif

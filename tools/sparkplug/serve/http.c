@@ -7,6 +7,8 @@
 #include "tools/sparkplug/console.h"
 #include "tools/sparkplug/serve/access.h"
 #include "tools/sparkplug/serve/completion.h"
+#include "tools/sparkplug/serve/routes.h"
+#include "tools/sparkplug/serve/writing.h"
 
 #include <microhttpd.h>
 #include <stdlib.h>
@@ -21,22 +23,14 @@
 #define STACK_BYTES ((size_t)4 << 20) /* a template needs 1 MiB, and more under a sanitizer */
 #define EVENT_BLOCK 16384
 
-typedef struct exchange exchange;
-typedef enum MHD_Result handler(exchange *current);
-
-typedef struct route {
-    const char *path; /* after /v1, which may be left out; one that ends in "/" takes a name */
-    const char *methods;
-    handler *handle;
-    bool open; /* it needs no key */
-} route;
-
-struct exchange {
+typedef struct exchange {
     const http_server *server;
     struct MHD_Connection *connection;
     connection_entry *entry;
     const route *way;
-    char label[96]; /* for the log */
+    identifier name; /* that the path ends with */
+    spk_bytes key;   /* the one that it has been let in with */
+    char label[96];  /* for the log */
     unsigned status;
     uint64_t started_at;
     fault problem;
@@ -45,7 +39,7 @@ struct exchange {
     completion *answer;
     spk_bytes out;
     size_t sent; /* of a stream's `out` */
-};
+} exchange;
 
 static const char *header(const exchange *current, const char *name) {
     return MHD_lookup_connection_value(current->connection, MHD_HEADER_KIND, name);
@@ -102,46 +96,23 @@ static enum MHD_Result send_bytes(exchange *current, const char *type) {
                                  type);
 }
 
-static enum MHD_Result send_json(exchange *current, json_t *value) {
-    spk_bytes_free(&current->out);
-    append_json(&current->out, value);
-    return send_bytes(current, "application/json");
+static bool is_of_anthropic(const exchange *current) {
+    return header(current, "Anthropic-Version") != NULL;
 }
 
 static enum MHD_Result send_fault(exchange *current) {
-    return send_json(current, fault_json(&current->problem));
+    const api *protocol = current->way ? current->way->protocol : NULL;
+    protocol = protocol ? protocol : is_of_anthropic(current) ? &messages_api : &chat_api;
+    spk_bytes_free(&current->out);
+    append_json(&current->out, protocol->error(&current->problem));
+    return send_bytes(current, JSON_TYPE);
 }
 
-static enum MHD_Result get_health(exchange *current) {
-    service_health(current->server->shared, &current->problem);
-    json_t *reply = current->problem.kind ? fault_json(&current->problem) : json_object();
-    json_object_set_new(reply, "status", json_string(fault_code(&current->problem)));
-    return send_json(current, reply);
-}
-
-static enum MHD_Result get_metrics(exchange *current) {
-    metrics counted;
-    service_read_metrics(current->server->shared, &counted);
-    metrics_print(&counted, &current->out);
-    return send_bytes(current, "text/plain; version=0.0.4; charset=utf-8");
-}
-
-static json_t *describe_model(service *shared) {
-    metrics counted;
-    service_read_metrics(shared, &counted);
-    json_int_t context = (json_int_t)counted.values[METRIC_CONTEXT];
-    return json_pack("{s:s, s:s, s:I, s:s, s:o*}", "id", shared->name, "object", "model", "created",
-                     (json_int_t)shared->started_at, "owned_by", "sparkplug", "max_model_len",
-                     context ? json_integer(context) : NULL);
-}
-
-static enum MHD_Result get_model(exchange *current) {
-    return send_json(current, describe_model(current->server->shared));
-}
-
-static enum MHD_Result get_models(exchange *current) {
-    return send_json(current, json_pack("{s:s, s:[o]}", "object", "list", "data",
-                                        describe_model(current->server->shared)));
+static enum MHD_Result inquire(exchange *current, const char *method) {
+    inquiry asked = {current->server->shared, method, current->name.text,
+                     spk_bytes_text(&current->key), is_of_anthropic(current)};
+    const char *type = current->way->answer(&asked, &current->out, &current->problem);
+    return type ? send_bytes(current, type) : send_fault(current);
 }
 
 /* The wait for a reply is not the client's idleness. */
@@ -172,13 +143,13 @@ static ssize_t read_events(void *context, uint64_t position, char *buffer, size_
     return (ssize_t)length;
 }
 
-static enum MHD_Result complete(exchange *current, bool chat) {
+static enum MHD_Result complete(exchange *current) {
     struct MHD_Connection *connection = current->connection;
-    int socket = socket_of(connection);
+    caller from = {spk_bytes_text(&current->key), socket_of(connection)};
     MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     connection_note(current->entry, true);
-    current->answer =
-        completion_begin(current->server->shared, chat, &current->body, socket, &current->problem);
+    current->answer = completion_begin(current->server->shared, current->way->protocol, from,
+                                       &current->body, &current->problem);
     connection_note(current->entry, false);
     spk_bytes_free(&current->body);
     if (current->answer && !await_reply(current)) {
@@ -189,7 +160,7 @@ static enum MHD_Result complete(exchange *current, bool chat) {
         return send_fault(current);
     }
     if (!completion_is_streamed(current->answer)) {
-        return send_bytes(current, "application/json");
+        return send_bytes(current, JSON_TYPE);
     }
     struct MHD_Response *response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, EVENT_BLOCK,
                                                                       read_events, current, NULL);
@@ -199,50 +170,19 @@ static enum MHD_Result complete(exchange *current, bool chat) {
     return respond(current, response, "text/event-stream; charset=utf-8");
 }
 
-static enum MHD_Result post_chat(exchange *current) {
-    return complete(current, true);
-}
-
-static enum MHD_Result post_text(exchange *current) {
-    return complete(current, false);
-}
-
-static enum MHD_Result answer_preflight(exchange *current) {
-    return send_bytes(current, "text/plain");
-}
-
-static const route routes[] = {
-    {"/chat/completions", "POST", post_chat, false}, {"/completions", "POST", post_text, false},
-    {"/models", "GET, HEAD", get_models, false},     {"/models/", "GET, HEAD", get_model, false},
-    {"/metrics", "GET, HEAD", get_metrics, false},   {"/health", "GET, HEAD", get_health, true},
-};
-
-static const route preflight = {"", "OPTIONS", answer_preflight, true};
-
-static const route *find_route(const char *url) {
-    spk_slice path = {url, url + strlen(url)};
-    /* A base URL that ends in a slash gives a doubled or a trailing one. */
-    while (spk_slice_length(path) > 1 && path.end[-1] == '/') {
-        path.end--;
-    }
-    path.start += strncmp(path.start, "//", 2) == 0 && spk_slice_length(path) > 1;
-    spk_slice_take(&path, "/v1");
-    path.start += strncmp(path.start, "//", 2) == 0 && spk_slice_length(path) > 1;
-    for (const route *way = routes; way < routes + SPK_COUNT(routes); way++) {
-        spk_slice rest = path;
-        if (spk_slice_take(&rest, way->path) && (rest.start == rest.end || rest.start[-1] == '/')) {
-            return way;
-        }
-    }
-    return NULL;
-}
-
-static bool is_authorized(const exchange *current) {
+static bool authorize(exchange *current) {
     const char *keys = current->server->keys;
     const char *given = header(current, "Authorization");
     given = given && strncasecmp(given, "Bearer ", 7) == 0 ? given + 7 : NULL;
-    return !keys || access_is_key(keys, given ? given + strspn(given, " ") : NULL) ||
-           access_is_key(keys, header(current, "X-Api-Key"));
+    const char *const offered[] = {given ? given + strspn(given, " ") : NULL,
+                                   header(current, "X-Api-Key")};
+    for (size_t i = 0; keys && i < SPK_COUNT(offered); i++) {
+        if (access_is_key(keys, offered[i])) {
+            spk_bytes_append_text(&current->key, offered[i]);
+            return !current->key.failed;
+        }
+    }
+    return !keys;
 }
 
 /* A browser sends a simple POST to any address, and only then asks whether the page may read the
@@ -263,7 +203,7 @@ static void check_caller(exchange *current) {
                   "only as localhost. Give --api-key, or list the name in the setting "
                   "server.allowed_hosts.",
                   host);
-    } else if (!(current->way && current->way->open) && !is_authorized(current)) {
+    } else if (!(current->way && current->way->open) && !authorize(current)) {
         fault_set(&current->problem, FAULT_KEY,
                   "the API key is missing or wrong. Send \"Authorization: Bearer KEY\".");
     }
@@ -286,14 +226,23 @@ static uint64_t patience(const exchange *current) {
     return SPK_MAX(4 * body_limit(current), (uint64_t)256 << 20);
 }
 
+static bool allows(const route *way, const char *method) {
+    const char *methods = way->methods;
+    for (spk_word each; spk_words_next(&methods, &each);) {
+        each.text[strcspn(each.text, ",")] = '\0';
+        if (strcmp(each.text, method) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void check_route(exchange *current, const char *method, uint64_t length) {
     const route *way = current->way;
     if (!way) {
         fault_set(&current->problem, FAULT_PATH,
-                  "%s is not an endpoint. There are /v1/chat/completions, /v1/completions, "
-                  "/v1/models, /health and /metrics.",
-                  current->label);
-    } else if (!spk_words_have(way->methods, strcmp(method, "GET") == 0 ? "HEAD" : method)) {
+                  "%s is not an endpoint. There are " ROUTE_NAMES ".", current->label);
+    } else if (!allows(way, method)) {
         fault_set(&current->problem, FAULT_METHOD, "%s is not allowed. Use %s.", current->label,
                   way->methods);
     } else if (length > body_limit(current)) {
@@ -306,7 +255,7 @@ static enum MHD_Result take_headers(exchange *current, const char *url, const ch
     for (char *byte = current->label; *byte; byte++) {
         *byte = (char)(*byte >= ' ' && *byte <= '~' ? *byte : '?');
     }
-    current->way = strcmp(method, "OPTIONS") == 0 ? &preflight : find_route(url);
+    current->way = route_find(method, url, &current->name);
     const char *declared = header(current, "Content-Length");
     uint64_t length = declared ? strtoull(declared, NULL, 10) : 0;
     check_caller(current);
@@ -322,7 +271,7 @@ static enum MHD_Result take_body(exchange *current, const char *piece, size_t le
     if (!current->problem.kind && current->received > body_limit(current)) {
         refuse_size(current);
     }
-    if (!current->problem.kind && !current->way->open) {
+    if (!current->problem.kind && current->way->protocol) {
         spk_bytes_append(&current->body, piece, length);
         fault_classify(&current->problem,
                        spk_bytes_check(&current->body, "a request", &current->problem.error));
@@ -353,7 +302,10 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
         *length = 0;
         return take_body(current, piece, taken);
     }
-    return current->problem.kind ? send_fault(current) : current->way->handle(current);
+    if (current->problem.kind) {
+        return send_fault(current);
+    }
+    return current->way->protocol ? complete(current) : inquire(current, method);
 }
 
 static void on_end(void *server, struct MHD_Connection *connection, void **context,
@@ -370,6 +322,7 @@ static void on_end(void *server, struct MHD_Connection *connection, void **conte
                spk_seconds_since(current->started_at));
     spk_bytes_free(&current->body);
     spk_bytes_free(&current->out);
+    spk_bytes_free(&current->key);
     free(current);
     *context = NULL;
 }

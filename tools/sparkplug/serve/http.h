@@ -1,4 +1,4 @@
-/* The HTTP side: a thread for each connection, the routes, the key and the limits. */
+/* The HTTP side: a thread for each connection, the key and the limits. */
 #ifndef SPK_SERVE_HTTP_H
 #define SPK_SERVE_HTTP_H
 

@@ -8,6 +8,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+/* Bytes of events that a client is behind, past which its text comes in larger pieces. */
+#define BACKLOG 4096
+
 job *job_create(void) {
     job *work = calloc(1, sizeof *work);
     if (work && (work->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0) {
@@ -20,17 +23,11 @@ job *job_create(void) {
 void progress_move(progress *gained, progress *emptied) {
     progress spare = *emptied;
     *emptied = *gained;
-    gained->text = spare.text;
-    gained->reasoning = spare.reasoning;
-    gained->calls = spare.calls;
-    gained->scores = spare.scores;
+    gained->events = spare.events;
 }
 
 void progress_free(progress *gained) {
-    json_decref(gained->calls);
-    spk_bytes_free(&gained->reasoning);
-    spk_bytes_free(&gained->text);
-    spk_bytes_free(&gained->scores);
+    spk_bytes_free(&gained->events.bytes);
 }
 
 void job_destroy(job *work) {
@@ -50,6 +47,9 @@ spk_status job_open_next(job *work, spk_engine *engine, spk_error *error) {
     task *part = &work->tasks[work->opened++];
     part->gained.info.size = sizeof part->gained.info;
     SPK_TRY(spk_stream_open(engine, &part->request, &part->stream, error));
+    part->stream->reply.has_events = true;
+    SPK_TRY(spk_steering_set_budget(&part->stream->steering, work->reasoning_budget,
+                                    work->budget_message, error));
     return work->output ? spk_reply_parse(&part->stream->reply, work->output, error) : SPK_OK;
 }
 
@@ -61,40 +61,49 @@ static void add_score(spk_bytes *scores, const spk_tokenizer *tokenizer, int32_t
     spk_bytes_append(scores, piece.data, piece.length);
 }
 
-static void keep_token(task *part, const spk_tokenizer *tokenizer, const spk_token *token) {
-    progress *gained = &part->gained;
-    spk_bytes_append(&gained->text, token->text, token->text_length);
-    bool ends = spk_tokenizer_is_end(tokenizer, token->id) &&
-                !(part->request.flags & SPK_REQUEST_IGNORE_END);
-    if ((part->request.flags & SPK_REQUEST_LOGPROBS) && !ends) {
-        add_score(&gained->scores, tokenizer, token->id, token->logprob, token->top_count);
-        for (uint32_t i = 0; i < token->top_count; i++) {
-            add_score(&gained->scores, tokenizer, token->top_ids[i], token->top_logprobs[i], 0);
+static void keep_scores(task *part, const spk_tokenizer *tokenizer, const spk_token *token) {
+    spk_bytes scores = {0};
+    add_score(&scores, tokenizer, token->id, token->logprob, token->top_count);
+    for (uint32_t i = 0; i < token->top_count; i++) {
+        add_score(&scores, tokenizer, token->top_ids[i], token->top_logprobs[i], 0);
+    }
+    spk_events *events = &part->gained.events;
+    spk_events_add(events, (spk_event){SPK_EVENT_SCORES, spk_slice_of_bytes(&scores)}, false);
+    events->bytes.failed |= scores.failed;
+    spk_bytes_free(&scores);
+}
+
+static void keep_tokens(task *part, const spk_tokenizer *tokenizer) {
+    for (spk_token token = {.size = sizeof token}; spk_stream_take(part->stream, &token);) {
+        if ((part->request.flags & SPK_REQUEST_LOGPROBS) &&
+            !spk_stream_ends_at(part->stream, token.id)) {
+            keep_scores(part, tokenizer, &token);
         }
     }
 }
 
-static spk_status keep_parsed(spk_reply *reply, progress *gained, spk_error *error) {
-    spk_bytes_append(&gained->reasoning, reply->reasoning.data, reply->reasoning.length);
-    spk_bytes_truncate(&reply->reasoning, 0);
-    if (reply->calls) {
-        gained->calls = gained->calls ? gained->calls : json_array();
-        if (json_array_extend(gained->calls, reply->calls) != 0) {
-            return spk_fail_memory(error, "a reply");
-        }
-        json_decref(reply->calls);
-        reply->calls = NULL;
+static spk_status keep_events(task *part, spk_reply *reply, spk_error *error) {
+    progress *gained = &part->gained;
+    spk_bytes *news = &spk_reply_events(reply)->bytes;
+    spk_slice queue = spk_slice_of_bytes(news);
+    for (spk_event event; spk_events_next(&queue, &event);) {
+        spk_events_add(&gained->events, event, gained->events.bytes.length > BACKLOG);
     }
-    return spk_bytes_check(&gained->reasoning, "a reply", error);
+    spk_bytes_truncate(news, 0);
+    gained->reasoning_tokens = reply->reasoning_tokens;
+    for (size_t i = 0; reply->stop && i < part->request.stop_count; i++) {
+        const char *stop = part->request.stops[i];
+        gained->stop = strcmp(stop, reply->stop->data) == 0 ? stop : gained->stop;
+    }
+    SPK_TRY(spk_reply_check(reply, error));
+    return spk_bytes_check(&gained->events.bytes, "a reply", error);
 }
 
 spk_status job_collect(task *part, const spk_engine *engine, spk_error *error) {
     progress *gained = &part->gained;
     uint32_t before = gained->info.generated;
-    for (spk_token token = {.size = sizeof token}; spk_stream_take(part->stream, &token);) {
-        keep_token(part, engine->tokenizer, &token);
-    }
-    SPK_TRY(keep_parsed(&part->stream->reply, gained, error));
+    keep_tokens(part, engine->tokenizer);
+    SPK_TRY(keep_events(part, &part->stream->reply, error));
     spk_stream_describe(part->stream, &gained->info);
     if (gained->info.generated > before) {
         gained->last_token_at = spk_clock();
@@ -104,8 +113,7 @@ spk_status job_collect(task *part, const spk_engine *engine, spk_error *error) {
         spk_stream_close(part->stream);
         part->stream = NULL;
     }
-    SPK_TRY(spk_bytes_check(&gained->text, "a reply", error));
-    return spk_bytes_check(&gained->scores, "the log-probabilities", error);
+    return SPK_OK;
 }
 
 void job_close_streams(job *work) {

@@ -6,20 +6,19 @@
 #include "core/generate/engine.h"
 #include "tools/sparkplug/serve/fault.h"
 
-/* In `progress.scores`, each is followed by the bytes of its token. */
+/* In an SPK_EVENT_SCORES, each is followed by the bytes of its token. */
 typedef struct score {
-    float logprob;
+    float logprob; /* not a number for a prompt's first token */
     uint32_t length;
     uint32_t alternatives; /* of a token that was chosen: the scores after it that are its rivals */
 } score;
 
 /* What one reply has gained since it was last fetched. A zeroed struct is empty. */
 typedef struct progress {
-    spk_bytes text; /* of a chat, the content */
-    spk_bytes reasoning;
-    json_t *calls; /* NULL if there are none */
-    spk_bytes scores;
+    spk_events events;
     spk_stream_info info;
+    uint32_t reasoning_tokens;
+    const char *stop; /* the request's stop string that has ended it, or NULL */
     uint64_t first_token_at;
     uint64_t last_token_at;
 } progress;
@@ -37,6 +36,8 @@ typedef struct job {
     size_t opened;                  /* the first so many have been given a stream */
     bool streamed;                  /* the bell rings for every token, and not only at the end */
     const spk_output_setup *output; /* of a chat; like a request, it is the connection's memory */
+    int64_t reasoning_budget;       /* negative: none */
+    const char *budget_message;     /* may be NULL */
     int bell;                       /* an eventfd */
     uint64_t submitted_at;
     bool listed; /* the engine's thread has yet to finish with it */

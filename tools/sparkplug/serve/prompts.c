@@ -1,10 +1,22 @@
 /* From a request's messages or texts to tokens, and to a task for each choice. */
 #include "core/generate/stream.h"
+#include "loader/base/array.h"
 #include "tools/sparkplug/serve/request.h"
 
 #include <stdlib.h>
 
 #define COUNTED_TOKENS 32768U
+
+void spell_tokens(const spk_engine *engine, const int32_t *ids, size_t count, spk_bytes *text) {
+    spk_reply spelled = {0};
+    for (size_t i = 0; i < count; i++) {
+        spk_reply_append(&spelled, spk_tokenizer_piece(engine->tokenizer, ids[i]), false);
+    }
+    spk_reply_finish(&spelled, true);
+    spk_bytes_append(text, spelled.text.data, spelled.text.length);
+    text->failed |= spk_reply_check(&spelled, &(spk_error){0}) != SPK_OK;
+    spk_reply_free(&spelled);
+}
 
 static spk_status read_prompt(const spk_engine *engine, const json_t *prompt, spk_token_list *list,
                               spk_error *error) {
@@ -24,9 +36,9 @@ static spk_status read_prompt(const spk_engine *engine, const json_t *prompt, sp
                             "prompt must be a string, a list of token ids, or a list of either.");
 }
 
-static spk_status read_prompts(completion_request *wanted, const spk_engine *engine,
-                               spk_error *error) {
-    const json_t *given = json_object_get(wanted->body, "prompt");
+static spk_status read_prompts(completion_request *wanted, spk_error *error) {
+    const spk_engine *engine = wanted->engine;
+    const json_t *given = wanted->prompt;
     const json_t *first = json_array_get(given, 0);
     bool several = json_is_string(first) || json_is_array(first);
     size_t count = several ? json_array_size(given) : 1;
@@ -43,32 +55,36 @@ static spk_status read_prompts(completion_request *wanted, const spk_engine *eng
     return SPK_OK;
 }
 
-static spk_status read_conversation(completion_request *wanted, const service *shared,
-                                    const spk_engine *engine, spk_error *error) {
-    if (wanted->forbids_calls) {
-        json_object_del(wanted->body, "tools");
-    }
-    wanted->prompt_count = 1;
-    wanted->chat_options.variables = shared->template_arguments;
-    wanted->chat_options.consumes_messages = true;
-    return spk_chat_prepare(engine->chat, wanted->body, &wanted->chat_options, &wanted->prompts[0],
-                            &wanted->output, error);
-}
-
-/* A prompt that is somewhat too long is still counted, so that the client learns by how much. */
-static spk_status make_prompts(completion_request *wanted, const service *shared,
-                               const spk_engine *engine, spk_error *error) {
-    size_t limit = 2 * (size_t)engine->context + COUNTED_TOKENS;
+spk_status request_make_prompts(completion_request *wanted, size_t limit, spk_error *error) {
     for (size_t i = 0; i < MAX_CHOICES; i++) {
         wanted->prompts[i].limit = limit;
     }
-    spk_status status = wanted->chat ? read_conversation(wanted, shared, engine, error)
-                                     : read_prompts(wanted, engine, error);
+    if (!wanted->conversation) {
+        return read_prompts(wanted, error);
+    }
+    wanted->prompt_count = 1;
+    SPK_TRY(spk_chat_prepare(wanted->engine->chat, wanted->conversation, &wanted->chat_options,
+                             &wanted->prompts[0], &wanted->output, error));
+    wanted->output.previews_calls = wanted->streamed;
+    return SPK_OK;
+}
+
+/* A prompt that is somewhat too long is still counted, so that the client learns by how much. */
+static spk_status make_prompts(completion_request *wanted, fault *problem) {
+    spk_engine_info engine = {.size = sizeof engine};
+    spk_engine_describe(wanted->engine, &engine);
+    size_t limit = 2 * (size_t)engine.context + COUNTED_TOKENS;
+    spk_status status = request_make_prompts(wanted, limit, &problem->error);
+    problem->context = engine.context;
+    for (size_t i = 0; i < wanted->prompt_count; i++) {
+        problem->prompt_tokens = SPK_MAX(problem->prompt_tokens, wanted->prompts[i].count);
+    }
     if (status == SPK_ERROR_CONTEXT) {
-        return spk_fail(error, status,
+        problem->prompt_tokens = limit;
+        return spk_fail(&problem->error, status,
                         "the prompt of more than %zu tokens exceeds the available context size of "
                         "%u. Shorten it, or raise the context with -c.",
-                        limit, engine->context);
+                        limit, engine.context);
     }
     return status;
 }
@@ -83,13 +99,13 @@ static spk_request request_of(const completion_request *wanted, size_t choice) {
     return request;
 }
 
-spk_status request_plan(completion_request *wanted, const service *shared, const spk_engine *engine,
-                        job *work, spk_error *error) {
-    SPK_TRY(make_prompts(wanted, shared, engine, error));
+spk_status request_plan(completion_request *wanted, job *work, fault *problem) {
+    spk_error *error = &problem->error;
+    SPK_TRY(make_prompts(wanted, problem));
     /* Here, and not when the engine next looks up: by then a stream may have been told 200. */
     for (size_t i = 0; i < wanted->prompt_count; i++) {
         spk_request request = request_of(wanted, i * wanted->copies);
-        SPK_TRY(spk_request_check(engine, &request, error));
+        SPK_TRY(spk_request_check(wanted->engine, &request, error));
     }
     size_t count = wanted->prompt_count * wanted->copies;
     if (count == 0 || !(work->tasks = calloc(count, sizeof *work->tasks))) {
@@ -99,7 +115,9 @@ spk_status request_plan(completion_request *wanted, const service *shared, const
         work->tasks[i].request = request_of(wanted, i);
     }
     work->task_count = count;
+    work->reasoning_budget = wanted->reasoning_budget;
+    work->budget_message = spk_settings_text(wanted->shared->settings, "reasoning.budget_message");
     work->streamed = wanted->streamed;
-    work->output = wanted->chat ? &wanted->output : NULL;
+    work->output = wanted->conversation ? &wanted->output : NULL;
     return SPK_OK;
 }

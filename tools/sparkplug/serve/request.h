@@ -1,43 +1,61 @@
-/* A completion request, read and checked. */
+/* The neutral request: what any of the APIs asks for, in the library's terms. */
 #ifndef SPK_SERVE_REQUEST_H
 #define SPK_SERVE_REQUEST_H
 
 #include "tools/sparkplug/serve/service.h"
 
 #define MAX_CHOICES 64
-#define MAX_NESTING 64
-/* A request's parsed values may take the greater of these. */
-#define VALUES_MIB 32
-#define VALUES_PER_BYTE 3
-/* What each item of a chat counts for at the least, as the template gets a value for it too. */
-#define CHAT_ITEM_BYTES 64
 
-/* Zero it, and set `chat`. */
+/* Where a chat's reasoning goes, for an API that leaves a choice. */
+typedef enum reasoning_place {
+    REASONING_APART,
+    REASONING_INLINE, /* into the content, between <think> tags */
+    REASONING_BOTH,
+} reasoning_place;
+
+/* Of one of llama.cpp's names for a reasoning format. */
+reasoning_place reasoning_place_named(const char *name);
+
+/* Zero it, and set the first four. */
 typedef struct completion_request {
-    bool chat;
+    const struct api *protocol;
+    service *shared;
+    const spk_engine *engine; /* borrowed until the job is submitted */
+    const char *key;          /* the caller's API key; "" without any */
     json_t *body;
+    json_t *notes;   /* the API's own, for writing the reply */
+    size_t recalled; /* bytes that it has taken from the store */
+    spk_arena arena;
+
+    /* A chat, as spk_tokenize_chat takes it. "tool_choice" and "response_format" are there too, in
+     * the shape of chat completions. NULL for raw text. */
+    json_t *conversation;
+    const json_t *prompt; /* raw text, token ids, or a list of either */
+    const json_t *suffix; /* what follows the text that is to be filled in */
+
     spk_request request; /* all but the prompt */
     const char *stops[SPK_MAX_STOPS];
-    spk_arena biases;
+    int64_t reasoning_budget; /* negative: none */
+    reasoning_place reasoning;
     uint32_t copies; /* choices for each prompt */
     bool streamed;
     bool with_usage;
+    bool echoes;
 
-    const json_t *tools; /* NULL if the model may call none */
     spk_chat_options chat_options;
-    bool forbids_calls;
-
     spk_token_list prompts[MAX_CHOICES];
     size_t prompt_count;
     spk_output_setup output; /* of a chat */
 } completion_request;
 
-/* Reads the parameters (parameters.c). A failure sets the fault's message and parameter. */
-spk_status request_read(completion_request *wanted, const spk_bytes *body, const service *shared,
-                        const spk_engine *engine, fault *problem);
-/* Then makes the prompts, and a task of the job for each choice (prompts.c). */
-spk_status request_plan(completion_request *wanted, const service *shared, const spk_engine *engine,
-                        job *work, spk_error *error);
+/* Parses the body, and has the API translate it. A failure sets the fault's message and field. */
+spk_status request_read(completion_request *wanted, const spk_bytes *body, fault *problem);
 void request_free(completion_request *wanted);
+
+/* Then makes the prompts, or those and a task of the job for each choice (prompts.c). */
+spk_status request_make_prompts(completion_request *wanted, size_t limit, spk_error *error);
+spk_status request_plan(completion_request *wanted, job *work, fault *problem);
+/* Appends the tokens' text, control tokens included, with U+FFFD for bytes that are not UTF-8. */
+void spell_tokens(const spk_engine *engine, const int32_t *ids, size_t count, spk_bytes *text);
 
 #endif

@@ -62,6 +62,7 @@ static spk_status configure(const options *parsed, server *state, spk_error *err
     SPK_TRY(input_template_arguments(parsed, &shared->template_arguments, error));
     shared->most_requests = (size_t)(spk_settings_integer(settings, "model.parallel") +
                                      spk_settings_integer(settings, "server.queue"));
+    shared->responses.limit = (size_t)spk_settings_integer(settings, "server.store");
     fault_set(&shared->outage, FAULT_LOADING, "the model is loading. Try again shortly.");
     SPK_TRY(access_read_keys(parsed, &state->keys, error));
     state->http.keys = state->keys.data;
@@ -161,12 +162,14 @@ spk_status command_serve(const options *parsed, spk_error *error) {
     server state = {.shared = {.settings = parsed->settings,
                                .max_tokens = -1,
                                .started_at = time(NULL),
+                               .responses.lock = PTHREAD_MUTEX_INITIALIZER,
                                .lock = PTHREAD_MUTEX_INITIALIZER,
                                .changed = PTHREAD_COND_INITIALIZER}};
     state.shared.address = state.door.url;
     state.http.shared = &state.shared;
     spk_status status = perform(parsed, &state, error);
     json_decref(state.shared.template_arguments);
+    store_free(&state.shared.responses);
     json_decref(state.name);
     spk_bytes_free(&state.keys);
     return status;

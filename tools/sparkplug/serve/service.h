@@ -5,6 +5,7 @@
 
 #include "tools/sparkplug/serve/job.h"
 #include "tools/sparkplug/serve/metrics.h"
+#include "tools/sparkplug/serve/store.h"
 
 #include <pthread.h>
 
@@ -25,6 +26,8 @@ typedef struct service {
     atomic_bool has_served;
     uint32_t first_pool;        /* tokens that the first load had room for; 0 before it */
     atomic_bool devices_opened; /* the latest load came so far */
+
+    store responses; /* with a lock of its own */
 
     pthread_mutex_t lock;
     pthread_cond_t changed; /* only the engine's thread waits on it */

@@ -42,6 +42,9 @@ struct spk_output_format {
     const char *reply_opening;    /* opens a call only as the first thing in the content */
     const char *call_openings[2]; /* these do so anywhere */
     spk_call_verdict (*read_calls)(spk_call_reader *reader);
+    /* Appends as much of the first call's arguments as no further text can change, short of their
+     * closing brace, and gives its name. Appending nothing is always right. */
+    spk_slice (*preview_call)(const spk_call_reader *reader, spk_bytes *arguments);
     /* For a format that has a grammar of its own: takes what it can from the front of the text, and
      * gives true if it should be called again. */
     bool (*step)(spk_output_parser *parser, spk_slice *text);
@@ -83,13 +86,22 @@ spk_call_verdict spk_reader_reject(spk_call_reader *reader, spk_slice rest, cons
 /* JSON in calls (json_call.c). These move `text` past what they read, or else to the fault, which
  * is at the text's end if more text could mend it. */
 
-/* Appends a value as valid JSON, in the model's own spelling if that is valid. Gives its type. */
+/* Appends a value as valid JSON, in the model's own spelling where that is valid. Gives its type.
+ */
 bool spk_take_json(spk_slice *text, spk_bytes *out, json_type *type);
 /* An object, or a string that holds one, or null. */
 bool spk_take_json_arguments(spk_slice *text, spk_bytes *out);
 /* {"name": ..., "arguments": {...}}, or a list of them. The last brace or bracket may be missing
  * where the model ends its reply, or writes `closer`, which may be NULL. */
 bool spk_take_json_calls(spk_call_reader *reader, spk_slice *text, const char *closer);
+
+/* Mending and previews (json_mend.c). */
+
+/* Appends lenient JSON as valid JSON. Unless it `is_whole`, that ends before its last bracket. */
+void spk_mend_json(spk_slice text, bool is_whole, spk_bytes *out);
+/* For preview_call: text that begins with the arguments, or with {"name": ... */
+spk_slice spk_preview_json_arguments(spk_slice name, spk_slice text, spk_bytes *arguments);
+spk_slice spk_preview_json_call(spk_slice text, spk_bytes *arguments);
 
 /* Qwen's models mix their two formats, so both are always read (hermes.c, qwen_xml.c). */
 
@@ -100,5 +112,7 @@ bool spk_take_json_calls(spk_call_reader *reader, spk_slice *text, const char *c
 spk_call_verdict spk_read_qwen_calls(spk_call_reader *reader);
 /* `rest` begins at <function=, and `announced` tells whether <tool_call> came before. */
 spk_call_verdict spk_read_qwen_xml_call(spk_call_reader *reader, spk_slice rest, bool announced);
+spk_slice spk_preview_qwen_call(const spk_call_reader *reader, spk_bytes *arguments);
+spk_slice spk_preview_qwen_xml_call(const json_t *tools, spk_slice rest, spk_bytes *out);
 
 #endif

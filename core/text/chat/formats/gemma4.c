@@ -22,12 +22,11 @@ static void write_string(spk_bytes *json, spk_slice text) {
     spk_bytes_free(&plain);
 }
 
-/* From after the first quote. */
+/* From after the first quote. A string that is not closed is left open in the JSON too. */
 static bool take_string(spk_slice *text, spk_bytes *json) {
     const char *quote = spk_slice_find(*text, QUOTE);
-    if (quote) {
-        write_string(json, (spk_slice){text->start, quote});
-    }
+    write_string(json, (spk_slice){text->start, quote ? quote : text->end});
+    spk_bytes_truncate(json, json->length - (!quote && !json->failed));
     text->start = quote ? quote + strlen(QUOTE) : text->end;
     return quote != NULL;
 }
@@ -81,10 +80,32 @@ static bool take_value(spk_slice *text, spk_bytes *json, unsigned depth) {
     return spk_take_json(text, json, &type);
 }
 
+/* From the call's opening token. */
+static spk_slice take_name(spk_slice *text) {
+    text->start += strlen(OPEN);
+    spk_slice_take_next(text, "call:");
+    return spk_take_call_name(text);
+}
+
+/* Only inside a string is all that was written so far sure to stay. */
+static spk_slice preview_call(const spk_call_reader *reader, spk_bytes *arguments) {
+    spk_slice rest = reader->text;
+    spk_slice name = take_name(&rest);
+    bool in_string = false;
+    spk_slice searched = rest;
+    for (const char *quote; (quote = spk_slice_find(searched, QUOTE)); searched.start = quote + 1) {
+        in_string = !in_string;
+    }
+    if (in_string && spk_slice_take_next(&rest, "{") &&
+        (take_items(&rest, arguments, true, 0) || rest.start < rest.end)) {
+        spk_bytes_truncate(arguments, 0);
+    }
+    return name;
+}
+
 static spk_call_verdict read_calls(spk_call_reader *reader) {
-    spk_slice rest = {reader->text.start + strlen(OPEN), reader->text.end};
-    spk_slice_take_next(&rest, "call:");
-    spk_slice name = spk_take_call_name(&rest);
+    spk_slice rest = reader->text;
+    spk_slice name = take_name(&rest);
     spk_bytes json = {0};
     bool read = spk_slice_length(name) > 0 && spk_slice_take_next(&rest, "{") &&
                 take_items(&rest, &json, true, 0);
@@ -107,6 +128,7 @@ const spk_output_format spk_gemma4_format = {
     .reasoning_close = SPK_MARK "<channel|>",
     .call_openings = {OPEN},
     .read_calls = read_calls,
+    .preview_call = preview_call,
     .forced_start = OPEN "call:",
     .before_name = "",
     .after_name = "{",

@@ -57,11 +57,21 @@ static bool keep_call(spk_output_parser *parser, spk_slice name, spk_slice body,
     return read;
 }
 
+/* The text has a whole header. */
+static spk_slice preview_call(const spk_call_reader *reader, spk_bytes *arguments) {
+    const char *message = spk_slice_find(reader->text, MESSAGE);
+    spk_slice name = find_recipient((spk_slice){reader->text.start, message});
+    spk_slice_take(&name, "functions.");
+    spk_slice body = {message + strlen(MESSAGE), reader->text.end};
+    return spk_preview_json_arguments(name, body, arguments);
+}
+
 /* A message to a tool is held until it is whole. If it is no call, it is content, header and all.
  */
 static bool read_call(spk_output_parser *parser, spk_slice *text, spk_slice name, spk_slice body) {
     const char *end = find_message_end(body);
     if (!end && parser->end == SPK_OUTPUT_MORE) {
+        spk_output_preview(parser, &(spk_call_reader){.text = *text});
         return false;
     }
     body.end = end ? end : body.end;
@@ -124,6 +134,8 @@ static bool step(spk_output_parser *parser, spk_slice *text) {
 const spk_output_format spk_harmony_format = {
     .signature = "<|start|>assistant<|channel|>",
     .tokens = "<|channel|> <|start|> <|message|> <|constrain|> <|end|>",
+    .reasoning_close = END START "assistant",
+    .preview_call = preview_call,
     .step = step,
     .forced_start = CHANNEL "commentary to=functions.",
     .before_name = "",

@@ -47,12 +47,24 @@ spk_call_verdict spk_read_qwen_calls(spk_call_reader *reader) {
                                                               : SPK_CALL_MALFORMED;
 }
 
+spk_slice spk_preview_qwen_call(const spk_call_reader *reader, spk_bytes *arguments) {
+    spk_slice rest = reader->text;
+    if (!spk_slice_take(&rest, OPEN) && !reader->at_line_start) {
+        return spk_slice_of("");
+    }
+    rest = spk_slice_trim_start(rest);
+    return spk_slice_begins(rest, SPK_QWEN_FUNCTION_OPEN)
+               ? spk_preview_qwen_xml_call(reader->tools, rest, arguments)
+               : spk_preview_json_call(rest, arguments);
+}
+
 const spk_output_format spk_hermes_format = {
     .signature = OPEN "{",
     .lookalike = OPEN "look", /* GLM */
     .tokens = "",
     .call_openings = {OPEN, SPK_QWEN_FUNCTION_OPEN},
     .read_calls = spk_read_qwen_calls,
+    .preview_call = spk_preview_qwen_call,
     .forced_start = OPEN "\n",
     .before_name = "{\"name\": \"",
     .after_name = "\", \"arguments\":",

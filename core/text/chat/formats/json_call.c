@@ -2,7 +2,6 @@
 #include "core/text/chat/formats/format.h"
 
 #include "loader/base/json.h"
-#include "loader/base/json_write.h"
 
 #define PREFIX (JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | SPK_JSON_FINITE)
 
@@ -27,7 +26,7 @@ bool spk_take_json(spk_slice *text, spk_bytes *out, json_type *type) {
         *text = whole;
         value = take_value(text, SPK_JSON_LENIENT, &out->failed);
         if (value) {
-            spk_json_write(out, value);
+            spk_mend_json((spk_slice){whole.start, text->start}, true, out);
         }
     }
     if (!value) {

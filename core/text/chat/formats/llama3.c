@@ -52,12 +52,19 @@ static spk_call_verdict read_calls(spk_call_reader *reader) {
     return announced || has_only_known_names(reader) ? SPK_CALL_WHOLE : SPK_CALL_MALFORMED;
 }
 
+static spk_slice preview_call(const spk_call_reader *reader, spk_bytes *arguments) {
+    spk_slice rest = reader->text;
+    spk_slice_take(&rest, SPK_MARK PYTHON_TAG);
+    return spk_preview_json_call(rest, arguments);
+}
+
 const spk_output_format spk_llama3_format = {
     .signature = "<|end_header_id|>{\"name\":\"look\",\"parameters\":",
     .tokens = "<|end_header_id|> " PYTHON_TAG,
     .reply_opening = "{",
     .call_openings = {SPK_MARK PYTHON_TAG},
     .read_calls = read_calls,
+    .preview_call = preview_call,
     .forced_start = "{\"name\": \"",
     .before_name = "",
     .after_name = "\", \"parameters\":",

@@ -8,12 +8,18 @@
 #define CALLS SPK_MARK "[TOOL_CALLS]"
 #define ARGUMENTS SPK_MARK "[ARGS]"
 
-static bool take_named_call(spk_call_reader *reader, spk_slice *text) {
+/* All before the arguments. */
+static spk_slice take_name(spk_slice *text) {
     spk_slice name = spk_take_call_name(text);
     if (spk_slice_take_next(text, SPK_MARK "[CALL_ID]")) {
         spk_take_call_name(text); /* clients get an id of ours */
     }
     spk_slice_take_next(text, ARGUMENTS);
+    return name;
+}
+
+static bool take_named_call(spk_call_reader *reader, spk_slice *text) {
+    spk_slice name = take_name(text);
     spk_bytes arguments = {0};
     bool read = spk_slice_length(name) > 0 && spk_take_json_arguments(text, &arguments);
     if (read) {
@@ -44,10 +50,21 @@ static spk_call_verdict read_calls(spk_call_reader *reader) {
     return read ? SPK_CALL_WHOLE : SPK_CALL_MALFORMED;
 }
 
+static spk_slice preview_call(const spk_call_reader *reader, spk_bytes *arguments) {
+    spk_slice rest =
+        spk_slice_trim_start((spk_slice){reader->text.start + strlen(CALLS), reader->text.end});
+    if (spk_slice_begins(rest, "[") || spk_slice_begins(rest, "{")) {
+        return spk_preview_json_call(rest, arguments);
+    }
+    spk_slice name = take_name(&rest);
+    return spk_preview_json_arguments(name, rest, arguments);
+}
+
 #define MISTRAL                                                                                    \
     .tokens = "[TOOL_CALLS] [ARGS] [CALL_ID] [THINK] [/THINK]",                                    \
     .reasoning_openings = {SPK_MARK "[THINK]"}, .reasoning_close = SPK_MARK "[/THINK]",            \
-    .call_openings = {CALLS}, .read_calls = read_calls, .before_name = ""
+    .call_openings = {CALLS}, .read_calls = read_calls, .preview_call = preview_call,              \
+    .before_name = ""
 
 const spk_output_format spk_mistral_list_format = {
     MISTRAL,

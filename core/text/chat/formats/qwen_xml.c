@@ -13,6 +13,7 @@
 #include "core/text/chat/formats/format.h"
 
 #include "core/text/chat/schema.h"
+#include "loader/base/array.h"
 #include "loader/base/json_write.h"
 
 #define CALL_OPEN SPK_QWEN_CALL_OPEN
@@ -136,6 +137,13 @@ static bool find_end(spk_slice text, spk_output_end end, tag *last, bool *settle
     return tentative && end != SPK_OUTPUT_MORE;
 }
 
+/* One line end on each side belongs to the format, and any other to the value. */
+static void append_text(spk_bytes *out, spk_slice value) {
+    spk_slice_take(&value, "\n");
+    value.end -= value.end > value.start && value.end[-1] == '\n';
+    spk_json_write_string(out, value.start, spk_slice_length(value));
+}
+
 static void append_value(spk_bytes *out, spk_slice value, unsigned types) {
     spk_slice bare = spk_slice_trim(value);
     size_t start = out->length;
@@ -147,11 +155,8 @@ static void append_value(spk_bytes *out, spk_slice value, unsigned types) {
                               (type == JSON_OBJECT && (types & SPK_SCHEMA_OBJECT)));
     }
     if (!is_json || type == JSON_STRING) {
-        /* One line end on each side belongs to the format, and any other to the value. */
-        spk_slice_take(&value, "\n");
-        value.end -= value.end > value.start && value.end[-1] == '\n';
         spk_bytes_truncate(out, start);
-        spk_json_write_string(out, value.start, spk_slice_length(value));
+        append_text(out, value);
     }
 }
 
@@ -284,11 +289,66 @@ spk_call_verdict spk_read_qwen_xml_call(spk_call_reader *reader, spk_slice rest,
     return read_body(reader, name, (spk_slice){rest.start, last.span.start});
 }
 
+/* Where the first tag begins, or may. Up to there, the text is surely a value's. */
+static const char *find_doubt(spk_slice text) {
+    static const char *const tags[] = {PARAMETER_OPEN, PARAMETER_CLOSE, FUNCTION_OPEN,
+                                       FUNCTION_CLOSE, SPK_QWEN_CALL_CLOSE};
+    for (const char *start; (start = spk_slice_find(text, "<")); text.start = start + 1) {
+        spk_slice rest = {start, text.end};
+        for (size_t i = 0; i < SPK_COUNT(tags); i++) {
+            if (spk_slice_begins(rest, tags[i]) || spk_slice_may_become(rest, tags[i])) {
+                return start;
+            }
+        }
+    }
+    return text.end;
+}
+
+/* Whether a value that begins so is a string, however it goes on. */
+static bool is_surely_text(spk_slice value, unsigned types) {
+    spk_slice bare = spk_slice_trim(value);
+    if (bare.start == bare.end || !(types & SPK_SCHEMA_STRING)) {
+        return bare.start < bare.end && !strchr("{[-0123456789tfnTFN", *bare.start);
+    }
+    bool may_be_null = spk_slice_may_become(bare, "null") || spk_slice_may_become(bare, "None");
+    return !((types & SPK_SCHEMA_NULL) && may_be_null) &&
+           !((types & SPK_SCHEMA_ARRAY) && *bare.start == '[') &&
+           !((types & SPK_SCHEMA_OBJECT) && *bare.start == '{');
+}
+
+spk_slice spk_preview_qwen_xml_call(const json_t *tools, spk_slice rest, spk_bytes *out) {
+    spk_slice name = spk_slice_of("");
+    spk_slice key;
+    bool more = take_opening(&rest, FUNCTION_OPEN, &name);
+    const json_t *schema = json_object_get(spk_find_tool(tools, name), "parameters");
+    rest = spk_slice_trim_start(rest);
+    more = more && take_opening(&rest, PARAMETER_OPEN, &key);
+    for (const char *before = "{"; more; before = ", ") {
+        unsigned types = spk_schema_property(schema, key);
+        spk_bytes_append_text(out, before);
+        spk_json_write_string(out, key.start, spk_slice_length(key));
+        spk_bytes_append_text(out, ": ");
+        spk_slice value = {rest.start, find_doubt(rest)};
+        rest.start = value.end;
+        more = spk_slice_take(&rest, PARAMETER_CLOSE);
+        rest = spk_slice_trim_start(rest);
+        more = more && take_opening(&rest, PARAMETER_OPEN, &key);
+        if (more) {
+            append_value(out, value, types);
+        } else if (is_surely_text(value, types)) {
+            append_text(out, value);
+            spk_bytes_truncate(out, out->length - !out->failed); /* the closing quote */
+        }
+    }
+    return name;
+}
+
 const spk_output_format spk_qwen_xml_format = {
     .signature = CALL_OPEN FUNCTION_OPEN,
     .tokens = "",
     .call_openings = {CALL_OPEN, FUNCTION_OPEN},
     .read_calls = spk_read_qwen_calls,
+    .preview_call = spk_preview_qwen_call,
     .forced_start = CALL_OPEN "\n",
     .before_name = FUNCTION_OPEN,
     .after_name = ">\n",

@@ -27,6 +27,7 @@ SCHEMAS = {
 PARAMETERS = {"type": "object", "properties": SCHEMAS, "$defs": {"a/b": {"type": "string"}}}
 TOOLS = [{"type": "function", "function": {"name": "save", "parameters": PARAMETERS}}]
 USER = {"role": "user", "content": "Hi"}
+REASONING, CONTENT, CALL, ARGUMENTS, CALL_END, CALL_BROKEN, LAST_TOKEN = range(7)
 
 QWEN = """
 {%- if not messages | selectattr('role', 'eq', 'user') | list %}{{ raise_exception('no user') }}
@@ -193,7 +194,9 @@ class Chat:
         for request, result in zip(requests, self.answer(requests), strict=True):
             assert len(result.get("parsed", [])) == 1, (request, result)
             reasoning, content, calls = result["parsed"][0]
-            yield reasoning, content, [(call["name"], call["arguments"]) for call in calls or []]
+            parsed = reasoning, content, [(call["name"], call["arguments"]) for call in calls or []]
+            assert join_events(result["events"]) == parsed, (request, result)
+            yield parsed
 
     def parse(self, *reply, thinking=False, **more):
         """Every second part of the reply only spells the tokens in it."""
@@ -204,6 +207,24 @@ class Chat:
         """The same, with the arguments parsed."""
         reasoning, content, calls = self.parse(*reply, **more)
         return reasoning, content, [(name, strict_json(text)) for name, text in calls]
+
+
+def join_events(events):
+    """What a stream says. A call that breaks off must not look whole."""
+    texts, calls = ["", ""], []
+    for kind, text in events:
+        if kind in (REASONING, CONTENT):
+            texts[kind] += text
+        elif kind == CALL:
+            name, arguments = text, ""
+        elif kind == ARGUMENTS:
+            arguments += text
+        elif kind == CALL_END:
+            calls.append((name, arguments))
+        elif kind == CALL_BROKEN:
+            with pytest.raises(json.JSONDecodeError):
+                json.loads(arguments)
+    return *texts, calls
 
 
 def strict_json(text):

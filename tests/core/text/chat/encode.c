@@ -23,9 +23,12 @@ static json_t *parse(const spk_chat_format *format, const spk_tokenizer *tokeniz
     spk_token_list tokens = {0};
     spk_output_setup setup;
     spk_error error;
-    json_t *result = spk_chat_prepare(format, request, &options, &tokens, &setup, &error) == SPK_OK
-                         ? json_pack("{so}", "parsed", parse_reply(tokenizer, &setup, request))
-                         : failure(&error);
+    json_t *events = NULL;
+    json_t *parsed = spk_chat_prepare(format, request, &options, &tokens, &setup, &error) == SPK_OK
+                         ? parse_reply(tokenizer, &setup, request, &events)
+                         : NULL;
+    json_t *result =
+        parsed ? json_pack("{so so}", "parsed", parsed, "events", events) : failure(&error);
     spk_bytes_free(&setup.beginning);
     free(tokens.ids);
     return result;

@@ -70,6 +70,31 @@ static json_t *parse(const script *given, size_t cut) {
     return result;
 }
 
+/* Token by token, with previews of calls. Gives each event as [kind, text]. */
+static json_t *list_events(const script *given) {
+    spk_reply reply = {.has_events = true};
+    spk_output_setup setup = *given->setup;
+    setup.previews_calls = true;
+    spk_error error;
+    const char *stop = json_string_value(json_object_get(given->request, "stop"));
+    if (spk_reply_set_stops(&reply, &stop, stop != NULL, &error) != SPK_OK ||
+        spk_reply_parse(&reply, &setup, &error) != SPK_OK) {
+        abort();
+    }
+    feed(given, EACH_TOKEN, &reply);
+    spk_events_add(spk_reply_events(&reply), (spk_event){SPK_EVENT_SCORES, spk_slice_of("")},
+                   false);
+    spk_reply_finish(&reply, !json_is_true(json_object_get(given->request, "cut")));
+    json_t *list = json_array();
+    spk_slice queue = spk_slice_of_bytes(&spk_reply_events(&reply)->bytes);
+    for (spk_event event; spk_events_next(&queue, &event);) {
+        json_array_append_new(
+            list, json_pack("[i, s%]", event.kind, event.text.start, spk_slice_length(event.text)));
+    }
+    spk_reply_free(&reply);
+    return list;
+}
+
 static bool add_if_new(json_t *results, json_t *result) {
     bool is_new = result != NULL;
     for (size_t i = 0; is_new && i < json_array_size(results); i++) {
@@ -83,7 +108,7 @@ static bool add_if_new(json_t *results, json_t *result) {
 }
 
 json_t *parse_reply(const spk_tokenizer *tokenizer, const spk_output_setup *setup,
-                    const json_t *request) {
+                    const json_t *request, json_t **events) {
     script given = {tokenizer, setup, request, {0}};
     const json_t *parts = json_object_get(request, "reply");
     for (size_t i = 0; i < json_array_size(parts); i++) {
@@ -99,6 +124,7 @@ json_t *parse_reply(const spk_tokenizer *tokenizer, const spk_output_setup *setu
         free(marks);
     }
     json_t *results = json_array();
+    *events = list_events(&given);
     add_if_new(results, parse(&given, EACH_TOKEN));
     for (size_t cut = 0; cut < given.tokens.count; cut += 1 + given.tokens.count / MOST_CUTS) {
         add_if_new(results, parse(&given, cut));

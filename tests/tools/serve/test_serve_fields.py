@@ -1,0 +1,140 @@
+"""The fields and routes that vLLM and llama.cpp add to OpenAI's, and several keys."""
+
+import json
+import subprocess
+
+import agent_rig
+import pytest
+from agent_rig import GREETING, PATCH, THOUGHT, post
+from server_client import CHAT, TEXT, events, text_of
+from support.tiny.vocabulary import END_OF_TURN
+
+AUTHORIZED = {"X-Api-Key": agent_rig.KEY}
+
+
+@pytest.fixture(scope="module")
+def actor(serve_module, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fields")
+    return agent_rig.start(serve_module, folder, "--draft", 3, "--draft-source", "ngram")
+
+
+@pytest.fixture(scope="module")
+def server(serve_module, dense):
+    return serve_module(dense, "-c", 512, "--temp", 0)
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def chat(server, cue, **more):
+    status, reply = post(server, CHAT, {"messages": [user(cue)]} | more)
+    assert status == 200, reply
+    return reply["choices"][0]["message"] | reply["choices"][0] | reply["usage"]
+
+
+def deltas(server, cue, **more):
+    request = {"messages": [user(cue)], "stream": True} | more
+    with server.open(CHAT, request, headers=AUTHORIZED) as response:
+        return [chunk["choices"][0]["delta"] for chunk in list(events(response))[:-1]]
+
+
+def test_an_unknown_field_is_ignored_and_logged_once_by_name(actor):
+    for _ in range(2):
+        more = {"num_ctx": 1, "temprature": 9, "a\nb": 1, "user": "u"}
+        assert chat(actor, "#greet", **more)["content"] == GREETING
+    assert [line for line in actor.log().splitlines() if "unknown" in line] == [
+        'The unknown field "num_ctx" is ignored.',
+        'The unknown field "temprature" is ignored. Was temperature meant?',
+        'The unknown field "a?b" is ignored.',
+    ]
+
+
+def test_a_long_calls_arguments_come_in_deltas(actor):
+    tools = [{"type": "function", "function": {"name": "files__patch"}}]
+    first, *rest = [d["tool_calls"][0] for d in deltas(actor, "#patch", tools=tools)[1:-1]]
+    assert (first["index"], first["function"]) == (0, {"name": "files__patch", "arguments": ""})
+    arguments = "".join(call["function"]["arguments"] for call in rest)
+    assert len(rest) > 10 and json.loads(arguments) == {"input": PATCH}
+    assert chat(actor, "#patch", tools=tools)["tool_calls"][0]["function"]["arguments"] == arguments
+
+
+@pytest.mark.parametrize("budget", [0, 2, 5])
+def test_a_thinking_budget_ends_the_reasoning(actor, budget):
+    reply = chat(actor, "#think", thinking_budget_tokens=budget)
+    thought = THOUGHT[: 7 * budget].strip() if budget < 5 else THOUGHT
+    assert (reply.get("reasoning_content", ""), reply["content"]) == (thought, "It is four.")
+
+
+def test_the_reasoning_flags_set_the_defaults(serve, program, tmp_path):
+    flags = ["--reasoning", "on", "--reasoning-budget", 1, "--reasoning-budget-message", " Stop."]
+    server = agent_rig.start(serve, tmp_path, *flags, "--reasoning-format", "deepseek-legacy")
+    reply, tagged = chat(server, "#greet"), "<think>\nGrüß  Stop.\n</think>\n\nIt is four."
+    assert (reply["reasoning_content"], reply["content"]) == ("Grüß  Stop.", tagged)
+    inline = deltas(server, "#greet", reasoning_format="none")
+    assert "".join(delta.get("content", "") for delta in inline) == tagged
+    assert not any("reasoning_content" in delta for delta in inline)
+    assert chat(server, "#greet", reasoning_effort="none")["content"] == GREETING
+    command = [program, "run", "-m", tmp_path / "scripted", "-p", "#greet", "--temp", 0, "--json"]
+    ran = json.loads(subprocess.check_output([*map(str, command + flags), "-t", "1"]))
+    assert (ran["reasoning"], ran["text"]) == ("Grüß  Stop.", "It is four.")
+
+
+def test_a_last_message_of_the_assistants_is_continued_unless_the_request_declines(server):
+    def prompt(**more):
+        messages = [user("a"), {"role": "assistant", "content": "b"}]
+        tokens = post(server, "/tokenize", {"messages": messages} | more)[1]["tokens"]
+        return post(server, "/detokenize", {"tokens": tokens})[1]["content"]
+
+    def count(**more):
+        messages = [user("a"), {"role": "assistant", "content": "b"}]
+        return chat(server, "", messages=messages, max_tokens=0, **more)["prompt_tokens"]
+
+    assert prompt(continue_final_message=True).endswith("<|im_start|>assistant\nb")
+    assert count() == count(continue_final_message=True) == 15 + 6
+    new_turn = count() + len("$\n^assistant\n")
+    assert count(continue_final_message=False) == count(add_generation_prompt=True) == new_turn
+
+
+def test_min_tokens_holds_back_end_tokens_and_stop_strings(server):
+    def reply(**more):
+        biases = {END_OF_TURN: 100, 97: 80, 98: 60}
+        whole = server.call(TEXT, {"prompt": "x", "logit_bias": biases} | more)[1]
+        return text_of(whole), whole["choices"][0]["finish_reason"]
+
+    assert reply() == ("", "stop")
+    assert reply(min_tokens=3) == reply(min_tokens=3, stop="a") == ("aaa", "stop")
+    assert reply(min_tokens=2, stop_token_ids=[97]) == ("bb", "stop")
+    assert reply(min_tokens=9, max_tokens=2) == ("aa", "length")
+
+
+def test_a_stop_token_ends_the_reply_and_is_not_in_it(server):
+    request = {"prompt": "x", "logit_bias": {97: 100}, "ignore_eos": True, "logprobs": 0}
+    reply = server.call(TEXT, request | {"stop_token_ids": [97]})[1]["choices"][0]
+    assert (reply["text"], reply["finish_reason"], reply["logprobs"]["tokens"]) == ("", "stop", [])
+    assert server.call(TEXT, request | {"stop_token_ids": [9999]})[0] == 400
+
+
+def test_text_goes_to_ids_and_back(server):
+    text = "é<|im_end|>\0 🔥"
+    ids = [*"é".encode(), END_OF_TURN, *"\0 🔥".encode()]
+    for key in ("content", "prompt"):
+        reply = server.call("/tokenize", {key: text})[1]
+        assert reply == {"tokens": ids, "count": len(ids), "max_model_len": 512}
+        assert server.call("/detokenize", {"tokens": ids})[1][key] == text
+    literal = server.call("/tokenize", {"content": text, "parse_special": False})[1]
+    assert literal["tokens"] == list(text.encode())
+    pieces = server.call("/tokenize", {"content": "aé", "with_pieces": True})[1]["tokens"]
+    assert [token["piece"] for token in pieces] == ["a", [0xC3], [0xA9]]
+    assert server.call("/detokenize", {"tokens": [97, 0xC3]})[1]["content"] == "a\ufffd"
+    assert server.call("/tokenize", {"content": ""})[1]["tokens"] == []
+    for path, body in [("/tokenize", {}), ("/detokenize", {}), ("/detokenize", {"tokens": [-1]})]:
+        assert server.call(path, body)[0] == 400
+
+
+def test_several_keys_come_from_flags_or_from_a_file(serve, dense, tmp_path):
+    (tmp_path / "keys").write_bytes("# Team\r\na\r\n\r\n b \r\nc\r\n".encode("utf-16"))
+    for flags in (["--api-key", "a, b", "--api-key", "c"], ["--api-key-file", tmp_path / "keys"]):
+        server = serve(dense, *flags)
+        statuses = [post(server, "/v1/models", None, key)[0] for key in ("a", "b", "c", "# Team")]
+        assert statuses == [200, 200, 200, 401]

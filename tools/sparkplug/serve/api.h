@@ -1,0 +1,42 @@
+/* An API: a table of fields that fill the neutral request, and writers of the neutral reply. Each
+ * is a file or two in api/. */
+#ifndef SPK_SERVE_API_H
+#define SPK_SERVE_API_H
+
+#include "tools/sparkplug/serve/fields.h"
+#include "tools/sparkplug/serve/reply.h"
+
+#define API_TABLES 4
+
+/* Whatever gives JSON gives NULL when memory runs out, and whatever appends then fails `out`. */
+typedef struct api {
+    bool is_chat;
+    const field *fields[API_TABLES];      /* read in this order */
+    const char *harmless;                 /* names that are passed over, beside the common ones */
+    const unsupported_field *unsupported; /* may be NULL */
+    /* After the fields; may be NULL. */
+    spk_status (*finish_reading)(completion_request *wanted, spk_error *error);
+
+    /* For a request that generates nothing. The rest but `error` is then unused. */
+    spk_status (*answer)(completion_request *wanted, spk_bytes *out, spk_error *error);
+
+    const char *call_prefix; /* of the ids of calls */
+    void (*write_whole)(reply *said, spk_bytes *out);
+    void (*write_event)(reply *said, const reply_event *event, spk_bytes *out);
+    json_t *(*error)(const fault *problem);
+} api;
+
+extern const api chat_api;
+extern const api text_api;
+extern const api responses_api;
+extern const api responses_count_api;
+extern const api messages_api;
+extern const api messages_count_api;
+extern const api tokenize_api;
+extern const api detokenize_api;
+
+/* For `answer`: {"input_tokens": N}, with "object" if that is not NULL (api/tokens.c). */
+spk_status answer_token_count(completion_request *wanted, const char *object, spk_bytes *out,
+                              spk_error *error);
+
+#endif

@@ -1,0 +1,211 @@
+/* From a request to /v1/messages to the neutral one. */
+#include "loader/base/json.h"
+#include "tools/sparkplug/serve/api/messages.h"
+#include "tools/sparkplug/serve/api/turns.h"
+#include "tools/sparkplug/serve/writing.h"
+
+/* Claude Code opens its system prompt with this line, which is meant for Anthropic's accounts. It
+ * changes with each request, so nothing after it would ever come from the prefix cache. */
+#define BILLING_LINE "x-anthropic-billing-header:"
+
+static spk_status add_text(turns *chat, json_t *text, spk_error *error) {
+    if (!json_is_string(text)) {
+        return refuse(error, "must have its text as a string.");
+    }
+    spk_slice rest = spk_slice_of_string(text);
+    bool is_system = json_is_word(json_object_get(chat->current, "role"), "system");
+    if (!is_system || !spk_slice_begins(rest, BILLING_LINE)) {
+        turns_add_text(chat, text);
+    } else if ((rest.start = spk_slice_find(rest, "\n")) && ++rest.start < rest.end) {
+        json_t *after = json_of_slice(rest);
+        turns_add_text(chat, after);
+        json_decref(after);
+    }
+    return SPK_OK;
+}
+
+static spk_status add_text_block(turns *chat, const json_t *block, spk_error *error) {
+    const json_t *source = json_object_get(block, "source");
+    if (json_has_type(block, "document") && json_has_type(source, "text")) {
+        return add_text(chat, json_object_get(source, "data"), error);
+    }
+    if (json_has_type(block, "text tool_reference")) {
+        const char *key = json_has_type(block, "text") ? "text" : "tool_name";
+        return add_text(chat, json_object_get(block, key), error);
+    }
+    const char *type = spk_json_get_text(block, "type", NULL);
+    return type ? decline(error, "is of type \"%.64s\", which is not supported here. Leave it out.",
+                          type)
+                : refuse(error, "must be a block with a type.");
+}
+
+/* A string, or a list of blocks that are text. */
+static spk_status add_texts(turns *chat, json_t *content, const char *member, spk_error *error) {
+    if (json_is_string(content)) {
+        return add_text(chat, content, error);
+    }
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        SPK_TRY(turns_locate(add_text_block(chat, json_array_get(content, i), error), member, i,
+                             error));
+    }
+    return !content || json_is_array(content)
+               ? SPK_OK
+               : refuse(error, "must hold a string, or a list of text blocks.");
+}
+
+static spk_status add_block(turns *chat, const char *role, const json_t *block, spk_error *error) {
+    bool is_assistants = strcmp(role, "assistant") == 0;
+    if (!is_assistants && json_has_type(block, "tool_result")) {
+        json_t *id = json_object_get(block, "tool_use_id");
+        if (!json_is_string(id)) {
+            return refuse(error, ".tool_use_id must be a string.");
+        }
+        turns_begin_result(chat, id);
+        return add_texts(chat, json_given(block, "content"), "content", error);
+    }
+    turns_go_on(chat, role);
+    if (is_assistants && json_has_type(block, "tool_use")) {
+        json_t *id = json_object_get(block, "id");
+        json_t *name = json_object_get(block, "name");
+        json_t *input = json_given(block, "input");
+        if (!json_is_string(id) || !json_is_string(name)) {
+            return refuse(error, "must have an id and a name.");
+        }
+        turns_add_call(chat, id, json_incref(name), input ? json_incref(input) : json_object());
+    } else if (is_assistants && json_has_type(block, "thinking redacted_thinking")) {
+        turns_add_reasoning(chat, json_object_get(block, "thinking"));
+    } else {
+        return add_text_block(chat, block, error);
+    }
+    return SPK_OK;
+}
+
+/* As with Anthropic, neighbours of one role are one turn. */
+static spk_status add_message(turns *chat, const json_t *message, spk_error *error) {
+    const json_t *role = json_object_get(message, "role");
+    json_t *content = json_object_get(message, "content");
+    if (!json_is_word(role, "user assistant system")) {
+        return refuse(error, ".role must be \"user\", \"assistant\" or \"system\".");
+    }
+    if (json_is_string(content)) {
+        turns_go_on(chat, json_string_value(role));
+        return add_text(chat, content, error);
+    }
+    for (size_t i = 0; i < json_array_size(content); i++) {
+        SPK_TRY(turns_locate(
+            add_block(chat, json_string_value(role), json_array_get(content, i), error), "content",
+            i, error));
+    }
+    return json_is_array(content)
+               ? SPK_OK
+               : refuse(error, ".content must be a string, or a list of blocks.");
+}
+
+static spk_status read_system(completion_request *wanted, const field *row, json_t *value,
+                              spk_error *error) {
+    (void)row;
+    turns chat = {0};
+    turns_begin(&chat, "system");
+    SPK_TRY(turns_finish(&chat, wanted, add_texts(&chat, value, NULL, error), error));
+    const json_t *system = json_array_get(json_object_get(wanted->conversation, "messages"), 0);
+    if (!json_is_array(json_object_get(system, "content"))) {
+        json_object_del(wanted->conversation, "messages");
+    }
+    return SPK_OK;
+}
+
+static spk_status read_messages(completion_request *wanted, const field *row, json_t *value,
+                                spk_error *error) {
+    turns chat = {.messages = json_incref(json_object_get(wanted->conversation, "messages"))};
+    spk_status status = json_array_size(value) > 0
+                            ? SPK_OK
+                            : refuse(error, "must be a list with at least one message.");
+    for (size_t i = 0; status == SPK_OK && i < json_array_size(value); i++) {
+        status = turns_locate(add_message(&chat, json_array_get(value, i), error), NULL, i, error);
+    }
+    json_object_del(wanted->body, row->name);
+    return turns_finish(&chat, wanted, status, error);
+}
+
+static bool is_function(const json_t *tool) {
+    return !json_given(tool, "type") || json_has_type(tool, "custom");
+}
+
+static spk_status add_tool(completion_request *wanted, const json_t *tool, spk_error *error) {
+    json_t *name = json_object_get(tool, "name");
+    return json_is_string(name) ? turns_add_tool(wanted, json_incref(name), tool,
+                                                 json_given(tool, "input_schema"), error)
+                                : refuse(error, ".name must be a string.");
+}
+
+static spk_status read_tools(completion_request *wanted, const field *row, json_t *value,
+                             spk_error *error) {
+    (void)row;
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const json_t *tool = json_array_get(value, i);
+        SPK_TRY(turns_locate(is_function(tool) ? add_tool(wanted, tool, error) : SPK_OK, NULL, i,
+                             error));
+    }
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const json_t *tool = json_array_get(value, i);
+        if (!is_function(tool)) {
+            const char *type = spk_json_get_text(tool, "type", "");
+            SPK_TRY(turns_locate(turns_leave_out_tool(wanted, type, error), NULL, i, error));
+        }
+    }
+    return json_is_array(value) ? SPK_OK : refuse(error, "must be a list.");
+}
+
+static spk_status read_tool_choice(completion_request *wanted, const field *row, json_t *value,
+                                   spk_error *error) {
+    json_t *name = json_object_get(value, "name");
+    json_t *chosen = NULL;
+    if (json_has_type(value, "tool") && json_is_string(name)) {
+        chosen = json_pack("{s:s, s:{s:O}}", "type", "function", "function", "name", name);
+    } else if (json_has_type(value, "any")) {
+        chosen = json_string("required");
+    } else if (json_has_type(value, "auto none")) {
+        chosen = json_incref(json_object_get(value, "type"));
+    } else {
+        return refuse(error, ".type must be \"auto\", \"any\", \"none\", or \"tool\" with a name.");
+    }
+    wanted->chat_options.single_call = spk_json_get_flag(value, "disable_parallel_tool_use", false);
+    return conversation_put(wanted, row->name, chosen, error);
+}
+
+static spk_status read_format(completion_request *wanted, const field *row, json_t *value,
+                              spk_error *error) {
+    (void)row;
+    json_t *schema = json_given(value, "schema");
+    if (!json_has_type(value, "json_schema") || !schema) {
+        return refuse(error,
+                      "must give its format as {\"type\": \"json_schema\", \"schema\": ...}.");
+    }
+    return conversation_put(wanted, "response_format",
+                            json_pack("{s:s, s:{s:s, s:O}}", "type", "json_schema", "json_schema",
+                                      "name", "output", "schema", schema),
+                            error);
+}
+
+static spk_status read_output_config(completion_request *wanted, const field *row, json_t *value,
+                                     spk_error *error) {
+    json_t *format = json_given(value, "format");
+    SPK_TRY(read_reasoning(wanted, row, value, error));
+    return format ? read_format(wanted, row, format, error) : SPK_OK;
+}
+
+const field messages_fields[] = {
+    {"system", .read = read_system},
+    {"messages", .read = read_messages},
+    {"max_tokens", read_length, AT(request.max_tokens), 0, 1e18},
+    {"stop_sequences", .read = read_stops},
+    {"tools", .read = read_tools},
+    {"tool_choice", .read = read_tool_choice},
+    {"output_format", .read = read_format},
+    {"output_config", .read = read_output_config},
+    {"thinking", .read = read_thinking},
+    {0},
+};
+
+const unsupported_field messages_unsupported[] = {
+    {"mcp_servers", "[]"}, {"container", "null"}, {0}};
