@@ -75,3 +75,11 @@ def written_model(tmp_path_factory):
     from models import written
 
     return cache(lambda name: written.unpack(name, tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(scope="session")
+def quantized_models(tmp_path_factory):
+    """The folder that holds each checkpoint of models/quantized.py."""
+    from models import quantized
+
+    return quantized.unpack(tmp_path_factory.mktemp("quantized"))

@@ -21,8 +21,8 @@ enum {
     SPK_OP_RMS_NORM = 2,
     /* weight MATRIX[R, C], x[N, C], bias? CONSTANT[1, R], scale? CONSTANT[1, 1] -> y[N, R]:
      * y[n][r] = scale * dot(weight[r], x[n]) + bias[r]. Against a quantized weight, x may be
-     * rounded to 8 bits, in blocks within one row. Against F16 or BF16 it may be rounded to 16
-     * bits. Against F32, which routers use, it keeps at least 10 bits of mantissa. */
+     * rounded to 8 bits, in blocks within one row. Against F16, BF16 or F8_E4M3 it may be
+     * rounded to 16 bits. Against F32, which routers use, it keeps at least 10 bits of mantissa. */
     SPK_OP_MATMUL = 3,
     /* x[T, H*head_width], positions I32[T, 1], frequencies CONSTANT[1, P] -> y like x. In each
      * head, elements i and i + P turn by the float32 product position * frequencies[i] and are
@@ -135,6 +135,7 @@ enum {
     SPK_FEATURE_STREAMS = 1 << 8,
     SPK_FEATURE_SPARSE = 1 << 9,
     SPK_FEATURE_CONVOLUTIONS = 1 << 10,
+    SPK_FEATURE_FP8 = 1 << 11, /* weights of F8_E4M3, F8_BLOCK and MXFP8, in any op */
 };
 
 #define SPK_MAX_CANDIDATES 64

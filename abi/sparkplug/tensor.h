@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 /* Element types. The numbers are permanent, and those below 256 are GGUF's, as are their block
- * layouts (support/blocks.h). */
+ * layouts. support/blocks.h has every layout. */
 enum {
     SPK_TYPE_F32 = 0,
     SPK_TYPE_F16 = 1,
@@ -34,6 +34,10 @@ enum {
     SPK_TYPE_MXFP4 = 39,
     SPK_TYPE_NVFP4 = 40,
     SPK_TYPE_Q2_0 = 42, /* needs SPK_FEATURE_Q2_0 */
+    /* These three need SPK_FEATURE_FP8. What a kernel makes of E4M3's NaN is its own affair. */
+    SPK_TYPE_F8_E4M3 = 43,
+    SPK_TYPE_F8_BLOCK = 256,
+    SPK_TYPE_MXFP8 = 257,
 };
 
 /* Who lays a tensor out, and how the host may reach it. */

@@ -1,4 +1,4 @@
-/* The block layouts of GGUF's quantized types, for C and CUDA.
+/* The block layouts of the quantized types, for C and CUDA.
  *
  * Fields are little-endian, and no struct has padding or needs more than 2-byte alignment. `scale`,
  * `offset` and `minimum` are F16. Comments give element e of a block; "nibble(b, n)" is the low
@@ -63,6 +63,18 @@ typedef struct spk_block_nvfp4 {
     uint8_t scales[4];
     uint8_t quants[32];
 } spk_block_nvfp4;
+
+/* Two that GGUF lacks, for checkpoints in FP8. */
+
+typedef struct spk_block_f8_block { /* scale, an F32 here, * spk_e4m3_to_float(codes[e]) */
+    uint16_t scale[2];
+    uint8_t codes[64];
+} spk_block_f8_block;
+
+typedef struct spk_block_mxfp8 { /* spk_e8m0_to_float(exponent) * spk_e4m3_to_float(codes[e]) */
+    uint8_t exponent;
+    uint8_t codes[32];
+} spk_block_mxfp8;
 
 /* All the rest are blocks of 256. */
 

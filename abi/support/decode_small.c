@@ -24,6 +24,28 @@ void spk_decode_bf16(const void *blocks, float *values, size_t count) {
     }
 }
 
+void spk_decode_f8_e4m3(const void *blocks, float *values, size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        values[index] = spk_e4m3_to_float(((const uint8_t *)blocks)[index]);
+    }
+}
+
+static inline void scale_e4m3(const uint8_t *codes, int count, float scale, float *values) {
+    for (int index = 0; index < count; index++) {
+        values[index] = scale * spk_e4m3_to_float(codes[index]);
+    }
+}
+
+static void block_f8_block(const spk_block_f8_block *block, float *values) {
+    float scale;
+    memcpy(&scale, block->scale, sizeof scale);
+    scale_e4m3(block->codes, 64, scale, values);
+}
+
+static void block_mxfp8(const spk_block_mxfp8 *block, float *values) {
+    scale_e4m3(block->codes, 32, spk_e8m0_to_float(block->exponent), values);
+}
+
 /* `high` is NULL for a type of four bits. */
 static inline void scale_quants(const uint8_t quants[16], const uint8_t *high, int zero,
                                 uint16_t scale, float *restrict values) {
@@ -108,3 +130,5 @@ SPK_DEFINE_DECODER(iq4_nl, 32)
 SPK_DEFINE_DECODER(mxfp4, 32)
 SPK_DEFINE_DECODER(nvfp4, 64)
 SPK_DEFINE_DECODER(q2_0, 64)
+SPK_DEFINE_DECODER(f8_block, 64)
+SPK_DEFINE_DECODER(mxfp8, 32)

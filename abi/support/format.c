@@ -31,6 +31,9 @@ static const spk_format formats[] = {
     {SPK_TYPE_IQ4_XS, "IQ4_XS", 256, sizeof(spk_block_iq4_xs), spk_decode_iq4_xs, NULL},
     {SPK_TYPE_MXFP4, "MXFP4", 32, sizeof(spk_block_mxfp4), spk_decode_mxfp4, NULL},
     {SPK_TYPE_NVFP4, "NVFP4", 64, sizeof(spk_block_nvfp4), spk_decode_nvfp4, NULL},
+    {SPK_TYPE_F8_E4M3, "F8_E4M3", 1, 1, spk_decode_f8_e4m3, NULL},
+    {SPK_TYPE_F8_BLOCK, "F8_BLOCK", 64, sizeof(spk_block_f8_block), spk_decode_f8_block, NULL},
+    {SPK_TYPE_MXFP8, "MXFP8", 32, sizeof(spk_block_mxfp8), spk_decode_mxfp8, NULL},
     {SPK_TYPE_I8, "I8", 1, 1, NULL, NULL},
     {SPK_TYPE_I32, "I32", 1, 4, NULL, NULL},
 };
@@ -53,7 +56,20 @@ const spk_format *spk_format_of(uint32_t type) {
 }
 
 uint64_t spk_type_feature(uint32_t type) {
-    return type == SPK_TYPE_Q2_0 ? SPK_FEATURE_Q2_0 : 0;
+    switch (type) {
+    case SPK_TYPE_Q2_0:
+        return SPK_FEATURE_Q2_0;
+    case SPK_TYPE_F8_E4M3:
+    case SPK_TYPE_F8_BLOCK:
+    case SPK_TYPE_MXFP8:
+        return SPK_FEATURE_FP8;
+    default:
+        return 0;
+    }
+}
+
+bool spk_type_is_float(uint32_t type) {
+    return type == SPK_TYPE_F32 || type == SPK_TYPE_F16 || type == SPK_TYPE_BF16;
 }
 
 /* Not strcasecmp, which follows the locale: in Turkish, "iq3_s" is not "IQ3_S". */

@@ -11,6 +11,8 @@
 extern "C" {
 #endif
 
+#define SPK_FIRST_OWN_TYPE 256U /* numbers from here on are not GGUF's */
+
 /* `count` is in elements and a multiple of the block. Blocks need no alignment. */
 typedef void spk_decode_function(const void *blocks, float *values, size_t count);
 typedef void spk_encode_function(const float *values, void *blocks, size_t count);
@@ -32,6 +34,8 @@ const spk_format *spk_format_named(const char *name);
 const spk_format *spk_format_at(size_t index);
 /* The SPK_FEATURE_ bit that a device needs for a type, or 0 for one of ABI 1.0. */
 uint64_t spk_type_feature(uint32_t type);
+/* F32, F16 or BF16: not quantized at all. */
+bool spk_type_is_float(uint32_t type);
 
 /* Bytes of one row, and of a whole tensor, in the plain layout. The type is a known one. A KV cache
  * counts a key and a value for each token of each page, and no scales. */

@@ -1,4 +1,5 @@
-/* F16 and BF16 to and from float32, in portable integer arithmetic. Rounding is to nearest even. */
+/* Narrow floats to and from float32, in portable integer arithmetic. Rounding is to nearest even.
+ */
 #ifndef SPK_SUPPORT_HALF_H
 #define SPK_SUPPORT_HALF_H
 
@@ -58,6 +59,19 @@ SPK_PORTABLE uint16_t spk_float_to_bfloat(float value) {
         return (uint16_t)((bits >> 16) | 0x40);
     }
     return (uint16_t)((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16);
+}
+
+/* An E4M3's seven bits of size, at the top of an F16's mantissa and the bottom of its exponent, are
+ * that number over this, subnormals included. */
+#define SPK_E4M3_OVER_HALF 256.0F
+
+SPK_PORTABLE float spk_e4m3_to_float(uint8_t code) {
+    uint32_t size = (code & 0x7F) == 0x7F ? 0x7E00U : (code & 0x7FU) << 7;
+    return spk_half_to_float((uint16_t)((code & 0x80U) << 8 | size)) * SPK_E4M3_OVER_HALF;
+}
+
+SPK_PORTABLE float spk_e8m0_to_float(uint8_t exponent) {
+    return spk_bits_to_float(exponent ? (uint32_t)exponent << 23 : 0x00400000U);
 }
 
 #endif

@@ -343,6 +343,7 @@ static const struct {
     {"streams", "hyper-connections"},
     {"sparse", "sparse attention"},
     {"convolutions", "dilated and linear convolutions"},
+    {"fp8", "weights in FP8"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

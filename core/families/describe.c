@@ -113,19 +113,11 @@ spk_status spk_describe_gguf(spk_model *model, spk_error *error) {
     return describe(&config, model);
 }
 
-/* A method of which the binder knows every tensor is left to it. */
-static void refuse_quantized(spk_config *config) {
-    const json_t *quantization = json_object_get(config->root, "quantization_config");
-    const char *method = spk_json_get_text(quantization, "quant_method", "");
-    spk_config_refuse(config, json_is_object(quantization) && strcmp(method, "mxfp4") != 0,
-                      "a quantization_config (AWQ, GPTQ, FP8 and the like)");
-}
-
 spk_status spk_describe_checkpoint(spk_model *model, const char *config_path, spk_error *error) {
     json_t *root = NULL;
     SPK_TRY(spk_json_read(config_path, MAX_CONFIG_BYTES, &root, error));
     spk_config config = spk_config_of_json(root, error);
-    refuse_quantized(&config);
+    model->scheme = spk_scheme_read(&config);
     spk_status status = describe(&config, model);
     json_decref(root);
     if (status != SPK_OK) {

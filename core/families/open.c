@@ -64,9 +64,12 @@ static bool may_go_unused(const spk_model *model, const char *name) {
                                            "mtp.*",
                                            "model.mtp.*",
                                            "*.rotary_emb.*",
-                                           "*.input_scale",
-                                           "*.k_scale",
-                                           "*.v_scale"};
+                                           "*[._]input_scale",
+                                           "*.input_global_scale",
+                                           "*.input_zero_point",
+                                           "*[._]activation_scale",
+                                           "*.[qkv]_scale",
+                                           "*.[qkv]_zero_point"};
     for (size_t i = 0; i < SPK_COUNT(patterns); i++) {
         if (fnmatch(patterns[i], name, 0) == 0) {
             return true;
@@ -129,8 +132,8 @@ static spk_status survey_tensors(spk_model *model, spk_error *error) {
         model->family->build_mtp_layer &&
         (spk_bind_find(&binder, SPK_GGUF("nextn.eh_proj")) ||
          (model->source.checkpoint &&
-          spk_archive_find(&model->source.archive,
-                           model->shape.streams > 1 ? "mtp.fc_hidden.weight" : "mtp.fc.weight")));
+          spk_bind_find(&(spk_binder){.model = model},
+                        SPK_CHECKPOINT(model->shape.streams > 1 ? "mtp.fc_hidden" : "mtp.fc"))));
     return SPK_OK;
 }
 

@@ -65,17 +65,40 @@ uint64_t spk_stored_elements(const spk_stored_tensor *tensor) {
     return count;
 }
 
-bool spk_stored_is_bytes(const spk_stored_tensor *tensor) {
-    return tensor->foreign_type && strcmp(tensor->foreign_type, "U8") == 0;
+const char *spk_stored_type_name(const spk_stored_tensor *tensor) {
+    return tensor->foreign_type ? tensor->foreign_type : spk_format_of(tensor->type)->name;
 }
 
-static bool has_known_size(const spk_stored_tensor *tensor) {
-    return !tensor->foreign_type || spk_stored_is_bytes(tensor);
+bool spk_stored_is(const spk_stored_tensor *tensor, const char *type_name) {
+    return strcmp(spk_stored_type_name(tensor), type_name) == 0;
+}
+
+bool spk_stored_is_float(const spk_stored_tensor *tensor) {
+    return !tensor->foreign_type && spk_type_is_float(tensor->type);
+}
+
+/* 0 if it is not known. */
+static uint64_t foreign_element_bytes(const spk_stored_tensor *tensor) {
+    static const struct {
+        const char *name;
+        uint64_t bytes;
+    } types[] = {{"U8", 1}, {"I8", 1}, {"F8_E8M0", 1}, {"I32", 4}, {"I64", 8}};
+    for (size_t i = 0; i < SPK_COUNT(types); i++) {
+        if (spk_stored_is(tensor, types[i].name)) {
+            return types[i].bytes;
+        }
+    }
+    return 0;
+}
+
+bool spk_stored_has_known_size(const spk_stored_tensor *tensor) {
+    return !tensor->foreign_type || foreign_element_bytes(tensor) > 0;
 }
 
 uint64_t spk_stored_bytes(const spk_stored_tensor *tensor) {
     uint64_t elements = spk_stored_elements(tensor);
-    return spk_stored_is_bytes(tensor) ? elements : spk_row_bytes(tensor->type, elements);
+    return tensor->foreign_type ? elements * foreign_element_bytes(tensor)
+                                : spk_row_bytes(tensor->type, elements);
 }
 
 spk_status spk_model_file_truncated(const spk_model_file *file, uint64_t needed, spk_error *error) {
@@ -108,7 +131,7 @@ static uint64_t needed_size(const spk_archive *archive, const spk_model_file *fi
     uint64_t needed = 0;
     for (size_t i = 0; i < archive->tensor_count; i++) {
         const spk_stored_tensor *tensor = &archive->tensors[i];
-        if (tensor->file == file && has_known_size(tensor)) {
+        if (tensor->file == file && spk_stored_has_known_size(tensor)) {
             needed = SPK_MAX(needed, tensor->offset + spk_stored_bytes(tensor));
         }
     }
@@ -128,7 +151,7 @@ static spk_status check_places(const spk_archive *archive, spk_error *error) {
         if (!is_well_formed(tensor)) {
             return damaged(tensor, "has an impossible shape", error);
         }
-        if (!has_known_size(tensor) || spk_stored_bytes(tensor) == 0) {
+        if (!spk_stored_has_known_size(tensor) || spk_stored_bytes(tensor) == 0) {
             continue;
         }
         if (previous && previous->file == tensor->file &&

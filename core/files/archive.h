@@ -26,6 +26,7 @@ typedef struct spk_stored_tensor {
     const char *name;
     const char *foreign_type; /* the name of a type that Sparkplug lacks; otherwise NULL */
     uint32_t type;
+    uint32_t rank;
     uint64_t shape[SPK_MAX_STORED_RANK]; /* fastest first; 1 past its rank */
     spk_model_file *file;
     uint64_t offset;
@@ -55,11 +56,15 @@ void spk_archive_drop_pages(const spk_archive *archive);
 spk_status spk_archive_check_mappings(const spk_archive *archive, spk_error *error);
 void spk_archive_close(spk_archive *archive);
 
-/* Both are for tensors of a sealed archive; the second, for those of a known type. */
+/* Both are for tensors of a sealed archive; the second, for those of a known size. */
 uint64_t spk_stored_elements(const spk_stored_tensor *tensor);
 uint64_t spk_stored_bytes(const spk_stored_tensor *tensor);
-/* Whether it is a checkpoint's U8. That type is foreign, but its size is known. */
-bool spk_stored_is_bytes(const spk_stored_tensor *tensor);
+/* Some foreign types have one too: those of a checkpoint's codes, scales and constants. */
+bool spk_stored_has_known_size(const spk_stored_tensor *tensor);
+const char *spk_stored_type_name(const spk_stored_tensor *tensor);
+bool spk_stored_is(const spk_stored_tensor *tensor, const char *type_name);
+/* F32, F16 or BF16. */
+bool spk_stored_is_float(const spk_stored_tensor *tensor);
 
 spk_status spk_model_file_read(const spk_model_file *file, uint64_t offset, void *data,
                                uint64_t length, spk_error *error);

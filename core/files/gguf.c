@@ -211,13 +211,14 @@ static void take_tensor(reader *in, spk_archive *archive) {
     for (size_t i = 0; i < SPK_MAX_STORED_RANK; i++) {
         tensor.shape[i] = i < rank ? take_unsigned(in, 8) : 1;
     }
+    tensor.rank = (uint32_t)rank;
     tensor.type = (uint32_t)take_unsigned(in, 4);
     tensor.offset = take_unsigned(in, 8);
     if (tensor.offset > INT64_MAX - 2 * MAX_HEAD_BYTES) {
         damaged(in, "a tensor's offset is impossible");
     }
     const spk_format *format = spk_format_of(tensor.type);
-    if (!format || !format->decode) {
+    if (!format || !format->decode || tensor.type >= SPK_FIRST_OWN_TYPE) {
         tensor.foreign_type = foreign_type_name(&archive->arena, tensor.type);
     }
     if (in->status == SPK_OK) {

@@ -30,6 +30,7 @@ static bool read_shape(const json_t *shape, spk_stored_tensor *tensor) {
         }
         tensor->shape[i] = (uint64_t)json_integer_value(size);
     }
+    tensor->rank = (uint32_t)rank;
     return json_is_array(shape) && rank <= SPK_MAX_STORED_RANK;
 }
 
@@ -56,7 +57,7 @@ static spk_status add_tensor(spk_archive *archive, spk_model_file *file, uint64_
     if (!tensor.name) {
         return spk_fail_memory(error, "the model's tensor list");
     }
-    if ((!tensor.foreign_type || spk_stored_is_bytes(&tensor)) &&
+    if (spk_stored_has_known_size(&tensor) &&
         spk_stored_bytes(&tensor) != (uint64_t)(end - begin)) {
         return damaged(file, name, error);
     }

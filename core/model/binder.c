@@ -1,6 +1,7 @@
 /* Turns stored tensors into weights, checking their types and shapes. */
 #include "core/model/binder.h"
 
+#include "core/model/stored_rows.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/format.h"
@@ -20,8 +21,8 @@ const char *spk_text_model_prefix(const spk_model *model) {
     if (!model->source.checkpoint) {
         return "";
     }
-    bool wrapped =
-        spk_archive_find(&model->source.archive, "model.language_model.embed_tokens.weight");
+    const spk_binder top = {.model = (spk_model *)model};
+    bool wrapped = spk_bind_find(&top, SPK_CHECKPOINT("model.language_model.embed_tokens"));
     return wrapped ? "model.language_model." : "model.";
 }
 
@@ -83,15 +84,25 @@ static spk_stored_tensor *find_either(const spk_binder *binder, spk_names names,
     return tensor ? tensor : find(binder, names, plane, other_suffix);
 }
 
+static spk_stored_tensor *find_weights(const spk_binder *binder, spk_names names, uint32_t plane) {
+    static const char *const suffixes[] = {SPK_WEIGHT_SUFFIXES};
+    spk_stored_tensor *tensor = NULL;
+    for (size_t i = 0; !tensor && i < SPK_COUNT(suffixes); i++) {
+        tensor = find(binder, names, plane, suffixes[i]);
+    }
+    return tensor;
+}
+
 spk_stored_tensor *spk_bind_find(const spk_binder *binder, spk_names names) {
-    return find_either(binder, names, 0, ".weight", "");
+    return find_weights(binder, names, 0);
 }
 
 void spk_bind_unread(spk_binder *binder, spk_names names) {
-    spk_stored_tensor *tensors[] = {spk_bind_find(binder, names), find(binder, names, 0, ".scale")};
-    for (size_t i = 0; i < SPK_COUNT(tensors); i++) {
-        if (tensors[i]) {
-            tensors[i]->used = true;
+    static const char *const suffixes[] = {SPK_WEIGHT_SUFFIXES, SPK_COMPANION_SUFFIXES, ".scale"};
+    for (size_t i = 0; i < SPK_COUNT(suffixes); i++) {
+        spk_stored_tensor *tensor = find(binder, names, 0, suffixes[i]);
+        if (tensor) {
+            tensor->used = true;
         }
     }
 }
@@ -103,7 +114,7 @@ static void refuse_type(spk_binder *binder, const spk_stored_tensor *tensor) {
                               tensor->name, tensor->foreign_type);
     const spk_format *format = NULL;
     for (size_t i = 0; (format = spk_format_at(i)); i++) {
-        if (format->decode) {
+        if (format->decode && format->type < SPK_FIRST_OWN_TYPE) {
             spk_error_append(binder->error, " %s", format->name);
         }
     }
@@ -209,7 +220,7 @@ static uint32_t matrix_type(spk_binder *binder, uint32_t stored_type, const spk_
     if (matrix->exact) {
         return SPK_TYPE_F32;
     }
-    if (binder->model->quantize && spk_format_of(stored_type)->block_elements == 1 &&
+    if (binder->model->quantize && spk_type_is_float(stored_type) &&
         matrix->columns % spk_format_of(SPK_TYPE_Q8_0)->block_elements == 0) {
         binder->model->quantized++;
         return SPK_TYPE_Q8_0;
@@ -217,57 +228,105 @@ static uint32_t matrix_type(spk_binder *binder, uint32_t stored_type, const spk_
     return stored_type;
 }
 
-static const spk_stored_tensor *claim_plane(spk_binder *binder, const spk_location *at,
-                                            const spk_weight *form, uint32_t plane) {
+static bool is_quantized(const spk_binder *binder, const spk_stored_tensor *tensor) {
+    return binder->model->source.checkpoint && tensor && !spk_stored_is_float(tensor) &&
+           spk_stored_has_known_size(tensor);
+}
+
+static spk_status claim_quantized(spk_binder *binder, const spk_stored_plane *plane,
+                                  uint64_t planes) {
+    const spk_quantized *matrix = &plane->quantized;
+    if (matrix->planes != planes) {
+        return spk_fail(binder->error, SPK_ERROR_FORMAT,
+                        "tensor %s has %" PRIu64 " matrices, and the model's sizes make it %" PRIu64
+                        ". Download or convert the model again.",
+                        plane->part->name, matrix->planes, planes);
+    }
+    for (size_t i = 0; i < SPK_QUANTIZED_TENSORS; i++) {
+        if (matrix->tensors[i]) {
+            matrix->tensors[i]->used = true;
+        }
+    }
+    return SPK_OK;
+}
+
+/* Holds a part to the form, and tells how it is stored. */
+static spk_status claim_part(spk_binder *binder, const spk_location *at, const spk_weight *form,
+                             uint32_t index, spk_stored_plane *plane) {
+    spk_stored_tensor *tensor = find_weights(binder, at->names, index);
     uint64_t shape[3] = {form->columns, form->stored_rows, form->planes / form->part_count};
-    if (form->storage == SPK_STORED_BY_COLUMNS) {
+    if (is_quantized(binder, tensor)) {
+        *plane = (spk_stored_plane){
+            .part = tensor,
+            .quantized = {form->archive, form->scheme, form->stored_rows, form->columns}};
+        SPK_TRY(spk_quantized_find(&plane->quantized, tensor->name, binder->error));
+        plane->type = plane->quantized.type;
+        return claim_quantized(binder, plane, shape[2]);
+    }
+    if (at->by_columns) {
         shape[0] = form->stored_rows;
         shape[1] = form->columns;
     }
-    return claim(binder, find_either(binder, at->names, plane, ".weight", ""),
-                 name_of(binder, at->names, plane, ".weight").text, shape, false);
+    *plane = (spk_stored_plane){
+        .part =
+            claim(binder, tensor, name_of(binder, at->names, index, ".weight").text, shape, false)};
+    plane->type = plane->part ? plane->part->type : 0;
+    return binder->status;
 }
 
-static const spk_weight *bind_planes(spk_binder *binder, const spk_location *at, spk_weight form) {
+/* Floats of any width can become one type, but quantized planes must be alike. */
+static spk_status claim_parts(spk_binder *binder, const spk_location *at, const spk_weight *form,
+                              const spk_stored_plane *first, const spk_stored_tensor **parts) {
+    for (uint32_t i = 0; i < form->part_count; i++) {
+        spk_stored_plane plane;
+        SPK_TRY(claim_part(binder, at, form, i, &plane));
+        parts[i] = plane.part;
+        if (plane.type != first->type &&
+            !(spk_type_is_float(plane.type) && spk_type_is_float(first->type))) {
+            return spk_fail(binder->error, SPK_ERROR_UNSUPPORTED,
+                            "tensor %s is stored as %s, and %s as %s. A layer's experts must be "
+                            "quantized alike: use another file of the model.",
+                            plane.part->name, spk_format_of(plane.type)->name, first->part->name,
+                            spk_format_of(first->type)->name);
+        }
+    }
+    return SPK_OK;
+}
+
+static const spk_weight *bind_planes(spk_binder *binder, const spk_location *at, spk_weight form,
+                                     const spk_stored_plane *first) {
     const spk_weight *known = spk_weight_set_find(&binder->model->weights, &form);
-    const spk_stored_tensor **parts = known ? NULL : calloc(form.part_count, sizeof(void *));
-    if (!known && !parts) {
-        binder->status = spk_fail_memory(binder->error, "the model's description");
+    if (known) {
+        return known;
     }
-    for (uint32_t i = 0; parts && i < form.part_count; i++) {
-        parts[i] = claim_plane(binder, at, &form, i);
-    }
+    const spk_stored_tensor **parts = calloc(form.part_count, sizeof(void *));
+    binder->status = parts ? claim_parts(binder, at, &form, first, parts)
+                           : spk_fail_memory(binder->error, "the model's description");
     form.parts = parts;
-    known = parts ? keep(binder, &form) : known;
+    known = keep(binder, &form);
     free(parts);
     return known;
 }
 
-/* gpt-oss's own: NAME_blocks has 16 bytes of codes for each 32 weights, and NAME_scales a byte. */
-static const spk_weight *bind_mxfp4(spk_binder *binder, const spk_location *at, spk_weight form) {
-    spk_stored_tensor *codes = find(binder, at->names, 0, "_blocks");
-    spk_stored_tensor *scales = find(binder, at->names, 0, "_scales");
-    const uint64_t shape[] = {16, form.columns / 32, form.stored_rows, form.planes, 1, 1};
-    if (!scales || !spk_stored_is_bytes(codes) || !spk_stored_is_bytes(scales) ||
-        form.columns % 32 != 0 || memcmp(codes->shape, shape, sizeof codes->shape) != 0 ||
-        memcmp(scales->shape, shape + 1, sizeof scales->shape) != 0) {
-        binder->status = spk_fail(binder->error, SPK_ERROR_FORMAT,
-                                  "tensor %s and its scales are not MXFP4 of the model's sizes. "
-                                  "Download the model again.",
-                                  codes->name);
-        return NULL;
+/* gpt-oss's own MXFP4 lies by rows, though its floats do not. */
+static spk_status choose_storage(spk_binder *binder, const spk_location *at, spk_weight *form) {
+    const spk_stored_tensor *tensor = find_weights(binder, at->names, 0);
+    bool quantized = is_quantized(binder, tensor);
+    form->storage = quantized        ? SPK_STORED_QUANTIZED
+                    : at->by_columns ? SPK_STORED_BY_COLUMNS
+                                     : SPK_STORED_BY_ROWS;
+    if (quantized && at->by_columns && !find(binder, at->names, 0, "_blocks")) {
+        return spk_fail(binder->error, SPK_ERROR_UNSUPPORTED,
+                        "tensor %s is both quantized and transposed, which is not supported. Use "
+                        "the model's own MXFP4 checkpoint, or a GGUF file.",
+                        tensor->name);
     }
-    codes->used = scales->used = true;
-    form.name = codes->name;
-    form.type = SPK_TYPE_MXFP4;
-    form.storage = SPK_STORED_MXFP4_APART;
-    form.parts = (const spk_stored_tensor *[]){codes};
-    form.scales = scales;
-    return keep(binder, &form);
+    return SPK_OK;
 }
 
-static const spk_weight *bind_matrix(spk_binder *binder, const spk_matrix *matrix,
-                                     const spk_location *at) {
+/* Gives the matrix, and the factors of a quantized one. */
+static spk_projection bind_matrix(spk_binder *binder, const spk_matrix *matrix,
+                                  const spk_location *at) {
     uint32_t planes = SPK_MAX(matrix->planes, 1);
     spk_weight form = {.role = SPK_ROLE_MATRIX,
                        .columns = matrix->columns,
@@ -275,26 +334,46 @@ static const spk_weight *bind_matrix(spk_binder *binder, const spk_matrix *matri
                        .planes = planes,
                        .stored_rows = at->stored_rows ? at->stored_rows : matrix->rows,
                        .part_count = strstr(own_name(binder, at->names), "%u") ? planes : 1,
-                       .storage = at->by_columns ? SPK_STORED_BY_COLUMNS : SPK_STORED_BY_ROWS,
+                       .archive = &binder->model->source.archive,
+                       .scheme = &binder->model->scheme,
                        .order = at->order};
-    if (form.part_count == 1 && find(binder, at->names, 0, "_blocks")) {
-        return bind_mxfp4(binder, at, form);
+    spk_stored_plane first;
+    if ((binder->status = choose_storage(binder, at, &form)) != SPK_OK ||
+        (binder->status = claim_part(binder, at, &form, 0, &first)) != SPK_OK) {
+        return (spk_projection){0};
     }
-    const spk_stored_tensor *first = claim_plane(binder, at, &form, 0);
-    if (!first) {
-        return NULL;
+    form.name = first.part->name;
+    form.parts = &first.part;
+    form.type = matrix_type(binder, first.type, matrix);
+    spk_projection bound = {.matrix = bind_planes(binder, at, form, &first)};
+    const spk_stored_tensor *factor = first.quantized.tensors[SPK_FACTOR];
+    if (bound.matrix && factor) {
+        bound.scale = keep(binder, &(spk_weight){.name = factor->name,
+                                                 .role = SPK_ROLE_CONSTANT,
+                                                 .type = SPK_TYPE_F32,
+                                                 .columns = planes,
+                                                 .rows = 1,
+                                                 .planes = 1,
+                                                 .factors_of = bound.matrix});
     }
-    form.name = first->name;
-    form.parts = &first;
-    form.type = matrix_type(binder, first->type, matrix);
-    return bind_planes(binder, at, form);
+    return bound;
+}
+
+const spk_weight *spk_bind_product(spk_binder *binder, const spk_weight *scale,
+                                   const spk_weight *constant) {
+    if (!scale || !constant) {
+        return scale ? scale : constant;
+    }
+    spk_weight product = *scale;
+    product.times = constant;
+    return keep(binder, &product);
 }
 
 static const spk_weight *bind_bias(spk_binder *binder, spk_stored_tensor *tensor,
                                    const spk_weight *matrix) {
     const spk_stored_tensor *part =
         claim(binder, tensor, "", (uint64_t[]){matrix->stored_rows, matrix->planes, 1}, true);
-    if (part && spk_format_of(part->type)->block_elements != 1) {
+    if (part && !spk_type_is_float(part->type)) {
         binder->status =
             spk_fail(binder->error, SPK_ERROR_UNSUPPORTED,
                      "the bias %s is quantized. Use a file whose biases are floats.", part->name);
@@ -310,7 +389,7 @@ static const spk_weight *bind_bias(spk_binder *binder, spk_stored_tensor *tensor
 static const spk_location *locate(const spk_binder *binder, const spk_matrix *matrix) {
     const spk_location *usual = NULL;
     for (const spk_location *at = matrix->at; at < matrix->at + SPK_MAX_LOCATIONS; at++) {
-        if (spk_bind_find(binder, at->names) || find(binder, at->names, 0, "_blocks")) {
+        if (spk_bind_find(binder, at->names)) {
             return at;
         }
         usual = !usual && own_name(binder, at->names) ? at : usual;
@@ -320,14 +399,16 @@ static const spk_location *locate(const spk_binder *binder, const spk_matrix *ma
 
 spk_projection spk_bind_projection(spk_binder *binder, const spk_matrix *matrix) {
     const spk_location *at = locate(binder, matrix);
-    spk_projection bound = {.matrix = binder->status ? NULL : bind_matrix(binder, matrix, at)};
+    spk_projection bound = binder->status ? (spk_projection){0} : bind_matrix(binder, matrix, at);
     if (!bound.matrix || bound.matrix->part_count > 1) {
         return bound;
     }
     spk_stored_tensor *bias = find_either(binder, at->names, 0, ".bias", "_bias");
     bound.bias = bias ? bind_bias(binder, bias, bound.matrix) : NULL;
     /* A router is never NVFP4, and Gemma gives the name to the weight of its norm. */
-    spk_stored_tensor *scale = matrix->exact ? NULL : find(binder, at->names, 0, ".scale");
+    spk_stored_tensor *scale = matrix->exact || binder->model->source.checkpoint
+                                   ? NULL
+                                   : find(binder, at->names, 0, ".scale");
     if (scale) {
         uint32_t planes = bound.matrix->planes;
         const spk_stored_tensor *part = claim(binder, scale, "", (uint64_t[]){planes, 1, 1}, true);

@@ -52,7 +52,7 @@ const char *spk_text_model_prefix(const spk_model *model);
 
 void spk_bind_prefix(spk_binder *binder, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-/* NAME.weight or NAME itself, or NULL. It is not marked as used. */
+/* NAME.weight, NAME itself or its quantized codes; or NULL. It is not marked as used. */
 spk_stored_tensor *spk_bind_find(const spk_binder *binder, spk_names names);
 /* Gives a tensor a place, if the files have it, though nothing reads it. */
 void spk_bind_unread(spk_binder *binder, spk_names names);
@@ -72,5 +72,8 @@ const spk_weight *spk_bind_values(spk_binder *binder, const char *name, const fl
 const spk_weight *spk_bind_rows(spk_binder *binder, const char *name, const float *values,
                                 uint32_t rows, uint32_t columns);
 spk_projection spk_bind_projection(spk_binder *binder, const spk_matrix *matrix);
+/* A checkpoint's scale of a projection, which may be NULL, times a constant of its size. */
+const spk_weight *spk_bind_product(spk_binder *binder, const spk_weight *scale,
+                                   const spk_weight *constant);
 
 #endif

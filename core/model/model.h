@@ -40,6 +40,7 @@ typedef struct spk_model {
     void *hyperparameters;    /* the family's own */
     spk_shape shape;
     spk_traits traits;
+    spk_scheme scheme; /* a checkpoint's */
     bool has_mtp;
     bool quantize;    /* float matrices become Q8_0 as they are read */
     size_t quantized; /* how many that has changed */

@@ -64,17 +64,14 @@ static spk_status bind_constants(spk_binder *binder, const char *name, int64_t *
     if (!tensor) {
         return missing(binder, name);
     }
-    if (!tensor->foreign_type || strcmp(tensor->foreign_type, "I64") != 0 ||
-        spk_stored_elements(tensor) != count) {
+    if (!spk_stored_is(tensor, "I64") || spk_stored_elements(tensor) != count) {
         return spk_fail(binder->error, SPK_ERROR_FORMAT,
                         "tensor %s must be %u of I64. Download or convert the model again.",
                         tensor->name, count);
     }
     tensor->used = true;
-    uint64_t bytes = count * sizeof *values;
-    return tensor->offset + bytes > tensor->file->size
-               ? spk_model_file_truncated(tensor->file, tensor->offset + bytes, binder->error)
-               : spk_model_file_read(tensor->file, tensor->offset, values, bytes, binder->error);
+    return spk_model_file_read(tensor->file, tensor->offset, values, count * sizeof *values,
+                               binder->error);
 }
 
 /* A checkpoint has the table whole, or in shards that follow each other. */
@@ -103,6 +100,21 @@ static spk_status bind_parts(spk_binder *binder, spk_ngram_table *table, spk_ngr
     return SPK_OK;
 }
 
+/* All of a table's shards share one. GGUF may leave it out. */
+static spk_status bind_scale(spk_binder *binder, spk_ngram_table *table) {
+    const spk_names names =
+        SPK_NAMES("per_layer_token_embd.scale", "ple.ple_embedding.ngram_embedding.weight_scale");
+    bool needed = false;
+    for (uint32_t i = 0; binder->model->source.checkpoint && i < table->part_count; i++) {
+        needed |= !spk_stored_is_float(table->parts[i].tensor);
+    }
+    if (needed && !spk_bind_find(binder, names)) {
+        return missing(binder, names.checkpoint);
+    }
+    table->scale = spk_bind_number(binder, names, 1);
+    return binder->status;
+}
+
 static spk_status bind_table(spk_binder binder, spk_ngram_table *table, spk_ngram_part *parts) {
     if (binder.model->source.checkpoint) {
         SPK_TRY(bind_constants(&binder, "ple.ple_embedding.layer_multipliers", table->multipliers,
@@ -116,6 +128,7 @@ static spk_status bind_table(spk_binder binder, spk_ngram_table *table, spk_ngra
     }
     uint64_t rows = 0;
     SPK_TRY(bind_parts(&binder, table, parts, &rows));
+    SPK_TRY(bind_scale(&binder, table));
     for (uint32_t head = 0; head < table->heads; head++) {
         int64_t size = table->sizes[head];
         int64_t offset = table->offsets[head];
@@ -210,6 +223,9 @@ spk_status spk_ngram_table_fetch(const spk_ngram_table *table, const uint64_t *r
             spk_format_of(row.tensor->type)
                 ->decode(stored, values + i * table->width, table->width);
         }
+    }
+    for (size_t i = 0; status == SPK_OK && i < count * table->width; i++) {
+        values[i] *= table->scale;
     }
     SPK_TRY(check_files(table, error));
     return status;

@@ -24,7 +24,9 @@ typedef struct spk_ngram_table {
     int64_t sizes[SPK_MAX_NGRAM_HEADS];
     int64_t offsets[SPK_MAX_NGRAM_HEADS];
     uint32_t part_count;
-    const spk_ngram_part *parts; /* once it is bound */
+    /* Once it is bound: */
+    const spk_ngram_part *parts;
+    float scale; /* of a table in FP8; otherwise 1 */
 } spk_ngram_table;
 
 spk_ngram_table spk_ngram_table_read(spk_config *config, const spk_shape *shape);

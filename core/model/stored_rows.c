@@ -12,19 +12,15 @@
 #define SHORT_RUN_BYTES (16U << 10)
 #define SPAN_BYTES (256U << 10)
 
-#define MXFP4_ELEMENTS 32U
-#define MXFP4_CODE_BYTES 16U
-
 /* Some rows of one plane of a weight. */
 typedef struct piece {
-    const spk_weight *weight;
-    uint32_t plane;
+    const spk_stored_plane *plane;
     uint32_t first;
     uint32_t count;
 } piece;
 
 static uint64_t stored_row(const piece *rows, uint32_t index) {
-    const spk_row_order *order = &rows->weight->order;
+    const spk_row_order *order = &rows->plane->weight->order;
     uint32_t row = rows->first + index;
     if (order->list) {
         return (uint64_t)order->list[row];
@@ -43,19 +39,36 @@ static uint64_t stored_row(const piece *rows, uint32_t index) {
            (span->run ? row / span->run * span->stride + row % span->run : row);
 }
 
-static const spk_stored_tensor *part_of(const spk_weight *weight, uint32_t plane) {
-    return weight->parts[weight->part_count > 1 ? plane : 0];
+spk_status spk_stored_plane_find(const spk_weight *weight, uint32_t plane, spk_stored_plane *found,
+                                 spk_error *error) {
+    const spk_stored_tensor *part = weight->parts[weight->part_count > 1 ? plane : 0];
+    *found = (spk_stored_plane){
+        weight, part, weight->part_count > 1 ? 0 : plane, part->type,
+        .quantized = {weight->archive, weight->scheme, weight->stored_rows, weight->columns}};
+    if (weight->storage == SPK_STORED_QUANTIZED) {
+        SPK_TRY(spk_quantized_find(&found->quantized, part->name, error));
+        found->type = found->quantized.type;
+    }
+    return SPK_OK;
 }
 
-uint32_t spk_stored_type(const spk_weight *weight, uint32_t plane) {
-    return weight->storage == SPK_STORED_MXFP4_APART ? SPK_TYPE_MXFP4
-                                                     : part_of(weight, plane)->type;
+static uint64_t row_bytes_of(const spk_stored_plane *plane) {
+    return spk_row_bytes(plane->type, plane->weight->columns);
 }
 
-/* The offset of the plane's first row, if each takes so many bytes. */
-static uint64_t plane_offset(const piece *rows, const spk_stored_tensor *part, uint64_t row_bytes) {
-    uint64_t before = rows->weight->part_count > 1 ? 0 : rows->plane;
-    return part->offset + before * rows->weight->stored_rows * row_bytes;
+static uint64_t plane_offset(const spk_stored_plane *plane) {
+    return plane->part->offset +
+           (uint64_t)plane->index * plane->weight->stored_rows * row_bytes_of(plane);
+}
+
+static spk_status read_run(const spk_stored_plane *plane, uint64_t first, uint64_t count,
+                           char *data, spk_error *error) {
+    if (plane->weight->storage == SPK_STORED_QUANTIZED) {
+        return spk_quantized_read(&plane->quantized, plane->index, first, (uint32_t)count, data,
+                                  error);
+    }
+    return spk_model_file_read(plane->part->file, plane_offset(plane) + first * row_bytes_of(plane),
+                               data, count * row_bytes_of(plane), error);
 }
 
 /* How many rows from `index` on lie within `most` stored rows; the least and greatest of those. */
@@ -75,9 +88,8 @@ static uint32_t rows_nearby(const piece *rows, uint32_t index, uint64_t most, ui
 }
 
 /* `span` has room for SPAN_BYTES. */
-static spk_status gather(const piece *rows, const spk_stored_tensor *part, uint64_t row_bytes,
-                         char *span, char *data, spk_error *error) {
-    uint64_t offset = plane_offset(rows, part, row_bytes);
+static spk_status gather(const piece *rows, char *span, char *data, spk_error *error) {
+    uint64_t row_bytes = row_bytes_of(rows->plane);
     for (uint32_t done = 0, run = 0; done < rows->count; done += run) {
         uint64_t start = stored_row(rows, done);
         run = 1;
@@ -85,14 +97,12 @@ static spk_status gather(const piece *rows, const spk_stored_tensor *part, uint6
             run++;
         }
         if (done + run == rows->count || run * row_bytes >= SHORT_RUN_BYTES) {
-            SPK_TRY(spk_model_file_read(part->file, offset + start * row_bytes,
-                                        data + done * row_bytes, run * row_bytes, error));
+            SPK_TRY(read_run(rows->plane, start, run, data + done * row_bytes, error));
             continue;
         }
         uint64_t last = 0;
         run = rows_nearby(rows, done, SPAN_BYTES / row_bytes, &start, &last);
-        SPK_TRY(spk_model_file_read(part->file, offset + start * row_bytes, span,
-                                    (last + 1 - start) * row_bytes, error));
+        SPK_TRY(read_run(rows->plane, start, last + 1 - start, span, error));
         for (uint32_t i = done; i < done + run; i++) {
             memcpy(data + i * row_bytes, span + (stored_row(rows, i) - start) * row_bytes,
                    row_bytes);
@@ -102,14 +112,15 @@ static spk_status gather(const piece *rows, const spk_stored_tensor *part, uint6
 }
 
 /* Its elements are floats of two or four bytes. */
-static spk_status transpose(const piece *rows, const spk_stored_tensor *part, char *span,
-                            char *data, spk_error *error) {
+static spk_status transpose(const piece *rows, char *span, char *data, spk_error *error) {
+    const spk_weight *weight = rows->plane->weight;
+    const spk_stored_tensor *part = rows->plane->part;
     uint64_t bytes = spk_row_bytes(part->type, 1);
-    uint64_t columns = rows->weight->columns;
-    uint64_t offset = plane_offset(rows, part, columns * bytes);
+    uint64_t columns = weight->columns;
+    uint64_t offset = plane_offset(rows->plane);
     uint32_t places[256];
     for (uint32_t done = 0, run = 0; done < rows->count; done += run) {
-        piece some = {rows->weight, rows->plane, rows->first + done,
+        piece some = {rows->plane, rows->first + done,
                       SPK_MIN(rows->count - done, SPK_COUNT(places))};
         uint64_t start = 0;
         uint64_t last = 0;
@@ -118,9 +129,9 @@ static spk_status transpose(const piece *rows, const spk_stored_tensor *part, ch
             places[i] = (uint32_t)(stored_row(&some, i) - start);
         }
         for (uint64_t column = 0; column < columns; column++) {
-            SPK_TRY(spk_model_file_read(
-                part->file, offset + (column * rows->weight->stored_rows + start) * bytes, span,
-                (last + 1 - start) * bytes, error));
+            SPK_TRY(spk_model_file_read(part->file,
+                                        offset + (column * weight->stored_rows + start) * bytes,
+                                        span, (last + 1 - start) * bytes, error));
             for (uint32_t i = 0; i < run; i++) {
                 char *to = data + ((done + i) * columns + column) * bytes;
                 memcpy(to, span + places[i] * bytes, bytes == 2 ? 2 : 4);
@@ -130,58 +141,16 @@ static spk_status transpose(const piece *rows, const spk_stored_tensor *part, ch
     return SPK_OK;
 }
 
-/* A block has its exponent, then element j in the low half of byte j and j + 16 in the high. */
-static void pack_mxfp4(uint8_t exponent, const uint8_t *codes, uint8_t *block) {
-    const size_t half = MXFP4_CODE_BYTES / 2;
-    block[0] = exponent;
-    for (size_t j = 0; j < half; j++) {
-        block[1 + 2 * j] = (uint8_t)((codes[j] & 0x0F) | codes[half + j] << 4);
-        block[2 + 2 * j] = (uint8_t)(codes[j] >> 4 | (codes[half + j] & 0xF0));
-    }
-}
-
-static spk_status join_mxfp4(const piece *rows, char *span, char *data, spk_error *error) {
-    const spk_weight *weight = rows->weight;
-    uint64_t row_blocks = weight->columns / MXFP4_ELEMENTS;
-    uint64_t blocks = rows->count * row_blocks;
-    char *codes = malloc(blocks * (MXFP4_CODE_BYTES + 1));
-    if (!codes) {
-        return spk_fail_memory(error, "repacking a weight");
-    }
-    char *exponents = codes + blocks * MXFP4_CODE_BYTES;
-    spk_status status =
-        gather(rows, weight->parts[0], row_blocks * MXFP4_CODE_BYTES, span, codes, error);
-    if (status == SPK_OK) {
-        status = gather(rows, weight->scales, row_blocks, span, exponents, error);
-    }
-    for (uint64_t i = 0; status == SPK_OK && i < blocks; i++) {
-        pack_mxfp4((uint8_t)exponents[i], (uint8_t *)codes + i * MXFP4_CODE_BYTES,
-                   (uint8_t *)data + i * (MXFP4_CODE_BYTES + 1));
-    }
-    free(codes);
-    return status;
-}
-
-spk_status spk_stored_rows_read(const spk_weight *weight, uint32_t plane, uint32_t first,
-                                uint32_t count, char *data, spk_error *error) {
-    const piece rows = {weight, plane, first, count};
-    const spk_stored_tensor *part = part_of(weight, plane);
+spk_status spk_stored_rows_read(const spk_stored_plane *plane, uint32_t first, uint32_t count,
+                                char *data, spk_error *error) {
+    const piece rows = {plane, first, count};
     char *span = malloc(SPAN_BYTES);
     if (!span) {
         return spk_fail_memory(error, "reading a weight");
     }
-    spk_status status = SPK_OK;
-    switch (weight->storage) {
-    case SPK_STORED_BY_ROWS:
-        status = gather(&rows, part, spk_row_bytes(part->type, weight->columns), span, data, error);
-        break;
-    case SPK_STORED_BY_COLUMNS:
-        status = transpose(&rows, part, span, data, error);
-        break;
-    case SPK_STORED_MXFP4_APART:
-        status = join_mxfp4(&rows, span, data, error);
-        break;
-    }
+    spk_status status = plane->weight->storage == SPK_STORED_BY_COLUMNS
+                            ? transpose(&rows, span, data, error)
+                            : gather(&rows, span, data, error);
     free(span);
     return status;
 }

@@ -23,9 +23,10 @@ static void apply_change(const spk_weight *weight, float *values, size_t count) 
     }
 }
 
-static spk_status read_converted(const spk_weight *weight, uint32_t plane, uint32_t first,
-                                 uint32_t count, char *data, spk_error *error) {
-    const spk_format *from = spk_format_of(spk_stored_type(weight, plane));
+static spk_status read_converted(const spk_stored_plane *plane, uint32_t first, uint32_t count,
+                                 char *data, spk_error *error) {
+    const spk_weight *weight = plane->weight;
+    const spk_format *from = spk_format_of(plane->type);
     const spk_format *to = spk_format_of(weight->type);
     uint32_t step = SPK_MAX(CONVERSION_ELEMENTS / weight->columns,
                             weight->storage == SPK_STORED_BY_COLUMNS ? TRANSPOSED_ROWS : 1);
@@ -40,7 +41,7 @@ static spk_status read_converted(const spk_weight *weight, uint32_t plane, uint3
     for (uint32_t done = 0; done < count && status == SPK_OK; done += step) {
         uint32_t rows = SPK_MIN(step, count - done);
         size_t elements = (size_t)rows * weight->columns;
-        status = spk_stored_rows_read(weight, plane, first + done, rows, stored, error);
+        status = spk_stored_rows_read(plane, first + done, rows, stored, error);
         if (status == SPK_OK) {
             from->decode(stored, values, elements);
             apply_change(weight, values, elements);
@@ -129,6 +130,18 @@ static spk_status read_bias(const spk_weight *bias, uint32_t first, uint32_t cou
     return SPK_OK;
 }
 
+static spk_status read_factors(const spk_weight *weight, float *values, spk_error *error) {
+    SPK_TRY(weight->times ? spk_weight_read(weight->times, 0, 0, 1, values, error) : SPK_OK);
+    for (uint32_t i = 0; i < weight->columns; i++) {
+        spk_stored_plane plane;
+        float factor = 0;
+        SPK_TRY(spk_stored_plane_find(weight->factors_of, i, &plane, error));
+        SPK_TRY(spk_quantized_read_factor(&plane.quantized, plane.index, &factor, error));
+        values[i] = weight->times ? values[i] * factor : factor;
+    }
+    return SPK_OK;
+}
+
 spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t first, uint32_t count,
                            void *data, spk_error *error) {
     if (weight->whole) {
@@ -142,10 +155,15 @@ spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t fi
                (size_t)count * weight->columns * sizeof(float));
         return SPK_OK;
     }
-    if (spk_stored_type(weight, plane) == weight->type && weight->change == SPK_CHANGE_NONE) {
-        return spk_stored_rows_read(weight, plane, first, count, data, error);
+    if (weight->factors_of) {
+        return read_factors(weight, data, error);
     }
-    return read_converted(weight, plane, first, count, data, error);
+    spk_stored_plane stored;
+    SPK_TRY(spk_stored_plane_find(weight, plane, &stored, error));
+    if (stored.type == weight->type && weight->change == SPK_CHANGE_NONE) {
+        return spk_stored_rows_read(&stored, first, count, data, error);
+    }
+    return read_converted(&stored, first, count, data, error);
 }
 
 bool spk_weight_is_verbatim(const spk_weight *weight) {
@@ -155,10 +173,22 @@ bool spk_weight_is_verbatim(const spk_weight *weight) {
            !weight->order.list && weight->change == SPK_CHANGE_NONE;
 }
 
+static void drop_tensor(const spk_stored_tensor *tensor) {
+    if (tensor) {
+        posix_fadvise(tensor->file->descriptor, (off_t)tensor->offset,
+                      (off_t)spk_stored_bytes(tensor), POSIX_FADV_DONTNEED);
+    }
+}
+
 void spk_weight_drop_pages(const spk_weight *weight) {
     for (uint32_t i = 0; i < weight->part_count; i++) {
-        const spk_stored_tensor *part = weight->parts[i];
-        posix_fadvise(part->file->descriptor, (off_t)part->offset, (off_t)spk_stored_bytes(part),
-                      POSIX_FADV_DONTNEED);
+        spk_stored_plane plane;
+        spk_error unused; /* it has been read, and so is found */
+        if (spk_stored_plane_find(weight->whole ? weight->whole : weight, i, &plane, &unused) ==
+            SPK_OK) {
+            drop_tensor(plane.part);
+            drop_tensor(plane.quantized.tensors[SPK_SCALES]);
+            drop_tensor(plane.quantized.tensors[SPK_ZEROS]);
+        }
     }
 }

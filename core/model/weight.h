@@ -2,7 +2,7 @@
 #ifndef SPK_CORE_WEIGHT_H
 #define SPK_CORE_WEIGHT_H
 
-#include "core/files/archive.h"
+#include "core/model/quantized/quantized.h"
 
 typedef enum spk_weight_change {
     SPK_CHANGE_NONE,
@@ -15,7 +15,7 @@ typedef enum spk_weight_change {
 typedef enum spk_weight_storage {
     SPK_STORED_BY_ROWS,
     SPK_STORED_BY_COLUMNS,
-    SPK_STORED_MXFP4_APART, /* neighbours' codes share a byte, and `scales` holds the exponents */
+    SPK_STORED_QUANTIZED, /* a part is its codes, as in quantized/quantized.h */
 } spk_weight_storage;
 
 /* Stored rows from `first` on. With a `run`, they come in runs that start `stride` apart. */
@@ -56,13 +56,17 @@ typedef struct spk_weight {
     uint32_t stored_rows; /* of one plane */
     uint32_t part_count;  /* 1, or one for each plane */
     const spk_stored_tensor *const *parts;
-    const spk_stored_tensor *scales;
     spk_weight_storage storage;
+    const spk_archive *archive; /* these two for SPK_STORED_QUANTIZED */
+    const spk_scheme *scheme;
     spk_row_order order;
     bool is_bias; /* each row is a plane, and `order` picks its columns from `stored_rows` */
     spk_weight_change change;
     float factor;
     const float *values; /* instead of parts, for a constant that is computed */
+    /* Or it is the factor of each plane of a quantized matrix, perhaps times a constant. */
+    const struct spk_weight *factors_of;
+    const struct spk_weight *times;
     /* A slice is these rows and columns of another weight, and is read through that. */
     const struct spk_weight *whole;
     spk_ranges row_ranges;

@@ -12,7 +12,7 @@ static const void *origin_of(const spk_weight *weight) {
     if (weight->whole) {
         return weight->whole;
     }
-    return weight->part_count ? weight->parts[0] : NULL;
+    return weight->part_count ? (const void *)weight->parts[0] : weight->factors_of;
 }
 
 static size_t bucket_of(const spk_weight *weight) {
@@ -41,7 +41,7 @@ static bool same_order(const spk_row_order *a, const spk_row_order *b) {
 static bool is_same(const spk_weight *a, const spk_weight *b) {
     return origin_of(a) == origin_of(b) && a->role == b->role && a->type == b->type &&
            a->rows == b->rows && a->columns == b->columns && a->change == b->change &&
-           a->factor == b->factor && same_order(&a->order, &b->order) &&
+           a->factor == b->factor && a->times == b->times && same_order(&a->order, &b->order) &&
            same_ranges(a->row_ranges, b->row_ranges) &&
            same_ranges(a->column_ranges, b->column_ranges) &&
            same_bytes(a->values, b->values, value_bytes(a));

@@ -1,7 +1,7 @@
-/* A source is the struct below, the row ranges, the column ranges, and the stored tensor's name.
- * If its scales lie apart, a NUL and their name follow. */
+/* A source is the struct below, the row ranges, the column ranges, and the stored tensor's name. */
 #include "core/worker/origin.h"
 
+#include "core/model/stored_rows.h"
 #include "support/format.h"
 
 #include <xxhash.h>
@@ -18,7 +18,8 @@ typedef struct origin {
     uint32_t columns;
     uint32_t rows;
     uint32_t stored_rows;
-    uint32_t storage;
+    uint16_t storage;
+    uint16_t zeros; /* as in spk_scheme */
     spk_row_span spans[SPK_MAX_ROW_SPANS];
     uint32_t paired_head;
     uint32_t change;
@@ -58,7 +59,9 @@ void spk_origin_write(const spk_weight *weight, spk_weight_piece piece, spk_byte
                    .columns = whole->columns,
                    .rows = whole->rows,
                    .stored_rows = whole->stored_rows,
-                   .storage = whole->storage,
+                   .storage = (uint16_t)whole->storage,
+                   .zeros =
+                       whole->storage == SPK_STORED_QUANTIZED ? (uint16_t)whole->scheme->zeros : 0,
                    .paired_head = whole->order.paired_head,
                    .change = whole->change,
                    .piece = piece,
@@ -69,10 +72,6 @@ void spk_origin_write(const spk_weight *weight, spk_weight_piece piece, spk_byte
     append_ranges(source, weight->row_ranges);
     append_ranges(source, weight->column_ranges);
     spk_bytes_append_text(source, name);
-    if (whole->scales) {
-        spk_bytes_append(source, "", 1);
-        spk_bytes_append_text(source, whole->scales->name);
-    }
 }
 
 static bool ranges_fit(spk_ranges ranges, uint32_t all, uint32_t block) {
@@ -88,18 +87,19 @@ static bool ranges_fit(spk_ranges ranges, uint32_t all, uint32_t block) {
     return total <= all;
 }
 
-static const spk_format *stored_format(const origin *head, const spk_stored_tensor *part,
-                                       const spk_stored_tensor *scales) {
-    if (head->storage == SPK_STORED_MXFP4_APART) {
-        return scales ? spk_format_of(SPK_TYPE_MXFP4) : NULL;
+static const spk_format *stored_format(const spk_weight *whole) {
+    const spk_stored_tensor *part = whole->parts[0];
+    if (whole->storage == SPK_STORED_QUANTIZED) {
+        spk_stored_plane plane;
+        spk_error unfound;
+        bool found = whole->rows > 0 && whole->stored_rows > 0 && whole->columns > 0 &&
+                     spk_stored_plane_find(whole, 0, &plane, &unfound) == SPK_OK;
+        return found ? spk_format_of(plane.type) : NULL;
     }
-    const spk_format *format = part->foreign_type ? NULL : spk_format_of(part->type);
-    bool transposable = format && format->decode && format->block_elements == 1 &&
-                        head->columns <= TRANSPOSED_COLUMN_LIMIT;
-    return head->storage == SPK_STORED_BY_ROWS ||
-                   (head->storage == SPK_STORED_BY_COLUMNS && transposable)
-               ? format
-               : NULL;
+    bool transposable = spk_stored_is_float(part) && whole->columns <= TRANSPOSED_COLUMN_LIMIT;
+    bool readable = whole->storage == SPK_STORED_BY_ROWS ||
+                    (whole->storage == SPK_STORED_BY_COLUMNS && transposable);
+    return readable && !part->foreign_type ? spk_format_of(part->type) : NULL;
 }
 
 static bool can_make(const origin *head, const spk_format *from) {
@@ -111,14 +111,10 @@ static bool can_make(const origin *head, const spk_format *from) {
            head->change <= SPK_CHANGE_NEGATIVE_EXP;
 }
 
-static bool read_piece(const origin *head, const spk_stored_tensor *part,
-                       const spk_stored_tensor *scales, uint64_t length, void *data) {
-    spk_ranges rows = {head->ranges, head->row_ranges};
-    spk_ranges columns = {head->ranges + head->row_ranges, head->column_ranges};
-    if (!can_make(head, stored_format(head, part, scales)) || !ranges_fit(rows, head->rows, 1) ||
-        !ranges_fit(columns, head->columns, spk_format_of(head->type)->block_elements)) {
-        return false;
-    }
+static bool read_piece(const origin *head, const spk_archive *archive,
+                       const spk_stored_tensor *part, uint64_t length, void *data) {
+    /* The tensors' shapes tell the sizes of groups and blocks. */
+    const spk_scheme scheme = {UINT32_MAX, UINT32_MAX, UINT32_MAX, head->zeros};
     spk_weight whole = {.name = part->name,
                         .type = head->type,
                         .columns = head->columns,
@@ -126,11 +122,18 @@ static bool read_piece(const origin *head, const spk_stored_tensor *part,
                         .stored_rows = head->stored_rows,
                         .part_count = 1,
                         .parts = &part,
-                        .scales = scales,
+                        .archive = archive,
+                        .scheme = &scheme,
                         .storage = (spk_weight_storage)head->storage,
                         .order = {.paired_head = head->paired_head},
                         .change = (spk_weight_change)head->change};
     memcpy(whole.order.spans, head->spans, sizeof head->spans);
+    spk_ranges rows = {head->ranges, head->row_ranges};
+    spk_ranges columns = {head->ranges + head->row_ranges, head->column_ranges};
+    if (!can_make(head, stored_format(&whole)) || !ranges_fit(rows, head->rows, 1) ||
+        !ranges_fit(columns, head->columns, spk_format_of(head->type)->block_elements)) {
+        return false;
+    }
     spk_weight slice = spk_weight_slice(&whole, rows, columns);
     spk_weight_piece piece = head->piece;
     spk_error unread; /* then the piece is sent */
@@ -150,11 +153,8 @@ bool spk_origin_read(const spk_archive *archive, const spk_offer *offer, void *d
     bool found = false;
     if (sizeof *head + ranges * sizeof(spk_range) < length) {
         const char *name = (const char *)(head->ranges + ranges);
-        const char *next = name + strlen(name) + 1;
         const spk_stored_tensor *part = spk_archive_find(archive, name);
-        const spk_stored_tensor *scales =
-            next < (const char *)head + length ? spk_archive_find(archive, next) : NULL;
-        found = part && read_piece(head, part, scales, offer->length, data) &&
+        found = part && read_piece(head, archive, part, offer->length, data) &&
                 spk_content_matches(data, offer);
     }
     free(head);

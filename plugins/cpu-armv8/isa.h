@@ -60,6 +60,12 @@ SPK_INLINE spk_ints spk_load_i8(const void *source) {
     return (spk_ints)vmovl_s16(vget_low_s16(vmovl_s8(bytes)));
 }
 
+SPK_INLINE void spk_load_e4m3(const void *source, spk_floats values[2]) {
+    float16x8_t halves = vreinterpretq_f16_s16(vshll_n_s8(vld1_s8(source), 7) & ~0x4000);
+    values[0] = (spk_floats)vcvt_f32_f16(vget_low_f16(halves));
+    values[1] = (spk_floats)vcvt_high_f32_f16(halves);
+}
+
 SPK_INLINE void spk_store_f16(void *target, spk_floats value) {
     vst1_u8(target, vreinterpret_u8_f16(vcvt_f16_f32((float32x4_t)value)));
 }

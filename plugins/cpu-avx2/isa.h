@@ -63,6 +63,13 @@ SPK_INLINE spk_ints spk_load_i8(const void *source) {
     return (spk_ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(source));
 }
 
+SPK_INLINE void spk_load_e4m3(const void *source, spk_floats values[2]) {
+    __m256i halves = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128(source)), 7) &
+                     _mm256_set1_epi16(~0x4000);
+    values[0] = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+    values[1] = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+}
+
 SPK_INLINE void spk_store_f16(void *target, spk_floats value) {
     _mm_storeu_si128(target, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 }

@@ -59,6 +59,13 @@ SPK_INLINE spk_ints spk_load_i8(const void *source) {
     return (spk_ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(source));
 }
 
+SPK_INLINE void spk_load_e4m3(const void *source, spk_floats values[2]) {
+    __m512i halves = _mm512_slli_epi16(_mm512_cvtepi8_epi16(_mm256_loadu_si256(source)), 7) &
+                     _mm512_set1_epi16(~0x4000);
+    values[0] = _mm512_cvtph_ps(_mm512_castsi512_si256(halves));
+    values[1] = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1));
+}
+
 SPK_INLINE void spk_store_f16(void *target, spk_floats value) {
     _mm256_storeu_si256(target, _mm512_maskz_cvtps_ph(0xFFFF, value, _MM_FROUND_TO_NEAREST_INT));
 }

@@ -14,7 +14,9 @@ from conftest import ROOT
 from support.tiny.blocks import Type, dequantize
 
 TYPES = re.findall(r"SPK_TYPE_(\w+) =", (ROOT / "abi/sparkplug/tensor.h").read_text())
-WEIGHT_TYPES = [name for name in TYPES if name not in ("I8", "I32")]
+# Those that GGUF lacks: the number, and the elements and bytes of a block.
+OWN_TYPES = {"F8_BLOCK": (256, 64, 68), "MXFP8": (257, 32, 33)}
+WEIGHT_TYPES = [name for name in TYPES if name not in ("I8", "I32", *OWN_TYPES)]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -40,9 +42,9 @@ def test_the_table_has_every_type_with_its_gguf_number_and_block(codec):
     rows = [line.split() for line in codec("list").decode().splitlines()]
     assert sorted(row[0] for row in rows) == sorted(TYPES)
     for name, number, elements, size, decodes in rows:
-        kind = Type[name]
-        assert (int(number), int(elements), int(size)) == (kind, *gguf.GGML_QUANT_SIZES[kind])
-        assert bool(int(decodes)) == (name in WEIGHT_TYPES)
+        expected = OWN_TYPES.get(name) or (Type[name], *gguf.GGML_QUANT_SIZES[Type[name]])
+        assert (int(number), int(elements), int(size)) == expected
+        assert bool(int(decodes)) == (name in [*WEIGHT_TYPES, *OWN_TYPES])
 
 
 @pytest.mark.parametrize("name", WEIGHT_TYPES)
@@ -58,39 +60,58 @@ def test_decoding_equals_the_gguf_package(codec, name):
     assert_same_bits(got, expected)
 
 
-# The package on PyPI lacks Q2_0, so this is recorded from the one in llama.cpp's source tree: the
-# SHA-256 of its float32 values for `q2_0_blocks`.
-Q2_0_DIGEST = "94bcab8f4dd89bfaaa6cb726f3c47a2ec4fdf8a0fc21ce194623b1200a8fc8d2"
-DECODE_Q2_0 = """
+@pytest.mark.parametrize("name", OWN_TYPES)
+def test_a_block_of_fp8_is_its_scale_times_its_codes(codec, name):
+    _, elements, size = OWN_TYPES[name]
+    blocks = np.random.default_rng(3).integers(0, 256, (4096, size), np.uint8)
+    heads = blocks[:, :-elements].copy()
+    scales = heads.view("<f4") if name == "F8_BLOCK" else np.float32(2.0 ** (heads - 127.0))
+    got = np.frombuffer(codec("decode", name, data=blocks.tobytes()), np.float32)
+    assert_same_bits(got, (scales * dequantize(blocks[:, -elements:], Type.F8_E4M3)).ravel())
+
+
+# The package on PyPI lacks these, so they are recorded from the one in llama.cpp's source tree: the
+# SHA-256 of its float32 values for `finite_blocks`.
+DIGESTS = {
+    "Q2_0": "94bcab8f4dd89bfaaa6cb726f3c47a2ec4fdf8a0fc21ce194623b1200a8fc8d2",
+    "F8_E4M3": "f275e267d1b70f2c583fa6b5c47be61348a1aa22f7aa676cc5a0fb66798646a5",
+}
+DECODE = """
 import sys, gguf, numpy
-kind = gguf.GGMLQuantizationType(42)
-assert (kind.name, gguf.GGML_QUANT_SIZES[kind]) == ("Q2_0", (64, 18))
+kind = gguf.GGMLQuantizationType[sys.argv[1]]
+assert [kind, *gguf.GGML_QUANT_SIZES[kind]] == [int(each) for each in sys.argv[2:]]
 sys.stdout.buffer.write(gguf.dequantize(numpy.frombuffer(sys.stdin.buffer.read(), "u1"), kind))
 """
 
 
-def q2_0_blocks():
-    """One for each finite scale, with random codes."""
+def finite_blocks(name):
+    """Each finite code; or a block for each finite scale, with random codes."""
+    if name == "F8_E4M3":
+        return bytes(code for code in range(256) if code % 128 != 127)
     blocks = np.frombuffer(hashlib.shake_128(b"Q2_0").digest(18 << 16), "<u2").reshape(-1, 9).copy()
     blocks[:, 0] = np.arange(1 << 16)
     return blocks[np.isfinite(blocks[:, 0].view("<f2"))].tobytes()
 
 
-def test_q2_0_decodes_as_recorded_from_llama_cpp(codec):
-    assert hashlib.sha256(codec("decode", "Q2_0", data=q2_0_blocks())).hexdigest() == Q2_0_DIGEST
+@pytest.mark.parametrize("name", DIGESTS)
+def test_it_decodes_as_recorded_from_llama_cpp(codec, name):
+    values = codec("decode", name, data=finite_blocks(name))
+    assert hashlib.sha256(values).hexdigest() == DIGESTS[name]
 
 
-def test_llama_cpp_decodes_q2_0_as_recorded():
+@pytest.mark.parametrize("name", DIGESTS)
+def test_llama_cpp_decodes_it_as_recorded(name):
     if not os.environ.get("LLAMA_CPP_SOURCE"):
         pytest.skip("LLAMA_CPP_SOURCE does not name llama.cpp's source tree")
+    sizes = (Type[name].value, *gguf.GGML_QUANT_SIZES[Type[name]])
     values = subprocess.run(
-        [sys.executable, "-B", "-c", DECODE_Q2_0],
+        [sys.executable, "-B", "-c", DECODE, name, *map(str, sizes)],
         cwd=Path(os.environ["LLAMA_CPP_SOURCE"]) / "gguf-py",
-        input=q2_0_blocks(),
+        input=finite_blocks(name),
         stdout=subprocess.PIPE,
         check=True,
     ).stdout
-    assert hashlib.sha256(values).hexdigest() == Q2_0_DIGEST
+    assert hashlib.sha256(values).hexdigest() == DIGESTS[name]
 
 
 def floats_around_every_half():

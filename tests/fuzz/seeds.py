@@ -10,6 +10,7 @@ from pathlib import Path
 import rpc_rigs
 import test_malformed
 from gguf import GGUFReader
+from models import quantized
 from relay import Relay
 from server_client import Worker
 from support import tiny
@@ -80,6 +81,8 @@ def checkpoint(cli, folder):
         options = {"dtype": ["F32", "F16", "BF16"][number % 3], "shards": 1 + number % 2}
         made = tiny.write_checkpoint(tiny.smallest(kind), folder / kind, **options)
         yield join(*(part(made / name) for name in names))
+    for made in sorted(quantized.unpack(folder / "quantized").iterdir()):
+        yield join(*(part(made / name) for name in names[:2]))
     others = {
         "tokenizer_config": {"bos_token": {"content": "<s>"}, "add_bos_token": True},
         "special_tokens_map": {"eos_token": "</s>"},

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from server_client import Worker
+from support.tiny.blocks import E4M3, Type
 
-from . import vectors
+from . import quantized, vectors
 from .test_written import PROMPT, REPLY, measure
 
 TABLE = "per_layer_token_embd.weight"
@@ -29,11 +30,13 @@ def changed_checkpoint(saved, folder, change=lambda tensors: None, **keys):
     return folder
 
 
-def with_table_apart(saved, folder, change=lambda table: table, kind=None, ratios=None):
+def with_table_apart(saved, folder, change=lambda table: table, kind=None, ratios=None, scale=None):
     """Two shards, as the published files are. The second has only the table."""
     reader = gguf.GGUFReader(saved)
     tensors = {each.name: each.data for each in reader.tensors}
     table = change(tensors.pop(TABLE))
+    if scale:
+        tensors[TABLE.replace("weight", "scale")] = np.float32([scale])
     folder.mkdir()
     writer = gguf.GGUFWriter(folder / "m.gguf", "qwen4exp", split_max_tensors=len(tensors))
     for key, field in reader.fields.items():
@@ -43,7 +46,8 @@ def with_table_apart(saved, folder, change=lambda table: table, kind=None, ratio
     for name, data in tensors.items():
         writer.add_tensor(name, data)
     if table is not None:
-        writer.add_tensor(TABLE, gguf.quantize(table, kind) if kind else table, raw_dtype=kind)
+        encodes = kind and table.dtype != np.uint8
+        writer.add_tensor(TABLE, gguf.quantize(table, kind) if encodes else table, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -81,11 +85,39 @@ def test_the_published_spellings_are_the_same_model(cli, written_model, saved, t
 
 def test_a_quantized_table_gives_what_its_values_do(cli, saved, tmp_path):
     kind = gguf.GGMLQuantizationType.Q4_0
-    quantized, _ = with_table_apart(saved, tmp_path / "quantized", kind=kind)
+    blocks, _ = with_table_apart(saved, tmp_path / "quantized", kind=kind)
     rounded, _ = with_table_apart(
         saved, tmp_path / "rounded", lambda table: gguf.dequantize(gguf.quantize(table, kind), kind)
     )
-    assert logprobs(cli, quantized) == logprobs(cli, rounded)
+    assert logprobs(cli, blocks) == logprobs(cli, rounded)
+
+
+def fp8_codes(table):
+    return np.uint8(np.searchsorted(E4M3[:126], np.abs(table) * 1000) + 128 * (table < 0))
+
+
+def test_so_does_a_table_in_fp8(cli, written_model, saved, tmp_path):
+    scale = np.float32(0.001)
+    codes, _ = with_table_apart(saved, tmp_path / "codes", fp8_codes, Type.F8_E4M3, scale=scale)
+    values, _ = with_table_apart(saved, tmp_path / "values", lambda t: E4M3[fp8_codes(t)] * scale)
+    assert logprobs(cli, codes) == logprobs(cli, values)
+
+    def round_shards(tensors):
+        tensors |= {n: E4M3[fp8_codes(t)] * scale for n, t in tensors.items() if ".shard_" in n}
+
+    checkpoint = written_model("qwen4moe")["checkpoint"]
+    folder = changed_checkpoint(checkpoint, tmp_path / "checkpoint", round_shards)
+    expected = logprobs(cli, folder)
+    tensors = quantized.read_tensors(checkpoint / "model.safetensors")
+    for name, (_, shape, data) in tensors.items():
+        if ".shard_" in name:
+            tensors[name] = "F8_E4M3", shape, fp8_codes(np.frombuffer(data, "<f4")).tobytes()
+    quantized.write_tensors(folder / "model.safetensors", tensors)
+    name = f"{EMBEDDING}.ngram_embedding.weight_scale"
+    assert f"{name}, of the n-gram table, is missing" in cli.refusal("plan", "-m", folder)
+    tensors[name] = "F32", [1], scale.tobytes()
+    quantized.write_tensors(folder / "model.safetensors", tensors)
+    assert logprobs(cli, folder) == expected
 
 
 def test_the_table_takes_no_memory(cli, saved, tmp_path):

@@ -4,6 +4,8 @@
 #include "loader/base/array.h"
 #include "support/blocks.h"
 
+#include <sparkplug/ops.h>
+
 #include <math.h>
 
 uint64_t spk_dice_bits(spk_dice *dice) {
@@ -76,6 +78,10 @@ static void set_scale(spk_dice *dice, uint32_t type, float scale, uint8_t *block
     float signed_scale = near(dice, spk_dice_one_in(dice, 2) ? scale : -scale);
     if (type == SPK_TYPE_MXFP4) {
         block[0] = (uint8_t)(128 + lrintf(log2f(fabsf(signed_scale))));
+    } else if (type == SPK_TYPE_MXFP8) {
+        block[0] = (uint8_t)(127 + lrintf(log2f(fabsf(signed_scale))));
+    } else if (type == SPK_TYPE_F8_BLOCK) {
+        memcpy(block, &signed_scale, sizeof signed_scale);
     } else if (type == SPK_TYPE_NVFP4) {
         for (int run = 0; run < 4; run++) {
             block[run] = nvfp4_code(near(dice, scale));
@@ -101,8 +107,9 @@ static void make_block(spk_dice *dice, const spk_format *format, float scale, ui
         memcpy(bytes + at, &bits, sizeof bits);
     }
     memcpy(block, bytes, format->block_bytes);
-    for (size_t at = 0; format->type == SPK_TYPE_Q8_0 && at < format->block_bytes; at++) {
-        block[at] = block[at] == 0x80 ? 0x81 : block[at]; /* no quantizer writes -128 */
+    bool fp8 = spk_type_feature(format->type) == SPK_FEATURE_FP8;
+    for (size_t at = 0; fp8 && at < format->block_bytes; at++) {
+        block[at] &= block[at] % 128 == 127 ? 0xFE : 0xFF; /* no quantizer writes a NaN */
     }
     set_scale(dice, format->type, scale, block);
 }
@@ -125,6 +132,15 @@ static float natural_size(spk_dice *dice, const spk_format *format) {
     return sqrtf(squares / (float)(SAMPLES * format->block_elements));
 }
 
+/* The least code that is at least as great. */
+static uint8_t e4m3_code(float value) {
+    unsigned code = 0;
+    for (unsigned step = 64; step > 0; step /= 2) {
+        code += spk_e4m3_to_float((uint8_t)(code + step - 1)) < fabsf(value) ? step : 0;
+    }
+    return (uint8_t)(SPK_MIN(code, 0x7EU) | (value < 0 ? 0x80 : 0));
+}
+
 void spk_dice_weights(spk_dice *dice, const spk_format *format, float deviation, void *blocks,
                       size_t count) {
     uint8_t *bytes = blocks;
@@ -132,6 +148,12 @@ void spk_dice_weights(spk_dice *dice, const spk_format *format, float deviation,
         float scale = deviation / natural_size(dice, format);
         for (size_t block = 0; block < count / format->block_elements; block++) {
             make_block(dice, format, scale, bytes + block * format->block_bytes);
+        }
+        return;
+    }
+    if (format->type == SPK_TYPE_F8_E4M3) {
+        for (size_t index = 0; index < count; index++) {
+            bytes[index] = e4m3_code(deviation * spk_dice_normal(dice));
         }
         return;
     }

@@ -107,6 +107,7 @@ static spk_matrix locate_input(const spk_experts *experts, uint32_t width, bool 
                             : SPK_NAMES("ffn_gate_exps", "mlp.experts.%u.gate_proj")},
                {.names = up ? SPK_NAMES("ffn_up.%u", "block_sparse_moe.experts.%u.w3")
                             : SPK_NAMES("ffn_gate.%u", "block_sparse_moe.experts.%u.w1")},
+               {.names = SPK_CHECKPOINT(up ? "experts.%u.up_proj" : "experts.%u.gate_proj")},
                {SPK_NAMES("ffn_gate_up_exps", "experts.gate_up_proj"), 2 * rows, half, false},
                {SPK_CHECKPOINT("mlp.experts.gate_up_proj"), 2 * rows,
                 experts->interleaved ? alternate : half, experts->interleaved}}};
@@ -119,6 +120,7 @@ static spk_matrix locate_output(const spk_experts *experts, uint32_t width) {
         .planes = experts->count,
         .at = {{.names = SPK_NAMES("ffn_down_exps", "mlp.experts.%u.down_proj")},
                {.names = SPK_NAMES("ffn_down.%u", "block_sparse_moe.experts.%u.w2")},
+               {.names = SPK_CHECKPOINT("experts.%u.down_proj")},
                {.names = SPK_CHECKPOINT("experts.down_proj")},
                {.names = SPK_CHECKPOINT("mlp.experts.down_proj"),
                 .by_columns = experts->interleaved}}};
@@ -140,8 +142,9 @@ static spk_projection bind_output(spk_builder *builder, const spk_experts *exper
     spk_projection down = spk_bind_projection(&builder->binder, &matrix);
     spk_constant scale = {.names = SPK_CHECKPOINT("router.per_expert_scale"),
                           .columns = experts->count};
-    if (!down.scale && spk_bind_find(&builder->binder, scale.names)) {
-        down.scale = spk_bind_constant(&builder->binder, &scale);
+    if (spk_bind_find(&builder->binder, scale.names)) {
+        down.scale = spk_bind_product(&builder->binder, down.scale,
+                                      spk_bind_constant(&builder->binder, &scale));
     }
     return down;
 }

@@ -7,7 +7,7 @@ enum {
     TOKENS = SPK_REGISTERS == 32 ? 4 : 3,
     /* Stands for BF16 that the instruction set multiplies in pairs, with inputs rounded likewise. A
      * pair is loaded as if it were a float. */
-    BF16_PAIRS = 256,
+    BF16_PAIRS = 1 << 16,
 };
 
 typedef struct float_job {

@@ -6,8 +6,8 @@ void spk_choose_kernels(spk_kernels *kernels) {
     spk_use_reference(kernels);
     kernels->prompt_tokens = 512;
     /* Not the reference's, which may know more. */
-    kernels->features =
-        SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE | SPK_FEATURE_CONVOLUTIONS;
+    kernels->features = SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE |
+                        SPK_FEATURE_CONVOLUTIONS | SPK_FEATURE_FP8;
     spk_use_tuned_packing(kernels);
     spk_use_tuned_matmuls(kernels);
     spk_use_tuned_attention(kernels);

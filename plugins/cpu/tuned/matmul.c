@@ -55,12 +55,16 @@ typedef struct matmul_job {
 typedef struct task_space {
     spk_panel panel;
     float results[2][SPK_GROUP_TOKENS][SPK_TASK_ROWS];
-    float spare[]; /* for a tile of a borrowed matrix, or for spk_multiply_floats */
+    float spare[]; /* for a tile of a borrowed matrix, or for the kernels of floats */
 } task_space;
 
 static int span_of(const spk_node *node) {
     const spk_tile_kernels *kernels = spk_tile_kernels_of(node->inputs[0]->type);
     return kernels ? kernels->kind.span : 0;
+}
+
+static bool is_fp8(uint32_t type) {
+    return spk_type_feature(type) == SPK_FEATURE_FP8;
 }
 
 static size_t rounded_bytes(const spk_node *node) {
@@ -95,7 +99,9 @@ static job_layout lay_out(const spk_node *node, size_t tokens) {
 
 static spk_workspace workspace(const spk_node *node) {
     const spk_tensor *matrix = node->inputs[0];
-    size_t spare = SPK_TILE_ROWS * spk_row_bytes(matrix->type, matrix->columns);
+    size_t spare = is_fp8(matrix->type)
+                       ? SPK_WIDENED_ROWS * sizeof(float) * matrix->columns
+                       : SPK_TILE_ROWS * spk_row_bytes(matrix->type, matrix->columns);
     return (spk_workspace){lay_out(node, node->outputs[0]->rows).end, sizeof(task_space) + spare};
 }
 
@@ -179,8 +185,9 @@ static void multiply_rows(const matmul_job *job, const matmul *own, const group 
     const uint8_t *weights =
         own->weights + inputs->plane * own->plane_bytes + top * matrix->row_bytes;
     if (!matrix->kernels) {
-        spk_multiply_floats(matrix, weights, rows, job->inputs + inputs->first, inputs->count,
-                            space->spare, results);
+        (is_fp8(matrix->type) ? spk_multiply_fp8 : spk_multiply_floats)(
+            matrix, weights, rows, job->inputs + inputs->first, inputs->count, space->spare,
+            results);
     }
     for (size_t row = 0; matrix->kernels && row < rows; row += SPK_TILE_ROWS) {
         const uint8_t *tile = weights + row * matrix->row_bytes;

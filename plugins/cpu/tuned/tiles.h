@@ -11,7 +11,7 @@
  * A tile is SPK_STRIPS strips, one after another. They are read side by side, because a core draws
  * more from memory in two streams than in one.
  *
- * Float matrices stay as the file has them. */
+ * Float matrices, and those in FP8, stay as the file has them. */
 #ifndef SPK_CPU_TUNED_TILES_H
 #define SPK_CPU_TUNED_TILES_H
 
@@ -22,6 +22,7 @@ enum {
     SPK_TASK_ROWS = 32, /* weight rows in a task, and so the floats in a row of its results */
     SPK_PANEL_COLUMNS = SPK_LONG_SPAN,
     SPK_MOST_DIRECT = 4, /* inputs that may take the weights as they are unpacked */
+    SPK_WIDENED_ROWS = 8,
 };
 
 /* The factors of a strip's span, of a native kind. */
@@ -101,5 +102,9 @@ void spk_multiply_tile(const spk_matrix *matrix, const uint8_t *tile, const spk_
  * SPK_TILE_ROWS of its rows. */
 void spk_multiply_floats(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
                          const float *const *inputs, size_t count, float *space, float *results);
+
+/* Likewise for a matrix in FP8. `space` has room for SPK_WIDENED_ROWS of its rows as floats. */
+void spk_multiply_fp8(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
+                      const float *const *inputs, size_t count, float *space, float *results);
 
 #endif

@@ -1,4 +1,6 @@
-/* The GEMM for the less common formats of scaled integers. */
+/* The GEMM for the less common formats of scaled integers, and for FP8. */
 #include "gemm_warp.cuh"
 
-DEFINE_GEMM_KERNELS(scaled_gemm_kernel, OTHER_SCALED_FORMATS)
+#define FORMATS(X) OTHER_SCALED_FORMATS(X) FP8_FORMATS(X)
+
+DEFINE_GEMM_KERNELS(scaled_gemm_kernel, FORMATS)

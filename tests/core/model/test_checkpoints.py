@@ -74,7 +74,7 @@ def test_weights_cut_at_any_length_are_called_truncated(cli, folder):
     ("changes", "words"),
     [
         ({"model_type": "gemma3"}, '"gemma3" is not supported. Use a model of one of these: llama'),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
+        ({"quantization_config": {"quant_method": "exl3"}}, 'quant_method "exl3"'),
         ({"hidden_act": "gelu"}, "hidden_act"),
         ({"use_sliding_window": True}, "use_sliding_window"),
         ({"rope_scaling": {"rope_type": "longrope"}}, '"longrope", which is not supported'),
@@ -94,7 +94,7 @@ def test_a_config_that_cannot_be_followed_is_refused(cli, folder, changes, words
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"dtype": "F8_E4M3"}, f"{QUERY} has the type F8_E4M3, which is not supported"),
+        ({"dtype": "F8_E5M2"}, f"{QUERY} has the type F8_E5M2, which is not supported"),
         ({"dtype": "F32"}, f"{QUERY} is malformed"),
         ({"shape": [-256, -128]}, f"{QUERY} is malformed"),
         ({"data_offsets": [8, 0]}, f"{QUERY} is malformed"),

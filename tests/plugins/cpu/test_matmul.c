@@ -47,7 +47,13 @@ static void tame(const spk_format *format, uint8_t *block) {
     size_t end = format->block_bytes;
     switch (format->type) {
     case SPK_TYPE_MXFP4:
+    case SPK_TYPE_MXFP8:
         block[0] = 125;
+        break;
+    case SPK_TYPE_F8_BLOCK:
+        block[3] = 0x3C;
+        break;
+    case SPK_TYPE_F8_E4M3:
         break;
     case SPK_TYPE_Q2_K:
         block[end - 3] = block[end - 1] = 0x2C;
@@ -66,6 +72,8 @@ static void tame(const spk_format *format, uint8_t *block) {
 static const spk_tensor *make_weights(const spk_format *format, int fill) {
     for (size_t at = 0; at < sizeof blocks; at++) {
         blocks[at] = (uint8_t)(fill == RANDOM ? draw() : (uint32_t)fill);
+        bool is_nan = spk_type_feature(format->type) == SPK_FEATURE_FP8 && blocks[at] % 128 == 127;
+        blocks[at] &= is_nan ? 0xFE : 0xFF;
     }
     for (size_t block = 0; block < ROWS * COLUMNS / format->block_elements; block++) {
         tame(format, blocks + block * format->block_bytes);
@@ -119,7 +127,8 @@ static void check_same_bits_in_smaller_batches(const spk_format *format, const s
 
 static const spk_format *next_quantized(size_t *index) {
     const spk_format *format = NULL;
-    while ((format = spk_format_at((*index)++)) && format->block_elements == 1) {
+    while ((format = spk_format_at((*index)++)) &&
+           (!format->decode || spk_type_is_float(format->type))) {
     }
     return format;
 }

@@ -8,9 +8,14 @@ import numpy as np
 
 from .weights import stream
 
-# The `gguf` package on PyPI lacks Q2_0. Its writer needs only the type's number and sizes.
-Type = IntEnum("Type", {**gguf.GGMLQuantizationType.__members__, "Q2_0": 42})
+# The `gguf` package on PyPI lacks these two. Its writer needs only a type's number and sizes.
+Type = IntEnum("Type", {**gguf.GGMLQuantizationType.__members__, "Q2_0": 42, "F8_E4M3": 43})
 gguf.GGML_QUANT_SIZES.setdefault(Type.Q2_0, (64, 18))
+gguf.GGML_QUANT_SIZES.setdefault(Type.F8_E4M3, (1, 1))
+# By its code, as the OCP's specification defines it.
+E4M3 = np.float32([(m / 8 + (e > 0)) * 2.0 ** (max(e, 1) - 7) for e in range(16) for m in range(8)])
+E4M3[-1] = np.nan
+E4M3 = np.concatenate([E4M3, -E4M3])
 
 # Where the F16 scale lies, and the multiple of it that centres the weights as the next F16.
 SCALE_PLACES = {
@@ -25,7 +30,9 @@ SCALE_PLACES = {
 
 
 def dequantize(data, kind):
-    """As the package's. tests/abi/test_codecs.py holds Q2_0 to llama.cpp."""
+    """As the package's. tests/abi/test_codecs.py holds the other two to llama.cpp."""
+    if kind == Type.F8_E4M3:
+        return E4M3[data]
     if kind != Type.Q2_0:
         return gguf.dequantize(data, kind)
     blocks = data.reshape(-1, 18)
@@ -75,6 +82,11 @@ def random_blocks(choice):
     def encode(name, values):
         kind = type_of(choice, name)
         elements, size = gguf.GGML_QUANT_SIZES[kind]
+        if kind == Type.F8_E4M3:
+            scales = np.abs(values).max((-2, -1)).reshape(-1) / np.float32(448)
+            sizes = np.abs(values) / scales.reshape(-1, *[1] * (values.ndim - 1))
+            codes = np.searchsorted(E4M3[:126], sizes) + 128 * (values < 0)
+            return kind, codes.astype(np.uint8), scales
         if elements == 1 or kind == Type.Q8_0:
             return kind, gguf.quantize(values, kind), None
         random, count = stream(0, name), values.size // elements

@@ -3,6 +3,7 @@
 #define SPK_CUDA_FORMATS_CUH
 
 #include "floats.cuh"
+#include "fp8.cuh"
 #include "grids.cuh"
 #include "scaled.cuh"
 
@@ -13,8 +14,10 @@
 #define FLOAT_FORMATS(X) X(F32) X(F16) X(BF16)
 #define OTHER_SCALED_FORMATS(X)                                                                    \
     X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_0) X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS) X(MXFP4) X(NVFP4)
+#define FP8_FORMATS(X) X(F8_E4M3) X(F8_BLOCK) X(MXFP8)
 #define GRID_FORMATS(X) X(IQ1_S) X(IQ1_M) X(IQ2_XXS) X(IQ2_XS) X(IQ2_S) X(IQ3_XXS) X(IQ3_S)
-#define ALL_FORMATS(X) COMMON_FORMATS(X) FLOAT_FORMATS(X) OTHER_SCALED_FORMATS(X) GRID_FORMATS(X)
+#define ALL_FORMATS(X)                                                                             \
+    COMMON_FORMATS(X) FLOAT_FORMATS(X) OTHER_SCALED_FORMATS(X) FP8_FORMATS(X) GRID_FORMATS(X)
 
 /* Defines name(type, visit), which calls visit(Format()) and says whether the list has the type. */
 #define VISIT_FORMAT(Format)                                                                       \
