@@ -1,6 +1,6 @@
 # The core. The folders at the end add their own sources and libraries to spk_core.
 add_library(spk_core STATIC
-  cache/pages.c cache/windows.c
+  cache/pages.c cache/snapshots.c cache/windows.c
   devices/device.c devices/device_set.c devices/group.c devices/group_local.c
   devices/group_measure.c devices/rates.c devices/simulated.c
   execute/compile.c execute/program.c execute/ranks.c execute/runner.c execute/upload.c
@@ -11,8 +11,8 @@ add_library(spk_core STATIC
   generate/biases.c generate/decode.c generate/defaults.c generate/draft_network.c
   generate/drafter.c generate/emit.c generate/engine.c generate/fit.c generate/ngram.c
   generate/prefill.c generate/prompt.c generate/repetition.c generate/reply.c generate/sampler.c
-  generate/score.c generate/slots.c generate/speculation.c generate/stream.c generate/tuner.c
-  generate/window.c
+  generate/saving.c generate/score.c generate/slots.c generate/speculation.c generate/step.c
+  generate/stream.c generate/tuner.c generate/window.c
   graph/builder.c graph/divide.c graph/network.c graph/ops.c graph/shard.c
   graph/blocks/attention.c graph/blocks/decoder.c graph/blocks/delta_net.c graph/blocks/ends.c
   graph/blocks/indexer.c graph/blocks/mlp.c graph/blocks/ngrams.c graph/blocks/streams.c
@@ -22,7 +22,8 @@ add_library(spk_core STATIC
   model/quantized/layout.c model/quantized/mxfp4.c model/quantized/nvfp4.c
   model/quantized/pack_quantized.c model/quantized/quantized.c model/quantized/scheme.c
   model/quantized/transposed.c
-  place/budget.c place/cost.c place/measurements.c place/place.c place/planner.c place/repeatable.c)
+  place/budget.c place/cost.c place/measurements.c place/place.c place/planner.c place/repeatable.c
+  schedule/schedule.c)
 target_link_libraries(spk_core PUBLIC spk_loader)
 
 add_subdirectory(hub)

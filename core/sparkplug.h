@@ -133,8 +133,8 @@ spk_status spk_stream_open(spk_engine *engine, const spk_request *request, spk_s
 /* At any point: its place is free at once. */
 void spk_stream_close(spk_stream *stream);
 
-/* Advances all open streams: one chunk of one prompt, and one step of every reply. If it fails,
- * every stream that was not finished has failed. */
+/* Advances all open streams: the prompts by their share of the time, and every reply by one step.
+ * If it fails, every stream that was not finished has failed. */
 spk_status spk_engine_step(spk_engine *engine, spk_error *error);
 
 /* Its pointers last until the next step, or the stream's closing. */

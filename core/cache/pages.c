@@ -3,29 +3,8 @@
 
 #include "support/fail.h"
 
-#include <sparkplug/tensor.h>
-
 #include <stdlib.h>
 #include <string.h>
-
-typedef struct spk_page {
-    uint32_t holders;
-    int32_t parent; /* SPK_NO_PAGE unless it is published */
-    int32_t child;
-    int32_t sibling;
-    int32_t snapshot;
-    uint64_t released_at;
-    int32_t tokens[SPK_PAGE_TOKENS];
-} spk_page;
-
-typedef struct spk_snapshot {
-    int32_t page;
-    uint64_t used_at; /* 0 while it is empty */
-    uint64_t users;   /* prompts that went on from it */
-    bool superseded;
-} spk_snapshot;
-
-static const spk_snapshot empty_snapshot = {.page = SPK_NO_PAGE, .superseded = true};
 
 spk_status spk_pages_create(spk_pages *pool, uint32_t count, uint32_t snapshots, spk_error *error) {
     pool->pages = calloc((size_t)count + 1, sizeof *pool->pages);
@@ -39,13 +18,13 @@ spk_status spk_pages_create(spk_pages *pool, uint32_t count, uint32_t snapshots,
     for (uint32_t i = 0; i <= count; i++) {
         spk_page *page = &pool->pages[i];
         page->parent = page->child = page->sibling = SPK_NO_PAGE;
-        page->snapshot = -1;
+        page->snapshot = SPK_NO_SNAPSHOT;
     }
     for (uint32_t i = 0; i < count; i++) {
         pool->free[i] = (int32_t)(count - 1 - i);
     }
     for (uint32_t i = 0; i < snapshots; i++) {
-        pool->snapshots[i] = empty_snapshot;
+        pool->snapshots[i].page = SPK_NO_PAGE;
     }
     return SPK_OK;
 }
@@ -58,10 +37,11 @@ void spk_pages_free(spk_pages *pool) {
     memset(pool, 0, sizeof *pool);
 }
 
-static void drop_snapshot(spk_pages *pool, spk_page *page) {
-    if (page->snapshot >= 0) {
-        pool->snapshots[page->snapshot] = empty_snapshot;
-        page->snapshot = -1;
+void spk_pages_drop_snapshot(spk_pages *pool, int32_t page) {
+    int32_t *snapshot = &pool->pages[page].snapshot;
+    if (*snapshot != SPK_NO_SNAPSHOT) {
+        pool->snapshots[*snapshot].page = SPK_NO_PAGE;
+        *snapshot = SPK_NO_SNAPSHOT;
     }
 }
 
@@ -78,7 +58,7 @@ static void withdraw_leaf(spk_pages *pool, int32_t id) {
     }
     *link = page->sibling;
     page->parent = page->sibling = SPK_NO_PAGE;
-    drop_snapshot(pool, page);
+    spk_pages_drop_snapshot(pool, id);
     if (page->holders == 0) {
         set_free(pool, id);
     }
@@ -142,49 +122,38 @@ static int32_t find_child(const spk_pages *pool, int32_t parent, const int32_t *
     return id;
 }
 
-uint32_t spk_pages_match(spk_pages *pool, const int32_t *tokens, uint32_t most, int32_t *pages,
-                         int32_t *snapshot) {
+spk_prefix spk_pages_find(const spk_pages *pool, const int32_t *tokens, uint32_t most) {
     const spk_windows *windows = &pool->windows;
-    uint32_t usable = 0;
+    spk_prefix found = {.last = SPK_NO_PAGE, .snapshot = SPK_NO_SNAPSHOT};
+    uint32_t held = 0;
     uint32_t unbroken = 0; /* the pages from here on have their window pages */
     int32_t id = (int32_t)pool->count;
-    *snapshot = -1;
     for (uint32_t i = 0; i < most; i++) {
-        id = find_child(pool, id, tokens + (size_t)i * SPK_PAGE_TOKENS);
-        if (id == SPK_NO_PAGE) {
-            break;
-        }
-        pages[i] = id;
-        unbroken = windows->count > 0 && windows->of_page[id] == SPK_NO_PAGE ? i + 1 : unbroken;
-        if ((pool->snapshot_count == 0 || pool->pages[id].snapshot >= 0) &&
-            unbroken <= spk_windows_first_page(windows, (i + 1) * SPK_PAGE_TOKENS)) {
-            usable = i + 1;
-            *snapshot = pool->pages[id].snapshot;
-        }
-    }
-    for (uint32_t i = 0; i < usable; i++) {
-        hold(pool, pages[i]);
-    }
-    if (*snapshot >= 0) {
-        spk_snapshot *used = &pool->snapshots[*snapshot];
-        used->used_at = ++pool->clock;
-        used->users++;
-        used->superseded = false;
-    }
-    return usable;
-}
-
-uint32_t spk_pages_find_fork(const spk_pages *pool, const int32_t *tokens, uint32_t most) {
-    int32_t id = (int32_t)pool->count;
-    uint32_t fork = 0;
-    for (uint32_t i = 0; i < most && id != SPK_NO_PAGE; i++) {
         int32_t first = pool->pages[id].child;
         id = find_child(pool, id, tokens + (size_t)i * SPK_PAGE_TOKENS);
         if (first != id || (id != SPK_NO_PAGE && pool->pages[id].sibling != SPK_NO_PAGE)) {
-            fork = i;
+            found.fork = i;
+        }
+        if (id == SPK_NO_PAGE) {
+            break;
+        }
+        const spk_page *page = &pool->pages[id];
+        held += page->holders > 0;
+        unbroken = windows->count > 0 && windows->of_page[id] == SPK_NO_PAGE ? i + 1 : unbroken;
+        if ((pool->snapshot_count == 0 || page->snapshot != SPK_NO_SNAPSHOT) &&
+            unbroken <= spk_windows_first_page(windows, (i + 1) * SPK_PAGE_TOKENS)) {
+            found = (spk_prefix){i + 1, held, id, page->snapshot, found.fork};
         }
     }
-    return fork;
+    return found;
+}
+
+void spk_pages_hold(spk_pages *pool, const spk_prefix *prefix, int32_t *pages) {
+    int32_t id = prefix->last;
+    for (uint32_t i = prefix->count; i-- > 0; id = pool->pages[id].parent) {
+        pages[i] = id;
+        hold(pool, id);
+    }
 }
 
 /* The page's own sequence keeps computing on it, so it is the older twin that leaves the tree. */
@@ -196,11 +165,11 @@ static void replace_twin(spk_pages *pool, int32_t twin_id, int32_t id) {
         pool->pages[child].parent = id;
     }
     page->snapshot = twin->snapshot;
-    if (page->snapshot >= 0) {
+    if (page->snapshot != SPK_NO_SNAPSHOT) {
         pool->snapshots[page->snapshot].page = id;
     }
     twin->child = SPK_NO_PAGE;
-    twin->snapshot = -1;
+    twin->snapshot = SPK_NO_SNAPSHOT;
     withdraw_leaf(pool, twin_id);
 }
 
@@ -216,39 +185,7 @@ void spk_pages_publish(spk_pages *pool, int32_t previous, int32_t page, const in
     spk_page *published = &pool->pages[page];
     memcpy(published->tokens, tokens, sizeof published->tokens);
     published->parent = parent;
+    published->depth = pool->pages[parent].depth + 1;
     published->sibling = pool->pages[parent].child;
     pool->pages[parent].child = page;
-}
-
-int32_t spk_pages_claim_snapshot(spk_pages *pool) {
-    uint32_t oldest = 0;
-    for (uint32_t i = 1; i < pool->snapshot_count; i++) {
-        const spk_snapshot *one = &pool->snapshots[i];
-        const spk_snapshot *best = &pool->snapshots[oldest];
-        if (one->superseded == best->superseded ? one->used_at < best->used_at : one->superseded) {
-            oldest = i;
-        }
-    }
-    if (pool->snapshots[oldest].page != SPK_NO_PAGE) {
-        drop_snapshot(pool, &pool->pages[pool->snapshots[oldest].page]);
-    }
-    return (int32_t)oldest;
-}
-
-void spk_pages_attach_snapshot(spk_pages *pool, int32_t snapshot, int32_t page, bool shared) {
-    int32_t above = pool->pages[page].parent;
-    if (above == SPK_NO_PAGE) {
-        return;
-    }
-    drop_snapshot(pool, &pool->pages[page]);
-    pool->pages[page].snapshot = snapshot;
-    pool->snapshots[snapshot] =
-        (spk_snapshot){.page = page, .used_at = ++pool->clock, .users = shared ? 2 : 0};
-    while (above != SPK_NO_PAGE && pool->pages[above].snapshot < 0) {
-        above = pool->pages[above].parent;
-    }
-    if (above != SPK_NO_PAGE) {
-        spk_snapshot *last = &pool->snapshots[pool->pages[above].snapshot];
-        last->superseded = last->users == 1;
-    }
 }

@@ -1,4 +1,4 @@
-/* Cuts a placed network into segments, gives their values buffers, and compiles them. */
+/* Cuts a placed network into segments and slices, gives their values buffers, and compiles them. */
 #include "core/execute/program.h"
 
 #include "loader/base/array.h"
@@ -34,6 +34,8 @@ typedef struct compiler {
     spk_weight_store *weight_store;
     spk_group *group; /* if the network is a rank */
     bool trace;
+    bool slicing; /* the segments in hand are slices */
+    spk_segment *segments;
     value_state *states;
     /* Of the segment in hand. */
     size_t segment;
@@ -45,7 +47,11 @@ typedef struct compiler {
     const spk_node **node_list;
 } compiler;
 
-static bool starts_segment(const spk_network *network, size_t i) {
+static bool starts_segment(const compiler *state, size_t i) {
+    const spk_network *network = state->network;
+    if (state->slicing) {
+        return spk_network_starts_slice(network, i);
+    }
     return i == 0 || network->operations[i].device != network->operations[i - 1].device;
 }
 
@@ -60,11 +66,13 @@ static void note_use(value_state *states, const spk_tensor *tensor, size_t segme
 }
 
 /* Gives the count of segments. */
-static size_t note_uses(const spk_network *network, value_state *states) {
+static size_t note_uses(const compiler *state) {
+    const spk_network *network = state->network;
+    value_state *states = state->states;
     size_t count = 0;
     for (size_t i = 0; i < network->operation_count; i++) {
         const spk_operation *operation = &network->operations[i];
-        count += starts_segment(network, i);
+        count += starts_segment(state, i);
         for (size_t j = 0; j < SPK_MAX_INPUTS; j++) {
             note_use(states, operation->node.inputs[j], count - 1, operation->device);
         }
@@ -119,11 +127,18 @@ static spk_status hold(compiler *state, spk_open_device *device, const spk_tenso
 
 /* Gives a value its buffer on the segment's device, and the links that fill or empty that. */
 static spk_status house(compiler *state, const spk_value *value, bool produced, spk_error *error) {
-    spk_segment *segment = &state->program->segments[state->segment];
+    spk_segment *segment = &state->segments[state->segment];
     value_state *known = &state->states[value->tensor.index];
     spk_buffer **buffer = &known->buffers[state->device];
     if (value->weight) {
         return spk_weight_store_get(state->weight_store, segment->device, value, buffer, error);
+    }
+    if (state->slicing && value->port) {
+        /* Other steps use the ports between two slices, so each slice writes its inputs again. */
+        spk_link *link = produced ? &segment->reads[segment->read_count++]
+                                  : &segment->writes[segment->write_count++];
+        *link = (spk_link){value, *buffer, NULL};
+        return SPK_OK;
     }
     bool passing = value->tensor.role == SPK_ROLE_TEMPORARY && !state->trace;
     if (*buffer || (passing && known->first_segment == known->last_segment)) {
@@ -176,7 +191,7 @@ static spk_status list_operand(compiler *state, const spk_tensor **operand, bool
 static spk_status compile_segment(compiler *state, const spk_operation *operations, uint32_t count,
                                   spk_error *error) {
     spk_arena *arena = &state->program->arena;
-    spk_segment *segment = &state->program->segments[state->segment];
+    spk_segment *segment = &state->segments[state->segment];
     size_t most = SPK_MIN((size_t)count * SPK_MAX_INPUTS, state->network->value_count);
     most += SPK_PORT_COUNT;
     segment->writes = spk_arena_allocate(arena, most, sizeof(spk_link));
@@ -216,11 +231,52 @@ static spk_status compile_segment(compiler *state, const spk_operation *operatio
     return spk_device_result(device, status, error);
 }
 
+static spk_status compile_all(compiler *state, const spk_device_set *devices, spk_error *error) {
+    const spk_network *network = state->network;
+    state->segment = 0;
+    for (size_t first = 0, end = 0; first < network->operation_count; first = end) {
+        do {
+            end++;
+        } while (end < network->operation_count && !starts_segment(state, end));
+        state->device = network->operations[first].device;
+        state->segments[state->segment].device = devices->all[state->device];
+        SPK_TRY(
+            compile_segment(state, &network->operations[first], (uint32_t)(end - first), error));
+        state->segment++;
+    }
+    return SPK_OK;
+}
+
+/* Values keep their buffers, but for those that pass between slices. */
+static spk_status compile_track(compiler *state, const spk_device_set *devices, uint32_t track,
+                                spk_error *error) {
+    spk_program *program = state->program;
+    for (size_t i = 0; i < program->holding_count; i++) {
+        program->holdings[i].busy_through = FOREVER;
+    }
+    for (size_t i = 0; i < state->network->value_count; i++) {
+        value_state *known = &state->states[i];
+        if (state->network->values[i]->tensor.role == SPK_ROLE_TEMPORARY) {
+            *known = (value_state){0};
+        }
+        known->listed_in = 0;
+    }
+    state->slicing = true;
+    size_t count = note_uses(state);
+    state->segments = spk_arena_allocate(&program->arena, count, sizeof *state->segments);
+    if (!state->segments) {
+        return spk_fail_memory(error, "the model's plans");
+    }
+    program->slices[track] = state->segments;
+    program->slice_count = (uint32_t)count;
+    return compile_all(state, devices, error);
+}
+
 static spk_status compile_segments(compiler *state, const spk_device_set *devices,
                                    spk_error *error) {
     const spk_network *network = state->network;
     spk_program *program = state->program;
-    size_t count = note_uses(network, state->states);
+    size_t count = note_uses(state);
     program->segments = spk_arena_allocate(&program->arena, count, sizeof *program->segments);
     program->lane_count = (int)count == count_devices(network) ? count : 1;
     program->lanes = spk_arena_allocate(&program->arena, program->lane_count, sizeof(spk_lane));
@@ -228,15 +284,11 @@ static spk_status compile_segments(compiler *state, const spk_device_set *device
         return spk_fail_memory(error, "the model's plans");
     }
     program->segment_count = count;
-    for (size_t first = 0, end = 0; first < network->operation_count; first = end) {
-        do {
-            end++;
-        } while (end < network->operation_count && !starts_segment(network, end));
-        state->device = network->operations[first].device;
-        program->segments[state->segment].device = devices->all[state->device];
-        SPK_TRY(
-            compile_segment(state, &network->operations[first], (uint32_t)(end - first), error));
-        state->segment++;
+    state->segments = program->segments;
+    SPK_TRY(compile_all(state, devices, error));
+    bool slices = count == 1 && network->capacity.slices > 1 && !state->trace;
+    for (uint32_t track = 0; slices && track < SPK_TRACKS; track++) {
+        SPK_TRY(compile_track(state, devices, track, error));
     }
     return SPK_OK;
 }
@@ -263,12 +315,18 @@ spk_status spk_program_compile(spk_program *program, const spk_network *network,
     return status;
 }
 
-void spk_program_free(spk_program *program) {
-    for (size_t i = 0; i < program->segment_count; i++) {
-        const spk_segment *segment = &program->segments[i];
-        if (segment->plan) {
-            segment->device->api.destroy_plan(segment->device->handle, segment->plan);
+static void destroy_plans(const spk_segment *segments, size_t count) {
+    for (size_t i = 0; segments && i < count; i++) {
+        if (segments[i].plan) {
+            segments[i].device->api.destroy_plan(segments[i].device->handle, segments[i].plan);
         }
+    }
+}
+
+void spk_program_free(spk_program *program) {
+    destroy_plans(program->segments, program->segment_count);
+    for (uint32_t track = 0; track < SPK_TRACKS; track++) {
+        destroy_plans(program->slices[track], program->slice_count);
     }
     for (size_t i = 0; i < program->holding_count; i++) {
         const spk_holding *holding = &program->holdings[i];

@@ -1,4 +1,5 @@
-/* Runs a compiled program: segment after segment, or for the chunks of a prompt, as a pipeline. */
+/* Runs a compiled program: segment after segment, or for the chunks of a prompt, as a pipeline or
+ * slice by slice. */
 #include "core/execute/program.h"
 
 #include "loader/base/threads.h"
@@ -76,33 +77,73 @@ static spk_status drain(spk_program *program, spk_error *error) {
     return SPK_OK;
 }
 
-/* A step that outlives this call needs its own copy of the inputs, which are all its ranges. */
+spk_status spk_step_copy_inputs(spk_step *step, spk_bytes *copies, spk_error *error) {
+    spk_bytes_truncate(copies, 0);
+    for (int port = 0; port < SPK_PORT_FIRST_OUTPUT; port++) {
+        if (step->ranges[port].length > 0) {
+            spk_bytes_append(copies, step->ranges[port].host, step->ranges[port].length);
+        }
+    }
+    SPK_TRY(spk_bytes_check(copies, "a prompt chunk", error));
+    char *copy = copies->data;
+    for (int port = 0; port < SPK_PORT_FIRST_OUTPUT; port++) {
+        step->ranges[port].host = copy;
+        copy += step->ranges[port].length;
+    }
+    return SPK_OK;
+}
+
 static spk_status enter_pipeline(spk_program *program, const spk_step *step, spk_error *error) {
     size_t lane = program->next_lane++ % program->lane_count;
     spk_lane *own = &program->lanes[lane];
     own->step = *step;
     own->step.lane = lane;
-    spk_bytes_truncate(&own->inputs, 0);
-    for (int port = 0; step->pipelined && port < SPK_PORT_COUNT; port++) {
-        if (step->ranges[port].length > 0) {
-            spk_bytes_append(&own->inputs, step->ranges[port].host, step->ranges[port].length);
-        }
-    }
-    SPK_TRY(spk_bytes_check(&own->inputs, "a prompt chunk", error));
-    char *copy = own->inputs.data;
-    for (int port = 0; step->pipelined && port < SPK_PORT_COUNT; port++) {
-        own->step.ranges[port].host = copy;
-        copy += step->ranges[port].length;
+    if (step->pipelined) {
+        SPK_TRY(spk_step_copy_inputs(&own->step, &own->inputs, error));
     }
     program->segments[0].waiting = &own->step;
     program->in_flight++;
     return beat(program, error);
 }
 
+const spk_segment *spk_program_segment(const spk_program *program, const spk_step *step) {
+    return step->sliced ? &program->slices[step->track][step->slice] : program->segments;
+}
+
+spk_status spk_program_settle(spk_program *program, spk_error *error) {
+    if (!program->has_running_slice) {
+        return SPK_OK;
+    }
+    program->has_running_slice = false;
+    spk_open_device *device = program->segments->device;
+    return spk_device_result(
+        device, device->api.wait(device->handle, program->running_slice, SPK_WAIT_FOREVER, error),
+        error);
+}
+
+/* It waits for the slice before and not for this one, so that the device never runs out of work. */
+static spk_status run_slice(spk_program *program, const spk_step *step, spk_error *error) {
+    const spk_segment *slice = spk_program_segment(program, step);
+    spk_open_device *device = slice->device;
+    spk_submit submit = spk_segment_submit(slice, step);
+    uint64_t ticket = 0;
+    spk_status status = device->api.submit(device->handle, slice->plan, &submit, &ticket, error);
+    SPK_TRY(spk_device_result(device, status, error));
+    if (step->slice + 1 < program->slice_count) {
+        status = spk_program_settle(program, error);
+    }
+    program->running_slice = ticket;
+    program->has_running_slice = true;
+    return step->slice + 1 < program->slice_count ? status : spk_program_settle(program, error);
+}
+
 spk_status spk_program_run(spk_program *program, const spk_step *step, spk_error *error) {
     if (program->failure.status != SPK_OK) {
         *error = program->failure;
         return error->status;
+    }
+    if (step->sliced) {
+        return run_slice(program, step, error);
     }
     if (program->lane_count > 1 && (step->pipelined || program->in_flight > 0)) {
         SPK_TRY(enter_pipeline(program, step, error));

@@ -18,8 +18,15 @@ typedef struct spk_step {
     /* It gives no results, so it may stay in the later segments while the next step begins. Steps
      * keep their order in every segment, and one that is not pipelined ends all before it. */
     bool pipelined;
+    /* Only one slice of it is run. Unless that is the last, it may still be running afterwards. */
+    bool sliced;
+    uint32_t track;
+    uint32_t slice;
     size_t lane; /* the program's own */
 } spk_step;
+
+/* For a step that outlives the memory of its inputs. */
+spk_status spk_step_copy_inputs(spk_step *step, spk_bytes *copies, spk_error *error);
 
 /* A value that is copied between a device and the host, before or after a plan runs. */
 typedef struct spk_link {
@@ -41,7 +48,7 @@ typedef struct spk_segment {
     const spk_step *waiting; /* the step in the pipeline that it runs next, or NULL */
 } spk_segment;
 
-/* What one step in the pipeline has to itself. */
+/* What one step in the pipeline, or on a track, has to itself. */
 typedef struct spk_lane {
     spk_step step;
     spk_bytes inputs;
@@ -52,6 +59,12 @@ typedef struct spk_program {
     spk_arena arena;
     spk_segment *segments;
     size_t segment_count;
+    /* With one segment, and if the network's capacity has slices: its nodes once more for each
+     * track, in a plan for each slice. They share its weights, caches and ports. */
+    spk_segment *slices[SPK_TRACKS];
+    uint32_t slice_count;
+    uint64_t running_slice;       /* the ticket of one that nobody has waited for, */
+    bool has_running_slice;       /* if there is one */
     struct spk_holding *holdings; /* the buffers that are its own */
     size_t holding_count;
     size_t holding_capacity;
@@ -71,6 +84,10 @@ void spk_program_free(spk_program *program);
 
 /* Not for a rank's program, which its group runs. */
 spk_status spk_program_run(spk_program *program, const spk_step *step, spk_error *error);
+/* Waits for a slice that is still running. */
+spk_status spk_program_settle(spk_program *program, spk_error *error);
+/* Of a program with one segment: that, or the step's slice of it. */
+const spk_segment *spk_program_segment(const spk_program *program, const spk_step *step);
 /* Its transfers last until the segment is next asked. */
 spk_submit spk_segment_submit(const spk_segment *segment, const spk_step *step);
 /* Reads more of an output port, after a step. */

@@ -119,7 +119,7 @@ static spk_submit prepare(rank *own, bool first, const spk_step *whole) {
     if (!first) {
         step.ranges[SPK_PORT_HIDDEN_OUT].length = 0; /* every rank has the same */
     }
-    return spk_segment_submit(own->program.segments, &step);
+    return spk_segment_submit(spk_program_segment(&own->program, &step), &step);
 }
 
 static uint32_t candidates_of(const spk_network *network) {
@@ -158,14 +158,21 @@ static float merge_log_sums(const spk_ranks *ranks, size_t output) {
     return (float)total;
 }
 
+uint32_t spk_ranks_slices(const spk_ranks *ranks) {
+    return ranks->members[0].program.slice_count;
+}
+
 spk_status spk_ranks_run(spk_ranks *ranks, const spk_step *step, spk_error *error) {
     spk_plan *plans[SPK_MAX_RANKS] = {0};
     spk_submit submits[SPK_MAX_RANKS] = {0};
     for (uint32_t r = 0; r < ranks->network->rank_count; r++) {
-        plans[r] = ranks->members[r].program.segments[0].plan;
+        plans[r] = spk_program_segment(&ranks->members[r].program, step)->plan;
         submits[r] = prepare(&ranks->members[r], r == 0, step);
     }
     SPK_TRY(spk_group_run(ranks->group, plans, submits, error));
+    if (step->sliced && step->slice + 1 < spk_ranks_slices(ranks)) {
+        return SPK_OK;
+    }
     size_t count = candidates_of(ranks->network);
     for (size_t output = 0; output < step->counts.output_count; output++) {
         merge_candidates(ranks, output,

@@ -37,6 +37,9 @@ void spk_runner_free(spk_runner *runner) {
     for (int port = 0; port < SPK_PORT_COUNT; port++) {
         free(runner->ports[port]);
     }
+    for (uint32_t track = 0; track < SPK_TRACKS; track++) {
+        spk_bytes_free(&runner->tracks[track].inputs);
+    }
     free(runner->ngram_rows);
     memset(runner, 0, sizeof *runner);
 }
@@ -92,15 +95,19 @@ static void add_states(spk_runner *runner, const spk_run *run) {
         (int32_t *)runner->ports[SPK_PORT_SPANS] + 3 * (size_t)runner->counts.sequence_count;
     span[0] = (int32_t)first;
     span[1] = (int32_t)run->count;
-    span[2] = run->source_state >= 0 || run->position == 0 ? run->source_state
-                                                           : ring_state(run, run->position - 1);
+    span[2] = run->position == 0 ? -1 : ring_state(run, run->position - 1);
     int32_t *targets = (int32_t *)runner->ports[SPK_PORT_TARGETS] + first;
     uint32_t kept = SPK_MIN(SPK_MAX(run->outputs, 1), run->ring);
     for (uint32_t i = 0; i < run->count; i++) {
         targets[i] = i + kept >= run->count ? ring_state(run, run->position + i) : -1;
     }
-    if (run->saved_state >= 0) {
-        targets[run->saved_position - 1 - run->position] = run->saved_state;
+    for (uint32_t i = 0; i < run->saved_count; i++) {
+        spk_saved_state saved = run->saved[i];
+        if (saved.position == run->position) {
+            span[2] = saved.state;
+        } else if (saved.position > run->position && saved.position <= run->position + run->count) {
+            targets[saved.position - 1 - run->position] = saved.state;
+        }
     }
 }
 
@@ -188,24 +195,24 @@ bool spk_runner_biases(spk_runner *runner, uint32_t output, uint32_t count, int3
     return true;
 }
 
-static void keep_changed(spk_port_range *table, spk_changed changed) {
-    table->length = 0;
-    if (changed.end) {
-        table->offset = changed.first * sizeof(int32_t);
-        table->length = changed.end * sizeof(int32_t) - table->offset;
-        table->host = (char *)table->host + table->offset;
+static spk_port_range changed_range(int32_t *table, spk_changed changed) {
+    if (!changed.end) {
+        return (spk_port_range){0};
     }
+    return (spk_port_range){table + changed.first, changed.first * sizeof *table,
+                            (changed.end - changed.first) * sizeof *table};
 }
 
-spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
+/* All of the step but the page tables. */
+static spk_status gather_step(spk_runner *runner, spk_step *step, spk_error *error) {
     if (runner->network->ngrams) {
         SPK_TRY(fetch_ngrams(runner, error));
     }
-    spk_step step = {.counts = runner->counts,
-                     .pipelined = runner->pipelined && !runner->reads_hidden};
-    spk_port_range *ranges = step.ranges;
+    *step = (spk_step){.counts = runner->counts,
+                       .pipelined = runner->pipelined && !runner->reads_hidden};
+    spk_port_range *ranges = step->ranges;
     for (int port = 0; port < SPK_PORT_COUNT; port++) {
-        if (runner->ports[port]) {
+        if (runner->ports[port] && port != SPK_PORT_PAGE_TABLE && port != SPK_PORT_WINDOW_TABLE) {
             const spk_tensor *tensor = &runner->network->ports[port]->tensor;
             ranges[port].host = runner->ports[port];
             ranges[port].length = spk_live_rows(tensor, &runner->counts) *
@@ -217,16 +224,55 @@ spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
     if (!runner->reads_hidden) {
         ranges[SPK_PORT_HIDDEN_OUT].length = 0;
     }
-    keep_changed(&ranges[SPK_PORT_PAGE_TABLE], runner->pages);
-    keep_changed(&ranges[SPK_PORT_WINDOW_TABLE], runner->window_pages);
-    spk_status status = runner->ranks ? spk_ranks_run(runner->ranks, &step, error)
-                                      : spk_program_run(&runner->program, &step, error);
+    return SPK_OK;
+}
+
+static spk_status run_step(spk_runner *runner, spk_step *step, spk_error *error) {
+    step->ranges[SPK_PORT_PAGE_TABLE] =
+        changed_range(runner->ports[SPK_PORT_PAGE_TABLE], runner->pages);
+    step->ranges[SPK_PORT_WINDOW_TABLE] =
+        changed_range(runner->ports[SPK_PORT_WINDOW_TABLE], runner->window_pages);
+    spk_status status = runner->ranks ? spk_ranks_run(runner->ranks, step, error)
+                                      : spk_program_run(&runner->program, step, error);
     /* A file that changed under its mapping is the cause of whatever else went wrong. */
     SPK_TRY(spk_archive_check_mappings(&runner->network->model->source.archive, error));
     SPK_TRY(spk_archive_check_mappings(&runner->network->model->mtp.archive, error));
-    SPK_TRY(status);
-    runner->pages.end = runner->window_pages.end = 0;
+    return status;
+}
+
+spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
+    spk_step step;
+    SPK_TRY(gather_step(runner, &step, error));
+    SPK_TRY(run_step(runner, &step, error));
+    runner->pages.end = runner->window_pages.end = 0; /* a slice may lack the tables */
     return SPK_OK;
+}
+
+static uint32_t count_slices(const spk_runner *runner) {
+    return runner->ranks ? spk_ranks_slices(runner->ranks) : runner->program.slice_count;
+}
+
+bool spk_runner_has_slices(const spk_runner *runner) {
+    return count_slices(runner) > 0;
+}
+
+spk_status spk_runner_put_on_track(spk_runner *runner, uint32_t track, spk_error *error) {
+    spk_lane *own = &runner->tracks[track];
+    SPK_TRY(gather_step(runner, &own->step, error));
+    own->step.sliced = true;
+    own->step.track = track;
+    return spk_step_copy_inputs(&own->step, &own->inputs, error);
+}
+
+spk_status spk_runner_run_slice(spk_runner *runner, uint32_t track, bool *done, spk_error *error) {
+    spk_step *step = &runner->tracks[track].step;
+    SPK_TRY(run_step(runner, step, error));
+    *done = ++step->slice == count_slices(runner);
+    return SPK_OK;
+}
+
+spk_status spk_runner_settle(spk_runner *runner, spk_error *error) {
+    return spk_program_settle(&runner->program, error);
 }
 
 float *spk_runner_hidden(const spk_runner *runner, spk_port port, uint32_t row) {

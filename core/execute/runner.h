@@ -4,6 +4,12 @@
 
 #include "core/execute/ranks.h"
 
+/* The recurrent state of the positions before one, where it lies outside its sequence's ring. */
+typedef struct spk_saved_state {
+    uint32_t position;
+    int32_t state;
+} spk_saved_state;
+
 /* Consecutive tokens of one sequence.
  *
  * A sequence owns a ring of recurrent states, and the state after position p goes to place p % ring
@@ -24,9 +30,8 @@ typedef struct spk_run {
     uint32_t count;
     uint32_t outputs; /* results and states are kept for so many last tokens; a state, for one */
     uint32_t ring;
-    int32_t source_state; /* where the state comes from, if not from the ring; otherwise -1 */
-    int32_t saved_state;  /* gets the state of the positions before `saved_position`; or -1 */
-    uint32_t saved_position;
+    const spk_saved_state *saved; /* it writes those that it reaches, and may start from one */
+    uint32_t saved_count;
 } spk_run;
 
 /* The likeliest tokens of one row, greatest logit first. */
@@ -56,6 +61,7 @@ typedef struct spk_runner {
     uint32_t bias_count;
     spk_changed pages;
     spk_changed window_pages;
+    spk_lane tracks[SPK_TRACKS];
     bool reads_hidden; /* set by the owner: steps fetch the hidden states too */
     bool pipelined;    /* set by the owner after `begin`: see spk_step */
 } spk_runner;
@@ -74,6 +80,14 @@ void spk_runner_add(spk_runner *runner, const spk_run *run);
 bool spk_runner_biases(spk_runner *runner, uint32_t output, uint32_t count, int32_t **ids,
                        float **values);
 spk_status spk_runner_run(spk_runner *runner, spk_error *error);
+
+/* Instead of that, a step may be put on a track and run there a slice at a time, with steps of
+ * other sequences between. Its results are there after the last slice, which sets *done. */
+bool spk_runner_has_slices(const spk_runner *runner);
+spk_status spk_runner_put_on_track(spk_runner *runner, uint32_t track, spk_error *error);
+spk_status spk_runner_run_slice(spk_runner *runner, uint32_t track, bool *done, spk_error *error);
+/* Waits for a slice that is still running. */
+spk_status spk_runner_settle(spk_runner *runner, spk_error *error);
 
 /* A row of a hidden-state port: to fill before the step, or to read after it. */
 float *spk_runner_hidden(const spk_runner *runner, spk_port port, uint32_t row);

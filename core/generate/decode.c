@@ -17,7 +17,7 @@ static uint32_t gather(spk_engine *engine, spk_stream **streams) {
     uint32_t count = 0;
     for (spk_stream *stream = engine->streams; stream; stream = stream->next) {
         if (stream->slot != SPK_NO_SLOT && stream->position >= stream->info.prompt_tokens &&
-            spk_stream_reserve_or_preempt(stream, stream->position + 1)) {
+            spk_stream_reserve(stream, stream->position + 1)) {
             streams[count++] = stream;
         }
     }
@@ -83,6 +83,10 @@ spk_status spk_engine_decode(spk_engine *engine, spk_error *error) {
     }
     spk_runner *target = &engine->runners[SPK_TARGET];
     uint32_t rows = target->network->capacity.generation_tokens / count;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t behind = (uint32_t)streams[i]->tokens.count - streams[i]->position;
+        spk_stream_plan_reply_snapshot(streams[i], behind + streams[i]->drafting.most);
+    }
     SPK_TRY(spk_drafter_propose(engine, streams, count, rows, error));
     spk_runner_begin(target, SPK_PHASE_GENERATION);
     for (uint32_t i = 0; i < count; i++) {

@@ -8,12 +8,13 @@
 #include "core/generate/sampler.h"
 #include "core/generate/tuner.h"
 #include "core/place/planner.h"
+#include "core/schedule/schedule.h"
 #include "core/sparkplug.h"
 #include "core/text/chat/chat.h"
 
 #include <stdatomic.h>
 
-#define SPK_MAX_PARALLEL 64U
+#define SPK_MAX_PARALLEL 256U
 #define SPK_MAX_STOPS 64
 
 typedef enum spk_draft_source {
@@ -65,6 +66,8 @@ struct spk_engine {
     spk_stream *streams; /* oldest first */
     spk_stream *slots[SPK_MAX_PARALLEL];
     uint32_t parallel;
+    spk_stream *tracks[SPK_TRACKS]; /* those whose chunk stands between two slices */
+    spk_shares shares;
     spk_whole_row row;
 };
 

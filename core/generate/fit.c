@@ -4,16 +4,26 @@
 #include "core/place/repeatable.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
+#include "support/format.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-#define BIAS_ENTRIES 32768U
+#define LEAST_BIAS_ENTRIES 32768U
+#define BIAS_ENTRIES_A_STREAM 512U
 /* For a context that nobody asked for: a placement is to leave room for the first if any can, and
  * must for the second. Beyond that, the cache takes a share of what is left. */
 #define DECENT_CONTEXT 8192U
 #define LEAST_CONTEXT 512U
+/* A hybrid's snapshots. Unasked, there are four each for 32 resting conversations and for the
+ * running streams, within a share of the spare memory and so many bytes for each stream. */
+#define LEAST_SNAPSHOTS 4U
+#define MOST_SNAPSHOTS 4096U
+#define RESTING_SNAPSHOTS 128U
+#define SNAPSHOTS_A_STREAM 4U
+#define SNAPSHOT_SHARE 4U
+#define SNAPSHOT_BYTES_A_STREAM (3ULL << 30)
 
 static spk_status check_borrowable(const spk_network *network, spk_error *error) {
     for (size_t i = 0; i < network->value_count; i++) {
@@ -36,7 +46,7 @@ static spk_workload describe_workload(spk_engine *engine, const spk_settings *se
     bool recurrent = engine->model->traits.recurrent ||
                      (speculation->model && speculation->model->traits.recurrent);
     engine->ring = speculation->most + 1;
-    engine->snapshots = recurrent && engine->prefix_cache ? 2 * engine->parallel + 2 : 0;
+    engine->snapshots = recurrent && engine->prefix_cache ? LEAST_SNAPSHOTS : 0;
     uint32_t rows = SPK_MIN(engine->parallel * engine->ring, SPK_MAX_GENERATION_ROWS);
     bool int8 = strcmp(spk_settings_text(settings, "model.kv"), "int8") == 0;
     return (spk_workload){
@@ -48,7 +58,8 @@ static spk_workload describe_workload(spk_engine *engine, const spk_settings *se
                      .sequences = engine->parallel,
                      .outputs = SPK_MAX(rows, extras->outputs),
                      .slots = engine->parallel * engine->ring + engine->snapshots,
-                     .bias_entries = BIAS_ENTRIES,
+                     .bias_entries =
+                         SPK_MAX(LEAST_BIAS_ENTRIES, BIAS_ENTRIES_A_STREAM * engine->parallel),
                      .kv_type = int8 ? SPK_TYPE_I8 : SPK_TYPE_F16,
                      .borrow_experts = spk_settings_switch(settings, "model.mmap_experts")},
         .chunk = (uint32_t)spk_settings_integer(settings, "model.chunk")};
@@ -156,6 +167,47 @@ static spk_status arrange(spk_engine *engine, const spk_workload *workload, spk_
     return SPK_OK;
 }
 
+static uint64_t snapshot_bytes(const spk_engine *engine) {
+    uint64_t bytes = 0;
+    for (size_t n = 0; n < engine->network_count; n++) {
+        for (size_t i = 0; i < engine->networks[n].value_count; i++) {
+            const spk_value *value = engine->networks[n].values[i];
+            if (value->group == SPK_CACHE_RECURRENT) {
+                bytes += spk_plain_bytes(&value->tensor) / value->tensor.planes;
+            }
+        }
+    }
+    return SPK_MAX(bytes, 1);
+}
+
+static uint64_t unasked_snapshots(const spk_engine *engine, uint64_t each) {
+    const spk_headroom *headroom = &engine->headroom;
+    uint64_t spare = headroom->room - SPK_MIN(spk_usage_total(&headroom->usage), headroom->room);
+    uint64_t bytes = SPK_MIN(spare / SNAPSHOT_SHARE, engine->parallel * SNAPSHOT_BYTES_A_STREAM);
+    uint64_t wanted = RESTING_SNAPSHOTS + SNAPSHOTS_A_STREAM * engine->parallel;
+    return SPK_MAX(SPK_MIN(bytes / each, wanted), LEAST_SNAPSHOTS);
+}
+
+/* The placement was chosen with the fewest snapshots. This gives the workload its own count. */
+static spk_status size_snapshots(spk_engine *engine, const spk_settings *settings,
+                                 spk_workload *workload, spk_error *error) {
+    SPK_TRY(arrange(engine, workload, error));
+    uint64_t each = snapshot_bytes(engine);
+    uint64_t asked = (uint64_t)spk_settings_integer(settings, "model.snapshot_memory");
+    if (asked > 0 && asked < each) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "model.snapshot_memory is less than one snapshot of this model, which is "
+                        "%s. Raise it, or set model.prefix_cache = off.",
+                        spk_label_size(each).text);
+    }
+    uint64_t count = asked ? asked / each : unasked_snapshots(engine, each);
+    engine->snapshots = (uint32_t)SPK_MIN(count, MOST_SNAPSHOTS);
+    workload->capacity.slots = engine->parallel * engine->ring + engine->snapshots;
+    spk_report(&engine->reporter, SPK_LOG_DEBUG, "The prefix cache has %u snapshots of %s.",
+               engine->snapshots, spk_label_size(each).text);
+    return SPK_OK;
+}
+
 static spk_status choose_placement(spk_engine *engine, const spk_settings *settings,
                                    const spk_engine_extras *extras, const spk_workload *workload,
                                    uint32_t least_pool, spk_error *error) {
@@ -184,6 +236,10 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
     SPK_TRY(choose_placement(engine, settings, extras, &workload,
                              asked ? asked : SPK_MIN(wanted, LEAST_CONTEXT), error));
     uint32_t least = engine->planning.pool;
+    if (engine->snapshots > 0) {
+        workload.pool = least;
+        SPK_TRY(size_snapshots(engine, settings, &workload, error));
+    }
     for (workload.pool = extras->former_pool ? extras->former_pool : wanted;;) {
         SPK_TRY(arrange(engine, &workload, error));
         double caches = spk_budget_unasked_caches(&engine->devices, &engine->budget);

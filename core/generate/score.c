@@ -18,8 +18,7 @@ static uint32_t step_end(const spk_engine *engine, const spk_scoring *scoring, u
 static spk_status score_stream(spk_stream *stream, const spk_scoring *scoring, spk_error *error) {
     spk_engine *engine = stream->engine;
     spk_runner *target = &engine->runners[SPK_TARGET];
-    int32_t snapshot = -1;
-    if (!spk_stream_take_slot(stream, &snapshot)) {
+    if (!spk_stream_take_slot(stream)) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "the engine is busy. Close its streams first.");
     }
     SPK_TRY(spk_whole_row_reserve(&engine->row, engine->model->shape.vocabulary, error));

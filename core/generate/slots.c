@@ -1,4 +1,4 @@
-/* Who runs, and on which pages. Older streams come first, so the oldest always finishes. */
+/* A stream's slot and pages: taking them, sharing them with the prefix cache, and leaving. */
 #include "core/generate/stream.h"
 
 #include "loader/base/array.h"
@@ -18,25 +18,26 @@ bool spk_stream_reserve(spk_stream *stream, uint32_t positions) {
     return true;
 }
 
-bool spk_stream_take_slot(spk_stream *stream, int32_t *snapshot) {
+spk_prefix spk_stream_find_prefix(const spk_stream *stream) {
+    /* The prompt's last token is always computed: its logits are the reply's first. */
+    uint32_t most = (stream->info.prompt_tokens - 1) / SPK_PAGE_TOKENS;
+    return spk_pages_find(&stream->engine->pages, stream->tokens.ids,
+                          spk_stream_uses_cache(stream) ? most : 0);
+}
+
+bool spk_stream_take_slot(spk_stream *stream) {
     spk_engine *engine = stream->engine;
     uint32_t slot = 0;
     while (slot < engine->parallel && engine->slots[slot]) {
         slot++;
     }
-    *snapshot = -1;
     if (slot == engine->parallel) {
         return false;
     }
-    if (spk_stream_uses_cache(stream)) {
-        /* The prompt's last token is always computed: its logits are the reply's first. */
-        uint32_t most = (stream->info.prompt_tokens - 1) / SPK_PAGE_TOKENS;
-        stream->page_count =
-            spk_pages_match(&engine->pages, stream->tokens.ids, most, stream->pages, snapshot);
-        stream->fork =
-            SPK_PAGE_TOKENS * spk_pages_find_fork(&engine->pages, stream->tokens.ids, most);
-    }
-    stream->published = stream->page_count;
+    spk_prefix prefix = spk_stream_find_prefix(stream);
+    spk_pages_hold(&engine->pages, &prefix, stream->pages);
+    stream->published = stream->page_count = prefix.count;
+    stream->fork = prefix.fork * SPK_PAGE_TOKENS;
     stream->slot = slot;
     engine->slots[slot] = stream;
     if (!spk_stream_reserve(stream, (uint32_t)stream->tokens.count)) {
@@ -45,22 +46,13 @@ bool spk_stream_take_slot(spk_stream *stream, int32_t *snapshot) {
     }
     stream->position = stream->drafting.position = stream->published * SPK_PAGE_TOKENS;
     stream->resumed_at = stream->position;
+    stream->admitted_at = stream->admitted_at ? stream->admitted_at : spk_clock();
+    spk_stream_resume_from(stream, prefix.snapshot);
     spk_stream_hold_window(stream, stream->position);
     if (stream->info.generated == 0) {
         stream->info.prompt_cached = stream->position;
     }
     return true;
-}
-
-bool spk_stream_reserve_or_preempt(spk_stream *stream, uint32_t positions) {
-    while (stream->slot != SPK_NO_SLOT && !spk_stream_reserve(stream, positions)) {
-        spk_stream *youngest = stream;
-        for (spk_stream *other = stream->next; other; other = other->next) {
-            youngest = other->slot != SPK_NO_SLOT ? other : youngest;
-        }
-        spk_stream_leave_slot(youngest);
-    }
-    return stream->slot != SPK_NO_SLOT;
 }
 
 void spk_stream_publish(spk_stream *stream) {
@@ -74,11 +66,17 @@ void spk_stream_publish(spk_stream *stream) {
         spk_pages_publish(&engine->pages, index > 0 ? stream->pages[index - 1] : SPK_NO_PAGE,
                           stream->pages[index], stream->tokens.ids + index * SPK_PAGE_TOKENS);
     }
+    spk_stream_publish_snapshots(stream, whole);
     spk_stream_slide_window(stream);
 }
 
 void spk_stream_leave_slot(spk_stream *stream) {
     if (stream->slot != SPK_NO_SLOT) {
+        uint32_t track = spk_engine_find_track(stream->engine, stream);
+        if (track < SPK_TRACKS) {
+            stream->engine->tracks[track] = NULL;
+        }
+        spk_stream_release_snapshots(stream);
         spk_stream_release_window(stream);
         spk_pages_release(&stream->engine->pages, stream->pages, stream->page_count);
         stream->engine->slots[stream->slot] = NULL;
@@ -100,6 +98,6 @@ spk_run spk_stream_run(spk_stream *stream, uint32_t position, uint32_t count) {
                      .position = position,
                      .count = count,
                      .ring = stream->engine->ring,
-                     .source_state = -1,
-                     .saved_state = -1};
+                     .saved = stream->saving.states,
+                     .saved_count = stream->saving.count};
 }

@@ -1,4 +1,4 @@
-/* The public life of a stream: opening, stepping, taking tokens, closing. */
+/* The public life of a stream: opening, taking tokens, closing. */
 #include "core/generate/stream.h"
 
 #include "loader/base/array.h"
@@ -181,20 +181,6 @@ void spk_stream_close(spk_stream *stream) {
     free(stream->top_ids.ids);
     free(stream->top_logprobs);
     free(stream);
-}
-
-spk_status spk_engine_step(spk_engine *engine, spk_error *error) {
-    spk_status status = spk_engine_decode(engine, error);
-    if (status == SPK_OK) {
-        status = spk_engine_prefill(engine, error);
-    }
-    for (spk_stream *stream = engine->streams; status != SPK_OK && stream; stream = stream->next) {
-        if (stream->info.state == SPK_STREAM_RUNNING) {
-            stream->info.state = SPK_STREAM_FAILED;
-        }
-        spk_stream_leave_slot(stream);
-    }
-    return status;
 }
 
 int spk_stream_take(spk_stream *stream, spk_token *token) {

@@ -1,4 +1,4 @@
-/* A stream's state, and what the parts of the scheduler do to it. */
+/* A stream's state, and what the parts of the engine do to it. */
 #ifndef SPK_CORE_STREAM_H
 #define SPK_CORE_STREAM_H
 
@@ -6,6 +6,7 @@
 #include "core/generate/engine.h"
 #include "core/generate/ngram.h"
 #include "core/generate/reply.h"
+#include "core/generate/saving.h"
 #include "core/generate/steering.h"
 
 #define SPK_NO_SLOT UINT32_MAX
@@ -51,10 +52,13 @@ struct spk_stream {
     uint32_t resumed_at; /* its position when it took its slot */
     int32_t *pages;
     uint32_t page_count;
-    uint32_t published; /* of those pages */
-    spk_range window;   /* those whose window pages it holds */
-    uint32_t fork;      /* where its prompt parts from another that is cached; or 0 */
-    uint32_t pause;     /* for `bench`: a prompt chunk also ends here */
+    uint32_t published;   /* of those pages */
+    spk_range window;     /* those whose window pages it holds */
+    uint32_t fork;        /* where its prompt parts from another that is cached; or 0 */
+    uint32_t pause;       /* for `bench`: a prompt chunk also ends here */
+    bool chunk_is_biased; /* the chunk that is running applies the stream's biases */
+    uint64_t admitted_at; /* when it first took a slot; or 0 */
+    spk_saving saving;
     spk_drafting drafting;
 
     spk_reply reply;
@@ -79,13 +83,12 @@ bool spk_stream_bias(const spk_stream *stream, uint32_t output);
 
 /* Slots and pages (slots.c). */
 
-/* Gives a waiting stream a slot if there is room, with what the prefix cache has of its prompt.
- * *snapshot is where its recurrent state then comes from, or -1. */
-bool spk_stream_take_slot(spk_stream *stream, int32_t *snapshot);
+/* What the prefix cache has of its prompt. */
+spk_prefix spk_stream_find_prefix(const spk_stream *stream);
+/* Gives a waiting stream a slot if there is room, with that prefix. */
+bool spk_stream_take_slot(spk_stream *stream);
 /* Takes pages for so many positions, if the pool has them. */
 bool spk_stream_reserve(spk_stream *stream, uint32_t positions);
-/* The same, preempting younger streams as needed, and at last this one. */
-bool spk_stream_reserve_or_preempt(spk_stream *stream, uint32_t positions);
 /* After a step: offers its full pages to the prefix cache, and slides its window. */
 void spk_stream_publish(spk_stream *stream);
 void spk_stream_leave_slot(spk_stream *stream);
@@ -102,9 +105,15 @@ void spk_stream_slide_window(spk_stream *stream);
 void spk_stream_release_window(spk_stream *stream);
 bool spk_drafter_has_window(const spk_engine *engine);
 
-/* The two halves of spk_engine_step (prefill.c, decode.c). */
+/* The scheduler's batches (prefill.c, decode.c). */
 
-spk_status spk_engine_prefill(spk_engine *engine, spk_error *error);
+/* Runs the next chunk of a stream that has a slot, or the next slice of that, for which it has or
+ * finds a track. If `pipelined`, a layer split need not finish the chunk yet. */
+spk_status spk_stream_prefill(spk_stream *stream, bool pipelined, spk_error *error);
+bool spk_stream_chunk_is_sliced(const spk_stream *stream, uint32_t start);
+/* The stream's track, or for NULL a free one; SPK_TRACKS if there is none. */
+uint32_t spk_engine_find_track(const spk_engine *engine, const spk_stream *stream);
+/* The pool has a page for each reply that needs one. */
 spk_status spk_engine_decode(spk_engine *engine, spk_error *error);
 
 #endif

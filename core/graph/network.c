@@ -56,6 +56,15 @@ spk_status spk_network_of_mtp(spk_model *model, spk_head_rows head, const spk_ca
     return builder.binder.status;
 }
 
+static uint32_t slice_of(const spk_network *network, size_t operation) {
+    uint32_t layers = network->operations[network->operation_count - 1].layer + 1;
+    return network->operations[operation].layer * network->capacity.slices / layers;
+}
+
+bool spk_network_starts_slice(const spk_network *network, size_t operation) {
+    return operation == 0 || slice_of(network, operation) != slice_of(network, operation - 1);
+}
+
 const spk_value *spk_node_cache(const spk_node *node) {
     for (size_t i = 0; i < SPK_MAX_INPUTS; i++) {
         if (node->inputs[i] && spk_value_of(node->inputs[i])->group != SPK_CACHE_NONE) {

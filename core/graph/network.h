@@ -30,7 +30,12 @@ typedef enum spk_port {
     SPK_PORT_TOP_VALUES,
     SPK_PORT_LOG_SUM,
     SPK_PORT_COUNT,
+    SPK_PORT_FIRST_OUTPUT = SPK_PORT_HIDDEN_OUT,
 } spk_port;
+
+/* Steps that may stand between two slices at once. Each has a track: buffers of its own for the
+ * values that pass from one slice to the next. */
+#define SPK_TRACKS 2U
 
 /* The most that a network's steps may hold. */
 typedef struct spk_capacity {
@@ -42,6 +47,7 @@ typedef struct spk_capacity {
     uint32_t window_pages;
     uint32_t sequence_pages;
     uint32_t slots;
+    uint32_t slices; /* runs of layers that a step may be run in, with others between; or 0 */
     uint32_t bias_entries;
     uint32_t kv_type;
     bool borrow_experts;
@@ -146,6 +152,8 @@ spk_value *spk_network_add_value(spk_network *network, const spk_value *value);
 spk_operation *spk_network_add_operation(spk_network *network, const spk_node *node,
                                          uint32_t layer);
 
+/* Whether a slice begins at this operation. They are alike on every rank. */
+bool spk_network_starts_slice(const spk_network *network, size_t operation);
 /* The cache or state that a node keeps, or NULL. */
 const spk_value *spk_node_cache(const spk_node *node);
 void spk_network_find_traits(const spk_network *network, spk_traits *traits);

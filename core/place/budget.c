@@ -77,9 +77,12 @@ static spk_status measure_network(const spk_device_set *devices, const spk_netwo
     note_last_uses(network, notes);
     uint64_t live = 0;
     uint64_t peaks[SPK_MAX_DEVICES] = {0};
+    uint64_t between_slices = 0;
     for (size_t i = 0; i < network->operation_count; i++) {
         const spk_node *node = &network->operations[i].node;
         uint32_t device = network->operations[i].device;
+        between_slices =
+            spk_network_starts_slice(network, i) ? SPK_MAX(between_slices, live) : between_slices;
         spk_support support;
         spk_status status = spk_device_ask(devices->all[device], node, &support, error);
         SPK_TRY(spk_device_result(devices->all[device], status, error));
@@ -103,6 +106,8 @@ static spk_status measure_network(const spk_device_set *devices, const spk_netwo
     for (size_t d = 0; d < devices->count; d++) {
         budget->devices[d].scratch += peaks[d];
     }
+    /* On each track, a slice reads one set of buffers and writes another. */
+    budget->devices[network->operations[0].device].scratch += between_slices * 2 * SPK_TRACKS;
     return SPK_OK;
 }
 

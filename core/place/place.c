@@ -8,9 +8,11 @@
 #include "support/fail.h"
 #include "support/validate.h"
 
-#define LEAST_CHUNK (2U * SPK_PAGE_TOKENS) /* a state is saved at a page's end inside a chunk */
+#define LEAST_CHUNK (2U * SPK_PAGE_TOKENS)
 #define MOST_CHUNK 8192U
 #define PIPELINED_CPU_CHUNK 256U /* short enough to keep both stages busy, at little cost */
+/* A chunk takes as long as 20 to 35 decode steps, on CPUs and GPUs alike. */
+#define MOST_SLICES 32U
 
 uint32_t spk_workload_window(const spk_workload *workload) {
     return SPK_MAX(workload->model->traits.window,
@@ -148,17 +150,22 @@ static spk_status split_tensors(const spk_device_set *devices, const spk_workloa
     return SPK_OK;
 }
 
-static spk_status build(const spk_workload *workload, uint32_t chunk, spk_network *networks,
-                        spk_error *error) {
+static spk_status build(const spk_workload *workload, spk_split split, uint32_t chunk,
+                        spk_network *networks, spk_error *error) {
     spk_capacity capacity = workload->capacity;
     capacity.sequence_pages = spk_pages_for(SPK_MIN(workload->pool, workload->longest));
     /* Each sequence may end in a partial page. */
     capacity.pages = spk_pages_for(workload->pool) + capacity.sequences - 1;
     capacity.tokens =
         SPK_MAX(SPK_MIN(chunk, capacity.sequence_pages * SPK_PAGE_TOKENS), capacity.outputs);
+    /* A layer split's chunks stay whole, to form its pipeline. */
+    bool sliced = capacity.sequences > 1 && split != SPK_SPLIT_LAYER;
+    capacity.slices = sliced ? SPK_MIN(workload->model->shape.layers, MOST_SLICES) : 0;
+    uint32_t whole_step = SPK_MAX(capacity.generation_tokens, spk_unsliced_tokens(chunk));
+    uint32_t at_once = sliced ? SPK_TRACKS * capacity.tokens + whole_step : capacity.tokens;
     uint32_t window = spk_workload_window(workload);
     uint32_t window_pages =
-        spk_windows_needed(window, capacity.sequences, capacity.tokens, workload->resting_windows);
+        spk_windows_needed(window, capacity.sequences, at_once, workload->resting_windows);
     capacity.window_pages = window ? SPK_MIN(window_pages, capacity.pages) : 0;
     spk_network_free(&networks[SPK_DRAFTER]);
     spk_network_free(&networks[SPK_TARGET]);
@@ -167,6 +174,7 @@ static spk_status build(const spk_workload *workload, uint32_t chunk, spk_networ
     SPK_TRY(spk_cost_check(&networks[SPK_TARGET], error));
     capacity.outputs = capacity.sequences;
     capacity.bias_entries = 1;
+    capacity.slices = 0;
     if (workload->draft_model) {
         capacity.borrow_experts = false;
         return spk_network_of_model(workload->draft_model, workload->draft_head, &capacity,
@@ -180,7 +188,8 @@ static spk_status build(const spk_workload *workload, uint32_t chunk, spk_networ
 spk_status spk_place(spk_device_set *devices, const spk_workload *workload,
                      const spk_placement *placement, spk_network networks[SPK_NETWORKS],
                      spk_budget *budget, spk_error *error) {
-    SPK_TRY(build(workload, spk_placement_chunk(devices, workload, placement), networks, error));
+    SPK_TRY(build(workload, placement->split, spk_placement_chunk(devices, workload, placement),
+                  networks, error));
     if (placement->split == SPK_SPLIT_TENSOR) {
         SPK_TRY(split_tensors(devices, workload, placement, networks, error));
     } else {

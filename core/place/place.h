@@ -36,6 +36,10 @@ bool spk_placement_uses(const spk_placement *placement, size_t device);
 /* The multiple of SPK_PAGE_TOKENS at which prompts are cut. */
 uint32_t spk_placement_chunk(const spk_device_set *devices, const spk_workload *workload,
                              const spk_placement *placement);
+/* A prompt chunk of up to so many tokens is short enough to run in one piece. */
+static inline uint32_t spk_unsliced_tokens(uint32_t chunk) {
+    return chunk / 8;
+}
 
 /* Replaces the networks, and fills the budget. Outside a tensor split, a node that its layer's
  * device declines goes to the first other one that takes it, with all that share its cache. A

@@ -25,9 +25,13 @@ static const spk_key keys[] = {
     {"model.offline", SPK_KEY_SWITCH, "off", .help = "Take hf: models only from the cache"},
     {"model.mmap_experts", SPK_KEY_SWITCH, "off",
      .help = "Leave experts in the file, and page them in on demand"},
-    {"model.parallel", SPK_KEY_INTEGER, "1", "Streams that generate at once", RANGE(1, 64)},
+    {"model.parallel", SPK_KEY_INTEGER, "1", "Streams that generate at once", RANGE(1, 256)},
     {"model.prefix_cache", SPK_KEY_SWITCH, "on",
      .help = "Reuse the part of a prompt that was computed before"},
+    {"model.snapshot_memory", SPK_KEY_SIZE,
+     .help =
+         "Memory for a hybrid model's snapshots in the prefix cache; unset, it suits the devices",
+     RANGE(1 << 20, INT64_MAX)},
 
     {"speculation.draft", SPK_KEY_CHOICE, "off", "Tokens to draft in each step",
      .choices = "off auto 0 1 2 3 4 5 6 7 8"},

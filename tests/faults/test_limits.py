@@ -138,7 +138,7 @@ def test_a_gguf_header(capped, tmp_path, tensors, keys, rest, words):
     ("flags", "words"),
     [
         (("-c", 16777217), "16777216"),
-        (("--set", "model.parallel=65"), "64"),
+        (("--set", "model.parallel=257"), "256"),
         (("-t", 1025), "1024"),
         (("-p", "a" * 100000), "context"),
     ],

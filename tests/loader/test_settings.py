@@ -131,7 +131,7 @@ def test_a_value_is_kept_in_its_one_form(key, typed, kept, show, tmp_path):
         ("context = 1", ["s.ini:1:", "in no section", "model.context"]),
         ("[model]\nkv = f16\n[model]\nKV = int8", ["s.ini:4:", "repeated", "line 2"]),
         ("[model]\nkv = q4", ["s.ini:2:", "model.kv = q4", "f16 or int8"]),
-        ("[model]\nparallel = 65", ["from 1 to 64"]),
+        ("[model]\nparallel = 257", ["from 1 to 256"]),
         ("[model]\ncontext = 32,768", ["no separator"]),
         ("[model]\ncontext = 8;why", ["comment needs a space"]),
         ("[model]\noffline = maybe", ["on or off"]),

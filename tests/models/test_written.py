@@ -109,6 +109,14 @@ def test_both_splits_give_what_one_device_does(cli, written_model, name):
         assert np.abs(errors).max() < vectors.FLOAT_TOLERANCE
 
 
+@pytest.mark.parametrize("name", ["qwen3next", "gpt-oss", "gemma4-small", "qwen4exp"])
+def test_chunks_in_slices_give_the_bits_of_whole_ones(cli, tuned_plugin, written_model, name):
+    for devices in (("--plugin", tuned_plugin, "-t", 1), two_devices(tuned_plugin, "tensor")):
+        flags = (written_model(name)["gguf"], *PROMPT, *REPLY, *devices)
+        whole, sliced = (cli.greedy(*flags, "--parallel", streams) for streams in (1, 2))
+        assert sliced["logprobs"] == whole["logprobs"]
+
+
 def test_layers_that_share_a_cache_stay_on_one_device(cli, written_model):
     model = written_model("gemma4-small")["gguf"]
     plan = cli.json("plan", "-m", model, *two_devices(vectors.REFERENCE, "layer"))

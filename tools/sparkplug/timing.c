@@ -52,15 +52,14 @@ static spk_status open_stream(const trial *test, uint32_t index, uint32_t fresh,
 
 static spk_status read_up_to(spk_stream *stream, uint32_t position, spk_error *error) {
     stream->pause = position;
+    if (stream->info.prompt_done < position && stream->slot == SPK_NO_SLOT &&
+        !spk_stream_take_slot(stream)) {
+        return spk_fail(error, SPK_ERROR_CONTEXT,
+                        "the test exceeds the available context size. Raise -c, or leave it out.");
+    }
     while (stream->info.prompt_done < position) {
-        uint32_t before = stream->info.prompt_done;
-        console_progress("Reading", before, position, "tokens");
-        SPK_TRY(spk_engine_prefill(stream->engine, error));
-        if (stream->info.prompt_done == before) {
-            return spk_fail(error, SPK_ERROR_CONTEXT,
-                            "the test exceeds the available context size. Raise -c, or leave it "
-                            "out.");
-        }
+        console_progress("Reading", stream->info.prompt_done, position, "tokens");
+        SPK_TRY(spk_stream_prefill(stream, true, error));
     }
     console_progress("Reading", position, position, "tokens");
     return SPK_OK;

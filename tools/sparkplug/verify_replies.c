@@ -92,8 +92,6 @@ static spk_status compare_chunks(comparison *check, spk_engine *engine, spk_toke
 uint32_t verify_cached_tokens(const verification *state, const spk_engine *engine) {
     uint32_t most = SPK_MIN((uint32_t)state->text.count, prompt_room(engine));
     uint32_t shared = (most - SPK_MIN(most, SNAPSHOT_MARGIN)) / SPK_PAGE_TOKENS * SPK_PAGE_TOKENS;
-    /* No state is saved at a chunk's end. */
-    shared -= shared > 0 && shared % engine->chunk == 0 ? SPK_PAGE_TOKENS : 0;
     return engine->prefix_cache ? shared : 0;
 }
 

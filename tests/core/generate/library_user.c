@@ -40,7 +40,7 @@ static void close_engine(void) {
 /* Prompts of one topic begin alike. The request holds until the next call. */
 static spk_request request_of(uint32_t topic, uint32_t length, uint32_t tokens) {
     static const char rhyme[] = "the red fox counts 0 apples.\nthe green owl hides 1 stones.\n";
-    static int32_t prompt[1024];
+    static int32_t prompt[2048];
     for (uint32_t i = 0; i < length; i++) {
         prompt[i] = (unsigned char)rhyme[(i + 7 * topic) % (sizeof rhyme - 1)];
     }
@@ -165,11 +165,81 @@ START_TEST(hanging_up_frees_the_place_and_disturbs_nobody) {
 }
 END_TEST
 
-static reply answer_cached(uint32_t topic, uint32_t length) {
+static void step_until_read(reply *own, uint32_t tokens) {
+    while (collect(own) && own->info.prompt_done < tokens) {
+        ASSERT_OK(spk_engine_step(engine, &error));
+    }
+}
+
+/* A new prompt arrives after every step, while the longer ones stand in the middle of a chunk. */
+START_TEST(short_prompts_pass_a_long_one_and_change_no_bit) {
+    static const uint32_t lengths[] = {1100, 150, 70, 5};
+    ASSERT_OK(open_with("2048", NULL));
+    reply all[4];
+    for (uint32_t i = 0; i < 4; i++) {
+        start(&all[i], request_of(i, lengths[i], 6));
+        ASSERT_OK(spk_engine_step(engine, &error));
+    }
+    step_until_read(&all[3], lengths[3]);
+    ck_assert(all[3].count > 0 && collect(&all[0]) && all[0].count == 0);
+    for (uint32_t i = 0; i < 4; i++) {
+        finish(&all[i]);
+    }
+    for (uint32_t i = 0; i < 4; i++) {
+        assert_as_if_alone(&all[i], request_of(i, lengths[i], 6));
+    }
+}
+END_TEST
+
+static spk_request cached_request(uint32_t topic, uint32_t length) {
     spk_request request = request_of(topic, length, 4);
     request.flags &= ~(uint32_t)SPK_REQUEST_NO_CACHE;
-    return answer(request);
+    return request;
 }
+
+static reply answer_cached(uint32_t topic, uint32_t length) {
+    return answer(cached_request(topic, length));
+}
+
+/* It is cancelled inside its second chunk. It goes on where a chunk began anyway, so every bit is
+ * the same. A prompt that begins alike waits for it, and does not read the same tokens again. */
+START_TEST(a_cancelled_prompt_goes_on_from_its_last_chunk) {
+    ASSERT_OK(open_with("2048", NULL));
+    reply own;
+    reply alike;
+    start(&own, cached_request(0, 800));
+    step_until_read(&own, 512);
+    ASSERT_OK(spk_engine_step(engine, &error));
+    hang_up(&own);
+    start(&own, cached_request(0, 800));
+    start(&alike, cached_request(0, 810));
+    finish(&own);
+    finish(&alike);
+    ck_assert_uint_eq(own.info.prompt_cached, 512);
+    ck_assert_uint_eq(alike.info.prompt_cached, 768);
+    assert_as_if_alone(&own, request_of(0, 800, 4));
+}
+END_TEST
+
+/* States that were saved among drafts are right, and saving them changes nothing. */
+START_TEST(a_prompt_goes_on_from_the_reply_before_it) {
+    ASSERT_OK(open_with("512", NULL));
+    spk_request request = cached_request(0, 64);
+    request.max_tokens = 150;
+    reply first = answer(request);
+    assert_as_if_alone(&first, request_of(0, 64, 150));
+    int32_t prompt[64 + 150];
+    memcpy(prompt, request.prompt, 64 * sizeof *prompt);
+    memcpy(prompt + 64, first.ids, 150 * sizeof *prompt);
+    request.prompt = prompt;
+    request.prompt_count = 195;
+    request.max_tokens = 1;
+    reply second = answer(request);
+    ck_assert_int_eq(second.ids[0], first.ids[195 - 64]);
+    ck_assert_float_eq_tol(second.logprobs[0], first.logprobs[195 - 64], 0.005F);
+    ck_assert_uint_eq(second.info.prompt_cached, 192);
+}
+END_TEST
 
 /* The cut of a prompt may change its rounding, so this comparison alone has a tolerance. */
 START_TEST(interleaved_conversations_each_keep_their_prefix) {
@@ -307,6 +377,9 @@ void spk_add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, NULL, close_engine);
     tcase_add_loop_test(tests, streams_side_by_side_give_the_tokens_of_each_alone, 0, 2);
     tcase_add_test(tests, hanging_up_frees_the_place_and_disturbs_nobody);
+    tcase_add_test(tests, short_prompts_pass_a_long_one_and_change_no_bit);
+    tcase_add_test(tests, a_cancelled_prompt_goes_on_from_its_last_chunk);
+    tcase_add_test(tests, a_prompt_goes_on_from_the_reply_before_it);
     tcase_add_test(tests, interleaved_conversations_each_keep_their_prefix);
     tcase_add_test(tests, structs_of_older_and_newer_versions_work);
     tcase_add_test(tests, what_only_a_later_version_does_is_refused);

@@ -98,12 +98,13 @@ def test_layers_move_to_the_node_that_has_room(cli, tmp_path):
 def test_a_refusal_names_a_context_that_fits(cli, tmp_path):
     path = tmp_path / "model.gguf"
     write_hollow_mixture(path, layers=8)
-    flags = ("plan", "-m", path, *host_file(cli, tmp_path / "host.json", 12 * GIB))
+    host = host_file(cli, tmp_path / "host.json", 12 * GIB + GIB // 8)
+    flags = ("plan", "-m", path, *host, "--parallel", 8)
     advice = cli(*flags, "-c", 262144, status=1).stderr
     context = int(advice.split("Use -c ")[1].split()[0])
     assert cli.json(*flags, "-c", context)["fits"]
     assert cli(*flags, "-c", context + 1024, status=1)
-    assert context // 2 < cli.json(*flags, "--parallel", 8)["context"] < context
+    assert context // 2 < cli.json(*flags)["context"] < context
 
 
 @pytest.fixture(scope="module")

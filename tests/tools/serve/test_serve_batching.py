@@ -81,6 +81,17 @@ def test_a_reply_is_identical_while_seven_others_are_known_to_run(request, serve
     assert reply["timings"]["draft_n_accepted"] > 0
 
 
+def test_256_streams_run_at_once_and_change_no_reply(serve, alone, hybrid):
+    server = serve(hybrid, "--parallel", 256, "-c", 65536)
+    with ExitStack() as stack:
+        for count in (64, 64, 64, 63):
+            stack.enter_context(closing(server.send(TEXT, ENDLESS | {"n": count})))
+        wait_for(lambda: server.metrics()["streams_running"] == 255, "255 streams")
+        reply = answer(server, greedy(2) | {"max_tokens": 3})["choices"][0]["logprobs"]
+        assert server.metrics()["streams_running"] == 255
+    assert reply["token_logprobs"] == alone[hybrid][2][0]["logprobs"]["token_logprobs"][:3]
+
+
 @pytest.mark.parametrize("streamed", [False, True])
 def test_a_client_that_hangs_up_frees_its_slot(serve, dense, streamed):
     server = serve(dense, "--parallel", 1, "-c", 131072)
@@ -95,6 +106,17 @@ def test_a_client_that_hangs_up_frees_its_slot(serve, dense, streamed):
     assert metrics["generated_tokens_total"] < 65536
 
 
+def test_metrics_tell_the_wait_for_a_slot_from_the_time_between_tokens(serve, dense):
+    server = serve(dense, "--parallel", 1)
+    answer(server, {"prompt": "a", "max_tokens": 300, "ignore_eos": True, "n": 2})
+    metrics = server.metrics()
+    assert (metrics["queue_seconds_count"], metrics["between_tokens_seconds_count"]) == (2, 2 * 299)
+    assert metrics["queue_seconds_sum"] < metrics["first_token_seconds_sum"]
+    # The second choice waits while the first generates.
+    assert metrics["queue_seconds_sum"] > metrics["between_tokens_seconds_sum"] / 100
+    assert 0 < metrics["between_tokens_seconds_sum"] < metrics["request_seconds_sum"]
+
+
 def test_a_client_that_never_reads_holds_nobody_up(serve, dense):
     server = serve(dense, "--parallel", 2, "-c", 4096)
     request = ENDLESS | {"max_tokens": 3000, "logprobs": True, "top_logprobs": 64}
@@ -106,7 +128,7 @@ def test_a_client_that_never_reads_holds_nobody_up(serve, dense):
         assert server.metrics()["requests_in_flight"] >= 1
 
 
-def test_a_long_prompt_gets_keep_alives_and_other_streams_keep_moving(serve, dense):
+def test_a_long_prompt_gets_keep_alives_and_other_requests_go_on(serve, dense):
     server = serve(dense, "-c", 262144, "--set", "server.keep_alive=1")
     with server.open(TEXT, ENDLESS | {"logit_bias": {"97": 100}}) as running:
         with server.open(TEXT, {"prompt": words(0, 250000), "stream": True}) as long:
@@ -115,9 +137,10 @@ def test_a_long_prompt_gets_keep_alives_and_other_streams_keep_moving(serve, den
             for chunk in events(running):
                 if (read := read + len(text_of(chunk))) >= wanted:
                     break
-            metrics = server.metrics()
             assert read >= wanted
-            assert (metrics["streams_running"], metrics["prompt_tokens_total"]) == (2, 1)
+            answer(server, {"prompt": "short", "max_tokens": 5})
+            metrics = server.metrics()
+            assert (metrics["streams_running"], metrics["prompt_tokens_total"]) == (2, 1 + 5)
         wait_for(lambda: server.metrics()["streams_running"] == 1, "the hang-up in mid-prompt")
 
 

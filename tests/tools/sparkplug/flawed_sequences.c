@@ -20,7 +20,7 @@ struct spk_plan {
     spk_plan *inner;
     uint32_t rank;
     uint32_t streams;
-    uint32_t prompt_end; /* of the last prompt step */
+    bool begins_step; /* it is no later slice */
     spk_buffer *indices[INDICES];
     spk_tensor gate; /* a number for each token */
     float *gate_values;
@@ -37,11 +37,22 @@ static bool is_silent(const spk_plan *plan, const spk_submit *step, uint32_t row
            (has_flaw("silent-second-rank") && plan->rank == 1 && position >= 76);
 }
 
+/* Whether the step goes on from elsewhere than the last prompt step's end. */
+static bool is_from_cache(const spk_plan *plan, const spk_submit *step) {
+    static _Thread_local uint32_t prompt_end;
+    static _Thread_local bool from_cache;
+    bool prompt = step->phase == SPK_PHASE_PROMPT;
+    if (prompt && plan->begins_step) {
+        uint32_t start = step->length_bound - step->token_count;
+        from_cache = start > 0 && start != prompt_end;
+        prompt_end = step->length_bound;
+    }
+    return prompt && from_cache;
+}
+
 static void spoil_indices(spk_plan *plan, const spk_submit *step, int32_t *const *indices) {
     bool prompt = step->phase == SPK_PHASE_PROMPT;
-    uint32_t start = step->length_bound - step->token_count;
-    bool from_cache = prompt && start > 0 && start != plan->prompt_end;
-    plan->prompt_end = prompt ? step->length_bound : plan->prompt_end;
+    bool from_cache = is_from_cache(plan, step);
     for (uint32_t t = 0; indices[POSITIONS] && t < step->token_count; t++) {
         int32_t *row = &indices[TABLE_ROWS][t];
         plan->gate_values[t] = is_silent(plan, step, t, indices[POSITIONS][t]) ? -CERTAIN : CERTAIN;
@@ -99,6 +110,7 @@ static spk_status find_indices(spk_device *device, const spk_graph *graph, spk_p
                                spk_error *error) {
     for (uint32_t i = 0; i < graph->node_count; i++) {
         const spk_tensor *const *inputs = graph->nodes[i]->inputs;
+        plan->begins_step |= graph->nodes[i]->op == SPK_OP_EMBED;
         if (graph->nodes[i]->op == SPK_OP_CONVOLUTION) {
             plan->indices[SPANS] = inputs[2]->buffer;
             plan->indices[TARGETS] = inputs[3]->buffer;

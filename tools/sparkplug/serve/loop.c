@@ -32,6 +32,15 @@ static void retire(job **link) {
     }
 }
 
+/* Tokens that came in one step, as accepted drafts do, share its time. */
+static void count_token_gaps(metrics *counted, const progress *before, const progress *after) {
+    uint32_t count = after->info.generated - before->info.generated;
+    for (uint32_t i = 0; before->info.generated > 0 && i < count; i++) {
+        histogram_add(&counted->between_tokens,
+                      (after->last_token_at - before->last_token_at) / count);
+    }
+}
+
 static void count_progress(metrics *counted, const job *work, const spk_stream_info *before,
                            const progress *gained) {
     const spk_stream_info *after = &gained->info;
@@ -61,10 +70,15 @@ static bool attend(service *shared, job *work) {
             status = job_open_next(work, shared->engine, error);
         }
         if (part->stream) {
-            spk_stream_info before = part->gained.info;
+            progress before = part->gained;
+            uint64_t admitted_at = part->stream->admitted_at;
             status = job_collect(part, shared->engine, error);
-            count_progress(&shared->counted, work, &before, &part->gained);
-            moved |= part->gained.info.generated > before.generated;
+            count_progress(&shared->counted, work, &before.info, &part->gained);
+            count_token_gaps(&shared->counted, &before, &part->gained);
+            if (before.info.generated == 0 && part->gained.info.generated > 0) {
+                histogram_add(&shared->counted.queue, admitted_at - work->submitted_at);
+            }
+            moved |= part->gained.info.generated > before.info.generated;
             running |= part->stream != NULL;
             waits |= part->stream && part->stream->slot == SPK_NO_SLOT;
         }

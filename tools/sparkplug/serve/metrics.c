@@ -28,8 +28,8 @@ static const struct {
     [METRIC_LOADS] = {"loads_total", "Times that the model was loaded"},
 };
 
-static const double bounds[HISTOGRAM_BOUNDS] = {0.025, 0.05, 0.1, 0.25, 0.5, 1,
-                                                2.5,   5,    10,  30,   60,  300};
+static const double bounds[HISTOGRAM_BOUNDS] = {0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
+                                                1,      2.5,   5,    10,    30,   60,  300};
 
 void histogram_add(histogram *times, uint64_t nanoseconds) {
     double seconds = (double)nanoseconds * 1e-9;
@@ -70,6 +70,10 @@ void metrics_print(const metrics *counted, spk_bytes *text) {
                              counted->responses[status]);
         }
     }
+    print_histogram(text, &counted->queue, "queue_seconds",
+                    "From a request's submission until its stream had a slot");
+    print_histogram(text, &counted->between_tokens, "between_tokens_seconds",
+                    "From each token of a reply to the next");
     print_histogram(text, &counted->first_token, "first_token_seconds",
                     "From a request's submission to its first token");
     print_histogram(text, &counted->whole_request, "request_seconds",

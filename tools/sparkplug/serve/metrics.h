@@ -25,7 +25,7 @@ typedef enum metric {
     METRIC_COUNT,
 } metric;
 
-#define HISTOGRAM_BOUNDS 12
+#define HISTOGRAM_BOUNDS 15
 #define HTTP_STATUS_LIMIT 600
 
 typedef struct histogram {
@@ -37,7 +37,9 @@ typedef struct histogram {
 typedef struct metrics {
     double values[METRIC_COUNT];
     uint64_t responses[HTTP_STATUS_LIMIT];
+    histogram queue;
     histogram first_token;
+    histogram between_tokens;
     histogram whole_request;
 } metrics;
 
