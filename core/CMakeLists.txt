@@ -8,7 +8,8 @@ add_library(spk_core STATIC
   families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
   families/qwen.c families/qwen4.c families/qwen_hybrid.c families/vet.c
   files/archive.c files/gguf.c files/gguf_set.c files/mapping.c files/metadata.c files/safetensors.c
-  generate/biases.c generate/decode.c generate/defaults.c generate/draft_network.c
+  generate/biases.c generate/constraint.c generate/guide.c
+  generate/decode.c generate/defaults.c generate/draft_network.c
   generate/drafter.c generate/emit.c generate/engine.c generate/fit.c generate/ngram.c
   generate/prefill.c generate/prompt.c generate/repetition.c generate/reply.c generate/sampler.c
   generate/saving.c generate/score.c generate/slots.c generate/speculation.c generate/step.c
@@ -29,6 +30,7 @@ target_link_libraries(spk_core PUBLIC spk_loader)
 add_subdirectory(hub)
 add_subdirectory(worker)
 add_subdirectory(text/chat)
+add_subdirectory(text/grammar)
 add_subdirectory(text/template)
 add_subdirectory(text/tokenizer)
 

@@ -83,6 +83,19 @@ spk_status spk_tokenize_chat(const spk_engine *engine, const char *json, size_t 
                              int32_t **ids, size_t *count, spk_error *error);
 void spk_tokens_free(int32_t *ids);
 
+/* Constraints: what a reply must look like. Any thread may call these, at any time. */
+
+typedef struct spk_constraint spk_constraint;
+
+/* `json` is shaped as OpenAI's request, with one of "response_format", "json_schema", "regex",
+ * "choice" and "grammar". For a chat, give all that spk_tokenize_chat is given: reasoning then
+ * stays free, and strict tools, "tool_choice" and "parallel_tool_calls" hold too. If nothing is
+ * constrained, the result is NULL. What cannot be enforced is SPK_ERROR_UNSUPPORTED. */
+spk_status spk_constraint_create(const spk_engine *engine, const char *json, size_t length,
+                                 spk_constraint **constraint, spk_error *error);
+/* Streams that have it go on. NULL is fine, and so is an engine that has been closed. */
+void spk_constraint_destroy(spk_constraint *constraint);
+
 /* Streams: one prompt and its reply. The same request gives the same tokens, whatever else runs. */
 
 typedef struct spk_stream spk_stream;
@@ -122,6 +135,7 @@ typedef struct spk_request {
     size_t stop_id_count;
     uint32_t min_tokens; /* before so many, neither a token nor a stop string ends the reply */
     uint32_t reserved;
+    spk_constraint *constraint; /* of this engine, or NULL; many streams may share one */
 } spk_request;
 
 /* Fills in all but the prompt: from the engine's settings, and else from the model's own. */
@@ -158,7 +172,7 @@ enum {
     SPK_STREAM_RUNNING = 0,
     SPK_STREAM_ENDED = 1,   /* by an end token, which is its last */
     SPK_STREAM_STOPPED = 2, /* by a stop string */
-    SPK_STREAM_LENGTH = 3,  /* by max_tokens */
+    SPK_STREAM_LENGTH = 3,  /* by max_tokens, or by a stop before its constraint was met */
     SPK_STREAM_CONTEXT = 4, /* the context is full */
     SPK_STREAM_FAILED = 5,
 };
@@ -176,6 +190,8 @@ typedef struct spk_stream_info {
 } spk_stream_info;
 
 void spk_stream_describe(const spk_stream *stream, spk_stream_info *info);
+/* A constraint can fail its stream in a step that succeeds. Gives that failure, or SPK_OK. */
+spk_status spk_stream_check(const spk_stream *stream, spk_error *error);
 
 /* Workers: they lend this machine's devices to engines elsewhere. */
 

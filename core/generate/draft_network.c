@@ -110,7 +110,7 @@ spk_status spk_drafter_follow(spk_stream *stream, uint32_t first_row, uint32_t a
                               spk_error *error) {
     spk_drafting *drafting = &stream->drafting;
     if (stream->engine->speculation.source == SPK_DRAFT_MODEL && drafting->count > 0 &&
-        !drafting->script) {
+        !drafting->script && !drafting->forced) {
         /* It has taken in every draft but the last, and those that were accepted stand. */
         drafting->position += SPK_MIN(advance, drafting->count) - 1;
     }
@@ -126,7 +126,7 @@ spk_status spk_drafter_follow(spk_stream *stream, uint32_t first_row, uint32_t a
 }
 
 /* Samples as the target will, with its noise, but from the candidates alone. */
-static int32_t pick(const spk_stream *stream, uint32_t output, uint32_t position) {
+static int32_t pick(spk_stream *stream, uint32_t output, uint32_t position) {
     const spk_engine *engine = stream->engine;
     const spk_speculation *speculation = &engine->speculation;
     spk_candidates candidates = spk_runner_candidates(&engine->runners[SPK_DRAFTER], output);
@@ -139,6 +139,9 @@ static int32_t pick(const spk_stream *stream, uint32_t output, uint32_t position
     candidates.ids = ids;
     candidates.whole = true;
     int32_t id = ids[spk_sample(&stream->sampler, position, &candidates)];
+    for (uint32_t i = 0; !spk_guide_take_draft(&stream->guide, id) && i < candidates.count; i++) {
+        id = ids[i];
+    }
     return (uint32_t)id < engine->model->shape.vocabulary ? id : 0;
 }
 

@@ -112,6 +112,8 @@ static uint32_t speak(spk_stream *stream, int32_t id) {
 typedef struct choice {
     spk_candidates candidates; /* the likeliest tokens, and the log-sum */
     spk_candidate_storage storage;
+    bool has_row; /* the engine's whole row is this one */
+    bool stuck;   /* the constraint allows no token */
     int32_t id;
     float logit;
 } choice;
@@ -127,7 +129,8 @@ static spk_status choose(spk_stream *stream, uint32_t output, bool biased, choic
     bool ready = biased && !spk_steering_changes(stream, candidates) &&
                  penalize_candidates(stream, candidates, &made->storage);
     int32_t place = ready ? spk_sample(sampler, position, candidates) : SPK_NEEDS_WHOLE_ROW;
-    if (place == SPK_NEEDS_WHOLE_ROW) {
+    made->has_row = place == SPK_NEEDS_WHOLE_ROW;
+    if (made->has_row) {
         spk_whole_row *row = &stream->engine->row;
         SPK_TRY(fetch_whole_row(stream, output, error));
         if (ready && spk_sampler_keeps_all(sampler)) {
@@ -144,22 +147,57 @@ static spk_status choose(spk_stream *stream, uint32_t output, bool biased, choic
     return SPK_OK;
 }
 
+/* The token that was drawn stands if the constraint allows it, which spares most steps the mask and
+ * the whole row. Otherwise it is drawn again, with the same noise, from those that are allowed. */
+static spk_status constrain(spk_stream *stream, uint32_t output, choice *made, spk_error *error) {
+    spk_guide *guide = &stream->guide;
+    const spk_candidates *likeliest = &made->candidates;
+    made->stuck = false;
+    if (spk_guide_allows(guide, made->id)) {
+        return SPK_OK;
+    }
+    bool is_greedy = stream->sampler.temperature <= 0;
+    for (uint32_t i = 1; is_greedy && i < SPK_MIN(likeliest->count, SPK_MAX_CANDIDATES); i++) {
+        if (spk_guide_allows(guide, likeliest->ids[i])) {
+            made->id = likeliest->ids[i];
+            made->logit = likeliest->logits[i];
+            return SPK_OK;
+        }
+    }
+    spk_whole_row *row = &stream->engine->row;
+    SPK_TRY(made->has_row ? SPK_OK : fetch_whole_row(stream, output, error));
+    const uint64_t *mask = spk_guide_mask(guide);
+    uint32_t count = SPK_MIN(row->count, spk_tokenizer_facts(stream->engine->tokenizer).size);
+    spk_candidates allowed = spk_whole_row_sort_masked(row, mask, mask ? count : 0);
+    made->stuck = allowed.count == 0;
+    if (!made->stuck) {
+        int32_t place = spk_sample(&stream->sampler, (uint32_t)stream->tokens.count, &allowed);
+        made->id = allowed.ids[place];
+        made->logit = allowed.logits[place];
+    }
+    return SPK_OK;
+}
+
 spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk_error *error) {
     choice made;
     SPK_TRY(choose(stream, output, biased, &made, error));
-    int32_t id = made.id;
     if (!SPK_RESERVE(stream->emitted, stream->emitted_capacity, stream->info.generated + 1)) {
         return spk_fail_memory(error, "the reply");
     }
     if (stream->top_count > 0) {
         SPK_TRY(keep_logprobs(stream, &made.candidates, error));
     }
+    SPK_TRY(constrain(stream, output, &made, error));
+    int32_t id = made.id;
     SPK_TRY(spk_token_list_append(&stream->tokens, &id, 1, error));
     SPK_TRY(spk_biases_count(&stream->biases, id, 1, error));
-    uint32_t state = speak(stream, id);
+    uint32_t state = made.stuck ? spk_guide_give_up(&stream->guide) : speak(stream, id);
     if (state != SPK_STREAM_RUNNING) {
         spk_reply_finish(&stream->reply, state == SPK_STREAM_ENDED);
         state = stream->reply.stopped ? SPK_STREAM_STOPPED : state;
+    }
+    if (!made.stuck) {
+        state = spk_guide_follow(&stream->guide, id, state, &stream->reply.text);
     }
     SPK_TRY(spk_reply_check(&stream->reply, error));
     stream->emitted[stream->info.generated++] =

@@ -134,6 +134,7 @@ void spk_engine_close(spk_engine *engine) {
     free(engine->suppressed.ids);
     free(engine->speculation.ids);
     spk_model_close(engine->speculation.model);
+    spk_token_trie_destroy(engine->token_trie);
     spk_chat_format_close(engine->chat);
     spk_tokenizer_destroy(engine->tokenizer);
     spk_model_close(engine->model);

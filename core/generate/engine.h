@@ -11,6 +11,7 @@
 #include "core/schedule/schedule.h"
 #include "core/sparkplug.h"
 #include "core/text/chat/chat.h"
+#include "core/text/grammar/token_trie.h"
 
 #include <stdatomic.h>
 
@@ -39,6 +40,7 @@ struct spk_engine {
     spk_model *model;
     spk_tokenizer *tokenizer; /* NULL, like the chat format, if the files have none */
     spk_chat_format *chat;
+    spk_token_trie *_Atomic token_trie; /* NULL until a constraint needs it */
     spk_speculation speculation;
     spk_request defaults;
     spk_unasked unasked;

@@ -154,31 +154,55 @@ static uint32_t descending_key(float value) {
 }
 
 /* A radix sort: it is stable, so ties keep the lower id first, and ten times quicker than qsort. */
-spk_candidates spk_whole_row_sort(spk_whole_row *row) {
+static spk_candidates sort_keys(spk_whole_row *row, uint32_t count) {
     uint64_t *from = row->keys;
     uint64_t *to = row->keys + row->count;
-    for (uint32_t id = 0; id < row->count; id++) {
-        from[id] = (uint64_t)descending_key(row->logits[id]) << 32 | id;
-    }
     for (unsigned shift = 32; shift < 64; shift += 8) {
         uint32_t starts[257] = {0};
-        for (uint32_t i = 0; i < row->count; i++) {
+        for (uint32_t i = 0; i < count; i++) {
             starts[(from[i] >> shift & 255) + 1]++;
         }
         for (size_t digit = 1; digit < 256; digit++) {
             starts[digit] += starts[digit - 1];
         }
-        for (uint32_t i = 0; i < row->count; i++) {
+        for (uint32_t i = 0; i < count; i++) {
             to[starts[from[i] >> shift & 255]++] = from[i];
         }
         uint64_t *sorted = to;
         to = from;
         from = sorted;
     }
-    for (uint32_t i = 0; i < row->count; i++) {
+    for (uint32_t i = 0; i < count; i++) {
         row->ids[i] = (int32_t)(uint32_t)from[i];
         row->sorted[i] = row->logits[row->ids[i]];
     }
-    float log_sum = (float)spk_log_sum_exp(row->logits, row->count);
-    return (spk_candidates){row->ids, row->sorted, row->count, log_sum, true};
+    return (spk_candidates){row->ids, row->sorted, count, 0, true};
+}
+
+static uint64_t sorting_key(const spk_whole_row *row, uint32_t id) {
+    return (uint64_t)descending_key(row->logits[id]) << 32 | id;
+}
+
+spk_candidates spk_whole_row_sort(spk_whole_row *row) {
+    for (uint32_t id = 0; id < row->count; id++) {
+        row->keys[id] = sorting_key(row, id);
+    }
+    spk_candidates all = sort_keys(row, row->count);
+    all.log_sum = (float)spk_log_sum_exp(row->logits, row->count);
+    return all;
+}
+
+spk_candidates spk_whole_row_sort_masked(spk_whole_row *row, const uint64_t *mask, uint32_t count) {
+    uint32_t kept = 0;
+    for (uint32_t first = 0; first < count; first += 64) {
+        for (uint64_t bits = mask[first / 64]; bits; bits &= bits - 1) {
+            uint32_t id = first + (uint32_t)__builtin_ctzll(bits);
+            if (id < count) {
+                row->keys[kept++] = sorting_key(row, id);
+            }
+        }
+    }
+    spk_candidates allowed = sort_keys(row, kept);
+    allowed.log_sum = (float)spk_log_sum_exp(allowed.logits, kept);
+    return allowed;
 }

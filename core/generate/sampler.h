@@ -36,6 +36,9 @@ typedef struct spk_whole_row {
 
 spk_status spk_whole_row_reserve(spk_whole_row *row, uint32_t count, spk_error *error);
 spk_candidates spk_whole_row_sort(spk_whole_row *row);
+/* Only the tokens below `count` whose bits the mask has; there may be none. It gives no log-sum of
+ * the row, but one of those. */
+spk_candidates spk_whole_row_sort_masked(spk_whole_row *row, const uint64_t *mask, uint32_t count);
 void spk_whole_row_free(spk_whole_row *row);
 
 double spk_log_sum_exp(const float *logits, uint32_t count);

@@ -76,6 +76,10 @@ spk_status spk_request_check(const spk_engine *engine, const spk_request *reques
     SPK_TRY(check_ids(engine, request->prompt, request->prompt_count, "prompt", error));
     SPK_TRY(check_ids(engine, request->bias_ids, request->bias_count, "logit bias", error));
     SPK_TRY(check_ids(engine, request->stop_ids, request->stop_id_count, "list of stops", error));
+    if (request->constraint && request->constraint->engine != engine) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT,
+                        "the constraint was made for another engine. Make one for this.");
+    }
     const char *wrong = wrong_parameter(request);
     return wrong ? spk_fail(error, SPK_ERROR_ARGUMENT, "%s.", wrong) : SPK_OK;
 }
@@ -96,6 +100,7 @@ static spk_status fill(spk_stream *stream, const spk_request *request, spk_error
                                      .prompt_tokens = (uint32_t)request->prompt_count,
                                      .seed = request->seed < 0 ? random_seed() : request->seed};
     stream->flags = request->flags;
+    spk_guide_create(&stream->guide, request->constraint);
     stream->max_tokens = request->max_tokens < 0 ? INT64_MAX : request->max_tokens;
     stream->sampler = (spk_sampler){(uint64_t)stream->info.seed, request->temperature,
                                     request->top_p, request->min_p, request->top_k};
@@ -172,6 +177,7 @@ void spk_stream_close(spk_stream *stream) {
     *link = stream->next;
     spk_ngram_free(&stream->drafting.index);
     spk_steering_free(&stream->steering);
+    spk_guide_free(&stream->guide);
     spk_reply_free(&stream->reply);
     free(stream->drafting.hidden);
     free(stream->biases.entries);

@@ -3,6 +3,7 @@
 #define SPK_CORE_STREAM_H
 
 #include "core/generate/biases.h"
+#include "core/generate/constraint.h"
 #include "core/generate/engine.h"
 #include "core/generate/ngram.h"
 #include "core/generate/reply.h"
@@ -22,6 +23,7 @@ typedef struct spk_drafting {
     uint32_t count; /* drafts in this step */
     uint32_t grade;
     bool guessed; /* tokens[1] is a draft, even if `count` leaves it unchecked */
+    bool forced;  /* the drafts are what the constraint forces */
     int32_t tokens[1 + SPK_MAX_DRAFT]; /* the stream's last token, then the drafts */
     uint32_t position;                 /* positions that the drafter's network has right */
     float *hidden; /* MTP: the target's state before each position from that one on */
@@ -40,6 +42,7 @@ struct spk_stream {
     int64_t max_tokens;
     spk_sampler sampler;
     spk_biases biases;
+    spk_guide guide;
     spk_steering steering;
     float repetition_penalty;
     uint32_t repeat_last_n; /* 0 without that penalty */

@@ -20,6 +20,7 @@ static void digest(outcome *result, const void *data, size_t length) {
 static spk_status open_streams(spk_engine *engine, spk_stream **streams, outcome *result) {
     static const char chat[] = "{\"messages\": [{\"role\": \"system\", \"content\": \"Be brief, as "
                                "brief as can be\"}, {\"role\": \"user\", \"content\": \"ab ab\"}]}";
+    static const char choice[] = "{\"choice\": [\"above\", \"below\"]}";
     static const char *const stops[] = {"never said"};
     spk_request request = {.size = sizeof request};
     spk_request_defaults(engine, &request);
@@ -43,8 +44,13 @@ static spk_status open_streams(spk_engine *engine, spk_stream **streams, outcome
     request.bias_values = &request.presence_penalty;
     request.bias_count = 1;
     if (status == SPK_OK) {
+        status = spk_constraint_create(engine, choice, strlen(choice), &request.constraint,
+                                       &result->error);
+    }
+    if (status == SPK_OK) {
         status = spk_stream_open(engine, &request, &streams[1], &result->error);
     }
+    spk_constraint_destroy(request.constraint);
     spk_tokens_free(ids);
     return status;
 }
@@ -58,6 +64,7 @@ static spk_status generate(spk_engine *engine, outcome *result) {
              spk_stream_describe(streams[i], &info)) {
             SPK_TRY(spk_engine_step(engine, &result->error));
         }
+        SPK_TRY(spk_stream_check(streams[i], &result->error));
         for (spk_token token = {.size = sizeof token}; spk_stream_take(streams[i], &token);) {
             digest(result, &token.id, sizeof token.id);
             digest(result, token.text, token.text_length);

@@ -1,6 +1,7 @@
 """Each fuzzer's first inputs, in a function of its name. It also fills the fuzzer's own folder."""
 
 import json
+import random
 import re
 import struct
 import subprocess
@@ -13,10 +14,11 @@ from gguf import GGUFReader
 from models import quantized
 from relay import Relay
 from server_client import Worker
-from support import tiny
+from support import grammar_rig, tiny
 from support.tiny import vocabulary
 
 from core.text.chat import chat_rig, test_chat
+from core.text.grammar import test_json_schema, test_text_grammars
 from core.text.template import test_template
 from core.text.tokenizer import tokenizer_rig as rig
 
@@ -205,6 +207,24 @@ def text(cli, folder):
         yield join(sample, sample[20:23])
 
 
+def grammar(cli, folder):
+    tokenizer = vocabulary.tokenizer_json()
+    added = tokenizer["added_tokens"]
+    tags = {tag for _, *lists in chat_rig.FORMATS.values() for tag in " ".join(lists).split()}
+    added += [added[0] | {"id": 260 + n, "content": tag} for n, tag in enumerate(sorted(tags))]
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    grammar_rig.add_pieces(folder)
+    rng = random.Random(1)
+    for size in range(14):
+        schema = json.dumps(test_json_schema.random_schema(rng, 1, size % 2))
+        yield schema.encode()[:1024]
+        yield test_text_grammars.random_pattern(rng, 4, True).encode()
+    yield json.dumps(test_json_schema.Tree.model_json_schema()).encode()[:1024]
+    yield json.dumps({"items": {"enum": [1, "a"]}, "uniqueItems": True, "format": "uri"}).encode()
+    yield rb"(?i)(?P<n>\x41[\w-.]|\u{e9}){,2}\ud83d\udd25"
+    yield test_text_grammars.ARITHMETIC.encode()
+
+
 def http(cli, folder):
     model = tiny.smallest("qwen3")
     model.template = "{{ tools | tojson }}<tool_call>{}" + vocabulary.CHAT_TEMPLATE
@@ -213,7 +233,7 @@ def http(cli, folder):
     penalties = {"presence_penalty": 1, "repetition_penalty": 1.1, "logit_bias": {"97": -100}}
     streamed = {"stream": True, "stream_options": {"include_usage": True}, "stop": ["a", "é"]}
     others = {"odd": 1, "echo": False, "cache_prompt": False, "max_tokens": 2, "ignore_eos": True}
-    for more in (sampling, penalties, streamed, others):
+    for more in (sampling, penalties, streamed, others, sampling | {"regex": "a+é|b"}):
         head = "POST /v1/completions HTTP/1.1\r\nHost: localhost:80"
         for prompt in ("a<|im_end|>", [[1, 2], "b"]):
             yield join(head, json.dumps({"prompt": prompt, "logprobs": 2} | more))

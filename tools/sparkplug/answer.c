@@ -4,12 +4,13 @@
 #include "core/generate/stream.h"
 #include "support/fail.h"
 #include "tools/sparkplug/console.h"
+#include "tools/sparkplug/constraint_flags.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 spk_status answer_read_limits(const options *parsed, answer_limits *limits, spk_error *error) {
-    *limits = (answer_limits){-1, -1};
+    *limits = (answer_limits){-1, -1, NULL};
     SPK_TRY(option_integer(parsed, OPTION_PREDICT, -2, INT32_MAX, &limits->max_tokens, error));
     SPK_TRY(
         option_integer(parsed, OPTION_LOGPROBS, 0, SPK_MAX_TOP_LOGPROBS, &limits->logprobs, error));
@@ -17,7 +18,7 @@ spk_status answer_read_limits(const options *parsed, answer_limits *limits, spk_
         return spk_fail(error, SPK_ERROR_SETTINGS,
                         "--logprobs are given only in JSON. Add --json.");
     }
-    return SPK_OK;
+    return constraint_flags_read(parsed, &limits->constraint, error);
 }
 
 static spk_status keep_token(const spk_token *token, answer *reply, spk_error *error) {
@@ -100,7 +101,7 @@ static spk_status drive(spk_engine *engine, spk_stream *stream, bool shown, answ
             }
         }
     }
-    return SPK_OK;
+    return spk_stream_check(stream, error);
 }
 
 spk_status answer_prepare(const spk_engine *engine, const json_t *conversation,
@@ -116,6 +117,16 @@ static spk_status parse_reply(spk_stream *stream, const spk_settings *settings, 
         &stream->steering, spk_settings_integer(settings, "reasoning.budget"),
         spk_settings_text(settings, "reasoning.budget_message"), error));
     return spk_reply_parse(&stream->reply, &reply->output, error);
+}
+
+static spk_status open_constrained(spk_engine *engine, spk_request *request,
+                                   const answer_limits *limits, const answer *reply,
+                                   spk_stream **stream, spk_error *error) {
+    const spk_output_setup *setup = reply->output.format ? &reply->output : NULL;
+    SPK_TRY(spk_constraint_compile(engine, limits->constraint, setup, &request->constraint, error));
+    spk_status status = spk_stream_open(engine, request, stream, error);
+    spk_constraint_destroy(request->constraint);
+    return status;
 }
 
 spk_status answer_generate(spk_engine *engine, const options *parsed, const answer_limits *limits,
@@ -140,7 +151,7 @@ spk_status answer_generate(spk_engine *engine, const options *parsed, const answ
         return spk_fail_memory(error, "the drafts");
     }
     spk_stream *stream = NULL;
-    SPK_TRY(spk_stream_open(engine, &request, &stream, error));
+    SPK_TRY(open_constrained(engine, &request, limits, reply, &stream, error));
     console_catch_interrupt(true);
     spk_status status =
         reply->output.format ? parse_reply(stream, parsed->settings, reply, error) : SPK_OK;

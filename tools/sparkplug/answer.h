@@ -19,10 +19,12 @@ typedef struct answer {
     double decode_seconds;
 } answer;
 
-/* What the flags say of a reply, checked before the model is loaded. */
+/* What the flags say of a reply, checked before the model is loaded. `json_decref` the constraint.
+ */
 typedef struct answer_limits {
     int64_t max_tokens;
-    int64_t logprobs; /* negative: none */
+    int64_t logprobs;   /* negative: none */
+    json_t *constraint; /* a request's fields, or NULL */
 } answer_limits;
 
 spk_status answer_read_limits(const options *parsed, answer_limits *limits, spk_error *error);

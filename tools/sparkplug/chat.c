@@ -151,6 +151,7 @@ spk_status command_chat(const options *parsed, spk_error *error) {
     spk_status status = converse(&state, error);
     spk_engine_close(state.engine);
     json_decref(state.conversation);
+    json_decref(state.limits.constraint);
     spk_bytes_free(&state.typed);
     free(state.prompt.ids);
     return status;

@@ -51,6 +51,12 @@ static const flag flags[] = {
     OPTION("--ignore-eos", NULL, TALKING, OPTION_IGNORE_END, "The end token does not stop the run"),
     OPTION("--stop -r --reverse-prompt", "TEXT", TALKING, OPTION_STOP,
            "End the reply before this text; may be repeated"),
+    OPTION("--json-schema -j --json-schema-file -jf", "FILE", TALKING, OPTION_SCHEMA,
+           "Answer in JSON that satisfies this schema, which may also be given itself"),
+    OPTION("--regex", "TEXT", TALKING, OPTION_REGEX, "The whole answer matches this pattern"),
+    OPTION("--choice", "TEXT,...", TALKING, OPTION_CHOICE, "The answer is one of these"),
+    OPTION("--grammar", "TEXT", TALKING, OPTION_GRAMMAR, "The answer follows this GBNF grammar"),
+    OPTION("--grammar-file", "FILE", TALKING, OPTION_GRAMMAR_FILE, "The same, from a file"),
     OPTION("--logprobs", "N", COMMAND_RUN, OPTION_LOGPROBS,
            "With --json, the N likeliest tokens at each step"),
 

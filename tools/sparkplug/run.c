@@ -80,6 +80,12 @@ static spk_status perform(const options *parsed, run *state, spk_error *error) {
     if (state->reply.info.state == SPK_STREAM_RUNNING) {
         return spk_fail(error, SPK_ERROR_CANCELLED, "interrupted.");
     }
+    uint32_t ending = state->reply.info.state;
+    if (state->limits.constraint && (ending == SPK_STREAM_LENGTH || ending == SPK_STREAM_CONTEXT)) {
+        return spk_fail(error, SPK_ERROR_LIMIT,
+                        "the reply was cut short, and may not meet its constraint. Raise -n or -c, "
+                        "or leave out --stop.");
+    }
     return SPK_OK;
 }
 
@@ -89,6 +95,7 @@ spk_status command_run(const options *parsed, spk_error *error) {
     answer_free(&state.reply);
     spk_engine_close(state.engine);
     json_decref(state.conversation);
+    json_decref(state.limits.constraint);
     input_free(&state.prompt);
     return status;
 }

@@ -336,7 +336,7 @@ spk_status spk_chat_prepare(const spk_chat_format *format, const json_t *request
                             spk_output_setup *setup, spk_error *error) {
     const variant *entry = NULL;
     *setup = (spk_output_setup){.tools = tools_of(request),
-                                .single_call = options->single_call || options->forced_name,
+                                .single_call = options->single_call,
                                 .continues = continues(request)};
     SPK_TRY(choose_variant(format, request, &entry, error));
     setup->format = entry->capabilities.output;
@@ -350,7 +350,7 @@ spk_status spk_chat_prepare(const spk_chat_format *format, const json_t *request
     spk_status status =
         render(format, entry, request, options, &rendering, &setup->continued, error);
     if (status == SPK_OK) {
-        status = spk_rendering_begin_reply(&rendering, options, setup, error);
+        status = spk_rendering_begin_reply(&rendering, setup, error);
     }
     if (status == SPK_OK) {
         status = tokenize(format, entry, &rendering, tokens, error);

@@ -32,11 +32,9 @@ spk_status spk_chat_encode(const spk_chat_format *format, const json_t *request,
                            spk_token_list *tokens, spk_bytes *text, spk_error *error);
 
 typedef struct spk_chat_options {
-    json_t *variables;       /* for the template, where the request sets none; may be NULL */
-    const char *effort;      /* likewise, a reasoning_effort */
-    bool thinks;             /* turns reasoning on, whatever those two say */
-    bool forces_call;        /* the prompt then writes the start of one */
-    const char *forced_name; /* NULL leaves the choice among the tools to the model */
+    json_t *variables;  /* for the template, where the request sets none; may be NULL */
+    const char *effort; /* likewise, a reasoning_effort */
+    bool thinks;        /* turns reasoning on, whatever those two say */
     bool single_call;
     bool consumes_messages; /* saves a copy of them; the request's are then of no more use */
 } spk_chat_options;

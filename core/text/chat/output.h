@@ -25,10 +25,11 @@ typedef enum spk_output_part {
 /* How the replies to one prompt are to be read. */
 typedef struct spk_output_setup {
     const spk_output_format *format;
-    json_t *tools;       /* without any, a call is content */
-    bool single_call;    /* whatever follows the first call is dropped */
-    spk_bytes beginning; /* the part of the reply that the prompt has written, with marks */
-    bool continues;      /* or the prompt ends inside a message's text, of this part: */
+    json_t *tools;         /* without any, a call is content */
+    bool single_call;      /* whatever follows the first call is dropped */
+    spk_bytes beginning;   /* the part of the reply that the prompt has written, with marks */
+    bool reasoning_closed; /* by the prompt, so the model is not to reason */
+    bool continues;        /* or the prompt ends inside a message's text, of this part: */
     spk_output_part continued;
     bool previews_calls; /* for a sink of events: a long call begins before it is whole */
 } spk_output_setup;

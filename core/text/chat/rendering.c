@@ -30,46 +30,19 @@ void spk_rendering_open_turn(spk_rendering *rendering, const spk_output_format *
     }
 }
 
-static void write_reply(spk_rendering *rendering, spk_output_setup *setup, const char *text,
-                        char mark) {
-    append(rendering, text, mark);
-    spk_bytes_append_text(&setup->beginning, text);
-}
-
-spk_status spk_rendering_begin_reply(spk_rendering *rendering, const spk_chat_options *options,
-                                     spk_output_setup *setup, spk_error *error) {
+spk_status spk_rendering_begin_reply(const spk_rendering *rendering, spk_output_setup *setup,
+                                     spk_error *error) {
     const spk_output_format *format = setup->format;
-    const char *close = "";
-    if (setup->continues && options->forces_call) {
-        return spk_fail(error, SPK_ERROR_ARGUMENT,
-                        "a message that is continued cannot also be made to call a tool. Leave "
-                        "tool_choice out.");
-    }
     if (setup->continues) {
         return SPK_OK;
     }
     if (ends_with(rendering, SPK_THINK_OPEN)) {
         spk_bytes_append_text(&setup->beginning, SPK_THINK_OPEN);
-        close = "\n" SPK_THINK_CLOSE "\n\n";
     } else if (ends_with(rendering, format->reasoning_openings[0])) {
         spk_bytes_append_text(&setup->beginning, format->reasoning_openings[0]);
-        close = format->reasoning_close;
     }
-    if (options->forces_call && setup->tools) {
-        write_reply(rendering, setup, close, 0);
-        write_reply(rendering, setup, format->forced_start, 0);
-    }
-    if (options->forced_name && setup->tools) {
-        spk_slice rest = spk_slice_of(options->forced_name);
-        spk_take_call_name(&rest);
-        if (rest.start < rest.end || !*options->forced_name || strchr(options->forced_name, '\\')) {
-            return spk_fail(error, SPK_ERROR_ARGUMENT,
-                            "tool_choice names a function that a call cannot spell. Rename it.");
-        }
-        write_reply(rendering, setup, format->before_name, 0);
-        write_reply(rendering, setup, options->forced_name, SPK_TEXT_LITERAL);
-        write_reply(rendering, setup, format->after_name, 0);
-    }
+    setup->reasoning_closed =
+        ends_with(rendering, SPK_THINK_CLOSE) || ends_with(rendering, format->reasoning_close);
     return spk_bytes_check(&setup->beginning, "a conversation", error);
 }
 

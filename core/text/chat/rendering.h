@@ -8,10 +8,9 @@
 /* Opens the model's turn, where the format's templates are known to leave it closed. */
 void spk_rendering_open_turn(spk_rendering *rendering, const spk_output_format *format);
 
-/* Finds how much of the reply the prompt has written, such as an opening <think>, and adds the
- * start of a call that is forced. Both go to the setup's `beginning`. */
-spk_status spk_rendering_begin_reply(spk_rendering *rendering, const spk_chat_options *options,
-                                     spk_output_setup *setup, spk_error *error);
+/* Notes whether the prompt's end has opened or closed the reply's reasoning. */
+spk_status spk_rendering_begin_reply(const spk_rendering *rendering, spk_output_setup *setup,
+                                     spk_error *error);
 
 /* Many vocabularies do not count their tags as control tokens. This keeps them text all the same:
  * the template's tags in tools' results, and the output format's tokens in all of the request. */

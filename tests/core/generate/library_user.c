@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define MOST 400
 #define STREAMS 6
@@ -373,6 +374,49 @@ START_TEST(loading_reports_its_end_or_is_cancelled) {
 }
 END_TEST
 
+static spk_constraint *constraint_of(const char *json) {
+    spk_constraint *constraint = NULL;
+    ASSERT_OK(spk_constraint_create(engine, json, strlen(json), &constraint, &error));
+    return constraint;
+}
+
+static spk_request constrained(uint32_t i, spk_constraint *constraint) {
+    spk_request request = request_of(i, 1 + 21 * i, 70);
+    request.top_k = i % 2 ? 5 : 0;
+    request.constraint = i == 2 ? NULL : constraint;
+    return request;
+}
+
+START_TEST(a_constraint_holds_with_drafts_and_beside_other_streams) {
+    static const char json[] = "{\"regex\": \"([a-z]{2,5} counts [0-9] ){99}\"}";
+    ASSERT_OK(open_with("256", NULL));
+    spk_constraint *shared = constraint_of(json);
+    reply all[STREAMS];
+    for (uint32_t i = 0; i < STREAMS; i++) {
+        start(&all[i], constrained(i, shared));
+    }
+    spk_constraint_destroy(shared);
+    for (uint32_t i = 0; i < STREAMS; i++) {
+        finish(&all[i]);
+    }
+    spk_constraint *own = constraint_of(json);
+    for (uint32_t i = 0; i < STREAMS; i++) {
+        assert_as_if_alone(&all[i], constrained(i, own));
+        uint32_t spaces = 0;
+        for (uint32_t at = 0; i != 2 && at < all[i].count; at++) {
+            int32_t id = all[i].ids[at];
+            ck_assert(id == ' ' ||
+                      (spaces % 3 == 2 ? id >= '0' && id <= '9' : id >= 'a' && id <= 'z'));
+            spaces += id == ' ';
+        }
+        ck_assert(i == 2 || spaces >= 12);
+    }
+    ck_assert_ptr_null(constraint_of("{\"messages\": [{\"role\": \"user\", \"content\": \"\"}]}"));
+    close_engine();
+    spk_constraint_destroy(own);
+}
+END_TEST
+
 void spk_add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, NULL, close_engine);
     tcase_add_loop_test(tests, streams_side_by_side_give_the_tokens_of_each_alone, 0, 2);
@@ -384,6 +428,7 @@ void spk_add_tests(TCase *tests) {
     tcase_add_test(tests, structs_of_older_and_newer_versions_work);
     tcase_add_test(tests, what_only_a_later_version_does_is_refused);
     tcase_add_test(tests, a_wrong_request_is_refused_and_the_engine_goes_on);
+    tcase_add_test(tests, a_constraint_holds_with_drafts_and_beside_other_streams);
     tcase_add_test(tests, text_becomes_tokens);
     tcase_add_test(tests, loading_reports_its_end_or_is_cancelled);
 }

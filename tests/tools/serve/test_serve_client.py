@@ -43,9 +43,6 @@ SCRIPTS = {
     "<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>",
     "#both": '\n<tool_call>{"name":"weather","arguments":{"city":"Oslo"}}</tool_call>\n'
     '<tool_call>{"name":"weather","arguments":{"city":"Bodø"}} </tool_call>',
-    "#rest-json": ' {"city": "Bergen"}}\n</tool_call>\n',
-    "#rest-tagged": "<parameter=city>Bergen</parameter></function></tool_call>",
-    "#required": '{"name":  "weather", "arguments": {"city": "Bergen"} }\n\n</tool_call>',
     "#think": ["<think>", "\nLet me see.\n", "</think>", "\n\nIt is four."],
     "#inside": "Already thinking.\n</think>\n\nIt is five.",
 }
@@ -164,20 +161,6 @@ def test_a_call_that_is_cut_short_is_text(ask):
     assert "<tool_call>" in choice.message.content
     assert SCRIPTS["#json"].startswith(choice.message.content)
     assert (calls_of(choice), choice.finish_reason) == ([], "length")
-
-
-@pytest.mark.parametrize("thinking", [False, True])
-def test_tool_choice_forces_a_call(ask, serve, tmp_path, thinking):
-    named = {"type": "function", "function": {"name": "weather"}}
-    more = {"tools": TOOLS, "extra_body": {"chat_template_kwargs": {"enable_thinking": thinking}}}
-    tagged = client_of(start_scripted(serve, tmp_path, "<function=NAME>"))
-    for choice in (
-        ask("#required", tool_choice="required", **more),
-        ask("#rest-json", tool_choice=named, **more),
-        ask("#rest-tagged", tagged, tool_choice=named, **more),
-    ):
-        assert calls_of(choice) == [("weather", {"city": "Bergen"})]
-        assert not choice.message.content
 
 
 def test_reasoning_is_set_apart_even_if_its_tags_are_control_tokens(ask):

@@ -33,9 +33,7 @@ def refusal(server, expected, path, body=None, **more):
 @pytest.mark.parametrize(
     "name, value",
     [
-        ("response_format", {"type": "json_object"}),
         ("typical_p", 0.9),
-        ("grammar", 'root ::= "a"'),
         ("best_of", 2),
         ("echo", True),
         ("mirostat", 2),

@@ -6,6 +6,7 @@ spk_add_plugin(flawed-inexact SOURCES flawed.c flawed_sequences.c PROFILE generi
 spk_wrap_reference(flawed-inexact)
 target_compile_definitions(flawed-inexact PRIVATE INEXACT)
 
+spk_add_python_test(test_constraints.py)
 spk_add_python_test(test_flags.py)
 spk_add_python_test(test_measures.py)
 spk_add_python_test(test_run.py)

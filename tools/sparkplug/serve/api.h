@@ -6,7 +6,7 @@
 #include "tools/sparkplug/serve/fields.h"
 #include "tools/sparkplug/serve/reply.h"
 
-#define API_TABLES 4
+#define API_TABLES 5
 
 /* Whatever gives JSON gives NULL when memory runs out, and whatever appends then fails `out`. */
 typedef struct api {

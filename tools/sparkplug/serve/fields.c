@@ -21,11 +21,9 @@ static const unsupported_field unsupported[] = {
     {"top_n_sigma", "-1"},
     {"echo use_beam_search include_stop_str_in_output", "false"},
     {"skip_special_tokens include_reasoning", "true"},
-    {"suffix grammar", "\"\""},
+    {"suffix", "\"\""},
     {"lora bad_words", "[]"},
-    {"response_format", "{\"type\": \"text\"}"},
-    {"json_schema regex guided_json guided_regex guided_choice guided_grammar structured_outputs "
-     "prompt_logprobs samplers allowed_token_ids truncate_prompt_tokens chat_template cache_salt",
+    {"prompt_logprobs samplers allowed_token_ids truncate_prompt_tokens chat_template cache_salt",
      "null"},
     {0},
 };

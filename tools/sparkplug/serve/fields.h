@@ -34,6 +34,7 @@ typedef struct unsupported_field {
 } unsupported_field;
 
 extern const field sampling_fields[]; /* of every API that generates */
+extern const field constraint_fields[];
 extern const field template_fields[]; /* of every chat */
 
 /* Reads all of the body's fields by its API's tables. */

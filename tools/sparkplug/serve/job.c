@@ -109,6 +109,7 @@ spk_status job_collect(task *part, const spk_engine *engine, spk_error *error) {
         gained->last_token_at = spk_clock();
         gained->first_token_at = before ? gained->first_token_at : gained->last_token_at;
     }
+    SPK_TRY(spk_stream_check(part->stream, error));
     if (gained->info.state != SPK_STREAM_RUNNING) {
         spk_stream_close(part->stream);
         part->stream = NULL;

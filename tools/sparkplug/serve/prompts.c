@@ -102,6 +102,7 @@ static spk_request request_of(const completion_request *wanted, size_t choice) {
 spk_status request_plan(completion_request *wanted, job *work, fault *problem) {
     spk_error *error = &problem->error;
     SPK_TRY(make_prompts(wanted, problem));
+    SPK_TRY(request_constrain(wanted, problem));
     /* Here, and not when the engine next looks up: by then a stream may have been told 200. */
     for (size_t i = 0; i < wanted->prompt_count; i++) {
         spk_request request = request_of(wanted, i * wanted->copies);

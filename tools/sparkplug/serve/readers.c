@@ -39,8 +39,7 @@ spk_status conversation_continue_last(completion_request *wanted, spk_error *err
                      !json_object_get(chat, "continue_final_message") &&
                      !json_object_get(chat, "add_generation_prompt") &&
                      spk_settings_switch(wanted->shared->settings, "server.prefill_assistant");
-    const json_t *choice = json_object_get(chat, "tool_choice");
-    return continues && (!choice || json_is_word(choice, "auto none"))
+    return continues && !request_constrains_whole_message(wanted)
                ? conversation_put(wanted, "continue_final_message", json_true(), error)
                : SPK_OK;
 }

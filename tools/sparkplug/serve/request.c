@@ -70,35 +70,6 @@ static spk_status check_tools(const json_t *tools, spk_error *error) {
     return !tools || json_is_array(tools) ? SPK_OK : refuse(error, "must be a list.");
 }
 
-static spk_status choose_tools(completion_request *wanted, spk_error *error) {
-    const json_t *value = json_object_get(wanted->conversation, "tool_choice");
-    const json_t *tools = json_object_get(wanted->conversation, "tools");
-    const json_t *name = json_object_get(json_object_get(value, "function"), "name");
-    spk_chat_options *chosen = &wanted->chat_options;
-    if (value && !json_is_string(name) && !json_is_word(value, "auto none required")) {
-        return refuse(error, "must be \"auto\", \"none\", \"required\", or {\"type\": "
-                             "\"function\", \"function\": {\"name\": ...}}.");
-    }
-    chosen->forced_name = json_string_value(name);
-    chosen->forces_call = chosen->forced_name || json_is_word(value, "required");
-    if (chosen->forces_call && json_array_size(tools) == 0) {
-        return refuse(error, "asks for a call, and there are no tools. Give some.");
-    }
-    if (chosen->forced_name && !spk_find_tool(tools, spk_slice_of_string(name))) {
-        return refuse(error, "names \"%.64s\", which is not among the tools.", chosen->forced_name);
-    }
-    if (json_is_word(value, "none")) {
-        json_object_del(wanted->conversation, "tools");
-    }
-    return SPK_OK;
-}
-
-static spk_status check_format(const json_t *format, spk_error *error) {
-    return !format || json_has_type(format, "text")
-               ? SPK_OK
-               : decline(error, "is not supported, and would change the answer. Leave it out.");
-}
-
 /* Each takes a token at the least, unless the template leaves it out. */
 static spk_status check_items(const completion_request *wanted, spk_error *error) {
     spk_engine_info engine = {.size = sizeof engine};
@@ -120,9 +91,7 @@ static spk_status check_conversation(completion_request *wanted, fault *problem)
     spk_error *error = &problem->error;
     const json_t *chat = wanted->conversation;
     SPK_TRY(fields_blame(check_tools(json_object_get(chat, "tools"), error), "tools", problem));
-    SPK_TRY(fields_blame(choose_tools(wanted, error), "tool_choice", problem));
-    SPK_TRY(fields_blame(check_format(json_object_get(chat, "response_format"), error),
-                         "response_format", problem));
+    SPK_TRY(request_choose_tools(wanted, problem));
     return check_items(wanted, error);
 }
 
@@ -168,6 +137,8 @@ void request_free(completion_request *wanted) {
         free(wanted->prompts[i].ids);
     }
     spk_bytes_free(&wanted->output.beginning);
+    spk_constraint_destroy(wanted->request.constraint);
+    json_decref(wanted->raw_constraint);
     spk_arena_free(&wanted->arena);
     json_decref(wanted->conversation);
     json_decref(wanted->notes);

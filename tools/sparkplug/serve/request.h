@@ -30,8 +30,9 @@ typedef struct completion_request {
     /* A chat, as spk_tokenize_chat takes it. "tool_choice" and "response_format" are there too, in
      * the shape of chat completions. NULL for raw text. */
     json_t *conversation;
-    const json_t *prompt; /* raw text, token ids, or a list of either */
-    const json_t *suffix; /* what follows the text that is to be filled in */
+    json_t *raw_constraint; /* for raw text, the fields that constrain the reply; may be NULL */
+    const json_t *prompt;   /* raw text, token ids, or a list of either */
+    const json_t *suffix;   /* what follows the text that is to be filled in */
 
     spk_request request; /* all but the prompt */
     const char *stops[SPK_MAX_STOPS];
@@ -51,6 +52,12 @@ typedef struct completion_request {
 /* Parses the body, and has the API translate it. A failure sets the fault's message and field. */
 spk_status request_read(completion_request *wanted, const spk_bytes *body, fault *problem);
 void request_free(completion_request *wanted);
+
+/* Whether it asks for a call, or for an answer of some form (constraints.c). */
+bool request_constrains_whole_message(const completion_request *wanted);
+/* Checks tool_choice; and once the prompts are made, compiles the constraint. */
+spk_status request_choose_tools(completion_request *wanted, fault *problem);
+spk_status request_constrain(completion_request *wanted, fault *problem);
 
 /* Then makes the prompts, or those and a task of the job for each choice (prompts.c). */
 spk_status request_make_prompts(completion_request *wanted, size_t limit, spk_error *error);

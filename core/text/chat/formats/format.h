@@ -1,5 +1,5 @@
 /* An output format: how a family of models writes its reasoning and its tool calls. To add one,
- * give it a file in this folder and a row in the table in format.c. */
+ * give it a file in this folder and a row in the tables in format.c and grammars.c. */
 #ifndef SPK_CORE_OUTPUT_FORMAT_H
 #define SPK_CORE_OUTPUT_FORMAT_H
 
@@ -48,11 +48,6 @@ struct spk_output_format {
     /* For a format that has a grammar of its own: takes what it can from the front of the text, and
      * gives true if it should be called again. */
     bool (*step)(spk_output_parser *parser, spk_slice *text);
-    /* To force a call, the prompt ends with the first; and for a given function, with all three
-     * around its name. */
-    const char *forced_start;
-    const char *before_name;
-    const char *after_name;
     /* Where a template ends a prompt with `turn_end`, `turn_start` is added. */
     const char *turn_end;
     const char *turn_start;

@@ -129,9 +129,6 @@ const spk_output_format spk_gemma4_format = {
     .call_openings = {OPEN},
     .read_calls = read_calls,
     .preview_call = preview_call,
-    .forced_start = OPEN "call:",
-    .before_name = "",
-    .after_name = "{",
     /* After results, the template writes a call's content, ends the turn, and opens no other. */
     .turn_end = "<turn|>\n",
     .turn_start = "<|turn>model\n",

@@ -137,7 +137,4 @@ const spk_output_format spk_harmony_format = {
     .reasoning_close = END START "assistant",
     .preview_call = preview_call,
     .step = step,
-    .forced_start = CHANNEL "commentary to=functions.",
-    .before_name = "",
-    .after_name = " " CONSTRAIN "json" MESSAGE,
 };

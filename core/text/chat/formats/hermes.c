@@ -65,7 +65,4 @@ const spk_output_format spk_hermes_format = {
     .call_openings = {OPEN, SPK_QWEN_FUNCTION_OPEN},
     .read_calls = spk_read_qwen_calls,
     .preview_call = spk_preview_qwen_call,
-    .forced_start = OPEN "\n",
-    .before_name = "{\"name\": \"",
-    .after_name = "\", \"arguments\":",
 };

@@ -65,7 +65,4 @@ const spk_output_format spk_llama3_format = {
     .call_openings = {SPK_MARK PYTHON_TAG},
     .read_calls = read_calls,
     .preview_call = preview_call,
-    .forced_start = "{\"name\": \"",
-    .before_name = "",
-    .after_name = "\", \"parameters\":",
 };

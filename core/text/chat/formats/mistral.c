@@ -63,19 +63,14 @@ static spk_slice preview_call(const spk_call_reader *reader, spk_bytes *argument
 #define MISTRAL                                                                                    \
     .tokens = "[TOOL_CALLS] [ARGS] [CALL_ID] [THINK] [/THINK]",                                    \
     .reasoning_openings = {SPK_MARK "[THINK]"}, .reasoning_close = SPK_MARK "[/THINK]",            \
-    .call_openings = {CALLS}, .read_calls = read_calls, .preview_call = preview_call,              \
-    .before_name = ""
+    .call_openings = {CALLS}, .read_calls = read_calls, .preview_call = preview_call
 
 const spk_output_format spk_mistral_list_format = {
     MISTRAL,
     .signature = "[TOOL_CALLS][{",
-    .forced_start = CALLS "[{\"name\": \"",
-    .after_name = "\", \"arguments\":",
 };
 
 const spk_output_format spk_mistral_format = {
     MISTRAL,
     .signature = "[TOOL_CALLS]look",
-    .forced_start = CALLS,
-    .after_name = ARGUMENTS,
 };

@@ -349,7 +349,4 @@ const spk_output_format spk_qwen_xml_format = {
     .call_openings = {CALL_OPEN, FUNCTION_OPEN},
     .read_calls = spk_read_qwen_calls,
     .preview_call = spk_preview_qwen_call,
-    .forced_start = CALL_OPEN "\n",
-    .before_name = FUNCTION_OPEN,
-    .after_name = ">\n",
 };

@@ -1,6 +1,6 @@
 /* Encodes requests for pytest. It reads {"tokenizer": folder, "requests": [...]} with "file",
  * "folder" or "metadata" (strings by key), and writes a list of results. A request with a "reply"
- * (parse_reply.h) may also have "single" and "forced", which is true or a function's name. */
+ * (parse_reply.h) may also have "single". */
 #include "loader/base/file.h"
 #include "loader/base/json.h"
 #include "tests/core/text/chat/parse_reply.h"
@@ -16,10 +16,7 @@ static json_t *failure(const spk_error *error) {
 
 static json_t *parse(const spk_chat_format *format, const spk_tokenizer *tokenizer,
                      const json_t *request) {
-    const json_t *forced = json_object_get(request, "forced");
-    spk_chat_options options = {.forces_call = forced != NULL,
-                                .forced_name = json_string_value(forced),
-                                .single_call = json_is_true(json_object_get(request, "single"))};
+    spk_chat_options options = {.single_call = json_is_true(json_object_get(request, "single"))};
     spk_token_list tokens = {0};
     spk_output_setup setup;
     spk_error error;

@@ -43,21 +43,6 @@ def test_a_call_that_the_template_renders_is_read_back(chat):
     assert chat.read(text, chat_template_kwargs={}) == ("", "", [("save", ARGUMENTS)] * count)
 
 
-def test_a_forced_call_begins_as_the_format_does(chat):
-    rest = {
-        "qwen_xml": ("<function=save>\n", "<parameter=count>1</parameter></function>"),
-        "hermes": ('{"name": "save", "arguments":', '{"count": 1}}'),
-        "harmony": ("save<|message|>", '{"count": 1}'),
-        "gemma4": ("save{", "count:1}<tool_call|>"),
-        "llama3": ('save", "parameters":', '{"count": 1}}'),
-        "mistral": ("save[ARGS]", '{"count": 1}'),
-        "mistral_list": ('save", "arguments":', '{"count": 1}}]'),
-    }[chat.format]
-    for thinking in (False, True):
-        assert chat.read("".join(rest), forced=True, thinking=thinking) == ("", "", SAVED)
-        assert chat.read(rest[1], forced="save", thinking=thinking) == ("", "", SAVED)
-
-
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_template_renders_as_in_jinja2(chat_of, name):
     chat = chat_of(name)

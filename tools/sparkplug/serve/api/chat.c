@@ -18,7 +18,6 @@ static const field fields[] = {
     {"messages", .read = read_into_conversation},
     {"tools", .read = read_into_conversation},
     {"tool_choice", .read = read_into_conversation},
-    {"response_format", .read = read_into_conversation},
     {"reasoning_effort", .read = read_into_conversation},
     {"reasoning", .read = read_reasoning},
     {"thinking", .read = read_thinking},
@@ -125,7 +124,7 @@ static void write_event(reply *said, const reply_event *event, spk_bytes *out) {
 
 const api chat_api = {
     .is_chat = true,
-    .fields = {sampling_fields, template_fields, openai_fields, fields},
+    .fields = {sampling_fields, constraint_fields, template_fields, openai_fields, fields},
     .unsupported = unsupported,
     .finish_reading = conversation_continue_last,
     .call_prefix = "call_",

@@ -292,7 +292,8 @@ static spk_status count_tokens(completion_request *wanted, spk_bytes *out, spk_e
 }
 
 #define RESPONSES                                                                                  \
-    .is_chat = true, .fields = {sampling_fields, template_fields, responses_fields},               \
+    .is_chat = true,                                                                               \
+    .fields = {sampling_fields, constraint_fields, template_fields, responses_fields},             \
     .harmless = "stream_options truncation max_tool_calls client_metadata context_management",     \
     .unsupported = responses_unsupported, .finish_reading = responses_finish_reading,              \
     .error = fault_json

@@ -37,7 +37,7 @@ static void write_event(reply *said, const reply_event *event, spk_bytes *out) {
 }
 
 const api text_api = {
-    .fields = {sampling_fields, openai_fields, fields},
+    .fields = {sampling_fields, constraint_fields, openai_fields, fields},
     .finish_reading = finish_reading,
     .write_whole = write_whole,
     .write_event = write_event,

@@ -1,0 +1,48 @@
+/* A constraint, and the guide that holds one stream to it. */
+#ifndef SPK_CORE_CONSTRAINT_H
+#define SPK_CORE_CONSTRAINT_H
+
+#include "core/generate/engine.h"
+#include "core/text/grammar/recognizer.h"
+
+struct spk_constraint {
+    atomic_size_t references;
+    const spk_engine *engine;
+    spk_grammar grammar;
+    spk_term answer; /* see spk_reply_grammar_write */
+};
+
+/* spk_constraint_create, for a caller that has parsed the request and prepared its chat. `setup` is
+ * NULL for raw text. */
+spk_status spk_constraint_compile(const spk_engine *engine, const json_t *request,
+                                  const spk_output_setup *setup, spk_constraint **constraint,
+                                  spk_error *error);
+
+/* A zeroed struct guides nothing. It takes memory only while its stream generates. */
+typedef struct spk_guide {
+    spk_constraint *constraint;
+    spk_recognizer recognizer;
+    uint64_t *mask;
+    spk_term drafted;   /* the state after this step's drafts so far */
+    spk_status failure; /* why it has failed the stream */
+} spk_guide;
+
+/* The constraint may be NULL. */
+void spk_guide_create(spk_guide *guide, spk_constraint *constraint);
+void spk_guide_free(spk_guide *guide);
+
+bool spk_guide_allows(spk_guide *guide, int32_t id);
+/* The tokens that may come next, among the tokenizer's. NULL if the guide has failed. */
+const uint64_t *spk_guide_mask(spk_guide *guide);
+/* Follows the token that a stream has added, and gives the state that it is really in. */
+uint32_t spk_guide_follow(spk_guide *guide, int32_t id, uint32_t state, const spk_bytes *text);
+/* The state of a stream for which no token is allowed. */
+uint32_t spk_guide_give_up(spk_guide *guide);
+
+/* Begins a step's drafts. Gives the number of tokens that the constraint itself leaves no doubt of.
+ */
+uint32_t spk_guide_force_drafts(spk_guide *guide, int32_t *ids, uint32_t most);
+/* Whether a token may be the next draft. If so, it then is. */
+bool spk_guide_take_draft(spk_guide *guide, int32_t id);
+
+#endif
