@@ -256,9 +256,11 @@ static spk_status claim_part(spk_binder *binder, const spk_location *at, const s
     spk_stored_tensor *tensor = find_weights(binder, at->names, index);
     uint64_t shape[3] = {form->columns, form->stored_rows, form->planes / form->part_count};
     if (is_quantized(binder, tensor)) {
-        *plane = (spk_stored_plane){
-            .part = tensor,
-            .quantized = {form->archive, form->scheme, form->stored_rows, form->columns}};
+        *plane = (spk_stored_plane){.part = tensor,
+                                    .quantized = {.archive = form->archive,
+                                                  .scheme = form->scheme,
+                                                  .rows = form->stored_rows,
+                                                  .columns = form->columns}};
         SPK_TRY(spk_quantized_find(&plane->quantized, tensor->name, binder->error));
         plane->type = plane->quantized.type;
         return claim_quantized(binder, plane, shape[2]);
