@@ -90,6 +90,7 @@ static const spk_key keys[] = {
     {"server.allowed_hosts", SPK_KEY_WORDS,
      .help = "Names besides localhost under which a keyless loopback server answers; * is all"},
     {"server.ignore", SPK_KEY_WORDS, .help = "Request parameters to drop instead of refusing"},
+    {"server.page", SPK_KEY_SWITCH, "on", .help = "Serve the chat page at /"},
     {"server.store", SPK_KEY_SIZE, "134217728",
      "Memory for responses that a later request may go on from", RANGE(0, 1LL << 36)},
     {"server.prefill_assistant", SPK_KEY_SWITCH, "on",

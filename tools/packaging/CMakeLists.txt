@@ -20,7 +20,8 @@ endforeach()
 install(FILES completion/sparkplug.zsh DESTINATION "${data}/zsh/site-functions" RENAME _sparkplug)
 
 # Unlike lib/systemd, this is searched under ~/.local too.
-install(FILES ../services/sparkplug-worker.service DESTINATION "${data}/systemd/user")
+install(FILES ../services/sparkplug-serve.service ../services/sparkplug-worker.service
+        DESTINATION "${data}/systemd/user")
 install(PROGRAMS ../services/sparkplug.sbatch DESTINATION "${data}/sparkplug")
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME dev)

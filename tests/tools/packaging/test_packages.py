@@ -156,6 +156,7 @@ CONTENTS = {
         share/man/man1/sparkplug.1.gz share/man/man1/plugin-probe.1.gz
         share/man/man5/sparkplug.ini.5.gz share/bash-completion/completions/plugin-probe
         share/zsh/vendor-completions/_sparkplug share/fish/vendor_completions.d/sparkplug.fish
+        share/systemd/user/sparkplug-serve.service
         share/systemd/user/sparkplug-worker.service share/sparkplug/sparkplug.sbatch""",
     "dev": """include/sparkplug.h include/sparkplug/plugin.h libsparkplug.so
         pkgconfig/sparkplug.pc pkgconfig/sparkplug-plugin.pc

@@ -1,4 +1,5 @@
-foreach(topic models agents batching client constraints json life limits sampling replies messages responses fields)
+foreach(topic agents batching client constraints fields json life limits messages models page
+              replies responses sampling)
   spk_add_python_test(test_serve_${topic}.py)
 endforeach()
 spk_sanitize_in_ci(address thread TESTS test_serve_client test_serve_limits test_serve_responses NEEDS flawed)

@@ -180,7 +180,7 @@ def test_a_chats_items_count_for_what_the_template_needs(server):
 def test_unknown_paths_and_methods_are_told(server):
     assert "/v1/chat/completions" in refusal(server, 404, "/v1/embeddings", {})["message"]
     refusal(server, 404, "/%ff%0a")
-    refusal(server, 404, "/")
+    refusal(server, 404, "/v1")
     refusal(server, 405, CHAT)
     refusal(server, 405, "/health", {})
     for path in ("/chat/completions", "/v1//chat/completions", "/v1/chat/completions/?a=b"):
@@ -202,7 +202,7 @@ def test_only_listed_origins_may_call(server):
 
 def test_by_default_no_web_page_reaches_the_model(serve, dense):
     server = serve(dense)
-    for origin in ("https://page.example", "null", server.url):
+    for origin in ("https://page.example", "null", f"http://127.0.0.1:{server.port + 1}"):
         headers = {"Origin": origin, "Content-Type": "text/plain"}
         for path, body in [(CHAT, PLAIN), ("/v1/models", None), ("/health", None)]:
             error = refusal(server, 403, path, body, headers=headers)

@@ -10,9 +10,11 @@
 #include "support/fail.h"
 
 #include <arpa/inet.h>
+#include <limits.h>
 #include <openssl/crypto.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <unistd.h>
 
 #define MAX_KEY_FILE (1 << 20)
 
@@ -171,4 +173,23 @@ bool access_allows_host(const spk_settings *settings, const char *host) {
     }
     return is_loopback(name.text) ||
            strcasecmp(spk_settings_text(settings, "server.host"), name.text) == 0;
+}
+
+static bool names_this_machine(const char *name) {
+    struct in6_addr address;
+    char own[HOST_NAME_MAX + 1] = "";
+    size_t length = gethostname(own, sizeof own - 1) == 0 ? strlen(own) : 0;
+    return inet_pton(AF_INET, name, &address) == 1 || inet_pton(AF_INET6, name, &address) == 1 ||
+           (length > 0 && strncasecmp(name, own, length) == 0 &&
+            (!name[length] || strcmp(name + length, ".local") == 0));
+}
+
+bool access_is_own_page(const spk_settings *settings, const char *origin, const char *host,
+                        bool has_keys) {
+    spk_slice rest = spk_slice_of(origin);
+    return host && spk_settings_switch(settings, "server.page") &&
+           (spk_slice_take(&rest, "http://") || spk_slice_take(&rest, "https://")) &&
+           strcasecmp(rest.start, host) == 0 &&
+           (has_keys || access_allows_host(settings, host) ||
+            names_this_machine(bare_host(host).text));
 }

@@ -17,5 +17,9 @@ bool access_allows_origin(const spk_settings *settings, const char *origin);
  * whose own name was made to resolve to 127.0.0.1 sends no Origin with a GET, but still that name.
  */
 bool access_allows_host(const spk_settings *settings, const char *host);
+/* Whether the origin is that of the server's own page. Without keys, the name that both headers
+ * have must also be one that no stranger can point here. `host` may be NULL. */
+bool access_is_own_page(const spk_settings *settings, const char *origin, const char *host,
+                        bool has_keys);
 
 #endif

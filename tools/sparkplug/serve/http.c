@@ -7,7 +7,7 @@
 #include "tools/sparkplug/console.h"
 #include "tools/sparkplug/serve/access.h"
 #include "tools/sparkplug/serve/completion.h"
-#include "tools/sparkplug/serve/routes.h"
+#include "tools/sparkplug/serve/page.h"
 #include "tools/sparkplug/serve/writing.h"
 
 #include <microhttpd.h>
@@ -72,6 +72,10 @@ static enum MHD_Result respond(exchange *current, struct MHD_Response *response,
     current->status = fault_http_status(&current->problem);
     MHD_add_response_header(response, "Content-Type", type);
     MHD_add_response_header(response, "Cache-Control", "no-store");
+    MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
+    if (strncmp(type, "text/html", strlen("text/html")) == 0) {
+        MHD_add_response_header(response, "Content-Security-Policy", PAGE_POLICY);
+    }
     allow_origin(current, response);
     if (current->status == MHD_HTTP_TOO_MANY_REQUESTS ||
         current->status == MHD_HTTP_SERVICE_UNAVAILABLE) {
@@ -191,7 +195,8 @@ static void check_caller(exchange *current) {
     const http_server *server = current->server;
     const char *origin = header(current, "Origin");
     const char *host = header(current, "Host");
-    if (origin && !access_allows_origin(settings_of(current), origin)) {
+    if (origin && !access_allows_origin(settings_of(current), origin) &&
+        !access_is_own_page(settings_of(current), origin, host, server->keys != NULL)) {
         fault_set(&current->problem, FAULT_ORIGIN,
                   "web pages from \"%.200s\" may not call this server. List that origin in the "
                   "setting server.origins.",

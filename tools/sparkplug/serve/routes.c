@@ -3,6 +3,7 @@
 
 #include "loader/base/array.h"
 #include "tools/sparkplug/serve/api/responses.h"
+#include "tools/sparkplug/serve/page.h"
 #include "tools/sparkplug/serve/writing.h"
 
 #include <time.h>
@@ -82,6 +83,9 @@ static const route routes[] = {
     {"/models/", "GET, HEAD", .answer = get_model},
     {"/metrics", "GET, HEAD", .answer = get_metrics},
     {"/health", "GET, HEAD", .answer = get_health, .open = true},
+    {"/status", "GET, HEAD", .answer = get_status},
+    {"/page/", "GET, HEAD", .answer = get_page, .open = true},
+    {"", "GET, HEAD", .answer = get_page, .open = true},
 };
 
 static const route preflight = {"", "OPTIONS", .answer = answer_preflight, .open = true};
@@ -94,6 +98,9 @@ const route *route_find(const char *method, const char *url, identifier *name) {
     /* A base URL that ends in a slash gives a doubled or a trailing one. */
     while (spk_slice_length(path) > 0 && path.end[-1] == '/') {
         path.end--;
+    }
+    if (spk_slice_is(path, "/v1")) {
+        return NULL; /* the page's links would not work from there */
     }
     /* Anthropic's clients add /v1 to a base URL that may have it already. */
     do {
