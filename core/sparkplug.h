@@ -104,6 +104,7 @@ enum {
     SPK_REQUEST_IGNORE_END = 1, /* an end token does not stop the stream */
     SPK_REQUEST_NO_CACHE = 2,   /* neither use the prefix cache nor add to it */
     SPK_REQUEST_LOGPROBS = 4,   /* give each token's log-probability, and `top_logprobs` others */
+    SPK_REQUEST_PROMPT_LOGPROBS = 8, /* those of the prompt's tokens too; implies the last two */
 };
 
 #define SPK_MAX_TOP_LOGPROBS 64
@@ -136,6 +137,8 @@ typedef struct spk_request {
     uint32_t min_tokens; /* before so many, neither a token nor a stop string ends the reply */
     uint32_t reserved;
     spk_constraint *constraint; /* of this engine, or NULL; many streams may share one */
+    /* Only requests with the same text here share prefixes in the cache. NULL is "". */
+    const char *cache_salt;
 } spk_request;
 
 /* Fills in all but the prompt: from the engine's settings, and else from the model's own. */
@@ -167,6 +170,9 @@ typedef struct spk_token {
 
 /* Gives 1 and the next token that has not been taken, or 0 if none is ready. */
 int spk_stream_take(spk_stream *stream, spk_token *token);
+/* With SPK_REQUEST_PROMPT_LOGPROBS, the same for the prompt's tokens from its second on. They have
+ * no text, and no bias or penalty applies to them. */
+int spk_stream_take_prompt(spk_stream *stream, spk_token *token);
 
 enum {
     SPK_STREAM_RUNNING = 0,

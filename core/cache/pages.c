@@ -113,16 +113,19 @@ void spk_pages_release(spk_pages *pool, const int32_t *pages, uint32_t count) {
     }
 }
 
-static int32_t find_child(const spk_pages *pool, int32_t parent, const int32_t *tokens) {
+static int32_t find_child(const spk_pages *pool, int32_t parent, const spk_salt *salt,
+                          const int32_t *tokens) {
     int32_t id = pool->pages[parent].child;
     while (id != SPK_NO_PAGE &&
-           memcmp(pool->pages[id].tokens, tokens, sizeof pool->pages[id].tokens) != 0) {
+           (memcmp(&pool->pages[id].salt, salt, sizeof *salt) != 0 ||
+            memcmp(pool->pages[id].tokens, tokens, sizeof pool->pages[id].tokens) != 0)) {
         id = pool->pages[id].sibling;
     }
     return id;
 }
 
-spk_prefix spk_pages_find(const spk_pages *pool, const int32_t *tokens, uint32_t most) {
+spk_prefix spk_pages_find(const spk_pages *pool, const spk_salt *salt, const int32_t *tokens,
+                          uint32_t most) {
     const spk_windows *windows = &pool->windows;
     spk_prefix found = {.last = SPK_NO_PAGE, .snapshot = SPK_NO_SNAPSHOT};
     uint32_t held = 0;
@@ -130,7 +133,7 @@ spk_prefix spk_pages_find(const spk_pages *pool, const int32_t *tokens, uint32_t
     int32_t id = (int32_t)pool->count;
     for (uint32_t i = 0; i < most; i++) {
         int32_t first = pool->pages[id].child;
-        id = find_child(pool, id, tokens + (size_t)i * SPK_PAGE_TOKENS);
+        id = find_child(pool, id, salt, tokens + (size_t)i * SPK_PAGE_TOKENS);
         if (first != id || (id != SPK_NO_PAGE && pool->pages[id].sibling != SPK_NO_PAGE)) {
             found.fork = i;
         }
@@ -173,17 +176,19 @@ static void replace_twin(spk_pages *pool, int32_t twin_id, int32_t id) {
     withdraw_leaf(pool, twin_id);
 }
 
-void spk_pages_publish(spk_pages *pool, int32_t previous, int32_t page, const int32_t *tokens) {
+void spk_pages_publish(spk_pages *pool, int32_t previous, int32_t page, const spk_salt *salt,
+                       const int32_t *tokens) {
     if (previous != SPK_NO_PAGE && pool->pages[previous].parent == SPK_NO_PAGE) {
         return;
     }
     int32_t parent = previous == SPK_NO_PAGE ? (int32_t)pool->count : previous;
-    int32_t twin = find_child(pool, parent, tokens);
+    int32_t twin = find_child(pool, parent, salt, tokens);
     if (twin != SPK_NO_PAGE) {
         replace_twin(pool, twin, page);
     }
     spk_page *published = &pool->pages[page];
     memcpy(published->tokens, tokens, sizeof published->tokens);
+    published->salt = *salt;
     published->parent = parent;
     published->depth = pool->pages[parent].depth + 1;
     published->sibling = pool->pages[parent].child;

@@ -14,6 +14,11 @@
 
 #define SPK_NO_SNAPSHOT (-1)
 
+/* Sequences share pages only if this is the same, so that none can learn of another's tokens. */
+typedef struct spk_salt {
+    uint8_t bytes[32];
+} spk_salt;
+
 typedef struct spk_page {
     uint32_t holders;
     int32_t parent; /* SPK_NO_PAGE unless it is published */
@@ -22,6 +27,7 @@ typedef struct spk_page {
     uint32_t depth; /* the pages up to it, itself included */
     int32_t snapshot;
     uint64_t released_at;
+    spk_salt salt;
     int32_t tokens[SPK_PAGE_TOKENS];
 } spk_page;
 
@@ -67,12 +73,14 @@ typedef struct spk_prefix {
 } spk_prefix;
 
 /* Looks at `most` pages of the tokens. */
-spk_prefix spk_pages_find(const spk_pages *pool, const int32_t *tokens, uint32_t most);
+spk_prefix spk_pages_find(const spk_pages *pool, const spk_salt *salt, const int32_t *tokens,
+                          uint32_t most);
 /* Takes the prefix's pages, and lists them. */
 void spk_pages_hold(spk_pages *pool, const spk_prefix *prefix, int32_t *pages);
 /* `previous` is the sequence's page before it, or SPK_NO_PAGE. If that is no longer published,
  * nothing happens. A page that was published with the same tokens gives up its place. */
-void spk_pages_publish(spk_pages *pool, int32_t previous, int32_t page, const int32_t *tokens);
+void spk_pages_publish(spk_pages *pool, int32_t previous, int32_t page, const spk_salt *salt,
+                       const int32_t *tokens);
 /* Empties the page's snapshot, if it has one. */
 void spk_pages_drop_snapshot(spk_pages *pool, int32_t page);
 

@@ -100,6 +100,7 @@ static spk_status describe(spk_config *config, spk_model *model) {
         config->status = find_family(config, model, config->error);
     }
     if (config->status == SPK_OK) {
+        config->rope = &model->rope;
         read_shape(config, model);
         model->family->read(config, model, model->hyperparameters);
         model->shape.context =

@@ -195,6 +195,7 @@ spk_status spk_model_open(const char *name, const spk_model_options *options,
         return spk_fail_memory(error, "the model's description");
     }
     opened->quantize = options->quantize;
+    opened->rope = options->rope;
     spk_status status = spk_source_open(name, options->offline, &spk_model_vetter, reporter,
                                         &opened->source, error);
     if (status == SPK_OK) {

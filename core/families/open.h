@@ -7,6 +7,7 @@
 typedef struct spk_model_options {
     bool offline;
     bool quantize; /* float matrices become Q8_0 as they are read */
+    spk_rope_override rope;
 } spk_model_options;
 
 spk_status spk_model_open(const char *name, const spk_model_options *options,

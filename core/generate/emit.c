@@ -63,8 +63,8 @@ static spk_status fetch_whole_row(spk_stream *stream, uint32_t output, spk_error
     return SPK_OK;
 }
 
-static spk_status check_candidates(const spk_stream *stream, const spk_candidates *candidates,
-                                   spk_error *error) {
+spk_status spk_stream_check_candidates(const spk_stream *stream, const spk_candidates *candidates,
+                                       spk_error *error) {
     const spk_engine *engine = stream->engine;
     bool sound = isfinite(candidates->log_sum) && isfinite(candidates->logits[0]);
     for (uint32_t i = 0; i < candidates->count; i++) {
@@ -123,7 +123,7 @@ static spk_status choose(spk_stream *stream, uint32_t output, bool biased, choic
     const spk_sampler *sampler = &stream->sampler;
     spk_candidates *candidates = &made->candidates;
     *candidates = spk_runner_candidates(&stream->engine->runners[SPK_TARGET], output);
-    SPK_TRY(check_candidates(stream, candidates, error));
+    SPK_TRY(spk_stream_check_candidates(stream, candidates, error));
     uint32_t position = (uint32_t)stream->tokens.count;
     SPK_TRY(spk_steering_advance(stream, error));
     bool ready = biased && !spk_steering_changes(stream, candidates) &&

@@ -12,9 +12,22 @@ const char *spk_version(void) {
     return SPK_VERSION;
 }
 
+static spk_rope_override rope_override_of(const spk_settings *settings) {
+    const char *scaling = spk_settings_text(settings, "model.rope_scaling");
+    return (spk_rope_override){.sets_scaling = scaling != NULL,
+                               .scaling = !scaling || strcmp(scaling, "none") == 0 ? SPK_ROPE_PLAIN
+                                          : strcmp(scaling, "yarn") == 0           ? SPK_ROPE_YARN
+                                                                         : SPK_ROPE_LINEAR,
+                               .factor = spk_settings_number(settings, "model.rope_scale"),
+                               .base = spk_settings_number(settings, "model.rope_base"),
+                               .original_context =
+                                   (uint32_t)spk_settings_integer(settings, "model.yarn_context")};
+}
+
 static spk_status open_model(spk_engine *engine, const spk_settings *settings, spk_error *error) {
     spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
-                                 .quantize = spk_settings_has(settings, "model.quant")};
+                                 .quantize = spk_settings_has(settings, "model.quant"),
+                                 .rope = rope_override_of(settings)};
     SPK_TRY(spk_model_open(spk_settings_text(settings, "model.path"), &options, &engine->reporter,
                            &engine->model, error));
     const spk_source *source = &engine->model->source;
@@ -23,6 +36,7 @@ static spk_status open_model(spk_engine *engine, const spk_settings *settings, s
     }
     SPK_TRY(spk_source_tokenizer(source, &engine->reporter, &engine->tokenizer, error));
     spk_chat_source templates = {.file = spk_settings_text(settings, "model.chat_template_file"),
+                                 .text = spk_settings_text(settings, "model.chat_template"),
                                  .metadata = source->checkpoint ? NULL : &source->metadata,
                                  .folder = source->checkpoint ? source->path.data : NULL};
     return spk_chat_format_open(&templates, engine->tokenizer, &engine->chat, error);

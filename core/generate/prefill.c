@@ -4,10 +4,18 @@
 #include "loader/base/array.h"
 #include "support/fail.h"
 
+static bool scores_prompt(const spk_stream *stream) {
+    return stream->flags & SPK_REQUEST_PROMPT_LOGPROBS;
+}
+
 /* A chunk's end follows from its start alone, since another cut could round differently. */
 static uint32_t chunk_end(const spk_stream *stream, uint32_t start) {
     uint32_t chunk = stream->engine->chunk;
     uint32_t end = SPK_MIN((start / chunk + 1) * chunk, stream->info.prompt_tokens);
+    if (scores_prompt(stream)) {
+        uint32_t rows = stream->engine->networks[SPK_TARGET].capacity.outputs;
+        end = SPK_MIN(end, start + SPK_MIN(rows, SPK_SCORED_ROWS));
+    }
     return stream->pause > start ? SPK_MIN(end, stream->pause) : end;
 }
 
@@ -28,7 +36,7 @@ uint32_t spk_engine_find_track(const spk_engine *engine, const spk_stream *strea
 static spk_run chunk_run(spk_stream *stream) {
     uint32_t end = chunk_end(stream, stream->position);
     spk_run run = spk_stream_run(stream, stream->position, end - stream->position);
-    run.outputs = end == stream->tokens.count;
+    run.outputs = scores_prompt(stream) ? run.count : end == stream->tokens.count;
     return run;
 }
 
@@ -39,18 +47,23 @@ static void begin_chunk(spk_stream *stream, bool pipelined) {
     spk_run run = chunk_run(stream);
     spk_runner_begin(target, SPK_PHASE_PROMPT);
     spk_runner_add(target, &run);
-    target->pipelined = pipelined && end < stream->info.prompt_tokens && end != stream->pause;
-    stream->chunk_is_biased = run.outputs > 0 && spk_stream_bias(stream, 0);
+    target->pipelined =
+        pipelined && run.outputs == 0 && end < stream->info.prompt_tokens && end != stream->pause;
+    stream->chunk_is_biased =
+        end == stream->tokens.count && spk_stream_bias(stream, run.outputs - 1);
 }
 
 static spk_status commit_chunk(spk_stream *stream, spk_error *error) {
     spk_run run = chunk_run(stream);
+    SPK_TRY(scores_prompt(stream) ? spk_prompt_scores_keep(stream, &run, error) : SPK_OK);
     SPK_TRY(spk_drafter_read_prompt(stream, &run, error));
     stream->position += run.count;
     stream->info.prompt_done = SPK_MAX(stream->info.prompt_done, stream->position);
     spk_stream_publish(stream);
-    if (run.outputs > 0) {
-        SPK_TRY(spk_stream_emit(stream, 0, stream->chunk_is_biased, error));
+    if (stream->position == stream->tokens.count && stream->max_tokens == 0) {
+        stream->info.state = SPK_STREAM_LENGTH;
+    } else if (stream->position == stream->tokens.count) {
+        SPK_TRY(spk_stream_emit(stream, run.outputs - 1, stream->chunk_is_biased, error));
     }
     if (stream->info.state != SPK_STREAM_RUNNING) {
         spk_stream_leave_slot(stream);

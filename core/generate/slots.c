@@ -21,7 +21,7 @@ bool spk_stream_reserve(spk_stream *stream, uint32_t positions) {
 spk_prefix spk_stream_find_prefix(const spk_stream *stream) {
     /* The prompt's last token is always computed: its logits are the reply's first. */
     uint32_t most = (stream->info.prompt_tokens - 1) / SPK_PAGE_TOKENS;
-    return spk_pages_find(&stream->engine->pages, stream->tokens.ids,
+    return spk_pages_find(&stream->engine->pages, &stream->salt, stream->tokens.ids,
                           spk_stream_uses_cache(stream) ? most : 0);
 }
 
@@ -64,7 +64,8 @@ void spk_stream_publish(spk_stream *stream) {
     while (spk_stream_uses_cache(stream) && stream->published < whole / SPK_PAGE_TOKENS) {
         size_t index = stream->published++;
         spk_pages_publish(&engine->pages, index > 0 ? stream->pages[index - 1] : SPK_NO_PAGE,
-                          stream->pages[index], stream->tokens.ids + index * SPK_PAGE_TOKENS);
+                          stream->pages[index], &stream->salt,
+                          stream->tokens.ids + index * SPK_PAGE_TOKENS);
     }
     spk_stream_publish_snapshots(stream, whole);
     spk_stream_slide_window(stream);

@@ -19,7 +19,8 @@ static bool follows_another(const spk_stream *stream, uint32_t cached) {
     const spk_engine *engine = stream->engine;
     for (uint32_t slot = 0; spk_stream_uses_cache(stream) && slot < engine->parallel; slot++) {
         const spk_stream *other = engine->slots[slot];
-        if (!other || !spk_stream_uses_cache(other)) {
+        if (!other || !spk_stream_uses_cache(other) ||
+            memcmp(&other->salt, &stream->salt, sizeof stream->salt) != 0) {
             continue;
         }
         uint32_t end = SPK_MAX(cached, other->position) + LEAST_FOLLOWED;

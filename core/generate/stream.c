@@ -6,6 +6,7 @@
 #include "support/sized.h"
 
 #include <math.h>
+#include <openssl/sha.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
@@ -94,12 +95,15 @@ static int64_t random_seed(void) {
 
 static spk_status fill(spk_stream *stream, const spk_request *request, spk_error *error) {
     const spk_engine *engine = stream->engine;
-    stream->info = (spk_stream_info){.size = sizeof stream->info,
-                                     .state = request->max_tokens == 0 ? SPK_STREAM_LENGTH
-                                                                       : SPK_STREAM_RUNNING,
-                                     .prompt_tokens = (uint32_t)request->prompt_count,
-                                     .seed = request->seed < 0 ? random_seed() : request->seed};
-    stream->flags = request->flags;
+    bool scores_prompt = request->flags & SPK_REQUEST_PROMPT_LOGPROBS;
+    stream->info =
+        (spk_stream_info){.size = sizeof stream->info,
+                          .state = request->max_tokens == 0 && !scores_prompt ? SPK_STREAM_LENGTH
+                                                                              : SPK_STREAM_RUNNING,
+                          .prompt_tokens = (uint32_t)request->prompt_count,
+                          .seed = request->seed < 0 ? random_seed() : request->seed};
+    stream->flags =
+        request->flags | (scores_prompt ? SPK_REQUEST_NO_CACHE | SPK_REQUEST_LOGPROBS : 0);
     spk_guide_create(&stream->guide, request->constraint);
     stream->max_tokens = request->max_tokens < 0 ? INT64_MAX : request->max_tokens;
     stream->sampler = (spk_sampler){(uint64_t)stream->info.seed, request->temperature,
@@ -109,7 +113,7 @@ static spk_status fill(spk_stream *stream, const spk_request *request, spk_error
     stream->repetition_penalty = request->repetition_penalty;
     stream->repeat_last_n = request->repetition_penalty == 1 ? 0 : (uint32_t)request->repeat_last_n;
     stream->drafting.most = SPK_MIN(request->max_draft, engine->speculation.most);
-    if (request->flags & SPK_REQUEST_LOGPROBS) {
+    if (stream->flags & SPK_REQUEST_LOGPROBS) {
         stream->top_count = SPK_MIN(request->top_logprobs, engine->model->shape.vocabulary);
     }
     stream->pages = calloc(engine->networks[SPK_TARGET].capacity.sequence_pages, sizeof(int32_t));
@@ -126,6 +130,10 @@ static spk_status fill(spk_stream *stream, const spk_request *request, spk_error
         SPK_TRY(
             spk_biases_give(&stream->biases, request->bias_ids[i], request->bias_values[i], error));
     }
+    const char *salt = request->cache_salt ? request->cache_salt : "";
+    if (*salt && !SHA256((const unsigned char *)salt, strlen(salt), stream->salt.bytes)) {
+        return spk_fail_memory(error, "a stream");
+    }
     stream->steering.min_tokens = request->min_tokens;
     SPK_TRY(spk_token_list_append(&stream->steering.stop_ids, request->stop_ids,
                                   request->stop_id_count, error));
@@ -137,7 +145,8 @@ spk_status spk_stream_open(spk_engine *engine, const spk_request *request, spk_s
                            spk_error *error) {
     spk_request known = engine->defaults;
     spk_sized_copy(&known, request);
-    uint32_t flags = SPK_REQUEST_IGNORE_END | SPK_REQUEST_NO_CACHE | SPK_REQUEST_LOGPROBS;
+    uint32_t flags = SPK_REQUEST_IGNORE_END | SPK_REQUEST_NO_CACHE | SPK_REQUEST_LOGPROBS |
+                     SPK_REQUEST_PROMPT_LOGPROBS;
     if (spk_sets_unknown_field(request, sizeof known) || (known.flags & ~flags) || known.reserved) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         "the request sets a field or a flag that libsparkplug %s lacks. Upgrade "
@@ -178,6 +187,7 @@ void spk_stream_close(spk_stream *stream) {
     spk_ngram_free(&stream->drafting.index);
     spk_steering_free(&stream->steering);
     spk_guide_free(&stream->guide);
+    spk_prompt_scores_free(&stream->prompt_scores);
     spk_reply_free(&stream->reply);
     free(stream->drafting.hidden);
     free(stream->biases.entries);

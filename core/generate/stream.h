@@ -6,6 +6,7 @@
 #include "core/generate/constraint.h"
 #include "core/generate/engine.h"
 #include "core/generate/ngram.h"
+#include "core/generate/prompt_scores.h"
 #include "core/generate/reply.h"
 #include "core/generate/saving.h"
 #include "core/generate/steering.h"
@@ -44,6 +45,7 @@ struct spk_stream {
     spk_biases biases;
     spk_guide guide;
     spk_steering steering;
+    spk_salt salt;
     float repetition_penalty;
     uint32_t repeat_last_n; /* 0 without that penalty */
     spk_token_list tokens;  /* the prompt, then the reply */
@@ -72,6 +74,7 @@ struct spk_stream {
     spk_token_list top_ids; /* top_count for each emitted token */
     float *top_logprobs;
     size_t top_capacity;
+    spk_prompt_scores prompt_scores;
 };
 
 /* What spk_stream_open refuses. Any thread may ask. */
@@ -81,6 +84,9 @@ spk_status spk_request_check(const spk_engine *engine, const spk_request *reques
 /* Samples the stream's next token from an output row of the target's last step, appends it, and
  * ends the stream if that is due. `biased` tells whether the step applied the stream's biases. */
 spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk_error *error);
+/* Fails if a row's results are not numbers, as with damaged weights. */
+spk_status spk_stream_check_candidates(const spk_stream *stream, const spk_candidates *candidates,
+                                       spk_error *error);
 /* Gives the stream's biases to an output row of the target's step; false if they do not fit. */
 bool spk_stream_bias(const spk_stream *stream, uint32_t output);
 

@@ -26,6 +26,7 @@ typedef struct spk_config {
     const json_t *root;           /* NULL for GGUF */
     const json_t *text;           /* the text model's part of it */
     const char *full_attention;   /* set by a family that has a second name for such layers */
+    const struct spk_rope_override *rope; /* may be NULL */
     spk_status status;
     spk_error *error;
 } spk_config;

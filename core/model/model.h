@@ -3,6 +3,7 @@
 #ifndef SPK_CORE_MODEL_H
 #define SPK_CORE_MODEL_H
 
+#include "core/model/rope.h"
 #include "core/model/source.h"
 #include "core/model/weight_set.h"
 
@@ -41,6 +42,7 @@ typedef struct spk_model {
     spk_shape shape;
     spk_traits traits;
     spk_scheme scheme; /* a checkpoint's */
+    spk_rope_override rope;
     bool has_mtp;
     bool quantize;    /* float matrices become Q8_0 as they are read */
     size_t quantized; /* how many that has changed */

@@ -38,6 +38,15 @@ typedef struct spk_rope_defaults {
     bool sliding;     /* read the settings of the sliding layers, where those have their own */
 } spk_rope_defaults;
 
+/* What the settings put in place of the files' values. Zero leaves one as it is. */
+typedef struct spk_rope_override {
+    bool sets_scaling;
+    spk_rope_scaling scaling;
+    double factor;
+    double base;
+    uint32_t original_context;
+} spk_rope_override;
+
 /* YaRN may lengthen *context. */
 spk_rope spk_rope_read(spk_config *config, uint32_t head_width, spk_rope_defaults defaults,
                        uint32_t *context);

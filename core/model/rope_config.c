@@ -2,6 +2,7 @@
 #include "core/model/rope.h"
 #include "loader/base/array.h"
 #include "loader/base/json.h"
+#include "support/fail.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -122,6 +123,46 @@ static void read_json(spk_config *config, spk_rope_defaults defaults, spk_rope *
     }
 }
 
+static void refuse_override(spk_config *config, const char *reason) {
+    if (config->status == SPK_OK) {
+        config->status = spk_fail(config->error, SPK_ERROR_SETTINGS, "%s", reason);
+    }
+}
+
+/* As in llama.cpp, a factor alone scales a plain RoPE linearly. */
+static void override(spk_config *config, spk_rope *rope, uint32_t *context) {
+    const spk_rope_override *given = config->rope;
+    rope->base = given->base > 0 ? given->base : rope->base;
+    if (!given->sets_scaling && given->factor == 0 && given->original_context == 0) {
+        return;
+    }
+    if (rope->scaling == SPK_ROPE_LLAMA3 || rope->scaling == SPK_ROPE_PROPORTIONAL) {
+        refuse_override(config, "this model has a RoPE scaling of its own, which another cannot "
+                                "replace. Leave out --rope-scaling and --rope-scale.");
+    }
+    spk_rope before = *rope;
+    rope->scaling = given->sets_scaling                ? given->scaling
+                    : before.scaling == SPK_ROPE_PLAIN ? SPK_ROPE_LINEAR
+                                                       : before.scaling;
+    rope->factor = rope->scaling == SPK_ROPE_PLAIN ? 1
+                   : given->factor > 0             ? given->factor
+                                                   : rope->factor;
+    if (rope->scaling != SPK_ROPE_PLAIN && before.scaling == SPK_ROPE_PLAIN && given->factor == 0) {
+        refuse_override(config, "the model states no factor for its RoPE. Give --rope-scale.");
+    }
+    rope->original_context =
+        given->original_context ? given->original_context : rope->original_context;
+    if (before.scaling == SPK_ROPE_YARN) {
+        rope->magnitude /= yarn_magnitude(before.factor, 1);
+    } else {
+        rope->beta_fast = 32;
+        rope->beta_slow = 1;
+        rope->truncate = true;
+    }
+    rope->magnitude *= rope->scaling == SPK_ROPE_YARN ? yarn_magnitude(rope->factor, 1) : 1;
+    *context = SPK_MAX(*context, spk_count_of(rope->original_context * rope->factor));
+}
+
 static bool is_positive(double value) {
     return isfinite(value) && value > 0;
 }
@@ -152,6 +193,9 @@ spk_rope spk_rope_read(spk_config *config, uint32_t head_width, spk_rope_default
         read_gguf(config, defaults, &rope);
     } else {
         read_json(config, defaults, &rope, context);
+    }
+    if (config->rope && !defaults.sliding) {
+        override(config, &rope, context);
     }
     rope.width = spk_config_limit(config, "rotary width", rope.width, head_width);
     spk_config_require(config, is_sound(&rope), "RoPE parameters are missing or out of range");

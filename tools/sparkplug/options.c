@@ -1,8 +1,10 @@
 /* Parses flags into settings and options, and prints their help. */
 #include "tools/sparkplug/flags.h"
 
+#include "core/generate/tuner.h"
 #include "loader/base/array.h"
 #include "loader/base/bytes.h"
+#include "loader/base/slice.h"
 #include "loader/base/words.h"
 #include "support/fail.h"
 
@@ -90,6 +92,11 @@ static spk_status apply(options *parsed, const flag *row, const char *name, cons
                         spk_error *error) {
     if (row->key) {
         parsed->values[row->which] = value;
+        /* llama.cpp's flags give a limit, which may well be above ours. */
+        if (spk_words_have("--draft-max --spec-draft-n-max", name) &&
+            strtol(value, NULL, 10) > SPK_MAX_DRAFT) {
+            value = "auto";
+        }
         bool prefixed = !row->prefix || strncmp(value, row->prefix, strlen(row->prefix)) == 0;
         return set_joined(parsed, row->key, strlen(row->key), prefixed ? "" : row->prefix,
                           translate(row->key, value), error);
@@ -180,6 +187,31 @@ static spk_status apply_shares(options *parsed, spk_error *error) {
     return status;
 }
 
+/* Of a list of types, one that has a network drafts before the lookups. */
+static spk_status apply_draft_type(options *parsed, spk_error *error) {
+    const char *source = NULL;
+    for (const char *next = parsed->values[OPTION_DRAFT_TYPE]; *next; next += *next == ',') {
+        spk_slice type = {next, next + strcspn(next, ",")};
+        next = type.end;
+        if (spk_slice_is(type, "draft-mtp") || spk_slice_is(type, "draft-simple")) {
+            source = spk_slice_is(type, "draft-mtp") ? "mtp" : "model";
+        } else if (spk_slice_begins(type, "ngram-")) {
+            source = source ? source : "ngram";
+        } else if (!spk_slice_is(type, "none")) {
+            return spk_fail(error, SPK_ERROR_SETTINGS,
+                            "--spec-type %.*s is not supported. Give none, draft-mtp, draft-simple "
+                            "or a type that begins with ngram-.",
+                            (int)spk_slice_length(type), type.start);
+        }
+    }
+    SPK_TRY(source ? spk_settings_set(parsed->settings, "speculation.source", source, error)
+                   : SPK_OK);
+    return !source || !spk_settings_has(parsed->settings, "speculation.draft")
+               ? spk_settings_set(parsed->settings, "speculation.draft", source ? "auto" : "off",
+                                  error)
+               : SPK_OK;
+}
+
 spk_status options_parse(unsigned command, int count, char **arguments, options *parsed,
                          spk_error *error) {
     SPK_TRY(spk_settings_create(&parsed->settings, error));
@@ -191,6 +223,7 @@ spk_status options_parse(unsigned command, int count, char **arguments, options 
     }
     SPK_TRY(spk_settings_read(parsed->settings, parsed->values[OPTION_CONFIG], error));
     SPK_TRY(options_add_workers(parsed, error));
+    SPK_TRY(parsed->values[OPTION_DRAFT_TYPE] ? apply_draft_type(parsed, error) : SPK_OK);
     if (parsed->values[OPTION_REPEAT_PENALTY] &&
         !spk_settings_has(parsed->settings, "sampling.repeat_last_n")) {
         SPK_TRY(spk_settings_set(parsed->settings, "sampling.repeat_last_n", "64", error));

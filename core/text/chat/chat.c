@@ -47,11 +47,12 @@ static spk_status compile(spk_chat_format *format, const spk_bytes *text, varian
 /* A fault in the model's own template is kept for the requests that need it. */
 static spk_status load(spk_chat_format *format, const spk_chat_source *source,
                        spk_bytes texts[SPK_CHAT_VARIANTS], spk_error *error) {
+    const char *given = source->file ? source->file : source->text ? "--chat-template" : NULL;
     SPK_TRY(spk_chat_read_special_tokens(source, format->tokenizer, format->special_tokens, error));
     spk_status status = spk_chat_read_templates(source, texts, error);
     if (status != SPK_OK) {
         format->variants[SPK_CHAT_DEFAULT].problem = *error;
-        return source->file || status == SPK_ERROR_MEMORY ? status : SPK_OK;
+        return given || status == SPK_ERROR_MEMORY ? status : SPK_OK;
     }
     for (size_t index = 0; index < SPK_CHAT_VARIANTS; index++) {
         variant *entry = &format->variants[index];
@@ -59,8 +60,8 @@ static spk_status load(spk_chat_format *format, const spk_chat_source *source,
         if (status == SPK_ERROR_MEMORY) {
             return status;
         }
-        if (status != SPK_OK && source->file) {
-            spk_error_prefix(error, "%s: ", source->file);
+        if (status != SPK_OK && given) {
+            spk_error_prefix(error, "%s: ", given);
             spk_error_append(error, ". Mend the template.");
             return status;
         }

@@ -10,15 +10,17 @@
 
 typedef struct spk_chat_format spk_chat_format;
 
-/* Where the templates come from: `file` if it is set, or else the one of the others that is. */
+/* Where the templates come from: `file` or `text` if one is set, or else the metadata or folder. */
 typedef struct spk_chat_source {
     const char *file;
     const spk_metadata *metadata;
     const char *folder;
+    const char *text; /* a template, or "chatml" */
 } spk_chat_source;
 
 /* A model with no template, or one that cannot be parsed, still opens, as it can serve raw text;
- * rendering then fails and says why. A bad `file` fails here. The tokenizer outlives the format. */
+ * rendering then fails and says why. A bad `file` or `text` fails here. The tokenizer outlives the
+ * format. */
 spk_status spk_chat_format_open(const spk_chat_source *source, const spk_tokenizer *tokenizer,
                                 spk_chat_format **format, spk_error *error);
 void spk_chat_format_close(spk_chat_format *format);

@@ -28,7 +28,7 @@ static void match(sequence *own, const char *text) {
     for (size_t i = 0; text[i]; i++) {
         own->tokens[(i + 1) * SPK_PAGE_TOKENS - 1] = (unsigned char)text[i];
     }
-    spk_prefix prefix = spk_pages_find(&pool, own->tokens, (uint32_t)strlen(text));
+    spk_prefix prefix = spk_pages_find(&pool, &(spk_salt){0}, own->tokens, (uint32_t)strlen(text));
     spk_pages_hold(&pool, &prefix, own->pages);
     own->cached = own->count = prefix.count;
     own->snapshot = prefix.snapshot;
@@ -40,7 +40,7 @@ static bool extend(sequence *own) {
     int32_t page = own->text[index] ? spk_pages_take(&pool) : SPK_NO_PAGE;
     if (page != SPK_NO_PAGE) {
         own->pages[own->count++] = page;
-        spk_pages_publish(&pool, index ? own->pages[index - 1] : SPK_NO_PAGE, page,
+        spk_pages_publish(&pool, index ? own->pages[index - 1] : SPK_NO_PAGE, page, &(spk_salt){0},
                           own->tokens + index * SPK_PAGE_TOKENS);
     }
     return page != SPK_NO_PAGE;

@@ -137,7 +137,9 @@ def test_it_asks_for_the_key_and_a_reply_streams_until_it_is_stopped(visit, serv
         expect(page.locator("#state")).to_have_text(state)
     page.route(
         f"{server.url}/v1/chat/completions",
-        lambda route: route.continue_(post_data=route.request.post_data_json | {"ignore_eos": True}),
+        lambda route: route.continue_(
+            post_data=route.request.post_data_json | {"ignore_eos": True}
+        ),
     )
     reply = say(page, "Go")
     expect(page.locator("#speed")).not_to_have_text("0")

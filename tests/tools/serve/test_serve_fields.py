@@ -5,8 +5,9 @@ import subprocess
 
 import agent_rig
 import pytest
-from agent_rig import GREETING, PATCH, THOUGHT, post
+from agent_rig import GREETING, OTHER_KEY, PATCH, THOUGHT, post
 from server_client import CHAT, TEXT, events, text_of
+from support import tiny
 from support.tiny.vocabulary import END_OF_TURN
 
 AUTHORIZED = {"X-Api-Key": agent_rig.KEY}
@@ -138,3 +139,60 @@ def test_several_keys_come_from_flags_or_from_a_file(serve, dense, tmp_path):
         server = serve(dense, *flags)
         statuses = [post(server, "/v1/models", None, key)[0] for key in ("a", "b", "c", "# Team")]
         assert statuses == [200, 200, 200, 401]
+
+
+def test_the_prefix_cache_is_divided_by_key_and_by_salt(actor):
+    def cached(key=agent_rig.KEY, **more):
+        reply = post(actor, TEXT, {"prompt": "s" * 130, "max_tokens": 1} | more, key)[1]
+        return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    callers = [{}, {"key": OTHER_KEY}, {"cache_salt": "a"}, {"key": OTHER_KEY, "cache_salt": "a"}]
+    assert [cached(**caller) for caller in callers * 2] == [0] * 4 + [128] * 4
+
+
+@pytest.mark.parametrize("flags", [[], ["--draft", 2]])
+def test_echo_gives_a_prompt_the_scores_that_its_tokens_had_as_a_reply(serve, hybrid, flags):
+    # On the reference, a prompt's rows and a reply's are the same bits.
+    server = serve(hybrid, "--plugin", "cpu-generic", "-c", 256, *flags)
+    biases = {token: -100 for token in range(128, 288)}
+    request = {"prompt": "a", "max_tokens": 70, "temperature": 9, "seed": 1, "logit_bias": biases}
+    text = "a" + text_of(server.call(TEXT, request)[1])
+
+    def scores(prompt, **more):
+        choice = server.call(TEXT, {"prompt": prompt, "logprobs": 2} | more)[1]["choices"][0]
+        return choice["logprobs"] | {"text": choice["text"]}
+
+    echoed = scores(text, echo=True, max_tokens=0)
+    assert (echoed["text"], len(echoed["tokens"]), echoed["token_logprobs"][0]) == (text, 71, None)
+    assert scores(list(text.encode()), echo=True, max_tokens=0) == echoed
+    for at in (1, 31, 32, 33, 70):
+        alone = scores(text[:at], max_tokens=1, logprobs=64, ignore_eos=True)["top_logprobs"][0]
+        assert echoed["top_logprobs"][at] == dict(list(alone.items())[:2])
+        own = echoed["token_logprobs"][at]
+        assert own == alone.get(echoed["tokens"][at], min(own, *alone.values()))
+    more = {"max_tokens": 3, "temperature": 0, "logit_bias": biases}
+    both, reply = scores(text, echo=True, **more), scores(text, **more)
+    assert both["token_logprobs"] == echoed["token_logprobs"] + reply["token_logprobs"]
+    with server.open(TEXT, {"prompt": text, "echo": True, "stream": True} | more) as response:
+        assert "".join(map(text_of, events(response))) == both["text"] == text + reply["text"]
+
+
+def test_a_suffix_makes_the_models_prompt_for_filling_in(serve, server, tmp_path):
+    model = tiny.build("qwen3")
+    added = model.tokenizer["added_tokens"]
+    first = added[-1]["id"] + 1
+    for number, part in enumerate(["prefix", "suffix", "middle", "pad"], first):
+        added.append(added[0] | {"id": number, "content": f"<|fim_{part}|>", "special": False})
+    coder = serve(tiny.write_checkpoint(model, tmp_path / "coder"), "--temp", 0)
+    before, after = "a<|fim_middle|>", "b<|im_end|>"
+    ids = [first, *before.encode(), first + 1, *after.encode(), first + 2]
+    more = {"max_tokens": 3, "logprobs": 1}
+    filled = coder.call(TEXT, {"prompt": before, "suffix": after} | more)[1]
+    assert filled["choices"] == coder.call(TEXT, {"prompt": ids} | more)[1]["choices"]
+    ended = coder.call(TEXT, {"prompt": "a", "suffix": "", "logit_bias": {first + 3: 100}} | more)[
+        1
+    ]
+    assert (text_of(ended), ended["usage"]["total_tokens"]) == ("", 5)
+    assert server.call(TEXT, {"prompt": "a", "suffix": ""} | more)[1]["usage"]["prompt_tokens"] == 1
+    status, refusal = server.call(TEXT, {"prompt": "a", "suffix": "b"})
+    assert status == 400 and "fill-in-the-middle" in refusal["error"]["message"]

@@ -102,6 +102,10 @@ def agents_request(stamp):
         {"type": "tool_result", "tool_use_id": "t2"} | cached,
         text("Go on."),
     ]
+    changes = [
+        {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "old"}},
+        {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": TOOLS[0]}},
+    ]
     return {
         "system": [
             text(f"x-anthropic-billing-header: cch={stamp};"),
@@ -112,10 +116,10 @@ def agents_request(stamp):
             user([text("One"), text("Two")]),
             {"role": "assistant", "content": turn},
             user(results),
-            {"role": "system", "content": "Late"},
+            {"role": "system", "content": [text("Late"), *changes]},
             user(LAST),
         ],
-        "tools": [*TOOLS, SEARCH],
+        "tools": [{"name": "old"}, SEARCH],
         "thinking": {"type": "adaptive"},
         "output_config": {"effort": "high"},
         "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},

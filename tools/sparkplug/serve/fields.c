@@ -23,8 +23,7 @@ static const unsupported_field unsupported[] = {
     {"skip_special_tokens include_reasoning", "true"},
     {"suffix", "\"\""},
     {"lora bad_words", "[]"},
-    {"prompt_logprobs samplers allowed_token_ids truncate_prompt_tokens chat_template cache_salt",
-     "null"},
+    {"prompt_logprobs samplers allowed_token_ids truncate_prompt_tokens chat_template", "null"},
     {0},
 };
 

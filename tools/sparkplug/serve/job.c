@@ -4,6 +4,7 @@
 #include "core/generate/stream.h"
 #include "support/fail.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -73,6 +74,23 @@ static void keep_scores(task *part, const spk_tokenizer *tokenizer, const spk_to
     spk_bytes_free(&scores);
 }
 
+/* A prompt's first token has nothing to be likely after. */
+static void keep_prompt(task *part, const spk_tokenizer *tokenizer) {
+    const spk_stream_info *before = &part->gained.info;
+    if ((part->request.flags & SPK_REQUEST_PROMPT_LOGPROBS) && before->prompt_tokens == 0) {
+        keep_scores(part, tokenizer, &(spk_token){.id = part->request.prompt[0], .logprob = NAN});
+    }
+    for (spk_token token = {.size = sizeof token}; spk_stream_take_prompt(part->stream, &token);) {
+        keep_scores(part, tokenizer, &token);
+    }
+    spk_stream_info now = {.size = sizeof now};
+    spk_stream_describe(part->stream, &now);
+    if (part->echo.start && (now.generated > 0 || now.state != SPK_STREAM_RUNNING)) {
+        spk_events_add(&part->gained.events, (spk_event){SPK_EVENT_CONTENT, part->echo}, false);
+        part->echo = (spk_slice){0};
+    }
+}
+
 static void keep_tokens(task *part, const spk_tokenizer *tokenizer) {
     for (spk_token token = {.size = sizeof token}; spk_stream_take(part->stream, &token);) {
         if ((part->request.flags & SPK_REQUEST_LOGPROBS) &&
@@ -102,6 +120,7 @@ static spk_status keep_events(task *part, spk_reply *reply, spk_error *error) {
 spk_status job_collect(task *part, const spk_engine *engine, spk_error *error) {
     progress *gained = &part->gained;
     uint32_t before = gained->info.generated;
+    keep_prompt(part, engine->tokenizer);
     keep_tokens(part, engine->tokenizer);
     SPK_TRY(keep_events(part, &part->stream->reply, error));
     spk_stream_describe(part->stream, &gained->info);

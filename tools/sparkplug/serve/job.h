@@ -26,6 +26,7 @@ typedef struct progress {
 typedef struct task {
     spk_request request; /* points into the connection's memory, until the job is abandoned */
     spk_stream *stream;
+    spk_slice echo; /* likewise: text that has yet to go before the reply */
     progress gained;
 } task;
 

@@ -210,7 +210,8 @@ static spk_status load(service *shared, bool again, spk_error *error) {
     spk_reporter reporter = {shared, again ? log_news : console_reporter()->log, show_progress};
     spk_engine *engine = NULL;
     pthread_mutex_unlock(&shared->lock);
-    spk_engine_extras extras = {.former_pool = shared->first_pool,
+    spk_engine_extras extras = {.outputs = SPK_SCORED_ROWS,
+                                .former_pool = shared->first_pool,
                                 .devices_opened = &shared->devices_opened};
     shared->devices_opened = false;
     spk_status status = spk_engine_open_with(shared->settings, &reporter, &extras, &engine, error);

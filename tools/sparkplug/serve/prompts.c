@@ -1,11 +1,13 @@
 /* From a request's messages or texts to tokens, and to a task for each choice. */
 #include "core/generate/stream.h"
+#include "core/text/chat/infill.h"
 #include "loader/base/array.h"
 #include "tools/sparkplug/serve/request.h"
 
 #include <stdlib.h>
 
 #define COUNTED_TOKENS 32768U
+#define MOST_ECHOED_SCORES (1U << 20)
 
 void spell_tokens(const spk_engine *engine, const int32_t *ids, size_t count, spk_bytes *text) {
     spk_reply spelled = {0};
@@ -36,12 +38,43 @@ static spk_status read_prompt(const spk_engine *engine, const json_t *prompt, sp
                             "prompt must be a string, a list of token ids, or a list of either.");
 }
 
+static spk_string string_of(const json_t *text) {
+    return (spk_string){json_string_value(text), json_string_length(text)};
+}
+
+/* An editor sends an empty suffix at the end of a file, and some clients always do. For a model
+ * that cannot fill in, that is plain completion. */
+static spk_status read_infill(completion_request *wanted, const json_t *prompt,
+                              spk_token_list *list, spk_error *error) {
+    spk_request *request = &wanted->request;
+    spk_token_list *ends = &wanted->infill_ends;
+    spk_token_list own = {0};
+    spk_status status =
+        json_is_string(prompt)
+            ? spk_infill_encode(wanted->engine->tokenizer, string_of(prompt),
+                                string_of(wanted->suffix), list, ends->count > 0 ? &own : ends,
+                                error)
+            : spk_fail(error, SPK_ERROR_UNSUPPORTED, "suffix needs a prompt that is a string.");
+    free(own.ids);
+    if (status == SPK_ERROR_UNSUPPORTED && json_string_length(wanted->suffix) == 0) {
+        return read_prompt(wanted->engine, prompt, list, error);
+    }
+    if (status == SPK_OK && request->stop_ids != ends->ids) {
+        SPK_TRY(spk_token_list_append(ends, request->stop_ids, request->stop_id_count, error));
+        request->stop_ids = ends->ids;
+        request->stop_id_count = ends->count;
+    }
+    return status;
+}
+
+static const json_t *prompt_at(const completion_request *wanted, size_t index) {
+    const json_t *first = json_array_get(wanted->prompt, 0);
+    return json_is_string(first) || json_is_array(first) ? json_array_get(wanted->prompt, index)
+                                                         : wanted->prompt;
+}
+
 static spk_status read_prompts(completion_request *wanted, spk_error *error) {
-    const spk_engine *engine = wanted->engine;
-    const json_t *given = wanted->prompt;
-    const json_t *first = json_array_get(given, 0);
-    bool several = json_is_string(first) || json_is_array(first);
-    size_t count = several ? json_array_size(given) : 1;
+    size_t count = prompt_at(wanted, 0) == wanted->prompt ? 1 : json_array_size(wanted->prompt);
     if (count * wanted->copies > MAX_CHOICES) {
         return spk_fail(error, SPK_ERROR_LIMIT,
                         "a request may have %d choices: its prompts times n. Divide it.",
@@ -49,8 +82,10 @@ static spk_status read_prompts(completion_request *wanted, spk_error *error) {
     }
     wanted->prompt_count = count;
     for (size_t i = 0; i < count; i++) {
-        SPK_TRY(read_prompt(engine, several ? json_array_get(given, i) : given, &wanted->prompts[i],
-                            error));
+        const json_t *prompt = prompt_at(wanted, i);
+        spk_token_list *list = &wanted->prompts[i];
+        SPK_TRY(wanted->suffix ? read_infill(wanted, prompt, list, error)
+                               : read_prompt(wanted->engine, prompt, list, error));
     }
     return SPK_OK;
 }
@@ -99,6 +134,36 @@ static spk_request request_of(const completion_request *wanted, size_t choice) {
     return request;
 }
 
+static spk_status check_echo(const completion_request *wanted, spk_error *error) {
+    size_t scores = 0;
+    for (size_t i = 0; i < wanted->prompt_count; i++) {
+        scores += wanted->prompts[i].count * wanted->copies * (1 + wanted->request.top_logprobs);
+    }
+    if ((wanted->request.flags & SPK_REQUEST_PROMPT_LOGPROBS) && scores > MOST_ECHOED_SCORES) {
+        return spk_fail(error, SPK_ERROR_LIMIT,
+                        "echo would give %zu log-probabilities, and the limit is %u. Send fewer "
+                        "prompts, or lower logprobs.",
+                        scores, MOST_ECHOED_SCORES);
+    }
+    return SPK_OK;
+}
+
+/* A prompt's text as it was sent, or else its tokens'. */
+static spk_status find_echo(completion_request *wanted, size_t index, spk_slice *echo,
+                            spk_error *error) {
+    *echo = spk_slice_of_string(prompt_at(wanted, index));
+    if (json_is_string(prompt_at(wanted, index))) {
+        return SPK_OK;
+    }
+    spk_bytes text = {0};
+    spell_tokens(wanted->engine, wanted->prompts[index].ids, wanted->prompts[index].count, &text);
+    const char *copy =
+        text.failed ? NULL : spk_arena_text(&wanted->arena, spk_bytes_text(&text), text.length);
+    *echo = (spk_slice){copy, copy ? copy + text.length : NULL};
+    spk_bytes_free(&text);
+    return copy ? SPK_OK : spk_fail_memory(error, "a request");
+}
+
 spk_status request_plan(completion_request *wanted, job *work, fault *problem) {
     spk_error *error = &problem->error;
     SPK_TRY(make_prompts(wanted, problem));
@@ -108,12 +173,15 @@ spk_status request_plan(completion_request *wanted, job *work, fault *problem) {
         spk_request request = request_of(wanted, i * wanted->copies);
         SPK_TRY(spk_request_check(wanted->engine, &request, error));
     }
+    SPK_TRY(check_echo(wanted, error));
     size_t count = wanted->prompt_count * wanted->copies;
     if (count == 0 || !(work->tasks = calloc(count, sizeof *work->tasks))) {
         return spk_fail_memory(error, "a request");
     }
     for (size_t i = 0; i < count; i++) {
         work->tasks[i].request = request_of(wanted, i);
+        SPK_TRY(wanted->echoes ? find_echo(wanted, i / wanted->copies, &work->tasks[i].echo, error)
+                               : SPK_OK);
     }
     work->task_count = count;
     work->reasoning_budget = wanted->reasoning_budget;

@@ -283,6 +283,7 @@ const field sampling_fields[] = {
     {"logit_bias", read_biases, 0, -100, 100},
     {"ignore_eos", read_flag, SPK_REQUEST_IGNORE_END, WHEN_TRUE},
     {"cache_prompt", read_flag, SPK_REQUEST_NO_CACHE, WHEN_FALSE},
+    {"cache_salt", read_text, .place = AT(salt)},
     {0},
 };
 

@@ -101,6 +101,7 @@ static spk_status set_defaults(completion_request *wanted, spk_error *error) {
     spk_request_defaults(wanted->engine, &wanted->request);
     wanted->request.max_tokens = shared->max_tokens;
     wanted->copies = 1;
+    wanted->salt = "";
     wanted->reasoning_budget = spk_settings_integer(shared->settings, "reasoning.budget");
     wanted->reasoning =
         reasoning_place_named(spk_settings_text(shared->settings, "server.reasoning_format"));
@@ -129,6 +130,12 @@ spk_status request_read(completion_request *wanted, const spk_bytes *body, fault
     if (wanted->request.top_logprobs > 0 && !(wanted->request.flags & SPK_REQUEST_LOGPROBS)) {
         return fields_blame(refuse(error, "needs \"logprobs\": true."), "top_logprobs", problem);
     }
+    /* No key has a line end, so no salt can stand for another key's. */
+    wanted->request.cache_salt =
+        spk_arena_format(&wanted->arena, "%s\n%s", wanted->key, wanted->salt);
+    if (!wanted->request.cache_salt) {
+        return spk_fail_memory(error, "a request");
+    }
     return wanted->conversation ? check_conversation(wanted, problem) : SPK_OK;
 }
 
@@ -139,6 +146,7 @@ void request_free(completion_request *wanted) {
     spk_bytes_free(&wanted->output.beginning);
     spk_constraint_destroy(wanted->request.constraint);
     json_decref(wanted->raw_constraint);
+    free(wanted->infill_ends.ids);
     spk_arena_free(&wanted->arena);
     json_decref(wanted->conversation);
     json_decref(wanted->notes);

@@ -32,10 +32,11 @@ typedef struct completion_request {
     json_t *conversation;
     json_t *raw_constraint; /* for raw text, the fields that constrain the reply; may be NULL */
     const json_t *prompt;   /* raw text, token ids, or a list of either */
-    const json_t *suffix;   /* what follows the text that is to be filled in */
+    const json_t *suffix;   /* a string that follows the text which is to be filled in; or NULL */
 
     spk_request request; /* all but the prompt */
     const char *stops[SPK_MAX_STOPS];
+    const char *salt;
     int64_t reasoning_budget; /* negative: none */
     reasoning_place reasoning;
     uint32_t copies; /* choices for each prompt */
@@ -46,6 +47,7 @@ typedef struct completion_request {
     spk_chat_options chat_options;
     spk_token_list prompts[MAX_CHOICES];
     size_t prompt_count;
+    spk_token_list infill_ends;
     spk_output_setup output; /* of a chat */
 } completion_request;
 

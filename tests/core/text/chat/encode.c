@@ -74,7 +74,7 @@ static json_t *answer(const json_t *job) {
     }
     spk_chat_source source = {json_string_value(json_object_get(job, "file")),
                               keys ? &metadata : NULL,
-                              json_string_value(json_object_get(job, "folder"))};
+                              json_string_value(json_object_get(job, "folder")), NULL};
     spk_tokenizer *tokenizer = NULL;
     spk_chat_format *format = NULL;
     spk_error error;

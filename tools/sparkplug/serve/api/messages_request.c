@@ -53,8 +53,51 @@ static spk_status add_texts(turns *chat, json_t *content, const char *member, sp
                : refuse(error, "must hold a string, or a list of text blocks.");
 }
 
-static spk_status add_block(turns *chat, const char *role, const json_t *block, spk_error *error) {
+static bool is_function(const json_t *tool) {
+    return !json_given(tool, "type") || json_has_type(tool, "custom");
+}
+
+static spk_status add_tool(completion_request *wanted, const json_t *tool, spk_error *error) {
+    json_t *name = json_object_get(tool, "name");
+    return json_is_string(name) ? turns_add_tool(wanted, json_incref(name), tool,
+                                                 json_given(tool, "input_schema"), error)
+                                : refuse(error, ".name must be a string.");
+}
+
+/* Templates list the tools once, so a change in mid-conversation goes there. The notes keep the
+ * last word on each name, for drop_removed_tools. */
+static spk_status change_tools(completion_request *wanted, const json_t *block, spk_error *error) {
+    const json_t *tool = json_object_get(block, "tool");
+    const json_t *definition = json_given(tool, "definition");
+    const char *name = spk_json_get_text(definition ? definition : tool, "name", NULL);
+    if (!name || (definition && !is_function(definition))) {
+        return decline(error, "must name or define a tool that the client runs.");
+    }
+    SPK_TRY(definition ? add_tool(wanted, definition, error) : SPK_OK);
+    return json_object_set(wanted->notes, name, json_boolean(json_has_type(block, "tool_addition")))
+               ? spk_fail_memory(error, "a request")
+               : SPK_OK;
+}
+
+static spk_status drop_removed_tools(completion_request *wanted, spk_error *error) {
+    const json_t *tools = json_object_get(wanted->conversation, "tools");
+    json_t *kept = json_array();
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        json_t *tool = json_array_get(tools, i);
+        const char *name = spk_json_get_text(json_object_get(tool, "function"), "name", "");
+        if (spk_json_get_flag(wanted->notes, name, true)) {
+            kept = json_with(kept, NULL, json_incref(tool));
+        }
+    }
+    return conversation_put(wanted, "tools", kept, error);
+}
+
+static spk_status add_block(completion_request *wanted, turns *chat, const char *role,
+                            const json_t *block, spk_error *error) {
     bool is_assistants = strcmp(role, "assistant") == 0;
+    if (json_has_type(block, "tool_addition tool_removal")) {
+        return change_tools(wanted, block, error);
+    }
     if (!is_assistants && json_has_type(block, "tool_result")) {
         json_t *id = json_object_get(block, "tool_use_id");
         if (!json_is_string(id)) {
@@ -81,7 +124,8 @@ static spk_status add_block(turns *chat, const char *role, const json_t *block, 
 }
 
 /* As with Anthropic, neighbours of one role are one turn. */
-static spk_status add_message(turns *chat, const json_t *message, spk_error *error) {
+static spk_status add_message(completion_request *wanted, turns *chat, const json_t *message,
+                              spk_error *error) {
     const json_t *role = json_object_get(message, "role");
     json_t *content = json_object_get(message, "content");
     if (!json_is_word(role, "user assistant system")) {
@@ -93,8 +137,8 @@ static spk_status add_message(turns *chat, const json_t *message, spk_error *err
     }
     for (size_t i = 0; i < json_array_size(content); i++) {
         SPK_TRY(turns_locate(
-            add_block(chat, json_string_value(role), json_array_get(content, i), error), "content",
-            i, error));
+            add_block(wanted, chat, json_string_value(role), json_array_get(content, i), error),
+            "content", i, error));
     }
     return json_is_array(content)
                ? SPK_OK
@@ -121,21 +165,12 @@ static spk_status read_messages(completion_request *wanted, const field *row, js
                             ? SPK_OK
                             : refuse(error, "must be a list with at least one message.");
     for (size_t i = 0; status == SPK_OK && i < json_array_size(value); i++) {
-        status = turns_locate(add_message(&chat, json_array_get(value, i), error), NULL, i, error);
+        status = turns_locate(add_message(wanted, &chat, json_array_get(value, i), error), NULL, i,
+                              error);
     }
     json_object_del(wanted->body, row->name);
-    return turns_finish(&chat, wanted, status, error);
-}
-
-static bool is_function(const json_t *tool) {
-    return !json_given(tool, "type") || json_has_type(tool, "custom");
-}
-
-static spk_status add_tool(completion_request *wanted, const json_t *tool, spk_error *error) {
-    json_t *name = json_object_get(tool, "name");
-    return json_is_string(name) ? turns_add_tool(wanted, json_incref(name), tool,
-                                                 json_given(tool, "input_schema"), error)
-                                : refuse(error, ".name must be a string.");
+    SPK_TRY(turns_finish(&chat, wanted, status, error));
+    return drop_removed_tools(wanted, error);
 }
 
 static spk_status read_tools(completion_request *wanted, const field *row, json_t *value,
@@ -195,11 +230,11 @@ static spk_status read_output_config(completion_request *wanted, const field *ro
 }
 
 const field messages_fields[] = {
+    {"tools", .read = read_tools},
     {"system", .read = read_system},
     {"messages", .read = read_messages},
     {"max_tokens", read_length, AT(request.max_tokens), 0, 1e18},
     {"stop_sequences", .read = read_stops},
-    {"tools", .read = read_tools},
     {"tool_choice", .read = read_tool_choice},
     {"output_format", .read = read_format},
     {"output_config", .read = read_output_config},

@@ -5,9 +5,10 @@
 #include "tools/sparkplug/serve/api/turns.h"
 #include "tools/sparkplug/serve/writing.h"
 
-/* The name by which the model knows a tool. `space` is its namespace's name, or NULL. */
+/* The name by which the model knows a tool. `space` is its namespace's name, or NULL; "functions"
+ * is the one that tools without any are in. */
 static json_t *full_name(const json_t *space, const json_t *name) {
-    spk_slice outer = spk_slice_of_string(space);
+    spk_slice outer = spk_slice_of_string(json_is_word(space, "functions") ? NULL : space);
     spk_bytes text = {0};
     spk_bytes_append(&text, outer.start, spk_slice_length(outer));
     spk_bytes_append_text(&text, text.length == 0 || spk_slice_ends(outer, "_") ? "" : "__");

@@ -7,14 +7,30 @@ static spk_status read_logprobs(completion_request *wanted, const field *row, js
     return json_is_boolean(value) ? SPK_OK : read_count(wanted, row, value, error);
 }
 
+static spk_status read_suffix(completion_request *wanted, const field *row, json_t *value,
+                              spk_error *error) {
+    (void)row;
+    wanted->suffix = value;
+    return json_is_string(value) ? SPK_OK : refuse(error, "must be a string.");
+}
+
 static const field fields[] = {
     {"prompt", .read = NULL},
+    {"suffix", .read = read_suffix},
+    {"echo", read_switch, AT(echoes), WHEN_TRUE},
     {"logprobs", read_logprobs, AT(request.top_logprobs), 0, SPK_MAX_TOP_LOGPROBS},
     {0},
 };
 
 static spk_status finish_reading(completion_request *wanted, spk_error *error) {
-    (void)error;
+    if (wanted->echoes && json_string_length(wanted->suffix) > 0) {
+        return refuse(error, "echo and suffix cannot be used together. Leave one out.");
+    }
+    if (wanted->echoes) {
+        wanted->suffix = NULL;
+        bool scores = wanted->request.flags & SPK_REQUEST_LOGPROBS;
+        wanted->request.flags |= scores ? SPK_REQUEST_PROMPT_LOGPROBS : 0;
+    }
     wanted->prompt = json_object_get(wanted->body, "prompt");
     return SPK_OK;
 }
