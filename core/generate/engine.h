@@ -16,6 +16,7 @@
 #include <stdatomic.h>
 
 #define SPK_MAX_PARALLEL 256U
+#define SPK_CHUNK_HALVINGS 3U
 #define SPK_MAX_STOPS 64
 
 typedef enum spk_draft_source {
@@ -57,10 +58,11 @@ struct spk_engine {
     spk_weight_store weight_store;
     spk_runner runners[SPK_NETWORKS];
 
-    uint32_t pool;    /* tokens that all streams share */
-    uint32_t context; /* of which one may take so many */
-    uint32_t chunk;   /* prompts are cut at its multiples */
-    uint32_t ring;    /* recurrent states for each slot; the snapshots' come after them all */
+    uint32_t pool;                            /* tokens that all streams share */
+    uint32_t context;                         /* of which one may take so many */
+    uint32_t chunk;                           /* prompts are cut at its multiples */
+    uint32_t halved_from[SPK_CHUNK_HALVINGS]; /* the positions from which it halves; or 0 */
+    uint32_t ring; /* recurrent states for each slot; the snapshots' come after them all */
     uint32_t snapshots;
     uint32_t window; /* the widest of the sliding layers; 0 without any */
     bool prefix_cache;

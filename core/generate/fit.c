@@ -1,6 +1,7 @@
 /* Has the planner place the model, and sizes the context to the memory that is left. */
 #include "core/generate/engine.h"
 
+#include "core/place/cost.h"
 #include "core/place/repeatable.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
@@ -16,6 +17,8 @@
  * must for the second. Beyond that, the cache takes a share of what is left. */
 #define DECENT_CONTEXT 8192U
 #define LEAST_CONTEXT 512U
+/* On a CPU, a slice may cost as much as so many shallow prompt tokens: about four decode steps. */
+#define SLICE_TOKENS 64.0
 /* A hybrid's snapshots. Unasked, there are four each for 32 resting conversations and for the
  * running streams, within a share of the spare memory and so many bytes for each stream. */
 #define LEAST_SNAPSHOTS 4U
@@ -208,6 +211,30 @@ static spk_status size_snapshots(spk_engine *engine, const spk_settings *setting
     return SPK_OK;
 }
 
+static bool uses_only_cpus(const spk_engine *engine) {
+    for (size_t i = 0; i < engine->devices.count; i++) {
+        if (spk_usage_total(&engine->budget.devices[i]) > 0 &&
+            engine->devices.all[i]->info.kind != SPK_DEVICE_CPU) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Deep in a prompt, one layer's attention alone would keep other streams waiting. It is then most
+ * of the work, and a CPU does it about as fast in smaller chunks. A GPU needs large ones. */
+static void shrink_deep_chunks(spk_engine *engine) {
+    const spk_network *network = &engine->networks[SPK_TARGET];
+    uint32_t depth = engine->chunk;
+    for (uint32_t i = 0; i < SPK_CHUNK_HALVINGS && engine->chunk >> i >= 2 * SPK_PAGE_TOKENS; i++) {
+        while (depth < engine->context &&
+               (engine->chunk >> i) * spk_cost_slice_share(network, depth) <= SLICE_TOKENS) {
+            depth += (depth / engine->chunk / 4 + 1) * engine->chunk;
+        }
+        engine->halved_from[i] = depth;
+    }
+}
+
 static spk_status choose_placement(spk_engine *engine, const spk_settings *settings,
                                    const spk_engine_extras *extras, const spk_workload *workload,
                                    uint32_t least_pool, spk_error *error) {
@@ -249,6 +276,10 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
             break;
         }
         workload.pool = fitted;
+    }
+    if (engine->networks[SPK_TARGET].capacity.slices > 1 && workload.chunk == 0 &&
+        uses_only_cpus(engine)) {
+        shrink_deep_chunks(engine);
     }
     if (engine->headroom.caches >= 1) {
         report_placement(engine);

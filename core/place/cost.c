@@ -185,6 +185,20 @@ spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_
     return cost;
 }
 
+double spk_cost_slice_share(const spk_network *network, uint32_t depth) {
+    double whole = 0;
+    double slice = 0;
+    double costliest = 0;
+    for (size_t i = 0; i < network->operation_count; i++) {
+        const spk_node *node = &network->operations[i].node;
+        whole += demands[node->op](node, &(step){.tokens = 1}).products;
+        slice = spk_network_starts_slice(network, i) ? 0 : slice;
+        slice += demands[node->op](node, &(step){.tokens = 1, .depth = depth}).products;
+        costliest = fmax(costliest, slice);
+    }
+    return costliest / whole;
+}
+
 double spk_cost_total(const spk_cost *cost) {
     return cost->prefill + SPK_PLANNED_REPLY * cost->decode;
 }

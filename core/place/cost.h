@@ -20,6 +20,9 @@ typedef struct spk_cost {
 spk_status spk_cost_check(const spk_network *network, spk_error *error);
 spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_device_rates *rates,
                           const spk_exchange_rates *exchange);
+/* The arithmetic of a prompt token's costliest slice at this depth, as a share of the whole
+ * network's at depth 0. It does not depend on the devices. */
+double spk_cost_slice_share(const spk_network *network, uint32_t depth);
 double spk_cost_total(const spk_cost *cost);
 
 #endif

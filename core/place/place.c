@@ -11,7 +11,7 @@
 #define LEAST_CHUNK (2U * SPK_PAGE_TOKENS)
 #define MOST_CHUNK 8192U
 #define PIPELINED_CPU_CHUNK 256U /* short enough to keep both stages busy, at little cost */
-/* A chunk takes as long as 20 to 35 decode steps, on CPUs and GPUs alike. */
+/* A chunk near a prompt's start takes as long as 20 to 35 decode steps, on CPUs and GPUs alike. */
 #define MOST_SLICES 32U
 
 uint32_t spk_workload_window(const spk_workload *workload) {

@@ -36,9 +36,10 @@ bool spk_placement_uses(const spk_placement *placement, size_t device);
 /* The multiple of SPK_PAGE_TOKENS at which prompts are cut. */
 uint32_t spk_placement_chunk(const spk_device_set *devices, const spk_workload *workload,
                              const spk_placement *placement);
-/* A prompt chunk of up to so many tokens is short enough to run in one piece. */
+/* A prompt chunk of up to so many tokens runs in one piece. Below a page, plugins use the kernels
+ * of generation, whose fusions reach across layers, so that slices would round differently. */
 static inline uint32_t spk_unsliced_tokens(uint32_t chunk) {
-    return chunk / 8;
+    return chunk / 8 < SPK_PAGE_TOKENS ? SPK_PAGE_TOKENS - 1 : chunk / 8;
 }
 
 /* Replaces the networks, and fills the budget. Outside a tensor split, a node that its layer's

@@ -106,6 +106,15 @@ def test_a_client_that_hangs_up_frees_its_slot(serve, dense, streamed):
     assert metrics["generated_tokens_total"] < 65536
 
 
+def test_chunks_shrink_along_a_prompt_on_a_cpu_and_change_no_bit(serve, hybrid):
+    request = greedy(0) | {"prompt": words(0, 2048), "max_tokens": 1}
+    servers = [serve(hybrid, *flags) for flags in ((), ("--chunk", 512), ("--parallel", 1))]
+    shrunk, fixed, whole = (answer(server, request)["choices"] for server in servers)
+    assert shrunk == fixed == whole
+    steps = [server.metrics()["steps_total"] for server in servers]
+    assert steps[0] > 4 * steps[1] and steps[1:] == [4 * 4, 4], "four chunks, of four layers"
+
+
 def test_metrics_tell_the_wait_for_a_slot_from_the_time_between_tokens(serve, dense):
     server = serve(dense, "--parallel", 1)
     answer(server, {"prompt": "a", "max_tokens": 300, "ignore_eos": True, "n": 2})
