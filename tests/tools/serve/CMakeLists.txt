@@ -1,4 +1,4 @@
-foreach(topic agents batching client constraints fields json life limits messages models page
+foreach(topic agents batching benchmarks client constraints fields json life limits messages models page
               replies responses sampling)
   spk_add_python_test(test_serve_${topic}.py)
 endforeach()
