@@ -4,6 +4,7 @@
 #include "tools/sparkplug/serve/http.h"
 
 #include "loader/base/array.h"
+#include "loader/base/json.h"
 #include "loader/base/slice.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/sparkplug/serve/listener.h"
@@ -23,6 +24,7 @@ static service shared = {.name = "tiny",
                          .address = "a socket pair",
                          .max_tokens = 3,
                          .most_requests = 4,
+                         .responses = {PTHREAD_MUTEX_INITIALIZER, .limit = 1 << 16},
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .changed = PTHREAD_COND_INITIALIZER};
 static http_server server = {.shared = &shared, .loopback = true};
@@ -114,8 +116,10 @@ static void check(spk_slice response) {
     FUZZ_REQUIRE(response.start[strlen("1 ")] != '5');
     spk_slice body = {gap + strlen("\r\n\r\n"), response.end};
     if (spk_slice_length(body) > 0 && *body.start != 'H') { /* after HEAD, the next response */
-        json_t *value = json_loadb(body.start, spk_slice_length(body),
-                                   JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);
+        /* A response repeats its request's numbers, of which jansson's parser cannot hold all. */
+        json_t *value = NULL;
+        (void)spk_json_parse(body.start, spk_slice_length(body), JSON_DISABLE_EOF_CHECK, &value,
+                             NULL, &(spk_error){0});
         FUZZ_REQUIRE(json_is_object(value));
         json_decref(value);
     }

@@ -225,6 +225,52 @@ def grammar(cli, folder):
     yield test_text_grammars.ARITHMETIC.encode()
 
 
+def other_apis():
+    schema = {"type": "object", "properties": {"a": {"type": "string"}}}
+    text, input_text = {"type": "text", "text": "a"}, {"type": "input_text", "text": "a"}
+    turn = [{"type": "thinking", "thinking": "a"}, {"type": "tool_use", "id": "1", "name": "f"}]
+    result = {"type": "tool_result", "tool_use_id": "1", "content": [text]}
+    added = {"type": "tool_addition", "tool": {"definition": {"name": "g"}}}
+    messages = {
+        "system": [text | {"text": "x-anthropic-billing-header: a\nb"}, text],
+        "messages": [
+            {"role": role, "content": content}
+            for role, content in [
+                ("assistant", turn),
+                ("user", [result, added]),
+                ("assistant", "a"),
+            ]
+        ],
+        "tools": [{"name": "f", "input_schema": schema}, {"type": "web_search"}],
+        "tool_choice": {"type": "auto"},
+        "thinking": {"type": "enabled", "budget_tokens": 1},
+    }
+    responses = {
+        "instructions": "a",
+        "input": [
+            {"role": "user", "content": [input_text, input_text]},
+            {"type": "reasoning", "summary": [text]},
+            {"type": "custom_tool_call", "call_id": "1", "name": "c", "input": "a"},
+            {"type": "custom_tool_call_output", "call_id": "1", "output": "a"},
+        ],
+        "tools": [{"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "c"}]}],
+        "reasoning": {"effort": "low"},
+        "top_logprobs": 1,
+    }
+    scored = {"prompt": [[1, 2], "ab"], "echo": True, "logprobs": 1, "min_tokens": 1}
+    for path, body in [
+        *((path, messages) for path in ("messages", "messages/count_tokens")),
+        *(("responses", body) for body in (responses, {"input": [{"id": "msg_1"}]})),
+        ("completions", scored | {"stop_token_ids": [1], "cache_salt": "a"}),
+        ("tokenize", {"content": "é", "with_pieces": True}),
+        ("detokenize", {"tokens": [195]}),
+    ]:
+        for stream in (False, True):
+            yield join(f"POST /v1/{path} HTTP/1.1", json.dumps(body | {"stream": stream}))
+    paths = ["GET /", "GET /page/chat.js", "GET /status", "DELETE /v1/responses/resp_1"]
+    yield join("".join(f"{path} HTTP/1.1\r\nOrigin: http://a\r\nHost: a\r\n\r\n" for path in paths))
+
+
 def http(cli, folder):
     model = tiny.smallest("qwen3")
     model.template = "{{ tools | tojson }}<tool_call>{}" + vocabulary.CHAT_TEMPLATE
@@ -245,6 +291,7 @@ def http(cli, folder):
         body = json.dumps({"messages": messages} | more)
         yield join(head, body)
         yield join(head + "\r\nAuthorization: Bearer secret\r\nExpect: 100-continue", body, "key")
+    yield from other_apis()
     chunks = '7\r\n{"promp\r\n8\r\nt": "a"}\r\n0\r\n\r\n'
     yield join("POST /completions HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks)
     paths = ["GET /health", "HEAD /metrics", "GET /v1//models/a%20b", "OPTIONS /", "PUT /models"]

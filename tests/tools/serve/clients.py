@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import agent_rig
+import pydantic
 import pytest
 import scripted_model
 from support import tiny
@@ -133,6 +134,35 @@ def test_litellm(real, actor, maker, path):
     assert ask(actor, cue, first, result, tools=tools).choices[0].message.content == SUN
 
 
+class Capital(pydantic.BaseModel):
+    city: str = pydantic.Field(max_length=20)
+
+
+def test_structured_output_in_each_client(real, point_at):
+    point_at(real)
+    names = ("openai", "anthropic", "langchain_openai", "pydantic_ai", "agents")
+    openai, anthropic, langchain, pydantic_ai, agents = map(pytest.importorskip, names)
+    chat = {"model": "any", "messages": [{"role": "user", "content": QUESTION}], "max_tokens": 40}
+    client = openai.OpenAI()
+    answers = [
+        client.chat.completions.parse(**chat, response_format=Capital).choices[0].message.parsed,
+        client.responses.parse(model="any", input=QUESTION, text_format=Capital).output_parsed,
+        anthropic.Anthropic().messages.parse(**chat, output_format=Capital).parsed_output,
+        langchain.ChatOpenAI(model="any").with_structured_output(Capital).invoke(QUESTION),
+        pydantic_ai.Agent("openai:any", output_type=pydantic_ai.NativeOutput(Capital))
+        .run_sync(QUESTION)
+        .output,
+        agents.Runner.run_sync(agents.Agent("Asked", output_type=Capital), QUESTION).final_output,
+    ]
+    assert all(ANSWER in answer.city for answer in answers), answers
+
+
+def test_pydantic_ai_gets_its_output_from_a_forced_call(serve, real_model, point_at):
+    point_at(serve(real_model, "--temp", 0, "-n", 80, "--chat-template", agent_rig.TEMPLATE))
+    agent = pytest.importorskip("pydantic_ai").Agent("openai:any", output_type=Capital)
+    assert isinstance(agent.run_sync(QUESTION).output, Capital)
+
+
 def test_lm_eval_scores_a_local_task(real, real_model, tmp_path):
     pytest.importorskip("lm_eval")
     capitals = {"Norway": "Oslo", "France": "Paris", "Japan": "Tokyo", "Italy": "Rome"}
@@ -150,9 +180,10 @@ def test_lm_eval_scores_a_local_task(real, real_model, tmp_path):
         "metric_list": [{"metric": "acc"}],
     }
     (tmp_path / "capitals.yaml").write_text(json.dumps(task))
-    arguments = f"model={real_model},base_url={real.url}/v1/completions,batch_size=4"
+    arguments = f"model={real_model},base_url={real.url}/v1/completions"
     command = [sys.executable, "-m", "lm_eval", "--model", "local-completions"]
     command += ["--model_args", arguments, "--tasks", "capitals", "--include_path", tmp_path]
+    command += ["--batch_size", "4"]
     offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(tmp_path / "cache")}
     subprocess.run([*command, "-o", tmp_path / "out"], check=True, env=os.environ | offline)
     (results,) = (tmp_path / "out").rglob("results*.json")

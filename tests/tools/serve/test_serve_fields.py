@@ -83,18 +83,19 @@ def test_the_reasoning_flags_set_the_defaults(serve, program, tmp_path):
 
 def test_a_last_message_of_the_assistants_is_continued_unless_the_request_declines(server):
     def prompt(**more):
-        messages = [user("a"), {"role": "assistant", "content": "b"}]
-        tokens = post(server, "/tokenize", {"messages": messages} | more)[1]["tokens"]
-        return post(server, "/detokenize", {"tokens": tokens})[1]["content"]
+        request = {"messages": [user("a"), {"role": "assistant", "content": "b"}]} | more
+        text = post(server, "/apply-template", request)[1]["prompt"]
+        count = post(server, "/tokenize", {"content": text})[1]["count"]
+        assert post(server, f"{CHAT}/input_tokens", request)[1] == {"input_tokens": count}
+        assert chat(server, "", max_tokens=0, **request)["prompt_tokens"] == count
+        return text
 
-    def count(**more):
-        messages = [user("a"), {"role": "assistant", "content": "b"}]
-        return chat(server, "", messages=messages, max_tokens=0, **more)["prompt_tokens"]
-
-    assert prompt(continue_final_message=True).endswith("<|im_start|>assistant\nb")
-    assert count() == count(continue_final_message=True) == 15 + 6
-    new_turn = count() + len("$\n^assistant\n")
-    assert count(continue_final_message=False) == count(add_generation_prompt=True) == new_turn
+    start = "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n"
+    assert prompt() == prompt(continue_final_message=True) == f"{start}b"
+    new_turn = f"{start}b<|im_end|>\n<|im_start|>assistant\n"
+    assert prompt(continue_final_message=False) == prompt(add_generation_prompt=True) == new_turn
+    tokens = post(server, "/tokenize", {"messages": [user("a")]})[1]["tokens"]
+    assert post(server, "/detokenize", {"tokens": tokens})[1]["content"] == start
 
 
 def test_min_tokens_holds_back_end_tokens_and_stop_strings(server):

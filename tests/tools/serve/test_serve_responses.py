@@ -119,10 +119,12 @@ def test_an_agents_request_gives_the_prompt_of_the_same_chat(server):
             "content": [{"type": kind, "text": t} for t in texts],
         }
 
+    usual = {"type": "namespace", "name": "functions", "tools": TOOLS}
     thought = [{"type": "reasoning_text", "text": "Hm."}]
     request = {
         "instructions": "A",
         "input": [
+            {"type": "additional_tools", "role": "developer", "tools": [usual]},
             message("developer", "input_text", "B"),
             message("user", "input_text", "One", "Two"),
             {"type": "reasoning", "summary": [], "content": thought, "encrypted_content": None},
@@ -133,7 +135,7 @@ def test_an_agents_request_gives_the_prompt_of_the_same_chat(server):
             {"type": "custom_tool_call_output", "call_id": "c2", "output": "Done"},
             message("user", "input_text", LAST),
         ],
-        "tools": [*TOOLS, {"type": "web_search", "external_web_access": False}],
+        "tools": [{"type": "web_search", "external_web_access": False}],
         "tool_choice": "auto",
         "reasoning": {"effort": "low", "summary": "auto"},
         "text": {"verbosity": "low"},
@@ -195,6 +197,12 @@ def test_the_store_drops_what_was_used_longest_ago(server):
     third, huge = create(25000), create(70000)
     assert [status(each) for each in (first, second, third, huge)] == [200, 404, 200, 404]
     assert (third["store"], huge["store"]) == (True, False)
+
+
+def test_references_cannot_make_a_small_request_a_huge_one(server):
+    item = post(server, RESPONSES, {"input": "#greet"})[1]["output"][0]
+    status, reply = post(server, RESPONSES, {"input": [{"id": item["id"]}] * 40000})
+    assert status == 400 and "server.max_body" in reply["error"]["message"]
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,8 @@ typedef struct api {
 } api;
 
 extern const api chat_api;
+extern const api chat_count_api;
+extern const api chat_template_api;
 extern const api text_api;
 extern const api responses_api;
 extern const api responses_count_api;
@@ -38,5 +40,7 @@ extern const api detokenize_api;
 /* For `answer`: {"input_tokens": N}, with "object" if that is not NULL (api/tokens.c). */
 spk_status answer_token_count(completion_request *wanted, const char *object, spk_bytes *out,
                               spk_error *error);
+/* {"prompt": TEXT}, with control tokens spelled out. */
+spk_status answer_prompt(completion_request *wanted, spk_bytes *out, spk_error *error);
 
 #endif

@@ -7,9 +7,8 @@
 #include <stdlib.h>
 
 #define MAX_NESTING 64
-/* A request's parsed values may take the greater of these. */
+/* A request's parsed values may take this, or VALUES_PER_BYTE if that is more. */
 #define VALUES_MIB 32
-#define VALUES_PER_BYTE 3
 /* What each item of a chat counts for at the least, as the template gets a value for it too. */
 #define CHAT_ITEM_BYTES 64
 

@@ -5,6 +5,7 @@
 #include "tools/sparkplug/serve/service.h"
 
 #define MAX_CHOICES 64
+#define VALUES_PER_BYTE 3 /* memory that parsed values may take, for each byte of their text */
 
 /* Where a chat's reasoning goes, for an API that leaves a choice. */
 typedef enum reasoning_place {

@@ -71,6 +71,8 @@ static const char *answer_preflight(const inquiry *asked, spk_bytes *out, fault 
 
 static const route routes[] = {
     {"/chat/completions", "POST", .protocol = &chat_api},
+    {"/chat/completions/input_tokens", "POST", .protocol = &chat_count_api},
+    {"/apply-template", "POST", .protocol = &chat_template_api},
     {"/completions", "POST", .protocol = &text_api},
     {"/responses", "POST", .protocol = &responses_api},
     {"/responses/input_tokens", "POST", .protocol = &responses_count_api},

@@ -122,13 +122,21 @@ static void write_event(reply *said, const reply_event *event, spk_bytes *out) {
     }
 }
 
+static spk_status count_tokens(completion_request *wanted, spk_bytes *out, spk_error *error) {
+    return answer_token_count(wanted, NULL, out, error);
+}
+
+#define CHAT                                                                                       \
+    .is_chat = true,                                                                               \
+    .fields = {sampling_fields, constraint_fields, template_fields, openai_fields, fields},        \
+    .unsupported = unsupported, .finish_reading = conversation_continue_last, .error = fault_json
+
 const api chat_api = {
-    .is_chat = true,
-    .fields = {sampling_fields, constraint_fields, template_fields, openai_fields, fields},
-    .unsupported = unsupported,
-    .finish_reading = conversation_continue_last,
+    CHAT,
     .call_prefix = "call_",
     .write_whole = write_whole,
     .write_event = write_event,
-    .error = fault_json,
 };
+
+const api chat_count_api = {CHAT, .answer = count_tokens};
+const api chat_template_api = {CHAT, .answer = answer_prompt};

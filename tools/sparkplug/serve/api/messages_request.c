@@ -152,7 +152,8 @@ static spk_status read_system(completion_request *wanted, const field *row, json
     turns_begin(&chat, "system");
     SPK_TRY(turns_finish(&chat, wanted, add_texts(&chat, value, NULL, error), error));
     const json_t *system = json_array_get(json_object_get(wanted->conversation, "messages"), 0);
-    if (!json_is_array(json_object_get(system, "content"))) {
+    const json_t *content = json_object_get(system, "content");
+    if (json_is_string(content) && json_string_length(content) == 0) {
         json_object_del(wanted->conversation, "messages");
     }
     return SPK_OK;

@@ -74,14 +74,21 @@ static spk_status read_tools(completion_request *wanted, const field *row, json_
     for (size_t i = 0; i < json_array_size(value); i++) {
         SPK_TRY(turns_locate(add_tool(wanted, json_array_get(value, i), error), NULL, i, error));
     }
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        const json_t *tool = json_array_get(value, i);
-        if (!json_has_type(tool, "function custom namespace")) {
-            const char *type = spk_json_get_text(tool, "type", "");
-            SPK_TRY(turns_locate(turns_leave_out_tool(wanted, type, error), NULL, i, error));
+    return json_is_array(value) ? SPK_OK : refuse(error, "must be a list.");
+}
+
+/* After the input, whose items may bring the only other tools. */
+static spk_status leave_out_hosted_tools(const completion_request *wanted, spk_error *error) {
+    const json_t *tools = json_object_get(wanted->body, "tools");
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        const json_t *tool = json_array_get(tools, i);
+        if (!json_has_type(tool, "function custom namespace") &&
+            turns_leave_out_tool(wanted, spk_json_get_text(tool, "type", ""), error) != SPK_OK) {
+            spk_error_prefix(error, "tools[%zu] ", i);
+            return error->status;
         }
     }
-    return json_is_array(value) ? SPK_OK : refuse(error, "must be a list.");
+    return SPK_OK;
 }
 
 static json_t *named_choice(const json_t *tool) {
@@ -312,6 +319,9 @@ const unsupported_field responses_unsupported[] = {
 spk_status responses_finish_reading(completion_request *wanted, spk_error *error) {
     const json_t *items = json_object_get(wanted->notes, "items");
     const json_t *input = json_object_get(wanted->body, "input");
+    if (!items) {
+        return refuse(error, "input must be a string, or a list of items.");
+    }
     size_t count = json_array_size(items);
     size_t earlier = count - (json_is_string(input) ? 1 : json_array_size(input));
     json_t *instructions = json_object_get(wanted->body, "instructions");
@@ -329,6 +339,7 @@ spk_status responses_finish_reading(completion_request *wanted, spk_error *error
         spk_error_prefix(error, "input%s", error->message[0] == '[' ? "" : " ");
         return status;
     }
+    SPK_TRY(leave_out_hosted_tools(wanted, error));
     const json_t *state = json_object_get(json_array_get(items, count - 1), "status");
     return json_is_word(state, "in_progress incomplete") ? conversation_continue_last(wanted, error)
                                                          : SPK_OK;

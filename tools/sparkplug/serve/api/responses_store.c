@@ -1,5 +1,6 @@
 /* Stored responses. Each is kept under its id, each of its output's items under the item's, and the
  * whole conversation up to its end under HISTORY and the id. */
+#include "loader/base/array.h"
 #include "loader/base/json.h"
 #include "loader/base/json_write.h"
 #include "tools/sparkplug/serve/api/responses.h"
@@ -40,7 +41,8 @@ spk_status responses_load(completion_request *wanted, const char *id, bool as_hi
                            as_history ? history_name(id).text : id, &text);
     spk_status status = spk_bytes_check(&text, "a stored response", error);
     *value = NULL;
-    wanted->recalled += as_history ? 0 : text.length;
+    size_t values = spk_json_measure(spk_bytes_text(&text), text.length).bytes;
+    wanted->recalled += SPK_MAX(text.length, values / VALUES_PER_BYTE);
     if (status == SPK_OK && !found) {
         status = refuse(error,
                         "names \"%.64s\", which was not found. The server keeps only its latest "
@@ -48,7 +50,8 @@ spk_status responses_load(completion_request *wanted, const char *id, bool as_hi
                         id);
     } else if (wanted->recalled >
                (size_t)spk_settings_integer(wanted->shared->settings, "server.max_body")) {
-        status = refuse(error, "brings the items that are named past server.max_body. Name fewer.");
+        status = refuse(error, "names more stored text than a request may have. Shorten the "
+                               "conversation, or raise server.max_body.");
     } else if (status == SPK_OK) {
         status = spk_json_parse(text.data, text.length, 0, value, NULL, error);
     }

@@ -22,6 +22,20 @@ spk_status answer_token_count(completion_request *wanted, const char *object, sp
     return SPK_OK;
 }
 
+static json_t *spell(const completion_request *wanted) {
+    spk_bytes text = {0};
+    spell_tokens(wanted->engine, wanted->prompts[0].ids, wanted->prompts[0].count, &text);
+    json_t *string = json_of_bytes(&text);
+    spk_bytes_free(&text);
+    return string;
+}
+
+spk_status answer_prompt(completion_request *wanted, spk_bytes *out, spk_error *error) {
+    SPK_TRY(check_limit(request_make_prompts(wanted, MOST_TOKENS, error), MOST_TOKENS, error));
+    append_json(out, json_pack("{s:o}", "prompt", spell(wanted)));
+    return SPK_OK;
+}
+
 static spk_status check_switch(completion_request *wanted, const field *row, json_t *value,
                                spk_error *error) {
     (void)wanted, (void)row;
@@ -111,10 +125,7 @@ static spk_status detokenize(completion_request *wanted, spk_bytes *out, spk_err
         }
         SPK_TRY(spk_token_list_append(&wanted->prompts[0], &(int32_t){(int32_t)id}, 1, error));
     }
-    spk_bytes text = {0};
-    spell_tokens(wanted->engine, wanted->prompts[0].ids, wanted->prompts[0].count, &text);
-    json_t *string = json_of_bytes(&text);
-    spk_bytes_free(&text);
+    json_t *string = spell(wanted);
     append_json(out, json_pack("{s:O, s:O}", "content", string, "prompt", string));
     json_decref(string);
     return SPK_OK;

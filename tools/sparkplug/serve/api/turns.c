@@ -47,8 +47,20 @@ void turns_begin_result(turns *chat, json_t *call_id) {
     put(chat, "tool_call_id", json_incref(call_id));
 }
 
+static json_t *part_of(json_t *text) {
+    return json_pack("{s:s, s:O}", "type", "text", "text", text);
+}
+
+/* A message's only text needs no list of parts, which takes several times its memory. */
 void turns_add_text(turns *chat, json_t *text) {
-    append(chat, "content", json_pack("{s:s, s:O}", "type", "text", "text", text));
+    json_t *content = json_object_get(chat->current, "content");
+    if (!content) {
+        put(chat, "content", json_incref(text));
+    } else if (json_is_string(content)) {
+        put(chat, "content", json_pack("[o, o]", part_of(content), part_of(text)));
+    } else {
+        append(chat, "content", part_of(text));
+    }
 }
 
 void turns_add_reasoning(turns *chat, const json_t *text) {
