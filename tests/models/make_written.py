@@ -116,7 +116,12 @@ MODELS = {
     "qwen35": ("Qwen3_5ForConditionalGeneration", HYBRID | MROPE, QWEN_TOWER),
     "qwen35moe": ("Qwen3_5MoeForConditionalGeneration", HYBRID_MOE | MROPE, QWEN_TOWER),
     "qwen3next": ("Qwen3NextForCausalLM", HYBRID_MOE, None),
-    "qwen4exp": ("Qwen4ExpForConditionalGeneration", HYBRID_MOE | STREAMS | NGRAMS, QWEN_TOWER),
+    "qwen4exp": (
+        "Qwen4ExpForConditionalGeneration",
+        # As in the published model. llama.cpp takes no other width than the hidden one.
+        HYBRID_MOE | STREAMS | NGRAMS | {"ple_embed_dim": 64, "heads_per_ngram": 1},
+        QWEN_TOWER,
+    ),
     "qwen4": ("Qwen4ForCausalLM", STREAMS | EARLY | {"indexer_compress_ratio": 2}, None),
     "qwen4moe": (
         "Qwen4MoeForCausalLM",

@@ -8,6 +8,7 @@ from support import tiny
 
 from . import make_vectors, mixes, real_text, vectors
 from .oracles import llama_cpp
+from .test_qwen4 import with_table_apart
 
 pytestmark = pytest.mark.skipif(
     "LLAMA_CPP_BIN" not in os.environ, reason="LLAMA_CPP_BIN does not name a build of llama.cpp"
@@ -49,3 +50,18 @@ def test_the_real_models_perplexity_agrees(build, tuned_plugin, real_model, tmp_
     path.unlink()
     print(f"{got:.4f}, and llama.cpp {expected:.4f}")
     assert got == pytest.approx(expected, rel=real_text.ROUNDING_COST)
+
+
+def test_flash_next_agrees_once_its_file_has_the_indexers_blocks(written_model, tmp_path):
+    """Sparkplug is held to the same vectors of `transformers`, with either file."""
+    converted = written_model("qwen4exp")["gguf"]
+    mended, _ = with_table_apart(converted, tmp_path / "mended", ratios=[0, 0, 0, 4])
+    entries = vectors.load("written")["qwen4exp"]
+
+    def greatest_error(path):
+        with llama_cpp.Model(path) as model:
+            rows = [model.logits(vectors.prompt(each["length"])) for each in entries]
+        pairs = zip(map(vectors.log_softmax, rows), entries, strict=True)
+        return max(np.abs(row[each["ids"][0]] - each["logprobs"][0]).max() for row, each in pairs)
+
+    assert greatest_error(mended) < vectors.FLOAT_TOLERANCE < greatest_error(converted)

@@ -34,9 +34,9 @@ def perplexity(path, *flags):
     return float(re.search(r"Final estimate: PPL = ([\d.]+)", output)[1])
 
 
-# Of these two, only the fields that are set here have names. They follow llama.h of ggml 0.18.
+# Of these two, only the fields that are set here have names. They follow llama.h of ggml 1.0.
 class ModelParameters(c.Structure):
-    _fields_ = [("start", c.c_uint64 * 8), ("flags", c.c_bool * 5), ("load_mtp", c.c_bool)]
+    _fields_ = [("start", c.c_uint64 * 9), ("flags", c.c_bool * 5), ("load_mtp", c.c_bool)]
 
 
 class ContextParameters(c.Structure):
@@ -74,8 +74,8 @@ FUNCTIONS = {
     "llama_memory_clear": [None, c.c_void_p, c.c_bool],
     "llama_free": [None, c.c_void_p],
     "llama_model_free": [None, c.c_void_p],
-    "_Z26llama_set_embeddings_nextnP13llama_contextbb": [None, c.c_void_p, c.c_bool, c.c_bool],
-    "_Z26llama_get_embeddings_nextnP13llama_context": [FLOATS, c.c_void_p],
+    "llama_set_embeddings_nextn": [None, c.c_void_p, c.c_bool, c.c_bool],
+    "llama_get_embeddings_nextn": [FLOATS, c.c_void_p],
 }
 
 
@@ -92,7 +92,7 @@ def functions():
     library.llama_backend_init()
     found = {}
     for symbol, (result, *arguments) in FUNCTIONS.items():
-        function = found[re.search("llama_([a-z_]+)", symbol)[1]] = getattr(library, symbol)
+        function = found[symbol.removeprefix("llama_")] = getattr(library, symbol)
         function.restype, function.argtypes = result, arguments
     return found
 
