@@ -108,6 +108,30 @@ RUNS = [
         ],
     ),
     (
+        "qwen3.6-35b-a3b",
+        "-p 2048 --mmap-experts --set device.{plugin}.memory=8G",
+        [
+            Figure("decode in 8 GiB"),
+            Figure("prefill 2048 in 8 GiB", prompt=2048),
+        ],
+    ),
+    (
+        "qwen3.8-flash-next",
+        "-p 2048",
+        [
+            Figure("decode", cost=4.84),
+            Figure("prefill 2048", prompt=2048, cost=12.3),
+        ],
+    ),
+    (
+        "qwen3.8-flash-next",
+        "-p 2048 -d 131072",
+        [
+            Figure("decode at depth 131,072", depth=131072, cost=4.99),
+            Figure("prefill 2048 at depth 131,072", 2048, 131072, cost=13.0),
+        ],
+    ),
+    (
         "gpt-oss-20b",
         "-p 2048",
         [
@@ -129,6 +153,7 @@ DRAFTING_SHAPES = ("qwen3-8b", "qwen3.6-27b")
 # A negative penalty makes the reply repeat one token, so that every draft of a lookup stands.
 REPEATING = "-p 0 -d 512 --temp 0 --frequency-penalty -2"
 TOKENS = 128
+PEER_CPU_LAYERS = 29  # of the 35B's 40, which leaves llama.cpp 8 GiB on the GPU too
 
 
 def query(field: str) -> str:
@@ -161,6 +186,7 @@ def peer_speeds(model: Path, flags: str, figures: list[Figure], folder: Path) ->
     """The figures of one run all have one depth, and either all or none have several streams."""
     common = ["-m", str(model), "-ngl", "99", "-fa", "on", "-ub", "2048"]
     common += ["-ctk", "q8_0", "-ctv", "q8_0"] if "--kv int8" in flags else []
+    common += ["-ncmoe", str(PEER_CPU_LAYERS)] if "--mmap-experts" in flags else []
     depth = str(figures[0].depth)
     if figures[0].streams > 1:
         streams = ",".join(str(figure.streams) for figure in figures)

@@ -19,10 +19,21 @@ import struct
 from pathlib import Path
 from typing import BinaryIO
 
-from shapes import BLOCK, F32, MIXES, MXFP4, Q4_K, Q5_0, Q6_K, Q8_0, SHAPES, Keys, Mix, Tensor
+import shapes
+from shapes import BLOCK, F32, MIXES, MXFP4, Q4_K, Q6_K, Q8_0, SHAPES, Keys, Mix, Tensor
 
 ALIGNMENT = 32
 POOL_BYTES = 32 << 20
+# The types whose blocks start with a scale and are otherwise any bytes: the deviation of the rest.
+DEVIATIONS = {
+    shapes.Q5_0: 9.25,
+    shapes.Q2_0: 1.22,
+    shapes.IQ2_S: 53,
+    shapes.IQ3_XXS: 143,
+    shapes.IQ3_S: 142,
+    shapes.IQ4_NL: 68,
+    shapes.IQ4_XS: 1258,
+}
 
 
 def vocabulary(size: int) -> Keys:
@@ -102,8 +113,8 @@ def random_pool(tensor: Tensor, blocks: int, rng: random.Random) -> bytes:
     if tensor.type == MXFP4:
         data[::size] = bytes([128 + round(math.log2(tensor.std / 5.85))]) * blocks
         return bytes(data)
-    if tensor.type == Q5_0:
-        set_scale(0, tensor.std / 9.25)
+    if tensor.type in DEVIATIONS:
+        set_scale(0, tensor.std / DEVIATIONS[tensor.type])
         data[1 :: 2 * size] = bytes([data[1] | 0x80]) * len(data[1 :: 2 * size])  # centres them
         return bytes(data)
     middle, divisor = (7.5, 168) if tensor.type == Q4_K else (15.5, 336)
@@ -154,7 +165,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("output", type=Path)
-    parser.add_argument("--quant", choices=MIXES, help="mxfp4 for gpt-oss, or else q4_k_m")
+    parser.add_argument("--quant", choices=MIXES, help="by default the shape's usual one")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sparse", action="store_true", help="a hole for the weights: plans only")
     options = parser.parse_args()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 F32, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K, MXFP4 = 0, 6, 8, 12, 13, 14, 39
+IQ3_XXS, IQ4_NL, IQ3_S, IQ2_S, IQ4_XS, Q2_0 = 18, 20, 21, 22, 23, 42
 BLOCK = {  # weights, bytes
     F32: (1, 4),
     Q5_0: (32, 22),
@@ -14,6 +15,12 @@ BLOCK = {  # weights, bytes
     Q5_K: (256, 176),
     Q6_K: (256, 210),
     MXFP4: (32, 17),
+    IQ3_XXS: (256, 98),
+    IQ4_NL: (32, 18),
+    IQ3_S: (256, 110),
+    IQ2_S: (256, 82),
+    IQ4_XS: (256, 136),
+    Q2_0: (64, 18),
 }
 # What llama-quantize takes instead, for rows that are no multiple of 256.
 SMALL_BLOCKS = {Q4_K: Q5_0, Q6_K: Q8_0}
@@ -43,7 +50,9 @@ class Mix:
     file_type: int
     low: int
     high: int
-    experts: int | None = None  # in place of those two
+    ups: tuple[int, ...] = ()  # of the experts' gate and up projections, layer by layer in turn
+    downs: tuple[int, ...] = ()
+    table: int | None = None  # of n-grams
 
     def of_layer(self, index: int, layers: int) -> int:
         """Q4_K_M keeps about half the layers' value and down projections in six bits."""
@@ -51,11 +60,20 @@ class Mix:
         more = index < eighth or index >= 7 * layers // 8 or (index - eighth) % 3 == 2
         return self.high if more else self.low
 
+    def of_experts(self, index: int, layers: int) -> tuple[int, int]:
+        if not self.ups:
+            return self.low, self.of_layer(index, layers)
+        return self.ups[index % len(self.ups)], self.downs[index % len(self.downs)]
 
+
+# Flash-Next's GSQ-RCO "IQ3_S" file has these types and this size. Which layer has which is a guess.
+LOW_UPS = (IQ2_S, IQ3_XXS) * 4 + (IQ3_S, IQ2_S, IQ3_S, IQ4_XS)
+LOW_DOWNS = (IQ4_NL, IQ4_NL, IQ4_NL, IQ4_NL, Q2_0) * 3 + (IQ4_NL,)
 MIXES = {
     "q4_k_m": Mix(15, Q4_K, Q6_K),
     "q8_0": Mix(7, Q8_0, Q8_0),
-    "mxfp4": Mix(38, Q8_0, Q8_0, MXFP4),
+    "mxfp4": Mix(38, Q8_0, Q8_0, (MXFP4,), (MXFP4,)),
+    "iq3_s": Mix(26, Q6_K, Q6_K, LOW_UPS, LOW_DOWNS, IQ4_NL),
 }
 
 
@@ -144,7 +162,7 @@ class Shape:
             yield from self.gated(block + "ffn_{}", mix.low, down)
             return
         yield matrix(block + "ffn_gate_inp", (self.width, self.experts), F32)
-        kinds = mix.experts or mix.low, mix.experts or down
+        kinds = mix.of_experts(index, self.layers)
         yield from self.gated(block + "ffn_{}_exps", *kinds, self.experts)
 
     def gated(self, name: str, up: int, down: int, *count: int) -> Iterator[Tensor]:
@@ -229,18 +247,27 @@ class Qwen(Shape):
 class Qwen4(Qwen):
     """Four streams, an indexer in each attention layer, and 16 heads of n-grams in layer 1."""
 
+    mix: str = "iq3_s"
+    mtp: bool = False
     rank: int = 320
     budget: int = 2048
     ngram_rows: int = 20_000_096  # of each head
 
     def keys(self) -> Keys:
-        return super().keys() | {
+        attends = [index % 4 == 3 for index in range(self.layers)] + [True] * self.mtp
+        drafting = {
+            "block_count": self.layers + 1,
+            "nextn_predict_layers": 1,
+            "attention.recurrent_layers": [not each for each in attends],
+        }
+        keys = super().keys() | (drafting if self.mtp else {})
+        return keys | {
             "hyper_connection.count": 4,
             "hyper_connection.low_rank": self.rank,
             "attention.indexer.head_count": 4,
             "attention.indexer.key_length": 128,
             "attention.indexer.top_k": self.budget,
-            "attention.compress_ratios": [4 * (i % 4 == 3) for i in range(self.layers)],
+            "attention.compress_ratios": [4 * each for each in attends],
             "embedding_length_per_layer_input": self.width // 16,
             "ple.layers": [1],
             "ple.ngram_size": 3,
@@ -255,7 +282,18 @@ class Qwen4(Qwen):
     def ends(self, mix: Mix) -> Iterator[Tensor]:
         yield from (each for each in super().ends(mix) if each.name != "output_norm.weight")
         yield from self.mixer("output_hc", mix)
-        yield matrix("per_layer_token_embd", (self.width // 16, 16 * self.ngram_rows), mix.low)
+        table = self.width // 16, 16 * self.ngram_rows
+        yield matrix("per_layer_token_embd", table, mix.table or mix.low)
+
+    def tensors(self, mix: Mix) -> Iterator[Tensor]:
+        yield from super().tensors(mix)
+        if self.mtp:
+            block = f"blk.{self.layers}."
+            yield from self.layer(block, self.layers - 1, mix)
+            yield matrix(block + "nextn.eh_proj", (2 * self.width, self.width), mix.low)
+            yield norm(block + "nextn.enorm", self.width)
+            yield norm(block + "nextn.hnorm", 4 * self.width)
+            yield from self.mixer(block + "nextn.hc_head", mix)
 
     def mixer(self, stem: str, mix: Mix) -> Iterator[Tensor]:
         yield norm(stem + "_norm", 4 * self.width)
@@ -390,7 +428,7 @@ class Gemma(Shape):
         yield matrix(block + "attn_output", (self.heads * head, self.width), mix.low)
 
     def mixture(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
-        up, down = mix.experts or mix.low, mix.experts or mix.of_layer(index, self.layers)
+        up, down = mix.of_experts(index, self.layers)
         root = math.sqrt(self.width)
         yield norm(block + "post_ffw_norm_1", self.width)
         yield matrix(block + "ffn_gate_inp", (self.width, self.experts), F32)
@@ -418,6 +456,8 @@ SHAPES = {
                              experts=512, experts_used=10, delta_value_heads=32),
     "qwen3.8-flash-next": Qwen4("qwen4exp", 48, 2560, 24, 2, 256, 640, 248320,
                                 experts=512, experts_used=10, delta_value_heads=48),
+    "qwen3.8-flash-next-mtp": Qwen4("qwen4exp", 48, 2560, 24, 2, 256, 640, 248320,
+                                    experts=512, experts_used=10, delta_value_heads=48, mtp=True),
     "gpt-oss-20b": GptOss("gpt-oss", 24, 2880, 64, 8, 64, 2880, 201088,
                           experts=32, experts_used=4),
     "gpt-oss-120b": GptOss("gpt-oss", 36, 2880, 64, 8, 64, 2880, 201088,
