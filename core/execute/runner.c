@@ -130,7 +130,6 @@ static void add_ngrams(spk_runner *runner, const spk_run *run) {
     const spk_ngram_table *table = runner->network->ngrams;
     uint64_t *rows = runner->ngram_rows + (size_t)runner->counts.token_count * table->heads;
     hash_ngrams(table, run, rows);
-    spk_ngram_table_prefetch(table, rows, (size_t)run->count * table->heads);
     uint32_t end = run->position + run->count;
     if (runner->counts.phase == SPK_PHASE_PROMPT && end < run->history_count) {
         runner->ahead = *run;
@@ -147,8 +146,8 @@ static spk_status fetch_ngrams(spk_runner *runner, spk_error *error) {
                                   (size_t)runner->counts.token_count * table->heads,
                                   runner->ports[SPK_PORT_NGRAMS], error));
     hash_ngrams(table, &runner->ahead, runner->ngram_rows);
-    spk_ngram_table_prefetch(table, runner->ngram_rows, (size_t)runner->ahead.count * table->heads);
-    return SPK_OK;
+    size_t ahead = (size_t)runner->ahead.count * table->heads;
+    return ahead ? spk_ngram_table_fetch(table, runner->ngram_rows, ahead, NULL, error) : SPK_OK;
 }
 
 void spk_runner_add(spk_runner *runner, const spk_run *run) {

@@ -2,6 +2,7 @@
 #include "core/model/ngram_table.h"
 
 #include "loader/base/array.h"
+#include "loader/base/threads.h"
 #include "support/fail.h"
 #include "support/format.h"
 
@@ -11,6 +12,9 @@
 #include <string.h>
 
 #define MAX_ROW_WIDTH 4096U
+/* A row costs two system calls, and a long prompt's chunk has tens of thousands. */
+#define MOST_READERS 8U
+#define ROWS_A_READER 512U
 #define MAX_PARTS 4096U
 #define MAX_ROWS (INT64_C(1) << 40)
 
@@ -190,12 +194,35 @@ static stored_row find_row(const spk_ngram_table *table, uint64_t row) {
                         bytes};
 }
 
-void spk_ngram_table_prefetch(const spk_ngram_table *table, const uint64_t *rows, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        stored_row row = find_row(table, rows[i]);
+typedef struct reading {
+    const spk_ngram_table *table;
+    const uint64_t *rows;
+    size_t count;
+    float *values; /* NULL to read nothing yet */
+    size_t readers;
+} reading;
+
+/* A reader first asks for all its rows, so that the disk has them in one queue. */
+static spk_status read_share(void *context, size_t index, spk_error *error) {
+    const reading *work = context;
+    size_t first = work->count * index / work->readers;
+    size_t end = work->count * (index + 1) / work->readers;
+    for (size_t i = first; i < end; i++) {
+        stored_row row = find_row(work->table, work->rows[i]);
         posix_fadvise(row.tensor->file->descriptor, (off_t)row.offset, (off_t)row.bytes,
                       POSIX_FADV_WILLNEED);
     }
+    float stored[MAX_ROW_WIDTH]; /* no type is wider */
+    uint32_t width = work->table->width;
+    for (size_t i = first; work->values && i < end; i++) {
+        stored_row row = find_row(work->table, work->rows[i]);
+        SPK_TRY(spk_model_file_read(row.tensor->file, row.offset, stored, row.bytes, error));
+        spk_format_of(row.tensor->type)->decode(stored, work->values + i * width, width);
+    }
+    for (size_t i = first * width; work->values && i < end * width; i++) {
+        work->values[i] *= work->table->scale;
+    }
+    return SPK_OK;
 }
 
 static spk_status check_files(const spk_ngram_table *table, spk_error *error) {
@@ -214,19 +241,13 @@ static spk_status check_files(const spk_ngram_table *table, spk_error *error) {
 
 spk_status spk_ngram_table_fetch(const spk_ngram_table *table, const uint64_t *rows, size_t count,
                                  float *values, spk_error *error) {
-    float stored[MAX_ROW_WIDTH]; /* no type is wider */
-    spk_status status = SPK_OK;
-    for (size_t i = 0; status == SPK_OK && i < count; i++) {
-        stored_row row = find_row(table, rows[i]);
-        status = spk_model_file_read(row.tensor->file, row.offset, stored, row.bytes, error);
-        if (status == SPK_OK) {
-            spk_format_of(row.tensor->type)
-                ->decode(stored, values + i * table->width, table->width);
-        }
-    }
-    for (size_t i = 0; status == SPK_OK && i < count * table->width; i++) {
-        values[i] *= table->scale;
-    }
+    unsigned cpus = count >= 2 * (size_t)ROWS_A_READER ? spk_usable_cpus() : 1;
+    size_t readers =
+        SPK_MIN(count / ROWS_A_READER, cpus ? SPK_MIN(cpus, MOST_READERS) : MOST_READERS);
+    reading work = {table, rows, count, NULL, SPK_MAX(readers, 1)};
+    work.values = values;
+    spk_status status = work.readers > 1 ? spk_run_together(read_share, &work, work.readers, error)
+                                         : read_share(&work, 0, error);
     SPK_TRY(check_files(table, error));
     return status;
 }

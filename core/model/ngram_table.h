@@ -37,8 +37,7 @@ const spk_ngram_table *spk_ngram_table_bind(spk_binder *binder, const spk_ngram_
 /* Gives each head's row. `recent` has a token and those before it, the latest first. */
 void spk_ngram_table_hash(const spk_ngram_table *table, const int32_t *recent, uint32_t count,
                           uint64_t *rows);
-/* Has the kernel start to read these rows, all at once. */
-void spk_ngram_table_prefetch(const spk_ngram_table *table, const uint64_t *rows, size_t count);
+/* Decodes rows. With no `values`, it only has the kernel start to read them. */
 spk_status spk_ngram_table_fetch(const spk_ngram_table *table, const uint64_t *rows, size_t count,
                                  float *values, spk_error *error);
 
