@@ -14,7 +14,7 @@ add_library(spk_core STATIC
   generate/prefill.c generate/prompt.c generate/repetition.c generate/reply.c generate/sampler.c
   generate/saving.c generate/score.c generate/slots.c generate/speculation.c generate/step.c
   generate/stream.c generate/tuner.c generate/window.c
-  generate/prompt_scores.c generate/steering.c
+  generate/mapped_experts.c generate/prompt_scores.c generate/steering.c
   graph/builder.c graph/divide.c graph/network.c graph/ops.c graph/shard.c
   graph/blocks/attention.c graph/blocks/decoder.c graph/blocks/delta_net.c graph/blocks/ends.c
   graph/blocks/indexer.c graph/blocks/mlp.c graph/blocks/ngrams.c graph/blocks/streams.c
@@ -25,7 +25,7 @@ add_library(spk_core STATIC
   model/quantized/pack_quantized.c model/quantized/quantized.c model/quantized/scheme.c
   model/quantized/transposed.c
   place/budget.c place/cost.c place/measurements.c place/place.c place/planner.c place/repeatable.c
-  schedule/schedule.c)
+  place/expert_cache.c schedule/schedule.c)
 target_link_libraries(spk_core PUBLIC spk_loader)
 
 add_subdirectory(hub)

@@ -6,6 +6,8 @@
 #include "support/fail.h"
 #include "support/format.h"
 
+#include <sparkplug/ext/borrow.h>
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +35,12 @@ static spk_status supports(spk_device *device, const spk_node *node, spk_support
     return SPK_OK;
 }
 
+static const void *find_gpu_extension(spk_device *device, const char *name) {
+    static const spk_borrow_cache_extension cache = {.size = sizeof cache};
+    (void)device;
+    return strcmp(name, SPK_EXTENSION_BORROW_CACHE) == 0 ? &cache : NULL;
+}
+
 /* A machine's first GPU, or else its CPU. */
 static void simulate(const spk_host *host, size_t number, spk_open_device *device) {
     const spk_host_gpu *gpu = host->gpu_count > 0 ? &host->gpus[0] : NULL;
@@ -50,6 +58,7 @@ static void simulate(const spk_host *host, size_t number, spk_open_device *devic
     snprintf(info->pool, sizeof info->pool, "%s%.110s", gpu && gpu->memory ? "" : SPK_HOST_POOL "@",
              device->name);
     device->api.supports = supports;
+    device->api.extension = gpu ? find_gpu_extension : NULL;
 }
 
 spk_status spk_device_set_simulate(spk_device_set *devices, const char *const *hosts, size_t count,

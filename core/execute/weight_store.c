@@ -9,7 +9,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-static spk_status borrow(spk_resident *resident, const spk_tensor *tensor, spk_error *error) {
+static spk_borrow_terms terms_of(const spk_weight_store *weight_store,
+                                 const spk_resident *resident) {
+    spk_borrow_terms terms = {.size = sizeof terms};
+    for (size_t i = 0; i < SPK_COUNT(weight_store->loans); i++) {
+        const spk_loan *loan = &weight_store->loans[i];
+        if (loan->device == resident->device) {
+            terms.cached_planes = (uint32_t)(loan->cached_share * resident->weight->planes);
+            terms.flags = loan->may_lock ? SPK_BORROW_MAY_LOCK : 0;
+        }
+    }
+    return terms;
+}
+
+static spk_status borrow(const spk_weight_store *weight_store, spk_resident *resident,
+                         const spk_tensor *tensor, spk_error *error) {
     spk_open_device *device = resident->device;
     const spk_borrow_extension *extension = spk_device_extension(device, SPK_EXTENSION_BORROW);
     if (!extension) {
@@ -21,8 +35,13 @@ static spk_status borrow(spk_resident *resident, const spk_tensor *tensor, spk_e
     const spk_stored_tensor *stored = resident->weight->parts[0];
     SPK_TRY(spk_model_file_map(stored->file, error));
     const char *data = spk_mapping_data(stored->file->mapping) + stored->offset;
-    return spk_device_result(
-        device, extension->borrow(device->handle, tensor, data, &resident->buffer, error), error);
+    const spk_borrow_cache_extension *caching =
+        spk_device_extension(device, SPK_EXTENSION_BORROW_CACHE);
+    spk_borrow_terms terms = terms_of(weight_store, resident);
+    spk_status status =
+        caching ? caching->borrow(device->handle, tensor, data, &terms, &resident->buffer, error)
+                : extension->borrow(device->handle, tensor, data, &resident->buffer, error);
+    return spk_device_result(device, status, error);
 }
 
 spk_status spk_weight_store_get(spk_weight_store *weight_store, spk_open_device *device,
@@ -42,7 +61,7 @@ spk_status spk_weight_store_get(spk_weight_store *weight_store, spk_open_device 
                                .device = device,
                                .borrowed = value->tensor.role == SPK_ROLE_BORROWED};
     if (resident->borrowed) {
-        SPK_TRY(borrow(resident, &value->tensor, error));
+        SPK_TRY(borrow(weight_store, resident, &value->tensor, error));
     } else {
         spk_status status =
             device->api.allocate(device->handle, &value->tensor, &resident->buffer, error);

@@ -2,12 +2,21 @@
 #ifndef SPK_CORE_WEIGHT_STORE_H
 #define SPK_CORE_WEIGHT_STORE_H
 
+#include "core/devices/device_set.h"
 #include "core/execute/upload.h"
 #include "core/graph/network.h"
 
-/* Zero it, then set `load`. */
+/* The terms on which a device that caches experts borrows them. */
+typedef struct spk_loan {
+    const spk_open_device *device;
+    double cached_share;
+    bool may_lock;
+} spk_loan;
+
+/* Zero it, then set `load` and any loans. */
 typedef struct spk_weight_store {
     spk_load load;
+    spk_loan loans[SPK_MAX_DEVICES];
     spk_resident *residents;
     size_t count;
     size_t capacity;

@@ -1,8 +1,8 @@
 /* Has the planner place the model, and sizes the context to the memory that is left. */
 #include "core/generate/engine.h"
 
+#include "core/generate/mapped_experts.h"
 #include "core/place/cost.h"
-#include "core/place/repeatable.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/format.h"
@@ -19,6 +19,7 @@
 #define LEAST_CONTEXT 512U
 /* On a CPU, a slice may cost as much as so many shallow prompt tokens: about four decode steps. */
 #define SLICE_TOKENS 64.0
+#define BESIDE_EXPERT_CACHE 0.25
 /* A hybrid's snapshots. Unasked, there are four each for 32 resting conversations and for the
  * running streams, within a share of the spare memory and so many bytes for each stream. */
 #define LEAST_SNAPSHOTS 4U
@@ -27,21 +28,6 @@
 #define SNAPSHOTS_A_STREAM 4U
 #define SNAPSHOT_SHARE 4U
 #define SNAPSHOT_BYTES_A_STREAM (3ULL << 30)
-
-static spk_status check_borrowable(const spk_network *network, spk_error *error) {
-    for (size_t i = 0; i < network->value_count; i++) {
-        const spk_weight *weight = network->values[i]->weight;
-        if (network->values[i]->tensor.role == SPK_ROLE_BORROWED &&
-            (!spk_weight_is_verbatim(weight) || weight->parts[0]->offset % 8 != 0)) {
-            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                            "--mmap-experts uses experts just as they are stored, and %s would "
-                            "have to be rearranged or converted. Use a GGUF file with separate "
-                            "gate and up experts, and no --quant.",
-                            weight->name);
-        }
-    }
-    return SPK_OK;
-}
 
 static spk_workload describe_workload(spk_engine *engine, const spk_settings *settings,
                                       const spk_engine_extras *extras) {
@@ -63,8 +49,7 @@ static spk_workload describe_workload(spk_engine *engine, const spk_settings *se
                      .slots = engine->parallel * engine->ring + engine->snapshots,
                      .bias_entries =
                          SPK_MAX(LEAST_BIAS_ENTRIES, BIAS_ENTRIES_A_STREAM * engine->parallel),
-                     .kv_type = int8 ? SPK_TYPE_I8 : SPK_TYPE_F16,
-                     .borrow_experts = spk_settings_switch(settings, "model.mmap_experts")},
+                     .kv_type = int8 ? SPK_TYPE_I8 : SPK_TYPE_F16},
         .chunk = (uint32_t)spk_settings_integer(settings, "model.chunk")};
 }
 
@@ -159,15 +144,18 @@ static spk_status arrange(spk_engine *engine, const spk_workload *workload, spk_
     SPK_TRY(
         spk_place(&engine->devices, workload, placement, engine->networks, &engine->budget, error));
     engine->network_count = workload->draft_head.count ? 2 : 1;
-    for (size_t i = 0; i < engine->network_count; i++) {
-        SPK_TRY(check_borrowable(&engine->networks[i], error));
-    }
     engine->headroom = spk_budget_headroom(&engine->devices, &engine->budget);
     engine->chunk = spk_placement_chunk(&engine->devices, workload, placement);
     engine->pool = workload->pool;
     engine->window = spk_workload_window(workload);
     engine->context = SPK_MIN(workload->pool, workload->longest);
     return SPK_OK;
+}
+
+/* Of their usual shares, what the context and the snapshots take. A cache of experts has the rest.
+ */
+static double unasked_share(const spk_engine *engine) {
+    return spk_engine_caches_experts(engine) ? BESIDE_EXPERT_CACHE : 1;
 }
 
 static uint64_t snapshot_bytes(const spk_engine *engine) {
@@ -186,6 +174,7 @@ static uint64_t snapshot_bytes(const spk_engine *engine) {
 static uint64_t unasked_snapshots(const spk_engine *engine, uint64_t each) {
     const spk_headroom *headroom = &engine->headroom;
     uint64_t spare = headroom->room - SPK_MIN(spk_usage_total(&headroom->usage), headroom->room);
+    spare = (uint64_t)((double)spare * unasked_share(engine));
     uint64_t bytes = SPK_MIN(spare / SNAPSHOT_SHARE, engine->parallel * SNAPSHOT_BYTES_A_STREAM);
     uint64_t wanted = RESTING_SNAPSHOTS + SNAPSHOTS_A_STREAM * engine->parallel;
     return SPK_MAX(SPK_MIN(bytes / each, wanted), LEAST_SNAPSHOTS);
@@ -236,7 +225,7 @@ static void shrink_deep_chunks(spk_engine *engine) {
 }
 
 static spk_status choose_placement(spk_engine *engine, const spk_settings *settings,
-                                   const spk_engine_extras *extras, const spk_workload *workload,
+                                   const spk_engine_extras *extras, spk_workload *workload,
                                    uint32_t least_pool, spk_error *error) {
     const char *split = spk_settings_text(settings, "placement.split");
     bool tensor = strcmp(split, "tensor") == 0;
@@ -249,7 +238,7 @@ static spk_status choose_placement(spk_engine *engine, const spk_settings *setti
                                 .split = strcmp(split, "none") == 0 ? SPK_SPLIT_NONE : several,
                                 .timed = extras->plan_only,
                                 .least_pool = least_pool};
-    return spk_plan_repeatably(&engine->devices, workload, &request, &engine->planning, error);
+    return spk_plan_experts(engine, settings, &request, workload, error);
 }
 
 spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
@@ -270,6 +259,7 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
     for (workload.pool = extras->former_pool ? extras->former_pool : wanted;;) {
         SPK_TRY(arrange(engine, &workload, error));
         double caches = spk_budget_unasked_caches(&engine->devices, &engine->budget);
+        caches *= unasked_share(engine);
         uint32_t fitted = SPK_MAX(tokens_that_fit(engine, caches), least);
         if (fitted >= workload.pool ||
             (workload.pool == extras->former_pool && engine->headroom.caches >= 1)) {
@@ -283,6 +273,7 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
     }
     if (engine->headroom.caches >= 1) {
         report_placement(engine);
+        SPK_TRY(spk_engine_size_expert_caches(engine, settings, error));
         report_memory(engine, wanted);
     }
     return SPK_OK;

@@ -151,8 +151,7 @@ static void keep_tighter(spk_headroom *tightest, size_t device, spk_usage usage,
     }
 }
 
-/* Another machine's is "host@MACHINE". */
-static bool is_host_pool(const char *pool) {
+bool spk_is_host_pool(const char *pool) {
     return strcmp(pool, SPK_HOST_POOL) == 0 ||
            strncmp(pool, SPK_HOST_POOL "@", sizeof SPK_HOST_POOL) == 0;
 }
@@ -175,7 +174,7 @@ static spk_headroom find_tightest(const spk_device_set *devices, const spk_budge
             }
         }
         keep_tighter(&tightest, d, pool, spk_pool_room(device),
-                     is_host_pool(device->info.pool) ? host_share : share);
+                     spk_is_host_pool(device->info.pool) ? host_share : share);
         if (device->memory_cap) {
             keep_tighter(&tightest, d, budget->devices[d], device->memory_cap, share);
         }

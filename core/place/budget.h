@@ -14,7 +14,7 @@ enum {
 };
 
 typedef struct spk_usage {
-    uint64_t weights; /* as packed; borrowed ones are not counted */
+    uint64_t weights; /* as packed; of mapped experts, only a cache */
     uint64_t cache;   /* what grows with the context */
     uint64_t state;   /* what does not: recurrent state, and the sliding layers' keys and values */
     uint64_t scratch; /* temporaries, exchange buffers, and what kernels ask for */
@@ -30,6 +30,9 @@ spk_status spk_budget_measure(const spk_device_set *devices, const spk_network *
                               size_t count, spk_budget *budget, spk_error *error);
 
 uint64_t spk_usage_total(const spk_usage *usage);
+
+/* A machine's own memory. Another machine's is "host@MACHINE". */
+bool spk_is_host_pool(const char *pool);
 
 /* The limit that binds first: a device's cap, or the pool that it may share with others. */
 typedef struct spk_headroom {

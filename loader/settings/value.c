@@ -159,7 +159,7 @@ static bool parse_choice(const spk_key *key, const char *text, spk_bytes *kept) 
         if (spk_words_have(OFF_WORDS, text)) {
             text = "off";
         } else if (spk_words_have(ON_WORDS, text)) {
-            text = "auto";
+            text = spk_words_have(key->choices, "on") ? "on" : "auto";
         }
     }
     spk_bytes_append_text(kept, text);

@@ -49,11 +49,14 @@ void spk_case_delta_rule(spk_trial *trial) {
     spk_delta_shape shape = shapes[trial->variant % SPK_COUNT(shapes)];
     spk_traffic_shape traffic = spk_busy_traffic(trial, trial->variant == 4 || trial->variant == 5);
     traffic.stale_nan = trial->variant == 1;
+    traffic.tokens = trial->variant % 7 == 0 ? 70 : traffic.tokens; /* enough for chunked kernels */
     spk_trial_traffic(trial, traffic);
     spk_trial_describe(trial, "%u key heads of %u, %u value heads of %u in runs of %u",
                        shape.key_heads, shape.key_width, shape.value_heads, shape.value_width,
                        shape.value_run);
-    const spk_operand *x = add_tokens(trial, spk_delta_channels(shape), 1);
+    spk_operand *x = add_tokens(trial, spk_delta_channels(shape), 1);
+    /* Keys that are much alike, as in repeated text, make a chunk's tokens depend on each other. */
+    x->mean = trial->variant == 7 ? 2 : 0;
     const spk_operand *alpha =
         spk_trial_floats(trial, SPK_EXTENT_TOKENS, shape.value_heads, SPK_FEED_WIDE, 1);
     const spk_operand *beta = add_tokens(trial, shape.value_heads, 2);

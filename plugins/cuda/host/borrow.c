@@ -16,6 +16,8 @@
 #include <unistd.h>
 
 #define LEDGER_BYTES ((sizeof(cuda_ledger) / CUDA_ALIGNMENT + 1) * CUDA_ALIGNMENT)
+/* With so many choices for each expert, a prompt needs nearly all of them. */
+#define STREAMED_CHOICES 16U
 
 typedef struct pages {
     uint8_t *start;
@@ -120,8 +122,8 @@ void cuda_end_loan(const cuda_loan *loan) {
 uint64_t cuda_spare_bytes(const spk_node *node, uint32_t slot_count) {
     const spk_tensor *weight = node->inputs[0];
     uint64_t choices = (uint64_t)node->inputs[2]->rows * node->inputs[2]->columns;
-    uint64_t most = choices < weight->planes ? choices : weight->planes;
-    return most > slot_count ? (most - slot_count) * cuda_plane_bytes(weight) : 0;
+    uint64_t most = weight->planes - slot_count;
+    return (choices < most ? choices : most) * cuda_plane_bytes(weight);
 }
 
 uint8_t *const *cuda_planes_of(const spk_tensor *weight) {
@@ -134,55 +136,116 @@ static void advise(const uint8_t *data, uint64_t bytes, int advice) {
     madvise(range.start, range.bytes, advice);
 }
 
-/* On unified memory, an expert that now has a slot leaves the page cache. */
-static spk_status upload_misses(spk_device *device, const spk_buffer *weight, spk_error *error) {
-    const spk_tensor *tensor = &weight->tensor;
-    uint64_t bytes = spk_row_bytes(tensor->type, tensor->columns) * tensor->rows;
-    cuda_ledger ledger;
-    SPK_TRY(cuda_receive(device, weight->memory, &ledger, offsetof(cuda_ledger, expert_of), error));
-    for (uint32_t miss = 0; miss < ledger.miss_count; miss++) {
-        advise(weight->loan.mapping + ledger.misses[miss] * bytes, bytes, MADV_WILLNEED);
+static uint64_t plain_plane_bytes(const spk_tensor *tensor) {
+    return spk_row_bytes(tensor->type, tensor->columns) * tensor->rows;
+}
+
+static spk_status read_ahead(spk_device *device, const spk_buffer *weight, cuda_ledger *ledger,
+                             spk_error *error) {
+    uint64_t bytes = plain_plane_bytes(&weight->tensor);
+    SPK_TRY(cuda_check_queue(device, "routing", error));
+    SPK_TRY(cuda_receive(device, weight->memory, ledger, offsetof(cuda_ledger, expert_of), error));
+    for (uint32_t miss = 0; miss < ledger->miss_count; miss++) {
+        advise(weight->loan.mapping + ledger->misses[miss] * bytes, bytes, MADV_WILLNEED);
     }
-    for (uint32_t miss = 0; miss < ledger.miss_count; miss++) {
-        uint32_t expert = ledger.misses[miss];
+    return SPK_OK;
+}
+
+/* On unified memory, an expert that now has a slot leaves the page cache. */
+static spk_status upload_misses(spk_device *device, const spk_buffer *weight,
+                                const cuda_ledger *ledger, spk_error *error) {
+    const spk_tensor *tensor = &weight->tensor;
+    uint64_t bytes = plain_plane_bytes(tensor);
+    for (uint32_t miss = 0; miss < ledger->miss_count; miss++) {
+        uint32_t expert = ledger->misses[miss];
         const uint8_t *plane = weight->loan.mapping + expert * bytes;
         SPK_TRY(
-            cuda_send_rows(device, tensor, ledger.planes[expert], 0, tensor->rows, plane, error));
-        if (device->properties.integrated && ledger.slot_of[expert]) {
+            cuda_send_rows(device, tensor, ledger->planes[expert], 0, tensor->rows, plane, error));
+        if (device->properties.integrated && ledger->slot_of[expert]) {
             advise(plane, bytes, MADV_PAGEOUT);
         }
     }
     return SPK_OK;
 }
 
-spk_status cuda_fetch_experts(spk_device *device, const spk_node *const *nodes,
-                              uint8_t *const *spares, const int32_t *choices, uint32_t choice_count,
-                              spk_error *error) {
-    cuda_fetch fetch = {.choices = choices,
-                        .choice_count = choice_count,
+static spk_status upload_unlocked(spk_device *device, const spk_node *const *nodes, uint32_t count,
+                                  spk_error *error) {
+    cuda_ledger ledgers[CUDA_FETCHED_WEIGHTS];
+    for (uint32_t index = 0; index < count; index++) {
+        const spk_buffer *weight = nodes[index]->inputs[0]->buffer;
+        ledgers[index].miss_count = 0;
+        SPK_TRY(weight->loan.plain ? SPK_OK : read_ahead(device, weight, &ledgers[index], error));
+    }
+    for (uint32_t index = 0; index < count; index++) {
+        SPK_TRY(upload_misses(device, nodes[index]->inputs[0]->buffer, &ledgers[index], error));
+    }
+    return SPK_OK;
+}
+
+static cuda_fetch describe(const spk_device *device, const cuda_fetching *fetching) {
+    cuda_fetch fetch = {.choices = fetching->choices,
+                        .choice_count = fetching->tokens * fetching->nodes[0]->inputs[2]->columns,
+                        .tokens = fetching->tokens,
                         .stage = device->stages[0].twin,
                         .stage_bytes = CUDA_STAGE_BYTES};
-    for (; fetch.cache_count < CUDA_FETCHED_WEIGHTS && nodes[fetch.cache_count];
-         fetch.cache_count++) {
-        const spk_tensor *weight = nodes[fetch.cache_count]->inputs[0];
+    for (uint32_t index = 0; index < CUDA_FETCHED_WEIGHTS && fetching->nodes[index]; index++) {
+        const spk_tensor *weight = fetching->nodes[index]->inputs[0];
         const spk_buffer *buffer = weight->buffer;
-        fetch.caches[fetch.cache_count] = (cuda_expert_cache){
+        fetch.caches[fetch.cache_count++] = (cuda_expert_cache){
             .slots = cuda_matrix_at(weight, buffer->memory + LEDGER_BYTES),
             .slot_count = buffer->loan.slot_count,
             .expert_count = weight->planes,
-            .spare = spares[fetch.cache_count],
+            .spare = fetching->spares[index],
             .ledger = (cuda_ledger *)buffer->memory,
             .plain = buffer->loan.plain,
             .row_bytes = (uint32_t)spk_row_bytes(weight->type, weight->columns)};
     }
-    cuda_profile_label(device, "%u choices of experts", choice_count);
+    return fetch;
+}
+
+static bool is_streamed(const cuda_fetching *fetching, const cuda_fetch *fetch) {
+    bool streamed = fetching->prompt;
+    for (uint32_t index = 0; index < fetch->cache_count; index++) {
+        const cuda_expert_cache *cache = &fetch->caches[index];
+        streamed = streamed && cache->plain &&
+                   fetch->choice_count >= STREAMED_CHOICES * cache->expert_count;
+    }
+    return streamed;
+}
+
+/* Whatever is queued next on `later` waits for all that is on `earlier`. */
+static void order_queues(const spk_device *device, const cuda_queue *earlier, cuda_queue *later) {
+    if (later->status == cudaSuccess) {
+        later->status =
+            earlier->status ? earlier->status : cudaEventRecord(device->meeting, earlier->stream);
+    }
+    if (later->status == cudaSuccess) {
+        later->status = cudaStreamWaitEvent(later->stream, device->meeting, 0);
+    }
+    later->barrier = true;
+}
+
+void cuda_stream_experts(spk_device *device, const cuda_fetching *fetching) {
+    cuda_fetch fetch = describe(device, fetching);
+    if (is_streamed(fetching, &fetch)) {
+        fetch.choices = NULL;
+        device->side.status = cudaSuccess;
+        order_queues(device, &device->queue, &device->side);
+        cuda_place_experts(&device->side, &fetch);
+        cuda_fetch_misses(&device->side, &fetch);
+    }
+}
+
+spk_status cuda_fetch_experts(spk_device *device, const cuda_fetching *fetching, spk_error *error) {
+    cuda_fetch fetch = describe(device, fetching);
+    cuda_profile_label(device, "%u choices of experts", fetch.choice_count);
+    if (is_streamed(fetching, &fetch)) {
+        fetch.only_counts = true;
+        order_queues(device, &device->side, &device->queue);
+        cuda_place_experts(&device->queue, &fetch);
+        return SPK_OK;
+    }
     cuda_place_experts(&device->queue, &fetch);
     cuda_fetch_misses(&device->queue, &fetch);
-    for (uint32_t index = 0; index < fetch.cache_count; index++) {
-        if (!fetch.caches[index].plain) {
-            SPK_TRY(cuda_check_queue(device, "routing", error));
-            SPK_TRY(upload_misses(device, nodes[index]->inputs[0]->buffer, error));
-        }
-    }
-    return SPK_OK;
+    return upload_unlocked(device, fetching->nodes, fetch.cache_count, error);
 }

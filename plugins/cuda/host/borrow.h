@@ -18,10 +18,20 @@ uint64_t cuda_spare_bytes(const spk_node *node, uint32_t slot_count);
 /* For a cuda_matmul: NULL unless the weight is borrowed. */
 uint8_t *const *cuda_planes_of(const spk_tensor *weight);
 
-/* Brings the chosen experts of some nodes' borrowed weights to the GPU, with `spares` as their
- * scratch. Unless all the mappings are locked, this waits for the choices. */
-spk_status cuda_fetch_experts(spk_device *device, const spk_node *const *nodes,
-                              uint8_t *const *spares, const int32_t *choices, uint32_t choice_count,
-                              spk_error *error);
+/* The borrowed weights of one layer's experts, in one submit. */
+typedef struct cuda_fetching {
+    const spk_node *const *nodes; /* CUDA_FETCHED_WEIGHTS of them, or fewer and a NULL */
+    uint8_t *spares[CUDA_FETCHED_WEIGHTS];
+    const int32_t *choices;
+    uint32_t tokens;
+    bool prompt;
+} cuda_fetching;
+
+/* Called as soon as the spares are free. For a long prompt, it starts to fetch every expert that
+ * is not cached, beside the steps that lead up to the choices. */
+void cuda_stream_experts(spk_device *device, const cuda_fetching *fetching);
+/* Called once the choices are queued. What is queued after it finds their experts on the GPU.
+ * Unless all the mappings are locked, it waits for the choices. */
+spk_status cuda_fetch_experts(spk_device *device, const cuda_fetching *fetching, spk_error *error);
 
 #endif

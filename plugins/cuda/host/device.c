@@ -158,6 +158,13 @@ static spk_status make_context(spk_device *device, spk_error *error) {
 
 static spk_status make_resources(spk_device *device, spk_error *error) {
     cudaError_t result = cudaStreamCreateWithFlags(&device->queue.stream, cudaStreamNonBlocking);
+    if (result == cudaSuccess) {
+        device->side.multiprocessors = device->queue.multiprocessors;
+        result = cudaStreamCreateWithFlags(&device->side.stream, cudaStreamNonBlocking);
+    }
+    if (result == cudaSuccess) {
+        result = cudaEventCreateWithFlags(&device->meeting, cudaEventDisableTiming);
+    }
     for (int index = 0; index < CUDA_SUBMISSIONS && result == cudaSuccess; index++) {
         result = cudaEventCreateWithFlags(&device->submissions[index].done, cudaEventDisableTiming);
     }
@@ -234,6 +241,10 @@ void cuda_close(spk_device *device) {
             cudaFree(device->stages[index].twin);
         }
         cudaFree(device->scratch);
+        destroy_event(device->meeting);
+        if (device->side.stream) {
+            cudaStreamDestroy(device->side.stream);
+        }
         cudaStreamDestroy(device->queue.stream);
     }
     free(device);

@@ -16,10 +16,7 @@ static void add_blocks(const run *self, cuda_attention *attention) {
     attention->blocks = plain(self, blocks);
     attention->block_count = blocks->columns;
     attention->block_shift = (uint32_t)__builtin_ctz(block);
-    if (self->gemm) {
-        attention->batch *= attention->splits;
-        attention->splits = 1;
-    }
+    attention->splits = self->gemm ? 1 : attention->splits;
 }
 
 void cuda_queue_attention(const run *self) {
@@ -47,7 +44,6 @@ void cuda_queue_attention(const run *self) {
         .padded_width = cuda_padded_head(in[6]->columns),
         .window = window > 0 && window < INT32_MAX ? window : INT32_MAX,
         .sinks = plain(self, in[7]),
-        .batch = CUDA_ATTENTION_TOKENS,
         .splits = cuda_attention_splits(self->device, in[6]),
         .page_bound = cuda_page_bound(self->submit),
         .scale = nodes[CUDA_ATTENTION_MAIN]->parameters.attention.scale,

@@ -3,6 +3,7 @@
 
 #include "profile.h"
 #include "run.h"
+#include "support.h"
 
 /* Up to so many rows of a prompt, the kernels of generation are the faster. */
 #define GEMV_ROWS 48
@@ -35,7 +36,14 @@ static void queue_delta_rule(const run *self, const spk_node *node) {
         .value_run = node->parameters.delta_rule.value_run,
         .epsilon = node->parameters.delta_rule.epsilon,
     };
-    cuda_run_delta_rule(&self->device->queue, &rule);
+    uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
+    if (self->gemm && scratch) {
+        rule.chunk_keys = scratch;
+        rule.chunk_values = scratch + cuda_scratch_of(self->device, node).first;
+        cuda_run_delta_chunks(&self->device->queue, &rule);
+    } else {
+        cuda_run_delta_rule(&self->device->queue, &rule);
+    }
 }
 
 static spk_status queue_single(const run *self, spk_error *error) {
@@ -114,6 +122,9 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         self.work = plan->work[index];
         self.rows = spk_live_rows(self.step->result, submit);
         self.gemm = submit->phase == SPK_PHASE_PROMPT && self.rows > GEMV_ROWS;
+        if (self.step->next_fetcher) {
+            cuda_queue_next_fetch(&self);
+        }
         bool joined = index > 0 && self.step[-1].joins_next;
         bool deferred = self.step->defers_norm || self.step->defers_gate || joined;
         if (self.rows == 0 || (deferred && !self.gemm)) {

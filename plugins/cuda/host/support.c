@@ -64,6 +64,14 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
             aligned(choices * sizeof(uint32_t)),
             aligned(cuda_batch_limit((uint32_t)choices, in[0]->planes) * sizeof(cuda_batch))};
     }
+    if (node->op == SPK_OP_DELTA_RULE &&
+        node->parameters.delta_rule.key_width == CUDA_MAX_KEY_WIDTH &&
+        node->outputs[0]->columns / in[7]->rows % CUDA_DELTA_COLUMNS == 0) {
+        uint64_t chunks = (rows + CUDA_DELTA_CHUNK - 1) / CUDA_DELTA_CHUNK;
+        return (cuda_node_scratch){
+            aligned(chunks * node->parameters.delta_rule.key_heads * CUDA_DELTA_KEY_BYTES),
+            aligned(chunks * in[7]->rows * CUDA_DELTA_VALUE_BYTES)};
+    }
     if (node->op == SPK_OP_TOP_K) {
         uint64_t slices = (in[0]->columns + CUDA_SLICE_COLUMNS - 1) / CUDA_SLICE_COLUMNS;
         return (cuda_node_scratch){aligned(rows * slices * CUDA_SLICE_BYTES), 0};

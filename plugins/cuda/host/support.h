@@ -11,7 +11,7 @@ spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *
 
 /* A node's scratch comes in two parts, each a multiple of CUDA_ALIGNMENT:
  *   ATTENTION: queries, partial sums    EXPERT_MATMUL: order, batches    TOP_K: slices
- *   SELECT_BLOCKS: queries, grades */
+ *   SELECT_BLOCKS: queries, grades      DELTA_RULE, if it can run in chunks: keys, values */
 typedef struct cuda_node_scratch {
     uint64_t first;
     uint64_t second;

@@ -23,10 +23,12 @@ DEVICE float *partial_of(const cuda_attention &attention, uint32_t head, uint32_
                (attention.padded_width + 4);
 }
 
-/* Merges the warps that took one part of the heads. Each warp's stage holds its outputs. */
-template <int Width, int Parts>
-DEVICE void merge_warps(const cuda_attention &attention, const float2 (&totals)[warps][16],
-                        uint32_t first_head, uint32_t head_count, uint32_t part) {
+/* Merges the warps that took one part of the heads. Each warp's stage holds its outputs. A sparse
+ * prompt has a single split, which so gives the result. */
+template <int Width, int Parts, bool Sparse>
+DEVICE void merge_warps(const cuda_attention &attention, uint32_t token,
+                        const float2 (&totals)[warps][16], uint32_t first_head, uint32_t head_count,
+                        uint32_t part) {
     for (uint32_t item = threadIdx.x; item < head_count * Width / 4; item += 32 * warps) {
         uint32_t head = item / (Width / 4);
         float greatest = -INFINITY;
@@ -43,6 +45,16 @@ DEVICE void merge_warps(const cuda_attention &attention, const float2 (&totals)[
             sum = fmaf(totals[warp][head].y, weight, sum);
             output = {fmaf(own.x, weight, output.x), fmaf(own.y, weight, output.y),
                       fmaf(own.z, weight, output.z), fmaf(own.w, weight, output.w)};
+        }
+        if (Sparse && attention.splits == 1) {
+            float factor =
+                1 / (sum + power_of_two(sink_of(attention, first_head + head) - greatest));
+            uint32_t element = part * Width + item % (Width / 4) * 4;
+            store_attended(attention, token, first_head + head, element, output.x * factor,
+                           output.y * factor);
+            store_attended(attention, token, first_head + head, element + 2, output.z * factor,
+                           output.w * factor);
+            continue;
         }
         float *partial = partial_of(attention, first_head + head, blockIdx.z);
         place<float4>(partial + part * Width, item % (Width / 4)) = output;
@@ -192,7 +204,7 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
     __syncthreads();
 #pragma unroll
     for (uint32_t each = 0; each < Parts; each++) {
-        merge_warps<Width, Parts>(attention, totals, first_head, head_count, each);
+        merge_warps<Width, Parts, Sparse>(attention, token, totals, first_head, head_count, each);
     }
 }
 
@@ -267,14 +279,17 @@ void cuda_attend_decode(cuda_queue *queue, const cuda_attention *attention) {
         pages = least(pages, divide_up((attention->block_count + 1) << attention->block_shift, 64));
     }
     uint32_t teams = attention->kv_heads * divide_up(attention->heads / attention->kv_heads, 16);
-    for (uint32_t first = 0; first < attention->tokens; first += attention->batch) {
+    uint32_t most = attention->splits == 1 ? attention->tokens : CUDA_ATTENTION_TOKENS;
+    for (uint32_t first = 0; first < attention->tokens; first += most) {
         Batch batch = {*attention, first, parts == 1 ? 6U : 5U};
-        uint32_t tokens = least(attention->batch, attention->tokens - first);
+        uint32_t tokens = least(most, attention->tokens - first);
         launch(queue, "attend split", kernel,
                {dim3(tokens, teams, least(attention->splits, pages * parts)), 32 * warps,
                 warps * 64 * width / parts},
                batch);
-        launch(queue, "merge splits", merge_splits,
-               {dim3(tokens, attention->heads, width / 64), merge_threads}, batch);
+        if (attention->splits > 1) {
+            launch(queue, "merge splits", merge_splits,
+                   {dim3(tokens, attention->heads, width / 64), merge_threads}, batch);
+        }
     }
 }

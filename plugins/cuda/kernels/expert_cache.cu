@@ -1,80 +1,121 @@
 /* The GPU keeps its caches of experts by itself, so that a step needs no host and replays as a
- * graph. A miss takes the slot that has been unused the longest. An expert has the same bits in any
- * place, so nothing here changes a result. */
+ * graph. A cache holds the experts that have been chosen most often of late: a miss takes the slot
+ * of one that has been chosen less, or else passes through scratch. An expert has the same bits in
+ * any place, so nothing here changes a result. */
 #include "launch.cuh"
 
-constexpr uint32_t threads = 512;
+#include <math.h>
 
-/* How many slots have been unused for longer, or as long and come before this one. */
-DEVICE uint32_t rank_by_age(const uint32_t *ages, uint32_t count, uint32_t slot) {
+constexpr uint32_t threads = 512;
+/* In tokens. A long prompt counts as its last few hundred would. */
+constexpr float half_life = 256;
+
+/* How many items are less than this one, or equal and before it. */
+DEVICE uint32_t rank_of(const float *items, uint32_t count, uint32_t own) {
     uint32_t rank = 0;
 #pragma unroll 8
     for (uint32_t other = 0; other < count; other++) {
-        rank += ages[other] > ages[slot] || (ages[other] == ages[slot] && other < slot);
+        rank += items[other] < items[own] || (items[other] == items[own] && other < own);
     }
     return rank;
 }
 
-/* A block takes one cache. No expert that these choices name loses its slot. */
-KERNEL(place_experts, cuda_fetch, threads) {
-    __shared__ uint32_t chosen[CUDA_MAX_EXPERTS];
-    __shared__ uint32_t ages[CUDA_MAX_EXPERTS];
-    __shared__ uint32_t hit_count;
-    __shared__ uint32_t miss_count;
-    const cuda_expert_cache &cache = arguments.caches[blockIdx.x];
+struct Placing {
+    uint32_t counts[CUDA_MAX_EXPERTS];
+    float slot_worths[CUDA_MAX_EXPERTS];
+    float miss_worths[CUDA_MAX_EXPERTS]; /* negated, so that the best come first */
+    uint16_t misses[CUDA_MAX_EXPERTS];
+    uint32_t hit_count;
+    uint32_t miss_count;
+    uint32_t admitted;
+};
+
+/* Notes each expert's uses, and what it is worth as a miss or in its slot. A chosen one stays. */
+DEVICE void appraise(Placing &shared, const cuda_fetch &fetch, const cuda_expert_cache &cache) {
     cuda_ledger &ledger = *cache.ledger;
-    size_t plane_bytes =
-        size_t(divide_up(cache.slots.rows, CUDA_TILE_ROWS)) * cache.slots.tile_bytes;
+    float age = fetch.choices ? fetch.tokens / half_life : 0;
+    float fading = power_of_two(-age);
+    float weight = age > 0 ? (1 - fading) / age : 0;
     for (uint32_t expert = threadIdx.x; expert < cache.expert_count; expert += threads) {
-        chosen[expert] = 0;
-    }
-    if (threadIdx.x == 0) {
-        hit_count = miss_count = 0;
-    }
-    await(turn);
-    uint32_t now = ledger.clock + 1;
-    for (uint32_t slot = threadIdx.x; slot < cache.slot_count; slot += threads) {
-        ages[slot] =
-            (now - ledger.last_use[slot]) | 0x80000000; /* never 0, however the clock wraps */
-    }
-    __syncthreads();
-    for (uint32_t choice = threadIdx.x; choice < arguments.choice_count; choice += threads) {
-        uint32_t expert = arguments.choices[choice];
-        if (atomicExch(&chosen[expert], 1U)) {
-            continue;
+        float uses = fmaf(ledger.uses[expert], fading, weight * shared.counts[expert]);
+        uint32_t slot = ledger.slot_of[expert];
+        bool chosen = !fetch.choices || shared.counts[expert] > 0;
+        ledger.uses[expert] = uses;
+        if (slot) {
+            shared.slot_worths[slot - 1] = chosen ? INFINITY : uses;
         }
-        if (uint32_t slot = ledger.slot_of[expert]) {
-            ledger.last_use[slot - 1] = now;
-            ages[slot - 1] = 0;
-            atomicAdd(&hit_count, 1U);
-        } else {
-            ledger.misses[atomicAdd(&miss_count, 1U)] = uint16_t(expert);
+        if (chosen && slot) {
+            atomicAdd(&shared.hit_count, 1U);
+        } else if (chosen) {
+            uint32_t miss = atomicAdd(&shared.miss_count, 1U);
+            shared.misses[miss] = uint16_t(expert);
+            shared.miss_worths[miss] = -uses;
         }
     }
+}
+
+/* The best miss meets the worst slot, the second best the second worst, and so on. */
+DEVICE void admit(Placing &shared, const cuda_expert_cache &cache) {
+    cuda_ledger &ledger = *cache.ledger;
+    size_t bytes = size_t(divide_up(cache.slots.rows, CUDA_TILE_ROWS)) * cache.slots.tile_bytes;
+    uint32_t misses = shared.miss_count;
+    uint32_t *ranked = shared.counts;
+    for (uint32_t miss = threadIdx.x; miss < misses; miss += threads) {
+        ranked[rank_of(shared.miss_worths, misses, miss)] = miss;
+    }
     __syncthreads();
-    uint32_t taken = least(miss_count, cache.slot_count - hit_count);
-    for (uint32_t slot = threadIdx.x; taken > 0 && slot < cache.slot_count; slot += threads) {
-        uint32_t rank = rank_by_age(ages, cache.slot_count, slot);
-        if (rank < taken) {
-            uint32_t expert = ledger.misses[rank];
+    for (uint32_t slot = threadIdx.x; misses > 0 && slot < cache.slot_count; slot += threads) {
+        uint32_t rank = rank_of(shared.slot_worths, cache.slot_count, slot);
+        if (rank < misses && shared.slot_worths[slot] < -shared.miss_worths[ranked[rank]]) {
+            uint32_t expert = shared.misses[ranked[rank]];
             if (uint32_t former = ledger.expert_of[slot]) {
                 ledger.slot_of[former - 1] = 0;
             }
             ledger.expert_of[slot] = uint16_t(expert + 1);
             ledger.slot_of[expert] = uint16_t(slot + 1);
-            ledger.last_use[slot] = now;
-            ledger.planes[expert] = cache.slots.tiles + slot * plane_bytes;
+            ledger.planes[expert] = cache.slots.tiles + slot * bytes;
+            atomicAdd(&shared.admitted, 1U);
         }
     }
-    for (uint32_t miss = taken + threadIdx.x; miss < miss_count; miss += threads) {
-        ledger.planes[ledger.misses[miss]] = cache.spare + (miss - taken) * plane_bytes;
+    __syncthreads();
+    for (uint32_t rank = threadIdx.x; rank < misses; rank += threads) {
+        uint32_t expert = shared.misses[ranked[rank]];
+        ledger.misses[rank] = uint16_t(expert);
+        if (rank >= shared.admitted) {
+            ledger.planes[expert] = cache.spare + (rank - shared.admitted) * bytes;
+        }
+    }
+}
+
+/* A block takes one cache. */
+KERNEL(place_experts, cuda_fetch, threads) {
+    __shared__ Placing shared;
+    const cuda_expert_cache &cache = arguments.caches[blockIdx.x];
+    for (uint32_t index = threadIdx.x; index < cache.expert_count; index += threads) {
+        shared.counts[index] = 0;
+        shared.slot_worths[index] = -1; /* an empty one takes any miss */
     }
     if (threadIdx.x == 0) {
-        ledger.clock = now;
-        ledger.miss_count = miss_count;
+        shared.hit_count = shared.miss_count = shared.admitted = 0;
+    }
+    __syncthreads();
+    await(turn);
+    for (uint32_t choice = threadIdx.x; arguments.choices && choice < arguments.choice_count;
+         choice += threads) {
+        atomicAdd(&shared.counts[arguments.choices[choice]], 1U);
+    }
+    __syncthreads();
+    appraise(shared, arguments, cache);
+    __syncthreads();
+    if (arguments.only_counts) {
+        return;
+    }
+    admit(shared, cache);
+    if (threadIdx.x == 0) {
+        cache.ledger->miss_count = shared.miss_count;
         if (turn.timeline) {
-            atomicAdd(&turn.timeline->expert_hits, 1ULL * hit_count);
-            atomicAdd(&turn.timeline->expert_misses, 1ULL * miss_count);
+            atomicAdd(&turn.timeline->expert_hits, 1ULL * shared.hit_count);
+            atomicAdd(&turn.timeline->expert_misses, 1ULL * shared.miss_count);
         }
     }
 }

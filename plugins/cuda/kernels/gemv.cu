@@ -3,8 +3,9 @@
 
 DEFINE_TUNED_KERNELS(common_gemv_kernels, CommonFormats, COMMON_FORMATS)
 
-/* Divides each tile among as many warps as it takes to fill the GPU. The count of rows must play no
- * part, as the division orders the sums. */
+/* Divides each tile among as many warps as the GPU holds at once, at three blocks a multiprocessor:
+ * a few blocks more would take a second round. The count of rows must play no part, as the division
+ * orders the sums. */
 static uint32_t choose_split_shift(const cuda_queue *queue, const cuda_fused_matmul &fused,
                                    const cuda_matmul &matmul) {
     uint32_t tiles = 0;
@@ -16,7 +17,7 @@ static uint32_t choose_split_shift(const cuda_queue *queue, const cuda_fused_mat
     uint32_t steps = steps_of(fused.x.columns);
     uint32_t shift = 0;
     while (shift < (matmul.up ? 2U : 3U) && steps > 4U << shift &&
-           tiles << shift < queue->multiprocessors * 16) {
+           tiles << (shift + 1) <= queue->multiprocessors * 3 * gemv_warps) {
         shift++;
     }
     return shift;

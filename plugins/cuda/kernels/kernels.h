@@ -184,11 +184,10 @@ void cuda_sort_choices(cuda_queue *queue, const cuda_fused_matmul *fused);
 typedef struct cuda_ledger {
     uint8_t *planes[CUDA_MAX_EXPERTS]; /* where each expert of the last choices is */
     uint32_t miss_count;
-    uint32_t clock;
     uint16_t misses[CUDA_MAX_EXPERTS];    /* those of them that have yet to be put there */
     uint16_t slot_of[CUDA_MAX_EXPERTS];   /* from 1; 0 if the expert has none */
     uint16_t expert_of[CUDA_MAX_EXPERTS]; /* from 1; 0 if the slot is empty */
-    uint32_t last_use[CUDA_MAX_EXPERTS];  /* of each slot */
+    float uses[CUDA_MAX_EXPERTS];         /* how often each expert has been chosen of late */
 } cuda_ledger;
 
 typedef struct cuda_expert_cache {
@@ -209,8 +208,10 @@ typedef struct cuda_expert_cache {
 typedef struct cuda_fetch {
     cuda_expert_cache caches[CUDA_FETCHED_WEIGHTS];
     uint32_t cache_count;
-    const int32_t *choices;
+    const int32_t *choices; /* NULL for every expert */
     uint32_t choice_count;
+    uint32_t tokens;
+    bool only_counts; /* the experts have been placed already */
     uint8_t *stage;
     uint32_t stage_bytes;
 } cuda_fetch;
@@ -402,8 +403,7 @@ typedef struct cuda_attention {
     const int32_t *blocks; /* NULL unless it is sparse */
     uint32_t block_count;
     uint32_t block_shift; /* log2 of a block's positions */
-    uint32_t batch;       /* tokens that `partials` has room for */
-    uint32_t splits;      /* among which a token's positions are dealt */
+    uint32_t splits;      /* among which a token's positions are dealt; 1 only with blocks */
     uint32_t page_bound;  /* no token attends to more pages */
     float scale;
     uint16_t *queries; /* scratch: [token][head][padded_width] */
@@ -512,9 +512,20 @@ typedef struct cuda_delta_rule {
     uint32_t value_width;
     uint32_t value_run;
     float epsilon;
+    void *chunk_keys; /* scratch of the chunked kernels */
+    void *chunk_values;
 } cuda_delta_rule;
 
 void cuda_run_delta_rule(cuda_queue *queue, const cuda_delta_rule *delta_rule);
+
+/* For one sequence, with keys of CUDA_MAX_KEY_WIDTH and values in runs of CUDA_DELTA_COLUMNS. Its
+ * scratch is so many bytes for each chunk of each key head, and of each value head. */
+#define CUDA_DELTA_CHUNK 16
+#define CUDA_DELTA_COLUMNS 64
+#define CUDA_DELTA_KEY_BYTES 8192
+#define CUDA_DELTA_VALUE_BYTES 1104
+
+void cuda_run_delta_chunks(cuda_queue *queue, const cuda_delta_rule *delta_rule);
 
 typedef struct cuda_copy {
     const uint32_t *from;

@@ -1,6 +1,6 @@
 /* The ops that carry state from token to token: causal convolution and the gated delta rule. Both
- * do the same arithmetic however a sequence is cut, and serve both phases. */
-#include "operand.cuh"
+ * do the same arithmetic however a sequence is cut. Long prompts have delta_chunks.cu instead. */
+#include "delta_rule.cuh"
 
 constexpr uint32_t convolution_threads = 128;
 constexpr uint32_t convolution_tokens = 16;
@@ -156,12 +156,6 @@ struct DeltaStage {
     int32_t targets[delta_tokens];
 };
 
-DEVICE float4 normalized(const float (&x)[4], float epsilon, float scale) {
-    float squares = fmaf(x[3], x[3], fmaf(x[2], x[2], fmaf(x[1], x[1], x[0] * x[0])));
-    float factor = rsqrtf(lanes_sum(squares) + epsilon) * scale;
-    return {x[0] * factor, x[1] * factor, x[2] * factor, x[3] * factor};
-}
-
 DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, uint32_t first,
                          uint32_t count) {
     constexpr uint32_t together = 4;
@@ -209,7 +203,7 @@ DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, uint32_
         }
     }
     if (threadIdx.x / 32 == 3 && lane < delta_tokens) {
-        stage.decays[lane] = expf(decay * (alpha > 20 ? alpha : log1pf(expf(alpha))));
+        stage.decays[lane] = expf(decay * softplus(alpha));
         stage.rates[lane] = sigmoid(beta);
         stage.targets[lane] = target;
     }

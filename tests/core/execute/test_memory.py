@@ -53,11 +53,14 @@ def test_the_context_is_fitted_to_the_cap_and_the_advice_holds(cli, rhymer):
 def test_a_mixture_twice_its_cap_gives_the_resident_runs_tokens(cli, mixture):
     flags, cap = (*PROMPT, "-c", 256, "-n", 64, "--logprobs", 3), mixture.stat().st_size // 2
     layers_only = capped(int(cap * 2 / 3))  # without drafts, the MTP block's third is not loaded
-    assert "--mmap-experts" in cli.refusal("run", "-m", mixture, *flags, "--json", *layers_only)
+    never = (*layers_only, "--set", "model.mmap_experts=off")
+    assert "--mmap-experts" in cli.refusal("run", "-m", mixture, *flags, "--json", *never)
+    assert "stay in the file" in cli("run", "-m", mixture, *PROMPT, "-n", 1, *layers_only).stderr
+    assert "stay in the file" not in cli("run", "-m", mixture, *PROMPT, "-n", 1, *capped("1G")).stderr
     resident = cli.greedy(mixture, *flags, "--plugin", "cpu-generic")
     assert len(set(resident["tokens"])) > 10
-    for more in (layers_only, (*capped(cap), "--draft", 2)):
-        mapped = cli.greedy(mixture, *flags, "--mmap-experts", *more)
+    for more in (layers_only, (*capped(cap), "--draft", 2, "--set", "model.mmap_experts=true")):
+        mapped = cli.greedy(mixture, *flags, *more)
         assert (mapped["tokens"], mapped["logprobs"]) == (resident["tokens"], resident["logprobs"])
 
 

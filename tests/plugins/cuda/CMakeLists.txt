@@ -28,11 +28,12 @@ set(cases embed rms_norm rope gate add select_rows concat route expert_sum convo
 list(JOIN cases "," cases)
 spk_add_command_test(conform_cuda-emulated conform "$<TARGET_FILE:cuda-emulated>" -t 1 "${cases}")
 spk_add_python_test(test_cuda_device.py)
+spk_add_python_test(test_cuda_experts.py)
 spk_add_python_test(test_cuda_pages.py)
 spk_add_python_test(test_cuda_targets.py)
 spk_add_python_test(test_cuda_code.py)
 if(SPK_SANITIZE)
   set_target_properties(cuda-emulated PROPERTIES EXCLUDE_FROM_ALL ON)
   spk_skip_sanitized("the emulator switches stacks" conform_cuda-emulated test_cuda_device
-                     test_cuda_pages)
+                     test_cuda_experts test_cuda_pages)
 endif()
