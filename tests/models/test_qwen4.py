@@ -138,8 +138,8 @@ def test_a_missing_or_cut_table_is_named(cli, written_model, saved, tmp_path):
     assert f"{second.name} is missing" in refusal(first)
     (alone,) = with_table_apart(saved, tmp_path / "none", lambda table: None)
     assert "per_layer_token_embd, of the n-gram table, is missing" in refusal(alone)
-    first, second = with_table_apart(saved, tmp_path / "short", lambda table: table[:239])
-    assert f"the n-gram table, in {second.name}, has 239 rows" in refusal(first)
+    first, second = with_table_apart(saved, tmp_path / "short", lambda table: table[:111])
+    assert f"the n-gram table, in {second.name}, has 111 rows" in refusal(first)
     for number, name in enumerate(["ngram_embedding.shard_2", "layer_multipliers"]):
         key = f"{EMBEDDING}.{name}" + ".weight" * ("shard" in name)
         folder = changed_checkpoint(

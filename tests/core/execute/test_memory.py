@@ -56,7 +56,9 @@ def test_a_mixture_twice_its_cap_gives_the_resident_runs_tokens(cli, mixture):
     never = (*layers_only, "--set", "model.mmap_experts=off")
     assert "--mmap-experts" in cli.refusal("run", "-m", mixture, *flags, "--json", *never)
     assert "stay in the file" in cli("run", "-m", mixture, *PROMPT, "-n", 1, *layers_only).stderr
-    assert "stay in the file" not in cli("run", "-m", mixture, *PROMPT, "-n", 1, *capped("1G")).stderr
+    assert (
+        "stay in the file" not in cli("run", "-m", mixture, *PROMPT, "-n", 1, *capped("1G")).stderr
+    )
     resident = cli.greedy(mixture, *flags, "--plugin", "cpu-generic")
     assert len(set(resident["tokens"])) > 10
     for more in (layers_only, (*capped(cap), "--draft", 2, "--set", "model.mmap_experts=true")):

@@ -48,7 +48,9 @@ def resident(cli, model, gpu):
         ("EMULATED_UNIFIED", "the rest from the file"),
     ],
 )
-def test_a_reply_does_not_depend_on_the_cache(cli, model, gpu, cap, resident, monkeypatch, machine, told):
+def test_a_reply_does_not_depend_on_the_cache(
+    cli, model, gpu, cap, resident, monkeypatch, machine, told
+):
     monkeypatch.setenv(machine, "1")
     flags = ("--temp", 0, "--ignore-eos", "--json", *cap, *option("profile", "true"))
     done = cli("run", "-m", model, *gpu, *RUN, *flags)
