@@ -8,13 +8,13 @@ add_library(spk_core STATIC
   families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
   families/qwen.c families/qwen4.c families/qwen_hybrid.c families/vet.c
   files/archive.c files/gguf.c files/gguf_set.c files/mapping.c files/metadata.c files/safetensors.c
-  generate/biases.c generate/constraint.c generate/guide.c
-  generate/decode.c generate/defaults.c generate/draft_network.c
-  generate/drafter.c generate/emit.c generate/engine.c generate/fit.c generate/ngram.c
-  generate/prefill.c generate/prompt.c generate/repetition.c generate/reply.c generate/sampler.c
-  generate/saving.c generate/score.c generate/slots.c generate/speculation.c generate/step.c
-  generate/stream.c generate/tuner.c generate/window.c
-  generate/mapped_experts.c generate/prompt_scores.c generate/steering.c
+  generate/biases.c generate/constraint.c generate/decode.c generate/defaults.c
+  generate/draft_lookup.c generate/draft_network.c generate/drafter.c generate/emit.c
+  generate/engine.c generate/fit.c generate/guide.c generate/mapped_experts.c generate/ngram.c
+  generate/prefill.c generate/prompt.c generate/prompt_scores.c generate/repetition.c
+  generate/reply.c generate/sampler.c generate/saving.c generate/score.c generate/slots.c
+  generate/speculation.c generate/steering.c generate/step.c generate/stream.c generate/tuner.c
+  generate/window.c
   graph/builder.c graph/divide.c graph/network.c graph/ops.c graph/shard.c
   graph/blocks/attention.c graph/blocks/decoder.c graph/blocks/delta_net.c graph/blocks/ends.c
   graph/blocks/indexer.c graph/blocks/mlp.c graph/blocks/ngrams.c graph/blocks/streams.c

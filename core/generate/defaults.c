@@ -162,7 +162,7 @@ static spk_status combine(const spk_settings *settings, const own_settings *own,
                               .frequency_penalty = (float)values[FREQUENCY_PENALTY],
                               .repetition_penalty = (float)values[REPETITION_PENALTY],
                               .repeat_last_n = (int32_t)values[REPEAT_LAST_N],
-                              .max_draft = SPK_MAX_DRAFT};
+                              .max_draft = SPK_MAX_LOOKUP};
     *unasked = (spk_unasked){!asked[TOP_K], !asked[MIN_P]};
     if (asked[TEMPERATURE] || asked[TOP_P]) {
         spk_request_drop_unasked(defaults, *unasked);

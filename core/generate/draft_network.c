@@ -106,23 +106,57 @@ static spk_status catch_up(spk_stream *stream, spk_error *error) {
     return SPK_OK;
 }
 
-spk_status spk_drafter_follow(spk_stream *stream, uint32_t first_row, uint32_t advance,
-                              spk_error *error) {
+/* A lookup that promises more keeps the step. */
+static spk_status offer_network(spk_stream *stream, spk_draft_offer *offer, spk_error *error) {
+    (void)error;
+    spk_speculation *speculation = &stream->engine->speculation;
+    spk_tuner *tuner = &speculation->tuner;
     spk_drafting *drafting = &stream->drafting;
-    if (stream->engine->speculation.source == SPK_DRAFT_MODEL && drafting->count > 0 &&
-        !drafting->script && !drafting->forced) {
-        /* It has taken in every draft but the last, and those that were accepted stand. */
-        drafting->position += SPK_MIN(advance, drafting->count) - 1;
+    uint32_t count =
+        stream->engine->network_count > SPK_DRAFTER ? SPK_MIN(offer->most, SPK_MAX_DRAFT) : 0;
+    if (count > 0 && speculation->adaptive) {
+        double rate = spk_tuner_choose(tuner, SPK_NETWORK_GRADE, offer->streams, count).rate;
+        count = offer->rate > 0 && offer->rate >= rate
+                    ? 0
+                    : spk_tuner_choose_costly(tuner, offer->streams, count,
+                                              stream->position - drafting->position);
+    }
+    if (count > (drafting->drafter == &spk_drafter_lookup ? 0 : drafting->count)) {
+        drafting->drafter = &spk_drafter_network;
+        drafting->count = count;
+    }
+    return SPK_OK;
+}
+
+/* Whether it reads on in steps that it does not draft for. A draft model that pays does so while
+ * others draft, as it would be too far behind to take over from them. */
+static bool keeps_up(const spk_stream *stream, uint32_t advance) {
+    const spk_engine *engine = stream->engine;
+    const spk_drafting *drafting = &stream->drafting;
+    if (is_mtp(stream) || spk_drafter_has_window(engine)) {
+        return true;
+    }
+    return engine->speculation.source == SPK_DRAFT_MODEL && drafting->count > 0 &&
+           stream->position - drafting->position < MOST_LAG + advance &&
+           spk_tuner_choose(&engine->speculation.tuner, SPK_NETWORK_GRADE, 1, 1).count > 0;
+}
+
+static spk_status follow(spk_stream *stream, uint32_t first_row, uint32_t advance,
+                         spk_error *error) {
+    spk_drafting *drafting = &stream->drafting;
+    if (drafting->drafter == &spk_drafter_network) {
+        spk_tuner_note_outcome(&stream->engine->speculation.tuner, SPK_NETWORK_GRADE,
+                               drafting->count, advance - 1);
+        /* A model has taken in every draft but the last, and those that were accepted stand. */
+        drafting->position += is_mtp(stream) ? 0 : SPK_MIN(advance, drafting->count) - 1;
     }
     if (is_mtp(stream)) {
         SPK_TRY(keep_hidden(stream, stream->position - advance + 1, first_row, advance, error));
-    } else if (!spk_drafter_has_window(stream->engine)) {
-        return SPK_OK;
     }
     bool ended = stream->info.state != SPK_STREAM_RUNNING;
     bool due = stream->position - drafting->position >= MOST_LAG ||
                (ended && drafting->position / SPK_PAGE_TOKENS < stream->position / SPK_PAGE_TOKENS);
-    return due ? catch_up(stream, error) : SPK_OK;
+    return due && keeps_up(stream, advance) ? catch_up(stream, error) : SPK_OK;
 }
 
 /* Samples as the target will, with its noise, but from the candidates alone. */
@@ -159,8 +193,8 @@ static void add_draft(spk_stream *stream, uint32_t depth, uint32_t last_output) 
     spk_runner_add(drafter, &run);
 }
 
-spk_status spk_drafter_run(spk_engine *engine, spk_stream *const *streams, uint32_t count,
-                           uint32_t rows, spk_error *error) {
+static spk_status draft(spk_engine *engine, spk_stream *const *streams, uint32_t count,
+                        uint32_t rows, spk_error *error) {
     spk_runner *drafter = &engine->runners[SPK_DRAFTER];
     uint32_t deepest = 0;
     for (uint32_t i = 0; i < count; i++) {
@@ -195,3 +229,5 @@ spk_status spk_drafter_run(spk_engine *engine, spk_stream *const *streams, uint3
                             (double)(spk_clock() - start) / SPK_MAX(deepest, 1));
     return SPK_OK;
 }
+
+const spk_drafter spk_drafter_network = {.offer = offer_network, .draft = draft, .learn = follow};

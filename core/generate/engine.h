@@ -30,6 +30,7 @@ typedef struct spk_speculation {
     spk_draft_source source;
     uint32_t most; /* drafts in a step */
     bool adaptive;
+    bool looks_up;      /* as its source, or beside that */
     spk_model *model;   /* SPK_DRAFT_MODEL's */
     spk_head_rows head; /* the drafter's */
     int32_t *ids;       /* the token of each of its rows, if it is trimmed */
@@ -99,6 +100,8 @@ spk_status spk_engine_encode(const spk_engine *engine, const char *text, size_t 
 /* The stages of opening. The first decides how to draft, and opens a draft model. */
 spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,
                                 const spk_engine_extras *extras, spk_error *error);
+/* Whether the model or its draft model keeps recurrent state. */
+bool spk_engine_is_recurrent(const spk_engine *engine);
 /* Sizes the context, and builds and places the networks. It loads no weight. */
 spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
                           const spk_engine_extras *extras, spk_error *error);

@@ -32,10 +32,9 @@
 static spk_workload describe_workload(spk_engine *engine, const spk_settings *settings,
                                       const spk_engine_extras *extras) {
     const spk_speculation *speculation = &engine->speculation;
-    bool recurrent = engine->model->traits.recurrent ||
-                     (speculation->model && speculation->model->traits.recurrent);
     engine->ring = speculation->most + 1;
-    engine->snapshots = recurrent && engine->prefix_cache ? LEAST_SNAPSHOTS : 0;
+    engine->snapshots =
+        spk_engine_is_recurrent(engine) && engine->prefix_cache ? LEAST_SNAPSHOTS : 0;
     uint32_t rows = SPK_MIN(engine->parallel * engine->ring, SPK_MAX_GENERATION_ROWS);
     bool int8 = strcmp(spk_settings_text(settings, "model.kv"), "int8") == 0;
     return (spk_workload){

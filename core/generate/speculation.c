@@ -126,6 +126,23 @@ static spk_status add_mtp_file(spk_engine *engine, const spk_settings *settings,
     return drafts || *added || status == SPK_ERROR_MEMORY ? status : SPK_OK;
 }
 
+/* Only the tuner can tell when a lookup does better than a network. Lookups may be long where a
+ * draft takes no recurrent state. */
+static void allow_lookups(spk_engine *engine, const spk_settings *settings) {
+    spk_speculation *speculation = &engine->speculation;
+    bool named = !is(spk_settings_text(settings, "speculation.source"), "auto");
+    speculation->looks_up =
+        speculation->source == SPK_DRAFT_NGRAM || (speculation->adaptive && !named);
+    if (speculation->looks_up && speculation->adaptive && !spk_engine_is_recurrent(engine)) {
+        speculation->most = SPK_MAX_LOOKUP;
+    }
+}
+
+bool spk_engine_is_recurrent(const spk_engine *engine) {
+    const spk_model *drafter = engine->speculation.model;
+    return engine->model->traits.recurrent || (drafter && drafter->traits.recurrent);
+}
+
 spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,
                                 const spk_engine_extras *extras, spk_error *error) {
     spk_speculation *speculation = &engine->speculation;
@@ -143,14 +160,12 @@ spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings
         return SPK_OK;
     }
     SPK_TRY(choose_source(engine, settings, is_mtp, error));
-    if (speculation->source == SPK_DRAFT_NGRAM) {
-        return SPK_OK;
-    }
     if (speculation->source == SPK_DRAFT_MODEL) {
         SPK_TRY(open_draft_model(engine, settings, error));
-    } else {
+    } else if (speculation->source == SPK_DRAFT_MTP) {
         speculation->head = (spk_head_rows){.count = engine->model->shape.vocabulary};
     }
+    allow_lookups(engine, settings);
     return trim_head(engine, (uint32_t)spk_settings_integer(settings, "speculation.vocabulary"),
                      error);
 }

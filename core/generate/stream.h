@@ -21,13 +21,14 @@ typedef struct spk_emitted {
 /* The drafting side of a stream. */
 typedef struct spk_drafting {
     uint32_t most;
-    uint32_t count; /* drafts in this step */
-    uint32_t grade;
-    bool guessed; /* tokens[1] is a draft, even if `count` leaves it unchecked */
-    bool forced;  /* the drafts are what the constraint forces */
-    int32_t tokens[1 + SPK_MAX_DRAFT]; /* the stream's last token, then the drafts */
-    uint32_t position;                 /* positions that the drafter's network has right */
-    float *hidden; /* MTP: the target's state before each position from that one on */
+    const struct spk_drafter *drafter; /* whose drafts this step has; NULL without any */
+    uint32_t count;
+    int32_t tokens[1 + SPK_MAX_LOOKUP]; /* the stream's last token, then the drafts */
+    uint32_t grade;                     /* of the lookup's match */
+    bool guessed; /* the lookup has a first token, even if the step does not check it: */
+    int32_t guess;
+    uint32_t position; /* positions that the drafter's network has right */
+    float *hidden;     /* MTP: the target's state before each position from that one on */
     size_t hidden_capacity;
     spk_ngram_index index;
     /* For `verify`: the reply's tokens as they are expected, to draft from instead. */

@@ -15,7 +15,7 @@
 #define FIRST_SAMPLES 3
 
 /* Before any evidence: short matches seldom hold, and long ones and models mostly do. */
-static const double prior_acceptance[SPK_DRAFT_GRADES] = {0.2, 0.35, 0.55, 0.75};
+static const double prior_acceptance[SPK_DRAFT_GRADES] = {0.2, 0.35, 0.55, 0.75, 0.75};
 #define PRIOR_WEIGHT 2.0
 
 static bool is_known(const spk_tuner *tuner, uint32_t rows) {
@@ -50,24 +50,26 @@ static double plain_cost(const spk_tuner *tuner, uint32_t streams) {
     return fmin(tuner->step_costs[streams], step_cost(tuner, 2 * streams));
 }
 
-uint32_t spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t streams, uint32_t most) {
+spk_draft_choice spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t streams,
+                                  uint32_t most) {
     if (!is_known(tuner, streams) || tuner->step_samples[streams] < FIRST_SAMPLES) {
-        return 0; /* the plain step is what all others are held against */
+        return (spk_draft_choice){0}; /* the plain step is what all others are held against */
     }
     double acceptance = (tuner->accepted[grade] + PRIOR_WEIGHT * prior_acceptance[grade]) /
                         (tuner->accepted[grade] + tuner->rejected[grade] + PRIOR_WEIGHT);
     double best_rate = LEAST_GAIN / plain_cost(tuner, streams);
+    double draft_cost = grade == SPK_NETWORK_GRADE ? tuner->draft_cost : 0;
     uint32_t best = 0;
     double tokens = 1;
     for (uint32_t k = 1; k <= most && streams * (k + 1) <= SPK_MAX_GENERATION_ROWS; k++) {
         tokens += pow(acceptance, k);
-        double rate = tokens / (step_cost(tuner, streams * (k + 1)) + k * tuner->draft_cost);
+        double rate = tokens / (step_cost(tuner, streams * (k + 1)) + k * draft_cost);
         if (rate > best_rate) {
             best_rate = rate;
             best = k;
         }
     }
-    return best;
+    return (spk_draft_choice){best, best > 0 ? best_rate : 0};
 }
 
 uint32_t spk_tuner_choose_costly(spk_tuner *tuner, uint32_t streams, uint32_t most,
@@ -76,8 +78,8 @@ uint32_t spk_tuner_choose_costly(spk_tuner *tuner, uint32_t streams, uint32_t mo
         return 0;
     }
     /* It may go no deeper than what has been accepted so far would suggest. */
-    most = SPK_MIN(most, 1 + (uint32_t)tuner->accepted[SPK_BEST_GRADE]);
-    uint32_t choice = spk_tuner_choose(tuner, SPK_BEST_GRADE, streams, most);
+    most = SPK_MIN(most, 1 + (uint32_t)tuner->accepted[SPK_NETWORK_GRADE]);
+    uint32_t choice = spk_tuner_choose(tuner, SPK_NETWORK_GRADE, streams, most).count;
     double plain = plain_cost(tuner, streams);
     double one_draft = tuner->draft_cost + step_cost(tuner, 2 * streams) - plain;
     double catching_up = behind * tuner->reading_cost;
@@ -125,5 +127,5 @@ void spk_tuner_note_reading(spk_tuner *tuner, double time_per_token) {
 void spk_tuner_note_outcome(spk_tuner *tuner, uint32_t grade, uint32_t drafted, uint32_t accepted) {
     tuner->accepted[grade] = tuner->accepted[grade] * FADING + accepted;
     tuner->rejected[grade] = tuner->rejected[grade] * FADING + (accepted < drafted);
-    tuner->on_a_streak = accepted == drafted;
+    tuner->on_a_streak = grade == SPK_NETWORK_GRADE ? accepted == drafted : tuner->on_a_streak;
 }

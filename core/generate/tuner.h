@@ -6,9 +6,12 @@
 #include <stdint.h>
 
 #define SPK_MAX_DRAFT 8U
+#define SPK_MAX_LOOKUP 15U /* with the stream's own token, one tile of a GPU's matmul */
 #define SPK_MAX_GENERATION_ROWS 256U
-#define SPK_DRAFT_GRADES 4 /* drafts of one grade are about as likely to be accepted */
-#define SPK_BEST_GRADE (SPK_DRAFT_GRADES - 1)
+/* Drafts of one grade are about as likely to be accepted. Lookups are graded by their match. */
+#define SPK_BEST_GRADE 3
+#define SPK_NETWORK_GRADE 4
+#define SPK_DRAFT_GRADES 5
 
 /* A zeroed struct knows nothing yet. Times are in any one unit. */
 typedef struct spk_tuner {
@@ -22,11 +25,17 @@ typedef struct spk_tuner {
     uint64_t steps;
     double reading_cost; /* of a token that the drafter catches up on, at its best */
     double savings;      /* the time that trials may take */
-    bool on_a_streak;    /* the last drafts were all accepted */
+    bool on_a_streak;    /* the network's last drafts were all accepted */
 } spk_tuner;
 
+typedef struct spk_draft_choice {
+    uint32_t count;
+    double rate; /* tokens for each unit of time; 0 without drafts */
+} spk_draft_choice;
+
 /* The count, at most `most`, that gives the most tokens for the time, with `streams` running. */
-uint32_t spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t streams, uint32_t most);
+spk_draft_choice spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t streams,
+                                  uint32_t most);
 /* The same for a drafter that is a network, and has `behind` tokens yet to read. Its drafts are
  * judged only when they are paid for, so where they seem not to pay it still makes trials. */
 uint32_t spk_tuner_choose_costly(spk_tuner *tuner, uint32_t streams, uint32_t most,

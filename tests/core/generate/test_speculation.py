@@ -35,6 +35,7 @@ def run(cli, tmp_path_factory):
     dense, hybrid = tiny.build("qwen2", num_hidden_layers=2), trained.load()
     models = {"dense": dense, "dense twin": twin(dense, 0.05)}
     models |= {"hybrid": hybrid, "hybrid twin": twin(hybrid, 0.35)}
+    models["stranger"] = tiny.build("qwen2", seed=7, num_hidden_layers=1)
     paths = {name: tiny.write_gguf(models[name], folder / name) for name in models}
 
     @functools.cache
@@ -101,6 +102,16 @@ def test_a_model_that_drafts_for_itself_is_always_right_even_when_sampling(run, 
         name, "--draft-model", name, "--draft", 5, "--temp", 1, "--top-k", 40, "--seed", 2
     )
     assert drafted["accepted"] == drafted["drafted"] > 200
+
+
+def test_under_auto_lookups_are_long_and_stand_in_for_a_useless_draft_model(run):
+    """The penalty holds the reply to a loop, of which the draft model knows nothing. Drafts that
+    are always right are tried at length, whatever the steps' times."""
+    looping = ("dense", "--frequency-penalty", -2)
+    both = run(*looping, "--draft-model", "stranger")
+    assert_same(both, run(*looping))
+    assert both["accepted"] > 8 and max(len(each["tokens"]) for each in both["drafts"]) > 8
+    assert run(*looping, "--draft-model", "stranger", "--draft-source", "model")["accepted"] < 8
 
 
 def test_a_drafter_that_is_rolled_back_drafts_as_a_fresh_one(cli, run, tmp_path):

@@ -35,7 +35,7 @@ static double reply_speed(spk_tuner *tuner, world in) {
     for (uint32_t behind = 0; done < TOKENS; done++, behind++) {
         uint32_t most = SPK_MIN(SPK_MAX_DRAFT, TOKENS - done);
         uint32_t drafts = in.draft > 0 ? spk_tuner_choose_costly(tuner, 1, most, behind)
-                                       : spk_tuner_choose(tuner, SPK_BEST_GRADE, 1, most);
+                                       : spk_tuner_choose(tuner, SPK_BEST_GRADE, 1, most).count;
         if (drafts > 0 && in.draft > 0) {
             time += drafts * in.draft + (behind > 1 ? behind * in.reading : 0);
             behind = 0;
@@ -49,7 +49,8 @@ static double reply_speed(spk_tuner *tuner, world in) {
             accepted++;
         }
         if (judged > 0) {
-            spk_tuner_note_outcome(tuner, SPK_BEST_GRADE, judged, accepted);
+            spk_tuner_note_outcome(tuner, in.draft > 0 ? SPK_NETWORK_GRADE : SPK_BEST_GRADE, judged,
+                                   accepted);
         }
         done += SPK_MIN(accepted, drafts);
     }
@@ -102,8 +103,26 @@ START_TEST(streams_that_fill_the_device_leave_no_room_for_drafts) {
             spk_tuner_note_step(&tuner, count, fmax(1, count / 16.0));
         }
     }
-    ck_assert_uint_eq(spk_tuner_choose(&tuner, SPK_BEST_GRADE, 1, 5), 5);
-    ck_assert_uint_eq(spk_tuner_choose(&tuner, SPK_BEST_GRADE, 64, 3), 0);
+    ck_assert_uint_eq(spk_tuner_choose(&tuner, SPK_BEST_GRADE, 1, 5).count, 5);
+    ck_assert_uint_eq(spk_tuner_choose(&tuner, SPK_BEST_GRADE, 64, 3).count, 0);
+}
+END_TEST
+
+START_TEST(lookups_and_a_network_are_judged_apart_and_only_one_costs_time) {
+    spk_tuner tuner = {0};
+    for (uint32_t i = 0; i < 3 * (1 + SPK_MAX_LOOKUP); i++) {
+        uint32_t drafted = i / 3;
+        spk_tuner_note_step(&tuner, 1 + drafted, 1 + 0.01 * drafted);
+        spk_tuner_note_drafting(&tuner, 0.1);
+        spk_tuner_note_outcome(&tuner, SPK_NETWORK_GRADE, 4, 3);
+        spk_tuner_note_outcome(&tuner, SPK_BEST_GRADE, 4, 3);
+        spk_tuner_note_outcome(&tuner, 0, 4, i % 2);
+    }
+    spk_draft_choice network = spk_tuner_choose(&tuner, SPK_NETWORK_GRADE, 1, SPK_MAX_DRAFT);
+    spk_draft_choice long_match = spk_tuner_choose(&tuner, SPK_BEST_GRADE, 1, SPK_MAX_LOOKUP);
+    spk_draft_choice short_match = spk_tuner_choose(&tuner, 0, 1, SPK_MAX_LOOKUP);
+    ck_assert(long_match.rate > network.rate && network.rate > short_match.rate);
+    ck_assert(long_match.count > SPK_MAX_DRAFT && network.count < SPK_MAX_DRAFT);
 }
 END_TEST
 
@@ -111,5 +130,6 @@ void spk_add_tests(TCase *tests) {
     tcase_add_loop_test(tests, it_costs_under_three_percent_and_gains_most_of_what_there_is, 0,
                         SPK_COUNT(rows) * SPK_COUNT(drafts) * SPK_COUNT(acceptances));
     tcase_add_loop_test(tests, it_follows_a_text_that_changes, 0, 2);
+    tcase_add_test(tests, lookups_and_a_network_are_judged_apart_and_only_one_costs_time);
     tcase_add_test(tests, streams_that_fill_the_device_leave_no_room_for_drafts);
 }
