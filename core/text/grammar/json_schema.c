@@ -58,6 +58,9 @@ json_t *spk_schema_make(spk_schema_compiler *compiler, const char *format, ...) 
 
 void spk_schema_put(spk_schema_compiler *compiler, json_t *object, spk_slice key,
                     const json_t *value) {
+    if (!spk_terms_spend(compiler->terms, spk_slice_length(key) / 16)) {
+        return;
+    }
     check_memory(compiler, json_object_setn_nocheck(object, key.start, spk_slice_length(key),
                                                     (json_t *)value));
 }

@@ -143,10 +143,13 @@ static spk_term compare_fraction(spk_terms *terms, const char *bound, bool great
 }
 
 /* Numbers without a sign that are greater, or less, than the bound without its sign. */
-static spk_term compare(spk_terms *terms, const spk_decimal *bound, bool greater, bool strict) {
+static spk_term compare(spk_terms *terms, const spk_decimal *bound, bool greater, bool strict,
+                        spk_term fraction) {
     uint32_t length = (uint32_t)strlen(bound->whole);
-    spk_term fraction = fraction_of(terms, SPK_UNBOUNDED);
     spk_term term = compare_fraction(terms, bound->fraction, greater, strict);
+    if (fraction == SPK_EMPTY) {
+        term = spk_term_is_nullable(terms, term) ? SPK_EMPTY : SPK_NOTHING;
+    }
     for (uint32_t after = 0; after < length; after++) {
         term = compare_digit(terms, bound->whole[length - 1 - after], greater, term,
                              spk_term_then(terms, digits(terms, after, after), fraction));
@@ -156,7 +159,8 @@ static spk_term compare(spk_terms *terms, const spk_decimal *bound, bool greater
     return spk_term_either(terms, term, spk_term_then(terms, others, fraction));
 }
 
-spk_term spk_number_beyond(spk_terms *terms, const json_t *bound, bool above, bool exclusive) {
+spk_term spk_number_beyond(spk_terms *terms, const json_t *bound, bool above, bool exclusive,
+                           bool integers) {
     /* A text just beyond the bound would be read as the bound itself. */
     double value = spk_json_number(bound);
     bool steps = exclusive && value != 0 && fabs(value) < 0x1p52;
@@ -169,12 +173,12 @@ spk_term spk_number_beyond(spk_terms *terms, const json_t *bound, bool above, bo
         return SPK_NOTHING;
     }
     bool strict = exclusive && !steps;
-    spk_term any =
-        spk_term_then(terms, digits(terms, 1, SPK_UNBOUNDED), fraction_of(terms, SPK_UNBOUNDED));
-    spk_term positive = !decimal.negative ? compare(terms, &decimal, above, strict)
+    spk_term fraction = integers ? SPK_EMPTY : fraction_of(terms, SPK_UNBOUNDED);
+    spk_term any = spk_term_then(terms, digits(terms, 1, SPK_UNBOUNDED), fraction);
+    spk_term positive = !decimal.negative ? compare(terms, &decimal, above, strict, fraction)
                         : above           ? any
                                           : SPK_NOTHING;
-    spk_term negative = value <= 0 ? compare(terms, &decimal, !above, strict)
+    spk_term negative = value <= 0 ? compare(terms, &decimal, !above, strict, fraction)
                         : above    ? SPK_NOTHING
                                    : any;
     return spk_term_either(terms, positive,

@@ -24,8 +24,10 @@ spk_term spk_number_short_decimals(spk_terms *terms);
 
 /* These two also match texts that are no numbers, so intersect them with one of the above. */
 
-/* Numbers above or below a bound. They are still so when they are read as doubles. */
-spk_term spk_number_beyond(spk_terms *terms, const json_t *bound, bool above, bool exclusive);
+/* Numbers above or below a bound. They are still so when they are read as doubles. With
+ * `integers` it has no others, so its length is known, which spares searches for a multiple. */
+spk_term spk_number_beyond(spk_terms *terms, const json_t *bound, bool above, bool exclusive,
+                           bool integers);
 /* SPK_NOTHING if the divisor's digits make more than SPK_MOST_DIVISOR, or it is not positive. */
 spk_term spk_number_multiples(spk_terms *terms, const json_t *divisor);
 

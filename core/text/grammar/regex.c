@@ -160,7 +160,8 @@ static uint32_t read_character(reader *in, spk_characters *set, bool in_class) {
 static bool read_class(reader *in, spk_characters *set) {
     bool negated = spk_slice_take(&in->text, "^");
     while (goes_on(in) && *in->text.start != ']') {
-        if (spk_slice_begins(in->text, "[:") && spk_slice_find(in->text, ":]]")) {
+        spk_slice name = {in->text.start, in->text.start + SPK_MIN(spk_slice_length(in->text), 11)};
+        if (spk_slice_begins(name, "[:") && spk_slice_find(name, ":]")) {
             refuse(in, SPK_ERROR_UNSUPPORTED, "a POSIX class");
         }
         uint32_t first = read_character(in, set, true);

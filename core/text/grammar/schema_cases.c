@@ -46,7 +46,8 @@ static spk_schema_case case_of(spk_schema_compiler *compiler, spk_schemas *set,
 static bool share_a_value(spk_terms *terms, const json_t *left, const json_t *right) {
     for (size_t i = 0; i < json_array_size(left); i++) {
         const json_t *x = json_array_get(left, i);
-        size_t count = spk_terms_spend(terms, json_array_size(right) / 4) * json_array_size(right);
+        size_t count = json_array_size(right);
+        count *= spk_terms_spend(terms, 1 + count * (1 + json_string_length(x) / 64) / 4);
         for (size_t j = 0; j < count; j++) {
             const json_t *y = json_array_get(right, j);
             bool are_numbers = spk_json_is_number(x) && spk_json_is_number(y);
@@ -128,7 +129,16 @@ static void try_each(spk_schema_case *state, size_t list) {
 
 static void finish(const spk_schema_case *state) {
     spk_terms *terms = state->compiler->terms;
-    spk_terms_spend(terms, 8 * state->lists[SPK_HOLDS].count);
+    size_t values = 0;
+    SPK_EACH_SCHEMA(listed, state->lists[SPK_ENUMS]) {
+        values += json_array_size(listed);
+    }
+    SPK_EACH_SCHEMA(schema, state->lists[SPK_FAILS]) {
+        values += json_array_size(json_object_get(schema, "enum"));
+    }
+    if (!spk_terms_spend(terms, 8 * state->lists[SPK_HOLDS].count + values)) {
+        return;
+    }
     spk_terms_push(terms, spk_case_scalars(state));
     spk_terms_push(terms, state->types & SPK_JSON_ARRAY ? spk_case_array(state) : SPK_NOTHING);
     spk_terms_push(terms, state->types & SPK_JSON_OBJECT ? spk_case_object(state) : SPK_NOTHING);

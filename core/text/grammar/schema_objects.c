@@ -31,7 +31,10 @@ const json_t *spk_case_keys(const spk_schema_case *state) {
 static void collect(const spk_schema_case *state, const spk_slice *key, uint64_t matched,
                     spk_schemas *set) {
     spk_schema_compiler *compiler = state->compiler;
-    spk_terms_spend(compiler->terms, state->lists[SPK_HOLDS].count);
+    size_t each = 1 + (key ? spk_slice_length(*key) / 16 : 0);
+    if (!spk_terms_spend(compiler->terms, each * state->lists[SPK_HOLDS].count)) {
+        return;
+    }
     SPK_EACH_SCHEMA(schema, state->lists[SPK_HOLDS]) {
         size_t before = set->count;
         spk_schemas_add(compiler, set,

@@ -166,7 +166,8 @@ static double apply_bounds(const spk_schema_case *state, bool above, texts *set)
         for (size_t i = 0; i < SPK_COUNT(bounds); i++) {
             if (spk_json_is_number(bounds[i])) {
                 bool exclusive = i == 1 || json_is_true(bounds[1]);
-                keep(set, spk_number_beyond(set->terms, bounds[i], above, exclusive));
+                keep(set, spk_number_beyond(set->terms, bounds[i], above, exclusive,
+                                            !(state->types & SPK_JSON_FRACTION)));
                 double value = spk_json_number(bounds[i]);
                 value = exclusive ? nextafter(value, above ? INFINITY : -INFINITY) : value;
                 limit = above ? fmax(limit, value) : fmin(limit, value);
@@ -202,8 +203,8 @@ static bool apply_others(const spk_schema_case *state, texts *set) {
         for (size_t i = 0; i < json_array_size(values); i++) {
             const json_t *value = json_array_get(values, i);
             if (spk_json_is_number(value)) {
-                keep(set, spk_term_either(terms, spk_number_beyond(terms, value, true, true),
-                                          spk_number_beyond(terms, value, false, true)));
+                keep(set, spk_term_either(terms, spk_number_beyond(terms, value, true, true, false),
+                                          spk_number_beyond(terms, value, false, true, false)));
             }
         }
     }

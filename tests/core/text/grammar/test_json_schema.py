@@ -131,6 +131,12 @@ def test_bounds_are_exact_to_the_last_digit(grammars):
     ]
 
 
+def test_a_large_divisor_between_bounds(grammars):
+    schema = {"type": "integer", "multipleOf": 999983, "minimum": 1, "maximum": 10**9}
+    numbers = {int(walk["content"]) for walk in grammars.walks(6, json_schema=schema)}
+    assert len(numbers) > 2 and all(0 < n <= 10**9 and n % 999983 == 0 for n in numbers)
+
+
 def test_a_length_counts_characters_however_they_are_spelled(grammars):
     one = ['"🔥"', r'"\ud83d\udd25"', r'"\u00E9"', r'"\/"', r'"\n"']
     others = [r'"\ud83d"', r'"\udd25"', '"\n"', r'"\x"', '"ab"', '""']
