@@ -14,6 +14,7 @@ spk_decode_function spk_decode_q2_k, spk_decode_q3_k, spk_decode_q4_k, spk_decod
 spk_decode_function spk_decode_iq1_s, spk_decode_iq1_m, spk_decode_iq2_xxs, spk_decode_iq2_xs,
     spk_decode_iq2_s, spk_decode_iq3_xxs, spk_decode_iq3_s;
 spk_encode_function spk_encode_f32, spk_encode_f16, spk_encode_bf16, spk_encode_q8_0;
+spk_encode_function spk_encode_q4_k, spk_encode_q6_k, spk_encode_q5_0;
 
 /* Defines spk_decode_NAME from block_NAME, which decodes one. The copy makes a block aligned. */
 #define SPK_DEFINE_DECODER(name, elements)                                                         \

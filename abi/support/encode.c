@@ -1,4 +1,4 @@
-/* Encoders for the types that weights are converted to while they load. */
+/* Encoders that round each value by itself, or by the greatest in its block. */
 #include "support/codecs.h"
 
 #include <math.h>

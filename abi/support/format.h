@@ -23,7 +23,7 @@ typedef struct spk_format {
     uint32_t block_elements;
     uint32_t block_bytes;
     spk_decode_function *decode; /* NULL for I8 and I32, which are no weight formats */
-    spk_encode_function *encode; /* only for F32, F16, BF16 and Q8_0 */
+    spk_encode_function *encode; /* only for the floats, Q8_0, Q6_K, Q5_0 and Q4_K */
 } spk_format;
 
 /* NULL for a type that Sparkplug does not have. */

@@ -18,6 +18,8 @@
 #define BATCH_PIECES 64
 #define PIECE_ALIGNMENT 64U
 #define MOST_READERS 4U
+/* Quantizing is bound by the cores, so it is shared out among more, in smaller pieces. */
+#define ENCODED_PIECE_BYTES (256U << 10)
 #define READER_BYTES (1U << 20) /* less is read sooner than a thread is started */
 
 typedef struct piece {
@@ -52,7 +54,8 @@ typedef struct upload {
 static piece next_piece(const upload *state) {
     const spk_weight *weight = state->next->weight;
     uint64_t row_bytes = spk_row_bytes(weight->type, weight->columns);
-    uint32_t step = SPK_MAX((uint32_t)(PIECE_BYTES / row_bytes) / SPK_UPLOAD_ROWS, 1);
+    uint64_t most = spk_weight_is_encoded(weight) ? ENCODED_PIECE_BYTES : PIECE_BYTES;
+    uint32_t step = SPK_MAX((uint32_t)(most / row_bytes) / SPK_UPLOAD_ROWS, 1);
     spk_weight_piece rows = state->next_rows;
     rows.rows = SPK_MIN(step * SPK_UPLOAD_ROWS, weight->rows - rows.first);
     return (piece){
@@ -173,17 +176,27 @@ static spk_status take_part(void *context, size_t index, spk_error *error) {
     return read_pieces(context, error);
 }
 
+static size_t count_readers(const batch *reading, unsigned cpus) {
+    size_t encoded = 0;
+    for (uint32_t i = 0; i < reading->count; i++) {
+        const piece *one = &reading->pieces[i];
+        encoded += spk_weight_is_encoded(one->resident->weight) ? one->range.length : 0;
+    }
+    size_t readers = SPK_MAX(SPK_MIN(reading->bytes / READER_BYTES, MOST_READERS),
+                             encoded / ENCODED_PIECE_BYTES);
+    return SPK_MIN(SPK_MIN(readers, reading->count), cpus ? cpus - 1 : MOST_READERS);
+}
+
 static spk_status run_batches(upload *state, spk_error *error) {
     unsigned cpus = spk_usable_cpus();
-    size_t most_readers = cpus ? SPK_MIN(cpus - 1, MOST_READERS) : MOST_READERS;
     do {
         batch sent = state->sending;
         state->sending = state->reading;
         state->reading = sent;
         SPK_TRY(list_batch(state, &state->reading, error));
         atomic_store(&state->claimed, 0);
-        size_t readers = SPK_MIN(state->reading.count, state->reading.bytes / READER_BYTES);
-        SPK_TRY(spk_run_together(take_part, state, 1 + SPK_MIN(readers, most_readers), error));
+        SPK_TRY(
+            spk_run_together(take_part, state, 1 + count_readers(&state->reading, cpus), error));
     } while (state->reading.count > 0);
     return SPK_OK;
 }

@@ -180,9 +180,9 @@ static spk_status describe(spk_model *model, const spk_reporter *reporter, spk_e
                                : name_the_file(model, spk_describe_gguf(model, error), error));
     SPK_TRY(spk_archive_seal(&source->archive, error));
     SPK_TRY(name_the_file(model, bind(model, error), error));
-    if (model->quantize && model->quantized == 0) {
+    if (model->mix && model->quantized == 0) {
         spk_report(reporter, SPK_LOG_NOTICE,
-                   "%s has no float matrices that Q8_0 can hold, so it runs as stored.",
+                   "%s has no float matrices that --quant can quantize, so it runs as stored.",
                    spk_bytes_text(&source->path));
     }
     return SPK_OK;
@@ -194,7 +194,7 @@ spk_status spk_model_open(const char *name, const spk_model_options *options,
     if (!opened) {
         return spk_fail_memory(error, "the model's description");
     }
-    opened->quantize = options->quantize;
+    opened->mix = options->mix;
     opened->rope = options->rope;
     spk_status status = spk_source_open(name, options->offline, &spk_model_vetter, reporter,
                                         &opened->source, error);

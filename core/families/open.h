@@ -6,7 +6,7 @@
 
 typedef struct spk_model_options {
     bool offline;
-    bool quantize; /* float matrices become Q8_0 as they are read */
+    spk_mix mix;
     spk_rope_override rope;
 } spk_model_options;
 

@@ -26,7 +26,7 @@ static spk_rope_override rope_override_of(const spk_settings *settings) {
 
 static spk_status open_model(spk_engine *engine, const spk_settings *settings, spk_error *error) {
     spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
-                                 .quantize = spk_settings_has(settings, "model.quant"),
+                                 .mix = spk_mix_named(spk_settings_text(settings, "model.quant")),
                                  .rope = rope_override_of(settings)};
     SPK_TRY(spk_model_open(spk_settings_text(settings, "model.path"), &options, &engine->reporter,
                            &engine->model, error));

@@ -3,6 +3,7 @@
 
 #include "core/model/stored_rows.h"
 #include "loader/base/array.h"
+#include "loader/base/words.h"
 #include "support/fail.h"
 #include "support/format.h"
 
@@ -216,16 +217,32 @@ const spk_weight *spk_bind_rows(spk_binder *binder, const char *name, const floa
                                       .values = values});
 }
 
-static uint32_t matrix_type(spk_binder *binder, uint32_t stored_type, const spk_matrix *matrix) {
-    if (matrix->exact) {
-        return SPK_TYPE_F32;
+static bool is_head(const spk_binder *binder, const char *part) {
+    const spk_model *model = binder->model;
+    if (strcmp(part, "token_embd") != 0) {
+        return spk_words_have("output shared_head_head", part);
     }
-    if (binder->model->quantize && spk_type_is_float(stored_type) &&
-        matrix->columns % spk_format_of(SPK_TYPE_Q8_0)->block_elements == 0) {
-        binder->model->quantized++;
-        return SPK_TYPE_Q8_0;
+    return model->source.checkpoint ? model->shape.tied
+                                    : !spk_archive_find(&model->source.archive, "output.weight");
+}
+
+/* A layer's number is in its prefix. */
+static spk_grade grade_of(const spk_binder *binder, const spk_matrix *matrix) {
+    const char *part = matrix->at[0].names.gguf ? matrix->at[0].names.gguf : "";
+    unsigned long layer = strtoul(binder->prefix + strcspn(binder->prefix, "0123456789"), NULL, 10);
+    return is_head(binder, part) ? SPK_GRADE_SENSITIVE
+                                 : spk_grade_in_layer(part, matrix->rows, (uint32_t)layer,
+                                                      binder->model->shape.layers);
+}
+
+static void choose_type(spk_binder *binder, const spk_matrix *matrix, uint32_t stored,
+                        spk_weight *form) {
+    form->type = matrix->exact ? SPK_TYPE_F32 : stored;
+    if (!matrix->exact && spk_type_is_float(stored)) {
+        form->grade = grade_of(binder, matrix);
+        form->type = spk_mix_type(binder->model->mix, form->grade, stored, form->columns);
+        binder->model->quantized += form->type != stored;
     }
-    return stored_type;
 }
 
 static bool is_quantized(const spk_binder *binder, const spk_stored_tensor *tensor) {
@@ -346,7 +363,7 @@ static spk_projection bind_matrix(spk_binder *binder, const spk_matrix *matrix,
     }
     form.name = first.part->name;
     form.parts = &first.part;
-    form.type = matrix_type(binder, first.type, matrix);
+    choose_type(binder, matrix, first.type, &form);
     spk_projection bound = {.matrix = bind_planes(binder, at, form, &first)};
     const spk_stored_tensor *factor = first.quantized.tensors[SPK_FACTOR];
     if (bound.matrix && factor) {

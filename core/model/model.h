@@ -44,7 +44,7 @@ typedef struct spk_model {
     spk_scheme scheme; /* a checkpoint's */
     spk_rope_override rope;
     bool has_mtp;
-    bool quantize;    /* float matrices become Q8_0 as they are read */
+    spk_mix mix;      /* what float matrices become as they are read */
     size_t quantized; /* how many that has changed */
     spk_weight_set weights;
 } spk_model;

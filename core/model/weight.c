@@ -166,6 +166,10 @@ spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t fi
     return read_converted(&stored, first, count, data, error);
 }
 
+bool spk_weight_is_encoded(const spk_weight *weight) {
+    return weight->grade != SPK_GRADE_KEPT && !spk_type_is_float(weight->type);
+}
+
 bool spk_weight_is_verbatim(const spk_weight *weight) {
     return !weight->whole && weight->part_count == 1 && weight->storage == SPK_STORED_BY_ROWS &&
            weight->parts[0]->type == weight->type && !weight->order.spans[0].run &&

@@ -2,6 +2,7 @@
 #ifndef SPK_CORE_WEIGHT_H
 #define SPK_CORE_WEIGHT_H
 
+#include "core/model/mix.h"
 #include "core/model/quantized/quantized.h"
 
 typedef enum spk_weight_change {
@@ -50,6 +51,7 @@ typedef struct spk_weight {
     const char *name;
     uint32_t role; /* SPK_ROLE_CONSTANT, or SPK_ROLE_MATRIX */
     uint32_t type; /* once read; where a part's is another, it is converted */
+    spk_grade grade;
     uint32_t columns;
     uint32_t rows;
     uint32_t planes;
@@ -82,6 +84,8 @@ uint32_t spk_weight_first_row(const spk_weight *weight);
 spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t first, uint32_t count,
                            void *data, spk_error *error);
 
+/* Whether it is quantized as it is read, which takes far longer than reading. */
+bool spk_weight_is_encoded(const spk_weight *weight);
 /* Whether the file holds it whole, in just the form that it is used in. */
 bool spk_weight_is_verbatim(const spk_weight *weight);
 /* Tells the kernel that its bytes need not stay in the page cache. It keeps the folios, of up to

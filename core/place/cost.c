@@ -17,6 +17,7 @@ typedef struct step {
     double outputs;
     double depth;  /* the mean position */
     bool overlaps; /* all devices work at once */
+    spk_mix mix;   /* as if the float matrices were quantized so */
 } step;
 
 static double live_rows(const spk_tensor *tensor, const step *work) {
@@ -35,11 +36,21 @@ typedef struct demand {
 
 typedef demand demand_function(const spk_node *node, const step *work);
 
+uint64_t spk_bytes_in_mix(const spk_value *value, spk_mix mix) {
+    spk_tensor tensor = value->tensor;
+    const spk_weight *weight = value->weight;
+    if (weight) {
+        uint32_t columns = (weight->whole ? weight->whole : weight)->columns;
+        tensor.type = spk_mix_type(mix, weight->grade, tensor.type, columns);
+    }
+    return spk_plain_bytes(&tensor);
+}
+
 static demand of_matmul(const spk_node *node, const step *work) {
     const spk_tensor *matrix = node->inputs[0];
+    double bytes = (double)spk_bytes_in_mix(spk_value_of(matrix), work->mix);
     double uses = live_rows(node->outputs[0], work) * node->outputs[0]->columns / matrix->rows;
-    return (demand){(double)spk_plain_bytes(matrix) * fmin(uses / matrix->planes, 1),
-                    uses * matrix->rows * matrix->columns};
+    return (demand){bytes * fmin(uses / matrix->planes, 1), uses * matrix->rows * matrix->columns};
 }
 
 static demand of_attention(const spk_node *node, const step *work) {
@@ -167,10 +178,16 @@ static bool has_several_devices(const spk_network *network) {
 
 spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_device_rates *rates,
                           const spk_exchange_rates *exchange) {
+    return spk_cost_predict_in_mix(network, chunk, rates, exchange, SPK_MIX_NONE);
+}
+
+spk_cost spk_cost_predict_in_mix(const spk_network *network, uint32_t chunk,
+                                 const spk_device_rates *rates, const spk_exchange_rates *exchange,
+                                 spk_mix mix) {
     uint32_t chunks = (SPK_PLANNED_PROMPT + chunk - 1) / chunk;
     step prompt = {(double)SPK_PLANNED_PROMPT / chunks, 1.0 / chunks, SPK_PLANNED_PROMPT / 2.0,
-                   has_several_devices(network) && (network->ranks || chunks > 1)};
-    step reply = {1, 1, SPK_PLANNED_PROMPT + SPK_PLANNED_REPLY / 2.0, network->ranks != NULL};
+                   has_several_devices(network) && (network->ranks || chunks > 1), mix};
+    step reply = {1, 1, SPK_PLANNED_PROMPT + SPK_PLANNED_REPLY / 2.0, network->ranks != NULL, mix};
     spk_cost cost = {0};
     double links = 0;
     double slowest = 0;

@@ -23,6 +23,11 @@ spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_
 /* The arithmetic of a prompt token's costliest slice at this depth, as a share of the whole
  * network's at depth 0. It does not depend on the devices. */
 double spk_cost_slice_share(const spk_network *network, uint32_t depth);
+/* The same, and a value's size, if the matrices that are stored as floats were quantized so. */
+spk_cost spk_cost_predict_in_mix(const spk_network *network, uint32_t chunk,
+                                 const spk_device_rates *rates, const spk_exchange_rates *exchange,
+                                 spk_mix mix);
+uint64_t spk_bytes_in_mix(const spk_value *value, spk_mix mix);
 double spk_cost_total(const spk_cost *cost);
 
 #endif

@@ -19,7 +19,7 @@ static const spk_key keys[] = {
      RANGE(0, 8192)},
     {"model.kv", SPK_KEY_CHOICE, "f16", "How keys and values are cached", .choices = "f16 int8"},
     {"model.quant", SPK_KEY_CHOICE, .help = "Quantize float weights while loading",
-     .choices = "q8_0"},
+     .choices = "q8_0 q4_k_m"},
     {"model.chat_template_file", SPK_KEY_PATH,
      .help = "A Jinja chat template to use instead of the model's"},
     {"model.chat_template", SPK_KEY_TEXT, .help = "Such a template itself, or the name chatml"},

@@ -145,11 +145,34 @@ def test_q8_0_encoding_equals_the_gguf_quantizer(codec):
     assert codec("encode", "Q8_0", data=values.tobytes()) == expected.tobytes()
 
 
-def test_q8_0_does_not_hide_a_nan(codec):
-    values = np.ones(32, np.float32)
+def round_trip(codec, name, values):
+    blocks = np.frombuffer(codec("encode", name, data=np.float32(values).tobytes()), np.uint8)
+    return gguf.dequantize(blocks, Type[name]).reshape(np.shape(values))
+
+
+# The relative error that llama.cpp's own quantizer leaves in the same values.
+@pytest.mark.parametrize(("name", "theirs"), [("Q4_K", 0.0778), ("Q5_0", 0.0484), ("Q6_K", 0.0198)])
+def test_a_fitted_encoder_is_as_exact_as_llama_cpp(codec, name, theirs):
+    random = np.random.RandomState(4)
+    values = random.standard_t(8, (1024, 256)) * 10.0 ** random.uniform(-2, 1, (1024, 1))
+    errors = np.square(round_trip(codec, name, values) - values).sum(1) / np.square(values).sum(1)
+    assert np.sqrt(errors.mean()) <= theirs
+
+
+@pytest.mark.parametrize("name", ["Q4_K", "Q5_0", "Q6_K"])
+def test_a_fitted_encoder_takes_runs_of_any_kind(codec, name):
+    ramp = np.tile(np.linspace(1, 2, 32), 8)
+    values = np.array([0 * ramp, 0 * ramp + 3, 0 * ramp - 3, ramp, -ramp, np.eye(256)[9], ramp])
+    values[-1, :128] = 0
+    np.testing.assert_allclose(round_trip(codec, name, values), values, atol=0.08)
+    assert not round_trip(codec, name, 1e-30 * ramp).any()
+
+
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_K", "Q5_0", "Q6_K"])
+def test_an_encoder_does_not_hide_a_nan(codec, name):
+    values = np.ones(256)
     values[7] = np.nan
-    decoded = codec("decode", "Q8_0", data=codec("encode", "Q8_0", data=values.tobytes()))
-    assert np.isnan(np.frombuffer(decoded, np.float32)).all()
+    assert np.isnan(round_trip(codec, name, values)[:32]).all()
 
 
 def test_the_grids_are_what_their_script_makes():

@@ -91,7 +91,7 @@ static const flag flags[] = {
     SETTING("--rope-scale", "X", LOADING, "model.rope_scale"),
     SETTING("--yarn-orig-ctx", "N", LOADING, "model.yarn_context"),
     SETTING("--rope-freq-base", "X", LOADING, "model.rope_base"),
-    SETTING("--quant", "q8_0", LOADING, "model.quant"),
+    SETTING("--quant", "q8_0|q4_k_m", LOADING, "model.quant"),
     SETTING("--kv -ctk -ctv --cache-type-k --cache-type-v", "f16|int8", LOADING, "model.kv"),
     SETTING("--parallel -np", "N", LOADING & ~(unsigned)(COMMAND_BENCH | COMMAND_SERVE),
             "model.parallel"),

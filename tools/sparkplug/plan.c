@@ -87,6 +87,52 @@ static void print_options(const spk_engine *engine) {
     }
 }
 
+/* What --quant would make of the chosen placement. */
+typedef struct gain {
+    uint64_t saved_bytes;
+    double decode_tps;
+} gain;
+
+static gain gain_of(const spk_engine *engine, spk_mix mix) {
+    const spk_network *network = &engine->networks[SPK_TARGET];
+    spk_cost cost = spk_cost_predict_in_mix(network, engine->chunk, engine->devices.rates,
+                                            &engine->devices.exchange, mix);
+    gain found = {.decode_tps = 1 / cost.decode};
+    for (size_t i = 0; engine->model->mix == SPK_MIX_NONE && i < network->value_count; i++) {
+        found.saved_bytes += spk_bytes_in_mix(network->values[i], SPK_MIX_NONE) -
+                             spk_bytes_in_mix(network->values[i], mix);
+    }
+    return found;
+}
+
+static void print_gains(const spk_engine *engine) {
+    for (spk_mix mix = SPK_MIX_NONE + 1; mix < SPK_MIXES; mix++) {
+        gain found = gain_of(engine, mix);
+        if (found.saved_bytes > 0) {
+            printf("%s--quant %s would save %s of weights", mix == SPK_MIX_NONE + 1 ? "\n" : "",
+                   spk_mix_name(mix), spk_label_size(found.saved_bytes).text);
+            if (isfinite(found.decode_tps)) {
+                printf(", and decode %.1f tokens/s", found.decode_tps);
+            }
+            puts(".");
+        }
+    }
+}
+
+static json_t *json_of_gains(const spk_engine *engine) {
+    json_t *gains = json_array();
+    for (spk_mix mix = SPK_MIX_NONE + 1; mix < SPK_MIXES; mix++) {
+        gain found = gain_of(engine, mix);
+        if (found.saved_bytes > 0) {
+            json_array_append_new(gains,
+                                  json_pack("{s:s, s:I, s:o}", "quant", spk_mix_name(mix),
+                                            "saved_bytes", (json_int_t)found.saved_bytes,
+                                            "decode_tps", console_json_number(found.decode_tps)));
+        }
+    }
+    return gains;
+}
+
 static json_t *json_of_device(const spk_engine *engine, const spk_placement *placement, size_t d) {
     const spk_usage *usage = &engine->budget.devices[d];
     const spk_open_device *device = engine->devices.all[d];
@@ -127,6 +173,7 @@ static json_t *json_of_plan(const spk_engine *engine) {
     json_object_update_new(plan, json_pack("{s:i, s:i, s:i, s:o, s:o}", "context", engine->pool,
                                            "parallel", engine->parallel, "chunk", engine->chunk,
                                            "devices", devices, "options", considered));
+    json_object_set_new(plan, "quants", json_of_gains(engine));
     return plan;
 }
 
@@ -147,6 +194,7 @@ spk_status command_plan(const options *parsed, spk_error *error) {
         print_memory(engine);
         print_rates(&engine->devices);
         print_options(engine);
+        print_gains(engine);
     }
     status = status == SPK_OK ? spk_engine_check_fit(engine, error) : status;
     spk_engine_close(engine);

@@ -4,9 +4,12 @@ import json
 import random
 import shutil
 import struct
+import subprocess
 
+import numpy as np
 import pytest
 from support import tiny
+from support.tiny.blocks import Type
 
 RUN = ("run", "-t", 1, "-c", 64, "--raw", "-p", "abc", "-n", 2, "--temp", 0)
 MODEL = tiny.build("qwen3", num_hidden_layers=2)
@@ -50,6 +53,33 @@ def test_quantizing_while_loading_equals_a_quantized_file(cli, tmp_path):
     file = tiny.write_gguf(MODEL, tmp_path / "model.gguf", tiny.quantized("Q8_0"))
     assert logprobs(cli, folder, "--quant", "q8_0") == logprobs(cli, file) != logprobs(cli, folder)
     assert "runs as stored" in cli(*RUN, "-m", file, "--quant", "q8_0").stderr
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_q4_k_m_gives_each_matrix_its_type_and_plan_says_what_that_gains(
+    build, cli, tmp_path, tied
+):
+    """The MLP's width is no multiple of 256, and the second of two layers is among the last."""
+    sizes = {"hidden_size": 256, "intermediate_size": 288, "tie_word_embeddings": tied}
+    model = tiny.build("qwen3", num_hidden_layers=2, **sizes)
+    others = {"blk.0.ffn_down": "Q5_0", "blk.1.ffn_down": "Q8_0", "blk.1.attn_v": "Q6_K"}
+    others["token_embd" if tied else "output"] = "Q6_K"
+
+    def encode(name, values):
+        kind = others.get(name.removesuffix(".weight"), "Q4_K")
+        command = [build / "tests/bin/codec", "encode", kind]
+        blocks = subprocess.check_output(command, input=values.tobytes())
+        return Type[kind], np.frombuffer(blocks, np.uint8).reshape(len(values), -1), None
+
+    file = tiny.write_gguf(model, tmp_path / "model.gguf", encode)
+    expected = logprobs(cli, file)
+    folder = tiny.write_checkpoint(model, tmp_path / "floats")
+    for floats in (folder, tiny.write_gguf(model, tmp_path / "floats.gguf")):
+        assert logprobs(cli, floats, "--quant", "q4_k_m") == expected
+    before, after = (cli.json("plan", "-m", each, "--as-host", "gb10") for each in (folder, file))
+    saved = before["devices"][0]["weight_bytes"] - after["devices"][0]["weight_bytes"]
+    gain = {"quant": "q4_k_m", "saved_bytes": saved, "decode_tps": after["decode_tps"]}
+    assert (before["quants"][1], after["quants"]) == (gain, [])
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors", "tokenizer.json"])

@@ -25,7 +25,7 @@ COMMANDS = ["run", "chat", "bench", "verify", "perplexity", "tokenize"]
         (["-c", "-5"], "-c: "),
         (["--parallel", "65"], "from 1 to 64"),
         (["-ctk", "q4_0"], "f16 or int8"),
-        (["--quant", "q4_k_m"], "q8_0"),
+        (["--quant", "q3_k_m"], "q4_k_m"),
         (["--draft", "9"], "--draft: "),
         (["--draft-source", "model"], "--draft-model"),
         (["--draft-source", "ngram", "-md", "other.gguf"], "--draft-model"),
