@@ -188,16 +188,21 @@ static spk_status describe(spk_model *model, const spk_reporter *reporter, spk_e
     return SPK_OK;
 }
 
+static spk_fetching fetching_of(const spk_model *model, bool offline) {
+    return offline ? SPK_FETCH_NOTHING : model->headers_only ? SPK_FETCH_HEADERS : SPK_FETCH_ALL;
+}
+
 spk_status spk_model_open(const char *name, const spk_model_options *options,
                           const spk_reporter *reporter, spk_model **model, spk_error *error) {
     spk_model *opened = calloc(1, sizeof *opened);
     if (!opened) {
         return spk_fail_memory(error, "the model's description");
     }
+    opened->headers_only = options->headers_only;
     opened->mix = options->mix;
     opened->rope = options->rope;
-    spk_status status = spk_source_open(name, options->offline, &spk_model_vetter, reporter,
-                                        &opened->source, error);
+    spk_status status = spk_source_open(name, fetching_of(opened, options->offline),
+                                        &spk_model_vetter, reporter, &opened->source, error);
     if (status == SPK_OK) {
         status = describe(opened, reporter, error);
     }
@@ -232,8 +237,8 @@ static spk_status bind_mtp_file(spk_model *model, spk_error *error) {
 
 spk_status spk_model_add_mtp(spk_model *model, const char *name, bool offline,
                              const spk_reporter *reporter, bool *added, spk_error *error) {
-    spk_status status =
-        spk_source_open(name, offline, &spk_model_vetter, reporter, &model->mtp, error);
+    spk_status status = spk_source_open(name, fetching_of(model, offline), &spk_model_vetter,
+                                        reporter, &model->mtp, error);
     *added = status == SPK_OK && is_mtp_file(&model->mtp);
     if (!*added) {
         spk_source_close(&model->mtp);

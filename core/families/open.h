@@ -6,6 +6,7 @@
 
 typedef struct spk_model_options {
     bool offline;
+    bool headers_only; /* fetch no weights: the model can then only be planned */
     spk_mix mix;
     spk_rope_override rope;
 } spk_model_options;

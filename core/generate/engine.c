@@ -24,8 +24,10 @@ static spk_rope_override rope_override_of(const spk_settings *settings) {
                                    (uint32_t)spk_settings_integer(settings, "model.yarn_context")};
 }
 
-static spk_status open_model(spk_engine *engine, const spk_settings *settings, spk_error *error) {
+static spk_status open_model(spk_engine *engine, const spk_settings *settings, bool plan_only,
+                             spk_error *error) {
     spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
+                                 .headers_only = plan_only,
                                  .mix = spk_mix_named(spk_settings_text(settings, "model.quant")),
                                  .rope = rope_override_of(settings)};
     SPK_TRY(spk_model_open(spk_settings_text(settings, "model.path"), &options, &engine->reporter,
@@ -78,7 +80,7 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
     if (extras->devices_opened) {
         *extras->devices_opened = true;
     }
-    SPK_TRY(open_model(engine, settings, error));
+    SPK_TRY(open_model(engine, settings, extras->plan_only, error));
     SPK_TRY(spk_defaults_read(settings, &engine->model->source, &engine->reporter,
                               &engine->defaults, &engine->unasked, &engine->suppressed, error));
     SPK_TRY(spk_speculation_open(engine, settings, extras, error));

@@ -68,6 +68,7 @@ static spk_status open_draft_model(spk_engine *engine, const spk_settings *setti
     spk_speculation *speculation = &engine->speculation;
     const char *name = spk_settings_text(settings, "speculation.model");
     spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
+                                 .headers_only = engine->model->headers_only,
                                  .mix = spk_mix_named(spk_settings_text(settings, "model.quant"))};
     SPK_TRY(spk_model_open(name, &options, &engine->reporter, &speculation->model, error));
     speculation->head.count = speculation->model->shape.vocabulary;

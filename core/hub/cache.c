@@ -38,7 +38,7 @@ spk_status spk_cache_make_parents(const char *path, spk_error *error) {
 /* In the repository's own folder, where no reader of the cache looks. */
 static const char *temporary_path(spk_repository *repository) {
     return spk_repository_format(repository, "%s/.%d-%" PRIu64 ".tmp", repository->folder,
-                                 (int)getpid(), spk_clock());
+                                 (int)gettid(), spk_clock());
 }
 
 static spk_status publish(bool ready, const char *temporary, const char *path, spk_error *error) {

@@ -323,6 +323,7 @@ spk_status spk_http_get(spk_repository *repository, spk_http_request *request, s
         exchange current = {.repository = repository, .request = request, .error = error};
         CURLcode result = perform(&current, url, strcasecmp(origin, hub) == 0);
         repository->reached |= current.code != 0;
+        request->is_range = current.code == 206;
         SPK_TRY(current.status);
         if (result != CURLE_OK && current.code < 400 && !current.stopped) {
             return explain_transport(&current, result, origin);

@@ -30,6 +30,7 @@ typedef struct spk_http_request {
     /* Results: */
     const char *next_page; /* NULL on the last */
     bool unconfirmed;      /* what was received may not be the file, so it must be thrown away */
+    bool is_range;         /* the server took the range, and did not send the whole */
     spk_http_outlook outlook;
     long retry_seconds; /* the wait that the server asked for */
 } spk_http_request;

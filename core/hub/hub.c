@@ -1,10 +1,12 @@
 /* From a model's name to its files on disk: the hub's newest commit, or else what the cache has. */
 #include "core/hub/hub.h"
 
+#include "core/hub/batch.h"
 #include "core/hub/cache.h"
 #include "core/hub/choose.h"
 #include "core/hub/download.h"
 #include "core/hub/listing.h"
+#include "core/hub/outline.h"
 #include "loader/base/array.h"
 #include "loader/base/file.h"
 #include "loader/base/json.h"
@@ -105,23 +107,48 @@ static spk_status obtain_small_files(spk_repository *repository, bool vet, spk_e
     return vet ? vetter->tokenizer(spk_cache_snapshot_path(repository, ""), error) : SPK_OK;
 }
 
-static spk_status obtain_checkpoint(spk_repository *repository, spk_error *error) {
-    json_t *weights = json_object();
-    spk_status status = list_weights(repository, weights, error);
-    if (status == SPK_OK) {
-        bool vet = repository->vetter && !repository->offline && lacks_any(repository, weights);
-        status = obtain_small_files(repository, vet, error);
-    }
-    for (void *at = json_object_iter(weights); at && status == SPK_OK;
-         at = json_object_iter_next(weights, at)) {
-        status = spk_download(repository, json_object_iter_key(at), error);
-    }
-    json_decref(weights);
-    return status;
+static bool is_outlined(spk_repository *repository, json_t *weights) {
+    return repository->wants_outline && !repository->offline &&
+           spk_batch_lacking(repository, weights) > 0;
 }
 
-static spk_status obtain_gguf(spk_repository *repository, bool cached_only, const char **path,
-                              spk_error *error) {
+static spk_status outline_weights(spk_repository *repository, json_t *weights, spk_error *error) {
+    SPK_TRY(spk_outline_make(repository, weights, error));
+    spk_report(repository->reporter, SPK_LOG_NOTICE,
+               "Only the headers of %s were fetched. To run it, %s more will be.", repository->name,
+               spk_label_size(spk_batch_lacking(repository, weights)).text);
+    return SPK_OK;
+}
+
+static spk_status outline_checkpoint(spk_repository *repository, json_t *weights,
+                                     spk_error *error) {
+    SPK_TRY(outline_weights(repository, weights, error));
+    SPK_TRY(spk_outline_link(repository, CONFIG, error));
+    for (size_t at = 0; at < SPK_COUNT(CHECKPOINT_FILES); at++) {
+        if (lists(repository, CHECKPOINT_FILES[at])) {
+            SPK_TRY(spk_outline_link(repository, CHECKPOINT_FILES[at], error));
+        }
+    }
+    return lists(repository, WEIGHTS) ? SPK_OK : spk_outline_link(repository, WEIGHT_INDEX, error);
+}
+
+static spk_status obtain_checkpoint(spk_repository *repository, json_t *weights, const char **path,
+                                    spk_error *error) {
+    SPK_TRY(list_weights(repository, weights, error));
+    bool vet = repository->vetter && !repository->offline && lacks_any(repository, weights);
+    SPK_TRY(obtain_small_files(repository, vet, error));
+    if (is_outlined(repository, weights)) {
+        SPK_TRY(outline_checkpoint(repository, weights, error));
+        *path = repository->outline;
+        return SPK_OK;
+    }
+    *path = spk_cache_snapshot_path(repository, "");
+    SPK_TRY(spk_batch_check_room(repository, weights, error));
+    return spk_batch_download(repository, weights, error);
+}
+
+static spk_status obtain_gguf(spk_repository *repository, bool cached_only, json_t *weights,
+                              const char **path, spk_error *error) {
     spk_gguf_choice choice;
     SPK_TRY(spk_choose_gguf(repository, cached_only, &choice, error));
     if (choice.others && !repository->offline) {
@@ -129,32 +156,44 @@ static spk_status obtain_gguf(spk_repository *repository, bool cached_only, cons
                    "Using %s. For another, write hf:%s:NAME with one of: %s.", choice.stem,
                    repository->name, choice.others);
     }
-    unsigned parts = SPK_MAX(choice.shards, 1);
-    bool whole = true;
-    for (unsigned at = 0; at < parts; at++) {
+    for (unsigned at = 0; at < SPK_MAX(choice.shards, 1); at++) {
         const char *part = spk_gguf_choice_path(repository, &choice, at);
         if (!lists(repository, part)) {
             return spk_download(repository, part, error); /* says so, before hours are spent */
         }
-        whole = whole && spk_download_is_done(repository, part);
+        if (json_object_set(weights, part, json_null()) != 0) {
+            return spk_fail_memory(error, "the list of files");
+        }
     }
-    for (unsigned at = 0; at < parts && !whole; at++) {
-        const char *part = spk_gguf_choice_path(repository, &choice, at);
-        SPK_TRY(at == 0 ? spk_download_vetted_gguf(repository, part, error)
-                        : spk_download(repository, part, error));
+    const char *first = spk_gguf_choice_path(repository, &choice, 0);
+    if (is_outlined(repository, weights)) {
+        SPK_TRY(outline_weights(repository, weights, error));
+        *path = spk_repository_format(repository, "%s/%s", repository->outline, first);
+        return SPK_OK;
     }
-    *path = spk_cache_snapshot_path(repository, spk_gguf_choice_path(repository, &choice, 0));
-    return SPK_OK;
+    *path = spk_cache_snapshot_path(repository, first);
+    SPK_TRY(spk_batch_check_room(repository, weights, error));
+    SPK_TRY(lacks_any(repository, weights) ? spk_download_vet_gguf(repository, first, error)
+                                           : SPK_OK);
+    return spk_batch_download(repository, weights, error);
 }
 
-/* Makes the model whole from the repository's current list of files. */
-static spk_status obtain(spk_repository *repository, const char **path, spk_error *error) {
-    if (repository->quant || !lists(repository, CONFIG) || !lists(repository, "tokenizer.json") ||
-        !(lists(repository, WEIGHTS) || lists(repository, WEIGHT_INDEX))) {
-        return obtain_gguf(repository, false, path, error);
+/* Makes the model whole from the repository's current list of files. With `any_cached`, that is any
+ * GGUF model which the snapshot holds. */
+static spk_status obtain(spk_repository *repository, bool any_cached, const char **path,
+                         spk_error *error) {
+    bool checkpoint = !any_cached && !repository->quant && lists(repository, CONFIG) &&
+                      lists(repository, "tokenizer.json") &&
+                      (lists(repository, WEIGHTS) || lists(repository, WEIGHT_INDEX));
+    json_t *weights = json_object();
+    spk_status status = checkpoint ? obtain_checkpoint(repository, weights, path, error)
+                                   : obtain_gguf(repository, any_cached, weights, path, error);
+    json_decref(weights);
+    if (status != SPK_OK && repository->outline) {
+        spk_hub_remove_outline(repository->outline);
+        repository->outline = NULL;
     }
-    *path = spk_cache_snapshot_path(repository, "");
-    return obtain_checkpoint(repository, error);
+    return status;
 }
 
 static spk_status obtain_from_snapshot(spk_repository *repository, const char *commit,
@@ -163,11 +202,11 @@ static spk_status obtain_from_snapshot(spk_repository *repository, const char *c
     if (!spk_listing_load(repository)) {
         SPK_TRY(spk_listing_scan(repository, error));
     }
-    spk_status status = obtain(repository, path, error);
+    spk_status status = obtain(repository, false, path, error);
     if (status != SPK_OK && !repository->quant) {
         /* The default is not there, but the user may have fetched another quant. */
         spk_error ignored;
-        status = obtain_gguf(repository, true, path, &ignored) == SPK_OK ? SPK_OK : status;
+        status = obtain(repository, true, path, &ignored) == SPK_OK ? SPK_OK : status;
     }
     return status;
 }
@@ -250,7 +289,10 @@ static spk_status obtain_from_hub(spk_repository *repository, const char **path,
     spk_error other;
     repository->has_cached_copy = find_in_cache(repository, path, &other) == SPK_OK;
     spk_status status = spk_listing_fetch(repository, error);
-    status = status == SPK_OK ? obtain(repository, path, error) : status;
+    status = status == SPK_OK ? obtain(repository, false, path, error) : status;
+    if (repository->outline) {
+        return status;
+    }
     if (status == SPK_OK) {
         /* Only now, so that a broken update leaves the old commit in use. */
         if (spk_cache_write(repository, reference_path(repository), repository->commit, &other)) {
@@ -268,7 +310,13 @@ static spk_status obtain_from_hub(spk_repository *repository, const char **path,
 
 spk_status spk_hub_resolve(const char *name, bool offline, const spk_hub_vetter *vetter,
                            const spk_reporter *reporter, spk_bytes *path, spk_error *error) {
-    spk_repository repository = {.vetter = vetter};
+    return spk_hub_resolve_outline(name, offline, vetter, reporter, path, NULL, error);
+}
+
+spk_status spk_hub_resolve_outline(const char *name, bool offline, const spk_hub_vetter *vetter,
+                                   const spk_reporter *reporter, spk_bytes *path,
+                                   spk_bytes *outline, spk_error *error) {
+    spk_repository repository = {.vetter = vetter, .wants_outline = outline != NULL};
     spk_error problem; /* some failures on the way are recovered from */
     const char *found = "";
     spk_status status = spk_repository_open(&repository, name, offline, reporter, &problem);
@@ -283,6 +331,13 @@ spk_status spk_hub_resolve(const char *name, bool offline, const spk_hub_vetter 
     } else {
         spk_bytes_append_text(path, found);
         status = spk_bytes_check(path, "a path", error);
+    }
+    if (status == SPK_OK && repository.outline) {
+        spk_bytes_append_text(outline, repository.outline);
+        status = spk_bytes_check(outline, "a path", error);
+    }
+    if (status != SPK_OK && repository.outline) {
+        spk_hub_remove_outline(repository.outline);
     }
     spk_repository_close(&repository);
     return status;

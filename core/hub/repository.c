@@ -16,6 +16,7 @@
 #define NAME_PART_LIMIT 96
 #define PATH_LIMIT 1024
 #define TOKEN_FILE_LIMIT 8192
+#define DEFAULT_CONNECTIONS 8
 #define DEFAULT_STALL_SECONDS 30
 /* The hub's rate limits are renewed every five minutes. */
 #define DEFAULT_PATIENCE_SECONDS 600
@@ -184,6 +185,19 @@ static spk_status read_seconds(const char *variable, long absent, long least, lo
     return SPK_OK;
 }
 
+static spk_status read_connection_count(spk_repository *repository, spk_error *error) {
+    const char *value = spk_hub_variable("SPARKPLUG_DOWNLOAD_CONNECTIONS");
+    char *end = NULL;
+    long count = value ? strtol(value, &end, 10) : DEFAULT_CONNECTIONS;
+    if (count < 1 || count > (long)SPK_MOST_CONNECTIONS || (end && *end)) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "SPARKPLUG_DOWNLOAD_CONNECTIONS is not a count. Set it to 1 to %u.",
+                        SPK_MOST_CONNECTIONS);
+    }
+    repository->connections = (size_t)count;
+    return SPK_OK;
+}
+
 static spk_status read_connection(spk_repository *repository, spk_error *error) {
     const char *endpoint = spk_hub_variable("HF_ENDPOINT");
     endpoint = endpoint ? endpoint : "https://huggingface.co";
@@ -198,6 +212,7 @@ static spk_status read_connection(spk_repository *repository, spk_error *error) 
     repository->endpoint = spk_repository_format(repository, "%.*s", (int)length, endpoint);
     SPK_TRY(read_seconds("HF_HUB_DOWNLOAD_TIMEOUT", DEFAULT_STALL_SECONDS, 1,
                          &repository->stall_seconds, error));
+    SPK_TRY(read_connection_count(repository, error));
     repository->stall_seconds = SPK_MIN(repository->stall_seconds, 30000);
     return read_seconds("SPARKPLUG_DOWNLOAD_PATIENCE", DEFAULT_PATIENCE_SECONDS, 0,
                         &repository->patience_seconds, error);
@@ -206,6 +221,7 @@ static spk_status read_connection(spk_repository *repository, spk_error *error) 
 spk_status spk_repository_open(spk_repository *repository, const char *name, bool offline,
                                const spk_reporter *reporter, spk_error *error) {
     repository->reporter = reporter;
+    repository->connections = 1;
     repository->offline = offline || is_on("HF_HUB_OFFLINE") || is_on("TRANSFORMERS_OFFLINE");
     SPK_TRY(read_name(repository, name, error));
     const char *caches = find_path(repository, "XDG_CACHE_HOME", expand(repository, "~"), ".cache");

@@ -12,6 +12,8 @@
 #define SPK_SHA1_LENGTH 40
 #define SPK_SHA256_LENGTH 64
 
+#define SPK_MOST_CONNECTIONS 32U
+
 typedef struct spk_repository {
     spk_arena arena; /* holds every string */
     bool out_of_memory;
@@ -25,7 +27,10 @@ typedef struct spk_repository {
     const char *locks;
     long stall_seconds;
     long patience_seconds; /* how long requests may go on failing before they are given up */
+    size_t connections;
     bool offline;
+    bool wants_outline;   /* in place of weights that the cache lacks */
+    const char *outline;  /* its folder, once that is made */
     bool has_cached_copy; /* a whole one, which serves if the hub does not */
     bool reached;         /* a server has answered */
     void *connection;     /* libcurl's handle, once there has been a request */

@@ -44,8 +44,9 @@ typedef struct spk_model {
     spk_scheme scheme; /* a checkpoint's */
     spk_rope_override rope;
     bool has_mtp;
-    spk_mix mix;      /* what float matrices become as they are read */
-    size_t quantized; /* how many that has changed */
+    bool headers_only; /* as it was opened */
+    spk_mix mix;       /* what float matrices become as they are read */
+    size_t quantized;  /* how many that has changed */
     spk_weight_set weights;
 } spk_model;
 

@@ -133,7 +133,8 @@ static spk_status bind_table(spk_binder binder, spk_ngram_table *table, spk_ngra
     uint64_t rows = 0;
     SPK_TRY(bind_parts(&binder, table, parts, &rows));
     SPK_TRY(bind_scale(&binder, table));
-    for (uint32_t head = 0; head < table->heads; head++) {
+    bool has_constants = !binder.model->source.checkpoint || !binder.model->source.outline.length;
+    for (uint32_t head = 0; has_constants && head < table->heads; head++) {
         int64_t size = table->sizes[head];
         int64_t offset = table->offsets[head];
         if (size < 1 || size > MAX_ROWS || offset < 0 || offset > MAX_ROWS ||

@@ -31,10 +31,13 @@ static void append_folder(const char *name, spk_bytes *path) {
     spk_bytes_append(path, length ? name : ".", length ? length : 1);
 }
 
-static spk_status resolve(const char *name, bool offline, const spk_hub_vetter *vetter,
-                          const spk_reporter *reporter, spk_bytes *path, spk_error *error) {
+static spk_status resolve(const char *name, spk_fetching fetching, const spk_hub_vetter *vetter,
+                          const spk_reporter *reporter, spk_source *source, spk_error *error) {
+    spk_bytes *path = &source->path;
     if (strncmp(name, SPK_HUB_PREFIX, strlen(SPK_HUB_PREFIX)) == 0) {
-        return spk_hub_resolve(name, offline, vetter, reporter, path, error);
+        return spk_hub_resolve_outline(name, fetching == SPK_FETCH_NOTHING, vetter, reporter, path,
+                                       fetching == SPK_FETCH_HEADERS ? &source->outline : NULL,
+                                       error);
     }
     if (!spk_file_exists(name)) {
         return spk_fail(error, SPK_ERROR_IO,
@@ -53,9 +56,9 @@ static spk_status resolve(const char *name, bool offline, const spk_hub_vetter *
     return spk_bytes_check(path, "the model's path", error);
 }
 
-spk_status spk_source_open(const char *name, bool offline, const spk_hub_vetter *vetter,
+spk_status spk_source_open(const char *name, spk_fetching fetching, const spk_hub_vetter *vetter,
                            const spk_reporter *reporter, spk_source *source, spk_error *error) {
-    SPK_TRY(resolve(name, offline, vetter, reporter, &source->path, error));
+    SPK_TRY(resolve(name, fetching, vetter, reporter, source, error));
     const char *path = spk_bytes_text(&source->path);
     source->checkpoint = spk_file_is_folder(path);
     return source->checkpoint ? SPK_OK
@@ -65,6 +68,10 @@ spk_status spk_source_open(const char *name, bool offline, const spk_hub_vetter 
 void spk_source_close(spk_source *source) {
     spk_archive_close(&source->archive);
     spk_arena_free(&source->metadata.arena);
+    if (source->outline.length > 0) {
+        spk_hub_remove_outline(spk_bytes_text(&source->outline));
+    }
+    spk_bytes_free(&source->outline);
     spk_bytes_free(&source->path);
     memset(source, 0, sizeof *source);
 }

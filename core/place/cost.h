@@ -23,7 +23,7 @@ spk_cost spk_cost_predict(const spk_network *network, uint32_t chunk, const spk_
 /* The arithmetic of a prompt token's costliest slice at this depth, as a share of the whole
  * network's at depth 0. It does not depend on the devices. */
 double spk_cost_slice_share(const spk_network *network, uint32_t depth);
-/* The same, and a value's size, if the matrices that are stored as floats were quantized so. */
+/* The cost, and a value's size, if the matrices that are stored as floats were quantized so. */
 spk_cost spk_cost_predict_in_mix(const spk_network *network, uint32_t chunk,
                                  const spk_device_rates *rates, const spk_exchange_rates *exchange,
                                  spk_mix mix);

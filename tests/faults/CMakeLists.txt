@@ -13,7 +13,7 @@ spk_wrap_reference(failing)
 if(SPK_SANITIZE STREQUAL "address")
   spk_add_test_program(fail_each LIBRARIES fault_sources)
   set_target_properties(fail_each PROPERTIES ENABLE_EXPORTS ON)
-  foreach(scenario drafts checkpoint layers tensors worker)
+  foreach(scenario drafts checkpoint quantized layers tensors worker)
     spk_add_python_test(test_failing_calls.py NAME failing_${scenario} ARGUMENTS -s -k ${scenario})
     set_tests_properties(failing_${scenario} PROPERTIES TIMEOUT 0) # each run has its own limit
   endforeach()

@@ -29,6 +29,7 @@ COPING = r"libc\.|libpcre2|libcrypto"
 SCENARIOS = {
     "drafts": ("qwen35moe", "gguf", "[speculation]\ndraft = 2\n"),
     "checkpoint": ("qwen3moe", "folder", "[model]\nquant = q8_0\nkv = int8\n"),
+    "quantized": ("auto_round-gptq", "written", ""),
     "layers": ("qwen3moe", "gguf", TWIN + "split = layer\n[model]\nmmap_experts = on\n"),
     "tensors": ("llama", "gguf", TWIN + "split = tensor\n"),
     "worker": ("qwen3", "gguf", FAR + "split = tensor\n"),
@@ -36,11 +37,14 @@ SCENARIOS = {
 
 
 @pytest.fixture
-def fail_each(build, tmp_path):
+def fail_each(build, quantized_models, tmp_path):
     def run(what, name, plugin):
         kind, form, more = SCENARIOS[name]
         write = tiny.write_gguf if form == "gguf" else tiny.write_checkpoint
-        fields = {"model": write(tiny.smallest(kind), tmp_path / "model"), "plugin": plugin}
+        model = quantized_models / kind
+        if form != "written":
+            model = write(tiny.smallest(kind), tmp_path / "model")
+        fields = {"model": model, "plugin": plugin}
         fields["threads"] = 2 if name == "drafts" else 1
         texts = [COMMON + more, *[WORKER] * (name == "worker")]
         files = [tmp_path / f"{number}.ini" for number in range(len(texts))]

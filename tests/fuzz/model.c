@@ -37,7 +37,8 @@ static void try_tokenizer(const char *path) {
     spk_source source = {0};
     spk_tokenizer *tokenizer = NULL;
     spk_error error = {0};
-    if (fuzz_succeeded(spk_source_open(path, true, NULL, NULL, &source, &error), &error) &&
+    if (fuzz_succeeded(spk_source_open(path, SPK_FETCH_NOTHING, NULL, NULL, &source, &error),
+                       &error) &&
         fuzz_succeeded(spk_source_tokenizer(&source, NULL, &tokenizer, &error), &error)) {
         encode(tokenizer);
         spk_tokenizer_destroy(tokenizer);

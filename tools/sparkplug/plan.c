@@ -186,10 +186,12 @@ spk_status command_plan(const options *parsed, spk_error *error) {
     if (parsed->values[OPTION_JSON]) {
         status = console_print_json(json_of_plan(engine), error);
     } else {
+        const spk_source *source = &engine->model->source;
         const spk_shape *shape = &engine->model->shape;
         printf("%s: %s, %u layers, with a context of %u tokens for %u stream%s\n\n",
-               engine->model->source.path.data, engine->model->architecture, shape->layers,
-               engine->pool, engine->parallel,
+               source->outline.length ? spk_settings_text(parsed->settings, "model.path")
+                                      : source->path.data,
+               engine->model->architecture, shape->layers, engine->pool, engine->parallel,
                engine->parallel == 1 ? " (`serve` has --parallel 4)" : "s");
         print_memory(engine);
         print_rates(&engine->devices);

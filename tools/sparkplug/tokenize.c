@@ -7,9 +7,10 @@
 static spk_status perform(const options *parsed, input *text, spk_source *source,
                           spk_tokenizer **tokenizer, spk_error *error) {
     SPK_TRY(input_read(parsed, true, text, error));
+    bool offline = spk_settings_switch(parsed->settings, "model.offline");
     SPK_TRY(spk_source_open(spk_settings_text(parsed->settings, "model.path"),
-                            spk_settings_switch(parsed->settings, "model.offline"), NULL,
-                            console_reporter(), source, error));
+                            offline ? SPK_FETCH_NOTHING : SPK_FETCH_ALL, NULL, console_reporter(),
+                            source, error));
     SPK_TRY(spk_source_tokenizer(source, console_reporter(), tokenizer, error));
     spk_token_list *ids = &text->ids;
     SPK_TRY(spk_tokenizer_encode(*tokenizer, spk_bytes_text(&text->text), text->text.length, NULL,

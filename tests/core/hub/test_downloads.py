@@ -165,7 +165,7 @@ def test_the_quant_chooses_the_files(client, hub, quant, expected):
     hub.files = named_files(QUANTS)
     path = client.fetch(NAME + quant)
     assert path.read_bytes() == expected[0].encode()
-    assert [item.route.split("/", 5)[5] for item in hub.downloads()] == expected
+    assert sorted(item.route.split("/", 5)[5] for item in hub.downloads()) == expected
     assert ("with one of: Q8_0, BF16, F16" in client.said) == (not quant)
     assert client.fetch(NAME + quant, "offline") == path
 
@@ -303,7 +303,7 @@ def test_a_huge_file_is_asked_for_in_bounded_ranges(client, hub):
     client.leave_partial(b"")
     os.truncate(client.partial, kept)
     hub.faults = [refuse(503)]
-    client.fail(IO, **IMPATIENT)
+    client.fail(IO, **IMPATIENT, SPARKPLUG_DOWNLOAD_CONNECTIONS="1")
     assert [(item.start, item.end) for item in hub.downloads()] == [(kept, size - 1)]
 
 
@@ -408,6 +408,86 @@ def test_too_large_for_the_disk_is_said_first(client, hub):
     hub.listed = {FILE: {"size": 2**60}}
     assert "Free some space" in client.fail(IO)
     assert not hub.downloads()
+
+
+def test_so_is_a_set_of_files_of_which_each_would_fit(client, hub, tmp_path):
+    hub.files = checkpoint()
+    hub.listed = {name: {"size": shutil.disk_usage(tmp_path).free * 3 // 4} for name in SHARDS}
+    assert "Free some space" in client.fail(IO)
+    assert not [item for item in hub.downloads() if item.route.endswith(".safetensors")]
+
+
+def together(count, answer=lambda request: request.send_range()):
+    """Answers that wait for each other, and so come only to requests that are made at once."""
+    barrier = threading.Barrier(count, timeout=60)
+    return [lambda request: (barrier.wait(), answer(request))] * count
+
+
+def progress(client):
+    lines = [line.split() for line in client.said.splitlines() if line.startswith("progress")]
+    return [(int(done), int(total), task) for _, done, total, task in lines]
+
+
+def test_shards_come_at_once_as_one_task(client, hub):
+    hub.files = {f"m-0000{at}-of-00003.gguf": DATA[at:] for at in (1, 2, 3)}
+    hub.faults = together(3)
+    folder = client.fetch().parent
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == hub.files
+    total = sum(map(len, hub.files.values()))
+    done = [each[0] for each in progress(client)]
+    assert {each[1:] for each in progress(client)} == {(total, REPOSITORY)}
+    assert done == sorted(done) and done.index(total) == len(done) - 1
+
+
+def test_a_shard_that_fails_ends_the_others_and_they_resume(client, hub):
+    hub.files = {f"m-0000{at}-of-00002.gguf": DATA[at:] for at in (1, 2)}
+    over = threading.Event()
+
+    def stall_or_refuse(request):
+        if "00001-of" in request.path:
+            request.send_range(cut=5000)
+            over.wait(200)
+        else:
+            while not any(path.stat().st_size for path in client.blob.parent.iterdir()):
+                time.sleep(0.01)
+            request.send(403, b"no", {"X-Error-Code": "GatedRepo"})
+
+    hub.faults = together(2, stall_or_refuse)
+    assert "accept its terms" in client.fail(IO, HF_HUB_DOWNLOAD_TIMEOUT="1000")
+    over.set()
+    assert client.fetch().read_bytes() == DATA[1:]
+    assert sorted(item.start for item in hub.downloads()[2:]) == [0, 5000]
+
+
+RANGE = 4 << 20
+LARGE = random.Random(2).randbytes(4 * RANGE - 9)
+
+
+@pytest.mark.parametrize("answer", [cut(None), cut(1000), STRANGE_ANSWERS[3]])
+def test_the_ranges_of_a_large_file_come_at_once(client, hub, answer):
+    hub.files, hub.faults = {FILE: LARGE}, [cut(None), *together(3, answer)]
+    assert client.fetch().read_bytes() == LARGE
+    assert sorted(item.start for item in hub.downloads()[:4]) == [RANGE * at for at in range(4)]
+    assert [done for done, total, _ in progress(client) if done >= total] == [len(LARGE)]
+
+
+def test_a_range_that_fails_leaves_no_gap(client, hub):
+    def fail_in_the_middle(request):
+        request.send_range(cut=5000 if request.start == RANGE else None)
+
+    hub.files, hub.faults = {FILE: LARGE}, [cut(None), *together(3, fail_in_the_middle)]
+    assert "will resume from 4.0 MiB" in client.fail(IO, **IMPATIENT)
+    (partial,) = client.blob.parent.iterdir()
+    assert partial.read_bytes() == LARGE[: RANGE + 5000]
+    assert client.fetch().read_bytes() == LARGE
+
+
+def test_one_connection_serves_if_asked_or_if_ranges_are_ignored(client, hub):
+    hub.files, hub.faults = {FILE: LARGE}, [lambda request: request.send(200, LARGE)]
+    client.fetch().resolve().unlink()
+    assert client.fetch(SPARKPLUG_DOWNLOAD_CONNECTIONS="1").read_bytes() == LARGE
+    assert len(hub.downloads()) == 2
+    assert "1 to 32" in client.fail(SETTINGS, SPARKPLUG_DOWNLOAD_CONNECTIONS="0")
 
 
 def test_a_cache_that_cannot_be_written(client, tmp_path):

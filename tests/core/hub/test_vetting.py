@@ -1,4 +1,4 @@
-"""A model that cannot run is refused by name before its weights are fetched."""
+"""Before its weights are fetched, a model can be planned, or refused by name."""
 
 import json
 import os
@@ -119,3 +119,44 @@ def test_a_vetted_checkpoint_runs(cli, hub, model, tmp_path):
     folder = tiny.write_checkpoint(model, tmp_path / "model", shards=2)
     offer(hub, folder)
     assert cli(*RUN, "-m", NAME).stdout == cli(*RUN, "-m", folder).stdout
+
+
+@pytest.mark.parametrize("kind", ["gguf", "checkpoint", "quantized", "ngrams"])
+def test_plan_needs_only_the_headers(
+    cli, hub, model, written_model, quantized_models, tmp_path, monkeypatch, kind
+):
+    folder = tmp_path / "set"
+    folder.mkdir()
+    path = {
+        "gguf": lambda: tiny.write_gguf(model, folder / "m.gguf", shards=2),
+        "checkpoint": lambda: tiny.write_checkpoint(model, folder, shards=3),
+        "quantized": lambda: quantized_models / "modelopt-nvfp4",
+        "ngrams": lambda: written_model("qwen4moe")["checkpoint"],
+    }[kind]()
+    offer(hub, path if path.is_dir() else folder)
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    plan = ("plan", "--as-host", "gb10", "-m")
+    done = cli(*plan, NAME)
+    assert done.stdout == cli(*plan, path).stdout.replace(str(path), NAME)
+    assert "Only the headers" in done.stderr
+    assert max(item.end for item in hub.downloads()) <= 64 << 10
+    assert not list((tmp_path / "temporary").iterdir())
+    assert "not in the cache" in cli.refusal(*plan, NAME, "--offline")
+    cli(*RUN, "-m", NAME)
+    hub.requests.clear()
+    assert "Only the headers" not in cli(*plan, NAME).stderr and not hub.downloads()
+
+
+def test_plan_fetches_a_long_header_whole_and_leaves_nothing_if_it_fails(
+    cli, hub, gguf_file, tmp_path, monkeypatch
+):
+    hub.files = {"m.gguf": with_long_header(gguf_file.read_bytes(), 5 * MIB) + bytes(12 * MIB)}
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    plan = ("plan", "--as-host", "gb10", "-m")
+    assert cli.json(*plan, NAME) == cli.json(*plan, gguf_file)
+    assert max(item.end for item in hub.downloads()) < 9 * MIB
+    hub.faults = [lambda request: request.send(403, b"no", {"X-Error-Code": "GatedRepo"})]
+    assert "accept its terms" in cli.refusal(*plan, NAME)
+    assert not list((tmp_path / "temporary").iterdir())

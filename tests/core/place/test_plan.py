@@ -138,7 +138,7 @@ def test_none_never_splits_even_where_only_a_split_fits(cli, devices, tuned, mod
 
 def test_the_plan_shows_its_arithmetic(cli, devices, tuned, model):
     text = cli("plan", "-m", model, *devices(tuned, tuned)).stdout
-    options = [line for line in text.splitlines() if "tokens/s" in line]
+    options = text.partition("Predicted for")[2].split("\n\n")[0].splitlines()[1:]
     assert {line[2:].split()[0] for line in options} == {"d0", "d1", "layer", "tensor"}
     assert sum(line.startswith("*") for line in options) == 1
-    assert "all-reduce" in text and "GB/s" in text
+    assert "all-reduce" in text and "GB/s" in text and "--quant q8_0 would save" in text
