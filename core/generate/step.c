@@ -110,10 +110,11 @@ static spk_status charge(spk_engine *engine, const spk_batch *batch, uint64_t st
 
 static spk_status run_batch(spk_engine *engine, const view *seen, const spk_batch *batch,
                             spk_error *error) {
-    /* If a slice still runs, its prompt was alone, and so is the oldest. */
-    spk_batch earlier = *batch;
-    earlier.party = SPK_PARTY_OLDEST;
-    SPK_TRY(spk_batch_is_contended(batch) ? charge(engine, &earlier, spk_clock(), error) : SPK_OK);
+    if (spk_batch_is_contended(batch) && engine->runners[SPK_TARGET].program.has_running_slice) {
+        spk_batch earlier = *batch;
+        earlier.party = SPK_PARTY_OLDEST; /* that slice's prompt was alone */
+        SPK_TRY(charge(engine, &earlier, spk_clock(), error));
+    }
     uint64_t start = spk_clock();
     SPK_TRY(execute(engine, seen, batch, error));
     return charge(engine, batch, start, error);

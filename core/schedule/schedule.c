@@ -3,6 +3,9 @@
 
 #include <math.h>
 
+/* One batch may be held up for long, as by a disk. Its party sits out no more than this for it. */
+#define MOST_PASSED_OVER 128U
+
 /* The oldest prompt gets over half of what it shares with one other party. The replies get 4/9 of
  * the time beside one prompt, and a third beside several. */
 static double weight_of(const spk_batch *batch) {
@@ -129,7 +132,10 @@ spk_shares spk_shares_charge(spk_shares shares, const spk_batch *batch, double t
     shares.ahead[batch->party] += time / weight_of(batch);
     double least = shares.ahead[furthest_behind(&shares, batch->contends)];
     for (spk_party party = 0; party < SPK_PARTIES; party++) {
-        shares.ahead[party] = fmax(shares.ahead[party] - least, 0);
+        bool waits = batch->contends[party] && party != batch->party;
+        shares.passed_over[party] = waits ? shares.passed_over[party] + 1 : 0;
+        bool forgiven = shares.passed_over[party] >= MOST_PASSED_OVER;
+        shares.ahead[party] = forgiven ? 0 : fmax(shares.ahead[party] - least, 0);
     }
     return shares;
 }

@@ -39,6 +39,7 @@ typedef enum spk_party {
 /* How far each party is ahead of its share. A zeroed struct is even. */
 typedef struct spk_shares {
     double ahead[SPK_PARTIES];
+    uint32_t passed_over[SPK_PARTIES]; /* in so many batches, since its last one */
 } spk_shares;
 
 typedef struct spk_schedule_state {

@@ -24,6 +24,28 @@ spk_status verify_finish(spk_stream *stream, spk_error *error) {
     return SPK_OK;
 }
 
+static bool is_reading(const spk_stream *stream) {
+    return stream->slot != SPK_NO_SLOT && stream->position < stream->info.prompt_tokens;
+}
+
+spk_status verify_read_prompts(spk_stream *const *streams, uint32_t count, spk_error *error) {
+    for (uint32_t first = 0; first < count; first += SPK_TRACKS) {
+        uint32_t end = SPK_MIN(first + SPK_TRACKS, count);
+        for (uint32_t i = first; i < end; i++) {
+            spk_stream_take_slot(streams[i]); /* one that finds no room is left to the scheduler */
+        }
+        for (bool reading = true; reading;) {
+            reading = false;
+            for (uint32_t i = first; i < end; i++) {
+                SPK_TRY(is_reading(streams[i]) ? spk_stream_prefill(streams[i], false, error)
+                                               : SPK_OK);
+                reading |= is_reading(streams[i]);
+            }
+        }
+    }
+    return SPK_OK;
+}
+
 static spk_status make_plain(spk_engine *engine, const spk_token_list *prompt, uint32_t tokens,
                              plain_reply *plain, spk_error *error) {
     spk_request request = {.size = sizeof request,
@@ -128,13 +150,13 @@ static spk_status check_speculation(verification *state, spk_engine *engine, spk
     return status;
 }
 
-/* Streams with different drafts move at different rates, so the steps take many shapes. The first
- * has the longest way to go, so that the others come to run beside it. */
+/* Streams with different drafts move at different rates, so the steps take many shapes. */
 static spk_status run_together(verification *state, spk_engine *engine, const plain_reply *plains,
                                uint32_t count, spk_stream **streams, spk_error *error) {
     for (uint32_t i = 0; i < count; i++) {
         SPK_TRY(open_again(&plains[i], i % (SPK_MAX_DRAFT + 1), i % 2, &streams[i], error));
     }
+    SPK_TRY(verify_read_prompts(streams, count, error));
     const spk_submit *step = &engine->runners[SPK_TARGET].counts;
     uint32_t most = 0;
     for (uint32_t i = 0; i < count; i++) {

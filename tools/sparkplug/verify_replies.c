@@ -132,6 +132,7 @@ static spk_status compare_streams(comparison *check, spk_engine *engine, spk_tok
                 open_stream(engine, prompt, SPK_REQUEST_NO_CACHE, REPLY_TOKENS, &streams[i], error);
         }
     }
+    status = status == SPK_OK ? verify_read_prompts(streams, engine->parallel, error) : status;
     for (uint32_t i = 0; i < engine->parallel && status == SPK_OK; i++) {
         status = verify_finish(streams[i], error);
     }

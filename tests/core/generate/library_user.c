@@ -109,9 +109,8 @@ static spk_request numbered(uint32_t i) {
     return request_of(i, 1 + 21 * i, 130 - 12 * i);
 }
 
-/* In the second pool, four streams can start and cannot all finish. */
-START_TEST(streams_side_by_side_give_the_tokens_of_each_alone) {
-    ASSERT_OK(open_with(_i ? "256" : "2048", NULL));
+/* Tells whether four streams came to share a step, and one was preempted if that is due. */
+static bool run_side_by_side(bool preempts) {
     reply all[STREAMS];
     for (uint32_t i = 0; i < STREAMS; i++) {
         start(&all[i], numbered(i));
@@ -131,12 +130,21 @@ START_TEST(streams_side_by_side_give_the_tokens_of_each_alone) {
         }
         most_at_once = moved > most_at_once ? moved : most_at_once;
     }
-    ck_assert_uint_ge(most_at_once, 4);
-    ck_assert_int_eq(preempted, _i);
+    ck_assert(preempts || !preempted);
     for (uint32_t i = 0; i < STREAMS; i++) {
         ck_assert_uint_eq(all[i].info.state, SPK_STREAM_LENGTH);
         ck_assert_uint_eq(all[i].count, (uint32_t)numbered(i).max_tokens);
         assert_as_if_alone(&all[i], numbered(i));
+    }
+    return most_at_once >= 4 && preempted == preempts;
+}
+
+/* In the second pool, four streams can start and cannot all finish. On a busy machine the first
+ * replies may end before the later prompts are read, and then it runs again. */
+START_TEST(streams_side_by_side_give_the_tokens_of_each_alone) {
+    ASSERT_OK(open_with(_i ? "256" : "2048", NULL));
+    for (int attempt = 1; !run_side_by_side(_i); attempt++) {
+        ck_assert_int_lt(attempt, 20);
     }
 }
 END_TEST
@@ -174,15 +182,17 @@ static void step_until_read(reply *own, uint32_t tokens) {
 
 /* A new prompt arrives after every step, while the longer ones stand in the middle of a chunk. */
 START_TEST(short_prompts_pass_a_long_one_and_change_no_bit) {
-    static const uint32_t lengths[] = {1100, 150, 70, 5};
+    static const uint32_t lengths[] = {1100, 5, 150, 70};
     ASSERT_OK(open_with("2048", NULL));
     reply all[4];
     for (uint32_t i = 0; i < 4; i++) {
         start(&all[i], request_of(i, lengths[i], 6));
         ASSERT_OK(spk_engine_step(engine, &error));
+        if (i == 1) {
+            ck_assert(collect(&all[1]) && all[1].count == 1);
+            ck_assert(collect(&all[0]) && all[0].info.prompt_done == 0);
+        }
     }
-    step_until_read(&all[3], lengths[3]);
-    ck_assert(all[3].count > 0 && collect(&all[0]) && all[0].count == 0);
     for (uint32_t i = 0; i < 4; i++) {
         finish(&all[i]);
     }

@@ -113,9 +113,11 @@ static void emit(request *own) {
 }
 
 static void wait_for_device(double time) {
-    spk_batch earlier = rig.batch;
-    earlier.party = SPK_PARTY_OLDEST;
-    rig.shares = spk_shares_charge(rig.shares, &earlier, rig.running);
+    if (rig.running > 0) {
+        spk_batch earlier = rig.batch;
+        earlier.party = SPK_PARTY_OLDEST;
+        rig.shares = spk_shares_charge(rig.shares, &earlier, rig.running);
+    }
     rig.now += rig.running + time;
     rig.running = 0;
     rig.shares = spk_shares_charge(rig.shares, &rig.batch, time);
@@ -272,6 +274,20 @@ START_TEST(the_last_slot_goes_to_the_oldest) {
 }
 END_TEST
 
+START_TEST(replies_do_not_pay_in_full_for_a_step_that_was_held_up) {
+    set_up(&devices[0], 4, 262144);
+    const request *reply = add(0, 5, 100000);
+    const request *lengthy = add(1, 100000, 1);
+    while (lengthy->position == 0 || rig.batch.kind != SPK_BATCH_DECODE) {
+        run_batch();
+    }
+    rig.shares = spk_shares_charge(rig.shares, &rig.batch, 600);
+    finish(lengthy);
+    run_batch();
+    ck_assert_double_lt(reply->longest_gap, 7);
+}
+END_TEST
+
 static uint32_t below(uint32_t limit) {
     static uint64_t state = 1;
     state = state * 6364136223846793005ULL + 1442695040888963407ULL;
@@ -302,6 +318,7 @@ void spk_add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_reply_keeps_a_third_of_its_speed_and_a_prompt_half, 0, count);
     tcase_add_loop_test(tests, no_flood_of_shorter_prompts_starves_a_long_one, 0, count);
     tcase_add_test(tests, small_requests_pass_one_that_does_not_fit_and_do_not_starve_it);
+    tcase_add_test(tests, replies_do_not_pay_in_full_for_a_step_that_was_held_up);
     tcase_add_test(tests, the_last_slot_goes_to_the_oldest);
     tcase_add_loop_test(tests, whatever_arrives_every_request_ends, 0, count);
 }
