@@ -4,10 +4,12 @@ distinct stack, or with SPK_FAULTS=every, the Nth for every N."""
 import json
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
 from support import tiny
+from support.tiny import vocabulary
 
 COMMON = """
 [model]
@@ -41,8 +43,10 @@ def fail_each(build, quantized_models, tmp_path):
     def run(what, name, plugin):
         kind, form, more = SCENARIOS[name]
         write = tiny.write_gguf if form == "gguf" else tiny.write_checkpoint
-        model = quantized_models / kind
-        if form != "written":
+        if form == "written":
+            model = shutil.copytree(quantized_models / kind, tmp_path / "model")
+            (model / "chat_template.jinja").write_text(vocabulary.CHAT_TEMPLATE)
+        else:
             model = write(tiny.smallest(kind), tmp_path / "model")
         fields = {"model": model, "plugin": plugin}
         fields["threads"] = 2 if name == "drafts" else 1

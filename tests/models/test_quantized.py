@@ -89,7 +89,7 @@ def test_a_tensor_split_gives_what_one_device_does(cli, quantized_models, name):
 )
 def test_so_does_one_of_matrices_that_are_read_in_pieces(cli, copy_of, name, key, runs):
     """The MLP is made of many of its own runs of columns, in no order."""
-    order = np.random.default_rng(1).integers(0, runs, 67 * runs)
+    order = np.random.default_rng(1).integers(0, runs, 135 * runs)
 
     def widen(tensors):
         for tensor in [
@@ -100,12 +100,12 @@ def test_so_does_one_of_matrices_that_are_read_in_pieces(cli, copy_of, name, key
                 axis = ("down" in tensor) != name.startswith("auto_round")
                 axis *= len(shape) // 2
                 parts = np.frombuffer(data, np.uint8).reshape(math.prod(shape[:axis]), runs, -1)
-                shape[axis] *= 67
+                shape[axis] *= 135
                 tensors[tensor] = kind, shape, parts[:, order].tobytes()
 
     folder = change_tensors(copy_of(name), widen)
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {key: 67 * config[key]}))
+    (folder / "config.json").write_text(json.dumps(config | {key: 135 * config[key]}))
     assert_splits_alike(cli, folder)
 
 

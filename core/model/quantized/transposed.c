@@ -1,7 +1,7 @@
 /* Reads some rows' part of tensors that lie by columns. */
 #include "core/model/quantized/transposed.h"
 
-#define SHORT_GAP 2048U /* bytes that are copied sooner than another read is made */
+#define SHORT_GAP 4096U /* bytes that are copied sooner than another read is made */
 #define LINES 16U
 
 static uint64_t line_bytes_of(const spk_stored_tensor *tensor) {
