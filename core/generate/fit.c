@@ -91,6 +91,9 @@ spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
                          mappable ? " or --mmap-experts" : "",
                          is_split_forbidden(engine) ? "--split auto" : "add a device");
     }
+    if (engine->snapshots > LEAST_SNAPSHOTS) {
+        spk_error_append(error, " A smaller model.snapshot_memory also makes room.");
+    }
     return SPK_ERROR_MEMORY;
 }
 

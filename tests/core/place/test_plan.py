@@ -107,6 +107,21 @@ def test_a_refusal_names_a_context_that_fits(cli, tmp_path):
     assert context // 2 < cli.json(*flags)["context"] < context
 
 
+def test_the_pool_of_snapshots_is_sized_in_bytes(cli, tmp_path):
+    state = {"linear_key_head_dim": 256, "linear_value_head_dim": 256}  # 4.6 MiB in all
+    path = tiny.write_gguf(tiny.build("qwen35", **state), tmp_path / "model.gguf")
+    flags = ("plan", "-m", path, "--as-host", "gb10", "--set")
+    none, some = (
+        cli.json(*flags, setting)["devices"][0]["bytes"]
+        for setting in ("model.prefix_cache=off", "model.snapshot_memory=100M")
+    )
+    assert 95 << 20 < some - none <= 100 << 20
+    assert "less than one snapshot" in cli(*flags, "model.snapshot_memory=1M", status=2).stderr
+    small = host_file(cli, tmp_path / "host.json", GIB)
+    refusal = cli(*flags[:3], *small, "--set", "model.snapshot_memory=2G", status=1).stderr
+    assert "smaller model.snapshot_memory" in refusal
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 8}
