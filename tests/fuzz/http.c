@@ -11,6 +11,7 @@
 
 #include <microhttpd.h>
 #include <netinet/in.h>
+#include <openssl/crypto.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -74,6 +75,8 @@ void fuzz_prepare(void) {
     while (read_metric(METRIC_READY) == 0) {
         poll(NULL, 0, QUIET_MILLISECONDS);
     }
+    /* libcrypto's own exit handler must run after ours has ended the thread that uses it. */
+    FUZZ_REQUIRE(OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, NULL));
     FUZZ_REQUIRE(atexit(stop) == 0);
 }
 

@@ -191,13 +191,17 @@ def text(cli, folder):
         rig.write_folder(folder / str(number), rig.description(*pipeline))
     (folder / "tools.json").write_text(json.dumps({"tools": chat_rig.TOOLS}))
     tagged = "".join(f"<parameter={key}>\n1\n</parameter>\n" for key in chat_rig.SCHEMAS)
-    arguments = '{"list": [1.5, "\\u00e9", null]}'
+    arguments = (
+        '{"list": [1.5, "\\u00e9", null], "body": "long enough to be previewed as it streams"}'
+    )
     call = f'{{"name": "save", "arguments": {arguments}}}'
     for reply in (
         f"<think>\nHm.\n</think>\n\nSo:\n```\n`\n```\n<tool_call>\n{call}\n</tool_call>\n",
         f"<tool_call>\n<function=save>\n{tagged}</function>\n</tool_call>",
         f"<|channel|>analysis<|message|>Hm.<|end|><|start|>to=functions.save<|message|>{arguments}",
-        '<|channel>thought<channel|><|tool_call>call:save{a:[<|"|>b<|"|>,{c:1}]}<tool_call|>',
+        '<|channel>thought<channel|><|tool_call>call:save{a:[<|"|>'
+        + "b" * 64
+        + '<|"|>,{c:1}]}<tool_call|>',
         f"{call}; <|python_tag|>{call}",
         f"[THINK]Hm.[/THINK][TOOL_CALLS]save[CALL_ID]a[ARGS]{arguments}[TOOL_CALLS][{call}]",
     ):

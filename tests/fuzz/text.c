@@ -107,6 +107,27 @@ static void check_arguments(const json_t *calls) {
     }
 }
 
+/* The calls that a stream's events complete, whatever was previewed on the way. */
+static void compare_events(spk_reply *streamed, const json_t *calls) {
+    spk_slice queue = spk_slice_of_bytes(&spk_reply_events(streamed)->bytes);
+    spk_bytes arguments = {0};
+    size_t count = 0;
+    for (spk_event event; spk_events_next(&queue, &event);) {
+        FUZZ_REQUIRE(fuzz_is_utf8(event.text.start, spk_slice_length(event.text)));
+        if (event.kind == SPK_EVENT_CALL) {
+            spk_bytes_truncate(&arguments, 0);
+        } else if (event.kind == SPK_EVENT_ARGUMENTS) {
+            spk_bytes_append(&arguments, event.text.start, spk_slice_length(event.text));
+        } else if (event.kind == SPK_EVENT_CALL_END) {
+            const json_t *whole = json_object_get(json_array_get(calls, count++), "arguments");
+            FUZZ_REQUIRE(whole &&
+                         same(&arguments, json_string_value(whole), json_string_length(whole)));
+        }
+    }
+    FUZZ_REQUIRE(count == json_array_size(calls));
+    spk_bytes_free(&arguments);
+}
+
 static void compare_cuts(spk_string text, const spk_output_format *format, char *const *stops,
                          size_t stop_count) {
     spk_output_setup setup = {.format = format, .tools = json_object_get(request, "tools")};
@@ -121,6 +142,13 @@ static void compare_cuts(spk_string text, const spk_output_format *format, char 
         FUZZ_REQUIRE(same(&whole.reasoning, cut.reasoning.data, cut.reasoning.length));
         FUZZ_REQUIRE(whole.calls == cut.calls || json_equal(whole.calls, cut.calls));
     }
+    spk_reply streamed = {.has_events = true};
+    setup.previews_calls = true;
+    receive(all, 1, &setup, stops, stop_count, &streamed);
+    if (stop_count == 0) {
+        compare_events(&streamed, whole.calls);
+    }
+    spk_reply_free(&streamed);
     check_arguments(whole.calls);
     spk_reply_free(&whole);
     spk_reply_free(&cut);

@@ -3,4 +3,5 @@ foreach(topic agents batching benchmarks client constraints fields json life lim
   spk_add_python_test(test_serve_${topic}.py)
 endforeach()
 spk_add_python_test(test_llama_flags.py)
-spk_sanitize_in_ci(address thread TESTS test_serve_client test_serve_limits test_serve_responses NEEDS flawed)
+spk_sanitize_in_ci(address thread TESTS test_serve_client test_serve_limits NEEDS flawed)
+spk_sanitize_in_ci(address TESTS test_serve_responses)

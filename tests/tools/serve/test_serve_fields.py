@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from contextlib import closing
 
 import agent_rig
 import pytest
@@ -197,3 +198,27 @@ def test_a_suffix_makes_the_models_prompt_for_filling_in(serve, server, tmp_path
     assert server.call(TEXT, {"prompt": "a", "suffix": ""} | more)[1]["usage"]["prompt_tokens"] == 1
     status, refusal = server.call(TEXT, {"prompt": "a", "suffix": "b"})
     assert status == 400 and "fill-in-the-middle" in refusal["error"]["message"]
+
+
+def test_a_stream_that_waits_and_then_fails_is_told_so_in_its_apis_own_events(serve, dense):
+    server = serve(
+        dense, "-np", 1, "--set", "server.keep_alive=1", "--set", "server.drain=0", "-c", 131072
+    )
+    request = {"stream": True, "ignore_eos": True}
+    with (
+        server.open(TEXT, request | {"prompt": "a"}),
+        closing(server.send("/v1/messages", request | {"messages": [user("a")]})) as messages,
+        closing(server.send("/v1/responses", request | {"input": "a"})) as responses,
+    ):
+        answers = [link.getresponse() for link in (messages, responses)]
+        server.process.terminate()
+        anthropics, openais = (list(events(answer)) for answer in answers)
+    assert server.process.wait(60) == 0
+    assert [event["type"] for event in anthropics[:2]] == ["message_start", "ping"]
+    assert (anthropics[-1]["type"], anthropics[-1]["error"]["type"]) == (
+        "error",
+        "overloaded_error",
+    )
+    assert [event["type"] for event in openais[1:3]] == ["response.in_progress"] * 2
+    assert openais[-1]["type"] == "response.failed"
+    assert "shut down" in openais[-1]["response"]["error"]["message"]

@@ -199,6 +199,7 @@ def test_the_store_drops_what_was_used_longest_ago(server):
     assert (third["store"], huge["store"]) == (True, False)
 
 
+@pytest.mark.unsanitized("it parses 16 MiB")
 def test_references_cannot_make_a_small_request_a_huge_one(server):
     item = post(server, RESPONSES, {"input": "#greet"})[1]["output"][0]
     status, reply = post(server, RESPONSES, {"input": [{"id": item["id"]}] * 40000})
