@@ -82,6 +82,20 @@ void spk_case_matmul(spk_trial *trial) {
     check_matmul(spk_add_matmul(trial, type, x, shape.rows, extras), type);
 }
 
+/* Few rows that are very long, which a GPU shares out among its multiprocessors. */
+void spk_case_flat_matmul(spk_trial *trial) {
+    const uint32_t shapes[][3] = {
+        {SPK_TYPE_Q8_0, 9, 8288}, {SPK_TYPE_Q6_K, 324, 10240}, {SPK_TYPE_F32, 100, 16384}};
+    const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
+    spk_traffic_shape traffic = spk_plain_traffic(trial, trial->variant == 1);
+    traffic.generation_tokens = trial->variant == 1 ? 256 : traffic.generation_tokens;
+    spk_trial_traffic(trial, traffic);
+    spk_trial_describe(trial, "weight %u x %u", shape[1], shape[2]);
+    const spk_operand *x =
+        spk_trial_floats(trial, SPK_EXTENT_TOKENS, shape[2], SPK_FEED_ACTIVATIONS, 1);
+    check_matmul(spk_add_matmul(trial, shape[0], x, shape[1], SPK_WITH_BIAS), shape[0]);
+}
+
 static void add_experts(spk_trial *trial, uint32_t bias) {
     uint32_t variant = trial->variant;
     spk_trial_traffic(trial, spk_plain_traffic(trial, variant == 2));

@@ -45,6 +45,7 @@ static const family families[] = {
     {"rope", spk_case_rope, ONCE, 4, 12},
     {"embed", spk_case_embed, EACH_WEIGHT_TYPE, 1, 3},
     {"matmul", spk_case_matmul, EACH_WEIGHT_TYPE, 3, 7},
+    {"matmul/flat", spk_case_flat_matmul, ONCE, 1, 3},
     {"expert_matmul", spk_case_expert_matmul, EACH_WEIGHT_TYPE, 2, 4},
     {"expert_matmul/biased", spk_case_biased_experts, EACH_WEIGHT_TYPE, 1, 4},
     {"attention", spk_case_attention, EACH_CACHE_TYPE, 6, 12},

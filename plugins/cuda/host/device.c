@@ -176,6 +176,11 @@ static spk_status make_resources(spk_device *device, spk_error *error) {
             result = cudaEventCreateWithFlags(&stage->free, cudaEventDisableTiming);
         }
     }
+    SPK_TRY(cuda_check(device, result, "being opened", error));
+    uint8_t *sums = NULL;
+    SPK_TRY(cuda_reserve(device, sizeof(cuda_slice_sums), "partial sums", &sums, error));
+    device->queue.slice_sums = (cuda_slice_sums *)sums;
+    result = cudaMemsetAsync(sums, 0, offsetof(cuda_slice_sums, sums), device->queue.stream);
     return cuda_check(device, result, "being opened", error);
 }
 
@@ -241,6 +246,7 @@ void cuda_close(spk_device *device) {
             cudaFree(device->stages[index].twin);
         }
         cudaFree(device->scratch);
+        cudaFree(device->queue.slice_sums);
         destroy_event(device->meeting);
         if (device->side.stream) {
             cudaStreamDestroy(device->side.stream);

@@ -29,8 +29,32 @@ static uint32_t choose_lead(const cuda_queue *queue, uint32_t blocks) {
     return bytes > 2048 ? bytes : 2048;
 }
 
+/* A few tiles of very long rows would keep as few multiprocessors busy, so there several blocks
+ * share a tile. Like the split, this must not depend on the count of rows. */
+static bool is_sliced(const cuda_queue *queue, const Gemv &gemv, uint32_t blocks) {
+    const cuda_fused_matmul &fused = gemv.fused;
+    bool sliced = !fused.experts &&
+                  4 * blocks <= least(queue->multiprocessors, CUDA_SLICED_TILES) &&
+                  steps_of(fused.x.columns) >= 2 * CUDA_SLICES * gemv_warps;
+    for (uint32_t index = 0; index < fused.matmul_count; index++) {
+        sliced = sliced && 1U << gemv.split_shift[index] == gemv_warps;
+    }
+    return sliced;
+}
+
+static void launch_sliced(cuda_queue *queue, GemvKernel kernel, Gemv gemv, dim3 grid,
+                          uint32_t block_rows) {
+    uint32_t most = CUDA_SLICED_TILES / grid.y;
+    gemv.slices = queue->slice_sums;
+    for (uint32_t first = 0; first < grid.x; first += most) {
+        gemv.first_row = first * block_rows;
+        launch(queue, "gemv", kernel,
+               {dim3(least(most, grid.x - first), grid.y, CUDA_SLICES), 32 * gemv_warps}, gemv);
+    }
+}
+
 void cuda_run_gemv(cuda_queue *queue, const cuda_fused_matmul *fused) {
-    Gemv gemv = {*fused, {}, {}, 0, 1};
+    Gemv gemv = {*fused, {}, {}, 0, 1, 0, NULL};
     uint32_t blocks = 0;
     for (uint32_t index = 0; index < fused->matmul_count; index++) {
         const cuda_matmul &matmul = fused->matmuls[index];
@@ -53,6 +77,10 @@ void cuda_run_gemv(cuda_queue *queue, const cuda_fused_matmul *fused) {
                         : few         ? tuned.deep
                                       : tuned.usual;
     gemv.lead_bytes = choose_lead(queue, grid.x * grid.y);
+    if (is_sliced(queue, gemv, blocks)) {
+        launch_sliced(queue, kernel, gemv, grid, 8 * groups);
+        return;
+    }
     uint32_t repeats = least(grid.x * grid.y / (9 * queue->multiprocessors), 8);
     if (fused->experts && tuned.usual && groups == 1 && repeats > 1) {
         kernel = tuned.repeating;

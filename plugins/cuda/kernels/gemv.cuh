@@ -16,6 +16,8 @@ struct Gemv {
     uint32_t split_shift[CUDA_MAX_MATMULS]; /* log2 of the warps that share a tile */
     uint32_t lead_bytes; /* how much of its weights a warp asks L2 for ahead of its turn */
     uint32_t repeats; /* how many consecutive shares a block takes; 1 unless there is one matmul */
+    uint32_t first_row;
+    cuda_slice_sums *slices; /* NULL unless CUDA_SLICES blocks, along z, share each tile */
 };
 
 using GemvKernel = void (*)(Gemv, Turn);
@@ -220,6 +222,7 @@ template <int Groups> struct GemvShared {
     float2 partials[gemv_warps][8 * Groups][8];
     float factors[8 * Groups];
     uint32_t lists[gemv_warps][8 * Groups];
+    uint32_t arrival;
 };
 
 /* A thread adds up two columns of a row, and eight threads a tile's. */
@@ -268,7 +271,9 @@ DEVICE Stretch<Groups> stretch_of(const Gemv &gemv, const Share &share, uint32_t
     stretch.tile = tile_of(matmul, up, share.plane, tile);
     stretch.steps = steps_of(gemv.fused.x.columns);
     stretch.shift = share.split_shift;
-    stretch.part = warp & ((1 << stretch.shift) - 1);
+    stretch.part = (warp & ((1 << stretch.shift) - 1)) + blockIdx.z * gemv_warps;
+    stretch.shift += gemv.slices ? 3 : 0;
+    static_assert(CUDA_SLICES == 1 << 3);
 
 #pragma unroll
     for (int group = 0; group < Groups; group++) {
@@ -314,7 +319,7 @@ DEVICE Share first_share(const Gemv &gemv, uint32_t capacity) {
     share.split_shift = gemv.split_shift[which];
     share.team_shift = share.split_shift + (share.matmul->up ? 1 : 0);
     share.first_tile = (blockIdx.y - gemv.first_block[which]) * gemv.repeats * share.tiles();
-    share.first_row = blockIdx.x * capacity;
+    share.first_row = gemv.first_row + blockIdx.x * capacity;
     share.count = least(capacity, fused.rows - share.first_row);
     return share;
 }
@@ -336,6 +341,40 @@ DEVICE void share_sums(GemvShared<Groups> &shared, const float (&sums)[Groups][4
         }
     }
     __syncthreads();
+}
+
+/* Returns whether this block is the last of its tile's. That one then has each block's sums in the
+ * place of a warp's. */
+template <int Groups> DEVICE bool meet_slices(GemvShared<Groups> &shared, cuda_slice_sums &slices) {
+    static_assert(CUDA_SLICES == gemv_warps);
+    uint32_t tile = blockIdx.x * gridDim.y + blockIdx.y;
+    uint32_t item = threadIdx.x;
+    bool live = item < 8 * Groups * CUDA_TILE_ROWS;
+    if (live) {
+        float sum = 0;
+#pragma unroll
+        for (uint32_t warp = 0; warp < gemv_warps; warp++) {
+            sum += at<float>(shared.partials[warp], item);
+        }
+        slices.sums[tile][blockIdx.z][item] = sum;
+    }
+    __syncthreads();
+    if (item == 0) {
+        shared.arrival = arrive(&slices.arrivals[tile]);
+    }
+    __syncthreads();
+    if (shared.arrival + 1 < CUDA_SLICES) {
+        return false;
+    }
+#pragma unroll
+    for (uint32_t slice = 0; live && slice < CUDA_SLICES; slice++) {
+        place<float>(shared.partials[slice], item) = __ldcg(&slices.sums[tile][slice][item]);
+    }
+    if (item == 0) {
+        slices.arrivals[tile] = 0;
+    }
+    __syncthreads();
+    return true;
 }
 
 /* Only a kernel that `Repeats` heeds `gemv.repeats`, which costs registers. */
@@ -374,6 +413,9 @@ DEVICE void run_gemv(const Gemv &gemv, const Turn &turn) {
             accumulate<decltype(format), Depth>(sums, stretch, lane);
         });
         share_sums(shared, sums, fused, share, warp, lane);
+        if (!Repeats && gemv.slices && !meet_slices(shared, *gemv.slices)) {
+            return;
+        }
         store_share(share, shared);
         if (!more) {
             return;

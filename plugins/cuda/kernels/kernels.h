@@ -43,10 +43,20 @@ typedef struct cuda_timeline {
 
 typedef struct cuda_profile cuda_profile;
 
+/* Where the blocks that share a GEMV's tile leave their sums for the last of them. */
+#define CUDA_SLICES 8
+#define CUDA_SLICED_TILES 256
+
+typedef struct cuda_slice_sums {
+    uint32_t arrivals[CUDA_SLICED_TILES]; /* zeros between kernels */
+    float sums[CUDA_SLICED_TILES][CUDA_SLICES][16 * CUDA_TILE_ROWS];
+} cuda_slice_sums;
+
 typedef struct cuda_queue {
     cudaStream_t stream;
     cudaError_t status;
     uint32_t multiprocessors;
+    cuda_slice_sums *slice_sums;
 
     bool warpgroups; /* Hopper's wgmma may be used */
     bool fp4;        /* block-scaled FP4 mma may be used */

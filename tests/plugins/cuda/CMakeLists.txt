@@ -19,7 +19,7 @@ set_target_properties(cuda-emulated PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PR
 set(cases embed rms_norm rope gate add select_rows concat route expert_sum convolution all_reduce
           scale select_columns embed/mxfp4 expert_matmul/biased/mxfp4 borrow/biased/q5_0
           matmul/q2_0 expert_matmul/q2_0 attention/wide/f16/0 attention/window/i8/0 attention/sinks/f16/0
-          matmul/f32 matmul/q8_0 matmul/q4_k expert_matmul/q4_k expert_matmul/f32/0 borrow/q8_0
+          matmul/flat matmul/f32 matmul/q8_0 matmul/q4_k expert_matmul/q4_k expert_matmul/f32/0 borrow/q8_0
           matmul/f8_e4m3/0 matmul/f8_block/0 matmul/mxfp8/0
           top_k/0 top_k/1 top_k/2 delta_rule/0 delta_rule/2 attention/f16/1 attention/i8/2
           attention/stale layer/feed_forward layer/dense/0 layer/dense/2 layer/hybrid/1

@@ -92,6 +92,17 @@ DEVICE void await_predecessors() {
 #endif
 }
 
+/* Counts a block in, and returns how many came before. With a __syncthreads on either side, what
+ * those wrote is then visible to this one. */
+DEVICE uint32_t arrive(uint32_t *count) {
+    uint32_t before;
+    asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;"
+                 : "=r"(before)
+                 : "l"(count)
+                 : "memory");
+    return before;
+}
+
 /* Weights that are read once, and so should not displace activations from L1. */
 DEVICE uint4 load_once(const uint4 *address) {
     if (__isShared(address)) {

@@ -171,6 +171,10 @@ inline void release_successor() {
 inline void await_predecessors() {
 }
 
+inline uint32_t arrive(uint32_t *count) {
+    return (*count)++;
+}
+
 inline uint4 load_once(const uint4 *address) {
     return *address;
 }
