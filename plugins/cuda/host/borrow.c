@@ -16,8 +16,6 @@
 #include <unistd.h>
 
 #define LEDGER_BYTES ((sizeof(cuda_ledger) / CUDA_ALIGNMENT + 1) * CUDA_ALIGNMENT)
-/* With so many choices for each expert, a prompt needs nearly all of them. */
-#define STREAMED_CHOICES 16U
 
 typedef struct pages {
     uint8_t *start;
@@ -203,48 +201,9 @@ static cuda_fetch describe(const spk_device *device, const cuda_fetching *fetchi
     return fetch;
 }
 
-static bool is_streamed(const cuda_fetching *fetching, const cuda_fetch *fetch) {
-    bool streamed = fetching->prompt;
-    for (uint32_t index = 0; index < fetch->cache_count; index++) {
-        const cuda_expert_cache *cache = &fetch->caches[index];
-        streamed = streamed && cache->plain &&
-                   fetch->choice_count >= STREAMED_CHOICES * cache->expert_count;
-    }
-    return streamed;
-}
-
-/* Whatever is queued next on `later` waits for all that is on `earlier`. */
-static void order_queues(const spk_device *device, const cuda_queue *earlier, cuda_queue *later) {
-    if (later->status == cudaSuccess) {
-        later->status =
-            earlier->status ? earlier->status : cudaEventRecord(device->meeting, earlier->stream);
-    }
-    if (later->status == cudaSuccess) {
-        later->status = cudaStreamWaitEvent(later->stream, device->meeting, 0);
-    }
-    later->barrier = true;
-}
-
-void cuda_stream_experts(spk_device *device, const cuda_fetching *fetching) {
-    cuda_fetch fetch = describe(device, fetching);
-    if (is_streamed(fetching, &fetch)) {
-        fetch.choices = NULL;
-        device->side.status = cudaSuccess;
-        order_queues(device, &device->queue, &device->side);
-        cuda_place_experts(&device->side, &fetch);
-        cuda_fetch_misses(&device->side, &fetch);
-    }
-}
-
 spk_status cuda_fetch_experts(spk_device *device, const cuda_fetching *fetching, spk_error *error) {
     cuda_fetch fetch = describe(device, fetching);
     cuda_profile_label(device, "%u choices of experts", fetch.choice_count);
-    if (is_streamed(fetching, &fetch)) {
-        fetch.only_counts = true;
-        order_queues(device, &device->side, &device->queue);
-        cuda_place_experts(&device->queue, &fetch);
-        return SPK_OK;
-    }
     cuda_place_experts(&device->queue, &fetch);
     cuda_fetch_misses(&device->queue, &fetch);
     return upload_unlocked(device, fetching->nodes, fetch.cache_count, error);

@@ -24,14 +24,10 @@ typedef struct cuda_fetching {
     uint8_t *spares[CUDA_FETCHED_WEIGHTS];
     const int32_t *choices;
     uint32_t tokens;
-    bool prompt;
 } cuda_fetching;
 
-/* Called as soon as the spares are free. For a long prompt, it starts to fetch every expert that
- * is not cached, beside the steps that lead up to the choices. */
-void cuda_stream_experts(spk_device *device, const cuda_fetching *fetching);
-/* Called once the choices are queued. What is queued after it finds their experts on the GPU.
- * Unless all the mappings are locked, it waits for the choices. */
+/* What is queued after this finds the chosen experts on the GPU. Unless all the mappings are
+ * locked, it waits for the choices. */
 spk_status cuda_fetch_experts(spk_device *device, const cuda_fetching *fetching, spk_error *error);
 
 #endif

@@ -158,13 +158,6 @@ static spk_status make_context(spk_device *device, spk_error *error) {
 
 static spk_status make_resources(spk_device *device, spk_error *error) {
     cudaError_t result = cudaStreamCreateWithFlags(&device->queue.stream, cudaStreamNonBlocking);
-    if (result == cudaSuccess) {
-        device->side.multiprocessors = device->queue.multiprocessors;
-        result = cudaStreamCreateWithFlags(&device->side.stream, cudaStreamNonBlocking);
-    }
-    if (result == cudaSuccess) {
-        result = cudaEventCreateWithFlags(&device->meeting, cudaEventDisableTiming);
-    }
     for (int index = 0; index < CUDA_SUBMISSIONS && result == cudaSuccess; index++) {
         result = cudaEventCreateWithFlags(&device->submissions[index].done, cudaEventDisableTiming);
     }
@@ -247,10 +240,6 @@ void cuda_close(spk_device *device) {
         }
         cudaFree(device->scratch);
         cudaFree(device->queue.slice_sums);
-        destroy_event(device->meeting);
-        if (device->side.stream) {
-            cudaStreamDestroy(device->side.stream);
-        }
         cudaStreamDestroy(device->queue.stream);
     }
     free(device);

@@ -44,8 +44,6 @@ struct spk_device {
     const spk_services *services;
     struct cudaDeviceProp properties;
     cuda_queue queue;
-    cuda_queue side;     /* fetches a prompt's experts */
-    cudaEvent_t meeting; /* of the two queues */
     bool graphs;
     bool cannot_lock; /* a mapping; that has been logged */
     spk_error loss;   /* its status is SPK_OK until the device is lost */

@@ -76,8 +76,6 @@ typedef struct cuda_step {
     bool defers_norm;   /* a chain that is left to its neighbours when they are GEMVs */
     /* Matmuls: the nodes whose borrowed weights it fetches, for itself and for the next steps. */
     const spk_node *fetches[CUDA_FETCHED_WEIGHTS];
-    const struct cuda_step
-        *next_fetcher; /* that may start here, as the last one's spares are free */
 } cuda_step;
 
 /* Fills `steps`, which has room for one for each node, in the order in which they are to run. */

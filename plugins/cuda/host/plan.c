@@ -212,8 +212,7 @@ static uint32_t count_borrowed(const cuda_step *step, const spk_node **nodes) {
     return count;
 }
 
-static void add_fetch(spk_plan *plan, uint32_t start, uint32_t fetcher, uint32_t index,
-                      const spk_node *node) {
+static void add_fetch(spk_plan *plan, uint32_t fetcher, uint32_t index, const spk_node *node) {
     const spk_node **fetches = plan->steps[fetcher].fetches;
     const spk_buffer *weight = node->inputs[0]->buffer;
     int place = 0;
@@ -222,15 +221,13 @@ static void add_fetch(spk_plan *plan, uint32_t start, uint32_t fetcher, uint32_t
     }
     fetches[place] = node;
     plan->work[fetcher][CUDA_WORK_SPARE + place] =
-        (spk_scratch_item){cuda_spare_bytes(node, weight->loan.slot_count), start, index, 0};
+        (spk_scratch_item){cuda_spare_bytes(node, weight->loan.slot_count), fetcher, index, 0};
     plan->uploads = plan->uploads || !weight->loan.plain;
 }
 
 /* The projections of one layer's experts are fetched together, which keeps the bus busy. */
 static void place_fetches(spk_plan *plan) {
     const spk_tensor *choices = NULL;
-    uint32_t free_from = 0;
-    uint32_t start = 0;
     uint32_t fetcher = 0;
     uint32_t fetched = 0;
     for (uint32_t index = 0; index < plan->step_count; index++) {
@@ -241,12 +238,9 @@ static void place_fetches(spk_plan *plan) {
             choices = nodes[0]->inputs[2];
             fetcher = index;
             fetched = 0;
-            start = free_from;
-            plan->steps[start].next_fetcher = &plan->steps[index];
         }
         for (uint32_t each = 0; each < count; each++, fetched++) {
-            add_fetch(plan, start, fetcher, index, nodes[each]);
-            free_from = index + 1;
+            add_fetch(plan, fetcher, index, nodes[each]);
         }
         choices = cuda_step_writes(&plan->steps[index], choices) ? NULL : choices;
     }

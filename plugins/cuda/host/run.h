@@ -76,7 +76,6 @@ static inline cuda_heads heads_of(const run *self, const spk_tensor *x, const sp
     return heads;
 }
 
-void cuda_queue_next_fetch(const run *self);
 spk_status cuda_queue_matmuls(const run *self, spk_error *error);
 void cuda_queue_chain(const run *self);
 void cuda_queue_row_pass(const run *self);

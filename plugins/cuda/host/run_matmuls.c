@@ -37,23 +37,6 @@ static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
     return matmul;
 }
 
-static cuda_fetching fetching_of(const run *self, const cuda_step *fetcher) {
-    const spk_scratch_item *work = self->plan->work[fetcher - self->plan->steps];
-    cuda_fetching fetching = {.nodes = fetcher->fetches,
-                              .choices = plain(self, fetcher->fetches[0]->inputs[2]),
-                              .tokens = spk_live_rows(fetcher->result, self->submit),
-                              .prompt = self->submit->phase == SPK_PHASE_PROMPT};
-    for (int place = 0; place < CUDA_FETCHED_WEIGHTS; place++) {
-        fetching.spares[place] = scratch_at(self, &work[CUDA_WORK_SPARE + place]);
-    }
-    return fetching;
-}
-
-void cuda_queue_next_fetch(const run *self) {
-    cuda_fetching fetching = fetching_of(self, self->step->next_fetcher);
-    cuda_stream_experts(self->device, &fetching);
-}
-
 static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_error *error) {
     const spk_node *node = self->step->nodes[CUDA_MATMUL_MAIN];
     const spk_plan *plan = self->plan;
@@ -72,7 +55,11 @@ static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_err
     if (!self->step->fetches[0]) {
         return SPK_OK;
     }
-    cuda_fetching fetching = fetching_of(self, self->step);
+    cuda_fetching fetching = {
+        .nodes = self->step->fetches, .choices = fused->experts, .tokens = self->rows};
+    for (int place = 0; place < CUDA_FETCHED_WEIGHTS; place++) {
+        fetching.spares[place] = scratch_at(self, &self->work[CUDA_WORK_SPARE + place]);
+    }
     return cuda_fetch_experts(self->device, &fetching, error);
 }
 

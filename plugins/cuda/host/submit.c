@@ -243,7 +243,6 @@ spk_status cuda_submit(spk_device *device, spk_plan *plan, const spk_submit *sub
     if (status != SPK_OK) {
         /* The submission stays idle, so nothing may still be reading its memory. */
         cudaStreamSynchronize(device->queue.stream);
-        cudaStreamSynchronize(device->side.stream);
         return status;
     }
     submission->ticket = ++device->last_ticket;

@@ -33,13 +33,13 @@ struct Placing {
 /* Notes each expert's uses, and what it is worth as a miss or in its slot. A chosen one stays. */
 DEVICE void appraise(Placing &shared, const cuda_fetch &fetch, const cuda_expert_cache &cache) {
     cuda_ledger &ledger = *cache.ledger;
-    float age = fetch.choices ? fetch.tokens / half_life : 0;
+    float age = fetch.tokens / half_life;
     float fading = power_of_two(-age);
-    float weight = age > 0 ? (1 - fading) / age : 0;
+    float weight = (1 - fading) / age;
     for (uint32_t expert = threadIdx.x; expert < cache.expert_count; expert += threads) {
         float uses = fmaf(ledger.uses[expert], fading, weight * shared.counts[expert]);
         uint32_t slot = ledger.slot_of[expert];
-        bool chosen = !fetch.choices || shared.counts[expert] > 0;
+        bool chosen = shared.counts[expert] > 0;
         ledger.uses[expert] = uses;
         if (slot) {
             shared.slot_worths[slot - 1] = chosen ? INFINITY : uses;
@@ -100,16 +100,12 @@ KERNEL(place_experts, cuda_fetch, threads) {
     }
     __syncthreads();
     await(turn);
-    for (uint32_t choice = threadIdx.x; arguments.choices && choice < arguments.choice_count;
-         choice += threads) {
+    for (uint32_t choice = threadIdx.x; choice < arguments.choice_count; choice += threads) {
         atomicAdd(&shared.counts[arguments.choices[choice]], 1U);
     }
     __syncthreads();
     appraise(shared, arguments, cache);
     __syncthreads();
-    if (arguments.only_counts) {
-        return;
-    }
     admit(shared, cache);
     if (threadIdx.x == 0) {
         cache.ledger->miss_count = shared.miss_count;

@@ -75,8 +75,8 @@ struct WarpTiles {
     }
     DEVICE const uint8_t *address(const cuda_batch &batch, uint32_t index) const {
         uint32_t count = divide_up(matmul->weight.rows, CUDA_TILE_ROWS);
-        return tile_of(*matmul, matmul->up && index, batch.expert,
-                       least(first + (matmul->up ? 0 : index), count - 1));
+        return tile_of<true>(*matmul, matmul->up && index, batch.expert,
+                             least(first + (matmul->up ? 0 : index), count - 1));
     }
 };
 

@@ -31,7 +31,7 @@ struct TunedKernels {
     GemvKernel two_groups; /* of eight rows */
 };
 
-/* Each has NULL functions unless it knows the formats of all the matmuls. */
+/* Each has NULL functions unless it knows the formats of all the matmuls, and none is borrowed. */
 TunedKernels common_gemv_kernels(const cuda_fused_matmul &fused);
 TunedKernels small_block_gemv_kernels(const cuda_fused_matmul &fused);
 TunedKernels low_bit_gemv_kernels(const cuda_fused_matmul &fused);
@@ -260,7 +260,7 @@ DEVICE void store_share(const Share &share, const GemvShared<Groups> &shared) {
     }
 }
 
-template <int Groups>
+template <int Groups, bool Borrows>
 DEVICE Stretch<Groups> stretch_of(const Gemv &gemv, const Share &share, uint32_t warp,
                                   uint32_t lane) {
     const cuda_matmul &matmul = *share.matmul;
@@ -268,7 +268,7 @@ DEVICE Stretch<Groups> stretch_of(const Gemv &gemv, const Share &share, uint32_t
     uint32_t tile = least(share.first_tile + (warp >> share.team_shift), tiles - 1);
     bool up = matmul.up && (warp >> share.split_shift & 1);
     Stretch<Groups> stretch;
-    stretch.tile = tile_of(matmul, up, share.plane, tile);
+    stretch.tile = tile_of<Borrows>(matmul, up, share.plane, tile);
     stretch.steps = steps_of(gemv.fused.x.columns);
     stretch.shift = share.split_shift;
     stretch.part = (warp & ((1 << stretch.shift) - 1)) + blockIdx.z * gemv_warps;
@@ -397,7 +397,7 @@ DEVICE void run_gemv(const Gemv &gemv, const Turn &turn) {
         }
     }
     const cuda_matrix &weight = share.matmul->weight;
-    Stretch<Groups> stretch = stretch_of<Groups>(gemv, share, warp, lane);
+    Stretch<Groups> stretch = stretch_of<Groups, Formats::borrows>(gemv, share, warp, lane);
     prefetch_stretch(stretch, weight.tile_bytes, 0, gemv.lead_bytes, lane);
     prefetch_constants(share, warp, lane);
     await(turn);
@@ -422,7 +422,7 @@ DEVICE void run_gemv(const Gemv &gemv, const Turn &turn) {
         }
         __syncthreads();
         share.first_tile += share.tiles();
-        stretch = stretch_of<Groups>(gemv, share, warp, lane);
+        stretch = stretch_of<Groups, Formats::borrows>(gemv, share, warp, lane);
     }
 }
 
@@ -433,12 +433,15 @@ KERNEL(gemv_tuned, Gemv, 32 * gemv_warps, Blocks) {
 
 #define DEFINE_TUNED_KERNELS(name, Formats, LIST)                                                  \
     struct Formats {                                                                               \
+        static constexpr bool borrows = false;                                                     \
         DEFINE_VISITOR(static DEVICE, visit, LIST)                                                 \
     };                                                                                             \
     DEFINE_VISITOR(static, name##_formats, LIST)                                                   \
     TunedKernels name(const cuda_fused_matmul &fused) {                                            \
         for (uint32_t index = 0; index < fused.matmul_count; index++) {                            \
-            if (!name##_formats(fused.matmuls[index].weight.type, [](auto) {})) {                  \
+            const cuda_matmul &matmul = fused.matmuls[index];                                      \
+            if (matmul.planes[0] || matmul.planes[1] ||                                            \
+                !name##_formats(matmul.weight.type, [](auto) {})) {                                \
                 return {};                                                                         \
             }                                                                                      \
         }                                                                                          \

@@ -1,7 +1,8 @@
-/* The GEMV for any mix of formats. */
+/* The GEMV for any mix of formats, and for borrowed weights. */
 #include "gemv.cuh"
 
 struct AllFormats {
+    static constexpr bool borrows = true;
 
     DEFINE_VISITOR(static DEVICE, visit, ALL_FORMATS)
 };

@@ -218,10 +218,9 @@ typedef struct cuda_expert_cache {
 typedef struct cuda_fetch {
     cuda_expert_cache caches[CUDA_FETCHED_WEIGHTS];
     uint32_t cache_count;
-    const int32_t *choices; /* NULL for every expert */
+    const int32_t *choices;
     uint32_t choice_count;
     uint32_t tokens;
-    bool only_counts; /* the experts have been placed already */
     uint8_t *stage;
     uint32_t stage_bytes;
 } cuda_fetch;

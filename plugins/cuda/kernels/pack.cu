@@ -146,10 +146,8 @@ void cuda_fetch_misses(cuda_queue *queue, const cuda_fetch *fetch) {
         shared.stage_bytes = cache.plain && bytes > shared.stage_bytes ? bytes : shared.stage_bytes;
     }
     if (shared.stage_bytes > 0) {
-        /* A fetch of every expert runs beside other kernels, and leaves them room. */
         uint32_t blocks =
-            fetch->choices ? 2 * queue->multiprocessors : queue->multiprocessors * 3 / 4;
-        blocks = least(blocks, fetch->stage_bytes / shared.stage_bytes);
+            least(2 * queue->multiprocessors, fetch->stage_bytes / shared.stage_bytes);
         launch(
             queue, "fetch", fetch_tiles,
             {dim3(blocks / fetch->cache_count + (blocks < fetch->cache_count), fetch->cache_count),

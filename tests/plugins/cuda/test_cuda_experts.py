@@ -6,7 +6,7 @@ import re
 import pytest
 from support import tiny
 
-# Long enough to be streamed in, and then to evict.
+# A prompt that overflows the cache, and a reply that evicts from it.
 IDS = ",".join(str(7 * n % 250) for n in range(70))
 RUN = ("--prompt-tokens", IDS, "-n", 10, "-c", 128, "--logprobs", 3)
 

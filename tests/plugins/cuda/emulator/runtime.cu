@@ -189,10 +189,6 @@ cudaError_t cudaStreamSynchronize(cudaStream_t) {
     return fault;
 }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) {
-    return cudaSuccess;
-}
-
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int) {
     stream->capture = new emulated_graph();
     return cudaSuccess;
