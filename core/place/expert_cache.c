@@ -82,8 +82,9 @@ void spk_expert_caches_cost(const spk_device_set *devices, const spk_expert_cach
                             uint32_t chunk, spk_cost *cost) {
     uint32_t chunks = (SPK_PLANNED_PROMPT + chunk - 1) / chunk;
     for (size_t d = 0; d < devices->configured_count; d++) {
-        if (caches[d].mapped > 0 && devices->rates[d].link > 0) {
-            double seconds = (1 - caches[d].share) / devices->rates[d].link;
+        if (caches[d].mapped > 0 && caches[d].share < 1) {
+            double rate = caches[d].may_lock ? devices->rates[d].link : 0;
+            double seconds = rate > 0 ? (1 - caches[d].share) / rate : NAN;
             cost->prefill += seconds * (double)caches[d].mapped * chunks;
             cost->decode += seconds * caches[d].chosen;
             cost->links += seconds * caches[d].chosen;

@@ -20,7 +20,8 @@ spk_status spk_expert_caches_size(const spk_device_set *devices, const spk_netwo
                                   size_t count, spk_budget *budget, spk_expert_cache *caches,
                                   spk_error *error);
 
-/* Adds the time of the misses that cross a bus, if tokens choose experts evenly. */
+/* Adds the time of the misses that cross a bus, if tokens choose experts evenly. That of misses
+ * which may need the disk is not known. */
 void spk_expert_caches_cost(const spk_device_set *devices, const spk_expert_cache *caches,
                             uint32_t chunk, spk_cost *cost);
 

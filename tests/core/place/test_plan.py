@@ -8,6 +8,7 @@ import pytest
 from support import tiny
 
 GIB = 1 << 30
+RESIDENT = ("--set", "model.mmap_experts=off")
 Q4_K, F32 = gguf.GGMLQuantizationType.Q4_K, gguf.GGMLQuantizationType.F32
 
 
@@ -47,9 +48,15 @@ def write_hollow_mixture(path, layers, context=40960):
 def test_a_235b_mixture_needs_two_sparks(cli, tmp_path):
     path = tmp_path / "235b.gguf"
     weights = write_hollow_mixture(path, layers=94)
-    one = cli("plan", "-m", path, "--as-host", "gb10", "--json", status=1)
+    one = cli("plan", "-m", path, "--as-host", "gb10", "--json", *RESIDENT, status=1)
     assert json.loads(one.stdout)["fits"] is False
     assert "does not fit gb10-1" in one.stderr and "add a device" in one.stderr
+
+    mapped = cli("plan", "-m", path, "--as-host", "gb10", "--json")
+    assert "stay in the file" in mapped.stderr and "the rest from the file" in mapped.stderr
+    plan = json.loads(mapped.stdout)
+    assert (plan["fits"], plan["decode_tps"]) == (True, None)
+    assert 0.7 < plan["devices"][0]["bytes"] / plan["devices"][0]["available_bytes"] < 0.9
 
     two = cli.json("plan", "-m", path, "--as-host", "gb10", "--as-host", "gb10", "-c", 32768)
     assert (two["fits"], two["split"]) == (True, "tensor")
@@ -99,7 +106,7 @@ def test_a_refusal_names_a_context_that_fits(cli, tmp_path):
     path = tmp_path / "model.gguf"
     write_hollow_mixture(path, layers=8)
     host = host_file(cli, tmp_path / "host.json", 12 * GIB + GIB // 8)
-    flags = ("plan", "-m", path, *host, "--parallel", 8)
+    flags = ("plan", "-m", path, *host, "--parallel", 8, *RESIDENT)
     advice = cli(*flags, "-c", 262144, status=1).stderr
     context = int(advice.split("Use -c ")[1].split()[0])
     assert cli.json(*flags, "-c", context)["fits"]

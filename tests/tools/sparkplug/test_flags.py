@@ -23,7 +23,7 @@ COMMANDS = ["run", "chat", "bench", "verify", "perplexity", "tokenize"]
         (["--temp", "nan"], "--temp: "),
         (["--top-p", "95"], "from 0 to 1"),
         (["-c", "-5"], "-c: "),
-        (["--parallel", "65"], "from 1 to 64"),
+        (["--parallel", "257"], "from 1 to 256"),
         (["-ctk", "q4_0"], "f16 or int8"),
         (["--quant", "q3_k_m"], "q4_k_m"),
         (["--draft", "9"], "--draft: "),
