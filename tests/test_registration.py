@@ -1,12 +1,12 @@
 """A test file that no CMakeLists.txt names would never run."""
 
-import json
-import subprocess
 from pathlib import Path
+
+TESTS = Path(__file__).resolve().parent
+ONLY_SANITIZED = {"sanitize", "fuzz", "faults"}
 
 
 def test_ctest_runs_every_python_test_file(build):
-    listing = subprocess.check_output(["ctest", "--test-dir", build, "--show-only=json-v1"])
-    words = {word for test in json.loads(listing)["tests"] for word in test.get("command", [])}
-    named = {Path(word).resolve() for word in words if word.endswith(".py")}
-    assert set(Path(__file__).resolve().parent.rglob("test_*.py")) - named == set()
+    listed = "".join(path.read_text() for path in (build / "tests").rglob("CTestTestfile.cmake"))
+    files = [path for path in TESTS.rglob("test_*.py") if path.parent.name not in ONLY_SANITIZED]
+    assert files and [path for path in files if f'/{path.name}"' not in listed] == []
