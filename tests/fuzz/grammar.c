@@ -1,6 +1,7 @@
 /* An input is a schema, a regular expression or a GBNF grammar, and is tried as each. A random
  * reply must meet no dead end, each mask must equal trying every token, and a schema's reply must
- * be JSON. The schema is also a strict tool's, in one of the output formats. */
+ * be JSON. The schema is also a strict tool's, in one of the output formats, and the input a custom
+ * tool's Lark grammar. */
 #include "core/text/chat/formats/format.h"
 #include "core/text/chat/reply_grammar.h"
 #include "loader/base/json.h"
@@ -60,7 +61,8 @@ static bool try_grammar(spk_constraint_fields fields, const spk_output_setup *se
     return compiled;
 }
 
-static void try_tool(json_t *schema, size_t seed) {
+/* Takes over the grammars, which may be NULL. */
+static bool try_tool(json_t *schema, json_t *grammars, size_t seed) {
     size_t count = 1;
     while (spk_output_formats[count]) {
         count++;
@@ -69,8 +71,11 @@ static void try_tool(json_t *schema, size_t seed) {
         .format = spk_output_formats[seed % count],
         .tools = json_pack("[{ss sb sO}]", "name", "f", "strict", true, "parameters", schema),
         .single_call = true};
-    try_grammar((spk_constraint_fields){.needs_call = true}, &setup, seed);
+    bool compiled = try_grammar((spk_constraint_fields){.needs_call = true, .grammars = grammars},
+                                &setup, seed);
     json_decref(setup.tools);
+    json_decref(grammars);
+    return compiled;
 }
 
 bool fuzz_try(spk_string input) {
@@ -85,8 +90,11 @@ bool fuzz_try(spk_string input) {
     }
     json_t *schema = parse(spk_slice_of_string(text));
     if (schema) {
-        try_tool(schema, input.length);
+        try_tool(schema, NULL, input.length);
     }
+    used |=
+        try_tool(json_true(), json_pack("{s{ss sO}}", "f", "syntax", "lark", "definition", text),
+                 input.length);
     json_decref(schema);
     json_decref(text);
     return used;

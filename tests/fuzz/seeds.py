@@ -223,6 +223,8 @@ def grammar(cli, folder):
         schema = json.dumps(test_json_schema.random_schema(rng, 1, size % 2))
         yield schema.encode()[:1024]
         yield test_text_grammars.random_pattern(rng, 4, True).encode()
+    yield b'?start: start "+"i N~1..2 -> a\n | ["(" start ")"] /\\s./s\nN.1: "0".."9"\n%ignore " "'
+    yield b"start: (INT | WS)+ // numbers\n%import common (INT, WS)"
     yield json.dumps(test_json_schema.Tree.model_json_schema()).encode()[:1024]
     yield json.dumps({"items": {"enum": [1, "a"]}, "uniqueItems": True, "format": "uri"}).encode()
     yield rb"(?i)(?P<n>\x41[\w-.]|\u{e9}){,2}\ud83d\udd25"

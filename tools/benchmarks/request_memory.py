@@ -63,6 +63,15 @@ def chat(*messages: Json, **more: Json) -> Json:
     return {"messages": messages, **more}
 
 
+def namespace(name: str, size: int) -> Json:
+    tools = numbered(lambda i: [{"type": "custom", "name": i}], size)
+    return {"type": "namespace", "name": name, "tools": tools}
+
+
+def responses(*tools: Json, **more: Json) -> Json:
+    return {"input": "a", "tools": tools, **more}
+
+
 SHAPES: dict[str, Callable[[int], Json]] = {
     "prompt: prose": lambda n: {"prompt": repeat(PROSE, n)},
     "prompt: one word": lambda n: {"prompt": repeat("a", n)},
@@ -99,6 +108,15 @@ SHAPES: dict[str, Callable[[int], Json]] = {
     "one result": lambda n: chat(user("a"), *exchange("a", repeat(PROSE, n))),
     "stop strings": lambda n: {"prompt": "a", "stop": many("word", n)},
     "empty objects": lambda n: {"prompt": "a", "metadata": many({}, n)},
+    "Responses: namespace": lambda n: responses(namespace(repeat("n", n // 100), n // 50)),
+    "Responses: tiny tools": lambda n: responses(namespace("n", n)),
+    "Responses: allowed": lambda n: responses(
+        namespace("n", 50), tool_choice={"type": "allowed_tools", "tools": many(0, n)}
+    ),
+    "Responses: messages": lambda n: {"input": many(user("a"), n)},
+    "Responses: calls": lambda n: {
+        "input": many({"type": "custom_tool_call", "call_id": "", "name": "", "input": ""}, n)
+    },
 }
 
 
@@ -109,12 +127,13 @@ def kilobytes(server: Server, field: str) -> int:
 
 def measure(server: Server, request: Json) -> tuple[int, int, int]:
     """The status, the request's bytes, and the bytes by which it raises the server's peak."""
-    path = CHAT if "messages" in request else TEXT
+    path = CHAT if "messages" in request else "/v1/responses" if "input" in request else TEXT
     server.call(TEXT, {"prompt": "a", "max_tokens": 1})
     Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # forgets the peak so far
     before = kilobytes(server, "VmRSS")
     # With no tokens to generate, a prompt that fits takes no KV cache.
-    body = json.dumps(request | {"max_tokens": 0}, ensure_ascii=False).encode()
+    limit = "max_output_tokens" if "input" in request else "max_tokens"
+    body = json.dumps(request | {limit: 0}, ensure_ascii=False).encode()
     status, _ = server.call(path, body)
     return status, len(body), (kilobytes(server, "VmHWM") - before) * 1024
 

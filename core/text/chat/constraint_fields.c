@@ -4,6 +4,7 @@
 #include "core/text/chat/output.h"
 #include "core/text/grammar/gbnf.h"
 #include "core/text/grammar/json_schema.h"
+#include "core/text/grammar/lark.h"
 #include "core/text/grammar/regex.h"
 #include "loader/base/json.h"
 #include "support/fail.h"
@@ -166,7 +167,7 @@ static spk_status read_tool_choice(const json_t *choice, const json_t *tools,
 
 spk_status spk_constraint_fields_read(const json_t *request, const json_t *tools,
                                       spk_constraint_fields *fields, spk_error *error) {
-    *fields = (spk_constraint_fields){0};
+    *fields = (spk_constraint_fields){.grammars = given(request, "tool_grammars")};
     SPK_TRY(read_answer(request, fields, error));
     return read_tool_choice(given(request, "tool_choice"), tools, fields, error);
 }
@@ -215,6 +216,25 @@ static spk_status compile_text(spk_terms *terms, const spk_constraint_fields *fi
     }
     *answer = spk_term_union(terms, mark);
     return SPK_OK;
+}
+
+spk_status spk_tool_grammar_compile(spk_terms *terms, const json_t *grammar, spk_spelling form,
+                                    spk_term *input, spk_error *error) {
+    const json_t *syntax = given(grammar, "syntax");
+    const json_t *definition = given(grammar, "definition");
+    if (!json_is_string(definition) || !(is(syntax, "lark") || is(syntax, "regex"))) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT,
+                        "its grammar must have a definition, and the syntax lark or regex.");
+    }
+    spk_slice text = spk_slice_of_string(definition);
+    spk_terms_spend(terms, spk_slice_length(text));
+    if (is(syntax, "lark")) {
+        return spk_lark_compile(terms, text, form, input, error);
+    }
+    spk_rust_regex dialect = {0};
+    spk_status status = spk_rust_regex_compile(terms, text, &dialect, form, input, error);
+    spk_rust_regex_free(&dialect);
+    return status;
 }
 
 spk_status spk_answer_compile(spk_terms *terms, const spk_constraint_fields *fields,

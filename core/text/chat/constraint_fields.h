@@ -3,7 +3,10 @@
 #ifndef SPK_CORE_CONSTRAINT_FIELDS_H
 #define SPK_CORE_CONSTRAINT_FIELDS_H
 
-#include "core/text/grammar/terms.h"
+#include "core/text/grammar/characters.h"
+
+/* A model sees a custom tool as a function with this one parameter, a string. */
+#define SPK_CUSTOM_INPUT "input"
 
 typedef enum spk_answer_kind {
     SPK_ANSWER_FREE,
@@ -24,6 +27,8 @@ typedef struct spk_constraint_fields {
     bool limits_tools;
     const json_t *named;   /* the one tool that may be called, and only once */
     const json_t *allowed; /* or a list of those that may */
+    /* "tool_grammars": by a tool's name, {"syntax", "definition"} for its SPK_CUSTOM_INPUT */
+    const json_t *grammars;
 } spk_constraint_fields;
 
 /* `tools` are the request's, and may be NULL. */
@@ -38,5 +43,8 @@ bool spk_constraint_allows_tool(const spk_constraint_fields *fields, const json_
  * that may not be in it. */
 spk_status spk_answer_compile(spk_terms *terms, const spk_constraint_fields *fields,
                               spk_term not_inside, spk_term *answer, spk_error *error);
+/* The same for one of the tools' grammars. */
+spk_status spk_tool_grammar_compile(spk_terms *terms, const json_t *grammar, spk_spelling form,
+                                    spk_term *input, spk_error *error);
 
 #endif

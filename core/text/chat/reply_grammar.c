@@ -29,11 +29,21 @@ static bool is_strict(const json_t *tool) {
     return json_is_true(json_object_get(spk_function_of(tool), "strict"));
 }
 
+static spk_slice name_of(const json_t *tool) {
+    return spk_slice_of_string(json_object_get(spk_function_of(tool), "name"));
+}
+
+static const json_t *grammar_of(const spk_constraint_fields *fields, const json_t *tool) {
+    spk_slice name = name_of(tool);
+    return json_object_getn(fields->grammars, name.start, spk_slice_length(name));
+}
+
 bool spk_reply_is_constrained(const spk_constraint_fields *fields, const spk_output_setup *setup) {
     const json_t *tools = setup ? setup->tools : NULL;
     bool constrained = fields->kind != SPK_ANSWER_FREE || fields->needs_call;
     for (size_t i = 0; i < json_array_size(tools); i++) {
-        constrained |= fields->limits_tools || is_strict(json_array_get(tools, i));
+        const json_t *tool = json_array_get(tools, i);
+        constrained |= fields->limits_tools || is_strict(tool) || grammar_of(fields, tool);
     }
     return constrained;
 }
@@ -142,10 +152,45 @@ static spk_status can_enforce(writer *out, const json_t *schema, bool *can, spk_
     return status == SPK_ERROR_MEMORY ? spk_fail_memory(error, "a constraint") : SPK_OK;
 }
 
+/* The one string of a custom tool. */
+static spk_status custom_arguments(writer *out, const json_t *grammar, spk_term *arguments,
+                                   spk_error *error) {
+    spk_terms *terms = out->terms;
+    const spk_tagged_members *tags = out->syntax.root_members;
+    const char *quote = out->syntax.quote;
+    spk_term input = SPK_NOTHING;
+    SPK_TRY(spk_tool_grammar_compile(
+        terms, grammar, tags || quote ? SPK_SPELL_UTF8 : SPK_SPELL_LOOSE_JSON, &input, error));
+    input = spk_term_except(terms, input, out->syntax.not_strings);
+    SPK_TRY(spk_terms_check(terms, error));
+    if (input == SPK_NOTHING) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT,
+                        "no text that a call can hold matches its grammar. Mend it.");
+    }
+    if (tags) {
+        *arguments = SPK_SEQUENCE(
+            terms, spk_term_text(terms, tags->before_key), spk_term_text(terms, SPK_CUSTOM_INPUT),
+            spk_term_text(terms, tags->after_key), input, spk_term_text(terms, tags->after_value));
+    } else if (quote) {
+        *arguments = SPK_SEQUENCE(terms, spk_term_text(terms, "{" SPK_CUSTOM_INPUT ":"),
+                                  spk_term_text(terms, quote), input, spk_term_text(terms, quote),
+                                  spk_term_text(terms, "}"));
+    } else {
+        const char *before = "\\{" SPK_JSON_BLANKS "\"" SPK_CUSTOM_INPUT "\":" SPK_JSON_BLANKS "\"";
+        *arguments = SPK_SEQUENCE(terms, spk_term_pattern(terms, before), input,
+                                  spk_term_pattern(terms, "\"" SPK_JSON_BLANKS "\\}"));
+    }
+    return SPK_OK;
+}
+
 /* A tool that is not strict is held to its schema only where the call is forced. */
 static spk_status arguments_of(writer *out, const json_t *tool, spk_term *arguments,
                                spk_error *error) {
     const json_t *schema = json_object_get(spk_function_of(tool), "parameters");
+    const json_t *grammar = grammar_of(out->fields, tool);
+    if (grammar) {
+        return custom_arguments(out, grammar, arguments, error);
+    }
     bool held = is_strict(tool);
     if ((held || out->fields->needs_call) && (!schema || json_is_null(schema))) {
         *arguments = spk_term_text(out->terms, out->syntax.root_members ? "" : "{}");
@@ -156,10 +201,6 @@ static spk_status arguments_of(writer *out, const json_t *tool, spk_term *argume
     }
     return held ? compile_arguments(out, schema, arguments, error)
                 : any_arguments(out, arguments, error);
-}
-
-static spk_slice name_of(const json_t *tool) {
-    return spk_slice_of_string(json_object_get(spk_function_of(tool), "name"));
 }
 
 static spk_status push_call(writer *out, const json_t *tool, spk_term after_name,

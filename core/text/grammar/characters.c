@@ -159,6 +159,57 @@ static spk_term escapes_of(spk_terms *terms, const spk_characters *set) {
     return escapes ? spk_term_then(terms, spk_term_text(terms, "\\"), escapes) : SPK_NOTHING;
 }
 
+/* So many hexadecimal digits, whose value is in the range. */
+static spk_term hexadecimal(spk_terms *terms, uint32_t first, uint32_t last, unsigned digits) {
+    if (digits == 0) {
+        return SPK_EMPTY;
+    }
+    uint32_t unit = 1U << 4 * (digits - 1);
+    size_t mark = terms->stack.count;
+    while (first <= last) {
+        uint32_t low = first / unit;
+        bool is_full = first % unit == 0 && first + unit - 1 <= last;
+        uint32_t end = is_full ? (last + 1) / unit * unit - 1 : SPK_MIN(last, first | (unit - 1));
+        uint32_t high = end / unit;
+        spk_term digit =
+            spk_term_range(terms, (uint8_t)('0' + low), (uint8_t)('0' + SPK_MIN(high, 9)));
+        for (uint32_t ten = 'A'; ten <= 'a' && high >= 10; ten += 'a' - 'A') {
+            digit = spk_term_either(terms, digit,
+                                    spk_term_range(terms, (uint8_t)(ten + SPK_MAX(low, 10) - 10),
+                                                   (uint8_t)(ten + high - 10)));
+        }
+        spk_terms_push(
+            terms,
+            spk_term_then(terms, digit, hexadecimal(terms, first % unit, end % unit, digits - 1)));
+        first = end + 1;
+    }
+    return spk_term_union(terms, mark);
+}
+
+static spk_term code_units(spk_terms *terms, uint32_t first, uint32_t last) {
+    return first > last ? SPK_NOTHING
+                        : spk_term_then(terms, spk_term_text(terms, "\\u"),
+                                        hexadecimal(terms, first, last, 4));
+}
+
+static void push_needless_escapes(spk_terms *terms, uint32_t first, uint32_t last) {
+    if (first <= '/' && '/' <= last) {
+        spk_terms_push(terms, spk_term_text(terms, "\\/"));
+    }
+    spk_terms_push(terms,
+                   code_units(terms, SPK_MAX(first, 0x7F), SPK_MIN(last, FIRST_SURROGATE - 1)));
+    spk_terms_push(terms,
+                   code_units(terms, SPK_MAX(first, LAST_SURROGATE + 1), SPK_MIN(last, 0xFFFF)));
+    for (first = SPK_MAX(first, 0x10000); first <= last;) {
+        bool is_full = first % 1024 == 0 && first + 1023 <= last;
+        uint32_t end = is_full ? (last + 1) / 1024 * 1024 - 1 : SPK_MIN(last, first | 1023);
+        spk_term high = code_units(terms, 0xD7C0 + first / 1024, 0xD7C0 + end / 1024);
+        spk_term low = code_units(terms, 0xDC00 + first % 1024, 0xDC00 + end % 1024);
+        spk_terms_push(terms, spk_term_then(terms, high, low));
+        first = end + 1;
+    }
+}
+
 static bool has_every_plain(const spk_characters *set) {
     uint32_t next = ' ';
     for (size_t i = 0; i < set->count; i += 2) {
@@ -173,7 +224,7 @@ static bool has_every_plain(const spk_characters *set) {
 spk_term spk_term_characters(spk_terms *terms, spk_characters *set, spk_spelling spelling) {
     static const uint32_t unescaped[] = {' ', '!', '#', '[', ']', SPK_LAST_CHARACTER};
     static const uint32_t all[] = {0, SPK_LAST_CHARACTER};
-    bool is_json = spelling == SPK_SPELL_JSON;
+    bool is_json = spelling == SPK_SPELL_JSON || spelling == SPK_SPELL_LOOSE_JSON;
     const uint32_t *kept = is_json ? unescaped : all;
     normalize(set);
     size_t mark = terms->stack.count;
@@ -187,6 +238,9 @@ spk_term spk_term_characters(spk_terms *terms, spk_characters *set, spk_spelling
             } else if (first <= last && spelling != SPK_SPELL_BYTES) {
                 push_utf8(terms, first, last);
             }
+        }
+        if (spelling == SPK_SPELL_LOOSE_JSON) {
+            push_needless_escapes(terms, set->items[i], set->items[i + 1]);
         }
     }
     if (is_json) {

@@ -11,6 +11,9 @@ typedef enum spk_spelling {
     SPK_SPELL_UTF8,
     SPK_SPELL_JSON,  /* inside a string, with the shortest escape where one is needed */
     SPK_SPELL_BYTES, /* the characters below 256, each as one byte */
+    /* As JSON, but a character past ASCII may also be a \u escape, and a slash may be escaped. Each
+     * set has all spellings of its characters, so that holds here too. Not for spk_spell. */
+    SPK_SPELL_LOOSE_JSON,
 } spk_spelling;
 
 /* Pairs of a first and a last character. A zeroed struct is empty; `free` the items. */

@@ -3,6 +3,7 @@
 #include "core/text/grammar/gbnf.h"
 
 #include "core/text/grammar/characters.h"
+#include "core/text/grammar/named_rules.h"
 #include "support/fail.h"
 
 #include <ctype.h>
@@ -13,8 +14,7 @@
 typedef struct reader {
     spk_terms *terms;
     spk_slice text;
-    json_t *rules; /* each name's term */
-    json_t *defined;
+    spk_named_rules rules;
     unsigned depth;
     const char *fault;
     const char *fault_place;
@@ -50,19 +50,6 @@ static spk_slice take_name(spk_slice *text) {
 
 static bool begins_rule(spk_slice text) {
     return spk_slice_length(take_name(&text)) > 0 && spk_slice_begins(after_blanks(text), "::=");
-}
-
-static spk_term rule_named(reader *in, spk_slice name) {
-    const json_t *known = json_object_getn(in->rules, name.start, spk_slice_length(name));
-    if (known) {
-        return (spk_term)json_integer_value(known);
-    }
-    spk_term rule = spk_term_rule(in->terms, SPK_NOTHING);
-    if (json_object_setn_new(in->rules, name.start, spk_slice_length(name), json_integer(rule))) {
-        spk_terms_fail(in->terms, SPK_ERROR_MEMORY);
-    }
-    spk_terms_spend(in->terms, 8);
-    return rule;
 }
 
 static uint32_t read_character(reader *in) {
@@ -155,7 +142,7 @@ static spk_term read_atom(reader *in) {
                        : "a character that begins no item");
         return SPK_NOTHING;
     }
-    return rule_named(in, name);
+    return spk_rule_named(&in->rules, name);
 }
 
 static spk_term read_sequence(reader *in) {
@@ -194,38 +181,14 @@ static void read_rules(reader *in) {
         spk_slice name = take_name(&in->text);
         in->text = after_blanks(in->text);
         spk_slice_take(&in->text, "::=");
-        spk_term rule = rule_named(in, name);
-        spk_term_define(in->terms, rule, read_choice(in));
-        if (json_object_setn(in->defined, name.start, spk_slice_length(name), json_true())) {
-            spk_terms_fail(in->terms, SPK_ERROR_MEMORY);
-        }
+        spk_rule_named(&in->rules, name);
+        spk_rule_define(&in->rules, name, read_choice(in));
     }
-}
-
-static spk_status check_rules(reader *in, spk_error *error) {
-    const char *name = NULL;
-    json_t *rule = NULL;
-    json_object_foreach(in->rules, name, rule) {
-        if (!json_object_get(in->defined, name)) {
-            return spk_fail(error, SPK_ERROR_ARGUMENT,
-                            "the grammar lacks the rule \"%s\". Define it.", name);
-        }
-        spk_term_edges(in->terms, (spk_term)json_integer_value(rule));
-    }
-    json_object_foreach(in->rules, name, rule) {
-        if (json_integer_value(rule) == in->terms->circular) {
-            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                            "the grammar's rule \"%s\" is left-recursive: it can begin with "
-                            "itself. Write it as a repetition.",
-                            name);
-        }
-    }
-    return spk_terms_check(in->terms, error);
 }
 
 static spk_status compile(reader *in, spk_term *root, spk_error *error) {
     const char *start = in->text.start;
-    *root = rule_named(in, spk_slice_of("root"));
+    *root = spk_rule_named(&in->rules, spk_slice_of("root"));
     read_rules(in);
     spk_terms_settle(in->terms);
     SPK_TRY(spk_terms_check(in->terms, error));
@@ -237,14 +200,12 @@ static spk_status compile(reader *in, spk_term *root, spk_error *error) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "line %zu of the grammar has %s. Mend it.", line,
                         in->fault);
     }
-    return check_rules(in, error);
+    return spk_named_rules_check(&in->rules, error);
 }
 
 spk_status spk_gbnf_compile(spk_terms *terms, spk_slice text, spk_term *root, spk_error *error) {
-    reader in = {.terms = terms, .text = text, .rules = json_object(), .defined = json_object()};
-    spk_status status =
-        in.rules && in.defined ? compile(&in, root, error) : spk_fail_memory(error, "a grammar");
-    json_decref(in.rules);
-    json_decref(in.defined);
+    reader in = {.terms = terms, .text = text, .rules = spk_named_rules_create(terms)};
+    spk_status status = compile(&in, root, error);
+    spk_named_rules_free(&in.rules);
     return status;
 }

@@ -36,6 +36,7 @@ typedef struct node {
 typedef struct reader {
     spk_terms *terms;
     spk_spelling spelling;
+    spk_rust_regex *rust; /* NULL for JavaScript's meaning */
     spk_slice text;
     spk_arena arena;
     unsigned depth;
@@ -68,13 +69,23 @@ static const node *keep(reader *in, node made) {
     return kept;
 }
 
+static void add_unicode_class(reader *in, spk_characters *set, int kind) {
+    static const char *const categories[] = {"Nd", "L", "M", "Nl", "Pc"};
+    spk_characters *kept = kind == 'd' ? &in->rust->digits : &in->rust->word;
+    size_t count = kept->count > 0 ? 0 : kind == 'd' ? 1 : SPK_COUNT(categories);
+    for (size_t i = 0; i < count; i++) {
+        spk_characters_add_category(in->terms, kept, spk_slice_of(categories[i]));
+    }
+    spk_characters_add_all(in->terms, set, kept);
+}
+
 /* \d, \w, \s, \p{...} and their opposites, from after the letter. */
 static void add_class(reader *in, spk_characters *set, int letter) {
     static const uint32_t digits[] = {'0', '9', 0};
     static const uint32_t word[] = {'0', '9', 'A', 'Z', '_', '_', 'a', 'z', 0};
     static const uint32_t space[] = {'\t',   '\r',   ' ',    ' ',    0xA0,   0xA0,   0x1680,
                                      0x1680, 0x2000, 0x200A, 0x2028, 0x2029, 0x202F, 0x202F,
-                                     0x205F, 0x205F, 0x3000, 0x3000, 0xFEFF, 0xFEFF, 0};
+                                     0x205F, 0x205F, 0x3000, 0x3000, 0};
     spk_characters own = {0};
     int kind = tolower(letter);
     if (kind == 'p') {
@@ -85,10 +96,15 @@ static void add_class(reader *in, spk_characters *set, int letter) {
         } else {
             refuse(in, SPK_ERROR_UNSUPPORTED, "a \\p that is no general category, such as L or Nd");
         }
+    } else if (in->rust && kind != 's') {
+        add_unicode_class(in, &own, kind);
     } else {
         for (const uint32_t *at = kind == 'd' ? digits : kind == 'w' ? word : space; *at; at += 2) {
             spk_characters_add(in->terms, &own, at[0], at[1]);
         }
+    }
+    if (kind == 's') {
+        spk_characters_add(in->terms, &own, in->rust ? 0x85 : 0xFEFF, in->rust ? 0x85 : 0xFEFF);
     }
     if (kind != letter) {
         spk_characters_invert(in->terms, &own);
@@ -159,10 +175,16 @@ static uint32_t read_character(reader *in, spk_characters *set, bool in_class) {
 /* From after the bracket. Gives whether the class is negated. */
 static bool read_class(reader *in, spk_characters *set) {
     bool negated = spk_slice_take(&in->text, "^");
+    if (in->rust && spk_slice_take(&in->text, "]")) {
+        spk_characters_add(in->terms, set, ']', ']');
+    }
     while (goes_on(in) && *in->text.start != ']') {
         spk_slice name = {in->text.start, in->text.start + SPK_MIN(spk_slice_length(in->text), 11)};
         if (spk_slice_begins(name, "[:") && spk_slice_find(name, ":]")) {
             refuse(in, SPK_ERROR_UNSUPPORTED, "a POSIX class");
+        } else if (in->rust && (spk_slice_begins(name, "[") || spk_slice_begins(name, "&&") ||
+                                spk_slice_begins(name, "--") || spk_slice_begins(name, "~~"))) {
+            refuse(in, SPK_ERROR_UNSUPPORTED, "a class within a class, or an operation on classes");
         }
         uint32_t first = read_character(in, set, true);
         uint32_t last = first;
@@ -191,8 +213,10 @@ static spk_term read_characters(reader *in) {
     bool negated = spk_slice_take(&in->text, ".");
     if (negated && !in->dot_takes_all) {
         spk_characters_add(in->terms, &set, '\n', '\n');
-        spk_characters_add(in->terms, &set, '\r', '\r');
-        spk_characters_add(in->terms, &set, 0x2028, 0x2029);
+        if (!in->rust) {
+            spk_characters_add(in->terms, &set, '\r', '\r');
+            spk_characters_add(in->terms, &set, 0x2028, 0x2029);
+        }
     } else if (!negated && spk_slice_take(&in->text, "[")) {
         negated = read_class(in, &set);
     } else if (!negated) {
@@ -241,6 +265,9 @@ static node read_group(reader *in) {
     if (kind == TERM && spk_slice_take(&in->text, "?") && !read_group_options(in)) {
         return (node){TERM, .term = SPK_EMPTY};
     }
+    if (kind != TERM && in->rust && in->rust->is_terminal) {
+        refuse(in, SPK_ERROR_UNSUPPORTED, "a lookahead");
+    }
     if (++in->depth > MOST_DEPTH) {
         refuse(in, SPK_ERROR_LIMIT, "groups more than 100 deep");
     }
@@ -272,7 +299,10 @@ static node read_item(reader *in) {
     if (!spk_take_repetition(text, &least, &most)) {
         return item;
     }
-    spk_slice_take(text, "?"); /* a lazy one matches the same texts */
+    /* A lazy one matches the same whole texts, but would end a terminal early. */
+    if (spk_slice_take(text, "?") && in->rust && in->rust->is_terminal) {
+        refuse(in, SPK_ERROR_UNSUPPORTED, "a lazy repetition");
+    }
     if (least > most) {
         refuse(in, SPK_ERROR_ARGUMENT, "a repetition that runs backwards");
     } else if (item.kind == TERM) {
@@ -384,16 +414,16 @@ static rest translate(reader *in, const node *tree, rest after) {
     return all;
 }
 
-spk_status spk_regex_compile(spk_terms *terms, spk_slice pattern, spk_regex_extent extent,
-                             spk_spelling spelling, spk_term *term, spk_error *error) {
-    reader in = {.terms = terms, .spelling = spelling, .text = pattern};
+static spk_status compile(reader in, spk_regex_extent extent, spk_term *term, spk_error *error) {
+    spk_terms *terms = in.terms;
+    spk_slice pattern = in.text;
     node tree = read_choice(&in);
     if (goes_on(&in)) {
         refuse(&in, SPK_ERROR_ARGUMENT, "a ) that closes nothing");
     }
     *term = tree.term;
     if (in.status == SPK_OK && (tree.kind != TERM || extent == SPK_REGEX_ANYWHERE)) {
-        spk_term any = spk_term_any_character(terms, spelling);
+        spk_term any = spk_term_any_character(terms, in.spelling);
         in.any_text = spk_term_star(terms, any);
         spk_term around = extent == SPK_REGEX_ANYWHERE ? in.any_text : SPK_EMPTY;
         rest whole = translate(&in, &tree, (rest){around, around});
@@ -409,6 +439,24 @@ spk_status spk_regex_compile(spk_terms *terms, spk_slice pattern, spk_regex_exte
                             : "That cannot be enforced: write it another way.");
     }
     return SPK_OK;
+}
+
+spk_status spk_regex_compile(spk_terms *terms, spk_slice pattern, spk_regex_extent extent,
+                             spk_spelling spelling, spk_term *term, spk_error *error) {
+    return compile((reader){terms, spelling, .text = pattern}, extent, term, error);
+}
+
+spk_status spk_rust_regex_compile(spk_terms *terms, spk_slice pattern, spk_rust_regex *dialect,
+                                  spk_spelling spelling, spk_term *term, spk_error *error) {
+    return compile((reader){terms, spelling, dialect, pattern,
+                            .ignores_case = dialect->ignores_case,
+                            .dot_takes_all = dialect->dot_takes_all},
+                   SPK_REGEX_WHOLE, term, error);
+}
+
+void spk_rust_regex_free(spk_rust_regex *dialect) {
+    free(dialect->digits.items);
+    free(dialect->word.items);
 }
 
 spk_term spk_term_pattern(spk_terms *terms, const char *pattern) {

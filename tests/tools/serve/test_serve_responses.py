@@ -9,7 +9,11 @@ from agent_rig import ARGUMENTS, FUNCTION, GREETING, LAST, PATCH, THOUGHT, post
 
 RESPONSES = "/v1/responses"
 TOOLS = [{"type": "function", "strict": False} | FUNCTION]
-GRAMMAR = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
+GRAMMAR = {
+    "type": "grammar",
+    "syntax": "lark",
+    "definition": 'start: "*** Begin\\n" ("+" /.*/ "\\n")+',
+}
 CUSTOM = {"type": "custom", "name": "patch", "format": GRAMMAR}
 FILES = {"type": "namespace", "name": "files", "description": "", "tools": [CUSTOM]}
 
@@ -42,7 +46,7 @@ def stream_of(client, given, **more):
         assert (own[-1].type, own[-1].item.id) == ("response.output_item.done", item.id)
         whole = item.content[0].text if hasattr(item, "content") else getattr(item, "input", None)
         deltas = "".join(event.delta for event in own if event.type.endswith(".delta"))
-        assert deltas == (whole or item.arguments)
+        assert deltas == (item.arguments if whole is None else whole)
     return events
 
 
@@ -101,6 +105,23 @@ def test_a_custom_tool_in_a_namespace_gets_its_text_in_deltas(ask, client):
     assert call.input == PATCH
     kinds = [event.type for event in stream_of(client, "#patch", tools=[FILES])]
     assert kinds.count("response.custom_tool_call_input.delta") > 20
+
+
+def test_a_custom_tools_input_is_held_to_its_grammar(ask):
+    """The model would write PATCH."""
+    tool = CUSTOM | {"name": "files__patch"}
+    pattern = {"type": "grammar", "syntax": "regex", "definition": r"\*+ Beg(un|an)"}
+    for form, inputs in ((pattern, ["*** Begun", "*** Began"]), ({"type": "text"}, [PATCH])):
+        (call,) = ask("#patch", tools=[tool | {"format": form}], parallel_tool_calls=False).output
+        assert call.status == "completed" and call.input in inputs
+
+
+def test_a_custom_call_that_is_cut_has_its_input_so_far(client):
+    for limit in range(24, 32):
+        call = stream_of(client, "#patch", tools=[FILES], max_output_tokens=limit)[-1]
+        call = call.response.output[0]
+        assert call.status == "incomplete" and call.input.startswith("*** Begin\n")
+        assert PATCH.startswith(call.input.removesuffix("\ufffd"))
 
 
 def test_a_streamed_call_that_is_cut_is_incomplete(client):
@@ -219,6 +240,9 @@ def test_references_cannot_make_a_small_request_a_huge_one(server):
         ({"tools": [{"type": "function"}]}, "tools[0].name"),
         ({"tools": [{"type": "web_search"}]}, "no tools of its own"),
         ({"tools": TOOLS, "tool_choice": {"type": "function", "name": "g"}}, "not among"),
+        ({"tools": [CUSTOM | {"format": {"type": "ebnf"}}]}, "tools[0].format.type"),
+        ({"tools": [CUSTOM | {"format": GRAMMAR | {"syntax": "peg"}}]}, "lark or regex"),
+        ({"tools": [CUSTOM | {"format": GRAMMAR | {"definition": "%declare A"}}]}, "%declare"),
         ({"reasoning": {"effort": "lots"}}, "effort must"),
         ({"background": True}, "background is not supported"),
         ({"conversation": "c"}, "conversation is not supported"),

@@ -1,4 +1,4 @@
 spk_add_test_program(encode_chat SOURCES encode.c parse_reply.c LIBRARIES spk_core)
-foreach(topic chat formats histories qwen_output reply_grammar streaming)
+foreach(topic chat custom_tools formats histories qwen_output reply_grammar streaming)
   spk_add_python_test(test_${topic}.py)
 endforeach()

@@ -36,6 +36,8 @@ void *__wrap_realloc(void *old, size_t size) {
 static const char *const cases[] = {
     "[{'regex': '(?i)(?!b)[^\\\\d]+$'}, 'Ab', 'Ba']",
     "[{'grammar': 'root ::= [a-c] root | x\\nx ::= [^a]'}, 'abd', 'aba']",
+    "[{'syntax': 'lark', 'definition': 'start: start \"/\"i INT | /[^a]/\\n%import common.INT\\n"
+    "%ignore \" \"'}, 'b / 1', 'a/1']",
     "[{'json_schema': {'$defs': {'n': {'$anchor': 'n', 'exclusiveMinimum': 0.5, 'multipleOf': 2}},"
     " 'type': 'array', 'prefixItems': [{'$ref': '#n'}, {'$ref': '#/$defs/n'}], 'items': {'enum':"
     " [[1], {'a': 1}]}}}, '[2, 4, [1]]', '[2, 3]']",
@@ -51,7 +53,10 @@ static spk_status run(const json_t *given, spk_error *error) {
     spk_terms terms;
     spk_term answer = SPK_NOTHING;
     spk_terms_create(&terms, 1000000);
-    spk_status status = spk_answer_compile(&terms, &fields, SPK_NOTHING, &answer, error);
+    spk_status status = fields.kind == SPK_ANSWER_FREE
+                            ? spk_tool_grammar_compile(&terms, json_array_get(given, 0),
+                                                       SPK_SPELL_LOOSE_JSON, &answer, error)
+                            : spk_answer_compile(&terms, &fields, SPK_NOTHING, &answer, error);
     if (status == SPK_OK) {
         spk_terms copy;
         spk_terms_copy(&copy, &terms);

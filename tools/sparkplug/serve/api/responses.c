@@ -49,23 +49,37 @@ static identifier id_of(const reply *said, const reply_part *part) {
     return id;
 }
 
-/* The string in a custom call's arguments, once they are closed with `ending`; or NULL. */
-static json_t *custom_input(const reply_part *part, const char *ending) {
+/* The string in a custom call's arguments, once they have lost their last `dropped` bytes and are
+ * closed with `ending`; or NULL. */
+static json_t *custom_input(const reply_part *part, size_t dropped, const char *ending) {
     spk_bytes text = {0};
     json_t *arguments = NULL;
-    spk_bytes_append(&text, part->text.data, part->text.length);
+    spk_bytes_append(&text, part->text.data, part->text.length - dropped);
     spk_bytes_append_text(&text, ending);
     (void)spk_json_parse(spk_bytes_text(&text), text.length, 0, &arguments, NULL, &(spk_error){0});
-    json_t *input = json_object_get(arguments, CUSTOM_INPUT);
+    json_t *input = json_object_get(arguments, SPK_CUSTOM_INPUT);
     input = json_is_string(input) ? json_incref(input) : NULL;
     json_decref(arguments);
     spk_bytes_free(&text);
     return input;
 }
 
+/* Of a call that breaks off after its string, inside it, or inside an escape. */
+static json_t *broken_input(const reply_part *part) {
+    json_t *input = custom_input(part, 0, "");
+    input = input ? input : custom_input(part, 0, "}");
+    for (size_t i = 0; !input && i < SPK_MIN(part->text.length, strlen("\\u0000")); i++) {
+        input = custom_input(part, i, "\"}");
+    }
+    return input ? input : json_string("");
+}
+
 /* A custom call without its one string has the arguments as they are, for the tool to refuse. */
 static json_t *text_of(const reply *said, const reply_part *part) {
-    json_t *input = kind_of(said, part) == ITEM_CUSTOM_CALL ? custom_input(part, "") : NULL;
+    json_t *input = NULL;
+    if (kind_of(said, part) == ITEM_CUSTOM_CALL) {
+        input = part->broken ? broken_input(part) : custom_input(part, 0, "");
+    }
     return input ? input : json_of_bytes(&part->text);
 }
 
@@ -236,7 +250,7 @@ static void tell_custom(reply *said, reply_part *part, json_t *input, spk_bytes 
 
 static void end_item(reply *said, reply_part *part, spk_bytes *out) {
     item_kind kind = kind_of(said, part);
-    if (kind == ITEM_CUSTOM_CALL && !part->broken) {
+    if (kind == ITEM_CUSTOM_CALL) {
         tell_custom(said, part, text_of(said, part), out);
     }
     json_t *done = json_with(text_event(said, part, kinds[kind].events, ".done"), kinds[kind].key,
@@ -263,7 +277,7 @@ static void write_event(reply *said, const reply_event *event, spk_bytes *out) {
         break;
     case REPLY_PART_TEXT:
         if (kind_of(said, part) == ITEM_CUSTOM_CALL) {
-            tell_custom(said, part, custom_input(part, "\"}"), out);
+            tell_custom(said, part, custom_input(part, 0, "\"}"), out);
         } else {
             tell_delta(said, part, event->text, out);
         }

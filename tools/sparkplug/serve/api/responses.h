@@ -5,11 +5,10 @@
 #ifndef SPK_SERVE_RESPONSES_H
 #define SPK_SERVE_RESPONSES_H
 
+#include "core/text/chat/constraint_fields.h"
 #include "tools/sparkplug/serve/api.h"
 
 #define RESPONSE_PREFIX "resp_"
-/* The model sees a custom tool as a function with this one parameter. */
-#define CUSTOM_INPUT "input"
 
 extern const field responses_fields[];
 extern const unsupported_field responses_unsupported[];

@@ -21,10 +21,31 @@ static json_t *full_name(const json_t *space, const json_t *name) {
 static json_t *custom_schema(const json_t *tool) {
     const char *grammar = spk_json_get_text(json_object_get(tool, "format"), "definition", NULL);
     return json_pack("{s:s, s:{s:{s:s, s:s++}}, s:[s]}", "type", "object", "properties",
-                     CUSTOM_INPUT, "type", "string", "description",
+                     SPK_CUSTOM_INPUT, "type", "string", "description",
                      "The tool's whole input, as plain text.",
                      grammar ? " It must follow this grammar:\n" : "", grammar ? grammar : "",
-                     "required", CUSTOM_INPUT);
+                     "required", SPK_CUSTOM_INPUT);
+}
+
+/* The core compiles it. Of two tools with one name, the later decides. */
+static spk_status keep_grammar(completion_request *wanted, const json_t *known, json_t *format,
+                               spk_error *error) {
+    json_t *grammars = json_object_get(wanted->conversation, "tool_grammars");
+    const char *name = json_string_value(known);
+    if (!format || json_has_type(format, "text")) {
+        json_object_deln(grammars, name, json_string_length(known));
+        return SPK_OK;
+    }
+    if (!json_has_type(format, "grammar")) {
+        return refuse(error, ".format.type must be \"text\" or \"grammar\".");
+    }
+    if (!grammars) {
+        grammars = json_object();
+        SPK_TRY(conversation_put(wanted, "tool_grammars", grammars, error));
+    }
+    return json_object_setn(grammars, name, json_string_length(known), format) == 0
+               ? SPK_OK
+               : spk_fail_memory(error, "a request");
 }
 
 static spk_status add_function(completion_request *wanted, const json_t *tool, json_t *space,
@@ -43,6 +64,9 @@ static spk_status add_function(completion_request *wanted, const json_t *tool, j
                   (is_custom && !schema);
     spk_status status = failed ? spk_fail_memory(error, "a request")
                                : turns_add_tool(wanted, json_incref(known), tool, schema, error);
+    if (status == SPK_OK) {
+        status = keep_grammar(wanted, known, is_custom ? json_given(tool, "format") : NULL, error);
+    }
     json_decref(known);
     json_decref(schema);
     return status;
@@ -175,7 +199,7 @@ static spk_status add_call(turns *chat, const json_t *item, spk_error *error) {
     }
     turns_go_on(chat, "assistant");
     turns_add_call(chat, id, full_name(json_object_get(item, "namespace"), name),
-                   is_custom ? json_pack("{s:O}", CUSTOM_INPUT, given) : json_incref(given));
+                   is_custom ? json_pack("{s:O}", SPK_CUSTOM_INPUT, given) : json_incref(given));
     return SPK_OK;
 }
 
