@@ -117,6 +117,15 @@ SHAPES: dict[str, Callable[[int], Json]] = {
     "Responses: calls": lambda n: {
         "input": many({"type": "custom_tool_call", "call_id": "", "name": "", "input": ""}, n)
     },
+    "Responses: call turns": lambda n: {
+        "input": numbered(
+            lambda i: [
+                {"type": "custom_tool_call", "call_id": i, "name": "a", "input": i * 30},
+                {"type": "custom_tool_call_output", "call_id": i, "output": i * 30},
+            ],
+            n,
+        )
+    },
 }
 
 

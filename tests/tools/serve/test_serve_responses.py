@@ -220,6 +220,25 @@ def test_the_store_drops_what_was_used_longest_ago(server):
     assert (third["store"], huge["store"]) == (True, False)
 
 
+def test_a_response_that_says_it_is_not_stored_leaves_nothing(server):
+    thought = {"type": "reasoning", "encrypted_content": "x" * 70000}
+    reply = post(server, RESPONSES, {"input": [thought, user("#greet")]})[1]
+    assert reply["store"] is False
+    assert post(server, f"{RESPONSES}/{reply['id']}", None)[0] == 404
+    assert post(server, RESPONSES, {"input": [{"id": reply["output"][0]["id"]}]})[0] == 400
+
+
+def test_a_conversation_that_outlived_its_response_can_be_deleted(server, client):
+    first = client.responses.create(model="", input="#greet", metadata={"m": "x" * 40000})
+    client.responses.create(model="", input="#greet", metadata={"m": "x" * 40000})
+    follow = {"input": "#greet", "previous_response_id": first.id, "store": False}
+    assert post(server, f"{RESPONSES}/{first.id}", None)[0] == 404
+    assert post(server, RESPONSES, follow)[0] == 200
+    client.responses.delete(first.id)
+    assert post(server, RESPONSES, follow)[0] == 400
+    assert post(server, RESPONSES, {"input": [{"id": first.output[0].id}]})[0] == 400
+
+
 @pytest.mark.unsanitized("it parses 16 MiB")
 def test_references_cannot_make_a_small_request_a_huge_one(server):
     item = post(server, RESPONSES, {"input": "#greet"})[1]["output"][0]
@@ -243,6 +262,11 @@ def test_references_cannot_make_a_small_request_a_huge_one(server):
         ({"tools": [CUSTOM | {"format": {"type": "ebnf"}}]}, "tools[0].format.type"),
         ({"tools": [CUSTOM | {"format": GRAMMAR | {"syntax": "peg"}}]}, "lark or regex"),
         ({"tools": [CUSTOM | {"format": GRAMMAR | {"definition": "%declare A"}}]}, "%declare"),
+        ({"tools": [FILES, {"type": "function", "name": "files__patch"}]}, "Rename one"),
+        ({"tools": [FILES | {"name": "n" * 257}]}, "up to 256 bytes"),
+        ({"tools": [{"type": "custom", "name": "c"}] * 4097}, "limit of 4096 tools"),
+        ({"tool_choice": {"type": "allowed_tools", "tools": [0] * 4097}}, "up to 4096 tools"),
+        ({"input": [user("a")] * 50000}, "limit is 16 MiB"),
         ({"reasoning": {"effort": "lots"}}, "effort must"),
         ({"background": True}, "background is not supported"),
         ({"conversation": "c"}, "conversation is not supported"),

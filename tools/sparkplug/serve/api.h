@@ -11,6 +11,7 @@
 /* Whatever gives JSON gives NULL when memory runs out, and whatever appends then fails `out`. */
 typedef struct api {
     bool is_chat;
+    bool copies_items; /* into messages of the library's shape, so each takes memory twice */
     const field *fields[API_TABLES];      /* read in this order */
     const char *harmless;                 /* names that are passed over, beside the common ones */
     const unsupported_field *unsupported; /* may be NULL */

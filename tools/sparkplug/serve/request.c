@@ -13,8 +13,10 @@
 #define CHAT_ITEM_BYTES 64
 
 /* Checked on the text, so that a request that is refused costs no memory. */
-static spk_status check_cost(spk_json_cost cost, const spk_bytes *body, spk_error *error) {
-    size_t limit = SPK_MAX((size_t)VALUES_MIB << 20, VALUES_PER_BYTE * body->length);
+static spk_status check_cost(const api *protocol, spk_json_cost cost, const spk_bytes *body,
+                             spk_error *error) {
+    int mib = protocol->copies_items ? VALUES_MIB / 2 : VALUES_MIB;
+    size_t limit = SPK_MAX((size_t)mib << 20, VALUES_PER_BYTE * body->length);
     if (cost.depth > MAX_NESTING) {
         return refuse(error, "the request nests more than %d levels deep. Flatten it.",
                       MAX_NESTING);
@@ -24,7 +26,7 @@ static spk_status check_cost(spk_json_cost cost, const spk_bytes *body, spk_erro
                       "the request has too many JSON values: they would take %zu MiB of memory, "
                       "and the limit is %d MiB or %d times the request's size, whichever is more. "
                       "Send fewer messages, tools or list items.",
-                      (cost.bytes >> 20) + 1, VALUES_MIB, VALUES_PER_BYTE);
+                      (cost.bytes >> 20) + 1, mib, VALUES_PER_BYTE);
     }
     return SPK_OK;
 }
@@ -119,13 +121,13 @@ spk_status request_read(completion_request *wanted, const spk_bytes *body, fault
     const api *protocol = wanted->protocol;
     spk_json_cost cost = spk_json_measure(spk_bytes_text(body), body->length);
     cost.bytes = SPK_MAX(cost.bytes, protocol->is_chat ? cost.items * CHAT_ITEM_BYTES : 0);
-    SPK_TRY(check_cost(cost, body, error));
+    SPK_TRY(check_cost(protocol, cost, body, error));
     SPK_TRY(parse(body, &wanted->body, error));
     SPK_TRY(set_defaults(wanted, error));
     SPK_TRY(fields_read(wanted, problem));
     SPK_TRY(protocol->finish_reading ? protocol->finish_reading(wanted, error) : SPK_OK);
     cost.bytes += measure_arguments(json_object_get(wanted->conversation, "messages"));
-    SPK_TRY(check_cost(cost, body, error));
+    SPK_TRY(check_cost(protocol, cost, body, error));
     if (wanted->request.top_logprobs > 0 && !(wanted->request.flags & SPK_REQUEST_LOGPROBS)) {
         return fields_blame(refuse(error, "needs \"logprobs\": true."), "top_logprobs", problem);
     }

@@ -155,7 +155,7 @@ static spk_status count_tokens(completion_request *wanted, spk_bytes *out, spk_e
 }
 
 #define MESSAGES                                                                                   \
-    .is_chat = true,                                                                               \
+    .is_chat = true, .copies_items = true,                                                         \
     .fields = {sampling_fields, constraint_fields, template_fields, messages_fields},              \
     .harmless = "context_management inference_geo speed diagnostics",                              \
     .unsupported = messages_unsupported, .finish_reading = conversation_continue_last,             \

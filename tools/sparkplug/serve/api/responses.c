@@ -306,7 +306,7 @@ static spk_status count_tokens(completion_request *wanted, spk_bytes *out, spk_e
 }
 
 #define RESPONSES                                                                                  \
-    .is_chat = true,                                                                               \
+    .is_chat = true, .copies_items = true,                                                         \
     .fields = {sampling_fields, constraint_fields, template_fields, responses_fields},             \
     .harmless = "stream_options truncation max_tool_calls client_metadata context_management",     \
     .unsupported = responses_unsupported, .finish_reading = responses_finish_reading,              \

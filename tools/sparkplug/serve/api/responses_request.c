@@ -5,6 +5,8 @@
 #include "tools/sparkplug/serve/api/turns.h"
 #include "tools/sparkplug/serve/writing.h"
 
+#define MAX_NAMESPACE 256 /* bytes, which go into the name of each of its tools */
+
 /* The name by which the model knows a tool. `space` is its namespace's name, or NULL; "functions"
  * is the one that tools without any are in. */
 static json_t *full_name(const json_t *space, const json_t *name) {
@@ -56,6 +58,16 @@ static spk_status add_function(completion_request *wanted, const json_t *tool, j
     }
     bool is_custom = json_has_type(tool, "custom");
     json_t *known = full_name(space, name);
+    const json_t *earlier =
+        json_object_get(json_object_get(wanted->notes, "tools"), spk_slice_of_string(known).start);
+    if (earlier && (!json_equal(json_object_get(earlier, "name"), name) ||
+                    spk_json_get_flag(earlier, "custom", false) != is_custom)) {
+        spk_status clash =
+            refuse(error, "is \"%.64s\" to the model, as is another tool. Rename one.",
+                   json_string_value(known));
+        json_decref(known);
+        return clash;
+    }
     json_t *schema = is_custom ? custom_schema(tool) : json_incref(json_given(tool, "parameters"));
     json_t *note =
         json_pack("{s:O, s:O*, s:b}", "name", name, "namespace", space, "custom", is_custom);
@@ -78,8 +90,8 @@ static spk_status add_tool(completion_request *wanted, const json_t *tool, spk_e
     }
     const json_t *inner = json_has_type(tool, "namespace") ? json_object_get(tool, "tools") : NULL;
     json_t *space = json_object_get(tool, "name");
-    if (inner && !json_is_string(space)) {
-        return refuse(error, ".name must be a string.");
+    if (inner && (!json_is_string(space) || json_string_length(space) > MAX_NAMESPACE)) {
+        return refuse(error, ".name must be a string of up to %d bytes.", MAX_NAMESPACE);
     }
     for (size_t i = 0; i < json_array_size(inner); i++) {
         SPK_TRY(turns_locate(add_function(wanted, json_array_get(inner, i), space, error), "tools",
@@ -133,6 +145,9 @@ static spk_status read_tool_choice(completion_request *wanted, const field *row,
                              "\"function\", \"custom\" or \"allowed_tools\".");
     }
     const json_t *tools = json_object_get(value, "tools");
+    if (json_array_size(tools) > MAX_TOOLS) {
+        return refuse(error, ".tools may list up to %d tools. Send fewer.", MAX_TOOLS);
+    }
     json_t *allowed = json_array();
     for (size_t i = 0; i < json_array_size(tools); i++) {
         allowed = json_with(allowed, NULL, named_choice(json_array_get(tools, i)));

@@ -22,16 +22,32 @@ static bool put(const completion_request *wanted, const char *name, const json_t
     return kept;
 }
 
+/* Of the items, only those that the response made itself, whose ids have its own in them. */
+static void forget(store *kept, const char *key, const char *id, const json_t *items) {
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const char *item = spk_json_get_text(json_array_get(items, i), "id", "");
+        if (strstr(item, id + strlen(RESPONSE_PREFIX))) {
+            store_remove(kept, key, item);
+        }
+    }
+    store_remove(kept, key, history_name(id).text);
+    store_remove(kept, key, id);
+}
+
 bool responses_keep(const completion_request *wanted, const json_t *response) {
-    const char *id = spk_json_get_text(response, "id", "");
+    const char *id = spk_json_get_text(response, "id", RESPONSE_PREFIX);
     json_t *output = json_object_get(response, "output");
     json_t *history = json_object_get(wanted->notes, "items");
-    for (size_t i = 0; i < json_array_size(output); i++) {
+    bool kept = put(wanted, id, response) && json_array_extend(history, output) == 0 &&
+                put(wanted, history_name(id).text, history);
+    for (size_t i = 0; kept && i < json_array_size(output); i++) {
         const json_t *item = json_array_get(output, i);
         put(wanted, spk_json_get_text(item, "id", ""), item);
     }
-    return put(wanted, id, response) && json_array_extend(history, output) == 0 &&
-           put(wanted, history_name(id).text, history);
+    if (!kept) {
+        forget(&wanted->shared->responses, wanted->key, id, NULL);
+    }
+    return kept;
 }
 
 spk_status responses_load(completion_request *wanted, const char *id, bool as_history,
@@ -59,26 +75,19 @@ spk_status responses_load(completion_request *wanted, const char *id, bool as_hi
     return status;
 }
 
-static void forget(store *kept, const char *key, const char *id, const spk_bytes *text) {
-    json_t *response = NULL;
-    (void)spk_json_parse(text->data, text->length, 0, &response, NULL, &(spk_error){0});
-    const json_t *output = json_object_get(response, "output");
-    for (size_t i = 0; i < json_array_size(output); i++) {
-        store_remove(kept, key, spk_json_get_text(json_array_get(output, i), "id", ""));
-    }
-    store_remove(kept, key, history_name(id).text);
-    store_remove(kept, key, id);
-    json_decref(response);
-}
-
+/* The store may have dropped a response and still have its history, so that too can be deleted. */
 void responses_fetch(store *kept, const char *key, const char *id, bool deletes, spk_bytes *out,
                      fault *problem) {
     if (strncmp(id, RESPONSE_PREFIX, strlen(RESPONSE_PREFIX)) != 0 ||
-        !store_get(kept, key, id, out)) {
+        !(store_get(kept, key, id, out) ||
+          (deletes && store_get(kept, key, history_name(id).text, out)))) {
         fault_set(problem, FAULT_MISSING,
                   "that response was not found. The server keeps only its latest, in memory.");
     } else if (deletes && !out->failed) {
-        forget(kept, key, id, out);
+        json_t *found = NULL;
+        (void)spk_json_parse(out->data, out->length, 0, &found, NULL, &(spk_error){0});
+        forget(kept, key, id, json_is_array(found) ? found : json_object_get(found, "output"));
+        json_decref(found);
         spk_bytes_free(out);
         spk_bytes_format(out, "{\"id\":\"%s\",\"object\":\"response\",\"deleted\":true}", id);
     }

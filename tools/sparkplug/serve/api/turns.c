@@ -91,6 +91,10 @@ spk_status turns_finish(turns *chat, completion_request *wanted, spk_status stat
 
 spk_status turns_add_tool(completion_request *wanted, json_t *name, const json_t *tool,
                           json_t *schema, spk_error *error) {
+    if (json_array_size(json_object_get(wanted->conversation, "tools")) == MAX_TOOLS) {
+        json_decref(name);
+        return refuse(error, "is past the limit of %d tools. Send fewer.", MAX_TOOLS);
+    }
     json_t *none = schema ? NULL : json_pack("{s:s, s:{}}", "type", "object", "properties");
     json_t *strict = json_is_true(json_object_get(tool, "strict")) ? json_true() : NULL;
     json_t *made = json_pack("{s:s, s:{s:o, s:O*, s:O, s:O*}}", "type", "function", "function",

@@ -4,6 +4,9 @@
 
 #include "tools/sparkplug/serve/fields.h"
 
+/* A tool of a few bytes takes kilobytes once it is in the library's shape. */
+#define MAX_TOOLS 4096
+
 /* A zeroed struct is empty. A lack of memory is told at the end, by turns_finish. Strings that are
  * given are shared, and not taken over. */
 typedef struct turns {
