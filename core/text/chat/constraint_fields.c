@@ -5,6 +5,7 @@
 #include "core/text/grammar/gbnf.h"
 #include "core/text/grammar/json_schema.h"
 #include "core/text/grammar/lark.h"
+#include "core/text/grammar/recognizer.h"
 #include "core/text/grammar/regex.h"
 #include "loader/base/json.h"
 #include "support/fail.h"
@@ -144,6 +145,13 @@ static spk_status read_tool_choice(const json_t *choice, const json_t *tools,
         fields->allowed = given(inner ? inner : choice, "tools");
         if (!json_is_array(fields->allowed)) {
             return spk_fail(error, SPK_ERROR_ARGUMENT, "tool_choice must list the allowed tools.");
+        }
+        /* Compiling would refuse this too, but only after each has been looked for. */
+        if (json_array_size(fields->allowed) * json_array_size(tools) > SPK_GRAMMAR_WORK) {
+            return spk_fail(error, SPK_ERROR_LIMIT,
+                            "tool_choice allows too many tools: their number times that of all "
+                            "tools may be %d. Send fewer.",
+                            SPK_GRAMMAR_WORK);
         }
     } else if (name_of(choice)) {
         fields->named = choice;

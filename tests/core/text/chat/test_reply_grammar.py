@@ -149,6 +149,12 @@ def test_a_tool_that_is_not_strict_is_never_refused_for_its_schema(qwen):
     assert '"f"' in refusal and '"contains"' in refusal
 
 
+def test_too_many_allowed_tools_are_refused_before_each_is_looked_for(qwen):
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": [named("missing")] * 30001}
+    refusal = qwen.grammars.refusal(messages=[USER], tools=[tool("f")] * 100, tool_choice=choice)
+    assert "too many tools" in refusal
+
+
 def test_a_continued_message_takes_strict_tools_but_no_constraint(qwen):
     request = {"messages": [USER, {"role": "assistant", "content": "So"}]}
     request["continue_final_message"] = True
