@@ -1,14 +1,15 @@
 # The core. The folders at the end add their own sources and libraries to spk_core.
 add_library(spk_core STATIC
-  cache/pages.c cache/snapshots.c cache/windows.c
+  cache/disk.c cache/pages.c cache/snapshots.c cache/windows.c
   devices/device.c devices/device_set.c devices/group.c devices/group_local.c
   devices/group_measure.c devices/rates.c devices/simulated.c
-  execute/compile.c execute/program.c execute/ranks.c execute/runner.c execute/upload.c
-  execute/weight_store.c
+  execute/compile.c execute/planes.c execute/program.c execute/ranks.c execute/runner.c
+  execute/upload.c execute/weight_store.c
   families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
   families/qwen.c families/qwen4.c families/qwen_hybrid.c families/vet.c
   files/archive.c files/gguf.c files/gguf_set.c files/mapping.c files/metadata.c files/safetensors.c
   generate/biases.c generate/constraint.c generate/decode.c generate/defaults.c
+  generate/disk_setup.c generate/disk_stream.c
   generate/draft_lookup.c generate/draft_network.c generate/drafter.c generate/emit.c
   generate/engine.c generate/fit.c generate/guide.c generate/mapped_experts.c generate/ngram.c
   generate/prefill.c generate/prompt.c generate/prompt_scores.c generate/repetition.c

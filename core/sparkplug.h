@@ -35,7 +35,7 @@ spk_status spk_settings_set(spk_settings *settings, const char *key, const char 
 
 typedef struct spk_engine spk_engine;
 
-/* Either function may be NULL. `log` may be called from a device's own threads. */
+/* Either function may be NULL. `log` may be called from the threads of a device or the cache. */
 typedef struct spk_callbacks {
     uint32_t size;
     uint32_t reserved;

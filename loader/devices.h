@@ -13,6 +13,7 @@
 typedef struct spk_open_device {
     char name[SPK_NAME_CAPACITY];   /* of its [device.NAME] section; without one, the plugin's */
     char plugin[SPK_NAME_CAPACITY]; /* from the manifest */
+    char build_id[65];              /* likewise; empty if it has none */
     spk_plugin api;                 /* a full-sized copy: what an older plugin lacks is NULL */
     spk_device *handle;
     spk_device_info info; /* in the host pool, the memory figures are filled in by the loader */

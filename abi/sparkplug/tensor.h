@@ -54,8 +54,8 @@ enum {
     /* A weight of any format. It is uploaded in the file's layout and kept in the plugin's. */
     SPK_ROLE_MATRIX = 3,
     /* One layer's keys and values, F16 or I8: columns = head width, rows = KV heads, planes =
-     * pages of SPK_PAGE_TOKENS. The layout is the plugin's, and the host never reaches it. A page
-     * is handed to a new sequence without being cleared. */
+     * pages of SPK_PAGE_TOKENS. The layout is the plugin's, and only ext/planes.h reaches it. A
+     * page is handed to a new sequence without being cleared. */
     SPK_ROLE_KV_CACHE = 4,
     /* Recurrent state, F32: planes = slots, each of rows x columns. Likewise the plugin's own.
      * For SELECT_BLOCKS, the planes are pages. */

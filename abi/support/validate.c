@@ -309,3 +309,12 @@ uint32_t spk_live_rows(const spk_tensor *tensor, const spk_submit *submit) {
         return tensor->rows;
     }
 }
+
+spk_status spk_validate_plane(const spk_tensor *tensor, uint32_t plane, spk_error *error) {
+    if ((tensor->role != SPK_ROLE_KV_CACHE && tensor->role != SPK_ROLE_STATE) ||
+        plane >= tensor->planes) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT, "%s is no cache or state that has a plane %u.",
+                        tensor->name, plane);
+    }
+    return SPK_OK;
+}

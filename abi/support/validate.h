@@ -68,6 +68,9 @@ spk_status spk_validate_upload(const spk_tensor *tensor, uint64_t offset, uint64
 spk_status spk_validate_exchange(const spk_tensor *tensor, uint64_t offset, uint64_t length,
                                  spk_error *error);
 
+/* Checks a plane that ext/planes.h is asked for against the buffer's tensor. */
+spk_status spk_validate_plane(const spk_tensor *tensor, uint32_t plane, spk_error *error);
+
 /* Holds the ids, positions, pages and slots that a node is about to follow to their ranges. `data`
  * gives, by a tensor's index, the content of each of its I32 inputs, or NULL for one that
  * spk_indices_fit has vouched for. The node is a valid one. */

@@ -315,6 +315,18 @@ spk_status spk_program_compile(spk_program *program, const spk_network *network,
     return status;
 }
 
+bool spk_program_next_cache(const spk_program *program, spk_cache_group group, size_t *cursor,
+                            spk_held_cache *cache) {
+    while (*cursor < program->holding_count) {
+        const spk_holding *holding = &program->holdings[(*cursor)++];
+        if (holding->device && spk_value_of(holding->form)->group == group) {
+            *cache = (spk_held_cache){holding->device, holding->memory};
+            return true;
+        }
+    }
+    return false;
+}
+
 static void destroy_plans(const spk_segment *segments, size_t count) {
     for (size_t i = 0; segments && i < count; i++) {
         if (segments[i].plan) {

@@ -70,7 +70,15 @@ static spk_status beat(spk_program *program, spk_error *error) {
     return status;
 }
 
-static spk_status drain(spk_program *program, spk_error *error) {
+static spk_status check_pipeline(const spk_program *program, spk_error *error) {
+    if (program->failure.status != SPK_OK) {
+        *error = program->failure;
+    }
+    return program->failure.status;
+}
+
+spk_status spk_program_drain(spk_program *program, spk_error *error) {
+    SPK_TRY(check_pipeline(program, error));
     while (program->in_flight > 0) {
         SPK_TRY(beat(program, error));
     }
@@ -138,16 +146,13 @@ static spk_status run_slice(spk_program *program, const spk_step *step, spk_erro
 }
 
 spk_status spk_program_run(spk_program *program, const spk_step *step, spk_error *error) {
-    if (program->failure.status != SPK_OK) {
-        *error = program->failure;
-        return error->status;
-    }
+    SPK_TRY(check_pipeline(program, error));
     if (step->sliced) {
         return run_slice(program, step, error);
     }
     if (program->lane_count > 1 && (step->pipelined || program->in_flight > 0)) {
         SPK_TRY(enter_pipeline(program, step, error));
-        return step->pipelined ? SPK_OK : drain(program, error);
+        return step->pipelined ? SPK_OK : spk_program_drain(program, error);
     }
     for (size_t i = 0; i < program->segment_count; i++) {
         SPK_TRY(run_segment(&program->segments[i], step, error));

@@ -82,8 +82,19 @@ spk_status spk_program_compile(spk_program *program, const spk_network *network,
                                bool trace, spk_error *error);
 void spk_program_free(spk_program *program);
 
+typedef struct spk_held_cache {
+    spk_open_device *device;
+    spk_buffer *buffer;
+} spk_held_cache;
+
+/* Walks the caches of a group. Start with a zero cursor; false is the end. */
+bool spk_program_next_cache(const spk_program *program, spk_cache_group group, size_t *cursor,
+                            spk_held_cache *cache);
+
 /* Not for a rank's program, which its group runs. */
 spk_status spk_program_run(spk_program *program, const spk_step *step, spk_error *error);
+/* Finishes the steps that are in the pipeline. It fails if one of them ever has. */
+spk_status spk_program_drain(spk_program *program, spk_error *error);
 /* Waits for a slice that is still running. */
 spk_status spk_program_settle(spk_program *program, spk_error *error);
 /* Of a program with one segment: that, or the step's slice of it. */

@@ -86,7 +86,7 @@ static void add_pages(spk_runner *runner, const spk_run *run) {
 }
 
 static int32_t ring_state(const spk_run *run, uint32_t position) {
-    return (int32_t)(run->slot * run->ring + position % run->ring);
+    return spk_ring_state(run->slot, run->ring, position);
 }
 
 static void add_states(spk_runner *runner, const spk_run *run) {

@@ -34,6 +34,10 @@ typedef struct spk_run {
     uint32_t saved_count;
 } spk_run;
 
+static inline int32_t spk_ring_state(uint32_t slot, uint32_t ring, uint32_t position) {
+    return (int32_t)(slot * ring + position % ring);
+}
+
 /* The likeliest tokens of one row, greatest logit first. */
 typedef struct spk_candidates {
     const int32_t *ids;

@@ -86,6 +86,7 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
     SPK_TRY(spk_speculation_open(engine, settings, extras, error));
     SPK_TRY(spk_engine_fit(engine, settings, extras, error));
     engine->devices.settings = NULL;
+    SPK_TRY(spk_disk_tier_prepare(engine, settings, extras->plan_only, error));
     if (extras->plan_only) {
         return SPK_OK;
     }
@@ -102,6 +103,7 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
         }
     }
     SPK_TRY(make_runners(engine, extras->trace, error));
+    SPK_TRY(spk_disk_tier_start(engine, settings, error));
     const spk_capacity *capacity = &engine->networks[SPK_TARGET].capacity;
     SPK_TRY(spk_pages_create(&engine->pages, capacity->pages, engine->snapshots, error));
     return engine->window ? spk_windows_create(&engine->pages.windows, engine->window,
@@ -139,6 +141,7 @@ void spk_engine_close(spk_engine *engine) {
     while (engine->streams) {
         spk_stream_close(engine->streams);
     }
+    spk_disk_tier_close(&engine->tier);
     spk_whole_row_free(&engine->row);
     spk_pages_free(&engine->pages);
     for (size_t i = 0; i < SPK_NETWORKS; i++) {

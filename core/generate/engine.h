@@ -5,6 +5,7 @@
 #include "core/cache/pages.h"
 #include "core/families/open.h"
 #include "core/generate/defaults.h"
+#include "core/generate/disk_tier.h"
 #include "core/generate/sampler.h"
 #include "core/generate/tuner.h"
 #include "core/place/planner.h"
@@ -68,6 +69,7 @@ struct spk_engine {
     uint32_t window; /* the widest of the sliding layers; 0 without any */
     bool prefix_cache;
     spk_pages pages;
+    spk_disk_tier tier;
     spk_stream *streams; /* oldest first */
     spk_stream *slots[SPK_MAX_PARALLEL];
     uint32_t parallel;

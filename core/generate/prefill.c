@@ -8,7 +8,7 @@ static bool scores_prompt(const spk_stream *stream) {
     return stream->flags & SPK_REQUEST_PROMPT_LOGPROBS;
 }
 
-static uint32_t chunk_size(const spk_engine *engine, uint32_t start) {
+uint32_t spk_engine_chunk_size(const spk_engine *engine, uint32_t start) {
     uint32_t size = engine->chunk;
     for (uint32_t i = 0; i < SPK_CHUNK_HALVINGS && engine->halved_from[i] > 0; i++) {
         size /= start >= engine->halved_from[i] ? 2 : 1;
@@ -18,7 +18,7 @@ static uint32_t chunk_size(const spk_engine *engine, uint32_t start) {
 
 /* A chunk's end follows from its start alone, since another cut could round differently. */
 static uint32_t chunk_end(const spk_stream *stream, uint32_t start) {
-    uint32_t chunk = chunk_size(stream->engine, start);
+    uint32_t chunk = spk_engine_chunk_size(stream->engine, start);
     uint32_t end = SPK_MIN((start / chunk + 1) * chunk, stream->info.prompt_tokens);
     if (scores_prompt(stream)) {
         uint32_t rows = stream->engine->networks[SPK_TARGET].capacity.outputs;
@@ -30,7 +30,8 @@ static uint32_t chunk_end(const spk_stream *stream, uint32_t start) {
 bool spk_stream_chunk_is_sliced(const spk_stream *stream, uint32_t start) {
     const spk_engine *engine = stream->engine;
     return spk_runner_has_slices(&engine->runners[SPK_TARGET]) &&
-           chunk_end(stream, start) - start > spk_unsliced_tokens(chunk_size(engine, start));
+           chunk_end(stream, start) - start >
+               spk_unsliced_tokens(spk_engine_chunk_size(engine, start));
 }
 
 uint32_t spk_engine_find_track(const spk_engine *engine, const spk_stream *stream) {
@@ -82,6 +83,11 @@ static spk_status commit_chunk(spk_stream *stream, spk_error *error) {
 spk_status spk_stream_prefill(spk_stream *stream, bool pipelined, spk_error *error) {
     spk_engine *engine = stream->engine;
     spk_runner *target = &engine->runners[SPK_TARGET];
+    bool restoring = false;
+    SPK_TRY(spk_stream_restore(stream, &restoring, error));
+    if (restoring) {
+        return SPK_OK;
+    }
     if (!spk_stream_chunk_is_sliced(stream, stream->position)) {
         begin_chunk(stream, pipelined);
         SPK_TRY(spk_runner_run(target, error));

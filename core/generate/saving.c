@@ -29,6 +29,15 @@ static uint32_t page_start(uint32_t position) {
     return position / SPK_PAGE_TOKENS * SPK_PAGE_TOKENS;
 }
 
+int32_t spk_state_of_snapshot(const spk_engine *engine, int32_t snapshot) {
+    return first_state(engine) + snapshot;
+}
+
+uint32_t spk_stream_near_prompt_end(const spk_stream *stream) {
+    uint32_t count = stream->info.prompt_tokens;
+    return page_start(count - SPK_MIN(count, PROMPT_MARGIN));
+}
+
 static int32_t page_before(const spk_stream *stream, uint32_t position) {
     return stream->pages[position / SPK_PAGE_TOKENS - 1];
 }
@@ -45,7 +54,7 @@ static bool holds(const spk_saving *saving, uint32_t position) {
 static void add(spk_stream *stream, uint32_t position, int32_t snapshot, spk_snapshot_kind kind) {
     spk_saving *saving = &stream->saving;
     saving->states[saving->count] =
-        (spk_saved_state){position, first_state(stream->engine) + snapshot};
+        (spk_saved_state){position, spk_state_of_snapshot(stream->engine, snapshot)};
     saving->kinds[saving->count] = kind;
     saving->attached[saving->count++] = position == stream->position;
 }
@@ -127,8 +136,7 @@ void spk_stream_plan_prompt_snapshots(spk_stream *stream, uint32_t end) {
     if (!saves(stream)) {
         return;
     }
-    uint32_t count = stream->info.prompt_tokens;
-    uint32_t near_end = page_start(count - SPK_MIN(count, PROMPT_MARGIN));
+    uint32_t near_end = spk_stream_near_prompt_end(stream);
     uint32_t last = page_start(end);
     if (stream->fork >= stream->resumed_at + LEAST_FORK_GAIN && stream->fork > stream->position &&
         stream->fork <= end) {

@@ -17,7 +17,12 @@ typedef struct spk_saving {
     bool attached[SPK_MOST_SAVED];
 } spk_saving;
 
-/* It has just taken a slot. */
+/* Its plane among the recurrent states. */
+int32_t spk_state_of_snapshot(const spk_engine *engine, int32_t snapshot);
+/* The position from which the next turn of its conversation is likeliest to go on. */
+uint32_t spk_stream_near_prompt_end(const spk_stream *stream);
+
+/* It has just taken a slot, or has restored a prefix from the disk. */
 void spk_stream_resume_from(spk_stream *stream, int32_t snapshot);
 /* Claims snapshots for a prompt chunk that ends there, or for a step of up to so many rows. */
 void spk_stream_plan_prompt_snapshots(spk_stream *stream, uint32_t end);

@@ -25,6 +25,13 @@ spk_prefix spk_stream_find_prefix(const spk_stream *stream) {
                           spk_stream_uses_cache(stream) ? most : 0);
 }
 
+void spk_stream_begin_at(spk_stream *stream, uint32_t position) {
+    stream->position = stream->drafting.position = stream->resumed_at = position;
+    if (stream->info.generated == 0) {
+        stream->info.prompt_cached = position;
+    }
+}
+
 bool spk_stream_take_slot(spk_stream *stream) {
     spk_engine *engine = stream->engine;
     uint32_t slot = 0;
@@ -44,15 +51,20 @@ bool spk_stream_take_slot(spk_stream *stream) {
         spk_stream_leave_slot(stream);
         return false;
     }
-    stream->position = stream->drafting.position = stream->published * SPK_PAGE_TOKENS;
-    stream->resumed_at = stream->position;
+    spk_stream_begin_at(stream, stream->published * SPK_PAGE_TOKENS);
     stream->admitted_at = stream->admitted_at ? stream->admitted_at : spk_clock();
     spk_stream_resume_from(stream, prefix.snapshot);
     spk_stream_hold_window(stream, stream->position);
-    if (stream->info.generated == 0) {
-        stream->info.prompt_cached = stream->position;
-    }
     return true;
+}
+
+void spk_stream_publish_pages(spk_stream *stream, uint32_t count) {
+    while (spk_stream_uses_cache(stream) && stream->published < count) {
+        size_t index = stream->published++;
+        spk_pages_publish(&stream->engine->pages,
+                          index > 0 ? stream->pages[index - 1] : SPK_NO_PAGE, stream->pages[index],
+                          &stream->salt, stream->tokens.ids + index * SPK_PAGE_TOKENS);
+    }
 }
 
 void spk_stream_publish(spk_stream *stream) {
@@ -61,13 +73,9 @@ void spk_stream_publish(spk_stream *stream) {
     if (engine->network_count > SPK_DRAFTER) {
         whole = SPK_MIN(whole, stream->drafting.position);
     }
-    while (spk_stream_uses_cache(stream) && stream->published < whole / SPK_PAGE_TOKENS) {
-        size_t index = stream->published++;
-        spk_pages_publish(&engine->pages, index > 0 ? stream->pages[index - 1] : SPK_NO_PAGE,
-                          stream->pages[index], &stream->salt,
-                          stream->tokens.ids + index * SPK_PAGE_TOKENS);
-    }
+    spk_stream_publish_pages(stream, whole / SPK_PAGE_TOKENS);
     spk_stream_publish_snapshots(stream, whole);
+    spk_stream_keep(stream, false);
     spk_stream_slide_window(stream);
 }
 
@@ -77,6 +85,8 @@ void spk_stream_leave_slot(spk_stream *stream) {
         if (track < SPK_TRACKS) {
             stream->engine->tracks[track] = NULL;
         }
+        spk_stream_keep(stream, true);
+        stream->disk = (spk_disk_progress){.keys = stream->disk.keys};
         spk_stream_release_snapshots(stream);
         spk_stream_release_window(stream);
         spk_pages_release(&stream->engine->pages, stream->pages, stream->page_count);

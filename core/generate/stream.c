@@ -116,8 +116,11 @@ static spk_status fill(spk_stream *stream, const spk_request *request, spk_error
     if (stream->flags & SPK_REQUEST_LOGPROBS) {
         stream->top_count = SPK_MIN(request->top_logprobs, engine->model->shape.vocabulary);
     }
-    stream->pages = calloc(engine->networks[SPK_TARGET].capacity.sequence_pages, sizeof(int32_t));
-    if (!stream->pages) {
+    uint32_t pages = engine->networks[SPK_TARGET].capacity.sequence_pages;
+    bool uses_disk = engine->tier.disk && spk_stream_uses_cache(stream);
+    stream->pages = calloc(pages, sizeof(int32_t));
+    stream->disk.keys = uses_disk ? calloc(pages, sizeof(spk_disk_key)) : NULL;
+    if (!stream->pages || (uses_disk && !stream->disk.keys)) {
         return spk_fail_memory(error, "a stream");
     }
     for (size_t i = 0; i < engine->suppressed.count; i++) {
@@ -193,6 +196,7 @@ void spk_stream_close(spk_stream *stream) {
     free(stream->biases.entries);
     free(stream->tokens.ids);
     free(stream->pages);
+    free(stream->disk.keys);
     free(stream->emitted);
     free(stream->top_ids.ids);
     free(stream->top_logprobs);

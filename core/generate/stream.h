@@ -65,6 +65,7 @@ struct spk_stream {
     bool chunk_is_biased; /* the chunk that is running applies the stream's biases */
     uint64_t admitted_at; /* when it first took a slot; or 0 */
     spk_saving saving;
+    spk_disk_progress disk;
     spk_drafting drafting;
 
     spk_reply reply;
@@ -97,8 +98,12 @@ bool spk_stream_bias(const spk_stream *stream, uint32_t output);
 spk_prefix spk_stream_find_prefix(const spk_stream *stream);
 /* Gives a waiting stream a slot if there is room, with that prefix. */
 bool spk_stream_take_slot(spk_stream *stream);
+/* Has it go on from a position, up to which its pages came from the cache. */
+void spk_stream_begin_at(spk_stream *stream, uint32_t position);
 /* Takes pages for so many positions, if the pool has them. */
 bool spk_stream_reserve(spk_stream *stream, uint32_t positions);
+/* Offers its first so many pages to the prefix cache in memory. */
+void spk_stream_publish_pages(spk_stream *stream, uint32_t count);
 /* After a step: offers its full pages to the prefix cache, and slides its window. */
 void spk_stream_publish(spk_stream *stream);
 void spk_stream_leave_slot(spk_stream *stream);
@@ -120,6 +125,8 @@ bool spk_drafter_has_window(const spk_engine *engine);
 /* Runs the next chunk of a stream that has a slot, or the next slice of that, for which it has or
  * finds a track. If `pipelined`, a layer split need not finish the chunk yet. */
 spk_status spk_stream_prefill(spk_stream *stream, bool pipelined, spk_error *error);
+/* The full size of a chunk at that position. */
+uint32_t spk_engine_chunk_size(const spk_engine *engine, uint32_t start);
 bool spk_stream_chunk_is_sliced(const spk_stream *stream, uint32_t start);
 /* The stream's track, or for NULL a free one; SPK_TRACKS if there is none. */
 uint32_t spk_engine_find_track(const spk_engine *engine, const spk_stream *stream);

@@ -218,6 +218,7 @@ spk_status spk_admit_device(const spk_admitted *plugin, const spk_device_request
     snprintf(owner->name, sizeof owner->name, "%s", request->name);
     snprintf(device->name, sizeof device->name, "%s", request->name);
     snprintf(device->plugin, sizeof device->plugin, "%s", plugin->candidate->name);
+    snprintf(device->build_id, sizeof device->build_id, "%s", plugin->candidate->manifest.build_id);
     device->owner = owner;
     bool is_remote = spk_manifest_declares(&plugin->candidate->manifest, "remote");
     spk_status status = open_handle(&options, request->index, is_remote, device, error);

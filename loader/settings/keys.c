@@ -39,6 +39,10 @@ static const spk_key keys[] = {
     {"model.parallel", SPK_KEY_INTEGER, "1", "Streams that generate at once", RANGE(1, 256)},
     {"model.prefix_cache", SPK_KEY_SWITCH, "on",
      .help = "Reuse the part of a prompt that was computed before"},
+    {"model.prefix_cache_path", SPK_KEY_PATH,
+     .help = "A private folder in which the prefix cache outlasts eviction and restarts"},
+    {"model.prefix_cache_size", SPK_KEY_SIZE, "34359738368", "The most to keep in that folder",
+     RANGE(1 << 20, INT64_MAX)},
     {"model.snapshot_memory", SPK_KEY_SIZE,
      .help =
          "Memory for a hybrid model's snapshots in the prefix cache; unset, it suits the devices",

@@ -165,3 +165,24 @@ spk_status spk_cpu_download(spk_device *device, spk_buffer *buffer, uint64_t off
     }
     return SPK_OK;
 }
+
+/* All kernels keep the planes of a cache or a state whole, one after another. */
+uint64_t spk_cpu_plane_bytes(spk_device *device, const spk_buffer *buffer) {
+    return spk_cpu_buffer_bytes(device, &buffer->tensor) / buffer->tensor.planes;
+}
+
+spk_status spk_cpu_read_plane(spk_device *device, spk_buffer *buffer, uint32_t plane, void *data,
+                              spk_error *error) {
+    SPK_TRY(spk_validate_plane(&buffer->tensor, plane, error));
+    uint64_t bytes = spk_cpu_plane_bytes(device, buffer);
+    memcpy(data, buffer->data + plane * bytes, bytes);
+    return SPK_OK;
+}
+
+spk_status spk_cpu_write_plane(spk_device *device, spk_buffer *buffer, uint32_t plane,
+                               const void *data, spk_error *error) {
+    SPK_TRY(spk_validate_plane(&buffer->tensor, plane, error));
+    uint64_t bytes = spk_cpu_plane_bytes(device, buffer);
+    memcpy(buffer->data + plane * bytes, data, bytes);
+    return SPK_OK;
+}

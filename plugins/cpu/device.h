@@ -42,6 +42,11 @@ spk_status spk_cpu_upload(spk_device *device, spk_buffer *buffer, uint64_t offse
                           uint64_t length, spk_error *error);
 spk_status spk_cpu_download(spk_device *device, spk_buffer *buffer, uint64_t offset, void *data,
                             uint64_t length, spk_error *error);
+uint64_t spk_cpu_plane_bytes(spk_device *device, const spk_buffer *buffer);
+spk_status spk_cpu_read_plane(spk_device *device, spk_buffer *buffer, uint32_t plane, void *data,
+                              spk_error *error);
+spk_status spk_cpu_write_plane(spk_device *device, spk_buffer *buffer, uint32_t plane,
+                               const void *data, spk_error *error);
 
 spk_status spk_cpu_supports(spk_device *device, const spk_node *node, spk_support *support,
                             spk_error *error);

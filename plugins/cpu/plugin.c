@@ -4,6 +4,7 @@
 #include "support/sized.h"
 
 #include <sparkplug/ext/borrow.h>
+#include <sparkplug/ext/planes.h>
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -102,7 +103,14 @@ static const void *extension(spk_device *device, const char *name) {
     static const spk_borrow_extension borrow = {.size = sizeof borrow, .borrow = spk_cpu_borrow};
     static const spk_collective_extension collective = {.size = sizeof collective,
                                                         .compile = spk_cpu_compile_rank};
+    static const spk_planes_extension planes = {.size = sizeof planes,
+                                                .plane_bytes = spk_cpu_plane_bytes,
+                                                .read = spk_cpu_read_plane,
+                                                .write = spk_cpu_write_plane};
     (void)device;
+    if (strcmp(name, SPK_EXTENSION_PLANES) == 0) {
+        return &planes;
+    }
     if (strcmp(name, SPK_EXTENSION_COLLECTIVE) == 0) {
         return &collective;
     }

@@ -1,6 +1,7 @@
 /* The plugin ABI's layouts and numbers, as plugins that are already built rely on them. Lines are
  * only ever added. It is compiled for x86-64 and for aarch64. */
 #include <sparkplug/ext/borrow.h>
+#include <sparkplug/ext/planes.h>
 #include <sparkplug/ext/serve.h>
 #include <sparkplug/manifest.h>
 
@@ -152,6 +153,13 @@ FIELD(spk_plugin, destroy_plan, 96, 8);
 FIELD(spk_plugin, submit, 104, 8);
 FIELD(spk_plugin, wait, 112, 8);
 FIELD(spk_plugin, extension, 120, 8);
+
+GROWING(spk_planes_extension, 32);
+FIELD(spk_planes_extension, size, 0, 4);
+FIELD(spk_planes_extension, reserved, 4, 4);
+FIELD(spk_planes_extension, plane_bytes, 8, 8);
+FIELD(spk_planes_extension, read, 16, 8);
+FIELD(spk_planes_extension, write, 24, 8);
 
 GROWING(spk_borrow_extension, 16);
 FIELD(spk_borrow_extension, size, 0, 4);

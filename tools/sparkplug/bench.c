@@ -138,6 +138,7 @@ static spk_status run_engine(bench *state, bool first, spk_error *error) {
     SPK_TRY(set_count(settings, "model.parallel", greatest(&state->streams), error));
     SPK_TRY(spk_settings_set(settings, "model.prefix_cache",
                              greatest(&state->depths) ? "on" : "off", error));
+    SPK_TRY(spk_settings_set(settings, "model.prefix_cache_path", "", error));
     trial test = {.repeats = (uint32_t)state->repeats,
                   .warms_up = !state->parsed->values[OPTION_NO_WARMUP]};
     uint64_t start = spk_clock();

@@ -89,6 +89,7 @@ static spk_status perform(const options *parsed, input *text, spk_engine **engin
         SPK_TRY(spk_settings_set(parsed->settings, "model.context", "", error));
     }
     SPK_TRY(spk_settings_set(parsed->settings, "speculation.draft", "off", error));
+    SPK_TRY(spk_settings_set(parsed->settings, "model.prefix_cache_path", "", error));
     spk_engine_extras extras = {.outputs = SCORED_ROWS, .context = DEFAULT_CHUNK};
     SPK_TRY(spk_engine_open_with(parsed->settings, console_reporter(), &extras, engine, error));
     SPK_TRY(input_tokenize(*engine, SPK_TOKENIZE_ADD_BOS | SPK_TOKENIZE_LITERAL, text, error));

@@ -67,6 +67,7 @@ static spk_status perform(const options *parsed, run *state, spk_error *error) {
     SPK_TRY(read_prompt(parsed, state, error));
     /* One prompt has nothing to share, and a hybrid's snapshots would take memory. */
     SPK_TRY(spk_settings_set(parsed->settings, "model.prefix_cache", "off", error));
+    SPK_TRY(spk_settings_set(parsed->settings, "model.prefix_cache_path", "", error));
     SPK_TRY(spk_engine_open_with(parsed->settings, console_reporter(), &(spk_engine_extras){0},
                                  &state->engine, error));
     SPK_TRY(tokenize(parsed, state, error));

@@ -247,6 +247,7 @@ static spk_status perform(verification *state, findings *found, spk_error *error
     if (!spk_settings_has(parsed->settings, "model.parallel")) {
         SPK_TRY(spk_settings_set(parsed->settings, "model.parallel", DEFAULT_STREAMS, error));
     }
+    SPK_TRY(spk_settings_set(parsed->settings, "model.prefix_cache_path", "", error));
     /* With the context of any other command, so that it gets their placement. */
     spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS, .drafts = true};
     spk_engine *engine = NULL;

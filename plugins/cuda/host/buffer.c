@@ -140,6 +140,15 @@ spk_status cuda_send_rows(spk_device *device, const spk_tensor *tensor, uint8_t 
     return SPK_OK;
 }
 
+static spk_status send_plain(spk_device *device, const uint8_t *data, uint64_t length, uint8_t *to,
+                             spk_error *error) {
+    for (uint64_t done = 0; done < length; done += CUDA_STAGE_BYTES) {
+        SPK_TRY(send(device, data + done, least(CUDA_STAGE_BYTES, length - done), to + done, NULL,
+                     error));
+    }
+    return SPK_OK;
+}
+
 static void note_greatest(spk_buffer *buffer, const uint8_t *data, uint64_t length) {
     for (uint64_t done = 0; done + sizeof(float) <= length; done += sizeof(float)) {
         float value = 0;
@@ -165,11 +174,7 @@ spk_status cuda_upload(spk_device *device, spk_buffer *buffer, uint64_t offset, 
     if (tensor->role == SPK_ROLE_CONSTANT) {
         note_greatest(buffer, data, length);
     }
-    for (uint64_t done = 0; done < length; done += CUDA_STAGE_BYTES) {
-        SPK_TRY(send(device, (const uint8_t *)data + done, least(CUDA_STAGE_BYTES, length - done),
-                     buffer->memory + offset + done, NULL, error));
-    }
-    return SPK_OK;
+    return send_plain(device, data, length, buffer->memory + offset, error);
 }
 
 spk_status cuda_receive(spk_device *device, const void *from, void *to, uint64_t bytes,
@@ -185,4 +190,25 @@ spk_status cuda_download(spk_device *device, spk_buffer *buffer, uint64_t offset
     SPK_TRY(cuda_enter(device, error));
     SPK_TRY(spk_validate_exchange(&buffer->tensor, offset, length, error));
     return cuda_receive(device, buffer->memory + offset, data, length, error);
+}
+
+uint64_t cuda_cache_plane_bytes(spk_device *device, const spk_buffer *buffer) {
+    (void)device;
+    return cuda_buffer_bytes(&buffer->tensor) / buffer->tensor.planes;
+}
+
+spk_status cuda_read_plane(spk_device *device, spk_buffer *buffer, uint32_t plane, void *data,
+                           spk_error *error) {
+    SPK_TRY(cuda_enter(device, error));
+    SPK_TRY(spk_validate_plane(&buffer->tensor, plane, error));
+    uint64_t bytes = cuda_cache_plane_bytes(device, buffer);
+    return cuda_receive(device, buffer->memory + plane * bytes, data, bytes, error);
+}
+
+spk_status cuda_write_plane(spk_device *device, spk_buffer *buffer, uint32_t plane,
+                            const void *data, spk_error *error) {
+    SPK_TRY(cuda_enter(device, error));
+    SPK_TRY(spk_validate_plane(&buffer->tensor, plane, error));
+    uint64_t bytes = cuda_cache_plane_bytes(device, buffer);
+    return send_plain(device, data, bytes, buffer->memory + plane * bytes, error);
 }

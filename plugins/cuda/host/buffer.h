@@ -39,6 +39,13 @@ spk_status cuda_upload(spk_device *device, spk_buffer *buffer, uint64_t offset, 
 spk_status cuda_download(spk_device *device, spk_buffer *buffer, uint64_t offset, void *data,
                          uint64_t length, spk_error *error);
 
+/* For ext/planes.h. An indexer's keys, which that leaves out, are packed across their planes. */
+uint64_t cuda_cache_plane_bytes(spk_device *device, const spk_buffer *buffer);
+spk_status cuda_read_plane(spk_device *device, spk_buffer *buffer, uint32_t plane, void *data,
+                           spk_error *error);
+spk_status cuda_write_plane(spk_device *device, spk_buffer *buffer, uint32_t plane,
+                            const void *data, spk_error *error);
+
 /* Packs rows of one plane into that plane's tiles, from a row that starts a tile. */
 spk_status cuda_send_rows(spk_device *device, const spk_tensor *tensor, uint8_t *tiles,
                           uint64_t first, uint64_t count, const uint8_t *data, spk_error *error);

@@ -5,6 +5,8 @@
 #include "submit.h"
 #include "support.h"
 
+#include <sparkplug/ext/planes.h>
+
 #include <string.h>
 
 static const void *find_extension(spk_device *device, const char *name) {
@@ -15,7 +17,14 @@ static const void *find_extension(spk_device *device, const char *name) {
         {.size = sizeof collectives[0], .compile = cuda_compile_rank},
         {.size = sizeof collectives[0], .compile = cuda_compile_rank, .engine = "nccl"},
     };
+    static const spk_planes_extension planes = {.size = sizeof planes,
+                                                .plane_bytes = cuda_cache_plane_bytes,
+                                                .read = cuda_read_plane,
+                                                .write = cuda_write_plane};
     (void)device;
+    if (strcmp(name, SPK_EXTENSION_PLANES) == 0) {
+        return &planes;
+    }
     if (strcmp(name, SPK_EXTENSION_COLLECTIVE) == 0) {
         return &collectives[cuda_nccl_present()];
     }

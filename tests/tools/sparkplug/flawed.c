@@ -10,6 +10,8 @@
 #include "support/graph_copy.h"
 #include "tests/support/reference_plugin.h"
 
+#include <sparkplug/ext/planes.h>
+
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,7 +80,11 @@ static spk_status compile(spk_device *device, const spk_graph *graph, spk_plan *
     return compile_rank(device, graph, NULL, plan, error);
 }
 
+/* It stands for a plugin from before ext/planes.h. */
 static const void *extension(spk_device *device, const char *name) {
+    if (strcmp(name, SPK_EXTENSION_PLANES) == 0) {
+        return NULL;
+    }
     static const spk_collective_extension collective = {.size = sizeof collective,
                                                         .compile = compile_rank};
     return strcmp(name, SPK_EXTENSION_COLLECTIVE) == 0 ? &collective
