@@ -154,8 +154,7 @@ static spk_status arrange(spk_engine *engine, const spk_workload *workload, spk_
     return SPK_OK;
 }
 
-/* Of their usual shares, what the context and the snapshots take. A cache of experts has the rest.
- */
+/* How much of their usual shares the context and the snapshots take. */
 static double unasked_share(const spk_engine *engine) {
     return spk_engine_caches_experts(engine) ? BESIDE_EXPERT_CACHE : 1;
 }

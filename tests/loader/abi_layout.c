@@ -166,6 +166,16 @@ FIELD(spk_borrow_extension, size, 0, 4);
 FIELD(spk_borrow_extension, reserved, 4, 4);
 FIELD(spk_borrow_extension, borrow, 8, 8);
 
+GROWING(spk_borrow_terms, 16);
+FIELD(spk_borrow_terms, size, 0, 4);
+FIELD(spk_borrow_terms, cached_planes, 4, 4);
+FIELD(spk_borrow_terms, flags, 8, 8);
+
+GROWING(spk_borrow_cache_extension, 16);
+FIELD(spk_borrow_cache_extension, size, 0, 4);
+FIELD(spk_borrow_cache_extension, reserved, 4, 4);
+FIELD(spk_borrow_cache_extension, borrow, 8, 8);
+
 GROWING(spk_exchange, 72);
 FIELD(spk_exchange, size, 0, 4);
 FIELD(spk_exchange, rank, 4, 4);
