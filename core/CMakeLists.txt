@@ -7,6 +7,7 @@ add_library(spk_core STATIC
   execute/upload.c execute/weight_store.c
   families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
   families/qwen.c families/qwen4.c families/qwen_hybrid.c families/vet.c
+  files/capped_folder.c
   files/archive.c files/gguf.c files/gguf_set.c files/mapping.c files/metadata.c files/safetensors.c
   generate/biases.c generate/constraint.c generate/decode.c generate/defaults.c
   generate/disk_setup.c generate/disk_stream.c

@@ -4,6 +4,7 @@
  * are never touched, and so neither are those of another version. */
 #include "core/cache/disk.h"
 
+#include "core/files/capped_folder.h"
 #include "loader/base/array.h"
 #include "loader/base/path.h"
 #include "loader/base/text.h"
@@ -25,7 +26,6 @@
 #define MAGIC "spk-prefix-v1"
 #define UNFINISHED "unfinished.v1.prefix"
 #define KEY_DIGITS (2 * sizeof(spk_disk_key))
-#define BLOCK_BYTES 4096U
 #define MOST_UNWRITTEN_BYTES (512ULL << 20)
 #define MOST_UNWRITTEN 1024U
 #define NANOSECONDS 1000000000U
@@ -35,18 +35,13 @@ static const char *const endings[SPK_DISK_KINDS] = {".v1.page", ".v1.snapshot"};
 typedef struct entry_name {
     char text[KEY_DIGITS + sizeof ".v1.snapshot"];
 } entry_name;
+_Static_assert(sizeof(entry_name) <= SPK_ENTRY_NAME_CAPACITY, "an entry can be evicted");
 
 typedef struct entry_header {
     char magic[16];
     spk_disk_key key;
     XXH128_canonical_t checksum; /* of the bytes, seeded with the kind */
 } entry_header;
-
-typedef struct entry {
-    entry_name name;
-    uint64_t bytes;
-    uint64_t used;
-} entry;
 
 typedef struct job {
     spk_disk_kind kind;
@@ -99,22 +94,8 @@ static entry_header header_of(spk_disk_kind kind, const spk_disk_key *key, const
     return header;
 }
 
-static uint64_t whole_blocks(uint64_t bytes) {
-    return (bytes + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES;
-}
-
 uint64_t spk_disk_footprint(uint64_t length) {
-    return whole_blocks(sizeof(entry_header) + length);
-}
-
-static uint64_t nanoseconds(struct timespec time) {
-    return (uint64_t)time.tv_sec * NANOSECONDS + (uint64_t)time.tv_nsec;
-}
-
-uint64_t spk_disk_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return nanoseconds(now);
+    return spk_folder_footprint(sizeof(entry_header) + length);
 }
 
 static bool mark_used(const spk_disk *disk, const char *name, uint64_t used) {
@@ -123,54 +104,16 @@ static bool mark_used(const spk_disk *disk, const char *name, uint64_t used) {
     return utimensat(disk->descriptor, name, times, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-static int compare_use(const void *left, const void *right) {
-    const entry *one = left;
-    const entry *other = right;
-    return (one->used > other->used) - (one->used < other->used);
-}
-
-/* Counts the folder anew, and removes entries that were used before `before`, the oldest first,
- * until `target` is reached. One from the future, as after the clock was set back, goes first. */
 static void shrink(spk_disk *disk, uint64_t target, uint64_t before) {
-    entry *entries = NULL;
-    size_t count = 0;
-    size_t capacity = 0;
-    bool is_partial = false;
-    disk->bytes = 0;
-    rewinddir(disk->folder);
-    for (const struct dirent *file; (file = readdir(disk->folder));) {
-        struct stat facts;
-        if (!is_entry(file->d_name) ||
-            fstatat(disk->descriptor, file->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0) {
-            continue;
-        }
-        uint64_t used = nanoseconds(facts.st_mtim);
-        entry each = {.bytes = whole_blocks((uint64_t)facts.st_size),
-                      .used = used > spk_disk_now() ? 0 : used};
-        memcpy(each.name.text, file->d_name, strlen(file->d_name) + 1);
-        disk->bytes += each.bytes;
-        if (SPK_RESERVE(entries, capacity, count + 1)) {
-            entries[count++] = each;
-        } else {
-            is_partial = true;
-        }
-    }
-    if (is_partial) {
+    spk_folder_census census =
+        spk_folder_shrink(disk->folder, (spk_eviction){is_entry, target, before, true});
+    disk->bytes = census.bytes;
+    disk->oldest = census.oldest;
+    if (census.is_partial) {
         spk_report(disk->reporter, SPK_LOG_WARNING,
                    "out of memory for the list of %s, so some of its entries cannot give way yet.",
                    spk_bytes_text(&disk->path));
     }
-    disk->oldest = 0;
-    if (entries) {
-        qsort(entries, count, sizeof *entries, compare_use);
-        size_t i = 0;
-        for (; i < count && disk->bytes > target && entries[i].used < before; i++) {
-            bool is_gone = unlinkat(disk->descriptor, entries[i].name.text, 0) == 0;
-            disk->bytes -= is_gone ? entries[i].bytes : 0;
-        }
-        disk->oldest = i < count ? entries[i].used : 0;
-    }
-    free(entries);
 }
 
 /* It frees a tenth of the cap at once, so that the folder is seldom listed. */

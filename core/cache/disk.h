@@ -27,9 +27,9 @@ void spk_disk_close(spk_disk *disk);
 
 /* What an entry of so many bytes counts towards the cap. */
 uint64_t spk_disk_footprint(uint64_t length);
-/* The clock of `used`, in nanoseconds. The entries that were used longest ago give way, but never
- * to one that was used before them. */
-uint64_t spk_disk_now(void);
+
+/* `used` is on the clock of spk_folder_now. The entries that were used longest ago give way, but
+ * never to one that was used before them. */
 
 /* Whether it has the entry, or is about to. If so, that counts as used then. */
 bool spk_disk_touch(spk_disk *disk, spk_disk_kind kind, const spk_disk_key *key, uint64_t used);

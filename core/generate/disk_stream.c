@@ -2,6 +2,7 @@
 #include "core/generate/stream.h"
 
 #include "core/execute/planes.h"
+#include "core/files/capped_folder.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 
@@ -83,7 +84,7 @@ static uint32_t usable_pages(const spk_stream *stream, uint32_t count) {
 static void look_for_prompt(spk_stream *stream) {
     spk_disk_progress *own = &stream->disk;
     uint32_t most = (stream->info.prompt_tokens - 1) / SPK_PAGE_TOKENS;
-    own->began = spk_disk_now();
+    own->began = spk_folder_now();
     own->restored = own->last_snapshot = stream->published;
     if (!make_keys(stream, most)) {
         return;

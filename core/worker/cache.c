@@ -3,6 +3,7 @@
  * so neither are those of another version of the format. */
 #include "core/worker/cache.h"
 
+#include "core/files/capped_folder.h"
 #include "core/worker/origin.h"
 #include "loader/base/array.h"
 #include "loader/base/path.h"
@@ -22,17 +23,11 @@
 
 #define ENDING ".v1.piece" /* version 1: the bytes alone, under their XXH3-128 */
 #define ID_DIGITS ((size_t)2 * SPK_CONTENT_ID_BYTES)
-#define DISK_BLOCK 4096U
 
 typedef struct piece_name {
     char text[ID_DIGITS + sizeof ENDING];
 } piece_name;
-
-typedef struct entry {
-    piece_name name;
-    uint64_t bytes;
-    uint64_t used;
-} entry;
+_Static_assert(sizeof(piece_name) <= SPK_ENTRY_NAME_CAPACITY, "a piece can be evicted");
 
 struct spk_piece_cache {
     const spk_reporter *reporter;
@@ -53,12 +48,8 @@ static piece_name name_of(const uint8_t *id) {
     return name;
 }
 
-static uint64_t nanoseconds(struct timespec time) {
-    return (uint64_t)time.tv_sec * 1000000000U + (uint64_t)time.tv_nsec;
-}
-
-static uint64_t on_disk(uint64_t length) {
-    return (length + DISK_BLOCK - 1) / DISK_BLOCK * DISK_BLOCK;
+static bool is_piece(const char *name) {
+    return strspn(name, "0123456789abcdef") == ID_DIGITS && strcmp(name + ID_DIGITS, ENDING) == 0;
 }
 
 /* The kernel's own "now" is some milliseconds coarse. */
@@ -79,43 +70,11 @@ static void close_piece(const spk_piece_cache *self, int descriptor) {
     close(descriptor);
 }
 
-static int compare_use(const void *left, const void *right) {
-    const entry *one = left;
-    const entry *other = right;
-    return (one->used > other->used) - (one->used < other->used);
-}
-
-/* Counts the folder anew, as another worker may share it, and removes the pieces that have gone
- * unused the longest until `target` is reached. */
+/* Another worker may share the folder. The pieces of the present load stay. */
 static void shrink(spk_piece_cache *self, uint64_t target) {
-    entry *entries = NULL;
-    size_t count = 0;
-    size_t capacity = 0;
-    self->bytes = 0;
-    rewinddir(self->folder);
-    for (const struct dirent *file; (file = readdir(self->folder));) {
-        struct stat facts;
-        if (strspn(file->d_name, "0123456789abcdef") != ID_DIGITS ||
-            strcmp(file->d_name + ID_DIGITS, ENDING) != 0 ||
-            fstatat(dirfd(self->folder), file->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0) {
-            continue;
-        }
-        entry each = {.bytes = on_disk((uint64_t)facts.st_size),
-                      .used = nanoseconds(facts.st_mtim)};
-        memcpy(each.name.text, file->d_name, sizeof each.name.text);
-        self->bytes += each.bytes;
-        if (each.used < self->load_start && SPK_RESERVE(entries, capacity, count + 1)) {
-            entries[count++] = each;
-        }
-    }
-    if (entries) {
-        qsort(entries, count, sizeof *entries, compare_use);
-        for (size_t i = 0; i < count && self->bytes > target; i++) {
-            bool is_gone = unlinkat(dirfd(self->folder), entries[i].name.text, 0) == 0;
-            self->bytes -= is_gone ? entries[i].bytes : 0;
-        }
-    }
-    free(entries);
+    self->bytes =
+        spk_folder_shrink(self->folder, (spk_eviction){is_piece, target, self->load_start, false})
+            .bytes;
 }
 
 static spk_status open_folder(spk_piece_cache *self, const char *folder, spk_error *error) {
@@ -165,10 +124,9 @@ void spk_piece_cache_close(spk_piece_cache *cache) {
 }
 
 void spk_piece_cache_begin(spk_piece_cache *cache) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t now = spk_folder_now();
     pthread_mutex_lock(&cache->lock);
-    cache->load_start = nanoseconds(now);
+    cache->load_start = now;
     cache->is_full = false;
     pthread_mutex_unlock(&cache->lock);
 }
@@ -202,7 +160,7 @@ static void write_piece(spk_piece_cache *self, const void *data, uint64_t length
     errno = descriptor < 0 ? errno : ENOSPC; /* which a short write does not say */
     if (descriptor >= 0 && write(descriptor, data, length) == (ssize_t)length) {
         mark_used(descriptor);
-        self->bytes += on_disk(length);
+        self->bytes += spk_folder_footprint(length);
     } else {
         spk_report(self->reporter, SPK_LOG_WARNING, "no more of this model is kept in %s: %s.",
                    spk_bytes_text(&self->path), strerror(errno));
@@ -215,7 +173,7 @@ static void write_piece(spk_piece_cache *self, const void *data, uint64_t length
 }
 
 void spk_piece_cache_keep(spk_piece_cache *cache, const void *data, uint64_t length) {
-    uint64_t needed = on_disk(length);
+    uint64_t needed = spk_folder_footprint(length);
     pthread_mutex_lock(&cache->lock);
     if (!cache->is_full && needed <= cache->limit) {
         if (cache->bytes + needed > cache->limit) { /* a tenth at once, so that it is seldom */
