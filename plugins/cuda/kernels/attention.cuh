@@ -93,6 +93,12 @@ DEVICE float sink_of(const cuda_attention &attention, uint32_t head) {
  * from itself. */
 constexpr float no_score = -1e30F;
 
+/* The results of two `multiply`s, side by side, as the first operand of another. */
+DEVICE uint4 as_first_operand(const float (&near)[4], const float (&far)[4]) {
+    return {pair_of(near[0], near[1]), pair_of(near[2], near[3]), pair_of(far[0], far[1]),
+            pair_of(far[2], far[3])};
+}
+
 /* Lane 4g + t holds queries g and g + 8. Scores are kept in powers of two. A head of 512 would not
  * fit a warp's registers, so two warps each take one part of it, and add up their scores. */
 template <int Width, int Run> struct Softmax {
@@ -194,10 +200,7 @@ template <int Width, int Run> struct Softmax {
     DEVICE void add_values(const uint8_t *values, uint32_t lane) {
 #pragma unroll
         for (uint32_t step = 0; step < Run / 16; step++) {
-            const float *near = scores[2 * step];
-            const float *far = scores[2 * step + 1];
-            uint4 a = {pair_of(near[0], near[1]), pair_of(near[2], near[3]),
-                       pair_of(far[0], far[1]), pair_of(far[2], far[3])};
+            uint4 a = as_first_operand(scores[2 * step], scores[2 * step + 1]);
 #pragma unroll
             for (uint32_t group = 0; group < Width / 16; group++) {
                 uint4 b = load_matrices_transposed(

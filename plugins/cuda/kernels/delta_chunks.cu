@@ -42,11 +42,6 @@ DEVICE uint4 as_second_operands(const Square &matrix, uint32_t lane) {
             pair_of(far[8], far[9])};
 }
 
-DEVICE uint4 as_first_operand(const float (&near)[4], const float (&far)[4]) {
-    return {pair_of(near[0], near[1]), pair_of(near[2], near[3]), pair_of(far[0], far[1]),
-            pair_of(far[2], far[3])};
-}
-
 /* Adds the products of 32 elements, from `32 * run` on, with those of each of 16 staged rows. */
 DEVICE void multiply_rows(float (&sums)[2][4], const uint4 (&a)[2], const uint8_t *rows,
                           uint32_t run, uint32_t lane) {
