@@ -216,6 +216,17 @@ double spk_cost_slice_share(const spk_network *network, uint32_t depth) {
     return costliest / whole;
 }
 
+uint64_t spk_cost_token_bytes(const spk_network *network) {
+    double bytes = 0;
+    for (size_t i = 0; i < network->operation_count; i++) {
+        const spk_node *node = &network->operations[i].node;
+        if (demands[node->op] == of_matmul) {
+            bytes += of_matmul(node, &(step){.tokens = 1, .outputs = 1}).bytes;
+        }
+    }
+    return (uint64_t)bytes;
+}
+
 double spk_cost_total(const spk_cost *cost) {
     return cost->prefill + SPK_PLANNED_REPLY * cost->decode;
 }

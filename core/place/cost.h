@@ -28,6 +28,8 @@ spk_cost spk_cost_predict_in_mix(const spk_network *network, uint32_t chunk,
                                  const spk_device_rates *rates, const spk_exchange_rates *exchange,
                                  spk_mix mix);
 uint64_t spk_bytes_in_mix(const spk_value *value, spk_mix mix);
+/* Of matrices, that one new token reads. */
+uint64_t spk_cost_token_bytes(const spk_network *network);
 double spk_cost_total(const spk_cost *cost);
 
 #endif

@@ -25,8 +25,9 @@ def read_tensors(path):
     start = 8 + struct.unpack_from("<Q", data)[0]
     head = json.loads(data[8:start])
     head.pop("__metadata__", None)
+    body = data[start:]
     return {
-        name: (each["dtype"], each["shape"], data[start:][slice(*each["data_offsets"])])
+        name: (each["dtype"], each["shape"], body[slice(*each["data_offsets"])])
         for name, each in head.items()
     }
 

@@ -73,15 +73,16 @@ static json_t *line_of(const bench *state, const trial *test, uint32_t prompt, c
     for (size_t i = 0; i < engine->devices.count; i++) {
         planned += spk_usage_total(&engine->budget.devices[i]);
     }
-    return json_pack("{s:o, s:o, s:i, s:i, s:i, s:i, s:i, s:o, s:o, s:o, s:o, s:i, s:i, s:f, s:I}",
-                     "model", spk_json_text(engine->model->source.path.data), "devices", devices,
-                     "threads", state->thread_count, "parallel", test->streams, "depth",
-                     test->depth, "prompt", prompt, "generate", reply, "prefill_tps",
-                     figure(prompt, prefill->mean), "prefill_deviation",
-                     figure(prompt, prefill->deviation), "decode_tps", figure(reply, decode->mean),
-                     "decode_deviation", figure(reply, decode->deviation), "drafted",
-                     decode->drafted, "accepted", decode->accepted, "load_seconds",
-                     state->load_seconds, "planned_bytes", (json_int_t)planned);
+    return json_pack(
+        "{s:o, s:o, s:i, s:i, s:i, s:i, s:i, s:o, s:o, s:o, s:o, s:i, s:i, s:f, s:I, s:I}", "model",
+        spk_json_text(engine->model->source.path.data), "devices", devices, "threads",
+        state->thread_count, "parallel", test->streams, "depth", test->depth, "prompt", prompt,
+        "generate", reply, "prefill_tps", figure(prompt, prefill->mean), "prefill_deviation",
+        figure(prompt, prefill->deviation), "decode_tps", figure(reply, decode->mean),
+        "decode_deviation", figure(reply, decode->deviation), "drafted", decode->drafted,
+        "accepted", decode->accepted, "load_seconds", state->load_seconds, "planned_bytes",
+        (json_int_t)planned, "token_bytes",
+        (json_int_t)spk_cost_token_bytes(&engine->networks[SPK_TARGET]));
 }
 
 /* Each length is measured once, and JSON then has a line for each pair of them. */

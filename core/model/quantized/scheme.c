@@ -97,7 +97,8 @@ static void refuse_changed_inputs(spk_config *config, const json_t *object) {
 static void read_object(spk_config *config, json_t *object, uint32_t depth, spk_scheme *scheme) {
     require_among(config, object, "quant_algo",
                   PATTERNS("NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO",
-                           "MXFP8", "W4A8_MXFP4_FP8", "W8A16", "MIXED_PRECISION"));
+                           "FP8_BLOCK_SCALES", "MXFP8", "W4A8_MXFP4_FP8", "W8A16",
+                           "MIXED_PRECISION"));
     const char *const *formats =
         PATTERNS("dense", "mixed-precision", "int-quantized", "float-quantized", "naive-quantized",
                  "pack-quantized", "[nm][vx]fp4-pack-quantized", "mxfp8-quantized", "gptq",
