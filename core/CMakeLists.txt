@@ -4,7 +4,7 @@ add_library(spk_core STATIC
   devices/device.c devices/device_set.c devices/group.c devices/group_local.c
   devices/group_measure.c devices/rates.c devices/simulated.c
   execute/compile.c execute/planes.c execute/program.c execute/ranks.c execute/runner.c
-  execute/upload.c execute/weight_store.c
+  execute/journal.c execute/upload.c execute/weight_store.c
   families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
   families/qwen.c families/qwen4.c families/qwen_hybrid.c families/vet.c
   files/capped_folder.c

@@ -73,18 +73,26 @@ enum {
     SPK_OP_EXPERT_MATMUL = 12,
     /* x[N, U*C], weights[N, U] -> y[N, C]: the weighted runs, added in order of u. */
     SPK_OP_EXPERT_SUM = 13,
-    /* x[T, C], kernel CONSTANT[C, W], spans I32[S, 3], targets I32[T, 1], state STATE[W-1, C]
+    /* x[T, C], kernel CONSTANT[C, W], spans I32[S, 3], targets I32[T, 1], state STATE[W-1, C],
+     * replays? I32[S, R], entries? I32[T, 1], journal? STATE[1, C]
      * -> y[T, C]: y[t][c] = silu(sum over j of kernel[c][j] * x[t-(W-1)+j][c]), where the state
      * supplies the rows before a sequence's first.
      * spans[s] = {first token, token count, source slot}; slot -1 is all zeros. Spans cover the
      * tokens in order. The state after token t is stored in slot targets[t], or nowhere if that is
      * -1. Targets are distinct; one may be its own sequence's source, never another's.
      * CONVOLUTIONS: with a `gap`, taps have so many rows between them, and the state has
-     * (W-1) * (gap+1) rows. With `linear`, there is no silu. */
+     * (W-1) * (gap+1) rows. With `linear`, there is no silu.
+     * REPLAY: the last three come together. Token t's inputs are stored in plane entries[t] of the
+     * journal, or nowhere if that is -1. Sequence s goes from its source through the tokens in the
+     * planes that replays[s] lists before its first -1, and then through its own. Every bit is as
+     * if the state after those had been stored, and were its source. Entries are distinct, and none
+     * is replayed in the submit that stores it. In a prompt, both hold only -1. */
     SPK_OP_CONVOLUTION = 14,
     /* x[T, 2*Hk*Dk + Hv*Dv] (queries, keys, values), alpha[T, Hv], beta[T, Hv],
      * decay CONSTANT[1, Hv], alpha_bias CONSTANT[1, Hv], spans, targets (as for CONVOLUTION),
-     * state STATE[Hv, Dk*Dv] -> y[T, Hv*Dv]. The gated delta rule. Value head h takes q and k of
+     * state STATE[Hv, Dk*Dv], replays?, entries?, journal? (likewise; each of the journal's planes
+     * has Hk*Dk + Hv*(Dv+2) elements) -> y[T, Hv*Dv].
+     * The gated delta rule. Value head h takes q and k of
      * key head (h / value_run) % Hk, each divided by sqrt(sum of its squares + epsilon), and q
      * also by sqrt(Dk). Token by token, with its Dk x Dv state M:
      *   M *= exp(decay[h] * softplus(alpha + alpha_bias[h]))
@@ -136,6 +144,7 @@ enum {
     SPK_FEATURE_SPARSE = 1 << 9,
     SPK_FEATURE_CONVOLUTIONS = 1 << 10,
     SPK_FEATURE_FP8 = 1 << 11, /* weights of F8_E4M3, F8_BLOCK and MXFP8, in any op */
+    SPK_FEATURE_REPLAY = 1 << 12,
 };
 
 #define SPK_MAX_CANDIDATES 64

@@ -156,6 +156,16 @@ SHAPE_CHECK(check_expert_sum) {
                : "x must have a run as wide as y for each weight";
 }
 
+/* `in` starts at the replays. */
+static const char *check_journal(const spk_tensor *const *in, uint64_t elements) {
+    if (!in[0] != !in[1] || !in[0] != !in[2]) {
+        return "replays, entries and the journal must come together";
+    }
+    return !in[2] || (uint64_t)in[2]->rows * in[2]->columns == elements
+               ? NULL
+               : "a plane of the journal must be as large as a token's inputs";
+}
+
 SHAPE_CHECK(check_convolution) {
     if (in[1]->rows != in[0]->columns) {
         return "the kernel must have a row for each column of x";
@@ -164,7 +174,8 @@ SHAPE_CHECK(check_convolution) {
     if (in[4]->columns != in[0]->columns || in[4]->rows != reach) {
         return "the state must hold one row of x fewer than the kernel is wide, with its gaps";
     }
-    return check_copied_width(in, out, parameters);
+    const char *fault = check_journal(in + 5, in[0]->columns);
+    return fault ? fault : check_copied_width(in, out, parameters);
 }
 
 SHAPE_CHECK(check_delta_rule) {
@@ -190,7 +201,7 @@ SHAPE_CHECK(check_delta_rule) {
     if (keys > UINT32_MAX || in[0]->columns != 2 * keys + out[0]->columns) {
         return "x must hold the queries, the keys and the values";
     }
-    return NULL;
+    return check_journal(in + 8, keys + out[0]->columns + 2 * (uint64_t)value_heads);
 }
 
 SHAPE_CHECK(check_read_streams) {
@@ -236,7 +247,10 @@ SHAPE_CHECK(check_select_blocks) {
 #define PAGES POSITIONS, NEEDS("table_rows", INTEGERS, TOKENS, 1), \
               NEEDS("page_table", INTEGERS, FIXED, 0)
 #define SPANS_AND_STATE NEEDS("spans", INTEGERS, SEQUENCES, 3), \
-                        NEEDS("targets", INTEGERS, TOKENS, 1), NEEDS("state", STATE, ANY, 0)
+                        NEEDS("targets", INTEGERS, TOKENS, 1), NEEDS("state", STATE, ANY, 0), \
+                        TAKES_WITH(REPLAY, "replays", INTEGERS, SEQUENCES, 0), \
+                        TAKES_WITH(REPLAY, "entries", INTEGERS, TOKENS, 1), \
+                        TAKES_WITH(REPLAY, "journal", STATE, ANY, 0)
 #define PER_TOKEN_RESULT {NEEDS("y", FLOATS, TOKENS, 0)}
 #define VALUE(label) {label, UINT32_MAX, 0, 0}
 #define VALUE_WITH(bit, label) {label, UINT32_MAX, 0, SPK_FEATURE_##bit}
@@ -344,6 +358,7 @@ static const struct {
     {"sparse", "sparse attention"},
     {"convolutions", "dilated and linear convolutions"},
     {"fp8", "weights in FP8"},
+    {"replay", "the replay of recurrent state"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

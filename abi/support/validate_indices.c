@@ -78,7 +78,14 @@ spk_status spk_check_bias_spans(const spk_node *node, const spk_submit *submit, 
     return SPK_OK;
 }
 
-/* The spans are the one input with a row for each sequence; the targets and the state follow. */
+/* `in` starts at the replays. */
+static spk_status check_journal(const step *call, const spk_tensor *const *in, spk_error *error) {
+    int64_t planes = call->submit->phase == SPK_PHASE_GENERATION ? in[2]->planes : 0;
+    SPK_TRY(check_all(call, in[0], -1, planes, error));
+    return check_all(call, in[1], -1, planes, error);
+}
+
+/* The spans are the first input with a row for each sequence; the targets and the state follow. */
 spk_status spk_check_state_spans(const spk_node *node, const spk_submit *submit, void *const *data,
                                  spk_error *error) {
     const step *call = &(step){submit, data};
@@ -102,7 +109,8 @@ spk_status spk_check_state_spans(const spk_node *node, const spk_submit *submit,
         return spk_fail(error, SPK_ERROR_ARGUMENT, "%s covers %lld of the %lld tokens.",
                         tensor->name, (long long)covered, (long long)tokens);
     }
-    return check_all(call, node->inputs[place + 1], -1, slots, error);
+    SPK_TRY(check_all(call, node->inputs[place + 1], -1, slots, error));
+    return node->inputs[place + 3] ? check_journal(call, node->inputs + place + 3, error) : SPK_OK;
 }
 
 /* With no submit, the rows of an extent may be none. */

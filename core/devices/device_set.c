@@ -71,6 +71,15 @@ void spk_device_set_close(spk_device_set *devices) {
     memset(devices, 0, sizeof *devices);
 }
 
+bool spk_device_set_has_feature(const spk_device_set *devices, uint64_t feature) {
+    for (size_t i = 0; i < devices->configured_count; i++) {
+        if (!(devices->all[i]->info.features & feature)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 const spk_open_device *spk_device_set_find_inexact(const spk_device_set *devices) {
     for (size_t i = 0; i < devices->count; i++) {
         if (!(devices->all[i]->info.capabilities & SPK_CAPABILITY_ROW_INVARIANT)) {

@@ -25,6 +25,9 @@ spk_status spk_runner_create(spk_runner *runner, const spk_network *network,
                                       sizeof *runner->ngram_rows))) {
         return spk_fail_memory(error, "a step's inputs and results");
     }
+    if (network->ports[SPK_PORT_REPLAYS]) {
+        SPK_TRY(spk_journal_create(&runner->journal, &network->capacity, error));
+    }
     if (network->ranks) {
         return spk_ranks_create(network, devices, weight_store, &runner->ranks, error);
     }
@@ -41,6 +44,7 @@ void spk_runner_free(spk_runner *runner) {
         spk_bytes_free(&runner->tracks[track].inputs);
     }
     free(runner->ngram_rows);
+    spk_journal_free(&runner->journal);
     memset(runner, 0, sizeof *runner);
 }
 
@@ -49,6 +53,7 @@ void spk_runner_begin(spk_runner *runner, uint32_t phase) {
     runner->bias_count = 0;
     runner->pipelined = false;
     runner->ahead.count = 0;
+    spk_journal_begin_step(&runner->journal);
 }
 
 static void set_entry(int32_t *table, spk_changed *changed, size_t entry, int32_t page) {
@@ -89,6 +94,14 @@ static int32_t ring_state(const spk_run *run, uint32_t position) {
     return spk_ring_state(run->slot, run->ring, position);
 }
 
+/* The run's tokens that leave no entry in a journal. */
+static uint32_t count_certain(const spk_runner *runner, const spk_run *run) {
+    if (runner->journal.width == 0 || runner->counts.phase == SPK_PHASE_PROMPT) {
+        return run->count;
+    }
+    return SPK_MIN(run->count, run->history_count - SPK_MIN(run->position, run->history_count));
+}
+
 static void add_states(spk_runner *runner, const spk_run *run) {
     uint32_t first = runner->counts.token_count;
     int32_t *span =
@@ -98,8 +111,9 @@ static void add_states(spk_runner *runner, const spk_run *run) {
     span[2] = run->position == 0 ? -1 : ring_state(run, run->position - 1);
     int32_t *targets = (int32_t *)runner->ports[SPK_PORT_TARGETS] + first;
     uint32_t kept = SPK_MIN(SPK_MAX(run->outputs, 1), run->ring);
+    uint32_t certain = count_certain(runner, run);
     for (uint32_t i = 0; i < run->count; i++) {
-        targets[i] = i + kept >= run->count ? ring_state(run, run->position + i) : -1;
+        targets[i] = i < certain && i + kept >= certain ? ring_state(run, run->position + i) : -1;
     }
     for (uint32_t i = 0; i < run->saved_count; i++) {
         spk_saved_state saved = run->saved[i];
@@ -108,6 +122,14 @@ static void add_states(spk_runner *runner, const spk_run *run) {
         } else if (saved.position > run->position && saved.position <= run->position + run->count) {
             targets[saved.position - 1 - run->position] = saved.state;
         }
+    }
+    if (runner->journal.width > 0) {
+        int32_t *replays = runner->ports[SPK_PORT_REPLAYS];
+        int32_t *entries = runner->ports[SPK_PORT_ENTRIES];
+        replays += (size_t)runner->counts.sequence_count * runner->journal.width;
+        spk_journal_add(&runner->journal,
+                        &(spk_journal_run){run->slot, run->position, run->count, certain, &span[2],
+                                           targets, replays, entries + first});
     }
 }
 

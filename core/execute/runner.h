@@ -2,6 +2,7 @@
 #ifndef SPK_CORE_RUNNER_H
 #define SPK_CORE_RUNNER_H
 
+#include "core/execute/journal.h"
 #include "core/execute/ranks.h"
 
 /* The recurrent state of the positions before one, where it lies outside its sequence's ring. */
@@ -13,7 +14,8 @@ typedef struct spk_saved_state {
 /* Consecutive tokens of one sequence.
  *
  * A sequence owns a ring of recurrent states, and the state after position p goes to place p % ring
- * of them. So rolling back a rejected draft is no more than going on from an earlier position. */
+ * of them. So rolling back a rejected draft is no more than going on from an earlier position. That
+ * holds with a journal too, where the ring has one place: see journal.h. */
 typedef struct spk_run {
     uint32_t slot;        /* the sequence's row of the page table, and its ring */
     const int32_t *pages; /* enough for all its positions */
@@ -63,6 +65,7 @@ typedef struct spk_runner {
     uint64_t *ngram_rows;        /* of the n-gram table, for each token and head */
     spk_run ahead;               /* tokens that the next step is likely to have */
     uint32_t bias_count;
+    spk_journal journal;
     spk_changed pages;
     spk_changed window_pages;
     spk_lane tracks[SPK_TRACKS];

@@ -83,6 +83,7 @@ spk_status spk_engine_decode(spk_engine *engine, spk_error *error) {
     }
     spk_runner *target = &engine->runners[SPK_TARGET];
     uint32_t rows = target->network->capacity.generation_tokens / count;
+    rows = 1 + SPK_MIN(rows - 1, spk_journal_room(&target->journal) / count);
     for (uint32_t i = 0; i < count; i++) {
         uint32_t behind = (uint32_t)streams[i]->tokens.count - streams[i]->position;
         spk_stream_plan_reply_snapshot(streams[i], behind + streams[i]->drafting.most);

@@ -99,8 +99,10 @@ static spk_status catch_up(spk_stream *stream, spk_error *error) {
     spk_runner *drafter = &stream->engine->runners[SPK_DRAFTER];
     while (stream->drafting.position < stream->position) {
         uint32_t behind = stream->position - stream->drafting.position;
-        spk_runner_begin(drafter, SPK_PHASE_PROMPT);
-        add_unseen(stream, SPK_MIN(behind, drafter->network->capacity.tokens), 0);
+        bool replays =
+            spk_journal_would_replay(&drafter->journal, stream->slot, stream->drafting.position);
+        spk_runner_begin(drafter, replays ? SPK_PHASE_GENERATION : SPK_PHASE_PROMPT);
+        add_unseen(stream, replays ? 1 : SPK_MIN(behind, drafter->network->capacity.tokens), 0);
         SPK_TRY(read_tokens(stream->engine, error));
     }
     return SPK_OK;

@@ -104,6 +104,8 @@ spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings
                                 const spk_engine_extras *extras, spk_error *error);
 /* Whether the model or its draft model keeps recurrent state. */
 bool spk_engine_is_recurrent(const spk_engine *engine);
+/* Whether each draft then takes a whole state, because a device cannot replay drafts. */
+bool spk_engine_drafts_take_states(const spk_engine *engine);
 /* Sizes the context, and builds and places the networks. It loads no weight. */
 spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
                           const spk_engine_extras *extras, spk_error *error);

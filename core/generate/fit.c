@@ -32,10 +32,12 @@
 static spk_workload describe_workload(spk_engine *engine, const spk_settings *settings,
                                       const spk_engine_extras *extras) {
     const spk_speculation *speculation = &engine->speculation;
-    engine->ring = speculation->most + 1;
+    bool takes_states = spk_engine_drafts_take_states(engine);
+    engine->ring = takes_states ? speculation->most + 1 : 1;
+    uint32_t replays = takes_states ? 0 : speculation->most;
     engine->snapshots =
         spk_engine_is_recurrent(engine) && engine->prefix_cache ? LEAST_SNAPSHOTS : 0;
-    uint32_t rows = SPK_MIN(engine->parallel * engine->ring, SPK_MAX_GENERATION_ROWS);
+    uint32_t rows = SPK_MIN(engine->parallel * (speculation->most + 1), SPK_MAX_GENERATION_ROWS);
     bool int8 = strcmp(spk_settings_text(settings, "model.kv"), "int8") == 0;
     return (spk_workload){
         .model = engine->model,
@@ -46,6 +48,9 @@ static spk_workload describe_workload(spk_engine *engine, const spk_settings *se
                      .sequences = engine->parallel,
                      .outputs = SPK_MAX(rows, extras->outputs),
                      .slots = engine->parallel * engine->ring + engine->snapshots,
+                     .replays = replays,
+                     /* One step's drafts, and those of the step before it. */
+                     .entries = 2 * SPK_MIN(engine->parallel * replays, rows),
                      .bias_entries =
                          SPK_MAX(LEAST_BIAS_ENTRIES, BIAS_ENTRIES_A_STREAM * engine->parallel),
                      .kv_type = int8 ? SPK_TYPE_I8 : SPK_TYPE_F16},
@@ -118,6 +123,11 @@ static void report_placement(const spk_engine *engine) {
                        : ", as no split would be faster. `sparkplug plan` tells why.");
     }
     spk_place_announce(devices, engine->networks);
+    if (engine->ring > 1) {
+        spk_report(&engine->reporter, SPK_LOG_NOTICE,
+                   "Each draft takes a whole recurrent state, as a plugin cannot replay drafts. A "
+                   "newer build of it would need less memory.");
+    }
 }
 
 static void report_memory(const spk_engine *engine, uint32_t wanted) {

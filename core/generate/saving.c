@@ -164,6 +164,16 @@ void spk_stream_plan_reply_snapshot(spk_stream *stream, uint32_t rows) {
     }
 }
 
+/* Whether its next step replays drafts from that state. */
+static bool replays_from(const spk_stream *stream, int32_t state) {
+    for (size_t i = 0; i < stream->engine->network_count; i++) {
+        if (spk_journal_needs_state(&stream->engine->runners[i].journal, stream->slot, state)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void spk_stream_publish_snapshots(spk_stream *stream, uint32_t position) {
     spk_pages *pool = &stream->engine->pages;
     spk_saving *saving = &stream->saving;
@@ -175,13 +185,13 @@ void spk_stream_publish_snapshots(spk_stream *stream, uint32_t position) {
             spk_snapshots_attach(pool, snapshot, page_before(stream, saved.position),
                                  saving->kinds[i]);
         }
-        if (saved.position < position) {
+        if (saved.position < position && !replays_from(stream, saved.state)) {
             spk_snapshots_release(pool, snapshot);
             continue;
         }
         saving->states[kept] = saved;
         saving->kinds[kept] = saving->kinds[i];
-        saving->attached[kept++] = saved.position == position;
+        saving->attached[kept++] = saved.position <= position;
     }
     saving->count = kept;
 }

@@ -87,6 +87,9 @@ void spk_stream_leave_slot(spk_stream *stream) {
         }
         spk_stream_keep(stream, true);
         stream->disk = (spk_disk_progress){.keys = stream->disk.keys};
+        for (size_t i = 0; i < stream->engine->network_count; i++) {
+            spk_journal_forget(&stream->engine->runners[i].journal, stream->slot);
+        }
         spk_stream_release_snapshots(stream);
         spk_stream_release_window(stream);
         spk_pages_release(&stream->engine->pages, stream->pages, stream->page_count);

@@ -134,7 +134,7 @@ static void allow_lookups(spk_engine *engine, const spk_settings *settings) {
     bool named = !is(spk_settings_text(settings, "speculation.source"), "auto");
     speculation->looks_up =
         speculation->source == SPK_DRAFT_NGRAM || (speculation->adaptive && !named);
-    if (speculation->looks_up && speculation->adaptive && !spk_engine_is_recurrent(engine)) {
+    if (speculation->looks_up && speculation->adaptive && !spk_engine_drafts_take_states(engine)) {
         speculation->most = SPK_MAX_LOOKUP;
     }
 }
@@ -142,6 +142,11 @@ static void allow_lookups(spk_engine *engine, const spk_settings *settings) {
 bool spk_engine_is_recurrent(const spk_engine *engine) {
     const spk_model *drafter = engine->speculation.model;
     return engine->model->traits.recurrent || (drafter && drafter->traits.recurrent);
+}
+
+bool spk_engine_drafts_take_states(const spk_engine *engine) {
+    return spk_engine_is_recurrent(engine) &&
+           !spk_device_set_has_feature(&engine->devices, SPK_FEATURE_REPLAY);
 }
 
 spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,

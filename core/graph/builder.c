@@ -84,6 +84,9 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
         [SPK_PORT_BIAS_VALUES] = {"bias values", SPK_EXTENT_FIXED, most->bias_entries, 1, true},
         [SPK_PORT_SPANS] = {"spans", SPK_EXTENT_SEQUENCES, most->sequences, 3, false},
         [SPK_PORT_TARGETS] = {"target slots", SPK_EXTENT_TOKENS, most->tokens, 1, false},
+        [SPK_PORT_REPLAYS] = {"replays", SPK_EXTENT_SEQUENCES, most->sequences, most->replays,
+                              false},
+        [SPK_PORT_ENTRIES] = {"journal entries", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_HIDDEN_IN] = {"hidden states", SPK_EXTENT_TOKENS, most->tokens,
                                 builder->shape->streams * builder->shape->width, true},
     };
@@ -149,6 +152,23 @@ spk_operand spk_build_cache(spk_builder *builder, spk_cache_group group, uint32_
                          .planes = recurrent ? most->slots : pages,
                          .name = layer_name(builder, recurrent ? "recurrent state" : "KV cache")};
     return add_value(builder, (spk_value){.tensor = tensor, .group = group, .sharding = sharding});
+}
+
+void spk_build_journal(spk_builder *builder, uint32_t rows, uint32_t columns, spk_sharding sharding,
+                       spk_operand *inputs) {
+    if (builder->network->capacity.replays == 0) {
+        return;
+    }
+    spk_tensor tensor = {.role = SPK_ROLE_STATE,
+                         .type = SPK_TYPE_F32,
+                         .columns = columns,
+                         .rows = rows,
+                         .planes = builder->network->capacity.entries,
+                         .name = layer_name(builder, "journal")};
+    inputs[0] = spk_build_input(builder, SPK_PORT_REPLAYS);
+    inputs[1] = spk_build_input(builder, SPK_PORT_ENTRIES);
+    inputs[2] = add_value(
+        builder, (spk_value){.tensor = tensor, .group = SPK_CACHE_JOURNAL, .sharding = sharding});
 }
 
 spk_operand spk_build_block_keys(spk_builder *builder, uint32_t block, uint32_t width) {

@@ -44,6 +44,9 @@ spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight, spk
 spk_operand spk_build_constant(spk_builder *builder, spk_constant constant, spk_sharding sharding);
 spk_operand spk_build_cache(spk_builder *builder, spk_cache_group group, uint32_t rows,
                             uint32_t columns, spk_sharding sharding);
+/* Gives a recurrent node its journal, if the network has them, in three inputs from this one on. */
+void spk_build_journal(spk_builder *builder, uint32_t rows, uint32_t columns, spk_sharding sharding,
+                       spk_operand *inputs);
 /* An indexer's cache, which has a key for each block of so many positions. */
 spk_operand spk_build_block_keys(spk_builder *builder, uint32_t block, uint32_t width);
 

@@ -23,6 +23,8 @@ typedef enum spk_port {
     SPK_PORT_BIAS_VALUES,
     SPK_PORT_SPANS,
     SPK_PORT_TARGETS,
+    SPK_PORT_REPLAYS,
+    SPK_PORT_ENTRIES,
     SPK_PORT_HIDDEN_IN,
     SPK_PORT_HIDDEN_OUT,
     SPK_PORT_LOGITS,
@@ -47,7 +49,9 @@ typedef struct spk_capacity {
     uint32_t window_pages;
     uint32_t sequence_pages;
     uint32_t slots;
-    uint32_t slices; /* runs of layers that a step may be run in, with others between; or 0 */
+    uint32_t replays; /* the most drafts that a sequence has in the journal; 0 without one */
+    uint32_t entries; /* of the journal */
+    uint32_t slices;  /* runs of layers that a step may be run in, with others between; or 0 */
     uint32_t bias_entries;
     uint32_t kv_type;
     bool borrow_experts;
@@ -59,6 +63,7 @@ typedef enum spk_cache_group {
     SPK_CACHE_FULL,      /* pages for every position */
     SPK_CACHE_WINDOW,    /* pages for the last positions */
     SPK_CACHE_RECURRENT, /* a slot for each state */
+    SPK_CACHE_JOURNAL,   /* an entry for the inputs of each draft, to replay if it is accepted */
 } spk_cache_group;
 
 typedef enum spk_partition_kind {

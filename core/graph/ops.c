@@ -122,6 +122,8 @@ spk_operand spk_build_convolution(spk_builder *builder, spk_operand kernel, uint
     recipe.inputs[4] =
         spk_build_cache(builder, SPK_CACHE_RECURRENT, (kernel->tensor.columns - 1) * (gap + 1),
                         x->tensor.columns, spk_by_columns(kernel->sharding));
+    spk_build_journal(builder, 1, x->tensor.columns, spk_by_columns(kernel->sharding),
+                      recipe.inputs + 5);
     recipe.parameters.convolution.gap = gap;
     recipe.parameters.convolution.linear = linear;
     return same_shape(builder, &recipe, x);

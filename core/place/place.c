@@ -175,6 +175,8 @@ static spk_status build(const spk_workload *workload, spk_split split, uint32_t 
     capacity.outputs = capacity.sequences;
     capacity.bias_entries = 1;
     capacity.slices = 0;
+    /* A drafter may sit out any number of steps, and its entries wait for it. */
+    capacity.entries = 2 * capacity.sequences * capacity.replays;
     if (workload->draft_model) {
         capacity.borrow_experts = false;
         return spk_network_of_model(workload->draft_model, workload->draft_head, &capacity,

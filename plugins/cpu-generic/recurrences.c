@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-static void convolve_channel(const spk_call *call, const int32_t *span, size_t channel,
-                             float *window) {
+static void convolve_channel(const spk_call *call, size_t sequence, size_t channel, float *window) {
+    const int32_t *span = (const int32_t *)spk_input(call, 2) + 3 * sequence;
     const spk_tensor *kernel = call->nodes[0]->inputs[1];
     size_t channels = kernel->rows;
     size_t kept = call->nodes[0]->inputs[4]->rows;
@@ -19,8 +19,18 @@ static void convolve_channel(const spk_call *call, const int32_t *span, size_t c
     for (size_t row = 0; row < kept; row++) {
         window[row] = span[2] < 0 ? 0.0F : state[((size_t)span[2] * kept + row) * channels];
     }
+    spk_replays replays = spk_replays_of(call, 5, sequence);
+    const int32_t *entries = spk_optional_input(call, 6);
+    float *journal = spk_optional_input(call, 7);
+    for (size_t i = 0; i < replays.count; i++) {
+        window[kept] = journal[(size_t)replays.entries[i] * channels + channel];
+        memmove(window, window + 1, kept * sizeof *window);
+    }
     for (size_t token = (size_t)span[0]; token < (size_t)span[0] + (size_t)span[1]; token++) {
         window[kept] = x[token * channels];
+        if (entries && entries[token] >= 0) {
+            journal[(size_t)entries[token] * channels + channel] = window[kept];
+        }
         float sum = 0;
         for (size_t tap = 0; tap < kernel->columns; tap++) {
             sum += taps[tap] * window[tap * step];
@@ -35,11 +45,10 @@ static void convolve_channel(const spk_call *call, const int32_t *span, size_t c
 
 static void convolve_channels(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
     const spk_call *call = job;
-    const int32_t *spans = spk_input(call, 2);
     size_t sequences = spk_live_rows(call->nodes[0]->inputs[2], call->submit);
     for (size_t sequence = 0; sequence < sequences; sequence++) {
         for (size_t channel = first; channel < end; channel++) {
-            convolve_channel(call, spans + 3 * sequence, channel, spk_thread_space(call, thread));
+            convolve_channel(call, sequence, channel, spk_thread_space(call, thread));
         }
     }
 }
@@ -53,34 +62,89 @@ static spk_workspace convolution_workspace(const spk_node *node) {
     return (spk_workspace){.per_thread = sizeof(float) * ((size_t)node->inputs[4]->rows + 1)};
 }
 
-spk_delta_token spk_delta_token_at(const spk_call *call, size_t token, size_t head) {
+/* A token's inputs, for all heads. An entry of the journal has the last three, in this order. */
+typedef struct delta_inputs {
+    float *queries;
+    float *keys; /* and after them, the values */
+    float *alpha;
+    float *beta;
+} delta_inputs;
+
+static size_t key_columns(const spk_node *node) {
+    return (size_t)node->parameters.delta_rule.key_heads * node->parameters.delta_rule.key_width;
+}
+
+static delta_inputs inputs_at(const spk_call *call, size_t token) {
     const spk_node *node = call->nodes[0];
     size_t heads = node->inputs[7]->rows;
+    float *x = (float *)spk_input(call, 0) + token * node->inputs[0]->columns;
+    return (delta_inputs){x, x + key_columns(node), (float *)spk_input(call, 1) + token * heads,
+                          (float *)spk_input(call, 2) + token * heads};
+}
+
+static delta_inputs inputs_in(const spk_call *call, size_t entry) {
+    const spk_node *node = call->nodes[0];
+    size_t heads = node->inputs[7]->rows;
+    size_t size = (size_t)node->inputs[10]->rows * node->inputs[10]->columns;
+    float *keys = (float *)spk_input(call, 10) + entry * size;
+    return (delta_inputs){keys, keys, keys + size - 2 * heads, keys + size - heads};
+}
+
+static spk_delta_token token_of(const spk_call *call, delta_inputs inputs, size_t head) {
+    const spk_node *node = call->nodes[0];
     size_t key_heads = node->parameters.delta_rule.key_heads;
     size_t key_width = node->parameters.delta_rule.key_width;
     size_t value_width = node->inputs[7]->columns / key_width;
     size_t key_head = head / node->parameters.delta_rule.value_run % key_heads;
-    const float *x = (const float *)spk_input(call, 0) + token * node->inputs[0]->columns;
-    const float *alpha = spk_input(call, 1);
-    const float *beta = spk_input(call, 2);
     const float *decay = spk_input(call, 3);
     const float *alpha_bias = spk_input(call, 4);
     spk_delta_token step = {
         .key_width = key_width,
         .value_width = value_width,
-        .query = x + key_head * key_width,
-        .key = x + (key_heads + key_head) * key_width,
-        .value = x + 2 * key_heads * key_width + head * value_width,
-        .y = (float *)spk_output(call, 0) + (token * heads + head) * value_width,
-        .retention =
-            expf(decay[head] * spk_softplus(alpha[token * heads + head] + alpha_bias[head])),
-        .strength = spk_sigmoid(beta[token * heads + head]),
+        .query = inputs.queries + key_head * key_width,
+        .key = inputs.keys + key_head * key_width,
+        .value = inputs.keys + key_columns(node) + head * value_width,
+        .retention = expf(decay[head] * spk_softplus(inputs.alpha[head] + alpha_bias[head])),
+        .strength = spk_sigmoid(inputs.beta[head]),
     };
     float epsilon = node->parameters.delta_rule.epsilon;
     float query_squares = spk_reference_dot(step.query, step.query, key_width);
     step.query_scale = 1.0F / sqrtf(query_squares + epsilon) / sqrtf((float)key_width);
     step.key_scale = 1.0F / sqrtf(spk_reference_dot(step.key, step.key, key_width) + epsilon);
     return step;
+}
+
+spk_delta_token spk_delta_token_at(const spk_call *call, size_t token, size_t head) {
+    spk_delta_token step = token_of(call, inputs_at(call, token), head);
+    step.y = (float *)spk_output(call, 0) + token * call->nodes[0]->outputs[0]->columns +
+             head * step.value_width;
+    return step;
+}
+
+spk_delta_token spk_delta_token_in(const spk_call *call, size_t entry, size_t head) {
+    return token_of(call, inputs_in(call, entry), head);
+}
+
+void spk_delta_store_token(const spk_call *call, size_t token, size_t head) {
+    const spk_node *node = call->nodes[0];
+    const int32_t *entries = spk_optional_input(call, 9);
+    if (!entries || entries[token] < 0) {
+        return;
+    }
+    delta_inputs from = inputs_at(call, token);
+    delta_inputs to = inputs_in(call, (size_t)entries[token]);
+    size_t run = node->parameters.delta_rule.value_run;
+    size_t key_width = node->parameters.delta_rule.key_width;
+    size_t value_width = node->inputs[7]->columns / key_width;
+    /* Of the heads that share a key, the first stores it. */
+    if (head % run == 0 && head / run < node->parameters.delta_rule.key_heads) {
+        size_t key = head / run * key_width;
+        memcpy(to.keys + key, from.keys + key, key_width * sizeof(float));
+    }
+    size_t value = key_columns(node) + head * value_width;
+    memcpy(to.keys + value, from.keys + value, value_width * sizeof(float));
+    to.alpha[head] = from.alpha[head];
+    to.beta[head] = from.beta[head];
 }
 
 static void delta_step(const spk_delta_token *step, float *memory, float *change) {
@@ -118,7 +182,15 @@ static void delta_heads(const void *job, uint32_t first, uint32_t end, uint32_t 
         } else {
             memcpy(memory, state + (size_t)span[2] * heads * size, size * sizeof *memory);
         }
+        spk_replays replays = spk_replays_of(call, 8, task / heads);
+        for (size_t i = 0; i < replays.count; i++) {
+            spk_delta_token step =
+                spk_delta_token_in(call, (size_t)replays.entries[i], task % heads);
+            step.y = memory + size + step.value_width;
+            delta_step(&step, memory, memory + size);
+        }
         for (size_t token = (size_t)span[0]; token < (size_t)span[0] + (size_t)span[1]; token++) {
+            spk_delta_store_token(call, token, task % heads);
             spk_delta_token step = spk_delta_token_at(call, token, task % heads);
             delta_step(&step, memory, memory + size);
             if (targets[token] >= 0) {
@@ -137,7 +209,7 @@ static void delta_rule(const spk_call *call) {
 static spk_workspace delta_workspace(const spk_node *node) {
     size_t size = node->inputs[7]->columns;
     return (spk_workspace){.per_thread = sizeof(float) *
-                                         (size + size / node->parameters.delta_rule.key_width)};
+                                         (size + 2 * size / node->parameters.delta_rule.key_width)};
 }
 
 void spk_use_reference_recurrences(spk_kernels *kernels) {

@@ -20,7 +20,7 @@ static inline void spk_use_reference(spk_kernels *kernels) {
     *kernels =
         (spk_kernels){.prompt_tokens = 256,
                       .features = SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE |
-                                  SPK_FEATURE_CONVOLUTIONS | SPK_FEATURE_FP8};
+                                  SPK_FEATURE_CONVOLUTIONS | SPK_FEATURE_FP8 | SPK_FEATURE_REPLAY};
     spk_use_reference_matrices(kernels);
     spk_use_reference_attention(kernels);
     spk_use_reference_arithmetic(kernels);
@@ -78,6 +78,29 @@ typedef struct spk_delta_token {
 } spk_delta_token;
 
 spk_delta_token spk_delta_token_at(const spk_call *call, size_t token, size_t head);
+/* A token in the journal. Its query is of no account, and its y is NULL. */
+spk_delta_token spk_delta_token_in(const spk_call *call, size_t entry, size_t head);
+/* Stores a head's share of a token's inputs, if the token has an entry. */
+void spk_delta_store_token(const spk_call *call, size_t token, size_t head);
+
+/* The journal's entries that a sequence goes through before its own tokens. */
+typedef struct spk_replays {
+    const int32_t *entries;
+    size_t count;
+} spk_replays;
+
+/* `place` is that of the node's replays. */
+static inline spk_replays spk_replays_of(const spk_call *call, uint32_t place, size_t sequence) {
+    const spk_tensor *tensor = call->nodes[0]->inputs[place];
+    spk_replays replays = {0};
+    if (tensor) {
+        replays.entries = (const int32_t *)spk_data(call, tensor) + sequence * tensor->columns;
+        while (replays.count < tensor->columns && replays.entries[replays.count] >= 0) {
+            replays.count++;
+        }
+    }
+    return replays;
+}
 
 static inline float spk_sigmoid(float value) {
     return 1.0F / (1.0F + expf(-value));

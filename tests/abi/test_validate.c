@@ -158,6 +158,8 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_sparse_attention, SPK_TYPE_F16, 1, SPK_FEATURE_SPARSE},
                  {spk_case_general_convolution, 0, 0, SPK_FEATURE_CONVOLUTIONS},
                  {spk_case_general_convolution, 0, 1, SPK_FEATURE_CONVOLUTIONS},
+                 {spk_case_replayed_convolution, 0, 0, SPK_FEATURE_REPLAY},
+                 {spk_case_replayed_delta_rule, 0, 0, SPK_FEATURE_REPLAY},
                  {spk_case_embed, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0},
                  {spk_case_matmul, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0},
                  {spk_case_expert_matmul, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0}};

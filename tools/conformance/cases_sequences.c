@@ -42,6 +42,50 @@ void spk_case_convolution(spk_trial *trial) {
                     (spk_tolerance){1e-3F, 1, 1});
 }
 
+/* Few sequences, so that their runs and their replays are long. */
+static void plan_replays(spk_trial *trial) {
+    spk_trial_traffic(trial, (spk_traffic_shape){.tokens = 24,
+                                                 .generation_tokens = 24,
+                                                 .sequences = 3,
+                                                 .generation_steps = trial->thorough ? 30 : 14,
+                                                 .replays = true});
+}
+
+void spk_case_replayed_convolution(spk_trial *trial) {
+    /* Channels, taps and the gap. */
+    const uint32_t shapes[][3] = {{300, 4, 0}, {37, 2, 0},   {130, 4, 2},
+                                  {5, 33, 0},  {8192, 4, 0}, {1001, 3, 0}};
+    const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
+    plan_replays(trial);
+    spk_trial_describe(trial, "%u channels, kernel of %u, gap %u", shape[0], shape[1], shape[2]);
+    spk_trial_check(spk_add_convolution(trial, add_tokens(trial, shape[0], 1), shape[1]),
+                    (spk_tolerance){1e-3F, 1, 1});
+    trial->operands[trial->nodes[0].inputs[4]->index].tensor.rows *= shape[2] + 1;
+    spk_trial_parameters(trial)->convolution.gap = shape[2];
+}
+
+static void check_delta_rule(spk_trial *trial, spk_delta_shape shape, float mean) {
+    spk_trial_describe(trial, "%u key heads of %u, %u value heads of %u in runs of %u",
+                       shape.key_heads, shape.key_width, shape.value_heads, shape.value_width,
+                       shape.value_run);
+    spk_operand *x = add_tokens(trial, spk_delta_channels(shape), 1);
+    x->mean = mean;
+    const spk_operand *alpha =
+        spk_trial_floats(trial, SPK_EXTENT_TOKENS, shape.value_heads, SPK_FEED_WIDE, 1);
+    const spk_operand *beta = add_tokens(trial, shape.value_heads, 2);
+    /* One token's result has the size 1 / key_width. Chunked kernels multiply in 16 bits. */
+    spk_trial_check(spk_add_delta_rule(trial, x, alpha, beta, shape),
+                    (spk_tolerance){0.02F, 1 / (float)shape.key_width, shape.value_width});
+}
+
+void spk_case_replayed_delta_rule(spk_trial *trial) {
+    const spk_delta_shape shapes[] = {{1, 128, 2, 64, 1},  {2, 32, 4, 40, 2},
+                                      {2, 5, 4, 7, 1},     {2, 64, 2, 48, 1},
+                                      {4, 128, 8, 128, 2}, {16, 128, 48, 128, 1}};
+    plan_replays(trial);
+    check_delta_rule(trial, shapes[trial->variant % SPK_COUNT(shapes)], 0);
+}
+
 void spk_case_delta_rule(spk_trial *trial) {
     const spk_delta_shape shapes[] = {{2, 128, 4, 128, 1}, {2, 32, 6, 32, 3},    {1, 5, 2, 7, 1},
                                       {2, 64, 2, 48, 1},   {4, 128, 8, 128, 2},  {3, 16, 6, 16, 1},
@@ -51,16 +95,6 @@ void spk_case_delta_rule(spk_trial *trial) {
     traffic.stale_nan = trial->variant == 1;
     traffic.tokens = trial->variant % 7 == 0 ? 70 : traffic.tokens; /* enough for chunked kernels */
     spk_trial_traffic(trial, traffic);
-    spk_trial_describe(trial, "%u key heads of %u, %u value heads of %u in runs of %u",
-                       shape.key_heads, shape.key_width, shape.value_heads, shape.value_width,
-                       shape.value_run);
-    spk_operand *x = add_tokens(trial, spk_delta_channels(shape), 1);
     /* Keys that are much alike, as in repeated text, make a chunk's tokens depend on each other. */
-    x->mean = trial->variant == 7 ? 2 : 0;
-    const spk_operand *alpha =
-        spk_trial_floats(trial, SPK_EXTENT_TOKENS, shape.value_heads, SPK_FEED_WIDE, 1);
-    const spk_operand *beta = add_tokens(trial, shape.value_heads, 2);
-    /* One token's result has the size 1 / key_width. Chunked kernels multiply in 16 bits. */
-    spk_trial_check(spk_add_delta_rule(trial, x, alpha, beta, shape),
-                    (spk_tolerance){0.02F, 1 / (float)shape.key_width, shape.value_width});
+    check_delta_rule(trial, shape, trial->variant == 7 ? 2 : 0);
 }

@@ -132,20 +132,68 @@ static void choose_targets(spk_dice *dice, uint32_t lane_number, spk_lane *lane,
     lane->source = targets[count - 1];
 }
 
+static bool is_among(int32_t entry, const int32_t *entries, uint32_t count) {
+    for (uint32_t index = 0; index < count; index++) {
+        if (entries[index] == entry) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* For a whole run. Saves the state after some of the tokens that are kept, or after none, and gives
+ * entries to those that follow, kept or not. */
+static void choose_entries(spk_dice *dice, const spk_traffic_run *run, spk_lane *lane,
+                           int32_t *targets, int32_t *entries) {
+    uint32_t replayed = 0;
+    while (replayed < SPK_TRAFFIC_REPLAYS && lane->replays[replayed] >= 0) {
+        replayed++;
+    }
+    uint32_t least = run->kept - SPK_MIN(run->kept, SPK_TRAFFIC_REPLAYS);
+    least = SPK_MAX(least, (uint32_t)(replayed + run->kept > SPK_TRAFFIC_REPLAYS));
+    uint32_t certain = spk_dice_one_in(dice, 2) ? least : spk_dice_between(dice, least, run->kept);
+    int32_t order[SPK_TRAFFIC_ENTRIES];
+    spk_dice_order(dice, order, SPK_TRAFFIC_ENTRIES);
+    uint32_t end = SPK_MIN(run->count, certain + SPK_TRAFFIC_REPLAYS);
+    for (uint32_t token = certain, next = 0; token < end; next++) {
+        int32_t entry = (int32_t)(run->sequence * SPK_TRAFFIC_ENTRIES) + order[next];
+        if (!is_among(entry, lane->replays, replayed)) {
+            entries[token++] = entry;
+        }
+    }
+    memset(targets, 0xFF, run->count * sizeof *targets);
+    if (certain > 0) {
+        uint32_t slot = spk_dice_between(dice, 0, SPK_TRAFFIC_SLOTS - 1);
+        lane->source = (int32_t)(2 * run->sequence * SPK_TRAFFIC_SLOTS + slot);
+        targets[certain - 1] = lane->source;
+        memset(lane->replays, 0xFF, sizeof lane->replays);
+        replayed = 0;
+    }
+    memcpy(lane->replays + replayed, entries + certain, (run->kept - certain) * sizeof *entries);
+}
+
 /* Adds the tokens of a run from `from` to before `to`. */
 static void add_span(const spk_traffic_run *run, uint32_t from, uint32_t to, uint32_t side,
                      spk_dice *dice, spk_lane *lanes, spk_piece *piece) {
     spk_submit *submit = &piece->submit;
     uint32_t lane_number = 2 * run->sequence + side;
     spk_lane *lane = &lanes[lane_number];
+    memcpy(piece->replays[submit->sequence_count], lane->replays, sizeof lane->replays);
     int32_t *span = piece->spans[submit->sequence_count++];
     span[0] = (int32_t)submit->token_count;
     span[1] = (int32_t)(to - from);
     span[2] = lane->source;
-    choose_targets(dice, lane_number, lane, (int64_t)run->kept - 1 - from,
-                   &piece->targets[submit->token_count], to - from);
-    if (to == run->count) {
-        *lane = (spk_lane){.source = lane->kept, .kept = -1};
+    int32_t *targets = &piece->targets[submit->token_count];
+    int32_t *entries = &piece->entries[submit->token_count];
+    memset(entries, 0xFF, (to - from) * sizeof *entries);
+    if (run->journals && side == 0) {
+        choose_entries(dice, run, lane, targets, entries);
+    } else {
+        choose_targets(dice, lane_number, lane, (int64_t)run->kept - 1 - from, targets, to - from);
+        if (to == run->count) {
+            lane->source = lane->kept;
+            lane->kept = -1;
+        }
     }
     for (uint32_t token = from; token < to; token++) {
         piece->positions[submit->token_count] = (int32_t)(run->position + token);
@@ -187,6 +235,10 @@ const int32_t *spk_feed_of_piece(const spk_piece *piece, spk_feed feed) {
         return piece->table_rows;
     case SPK_FEED_TARGETS:
         return piece->targets;
+    case SPK_FEED_ENTRIES:
+        return piece->entries;
+    case SPK_FEED_REPLAYS:
+        return piece->replays[0];
     case SPK_FEED_OUTPUT_ROWS:
         return piece->output_rows;
     case SPK_FEED_SPANS:

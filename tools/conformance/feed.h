@@ -11,6 +11,7 @@ void spk_feed_random(const spk_operand *operand, spk_dice *dice, uint32_t rows, 
 typedef struct spk_lane {
     int32_t source; /* after the last token submitted */
     int32_t kept;   /* after the last token that the current run keeps, once that was submitted */
+    int32_t replays[SPK_TRAFFIC_REPLAYS]; /* the entries of the tokens after `source` */
 } spk_lane;
 
 /* One submit: a whole step, or for the twins, some adjacent tokens of one. */
@@ -20,8 +21,10 @@ typedef struct spk_piece {
     int32_t positions[SPK_TRAFFIC_TOKENS];
     int32_t table_rows[SPK_TRAFFIC_TOKENS];
     int32_t targets[SPK_TRAFFIC_TOKENS];
+    int32_t entries[SPK_TRAFFIC_TOKENS];
     int32_t output_rows[SPK_TRAFFIC_TOKENS];
     int32_t spans[SPK_TRAFFIC_SEQUENCES][3];
+    int32_t replays[SPK_TRAFFIC_SEQUENCES][SPK_TRAFFIC_REPLAYS];
 } spk_piece;
 
 /* Describes `count` tokens of a step from `first` on, and moves their lanes past them. `side` is

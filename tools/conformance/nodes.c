@@ -173,6 +173,18 @@ spk_operand *spk_add_route(spk_trial *trial, const spk_operand *logits, uint32_t
     return experts;
 }
 
+/* To the node added last, from this place on, if the traffic replays. */
+static void add_journal(spk_trial *trial, uint32_t place, uint32_t columns) {
+    if (trial->traffic.shape.replays) {
+        const spk_tensor **inputs = trial->nodes[trial->node_count - 1].inputs + place;
+        spk_operand *journal = spk_trial_state(trial, 1, columns);
+        journal->tensor.planes = trial->traffic.shape.sequences * SPK_TRAFFIC_ENTRIES;
+        inputs[0] = &spk_trial_shared(trial, SPK_FEED_REPLAYS)->tensor;
+        inputs[1] = &spk_trial_shared(trial, SPK_FEED_ENTRIES)->tensor;
+        inputs[2] = &journal->tensor;
+    }
+}
+
 spk_operand *spk_add_convolution(spk_trial *trial, const spk_operand *x, uint32_t width) {
     uint32_t channels = x->tensor.columns;
     spk_operand *kernel = spk_trial_constant(trial, width, 0, 1.5F / sqrtf((float)width));
@@ -180,7 +192,10 @@ spk_operand *spk_add_convolution(spk_trial *trial, const spk_operand *x, uint32_
     const spk_operand *spans = spk_trial_shared(trial, SPK_FEED_SPANS);
     const spk_operand *targets = spk_trial_shared(trial, SPK_FEED_TARGETS);
     const spk_operand *state = spk_trial_state(trial, width - 1, channels);
-    return SPK_NODE(trial, SPK_OP_CONVOLUTION, x, channels, x, kernel, spans, targets, state);
+    spk_operand *y =
+        SPK_NODE(trial, SPK_OP_CONVOLUTION, x, channels, x, kernel, spans, targets, state);
+    add_journal(trial, 5, channels);
+    return y;
 }
 
 uint32_t spk_delta_channels(spk_delta_shape shape) {
@@ -198,6 +213,8 @@ spk_operand *spk_add_delta_rule(spk_trial *trial, const spk_operand *x, const sp
         spk_trial_state(trial, shape.value_heads, shape.key_width * shape.value_width);
     spk_operand *y = SPK_NODE(trial, SPK_OP_DELTA_RULE, x, shape.value_heads * shape.value_width, x,
                               alpha, beta, decay, bias, spans, targets, state);
+    add_journal(trial, 8,
+                shape.key_heads * shape.key_width + shape.value_heads * (shape.value_width + 2));
     spk_parameters *parameters = spk_trial_parameters(trial);
     parameters->delta_rule.key_heads = shape.key_heads;
     parameters->delta_rule.key_width = shape.key_width;

@@ -22,7 +22,10 @@ static void add_run(planner *self, spk_traffic_step *step, uint32_t sequence, ui
                     uint32_t kept) {
     spk_traffic *traffic = self->traffic;
     uint32_t position = self->positions[sequence];
-    step->runs[step->run_count++] = (spk_traffic_run){sequence, position, count, kept};
+    /* The last sequence has a prompt still to come. */
+    bool journals = traffic->shape.replays && step->phase == SPK_PHASE_GENERATION &&
+                    sequence + 1 < traffic->shape.sequences;
+    step->runs[step->run_count++] = (spk_traffic_run){sequence, position, count, kept, journals};
     step->tokens += count;
     self->positions[sequence] = kept ? position + kept : traffic->starts[sequence];
     uint32_t pages = (position + count + SPK_PAGE_TOKENS - 1) / SPK_PAGE_TOKENS;

@@ -11,6 +11,8 @@
 #define SPK_TRAFFIC_STEPS 96
 #define SPK_TRAFFIC_TOKENS 2048
 #define SPK_TRAFFIC_SLOTS 3 /* of one sequence */
+#define SPK_TRAFFIC_REPLAYS 19
+#define SPK_TRAFFIC_ENTRIES (2 * SPK_TRAFFIC_REPLAYS) /* of one sequence */
 
 typedef struct spk_traffic_shape {
     uint32_t tokens; /* the most in a submit, which some submit reaches; likewise the next */
@@ -27,6 +29,7 @@ typedef struct spk_traffic_shape {
      * before the window name a page that one more sequence filled first. */
     uint32_t window;
     bool taken_nan; /* that page is full of NaNs */
+    bool replays;   /* recurrent nodes have journals, which the twins do not use */
 } spk_traffic_shape;
 
 /* One sequence's tokens in a step. */
@@ -35,6 +38,7 @@ typedef struct spk_traffic_run {
     uint32_t position;
     uint32_t count;
     uint32_t kept; /* the sequence goes on after this many of them; with 0 it starts again */
+    bool journals; /* it may leave tokens for the sequence's next run to replay */
 } spk_traffic_run;
 
 typedef struct spk_traffic_step {

@@ -73,8 +73,9 @@ spk_operand *spk_trial_shared(spk_trial *trial, spk_feed feed) {
     if (feed == SPK_FEED_PAGE_TABLE || feed == SPK_FEED_WINDOW_TABLE) {
         input = spk_trial_integers(trial, SPK_EXTENT_FIXED, trial->traffic.table_columns, feed, 0);
         input->tensor.rows = trial->traffic.lanes;
-    } else if (feed == SPK_FEED_SPANS) {
-        input = spk_trial_integers(trial, SPK_EXTENT_SEQUENCES, 3, feed, 0);
+    } else if (feed == SPK_FEED_SPANS || feed == SPK_FEED_REPLAYS) {
+        uint32_t columns = feed == SPK_FEED_SPANS ? 3 : SPK_TRAFFIC_REPLAYS;
+        input = spk_trial_integers(trial, SPK_EXTENT_SEQUENCES, columns, feed, 0);
     } else {
         uint32_t extent = feed == SPK_FEED_OUTPUT_ROWS ? SPK_EXTENT_OUTPUTS : SPK_EXTENT_TOKENS;
         input = spk_trial_integers(trial, extent, 1, feed, 0);

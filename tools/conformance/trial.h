@@ -32,6 +32,8 @@ typedef enum spk_feed {
     SPK_FEED_WINDOW_TABLE,
     SPK_FEED_SPANS,
     SPK_FEED_TARGETS,
+    SPK_FEED_REPLAYS,
+    SPK_FEED_ENTRIES,
     SPK_FEED_OUTPUT_ROWS,
     SPK_FEED_COUNT,
 } spk_feed;

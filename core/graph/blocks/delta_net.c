@@ -131,6 +131,9 @@ static spk_operand apply_rule(spk_builder *builder, const spk_delta_net *delta,
     rule->inputs[6] = spk_build_input(builder, SPK_PORT_TARGETS);
     rule->inputs[7] = spk_build_cache(builder, SPK_CACHE_RECURRENT, heads,
                                       delta->key_width * delta->value_width, by_head);
+    spk_build_journal(builder, delta->key_heads,
+                      delta->key_width + heads / delta->key_heads * (delta->value_width + 2),
+                      spk_by_rows(key_heads, 1), rule->inputs + 8);
     rule->columns[0] = heads * delta->value_width;
     rule->parameters.delta_rule.key_heads = delta->key_heads;
     rule->parameters.delta_rule.key_width = delta->key_width;

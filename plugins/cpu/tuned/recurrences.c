@@ -39,21 +39,33 @@ static void convolve_token(const window *own, size_t token, float *y) {
     }
 }
 
-static void convolve_sequence(const spk_call *call, const int32_t *span, size_t channel,
-                              window own) {
+static void convolve_sequence(const spk_call *call, size_t sequence, size_t channel, window own) {
+    const int32_t *span = (const int32_t *)spk_input(call, 2) + 3 * sequence;
     size_t first = (size_t)span[0];
     const int32_t *targets = (const int32_t *)spk_input(call, 3) + first;
     float *state = (float *)spk_input(call, 4) + channel;
     float *y = (float *)spk_output(call, 0) + first * own.channels + channel;
     own.x = (const float *)spk_input(call, 0) + first * own.channels + channel;
     memset(own.before, 0, own.kept * TASK_CHANNELS * sizeof *state);
-    for (size_t row = 0; span[2] >= 0 && row < own.kept; row++) {
-        memcpy(own.before + row * TASK_CHANNELS,
-               state + ((size_t)span[2] * own.kept + row) * own.channels,
-               own.count * sizeof *state);
+    spk_replays replays = spk_replays_of(call, 5, sequence);
+    const int32_t *entries = spk_optional_input(call, 6);
+    float *journal = spk_optional_input(call, 7);
+    for (size_t row = 0, older = replays.count; row < own.kept; row++, older++) {
+        float *before = own.before + row * TASK_CHANNELS;
+        if (older >= own.kept) {
+            size_t entry = (size_t)replays.entries[older - own.kept];
+            memcpy(before, journal + entry * own.channels + channel, own.count * sizeof *state);
+        } else if (span[2] >= 0) {
+            memcpy(before, state + ((size_t)span[2] * own.kept + older) * own.channels,
+                   own.count * sizeof *state);
+        }
     }
     for (size_t token = 0; token < (size_t)span[1]; token++) {
         convolve_token(&own, token, y + token * own.channels);
+        if (entries && entries[first + token] >= 0) {
+            memcpy(journal + (size_t)entries[first + token] * own.channels + channel,
+                   own.x + token * own.channels, own.count * sizeof *state);
+        }
         for (size_t row = 0; targets[token] >= 0 && row < own.kept; row++) {
             memcpy(state + ((size_t)targets[token] * own.kept + row) * own.channels,
                    window_row(&own, token + 1 + row), own.count * sizeof *state);
@@ -65,7 +77,6 @@ static void convolve_tasks(const void *job, uint32_t first, uint32_t end, uint32
     const spk_call *call = job;
     const spk_tensor *kernel = call->nodes[0]->inputs[1];
     const float *weights = spk_input(call, 1);
-    const int32_t *spans = spk_input(call, 2);
     size_t taps = kernel->columns;
     window own = {.channels = kernel->rows,
                   .kept = call->nodes[0]->inputs[4]->rows,
@@ -82,7 +93,7 @@ static void convolve_tasks(const void *job, uint32_t first, uint32_t end, uint32
             }
         }
         for (size_t row = 0; row < spk_live_rows(call->nodes[0]->inputs[2], call->submit); row++) {
-            convolve_sequence(call, spans + 3 * row, channel, own);
+            convolve_sequence(call, row, channel, own);
         }
     }
 }
@@ -139,7 +150,9 @@ static void delta_step(const spk_delta_token *step, size_t column, size_t count,
     for (int at = 0; at < STRIP_VECTORS; at++) {
         spk_store(lanes + at * SPK_LANES, y[at] * step->query_scale);
     }
-    memcpy(step->y + column, lanes, count * sizeof *lanes);
+    if (step->y) {
+        memcpy(step->y + column, lanes, count * sizeof *lanes);
+    }
 }
 
 /* A head's last strip may be narrow, and is stored without its padding. */
@@ -155,7 +168,8 @@ static void copy_strip(float *target, size_t target_width, const float *source, 
     }
 }
 
-static void delta_head(const spk_call *call, const int32_t *span, size_t head, strip_row *memory) {
+static void delta_head(const spk_call *call, size_t sequence, size_t head, strip_row *memory) {
+    const int32_t *span = (const int32_t *)spk_input(call, 5) + 3 * sequence;
     const spk_tensor *states = call->nodes[0]->inputs[7];
     size_t slot_size = (size_t)states->rows * states->columns;
     size_t rows = call->nodes[0]->parameters.delta_rule.key_width;
@@ -163,8 +177,13 @@ static void delta_head(const spk_call *call, const int32_t *span, size_t head, s
     size_t tokens = (size_t)span[1];
     const int32_t *targets = (const int32_t *)spk_input(call, 6) + span[0];
     spk_delta_token *steps = (spk_delta_token *)(memory + rows);
+    spk_replays replays = spk_replays_of(call, 8, sequence);
+    for (size_t i = 0; i < replays.count; i++) {
+        steps[i] = spk_delta_token_in(call, (size_t)replays.entries[i], head);
+    }
     for (size_t token = 0; token < tokens; token++) {
-        steps[token] = spk_delta_token_at(call, (size_t)span[0] + token, head);
+        steps[replays.count + token] = spk_delta_token_at(call, (size_t)span[0] + token, head);
+        spk_delta_store_token(call, (size_t)span[0] + token, head);
     }
     for (size_t column = 0; column < columns; column += STRIP_WIDTH) {
         size_t count = spk_least(STRIP_WIDTH, columns - column);
@@ -176,11 +195,12 @@ static void delta_head(const spk_call *call, const int32_t *span, size_t head, s
             copy_strip((float *)memory, STRIP_WIDTH, strip + (size_t)span[2] * slot_size, count,
                        rows);
         }
-        for (size_t token = 0; token < tokens; token++) {
-            delta_step(&steps[token], column, count, memory);
-            if (targets[token] >= 0) {
-                copy_strip(strip + (size_t)targets[token] * slot_size, count, (float *)memory,
-                           STRIP_WIDTH, rows);
+        for (size_t i = 0; i < replays.count + tokens; i++) {
+            delta_step(&steps[i], column, count, memory);
+            int32_t target = i < replays.count ? -1 : targets[i - replays.count];
+            if (target >= 0) {
+                copy_strip(strip + (size_t)target * slot_size, count, (float *)memory, STRIP_WIDTH,
+                           rows);
             }
         }
     }
@@ -188,10 +208,9 @@ static void delta_head(const spk_call *call, const int32_t *span, size_t head, s
 
 static void delta_tasks(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
     const spk_call *call = job;
-    const int32_t *spans = spk_input(call, 5);
     size_t heads = call->nodes[0]->inputs[7]->rows;
     for (size_t task = first; task < end; task++) {
-        delta_head(call, spans + task / heads * 3, task % heads, spk_thread_space(call, thread));
+        delta_head(call, task / heads, task % heads, spk_thread_space(call, thread));
     }
 }
 
@@ -202,8 +221,10 @@ static void delta_rule(const spk_call *call) {
 }
 
 static spk_workspace delta_workspace(const spk_node *node) {
+    size_t tokens = node->outputs[0]->rows;
+    tokens += node->inputs[8] ? node->inputs[8]->columns : 0;
     return (spk_workspace){.per_thread = node->parameters.delta_rule.key_width * sizeof(strip_row) +
-                                         node->outputs[0]->rows * sizeof(spk_delta_token)};
+                                         tokens * sizeof(spk_delta_token)};
 }
 
 void spk_use_tuned_recurrences(spk_kernels *kernels) {

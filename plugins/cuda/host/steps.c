@@ -14,9 +14,19 @@ uint32_t cuda_page_bound(const spk_submit *submit) {
 
 /* `in` starts at the spans. */
 static cuda_sequences sequences_of(const run *self, const spk_tensor *const *in) {
-    return (cuda_sequences){plain(self, in[0]), plain(self, in[1]),
-                            plain(self, in[2]), self->submit->sequence_count,
-                            self->rows,         self->step->indices_ready};
+    cuda_sequences sequences = {.spans = plain(self, in[0]),
+                                .targets = plain(self, in[1]),
+                                .state = plain(self, in[2]),
+                                .count = self->submit->sequence_count,
+                                .tokens = self->rows,
+                                .ready = self->step->indices_ready};
+    if (in[3] && self->submit->phase == SPK_PHASE_GENERATION) {
+        sequences.replays = plain(self, in[3]);
+        sequences.replay_columns = in[3]->columns;
+        sequences.entries = plain(self, in[4]);
+        sequences.journal = plain(self, in[5]);
+    }
+    return sequences;
 }
 
 static void queue_delta_rule(const run *self, const spk_node *node) {

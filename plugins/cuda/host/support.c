@@ -111,6 +111,7 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         return hold_to((uint64_t)result->rows * in[2]->columns, MAX_COLUMNS, "choices", node,
                        error);
     case SPK_OP_CONVOLUTION:
+        SPK_TRY(hold_to(in[5] ? in[5]->columns : 0, CUDA_MAX_REPLAYS, "replays", node, error));
         return hold_to(in[4]->rows, MAX_GRID, "rows of state", node, error);
     case SPK_OP_WRITE_STREAMS:
         return hold_to(in[0]->columns, CUDA_MAX_STREAM_WIDTH, "elements in a stream", node, error);
@@ -125,6 +126,7 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         SPK_TRY(hold_to(in[0]->columns / in[6]->columns, MAX_GRID, "heads", node, error));
         return hold_to(in[6]->columns, CUDA_MAX_INDEX_WIDTH, "elements in a key", node, error);
     case SPK_OP_DELTA_RULE:
+        SPK_TRY(hold_to(in[8] ? in[8]->columns : 0, CUDA_MAX_REPLAYS, "replays", node, error));
         SPK_TRY(hold_to(in[7]->rows, MAX_GRID, "heads", node, error));
         return hold_to(node->parameters.delta_rule.key_width, CUDA_MAX_KEY_WIDTH,
                        "elements in a key", node, error);

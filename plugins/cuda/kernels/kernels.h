@@ -485,6 +485,8 @@ typedef struct cuda_route {
 
 void cuda_run_route(cuda_queue *queue, const cuda_route *route);
 
+#define CUDA_MAX_REPLAYS 32
+
 typedef struct cuda_sequences {
     const int32_t *spans;
     const int32_t *targets;
@@ -492,6 +494,11 @@ typedef struct cuda_sequences {
     uint32_t count;
     uint32_t tokens;
     bool ready; /* no other kernel of the plan writes the spans or the state */
+    /* NULL, like the two after it, in a step that has no use for a journal. */
+    float *journal;
+    const int32_t *entries;
+    const int32_t *replays;
+    uint32_t replay_columns;
 } cuda_sequences;
 
 typedef struct cuda_convolution {

@@ -17,6 +17,28 @@ struct Span {
     }
 };
 
+/* The journal's entries that a sequence goes through first. A whole warp makes one, and asks it. */
+struct Replays {
+    int32_t own = -1; /* the lane's */
+    int32_t count = 0;
+
+    DEVICE Replays(const cuda_sequences &sequences, uint32_t index) {
+        if (sequences.journal) {
+            uint32_t lane = threadIdx.x % 32;
+            own = lane < sequences.replay_columns
+                      ? sequences.replays[index * sequences.replay_columns + lane]
+                      : -1;
+            uint32_t ends = __ballot_sync(all_lanes, own < 0);
+            count = ends ? __ffs(ends) - 1 : CUDA_MAX_REPLAYS;
+        }
+    }
+
+    /* Tokens count from the sequence's own first, so these are negative. */
+    DEVICE size_t entry_of(int32_t token) const {
+        return __shfl_sync(all_lanes, own, uint32_t(token + count) % 32);
+    }
+};
+
 /* A thread takes one column of a run of tokens. Its window is padded in front to usual_taps. The
  * threads of a sequence's first run, which alone read its state, also store all its new states. */
 KERNEL(convolve, cuda_convolution, convolution_threads) {
@@ -43,14 +65,26 @@ KERNEL(convolve, cuda_convolution, convolution_threads) {
     float *states = arguments.sequences.state + column;
     int32_t first_target =
         arguments.sequences.targets[span.first + least(threadIdx.x % 32, span.count - 1)];
+    Replays replays(arguments.sequences, blockIdx.y);
+    float *journal = arguments.sequences.journal;
+    int32_t own_token = start + threadIdx.x % convolution_tokens;
+    int32_t own_entry = journal && own_token < span.count
+                            ? arguments.sequences.entries[span.first + own_token]
+                            : -1;
     /* The state is fetched ahead of the turn, and the tokens after it. */
     float window[usual_taps - 1 + convolution_tokens] = {};
 #pragma unroll
     for (int index = 0; index < usual_taps - 1; index++) {
         int32_t token = start + index - (usual_taps - 1);
-        bool stored = token < 0 && token > -width && span.source >= 0;
-        window[index] =
-            stored ? states[((span.source + 1) * size_t(width - 1) + token) * columns] : 0;
+        int32_t older = token + replays.count;
+        if (token >= 0 || token <= -width) {
+            continue;
+        }
+        if (older >= 0) {
+            window[index] = journal[replays.entry_of(token) * columns + column];
+        } else if (span.source >= 0) {
+            window[index] = states[((span.source + 1) * size_t(width - 1) + older) * columns];
+        }
     }
     await(turn);
 #pragma unroll
@@ -68,6 +102,15 @@ KERNEL(convolve, cuda_convolution, convolution_threads) {
         if (start + index < span.count && own == column) {
             arguments.y[(span.first + start + index) * columns + column] =
                 arguments.linear ? sum : silu(sum);
+        }
+    }
+    if (journal && __ballot_sync(all_lanes, own_entry >= 0)) {
+#pragma unroll
+        for (int index = 0; index < int(convolution_tokens); index++) {
+            int32_t entry = __shfl_sync(all_lanes, own_entry, index);
+            if (entry >= 0 && own == column) {
+                journal[entry * columns + column] = window[usual_taps - 1 + index];
+            }
         }
     }
     for (int32_t base = 0; start == 0 && base < span.count; base += 32) {
@@ -98,14 +141,21 @@ KERNEL(convolve_general, cuda_convolution, convolution_threads) {
     int32_t history = (arguments.width - 1) * arguments.dilation;
     await(turn);
     Span span(arguments.sequences, blockIdx.y);
+    const cuda_sequences &sequences = arguments.sequences;
+    int32_t replayed = Replays(sequences, blockIdx.y).count;
     if (column >= columns) {
         return;
     }
     const float *x = arguments.x + span.first * columns + column;
     float *states = arguments.sequences.state + column;
     auto input = [&](int32_t token) {
+        int32_t older = token + replayed;
+        if (token < 0 && older >= 0) {
+            size_t entry = sequences.replays[blockIdx.y * sequences.replay_columns + older];
+            return sequences.journal[entry * columns + column];
+        }
         return token >= 0         ? x[token * columns]
-               : span.source >= 0 ? states[((span.source + 1) * size_t(history) + token) * columns]
+               : span.source >= 0 ? states[((span.source + 1) * size_t(history) + older) * columns]
                                   : 0;
     };
     int32_t end = least(history + (blockIdx.z + 1) * convolution_tokens, span.count);
@@ -118,6 +168,10 @@ KERNEL(convolve_general, cuda_convolution, convolution_threads) {
                        input(token - history + int32_t(tap * arguments.dilation)), sum);
         }
         arguments.y[(span.first + token) * columns + column] = arguments.linear ? sum : silu(sum);
+        int32_t entry = sequences.journal ? sequences.entries[span.first + token] : -1;
+        if (entry >= 0) {
+            sequences.journal[entry * columns + column] = x[token * columns];
+        }
     }
     /* Rows move up as they are stored, and the source's own slot is stored last. */
     auto store = [&](int32_t token, size_t slot) {
@@ -156,8 +210,62 @@ struct DeltaStage {
     int32_t targets[delta_tokens];
 };
 
-DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, uint32_t first,
-                         uint32_t count) {
+/* An entry of the journal has a token's keys and values as x has them, and then alpha and beta. */
+DEVICE float *journal_entry(const cuda_delta_rule &rule, size_t entry) {
+    return rule.sequences.journal +
+           entry * (rule.key_heads * rule.key_width + rule.value_heads * (rule.value_width + 2));
+}
+
+DEVICE void stage_gates(DeltaStage &stage, const cuda_delta_rule &rule, const Span &span,
+                        const Replays &replays, int32_t token) {
+    uint32_t head = blockIdx.y;
+    uint32_t gates = rule.key_heads * rule.key_width + rule.value_heads * rule.value_width + head;
+    const float *alphas = rule.alpha + ptrdiff_t(span.first + token) * rule.value_heads + head;
+    const float *betas = rule.beta + ptrdiff_t(span.first + token) * rule.value_heads + head;
+    size_t replayed = replays.count ? replays.entry_of(token) : 0;
+    if (token < 0) {
+        alphas = journal_entry(rule, replayed) + gates;
+        betas = alphas + rule.value_heads;
+    }
+    float alpha = *alphas;
+    float beta = *betas;
+    int32_t target = token < 0 ? -1 : rule.sequences.targets[span.first + token];
+    bool journals = rule.sequences.journal && token >= 0 && blockIdx.x == 0;
+    int32_t entry = journals ? rule.sequences.entries[span.first + token] : -1;
+    if (uint32_t lane = threadIdx.x % 32; lane < delta_tokens) {
+        stage.decays[lane] = expf(rule.decay[head] * softplus(alpha + rule.alpha_bias[head]));
+        stage.rates[lane] = sigmoid(beta);
+        stage.targets[lane] = target;
+    }
+    if (entry >= 0) {
+        journal_entry(rule, entry)[gates] = alpha;
+        journal_entry(rule, entry)[gates + rule.value_heads] = beta;
+    }
+}
+
+/* Each block stores its own values, and of those that share a key, the first stores that. */
+DEVICE void journal_token(const cuda_delta_rule &rule, size_t entry, const float (&k)[4], float v) {
+    uint32_t lane = threadIdx.x % 32;
+    uint32_t head = blockIdx.y;
+    uint32_t column = blockIdx.x * delta_columns + lane;
+    float *keys = journal_entry(rule, entry);
+    if (column < rule.value_width) {
+        keys[rule.key_heads * rule.key_width + head * rule.value_width + column] = v;
+    }
+    if (blockIdx.x == 0 && head % rule.value_run == 0 && head / rule.value_run < rule.key_heads) {
+#pragma unroll
+        for (uint32_t part = 0; part < 4; part++) {
+            if (4 * lane + part < rule.key_width) {
+                keys[head / rule.value_run * rule.key_width + 4 * lane + part] = k[part];
+            }
+        }
+    }
+}
+
+/* `first` counts from the sequence's own first token. A replayed token's key serves as its query.
+ */
+DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, const Span &span,
+                         const Replays &replays, int32_t first, uint32_t count) {
     constexpr uint32_t together = 4;
     static_assert(delta_tokens == together * delta_threads / 32);
     uint32_t lane = threadIdx.x % 32;
@@ -165,28 +273,32 @@ DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, uint32_
     uint32_t keys = rule.key_heads * rule.key_width;
     uint32_t key_column = head / rule.value_run % rule.key_heads * rule.key_width;
     uint32_t column = blockIdx.x * delta_columns + lane;
-    size_t gate = size_t(first + least(lane, count - 1)) * rule.value_heads + head;
-    float alpha = rule.alpha[gate] + rule.alpha_bias[head];
-    float beta = rule.beta[gate];
-    float decay = rule.decay[head];
-    int32_t target = rule.sequences.targets[first + least(lane, count - 1)];
     uint32_t base = threadIdx.x / 32 * together;
+    if (threadIdx.x / 32 == 3) { /* the warp that is least likely to have tokens */
+        stage_gates(stage, rule, span, replays, first + int32_t(least(lane, count - 1)));
+    }
     if (base < count) {
         float q[together][4];
         float k[together][4];
         float v[together];
+        int32_t entries[together];
 #pragma unroll
         for (uint32_t index = 0; index < together; index++) {
-            const float *x = rule.x + size_t(first + least(base + index, count - 1)) *
-                                          (2 * keys + rule.value_heads * rule.value_width);
+            int32_t token = first + int32_t(least(base + index, count - 1));
+            const float *queries =
+                token < 0 ? journal_entry(rule, replays.entry_of(token))
+                          : rule.x + size_t(span.first + token) *
+                                         (2 * keys + rule.value_heads * rule.value_width);
+            const float *x = token < 0 ? queries : queries + keys;
+            bool journals = rule.sequences.journal && token >= 0 && base + index < count;
+            entries[index] = journals ? rule.sequences.entries[span.first + token] : -1;
 #pragma unroll
             for (uint32_t part = 0; part < 4; part++) {
                 uint32_t element = 4 * lane + part;
-                q[index][part] = element < rule.key_width ? x[key_column + element] : 0;
-                k[index][part] = element < rule.key_width ? x[keys + key_column + element] : 0;
+                q[index][part] = element < rule.key_width ? queries[key_column + element] : 0;
+                k[index][part] = element < rule.key_width ? x[key_column + element] : 0;
             }
-            v[index] =
-                column < rule.value_width ? x[2 * keys + head * rule.value_width + column] : 0;
+            v[index] = column < rule.value_width ? x[keys + head * rule.value_width + column] : 0;
         }
 #pragma unroll
         for (uint32_t index = 0; index < together; index++) {
@@ -200,12 +312,10 @@ DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, uint32_
             stage.queries[base + index][lane] = query;
             stage.keys[base + index][lane] = key;
             stage.values[base + index][lane] = v[index];
+            if (entries[index] >= 0) {
+                journal_token(rule, entries[index], k[index], v[index]);
+            }
         }
-    }
-    if (threadIdx.x / 32 == 3 && lane < delta_tokens) {
-        stage.decays[lane] = expf(decay * softplus(alpha));
-        stage.rates[lane] = sigmoid(beta);
-        stage.targets[lane] = target;
     }
 }
 
@@ -289,11 +399,13 @@ template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, 2 * delta_threads, 2) 
         await_predecessors();
     }
     Span span(rule.sequences, blockIdx.z);
+    Replays replays(rule.sequences, blockIdx.z);
+    int32_t total = span.count ? replays.count + span.count : 0;
     if (threadIdx.y == 1) {
         await(turn);
-        for (int32_t done = 0; done < span.count; done += delta_tokens) {
-            stage_tokens(stages[done / delta_tokens % 2], rule, span.first + done,
-                         least(delta_tokens, span.count - done));
+        for (int32_t done = 0; done < total; done += delta_tokens) {
+            stage_tokens(stages[done / delta_tokens % 2], rule, span, replays, done - replays.count,
+                         least(delta_tokens, total - done));
             meet_threads(2 * delta_threads);
         }
         return;
@@ -307,12 +419,12 @@ template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, 2 * delta_threads, 2) 
     bool stores = threadIdx.x % 8 < 2 && column < rule.value_width;
     uint32_t y_columns = rule.value_heads * rule.value_width;
     float *y = rule.y + size_t(span.first) * y_columns + blockIdx.y * rule.value_width + column;
-    for (int32_t done = 0; done < span.count; done += delta_tokens) {
+    for (int32_t done = 0; done < total; done += delta_tokens) {
         const DeltaStage &stage = stages[done / delta_tokens % 2];
-        uint32_t count = least(delta_tokens, span.count - done);
+        uint32_t count = least(delta_tokens, total - done);
         meet_threads(2 * delta_threads);
         /* Most runs of a prompt store no state. Without that branch, tokens overlap. */
-        if (count == delta_tokens &&
+        if (count == delta_tokens && done >= replays.count &&
             !__ballot_sync(all_lanes, stage.targets[threadIdx.x % delta_tokens] >= 0)) {
 #pragma unroll 4
             for (uint32_t token = 0; token < delta_tokens; token++, y += y_columns) {
@@ -324,11 +436,15 @@ template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, 2 * delta_threads, 2) 
             continue;
         }
 #pragma unroll 1
-        for (uint32_t token = 0; token < count; token++, y += y_columns) {
+        for (uint32_t token = 0; token < count; token++) {
             float result = advance(state, stage, token);
+            if (done + int32_t(token) < replays.count) {
+                continue;
+            }
             if (stores) {
                 *y = result;
             }
+            y += y_columns;
             if (stage.targets[token] >= 0) {
                 move_state<Whole, true>(state, rule, stage.targets[token]);
             }

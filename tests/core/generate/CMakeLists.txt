@@ -8,4 +8,5 @@ spk_add_test_program(library_user SOURCES library_user.c ../../support/main.c
 target_include_directories(library_user PRIVATE "${PROJECT_SOURCE_DIR}" "${SPK_INCLUDE_DIR}")
 spk_add_python_test(test_defaults.py)
 spk_add_python_test(test_library.py)
+spk_add_python_test(test_replay.py)
 spk_add_python_test(test_speculation.py)

@@ -188,6 +188,23 @@ def test_a_turn_costs_its_new_tokens_the_last_reply_and_at_most_a_chunk(cached):
     assert bypassed["choices"] == conversation.reply["choices"]
 
 
+def test_a_snapshot_that_was_taken_among_drafts_has_the_same_bits(serve, hybrid):
+    """Drafts of its own are all accepted, so the prompts' lengths put each row at a page's end."""
+    found = []
+    for flags in (("--draft", "off"), ("--draft", 3, "--draft-model", hybrid)):
+        server = serve(hybrid, "--parallel", 2, *flags)
+        found.append([])
+        for length in range(20, 24):
+            request = greedy(1) | {"prompt": words(length, length), "cache_prompt": True}
+            request["logit_bias"] = {"97": 100, "98": 100}
+            (reply,) = answer(server, request | {"max_tokens": 2 * PAGE})["choices"]
+            more = {"prompt": request["prompt"] + reply["text"], "max_tokens": 3}
+            again = answer(server, request | more)
+            assert again["usage"]["prompt_tokens_details"]["cached_tokens"] == 2 * PAGE
+            found[-1] += [reply, *again["choices"]]
+    assert found[0] == found[1] and server.metrics()["accepted_tokens_total"] > 0
+
+
 def test_a_bypassing_request_leaves_nothing_in_the_cache(cached):
     conversation = Conversation(cached, 0, words(0, 400))
     conversation.turn(cache_prompt=False)
