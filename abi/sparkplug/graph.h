@@ -28,7 +28,11 @@ typedef struct spk_graph {
 } spk_graph;
 
 enum {
-    /* Consecutive positions of one sequence. Equal submits give equal results. */
+    /* Consecutive positions of one sequence. Equal submits give equal results.
+     * PIECES: or such pieces of several sequences, one after another, each with a row of the page
+     * table to itself and at most one output. Either each has at least SPK_PAGE_TOKENS tokens, or
+     * each has fewer and they are no more in all than generation may have. On a row-invariant
+     * device a piece's results have the same bits as in a submit of its own. */
     SPK_PHASE_PROMPT = 0,
     /* Any sequences, each one's tokens adjacent and at consecutive positions. On a row-invariant
      * device a token's results do not depend, in any bit, on the other sequences of the submit,
@@ -56,7 +60,7 @@ typedef struct spk_submit {
     uint32_t token_count;    /* at least 1 */
     uint32_t sequence_count; /* at least 1 */
     uint32_t output_count;   /* at most token_count; 0 in the middle of a prompt */
-    uint32_t length_bound;   /* above every position; in a prompt, the last position + 1 */
+    uint32_t length_bound;   /* above every position; in a prompt, the greatest + 1 */
     uint32_t write_count;
     uint32_t read_count;
     const spk_transfer *writes; /* their host memory is free again when `submit` returns */

@@ -145,6 +145,7 @@ enum {
     SPK_FEATURE_CONVOLUTIONS = 1 << 10,
     SPK_FEATURE_FP8 = 1 << 11, /* weights of F8_E4M3, F8_BLOCK and MXFP8, in any op */
     SPK_FEATURE_REPLAY = 1 << 12,
+    SPK_FEATURE_PIECES = 1 << 13, /* of a submit, not of a node: see SPK_PHASE_PROMPT */
 };
 
 #define SPK_MAX_CANDIDATES 64

@@ -359,6 +359,7 @@ static const struct {
     {"convolutions", "dilated and linear convolutions"},
     {"fp8", "weights in FP8"},
     {"replay", "the replay of recurrent state"},
+    {"pieces", "several prompts in one submit"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

@@ -206,7 +206,7 @@ static spk_status run_step(spk_device *device, spk_plan *plan, const spk_submit 
 spk_status spk_skeleton_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
                                uint64_t *ticket, spk_error *error) {
     SPK_TRY(spk_skeleton_alive(device, error));
-    SPK_TRY(spk_validate_submit(submit, &plan->limits, error));
+    SPK_TRY(spk_validate_submit_with(submit, &plan->limits, device->skeleton->features, error));
     SPK_TRY(check_transfers(submit->writes, submit->write_count, error));
     SPK_TRY(check_transfers(submit->reads, submit->read_count, error));
     spk_status status = run_step(device, plan, submit, error);

@@ -231,6 +231,11 @@ static spk_status check_transfers(const spk_transfer *transfers, uint32_t count,
 
 spk_status spk_validate_submit(const spk_submit *submit, const spk_limits *limits,
                                spk_error *error) {
+    return spk_validate_submit_with(submit, limits, 0, error);
+}
+
+spk_status spk_validate_submit_with(const spk_submit *submit, const spk_limits *limits,
+                                    uint64_t features, spk_error *error) {
     if (!submit || submit->size < SPK_SUBMIT_SIZE_1_0) {
         return MALFORMED("the submit is missing, or lacks its size.");
     }
@@ -242,11 +247,14 @@ spk_status spk_validate_submit(const spk_submit *submit, const spk_limits *limit
     }
     bool prompt = submit->phase == SPK_PHASE_PROMPT;
     uint32_t tokens = submit->token_count;
-    SPK_TRY(check_count("tokens", tokens, 1, prompt ? limits->tokens : limits->generation_tokens,
+    bool shared = prompt && submit->sequence_count > 1 && (features & SPK_FEATURE_PIECES);
+    bool large = shared ? spk_has_long_pieces(submit) : prompt;
+    SPK_TRY(check_count("tokens", tokens, 1, large ? limits->tokens : limits->generation_tokens,
                         error));
     SPK_TRY(check_count("sequences", submit->sequence_count, 1,
-                        prompt ? 1 : least(tokens, limits->sequences), error));
-    SPK_TRY(check_count("outputs", submit->output_count, 0, least(tokens, limits->outputs), error));
+                        prompt && !shared ? 1 : least(tokens, limits->sequences), error));
+    SPK_TRY(check_count("outputs", submit->output_count, 0,
+                        least(shared ? submit->sequence_count : tokens, limits->outputs), error));
     SPK_TRY(check_transfers(submit->writes, submit->write_count, error));
     return check_transfers(submit->reads, submit->read_count, error);
 }

@@ -9,6 +9,8 @@
 
 #include <stdbool.h>
 
+#include <stdbool.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -60,6 +62,14 @@ spk_limits spk_graph_limits(const spk_graph *graph);
 /* Checks the phase and the counts. The plugin checks each transfer against its own buffer. */
 spk_status spk_validate_submit(const spk_submit *submit, const spk_limits *limits,
                                spk_error *error);
+spk_status spk_validate_submit_with(const spk_submit *submit, const spk_limits *limits,
+                                    uint64_t features, spk_error *error);
+
+/* Whether it is a prompt whose pieces each have at least a page of tokens. */
+static inline bool spk_has_long_pieces(const spk_submit *submit) {
+    return submit->phase == SPK_PHASE_PROMPT &&
+           submit->token_count / SPK_PAGE_TOKENS >= submit->sequence_count;
+}
 
 /* Checks a range of `upload`, `download` or a transfer against the buffer's tensor: its role, its
  * bounds, and for a matrix the rule of SPK_UPLOAD_ROWS. */

@@ -34,6 +34,33 @@ static spk_status check_all(const step *call, const spk_tensor *tensor, int64_t 
     return SPK_OK;
 }
 
+/* Kernels find a prompt's pieces by their rows of the page table, and count on their lengths. */
+static spk_status check_pieces(const spk_submit *submit, const int32_t *positions,
+                               const int32_t *table_rows, spk_error *error) {
+    uint32_t pieces = 0;
+    for (uint32_t first = 0, end = 1; end <= submit->token_count; end++) {
+        if (end < submit->token_count && table_rows[end] == table_rows[first]) {
+            if (positions[end] != positions[end - 1] + 1) {
+                return spk_fail(error, SPK_ERROR_ARGUMENT,
+                                "the positions of the prompt's piece %u are not consecutive.",
+                                pieces);
+            }
+            continue;
+        }
+        if ((end - first >= SPK_PAGE_TOKENS) != spk_has_long_pieces(submit)) {
+            return spk_fail(error, SPK_ERROR_ARGUMENT,
+                            "a prompt's pieces must all have %d tokens or more, or all fewer.",
+                            SPK_PAGE_TOKENS);
+        }
+        first = end;
+        pieces++;
+    }
+    return pieces == submit->sequence_count
+               ? SPK_OK
+               : spk_fail(error, SPK_ERROR_ARGUMENT, "the prompt has %u pieces, and says %u.",
+                          pieces, submit->sequence_count);
+}
+
 spk_status spk_check_pages(const spk_node *node, const spk_submit *submit, void *const *data,
                            spk_error *error) {
     const step *call = &(step){submit, data};
@@ -53,7 +80,9 @@ spk_status spk_check_pages(const spk_node *node, const spk_submit *submit, void 
             SPK_TRY(check(table, row[checked], 0, node->inputs[6]->planes, error));
         }
     }
-    return SPK_OK;
+    return submit->phase == SPK_PHASE_PROMPT && submit->sequence_count > 1
+               ? check_pieces(submit, positions, table_rows, error)
+               : SPK_OK;
 }
 
 spk_status spk_check_bias_spans(const spk_node *node, const spk_submit *submit, void *const *data,

@@ -255,7 +255,7 @@ static spk_status check_transfers(const spk_transfer *transfers, uint32_t count,
 
 spk_status spk_cpu_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
                           uint64_t *ticket, spk_error *error) {
-    SPK_TRY(spk_validate_submit(submit, &plan->limits, error));
+    SPK_TRY(spk_validate_submit_with(submit, &plan->limits, device->kernels.features, error));
     SPK_TRY(check_transfers(submit->writes, submit->write_count, error));
     SPK_TRY(check_transfers(submit->reads, submit->read_count, error));
     if (plan->scratch != device->scratch.data) {

@@ -145,7 +145,7 @@ static spk_status put_ranges(rpc_writer *request, const spk_transfer *transfers,
 
 spk_status rpc_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
                       uint64_t *ticket, spk_error *error) {
-    SPK_TRY(spk_validate_submit(submit, &plan->limits, error));
+    SPK_TRY(spk_validate_submit_with(submit, &plan->limits, device->description.features, error));
     rpc_writer *request = rpc_begin(device);
     uint32_t counts[] = {submit->phase,        submit->token_count,  submit->sequence_count,
                          submit->output_count, submit->length_bound, submit->write_count,

@@ -166,7 +166,7 @@ static spk_status take_transfers(rpc_session *session, rpc_reader *body, spk_sub
 
 static spk_status run_step(rpc_session *session, rpc_held_plan *held, const spk_submit *submit,
                            rpc_object *const *buffers, spk_error *error) {
-    SPK_TRY(spk_validate_submit(submit, &held->limits, error));
+    SPK_TRY(spk_validate_submit_with(submit, &held->limits, session->features, error));
     uint64_t ticket = 0;
     spk_status status = rpc_indices_check(session, held, submit, buffers, error);
     if (status == SPK_OK) {

@@ -232,7 +232,7 @@ static spk_status queue_submit(spk_device *device, spk_plan *plan, const spk_sub
 spk_status cuda_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
                        uint64_t *ticket, spk_error *error) {
     SPK_TRY(cuda_enter(device, error));
-    SPK_TRY(spk_validate_submit(submit, &plan->limits, error));
+    SPK_TRY(spk_validate_submit_with(submit, &plan->limits, CUDA_FEATURES, error));
     size_t read_bytes = 0;
     size_t write_bytes = 0;
     SPK_TRY(measure(submit->reads, submit->read_count, &read_bytes, error));
