@@ -7,6 +7,7 @@ from support.tiny.vocabulary import byte_characters
 
 # Tokens that span JSON's own, or are long enough for each slice of the trie.
 PIECES = ['{"', '":', '": "', '",', '"}', "},", '"]', ",\n  ", "10", "0.", "\\n", '\\"', "true"]
+PIECES += ["0,0", ",1,", '","a"', "],[", "1,[1]"]
 PIECES += ["ab", "abc", "aaaaa", "été", " the quick fox", "-" * 20, "=" * 130, "</", ">\n", "\n<"]
 
 

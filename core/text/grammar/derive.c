@@ -1,6 +1,6 @@
 /* A term's edges, worked out when they are first needed; and whether a term has any match, so that
  * no edge leads a reply into a dead end. */
-#include "core/text/grammar/terms.h"
+#include "core/text/grammar/distinct.h"
 
 #include <stdlib.h>
 
@@ -52,6 +52,8 @@ static void push_parts(spk_terms *terms, spk_term_node node) {
         push_part(terms, node.a, SPK_EMPTY);
         if (is_pair(&node)) {
             push_part(terms, node.b, SPK_EMPTY);
+        } else if (node.kind == SPK_TERM_DISTINCT && spk_term_is_nullable(terms, node.a)) {
+            push_part(terms, spk_distinct_ending(terms, &node), SPK_EMPTY);
         }
     }
 }
@@ -68,6 +70,9 @@ static spk_term join_parts(spk_terms *terms, const spk_term_node *node, size_t s
     size_t mark = terms->stack.count;
     for (size_t part = start; part < end; part += 2) {
         spk_term target = SPK_EDGE_TARGET(edge_of_part(terms, part));
+        if (node->kind == SPK_TERM_DISTINCT && part == start) {
+            target = spk_term_make(terms, node->kind, target, node->b, node->c);
+        }
         if (target != SPK_NOTHING) {
             spk_terms_push(terms, spk_term_then(terms, target, terms->stack.items[part + 1]));
         }
@@ -178,16 +183,26 @@ uint32_t spk_term_edges(spk_terms *terms, spk_term term) {
     return edges;
 }
 
+static spk_term follow_edge(spk_terms *terms, spk_term term, uint8_t byte) {
+    uint32_t at = spk_term_edges(terms, term);
+    if (terms->status != SPK_OK) {
+        return SPK_NOTHING;
+    }
+    while (SPK_EDGE_LAST(terms->words.items[at]) < byte) {
+        at++;
+    }
+    return SPK_EDGE_TARGET(terms->words.items[at]);
+}
+
+/* Bytes are recorded as late as they may be, so that most texts share their states. */
 spk_term spk_term_after(spk_terms *terms, spk_term term, spk_slice bytes) {
-    for (; term != SPK_NOTHING && bytes.start < bytes.end; bytes.start++) {
-        uint32_t at = spk_term_edges(terms, term);
-        if (terms->status != SPK_OK) {
-            return SPK_NOTHING;
+    for (const char *at = bytes.start; term != SPK_NOTHING && at < bytes.end;) {
+        term = follow_edge(terms, term, (uint8_t)*at++);
+        if (term != SPK_NOTHING &&
+            (at == bytes.end || *at == '[' || (terms->nodes[term].flags & SPK_TERM_IS_PENDING))) {
+            term = spk_distinct_record(terms, term, (spk_slice){bytes.start, at});
+            bytes.start = at;
         }
-        while (SPK_EDGE_LAST(terms->words.items[at]) < (uint8_t)*bytes.start) {
-            at++;
-        }
-        term = SPK_EDGE_TARGET(terms->words.items[at]);
     }
     return term;
 }

@@ -1,6 +1,7 @@
 /* The schema compiler's rules, which it works through in turn, and what its parts share. */
 #include "core/text/grammar/schema_compiler.h"
 
+#include "core/text/grammar/distinct.h"
 #include "core/text/grammar/regex.h"
 #include "support/fail.h"
 
@@ -117,19 +118,20 @@ spk_term spk_schema_pattern(spk_schema_compiler *compiler, const char *keyword, 
     return term;
 }
 
-static spk_term add_rule(spk_schema_compiler *compiler, const spk_schemas *set,
-                         const char *property) {
+/* Gives NULL after a failure. */
+static spk_schema_rule *add_rule(spk_schema_compiler *compiler, const spk_schemas *set,
+                                 const char *property, bool is_compared) {
     if (!SPK_RESERVE(compiler->rules, compiler->rule_capacity, compiler->rule_count + 1)) {
         spk_terms_fail(compiler->terms, SPK_ERROR_MEMORY);
-        return SPK_NOTHING;
+        return NULL;
     }
-    spk_term term = spk_term_rule(compiler->terms, SPK_NOTHING);
-    compiler->rules[compiler->rule_count++] =
-        (spk_schema_rule){term, compiler->sets.count, set->count, property, NULL};
+    spk_schema_rule *rule = &compiler->rules[compiler->rule_count++];
+    *rule = (spk_schema_rule){spk_term_rule(compiler->terms, SPK_NOTHING), compiler->sets.count,
+                              set->count, property, .is_compared = is_compared};
     SPK_EACH_SCHEMA(schema, *set) {
         spk_schemas_add(compiler, &compiler->sets, schema);
     }
-    return term;
+    return rule;
 }
 
 /* Drops repeats, and schemas that say nothing. False if no value can satisfy the set. */
@@ -150,23 +152,41 @@ static bool reduce(spk_schema_compiler *compiler, spk_schemas *set) {
     return possible;
 }
 
-spk_term spk_schema_rule_for(spk_schema_compiler *compiler, spk_schemas *set,
-                             const char *property) {
-    spk_term term = SPK_NOTHING;
+/* Frees the set. Gives NULL if no value can satisfy it. */
+static spk_schema_rule *find_rule(spk_schema_compiler *compiler, spk_schemas *set,
+                                  const char *property, bool is_compared) {
+    spk_schema_rule *rule = NULL;
     if (reduce(compiler, set)) {
         spk_bytes key = {0};
-        const json_t *known =
-            recall(compiler, 'r', set->items, set->count * sizeof(uintptr_t), &key);
-        term = (spk_term)json_integer_value(known);
-        if (!known) {
+        const json_t *known = recall(compiler, is_compared ? 'u' : 'r', set->items,
+                                     set->count * sizeof(uintptr_t), &key);
+        if (known) {
+            rule = &compiler->rules[json_integer_value(known)];
+        } else {
             property = property ? property : compiler->rules[compiler->current].property;
-            term = add_rule(compiler, set, property);
-            remember(compiler, &key, spk_schema_make(compiler, "I", (json_int_t)term));
+            remember(compiler, &key,
+                     spk_schema_make(compiler, "I", (json_int_t)compiler->rule_count));
+            rule = add_rule(compiler, set, property, is_compared);
         }
         spk_bytes_free(&key);
     }
     free(set->items);
-    return term;
+    return rule;
+}
+
+spk_term spk_schema_rule_for(spk_schema_compiler *compiler, spk_schemas *set,
+                             const char *property) {
+    spk_schema_rule *rule = find_rule(compiler, set, property, spk_schema_is_compared(compiler));
+    return rule ? rule->term : SPK_NOTHING;
+}
+
+spk_term spk_schema_rule_for_distinct(spk_schema_compiler *compiler, spk_schemas *set,
+                                      uint32_t least) {
+    spk_schema_rule *rule = find_rule(compiler, set, NULL, true);
+    if (rule) {
+        rule->least_values = SPK_MAX(rule->least_values, least);
+    }
+    return rule ? rule->term : SPK_NOTHING;
 }
 
 static void compile_rules(spk_schema_compiler *compiler) {
@@ -185,6 +205,18 @@ static void compile_rules(spk_schema_compiler *compiler) {
         spk_term_define(compiler->terms, rule.term, spk_schema_expand(compiler, &set, place));
     }
     spk_terms_settle(compiler->terms);
+}
+
+static void check_distinct_items(spk_schema_compiler *compiler) {
+    for (size_t i = 0; i < compiler->rule_count; i++) {
+        spk_distinct_items items = {compiler->rules[i].term, compiler->rules[i].least_values,
+                                    SPK_UNBOUNDED, compiler->blanks, compiler->syntax->quote};
+        if (items.least > 1 && spk_distinct_falls_short(compiler->terms, &items)) {
+            compiler->current = i;
+            spk_schema_refuse(compiler, SPK_ERROR_ARGUMENT, "uniqueItems",
+                              "leaves fewer items than \"minItems\" asks for. Mend it.");
+        }
+    }
 }
 
 /* If the root has no value, blames the innermost rule that we have left with none. */
@@ -222,8 +254,10 @@ spk_status spk_json_schema_compile(spk_terms *terms, const json_t *schema,
         .known = json_object(),
         .blanks = syntax->quote ? SPK_EMPTY : spk_term_pattern(terms, SPK_JSON_BLANKS)};
     check_memory(&compiler, !compiler.made || !compiler.known);
-    *term = add_rule(&compiler, &(spk_schemas){&schema, 1, 1}, NULL);
+    spk_schema_rule *root = add_rule(&compiler, &(spk_schemas){&schema, 1, 1}, NULL, false);
+    *term = root ? root->term : SPK_NOTHING;
     compile_rules(&compiler);
+    check_distinct_items(&compiler);
     spk_status status = check_rules(&compiler, *term);
     json_decref(compiler.made);
     json_decref(compiler.known);

@@ -96,8 +96,8 @@ void spk_recognizer_mask(spk_recognizer *recognizer, uint64_t *mask) {
 }
 
 /* The one byte with which a term's matches begin, or -1. */
-static int only_byte(spk_terms *terms, spk_term *term) {
-    uint32_t at = spk_term_is_nullable(terms, *term) ? 0 : spk_term_edges(terms, *term);
+static int only_byte(spk_terms *terms, spk_term term) {
+    uint32_t at = spk_term_is_nullable(terms, term) ? 0 : spk_term_edges(terms, term);
     int only = -1;
     for (uint32_t first = 0; first <= 255 && terms->status == SPK_OK; at++) {
         uint32_t edge = terms->words.items[at];
@@ -106,7 +106,6 @@ static int only_byte(spk_terms *terms, spk_term *term) {
                 return -1;
             }
             only = (int)first;
-            *term = SPK_EDGE_TARGET(edge);
         }
         first = SPK_EDGE_LAST(edge) + 1;
     }
@@ -126,8 +125,10 @@ size_t spk_recognizer_forced(spk_recognizer *recognizer, int32_t *ids, size_t mo
     char bytes[MOST_FORCED_BYTES];
     size_t length = 0;
     spk_term state = recognizer->state;
-    for (int byte; length < sizeof bytes && (byte = only_byte(&recognizer->terms, &state)) >= 0;) {
+    for (int byte; length < sizeof bytes && (byte = only_byte(&recognizer->terms, state)) >= 0;) {
         bytes[length++] = (char)byte;
+        state = spk_term_after(&recognizer->terms, state,
+                               (spk_slice){bytes + length - 1, bytes + length});
     }
     spk_slice text = {bytes, bytes + length};
     size_t count = 0;

@@ -1,10 +1,6 @@
 /* The term for a case's arrays. */
+#include "core/text/grammar/distinct.h"
 #include "core/text/grammar/schema_compiler.h"
-
-#include <stdlib.h>
-
-/* Unique items take a term for each subset of their values. */
-#define MOST_UNIQUE_VALUES 12
 
 const json_t *spk_schema_first_items(const json_t *schema) {
     const json_t *items = json_object_get(schema, "items");
@@ -46,61 +42,20 @@ static spk_term items_of(const spk_schema_case *state, uint32_t own, uint32_t le
     return spk_term_then(terms, item_at(state, 0), rest);
 }
 
-/* The distinct strings and integers that an enum gives the items, each as its term. Gives 0 if they
- * have no such enum. */
-static size_t list_values(const spk_schema_case *state, spk_term values[MOST_UNIQUE_VALUES]) {
+/* One item or more, with the blanks around them and the closing bracket. */
+static spk_term distinct_items(const spk_schema_case *state, uint32_t own, uint32_t least,
+                               uint32_t most) {
     spk_schema_compiler *compiler = state->compiler;
-    spk_schemas set = schemas_of_item(state, 0);
-    spk_schema_case item = {.compiler = compiler, .types = SPK_JSON_ANY};
-    SPK_EACH_SCHEMA(schema, set) {
-        spk_case_hold(&item, schema);
-    }
-    const json_t *listed = item.lists[SPK_ENUMS].count ? item.lists[SPK_ENUMS].items[0] : NULL;
-    size_t count = json_array_size(listed) > MOST_UNIQUE_VALUES ? 0 : json_array_size(listed);
-    spk_case_free(&item);
-    free(set.items);
-    for (size_t i = 0; i < count; i++) {
-        const json_t *value = json_array_get(listed, i);
-        if (json_is_real(value) || json_is_object(value) || json_is_array(value)) {
-            return 0;
-        }
-        set = schemas_of_item(state, 0);
-        spk_schemas_add(compiler, &set, spk_schema_make(compiler, "{sO}", "const", value));
-        values[i] = spk_schema_rule_for(compiler, &set, NULL);
-        for (size_t j = 0; j < i; j++) {
-            values[i] = json_equal(value, json_array_get(listed, j)) ? SPK_NOTHING : values[i];
-        }
-    }
-    return count;
-}
-
-static spk_term unique_items(const spk_schema_case *state, uint32_t own, uint32_t least,
-                             uint32_t most) {
-    spk_terms *terms = state->compiler->terms;
-    spk_term values[MOST_UNIQUE_VALUES];
-    size_t count = own == 0 ? list_values(state, values) : 0;
-    if (count == 0) {
-        spk_schema_refuse(state->compiler, SPK_ERROR_UNSUPPORTED, "uniqueItems",
-                          "can be enforced only for items from an enum of at most 12 values. Leave "
-                          "it out.");
+    if (own > 0) {
+        spk_schema_refuse(compiler, SPK_ERROR_UNSUPPORTED, "uniqueItems",
+                          "cannot be enforced for items that have schemas of their own, as with "
+                          "\"prefixItems\". Leave it out.");
         return SPK_NOTHING;
     }
-    spk_term comma = spk_schema_mark(state->compiler, ",");
-    spk_term after[1U << MOST_UNIQUE_VALUES]; /* by the values that have been used */
-    spk_term next = SPK_NOTHING;
-    for (uint32_t used = 1U << count; used-- > 0;) {
-        uint32_t length = (uint32_t)__builtin_popcount(used);
-        size_t mark = terms->stack.count;
-        for (size_t i = 0; i < count && length < most; i++) {
-            if (!(used >> i & 1)) {
-                spk_terms_push(terms, spk_term_then(terms, values[i], after[used | 1U << i]));
-            }
-        }
-        next = spk_term_union(terms, mark);
-        spk_term more = spk_term_then(terms, comma, next);
-        after[used] = length >= least ? spk_term_optional(terms, more) : more;
-    }
-    return next;
+    spk_schemas set = schemas_of_item(state, 0);
+    spk_distinct_items items = {spk_schema_rule_for_distinct(compiler, &set, least), least, most,
+                                compiler->blanks, compiler->syntax->quote};
+    return spk_term_distinct(compiler->terms, &items);
 }
 
 spk_term spk_case_array(const spk_schema_case *state) {
@@ -117,11 +72,13 @@ spk_term spk_case_array(const spk_schema_case *state) {
         own = SPK_MAX(own, (uint32_t)json_array_size(spk_schema_first_items(schema)));
         unique |= most > 1 && json_is_true(json_object_get(schema, "uniqueItems"));
     }
-    spk_term items = most == 0 || least > most ? SPK_NOTHING
-                     : unique                  ? unique_items(state, own, least, most)
-                                               : items_of(state, own, least, most);
-    spk_term inside = spk_term_then(terms, items, compiler->blanks);
-    return SPK_SEQUENCE(terms, spk_schema_mark(compiler, "["),
-                        least == 0 ? spk_term_optional(terms, inside) : inside,
-                        spk_term_text(terms, "]"));
+    spk_term close = spk_term_then(terms, compiler->blanks, spk_term_text(terms, "]"));
+    spk_term rest = SPK_NOTHING;
+    if (most > 0 && least <= most) {
+        rest = unique ? distinct_items(state, own, least, most)
+                      : SPK_SEQUENCE(terms, compiler->blanks, items_of(state, own, least, most),
+                                     close);
+    }
+    return spk_term_then(terms, spk_term_text(terms, "["),
+                         least == 0 ? spk_term_either(terms, rest, close) : rest);
 }

@@ -19,8 +19,10 @@ typedef struct spk_schema_rule {
     spk_term term;
     size_t first; /* its set, among the compiler's `sets` */
     size_t count;
-    const char *property; /* for messages: the nearest one around it, or NULL */
-    const char *narrowed; /* a keyword for which valid values were left out, or NULL */
+    const char *property;  /* for messages: the nearest one around it, or NULL */
+    const char *narrowed;  /* a keyword for which valid values were left out, or NULL */
+    bool is_compared;      /* it is, or lies in, an item that must differ from others */
+    uint32_t least_values; /* that a list of such items needs of it */
 } spk_schema_rule;
 
 typedef struct spk_schema_compiler {
@@ -119,6 +121,13 @@ spk_term spk_schema_pattern(spk_schema_compiler *compiler, const char *keyword, 
                             spk_spelling spelling);
 /* The rule for a nested value. It frees the set. */
 spk_term spk_schema_rule_for(spk_schema_compiler *compiler, spk_schemas *set, const char *property);
+/* The same for the items of a list that has so many at least, which all differ. */
+spk_term spk_schema_rule_for_distinct(spk_schema_compiler *compiler, spk_schemas *set,
+                                      uint32_t least);
+/* Whether the current rule must keep to the spellings that distinct.h can compare. */
+static inline bool spk_schema_is_compared(const spk_schema_compiler *compiler) {
+    return compiler->rules[compiler->current].is_compared;
+}
 
 /* schema_references.c: NULL after a refusal. */
 const json_t *spk_schema_resolve(spk_schema_compiler *compiler, const json_t *schema);

@@ -149,7 +149,8 @@ static spk_term other_member(object *it, const json_t *names) {
 }
 
 /* Members that are not named, after `count` that are. No automaton sees that two of their keys
- * differ, so they count as one toward a minimum; and tags, which forbid a repeat, get only one. */
+ * differ, so they count as one toward a minimum; and tags, which forbid a repeat, get only one.
+ * So does an object that is compared, as a repeat could hide that it equals another. */
 static spk_term others_after(const object *it, spk_term other, spk_term comma, uint32_t count) {
     if (other && count + 1 < it->least) {
         spk_schema_narrow(it->compiler, "minProperties");
@@ -157,7 +158,8 @@ static spk_term others_after(const object *it, spk_term other, spk_term comma, u
     if (count + 1 < it->least || count >= it->most) {
         return SPK_NOTHING;
     }
-    uint32_t more = it->tags ? 0 : it->most == SPK_UNBOUNDED ? it->most : it->most - count - 1;
+    bool is_alone = it->tags || spk_schema_is_compared(it->compiler);
+    uint32_t more = is_alone ? 0 : it->most == SPK_UNBOUNDED ? it->most : it->most - count - 1;
     spk_term next = spk_term_then(it->terms, comma, other);
     return spk_term_then(it->terms, other, spk_term_repeat(it->terms, next, 0, more));
 }

@@ -135,7 +135,7 @@ static spk_term strings_of(const spk_schema_case *state) {
     uint32_t least = 0;
     uint32_t most = 0;
     spk_case_bounds(state, "minLength", "maxLength", &least, &most);
-    if (set.kept == set.all && place->role != SPK_VALUE_KEY) {
+    if (set.kept == set.all && place->role != SPK_VALUE_KEY && !spk_schema_is_compared(compiler)) {
         set.kept = spk_schema_any_string(compiler, place->spelling, least, most);
     } else if (least > 0 || most != SPK_UNBOUNDED) {
         keep_part(&set, spk_term_repeat(terms, character, least, most));
@@ -177,6 +177,11 @@ static double apply_bounds(const spk_schema_case *state, bool above, texts *set)
     return limit;
 }
 
+/* Those that stay apart when they are read. */
+static spk_term exact_numbers(spk_terms *terms) {
+    return spk_term_either(terms, spk_number_integers(terms), spk_number_short_decimals(terms));
+}
+
 /* Gives whether there were any. */
 static bool apply_others(const spk_schema_case *state, texts *set) {
     spk_terms *terms = set->terms;
@@ -185,11 +190,15 @@ static bool apply_others(const spk_schema_case *state, texts *set) {
         keep(set, spk_number_short_decimals(terms));
         drop(set, spk_term_multiple(terms, 1, 0));
     }
+    if (spk_schema_is_compared(state->compiler) && (state->types & SPK_JSON_FRACTION) &&
+        state->lists[SPK_ENUMS].count == 0) {
+        spk_schema_narrow(state->compiler, "uniqueItems");
+        keep(set, exact_numbers(terms));
+    }
     SPK_EACH_SCHEMA(schema, state->lists[SPK_HOLDS]) {
         const json_t *divisor = json_object_get(schema, "multipleOf");
         if (divisor) {
-            keep(set, spk_term_either(terms, spk_number_integers(terms),
-                                      spk_number_short_decimals(terms)));
+            keep(set, exact_numbers(terms));
             keep(set, multiples_of(state->compiler, divisor));
         }
     }

@@ -8,6 +8,8 @@
 #define MOST_TERMS (1U << 21)
 #define MOST_WORDS (1U << 24)
 #define FIRST_BUCKETS 512U
+/* The flags that a term has from the parts with which it begins. */
+#define FROM_FIRST (SPK_TERM_RECORDS | SPK_TERM_IS_PENDING)
 
 bool spk_terms_fail(spk_terms *terms, spk_status status) {
     terms->status = terms->status == SPK_OK ? status : terms->status;
@@ -48,7 +50,7 @@ static uint32_t clamp(uint64_t length, uint32_t most) {
 
 static void describe_then(spk_term_node *node, const spk_term_node *a, const spk_term_node *b) {
     bool dead = a->shortest == SPK_UNBOUNDED || b->shortest == SPK_UNBOUNDED;
-    node->flags |= (a->flags | b->flags) & SPK_TERM_HAS_RULE;
+    node->flags |= ((a->flags | b->flags) & SPK_TERM_HAS_RULE) | (a->flags & FROM_FIRST);
     node->shortest =
         dead ? SPK_UNBOUNDED : clamp((uint64_t)a->shortest + b->shortest, SPK_UNBOUNDED - 1);
     node->longest = clamp((uint64_t)a->longest + b->longest, SPK_UNBOUNDED);
@@ -59,7 +61,7 @@ static void describe_union(const spk_terms *terms, spk_term_node *node) {
     node->shortest = SPK_UNBOUNDED;
     for (uint32_t i = 0; i < node->b; i++) {
         const spk_term_node *part = &terms->nodes[terms->words.items[node->a + i]];
-        node->flags |= part->flags & SPK_TERM_HAS_RULE;
+        node->flags |= part->flags & (SPK_TERM_HAS_RULE | FROM_FIRST);
         node->shortest = SPK_MIN(node->shortest, part->shortest);
         node->longest = SPK_MAX(node->longest, part->longest);
         node->open = SPK_MAX(node->open, part->open);
@@ -76,6 +78,7 @@ static void describe_repeat(spk_term_node *node, const spk_term_node *a) {
 }
 
 static void describe_pair(spk_term_node *node, const spk_term_node *a, const spk_term_node *b) {
+    node->flags |= (a->flags | b->flags) & FROM_FIRST;
     if (node->kind == SPK_TERM_BOTH) {
         node->shortest = SPK_MAX(a->shortest, b->shortest);
         node->longest = SPK_MIN(a->longest, b->longest);
@@ -117,6 +120,13 @@ static void describe(const spk_terms *terms, spk_term_node *node) {
         describe_repeat(node, &nodes[node->a]);
     } else if (node->kind == SPK_TERM_MULTIPLE) {
         describe_multiple(node);
+    } else if (node->kind == SPK_TERM_DISTINCT || node->kind == SPK_TERM_PENDING) {
+        bool is_pending = node->kind == SPK_TERM_PENDING;
+        describe_then(node, &nodes[node->a],
+                      &(spk_term_node){.shortest = !is_pending, .longest = SPK_UNBOUNDED});
+        node->flags |= is_pending ? FROM_FIRST : SPK_TERM_RECORDS;
+    } else if (node->kind == SPK_TERM_NOTE) {
+        node->shortest = SPK_UNBOUNDED;
     } else if (node->kind == SPK_TERM_RULE) {
         node->flags |= SPK_TERM_HAS_RULE;
         node->shortest = nodes[node->a].shortest;
@@ -264,14 +274,16 @@ void spk_terms_free(spk_terms *terms) {
 }
 
 /* The terms that a node is made of. A rule has none here, as it is never made anew. */
-static size_t parts_of(const spk_terms *terms, const spk_term_node *node, spk_term pair[2],
+static size_t parts_of(const spk_terms *terms, const spk_term_node *node, spk_term own[3],
                        const spk_term **parts) {
-    pair[0] = node->a;
-    pair[1] = node->b;
-    *parts = node->kind == SPK_TERM_UNION ? terms->words.items + node->a : pair;
-    bool is_pair =
-        node->kind == SPK_TERM_THEN || node->kind == SPK_TERM_BOTH || node->kind == SPK_TERM_EXCEPT;
-    return node->kind == SPK_TERM_UNION ? node->b : is_pair ? 2 : node->kind == SPK_TERM_REPEAT;
+    static const size_t counts[SPK_TERM_NOTE + 1] = {
+        [SPK_TERM_THEN] = 2,     [SPK_TERM_REPEAT] = 1,  [SPK_TERM_BOTH] = 2, [SPK_TERM_EXCEPT] = 2,
+        [SPK_TERM_DISTINCT] = 3, [SPK_TERM_PENDING] = 3, [SPK_TERM_NOTE] = 3};
+    own[0] = node->a;
+    own[1] = node->b;
+    own[2] = node->c;
+    *parts = node->kind == SPK_TERM_UNION ? terms->words.items + node->a : own;
+    return node->kind == SPK_TERM_UNION ? node->b : counts[node->kind];
 }
 
 /* A term's parts come before it, so one sweep down finds all that is needed, and one sweep up makes
@@ -283,26 +295,27 @@ spk_term spk_terms_compact(spk_terms *terms, const spk_terms *original, spk_term
     for (spk_term term = 0; term < old.count; term++) {
         old.nodes[term].next = term < original->count || term == kept ? term : SPK_NOTHING;
     }
-    spk_term pair[2] = {0};
+    spk_term own[3] = {0};
     const spk_term *parts = NULL;
     for (size_t term = kept; term >= original->count; term--) {
-        size_t count = old.nodes[term].next ? parts_of(&old, &old.nodes[term], pair, &parts) : 0;
+        size_t count = old.nodes[term].next ? parts_of(&old, &old.nodes[term], own, &parts) : 0;
         for (size_t i = 0; i < count; i++) {
             old.nodes[parts[i]].next = parts[i];
         }
     }
     for (size_t term = original->count; term <= kept; term++) {
         spk_term_node *node = &old.nodes[term];
-        size_t count = node->next ? parts_of(&old, node, pair, &parts) : 0;
+        size_t count = node->next ? parts_of(&old, node, own, &parts) : 0;
         if (node->next && node->kind == SPK_TERM_UNION) {
             for (size_t i = 0; i < count; i++) {
                 spk_terms_push(terms, old.nodes[parts[i]].next);
             }
             node->next = spk_term_union(terms, 0);
         } else if (node->next) {
-            node->next =
-                spk_term_make(terms, node->kind, count > 0 ? old.nodes[node->a].next : node->a,
-                              count > 1 ? old.nodes[node->b].next : node->b, node->c);
+            for (size_t i = 0; i < count; i++) {
+                own[i] = old.nodes[own[i]].next;
+            }
+            node->next = spk_term_make(terms, node->kind, own[0], own[1], own[2]);
         }
     }
     kept = old.nodes[kept].next;
@@ -319,6 +332,9 @@ spk_term spk_term_make(spk_terms *terms, spk_term_kind kind, uint32_t a, uint32_
     }
     if (kind == SPK_TERM_EXCEPT && (a == b || a == SPK_NOTHING || b == SPK_NOTHING)) {
         return a == b ? SPK_NOTHING : a;
+    }
+    if (kind == SPK_TERM_DISTINCT && a == SPK_NOTHING) {
+        return SPK_NOTHING;
     }
     return find_or_add(terms, (spk_term_node){.kind = (uint8_t)kind, .a = a, .b = b, .c = c});
 }

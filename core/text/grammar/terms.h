@@ -28,6 +28,9 @@ typedef enum spk_term_kind {
     SPK_TERM_EXCEPT,
     SPK_TERM_RULE,     /* stands for a */
     SPK_TERM_MULTIPLE, /* see spk_term_multiple */
+    SPK_TERM_DISTINCT, /* a, the rest of an item, and then the rest of its list; see distinct.h */
+    SPK_TERM_PENDING,  /* a list after a comma. It matches no more than a */
+    SPK_TERM_NOTE,     /* no set of texts: it only keeps the terms a, b and c */
 } spk_term_kind;
 
 enum {
@@ -37,6 +40,8 @@ enum {
     SPK_TERM_LIVE = 8,      /* of BOTH and EXCEPT: it is known to match some text */
     SPK_TERM_PRUNED = 16,   /* no edge of its leads to a term that matches no text */
     SPK_TERM_DERIVING = 32,
+    SPK_TERM_RECORDS = 64,     /* it begins with a DISTINCT or a PENDING */
+    SPK_TERM_IS_PENDING = 128, /* it begins with a PENDING, so only spk_term_after knows it well */
 };
 
 typedef struct spk_term_node {

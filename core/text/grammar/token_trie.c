@@ -175,9 +175,10 @@ const spk_token_list *spk_token_trie_ends(const spk_token_trie *trie) {
 }
 
 /* Siblings and edges both ascend, so each level goes through its term's edges once. */
-static void walk(const slice *part, spk_terms *terms, uint32_t first_edge, uint64_t *mask) {
+static void walk(const slice *part, spk_terms *terms, spk_term term, uint64_t *mask) {
+    char path[LONGEST_TOKEN];
     uint32_t edges[LONGEST_TOKEN + 1];
-    edges[0] = first_edge;
+    edges[0] = spk_term_edges(terms, term);
     for (size_t i = 0; i < part->count;) {
         node here = part->nodes[i];
         const uint32_t *words = terms->words.items;
@@ -187,6 +188,10 @@ static void walk(const slice *part, spk_terms *terms, uint32_t first_edge, uint6
         }
         edges[here.depth] = at;
         spk_term target = SPK_EDGE_TARGET(words[at]);
+        path[here.depth] = (char)here.byte;
+        if (here.byte == ',' && (terms->nodes[target].flags & SPK_TERM_IS_PENDING)) {
+            target = spk_term_after(terms, term, (spk_slice){path, path + here.depth + 1});
+        }
         if (target == SPK_NOTHING) {
             i = here.next;
             continue;
@@ -213,8 +218,8 @@ void spk_token_trie_mask(const spk_token_trie *trie, spk_terms *terms, spk_term 
     } else {
         memset(mask, 0, trie->words * sizeof *mask);
     }
-    for (uint32_t edges = spk_term_edges(terms, term); index < SLICES; index++) {
-        walk(&trie->slices[index], terms, edges, mask);
+    for (; index < SLICES; index++) {
+        walk(&trie->slices[index], terms, term, mask);
     }
 }
 

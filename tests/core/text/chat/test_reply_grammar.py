@@ -16,6 +16,7 @@ MEMBERS = {
     "list": {"type": "array", "items": {"$ref": "#/$defs/point"}, "maxItems": 2},
     "maybe": {"anyOf": [{"type": "string", "pattern": "^(null|n)$"}, {"type": "null"}]},
     "mixed": {"anyOf": [{"type": "integer"}, {"enum": ["all", "[1]"]}, {"type": "array"}]},
+    "set": {"type": "array", "items": {"enum": [1, "a", 'b",', {"c": [2]}]}, "uniqueItems": True},
     "text": {"type": "string", "minLength": 1},
     "word": {"enum": ["1", "true", ' a"\n']},
 }

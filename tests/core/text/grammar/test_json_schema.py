@@ -150,6 +150,47 @@ def test_blanks_are_free_but_bounded(grammars):
     assert grammars.matching(texts + endless, response_format={"type": "json_object"}) == texts
 
 
+def set_of(items, **more):
+    return {"type": "array", "items": items, "uniqueItems": True} | more
+
+
+def test_unique_items_are_compared_by_value(grammars):
+    rng = random.Random(3)
+    pool = SCALARS + [1.0, -0.0, 150, 1.5, "a,]", "\\", [], {}, [1, [2]], [1.0, [2]], {"b": [0]}]
+    lists = [rng.choices(pool, k=rng.randrange(7)) for _ in range(300)]
+    schema = set_of({})
+    matched, missed, invalid = judge(grammars, [(schema, schema)], lists, 6)
+    assert (missed, invalid) == ([], []) and 150 < len(matched) < 280
+    pair = {"properties": {"a": {}, "b": {}}}
+    either_order = set_of({"anyOf": [pair, {"properties": {"b": {}, "a": {}}}]})
+    differ = [
+        '[{"a": 1, "b": 2}, {"b": 1, "a": 2}]',
+        '[{"a": 1}, {"a": 1, "b": 2}]',
+        "[1.5, 1.501]",
+    ]
+    repeat = ['[{"a": 1, "b": [2]},{ "b":[\n 2.0 ],"a":1}]', '[{"c": 1}, {"c": 2, "c": 1}]']
+    repeat += ["[1.50, 1.5]", "[100, 1e2]", "[0, -0]", r'["a", "\u0061"]', f"[0.1, 0.1{'0' * 20}1]"]
+    assert grammars.matching(differ + repeat, json_schema=either_order) == differ
+
+
+def test_unique_items_never_run_out_of_values(grammars):
+    """Walks would often repeat so few values, and must close the list when none is left."""
+    digits = {"type": "integer", "minimum": 0, "maximum": 4}
+    point = {"type": "object", "properties": {"x": digits}, "additionalProperties": False}
+    schemas = [set_of(digits, minItems=4), set_of({"enum": [0, 10, "a", "ab"]}, minItems=4)]
+    schemas += [set_of(point, minItems=3, maxItems=4), set_of(set_of(digits), minItems=3)]
+    schemas += [{"anyOf": [set_of({"type": "boolean"}, minItems=2), {"const": [True] * 3}]}]
+    assert judge(grammars, [(each, each) for each in schemas], [], 9)[2] == []
+    planted = [(each | {"uniqueItems": False}, each) for each in schemas[:1]]
+    assert judge(grammars, planted, [], 9)[2]
+
+
+def test_a_long_set_fits_the_limits(grammars):
+    words = [f"word {n * 7919 % 1000} of {n}" for n in range(600)]
+    texts = [dumps(words), dumps([*words, words[3]])]
+    assert grammars.matching(texts, json_schema=set_of({"type": "string"})) == texts[:1]
+
+
 class Colour(enum.Enum):
     RED = "red"
     BLUE = "blue"
@@ -180,6 +221,8 @@ class Tree(pydantic.BaseModel):
         tuple[int, str, Colour | None],
         dict[Colour, Annotated[int, pydantic.Field(multiple_of=7, gt=-50, lt=1000)]],
         Annotated[set[Colour], pydantic.Field(min_length=2)],
+        tuple[set[str], set[int], frozenset[float], set[uuid.UUID]],
+        set[tuple[bool, Colour]] | set[frozenset[int]],
         tuple[datetime.date, datetime.datetime, datetime.time],
         tuple[uuid.UUID, pydantic.UUID4, ipaddress.IPv4Address, ipaddress.IPv6Address],
         Annotated[decimal.Decimal, pydantic.Field(ge=0)] | bool,
@@ -251,7 +294,12 @@ def test_many_tagged_alternatives_and_optional_members_fit_the_limits(grammars):
 @pytest.mark.parametrize(
     ("schema", "words"),
     [
-        ({"properties": {"tags": {"uniqueItems": True}}}, '"uniqueItems", in the property "tags"'),
+        (
+            {"properties": {"tags": {"uniqueItems": True, "prefixItems": [{}]}}},
+            '"uniqueItems", in the property "tags"',
+        ),
+        (set_of({"type": "boolean"}, minItems=3), '"uniqueItems" leaves fewer items'),
+        (set_of({"type": "integer", "minimum": 0, "maximum": 8}, minItems=10), "fewer items"),
         ({"contains": {}}, '"contains" cannot be enforced'),
         ({"unevaluatedProperties": False}, '"unevaluatedProperties"'),
         ({"unevaluatedItems": False}, '"unevaluatedItems"'),
