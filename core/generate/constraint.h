@@ -25,6 +25,8 @@ typedef struct spk_guide {
     uint64_t *mask;
     spk_term drafted;   /* the state after this step's drafts so far */
     spk_status failure; /* why it has failed the stream */
+    uint32_t redrawn;   /* tokens that it has refused */
+    uint32_t masked;    /* those of them that took a mask */
 } spk_guide;
 
 /* The constraint may be NULL. */
@@ -32,8 +34,9 @@ void spk_guide_create(spk_guide *guide, spk_constraint *constraint);
 void spk_guide_free(spk_guide *guide);
 
 bool spk_guide_allows(spk_guide *guide, int32_t id);
-/* The tokens that may come next, among the tokenizer's. NULL if the guide has failed. */
-const uint64_t *spk_guide_mask(spk_guide *guide);
+/* Fills the guide's mask with the tokens that may come next. Gives the ids from the first of those
+ * to the last below `end`; none if the guide has failed. */
+spk_range spk_guide_mask(spk_guide *guide, uint32_t end);
 /* Follows the token that a stream has added, and gives the state that it is really in. */
 uint32_t spk_guide_follow(spk_guide *guide, int32_t id, uint32_t state, const spk_bytes *text);
 /* The state of a stream for which no token is allowed. */

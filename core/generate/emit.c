@@ -147,34 +147,54 @@ static spk_status choose(spk_stream *stream, uint32_t output, bool biased, choic
     return SPK_OK;
 }
 
-/* The token that was drawn stands if the constraint allows it, which spares most steps the mask and
- * the whole row. Otherwise it is drawn again, with the same noise, from those that are allowed. */
+/* False if the row's candidates leave the choice open. */
+static bool redraw_from_candidates(spk_stream *stream, choice *made) {
+    const spk_sampler *sampler = &stream->sampler;
+    spk_candidates likeliest = made->candidates;
+    likeliest.count = SPK_MIN(likeliest.count, SPK_MAX_CANDIDATES);
+    uint32_t enough = sampler->temperature <= 0 ? 1 : sampler->top_k ? sampler->top_k : UINT32_MAX;
+    spk_candidate_storage storage;
+    spk_candidates known = {storage.ids, storage.logits, 0, 0, false};
+    for (uint32_t i = 0; i < likeliest.count && known.count < enough; i++) {
+        if (spk_guide_allows(&stream->guide, likeliest.ids[i])) {
+            storage.ids[known.count] = likeliest.ids[i];
+            storage.logits[known.count++] = likeliest.logits[i];
+        }
+    }
+    uint32_t position = (uint32_t)stream->tokens.count;
+    int32_t place =
+        known.count ? spk_sample_known(sampler, position, &known, &likeliest) : SPK_NEEDS_WHOLE_ROW;
+    if (place != SPK_NEEDS_WHOLE_ROW) {
+        made->id = known.ids[place];
+        made->logit = known.logits[place];
+    }
+    return place != SPK_NEEDS_WHOLE_ROW;
+}
+
+/* The token that was drawn stands if the constraint allows it. Otherwise it is drawn again, with
+ * the same noise, from those that are allowed. Most steps need no mask and no more logits. */
 static spk_status constrain(spk_stream *stream, uint32_t output, choice *made, spk_error *error) {
     spk_guide *guide = &stream->guide;
-    const spk_candidates *likeliest = &made->candidates;
     made->stuck = false;
     if (spk_guide_allows(guide, made->id)) {
         return SPK_OK;
     }
-    bool is_greedy = stream->sampler.temperature <= 0;
-    for (uint32_t i = 1; is_greedy && i < SPK_MIN(likeliest->count, SPK_MAX_CANDIDATES); i++) {
-        if (spk_guide_allows(guide, likeliest->ids[i])) {
-            made->id = likeliest->ids[i];
-            made->logit = likeliest->logits[i];
-            return SPK_OK;
-        }
+    guide->redrawn++;
+    if (redraw_from_candidates(stream, made)) {
+        return SPK_OK;
     }
-    spk_whole_row *row = &stream->engine->row;
+    guide->masked++;
+    spk_range ids = spk_guide_mask(guide, stream->engine->model->shape.vocabulary);
+    made->stuck = ids.count == 0;
+    if (made->stuck) {
+        return SPK_OK;
+    }
     SPK_TRY(made->has_row ? SPK_OK : fetch_whole_row(stream, output, error));
-    const uint64_t *mask = spk_guide_mask(guide);
-    uint32_t count = SPK_MIN(row->count, spk_tokenizer_facts(stream->engine->tokenizer).size);
-    spk_candidates allowed = spk_whole_row_sort_masked(row, mask, mask ? count : 0);
-    made->stuck = allowed.count == 0;
-    if (!made->stuck) {
-        int32_t place = spk_sample(&stream->sampler, (uint32_t)stream->tokens.count, &allowed);
-        made->id = allowed.ids[place];
-        made->logit = allowed.logits[place];
-    }
+    spk_candidates allowed =
+        spk_whole_row_sort_masked(&stream->engine->row, &stream->sampler, guide->mask, ids);
+    int32_t place = spk_sample(&stream->sampler, (uint32_t)stream->tokens.count, &allowed);
+    made->id = allowed.ids[place];
+    made->logit = allowed.logits[place];
     return SPK_OK;
 }
 

@@ -35,15 +35,23 @@ bool spk_guide_allows(spk_guide *guide, int32_t id) {
     return !recognizer || spk_recognizer_after(recognizer, recognizer->state, id) != SPK_NOTHING;
 }
 
-const uint64_t *spk_guide_mask(spk_guide *guide) {
+spk_range spk_guide_mask(spk_guide *guide, uint32_t end) {
     spk_recognizer *recognizer = recognizer_of(guide);
     size_t words = SPK_MASK_WORDS(spk_tokenizer_facts(recognizer->grammar->tokenizer).size);
     if (!guide->mask && !(guide->mask = calloc(words, sizeof *guide->mask))) {
         spk_terms_fail(&recognizer->terms, SPK_ERROR_MEMORY);
-        return NULL;
+        return (spk_range){0};
     }
     spk_recognizer_mask(recognizer, guide->mask);
-    return recognizer->terms.status == SPK_OK ? guide->mask : NULL;
+    spk_range ids = {0};
+    for (uint32_t word = 0; word < SPK_MIN(words, SPK_MASK_WORDS(end)); word++) {
+        uint64_t bits = guide->mask[word] & (word < end / 64 ? ~0ULL : (1ULL << end % 64) - 1);
+        if (bits) {
+            ids.first = ids.count ? ids.first : word * 64 + (uint32_t)__builtin_ctzll(bits);
+            ids.count = word * 64 + 64 - (uint32_t)__builtin_clzll(bits) - ids.first;
+        }
+    }
+    return ids;
 }
 
 uint32_t spk_guide_give_up(spk_guide *guide) {

@@ -2,6 +2,7 @@
  * its rank, so a draft model that samples with the same noise mostly picks what its target will. */
 #include "core/generate/sampler.h"
 
+#include "loader/base/array.h"
 #include "support/fail.h"
 
 #include <math.h>
@@ -9,6 +10,8 @@
 #include <string.h>
 
 #define GREATEST_NOISE 37.5 /* -log(-log(u)) for the greatest u below */
+#define SUM_ROUNDING 1e-4   /* of a log-sum */
+#define LEAST_BATCH 256U    /* keys that are gathered between two sorts */
 
 static uint64_t mix(uint64_t bits) {
     bits += 0x9e3779b97f4a7c15ULL;
@@ -71,12 +74,9 @@ static uint32_t count_kept(const spk_sampler *sampler, const spk_candidates *can
     return closed ? count : 0;
 }
 
-int32_t spk_sample(const spk_sampler *sampler, uint32_t position,
-                   const spk_candidates *candidates) {
-    if (sampler->temperature <= 0) {
-        return 0;
-    }
-    uint32_t count = count_kept(sampler, candidates);
+/* From the first so many candidates; SPK_NEEDS_WHOLE_ROW from none. */
+static int32_t draw(const spk_sampler *sampler, uint32_t position, const spk_candidates *candidates,
+                    uint32_t count) {
     uint64_t key = key_of(sampler, position);
     int32_t best = SPK_NEEDS_WHOLE_ROW;
     double best_score = -INFINITY;
@@ -93,6 +93,40 @@ int32_t spk_sample(const spk_sampler *sampler, uint32_t position,
         }
     }
     return best;
+}
+
+int32_t spk_sample(const spk_sampler *sampler, uint32_t position,
+                   const spk_candidates *candidates) {
+    return sampler->temperature <= 0
+               ? 0
+               : draw(sampler, position, candidates, count_kept(sampler, candidates));
+}
+
+/* Top-p keeps the fewest tokens if the unknown ones weigh nothing, and the most if they weigh all
+ * that they can. A token that is among the fewest, and wins among the most, wins either way. */
+int32_t spk_sample_known(const spk_sampler *sampler, uint32_t position, const spk_candidates *known,
+                         const spk_candidates *row) {
+    uint32_t count = known->count;
+    if (sampler->temperature <= 0 || (sampler->top_k > 0 && sampler->top_k <= count)) {
+        return spk_sample(sampler, position, known);
+    }
+    double top = known->logits[0];
+    float ceiling = row->logits[row->count - 1];
+    double mass = exp(spk_log_sum_exp(known->logits, count) - top);
+    double unknown = sampler->top_k > 0 ? (sampler->top_k - count) * exp(ceiling - top)
+                                        : exp(row->log_sum + SUM_ROUNDING - top) -
+                                              exp(spk_log_sum_exp(row->logits, row->count) - top);
+    float logits[SPK_MAX_CANDIDATES + 1];
+    memcpy(logits, known->logits, count * sizeof *logits);
+    logits[count] = ceiling;
+    spk_sampler uncut = *sampler;
+    uncut.top_k = 0;
+    spk_candidates bounded = {NULL, logits, count + 1,
+                              (float)(top + log(mass + fmax(unknown, 0)) + SUM_ROUNDING), false};
+    uint32_t most = count_kept(&uncut, &bounded);
+    bounded.log_sum = (float)(top + log(mass) - SUM_ROUNDING);
+    int32_t place = most > count ? SPK_NEEDS_WHOLE_ROW : draw(sampler, position, known, most);
+    return place < (int32_t)count_kept(&uncut, &bounded) ? place : SPK_NEEDS_WHOLE_ROW;
 }
 
 bool spk_sampler_keeps_all(const spk_sampler *sampler) {
@@ -192,17 +226,26 @@ spk_candidates spk_whole_row_sort(spk_whole_row *row) {
     return all;
 }
 
-spk_candidates spk_whole_row_sort_masked(spk_whole_row *row, const uint64_t *mask, uint32_t count) {
+/* With top-k, most tokens are seen to be past it by one comparison, and only a few are sorted. */
+spk_candidates spk_whole_row_sort_masked(spk_whole_row *row, const spk_sampler *sampler,
+                                         const uint64_t *mask, spk_range ids) {
+    uint32_t most = sampler->temperature <= 0 ? 1 : sampler->top_k ? sampler->top_k : row->count;
     uint32_t kept = 0;
-    for (uint32_t first = 0; first < count; first += 64) {
+    float least = -INFINITY;
+    for (uint32_t first = ids.first / 64 * 64; first < ids.first + ids.count; first += 64) {
         for (uint64_t bits = mask[first / 64]; bits; bits &= bits - 1) {
             uint32_t id = first + (uint32_t)__builtin_ctzll(bits);
-            if (id < count) {
+            if (id < ids.first + ids.count && !(row->logits[id] < least)) {
                 row->keys[kept++] = sorting_key(row, id);
             }
         }
+        if (kept > 2 * (uint64_t)most + LEAST_BATCH) {
+            least = sort_keys(row, kept).logits[most - 1];
+            kept = most;
+        }
     }
     spk_candidates allowed = sort_keys(row, kept);
-    allowed.log_sum = (float)spk_log_sum_exp(allowed.logits, kept);
+    allowed.count = SPK_MIN(kept, most);
+    allowed.log_sum = (float)spk_log_sum_exp(allowed.logits, allowed.count);
     return allowed;
 }

@@ -19,6 +19,11 @@ typedef struct spk_sampler {
  * could be chosen. Filters apply as in llama.cpp: top-k, top-p, min-p, and then temperature. */
 int32_t spk_sample(const spk_sampler *sampler, uint32_t position, const spk_candidates *candidates);
 
+/* The same for a part of a row, such as the tokens that a constraint allows. `known` are those of
+ * that part which are among the row's candidates. There is one at least. */
+int32_t spk_sample_known(const spk_sampler *sampler, uint32_t position, const spk_candidates *known,
+                         const spk_candidates *row);
+
 /* Whether it draws from every token. Then this gives the id that spk_sample would, from a row of
  * logits by id, without sorting it. `top` is the greatest logit. */
 bool spk_sampler_keeps_all(const spk_sampler *sampler);
@@ -36,9 +41,10 @@ typedef struct spk_whole_row {
 
 spk_status spk_whole_row_reserve(spk_whole_row *row, uint32_t count, spk_error *error);
 spk_candidates spk_whole_row_sort(spk_whole_row *row);
-/* Only the tokens below `count` whose bits the mask has; there may be none. It gives no log-sum of
- * the row, but one of those. */
-spk_candidates spk_whole_row_sort_masked(spk_whole_row *row, const uint64_t *mask, uint32_t count);
+/* Only the tokens whose bits the mask has, and that pass the sampler's top-k; there may be none.
+ * The mask has none before `ids`, and only those logits are read. The log-sum is of the result. */
+spk_candidates spk_whole_row_sort_masked(spk_whole_row *row, const spk_sampler *sampler,
+                                         const uint64_t *mask, spk_range ids);
 void spk_whole_row_free(spk_whole_row *row);
 
 double spk_log_sum_exp(const float *logits, uint32_t count);

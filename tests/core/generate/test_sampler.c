@@ -95,6 +95,47 @@ START_TEST(the_candidates_choose_as_the_whole_row_would_or_ask_for_it) {
 }
 END_TEST
 
+/* The oracle is the whole row, with the other tokens struck out. */
+START_TEST(a_part_of_a_row_chooses_alike_from_its_candidates_and_under_a_mask) {
+    static const uint32_t top_ks[] = {0, 1, 20, 64, 300};
+    static const float top_ps[] = {1, 0.95F, 0.5F};
+    uint32_t answered = 0;
+    uint32_t trials = 3600;
+    for (uint32_t i = 0; i < trials; i++) {
+        spk_sampler sampler = {i, i % 7 ? 1.3F : 0, top_ps[i / 5 % 3], i / 15 % 2 ? 0.05F : 0,
+                               top_ks[i % 5]};
+        spk_candidates top = random_row(i, i / 30 % 2 ? 0.8F : 3);
+        top = (spk_candidates){top.ids, top.logits, 64, top.log_sum, false};
+        uint64_t mask[ROW / 64 + 1] = {0};
+        spk_range ids = {70, ROW - 90};
+        uint32_t every = i / 60 % 3 == 0 ? 23 : i / 60 % 3;
+        for (uint32_t id = ids.first; id < ids.first + ids.count; id += every) {
+            mask[id / 64] |= 1ULL << id % 64;
+        }
+        int32_t known_ids[64];
+        float known_logits[64];
+        spk_candidates known = {known_ids, known_logits, 0, 0, false};
+        for (uint32_t j = 0; j < top.count; j++) {
+            known_ids[known.count] = top.ids[j];
+            known_logits[known.count] = top.logits[j];
+            known.count += mask[top.ids[j] / 64] >> top.ids[j] % 64 & 1;
+        }
+        int32_t place = known.count ? spk_sample_known(&sampler, i, &known, &top) : -1;
+        spk_candidates masked = spk_whole_row_sort_masked(&row, &sampler, mask, ids);
+        int32_t under_mask = masked.ids[spk_sample(&sampler, i, &masked)];
+        for (uint32_t id = 0; id < ROW; id++) {
+            row.logits[id] = mask[id / 64] >> id % 64 & 1 ? row.logits[id] : -INFINITY;
+        }
+        spk_candidates struck = spk_whole_row_sort(&row);
+        int32_t expected = struck.ids[spk_sample(&sampler, i, &struck)];
+        ck_assert_int_eq(under_mask, expected);
+        ck_assert(place == SPK_NEEDS_WHOLE_ROW || known_ids[place] == expected);
+        answered += place != SPK_NEEDS_WHOLE_ROW;
+    }
+    ck_assert(answered > trials * 6 / 10 && answered < trials * 9 / 10);
+}
+END_TEST
+
 START_TEST(an_unsorted_row_chooses_as_the_sorted_one) {
     for (uint32_t i = 0; i < 300; i++) {
         spk_candidates whole = random_row(i, i % 2 ? 0.5F : 3);
@@ -126,6 +167,7 @@ void spk_add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, NULL, free_row);
     tcase_add_loop_test(tests, draws_follow_the_exact_distribution, 0, 2 * SPK_COUNT(cases));
     tcase_add_test(tests, the_candidates_choose_as_the_whole_row_would_or_ask_for_it);
+    tcase_add_test(tests, a_part_of_a_row_chooses_alike_from_its_candidates_and_under_a_mask);
     tcase_add_test(tests, an_unsorted_row_chooses_as_the_sorted_one);
     tcase_add_test(tests, a_row_sorts_greatest_first_and_ties_by_id);
 }

@@ -104,6 +104,12 @@ def test_the_other_apis(actor):
     validate(block["input"], SCHEMA)
 
 
+def test_a_set_takes_each_value_once(actor):
+    schema = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True, "minItems": 5}
+    message, reason = chat(actor, "#greet", json_schema=schema | {"maxItems": 5}, max_tokens=900)
+    assert reason == "stop" and len(set(json.loads(message["content"]))) == 5
+
+
 def test_a_reply_that_is_cut_before_it_is_valid_ends_for_length(actor):
     whole = {"regex": "G.*well[.]"}
     assert chat(actor, "#greet", **whole, stop="All")[1] == "length"
@@ -141,6 +147,19 @@ def test_raw_text_and_a_grammar_that_fails_alone(serve, dense):
     texts = ["".join(each["text"] for each in chunks if each["index"] == i) for i in range(2)]
     assert all(re.fullmatch("[é世]{200}!", text) for text in texts) and texts[0] != texts[1]
     assert [choice["text"] for choice in server.call(TEXT, wanted)[1]["choices"]] == texts
+
+
+def test_metrics_tell_what_a_constraint_cost(serve, dense):
+    server = serve(dense)
+
+    def cost(pattern):
+        before = server.metrics()
+        server.call(TEXT, {"prompt": "a", "temperature": 0, "max_tokens": 40, "regex": pattern})
+        names = ("redrawn_tokens_total", "masked_tokens_total")
+        return [server.metrics()[name] - before[name] for name in names]
+
+    (redrawn, masked), (all_redrawn, most_masked) = cost("[ -~]{99}"), cost("7{99}")
+    assert masked == 0 < redrawn < all_redrawn and 10 < most_masked <= all_redrawn <= 40
 
 
 class Capital(pydantic.BaseModel):

@@ -124,6 +124,8 @@ spk_status job_collect(task *part, const spk_engine *engine, spk_error *error) {
     keep_tokens(part, engine->tokenizer);
     SPK_TRY(keep_events(part, &part->stream->reply, error));
     spk_stream_describe(part->stream, &gained->info);
+    gained->redrawn = part->stream->guide.redrawn;
+    gained->masked = part->stream->guide.masked;
     if (gained->info.generated > before) {
         gained->last_token_at = spk_clock();
         gained->first_token_at = before ? gained->first_token_at : gained->last_token_at;

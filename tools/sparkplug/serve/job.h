@@ -18,6 +18,8 @@ typedef struct progress {
     spk_events events;
     spk_stream_info info;
     uint32_t reasoning_tokens;
+    uint32_t redrawn; /* see spk_guide */
+    uint32_t masked;
     const char *stop; /* the request's stop string that has ended it, or NULL */
     uint64_t first_token_at;
     uint64_t last_token_at;

@@ -41,8 +41,9 @@ static void count_token_gaps(metrics *counted, const progress *before, const pro
     }
 }
 
-static void count_progress(metrics *counted, const job *work, const spk_stream_info *before,
+static void count_progress(metrics *counted, const job *work, const progress *former,
                            const progress *gained) {
+    const spk_stream_info *before = &former->info;
     const spk_stream_info *after = &gained->info;
     double *values = counted->values;
     if (before->generated == 0 && after->generated > 0) {
@@ -53,6 +54,8 @@ static void count_progress(metrics *counted, const job *work, const spk_stream_i
     values[METRIC_GENERATED_TOKENS] += after->generated - before->generated;
     values[METRIC_DRAFTED_TOKENS] += after->drafted - before->drafted;
     values[METRIC_ACCEPTED_TOKENS] += after->accepted - before->accepted;
+    values[METRIC_REDRAWN_TOKENS] += gained->redrawn - former->redrawn;
+    values[METRIC_MASKED_TOKENS] += gained->masked - former->masked;
 }
 
 /* Hands a job its new tokens. Gives false once it needs the engine no more. A stream has its own
@@ -73,7 +76,7 @@ static bool attend(service *shared, job *work) {
             progress before = part->gained;
             uint64_t admitted_at = part->stream->admitted_at;
             status = job_collect(part, shared->engine, error);
-            count_progress(&shared->counted, work, &before.info, &part->gained);
+            count_progress(&shared->counted, work, &before, &part->gained);
             count_token_gaps(&shared->counted, &before, &part->gained);
             if (before.info.generated == 0 && part->gained.info.generated > 0) {
                 histogram_add(&shared->counted.queue, admitted_at - work->submitted_at);

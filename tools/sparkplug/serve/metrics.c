@@ -21,6 +21,8 @@ static const struct {
     [METRIC_GENERATED_TOKENS] = {"generated_tokens_total", "Tokens generated"},
     [METRIC_DRAFTED_TOKENS] = {"drafted_tokens_total", "Tokens drafted"},
     [METRIC_ACCEPTED_TOKENS] = {"accepted_tokens_total", "Drafted tokens that stood"},
+    [METRIC_REDRAWN_TOKENS] = {"redrawn_tokens_total", "Tokens that a constraint had drawn again"},
+    [METRIC_MASKED_TOKENS] = {"masked_tokens_total", "Those that took more logits from the device"},
     [METRIC_STEPS] = {"steps_total", "Steps of the engine"},
     [METRIC_STEP_SECONDS] = {"step_seconds_total", "Time spent in those steps"},
     [METRIC_HANG_UPS] = {"hang_ups_total", "Requests whose client left before the end"},
