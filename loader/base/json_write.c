@@ -13,13 +13,13 @@ static int append_piece(const char *piece, size_t length, void *out) {
     return 0;
 }
 
-static void write_scalar(spk_bytes *out, const json_t *value, size_t flags) {
+void spk_json_dump(spk_bytes *out, const json_t *value, size_t flags) {
     out->failed |= json_dump_callback(value, append_piece, out, JSON_ENCODE_ANY | flags) != 0;
 }
 
 void spk_json_write_string(spk_bytes *out, const char *text, size_t length) {
     json_t *string = json_stringn_nocheck(text, length);
-    write_scalar(out, string, 0);
+    spk_json_dump(out, string, 0);
     json_decref(string);
 }
 
@@ -28,7 +28,7 @@ static void write_real(spk_bytes *out, const json_t *value) {
     size_t start = out->length;
     for (size_t digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
         spk_bytes_truncate(out, start);
-        write_scalar(out, value, JSON_REAL_PRECISION(digits));
+        spk_json_dump(out, value, JSON_REAL_PRECISION(digits));
         if (out->failed || spk_json_read_double(out->data + start) == json_real_value(value)) {
             return;
         }
@@ -65,7 +65,7 @@ void spk_json_write(spk_bytes *out, const json_t *value) {
     } else if (json_is_real(value)) {
         write_real(out, value);
     } else {
-        write_scalar(out, value, 0);
+        spk_json_dump(out, value, 0);
     }
 }
 

@@ -8,6 +8,8 @@
 
 /* Appends a value, spaced as Python's json.dumps does it. Wide numbers keep their spelling. */
 void spk_json_write(spk_bytes *out, const json_t *value);
+/* The same as json_dumps does it with these flags. That fails on a wide number. */
+void spk_json_dump(spk_bytes *out, const json_t *value, size_t flags);
 /* Appends valid UTF-8 as a string. */
 void spk_json_write_string(spk_bytes *out, const char *text, size_t length);
 

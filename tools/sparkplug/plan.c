@@ -1,5 +1,6 @@
 /* sparkplug plan: the placement, its memory and its predicted speed, with the arithmetic. */
 #include "core/generate/engine.h"
+#include "core/generate/prompt_scores.h"
 #include "loader/base/json_write.h"
 #include "support/fail.h"
 #include "tools/sparkplug/commands.h"
@@ -178,8 +179,11 @@ static json_t *json_of_plan(const spk_engine *engine) {
 }
 
 spk_status command_plan(const options *parsed, spk_error *error) {
-    spk_engine_extras extras = {
-        .plan_only = true, .hosts = parsed->hosts, .host_count = parsed->host_count};
+    bool is_for_server = spk_settings_has(parsed->settings, "model.parallel");
+    spk_engine_extras extras = {.outputs = is_for_server ? SPK_SCORED_ROWS : 0,
+                                .plan_only = true,
+                                .hosts = parsed->hosts,
+                                .host_count = parsed->host_count};
     spk_engine *engine = NULL;
     SPK_TRY(spk_engine_open_with(parsed->settings, console_reporter(), &extras, &engine, error));
     spk_status status = SPK_OK;

@@ -178,15 +178,11 @@ static void find_history_needs(trial *test, spk_chat_capabilities *found) {
     }
 }
 
-/* The token that has this spelling, or -1. */
-static int32_t find_token(trial *test, const spk_tokenizer *tokenizer, const char *spelling) {
-    spk_token_list tokens = {0};
-    spk_error error;
-    test->failed |= spk_tokenizer_encode(tokenizer, spelling, strlen(spelling), NULL, 0, &tokens,
-                                         &error) == SPK_ERROR_MEMORY;
-    int32_t id = tokens.count == 1 ? tokens.ids[0] : -1;
-    free(tokens.ids);
-    return id;
+static bool has_token(trial *test, const spk_tokenizer *tokenizer, const char *spelling) {
+    int32_t id = -1;
+    test->failed |=
+        spk_tokenizer_find(tokenizer, spelling, &id, &(spk_error){0}) == SPK_ERROR_MEMORY;
+    return id >= 0;
 }
 
 /* Keeps the tokens in brackets that a text has. */
@@ -216,7 +212,7 @@ static const spk_output_format *match_signature(trial *test, const spk_tokenizer
         spk_word first;
         const char *lookalike = (*format)->lookalike;
         if (strstr(text, (*format)->signature) && !(lookalike && strstr(text, lookalike)) &&
-            (!spk_words_next(&tokens, &first) || find_token(test, tokenizer, first.text) >= 0)) {
+            (!spk_words_next(&tokens, &first) || has_token(test, tokenizer, first.text))) {
             return *format;
         }
     }

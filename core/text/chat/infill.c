@@ -28,21 +28,11 @@ static const infill_format formats[] = {
     {{"[SUFFIX]", "[PREFIX]", ""}, .suffix_first = true, .ends = ""},
 };
 
-/* -1 unless the vocabulary has it as one token. */
-static spk_status find_token(const spk_tokenizer *tokenizer, const char *text, int32_t *id,
-                             spk_error *error) {
-    spk_token_list list = {0};
-    spk_status status = spk_tokenizer_encode(tokenizer, text, strlen(text), NULL, 0, &list, error);
-    *id = list.count == 1 ? list.ids[0] : -1;
-    free(list.ids);
-    return status;
-}
-
 static spk_status add_ends(const spk_tokenizer *tokenizer, const char *words, spk_token_list *ends,
                            spk_error *error) {
     for (spk_word word; spk_words_next(&words, &word);) {
         int32_t id = -1;
-        SPK_TRY(find_token(tokenizer, word.text, &id, error));
+        SPK_TRY(spk_tokenizer_find(tokenizer, word.text, &id, error));
         SPK_TRY(spk_token_list_append(ends, &id, id >= 0, error));
     }
     return SPK_OK;
@@ -88,7 +78,7 @@ spk_status spk_infill_encode(const spk_tokenizer *tokenizer, spk_string prefix, 
                              spk_token_list *tokens, spk_token_list *ends, spk_error *error) {
     for (const infill_format *format = formats; format < formats + SPK_COUNT(formats); format++) {
         int32_t first = -1;
-        SPK_TRY(find_token(tokenizer, format->frame[0], &first, error));
+        SPK_TRY(spk_tokenizer_find(tokenizer, format->frame[0], &first, error));
         if (first >= 0) {
             spk_string texts[] = {format->suffix_first ? suffix : prefix,
                                   format->suffix_first ? prefix : suffix,

@@ -1,6 +1,7 @@
 /* Finding a model's chat templates, and the special tokens that they name. */
 #include "core/text/chat/sources.h"
 
+#include "core/text/chat/named_templates.h"
 #include "core/text/template/template.h"
 #include "loader/base/array.h"
 #include "loader/base/encoding.h"
@@ -100,22 +101,14 @@ static spk_status read_file(const char *path, spk_bytes texts[SPK_CHAT_VARIANTS]
 
 /* Text with no Jinja in it would be the same prompt for every conversation, so it is a name. */
 static spk_status read_given(const spk_chat_source *source, spk_bytes *text, spk_error *error) {
-    static const char chatml[] =
-        "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}"
-        "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
-    bool is_chatml = strcmp(source->text, "chatml") == 0;
     if (source->file) {
         return spk_fail(error, SPK_ERROR_SETTINGS,
                         "give --chat-template or --chat-template-file, and not both.");
     }
-    if (!is_chatml && !strstr(source->text, "{{")) {
-        return spk_fail(error, SPK_ERROR_SETTINGS,
-                        "--chat-template takes a Jinja template or the name chatml, and \"%.64s\" "
-                        "is neither. Leave it out to use the model's own, or give a file with "
-                        "--chat-template-file.",
-                        source->text);
+    if (!strstr(source->text, "{{")) {
+        return spk_named_template_write(source->text, text, error);
     }
-    spk_bytes_append_text(text, is_chatml ? chatml : source->text);
+    spk_bytes_append_text(text, source->text);
     return SPK_OK;
 }
 

@@ -208,6 +208,15 @@ spk_status spk_tokenizer_encode(const spk_tokenizer *tokenizer, const char *text
     return status;
 }
 
+spk_status spk_tokenizer_find(const spk_tokenizer *tokenizer, const char *text, int32_t *id,
+                              spk_error *error) {
+    spk_token_list list = {0};
+    spk_status status = spk_tokenizer_encode(tokenizer, text, strlen(text), NULL, 0, &list, error);
+    *id = list.count == 1 ? list.ids[0] : -1;
+    free(list.ids);
+    return status;
+}
+
 spk_string spk_tokenizer_piece(const spk_tokenizer *tokenizer, int32_t id) {
     return spk_tokenizer_checked_id(tokenizer, id) >= 0 ? tokenizer->vocabulary.tokens[id].piece
                                                         : (spk_string){"", 0};

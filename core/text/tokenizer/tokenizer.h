@@ -39,6 +39,10 @@ spk_status spk_tokenizer_encode(const spk_tokenizer *tokenizer, const char *text
                                 const spk_span *literal, size_t literal_count,
                                 spk_token_list *tokens, spk_error *error);
 
+/* The one token that a text encodes to; -1 if it takes another number. */
+spk_status spk_tokenizer_find(const spk_tokenizer *tokenizer, const char *text, int32_t *id,
+                              spk_error *error);
+
 /* What a byte of a text may be marked as. */
 enum {
     SPK_TEXT_LITERAL = 1, /* users wrote it, so no control token may touch it */

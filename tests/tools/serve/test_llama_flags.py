@@ -17,6 +17,29 @@ def test_a_template_may_be_given_as_text_or_as_chatml(cli, dense):
     assert prompt("--chat-template", "chatml") == prompt()
 
 
+@pytest.mark.parametrize(
+    "name, prompt",
+    [
+        ("llama2-sys", "<s>[INST] <<SYS>>\nS\n<</SYS>>\n\nU [/INST]A</s>[INST] V [/INST]"),
+        ("mistral-v3", "<s>[INST] S\n\nU[/INST] A</s>[INST] V[/INST]"),
+        (
+            "zephyr",
+            "<|system|>\nS</s>\n<|user|>\nU</s>\n<|assistant|>\nA</s>\n<|user|>\nV</s>\n"
+            "<|assistant|>\n",
+        ),
+    ],
+)
+def test_a_named_template_gives_llama_cpps_prompt(serve, tmp_path, name, prompt):
+    folder = tiny.write_checkpoint(tiny.build("qwen3", num_hidden_layers=1), tmp_path / "model")
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    config |= {"bos_token": "<s>", "eos_token": "</s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    turns = zip(["system", "user", "assistant", "user"], "SUAV", strict=True)
+    messages = [{"role": role, "content": text} for role, text in turns]
+    server = serve(folder, "--chat-template", name)
+    assert server.call("/apply-template", {"messages": messages})[1] == {"prompt": prompt}
+
+
 def test_spec_type_chooses_the_drafts(cli, hybrid):
     def drafts(*flags):
         return cli.json("run", "-m", hybrid, *RUN, *flags).get("drafts")
@@ -53,7 +76,7 @@ def test_rope_flags_do_what_the_same_in_the_config_does(cli, tmp_path, stated, f
 @pytest.mark.parametrize(
     "flags, words",
     [
-        (["--chat-template", "llama9"], "is neither"),
+        (["--chat-template", "rwkv-world"], "vicuna, zephyr."),
         (["--spec-type", "other"], "other is not supported"),
         (["--rope-scaling", "yarn"], "Give --rope-scale"),
     ],

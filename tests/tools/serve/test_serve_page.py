@@ -46,7 +46,7 @@ def test_the_status_has_the_plans_memory_and_the_counts(locked, program, dense):
         json.loads(subprocess.check_output(command))["devices"],
         status["devices"],
     )
-    for key in ("name", "weight_bytes", "kv_bytes", "layers"):
+    for key in ("name", "bytes", "weight_bytes", "kv_bytes", "scratch_bytes", "layers"):
         assert shown[key] == planned[key]
 
 
@@ -80,3 +80,23 @@ def test_the_units_command_takes_all_from_the_users_file(program, dense, tmp_pat
     with closing(Program(command, r"Serving dense.gguf at http://127.0.0.1:(\d+)")) as server:
         server.process.terminate()
         assert server.process.wait(60) == 0
+
+
+@pytest.mark.parametrize("name", ["serve", "worker"])
+def test_systemd_finds_no_fault_in_a_unit(tmp_path, name):
+    def complaints(text):
+        unit = tmp_path / f"sparkplug-{name}.service"
+        unit.write_text(text)
+        command = [
+            "env",
+            f"XDG_RUNTIME_DIR={tmp_path}",
+            "systemd-analyze",
+            "--user",
+            "verify",
+            unit,
+        ]
+        done = subprocess.run(command, capture_output=True, text=True)
+        return done.returncode != 0 or unit.name in done.stderr
+
+    text = (TOOLS / f"services/sparkplug-{name}.service").read_text()
+    assert not complaints(text) and complaints(text.replace("RestartSec", "RestartSeconds"))

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from server_client import TEXT, wait_for
+from server_client import CHAT, TEXT, wait_for
 from support import tiny
 
 
@@ -56,3 +56,21 @@ def test_choices_beyond_the_slots_wait_and_get_their_own_replies(plain):
         wait_for(lambda: plain.metrics()["streams_running"] == 4, "the slots to fill")
         assert plain.metrics()["streams_waiting"] > 50
     wait_for(lambda: plain.metrics()["streams_waiting"] == 0, "the choices to leave")
+
+
+def test_biases_may_be_pairs_and_may_name_text(plain):
+    by_id = reply(plain, logit_bias={"120": 50, "121": 50, "122": 50})
+    assert {*by_id[0]} == {*"xyz"}
+    assert reply(plain, logit_bias=[[120, 50], ["yz", 50]]) == by_id
+    assert reply(plain, logit_bias={"xyz": 50}) == by_id
+    assert {*reply(plain, logit_bias=[["xyz", 50], ["y", False]])[0]} == {*"xz"}
+
+
+def test_n_probs_asks_for_log_probabilities(plain):
+    def scores(path, **more):
+        return plain.call(path, {"max_tokens": 3, "seed": 1} | more)[1]["choices"][0]["logprobs"]
+
+    assert scores(TEXT, prompt="a", n_probs=0) is None
+    assert scores(TEXT, prompt="a", n_probs=4) == scores(TEXT, prompt="a", logprobs=4)
+    chat = {"messages": [{"role": "user", "content": "a"}]}
+    assert scores(CHAT, **chat, n_probs=4) == scores(CHAT, **chat, logprobs=True, top_logprobs=4)

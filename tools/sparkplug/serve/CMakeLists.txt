@@ -6,7 +6,8 @@ add_library(spk_serve OBJECT
   metrics.c notices.c page.c prompts.c readers.c reply.c request.c routes.c serve.c service.c
   status.c store.c writing.c
   api/chat.c api/logprobs.c api/messages.c api/messages_request.c api/openai.c api/responses.c
-  api/responses_request.c api/responses_store.c api/text.c api/tokens.c api/turns.c)
+  api/responses_custom.c api/responses_request.c api/responses_store.c api/text.c api/tokens.c
+  api/turns.c)
 target_link_libraries(spk_serve PUBLIC spk_core PkgConfig::MICROHTTPD)
 
 # The page's files, as rows of the table in page.c.

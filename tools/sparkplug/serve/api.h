@@ -20,6 +20,7 @@ typedef struct api {
 
     /* For a request that generates nothing. The rest but `error` is then unused. */
     spk_status (*answer)(completion_request *wanted, spk_bytes *out, spk_error *error);
+    const char *count_object; /* the "object" in a count of tokens; may be NULL */
 
     const char *call_prefix; /* of the ids of calls */
     void (*write_whole)(reply *said, spk_bytes *out);
@@ -38,9 +39,8 @@ extern const api messages_count_api;
 extern const api tokenize_api;
 extern const api detokenize_api;
 
-/* For `answer`: {"input_tokens": N}, with "object" if that is not NULL (api/tokens.c). */
-spk_status answer_token_count(completion_request *wanted, const char *object, spk_bytes *out,
-                              spk_error *error);
+/* For `answer`: {"input_tokens": N} (api/tokens.c). */
+spk_status answer_token_count(completion_request *wanted, spk_bytes *out, spk_error *error);
 /* {"prompt": TEXT}, with control tokens spelled out. */
 spk_status answer_prompt(completion_request *wanted, spk_bytes *out, spk_error *error);
 

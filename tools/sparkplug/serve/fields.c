@@ -17,9 +17,9 @@ static const char harmless[] =
 
 static const unsupported_field unsupported[] = {
     {"best_of typical_p tfs_z length_penalty", "1"},
-    {"mirostat min_keep n_probs top_a dry_multiplier xtc_probability dynatemp_range", "0"},
+    {"mirostat min_keep top_a dry_multiplier xtc_probability dynatemp_range", "0"},
     {"top_n_sigma", "-1"},
-    {"echo use_beam_search include_stop_str_in_output", "false"},
+    {"echo use_beam_search include_stop_str_in_output post_sampling_probs", "false"},
     {"skip_special_tokens include_reasoning", "true"},
     {"suffix", "\"\""},
     {"lora bad_words", "[]"},

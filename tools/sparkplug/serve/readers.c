@@ -154,36 +154,79 @@ spk_status read_stops(completion_request *wanted, const field *row, json_t *valu
     return SPK_OK;
 }
 
-static spk_status read_biases(completion_request *wanted, const field *row, json_t *value,
-                              spk_error *error) {
-    size_t count = json_object_size(value);
-    if (count > MAX_BIASES ||
-        !(json_is_object(value) || (json_is_array(value) && json_array_size(value) == 0))) {
-        return refuse(error, "must be an object of up to %d token ids and their biases.",
-                      MAX_BIASES);
+typedef struct biases {
+    const spk_tokenizer *tokenizer;
+    spk_token_list ids;
+    float values[MAX_BIASES];
+} biases;
+
+/* For a token id; or if that is negative, for each token of a text. */
+static spk_status add_bias(biases *list, const field *row, int32_t id, spk_slice text,
+                           const json_t *bias, spk_error *error) {
+    SPK_TRY(json_is_false(bias) ? SPK_OK : check_number(row, bias, false, error));
+    size_t first = list->ids.count;
+    size_t length = spk_slice_length(text);
+    spk_status status = id >= 0
+                            ? spk_token_list_append(&list->ids, &id, 1, error)
+                            : spk_tokenizer_encode(list->tokenizer, text.start, length,
+                                                   &(spk_span){0, length}, 1, &list->ids, error);
+    if (list->ids.count > MAX_BIASES || status == SPK_ERROR_CONTEXT) {
+        return refuse(error, "may name up to %d tokens.", MAX_BIASES);
     }
-    int32_t *ids = spk_arena_allocate(&wanted->arena, count + 1, sizeof *ids);
-    float *values = spk_arena_allocate(&wanted->arena, count + 1, sizeof *values);
-    if (!ids || !values) {
-        return spk_fail_memory(error, "the logit biases");
+    /* OpenAI's -100 is meant as a ban, and so is llama.cpp's false. */
+    bool bans = json_is_false(bias) || json_number_value(bias) == row->least;
+    for (size_t i = first; i < list->ids.count; i++) {
+        list->values[i] = bans ? BAN : (float)json_number_value(bias);
     }
-    wanted->request.bias_ids = ids;
-    wanted->request.bias_values = values;
-    wanted->request.bias_count = count;
+    return status;
+}
+
+static spk_status list_biases(biases *list, const field *row, json_t *value, spk_error *error) {
+    if (!spk_json_is_object(value) && !json_is_array(value)) {
+        return refuse(error,
+                      "must be an object of token ids and their biases, or a list of pairs.");
+    }
     const char *key = NULL;
     json_t *bias = NULL;
     json_object_foreach(value, key, bias) {
-        size_t digits = strspn(key, "0123456789");
-        if (digits == 0 || digits > 9 || key[digits]) {
-            return refuse(error, "has the key \"%.40s\". Give token ids.", key);
+        char *end = NULL;
+        long id = strtol(key, &end, 10);
+        bool is_id = *key && !*end;
+        if (is_id && (id < 0 || id > INT32_MAX)) {
+            return refuse(error, "has the key \"%.40s\", which is no token's id.", key);
         }
-        SPK_TRY(json_is_false(bias) ? SPK_OK : check_number(row, bias, false, error));
-        *ids++ = (int32_t)strtol(key, NULL, 10);
-        /* OpenAI's -100 is meant as a ban, and so is llama.cpp's false. */
-        bool bans = json_is_false(bias) || json_number_value(bias) == row->least;
-        *values++ = bans ? BAN : (float)json_number_value(bias);
+        SPK_TRY(add_bias(list, row, is_id ? (int32_t)id : -1, spk_slice_of(key), bias, error));
+    }
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        const json_t *pair = json_array_get(value, i);
+        const json_t *token = json_array_get(pair, 0);
+        json_int_t id = json_is_integer(token) ? json_integer_value(token) : -1;
+        if (json_array_size(pair) != 2 || (!json_is_string(token) && (id < 0 || id > INT32_MAX))) {
+            return refuse(error, "[%zu] must be a token's id or a text, and then its bias.", i);
+        }
+        SPK_TRY(add_bias(list, row, (int32_t)id, spk_slice_of_string(token),
+                         json_array_get(pair, 1), error));
     }
     return SPK_OK;
+}
+
+static spk_status read_biases(completion_request *wanted, const field *row, json_t *value,
+                              spk_error *error) {
+    biases *list = spk_arena_allocate(&wanted->arena, 1, sizeof *list);
+    int32_t *ids = spk_arena_allocate(&wanted->arena, MAX_BIASES, sizeof *ids);
+    if (!list || !ids) {
+        return spk_fail_memory(error, "the logit biases");
+    }
+    list->tokenizer = wanted->engine->tokenizer;
+    list->ids = (spk_token_list){.limit = MAX_BIASES};
+    spk_status status = list_biases(list, row, value, error);
+    for (size_t i = 0; status == SPK_OK && i < list->ids.count; i++) {
+        ids[wanted->request.bias_count++] = list->ids.ids[i];
+    }
+    wanted->request.bias_ids = ids;
+    wanted->request.bias_values = list->values;
+    free(list->ids.ids);
+    return status;
 }
 
 spk_status read_text(completion_request *wanted, const field *row, json_t *value,

@@ -28,7 +28,8 @@ typedef struct reply_part {
     size_t scores_end;
     bool ended;
     bool broken; /* a call that was streamed, and whose arguments never became whole */
-    size_t told; /* the API's own count */
+    size_t told; /* the API's own counts */
+    size_t decoded;
 } reply_part;
 
 typedef enum choice_ending {

@@ -33,15 +33,8 @@ json_t *json_of_float(float number) {
     return json_real(near);
 }
 
-static int append_piece(const char *piece, size_t length, void *out) {
-    spk_bytes_append(out, piece, length);
-    return 0;
-}
-
 void append_json(spk_bytes *out, json_t *value) {
-    if (json_dump_callback(value, append_piece, out, JSON_COMPACT | JSON_REAL_PRECISION(9)) != 0) {
-        out->failed = true;
-    }
+    spk_json_dump(out, value, JSON_COMPACT | JSON_REAL_PRECISION(9));
     json_decref(value);
 }
 

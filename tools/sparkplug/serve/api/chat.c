@@ -122,10 +122,6 @@ static void write_event(reply *said, const reply_event *event, spk_bytes *out) {
     }
 }
 
-static spk_status count_tokens(completion_request *wanted, spk_bytes *out, spk_error *error) {
-    return answer_token_count(wanted, NULL, out, error);
-}
-
 #define CHAT                                                                                       \
     .is_chat = true,                                                                               \
     .fields = {sampling_fields, constraint_fields, template_fields, openai_fields, fields},        \
@@ -138,5 +134,5 @@ const api chat_api = {
     .write_event = write_event,
 };
 
-const api chat_count_api = {CHAT, .answer = count_tokens};
+const api chat_count_api = {CHAT, .answer = answer_token_count};
 const api chat_template_api = {CHAT, .answer = answer_prompt};

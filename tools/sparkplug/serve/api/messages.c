@@ -150,10 +150,6 @@ static void write_event(reply *said, const reply_event *event, spk_bytes *out) {
     }
 }
 
-static spk_status count_tokens(completion_request *wanted, spk_bytes *out, spk_error *error) {
-    return answer_token_count(wanted, NULL, out, error);
-}
-
 #define MESSAGES                                                                                   \
     .is_chat = true, .copies_items = true,                                                         \
     .fields = {sampling_fields, constraint_fields, template_fields, messages_fields},              \
@@ -168,4 +164,4 @@ const api messages_api = {
     .write_event = write_event,
 };
 
-const api messages_count_api = {MESSAGES, .answer = count_tokens};
+const api messages_count_api = {MESSAGES, .answer = answer_token_count};

@@ -11,12 +11,21 @@ static spk_status read_stream_options(completion_request *wanted, const field *r
                : refuse(error, "must be an object, as in {\"include_usage\": true}.");
 }
 
+/* llama.cpp's name for both of OpenAI's fields. */
+static spk_status read_probs(completion_request *wanted, const field *row, json_t *value,
+                             spk_error *error) {
+    SPK_TRY(read_count(wanted, row, value, error));
+    wanted->request.flags |= wanted->request.top_logprobs > 0 ? SPK_REQUEST_LOGPROBS : 0;
+    return SPK_OK;
+}
+
 const field openai_fields[] = {
     {"stream_options", .read = read_stream_options},
     {"n_predict", read_length, AT(request.max_tokens), -1, 1e18},
     {"max_tokens", read_length, AT(request.max_tokens), -1, 1e18},
     {"max_completion_tokens", read_length, AT(request.max_tokens), -1, 1e18},
     {"n", read_count, AT(copies), 1, MAX_CHOICES},
+    {"n_probs", read_probs, AT(request.top_logprobs), 0, SPK_MAX_TOP_LOGPROBS},
     {0},
 };
 

@@ -49,37 +49,9 @@ static identifier id_of(const reply *said, const reply_part *part) {
     return id;
 }
 
-/* The string in a custom call's arguments, once they have lost their last `dropped` bytes and are
- * closed with `ending`; or NULL. */
-static json_t *custom_input(const reply_part *part, size_t dropped, const char *ending) {
-    spk_bytes text = {0};
-    json_t *arguments = NULL;
-    spk_bytes_append(&text, part->text.data, part->text.length - dropped);
-    spk_bytes_append_text(&text, ending);
-    (void)spk_json_parse(spk_bytes_text(&text), text.length, 0, &arguments, NULL, &(spk_error){0});
-    json_t *input = json_object_get(arguments, SPK_CUSTOM_INPUT);
-    input = json_is_string(input) ? json_incref(input) : NULL;
-    json_decref(arguments);
-    spk_bytes_free(&text);
-    return input;
-}
-
-/* Of a call that breaks off after its string, inside it, or inside an escape. */
-static json_t *broken_input(const reply_part *part) {
-    json_t *input = custom_input(part, 0, "");
-    input = input ? input : custom_input(part, 0, "}");
-    for (size_t i = 0; !input && i < SPK_MIN(part->text.length, strlen("\\u0000")); i++) {
-        input = custom_input(part, i, "\"}");
-    }
-    return input ? input : json_string("");
-}
-
 /* A custom call without its one string has the arguments as they are, for the tool to refuse. */
 static json_t *text_of(const reply *said, const reply_part *part) {
-    json_t *input = NULL;
-    if (kind_of(said, part) == ITEM_CUSTOM_CALL) {
-        input = part->broken ? broken_input(part) : custom_input(part, 0, "");
-    }
+    json_t *input = kind_of(said, part) == ITEM_CUSTOM_CALL ? responses_custom_input(part) : NULL;
     return input ? input : json_of_bytes(&part->text);
 }
 
@@ -236,14 +208,13 @@ static void tell_delta(reply *said, reply_part *part, spk_slice text, spk_bytes 
     append_named_event(out, json_with(event, "delta", json_of_slice(text)));
 }
 
-/* Takes over the input so far, which may be NULL. Half of a surrogate pair reads as U+FFFD, so that
- * waits for what follows. */
-static void tell_custom(reply *said, reply_part *part, json_t *input, spk_bytes *out) {
+/* Takes over some input, which may be NULL, and tells it from a place on. */
+static void tell_custom(reply *said, reply_part *part, json_t *input, size_t from, spk_bytes *out) {
     spk_slice text = spk_slice_of_string(input);
-    if (spk_slice_length(text) > part->told &&
-        (part->ended || !spk_slice_ends(text, "\xef\xbf\xbd"))) {
-        tell_delta(said, part, (spk_slice){text.start + part->told, text.end}, out);
-        part->told = spk_slice_length(text);
+    if (spk_slice_length(text) > from) {
+        text.start += from;
+        tell_delta(said, part, text, out);
+        part->told += spk_slice_length(text);
     }
     json_decref(input);
 }
@@ -251,7 +222,7 @@ static void tell_custom(reply *said, reply_part *part, json_t *input, spk_bytes 
 static void end_item(reply *said, reply_part *part, spk_bytes *out) {
     item_kind kind = kind_of(said, part);
     if (kind == ITEM_CUSTOM_CALL) {
-        tell_custom(said, part, text_of(said, part), out);
+        tell_custom(said, part, text_of(said, part), part->told, out);
     }
     json_t *done = json_with(text_event(said, part, kinds[kind].events, ".done"), kinds[kind].key,
                              text_of(said, part));
@@ -277,7 +248,7 @@ static void write_event(reply *said, const reply_event *event, spk_bytes *out) {
         break;
     case REPLY_PART_TEXT:
         if (kind_of(said, part) == ITEM_CUSTOM_CALL) {
-            tell_custom(said, part, custom_input(part, 0, "\"}"), out);
+            tell_custom(said, part, responses_more_custom_input(part), 0, out);
         } else {
             tell_delta(said, part, event->text, out);
         }
@@ -301,10 +272,6 @@ static void write_event(reply *said, const reply_event *event, spk_bytes *out) {
     }
 }
 
-static spk_status count_tokens(completion_request *wanted, spk_bytes *out, spk_error *error) {
-    return answer_token_count(wanted, "response.input_tokens", out, error);
-}
-
 #define RESPONSES                                                                                  \
     .is_chat = true, .copies_items = true,                                                         \
     .fields = {sampling_fields, constraint_fields, template_fields, responses_fields},             \
@@ -319,4 +286,5 @@ const api responses_api = {
     .write_event = write_event,
 };
 
-const api responses_count_api = {RESPONSES, .answer = count_tokens};
+const api responses_count_api = {RESPONSES, .answer = answer_token_count,
+                                 .count_object = "response.input_tokens"};

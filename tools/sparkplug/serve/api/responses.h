@@ -14,6 +14,12 @@ extern const field responses_fields[];
 extern const unsupported_field responses_unsupported[];
 spk_status responses_finish_reading(completion_request *wanted, spk_error *error);
 
+/* The input of a custom call (responses_custom.c). Both may give NULL. */
+
+json_t *responses_custom_input(const reply_part *part);
+/* What has come of it since the last call of this. */
+json_t *responses_more_custom_input(reply_part *part);
+
 /* Stored responses (responses_store.c). */
 
 /* False if it is too large for the store. */

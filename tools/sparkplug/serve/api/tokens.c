@@ -14,11 +14,10 @@ static spk_status check_limit(spk_status status, size_t limit, spk_error *error)
                : status;
 }
 
-spk_status answer_token_count(completion_request *wanted, const char *object, spk_bytes *out,
-                              spk_error *error) {
+spk_status answer_token_count(completion_request *wanted, spk_bytes *out, spk_error *error) {
     SPK_TRY(check_limit(request_make_prompts(wanted, MOST_TOKENS, error), MOST_TOKENS, error));
-    append_json(out, json_pack("{s:s*, s:I}", "object", object, "input_tokens",
-                               (json_int_t)wanted->prompts[0].count));
+    append_json(out, json_pack("{s:s*, s:I}", "object", wanted->protocol->count_object,
+                               "input_tokens", (json_int_t)wanted->prompts[0].count));
     return SPK_OK;
 }
 

@@ -1,0 +1,10 @@
+/* Chat templates by llama.cpp's names for them. They have no place for tools or reasoning. */
+#ifndef SPK_CORE_NAMED_TEMPLATES_H
+#define SPK_CORE_NAMED_TEMPLATES_H
+
+#include "loader/base/bytes.h"
+
+/* Appends the Jinja text. A name that it lacks is SPK_ERROR_SETTINGS. */
+spk_status spk_named_template_write(const char *name, spk_bytes *text, spk_error *error);
+
+#endif
