@@ -143,9 +143,10 @@ enum {
     SPK_FEATURE_STREAMS = 1 << 8,
     SPK_FEATURE_SPARSE = 1 << 9,
     SPK_FEATURE_CONVOLUTIONS = 1 << 10,
-    SPK_FEATURE_FP8 = 1 << 11, /* weights of F8_E4M3, F8_BLOCK and MXFP8, in any op */
+    SPK_FEATURE_FP8 = 1 << 11, /* weights of the F8 types and of MXFP8, in any op */
     SPK_FEATURE_REPLAY = 1 << 12,
     SPK_FEATURE_PIECES = 1 << 13, /* of a submit, not of a node: see SPK_PHASE_PROMPT */
+    SPK_FEATURE_INT4 = 1 << 14,   /* weights of the INT4 types, in any op */
 };
 
 #define SPK_MAX_CANDIDATES 64

@@ -34,10 +34,15 @@ enum {
     SPK_TYPE_MXFP4 = 39,
     SPK_TYPE_NVFP4 = 40,
     SPK_TYPE_Q2_0 = 42, /* needs SPK_FEATURE_Q2_0 */
-    /* These three need SPK_FEATURE_FP8. What a kernel makes of E4M3's NaN is its own affair. */
+    /* These four need SPK_FEATURE_FP8. What a kernel makes of E4M3's NaN is its own affair. */
     SPK_TYPE_F8_E4M3 = 43,
     SPK_TYPE_F8_BLOCK = 256,
     SPK_TYPE_MXFP8 = 257,
+    SPK_TYPE_F8_G128 = 258,
+    /* These three need SPK_FEATURE_INT4. */
+    SPK_TYPE_INT4_G128 = 259,
+    SPK_TYPE_INT4_G64 = 260,
+    SPK_TYPE_INT4_G32 = 261,
 };
 
 /* Who lays a tensor out, and how the host may reach it. */

@@ -64,17 +64,48 @@ typedef struct spk_block_nvfp4 {
     uint8_t quants[32];
 } spk_block_nvfp4;
 
-/* Two that GGUF lacks, for checkpoints in FP8. */
+/* Three that GGUF lacks, for checkpoints in FP8. */
 
 typedef struct spk_block_f8_block { /* scale, an F32 here, * spk_e4m3_to_float(codes[e]) */
     uint16_t scale[2];
     uint8_t codes[64];
 } spk_block_f8_block;
 
+typedef struct spk_block_f8_g128 { /* likewise */
+    uint16_t scale[2];
+    uint8_t codes[128];
+} spk_block_f8_g128;
+
 typedef struct spk_block_mxfp8 { /* spk_e8m0_to_float(exponent) * spk_e4m3_to_float(codes[e]) */
     uint8_t exponent;
     uint8_t codes[32];
 } spk_block_mxfp8;
+
+/* Three more, for checkpoints of four-bit integers. In each, element e is
+ * spk_int4_scale(head) * (nibble(quants[e / 2], e % 2) - spk_int4_zero(head)) */
+
+/* The top 19 bits of an F32, which hold any F16 and any BF16, and a zero point of up to 31. */
+typedef struct spk_int4_head {
+    uint8_t top[2]; /* of the scale: a BF16 */
+    uint8_t rest;   /* its next three bits, over the zero point */
+} spk_int4_head;
+
+#define SPK_INT4_ZERO_MASK 31U
+
+typedef struct spk_block_int4_g128 {
+    spk_int4_head head;
+    uint8_t quants[64];
+} spk_block_int4_g128;
+
+typedef struct spk_block_int4_g64 {
+    spk_int4_head head;
+    uint8_t quants[32];
+} spk_block_int4_g64;
+
+typedef struct spk_block_int4_g32 {
+    spk_int4_head head;
+    uint8_t quants[16];
+} spk_block_int4_g32;
 
 /* All the rest are blocks of 256. */
 
@@ -229,6 +260,24 @@ SPK_PORTABLE uint32_t spk_iq_signs(uint32_t code) {
 SPK_PORTABLE uint16_t spk_iq1_m_scale(const uint16_t scales[4]) {
     return (uint16_t)(scales[0] >> 12 | (scales[1] >> 12) << 4 | (scales[2] >> 12) << 8 |
                       (scales[3] >> 12) << 12);
+}
+
+SPK_PORTABLE float spk_int4_scale(spk_int4_head head) {
+    return spk_bits_to_float((uint32_t)head.top[1] << 24 | (uint32_t)head.top[0] << 16 |
+                             (head.rest & ~SPK_INT4_ZERO_MASK) << 8);
+}
+
+SPK_PORTABLE int spk_int4_zero(spk_int4_head head) {
+    return (int)(head.rest & SPK_INT4_ZERO_MASK);
+}
+
+/* A wider scale is rounded. */
+SPK_PORTABLE spk_int4_head spk_int4_head_of(float scale, uint32_t zero) {
+    uint32_t bits = spk_float_to_bits(scale);
+    bits = (bits & 0x7FFFFFFF) > 0x7F800000 ? 0x7FC00000 : bits + 0x1000;
+    spk_int4_head head = {{(uint8_t)(bits >> 16), (uint8_t)(bits >> 24)},
+                          (uint8_t)((bits >> 8 & ~SPK_INT4_ZERO_MASK) | zero)};
+    return head;
 }
 
 /* Both are half the stored scale (E8M0; unsigned E4M3), as fp4_values are twice E2M1's. */

@@ -6,7 +6,8 @@
 #include "support/format.h"
 
 spk_decode_function spk_decode_f32, spk_decode_f16, spk_decode_bf16;
-spk_decode_function spk_decode_f8_e4m3, spk_decode_f8_block, spk_decode_mxfp8;
+spk_decode_function spk_decode_f8_e4m3, spk_decode_f8_block, spk_decode_f8_g128, spk_decode_mxfp8;
+spk_decode_function spk_decode_int4_g128, spk_decode_int4_g64, spk_decode_int4_g32;
 spk_decode_function spk_decode_q4_0, spk_decode_q4_1, spk_decode_q5_0, spk_decode_q5_1,
     spk_decode_q8_0, spk_decode_iq4_nl, spk_decode_mxfp4, spk_decode_nvfp4, spk_decode_q2_0;
 spk_decode_function spk_decode_q2_k, spk_decode_q3_k, spk_decode_q4_k, spk_decode_q5_k,

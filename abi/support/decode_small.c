@@ -1,4 +1,4 @@
-/* Decoders for floats, and for the types with blocks of 32 or 64. */
+/* Decoders for floats, and for the types with blocks of up to 128. */
 #include "support/codebooks.h"
 #include "support/codecs.h"
 
@@ -42,8 +42,36 @@ static void block_f8_block(const spk_block_f8_block *block, float *values) {
     scale_e4m3(block->codes, 64, scale, values);
 }
 
+static void block_f8_g128(const spk_block_f8_g128 *block, float *values) {
+    float scale;
+    memcpy(&scale, block->scale, sizeof scale);
+    scale_e4m3(block->codes, 128, scale, values);
+}
+
 static void block_mxfp8(const spk_block_mxfp8 *block, float *values) {
     scale_e4m3(block->codes, 32, spk_e8m0_to_float(block->exponent), values);
+}
+
+static inline void scale_int4(spk_int4_head head, const uint8_t *quants, size_t bytes,
+                              float *restrict values) {
+    float scale = spk_int4_scale(head);
+    int zero = spk_int4_zero(head);
+    for (size_t index = 0; index < bytes; index++) {
+        values[2 * index] = scale * (float)(spk_nibble(quants[index], 0) - zero);
+        values[2 * index + 1] = scale * (float)(spk_nibble(quants[index], 1) - zero);
+    }
+}
+
+static void block_int4_g128(const spk_block_int4_g128 *block, float *values) {
+    scale_int4(block->head, block->quants, sizeof block->quants, values);
+}
+
+static void block_int4_g64(const spk_block_int4_g64 *block, float *values) {
+    scale_int4(block->head, block->quants, sizeof block->quants, values);
+}
+
+static void block_int4_g32(const spk_block_int4_g32 *block, float *values) {
+    scale_int4(block->head, block->quants, sizeof block->quants, values);
 }
 
 /* `high` is NULL for a type of four bits. */
@@ -131,4 +159,8 @@ SPK_DEFINE_DECODER(mxfp4, 32)
 SPK_DEFINE_DECODER(nvfp4, 64)
 SPK_DEFINE_DECODER(q2_0, 64)
 SPK_DEFINE_DECODER(f8_block, 64)
+SPK_DEFINE_DECODER(f8_g128, 128)
 SPK_DEFINE_DECODER(mxfp8, 32)
+SPK_DEFINE_DECODER(int4_g128, 128)
+SPK_DEFINE_DECODER(int4_g64, 64)
+SPK_DEFINE_DECODER(int4_g32, 32)

@@ -34,6 +34,10 @@ static const spk_format formats[] = {
     {SPK_TYPE_F8_E4M3, "F8_E4M3", 1, 1, spk_decode_f8_e4m3, NULL},
     {SPK_TYPE_F8_BLOCK, "F8_BLOCK", 64, sizeof(spk_block_f8_block), spk_decode_f8_block, NULL},
     {SPK_TYPE_MXFP8, "MXFP8", 32, sizeof(spk_block_mxfp8), spk_decode_mxfp8, NULL},
+    {SPK_TYPE_F8_G128, "F8_G128", 128, sizeof(spk_block_f8_g128), spk_decode_f8_g128, NULL},
+    {SPK_TYPE_INT4_G128, "INT4_G128", 128, sizeof(spk_block_int4_g128), spk_decode_int4_g128, NULL},
+    {SPK_TYPE_INT4_G64, "INT4_G64", 64, sizeof(spk_block_int4_g64), spk_decode_int4_g64, NULL},
+    {SPK_TYPE_INT4_G32, "INT4_G32", 32, sizeof(spk_block_int4_g32), spk_decode_int4_g32, NULL},
     {SPK_TYPE_I8, "I8", 1, 1, NULL, NULL},
     {SPK_TYPE_I32, "I32", 1, 4, NULL, NULL},
 };
@@ -62,7 +66,12 @@ uint64_t spk_type_feature(uint32_t type) {
     case SPK_TYPE_F8_E4M3:
     case SPK_TYPE_F8_BLOCK:
     case SPK_TYPE_MXFP8:
+    case SPK_TYPE_F8_G128:
         return SPK_FEATURE_FP8;
+    case SPK_TYPE_INT4_G128:
+    case SPK_TYPE_INT4_G64:
+    case SPK_TYPE_INT4_G32:
+        return SPK_FEATURE_INT4;
     default:
         return 0;
     }

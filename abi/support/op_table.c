@@ -360,6 +360,7 @@ static const struct {
     {"fp8", "weights in FP8"},
     {"replay", "the replay of recurrent state"},
     {"pieces", "several prompts in one submit"},
+    {"int4", "the INT4 weight types"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

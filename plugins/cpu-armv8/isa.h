@@ -121,7 +121,7 @@ SPK_INLINE spk_span_kind spk_native_kind(spk_span_kind kind) {
 
 /* clang-format off */
 #define SPK_EACH_NATIVE_KIND(DO)                                                                   \
-    DO(16, 16, 8, 0) DO(32, 32, 8, 0) DO(32, 32, 8, 1)                                             \
+    DO(16, 16, 8, 0) DO(32, 32, 8, 0) DO(32, 32, 8, 1) DO(128, 128, 8, 1)                          \
     DO(256, 16, 8, 0) DO(256, 16, 8, 1) DO(256, 32, 8, 0) DO(256, 32, 8, 1)
 /* clang-format on */
 
@@ -161,7 +161,7 @@ SPK_INLINE spk_ints spk_fresh_zero(void) {
 SPK_INLINE void spk_dot_word(spk_dot *dot, spk_words weights, const int8_t *input, int word,
                              const spk_words *step, spk_span_kind kind) {
     int depth = kind.part / 4;
-    int32x4_t before = (int32x4_t)(word % depth ? dot->pending : spk_fresh_zero());
+    int32x4_t before = (int32x4_t)(spk_starts_part(word, kind) ? spk_fresh_zero() : dot->pending);
     int8x16_t codes = (int8x16_t)weights;
     int8x16_t x = vld1q_s8(input + word / 4 * 16);
     dot->pending = (spk_ints)(word % 4 == 0   ? vdotq_laneq_s32(before, codes, x, 0)

@@ -160,7 +160,7 @@ SPK_INLINE spk_span_kind spk_native_kind(spk_span_kind kind) {
 
 /* clang-format off */
 #define SPK_EACH_NATIVE_KIND(DO)                                                                   \
-    DO(16, 16, 5, 1) DO(32, 32, 4, 1) DO(32, 32, 5, 1) DO(32, 32, 8, 0)                            \
+    DO(16, 16, 5, 1) DO(32, 32, 4, 1) DO(32, 32, 5, 1) DO(32, 32, 8, 0) DO(128, 128, 4, 1)         \
     DO(256, 16, 5, 1) DO(256, 16, 6, 1) DO(256, 16, 8, 0)                                          \
     DO(256, 32, 4, 1) DO(256, 32, 5, 1) DO(256, 32, 8, 0)
 /* clang-format on */

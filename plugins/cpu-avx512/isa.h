@@ -128,7 +128,7 @@ SPK_INLINE spk_span_kind spk_native_kind(spk_span_kind kind) {
 }
 
 #define SPK_EACH_NATIVE_KIND(DO)                                                                   \
-    DO(16, 16, 8, 1) DO(32, 32, 8, 1) DO(256, 16, 8, 1) DO(256, 32, 8, 1)
+    DO(16, 16, 8, 1) DO(32, 32, 8, 1) DO(128, 128, 8, 1) DO(256, 16, 8, 1) DO(256, 32, 8, 1)
 
 SPK_INLINE void spk_offset_steps(spk_words bytes, spk_words steps[2]) {
     steps[0] = (spk_words)_mm512_srai_epi16(_mm512_slli_epi16((__m512i)bytes, 8), 8);
@@ -160,7 +160,7 @@ SPK_INLINE spk_words spk_step(spk_words bytes, int which) {
 SPK_INLINE void spk_dot_word(spk_dot *dot, spk_words weights, const int8_t *input, int word,
                              const spk_words *step, spk_span_kind kind) {
     int depth = kind.part / 4;
-    __m512i before = word % depth ? (__m512i)dot->pending : _mm512_setzero_si512();
+    __m512i before = spk_starts_part(word, kind) ? _mm512_setzero_si512() : (__m512i)dot->pending;
     __m512i x = _mm512_set1_epi32(spk_word_at(input, word));
     dot->pending = (spk_ints)_mm512_dpbusd_epi32(before, (__m512i)weights, x);
     SPK_FINISH(dot->pending);

@@ -15,7 +15,9 @@ from support.tiny.blocks import Type, dequantize
 
 TYPES = re.findall(r"SPK_TYPE_(\w+) =", (ROOT / "abi/sparkplug/tensor.h").read_text())
 # Those that GGUF lacks: the number, and the elements and bytes of a block.
-OWN_TYPES = {"F8_BLOCK": (256, 64, 68), "MXFP8": (257, 32, 33)}
+FP8_TYPES = {"F8_BLOCK": (256, 64, 68), "MXFP8": (257, 32, 33), "F8_G128": (258, 128, 132)}
+INT4_TYPES = {"INT4_G128": (259, 128, 67), "INT4_G64": (260, 64, 35), "INT4_G32": (261, 32, 19)}
+OWN_TYPES = FP8_TYPES | INT4_TYPES
 WEIGHT_TYPES = [name for name in TYPES if name not in ("I8", "I32", *OWN_TYPES)]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -60,14 +62,27 @@ def test_decoding_equals_the_gguf_package(codec, name):
     assert_same_bits(got, expected)
 
 
-@pytest.mark.parametrize("name", OWN_TYPES)
+@pytest.mark.parametrize("name", FP8_TYPES)
 def test_a_block_of_fp8_is_its_scale_times_its_codes(codec, name):
     _, elements, size = OWN_TYPES[name]
     blocks = np.random.default_rng(3).integers(0, 256, (4096, size), np.uint8)
     heads = blocks[:, :-elements].copy()
-    scales = heads.view("<f4") if name == "F8_BLOCK" else np.float32(2.0 ** (heads - 127.0))
+    scales = heads.view("<f4") if name != "MXFP8" else np.float32(2.0 ** (heads - 127.0))
     got = np.frombuffer(codec("decode", name, data=blocks.tobytes()), np.float32)
     assert_same_bits(got, (scales * dequantize(blocks[:, -elements:], Type.F8_E4M3)).ravel())
+
+
+@pytest.mark.parametrize("name", INT4_TYPES)
+def test_a_block_of_int4_holds_every_f16_and_bf16_scale(codec, name):
+    every = np.arange(1 << 16, dtype=np.uint32)
+    scales = np.concatenate([every.astype("<u2").view("<f2"), (every << 16).view("<f4")])
+    rng = np.random.default_rng(3)
+    zeros = rng.integers(0, 32, len(scales), np.uint32)
+    codes = rng.integers(0, 16, (len(scales), OWN_TYPES[name][1]), np.uint8)
+    heads = (scales.view("<u4") | zeros << 8).view(np.uint8).reshape(-1, 4)[:, [2, 3, 1]]
+    blocks = np.hstack([heads, codes[:, ::2] | codes[:, 1::2] << 4])
+    got = np.frombuffer(codec("decode", name, data=blocks.tobytes()), np.float32)
+    assert_same_bits(got, (scales[:, None] * (codes - zeros[:, None].astype("f4"))).ravel())
 
 
 # The package on PyPI lacks these, so they are recorded from the one in llama.cpp's source tree: the

@@ -3,6 +3,7 @@
 #include <sparkplug/ext/borrow.h>
 #include <sparkplug/ext/planes.h>
 #include <sparkplug/ext/serve.h>
+#include <sparkplug/ext/staging.h>
 #include <sparkplug/manifest.h>
 
 #include <stddef.h>
@@ -160,6 +161,13 @@ FIELD(spk_planes_extension, reserved, 4, 4);
 FIELD(spk_planes_extension, plane_bytes, 8, 8);
 FIELD(spk_planes_extension, read, 16, 8);
 FIELD(spk_planes_extension, write, 24, 8);
+
+GROWING(spk_staging_extension, 32);
+FIELD(spk_staging_extension, size, 0, 4);
+FIELD(spk_staging_extension, reserved, 4, 4);
+FIELD(spk_staging_extension, lend, 8, 8);
+FIELD(spk_staging_extension, settle, 16, 8);
+FIELD(spk_staging_extension, reclaim, 24, 8);
 
 GROWING(spk_borrow_extension, 16);
 FIELD(spk_borrow_extension, size, 0, 4);
@@ -320,6 +328,10 @@ NUMBER(SPK_TYPE_Q2_0, 42);
 NUMBER(SPK_TYPE_F8_E4M3, 43);
 NUMBER(SPK_TYPE_F8_BLOCK, 256);
 NUMBER(SPK_TYPE_MXFP8, 257);
+NUMBER(SPK_TYPE_F8_G128, 258);
+NUMBER(SPK_TYPE_INT4_G128, 259);
+NUMBER(SPK_TYPE_INT4_G64, 260);
+NUMBER(SPK_TYPE_INT4_G32, 261);
 NUMBER(SPK_ROLE_TEMPORARY, 0);
 NUMBER(SPK_ROLE_EXCHANGE, 1);
 NUMBER(SPK_ROLE_CONSTANT, 2);
@@ -391,6 +403,7 @@ NUMBER(SPK_FEATURE_SPARSE, 512);
 NUMBER(SPK_FEATURE_CONVOLUTIONS, 1024);
 NUMBER(SPK_FEATURE_REPLAY, 4096);
 NUMBER(SPK_FEATURE_FP8, 2048);
+NUMBER(SPK_FEATURE_INT4, 16384);
 
 /* A version's size is a constant, and ends where that version's last field does. */
 #define FROZEN(name, bytes, type, last)                                                            \

@@ -80,8 +80,11 @@ static void set_scale(spk_dice *dice, uint32_t type, float scale, uint8_t *block
         block[0] = (uint8_t)(128 + lrintf(log2f(fabsf(signed_scale))));
     } else if (type == SPK_TYPE_MXFP8) {
         block[0] = (uint8_t)(127 + lrintf(log2f(fabsf(signed_scale))));
-    } else if (type == SPK_TYPE_F8_BLOCK) {
+    } else if (type == SPK_TYPE_F8_BLOCK || type == SPK_TYPE_F8_G128) {
         memcpy(block, &signed_scale, sizeof signed_scale);
+    } else if (spk_type_feature(type) == SPK_FEATURE_INT4) {
+        spk_int4_head head = spk_int4_head_of(signed_scale, spk_dice_between(dice, 0, 16));
+        memcpy(block, &head, sizeof head);
     } else if (type == SPK_TYPE_NVFP4) {
         for (int run = 0; run < 4; run++) {
             block[run] = nvfp4_code(near(dice, scale));

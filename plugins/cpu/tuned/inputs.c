@@ -28,7 +28,11 @@ SPK_INLINE void round_span(const float *values, int span, int8_t *rounded) {
     int32_t *sixteens = sums + SPK_MOST_PARTS / 2;
     tail->scale = spk_round_to_bytes(values, span, rounded, sixteens);
     if (span != SPK_LONG_SPAN) {
-        tail->sum = (float)(sixteens[0] + (span == 32 ? sixteens[1] : 0));
+        int32_t sum = 0;
+        for (int part = 0; part < span / 16; part++) {
+            sum += sixteens[part];
+        }
+        tail->sum = (float)sum;
         return;
     }
     for (size_t part = 0; part < SPK_MOST_PARTS / 2; part++) {
@@ -65,6 +69,8 @@ void spk_round_inputs(const spk_rounded *rounded, const float *const *inputs, si
         int8_t *target = rounded->spans + token * bytes;
         if (span == SPK_LONG_SPAN) {
             round_row(inputs[token], columns, outliers, SPK_LONG_SPAN, target, stride);
+        } else if (span == 128) {
+            round_row(inputs[token], columns, outliers, 128, target, stride);
         } else if (span == 32) {
             round_row(inputs[token], columns, outliers, 32, target, stride);
         } else {

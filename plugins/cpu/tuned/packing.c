@@ -9,7 +9,8 @@ typedef struct block_parts {
     size_t words_at;
     size_t lone_bytes;
     size_t lone_at;
-    bool transposes_codes;
+    unsigned
+        neighbours; /* codes that the file has in one byte, where they are next to each other */
 } block_parts;
 
 static block_parts parts_of(uint32_t type) {
@@ -21,7 +22,9 @@ static block_parts parts_of(uint32_t type) {
                          scale_last ? 0 : lone,
                          lone,
                          scale_last ? bytes - lone : 0,
-                         type == SPK_TYPE_Q2_0};
+                         type == SPK_TYPE_Q2_0                        ? 4
+                         : spk_type_feature(type) == SPK_FEATURE_INT4 ? 2
+                                                                      : 1};
 }
 
 uint64_t spk_packed_plane_bytes(const spk_tensor *matrix) {
@@ -40,9 +43,16 @@ SPK_INLINE spk_words swap_bits(spk_words word, uint32_t mask, unsigned distance)
     return word ^ differences ^ differences << distance;
 }
 
-/* Two-bit code i of byte j becomes code j of byte i. It is its own inverse. */
-SPK_INLINE spk_words transpose_codes(spk_words word) {
-    return swap_bits(swap_bits(word, 0x00CC00CC, 6), 0x0000F0F0, 12);
+/* Gives each four neighbouring codes a byte each, at one place in them. */
+SPK_INLINE spk_words part_neighbours(spk_words word, unsigned neighbours) {
+    return neighbours == 4   ? swap_bits(swap_bits(word, 0x00CC00CC, 6), 0x0000F0F0, 12)
+           : neighbours == 2 ? swap_bits(swap_bits(word, 0x0000FF00, 8), 0x00F000F0, 4)
+                             : word;
+}
+
+SPK_INLINE spk_words join_neighbours(spk_words word, unsigned neighbours) {
+    return neighbours == 2 ? swap_bits(swap_bits(word, 0x00F000F0, 4), 0x0000FF00, 8)
+                           : part_neighbours(word, neighbours);
 }
 
 /* `rows` are the blocks of a strip's rows. Every format has at least four words. */
@@ -56,22 +66,21 @@ static void pack_block(const block_parts *parts, const uint8_t *const *rows, siz
         spk_turn_words(rows, start + 4 * word, turned);
         SPK_UNROLL
         for (size_t index = 0; index < 4; index++) {
-            spk_words own =
-                parts->transposes_codes ? transpose_codes(turned[index]) : turned[index];
+            spk_words own = part_neighbours(turned[index], parts->neighbours);
             spk_store((float *)(packed + (word + index) * SPK_VECTOR_BYTES), (spk_floats)own);
         }
     }
     uint8_t *lone = packed + words * SPK_VECTOR_BYTES;
     size_t lone_at = at + parts->lone_at;
-    if (parts->lone_bytes == 2) {
+    size_t even = parts->lone_bytes & 2;
+    if (even) {
         SPK_UNROLL
         for (size_t lane = 0; lane < SPK_LANES; lane++) {
             memcpy(lone + 2 * lane, rows[lane] + lone_at, 2);
         }
-    } else if (parts->lone_bytes == 1) {
-        for (size_t lane = 0; lane < SPK_LANES; lane++) {
-            lone[lane] = rows[lane][lone_at];
-        }
+    }
+    for (size_t lane = 0; parts->lone_bytes % 2 && lane < SPK_LANES; lane++) {
+        lone[even * SPK_LANES + lane] = rows[lane][lone_at + even];
     }
 }
 
@@ -117,11 +126,14 @@ static void restore_row(const spk_tensor *matrix, const uint8_t *packed, size_t 
     for (size_t at = 0; at < row_bytes; at += parts.bytes, strip += SPK_LANES * parts.bytes) {
         for (size_t word = 0; word < parts.words; word++) {
             spk_words words = spk_load_words(strip + word * SPK_VECTOR_BYTES);
-            uint32_t own = (parts.transposes_codes ? transpose_codes(words) : words)[lane];
+            uint32_t own = join_neighbours(words, parts.neighbours)[lane];
             memcpy(blocks + at + parts.words_at + 4 * word, &own, sizeof own);
         }
-        memcpy(blocks + at + parts.lone_at,
-               strip + parts.words * SPK_VECTOR_BYTES + lane * parts.lone_bytes, parts.lone_bytes);
+        const uint8_t *lone = strip + parts.words * SPK_VECTOR_BYTES;
+        size_t even = parts.lone_bytes & 2;
+        memcpy(blocks + at + parts.lone_at, lone + lane * even, even);
+        memcpy(blocks + at + parts.lone_at + even, lone + even * SPK_LANES + lane,
+               parts.lone_bytes % 2);
     }
 }
 

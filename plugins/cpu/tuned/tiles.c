@@ -32,7 +32,8 @@ SPK_INLINE void multiply_span(spk_panel *panel, size_t number, const int8_t *inp
     spk_source source = {twos ? two_words : one_word, kind, 0, twos ? 2 : 1, 1, 0};
     spk_place place = {(const uint8_t *)&panel->codes[0][number * (size_t)kind.span / 4],
                        sizeof panel->codes[0], panel->due};
-    place.due.start = token == 0 ? place.due.start + number * place.due.run_bytes : NULL;
+    size_t first_run = number * (size_t)kind.span / spk_run_columns(kind);
+    place.due.start = token == 0 ? place.due.start + first_run * place.due.run_bytes : NULL;
     const spk_span *spans = panel->spans[number];
     SPK_FORGET(spans);
     spk_add_span(source, place, 0, spans, input + token * spk_input_bytes(kind.span), tokens,
@@ -115,7 +116,7 @@ SPK_EACH_NATIVE_KIND(DEFINE_PANEL)
 static panel_function *panel_function_for(spk_span_kind native) {
 #define PANEL_ENTRY(span, part, bits, offsets)                                                     \
     [(span) == SPK_LONG_SPAN][(part) / 32][bits][offsets] = PANEL_NAME(span, part, bits, offsets),
-    static panel_function *const table[2][2][9][2] = {SPK_EACH_NATIVE_KIND(PANEL_ENTRY)};
+    static panel_function *const table[2][5][9][2] = {SPK_EACH_NATIVE_KIND(PANEL_ENTRY)};
     return table[native.span == SPK_LONG_SPAN][native.part / 32][native.bits][native.offsets];
 }
 

@@ -7,6 +7,9 @@
  *
  * Q2_0 keeps four neighbouring codes in one byte, where a dot product wants one in each. So the 4 x
  * 4 codes of each of its words are transposed too, and a shift and a mask then give four columns.
+ * The INT4 types keep two neighbours in a byte, and each of their words is rearranged so that its
+ * low nibbles are its first four columns. Their heads come as a strip's `top`s, and then its
+ * `rest`s.
  *
  * A tile is SPK_STRIPS strips, one after another. They are read side by side, because a core draws
  * more from memory in two streams than in one.

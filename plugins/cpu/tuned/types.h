@@ -47,7 +47,7 @@ typedef uint8_t spk_bytes __attribute__((vector_size(SPK_VECTOR_BYTES)));
 
 /* What a format's spans are like. It is a constant wherever a kernel uses it. */
 typedef struct spk_span_kind {
-    int span;     /* 16, 32 or SPK_LONG_SPAN */
+    int span;     /* 16, 32, 128 or SPK_LONG_SPAN */
     int part;     /* 16 or 32; in a short span, the whole */
     int bits;     /* codes are unsigned and this wide, at most 6; or 8 for signed bytes */
     bool offsets; /* otherwise they are zero, and not set */
@@ -60,6 +60,12 @@ typedef struct spk_dot {
     spk_ints sum;
     spk_ints pending;
 } spk_dot;
+
+/* Whether a word, counted within its run of 32 columns, starts a part. A short span of several runs
+ * goes on from the zeros that its dot product started as. */
+SPK_INLINE bool spk_starts_part(int word, spk_span_kind kind) {
+    return kind.part <= 32 && word % (kind.part / 4) == 0;
+}
 
 SPK_INLINE int32_t spk_word_at(const int8_t *codes, int word) {
     int32_t value;

@@ -110,21 +110,52 @@ void cuda_release(spk_device *device, spk_buffer *buffer) {
     }
 }
 
-/* Copies at most a stage of the host's bytes to `to`, or packs them if there is a matrix. */
+spk_status cuda_lend_staging(spk_device *device, uint64_t bytes, void **memory, spk_error *error) {
+    SPK_TRY(cuda_enter(device, error));
+    if (device->lent) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT, "the device has already lent staging memory.");
+    }
+    SPK_TRY(cuda_check(device, cudaHostAlloc(memory, bytes, cudaHostAllocDefault),
+                       "pinning memory for uploads", error));
+    device->lent = *memory;
+    device->lent_bytes = bytes;
+    return SPK_OK;
+}
+
+spk_status cuda_settle_staging(spk_device *device, spk_error *error) {
+    SPK_TRY(cuda_enter(device, error));
+    return cuda_check(device, cudaStreamSynchronize(device->queue.stream), "uploading", error);
+}
+
+void cuda_reclaim_staging(spk_device *device) {
+    cudaSetDevice(device->ordinal);
+    cudaStreamSynchronize(device->queue.stream);
+    cudaFreeHost(device->lent);
+    device->lent = NULL;
+    device->lent_bytes = 0;
+}
+
+/* Copies at most a stage of the host's bytes to `to`, or packs them if there is a matrix. The
+ * stream's order alone keeps a twin from being overwritten too soon. */
 static spk_status send(spk_device *device, const uint8_t *data, size_t bytes, uint8_t *to,
                        const cuda_matrix *matrix, spk_error *error) {
     cuda_queue *queue = &device->queue;
     cuda_stage *stage = &device->stages[device->next_stage++ % 2];
-    SPK_TRY(cuda_check(device, cudaEventSynchronize(stage->free), "uploading", error));
-    memcpy(stage->pinned, data, bytes);
-    queue->status = cudaMemcpyAsync(matrix ? stage->twin : to, stage->pinned, bytes,
-                                    cudaMemcpyHostToDevice, queue->stream);
+    bool pinned = (uintptr_t)data - (uintptr_t)device->lent < device->lent_bytes;
+    if (!pinned) {
+        SPK_TRY(cuda_check(device, cudaEventSynchronize(stage->free), "uploading", error));
+        data = memcpy(stage->pinned, data, bytes);
+    }
+    queue->status = cudaMemcpyAsync(matrix ? stage->twin : to, data, bytes, cudaMemcpyHostToDevice,
+                                    queue->stream);
     if (matrix) {
         cuda_profile_label(device, "and the wait for more");
         cuda_pack(queue, matrix, stage->twin, (uint32_t)(bytes / matrix->rows));
     }
     SPK_TRY(cuda_check_queue(device, "uploading", error));
-    return cuda_check(device, cudaEventRecord(stage->free, queue->stream), "uploading", error);
+    return pinned ? SPK_OK
+                  : cuda_check(device, cudaEventRecord(stage->free, queue->stream), "uploading",
+                               error);
 }
 
 spk_status cuda_send_rows(spk_device *device, const spk_tensor *tensor, uint8_t *tiles,

@@ -46,6 +46,11 @@ spk_status cuda_read_plane(spk_device *device, spk_buffer *buffer, uint32_t plan
 spk_status cuda_write_plane(spk_device *device, spk_buffer *buffer, uint32_t plane,
                             const void *data, spk_error *error);
 
+/* For ext/staging.h. */
+spk_status cuda_lend_staging(spk_device *device, uint64_t bytes, void **memory, spk_error *error);
+spk_status cuda_settle_staging(spk_device *device, spk_error *error);
+void cuda_reclaim_staging(spk_device *device);
+
 /* Packs rows of one plane into that plane's tiles, from a row that starts a tile. */
 spk_status cuda_send_rows(spk_device *device, const spk_tensor *tensor, uint8_t *tiles,
                           uint64_t first, uint64_t count, const uint8_t *data, spk_error *error);

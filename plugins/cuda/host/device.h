@@ -12,7 +12,7 @@
 
 #define CUDA_FEATURES                                                                              \
     (SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE | SPK_FEATURE_CONVOLUTIONS |      \
-     SPK_FEATURE_FP8 | SPK_FEATURE_REPLAY)
+     SPK_FEATURE_FP8 | SPK_FEATURE_INT4 | SPK_FEATURE_REPLAY)
 
 /* Uploads pass through two pinned buffers in turn, each with a twin on the GPU to be packed from.
  */
@@ -49,6 +49,8 @@ struct spk_device {
     spk_error loss;   /* its status is SPK_OK until the device is lost */
     cuda_stage stages[2];
     uint32_t next_stage;
+    void *lent; /* pinned memory that the host reads weights into, or NULL */
+    uint64_t lent_bytes;
     cuda_submission submissions[CUDA_SUBMISSIONS];
     uint64_t last_ticket;
     /* Submits run one at a time, so all plans share this. It moves when it grows. */

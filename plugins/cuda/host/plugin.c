@@ -6,6 +6,7 @@
 #include "support.h"
 
 #include <sparkplug/ext/planes.h>
+#include <sparkplug/ext/staging.h>
 
 #include <string.h>
 
@@ -21,7 +22,14 @@ static const void *find_extension(spk_device *device, const char *name) {
                                                 .plane_bytes = cuda_cache_plane_bytes,
                                                 .read = cuda_read_plane,
                                                 .write = cuda_write_plane};
+    static const spk_staging_extension staging = {.size = sizeof staging,
+                                                  .lend = cuda_lend_staging,
+                                                  .settle = cuda_settle_staging,
+                                                  .reclaim = cuda_reclaim_staging};
     (void)device;
+    if (strcmp(name, SPK_EXTENSION_STAGING) == 0) {
+        return &staging;
+    }
     if (strcmp(name, SPK_EXTENSION_PLANES) == 0) {
         return &planes;
     }

@@ -51,7 +51,13 @@ static void tame(const spk_format *format, uint8_t *block) {
         block[0] = 125;
         break;
     case SPK_TYPE_F8_BLOCK:
+    case SPK_TYPE_F8_G128:
         block[3] = 0x3C;
+        break;
+    case SPK_TYPE_INT4_G128:
+    case SPK_TYPE_INT4_G64:
+    case SPK_TYPE_INT4_G32:
+        block[1] = 0x3C;
         break;
     case SPK_TYPE_F8_E4M3:
         break;

@@ -17,7 +17,7 @@ typedef struct layout {
 } layout;
 
 #define PLAIN ((layout){STEP, 0})
-#define WITH_FLOAT ((layout){64, sizeof(float)})
+#define WITH_FLOAT(columns) ((layout){columns, sizeof(float)})
 #define WITH_EXPONENT ((layout){32, 1})
 
 /* Two vectors of a block's weights, from a column on, over SPK_E4M3_OVER_HALF. */
@@ -62,7 +62,7 @@ SPK_INLINE void multiply_directly(layout form, const spk_matrix *matrix, const u
              column += form.columns, at += form.scale_bytes + form.columns) {
             SPK_UNROLL
             for (size_t row = 0; row < ROWS; row++) {
-                spk_prefetch(starts[row] + at + ROWS * matrix->row_bytes, 1);
+                spk_prefetch(starts[row] + at + ROWS * matrix->row_bytes, form.columns);
                 add_block(form, starts[row] + at, inputs, column, tokens, sums[row]);
             }
         }
@@ -116,7 +116,9 @@ void spk_multiply_fp8(const spk_matrix *matrix, const uint8_t *weights, size_t r
     if (matrix->type == SPK_TYPE_F8_E4M3) {
         multiply(PLAIN, matrix, weights, rows, inputs, count, space, results);
     } else if (matrix->type == SPK_TYPE_F8_BLOCK) {
-        multiply(WITH_FLOAT, matrix, weights, rows, inputs, count, space, results);
+        multiply(WITH_FLOAT(64), matrix, weights, rows, inputs, count, space, results);
+    } else if (matrix->type == SPK_TYPE_F8_G128) {
+        multiply(WITH_FLOAT(128), matrix, weights, rows, inputs, count, space, results);
     } else {
         multiply(WITH_EXPONENT, matrix, weights, rows, inputs, count, space, results);
     }
