@@ -49,11 +49,12 @@ static spk_demand describe_running(const spk_stream *stream) {
                             .wanted_pages =
                                 spk_pages_for(stream->position + 1) > stream->page_count};
     }
+    uint32_t track = spk_engine_find_track(stream->engine, stream);
     return (spk_demand){.stage = SPK_STAGE_PREFILL,
                         .unread = stream->info.prompt_tokens - stream->position,
                         .held_pages = stream->page_count,
                         .sliced = spk_stream_chunk_is_sliced(stream, stream->position),
-                        .has_track = spk_engine_find_track(stream->engine, stream) < SPK_TRACKS};
+                        .track = track < SPK_TRACKS ? track + 1 : 0};
 }
 
 static void describe(const spk_engine *engine, view *seen) {
@@ -84,7 +85,7 @@ static spk_status execute(spk_engine *engine, const view *seen, const spk_batch 
     if (batch->kind == SPK_BATCH_DECODE) {
         return spk_engine_decode(engine, error);
     }
-    spk_stream *stream = seen->streams[batch->stream];
+    spk_stream *stream = seen->streams[batch->streams[0]];
     if (batch->kind == SPK_BATCH_PREEMPT) {
         spk_stream_leave_slot(stream);
         return SPK_OK;
@@ -111,8 +112,9 @@ static spk_status charge(spk_engine *engine, const spk_batch *batch, uint64_t st
 static spk_status run_batch(spk_engine *engine, const view *seen, const spk_batch *batch,
                             spk_error *error) {
     if (spk_batch_is_contended(batch) && engine->runners[SPK_TARGET].program.has_running_slice) {
-        spk_batch earlier = *batch;
-        earlier.party = SPK_PARTY_OLDEST; /* that slice's prompt was alone */
+        /* That slice's prompt was alone. */
+        spk_batch earlier = {.kind = SPK_BATCH_PREFILL, .party = SPK_PARTY_OLDEST};
+        memcpy(earlier.contends, batch->contends, sizeof earlier.contends);
         SPK_TRY(charge(engine, &earlier, spk_clock(), error));
     }
     uint64_t start = spk_clock();

@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-#define MOST 300
+#define MOST 520
 
 /* Rates are estimates for the GB10, and rounded measurements for the others. */
 typedef struct device {
@@ -17,14 +17,15 @@ typedef struct device {
     double half_rate_depth;
     uint32_t chunk;
     uint32_t slices;
-    bool runs_ahead; /* a slice runs on while the host goes on */
+    bool runs_ahead;    /* a slice runs on while the host goes on */
+    double expert_time; /* seconds that a batch of prompts takes to read all the experts */
 } device;
 
 static const device devices[] = {
-    {1 / 14.6, 1450, 150000, 2048, 32, true},  /* a GB10 with a dense 27B */
-    {1 / 111.0, 5000, 40000, 2048, 32, true},  /* a GB10 with a 35B-A3B */
-    {1 / 451.0, 35000, 20000, 2048, 32, true}, /* an H100 with an 8B */
-    {1 / 21.4, 293, 20000, 512, 32, false},    /* 16 Xeon cores with an 8B */
+    {1 / 14.6, 1450, 150000, 2048, 32, true, 0},    /* a GB10 with a dense 27B */
+    {1 / 111.0, 6250, 40000, 2048, 32, true, 0.08}, /* a GB10 with a 35B-A3B */
+    {1 / 451.0, 35000, 20000, 2048, 32, true, 0},   /* an H100 with an 8B */
+    {1 / 21.4, 293, 20000, 512, 32, false, 0},      /* 16 Xeon cores with an 8B */
 };
 
 typedef struct request {
@@ -35,6 +36,7 @@ typedef struct request {
     bool has_slot;
     uint32_t position;
     uint32_t slice;
+    uint32_t track;
     uint32_t pages;
     uint32_t generated;
     double first_token_at;
@@ -54,9 +56,19 @@ typedef struct machine {
     spk_shares shares;
     spk_batch batch;
     uint32_t preemptions;
+    bool shares_nothing;
+    uint32_t prompt_batches;
+    uint32_t ended;
+    double track_times[1 + SPK_TRACKS]; /* of each slice */
 } machine;
 
 static machine rig;
+
+static uint32_t below(uint32_t limit) {
+    static uint64_t state = 1;
+    state = state * 6364136223846793005ULL + 1442695040888963407ULL;
+    return (uint32_t)(state >> 33) % limit;
+}
 
 static void set_up(const device *chosen, uint32_t slots, uint32_t pool) {
     rig = (machine){.device = chosen, .free_slots = slots, .free_pages = spk_pages_for(pool)};
@@ -82,7 +94,9 @@ static spk_demand demand_of(const request *own) {
                         .held_pages = own->pages,
                         .wanted_pages = spk_pages_for(own->prompt + own->generated) - own->pages,
                         .sliced = chunk_of(own) > spk_unsliced_tokens(rig.device->chunk),
-                        .has_track = own->slice > 0};
+                        .track = own->track,
+                        .shares = !rig.shares_nothing &&
+                                  own->prompt - own->position <= rig.device->chunk / 2};
 }
 
 static void take_pages(request *own, uint32_t pages) {
@@ -97,7 +111,7 @@ static void leave(request *own) {
     rig.free_slots++;
     rig.free_pages += own->pages;
     own->has_slot = false;
-    own->pages = own->position = own->slice = 0;
+    own->pages = own->position = own->slice = own->track = 0;
 }
 
 static void emit(request *own) {
@@ -108,6 +122,7 @@ static void emit(request *own) {
     own->last_token_at = rig.now;
     if (own->generated == own->reply) {
         own->ended_at = rig.now;
+        rig.ended++;
         leave(own);
     }
 }
@@ -116,6 +131,7 @@ static void wait_for_device(double time) {
     if (rig.running > 0) {
         spk_batch earlier = rig.batch;
         earlier.party = SPK_PARTY_OLDEST;
+        earlier.kind = SPK_BATCH_PREFILL;
         rig.shares = spk_shares_charge(rig.shares, &earlier, rig.running);
     }
     rig.now += rig.running + time;
@@ -123,31 +139,81 @@ static void wait_for_device(double time) {
     rig.shares = spk_shares_charge(rig.shares, &rig.batch, time);
 }
 
-static void prefill(request *own) {
+static uint32_t find_free_track(void) {
+    uint32_t taken = 1;
+    for (const request *own = rig.requests; own < rig.requests + rig.count; own++) {
+        taken |= 1U << own->track;
+    }
+    uint32_t track = (uint32_t)__builtin_ctz(~taken);
+    if (track > SPK_TRACKS) {
+        ck_abort_msg("all tracks are taken");
+    }
+    return track;
+}
+
+/* Gives the batch's time, and sets *tokens. */
+static double begin_chunks(request *const *listed, uint32_t *tokens) {
     const device *on = rig.device;
-    spk_demand demand = demand_of(own);
-    if (!own->has_slot) {
-        ck_assert_uint_gt(rig.free_slots--, 0);
-        take_pages(own, demand.wanted_pages);
-        own->has_slot = true;
+    double time = 0;
+    for (uint32_t i = 0; i < rig.batch.count; i++) {
+        request *own = listed[rig.batch.streams[i]];
+        if (!own->has_slot) {
+            ck_assert_uint_gt(rig.free_slots--, 0);
+            take_pages(own, demand_of(own).wanted_pages);
+            own->has_slot = true;
+        }
+        ck_assert((chunk_of(own) < 64) == (chunk_of(listed[rig.batch.streams[0]]) < 64));
+        *tokens += chunk_of(own);
+        time += chunk_of(own) / on->prompt_rate * (1 + own->position / on->half_rate_depth);
     }
-    double time =
-        fmax(on->step, chunk_of(own) / on->prompt_rate * (1 + own->position / on->half_rate_depth));
-    time /= demand.sliced ? on->slices : 1;
-    if (demand.sliced && ++own->slice < on->slices) {
-        bool ahead = on->runs_ahead && !spk_batch_is_contended(&rig.batch);
-        wait_for_device(ahead ? 0 : time);
-        rig.running = ahead ? time : 0;
-        return;
-    }
-    wait_for_device(time);
-    own->slice = 0;
+    ck_assert_uint_le(*tokens, on->chunk);
+    rig.prompt_batches++;
+    return fmax(time + on->expert_time, on->step);
+}
+
+static void end_chunk(request *own) {
+    own->slice = own->track = 0;
     own->position += chunk_of(own);
     if (own->position == own->prompt && own->generated == 0) {
         emit(own);
     } else if (own->position == own->prompt) {
         own->position += own->generated - 1; /* after preemption */
     }
+}
+
+static void run_slice(uint32_t track, uint32_t slice) {
+    const device *on = rig.device;
+    double time = rig.track_times[track];
+    bool last = slice + 1 == on->slices;
+    bool ahead = !last && on->runs_ahead && !spk_batch_is_contended(&rig.batch);
+    wait_for_device(ahead ? 0 : time);
+    rig.running = ahead ? time : 0;
+    for (request *own = rig.requests; own < rig.requests + rig.count; own++) {
+        if (own->track == track && ++own->slice == on->slices) {
+            end_chunk(own);
+        }
+    }
+}
+
+static void prefill(request *const *listed) {
+    const request *first = listed[rig.batch.streams[0]];
+    if (!first->track) {
+        uint32_t tokens = 0;
+        double time = begin_chunks(listed, &tokens);
+        if (tokens <= spk_unsliced_tokens(rig.device->chunk)) {
+            wait_for_device(time);
+            for (uint32_t i = 0; i < rig.batch.count; i++) {
+                end_chunk(listed[rig.batch.streams[i]]);
+            }
+            return;
+        }
+        uint32_t track = find_free_track();
+        rig.track_times[track] = time / rig.device->slices;
+        for (uint32_t i = 0; i < rig.batch.count; i++) {
+            listed[rig.batch.streams[i]]->track = track;
+        }
+    }
+    run_slice(first->track, first->slice);
 }
 
 static void decode(request *const *listed, const spk_schedule_state *state) {
@@ -168,19 +234,23 @@ static void decode(request *const *listed, const spk_schedule_state *state) {
 static void run_batch(void) {
     spk_demand demands[MOST];
     request *listed[MOST];
-    spk_schedule_state state = {demands, 0, rig.free_slots, rig.free_pages, SPK_TRACKS, rig.shares};
-    uint32_t tracks = 0;
+    uint32_t chunk = rig.device->chunk;
+    spk_schedule_state state = {.streams = demands,
+                                .free_slots = rig.free_slots,
+                                .free_pages = rig.free_pages,
+                                .tracks = SPK_TRACKS,
+                                .shares = rig.shares,
+                                .limits = {64, chunk, spk_unsliced_tokens(chunk)}};
     request *own = rig.requests;
     for (; own < rig.requests + rig.count && own->arrival <= rig.now; own++) {
         if (own->generated < own->reply) {
-            tracks += own->slice > 0;
             demands[state.count] = demand_of(own);
             listed[state.count++] = own;
         }
     }
     spk_batch batch = spk_schedule(&state);
-    if (tracks > SPK_TRACKS || (batch.kind == SPK_BATCH_NONE) != (state.count == 0)) {
-        ck_abort_msg("%u tracks are taken, and %zu streams get no batch", tracks, state.count);
+    if ((batch.kind == SPK_BATCH_NONE) != (state.count == 0)) {
+        ck_abort_msg("%zu streams get no batch", state.count);
     }
     rig.batch = batch;
     if (batch.kind == SPK_BATCH_NONE) {
@@ -188,9 +258,10 @@ static void run_batch(void) {
     } else if (batch.kind == SPK_BATCH_DECODE) {
         decode(listed, &state);
     } else if (batch.kind == SPK_BATCH_PREFILL) {
-        prefill(listed[batch.stream]);
+        prefill(listed);
     } else {
-        leave(listed[batch.stream]);
+        ck_assert(!demands[batch.streams[0]].shares || !demands[batch.streams[0]].track);
+        leave(listed[batch.streams[0]]);
         rig.preemptions++;
     }
 }
@@ -244,7 +315,7 @@ START_TEST(no_flood_of_shorter_prompts_starves_a_long_one) {
     set_up(&devices[_i], 4, 262144);
     const request *lengthy = add(0, 30000, 1);
     for (uint32_t i = 1; i < MOST; i++) {
-        add(idle * i / 200, 3000 - 9 * i, 1);
+        add(idle * i / 200, 3000 - 5 * i, 1);
     }
     ck_assert_double_le(finish(lengthy), 2 * idle);
     ck_assert_double_gt(finish(&rig.requests[1]), 0);
@@ -288,11 +359,57 @@ START_TEST(replies_do_not_pay_in_full_for_a_step_that_was_held_up) {
 }
 END_TEST
 
-static uint32_t below(uint32_t limit) {
-    static uint64_t state = 1;
-    state = state * 6364136223846793005ULL + 1442695040888963407ULL;
-    return (uint32_t)(state >> 33) % limit;
+START_TEST(sixteen_short_prompts_read_the_weights_once) {
+    set_up(&devices[1], 16, 262144);
+    for (uint32_t i = 0; i < 16; i++) {
+        add(0, 128, 1);
+    }
+    finish(&rig.requests[15]);
+    ck_assert_uint_eq(rig.prompt_batches, 1);
 }
+END_TEST
+
+/* An H100 with a 35B-A3B, and the step of 64 replies. */
+static const device crowded = {1 / 60.0, 50000, 40000, 2048, 32, true, 0.016};
+
+/* 64 clients, each of which sends its next request as the last one ends. Gives the time for all. */
+static double serve_closed_loop(bool shares_nothing, double *slowest_first_token) {
+    set_up(&crowded, 64, 262144);
+    rig.shares_nothing = shares_nothing;
+    for (uint32_t sent = 0; sent < MOST; sent++) {
+        while (sent >= 64 + rig.ended) {
+            run_batch();
+        }
+        add(rig.now, 64 + below(129), 64 + below(129));
+    }
+    *slowest_first_token = 0;
+    for (const request *own = rig.requests; own < rig.requests + MOST; own++) {
+        finish(own);
+        *slowest_first_token = fmax(*slowest_first_token, own->first_token_at - own->arrival);
+    }
+    return rig.now;
+}
+
+START_TEST(prompts_that_arrive_one_by_one_among_many_replies_still_share) {
+    double wait = 0;
+    double apart = serve_closed_loop(true, &wait);
+    double shared = serve_closed_loop(false, &wait);
+    ck_assert_uint_lt(rig.prompt_batches, MOST / 3);
+    ck_assert_double_lt(shared, 0.85 * apart);
+    ck_assert_double_lt(wait, 0.5);
+}
+END_TEST
+
+START_TEST(a_lone_prompt_among_many_replies_waits_for_no_company) {
+    set_up(&devices[1], 64, 262144);
+    for (uint32_t i = 0; i < 60; i++) {
+        add(0, 100, 1000);
+    }
+    const request *lone = add(5, 100, 1);
+    double took = finish(lone);
+    ck_assert_double_le(took, 2 * devices[1].step + time_alone(&devices[1], 100, 1));
+}
+END_TEST
 
 /* The simulation aborts where a batch takes a slot, a page or a track that is not there. */
 START_TEST(whatever_arrives_every_request_ends) {
@@ -320,5 +437,8 @@ void spk_add_tests(TCase *tests) {
     tcase_add_test(tests, small_requests_pass_one_that_does_not_fit_and_do_not_starve_it);
     tcase_add_test(tests, replies_do_not_pay_in_full_for_a_step_that_was_held_up);
     tcase_add_test(tests, the_last_slot_goes_to_the_oldest);
+    tcase_add_test(tests, sixteen_short_prompts_read_the_weights_once);
+    tcase_add_test(tests, prompts_that_arrive_one_by_one_among_many_replies_still_share);
+    tcase_add_test(tests, a_lone_prompt_among_many_replies_waits_for_no_company);
     tcase_add_loop_test(tests, whatever_arrives_every_request_ends, 0, count);
 }
