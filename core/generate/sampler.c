@@ -33,6 +33,11 @@ static double gumbel_noise(uint64_t bits) {
     return -log(-log(uniform));
 }
 
+/* The noise is below -log(1 - u), which u's leading ones bound without a logarithm. */
+static double noise_bound(uint64_t bits) {
+    return (__builtin_clzll(~bits | 1) + 2) * M_LN2;
+}
+
 double spk_log_sum_exp(const float *logits, uint32_t count) {
     float greatest = -INFINITY;
     for (uint32_t i = 0; i < count; i++) {
@@ -86,7 +91,11 @@ static int32_t draw(const spk_sampler *sampler, uint32_t position, const spk_can
         if (score + GREATEST_NOISE < best_score) {
             break;
         }
-        score += gumbel_noise(noise_bits(key, candidates->ids[i]));
+        uint64_t bits = noise_bits(key, candidates->ids[i]);
+        if (score + noise_bound(bits) < best_score) {
+            continue;
+        }
+        score += gumbel_noise(bits);
         if (i == 0 || score > best_score) {
             best = (int32_t)i;
             best_score = score;
@@ -142,8 +151,7 @@ int32_t spk_sample_row(const spk_sampler *sampler, uint32_t position, const floa
     for (int32_t id = 0; (uint32_t)id < count; id++) {
         double score = ((double)logits[id] - top) / sampler->temperature;
         uint64_t bits = noise_bits(key, id);
-        /* The noise is below -log(1 - u), which u's leading ones bound without a logarithm. */
-        if (score + (__builtin_clzll(~bits | 1) + 2) * M_LN2 < best_score) {
+        if (score + noise_bound(bits) < best_score) {
             continue;
         }
         score += gumbel_noise(bits);

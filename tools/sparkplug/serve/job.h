@@ -42,6 +42,8 @@ typedef struct job {
     int64_t reasoning_budget;       /* negative: none */
     const char *budget_message;     /* may be NULL */
     int bell;                       /* an eventfd */
+    struct job *next_due;           /* these two are under the lock of the bells */
+    bool is_due;
     uint64_t submitted_at;
     bool listed; /* the engine's thread has yet to finish with it */
     bool abandoned;

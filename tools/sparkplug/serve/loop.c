@@ -20,8 +20,9 @@ static bool wait_until(service *shared, uint64_t deadline) {
     return pthread_cond_clockwait(&shared->changed, &shared->lock, CLOCK_MONOTONIC, &until) == 0;
 }
 
-static void retire(job **link) {
+static void retire(service *shared, job **link) {
     job *work = *link;
+    bells_remove(&shared->bells, work);
     *link = work->next;
     job_close_streams(work);
     work->listed = false;
@@ -88,7 +89,7 @@ static bool attend(service *shared, job *work) {
     }
     fault_classify(&work->failure, status);
     if (running && moved && work->streamed) {
-        job_ring(work);
+        bells_add(&shared->bells, work);
     }
     if (!running && status == SPK_OK) {
         histogram_add(&shared->counted.whole_request, spk_clock() - work->submitted_at);
@@ -112,7 +113,7 @@ static void attend_all(service *shared) {
         if (!(*link)->abandoned && attend(shared, *link)) {
             link = &(*link)->next;
         } else {
-            retire(link);
+            retire(shared, link);
         }
     }
     read_gauges(&shared->counted, shared->engine);
@@ -125,7 +126,7 @@ static void attend_all(service *shared) {
 static void fail_jobs(service *shared, const fault *problem, bool all) {
     while (shared->jobs && (all || shared->jobs->opened > 0)) {
         shared->jobs->failure = *problem;
-        retire(&shared->jobs);
+        retire(shared, &shared->jobs);
     }
 }
 
@@ -153,6 +154,7 @@ static spk_status serve(service *shared, spk_error *error) {
             continue;
         }
         pthread_mutex_unlock(&shared->lock);
+        bells_ring(&shared->bells);
         uint64_t start = spk_clock();
         spk_status status =
             busy ? spk_engine_step(shared->engine, error) : probe(shared->engine, error);

@@ -152,9 +152,13 @@ static spk_status perform(const options *parsed, server *state, spk_error *error
         spk_report(console_reporter(), SPK_LOG_WARNING,
                    "Whoever can reach %s may use the model. Give --api-key.", state->door.url);
     }
-    SPK_TRY(http_start(&state->http, state->door.socket, error));
-    spk_status status = run(state, &endings, error);
-    http_stop(&state->http);
+    SPK_TRY(bells_start(&state->shared.bells, error));
+    spk_status status = http_start(&state->http, state->door.socket, error);
+    if (status == SPK_OK) {
+        status = run(state, &endings, error);
+        http_stop(&state->http);
+    }
+    bells_stop(&state->shared.bells);
     return status;
 }
 

@@ -3,7 +3,7 @@
 #ifndef SPK_SERVE_SERVICE_H
 #define SPK_SERVE_SERVICE_H
 
-#include "tools/sparkplug/serve/job.h"
+#include "tools/sparkplug/serve/bells.h"
 #include "tools/sparkplug/serve/metrics.h"
 #include "tools/sparkplug/serve/store.h"
 
@@ -27,7 +27,8 @@ typedef struct service {
     uint32_t first_pool;        /* tokens that the first load had room for; 0 before it */
     atomic_bool devices_opened; /* the latest load came so far */
 
-    store responses; /* with a lock of its own */
+    store responses; /* each with a lock of its own */
+    bells bells;
 
     pthread_mutex_t lock;
     pthread_cond_t changed; /* only the engine's thread waits on it */
