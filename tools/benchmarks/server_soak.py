@@ -5,6 +5,9 @@
 
 Every reply is held to what `sparkplug run` gives alone, without drafts or a cache. It prints its
 counts as JSON, and exits with 1 on a wrong reply, an unexplained error, or growing memory.
+
+With --disk-mib there is no worker. The server keeps prefixes in a temporary folder, whose entries
+are damaged now and then. At the end it is killed while it is busy, and another starts from there.
 """
 
 import argparse
@@ -12,10 +15,11 @@ import json
 import random
 import re
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +30,8 @@ WORDS = ["spark", "plug", "naïve", "引擎", "the", "of", "🔥", "gap", "Zünd
 CONTEXT = 2048  # small, so that pages are evicted and streams lose their slots
 GROWTH = 1.05  # of the last third's median memory over both earlier ones', beyond SLACK
 SLACK = 1 << 20
+WARM_UP = 30  # seconds, like the next
+DAMAGE_PERIOD = 2
 
 
 @dataclass
@@ -59,6 +65,42 @@ def make_cases(program: Path, flags: list[str], count: int) -> list[Case]:
         }
         cases.append(Case(request, ask(program, *command)["text"]))
     return cases
+
+
+class Disk:
+    """The folder of the server's prefix cache."""
+
+    def __init__(self, folder: Path, cap: int) -> None:
+        self.folder, self.cap = folder, cap
+        self.flags = ["--set", f"model.prefix_cache_path={folder}"]
+        self.flags += ["--set", f"model.prefix_cache_size={cap}"]
+        self.draw = random.Random(2)
+        self.damaged = self.peak = 0
+
+    def entries(self) -> dict[Path, int]:
+        sizes = {}
+        for path in self.folder.iterdir():
+            with suppress(FileNotFoundError):  # it has just been evicted
+                sizes[path] = path.stat().st_size
+        return {path: size for path, size in sizes.items() if size > 0}
+
+    def damage_one(self) -> None:
+        """Cuts an entry short, or changes one of its bytes."""
+        entries = self.entries()
+        self.peak = max(self.peak, sum(entries.values()))
+        if not entries:
+            return
+        path = self.draw.choice(sorted(entries))
+        offset = self.draw.randrange(entries[path])
+        with suppress(FileNotFoundError), path.open("r+b") as file:
+            file.seek(offset)
+            byte = file.read(1)
+            file.seek(offset)
+            if self.damaged % 2:
+                file.truncate()
+            else:
+                file.write(bytes(each ^ 0x40 for each in byte))
+            self.damaged += 1
 
 
 class Soak:
@@ -141,7 +183,25 @@ class Soak:
         self.outage_edges += 1
         return worker
 
-    def summarize(self, idle_files: int) -> Json:
+    def crash_and_restart(self, program: Path, flags: list[str]) -> int:
+        """Gives the tokens that the next server has, from the disk alone, of its first prompt."""
+        longest = max(self.cases, key=lambda case: len(json.dumps(case.request["messages"])))
+        marked = Case(longest.request | {"cache_salt": "never damaged"}, longest.reply)
+        self.server.call(CHAT, marked.request)
+        time.sleep(1)  # for the thread that writes
+        with closing(self.server.send(CHAT, longest.request | {"max_tokens": CONTEXT, "n": 4})):
+            wait_for(lambda: self.server.metrics()["streams_running"], "a request")
+            self.server.close()
+        self.server = Server(program, flags)
+        cached = []
+        for case in [marked, *self.cases]:
+            reply = self.server.call(CHAT, case.request)[1]
+            if text_of(reply) != case.reply:
+                self.complain(f"a wrong reply after the restart: {reply}, to {case.request}")
+            cached.append(reply.get("usage", {}).get("prompt_tokens_details", {}))
+        return int(cached[0].get("cached_tokens", 0))
+
+    def summarize(self, idle_files: int, seconds: float) -> Json:
         files = Path(f"/proc/{self.server.process.pid}/fd")
         wait_for(lambda: self.server.metrics()["requests_in_flight"] == 0, "requests to end")
         wait_for(lambda: self.server.metrics()["kv_cache_usage_ratio"] == 0, "pages to be freed")
@@ -149,22 +209,38 @@ class Soak:
         third = len(self.memory) // 3
         parts = [sorted(self.memory[i * third : (i + 1) * third]) for i in range(3)]
         medians = [part[len(part) // 2] for part in parts]
-        if medians[2] > max(medians[:2]) * GROWTH + SLACK:
+        if seconds < WARM_UP:
+            print("The memory check is skipped: the caches are still filling.", file=sys.stderr)
+        elif medians[2] > max(medians[:2]) * GROWTH + SLACK:
             self.complain(f"memory grows: {medians}")
         if not self.counts["right"]:
             self.complain("no request was answered")
         metrics = self.server.metrics()
-        self.server.process.terminate()
-        if self.server.process.wait(60) != 0:
-            self.complain(f"the server ended with {self.server.process.returncode}")
+        for name in ("cached_tokens", "drafted_tokens"):
+            if not metrics[f"{name}_total"]:
+                self.complain(f"the server had no {name}, so the soak says nothing of those")
         totals = ["generated_tokens", "cached_tokens", "accepted_tokens", "device_losses", "loads"]
         return {
             "requests": dict(self.counts),
             **{name: int(metrics[f"{name}_total"]) for name in totals},
             "median_mib_by_third": [round(size / 2**20, 1) for size in medians],
             "peak_mib_by_third": [round(part[-1] / 2**20, 1) for part in parts],
-            "problems": len(self.problems),
         }
+
+    def summarize_disk(self, disk: Disk, program: Path, flags: list[str]) -> Json:
+        restored = self.crash_and_restart(program, flags)
+        if not restored:
+            self.complain("nothing came from the disk after the restart")
+        # A listing that is made while entries come and go may count a few too many.
+        if disk.peak > disk.cap * GROWTH:
+            self.complain(f"the folder grew to {disk.peak} bytes")
+        peak = round(disk.peak / 2**20, 1)
+        return {"damaged": disk.damaged, "peak_mib": peak, "tokens_after_restart": restored}
+
+    def finish(self) -> None:
+        self.server.process.terminate()
+        if self.server.process.wait(60) != 0:
+            self.complain(f"the server ended with {self.server.process.returncode}")
 
 
 def parse_options() -> tuple[argparse.Namespace, list[str]]:
@@ -172,6 +248,7 @@ def parse_options() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("program", type=Path)
     parser.add_argument("--seconds", type=float, default=3600)
     parser.add_argument("--kill-every", type=float, default=300, help="seconds; 0: no worker")
+    parser.add_argument("--disk-mib", type=int, default=0, help="the cap of a prefix cache on disk")
     parser.add_argument("--clients", type=int, default=8)
     parser.add_argument("--pause", type=float, default=0, help="seconds between bursts")
     parser.add_argument("--cases", type=int, default=48, help="different requests")
@@ -179,41 +256,53 @@ def parse_options() -> tuple[argparse.Namespace, list[str]]:
     return parser.parse_known_args()
 
 
-def main() -> int:
-    options, flags = parse_options()
+def run(options: argparse.Namespace, flags: list[str], stack: ExitStack) -> int:
     worker_flags = options.worker_flags.split()
-    worker = Worker(options.program, worker_flags) if options.kill_every else None
-    flags += ["-c", str(CONTEXT)] + (
-        ["--rpc", worker.address, "--split", "layer"] if worker else []
-    )
-    try:
-        cases = make_cases(options.program, flags, options.cases)
-        with closing(Server(options.program, ["--draft", "3", *flags])) as server:
-            soak = Soak(server, cases, worker.address if worker else "")
-            idle_files = len(list(Path(f"/proc/{server.process.pid}/fd").iterdir()))
-            clients = [
-                threading.Thread(target=soak.keep_asking, args=(seed, options.pause), daemon=True)
-                for seed in range(options.clients)
-            ]
-            for client in clients:
-                client.start()
-            start = time.monotonic()
-            next_kill = options.kill_every / 2
-            while (elapsed := time.monotonic() - start) < options.seconds:
-                if worker and elapsed > next_kill:
-                    worker = soak.interrupt(worker, options.program, worker_flags)
-                    next_kill += options.kill_every
-                    print(f"{elapsed:.0f} s: {dict(soak.counts)}", file=sys.stderr)
-                soak.measure_memory()
-                time.sleep(0.25)
-            soak.over.set()
-            for client in clients:
-                client.join()
-            print(json.dumps({"seconds": round(elapsed), **soak.summarize(idle_files)}))
-            return 1 if soak.problems else 0
-    finally:
-        if worker:
-            worker.close()
+    worker, disk = None, None
+    if options.disk_mib:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        disk = Disk(folder / "prefixes", options.disk_mib << 20)
+    elif options.kill_every:
+        worker = Worker(options.program, worker_flags)
+        stack.callback(lambda: worker.close() if worker else None)
+        flags += ["--rpc", worker.address, "--split", "layer"]
+    flags += ["-c", str(CONTEXT)]
+    cases = make_cases(options.program, flags, options.cases)
+    flags = ["--draft", "3", *flags, *(disk.flags if disk else [])]
+    soak = Soak(Server(options.program, flags), cases, worker.address if worker else "")
+    stack.callback(lambda: soak.server.close())
+    idle_files = len(list(Path(f"/proc/{soak.server.process.pid}/fd").iterdir()))
+    clients = [
+        threading.Thread(target=soak.keep_asking, args=(seed, options.pause), daemon=True)
+        for seed in range(options.clients)
+    ]
+    for client in clients:
+        client.start()
+    start = time.monotonic()
+    next_kill = options.kill_every / 2
+    while (elapsed := time.monotonic() - start) < options.seconds:
+        if worker and elapsed > next_kill:
+            worker = soak.interrupt(worker, options.program, worker_flags)
+            next_kill += options.kill_every
+            print(f"{elapsed:.0f} s: {dict(soak.counts)}", file=sys.stderr)
+        if disk and elapsed > (disk.damaged + 1) * DAMAGE_PERIOD:
+            disk.damage_one()
+        soak.measure_memory()
+        time.sleep(0.25)
+    soak.over.set()
+    for client in clients:
+        client.join()
+    summary = {"seconds": round(elapsed), **soak.summarize(idle_files, elapsed)}
+    if disk:
+        summary["disk"] = soak.summarize_disk(disk, options.program, flags)
+    soak.finish()
+    print(json.dumps(summary | {"problems": len(soak.problems)}))
+    return 1 if soak.problems else 0
+
+
+def main() -> int:
+    with ExitStack() as stack:
+        return run(*parse_options(), stack)
 
 
 if __name__ == "__main__":

@@ -218,3 +218,12 @@ def test_a_minute_of_soaking(program, hybrid):
     report = json.loads(result.stdout)
     assert report["device_losses"] >= 1 and report["loads"] == report["device_losses"] + 1
     assert report["requests"]["right"] > 0 and report["requests"]["hung_up"] > 0
+
+
+def test_a_short_soak_with_a_damaged_disk_and_a_crash(program, hybrid):
+    script = server_client.__file__.replace("server_client", "server_soak")
+    command = [sys.executable, script, program, "-m", hybrid, "-t", 1, "--parallel", 8]
+    command += ["--seconds", 3, "--disk-mib", 4, "--cases", 6]
+    result = subprocess.run(map(str, command), capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert json.loads(result.stdout)["disk"]["damaged"] > 0
