@@ -16,6 +16,8 @@
     X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_0) X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS) X(MXFP4) X(NVFP4)
 #define FP8_FORMATS(X) X(F8_E4M3) X(F8_BLOCK) X(MXFP8)
 #define GRID_FORMATS(X) X(IQ1_S) X(IQ1_M) X(IQ2_XXS) X(IQ2_XS) X(IQ2_S) X(IQ3_XXS) X(IQ3_S)
+/* Those of the above that quantized checkpoints have, with their layers of 16 bits. */
+#define CHECKPOINT_FORMATS(X) X(NVFP4) X(F8_E4M3) X(F8_BLOCK) X(MXFP8) X(BF16)
 #define ALL_FORMATS(X)                                                                             \
     COMMON_FORMATS(X) FLOAT_FORMATS(X) OTHER_SCALED_FORMATS(X) FP8_FORMATS(X) GRID_FORMATS(X)
 
