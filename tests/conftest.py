@@ -33,14 +33,23 @@ def skip_unsanitized(request, sanitizer):
 
 
 @pytest.fixture(scope="session")
-def real_model():
-    """The folder of a real checkpoint, fetched by Hugging Face's own client."""
+def download():
+    """download(name) gives the folder of a real checkpoint, fetched by Hugging Face's own client."""
     from huggingface_hub import snapshot_download
 
-    try:
-        return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "model.safetensors"]))
-    except OSError as error:
-        pytest.skip(f"{REAL_MODEL} cannot be downloaded: {error}")
+    def fetch(name, weights=True):
+        patterns = ["*.json", *["model.safetensors"] * weights]
+        try:
+            return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns="onnx/*"))
+        except OSError as error:
+            pytest.skip(f"{name} cannot be downloaded: {error}")
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def real_model(download):
+    return download(REAL_MODEL)
 
 
 @pytest.fixture(autouse=True)

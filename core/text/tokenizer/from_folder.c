@@ -52,18 +52,33 @@ static spk_status check_version(const json_t *root, spk_error *error) {
                     version);
 }
 
-static spk_status check_model(const json_t *model, spk_error *error) {
+/* Early files do not give the type. */
+static spk_status find_model(const json_t *model, spk_word_model *kind, spk_error *error) {
     const char *type = string_of(json_object_get(model, "type")).data;
-    if (*type && strcmp(type, "BPE") != 0) {
+    if (!*type) {
+        type = json_is_array(json_object_get(model, "vocab"))       ? "Unigram"
+               : json_object_get(model, "max_input_chars_per_word") ? "WordPiece"
+                                                                    : "BPE";
+    }
+    *kind = strcmp(type, "Unigram") == 0     ? SPK_MODEL_UNIGRAM
+            : strcmp(type, "WordPiece") == 0 ? SPK_MODEL_WORDPIECE
+                                             : SPK_MODEL_BPE;
+    if (*kind == SPK_MODEL_BPE && strcmp(type, "BPE") != 0) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                        "the tokenizer model \"%.60s\" is not supported. Use a model with BPE.",
+                        "the tokenizer model \"%.60s\" is not supported. Use a model with BPE, "
+                        "WordPiece or Unigram.",
                         type);
     }
-    if (!json_is_object(json_object_get(model, "vocab")) ||
-        !json_is_array(json_object_get(model, "merges"))) {
-        return spk_fail(error, SPK_ERROR_FORMAT,
-                        "it has no BPE vocabulary and merges. Is it the right file?");
+    const json_t *listed = json_object_get(model, "vocab");
+    if (!(*kind == SPK_MODEL_UNIGRAM ? json_is_array(listed) : json_is_object(listed)) ||
+        (*kind == SPK_MODEL_BPE && !json_is_array(json_object_get(model, "merges")))) {
+        return spk_fail(error, SPK_ERROR_FORMAT, "it has no %s vocabulary%s. Is it the right file?",
+                        type, *kind == SPK_MODEL_BPE ? " and merges" : "");
     }
+    return SPK_OK;
+}
+
+static spk_status check_affixes(const json_t *model, spk_error *error) {
     const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t at = 0; at < SPK_COUNT(affixes); at++) {
         if (string_of(json_object_get(model, affixes[at])).length > 0) {
@@ -75,7 +90,7 @@ static spk_status check_model(const json_t *model, spk_error *error) {
 }
 
 static size_t count_ids(json_t *learned, const json_t *added, json_t *configured) {
-    int64_t highest = -1;
+    int64_t highest = (int64_t)json_array_size(learned) - 1;
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(learned, key, value) {
@@ -122,6 +137,10 @@ static spk_status read_tokens(spk_vocabulary *vocabulary, json_t *const *files, 
         spk_string spelling = {json_object_iter_key(at), json_object_iter_key_len(at)};
         SPK_TRY(spk_vocabulary_set(vocabulary, id_of(json_object_iter_value(at)), spelling,
                                    SPK_TOKEN_LEARNED, error));
+    }
+    for (size_t id = 0; id < json_array_size(learned); id++) {
+        spk_string spelling = string_of(json_array_get(json_array_get(learned, id), 0));
+        SPK_TRY(spk_vocabulary_set(vocabulary, (int64_t)id, spelling, SPK_TOKEN_LEARNED, error));
     }
     for (size_t at = 0; at < json_array_size(added); at++) {
         const json_t *entry = json_array_get(added, at);
@@ -219,19 +238,56 @@ static void read_roles(spk_tokenizer *tokenizer, json_t *const *files) {
     }
 }
 
+static spk_status read_bpe(spk_vocabulary *vocabulary, const json_t *model, spk_error *error) {
+    vocabulary->byte_fallback = json_is_true(json_object_get(model, "byte_fallback"));
+    vocabulary->fuses_unknown = json_is_true(json_object_get(model, "fuse_unk"));
+    vocabulary->prefers_whole_words = json_is_true(json_object_get(model, "ignore_merges"));
+    return read_merges(vocabulary, json_object_get(model, "merges"), error);
+}
+
+static spk_status read_wordpiece(spk_vocabulary *vocabulary, const json_t *model,
+                                 spk_error *error) {
+    const char *prefix = spk_json_get_text(model, "continuing_subword_prefix", "##");
+    double longest = spk_json_get_number(model, "max_input_chars_per_word", SPK_LONGEST_WORD);
+    vocabulary->model = SPK_MODEL_WORDPIECE;
+    vocabulary->longest_word = longest > 0 ? (size_t)SPK_MIN(longest, 1e9) : 0;
+    vocabulary->prefixes[0] = "";
+    vocabulary->prefixes[1] = spk_arena_text(&vocabulary->arena, prefix, strlen(prefix));
+    return vocabulary->prefixes[1] ? SPK_OK : spk_fail_memory(error, "the vocabulary");
+}
+
+static spk_status read_unigram(spk_vocabulary *vocabulary, const json_t *model, spk_error *error) {
+    if (json_is_true(json_object_get(model, "byte_fallback"))) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "Unigram with \"byte_fallback\" is not supported. Use another model.");
+    }
+    SPK_TRY(spk_vocabulary_use_scores(vocabulary, error));
+    const json_t *listed = json_object_get(model, "vocab");
+    for (size_t id = 0; id < json_array_size(listed); id++) {
+        vocabulary->scores[id] = spk_json_number(json_array_get(json_array_get(listed, id), 1));
+    }
+    int64_t unknown = id_of(json_object_get(model, "unk_id"));
+    vocabulary->unknown = unknown >= 0 && unknown < vocabulary->size ? (int32_t)unknown : -1;
+    return SPK_OK;
+}
+
 static spk_status read_all(spk_tokenizer *tokenizer, json_t *const *files, spk_error *error) {
     spk_vocabulary *vocabulary = &tokenizer->vocabulary;
     const json_t *model = json_object_get(files[TOKENIZER], "model");
     SPK_TRY(check_version(files[TOKENIZER], error));
-    SPK_TRY(check_model(model, error));
+    spk_word_model kind = SPK_MODEL_BPE;
+    SPK_TRY(find_model(model, &kind, error));
+    SPK_TRY(kind == SPK_MODEL_BPE ? check_affixes(model, error) : SPK_OK);
     SPK_TRY(spk_tokenizer_read_pipeline(tokenizer, files[TOKENIZER], error));
     SPK_TRY(read_tokens(vocabulary, files, error));
-    SPK_TRY(read_merges(vocabulary, json_object_get(model, "merges"), error));
     vocabulary->unknown = find_named(vocabulary, json_object_get(model, "unk_token"));
-    vocabulary->byte_fallback = json_is_true(json_object_get(model, "byte_fallback"));
-    vocabulary->fuses_unknown = json_is_true(json_object_get(model, "fuse_unk"));
-    vocabulary->prefers_whole_words = json_is_true(json_object_get(model, "ignore_merges"));
+    SPK_TRY(kind == SPK_MODEL_BPE         ? read_bpe(vocabulary, model, error)
+            : kind == SPK_MODEL_WORDPIECE ? read_wordpiece(vocabulary, model, error)
+                                          : read_unigram(vocabulary, model, error));
     read_roles(tokenizer, files);
+    const spk_vocabulary_facts *facts = &tokenizer->facts;
+    spk_tokenizer_set_frames(tokenizer, facts->adds_bos ? facts->bos : -1, -1, SPK_FRAME_PLAIN);
+    spk_tokenizer_read_frames(tokenizer, json_object_get(files[TOKENIZER], "post_processor"));
     return SPK_OK;
 }
 

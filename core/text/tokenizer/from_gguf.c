@@ -4,9 +4,15 @@
 #include "loader/base/array.h"
 #include "support/fail.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define KEY(name) "tokenizer.ggml." name
+
+/* Ids that a file need not state. */
+#define BERT_UNKNOWN 100
+#define BERT_CLS 101
+#define ROBERTA_UNKNOWN 3
 
 /* The values of tokenizer.ggml.token_type. */
 enum {
@@ -199,6 +205,79 @@ static spk_status read_sentencepiece(spk_tokenizer *tokenizer, const spk_metadat
     return spk_steps_add_metaspace(&tokenizer->splitter, scheme, error);
 }
 
+/* The converter marks a word's first token, where the checkpoint marks its others. */
+static spk_status read_wordpiece(spk_tokenizer *tokenizer, const spk_metadata *metadata,
+                                 spk_error *error) {
+    spk_vocabulary *vocabulary = &tokenizer->vocabulary;
+    vocabulary->model = SPK_MODEL_WORDPIECE;
+    vocabulary->prefixes[0] = SPK_SPACE_MARK;
+    vocabulary->prefixes[1] = "";
+    vocabulary->longest_word = SPK_LONGEST_WORD;
+    vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), BERT_UNKNOWN);
+    bool lowercases = spk_metadata_integer(metadata, KEY("normalizer.lowercase"), true);
+    bool strips = spk_metadata_integer(metadata, KEY("normalizer.strip_accents"), lowercases);
+    SPK_TRY(spk_steps_add_bert_normalizer(
+        &tokenizer->normalizer, (spk_bert_normalizer){true, true, strips, lowercases}, error));
+    return spk_steps_add_bert_splitter(&tokenizer->splitter, error);
+}
+
+static spk_status read_map(spk_tokenizer *tokenizer, const spk_metadata *metadata,
+                           spk_error *error) {
+    const spk_metadata_entry *map =
+        spk_metadata_find(metadata, KEY("precompiled_charsmap"), SPK_METADATA_INTEGER);
+    if (!map || map->count == 0) {
+        return SPK_OK;
+    }
+    uint8_t *bytes = malloc(map->count);
+    if (!bytes) {
+        return spk_fail_memory(error, "the tokenizer");
+    }
+    for (size_t at = 0; at < map->count; at++) {
+        bytes[at] = (uint8_t)map->integers[at];
+    }
+    spk_status status = spk_steps_add_map(&tokenizer->normalizer, bytes, map->count, error);
+    free(bytes);
+    return status;
+}
+
+static spk_status read_unigram(spk_tokenizer *tokenizer, const spk_metadata *metadata,
+                               spk_error *error) {
+    spk_vocabulary *vocabulary = &tokenizer->vocabulary;
+    const spk_metadata_entry *scores =
+        spk_metadata_find(metadata, KEY("scores"), SPK_METADATA_NUMBER);
+    if (!scores || scores->count != vocabulary->size) {
+        return fail_missing(KEY("scores"), error);
+    }
+    SPK_TRY(spk_vocabulary_use_scores(vocabulary, error));
+    memcpy(vocabulary->scores, scores->numbers, scores->count * sizeof(double));
+    vocabulary->unknown = read_id(tokenizer, metadata, KEY("unknown_token_id"), ROBERTA_UNKNOWN);
+    SPK_TRY(read_map(tokenizer, metadata, error));
+    spk_text_step split = {.kind = SPK_STEP_SPLIT, .option = SPK_SPLIT_REMOVED};
+    if (spk_metadata_integer(metadata, KEY("remove_extra_whitespaces"), true)) {
+        SPK_TRY(spk_steps_add_pattern(&tokenizer->splitter, split, "\\s+", true, error));
+    }
+    bool prefixed = spk_metadata_integer(metadata, KEY("add_space_prefix"), true);
+    SPK_TRY(spk_steps_add_metaspace(&tokenizer->splitter, prefixed ? "always" : "never", error));
+    split.option = SPK_SPLIT_JOINS_NEXT;
+    return spk_steps_add_pattern(&tokenizer->splitter, split, SPK_SPACE_MARK, false, error);
+}
+
+/* BERT's [CLS] and [SEP], or XLM-RoBERTa's <s> and </s>. */
+static spk_status read_encoder(spk_tokenizer *tokenizer, const spk_metadata *metadata, bool is_bert,
+                               spk_error *error) {
+    SPK_TRY(read_tokens(&tokenizer->vocabulary, metadata, error));
+    SPK_TRY((is_bert ? read_wordpiece : read_unigram)(tokenizer, metadata, error));
+    spk_vocabulary_facts *facts = &tokenizer->facts;
+    facts->bos = read_id(tokenizer, metadata, KEY("cls_token_id"), is_bert ? BERT_CLS : 0);
+    facts->bos = read_id(tokenizer, metadata, KEY("bos_token_id"), facts->bos);
+    facts->eos = read_id(tokenizer, metadata, KEY("eos_token_id"), is_bert ? BERT_CLS + 1 : 2);
+    facts->eos = read_id(tokenizer, metadata, KEY("seperator_token_id"), facts->eos);
+    facts->adds_bos = true;
+    spk_tokenizer_set_frames(tokenizer, facts->bos, facts->eos,
+                             is_bert ? SPK_FRAME_BERT : SPK_FRAME_ROBERTA);
+    return SPK_OK;
+}
+
 /* Converters sometimes leave such a token typed as normal, though templates spell it out. */
 static int32_t read_control_id(spk_tokenizer *tokenizer, const spk_metadata *metadata,
                                const char *key, int64_t absent) {
@@ -216,6 +295,9 @@ static spk_status read_all(spk_tokenizer *tokenizer, const spk_metadata *metadat
     if (!model) {
         return fail_missing(KEY("model"), error);
     }
+    if (strcmp(model, "bert") == 0 || strcmp(model, "t5") == 0) {
+        return read_encoder(tokenizer, metadata, strcmp(model, "bert") == 0, error);
+    }
     /* Ollama's files of Gemma 4 say "llama", and tell the truth only in the pre-tokenizer. */
     bool gemma4 = strcmp(model, "gemma4") == 0 ||
                   strcmp(spk_metadata_text(metadata, KEY("pre"), ""), "gemma4") == 0;
@@ -223,7 +305,8 @@ static spk_status read_all(spk_tokenizer *tokenizer, const spk_metadata *metadat
     if (!sentencepiece && !gemma4 && strcmp(model, "gpt2") != 0) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         "the tokenizer \"%.60s\" is not supported. Use a model with byte-level BPE "
-                        "(\"gpt2\"), SentencePiece (\"llama\") or \"gemma4\".",
+                        "(\"gpt2\"), SentencePiece (\"llama\"), \"gemma4\", WordPiece "
+                        "(\"bert\") or Unigram (\"t5\").",
                         model);
     }
     SPK_TRY(read_tokens(&tokenizer->vocabulary, metadata, error));
@@ -240,6 +323,9 @@ static spk_status read_all(spk_tokenizer *tokenizer, const spk_metadata *metadat
                            read_control_id(tokenizer, metadata, KEY("eot_token_id"), -1));
     spk_tokenizer_mark_end(tokenizer,
                            read_control_id(tokenizer, metadata, KEY("eom_token_id"), -1));
+    bool adds_eos = spk_metadata_integer(metadata, KEY("add_eos_token"), false);
+    spk_tokenizer_set_frames(tokenizer, facts->adds_bos ? facts->bos : -1,
+                             adds_eos ? facts->eos : -1, SPK_FRAME_PLAIN);
     return SPK_OK;
 }
 

@@ -5,6 +5,8 @@
 #include "loader/base/json.h"
 #include "support/fail.h"
 
+#include <openssl/evp.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const struct {
@@ -83,11 +85,44 @@ static spk_status add_with_pattern(spk_steps *steps, spk_text_step step, const j
     return spk_steps_add(steps, step, error);
 }
 
+static spk_status read_precompiled(spk_steps *steps, const json_t *node, spk_error *error) {
+    const char *key = "precompiled_charsmap";
+    const char *text = spk_json_get_text(node, key, "");
+    size_t length = strlen(text);
+    if (length == 0) {
+        return json_object_get(node, key) ? SPK_OK : fail_field(node, key, error);
+    }
+    uint8_t *bytes = malloc(length);
+    if (!bytes) {
+        return spk_fail_memory(error, "the tokenizer");
+    }
+    int count = EVP_DecodeBlock(bytes, (const uint8_t *)text, (int)length);
+    spk_status status = count < 0 ? fail_field(node, key, error)
+                                  : spk_steps_add_map(steps, bytes, (size_t)count, error);
+    free(bytes);
+    return status;
+}
+
+static spk_status read_bert_normalizer(spk_steps *steps, const json_t *node, spk_error *error) {
+    bool lowercases = spk_json_get_flag(node, "lowercase", true);
+    spk_bert_normalizer options = {spk_json_get_flag(node, "clean_text", true),
+                                   spk_json_get_flag(node, "handle_chinese_chars", true),
+                                   spk_json_get_flag(node, "strip_accents", lowercases),
+                                   lowercases};
+    return spk_steps_add_bert_normalizer(steps, options, error);
+}
+
 static spk_status read_normalizer(spk_steps *steps, const json_t *node, spk_error *error) {
     for (size_t at = 0; at < SPK_COUNT(PLAIN_NORMALIZERS); at++) {
         if (is_type(node, PLAIN_NORMALIZERS[at].type)) {
             return spk_steps_add(steps, PLAIN_NORMALIZERS[at].step, error);
         }
+    }
+    if (is_type(node, "Precompiled")) {
+        return read_precompiled(steps, node, error);
+    }
+    if (is_type(node, "BertNormalizer")) {
+        return read_bert_normalizer(steps, node, error);
     }
     if (is_type(node, "Prepend")) {
         spk_text_step step = {.kind = SPK_STEP_PREPEND};
@@ -170,7 +205,10 @@ static spk_status read_pre_tokenizer(spk_steps *steps, const json_t *node, spk_e
         return add_with_pattern(steps, split, node, error);
     }
     if (is_type(node, "Punctuation")) {
-        return spk_steps_add_pattern(steps, split, "[\\p{P}$+<=>^`|~]", true, error);
+        return spk_steps_add_pattern(steps, split, SPK_PUNCTUATION, true, error);
+    }
+    if (is_type(node, "BertPreTokenizer")) {
+        return spk_steps_add_bert_splitter(steps, error);
     }
     if (is_type(node, "Digits")) {
         const char *digits =

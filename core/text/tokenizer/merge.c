@@ -18,12 +18,6 @@ typedef struct spk_symbol {
     uint32_t rank;  /* of that merge; an entry in the queue with another rank is stale */
 } spk_symbol;
 
-/* A control token never comes of merging, so that text which only spells one stays text. */
-static bool may_produce(const spk_vocabulary *vocabulary, int32_t id) {
-    return id >= 0 && (vocabulary->tokens[id].flags & (SPK_TOKEN_LEARNED | SPK_TOKEN_CONTROL)) ==
-                          SPK_TOKEN_LEARNED;
-}
-
 static void push(spk_merger *merger, uint64_t entry) {
     size_t at = merger->queue_count++;
     for (; at > 0 && merger->queue[(at - 1) / 2] > entry; at = (at - 1) / 2) {
@@ -70,7 +64,7 @@ static void consider(spk_merger *merger, int32_t at) {
         const spk_pair *listed = spk_pair_map_find(&vocabulary->merges, left->id, right->id);
         merge = listed ? *listed : merge;
     }
-    if (may_produce(vocabulary, merge.id)) {
+    if (spk_vocabulary_may_produce(vocabulary, merge.id)) {
         left->merged = merge.id;
         left->rank = merge.rank;
         push(merger, (uint64_t)merge.rank << 32 | (uint32_t)at);
@@ -114,7 +108,7 @@ static int32_t find_character(const spk_vocabulary *vocabulary, const char *text
         return vocabulary->character_ids[character.point];
     }
     int32_t id = spk_vocabulary_find(vocabulary, text, character.length);
-    return may_produce(vocabulary, id) ? id : -1;
+    return spk_vocabulary_may_produce(vocabulary, id) ? id : -1;
 }
 
 static void list_characters(spk_merger *merger, spk_string word) {
@@ -221,7 +215,7 @@ spk_status spk_merger_encode(spk_merger *merger, spk_string word, spk_token_list
     const spk_vocabulary *vocabulary = merger->vocabulary;
     if (vocabulary->prefers_whole_words) {
         int32_t id = spk_vocabulary_find(vocabulary, word.data, word.length);
-        if (may_produce(vocabulary, id)) {
+        if (spk_vocabulary_may_produce(vocabulary, id)) {
             return spk_token_list_append(tokens, &id, 1, error);
         }
     }

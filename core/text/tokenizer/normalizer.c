@@ -9,7 +9,8 @@
 
 /* U+FDFA has the longest decomposition: 18 characters. */
 #define DECOMPOSITION_ROOM 32
-#define LONG_RUN 4096 /* bytes, past which a run is cut where it can be, to bound its memory */
+#define SHORT_GRAPHEME 6 /* bytes, which it has fewer than */
+#define LONG_RUN 4096    /* bytes, past which a run is cut where it can be, to bound its memory */
 
 typedef struct rewriting {
     const spk_text_step *step;
@@ -204,6 +205,49 @@ static spk_status replace(void *context, spk_span stretch, spk_stretch_kind kind
     return check_length(work, error);
 }
 
+/* The end of the grapheme that starts at a place. An invalid byte is one by itself. */
+static size_t end_of_grapheme(spk_marked_text text, size_t at, utf8proc_int32_t *state) {
+    spk_character last = spk_character_first(text.data + at, text.length - at);
+    for (at += last.length; at < text.length && last.point >= 0; at += last.length) {
+        spk_character next = spk_character_first(text.data + at, text.length - at);
+        if (next.point < 0 || utf8proc_grapheme_break_stateful(last.point, next.point, state)) {
+            break;
+        }
+        last = next;
+    }
+    return at;
+}
+
+static bool map_span(const rewriting *work, spk_span span) {
+    spk_string text = {work->source.data + span.start, span.end - span.start};
+    const char *mapped = spk_character_map_find(work->step->map, text);
+    if (mapped) {
+        substitute(work, span, mapped, strlen(mapped));
+    }
+    return mapped != NULL;
+}
+
+/* As the tokenizers library does it: a short grapheme as a whole, or else each character. */
+static spk_status map_characters(const rewriting *work, spk_error *error) {
+    spk_marked_text text = work->source;
+    utf8proc_int32_t state = 0;
+    for (size_t start = 0, end = 0; start < text.length; start = end) {
+        end = end_of_grapheme(text, start, &state);
+        if (end - start < SHORT_GRAPHEME && map_span(work, (spk_span){start, end})) {
+            start = end;
+        }
+        for (size_t next = 0; start < end; start = next) {
+            next = start + spk_character_first(text.data + start, end - start).length;
+            if (!map_span(work, (spk_span){start, next})) {
+                keep(work, start, next);
+            }
+            SPK_TRY(check_length(work, error));
+        }
+        SPK_TRY(check_length(work, error));
+    }
+    return SPK_OK;
+}
+
 static spk_status apply(rewriting *work, spk_error *error) {
     spk_string text = {work->source.data, work->source.length};
     switch (work->step->kind) {
@@ -212,6 +256,8 @@ static spk_status apply(rewriting *work, spk_error *error) {
     case SPK_STEP_REPLACE:
         return spk_pattern_scan(work->step->pattern, &work->workspace->matcher, text, replace, work,
                                 error);
+    case SPK_STEP_MAP:
+        return map_characters(work, error);
     case SPK_STEP_LOWERCASE:
         lowercase(work);
         break;

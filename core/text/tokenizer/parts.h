@@ -15,6 +15,7 @@ struct spk_tokenizer {
     spk_steps normalizer;
     spk_steps splitter;
     spk_vocabulary_facts facts;
+    spk_text_frame frames[2]; /* for one text, and for a pair */
 };
 
 spk_status spk_tokenizer_create(spk_tokenizer **tokenizer, spk_error *error);
@@ -36,5 +37,19 @@ spk_status spk_tokenizer_use_family(spk_tokenizer *tokenizer, const char *name, 
 /* Sets up the normalizer and the splitter from the root of a tokenizer.json. */
 spk_status spk_tokenizer_read_pipeline(spk_tokenizer *tokenizer, const json_t *root,
                                        spk_error *error);
+
+/* Frames (frames.c). */
+
+typedef enum spk_frame_style {
+    SPK_FRAME_PLAIN,
+    SPK_FRAME_BERT,    /* the second text has the token type 1 */
+    SPK_FRAME_ROBERTA, /* two closing tokens lie between the texts */
+} spk_frame_style;
+
+/* Either token may be -1. */
+void spk_tokenizer_set_frames(spk_tokenizer *tokenizer, int32_t opening, int32_t closing,
+                              spk_frame_style style);
+/* From a tokenizer.json's post-processor. What that does not give stays as it is. */
+void spk_tokenizer_read_frames(spk_tokenizer *tokenizer, const json_t *processor);
 
 #endif

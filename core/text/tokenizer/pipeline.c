@@ -10,6 +10,7 @@
 spk_status spk_steps_add(spk_steps *steps, spk_text_step step, spk_error *error) {
     if (steps->count == SPK_STEP_LIMIT) {
         pcre2_code_free(step.pattern);
+        free(step.map);
         return spk_fail(error, SPK_ERROR_LIMIT,
                         "the tokenizer has more than %d steps in a row. Is the file damaged?",
                         SPK_STEP_LIMIT);
@@ -43,9 +44,51 @@ spk_status spk_steps_add_metaspace(spk_steps *steps, const char *scheme, spk_err
     return spk_steps_add(steps, step, error);
 }
 
+spk_status spk_steps_add_map(spk_steps *steps, const uint8_t *bytes, size_t length,
+                             spk_error *error) {
+    spk_text_step step = {.kind = SPK_STEP_MAP};
+    SPK_TRY(spk_character_map_create(bytes, length, &step.map, error));
+    return spk_steps_add(steps, step, error);
+}
+
+#define IDEOGRAPH                                                                                  \
+    "[\\x{3400}-\\x{4DBF}\\x{4E00}-\\x{9FFF}\\x{F900}-\\x{FAFF}\\x{20000}-\\x{2A6DF}"              \
+    "\\x{2A700}-\\x{2B81F}\\x{2B920}-\\x{2CEAF}\\x{2F800}-\\x{2FA1F}]"
+
+spk_status spk_steps_add_bert_normalizer(spk_steps *steps, spk_bert_normalizer options,
+                                         spk_error *error) {
+    const spk_text_step removal = {.kind = SPK_STEP_REPLACE};
+    const spk_text_step space = {.kind = SPK_STEP_REPLACE, .text = " "};
+    if (options.cleans) {
+        const char *controls = "(?![\\t\\n\\r])[\\p{Cc}\\p{Cf}\\p{Co}\\x{FFFD}]";
+        SPK_TRY(spk_steps_add_pattern(steps, removal, controls, true, error));
+        SPK_TRY(spk_steps_add_pattern(steps, space, "(?! )\\s", true, error));
+    }
+    if (options.parts_chinese) {
+        const char *edges = "(?=" IDEOGRAPH ")|(?<=" IDEOGRAPH ")";
+        SPK_TRY(spk_steps_add_pattern(steps, space, edges, true, error));
+    }
+    if (options.strips_accents) {
+        spk_text_step apart = {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_DECOMPOSE};
+        SPK_TRY(spk_steps_add(steps, apart, error));
+        SPK_TRY(spk_steps_add_pattern(steps, removal, "\\p{Mn}", true, error));
+    }
+    return options.lowercases
+               ? spk_steps_add(steps, (spk_text_step){.kind = SPK_STEP_LOWERCASE}, error)
+               : SPK_OK;
+}
+
+spk_status spk_steps_add_bert_splitter(spk_steps *steps, spk_error *error) {
+    spk_text_step split = {.kind = SPK_STEP_SPLIT, .option = SPK_SPLIT_REMOVED};
+    SPK_TRY(spk_steps_add_pattern(steps, split, "\\s+", true, error));
+    split.option = SPK_SPLIT_ISOLATED;
+    return spk_steps_add_pattern(steps, split, SPK_PUNCTUATION, true, error);
+}
+
 void spk_steps_free(spk_steps *steps) {
     for (size_t at = 0; at < steps->count; at++) {
         pcre2_code_free(steps->items[at].pattern);
+        free(steps->items[at].map);
     }
 }
 
@@ -59,5 +102,6 @@ void spk_workspace_free(spk_workspace *workspace) {
     for (size_t at = 0; at < SPK_STEP_LIMIT; at++) {
         spk_bytes_free(&workspace->words[at]);
     }
+    free(workspace->lattice.cuts);
     free(workspace->points);
 }

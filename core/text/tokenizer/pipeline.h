@@ -3,11 +3,14 @@
 #ifndef SPK_CORE_PIPELINE_H
 #define SPK_CORE_PIPELINE_H
 
+#include "core/text/tokenizer/character_map.h"
 #include "core/text/tokenizer/merge.h"
 #include "core/text/tokenizer/pattern.h"
+#include "core/text/tokenizer/segment.h"
 #include "loader/base/bytes.h"
 
 #define SPK_STEP_LIMIT 32
+#define SPK_PUNCTUATION "[\\p{P}$+<=>^`|~]"
 /* Bytes of text in one call. Normalizing may make it up to four times as long. */
 #define SPK_TEXT_LIMIT ((size_t)256 << 20)
 
@@ -19,6 +22,7 @@ typedef enum spk_step_kind {
     SPK_STEP_REPLACE, /* pattern, by text */
     SPK_STEP_STRIP_LEFT,
     SPK_STEP_STRIP_RIGHT,
+    SPK_STEP_MAP, /* by map */
     /* A splitter's: */
     SPK_STEP_SPLIT,       /* at pattern; option: spk_split_rule */
     SPK_STEP_PREFIX,      /* text, unless it is there; option: only at the start of all the text */
@@ -40,6 +44,7 @@ typedef struct spk_text_step {
     uint32_t option;
     bool inverted; /* what lies between matches counts as the match */
     pcre2_code *pattern;
+    spk_character_map *map;
     char text[32];
 } spk_text_step;
 
@@ -48,7 +53,7 @@ typedef struct spk_steps {
     size_t count;
 } spk_steps;
 
-/* The list owns the step's pattern from now on, even on failure. */
+/* The list owns the step's pattern and map from now on, even on failure. */
 spk_status spk_steps_add(spk_steps *steps, spk_text_step step, spk_error *error);
 /* Compiles the step's pattern first. */
 spk_status spk_steps_add_pattern(spk_steps *steps, spk_text_step step, const char *source,
@@ -56,6 +61,21 @@ spk_status spk_steps_add_pattern(spk_steps *steps, spk_text_step step, const cha
 /* Writes each space as SentencePiece does. `scheme` says what gets one in front, unless it begins
  * with one: every stretch between added tokens ("always"), the "first" one, or none ("never"). */
 spk_status spk_steps_add_metaspace(spk_steps *steps, const char *scheme, spk_error *error);
+/* Adds a map, from the bytes of a precompiled_charsmap. */
+spk_status spk_steps_add_map(spk_steps *steps, const uint8_t *bytes, size_t length,
+                             spk_error *error);
+
+typedef struct spk_bert_normalizer {
+    bool cleans;        /* control characters go, and white space becomes spaces */
+    bool parts_chinese; /* each ideograph is a word */
+    bool strips_accents;
+    bool lowercases;
+} spk_bert_normalizer;
+
+spk_status spk_steps_add_bert_normalizer(spk_steps *steps, spk_bert_normalizer options,
+                                         spk_error *error);
+/* Splits at white space, which goes, and around each mark of punctuation. */
+spk_status spk_steps_add_bert_splitter(spk_steps *steps, spk_error *error);
 void spk_steps_free(spk_steps *steps);
 
 /* Text with a mark for each byte, which is not zero where a user wrote it. */
@@ -69,6 +89,7 @@ typedef struct spk_marked_text {
 typedef struct spk_workspace {
     spk_matcher matcher;
     spk_merger merger;
+    spk_lattice lattice;
     struct spk_draft {
         spk_bytes data;
         spk_bytes marks;

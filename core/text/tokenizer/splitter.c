@@ -1,4 +1,4 @@
-/* Cutting text into words. Each step hands its pieces to the next, and the last to BPE. */
+/* Cutting text into words. Each step hands its pieces to the next, and the last to the model. */
 #include "core/text/tokenizer/pipeline.h"
 
 #include "support/fail.h"
@@ -81,6 +81,19 @@ static void spell_in_alphabet(spk_string text, spk_bytes *out) {
     }
 }
 
+static spk_status encode_word(spk_workspace *workspace, spk_string word, spk_token_list *tokens,
+                              spk_error *error) {
+    const spk_vocabulary *vocabulary = workspace->merger.vocabulary;
+    switch (vocabulary->model) {
+    case SPK_MODEL_WORDPIECE:
+        return spk_wordpiece_encode(vocabulary, word, tokens, error);
+    case SPK_MODEL_UNIGRAM:
+        return spk_unigram_encode(vocabulary, &workspace->lattice, word, tokens, error);
+    default:
+        return spk_merger_encode(&workspace->merger, word, tokens, error);
+    }
+}
+
 static spk_status run(stage *current, spk_error *error) {
     spk_workspace *workspace = current->workspace;
     spk_string text = current->text;
@@ -88,7 +101,7 @@ static spk_status run(stage *current, spk_error *error) {
         return SPK_OK;
     }
     if (current->index == current->steps->count) {
-        return spk_merger_encode(&workspace->merger, text, current->tokens, error);
+        return encode_word(workspace, text, current->tokens, error);
     }
     const spk_text_step *step = &current->steps->items[current->index];
     if (step->kind == SPK_STEP_SPLIT) {

@@ -72,4 +72,17 @@ typedef struct spk_vocabulary_facts {
 
 spk_vocabulary_facts spk_tokenizer_facts(const spk_tokenizer *tokenizer);
 
+#define SPK_FIRST_TEXT (-2)
+#define SPK_SECOND_TEXT (-3)
+
+/* What an encoder expects around a text or a pair: token ids, and those two for the texts. */
+typedef struct spk_text_frame {
+    int32_t ids[16];
+    uint32_t count;
+    uint32_t first_segment; /* so many of them have the token type 0, and the others 1 */
+} spk_text_frame;
+
+/* NULL if the files give one that is too long. */
+const spk_text_frame *spk_tokenizer_frame(const spk_tokenizer *tokenizer, bool pair);
+
 #endif

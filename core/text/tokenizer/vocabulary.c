@@ -1,6 +1,7 @@
 /* The tokens of a model, and the rules by which two of them merge. */
 #include "core/text/tokenizer/vocabulary.h"
 
+#include "loader/base/array.h"
 #include "support/fail.h"
 
 #include <stdio.h>
@@ -8,6 +9,7 @@
 #include <string.h>
 
 #define HASH_START 0xCBF29CE484222325U
+#define LONGEST_PIECE 256U /* bytes that WordPiece and Unigram look at, to bound their work */
 
 static uint64_t hash_more(uint64_t hash, spk_string text) {
     for (size_t at = 0; at < text.length; at++) {
@@ -35,6 +37,17 @@ static uint32_t *find_slot(const spk_vocabulary *vocabulary, spk_string head, sp
 
 int32_t spk_vocabulary_find(const spk_vocabulary *vocabulary, const char *text, size_t length) {
     return (int32_t)*find_slot(vocabulary, (spk_string){text, length}, (spk_string){"", 0}) - 1;
+}
+
+int32_t spk_vocabulary_find_joined(const spk_vocabulary *vocabulary, spk_string head,
+                                   spk_string tail) {
+    return (int32_t)*find_slot(vocabulary, head, tail) - 1;
+}
+
+spk_status spk_vocabulary_use_scores(spk_vocabulary *vocabulary, spk_error *error) {
+    vocabulary->model = SPK_MODEL_UNIGRAM;
+    vocabulary->scores = spk_arena_allocate(&vocabulary->arena, vocabulary->size, sizeof(double));
+    return vocabulary->scores ? SPK_OK : spk_fail_memory(error, "the vocabulary");
 }
 
 spk_status spk_vocabulary_create(spk_vocabulary *vocabulary, size_t size, spk_error *error) {
@@ -91,7 +104,7 @@ spk_status spk_vocabulary_add_merge(spk_vocabulary *vocabulary, uint32_t rank, s
                                     spk_string right, spk_error *error) {
     int32_t left_id = spk_vocabulary_find(vocabulary, left.data, left.length);
     int32_t right_id = spk_vocabulary_find(vocabulary, right.data, right.length);
-    int32_t id = (int32_t)*find_slot(vocabulary, left, right) - 1;
+    int32_t id = spk_vocabulary_find_joined(vocabulary, left, right);
     if (left_id < 0 || right_id < 0 || id < 0) {
         return spk_fail(error, SPK_ERROR_FORMAT,
                         "merge %u needs a token that the vocabulary lacks. Fetch the model again.",
@@ -139,6 +152,28 @@ static spk_string decode_spaces(spk_string spelling, char *piece) {
     return (spk_string){piece, length};
 }
 
+/* WordPiece that marks a word's later tokens: each of the others has a space before it. */
+static spk_string decode_affixed(spk_string spelling, const char *prefix, char *piece) {
+    size_t length = strlen(prefix);
+    if (spelling.length > length && memcmp(spelling.data, prefix, length) == 0) {
+        return (spk_string){spelling.data + length, spelling.length - length};
+    }
+    piece[0] = ' ';
+    memcpy(piece + 1, spelling.data, spelling.length);
+    return (spk_string){piece, spelling.length + 1};
+}
+
+static void measure_tokens(spk_vocabulary *vocabulary) {
+    for (uint32_t id = 0; id < vocabulary->size; id++) {
+        if (vocabulary->tokens[id].flags & SPK_TOKEN_LEARNED) {
+            size_t length = SPK_MIN(vocabulary->tokens[id].spelling.length, LONGEST_PIECE);
+            vocabulary->longest = SPK_MAX(vocabulary->longest, length);
+            double score = vocabulary->scores ? vocabulary->scores[id] : 0;
+            vocabulary->least_score = SPK_MIN(vocabulary->least_score, score);
+        }
+    }
+}
+
 /* Also gives each byte token its piece, in `pieces`, which has two zeroed bytes for each. */
 static void index_characters(spk_vocabulary *vocabulary, char *pieces) {
     char text[8];
@@ -162,9 +197,11 @@ static void index_characters(spk_vocabulary *vocabulary, char *pieces) {
 }
 
 spk_status spk_vocabulary_finish(spk_vocabulary *vocabulary, bool byte_level, spk_error *error) {
+    measure_tokens(vocabulary);
+    bool is_affixed = vocabulary->model == SPK_MODEL_WORDPIECE && !*vocabulary->prefixes[0];
     size_t total = 2 * 256;
     for (uint32_t id = 0; id < vocabulary->size; id++) {
-        total += vocabulary->tokens[id].spelling.length + 1;
+        total += vocabulary->tokens[id].spelling.length + 1 + is_affixed;
     }
     char *room = spk_arena_allocate(&vocabulary->arena, total, 1);
     if (!room) {
@@ -177,10 +214,12 @@ spk_status spk_vocabulary_finish(spk_vocabulary *vocabulary, bool byte_level, sp
         } else if ((token->flags & SPK_TOKEN_CONTROL) ||
                    (byte_level && !(token->flags & SPK_TOKEN_LEARNED))) {
             token->piece = token->spelling;
+        } else if (is_affixed) {
+            token->piece = decode_affixed(token->spelling, vocabulary->prefixes[1], room);
         } else {
             token->piece = (byte_level ? decode_alphabet : decode_spaces)(token->spelling, room);
         }
-        room += token->spelling.length + 1;
+        room += token->spelling.length + 1 + is_affixed;
     }
     index_characters(vocabulary, room);
     return SPK_OK;

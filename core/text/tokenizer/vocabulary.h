@@ -7,6 +7,7 @@
 #include "core/text/tokenizer/tokenizer.h"
 
 #define SPK_VOCABULARY_LIMIT (1 << 22)
+#define SPK_LONGEST_WORD 100 /* WordPiece's usual limit, in characters */
 
 enum {
     SPK_TOKEN_LEARNED = 1 << 0, /* BPE may produce it */
@@ -27,7 +28,14 @@ typedef struct spk_vocabulary_entry {
     uint32_t rank; /* with merges_by_score: the lowest merges first */
 } spk_vocabulary_entry;
 
+typedef enum spk_word_model {
+    SPK_MODEL_BPE,
+    SPK_MODEL_WORDPIECE,
+    SPK_MODEL_UNIGRAM,
+} spk_word_model;
+
 typedef struct spk_vocabulary {
+    spk_word_model model;
     spk_arena arena;
     spk_vocabulary_entry *tokens;
     uint32_t size;
@@ -41,6 +49,11 @@ typedef struct spk_vocabulary {
     bool fuses_unknown;
     bool prefers_whole_words; /* a word that is a token is not merged up from its characters */
     bool merges_by_score;     /* SentencePiece: any two neighbours that spell a token may merge */
+    size_t longest;           /* bytes of a learned token */
+    const char *prefixes[2];  /* WordPiece: those of a word's first token, and of its others */
+    size_t longest_word;      /* WordPiece: in characters; a longer one is unknown */
+    double *scores;           /* Unigram: each token's log-probability */
+    double least_score;
 } spk_vocabulary;
 
 /* Makes room for ids below `size`, in a zeroed struct. */
@@ -51,6 +64,17 @@ spk_status spk_vocabulary_set(spk_vocabulary *vocabulary, int64_t id, spk_string
                               uint32_t flags, spk_error *error);
 /* The id with this spelling, or -1. */
 int32_t spk_vocabulary_find(const spk_vocabulary *vocabulary, const char *text, size_t length);
+int32_t spk_vocabulary_find_joined(const spk_vocabulary *vocabulary, spk_string head,
+                                   spk_string tail);
+
+/* A control token never comes of a word, so that text which only spells one stays text. */
+static inline bool spk_vocabulary_may_produce(const spk_vocabulary *vocabulary, int32_t id) {
+    return id >= 0 && (vocabulary->tokens[id].flags & (SPK_TOKEN_LEARNED | SPK_TOKEN_CONTROL)) ==
+                          SPK_TOKEN_LEARNED;
+}
+
+/* Makes it Unigram, with room for the scores. */
+spk_status spk_vocabulary_use_scores(spk_vocabulary *vocabulary, spk_error *error);
 
 /* Merges come after the tokens; those of lower rank apply first. */
 spk_status spk_vocabulary_add_merge(spk_vocabulary *vocabulary, uint32_t rank, spk_string left,

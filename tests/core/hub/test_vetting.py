@@ -55,7 +55,7 @@ def with_long_header(data, length):
     [
         ("config.json", {"model_type": "mamba"}, '"mamba" is not supported'),
         ("config.json", {"quantization_config": {"quant_method": "exl9"}}, "quantization_config"),
-        ("tokenizer.json", {"normalizer": {"type": "Precompiled"}}, '"Precompiled"'),
+        ("tokenizer.json", {"normalizer": {"type": "Nmt"}}, '"Nmt"'),
     ],
 )
 def test_a_checkpoint_is_refused_from_its_small_files(
