@@ -34,7 +34,7 @@ def skip_unsanitized(request, sanitizer):
 
 @pytest.fixture(scope="session")
 def download():
-    """download(name) gives the folder of a real checkpoint, fetched by Hugging Face's own client."""
+    """download(name) gives a real checkpoint's folder, fetched by Hugging Face's own client."""
     from huggingface_hub import snapshot_download
 
     def fetch(name, weights=True):
