@@ -25,6 +25,9 @@ typedef struct family {
     uint32_t variants;
 } family;
 
+/* The families whose names begin so run other families' graphs on several prompts at once. */
+#define PIECES "pieces/"
+
 /* Single ops come first, as their failures explain those of layers. Last are the cases in which a
  * faulty plugin is likeliest to crash. */
 static const family families[] = {
@@ -74,6 +77,22 @@ static const family families[] = {
     {"layer/gemma4/model", spk_case_gemma4_model, ONCE, 1, 2},
     {"layer/streams", spk_case_streams_layer, ONCE, 2, 4},
     {"layer/large", spk_case_large_feed_forward, EACH_WEIGHT_TYPE, 1, 4},
+    {PIECES "matmul", spk_case_matmul, EACH_WEIGHT_TYPE, 0, 2},
+    {PIECES "experts", spk_case_expert_matmul, EACH_WEIGHT_TYPE, 0, 1},
+    {PIECES "heads", spk_case_attention, EACH_CACHE_TYPE, 1, 12},
+    {PIECES "wide", spk_case_wide_attention, EACH_CACHE_TYPE, 0, 3},
+    {PIECES "sliding", spk_case_window_attention, EACH_CACHE_TYPE, 1, 6},
+    {PIECES "sparse", spk_case_sparse_attention, EACH_CACHE_TYPE, 1, 4},
+    {PIECES "taps", spk_case_convolution, ONCE, 1, 4},
+    {PIECES "gaps", spk_case_general_convolution, ONCE, 1, 4},
+    {PIECES "delta", spk_case_delta_rule, ONCE, 1, 6},
+    {PIECES "dense", spk_case_dense_layer, ONCE, 0, 4},
+    {PIECES "last", spk_case_last_layer, ONCE, 1, 3},
+    {PIECES "hybrid", spk_case_hybrid_layer, ONCE, 0, 2},
+    {PIECES "mixture", spk_case_mixture_layer, ONCE, 1, 3},
+    {PIECES "gpt_oss", spk_case_gpt_oss_layer, ONCE, 0, 2},
+    {PIECES "gemma4", spk_case_gemma4_layer, ONCE, 0, 2},
+    {PIECES "streams", spk_case_streams_layer, ONCE, 0, 2},
     {"plans", spk_case_plans, ONCE, 4, 4},
     {"borrow", spk_case_borrow, EACH_WEIGHT_TYPE, 1, 3},
     {"borrow/biased", spk_case_biased_borrow, EACH_WEIGHT_TYPE, 1, 3},
@@ -182,6 +201,7 @@ static spk_status run_variants(suite *self, const family *cases, const spk_forma
         self->trial.format = format;
         self->trial.variant = variant;
         self->trial.thorough = options->thorough;
+        self->trial.pieces = strncmp(name, PIECES, strlen(PIECES)) == 0;
         cases->describe(&self->trial);
         spk_status status = run_case(self, name, error);
         if (status != SPK_OK) {

@@ -105,6 +105,13 @@ void spk_feed_random(const spk_operand *operand, spk_dice *dice, uint32_t rows, 
 
 /* Which of a step's tokens gives output row `output`. */
 static uint32_t token_of_output(const spk_traffic_step *step, uint32_t output) {
+    if (step->phase == SPK_PHASE_PROMPT && step->run_count > 1) {
+        uint32_t end = 0;
+        for (uint32_t run = 0; run <= output; run++) {
+            end += step->runs[run].count;
+        }
+        return end - 1;
+    }
     return (output + 1) * step->tokens / step->outputs - 1;
 }
 

@@ -94,6 +94,10 @@ spk_trial_graph *spk_instance_graph(spk_instance *instance, uint32_t first, uint
 
 spk_status spk_instance_ask(spk_instance *instance, spk_error *error) {
     const spk_open_device *device = instance->device;
+    if (instance->trial->pieces && !(device->info.features & SPK_FEATURE_PIECES)) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED, "the plugin does not know %s.",
+                        spk_feature_name(SPK_FEATURE_PIECES));
+    }
     const spk_trial_graph *graph = spk_instance_graph(instance, 0, instance->trial->node_count);
     for (uint32_t index = 0; index < graph->graph.node_count; index++) {
         const spk_node *node = &graph->nodes[index];

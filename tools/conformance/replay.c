@@ -1,5 +1,5 @@
-/* Each step runs on the reference, on the device, and on the device again for the twins: a prompt
- * as it was, and generation cut into other submits. */
+/* Each step runs on the reference, on the device, and on the device again for the twins: each piece
+ * of a prompt alone, and generation cut into other submits. */
 #include "tools/conformance/replay.h"
 
 #include "loader/base/arena.h"
@@ -262,7 +262,7 @@ static spk_status run_twins(replay *self, const spk_traffic_step *step, spk_dice
     for (uint32_t first = 0, number = 0; first < step->tokens; number++) {
         uint32_t left = step->tokens - first;
         uint32_t most = number < 2 ? 1 : SPK_MIN(left, 1U << SPK_MIN(number, 8U));
-        uint32_t count = recut ? spk_dice_between(&self->dice, 1, most) : left;
+        uint32_t count = recut ? spk_dice_between(&self->dice, 1, most) : step->runs[number].count;
         spk_feed_piece(step, first, count, 1, recut ? self->dice : dice, self->lanes, &self->piece);
         if (recut && spk_dice_one_in(&self->dice, 2)) {
             self->piece.submit.length_bound = self->trial->traffic.table_columns * SPK_PAGE_TOKENS;
@@ -281,10 +281,10 @@ static spk_status judge_twin(replay *self, const spk_operand *output, const spk_
     uint32_t live = spk_live_rows(&output->tensor, whole);
     bool invariant = self->device.device->info.capabilities & SPK_CAPABILITY_ROW_INVARIANT;
     if (invariant && !output->void_if) {
-        bool recut = whole->phase == SPK_PHASE_GENERATION;
-        return spk_compare_bits(output, copies->again, copies->got, 0, live,
-                                recut ? "is not row-invariant" : "differs between equal prompts",
-                                error);
+        const char *fault = whole->phase == SPK_PHASE_GENERATION ? "is not row-invariant"
+                            : whole->sequence_count > 1          ? "depends on the other pieces"
+                                                                 : "differs between equal prompts";
+        return spk_compare_bits(output, copies->again, copies->got, 0, live, fault, error);
     }
     memcpy(copies->got, copies->again, bytes_of(output, live));
     spk_status status =

@@ -65,6 +65,33 @@ static void add_generation(planner *self, uint32_t tokens, bool crowded) {
     step->outputs = SPK_MIN(step->outputs, shape->outputs);
 }
 
+/* Each sequence has from `least` to `most` tokens, and an output, unless `mute`. */
+static void add_pieces(planner *self, uint32_t least, uint32_t most, uint32_t tokens, bool mute) {
+    const spk_traffic_shape *shape = &self->traffic->shape;
+    spk_traffic_step *step = add_step(self, SPK_PHASE_PROMPT);
+    int32_t order[SPK_TRAFFIC_SEQUENCES];
+    spk_dice_order(self->dice, order, shape->sequences);
+    uint32_t runs = SPK_MIN(SPK_MIN(shape->sequences, shape->outputs), tokens / least);
+    for (uint32_t run = 0; run < runs; run++) {
+        uint32_t room = tokens - step->tokens - (runs - 1 - run) * least;
+        uint32_t count = spk_dice_between(self->dice, least, SPK_MIN(room, most));
+        add_run(self, step, (uint32_t)order[run], count, count);
+    }
+    step->outputs = mute ? 0 : runs;
+}
+
+/* The later sequences begin in a shared submit, and go on in the middle of a page. */
+static void add_shared_prompts(planner *self) {
+    const spk_traffic_shape *shape = &self->traffic->shape;
+    for (uint32_t chunk = 0; shape->depth > 0 && chunk < shape->chunks; chunk++) {
+        add_prompt(self, 0, shape->tokens, 0);
+    }
+    add_pieces(self, SPK_PAGE_TOKENS, shape->tokens, shape->tokens, true);
+    add_pieces(self, 1, SPK_PAGE_TOKENS - 1, shape->generation_tokens, false);
+    add_pieces(self, SPK_PAGE_TOKENS, shape->tokens, shape->tokens, false);
+    add_generation(self, SPK_MIN(shape->sequences, shape->generation_tokens), true);
+}
+
 /* The sequence after the last fills the page that others lose to it. */
 static void add_taker(planner *self) {
     const spk_traffic_shape *shape = &self->traffic->shape;
@@ -113,6 +140,10 @@ void spk_traffic_plan(spk_traffic *traffic, const spk_traffic_shape *shape, spk_
     }
     if (shape->window) {
         add_taker(&self);
+    }
+    if (shape->pieces) {
+        add_shared_prompts(&self);
+        return;
     }
     add_prompts(&self);
     uint32_t most = shape->generation_tokens;

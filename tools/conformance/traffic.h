@@ -30,6 +30,7 @@ typedef struct spk_traffic_shape {
     uint32_t window;
     bool taken_nan; /* that page is full of NaNs */
     bool replays;   /* recurrent nodes have journals, which the twins do not use */
+    bool pieces;    /* several prompts share submits, and the twins take each piece alone */
 } spk_traffic_shape;
 
 /* One sequence's tokens in a step. */

@@ -72,6 +72,7 @@ typedef struct spk_trial {
     const spk_format *format;
     uint32_t variant;
     bool thorough;
+    bool pieces; /* whatever traffic it asks for becomes that of several prompts at once */
 
     spk_traffic traffic;
     uint32_t operand_count;

@@ -124,6 +124,29 @@ START_TEST(spans_and_slots_are_held_to_the_tokens_and_the_state) {
 }
 END_TEST
 
+START_TEST(replays_and_entries_are_held_to_the_journal) {
+    spk_tensor shape = {.role = SPK_ROLE_EXCHANGE,
+                        .type = SPK_TYPE_I32,
+                        .extent = SPK_EXTENT_SEQUENCES,
+                        .rows = 1,
+                        .columns = 3};
+    spk_tensor *spans = rig_tensor(&bench, shape, NULL);
+    spk_tensor *replays = rig_tensor(&bench, shape, NULL);
+    spk_tensor *entries = integers(1);
+    rig_node(
+        &bench,
+        (spk_node){.op = SPK_OP_CONVOLUTION,
+                   .inputs = {floats(WIDTH), fixed(SPK_ROLE_CONSTANT, SPK_TYPE_F32, WIDTH, 4, 1),
+                              spans, integers(1), fixed(SPK_ROLE_STATE, SPK_TYPE_F32, 3, WIDTH, 1),
+                              replays, entries,
+                              fixed(SPK_ROLE_STATE, SPK_TYPE_F32, 1, WIDTH, PLANES)},
+                   .outputs = {floats(WIDTH)}});
+    rig_write(&bench, spans, (int32_t[3]){0, 1, 0}, 3 * sizeof(int32_t));
+    check_range(replays, (int32_t[3]){0, 1, -1}, 2, -1, PLANES - 1);
+    check_range(entries, (int32_t[1]){0}, 0, -1, PLANES - 1);
+}
+END_TEST
+
 static void open_bench(void) {
     rig_open(&bench, "cpu-generic");
 }
@@ -140,4 +163,5 @@ void spk_add_tests(TCase *tests) {
     tcase_add_test(tests, positions_and_pages_are_held_to_the_cache);
     tcase_add_test(tests, biases_are_held_to_their_list_and_the_vocabulary);
     tcase_add_test(tests, spans_and_slots_are_held_to_the_tokens_and_the_state);
+    tcase_add_test(tests, replays_and_entries_are_held_to_the_journal);
 }
