@@ -5,6 +5,7 @@ add_library(spk_core STATIC
   devices/group_measure.c devices/rates.c devices/simulated.c
   execute/compile.c execute/planes.c execute/program.c execute/ranks.c execute/runner.c
   execute/journal.c execute/upload.c execute/weight_store.c
+  families/attach.c families/dflash.c families/eagle3.c
   families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
   families/qwen.c families/qwen4.c families/qwen_hybrid.c families/vet.c
   files/capped_folder.c
@@ -16,10 +17,12 @@ add_library(spk_core STATIC
   generate/prefill.c generate/prompt.c generate/prompt_scores.c generate/repetition.c
   generate/reply.c generate/sampler.c generate/saving.c generate/score.c generate/slots.c
   generate/speculation.c generate/steering.c generate/step.c generate/stream.c generate/tuner.c
-  generate/window.c
+  generate/draft_head.c generate/hidden.c generate/history.c generate/selector.c
+  generate/spare_drafts.c generate/window.c
   graph/builder.c graph/divide.c graph/network.c graph/ops.c graph/shard.c
   graph/blocks/attention.c graph/blocks/decoder.c graph/blocks/delta_net.c graph/blocks/ends.c
   graph/blocks/indexer.c graph/blocks/mlp.c graph/blocks/ngrams.c graph/blocks/streams.c
+  graph/blocks/taps.c
   model/binder.c model/config.c model/rope.c model/rope_config.c model/source.c model/stored_rows.c
   model/mix.c model/ngram_table.c model/weight.c model/weight_set.c
   model/quantized/awq.c model/quantized/fp8.c model/quantized/gptq.c model/quantized/integers.c
@@ -27,7 +30,7 @@ add_library(spk_core STATIC
   model/quantized/pack_quantized.c model/quantized/quantized.c model/quantized/scheme.c
   model/quantized/transposed.c
   place/budget.c place/cost.c place/measurements.c place/place.c place/planner.c place/repeatable.c
-  place/expert_cache.c schedule/schedule.c)
+  place/expert_cache.c place/twins.c schedule/schedule.c)
 target_link_libraries(spk_core PUBLIC spk_loader)
 
 add_subdirectory(hub)

@@ -62,7 +62,7 @@ typedef struct spk_engine_info {
     uint32_t device_count;
     const char *const *devices;
     const char *architecture;
-    const char *draft_source; /* "mtp", "model" or "ngram"; NULL without speculation */
+    const char *draft_source; /* as speculation.source names it; NULL without speculation */
 } spk_engine_info;
 
 void spk_engine_describe(const spk_engine *engine, spk_engine_info *info);

@@ -125,6 +125,21 @@ static spk_status hold(compiler *state, spk_open_device *device, const spk_tenso
     return SPK_OK;
 }
 
+static spk_status find_buffer(compiler *state, const spk_value *value, size_t through,
+                              spk_buffer **buffer, spk_error *error) {
+    if (value->twin) {
+        *buffer = spk_weight_store_twin(state->weight_store, value);
+        return SPK_OK;
+    }
+    void *memory = NULL;
+    SPK_TRY(hold(state, state->segments[state->segment].device, &value->tensor, through, &memory,
+                 error));
+    *buffer = memory;
+    return value->port || value->group != SPK_CACHE_NONE
+               ? spk_weight_store_lend(state->weight_store, value, *buffer, error)
+               : SPK_OK;
+}
+
 /* Gives a value its buffer on the segment's device, and the links that fill or empty that. */
 static spk_status house(compiler *state, const spk_value *value, bool produced, spk_error *error) {
     spk_segment *segment = &state->segments[state->segment];
@@ -145,9 +160,7 @@ static spk_status house(compiler *state, const spk_value *value, bool produced, 
         return SPK_OK;
     }
     size_t through = passing ? known->last_segment : FOREVER;
-    void *memory = NULL;
-    SPK_TRY(hold(state, segment->device, &value->tensor, through, &memory, error));
-    *buffer = memory;
+    SPK_TRY(find_buffer(state, value, through, buffer, error));
     if (!produced) {
         if (value->port || known->host) {
             segment->writes[segment->write_count++] = (spk_link){value, *buffer, known->host};

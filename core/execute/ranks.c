@@ -158,6 +158,10 @@ static float merge_log_sums(const spk_ranks *ranks, size_t output) {
     return (float)total;
 }
 
+spk_program *spk_ranks_first(spk_ranks *ranks) {
+    return &ranks->members[0].program;
+}
+
 uint32_t spk_ranks_slices(const spk_ranks *ranks) {
     return ranks->members[0].program.slice_count;
 }

@@ -13,6 +13,8 @@ spk_status spk_ranks_create(const spk_network *network, const spk_device_set *de
 /* NULL is fine. */
 void spk_ranks_destroy(spk_ranks *ranks);
 
+/* For what every rank has alike. */
+spk_program *spk_ranks_first(spk_ranks *ranks);
 uint32_t spk_ranks_slices(const spk_ranks *ranks);
 /* The step's ranges are of the whole network's ports. */
 spk_status spk_ranks_run(spk_ranks *ranks, const spk_step *step, spk_error *error);

@@ -53,14 +53,19 @@ void spk_runner_begin(spk_runner *runner, uint32_t phase) {
     runner->bias_count = 0;
     runner->pipelined = false;
     runner->ahead.count = 0;
+    runner->given.end = 0;
     spk_journal_begin_step(&runner->journal);
+}
+
+static void note_change(spk_changed *changed, size_t entry) {
+    changed->first = changed->end ? SPK_MIN(changed->first, entry) : entry;
+    changed->end = SPK_MAX(changed->end, entry + 1);
 }
 
 static void set_entry(int32_t *table, spk_changed *changed, size_t entry, int32_t page) {
     if (table[entry] != page) {
         table[entry] = page;
-        changed->first = changed->end ? SPK_MIN(changed->first, entry) : entry;
-        changed->end = SPK_MAX(changed->end, entry + 1);
+        note_change(changed, entry);
     }
 }
 
@@ -78,6 +83,10 @@ static void add_pages(spk_runner *runner, const spk_run *run) {
         uint32_t block = runner->network->block;
         block_starts[runner->counts.token_count + i] =
             (int32_t)((run->position + i) / block * block);
+    }
+    int32_t *last_positions = runner->ports[SPK_PORT_LAST_POSITIONS];
+    for (uint32_t i = 0; last_positions && i < run->count; i++) {
+        last_positions[runner->counts.token_count + i] = (int32_t)(run->position + run->count - 1);
     }
     size_t start = (size_t)run->slot * runner->network->capacity.sequence_pages;
     size_t end = spk_pages_for(run->position + run->count);
@@ -176,7 +185,7 @@ void spk_runner_add(spk_runner *runner, const spk_run *run) {
     spk_submit *counts = &runner->counts;
     int32_t *ids = runner->ports[SPK_PORT_IDS];
     int32_t vocabulary = (int32_t)runner->network->model->shape.vocabulary;
-    for (uint32_t i = 0; i < run->count; i++) {
+    for (uint32_t i = 0; ids && i < run->count; i++) {
         /* A draft model may lack its target's padding tokens. */
         ids[counts->token_count + i] = run->tokens[i] < vocabulary ? run->tokens[i] : 0;
     }
@@ -224,13 +233,18 @@ static spk_port_range changed_range(int32_t *table, spk_changed changed) {
                             (changed.end - changed.first) * sizeof *table};
 }
 
+static spk_port_range hidden_range(const spk_runner *runner, spk_port port, spk_range rows) {
+    uint64_t bytes = runner->network->ports[port]->tensor.columns * sizeof(float);
+    return (spk_port_range){spk_runner_hidden(runner, port, rows.first), rows.first * bytes,
+                            rows.count * bytes};
+}
+
 /* All of the step but the page tables. */
 static spk_status gather_step(spk_runner *runner, spk_step *step, spk_error *error) {
     if (runner->network->ngrams) {
         SPK_TRY(fetch_ngrams(runner, error));
     }
-    *step = (spk_step){.counts = runner->counts,
-                       .pipelined = runner->pipelined && !runner->reads_hidden};
+    *step = (spk_step){.counts = runner->counts, .pipelined = runner->pipelined};
     spk_port_range *ranges = step->ranges;
     for (int port = 0; port < SPK_PORT_COUNT; port++) {
         if (runner->ports[port] && port != SPK_PORT_PAGE_TABLE && port != SPK_PORT_WINDOW_TABLE) {
@@ -242,6 +256,12 @@ static spk_status gather_step(spk_runner *runner, spk_step *step, spk_error *err
     }
     ranges[SPK_PORT_BIAS_IDS].length = runner->bias_count * sizeof(int32_t);
     ranges[SPK_PORT_BIAS_VALUES].length = runner->bias_count * sizeof(float);
+    ranges[SPK_PORT_HIDDEN_IN] = (spk_port_range){0};
+    if (runner->given.end > 0) {
+        spk_changed given = runner->given;
+        spk_range rows = {(uint32_t)given.first, (uint32_t)(given.end - given.first)};
+        ranges[SPK_PORT_HIDDEN_IN] = hidden_range(runner, SPK_PORT_HIDDEN_IN, rows);
+    }
     if (!runner->reads_hidden) {
         ranges[SPK_PORT_HIDDEN_OUT].length = 0;
     }
@@ -253,6 +273,7 @@ static spk_status run_step(spk_runner *runner, spk_step *step, spk_error *error)
         changed_range(runner->ports[SPK_PORT_PAGE_TABLE], runner->pages);
     step->ranges[SPK_PORT_WINDOW_TABLE] =
         changed_range(runner->ports[SPK_PORT_WINDOW_TABLE], runner->window_pages);
+    runner->has_hidden = step->ranges[SPK_PORT_HIDDEN_OUT].length > 0;
     spk_status status = runner->ranks ? spk_ranks_run(runner->ranks, step, error)
                                       : spk_program_run(&runner->program, step, error);
     /* A file that changed under its mapping is the cause of whatever else went wrong. */
@@ -299,6 +320,21 @@ spk_status spk_runner_settle(spk_runner *runner, spk_error *error) {
 float *spk_runner_hidden(const spk_runner *runner, spk_port port, uint32_t row) {
     return (float *)runner->ports[port] +
            (size_t)row * runner->network->ports[port]->tensor.columns;
+}
+
+void spk_runner_give_hidden(spk_runner *runner, uint32_t token, uint32_t row, const float *values) {
+    ((int32_t *)runner->ports[SPK_PORT_HIDDEN_ROWS])[token] = (int32_t)row;
+    if (values) {
+        spk_port_range range = hidden_range(runner, SPK_PORT_HIDDEN_IN, (spk_range){row, 1});
+        memcpy(range.host, values, range.length);
+        note_change(&runner->given, row);
+    }
+}
+
+spk_status spk_runner_fetch_hidden(spk_runner *runner, spk_range rows, spk_error *error) {
+    spk_program *program = runner->ranks ? spk_ranks_first(runner->ranks) : &runner->program;
+    return spk_program_fetch(program, SPK_PORT_HIDDEN_OUT,
+                             hidden_range(runner, SPK_PORT_HIDDEN_OUT, rows), error);
 }
 
 spk_candidates spk_runner_candidates(const spk_runner *runner, uint32_t output) {

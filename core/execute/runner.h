@@ -49,7 +49,7 @@ typedef struct spk_candidates {
     bool whole;    /* they are the whole row */
 } spk_candidates;
 
-/* The entries of a page table that the devices have not seen. */
+/* The entries of a table that the devices have not seen. */
 typedef struct spk_changed {
     size_t first;
     size_t end;
@@ -69,7 +69,9 @@ typedef struct spk_runner {
     spk_changed pages;
     spk_changed window_pages;
     spk_lane tracks[SPK_TRACKS];
+    spk_changed given; /* rows of hidden states that the host has for the step */
     bool reads_hidden; /* set by the owner: steps fetch the hidden states too */
+    bool has_hidden;   /* the host has all of the last step's */
     bool pipelined;    /* set by the owner after `begin`: see spk_step */
 } spk_runner;
 
@@ -96,8 +98,13 @@ spk_status spk_runner_run_slice(spk_runner *runner, uint32_t track, bool *done, 
 /* Waits for a slice that is still running. */
 spk_status spk_runner_settle(spk_runner *runner, spk_error *error);
 
-/* A row of a hidden-state port: to fill before the step, or to read after it. */
+/* Has a token of the step take this row of the hidden states' buffer. With `values` they are
+ * written there first, and such rows are consecutive; otherwise the row is as it was left. */
+void spk_runner_give_hidden(spk_runner *runner, uint32_t token, uint32_t row, const float *values);
+/* The host's copy of a row of a hidden-state port. */
 float *spk_runner_hidden(const spk_runner *runner, spk_port port, uint32_t row);
+/* Brings rows of the last step's hidden states there. */
+spk_status spk_runner_fetch_hidden(spk_runner *runner, spk_range rows, spk_error *error);
 spk_candidates spk_runner_candidates(const spk_runner *runner, uint32_t output);
 /* Fetches a whole row, without its biases. */
 spk_status spk_runner_logits(spk_runner *runner, uint32_t output, float *logits, spk_error *error);

@@ -81,11 +81,31 @@ spk_status spk_weight_store_fill(spk_weight_store *weight_store, spk_error *erro
                : SPK_OK;
 }
 
+spk_status spk_weight_store_lend(spk_weight_store *weight_store, const spk_value *value,
+                                 spk_buffer *buffer, spk_error *error) {
+    if (!SPK_RESERVE(weight_store->lent, weight_store->lent_capacity,
+                     weight_store->lent_count + 1)) {
+        return spk_fail_memory(error, "the model's plans");
+    }
+    weight_store->lent[weight_store->lent_count++] = (spk_lent){value, buffer};
+    return SPK_OK;
+}
+
+spk_buffer *spk_weight_store_twin(const spk_weight_store *weight_store, const spk_value *value) {
+    for (size_t i = 0; i < weight_store->lent_count; i++) {
+        if (weight_store->lent[i].value == value->twin) {
+            return weight_store->lent[i].buffer;
+        }
+    }
+    return NULL;
+}
+
 void spk_weight_store_free(spk_weight_store *weight_store) {
     for (size_t i = 0; i < weight_store->count; i++) {
         const spk_resident *resident = &weight_store->residents[i];
         resident->device->api.release(resident->device->handle, resident->buffer);
     }
     free(weight_store->residents);
+    free(weight_store->lent);
     memset(weight_store, 0, sizeof *weight_store);
 }

@@ -24,7 +24,23 @@ static bool is_model_type(const char *name, const char *model_type) {
            (name[length] == '\0' || strcmp(name + length, "_text") == 0);
 }
 
+static spk_status join_family(spk_model *model, const spk_family *family, const char *architecture,
+                              spk_error *error) {
+    spk_arena *arena = &model->weights.arena;
+    model->family = family;
+    model->architecture = spk_arena_format(arena, "%s", architecture);
+    model->hyperparameters = spk_arena_allocate(arena, 1, family->size);
+    return model->architecture && model->hyperparameters
+               ? SPK_OK
+               : spk_fail_memory(error, "the model's description");
+}
+
 static spk_status find_family(const spk_config *config, spk_model *model, spk_error *error) {
+    for (size_t i = 0; config->root && i < SPK_COUNT(families); i++) {
+        if (families[i]->is_drafter && families[i]->is_drafter(config->root)) {
+            return join_family(model, families[i], families[i]->architectures, error);
+        }
+    }
     char known[256] = "";
     for (size_t i = 0; i < SPK_COUNT(families); i++) {
         const char *architectures = families[i]->architectures;
@@ -34,15 +50,11 @@ static spk_status find_family(const spk_config *config, spk_model *model, spk_er
         while (spk_words_next(&architectures, &architecture) && spk_words_next(&types, &type)) {
             if (config->root ? is_model_type(config->architecture, type.text)
                              : strcmp(config->architecture, architecture.text) == 0) {
-                spk_arena *arena = &model->weights.arena;
-                model->family = families[i];
-                model->architecture = spk_arena_format(arena, "%s", architecture.text);
-                model->hyperparameters = spk_arena_allocate(arena, 1, families[i]->size);
-                return model->architecture && model->hyperparameters
-                           ? SPK_OK
-                           : spk_fail_memory(error, "the model's description");
+                return join_family(model, families[i], architecture.text, error);
             }
-            spk_words_add(known, sizeof known, config->root ? type.text : architecture.text);
+            if (!families[i]->is_drafter) {
+                spk_words_add(known, sizeof known, config->root ? type.text : architecture.text);
+            }
         }
     }
     return spk_fail(
@@ -90,8 +102,8 @@ static void read_shape(spk_config *config, spk_model *model) {
     shape->tied = spk_json_get_flag(config->root, "tie_word_embeddings",
                                     spk_config_flag(config, SPK_CHECKPOINT("tie_word_embeddings"),
                                                     model->family->tied_by_default));
-    spk_config_refuse(config,
-                      !spk_config_flag(config, SPK_NAMES("attention.causal", "is_causal"), true),
+    bool causal = spk_config_flag(config, SPK_NAMES("attention.causal", "is_causal"), true);
+    spk_config_refuse(config, !causal && !model->family->is_drafter,
                       "attention in both directions");
 }
 

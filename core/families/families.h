@@ -11,7 +11,9 @@
     X(qwen_hybrid)                                                                                 \
     X(qwen4)                                                                                       \
     X(gpt_oss)                                                                                     \
-    X(gemma4)
+    X(gemma4)                                                                                      \
+    X(dflash)                                                                                      \
+    X(eagle3)
 
 #define SPK_DECLARE_FAMILY(name) extern const spk_family spk_family_##name;
 SPK_FAMILIES(SPK_DECLARE_FAMILY)

@@ -1,6 +1,7 @@
 /* Opens a model of either kind, and refuses one that holds anything that would go unused. */
 #include "core/families/open.h"
 
+#include "core/families/attach.h"
 #include "core/families/describe.h"
 #include "core/families/vet.h"
 #include "core/files/safetensors.h"
@@ -139,7 +140,7 @@ static spk_status survey_tensors(spk_model *model, spk_error *error) {
 
 /* Building the graph once finds every weight. */
 static spk_status bind(spk_model *model, spk_error *error) {
-    SPK_TRY(survey_tensors(model, error));
+    SPK_TRY(model->draft.target ? SPK_OK : survey_tensors(model, error));
     const spk_capacity any = {0};
     spk_network network = {0};
     spk_status status = spk_network_of_model(model, (spk_head_rows){0}, &any, &network, error);
@@ -147,8 +148,9 @@ static spk_status bind(spk_model *model, spk_error *error) {
         spk_network_find_traits(&network, &model->traits);
     }
     spk_network_free(&network);
-    if (status == SPK_OK && model->has_mtp) {
-        status = spk_network_of_mtp(model, (spk_head_rows){0}, &any, &network, error);
+    if (status == SPK_OK && (model->has_mtp || model->draft.target)) {
+        status = (model->has_mtp ? spk_network_of_mtp : spk_network_of_second)(
+            model, (spk_head_rows){0}, &any, &network, error);
         spk_network_free(&network);
     }
     return status == SPK_OK ? check_all_used(model, error) : status;
@@ -168,7 +170,19 @@ static bool is_mtp_file(const spk_source *source) {
            !has_tensor(&source->archive, "blk.0.*");
 }
 
-static spk_status describe(spk_model *model, const spk_reporter *reporter, spk_error *error) {
+static spk_status attach(spk_model *model, spk_model *target, spk_error *error) {
+    if (!model->family->is_drafter) {
+        return SPK_OK;
+    }
+    return target ? spk_drafter_attach(model, target, error)
+                  : spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                             "it is a drafter of the kind %s. Name its model with -m, and this "
+                             "with --draft-model.",
+                             model->architecture);
+}
+
+static spk_status describe(spk_model *model, spk_model *target, const spk_reporter *reporter,
+                           spk_error *error) {
     spk_source *source = &model->source;
     if (is_mtp_file(source)) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
@@ -179,6 +193,7 @@ static spk_status describe(spk_model *model, const spk_reporter *reporter, spk_e
     SPK_TRY(source->checkpoint ? describe_checkpoint(model, error)
                                : name_the_file(model, spk_describe_gguf(model, error), error));
     SPK_TRY(spk_archive_seal(&source->archive, error));
+    SPK_TRY(name_the_file(model, attach(model, target, error), error));
     SPK_TRY(name_the_file(model, bind(model, error), error));
     if (model->mix && model->quantized == 0) {
         spk_report(reporter, SPK_LOG_NOTICE,
@@ -201,10 +216,11 @@ spk_status spk_model_open(const char *name, const spk_model_options *options,
     opened->headers_only = options->headers_only;
     opened->mix = options->mix;
     opened->rope = options->rope;
-    spk_status status = spk_source_open(name, fetching_of(opened, options->offline),
-                                        &spk_model_vetter, reporter, &opened->source, error);
+    const spk_hub_vetter *vetter = options->target ? &spk_drafter_vetter : &spk_model_vetter;
+    spk_status status = spk_source_open(name, fetching_of(opened, options->offline), vetter,
+                                        reporter, &opened->source, error);
     if (status == SPK_OK) {
-        status = describe(opened, reporter, error);
+        status = describe(opened, options->target, reporter, error);
     }
     if (status == SPK_OK) {
         status = check_named_file(&opened->source, name, error);
@@ -237,7 +253,7 @@ static spk_status bind_mtp_file(spk_model *model, spk_error *error) {
 
 spk_status spk_model_add_mtp(spk_model *model, const char *name, bool offline,
                              const spk_reporter *reporter, bool *added, spk_error *error) {
-    spk_status status = spk_source_open(name, fetching_of(model, offline), &spk_model_vetter,
+    spk_status status = spk_source_open(name, fetching_of(model, offline), &spk_drafter_vetter,
                                         reporter, &model->mtp, error);
     *added = status == SPK_OK && is_mtp_file(&model->mtp);
     if (!*added) {

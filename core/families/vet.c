@@ -24,6 +24,12 @@ static spk_status vet_tokenizer(const char *folder, spk_error *error) {
     return SPK_OK;
 }
 
+static spk_status take_any_tokenizer(const char *folder, spk_error *error) {
+    (void)folder;
+    (void)error;
+    return SPK_OK;
+}
+
 /* Only the layers' tensors count, as a file may also hold parts that are never loaded. */
 static spk_status vet_tensor_types(const spk_archive *archive, spk_error *error) {
     for (size_t i = 0; i < archive->tensor_count; i++) {
@@ -65,3 +71,4 @@ static spk_status vet_gguf_header(const char *path, bool *needs_more, spk_error 
 }
 
 const spk_hub_vetter spk_model_vetter = {vet_config, vet_tokenizer, vet_gguf_header};
+const spk_hub_vetter spk_drafter_vetter = {vet_config, take_any_tokenizer, vet_gguf_header};

@@ -5,5 +5,7 @@
 #include "core/hub/hub.h"
 
 extern const spk_hub_vetter spk_model_vetter;
+/* A drafter may have no tokenizer. */
+extern const spk_hub_vetter spk_drafter_vetter;
 
 #endif

@@ -1,45 +1,46 @@
-/* Drafts from a draft model or from the MTP block.
+/* Drafts from a network: a draft model, the MTP block, EAGLE-3 or DFlash.
  *
- * Both take token p at position p. The MTP block also takes the target's hidden state of position
- * p - 1 (zeros where there is none), and for its later drafts, its own. The drafter may fall behind
- * the target, and catches up when it is next asked. */
+ * Each has a cache with the target's positions, and what position p holds differs:
+ *
+ *   a draft model   token p
+ *   the MTP block   token p, and the target's hidden state of p - 1 (zeros where there is none)
+ *   EAGLE-3         token p + 1, and the target's state of p
+ *   DFlash          the target's state of p
+ *
+ * DFlash then fills in a block. The others draft one by one, each time from their own last token
+ * and state. A drafter may fall behind the target, and catches up when it is next asked. */
+#include "core/generate/draft_head.h"
 #include "core/generate/drafter.h"
+#include "core/generate/hidden.h"
 
 #include "loader/base/array.h"
 #include "support/fail.h"
-
-#include <string.h>
 
 /* A drafter that is not being asked lags no further than this, if hidden states or window pages
  * have to wait for it. */
 #define MOST_LAG 64U
 
-static bool is_mtp(const spk_stream *stream) {
-    return stream->engine->speculation.source == SPK_DRAFT_MTP;
+/* By how many positions the tokens that it takes are ahead of its cache. */
+static uint32_t lead_of(const spk_engine *engine) {
+    return engine->speculation.model && engine->speculation.model->draft.target;
 }
 
-static size_t hidden_width(const spk_stream *stream) {
-    const spk_shape *shape = &stream->engine->model->shape;
-    return (size_t)shape->streams * shape->width;
+static uint32_t block_of(const spk_engine *engine) {
+    return engine->speculation.model ? engine->speculation.model->draft.block : 0;
 }
 
-static size_t hidden_bytes(const spk_stream *stream, size_t rows) {
-    return rows * hidden_width(stream) * sizeof(float);
+/* The positions that it has to take in, to draft from the stream's last token. */
+static uint32_t count_unseen(const spk_stream *stream) {
+    return stream->position + 1 - lead_of(stream->engine) - stream->drafting.position;
 }
 
-/* Stores rows of the target's hidden states as those before the positions from `position` on. */
-static spk_status keep_hidden(spk_stream *stream, uint32_t position, uint32_t first_row,
-                              uint32_t rows, spk_error *error) {
-    spk_drafting *drafting = &stream->drafting;
-    size_t width = hidden_width(stream);
-    size_t offset = (position - drafting->position) * width;
-    if (!SPK_RESERVE(drafting->hidden, drafting->hidden_capacity, offset + rows * width)) {
-        return spk_fail_memory(error, "the hidden states");
-    }
-    const spk_runner *target = &stream->engine->runners[SPK_TARGET];
-    memcpy(drafting->hidden + offset, spk_runner_hidden(target, SPK_PORT_HIDDEN_OUT, first_row),
-           hidden_bytes(stream, rows));
-    return SPK_OK;
+static void add_positions(spk_stream *stream, spk_runner *drafter, uint32_t count,
+                          uint32_t outputs) {
+    spk_run run = spk_stream_run(stream, stream->drafting.position, count);
+    run.tokens += lead_of(stream->engine);
+    run.outputs = outputs;
+    spk_runner_add(drafter, &run);
+    stream->drafting.position += count;
 }
 
 /* Runs the drafter's step of tokens that it only takes in. */
@@ -58,74 +59,63 @@ spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, spk_e
         return SPK_OK;
     }
     spk_runner *drafter = &engine->runners[SPK_DRAFTER];
-    spk_run same = *run;
-    same.outputs = 0;
     spk_runner_begin(drafter, SPK_PHASE_PROMPT);
-    spk_runner_add(drafter, &same);
-    stream->drafting.position = run->position + run->count;
-    if (is_mtp(stream)) {
-        float *first = spk_runner_hidden(drafter, SPK_PORT_HIDDEN_IN, 0);
+    if (spk_engine_passes_hidden(engine)) {
         if (run->position == stream->resumed_at) {
-            memset(first, 0, hidden_bytes(stream, 1));
-        } else {
-            memcpy(first, stream->drafting.hidden, hidden_bytes(stream, 1));
+            SPK_TRY(spk_hidden_begin(stream, lead_of(engine) == 0, error));
         }
-        memcpy(spk_runner_hidden(drafter, SPK_PORT_HIDDEN_IN, 1),
-               spk_runner_hidden(&engine->runners[SPK_TARGET], SPK_PORT_HIDDEN_OUT, 0),
-               hidden_bytes(stream, run->count - 1));
-        SPK_TRY(keep_hidden(stream, stream->drafting.position, run->count - 1, 1, error));
+        SPK_TRY(spk_hidden_give_chunk(stream, 0, run->count, drafter, error));
     }
+    uint32_t count = run->position + run->count - lead_of(engine) - stream->drafting.position;
+    if (count == 0) {
+        return SPK_OK;
+    }
+    add_positions(stream, drafter, count, 0);
     return read_tokens(engine, error);
 }
 
-/* Adds the next `count` tokens that the drafter has not seen to its step. */
-static void add_unseen(spk_stream *stream, uint32_t count, uint32_t outputs) {
+/* Until only so many positions are unseen. */
+static spk_status catch_up(spk_stream *stream, uint32_t left, spk_error *error) {
     spk_runner *drafter = &stream->engine->runners[SPK_DRAFTER];
-    spk_drafting *drafting = &stream->drafting;
-    if (is_mtp(stream)) {
-        size_t taken = hidden_bytes(stream, count);
-        size_t held = hidden_bytes(stream, stream->position - drafting->position + 1);
-        memcpy(spk_runner_hidden(drafter, SPK_PORT_HIDDEN_IN, drafter->counts.token_count),
-               drafting->hidden, taken);
-        memmove(drafting->hidden, (char *)drafting->hidden + taken, held - taken);
-    }
-    spk_run run = spk_stream_run(stream, drafting->position, count);
-    run.outputs = outputs;
-    spk_runner_add(drafter, &run);
-    drafting->position += count;
-}
-
-static spk_status catch_up(spk_stream *stream, spk_error *error) {
-    spk_runner *drafter = &stream->engine->runners[SPK_DRAFTER];
-    while (stream->drafting.position < stream->position) {
-        uint32_t behind = stream->position - stream->drafting.position;
+    SPK_TRY(spk_hidden_prepare(stream->engine, NULL, 0, error));
+    while (count_unseen(stream) > left) {
         bool replays =
             spk_journal_would_replay(&drafter->journal, stream->slot, stream->drafting.position);
+        uint32_t count =
+            SPK_MIN(count_unseen(stream) - left, replays ? 1 : drafter->network->capacity.tokens);
         spk_runner_begin(drafter, replays ? SPK_PHASE_GENERATION : SPK_PHASE_PROMPT);
-        add_unseen(stream, replays ? 1 : SPK_MIN(behind, drafter->network->capacity.tokens), 0);
+        spk_hidden_give(stream, drafter, count);
+        add_positions(stream, drafter, count, 0);
         SPK_TRY(read_tokens(stream->engine, error));
     }
     return SPK_OK;
 }
 
-/* A lookup that promises more keeps the step. */
+/* A lookup that promises more keeps the step. Where the network pays, it takes all the room, and
+ * its confidence decides how much of that is used. */
 static spk_status offer_network(spk_stream *stream, spk_draft_offer *offer, spk_error *error) {
     (void)error;
-    spk_speculation *speculation = &stream->engine->speculation;
-    spk_tuner *tuner = &speculation->tuner;
+    spk_engine *engine = stream->engine;
+    spk_tuner *tuner = &engine->speculation.tuner;
     spk_drafting *drafting = &stream->drafting;
-    uint32_t count =
-        stream->engine->network_count > SPK_DRAFTER ? SPK_MIN(offer->most, SPK_MAX_DRAFT) : 0;
-    if (count > 0 && speculation->adaptive) {
-        double rate = spk_tuner_choose(tuner, SPK_NETWORK_GRADE, offer->streams, count).rate;
-        count = offer->rate > 0 && offer->rate >= rate
-                    ? 0
-                    : spk_tuner_choose_costly(tuner, offer->streams, count,
-                                              stream->position - drafting->position);
+    uint32_t most = block_of(engine)               ? block_of(engine) - 1
+                    : engine->speculation.adaptive ? SPK_MAX_DRAFT
+                                                   : SPK_MAX_LOOKUP;
+    most = engine->network_count > SPK_DRAFTER ? SPK_MIN(offer->most, most) : 0;
+    uint32_t count = most;
+    double rate = 0;
+    if (count > 0 && engine->speculation.adaptive) {
+        rate = spk_tuner_choose(tuner, SPK_NETWORK_GRADE, offer->streams, most).rate;
+        count =
+            offer->rate > 0 && offer->rate >= rate
+                ? 0
+                : spk_tuner_choose_costly(tuner, offer->streams, most, count_unseen(stream) - 1);
     }
     if (count > (drafting->drafter == &spk_drafter_lookup ? 0 : drafting->count)) {
         drafting->drafter = &spk_drafter_network;
-        drafting->count = count;
+        drafting->rate = spk_tuner_trusts_network(tuner) ? rate : 0;
+        drafting->streams = offer->streams;
+        drafting->count = drafting->rate > 0 ? most : count;
     }
     return SPK_OK;
 }
@@ -135,7 +125,7 @@ static spk_status offer_network(spk_stream *stream, spk_draft_offer *offer, spk_
 static bool keeps_up(const spk_stream *stream, uint32_t advance) {
     const spk_engine *engine = stream->engine;
     const spk_drafting *drafting = &stream->drafting;
-    if (is_mtp(stream) || spk_drafter_has_window(engine)) {
+    if (spk_engine_passes_hidden(engine) || spk_drafter_has_window(engine)) {
         return true;
     }
     return engine->speculation.source == SPK_DRAFT_MODEL && drafting->count > 0 &&
@@ -143,92 +133,153 @@ static bool keeps_up(const spk_stream *stream, uint32_t advance) {
            spk_tuner_choose(&engine->speculation.tuner, SPK_NETWORK_GRADE, 1, 1).count > 0;
 }
 
+/* The draft after those that were checked is judged too, if they all stood. */
+static void judge(spk_stream *stream, uint32_t advance) {
+    spk_tuner *tuner = &stream->engine->speculation.tuner;
+    const spk_drafting *drafting = &stream->drafting;
+    const int32_t *reply = stream->tokens.ids + stream->position - advance;
+    uint32_t judged = SPK_MIN(drafting->made, advance);
+    for (uint32_t i = 1; i <= judged; i++) {
+        spk_tuner_note_confidence(tuner, drafting->confidences[i], reply[i] == drafting->tokens[i]);
+    }
+    spk_tuner_note_outcome(tuner, SPK_NETWORK_GRADE, judged,
+                           judged - (reply[judged] != drafting->tokens[judged]));
+}
+
 static spk_status follow(spk_stream *stream, uint32_t first_row, uint32_t advance,
                          spk_error *error) {
+    spk_engine *engine = stream->engine;
     spk_drafting *drafting = &stream->drafting;
-    if (drafting->drafter == &spk_drafter_network) {
-        spk_tuner_note_outcome(&stream->engine->speculation.tuner, SPK_NETWORK_GRADE,
-                               drafting->count, advance - 1);
+    if (drafting->made > 0) {
+        judge(stream, advance);
         /* A model has taken in every draft but the last, and those that were accepted stand. */
-        drafting->position += is_mtp(stream) ? 0 : SPK_MIN(advance, drafting->count) - 1;
+        drafting->position +=
+            spk_engine_passes_hidden(engine) ? 0 : SPK_MIN(advance, drafting->made) - 1;
     }
-    if (is_mtp(stream)) {
-        SPK_TRY(keep_hidden(stream, stream->position - advance + 1, first_row, advance, error));
-    }
+    spk_hidden_note(stream, first_row, advance);
     bool ended = stream->info.state != SPK_STREAM_RUNNING;
     bool due = stream->position - drafting->position >= MOST_LAG ||
                (ended && drafting->position / SPK_PAGE_TOKENS < stream->position / SPK_PAGE_TOKENS);
-    return due && keeps_up(stream, advance) ? catch_up(stream, error) : SPK_OK;
+    uint32_t left = !ended || lead_of(engine) == 0;
+    return due && keeps_up(stream, advance) ? catch_up(stream, left, error) : SPK_OK;
 }
 
-/* Samples as the target will, with its noise, but from the candidates alone. */
-static int32_t pick(spk_stream *stream, uint32_t output, uint32_t position) {
-    const spk_engine *engine = stream->engine;
-    const spk_speculation *speculation = &engine->speculation;
-    spk_candidates candidates = spk_runner_candidates(&engine->runners[SPK_DRAFTER], output);
-    int32_t ids[SPK_MAX_CANDIDATES] = {0};
-    for (uint32_t i = 0; i < candidates.count; i++) {
-        int32_t row = candidates.ids[i];
-        row = (uint32_t)row < speculation->head.count ? row : 0;
-        ids[i] = speculation->ids ? speculation->ids[row] : row;
-    }
-    candidates.ids = ids;
-    candidates.whole = true;
-    int32_t id = ids[spk_sample(&stream->sampler, position, &candidates)];
-    for (uint32_t i = 0; !spk_guide_take_draft(&stream->guide, id) && i < candidates.count; i++) {
-        id = ids[i];
-    }
-    return (uint32_t)id < engine->model->shape.vocabulary ? id : 0;
-}
-
-/* Adds draft `depth` to the drafter's step, to get the one after it. */
-static void add_draft(spk_stream *stream, uint32_t depth, uint32_t last_output) {
-    spk_runner *drafter = &stream->engine->runners[SPK_DRAFTER];
-    if (is_mtp(stream)) {
-        memcpy(spk_runner_hidden(drafter, SPK_PORT_HIDDEN_IN, drafter->counts.token_count),
-               spk_runner_hidden(drafter, SPK_PORT_HIDDEN_OUT, last_output),
-               hidden_bytes(stream, 1));
-    }
-    spk_run run = spk_stream_run(stream, stream->position + depth, 1);
-    run.tokens = &stream->drafting.tokens[depth];
+/* Adds the stream's last draft to the drafter's step, to get the one after it. */
+static void add_draft(spk_stream *stream, spk_runner *drafter) {
+    uint32_t made = stream->drafting.made;
+    spk_run run = spk_stream_run(stream, stream->position + made - lead_of(stream->engine), 1);
+    run.tokens = &stream->drafting.tokens[made];
     run.outputs = 1;
     spk_runner_add(drafter, &run);
 }
 
+static bool goes_on(const spk_stream *stream, double chance) {
+    const spk_drafting *drafting = &stream->drafting;
+    return drafting->made < drafting->count &&
+           (drafting->rate == 0 ||
+            spk_tuner_goes_on(&stream->engine->speculation.tuner, drafting->rate, drafting->streams,
+                              drafting->made, chance, drafting->count));
+}
+
+/* `first` takes in what is unseen, and `later` the drafts. Gives the count of the steps. */
+static spk_status draft_one_by_one(spk_stream *const *streams, uint32_t count, spk_runner *first,
+                                   spk_runner *later, uint32_t *steps, spk_error *error) {
+    spk_stream *going[SPK_MAX_PARALLEL];
+    spk_runner *drafter = first;
+    spk_runner_begin(first, SPK_PHASE_GENERATION);
+    for (uint32_t i = 0; i < count; i++) {
+        going[i] = streams[i];
+        spk_hidden_give(streams[i], first, count_unseen(streams[i]));
+        add_positions(streams[i], first, count_unseen(streams[i]), 1);
+    }
+    for (*steps = 0; count > 0; ++*steps, drafter = later) {
+        SPK_TRY(spk_runner_run(drafter, error));
+        spk_runner_begin(later, SPK_PHASE_GENERATION);
+        uint32_t outputs = count;
+        count = 0;
+        for (uint32_t output = 0; output < outputs; output++) {
+            spk_stream *stream = going[output];
+            if (goes_on(stream, spk_draft_pick(stream, drafter, output))) {
+                spk_hidden_give_own(drafter, output, later);
+                add_draft(stream, later);
+                going[count++] = stream;
+            }
+        }
+    }
+    return SPK_OK;
+}
+
+static spk_status draft_blocks(spk_engine *engine, spk_stream *const *streams, uint32_t count,
+                               spk_error *error) {
+    spk_runner *reader = &engine->runners[SPK_DRAFTER];
+    spk_runner *filler = &engine->runners[SPK_SECOND_DRAFTER];
+    spk_runner_begin(reader, SPK_PHASE_GENERATION);
+    spk_runner_begin(filler, SPK_PHASE_GENERATION);
+    for (uint32_t i = 0; i < count; i++) {
+        spk_drafting *drafting = &streams[i]->drafting;
+        spk_hidden_give(streams[i], reader, count_unseen(streams[i]));
+        add_positions(streams[i], reader, count_unseen(streams[i]), 0);
+        for (uint32_t draft = 1; draft <= drafting->count; draft++) {
+            drafting->tokens[draft] = (int32_t)engine->speculation.model->draft.mask;
+        }
+        spk_run block = spk_stream_run(streams[i], streams[i]->position, 1 + drafting->count);
+        block.tokens = drafting->tokens;
+        block.outputs = drafting->count;
+        spk_runner_add(filler, &block);
+    }
+    SPK_TRY(spk_runner_run(reader, error));
+    SPK_TRY(spk_runner_run(filler, error));
+    for (uint32_t i = 0, output = 0; i < count; i++) {
+        while (streams[i]->drafting.made < streams[i]->drafting.count) {
+            spk_draft_pick(streams[i], filler, output++);
+        }
+    }
+    return SPK_OK;
+}
+
+/* Two networks that differ only in their heads have one journal between them. */
+static void swap_journals(spk_runner *a, spk_runner *b) {
+    spk_journal journal = a->journal;
+    a->journal = b->journal;
+    b->journal = journal;
+}
+
+static spk_status run_drafter(spk_engine *engine, spk_stream *const *streams, uint32_t count,
+                              uint32_t *steps, spk_error *error) {
+    spk_runner *first = &engine->runners[SPK_DRAFTER];
+    spk_runner *second = &engine->runners[SPK_SECOND_DRAFTER];
+    if (block_of(engine)) {
+        *steps = 1;
+        return draft_blocks(engine, streams, count, error);
+    }
+    if (!spk_draft_head_falls_short(engine, streams, count)) {
+        return draft_one_by_one(streams, count, first, lead_of(engine) ? second : first, steps,
+                                error);
+    }
+    swap_journals(first, second);
+    spk_status status = draft_one_by_one(streams, count, second, second, steps, error);
+    swap_journals(first, second);
+    return status;
+}
+
 static spk_status draft(spk_engine *engine, spk_stream *const *streams, uint32_t count,
                         uint32_t rows, spk_error *error) {
-    spk_runner *drafter = &engine->runners[SPK_DRAFTER];
-    uint32_t deepest = 0;
+    spk_tuner *tuner = &engine->speculation.tuner;
     for (uint32_t i = 0; i < count; i++) {
-        if (streams[i]->position - streams[i]->drafting.position >= rows) {
-            SPK_TRY(catch_up(streams[i], error));
-        }
-        deepest = SPK_MAX(deepest, streams[i]->drafting.count);
+        SPK_TRY(count_unseen(streams[i]) > rows ? catch_up(streams[i], 1, error) : SPK_OK);
     }
+    SPK_TRY(spk_hidden_prepare(engine, streams, count, error));
     uint64_t start = spk_clock();
-    uint32_t outputs[SPK_MAX_PARALLEL] = {0};
-    for (uint32_t depth = 0; depth < deepest; depth++) {
-        spk_runner_begin(drafter, SPK_PHASE_GENERATION);
-        for (uint32_t i = 0; i < count; i++) {
-            spk_stream *stream = streams[i];
-            uint32_t output = drafter->counts.output_count;
-            if (depth == 0) {
-                add_unseen(stream, stream->position + 1 - stream->drafting.position, 1);
-            } else if (depth < stream->drafting.count) {
-                add_draft(stream, depth, outputs[i]);
-            }
-            outputs[i] = output;
-        }
-        SPK_TRY(spk_runner_run(drafter, error));
-        for (uint32_t i = 0; i < count; i++) {
-            if (depth < streams[i]->drafting.count) {
-                streams[i]->drafting.tokens[depth + 1] =
-                    pick(streams[i], outputs[i], streams[i]->position + depth + 1);
-            }
-        }
+    uint32_t steps = 0;
+    SPK_TRY(run_drafter(engine, streams, count, &steps, error));
+    spk_tuner_note_drafting(tuner, (double)(spk_clock() - start) / steps);
+    for (uint32_t i = 0; i < count; i++) {
+        spk_drafting *drafting = &streams[i]->drafting;
+        drafting->count = drafting->rate == 0
+                              ? drafting->made
+                              : spk_tuner_keeps(tuner, drafting->rate, drafting->streams,
+                                                drafting->chances + 1, drafting->made);
     }
-    spk_tuner_note_drafting(&engine->speculation.tuner,
-                            (double)(spk_clock() - start) / SPK_MAX(deepest, 1));
     return SPK_OK;
 }
 

@@ -1,6 +1,7 @@
 /* Asks the drafters for each stream's drafts. The two that have no guessing to do are here. */
 #include "core/generate/drafter.h"
 
+#include "core/generate/hidden.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 
@@ -50,7 +51,7 @@ static spk_status plan_stream(spk_stream *stream, uint32_t streams, uint32_t row
     spk_drafting *drafting = &stream->drafting;
     spk_draft_offer offer = {.streams = streams, .most = room_for_drafts(stream, rows)};
     drafting->tokens[0] = stream->tokens.ids[stream->position];
-    drafting->count = 0;
+    drafting->count = drafting->made = 0;
     for (size_t i = 0; offer.most > 0 && i < SPK_COUNT(drafters); i++) {
         SPK_TRY(drafters[i]->offer(stream, &offer, error));
     }
@@ -76,6 +77,11 @@ spk_status spk_drafter_propose(spk_engine *engine, spk_stream *const *streams, u
             }
         }
         SPK_TRY(taken_count ? drafters[d]->draft(engine, taken, taken_count, rows, error) : SPK_OK);
+    }
+    SPK_TRY(spk_hidden_keep(engine, error));
+    /* States that will probably have to wait come to the host with the step's other results. */
+    for (uint32_t i = 0; spk_engine_passes_hidden(engine) && i < count; i++) {
+        engine->runners[SPK_TARGET].reads_hidden |= streams[i]->drafting.made == 0;
     }
     return SPK_OK;
 }

@@ -23,7 +23,7 @@ typedef struct spk_drafter {
 } spk_drafter;
 
 extern const spk_drafter spk_drafter_lookup;  /* draft_lookup.c */
-extern const spk_drafter spk_drafter_network; /* draft_network.c: a draft model or the MTP block */
+extern const spk_drafter spk_drafter_network; /* draft_network.c: any that is a network */
 
 /* Sets each stream's drafts, fewer than `rows`, and takes the pages that they need. */
 spk_status spk_drafter_propose(spk_engine *engine, spk_stream *const *streams, uint32_t count,
@@ -34,5 +34,7 @@ spk_status spk_drafter_learn(spk_stream *stream, uint32_t first_row, uint32_t ad
                              spk_error *error);
 /* A network, if there is one, follows the target through a prompt chunk that it has just run. */
 spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, spk_error *error);
+/* Adds a request that has ended, or is given up, to those that lookups search. */
+void spk_drafter_remember(spk_stream *stream);
 
 #endif

@@ -2,6 +2,8 @@
 #include "core/generate/engine.h"
 
 #include "core/callbacks.h"
+#include "core/generate/hidden.h"
+#include "core/place/twins.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/sized.h"
@@ -54,7 +56,13 @@ static spk_status make_runners(spk_engine *engine, bool trace, spk_error *error)
     for (size_t i = 0; i < engine->network_count; i++) {
         SPK_TRY(spk_runner_create(&engine->runners[i], &engine->networks[i], &engine->devices,
                                   &engine->weight_store, trace, error));
-        engine->runners[i].reads_hidden = engine->speculation.source == SPK_DRAFT_MTP;
+        engine->runners[i].reads_hidden = spk_engine_passes_hidden(engine) &&
+                                          !spk_shares_hidden_states(&engine->networks[SPK_DRAFTER]);
+    }
+    spk_speculation *speculation = &engine->speculation;
+    if (speculation->source == SPK_DRAFT_DFLASH2) {
+        engine->runners[SPK_SECOND_DRAFTER].reads_hidden = true; /* which are its gates */
+        SPK_TRY(spk_selector_load(&speculation->selector, &speculation->model->draft, error));
     }
     const spk_model *models[] = {engine->model, engine->speculation.model};
     for (size_t i = 0; load->drops_pages && i < SPK_COUNT(models) && models[i]; i++) {
@@ -144,15 +152,15 @@ void spk_engine_close(spk_engine *engine) {
     spk_disk_tier_close(&engine->tier);
     spk_whole_row_free(&engine->row);
     spk_pages_free(&engine->pages);
-    for (size_t i = 0; i < SPK_NETWORKS; i++) {
+    /* A network may name the buffers of those before it. */
+    for (size_t i = SPK_NETWORKS; i-- > 0;) {
         spk_runner_free(&engine->runners[i]);
         spk_network_free(&engine->networks[i]);
     }
     spk_weight_store_free(&engine->weight_store);
     spk_device_set_close(&engine->devices);
     free(engine->suppressed.ids);
-    free(engine->speculation.ids);
-    spk_model_close(engine->speculation.model);
+    spk_speculation_free(&engine->speculation);
     spk_token_trie_destroy(engine->token_trie);
     spk_chat_format_close(engine->chat);
     spk_tokenizer_destroy(engine->tokenizer);
@@ -161,8 +169,6 @@ void spk_engine_close(spk_engine *engine) {
 }
 
 void spk_engine_describe(const spk_engine *engine, spk_engine_info *info) {
-    static const char *const sources[] = {
-        [SPK_DRAFT_NGRAM] = "ngram", [SPK_DRAFT_MTP] = "mtp", [SPK_DRAFT_MODEL] = "model"};
     spk_engine_info known = {.size = sizeof known,
                              .context = engine->context,
                              .vocabulary = engine->model->shape.vocabulary,
@@ -172,7 +178,7 @@ void spk_engine_describe(const spk_engine *engine, spk_engine_info *info) {
                              .device_count = (uint32_t)engine->device_count,
                              .devices = engine->device_names,
                              .architecture = engine->model->architecture,
-                             .draft_source = sources[engine->speculation.source]};
+                             .draft_source = spk_draft_source_name(engine->speculation.source)};
     spk_sized_copy(info, &known);
 }
 

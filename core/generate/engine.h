@@ -7,7 +7,7 @@
 #include "core/generate/defaults.h"
 #include "core/generate/disk_tier.h"
 #include "core/generate/sampler.h"
-#include "core/generate/tuner.h"
+#include "core/generate/speculation.h"
 #include "core/place/planner.h"
 #include "core/schedule/schedule.h"
 #include "core/sparkplug.h"
@@ -19,24 +19,6 @@
 #define SPK_MAX_PARALLEL 256U
 #define SPK_CHUNK_HALVINGS 3U
 #define SPK_MAX_STOPS 64
-
-typedef enum spk_draft_source {
-    SPK_DRAFT_NONE,
-    SPK_DRAFT_NGRAM,
-    SPK_DRAFT_MTP,
-    SPK_DRAFT_MODEL,
-} spk_draft_source;
-
-typedef struct spk_speculation {
-    spk_draft_source source;
-    uint32_t most; /* drafts in a step */
-    bool adaptive;
-    bool looks_up;      /* as its source, or beside that */
-    spk_model *model;   /* SPK_DRAFT_MODEL's */
-    spk_head_rows head; /* the drafter's */
-    int32_t *ids;       /* the token of each of its rows, if it is trimmed */
-    spk_tuner tuner;
-} spk_speculation;
 
 struct spk_engine {
     spk_reporter reporter;
@@ -66,7 +48,8 @@ struct spk_engine {
     uint32_t halved_from[SPK_CHUNK_HALVINGS]; /* the positions from which it halves; or 0 */
     uint32_t ring; /* recurrent states for each slot; the snapshots' come after them all */
     uint32_t snapshots;
-    uint32_t window; /* the widest of the sliding layers; 0 without any */
+    uint32_t scored_rows; /* the most in a chunk whose logits are wanted, with or without drafts */
+    uint32_t window;      /* the widest of the sliding layers; 0 without any */
     bool prefix_cache;
     spk_pages pages;
     spk_disk_tier tier;
@@ -84,6 +67,7 @@ typedef struct spk_engine_extras {
     uint32_t context;     /* used if the settings give none */
     uint32_t former_pool; /* of an earlier load: taken again if it fits at all */
     bool drafts;          /* leave room for SPK_MAX_DRAFT drafts, whatever the settings say */
+    bool plain;           /* no drafts, unless a setting asks for them */
     bool trace;           /* see spk_program_compile */
     bool plan_only; /* stop before loading, whether or not the model fits; no stream can open */
     const char *const *hosts; /* with that: machines to plan for, instead of the devices */

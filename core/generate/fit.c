@@ -1,5 +1,5 @@
 /* Has the planner place the model, and sizes the context to the memory that is left. */
-#include "core/generate/engine.h"
+#include "core/generate/fit.h"
 
 #include "core/generate/mapped_experts.h"
 #include "core/place/cost.h"
@@ -29,32 +29,42 @@
 #define SNAPSHOT_SHARE 4U
 #define SNAPSHOT_BYTES_A_STREAM (3ULL << 30)
 
+void spk_engine_plan_drafts(spk_engine *engine, const spk_engine_extras *extras, uint32_t most,
+                            bool has_network, spk_workload *workload) {
+    const spk_draft_head *head = &engine->speculation.head;
+    workload->draft_head = has_network ? head->rows : (spk_head_rows){0};
+    workload->whole_head_too = has_network && head->saving > 0;
+    bool takes_states = spk_engine_drafts_take_states(engine);
+    engine->ring = takes_states ? most + 1 : 1;
+    uint32_t rows = SPK_MIN(engine->parallel * (most + 1), SPK_MAX_GENERATION_ROWS);
+    spk_capacity *capacity = &workload->capacity;
+    capacity->generation_tokens = rows;
+    capacity->outputs = SPK_MAX(rows, extras->outputs);
+    capacity->slots = engine->parallel * engine->ring + engine->snapshots;
+    capacity->replays = takes_states ? 0 : most;
+    /* One step's drafts, and those of the step before it. */
+    capacity->entries = 2 * SPK_MIN(engine->parallel * capacity->replays, rows);
+}
+
 static spk_workload describe_workload(spk_engine *engine, const spk_settings *settings,
                                       const spk_engine_extras *extras) {
     const spk_speculation *speculation = &engine->speculation;
-    bool takes_states = spk_engine_drafts_take_states(engine);
-    engine->ring = takes_states ? speculation->most + 1 : 1;
-    uint32_t replays = takes_states ? 0 : speculation->most;
     engine->snapshots =
         spk_engine_is_recurrent(engine) && engine->prefix_cache ? LEAST_SNAPSHOTS : 0;
-    uint32_t rows = SPK_MIN(engine->parallel * (speculation->most + 1), SPK_MAX_GENERATION_ROWS);
+    engine->scored_rows = SPK_MAX(engine->parallel, extras->outputs);
     bool int8 = strcmp(spk_settings_text(settings, "model.kv"), "int8") == 0;
-    return (spk_workload){
+    spk_workload workload = {
         .model = engine->model,
         .draft_model = speculation->model,
-        .draft_head = speculation->head,
         .resting_windows = engine->prefix_cache ? engine->parallel + 2 : 0,
-        .capacity = {.generation_tokens = rows,
-                     .sequences = engine->parallel,
-                     .outputs = SPK_MAX(rows, extras->outputs),
-                     .slots = engine->parallel * engine->ring + engine->snapshots,
-                     .replays = replays,
-                     /* One step's drafts, and those of the step before it. */
-                     .entries = 2 * SPK_MIN(engine->parallel * replays, rows),
+        .capacity = {.sequences = engine->parallel,
                      .bias_entries =
                          SPK_MAX(LEAST_BIAS_ENTRIES, BIAS_ENTRIES_A_STREAM * engine->parallel),
                      .kv_type = int8 ? SPK_TYPE_I8 : SPK_TYPE_F16},
         .chunk = (uint32_t)spk_settings_integer(settings, "model.chunk")};
+    spk_engine_plan_drafts(engine, extras, speculation->unasked ? 0 : speculation->most,
+                           !speculation->unasked, &workload);
+    return workload;
 }
 
 /* The tokens that so many times the planned cache would hold, in whole pages. */
@@ -151,11 +161,11 @@ static void report_memory(const spk_engine *engine, uint32_t wanted) {
     }
 }
 
-static spk_status arrange(spk_engine *engine, const spk_workload *workload, spk_error *error) {
+spk_status spk_engine_arrange(spk_engine *engine, const spk_workload *workload, spk_error *error) {
     const spk_placement *placement = &engine->planning.options[engine->planning.chosen].placement;
     SPK_TRY(
         spk_place(&engine->devices, workload, placement, engine->networks, &engine->budget, error));
-    engine->network_count = workload->draft_head.count ? 2 : 1;
+    engine->network_count = spk_workload_networks(workload);
     engine->headroom = spk_budget_headroom(&engine->devices, &engine->budget);
     engine->chunk = spk_placement_chunk(&engine->devices, workload, placement);
     engine->pool = workload->pool;
@@ -174,7 +184,7 @@ static uint64_t snapshot_bytes(const spk_engine *engine) {
     for (size_t n = 0; n < engine->network_count; n++) {
         for (size_t i = 0; i < engine->networks[n].value_count; i++) {
             const spk_value *value = engine->networks[n].values[i];
-            if (value->group == SPK_CACHE_RECURRENT) {
+            if (value->group == SPK_CACHE_RECURRENT && !value->twin) {
                 bytes += spk_plain_bytes(&value->tensor) / value->tensor.planes;
             }
         }
@@ -194,7 +204,7 @@ static uint64_t unasked_snapshots(const spk_engine *engine, uint64_t each) {
 /* The placement was chosen with the fewest snapshots. This gives the workload its own count. */
 static spk_status size_snapshots(spk_engine *engine, const spk_settings *settings,
                                  spk_workload *workload, spk_error *error) {
-    SPK_TRY(arrange(engine, workload, error));
+    SPK_TRY(spk_engine_arrange(engine, workload, error));
     uint64_t each = snapshot_bytes(engine);
     uint64_t asked = (uint64_t)spk_settings_integer(settings, "model.snapshot_memory");
     if (asked > 0 && asked < each) {
@@ -268,7 +278,7 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
         SPK_TRY(size_snapshots(engine, settings, &workload, error));
     }
     for (workload.pool = extras->former_pool ? extras->former_pool : wanted;;) {
-        SPK_TRY(arrange(engine, &workload, error));
+        SPK_TRY(spk_engine_arrange(engine, &workload, error));
         double caches = spk_budget_unasked_caches(&engine->devices, &engine->budget);
         caches *= unasked_share(engine);
         uint32_t fitted = SPK_MAX(tokens_that_fit(engine, caches), least);
@@ -277,6 +287,9 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
             break;
         }
         workload.pool = fitted;
+    }
+    if (engine->speculation.unasked && engine->headroom.caches >= 1) {
+        SPK_TRY(spk_engine_add_spare_drafts(engine, extras, &workload, error));
     }
     if (engine->networks[SPK_TARGET].capacity.slices > 1 && workload.chunk == 0 &&
         uses_only_cpus(engine)) {

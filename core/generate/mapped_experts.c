@@ -40,6 +40,13 @@ static spk_status check_borrowable(const spk_network *network, spk_error *error)
     return SPK_OK;
 }
 
+spk_status spk_engine_check_borrowable(const spk_engine *engine, spk_error *error) {
+    for (size_t i = 0; i < SPK_NETWORKS; i++) {
+        SPK_TRY(check_borrowable(&engine->networks[i], error));
+    }
+    return SPK_OK;
+}
+
 static spk_status plan_mapped(spk_engine *engine, const spk_plan_request *request,
                               spk_workload workload, spk_planning *planning, spk_error *error) {
     workload.capacity.borrow_experts = true;
@@ -47,10 +54,7 @@ static spk_status plan_mapped(spk_engine *engine, const spk_plan_request *reques
     workload.pool = planning->pool;
     SPK_TRY(spk_place(&engine->devices, &workload, &chosen(planning)->placement, engine->networks,
                       &engine->budget, error));
-    for (size_t i = 0; i < SPK_NETWORKS; i++) {
-        SPK_TRY(check_borrowable(&engine->networks[i], error));
-    }
-    return SPK_OK;
+    return spk_engine_check_borrowable(engine, error);
 }
 
 /* The resident plan stays if a mapped one is ruled out. */

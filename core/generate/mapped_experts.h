@@ -15,5 +15,7 @@ bool spk_engine_caches_experts(const spk_engine *engine);
 /* Once all else has its size, gives the caches theirs, and tells the user. */
 spk_status spk_engine_size_expert_caches(spk_engine *engine, const spk_settings *settings,
                                          spk_error *error);
+/* Fails if its networks would map experts that cannot be used as they are stored. */
+spk_status spk_engine_check_borrowable(const spk_engine *engine, spk_error *error);
 
 #endif

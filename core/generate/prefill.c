@@ -1,6 +1,7 @@
 /* Reads a prompt: a chunk at a time, and where other streams may wait, a slice of that. */
 #include "core/generate/drafter.h"
 
+#include "core/generate/hidden.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 
@@ -21,8 +22,7 @@ static uint32_t chunk_end(const spk_stream *stream, uint32_t start) {
     uint32_t chunk = spk_engine_chunk_size(stream->engine, start);
     uint32_t end = SPK_MIN((start / chunk + 1) * chunk, stream->info.prompt_tokens);
     if (scores_prompt(stream)) {
-        uint32_t rows = stream->engine->networks[SPK_TARGET].capacity.outputs;
-        end = SPK_MIN(end, start + SPK_MIN(rows, SPK_SCORED_ROWS));
+        end = SPK_MIN(end, start + SPK_MIN(stream->engine->scored_rows, SPK_SCORED_ROWS));
     }
     return stream->pause > start ? SPK_MIN(end, stream->pause) : end;
 }
@@ -84,12 +84,13 @@ spk_status spk_stream_prefill(spk_stream *stream, bool pipelined, spk_error *err
     spk_engine *engine = stream->engine;
     spk_runner *target = &engine->runners[SPK_TARGET];
     bool restoring = false;
+    SPK_TRY(spk_hidden_keep(engine, error));
     SPK_TRY(spk_stream_restore(stream, &restoring, error));
     if (restoring) {
         return SPK_OK;
     }
     if (!spk_stream_chunk_is_sliced(stream, stream->position)) {
-        begin_chunk(stream, pipelined);
+        begin_chunk(stream, pipelined && !spk_engine_passes_hidden(engine));
         SPK_TRY(spk_runner_run(target, error));
         return commit_chunk(stream, error);
     }

@@ -1,5 +1,5 @@
 /* Sets speculation up: which drafter, how many drafts, and over which vocabulary. */
-#include "core/generate/engine.h"
+#include "core/generate/draft_head.h"
 
 #include "loader/base/array.h"
 #include "support/fail.h"
@@ -11,40 +11,12 @@ static bool is(const char *text, const char *word) {
     return text && strcmp(text, word) == 0;
 }
 
-static spk_status choose_source(spk_engine *engine, const spk_settings *settings, bool is_mtp,
-                                spk_error *error) {
-    const char *named = spk_settings_text(settings, "speculation.source");
-    bool has_model = spk_settings_text(settings, "speculation.model") != NULL;
-    bool automatic = is(named, "auto");
-    spk_draft_source *source = &engine->speculation.source;
-    if (is_mtp) {
-        *source = SPK_DRAFT_MTP;
-        return SPK_OK;
-    }
-    if (is(named, "model") || (automatic && has_model)) {
-        *source = SPK_DRAFT_MODEL;
-        return has_model ? SPK_OK
-                         : spk_fail(error, SPK_ERROR_SETTINGS,
-                                    "speculation.source is model, and no draft model is named. "
-                                    "Give --draft-model FILE.");
-    }
-    if (has_model) {
-        return spk_fail(error, SPK_ERROR_SETTINGS,
-                        "speculation.source is %s, so the draft model would go unused. Leave out "
-                        "--draft-source or --draft-model.",
-                        named);
-    }
-    if (is(named, "mtp") || (automatic && engine->model->has_mtp)) {
-        *source = SPK_DRAFT_MTP;
-        return engine->model->has_mtp
-                   ? SPK_OK
-                   : spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                              "%s has no MTP block. Use a file that keeps it, or draft from "
-                              "ngram or a model.",
-                              engine->model->source.path.data);
-    }
-    *source = SPK_DRAFT_NGRAM;
-    return SPK_OK;
+const char *spk_draft_source_name(spk_draft_source source) {
+    static const char *const names[] = {
+        [SPK_DRAFT_NGRAM] = "ngram",   [SPK_DRAFT_MTP] = "mtp",
+        [SPK_DRAFT_MODEL] = "model",   [SPK_DRAFT_EAGLE3] = "eagle3",
+        [SPK_DRAFT_DFLASH] = "dflash", [SPK_DRAFT_DFLASH2] = "dflash2"};
+    return names[source];
 }
 
 /* The first token, other than a control token, that the two spell differently; or -1. */
@@ -69,9 +41,9 @@ static spk_status open_draft_model(spk_engine *engine, const spk_settings *setti
     const char *name = spk_settings_text(settings, "speculation.model");
     spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
                                  .headers_only = engine->model->headers_only,
-                                 .mix = spk_mix_named(spk_settings_text(settings, "model.quant"))};
+                                 .mix = spk_mix_named(spk_settings_text(settings, "model.quant")),
+                                 .target = engine->model};
     SPK_TRY(spk_model_open(name, &options, &engine->reporter, &speculation->model, error));
-    speculation->head.count = speculation->model->shape.vocabulary;
     if (!engine->tokenizer || !spk_source_has_tokenizer(&speculation->model->source)) {
         return SPK_OK;
     }
@@ -89,27 +61,55 @@ static spk_status open_draft_model(spk_engine *engine, const spk_settings *setti
     return SPK_OK;
 }
 
-/* BPE and SentencePiece number their tokens from the most frequent down, so the lowest ids are the
- * commonest. Control tokens come last, and are kept because every reply ends in one. */
-static spk_status trim_head(spk_engine *engine, uint32_t kept, spk_error *error) {
+static spk_draft_source source_of(const spk_model *model) {
+    const spk_draft_traits *draft = &model->draft;
+    return !draft->target         ? SPK_DRAFT_MODEL
+           : draft->selector_rank ? SPK_DRAFT_DFLASH2
+           : draft->block         ? SPK_DRAFT_DFLASH
+                                  : SPK_DRAFT_EAGLE3;
+}
+
+/* A file tells its own kind. As in llama.cpp, `dflash` stands for DFlash2 too. */
+static spk_status take_named_file(spk_engine *engine, const spk_settings *settings,
+                                  const char *named, spk_error *error) {
     spk_speculation *speculation = &engine->speculation;
-    uint32_t rows = SPK_MIN(speculation->head.count, engine->model->shape.vocabulary);
-    if (kept == 0 || kept >= rows) {
-        return SPK_OK;
+    if (is(named, "ngram")) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "speculation.source is ngram, so the draft model would go unused. Leave "
+                        "out --draft-source or --draft-model.");
     }
-    speculation->ids = malloc(rows * sizeof *speculation->ids);
-    if (!speculation->ids) {
-        return spk_fail_memory(error, "the draft vocabulary");
+    SPK_TRY(open_draft_model(engine, settings, error));
+    speculation->source = source_of(speculation->model);
+    speculation->tuner.drafts_blocks = speculation->model->draft.block > 0;
+    const char *kind = spk_draft_source_name(speculation->source);
+    return is(named, "auto") || strncmp(kind, named, strlen(named)) == 0
+               ? SPK_OK
+               : spk_fail(error, SPK_ERROR_SETTINGS,
+                          "speculation.source is %s, and the draft model is of the kind %s. Leave "
+                          "out --draft-source or --draft-model.",
+                          named, kind);
+}
+
+static spk_status choose_source(spk_engine *engine, const spk_settings *settings, bool is_mtp,
+                                spk_error *error) {
+    const char *named = spk_settings_text(settings, "speculation.source");
+    if (!is_mtp && spk_settings_text(settings, "speculation.model")) {
+        return take_named_file(engine, settings, named, error);
     }
-    uint32_t count = 0;
-    for (int32_t id = 0; id < (int32_t)rows; id++) {
-        if ((uint32_t)id < kept ||
-            (engine->tokenizer && spk_tokenizer_is_control(engine->tokenizer, id))) {
-            speculation->ids[count++] = id;
-        }
+    bool wants_mtp = is_mtp || is(named, "mtp") || (is(named, "auto") && engine->model->has_mtp);
+    engine->speculation.source = wants_mtp ? SPK_DRAFT_MTP : SPK_DRAFT_NGRAM;
+    if (wants_mtp && !engine->model->has_mtp) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "%s has no MTP block. Use a file that keeps it, or draft from ngram or a "
+                        "model.",
+                        engine->model->source.path.data);
     }
-    speculation->head = (spk_head_rows){speculation->ids, count};
-    return SPK_OK;
+    return wants_mtp || is(named, "auto") || is(named, "ngram")
+               ? SPK_OK
+               : spk_fail(error, SPK_ERROR_SETTINGS,
+                          "speculation.source is %s, and no draft model is named. Give "
+                          "--draft-model FILE.",
+                          named);
 }
 
 /* The block joins the model even if nothing is drafted, so that the model's graph is the same. But
@@ -127,14 +127,15 @@ static spk_status add_mtp_file(spk_engine *engine, const spk_settings *settings,
     return drafts || *added || status == SPK_ERROR_MEMORY ? status : SPK_OK;
 }
 
-/* Only the tuner can tell when a lookup does better than a network. Lookups may be long where a
- * draft takes no recurrent state. */
+/* Only the tuner can tell when a lookup does better than a network. Lookups and blocks may be
+ * long where a draft takes no recurrent state. */
 static void allow_lookups(spk_engine *engine, const spk_settings *settings) {
     spk_speculation *speculation = &engine->speculation;
     bool named = !is(spk_settings_text(settings, "speculation.source"), "auto");
     speculation->looks_up =
         speculation->source == SPK_DRAFT_NGRAM || (speculation->adaptive && !named);
-    if (speculation->looks_up && speculation->adaptive && !spk_engine_drafts_take_states(engine)) {
+    bool may_be_long = speculation->looks_up || speculation->tuner.drafts_blocks;
+    if (may_be_long && speculation->adaptive && !spk_engine_drafts_take_states(engine)) {
         speculation->most = SPK_MAX_LOOKUP;
     }
 }
@@ -149,29 +150,45 @@ bool spk_engine_drafts_take_states(const spk_engine *engine) {
            !spk_device_set_has_feature(&engine->devices, SPK_FEATURE_REPLAY);
 }
 
-spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,
-                                const spk_engine_extras *extras, spk_error *error) {
+/* Unasked, nothing is drafted where that could change a reply. */
+static void choose_count(spk_engine *engine, const spk_settings *settings,
+                         const spk_engine_extras *extras) {
     spk_speculation *speculation = &engine->speculation;
     const char *draft = spk_settings_text(settings, "speculation.draft");
-    bool implied = !spk_settings_has(settings, "speculation.draft") &&
-                   (spk_settings_has(settings, "speculation.model") ||
-                    spk_settings_has(settings, "speculation.source"));
-    speculation->adaptive = !extras->drafts && (implied || is(draft, "auto"));
+    bool is_set = spk_settings_has(settings, "speculation.draft");
+    bool asked = is_set || extras->drafts || spk_settings_has(settings, "speculation.model") ||
+                 spk_settings_has(settings, "speculation.source");
+    if (!asked && (extras->plain || spk_device_set_find_inexact(&engine->devices))) {
+        return;
+    }
+    speculation->unasked = !asked;
+    speculation->adaptive = !extras->drafts && (!is_set || is(draft, "auto"));
     speculation->most = speculation->adaptive || extras->drafts
                             ? SPK_MAX_DRAFT
-                            : SPK_MIN((uint32_t)strtoul(draft, NULL, 10), SPK_MAX_DRAFT);
+                            : SPK_MIN((uint32_t)strtoul(draft, NULL, 10), SPK_MAX_LOOKUP);
+}
+
+spk_status spk_speculation_open(spk_engine *engine, const spk_settings *settings,
+                                const spk_engine_extras *extras, spk_error *error) {
+    choose_count(engine, settings, extras);
     bool is_mtp = false;
     SPK_TRY(add_mtp_file(engine, settings, &is_mtp, error));
-    if (speculation->most == 0) {
+    if (engine->speculation.most == 0) {
         return SPK_OK;
     }
     SPK_TRY(choose_source(engine, settings, is_mtp, error));
-    if (speculation->source == SPK_DRAFT_MODEL) {
-        SPK_TRY(open_draft_model(engine, settings, error));
-    } else if (speculation->source == SPK_DRAFT_MTP) {
-        speculation->head = (spk_head_rows){.count = engine->model->shape.vocabulary};
-    }
     allow_lookups(engine, settings);
-    return trim_head(engine, (uint32_t)spk_settings_integer(settings, "speculation.vocabulary"),
-                     error);
+    int64_t lowest = spk_settings_has(settings, "speculation.vocabulary")
+                         ? spk_settings_integer(settings, "speculation.vocabulary")
+                         : -1;
+    return engine->speculation.source == SPK_DRAFT_NGRAM
+               ? SPK_OK
+               : spk_draft_head_choose(engine, lowest, error);
+}
+
+void spk_speculation_free(spk_speculation *speculation) {
+    free(speculation->head.ids);
+    spk_selector_free(&speculation->selector);
+    spk_history_free(&speculation->history);
+    spk_model_close(speculation->model);
 }

@@ -1,5 +1,5 @@
 /* The public life of a stream: opening, taking tokens, closing. */
-#include "core/generate/stream.h"
+#include "core/generate/drafter.h"
 
 #include "loader/base/array.h"
 #include "support/fail.h"
@@ -182,17 +182,20 @@ void spk_stream_close(spk_stream *stream) {
         return;
     }
     spk_stream_leave_slot(stream);
+    spk_drafter_remember(stream);
     spk_stream **link = &stream->engine->streams;
     while (*link != stream) {
         link = &(*link)->next;
     }
     *link = stream->next;
-    spk_ngram_free(&stream->drafting.index);
+    for (size_t i = 0; i < SPK_COUNT(stream->drafting.indexes); i++) {
+        spk_ngram_free(&stream->drafting.indexes[i]);
+    }
     spk_steering_free(&stream->steering);
     spk_guide_free(&stream->guide);
     spk_prompt_scores_free(&stream->prompt_scores);
     spk_reply_free(&stream->reply);
-    free(stream->drafting.hidden);
+    free(stream->drafting.hidden.held);
     free(stream->biases.entries);
     free(stream->tokens.ids);
     free(stream->pages);

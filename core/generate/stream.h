@@ -18,6 +18,14 @@ typedef struct spk_emitted {
     float logprob;
 } spk_emitted;
 
+/* The target's hidden states that wait for the drafter: see hidden.h. */
+typedef struct spk_hidden_rows {
+    float *held;
+    size_t capacity;
+    uint32_t held_count;
+    spk_range fresh; /* those after them, as rows of the target's last step */
+} spk_hidden_rows;
+
 /* The drafting side of a stream. */
 typedef struct spk_drafting {
     uint32_t most;
@@ -27,10 +35,17 @@ typedef struct spk_drafting {
     uint32_t grade;                     /* of the lookup's match */
     bool guessed; /* the lookup has a first token, even if the step does not check it: */
     int32_t guess;
+    spk_ngram_index indexes[2]; /* of its own tokens, by the short and the long key */
+    bool is_remembered;
     uint32_t position; /* positions that the drafter's network has right */
-    float *hidden;     /* MTP: the target's state before each position from that one on */
-    size_t hidden_capacity;
-    spk_ngram_index index;
+    spk_hidden_rows hidden;
+    uint32_t made;    /* by the network, of which the first `count` are checked */
+    uint32_t streams; /* in the step */
+    double rate;      /* that the tuner promised; 0 if all of `count` are to be made and checked */
+    /* Placed as the tokens are: the network's probability of each, and the chance that all stand.
+     */
+    float confidences[1 + SPK_MAX_LOOKUP];
+    double chances[1 + SPK_MAX_LOOKUP];
     /* For `verify`: the reply's tokens as they are expected, to draft from instead. */
     const int32_t *script;
     size_t script_count;

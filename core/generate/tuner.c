@@ -7,6 +7,7 @@
 #include <math.h>
 
 #define FADING 0.95
+#define CONFIDENCE_FADING 0.98
 #define LEAST_GAIN 1.05  /* below this, the estimate is within its own noise */
 #define ROW_GUESS 0.12   /* an unmeasured row's cost, as a share of a step's */
 #define STALE_STEPS 512U /* costs move as the context grows */
@@ -15,7 +16,7 @@
 #define FIRST_SAMPLES 3
 
 /* Before any evidence: short matches seldom hold, and long ones and models mostly do. */
-static const double prior_acceptance[SPK_DRAFT_GRADES] = {0.2, 0.35, 0.55, 0.75, 0.75};
+static const double prior_acceptance[SPK_DRAFT_GRADES] = {0.2, 0.35, 0.55, 0.7, 0.85, 0.75};
 #define PRIOR_WEIGHT 2.0
 
 static bool is_known(const spk_tuner *tuner, uint32_t rows) {
@@ -50,20 +51,29 @@ static double plain_cost(const spk_tuner *tuner, uint32_t streams) {
     return fmin(tuner->step_costs[streams], step_cost(tuner, 2 * streams));
 }
 
+static double acceptance_of(const spk_tuner *tuner, uint32_t grade) {
+    return (tuner->accepted[grade] + PRIOR_WEIGHT * prior_acceptance[grade]) /
+           (tuner->accepted[grade] + tuner->rejected[grade] + PRIOR_WEIGHT);
+}
+
+static bool has_rows(uint32_t streams, uint32_t drafts) {
+    return streams * (drafts + 1) <= SPK_MAX_GENERATION_ROWS;
+}
+
 spk_draft_choice spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t streams,
                                   uint32_t most) {
     if (!is_known(tuner, streams) || tuner->step_samples[streams] < FIRST_SAMPLES) {
         return (spk_draft_choice){0}; /* the plain step is what all others are held against */
     }
-    double acceptance = (tuner->accepted[grade] + PRIOR_WEIGHT * prior_acceptance[grade]) /
-                        (tuner->accepted[grade] + tuner->rejected[grade] + PRIOR_WEIGHT);
+    double acceptance = acceptance_of(tuner, grade);
     double best_rate = LEAST_GAIN / plain_cost(tuner, streams);
     double draft_cost = grade == SPK_NETWORK_GRADE ? tuner->draft_cost : 0;
     uint32_t best = 0;
     double tokens = 1;
-    for (uint32_t k = 1; k <= most && streams * (k + 1) <= SPK_MAX_GENERATION_ROWS; k++) {
+    for (uint32_t k = 1; k <= most && has_rows(streams, k); k++) {
         tokens += pow(acceptance, k);
-        double rate = tokens / (step_cost(tuner, streams * (k + 1)) + k * draft_cost);
+        double drafting = draft_cost * (tuner->drafts_blocks ? 1 : k);
+        double rate = tokens / (step_cost(tuner, streams * (k + 1)) + drafting);
         if (rate > best_rate) {
             best_rate = rate;
             best = k;
@@ -93,6 +103,59 @@ uint32_t spk_tuner_choose_costly(spk_tuner *tuner, uint32_t streams, uint32_t mo
     }
     tuner->savings -= catching_up + one_draft;
     return SPK_MAX(choice, 1);
+}
+
+bool spk_tuner_trusts_network(const spk_tuner *tuner) {
+    return tuner->accepted[SPK_NETWORK_GRADE] >= PRIOR_WEIGHT;
+}
+
+/* A confidence that is not a number falls into the lowest. */
+static size_t bin_of(double confidence) {
+    return (size_t)fmin(fmax(confidence, 0) * SPK_CONFIDENCE_BINS, SPK_CONFIDENCE_BINS - 1);
+}
+
+/* Before any evidence it lies between the draft's own probability and the average. */
+double spk_tuner_chance(const spk_tuner *tuner, double confidence) {
+    size_t bin = bin_of(confidence);
+    double own = ((double)bin + 1) / SPK_CONFIDENCE_BINS;
+    double prior = (2 * own + acceptance_of(tuner, SPK_NETWORK_GRADE)) / 3;
+    return (tuner->right[bin] + 2 * PRIOR_WEIGHT * prior) / (tuner->judged[bin] + 2 * PRIOR_WEIGHT);
+}
+
+bool spk_tuner_goes_on(const spk_tuner *tuner, double rate, uint32_t streams, uint32_t made,
+                       double chance, uint32_t most) {
+    double acceptance = acceptance_of(tuner, SPK_NETWORK_GRADE);
+    double tokens = 0;
+    for (uint32_t k = made + 1; k <= most && has_rows(streams, k); k++) {
+        tokens += chance * pow(acceptance, k - made);
+        double rows = step_cost(tuner, streams * (k + 1)) - step_cost(tuner, streams * (made + 1));
+        if (tokens > rate * (fmax(rows, 0) + (k - made) * tuner->draft_cost)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+uint32_t spk_tuner_keeps(const spk_tuner *tuner, double rate, uint32_t streams,
+                         const double *chances, uint32_t made) {
+    double best_gain = -rate * plain_cost(tuner, streams);
+    uint32_t best = 0;
+    double tokens = 0;
+    for (uint32_t k = 1; k <= made && has_rows(streams, k); k++) {
+        tokens += chances[k - 1];
+        double gain = tokens - rate * step_cost(tuner, streams * (k + 1));
+        if (gain > best_gain) {
+            best_gain = gain;
+            best = k;
+        }
+    }
+    return best;
+}
+
+void spk_tuner_note_confidence(spk_tuner *tuner, double confidence, bool right) {
+    size_t bin = bin_of(confidence);
+    tuner->right[bin] = tuner->right[bin] * CONFIDENCE_FADING + right;
+    tuner->judged[bin] = tuner->judged[bin] * CONFIDENCE_FADING + 1;
 }
 
 /* The first times include warming up, so the least of them counts. Later, a slow sample is more

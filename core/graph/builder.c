@@ -27,6 +27,9 @@ void spk_enter_layer(spk_builder *builder, uint32_t layer, spk_operand x) {
     builder->layer = layer;
     builder->narrows = layer + 1 >= builder->shape->layers + model->has_mtp;
     builder->residual = x;
+    for (uint32_t i = 0; i < model->taps.count; i++) {
+        builder->tapped[i] = model->taps.layers[i] == layer ? x : builder->tapped[i];
+    }
 }
 
 void spk_leave_layers(spk_builder *builder) {
@@ -71,6 +74,7 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
         [SPK_PORT_IDS] = {"token ids", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_POSITIONS] = {"positions", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_BLOCK_STARTS] = {"block starts", SPK_EXTENT_TOKENS, most->tokens, 1, false},
+        [SPK_PORT_LAST_POSITIONS] = {"last positions", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_NGRAMS] = {"n-gram rows", SPK_EXTENT_TOKENS, most->tokens,
                              ngrams ? ngrams->heads * ngrams->width : 1, true},
         [SPK_PORT_TABLE_ROWS] = {"table rows", SPK_EXTENT_TOKENS, most->tokens, 1, false},
@@ -87,8 +91,9 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
         [SPK_PORT_REPLAYS] = {"replays", SPK_EXTENT_SEQUENCES, most->sequences, most->replays,
                               false},
         [SPK_PORT_ENTRIES] = {"journal entries", SPK_EXTENT_TOKENS, most->tokens, 1, false},
-        [SPK_PORT_HIDDEN_IN] = {"hidden states", SPK_EXTENT_TOKENS, most->tokens,
-                                builder->shape->streams * builder->shape->width, true},
+        [SPK_PORT_HIDDEN_ROWS] = {"hidden rows", SPK_EXTENT_TOKENS, most->tokens, 1, false},
+        [SPK_PORT_HIDDEN_IN] = {"hidden states", SPK_EXTENT_FIXED, most->tokens,
+                                builder->given_width, true},
     };
     if (!network->ports[port]) {
         spk_tensor tensor = {.role = SPK_ROLE_EXCHANGE,

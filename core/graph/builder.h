@@ -21,6 +21,8 @@ typedef struct spk_builder {
     bool narrows;
     spk_operand residual; /* the layer's input, */
     spk_operand narrowed; /* and its output rows */
+    spk_operand tapped[SPK_MAX_TAPS];
+    uint32_t given_width; /* of the hidden states that a drafter takes */
     const spk_partition *vocabulary;
     spk_value placeholder;
     /* The weights' values, by a hash of the address. */
@@ -115,6 +117,7 @@ spk_operand spk_build_gate(spk_builder *builder, spk_gating gating, spk_operand 
 spk_operand spk_build_add(spk_builder *builder, spk_operand a, spk_operand b);
 /* See SPK_OP_SCALE. Where that would change nothing, it gives x. */
 spk_operand spk_build_scale(spk_builder *builder, double factor, double cap, spk_operand x);
+spk_operand spk_build_concat(spk_builder *builder, spk_operand a, spk_operand b);
 spk_operand spk_build_columns(spk_builder *builder, uint32_t first, uint32_t count, spk_operand x);
 /* See SPK_OP_CONVOLUTION. Its state is divided as the kernel is. */
 spk_operand spk_build_convolution(spk_builder *builder, spk_operand kernel, uint32_t gap,

@@ -18,6 +18,11 @@ typedef struct spk_family {
     /* With hyper-connections, what it has in place of that block's final norm. */
     spk_operand (*build_mtp_mixer)(spk_builder *builder, const void *hyperparameters,
                                    spk_operand x);
+    /* These two are for a drafter that reads a target's hidden states. Its checkpoints have the
+     * model type of their layers, so it tells them by their config.json. `build` is the network
+     * that takes the target's states in, and the second one goes on from there. */
+    bool (*is_drafter)(const json_t *root);
+    void (*build_second)(spk_builder *builder, const void *hyperparameters);
     bool norms_less_one;  /* checkpoints store a norm's weight less one */
     bool tied_by_default; /* a checkpoint that does not say has no head but its embedding */
 } spk_family;

@@ -2,6 +2,7 @@
 #include "core/graph/blocks/blocks.h"
 #include "core/graph/family.h"
 #include "loader/base/array.h"
+#include "support/format.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,7 @@ spk_value *spk_network_add_value(spk_network *network, const spk_value *value) {
     }
     *added = *value;
     added->users = 0;
+    added->twin = NULL;
     added->tensor.size = sizeof(spk_tensor);
     added->tensor.index = (uint32_t)network->value_count;
     added->tensor.planes = SPK_MAX(value->tensor.planes, 1);
@@ -45,6 +47,15 @@ spk_status spk_network_of_model(spk_model *model, spk_head_rows head, const spk_
     spk_builder builder;
     spk_builder_start(&builder, model, head, capacity, network, error);
     model->family->build(&builder, model->hyperparameters);
+    spk_build_taps(&builder);
+    return builder.binder.status;
+}
+
+spk_status spk_network_of_second(spk_model *model, spk_head_rows head, const spk_capacity *capacity,
+                                 spk_network *network, spk_error *error) {
+    spk_builder builder;
+    spk_builder_start(&builder, model, head, capacity, network, error);
+    model->family->build_second(&builder, model->hyperparameters);
     return builder.binder.status;
 }
 
@@ -83,9 +94,16 @@ static void note_matmul(const spk_node *node, spk_traits *traits) {
         traits->typical_rows = node->outputs[0]->columns;
     }
     traits->experts |= experts;
+    if (experts || node->op == SPK_OP_MATMUL) {
+        uint64_t used = experts ? node->inputs[2]->columns : 1;
+        traits->step_bytes += spk_plain_bytes(node->inputs[0]) / node->inputs[0]->planes * used;
+    }
 }
 
 void spk_network_find_traits(const spk_network *network, spk_traits *traits) {
+    const spk_weight *head = network->head;
+    traits->step_bytes = 0;
+    traits->head_bytes = head ? head->rows * spk_row_bytes(head->type, head->columns) : 0;
     for (size_t i = 0; i < network->operation_count; i++) {
         const spk_operation *operation = &network->operations[i];
         const spk_value *cache = spk_node_cache(&operation->node);

@@ -12,8 +12,9 @@ typedef enum spk_port {
     SPK_PORT_IDS,
     SPK_PORT_OWNED, /* on a rank: far above 0 for an id of its part of the table, else far below */
     SPK_PORT_POSITIONS,
-    SPK_PORT_BLOCK_STARTS, /* each position, rounded down to the indexer's block */
-    SPK_PORT_NGRAMS,       /* each token's rows of the n-gram table */
+    SPK_PORT_BLOCK_STARTS,   /* each position, rounded down to the indexer's block */
+    SPK_PORT_LAST_POSITIONS, /* for each token, that of its sequence's last in the step */
+    SPK_PORT_NGRAMS,         /* each token's rows of the n-gram table */
     SPK_PORT_TABLE_ROWS,
     SPK_PORT_PAGE_TABLE,
     SPK_PORT_WINDOW_TABLE, /* the sliding layers' own page table */
@@ -25,6 +26,7 @@ typedef enum spk_port {
     SPK_PORT_TARGETS,
     SPK_PORT_REPLAYS,
     SPK_PORT_ENTRIES,
+    SPK_PORT_HIDDEN_ROWS, /* each token's row of the next */
     SPK_PORT_HIDDEN_IN,
     SPK_PORT_HIDDEN_OUT,
     SPK_PORT_LOGITS,
@@ -103,6 +105,7 @@ typedef struct spk_value {
     uint32_t layer; /* in which it was made */
     uint32_t users; /* the nodes that read it */
     spk_sharding sharding;
+    const struct spk_value *twin; /* of an earlier network, whose buffer it names; or NULL */
     const struct spk_value *next_in_bucket; /* the builder's */
 } spk_value;
 
@@ -128,6 +131,7 @@ typedef struct spk_network {
     const spk_value *ports[SPK_PORT_COUNT]; /* NULL for those that it does not have */
     const spk_weight *embedding;
     const spk_weight *head;
+    const int32_t *head_ids; /* the token of each of its rows; NULL if that is the row's number */
     const spk_ngram_table *ngrams; /* NULL if it has none */
     uint32_t block;                /* positions in each of its indexers' blocks */
     /* Under a tensor split the network itself is not placed: each device runs one of these. */
@@ -143,7 +147,7 @@ typedef struct spk_head_rows {
 } spk_head_rows;
 
 /* From token ids to candidates. A model with an MTP block also gives every token's final hidden
- * state, used or not, so that drafting cannot change its arithmetic. */
+ * state, used or not, so that drafting cannot change its arithmetic. One with taps gives those. */
 spk_status spk_network_of_model(spk_model *model, spk_head_rows head, const spk_capacity *capacity,
                                 spk_network *network, spk_error *error);
 
@@ -151,6 +155,10 @@ spk_status spk_network_of_model(spk_model *model, spk_head_rows head, const spk_
  * output rows' own hidden states. */
 spk_status spk_network_of_mtp(spk_model *model, spk_head_rows head, const spk_capacity *capacity,
                               spk_network *network, spk_error *error);
+
+/* The second network of a drafter that has a target: see family.h. */
+spk_status spk_network_of_second(spk_model *model, spk_head_rows head, const spk_capacity *capacity,
+                                 spk_network *network, spk_error *error);
 
 /* Both give NULL when memory runs out. The value's size, index and least of one plane are set. */
 spk_value *spk_network_add_value(spk_network *network, const spk_value *value);

@@ -105,6 +105,14 @@ spk_operand spk_build_scale(spk_builder *builder, double factor, double cap, spk
     return factor == 1 && cap == 0 ? x : same_shape(builder, &recipe, x);
 }
 
+spk_operand spk_build_concat(spk_builder *builder, spk_operand a, spk_operand b) {
+    spk_recipe recipe = {.op = SPK_OP_CONCAT,
+                         .inputs = {a, b},
+                         .like = a,
+                         .columns = {a->tensor.columns + b->tensor.columns}};
+    return spk_build_node(builder, &recipe, NULL);
+}
+
 spk_operand spk_build_columns(spk_builder *builder, uint32_t first, uint32_t count, spk_operand x) {
     spk_recipe recipe = {.op = SPK_OP_SELECT_COLUMNS, .inputs = {x}, .like = x, .columns = {count}};
     recipe.parameters.select_columns.first = first;

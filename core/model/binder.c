@@ -23,6 +23,9 @@ const char *spk_text_model_prefix(const spk_model *model) {
         return "";
     }
     const spk_binder top = {.model = (spk_model *)model};
+    if (model->draft.target && !spk_bind_find(&top, SPK_CHECKPOINT("model.fc"))) {
+        return "";
+    }
     bool wrapped = spk_bind_find(&top, SPK_CHECKPOINT("model.language_model.embed_tokens"));
     return wrapped ? "model.language_model." : "model.";
 }
@@ -182,6 +185,11 @@ const spk_weight *spk_bind_constant(spk_binder *binder, const spk_constant *cons
         weight.change = constant->change;
     }
     return keep(binder, &weight);
+}
+
+const spk_weight *spk_bind_part(spk_binder *binder, const spk_weight *whole, spk_range rows) {
+    spk_weight part = spk_weight_slice(whole, (spk_ranges){&rows, 1}, (spk_ranges){0});
+    return keep(binder, &part);
 }
 
 float spk_bind_number(spk_binder *binder, spk_names names, float absent) {

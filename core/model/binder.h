@@ -63,6 +63,8 @@ bool spk_bind_stored(spk_binder *binder, spk_stored_tensor *tensor, uint64_t col
                      uint64_t rows);
 
 const spk_weight *spk_bind_constant(spk_binder *binder, const spk_constant *constant);
+/* Some rows of a weight. */
+const spk_weight *spk_bind_part(spk_binder *binder, const spk_weight *whole, spk_range rows);
 /* Reads a constant of one element, if the files have it. */
 float spk_bind_number(spk_binder *binder, spk_names names, float absent);
 /* One row that is not in the files. The values are copied, and the name is not. */

@@ -43,6 +43,7 @@ spk_config spk_config_of_gguf(const spk_metadata *metadata, spk_error *error) {
 
 spk_config spk_config_of_json(const json_t *root, spk_error *error) {
     const json_t *inner = json_object_get(root, "text_config");
+    inner = inner ? inner : json_object_get(root, "transformer_layer_config"); /* a drafter's */
     return (spk_config){.architecture = spk_json_get_text(root, "model_type", "(none is stated)"),
                         .root = root,
                         .text = json_is_object(inner) ? inner : root,

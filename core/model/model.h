@@ -29,9 +29,34 @@ typedef struct spk_traits {
     /* The matrix that most of its work is like: an MLP's input, or that of a token's experts. */
     uint32_t typical_type;
     uint32_t typical_rows;
+    uint64_t step_bytes;         /* of the matrices that one token is multiplied with, */
+    uint64_t head_bytes;         /* and the head's part of that */
     uint32_t window;             /* the widest of its sliding layers; 0 if it has none */
     bool joined[SPK_MAX_LAYERS]; /* it shares a cache with earlier layers, so no cut precedes it */
 } spk_traits;
+
+#define SPK_MAX_TAPS 16U
+
+/* The layers whose inputs a drafter reads, side by side. */
+typedef struct spk_taps {
+    uint32_t count;
+    uint32_t layers[SPK_MAX_TAPS];
+} spk_taps;
+
+/* Of a drafter that is no model by itself, but reads a target's hidden states. */
+typedef struct spk_draft_traits {
+    struct spk_model *target; /* NULL for any other model */
+    uint32_t target_width;    /* 0 if its files do not say */
+    spk_taps taps;
+    const int32_t *head_ids; /* the token of each row of a reduced head; or NULL */
+    uint32_t head_rows;
+    uint32_t block; /* a token and the masks that it fills in at once; 0 if it drafts one by one */
+    uint32_t mask;
+    /* A selector scores a token after another by their rows of the two codebooks. */
+    uint32_t selector_rank; /* 0 without one */
+    uint32_t selector_candidates;
+    const spk_weight *codebooks[2]; /* of the token before, and of the candidate */
+} spk_draft_traits;
 
 typedef struct spk_model {
     spk_source source;
@@ -41,6 +66,8 @@ typedef struct spk_model {
     void *hyperparameters;    /* the family's own */
     spk_shape shape;
     spk_traits traits;
+    spk_taps taps; /* those of its drafter */
+    spk_draft_traits draft;
     spk_scheme scheme; /* a checkpoint's */
     spk_rope_override rope;
     bool has_mtp;

@@ -41,9 +41,11 @@ static void count_input(const spk_network *const *networks, size_t index, const 
                         uint64_t bytes, uint32_t device, spk_budget *budget) {
     spk_usage *usage = &budget->devices[device];
     const spk_weight *weight = spk_value_of(input)->weight;
+    if (spk_value_of(input)->twin) {
+        return;
+    }
     for (size_t i = 0; weight && i < index; i++) {
-        if (networks[i]->model == networks[index]->model &&
-            uses_weight(networks[i], weight, device)) {
+        if (uses_weight(networks[i], weight, device)) {
             return;
         }
     }
@@ -57,6 +59,13 @@ static void count_input(const spk_network *const *networks, size_t index, const 
     } else if (input->role == SPK_ROLE_EXCHANGE) {
         usage->scratch += bytes;
     }
+}
+
+/* Ports that a node reads are counted as its inputs. */
+static uint64_t unread_port_bytes(const spk_value *result) {
+    return result->port == SPK_PORT_HIDDEN_OUT && result->users == 0 && !result->twin
+               ? spk_plain_bytes(&result->tensor)
+               : 0;
 }
 
 static void note_last_uses(const spk_network *network, value_note *notes) {
@@ -89,6 +98,7 @@ static spk_status measure_network(const spk_device_set *devices, const spk_netwo
         for (size_t j = 0; j < SPK_MAX_OUTPUTS && node->outputs[j]; j++) {
             bool temporary = node->outputs[j]->role == SPK_ROLE_TEMPORARY;
             live += temporary ? spk_plain_bytes(node->outputs[j]) : 0;
+            budget->devices[device].scratch += unread_port_bytes(spk_value_of(node->outputs[j]));
         }
         peaks[device] = SPK_MAX(peaks[device], live + support.scratch_bytes);
         for (size_t j = 0; j < SPK_MAX_INPUTS; j++) {

@@ -6,10 +6,12 @@
 #include "core/graph/network.h"
 
 /* The drafter, where it is a network, keeps its keys, values and states under the same page and
- * slot numbers as the target, so that one sequence state serves both. */
+ * slot numbers as the target, so that one sequence state serves both. It may have a second network
+ * over the same caches, which only generates. */
 enum {
     SPK_TARGET,
     SPK_DRAFTER,
+    SPK_SECOND_DRAFTER,
     SPK_NETWORKS
 };
 

@@ -4,15 +4,27 @@
 #include "core/cache/windows.h"
 #include "core/graph/shard.h"
 #include "core/place/cost.h"
+#include "core/place/twins.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
+#include "support/format.h"
 #include "support/validate.h"
+
+#include <string.h>
 
 #define LEAST_CHUNK (2U * SPK_PAGE_TOKENS)
 #define MOST_CHUNK 8192U
 #define PIPELINED_CPU_CHUNK 256U /* short enough to keep both stages busy, at little cost */
 /* A chunk near a prompt's start takes as long as 20 to 35 decode steps, on CPUs and GPUs alike. */
 #define MOST_SLICES 32U
+
+size_t spk_workload_networks(const spk_workload *workload) {
+    if (workload->draft_head.count == 0) {
+        return 1;
+    }
+    const spk_model *drafter = workload->draft_model;
+    return workload->whole_head_too || (drafter && drafter->draft.target) ? 3 : 2;
+}
 
 uint32_t spk_workload_window(const spk_workload *workload) {
     return SPK_MAX(workload->model->traits.window,
@@ -141,13 +153,38 @@ static spk_status split_tensors(const spk_device_set *devices, const spk_workloa
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         "it cuts every expert, and --mmap-experts needs them whole");
     }
-    bool has_mtp = workload->draft_head.count > 0 && !workload->draft_model;
-    for (size_t i = 0; i < (has_mtp ? SPK_NETWORKS : 1); i++) {
+    for (size_t i = 0; i < (workload->draft_model ? 1 : spk_workload_networks(workload)); i++) {
         SPK_TRY(spk_network_shard(&networks[i], placement->shares,
                                   (uint32_t)devices->configured_count, error));
         SPK_TRY(place_ranks(devices, &networks[i], error));
     }
     return SPK_OK;
+}
+
+/* `capacity` is the target's. */
+static spk_status build_drafter(const spk_workload *workload, spk_capacity capacity,
+                                spk_network *networks, spk_error *error) {
+    spk_model *model = workload->draft_model ? workload->draft_model : workload->model;
+    spk_status (*network_of)(spk_model *, spk_head_rows, const spk_capacity *, spk_network *,
+                             spk_error *) =
+        workload->draft_model ? spk_network_of_model : spk_network_of_mtp;
+    capacity.outputs = capacity.sequences;
+    capacity.bias_entries = 1;
+    capacity.slices = 0;
+    capacity.borrow_experts &= !workload->draft_model;
+    /* A drafter may sit out any number of steps, and its entries wait for it. */
+    capacity.entries = capacity.sequences * capacity.replays;
+    SPK_TRY(network_of(model, workload->draft_head, &capacity, &networks[SPK_DRAFTER], error));
+    spk_network *second = &networks[SPK_SECOND_DRAFTER];
+    if (model->draft.target) {
+        capacity.tokens = capacity.generation_tokens = capacity.outputs =
+            model->draft.block ? capacity.generation_tokens : capacity.sequences;
+        return spk_network_of_second(model, workload->draft_head, &capacity, second, error);
+    }
+    capacity.tokens = capacity.generation_tokens;
+    return workload->whole_head_too
+               ? network_of(model, (spk_head_rows){0}, &capacity, second, error)
+               : SPK_OK;
 }
 
 static spk_status build(const spk_workload *workload, spk_split split, uint32_t chunk,
@@ -167,24 +204,54 @@ static spk_status build(const spk_workload *workload, spk_split split, uint32_t 
     uint32_t window_pages =
         spk_windows_needed(window, capacity.sequences, at_once, workload->resting_windows);
     capacity.window_pages = window ? SPK_MIN(window_pages, capacity.pages) : 0;
-    spk_network_free(&networks[SPK_DRAFTER]);
-    spk_network_free(&networks[SPK_TARGET]);
+    for (size_t i = 0; i < SPK_NETWORKS; i++) {
+        spk_network_free(&networks[i]);
+    }
     SPK_TRY(spk_network_of_model(workload->model, (spk_head_rows){0}, &capacity,
                                  &networks[SPK_TARGET], error));
     SPK_TRY(spk_cost_check(&networks[SPK_TARGET], error));
-    capacity.outputs = capacity.sequences;
-    capacity.bias_entries = 1;
-    capacity.slices = 0;
-    /* A drafter may sit out any number of steps, and its entries wait for it. */
-    capacity.entries = 2 * capacity.sequences * capacity.replays;
-    if (workload->draft_model) {
-        capacity.borrow_experts = false;
-        return spk_network_of_model(workload->draft_model, workload->draft_head, &capacity,
-                                    &networks[SPK_DRAFTER], error);
+    return workload->draft_head.count ? build_drafter(workload, capacity, networks, error) : SPK_OK;
+}
+
+/* A drafter that reads the target's states runs beside its head, and a draft model on the first
+ * device. So does either under a tensor split, where every rank has the states. */
+static uint32_t drafter_home(const spk_device_set *devices, const spk_workload *workload,
+                             const spk_placement *placement) {
+    bool last = workload->draft_model->draft.target && placement->split == SPK_SPLIT_LAYER;
+    uint32_t home = last ? (uint32_t)devices->configured_count - 1 : 0;
+    while (!spk_placement_uses(placement, home)) {
+        home = last ? home - 1 : home + 1;
     }
-    return workload->draft_head.count ? spk_network_of_mtp(workload->model, workload->draft_head,
-                                                           &capacity, &networks[SPK_DRAFTER], error)
-                                      : SPK_OK;
+    return home;
+}
+
+static spk_status place_drafter(spk_device_set *devices, const spk_workload *workload,
+                                const spk_placement *placement, spk_network *networks,
+                                spk_error *error) {
+    uint32_t on_one[SPK_MAX_DEVICES] = {0};
+    if (workload->draft_model) {
+        on_one[drafter_home(devices, workload, placement)] = 1;
+    }
+    size_t count = spk_workload_networks(workload);
+    for (size_t i = SPK_DRAFTER; i < count && !networks[i].ranks; i++) {
+        SPK_TRY(place_layers(devices, workload->draft_model ? on_one : placement->layers,
+                             &networks[i], error));
+    }
+    return spk_place_twins(networks, count, error);
+}
+
+/* The host keeps them, so they count where a device's memory is the host's. */
+static void count_codebooks(const spk_device_set *devices, const spk_workload *workload,
+                            const spk_placement *placement, spk_budget *budget) {
+    const spk_draft_traits *draft = &workload->draft_model->draft;
+    uint32_t home = drafter_home(devices, workload, placement);
+    for (size_t i = 0; i < SPK_COUNT(draft->codebooks); i++) {
+        const spk_weight *codebook = draft->codebooks[i];
+        if (codebook && strcmp(devices->all[home]->info.pool, SPK_HOST_POOL) == 0) {
+            budget->devices[home].weights +=
+                codebook->rows * spk_row_bytes(codebook->type, codebook->columns);
+        }
+    }
 }
 
 spk_status spk_place(spk_device_set *devices, const spk_workload *workload,
@@ -197,17 +264,14 @@ spk_status spk_place(spk_device_set *devices, const spk_workload *workload,
     } else {
         SPK_TRY(place_layers(devices, placement->layers, &networks[SPK_TARGET], error));
     }
-    if (workload->draft_head.count && !networks[SPK_DRAFTER].ranks) {
-        uint32_t on_first[SPK_MAX_DEVICES] = {0};
-        size_t first = 0;
-        while (!spk_placement_uses(placement, first)) {
-            first++;
-        }
-        on_first[first] = 1;
-        SPK_TRY(place_layers(devices, workload->draft_model ? on_first : placement->layers,
-                             &networks[SPK_DRAFTER], error));
+    if (workload->draft_head.count) {
+        SPK_TRY(place_drafter(devices, workload, placement, networks, error));
     }
-    return spk_budget_measure(devices, networks, workload->draft_head.count ? 2 : 1, budget, error);
+    SPK_TRY(spk_budget_measure(devices, networks, spk_workload_networks(workload), budget, error));
+    if (workload->draft_model) {
+        count_codebooks(devices, workload, placement, budget);
+    }
+    return SPK_OK;
 }
 
 void spk_place_announce(const spk_device_set *devices, const spk_network networks[SPK_NETWORKS]) {

@@ -20,8 +20,9 @@ typedef struct spk_placement {
 /* What is to be placed. */
 typedef struct spk_workload {
     spk_model *model;
-    spk_model *draft_model;   /* or NULL; it runs whole on the first device that is used */
+    spk_model *draft_model;   /* or NULL; it runs whole on one device */
     spk_head_rows draft_head; /* of that model, or else of the MTP block; or no rows */
+    bool whole_head_too;      /* a second network is the same, but has the whole head */
     uint32_t resting_windows; /* that the prefix cache keeps, beside the running sequences' */
     spk_capacity capacity;    /* but for the tokens and the pages, which follow from: */
     uint32_t pool;            /* tokens that all sequences share */
@@ -29,6 +30,7 @@ typedef struct spk_workload {
     uint32_t chunk;           /* 0 for what suits the devices */
 } spk_workload;
 
+size_t spk_workload_networks(const spk_workload *workload);
 /* The widest of the sliding layers of the model and its drafter; 0 if they have none. */
 uint32_t spk_workload_window(const spk_workload *workload);
 

@@ -216,8 +216,9 @@ static spk_status plan_pool(spk_device_set *devices, const spk_workload *workloa
     planning->pool = workload->pool;
     planning->count = planning->chosen = 0;
     spk_status status = add_options(&state, request, error);
-    spk_network_free(&state.networks[SPK_DRAFTER]);
-    spk_network_free(&state.networks[SPK_TARGET]);
+    for (size_t i = 0; i < SPK_NETWORKS; i++) {
+        spk_network_free(&state.networks[i]);
+    }
     SPK_TRY(status);
     for (size_t i = 1; i < planning->count; i++) {
         if (is_better(&planning->options[i], &planning->options[planning->chosen])) {

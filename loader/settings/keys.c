@@ -49,13 +49,17 @@ static const spk_key keys[] = {
          "Memory for a hybrid model's snapshots in the prefix cache; unset, it suits the devices",
      RANGE(1 << 20, INT64_MAX)},
 
-    {"speculation.draft", SPK_KEY_CHOICE, "off", "Tokens to draft in each step",
-     .choices = "off auto 0 1 2 3 4 5 6 7 8"},
+    {"speculation.draft", SPK_KEY_CHOICE, "auto",
+     "Tokens to draft in each step; unset, drafts take only memory that is spare",
+     .choices = "off auto 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15"},
     {"speculation.source", SPK_KEY_CHOICE, "auto", "What makes the drafts",
-     .choices = "auto mtp model ngram"},
-    {"speculation.model", SPK_KEY_MODEL, .help = "A small model with the same vocabulary"},
-    {"speculation.vocabulary", SPK_KEY_TOKENS, "0",
-     "Draft among this many tokens of the vocabulary; 0 is all of it", RANGE(0, 1 << 24)},
+     .choices = "auto mtp model ngram eagle3 dflash dflash2"},
+    {"speculation.model", SPK_KEY_MODEL,
+     .help = "A small model with the same vocabulary, or an MTP, EAGLE-3 or DFlash drafter"},
+    {"speculation.vocabulary", SPK_KEY_TOKENS,
+     .help = "Draft among this many tokens of the vocabulary, or with 0 all; unset, it follows the "
+             "text",
+     RANGE(0, 1 << 24)},
 
     {"sampling.temperature", SPK_KEY_NUMBER, "0.8", "0 always takes the likeliest token",
      RANGE(0, 100)},

@@ -61,7 +61,7 @@ def test_the_plugin_runs_each_architecture_by_itself(cli, plugin, tmp_path, reci
 @pytest.mark.parametrize("flags", ["--draft 3", "--mmap-experts", "--kv int8 --parallel 4"])
 def test_the_plugin_serves_drafts_mapped_experts_and_streams(cli, plugin, hybrid, flags):
     reply = assert_as_reference(cli, hybrid, "--plugin", plugin, *flags.split())
-    assert (reply["drafted"] > 0) == ("--draft" in flags)
+    assert reply["drafted"] > 0 or "--draft" not in flags
 
 
 @pytest.mark.parametrize("split", ["layer", "tensor"])

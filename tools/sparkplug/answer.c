@@ -6,6 +6,7 @@
 #include "tools/sparkplug/console.h"
 #include "tools/sparkplug/constraint_flags.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -39,13 +40,23 @@ static spk_status keep_token(const spk_token *token, answer *reply, spk_error *e
     return spk_token_list_append(&reply->tokens, &token->id, 1, error);
 }
 
+/* The network's own log-probabilities of its drafts; NULL for a lookup's. */
+static json_t *draft_logprobs(const spk_drafting *drafting) {
+    json_t *logprobs = drafting->made > 0 ? json_array() : NULL;
+    for (uint32_t i = 1; logprobs && i <= drafting->count; i++) {
+        json_array_append_new(logprobs, console_json_number(logf(drafting->confidences[i])));
+    }
+    return logprobs;
+}
+
 /* `at` is the place in the reply that the step's first draft would take. */
 static spk_status keep_drafts(const spk_drafting *drafting, size_t at, answer *reply,
                               spk_error *error) {
     if (reply->drafts && drafting->count > 0 &&
         json_array_append_new(reply->drafts,
-                              json_pack("{s:I, s:o}", "at", (json_int_t)at, "tokens",
-                                        console_json_ids(drafting->tokens + 1, drafting->count)))) {
+                              json_pack("{s:I, s:o, s:o*}", "at", (json_int_t)at, "tokens",
+                                        console_json_ids(drafting->tokens + 1, drafting->count),
+                                        "logprobs", draft_logprobs(drafting)))) {
         return spk_fail_memory(error, "the drafts");
     }
     return SPK_OK;

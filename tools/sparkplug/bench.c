@@ -132,7 +132,7 @@ static spk_status run_engine(bench *state, bool first, spk_error *error) {
                         "the test takes a context of %" PRIu64 " tokens. Raise -c, or give -c 0.",
                         longest * greatest(&state->streams));
     }
-    spk_engine_extras extras = {.context = (uint32_t)SPK_MIN(pool, SPK_MAX_CONTEXT)};
+    spk_engine_extras extras = {.context = (uint32_t)SPK_MIN(pool, SPK_MAX_CONTEXT), .plain = true};
     if (state->parsed->values[OPTION_THREADS]) {
         SPK_TRY(set_count(settings, "plugins.threads", state->thread_count, error));
     }

@@ -111,7 +111,8 @@ static const flag flags[] = {
     SETTING("--seed -s", "N", SAMPLING, "sampling.seed"),
 
     SETTING("--draft --draft-max --spec-draft-n-max", "K|auto", DRAFTING, "speculation.draft"),
-    SETTING("--draft-source", "mtp|model|ngram", DRAFTING, "speculation.source"),
+    SETTING("--draft-source", "mtp|model|ngram|eagle3|dflash|dflash2", DRAFTING,
+            "speculation.source"),
     OPTION("--spec-type", "TYPE", DRAFTING, OPTION_DRAFT_TYPE,
            "The same by llama.cpp's names, such as draft-mtp; it turns drafts on"),
     SETTING("--draft-model -md --model-draft", "MODEL", DRAFTING, "speculation.model"),

@@ -94,7 +94,7 @@ static spk_status apply(options *parsed, const flag *row, const char *name, cons
         parsed->values[row->which] = value;
         /* llama.cpp's flags give a limit, which may well be above ours. */
         if (spk_words_have("--draft-max --spec-draft-n-max", name) &&
-            strtol(value, NULL, 10) > SPK_MAX_DRAFT) {
+            strtol(value, NULL, 10) > SPK_MAX_LOOKUP) {
             value = "auto";
         }
         bool prefixed = !row->prefix || strncmp(value, row->prefix, strlen(row->prefix)) == 0;
@@ -187,21 +187,37 @@ static spk_status apply_shares(options *parsed, spk_error *error) {
     return status;
 }
 
+/* NULL for a type that has no network. */
+static const char *source_of_type(spk_slice type) {
+    static const char *const names[][2] = {{"draft-mtp", "mtp"},
+                                           {"draft-simple", "model"},
+                                           {"draft-eagle3", "eagle3"},
+                                           {"draft-dflash", "dflash"},
+                                           {"draft-dflash2", "dflash2"}};
+    for (size_t i = 0; i < SPK_COUNT(names); i++) {
+        if (spk_slice_is(type, names[i][0])) {
+            return names[i][1];
+        }
+    }
+    return NULL;
+}
+
 /* Of a list of types, one that has a network drafts before the lookups. */
 static spk_status apply_draft_type(options *parsed, spk_error *error) {
     const char *source = NULL;
     for (const char *next = parsed->values[OPTION_DRAFT_TYPE]; *next; next += *next == ',') {
         spk_slice type = {next, next + strcspn(next, ",")};
         next = type.end;
-        if (spk_slice_is(type, "draft-mtp") || spk_slice_is(type, "draft-simple")) {
-            source = spk_slice_is(type, "draft-mtp") ? "mtp" : "model";
+        if (source_of_type(type)) {
+            source = source_of_type(type);
         } else if (spk_slice_begins(type, "ngram-")) {
             source = source ? source : "ngram";
         } else if (!spk_slice_is(type, "none")) {
-            return spk_fail(error, SPK_ERROR_SETTINGS,
-                            "--spec-type %.*s is not supported. Give none, draft-mtp, draft-simple "
-                            "or a type that begins with ngram-.",
-                            (int)spk_slice_length(type), type.start);
+            return spk_fail(
+                error, SPK_ERROR_SETTINGS,
+                "--spec-type %.*s is not supported. Give none, draft-mtp, draft-simple, "
+                "draft-eagle3, draft-dflash, draft-dflash2 or a type that begins with ngram-.",
+                (int)spk_slice_length(type), type.start);
         }
     }
     SPK_TRY(source ? spk_settings_set(parsed->settings, "speculation.source", source, error)

@@ -36,6 +36,15 @@ static void print_memory(const spk_engine *engine) {
     }
 }
 
+static void print_drafts(const spk_speculation *speculation) {
+    if (speculation->most > 0) {
+        printf(
+            "That includes up to %u drafts a step from %s%s. The speeds below are without them.\n",
+            speculation->most, spk_draft_source_name(speculation->source),
+            speculation->looks_up && speculation->source != SPK_DRAFT_NGRAM ? " and ngram" : "");
+    }
+}
+
 static void print_rates(const spk_device_set *devices) {
     printf("\n%s\n", devices->simulated ? "Speeds, from others' published readings:"
                                         : "Speeds, as measured:");
@@ -174,6 +183,8 @@ static json_t *json_of_plan(const spk_engine *engine) {
     json_object_update_new(plan, json_pack("{s:i, s:i, s:i, s:o, s:o}", "context", engine->pool,
                                            "parallel", engine->parallel, "chunk", engine->chunk,
                                            "devices", devices, "options", considered));
+    json_object_set_new(plan, "draft_source",
+                        json_pack("s?", spk_draft_source_name(engine->speculation.source)));
     json_object_set_new(plan, "quants", json_of_gains(engine));
     return plan;
 }
@@ -198,6 +209,7 @@ spk_status command_plan(const options *parsed, spk_error *error) {
                engine->model->architecture, shape->layers, engine->pool, engine->parallel,
                engine->parallel == 1 ? " (`serve` has --parallel 4)" : "s");
         print_memory(engine);
+        print_drafts(&engine->speculation);
         print_rates(&engine->devices);
         print_options(engine);
         print_gains(engine);

@@ -148,13 +148,51 @@ static spk_operand project(spk_builder *builder, const spk_attention *attention,
     return gate;
 }
 
+static bool slides(const spk_attention *attention) {
+    return attention->window > 0 && !attention->keeps_all;
+}
+
 static spk_operand own_cache(spk_builder *builder, const spk_attention *attention) {
     const spk_partition *heads = spk_build_partition(builder, SPK_PARTITION_HEADS, attention->heads,
                                                      attention->heads / attention->kv_heads);
     spk_sharding by_kv_head = spk_by_rows(heads, 1);
     by_kv_head.by_group = true;
-    return spk_build_cache(builder, attention->window ? SPK_CACHE_WINDOW : SPK_CACHE_FULL,
+    return spk_build_cache(builder, slides(attention) ? SPK_CACHE_WINDOW : SPK_CACHE_FULL,
                            attention->kv_heads, attention->head_width, by_kv_head);
+}
+
+static void add_cache(spk_builder *builder, const spk_attention *attention, spk_port positions,
+                      spk_operand memory, spk_recipe *recipe) {
+    recipe->inputs[3] = spk_build_input(builder, positions);
+    recipe->inputs[4] = spk_build_input(builder, SPK_PORT_TABLE_ROWS);
+    recipe->inputs[5] =
+        spk_build_input(builder, slides(attention) ? SPK_PORT_WINDOW_TABLE : SPK_PORT_PAGE_TABLE);
+    recipe->inputs[6] = memory;
+}
+
+/* A node that stores must also attend. With a window of one that is next to no work, and the values
+ * serve as its queries. */
+static void store(spk_builder *builder, const spk_attention *attention, spk_operand key,
+                  spk_operand value, spk_operand memory) {
+    spk_recipe recipe = {.op = SPK_OP_ATTENTION,
+                         .inputs = {value, key, value},
+                         .like = value,
+                         .columns = {value->tensor.columns}};
+    recipe.parameters.attention.window = 1;
+    add_cache(builder, attention, SPK_PORT_POSITIONS, memory, &recipe);
+    spk_build_node(builder, &recipe, NULL);
+}
+
+void spk_build_keys_and_values(spk_builder *builder, const spk_attention *attention,
+                               spk_operand x) {
+    spk_operand memory = own_cache(builder, attention);
+    projections matrices = locate(attention, builder->network->model->source.checkpoint);
+    spk_operand key = spk_build_projection(builder, matrices.key, SPK_WHOLE, x);
+    spk_operand value = spk_build_projection(builder, matrices.value, SPK_WHOLE, x);
+    if (attention->head_norms) {
+        key = spk_build_run_norm(builder, KEY_NORM, attention->head_width, key);
+    }
+    store(builder, attention, rotate(builder, attention, key), value, memory);
 }
 
 spk_operand spk_build_attention(spk_builder *builder, const spk_attention *attention,
@@ -181,11 +219,14 @@ spk_operand spk_build_attention(spk_builder *builder, const spk_attention *atten
         recipe.parameters.attention.block = attention->indexer.block;
     }
     spk_operand gate = project(builder, attention, by_head, x, &recipe);
-    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_POSITIONS);
-    recipe.inputs[4] = spk_build_input(builder, SPK_PORT_TABLE_ROWS);
-    recipe.inputs[5] =
-        spk_build_input(builder, attention->window ? SPK_PORT_WINDOW_TABLE : SPK_PORT_PAGE_TABLE);
-    recipe.inputs[6] = memory;
+    if (attention->bidirectional && recipe.inputs[2]) {
+        store(builder, attention, recipe.inputs[1], recipe.inputs[2], memory);
+        recipe.inputs[1] = recipe.inputs[2] = NULL;
+        recipe.parameters.attention.reads_only = true;
+    }
+    add_cache(builder, attention,
+              attention->bidirectional ? SPK_PORT_LAST_POSITIONS : SPK_PORT_POSITIONS, memory,
+              &recipe);
     if (attention->sinks) {
         spk_constant sinks = {.names = SPK_NAMES("attn_sinks.weight", "self_attn.sinks"),
                               .columns = attention->heads};

@@ -20,6 +20,20 @@ spk_operand spk_build_hidden_states(spk_builder *builder, spk_operand x);
 void spk_build_logits(spk_builder *builder, double cap, spk_operand x);
 /* The whole MTP block, around the family's layer. */
 void spk_build_mtp(spk_builder *builder);
+/* The ends of a drafter that has a target: its own tables, and where it has none, the target's. */
+spk_operand spk_build_draft_embedding(spk_builder *builder, bool may_have_own);
+void spk_build_draft_logits(spk_builder *builder, double cap, spk_operand x);
+
+/* Hidden states for a drafter. */
+
+/* GGUF's `target_layers`, or the list of this name in a section of config.json or at its top. */
+void spk_read_taps(spk_config *config, const json_t *section, const char *name, uint32_t offset,
+                   spk_taps *taps);
+/* Gives out the model's taps, if it has any, in place of its final hidden states. */
+void spk_build_taps(spk_builder *builder);
+/* Each token's row of what the network before gave out; and that for a drafter's taps. */
+spk_operand spk_build_given_states(spk_builder *builder, uint32_t width);
+spk_operand spk_build_tapped_states(spk_builder *builder);
 
 /* Attention, with grouped queries. */
 
@@ -44,6 +58,8 @@ typedef struct spk_attention {
     bool value_is_key;   /* the key's projection also gives the value */
     bool gated;          /* each head of the query is followed by a gate for its result */
     bool sinks;
+    bool keeps_all;     /* its cache has every position, whatever its window */
+    bool bidirectional; /* a token sees up to the last of its sequence in the step */
     spk_indexer indexer;
 } spk_attention;
 
@@ -57,6 +73,9 @@ spk_attention spk_attention_of(spk_config *config, spk_shape *shape, uint32_t kv
  * that is not yet set receives the layer's own. The pointer itself may be NULL. */
 spk_operand spk_build_attention(spk_builder *builder, const spk_attention *attention,
                                 spk_operand *cache, spk_operand x);
+
+/* Only stores the keys and values of x. */
+void spk_build_keys_and_values(spk_builder *builder, const spk_attention *attention, spk_operand x);
 
 /* Turns each head of x, of this width, by the positions that a port gives. */
 spk_operand spk_build_rope(spk_builder *builder, const spk_rope *rope, uint32_t head_width,

@@ -5,6 +5,7 @@
 #include "support/fail.h"
 
 #define EMBEDDING SPK_NAMES("token_embd", "embed_tokens")
+#define HEAD SPK_NAMES("output", "lm_head")
 #define FINAL_NORM SPK_NAMES("output_norm.weight", "norm.weight")
 
 /* All tables of the whole vocabulary are divided alike, so that a tied one stays one weight. */
@@ -41,23 +42,24 @@ spk_operand spk_build_embedding(spk_builder *builder) {
 
 /* Leaves the builder where the head's name is found. */
 static spk_names find_head(spk_builder *builder) {
-    const spk_names own = SPK_NAMES("output", "lm_head");
     spk_bind_prefix(&builder->binder, "%s", "");
-    bool checkpoint = builder->network->model->source.checkpoint;
-    if (checkpoint ? !builder->shape->tied : spk_bind_find(&builder->binder, own) != NULL) {
-        return own;
+    bool checkpoint = builder->binder.model->source.checkpoint;
+    if (checkpoint ? !builder->shape->tied : spk_bind_find(&builder->binder, HEAD) != NULL) {
+        return HEAD;
     }
-    spk_bind_unread(&builder->binder, own);
+    spk_bind_unread(&builder->binder, HEAD);
     spk_leave_layers(builder);
     return EMBEDDING;
 }
 
-static void build_candidates(spk_builder *builder, spk_names names, double cap, spk_operand x) {
-    uint32_t vocabulary = builder->shape->vocabulary;
-    spk_matrix head = {.rows = builder->head.ids ? builder->head.count : vocabulary,
-                       .at = {{names, vocabulary, {.list = builder->head.ids}, false}}};
+/* `rows` are those that the head has in its file. */
+static void build_candidates(spk_builder *builder, spk_names names, uint32_t rows, double cap,
+                             spk_operand x) {
+    spk_matrix head = {.rows = builder->head.ids ? builder->head.count : rows,
+                       .at = {{names, rows, {.list = builder->head.ids}, false}}};
     spk_operand logits = spk_build_projection(builder, head, by_tokens(builder, head.rows), x);
     spk_network *network = builder->network;
+    network->head_ids = builder->head.ids;
     if (builder->binder.status == SPK_OK) {
         const spk_node *matmul = &network->operations[network->operation_count - 1].node;
         network->head = spk_value_of(matmul->inputs[0])->weight;
@@ -95,7 +97,42 @@ void spk_build_head(spk_builder *builder, double cap, spk_operand x) {
 }
 
 void spk_build_logits(spk_builder *builder, double cap, spk_operand x) {
-    build_candidates(builder, find_head(builder), cap, x);
+    build_candidates(builder, find_head(builder), builder->shape->vocabulary, cap, x);
+}
+
+/* From here on, names are those outside the layers of this model. */
+static void enter_model(spk_builder *builder, spk_model *model) {
+    builder->binder.model = model;
+    builder->shape = &model->shape;
+    builder->root = spk_text_model_prefix(model);
+    spk_leave_layers(builder);
+}
+
+spk_operand spk_build_draft_embedding(spk_builder *builder, bool may_have_own) {
+    spk_model *model = builder->network->model;
+    spk_leave_layers(builder);
+    bool has_own = may_have_own && spk_bind_find(&builder->binder, EMBEDDING);
+    spk_bind_unread(&builder->binder, EMBEDDING);
+    enter_model(builder, has_own ? model : model->draft.target);
+    spk_operand x = spk_build_lookup(builder, EMBEDDING, model->shape.width);
+    enter_model(builder, model);
+    return x;
+}
+
+void spk_build_draft_logits(spk_builder *builder, double cap, spk_operand x) {
+    spk_model *model = builder->network->model;
+    const spk_draft_traits *draft = &model->draft;
+    spk_bind_prefix(&builder->binder, "%s", "");
+    if (draft->head_ids) {
+        build_candidates(builder, HEAD, draft->head_rows, cap, x);
+        builder->network->head_ids = draft->head_ids;
+    } else if (spk_bind_find(&builder->binder, HEAD)) {
+        build_candidates(builder, HEAD, model->shape.vocabulary, cap, x);
+    } else {
+        enter_model(builder, draft->target);
+        spk_build_logits(builder, cap, x);
+    }
+    enter_model(builder, model);
 }
 
 static void enter_mtp_block(spk_builder *builder) {
@@ -116,14 +153,6 @@ static bool enter_mtp(spk_builder *builder, spk_names names) {
     return found;
 }
 
-static spk_operand concat(spk_builder *builder, spk_operand a, spk_operand b) {
-    spk_recipe recipe = {.op = SPK_OP_CONCAT,
-                         .inputs = {a, b},
-                         .like = a,
-                         .columns = {a->tensor.columns + b->tensor.columns}};
-    return spk_build_node(builder, &recipe, NULL);
-}
-
 /* Projects each stream of the hidden state together with the token. A checkpoint of several streams
  * keeps the two halves of the matrix apart. */
 static spk_operand join_streams(spk_builder *builder, spk_operand token, spk_operand hidden) {
@@ -138,8 +167,8 @@ static spk_operand join_streams(spk_builder *builder, spk_operand token, spk_ope
         x = own ? spk_build_add(builder, own,
                                 spk_build_linear(builder, SPK_CHECKPOINT("fc_hidden"), width, x))
                 : spk_build_linear(builder, SPK_NAMES("eh_proj", "fc"), width,
-                                   concat(builder, token, x));
-        all = all ? concat(builder, all, x) : x;
+                                   spk_build_concat(builder, token, x));
+        all = all ? spk_build_concat(builder, all, x) : x;
     }
     return all;
 }
@@ -160,7 +189,7 @@ void spk_build_mtp(spk_builder *builder) {
         spk_build_norm(builder, SPK_NAMES("enorm.weight", "pre_fc_norm_embedding.weight"), token);
     spk_operand hidden =
         spk_build_stream_norm(builder, SPK_NAMES("hnorm.weight", "pre_fc_norm_hidden.weight"),
-                              spk_build_input(builder, SPK_PORT_HIDDEN_IN));
+                              spk_build_given_states(builder, builder->shape->streams * width));
     spk_operand x = join_streams(builder, token, hidden);
     spk_enter_layer(builder, builder->layer, x);
     if (model->source.checkpoint) {
@@ -175,5 +204,6 @@ void spk_build_mtp(spk_builder *builder) {
         x = spk_build_norm(builder, enter_mtp(builder, own_norm) ? own_norm : FINAL_NORM, x);
         spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
     }
-    build_candidates(builder, enter_mtp(builder, own_head) ? own_head : find_head(builder), 0, x);
+    build_candidates(builder, enter_mtp(builder, own_head) ? own_head : find_head(builder),
+                     builder->shape->vocabulary, 0, x);
 }

@@ -45,7 +45,7 @@ def test_the_context_is_fitted_to_the_cap_and_the_advice_holds(cli, rhymer):
     advised = int(re.search(r"Use -c (\d+) or less", cli.refusal(*flags, "-c", 100000))[1])
     cli(*flags, "-c", advised)
     assert "does not fit" in cli.refusal(*flags, "-c", advised + 128)
-    total = sum(plan(cli, rhymer, "-c", 2048, "--plugin", "cpu-generic").values())
+    total = sum(plan(cli, rhymer, "-c", 2048, "--plugin", "cpu-generic", "--draft", 0).values())
     told = cli(*flags, *capped(int(total))).stderr
     assert 1024 < int(re.search(r"fitted to memory: (\d+) of the model's 4096", told)[1]) < 2048
 

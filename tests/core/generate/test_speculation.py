@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -41,7 +42,8 @@ def run(cli, tmp_path_factory):
     @functools.cache
     def generate(*flags):
         model, *flags = (paths.get(each, each) for each in flags)
-        return cli.greedy(model, *RHYME, "-n", 256, *flags)
+        drafts = any(str(each).startswith("--draft") for each in flags)
+        return cli.greedy(model, *RHYME, "-n", 256, *flags, *([] if drafts else ["--draft", "off"]))
 
     return generate
 
@@ -137,3 +139,51 @@ def test_a_drafter_that_cannot_serve_is_refused(cli, rhymer, tmp_path):
     assert "another vocabulary, from token 97" in cli.refusal(*flags, rhymer, "-md", path)
     assert "absent.gguf: no such model" in cli.refusal(*flags, rhymer, "-md", "absent.gguf")
     assert "has no MTP block" in cli.refusal(*flags, path, "--draft-source", "mtp")
+
+
+def test_drafts_are_on_unless_they_could_change_a_reply_or_a_measurement(cli, build, rhymer, run):
+    drafted = cli.greedy(rhymer, *RHYME, "-n", 256)
+    assert_same(drafted, run("hybrid"))
+    assert any("logprobs" in each for each in drafted["drafts"]), "the MTP block has drafted"
+    inexact = ("--plugin", build / "tests/lib/flawed-inexact.so")
+    assert cli.greedy(rhymer, *RHYME, "-n", 32, *inexact)["drafted"] == 0
+    bench = ("bench", "-m", rhymer, "-p", 8, "-n", 8, "-r", 1, "-t", 1, "-v")
+    unasked, off, auto = (
+        re.search("holds weights.*", cli(*bench, *flags).stderr)[0]
+        for flags in ((), ("--draft", "off"), ("--draft", "auto"))
+    )
+    assert unasked == off != auto
+
+
+def test_unasked_drafts_take_only_memory_that_is_spare(cli, rhymer):
+    def capped(cap):
+        device = ("--set", "device.cpu.plugin=cpu-generic", "--set", f"device.cpu.memory={cap}")
+        return (*device, "-c", 2048, "--set", "model.prefix_cache=off")
+
+    def plan(cap, *flags):
+        told = cli.json("plan", "-m", rhymer, *capped(cap), *flags)
+        return told["devices"][0]["bytes"], told["draft_source"]
+
+    plain, lookups, mtp = (
+        plan("1G", *flags)[0] for flags in (("--draft", "off"), ("--draft-source", "ngram"), ())
+    )
+    assert plain < lookups < mtp
+    assert [plan(cap) for cap in (plain, lookups, mtp)] == [
+        (plain, None),
+        (lookups, "ngram"),
+        (mtp, "mtp"),
+    ]
+    flags = ("run", "-m", rhymer, "-p", "a", "-n", 8, *capped(plain))
+    assert "no room to spare" in cli(*flags).stderr
+    assert "does not fit" in cli.refusal(*flags, "--draft", "auto")
+
+
+def test_the_default_head_is_trimmed_until_the_text_needs_the_whole_one(cli, tmp_path):
+    """A third of this vocabulary is the bytes below 96, which leaves out the small letters."""
+    path = tiny.write_gguf(tiny.build("qwen2", num_hidden_layers=2), tmp_path / "model.gguf")
+    flags = ("--raw", "-n", 6, "--draft-model", path, "--draft", 5)
+    for text, is_trimmed in (("ABC DEF " * 20, True), ("abc def " * 20, False)):
+        first = cli.greedy(path, "-p", text, *flags)["drafts"][0]
+        whole = cli.greedy(path, "-p", text, *flags, "--draft-vocabulary", 0)["drafts"][0]
+        trimmed = cli.greedy(path, "-p", text, *flags, "--draft-vocabulary", 96)["drafts"][0]
+        assert whole != trimmed and first == (trimmed if is_trimmed else whole)

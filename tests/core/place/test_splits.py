@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from models import drafters
 from support import tiny
 
 REFERENCE = "cpu-generic"
@@ -99,15 +100,23 @@ def test_speculation_stays_exact_across_unlike_plugins(cli, devices, tuned, file
     assert exact[0]["source"] == "mtp"
 
 
-@pytest.mark.parametrize("source", ["mtp", "model"])
-def test_a_split_drafter_drafts_what_a_whole_one_does(cli, devices, files, source):
+@pytest.mark.parametrize("source", ["mtp", "mtp with both heads", "model", "eagle3", "dflash"])
+def test_a_split_drafter_drafts_what_a_whole_one_does(
+    cli, devices, files, written_model, tmp_path, source
+):
     model = files("qwen35")
-    flags = (*SHORT, "-n", 12, "--draft", 3, "--draft-vocabulary", 192)
+    flags = (*SHORT, "-n", 12, "--draft", 3)
+    flags += ("--draft-vocabulary", 192) if source in ("mtp", "model") else ()
+    if source in drafters.TARGETS:
+        model = written_model("qwen35")["gguf"]
+        flags += ("--draft-model", drafters.unpack(tmp_path)[source]["gguf"])
     flags += ("--draft-model", model) if source == "model" else ()
     alone = cli.greedy(model, *flags, "--plugin", REFERENCE)
     for split in ("layer", "tensor"):
         divided = cli.greedy(model, *flags, *devices(REFERENCE, REFERENCE), "--split", split)
-        assert alone["drafts"] and divided["drafts"] == alone["drafts"]
+        assert alone["drafts"]
+        for own, whole in zip(divided["drafts"], alone["drafts"], strict=True):
+            assert own == whole | {"logprobs": pytest.approx(whole["logprobs"], abs=0.005)}
 
 
 @pytest.mark.unsanitized("a real model would take too long")

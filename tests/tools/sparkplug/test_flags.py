@@ -26,7 +26,7 @@ COMMANDS = ["run", "chat", "bench", "verify", "perplexity", "tokenize"]
         (["--parallel", "257"], "from 1 to 256"),
         (["-ctk", "q4_0"], "f16 or int8"),
         (["--quant", "q3_k_m"], "q4_k_m"),
-        (["--draft", "9"], "--draft: "),
+        (["--draft", "16"], "--draft: "),
         (["--draft-source", "model"], "--draft-model"),
         (["--draft-source", "ngram", "-md", "other.gguf"], "--draft-model"),
         (["--logprobs", "3"], "Add --json"),

@@ -48,7 +48,9 @@ def test_the_reply_alone_goes_to_standard_output(cli, rhymer):
 
 
 def test_the_json_has_every_field(cli, rhymer):
-    run = cli.greedy(rhymer, *RHYME, "-n", 9, "--logprobs", 3, "--plugin", "cpu-generic")
+    run = cli.greedy(
+        rhymer, *RHYME, "-n", 9, "--logprobs", 3, "--plugin", "cpu-generic", "--draft", 0
+    )
     assert run["text"] == SEQUEL[:9]
     assert run["tokens"] == list(SEQUEL[:9].encode())
     assert run["prompt_tokens"] == list(trained.PROMPT.encode())
