@@ -40,11 +40,13 @@ enum {
      * pages that others have since taken.
      * SINKS: sinks[h] is one more logit of the softmax, not scaled, whose value is zero.
      * SHARED_CACHE: with `reads_only`, k and v are NULL and nothing is stored. An earlier node of
-     * the same step, perhaps in another plan, has stored these tokens in the cache.
-     * SPARSE: with blocks, and no window, positions come in blocks of `block`, which divides 64.
-     * Token t has n = (positions[t] + 1) / block whole ones. If n > U, it attends only to those
-     * that blocks[t] lists, and to its positions after all n. An entry that is not below n, as an
-     * unsigned number, stands for n - 1; so no entry is out of range. */
+     * the same step, perhaps in another plan, has stored these tokens in the cache. In generation,
+     * such a node's positions need not be consecutive: each may be any that its sequence has
+     * stored, so that the tokens of a block can attend to all of it. SPARSE: with blocks, and no
+     * window, positions come in blocks of `block`, which divides 64. Token t has n = (positions[t]
+     * + 1) / block whole ones. If n > U, it attends only to those that blocks[t] lists, and to its
+     * positions after all n. An entry that is not below n, as an unsigned number, stands for n - 1;
+     * so no entry is out of range. */
     SPK_OP_ATTENTION = 5,
     /* gate[N, C or 1], x[N, C] -> y[N, C] = activation(gate) * x.
      * GATES: the two GELUs. With a limit, gate is first cut to at most that, and x to that size
@@ -124,6 +126,12 @@ enum {
      * ascending order, then -1 for any that it lacks. On a tie the lower block is better, and a
      * NaN is worst. q and the keys may be rounded to 16 bits. */
     SPK_OP_SELECT_BLOCKS = 22,
+    /* BLOCK_CONVOLUTION: x[T, C], weights[T, W*G], kernel CONSTANT[W, C], table_rows I32[T, 1]
+     * -> y[T, C]: y[t][c] = sum over j, in order, of
+     * (kernel[j][c] + weights[t][j*G + c/(C/G)]) * x[t-j][c]. The sum ends before the first j for
+     * which t-j is no row, or has another table row. So each sequence's tokens in the submit are a
+     * block, and unlike any other result, this one depends on where the sequence was cut. */
+    SPK_OP_BLOCK_CONVOLUTION = 23,
 };
 
 /* What was added after ABI 1.0, as bits of spk_device_info.features. A device is asked about a node
@@ -147,6 +155,7 @@ enum {
     SPK_FEATURE_REPLAY = 1 << 12,
     SPK_FEATURE_PIECES = 1 << 13, /* of a submit, not of a node: see SPK_PHASE_PROMPT */
     SPK_FEATURE_INT4 = 1 << 14,   /* weights of the INT4 types, in any op */
+    SPK_FEATURE_BLOCK_CONVOLUTION = 1 << 15,
 };
 
 #define SPK_MAX_CANDIDATES 64

@@ -178,6 +178,17 @@ SHAPE_CHECK(check_convolution) {
     return fault ? fault : check_copied_width(in, out, parameters);
 }
 
+SHAPE_CHECK(check_block_convolution) {
+    uint32_t taps = in[2]->rows;
+    if (in[2]->columns != in[0]->columns) {
+        return "the kernel must be as wide as x";
+    }
+    if (in[1]->columns % taps != 0 || in[0]->columns % (in[1]->columns / taps) != 0) {
+        return "each tap must have a weight for each of some equal groups of the columns";
+    }
+    return check_copied_width(in, out, parameters);
+}
+
 SHAPE_CHECK(check_delta_rule) {
     uint32_t value_heads = in[7]->rows;
     uint32_t key_heads = parameters->delta_rule.key_heads;
@@ -338,6 +349,10 @@ static const spk_op_rule rules[] = {
                    NEEDS("keys", STATE, ANY, 0)},
         .outputs = {NEEDS("blocks", INTEGERS, TOKENS, 0)},
         .check_indices = spk_check_pages, .feature = SPK_FEATURE_SPARSE},
+    [SPK_OP_BLOCK_CONVOLUTION] = {"block_convolution", check_block_convolution,
+        .inputs = {ROWS("x"), ROWS("weights"), NEEDS("kernel", CONSTANT, ANY, 0),
+                   NEEDS("table_rows", INTEGERS, TOKENS, 1)},
+        .outputs = PER_TOKEN_RESULT, .feature = SPK_FEATURE_BLOCK_CONVOLUTION},
 };
 /* clang-format on */
 
@@ -361,6 +376,7 @@ static const struct {
     {"replay", "the replay of recurrent state"},
     {"pieces", "several prompts in one submit"},
     {"int4", "the INT4 weight types"},
+    {"block_convolution", "the block_convolution op"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

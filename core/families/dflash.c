@@ -9,7 +9,7 @@
 #include <math.h>
 #include <string.h>
 
-#define MOST_TAPS_OF_KERNEL 16U
+#define WIDEST_KERNEL 16U
 #define MOST_RANK 4096U
 
 typedef struct dflash {
@@ -59,9 +59,8 @@ static void read_selector(spk_config *config, spk_model *model, dflash *own) {
     if (read_count(config, "conv_kernel_size", 0) == 0) {
         return;
     }
-    spk_config_refuse(config, true, "DFlash2's convolutions");
     own->kernel = spk_config_limit(config, "conv_kernel_size",
-                                   read_count(config, "conv_kernel_size", 0), MOST_TAPS_OF_KERNEL);
+                                   read_count(config, "conv_kernel_size", 0), WIDEST_KERNEL);
     own->group = spk_config_limit(config, "conv_group_size",
                                   read_count(config, "conv_group_size", 0), model->shape.width);
     spk_config_require(config, model->shape.width % own->group == 0,
@@ -122,14 +121,57 @@ static void build_context(spk_builder *builder, const void *hyperparameters) {
     }
 }
 
+typedef struct convolution {
+    spk_operand weights; /* each token's, for both sides of the sublayer; NULL without one */
+    const spk_weight *kernels;
+} convolution;
+
+static convolution bind_convolution(spk_builder *builder, const dflash *own, spk_names projection,
+                                    spk_names base, spk_operand x) {
+    if (own->kernel == 0) {
+        return (convolution){0};
+    }
+    uint32_t width = builder->shape->width;
+    spk_constant kernels = {.names = base, .rows = 2 * own->kernel, .columns = width};
+    return (convolution){
+        spk_build_linear(builder, projection, 2 * own->kernel * width / own->group, x),
+        spk_bind_constant(&builder->binder, &kernels)};
+}
+
+static spk_operand convolve(spk_builder *builder, const dflash *own, convolution both,
+                            uint32_t side, spk_operand x) {
+    if (!both.kernels) {
+        return x;
+    }
+    uint32_t count = both.weights->tensor.columns / 2;
+    const spk_weight *kernel =
+        spk_bind_part(&builder->binder, both.kernels, (spk_range){side * own->kernel, own->kernel});
+    spk_recipe recipe = {.op = SPK_OP_BLOCK_CONVOLUTION,
+                         .inputs = {x,
+                                    spk_build_columns(builder, side * count, count, both.weights),
+                                    spk_build_weight(builder, kernel, SPK_WHOLE)},
+                         .like = x,
+                         .columns = {x->tensor.columns}};
+    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_TABLE_ROWS);
+    return spk_build_node(builder, &recipe, NULL);
+}
+
 static spk_operand build_layer(spk_builder *builder, const dflash *own, spk_operand x) {
     spk_attention attention = attention_of(own, builder->layer);
     spk_operand y =
         spk_build_norm(builder, SPK_NAMES("attn_norm.weight", "input_layernorm.weight"), x);
-    y = spk_build_attention(builder, &attention, NULL, y);
-    x = spk_build_add(builder, x, spk_build_scale(builder, own->value_scale, 0, y));
+    convolution around = bind_convolution(
+        builder, own, SPK_NAMES("attn_conv_proj", "attention_conv.kernel_projection"),
+        SPK_NAMES("attn_conv_base", "attention_conv.base_kernel"), y);
+    y = spk_build_attention(builder, &attention, NULL, convolve(builder, own, around, 0, y));
+    y = spk_build_scale(builder, own->value_scale, 0, y);
+    x = spk_build_add(builder, x, convolve(builder, own, around, 1, y));
     y = spk_build_norm(builder, SPK_NAMES("ffn_norm.weight", "post_attention_layernorm.weight"), x);
-    return spk_build_add(builder, x, spk_build_mlp(builder, &own->mlp, y));
+    around =
+        bind_convolution(builder, own, SPK_NAMES("ffn_conv_proj", "mlp_conv.kernel_projection"),
+                         SPK_NAMES("ffn_conv_base", "mlp_conv.base_kernel"), y);
+    y = spk_build_mlp(builder, &own->mlp, convolve(builder, own, around, 0, y));
+    return spk_build_add(builder, x, convolve(builder, own, around, 1, y));
 }
 
 static const spk_weight *bind_codebook(spk_builder *builder, spk_names names) {

@@ -1,5 +1,6 @@
 /* Reference ops with recurrent state: the causal convolution and the gated delta rule. Each works
- * on a copy of its sequence's state, because the source slot may also be a target. */
+ * on a copy of its sequence's state, because the source slot may also be a target. The convolution
+ * within a block, which has no state, is here too. */
 #include "cpu-generic/reference.h"
 
 #include <string.h>
@@ -212,7 +213,38 @@ static spk_workspace delta_workspace(const spk_node *node) {
                                          (size + 2 * size / node->parameters.delta_rule.key_width)};
 }
 
+static void convolve_blocks(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    size_t taps = call->nodes[0]->inputs[2]->rows;
+    size_t width = call->nodes[0]->inputs[2]->columns;
+    size_t groups = call->nodes[0]->inputs[1]->columns / taps;
+    size_t run = width / groups;
+    const int32_t *table_rows = spk_input(call, 3);
+    for (size_t token = first; token < end; token++) {
+        float *y = (float *)spk_output(call, 0) + token * width;
+        memset(y, 0, width * sizeof *y);
+        for (size_t tap = 0;
+             tap < taps && tap <= token && table_rows[token - tap] == table_rows[token]; tap++) {
+            const float *x = (const float *)spk_input(call, 0) + (token - tap) * width;
+            const float *weights =
+                (const float *)spk_input(call, 1) + (token * taps + tap) * groups;
+            const float *kernel = (const float *)spk_input(call, 2) + tap * width;
+            for (size_t group = 0; group < groups; group++) {
+                for (size_t column = group * run; column < (group + 1) * run; column++) {
+                    y[column] += (kernel[column] + weights[group]) * x[column];
+                }
+            }
+        }
+    }
+}
+
+static void block_convolution(const spk_call *call) {
+    spk_run_rows(call, convolve_blocks);
+}
+
 void spk_use_reference_recurrences(spk_kernels *kernels) {
+    kernels->ops[SPK_OP_BLOCK_CONVOLUTION] = (spk_kernel){block_convolution, NULL};
     kernels->ops[SPK_OP_CONVOLUTION] = (spk_kernel){convolution, convolution_workspace};
     kernels->ops[SPK_OP_DELTA_RULE] = (spk_kernel){delta_rule, delta_workspace};
 }

@@ -34,11 +34,13 @@ static spk_trial_graph *make_graph(spk_case_function *describe, uint32_t type, u
 static const struct {
     spk_case_function *describe;
     uint32_t variant;
-} every_op[] = {
-    {spk_case_last_layer, 2},    {spk_case_hybrid_layer, 1},  {spk_case_mixture_layer, 4},
-    {spk_case_plans, 0},         {spk_case_split_layer, 0},   {spk_case_gpt_oss_layer, 0},
-    {spk_case_gemma4_layer, 1},  {spk_case_gemma4_model, 0},  {spk_case_read_streams, 0},
-    {spk_case_write_streams, 0}, {spk_case_match_streams, 0}, {spk_case_select_blocks, 1}};
+} every_op[] = {{spk_case_last_layer, 2},       {spk_case_hybrid_layer, 1},
+                {spk_case_mixture_layer, 4},    {spk_case_plans, 0},
+                {spk_case_split_layer, 0},      {spk_case_gpt_oss_layer, 0},
+                {spk_case_gemma4_layer, 1},     {spk_case_gemma4_model, 0},
+                {spk_case_read_streams, 0},     {spk_case_write_streams, 0},
+                {spk_case_match_streams, 0},    {spk_case_select_blocks, 1},
+                {spk_case_block_convolution, 0}};
 
 static bool is_optional(const spk_node *node, int place) {
     return (node->op == SPK_OP_MATMUL && place >= 2) ||
@@ -112,8 +114,8 @@ END_TEST
 START_TEST(what_a_newer_host_adds_is_unsupported) {
     spk_trial_graph *graph = make_graph(spk_case_gate, 0, 1);
     spk_node node = graph->nodes[0];
-    node.op = SPK_OP_SELECT_BLOCKS + 1;
-    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "op 23 is unknown");
+    node.op = SPK_OP_BLOCK_CONVOLUTION + 1;
+    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "op 24 is unknown");
     node = graph->nodes[0];
     node.inputs[2] = node.inputs[1];
     ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown operand");
@@ -160,6 +162,7 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_general_convolution, 0, 1, SPK_FEATURE_CONVOLUTIONS},
                  {spk_case_replayed_convolution, 0, 0, SPK_FEATURE_REPLAY},
                  {spk_case_replayed_delta_rule, 0, 0, SPK_FEATURE_REPLAY},
+                 {spk_case_block_convolution, 0, 0, SPK_FEATURE_BLOCK_CONVOLUTION},
                  {spk_case_embed, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0},
                  {spk_case_matmul, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0},
                  {spk_case_expert_matmul, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0}};

@@ -7,6 +7,8 @@ made of it. recorded/drafters.json has llama.cpp's drafts after each token of a 
 import tarfile
 from pathlib import Path
 
+from . import vectors
+
 ARCHIVE = Path(__file__).parent / "drafter_archives/drafters.tar.xz"
 # Each one's target, among the written models.
 TARGETS = {
@@ -17,8 +19,13 @@ TARGETS = {
     "eagle3": "qwen35",
     "eagle3-speculators": "gpt-oss",
 }
-PROMPT_LENGTH = 131  # more than a chunk
 TOKENS = 6
+
+
+def prompt_of(name):
+    """More than a chunk. But llama.cpp's attention is dense on the converter's Flash-Next, which is
+    right only within the indexer's budget."""
+    return vectors.prompt(23 if TARGETS[name] == "qwen4exp" else 131)
 
 
 def drafts_of(name):

@@ -140,7 +140,7 @@ def make(name, folder, target):
     save_checkpoint(CONFIGS[name], folder / name)
     path = folder / f"{name}.gguf"
     convert(folder / name, path, "--target-model-dir", str(target["checkpoint"]))
-    prompt = vectors.prompt(drafters.PROMPT_LENGTH)
+    prompt = drafters.prompt_of(name)
     return llama_drafters.record(
         target["gguf"], path, prompt, drafters.TOKENS, drafters.drafts_of(name)
     )

@@ -9,8 +9,8 @@ import pytest
 from . import drafters, vectors
 
 VECTORS = vectors.load("drafters")
-IDS = vectors.prompt(drafters.PROMPT_LENGTH)
-KINDS = ["dflash", "eagle3"]
+IDS = drafters.prompt_of("dflash")
+KINDS = ["dflash", "dflash2", "eagle3"]
 # The shared noise is most of each choice, so that random weights get some drafts accepted.
 NOISY = ("--temp", 20, "--top-k", 0, "--top-p", 1, "--min-p", 0, "--seed", 1)
 
@@ -28,7 +28,16 @@ def generate(build, plugin, target, drafter, count, *flags, ids=IDS):
 def errors(build, plugin, name, target, drafter):
     """Of each draft's log-probability, up to the first near tie that leads elsewhere."""
     count = drafters.drafts_of(name)
-    run = generate(build, plugin, target, drafter, drafters.TOKENS + count + 1, "--draft", count)
+    run = generate(
+        build,
+        plugin,
+        target,
+        drafter,
+        drafters.TOKENS + count + 1,
+        "--draft",
+        count,
+        ids=drafters.prompt_of(name),
+    )
     assert run["tokens"][: drafters.TOKENS] == [each["after"] for each in VECTORS[name]]
     found = []
     for own in (each for each in run["drafts"] if each["at"] <= drafters.TOKENS):
@@ -41,7 +50,7 @@ def errors(build, plugin, name, target, drafter):
     return np.array(found)
 
 
-@pytest.mark.parametrize("name", [each for each in drafters.TARGETS if "dflash2" not in each])
+@pytest.mark.parametrize("name", drafters.TARGETS)
 def test_both_files_draft_as_llama_cpp_does(build, plugin, written_model, paths, name):
     for kind, drafter in paths[name].items():
         # A drafter of either kind serves a target of either.
@@ -66,6 +75,7 @@ def changed(path, tmp_path, changes):
         ("dflash", {"is_causal": True}),
         ("dflash", {"dflash_config": {"target_layer_ids": [0, 1]}}),
         ("dflash-causal", {"sliding_window": 25}),
+        ("dflash2", {"dflash_config": {"selector_top_k": 8}}),
         ("eagle3-speculators", {"norm_before_residual": False}),
     ],
 )

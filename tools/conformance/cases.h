@@ -16,11 +16,11 @@ spk_case_function spk_case_rms_norm, spk_case_gate, spk_case_general_gate, spk_c
     spk_case_route, spk_case_expert_sum, spk_case_all_reduce, spk_case_lost_rank;
 /* cases_sequences.c */
 spk_case_function spk_case_rope, spk_case_convolution, spk_case_replayed_convolution,
-    spk_case_delta_rule, spk_case_replayed_delta_rule;
+    spk_case_delta_rule, spk_case_replayed_delta_rule, spk_case_block_convolution;
 /* cases_attention.c */
 spk_case_function spk_case_attention, spk_case_long_attention, spk_case_stale_attention,
     spk_case_wide_attention, spk_case_window_attention, spk_case_sink_attention,
-    spk_case_shared_attention;
+    spk_case_shared_attention, spk_case_block_attention;
 /* cases_layers.c */
 spk_case_function spk_case_feed_forward, spk_case_dense_layer, spk_case_last_layer,
     spk_case_hybrid_layer, spk_case_mixture_layer, spk_case_split_layer, spk_case_plans;

@@ -118,6 +118,22 @@ void spk_case_sink_attention(spk_trial *trial) {
     spk_trial_describe(trial, ", sinks");
 }
 
+/* As DFlash has it: one node only stores, and the next lets each token see its whole block. */
+void spk_case_block_attention(spk_trial *trial) {
+    static const window_shape shapes[] = {
+        {{2, 2, 64}, 0, 64, 1, 192}, {{1, 4, 128}, 0, 64, 2, 256}, {{8, 4, 128}, 0, 128, 1, 4032}};
+    const window_shape *shape = &shapes[trial->variant % SPK_COUNT(shapes)];
+    add_windowed(trial, shape);
+    spk_trial_parameters(trial)->attention.window = 1;
+    trial->has_blocks = true;
+    const spk_operand *q = add_queries(trial, shape->heads);
+    const spk_operand *last = spk_trial_shared(trial, SPK_FEED_LAST_POSITIONS);
+    check_heads(trial, spk_add_shared_attention(trial, q, &trial->nodes[0]), shape->heads);
+    trial->nodes[1].inputs[3] = &last->tensor;
+    spk_trial_parameters(trial)->attention.window = trial->variant % 2 * 40;
+    spk_trial_describe(trial, ", in blocks");
+}
+
 void spk_case_shared_attention(spk_trial *trial) {
     static const window_shape shapes[] = {{{2, 2, 64}, 0, 64, 1, 192},
                                           {{1, 2, 128}, 40, 64, 2, 256},

@@ -42,6 +42,23 @@ void spk_case_convolution(spk_trial *trial) {
                     (spk_tolerance){1e-3F, 1, 1});
 }
 
+void spk_case_block_convolution(spk_trial *trial) {
+    /* Channels, taps and groups. */
+    const uint32_t shapes[][3] = {{512, 2, 32}, {35, 4, 5}, {300, 1, 1}, {5120, 3, 320}};
+    const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
+    spk_trial_traffic(trial, spk_busy_traffic(trial, trial->variant == 3));
+    spk_trial_describe(trial, "%u channels, kernel of %u, %u groups", shape[0], shape[1], shape[2]);
+    trial->has_blocks = true;
+    const spk_operand *x = add_tokens(trial, shape[0], 1);
+    const spk_operand *weights = add_tokens(trial, shape[1] * shape[2], 0.5F);
+    spk_operand *kernel = spk_trial_constant(trial, shape[0], 0, 0.5F);
+    kernel->tensor.rows = shape[1];
+    const spk_operand *table_rows = spk_trial_shared(trial, SPK_FEED_TABLE_ROWS);
+    spk_trial_check(
+        SPK_NODE(trial, SPK_OP_BLOCK_CONVOLUTION, x, shape[0], x, weights, kernel, table_rows),
+        (spk_tolerance){1e-3F, 1, 1});
+}
+
 /* Few sequences, so that their runs and their replays are long. */
 static void plan_replays(spk_trial *trial) {
     spk_trial_traffic(trial, (spk_traffic_shape){.tokens = 24,

@@ -204,6 +204,8 @@ static void add_span(const spk_traffic_run *run, uint32_t from, uint32_t to, uin
     }
     for (uint32_t token = from; token < to; token++) {
         piece->positions[submit->token_count] = (int32_t)(run->position + token);
+        piece->last_positions[submit->token_count] =
+            (int32_t)(run->position + (submit->phase == SPK_PHASE_PROMPT ? token : to - 1));
         piece->table_rows[submit->token_count++] = (int32_t)lane_number;
     }
     submit->length_bound = SPK_MAX(submit->length_bound, run->position + to);
@@ -238,6 +240,8 @@ const int32_t *spk_feed_of_piece(const spk_piece *piece, spk_feed feed) {
     switch (feed) {
     case SPK_FEED_POSITIONS:
         return piece->positions;
+    case SPK_FEED_LAST_POSITIONS:
+        return piece->last_positions;
     case SPK_FEED_TABLE_ROWS:
         return piece->table_rows;
     case SPK_FEED_TARGETS:

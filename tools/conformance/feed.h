@@ -19,6 +19,7 @@ typedef struct spk_piece {
     uint32_t first[SPK_EXTENT_OUTPUTS + 1]; /* by extent: where its rows lie among the step's */
     spk_submit submit;                      /* without transfers */
     int32_t positions[SPK_TRAFFIC_TOKENS];
+    int32_t last_positions[SPK_TRAFFIC_TOKENS];
     int32_t table_rows[SPK_TRAFFIC_TOKENS];
     int32_t targets[SPK_TRAFFIC_TOKENS];
     int32_t entries[SPK_TRAFFIC_TOKENS];

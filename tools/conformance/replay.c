@@ -258,7 +258,7 @@ static spk_status judge_operand(replay *self, const spk_operand *operand, spk_er
 /* Pieces go in one after another, with one wait for them all. */
 static spk_status run_twins(replay *self, const spk_traffic_step *step, spk_dice dice,
                             spk_error *error) {
-    bool recut = step->phase == SPK_PHASE_GENERATION;
+    bool recut = step->phase == SPK_PHASE_GENERATION && !self->trial->has_blocks;
     for (uint32_t first = 0, number = 0; first < step->tokens; number++) {
         uint32_t left = step->tokens - first;
         uint32_t most = number < 2 ? 1 : SPK_MIN(left, 1U << SPK_MIN(number, 8U));

@@ -27,6 +27,7 @@ typedef enum spk_feed {
     SPK_FEED_BIAS_SPANS,
     /* The rest follow from the traffic. */
     SPK_FEED_POSITIONS,
+    SPK_FEED_LAST_POSITIONS, /* in generation, of each token's sequence; else its own */
     SPK_FEED_TABLE_ROWS,
     SPK_FEED_PAGE_TABLE,
     SPK_FEED_WINDOW_TABLE,
@@ -86,6 +87,7 @@ typedef struct spk_trial {
     const spk_operand *router;
     uint32_t router_used;
     float router_margin;
+    bool has_blocks; /* a sequence's tokens in a step belong together, so the twins keep them so */
     bool misuses;    /* wrong calls come before the traffic */
     bool loses_rank; /* after the traffic */
     char shape[200];

@@ -139,6 +139,21 @@ static void ignore_cap(spk_node *node, uint32_t node_count) {
     }
 }
 
+/* The node before is the one that stores. */
+static void attend_causally(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    static const spk_tensor *stored_positions;
+    if (node->parameters.attention.reads_only && stored_positions) {
+        node->inputs[3] = stored_positions;
+    }
+    stored_positions = node->parameters.attention.reads_only ? NULL : node->inputs[3];
+}
+
+static void weigh_by_x(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->inputs[1] = node->inputs[0];
+}
+
 static void start_at_column_zero(spk_node *node, uint32_t node_count) {
     (void)node_count;
     if (node->op == SPK_OP_SELECT_COLUMNS) {
@@ -240,6 +255,8 @@ static const fault faults[] = {
     {"gate/general/1", "gate.", .change_node = confuse_gelus},
     {"gate/general/2", "gate.", .change_node = ignore_limit},
     {"layer/gpt_oss/0", "gate.", .change_node = ignore_limit},
+    {"attention/block/f16/0", "attention.", .change_node = attend_causally},
+    {"block_convolution/0", "block_convolution.", .change_node = weigh_by_x},
     {"scale/1", "scale.", .change_node = ignore_cap},
     {"select_columns", "select_columns.", .change_node = start_at_column_zero},
     {"attention/sparse/i8/0", "attention.", .change_node = attend_densely},
