@@ -1,15 +1,19 @@
 /* Parses the heads of safetensors files, and the index of a sharded set. */
 #include "core/files/safetensors.h"
 
+#include "loader/base/array.h"
 #include "loader/base/file.h"
 #include "loader/base/json.h"
+#include "loader/base/threads.h"
 #include "support/fail.h"
 #include "support/format.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define MAX_HEAD_BYTES (100U << 20)
+#define MOST_PARSERS 8U
 
 static spk_status damaged(const spk_model_file *file, const char *what, spk_error *error) {
     return spk_fail(error, SPK_ERROR_FORMAT,
@@ -92,12 +96,13 @@ static spk_status read_head(const spk_model_file *file, uint64_t *length, json_t
 /* An index may list a few tensors that were dropped later, which the model can do without. */
 static spk_status check_listed(const spk_model_file *file, const json_t *head, json_t *map,
                                spk_error *error) {
+    const char *name = basename(file->path);
     size_t listed = 0;
     size_t found = 0;
     const char *key = NULL;
     json_t *entry = NULL;
     json_object_foreach(map, key, entry) {
-        if (json_is_string(entry) && strcmp(json_string_value(entry), basename(file->path)) == 0) {
+        if (json_is_string(entry) && strcmp(json_string_value(entry), name) == 0) {
             listed++;
             found += json_object_get(head, key) != NULL;
         }
@@ -111,8 +116,7 @@ static spk_status check_listed(const spk_model_file *file, const json_t *head, j
     return SPK_OK;
 }
 
-/* `map` is the index's, or NULL. */
-static spk_status read_file(spk_archive *archive, const char *folder, const char *name, json_t *map,
+static spk_status open_file(spk_archive *archive, const char *folder, const char *name,
                             spk_error *error) {
     const char *path = spk_arena_format(&archive->arena, "%s/%s", folder, name);
     if (!path) {
@@ -125,20 +129,48 @@ static spk_status read_file(spk_archive *archive, const char *folder, const char
                         path);
     }
     spk_model_file *file = NULL;
-    SPK_TRY(spk_archive_add_file(archive, path, &file, error));
+    return spk_archive_add_file(archive, path, &file, error);
+}
+
+/* A quantized MoE has a hundred thousand tensors, so several threads parse the heads. */
+typedef struct parsing {
+    spk_archive *archive;
+    json_t *map; /* the index's, or NULL */
+    size_t threads;
+    pthread_mutex_t adding;
+} parsing;
+
+static spk_status read_file(parsing *state, spk_model_file *file, spk_error *error) {
     uint64_t length = 0;
     json_t *head = NULL;
     spk_status status = read_head(file, &length, &head, error);
-    status = status == SPK_OK ? check_listed(file, head, map, error) : status;
+    status = status == SPK_OK ? check_listed(file, head, state->map, error) : status;
     const char *key = NULL;
     json_t *entry = NULL;
+    pthread_mutex_lock(&state->adding);
     json_object_foreach(head, key, entry) {
         if (status == SPK_OK && strcmp(key, "__metadata__") != 0) {
-            status = add_tensor(archive, file, sizeof length + length, key, entry, error);
+            status = add_tensor(state->archive, file, sizeof length + length, key, entry, error);
         }
     }
+    pthread_mutex_unlock(&state->adding);
     json_decref(head);
     return status;
+}
+
+static spk_status read_some(void *context, size_t index, spk_error *error) {
+    parsing *state = context;
+    size_t count = state->archive->file_count;
+    for (size_t i = count * index / state->threads; i < count * (index + 1) / state->threads; i++) {
+        SPK_TRY(read_file(state, state->archive->files[i], error));
+    }
+    return SPK_OK;
+}
+
+static spk_status read_files(spk_archive *archive, json_t *map, spk_error *error) {
+    size_t threads = SPK_MIN(SPK_MIN(archive->file_count, MOST_PARSERS), spk_usable_cpus());
+    parsing state = {archive, map, SPK_MAX(threads, 1), PTHREAD_MUTEX_INITIALIZER};
+    return spk_run_together(read_some, &state, state.threads, error);
 }
 
 static bool has_file(const spk_archive *archive, const char *name) {
@@ -167,10 +199,10 @@ static spk_status read_shards(spk_archive *archive, const char *folder, const ch
                             index_path, key);
         }
         if (!has_file(archive, name)) {
-            SPK_TRY(read_file(archive, folder, name, map, error));
+            SPK_TRY(open_file(archive, folder, name, error));
         }
     }
-    return SPK_OK;
+    return read_files(archive, map, error);
 }
 
 spk_status spk_safetensors_read_set(const char *folder, spk_archive *archive, spk_error *error) {
@@ -181,7 +213,8 @@ spk_status spk_safetensors_read_set(const char *folder, spk_archive *archive, sp
         return spk_fail_memory(error, "the model's file list");
     }
     if (spk_file_exists(single_path) || !spk_file_exists(index_path)) {
-        return read_file(archive, folder, "model.safetensors", NULL, error);
+        SPK_TRY(open_file(archive, folder, "model.safetensors", error));
+        return read_files(archive, NULL, error);
     }
     json_t *index = NULL;
     SPK_TRY(spk_json_read(index_path, MAX_HEAD_BYTES, &index, error));

@@ -12,6 +12,10 @@
 size_t spk_utf8_valid_length(const char *text, size_t length) {
     size_t at = 0;
     while (at < length) {
+        if ((uint8_t)text[at] < 0x80) {
+            at++;
+            continue;
+        }
         utf8proc_int32_t point = 0;
         utf8proc_ssize_t step =
             utf8proc_iterate((const uint8_t *)text + at, (utf8proc_ssize_t)(length - at), &point);
@@ -66,6 +70,9 @@ static spk_status convert(spk_bytes *text, const char *encoding, bool *whole, sp
 static void unify_line_ends(spk_bytes *text) {
     size_t kept = 0;
     size_t at = text->length >= 3 && memcmp(text->data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    if (at == 0 && !memchr(spk_bytes_text(text), '\r', text->length)) {
+        return;
+    }
     for (; at < text->length; at++) {
         if (text->data[at] != '\r') {
             text->data[kept++] = text->data[at];
