@@ -60,10 +60,15 @@ SPK_INLINE spk_ints spk_load_i8(const void *source) {
     return (spk_ints)vmovl_s16(vget_low_s16(vmovl_s8(bytes)));
 }
 
-SPK_INLINE void spk_load_e4m3(const void *source, spk_floats values[2]) {
-    float16x8_t halves = vreinterpretq_f16_s16(vshll_n_s8(vld1_s8(source), 7) & ~0x4000);
-    values[0] = (spk_floats)vcvt_f32_f16(vget_low_f16(halves));
-    values[1] = (spk_floats)vcvt_high_f32_f16(halves);
+SPK_INLINE void spk_load_e4m3(const void *source, spk_floats values[8]) {
+    SPK_UNROLL
+    for (int eight = 0; eight < 4; eight++) {
+        int8x16_t codes = vld1q_s8((const int8_t *)source + eight / 2 * 16);
+        int16x8_t moved = eight % 2 ? vshll_high_n_s8(codes, 7) : vshll_n_s8(vget_low_s8(codes), 7);
+        float16x8_t halves = vreinterpretq_f16_s16(moved & ~0x4000);
+        values[2 * eight] = (spk_floats)vcvt_f32_f16(vget_low_f16(halves));
+        values[2 * eight + 1] = (spk_floats)vcvt_high_f32_f16(halves);
+    }
 }
 
 SPK_INLINE void spk_store_f16(void *target, spk_floats value) {

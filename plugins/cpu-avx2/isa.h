@@ -63,11 +63,19 @@ SPK_INLINE spk_ints spk_load_i8(const void *source) {
     return (spk_ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(source));
 }
 
-SPK_INLINE void spk_load_e4m3(const void *source, spk_floats values[2]) {
-    __m256i halves = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128(source)), 7) &
-                     _mm256_set1_epi16(~0x4000);
-    values[0] = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
-    values[1] = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+/* Shifts, widenings and conversions share a pipe, so a multiplication moves half of the codes. */
+SPK_INLINE void spk_load_e4m3(const void *source, spk_floats values[4]) {
+    const spk_words eights_zipped = {0x09010800, 0x0B030A02, 0x0D050C04, 0x0F070E06,
+                                     0x09010800, 0x0B030A02, 0x0D050C04, 0x0F070E06};
+    __m256i codes = _mm256_shuffle_epi8(_mm256_loadu_si256(source), (__m256i)eights_zipped);
+    __m256i moved[] = {_mm256_maddubs_epi16(_mm256_set1_epi16(128), codes),
+                       _mm256_srai_epi16(codes, 1)};
+    SPK_UNROLL
+    for (int eight = 0; eight < 2; eight++) {
+        __m256i halves = moved[eight] & _mm256_set1_epi16(~0x407F);
+        values[eight] = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+        values[2 + eight] = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+    }
 }
 
 SPK_INLINE void spk_store_f16(void *target, spk_floats value) {

@@ -7,7 +7,8 @@
 enum {
     ROWS = 4,
     TOKENS = 2,
-    STEP = 2 * SPK_LANES, /* the columns of one spk_load_e4m3 */
+    STEP = 32, /* the columns of one spk_load_e4m3 */
+    VECTORS = STEP / SPK_LANES,
 };
 
 /* A block is its scale, if it has one, and then its codes. */
@@ -20,32 +21,33 @@ typedef struct layout {
 #define WITH_FLOAT(columns) ((layout){columns, sizeof(float)})
 #define WITH_EXPONENT ((layout){32, 1})
 
-/* Two vectors of a block's weights, from a column on, over SPK_E4M3_OVER_HALF. */
+/* A step of a block's weights, from a column on, over SPK_E4M3_OVER_HALF. */
 SPK_INLINE void load_weights(layout form, const uint8_t *block, size_t column,
-                             spk_floats weights[2]) {
+                             spk_floats weights[VECTORS]) {
     spk_load_e4m3(block + form.scale_bytes + column, weights);
     if (form.scale_bytes) {
         float scale = spk_bits_to_float((uint32_t)block[0] << 23);
         if (form.scale_bytes == sizeof scale) {
             memcpy(&scale, block, sizeof scale);
         }
-        weights[0] *= scale;
-        weights[1] *= scale;
+        SPK_UNROLL
+        for (size_t vector = 0; vector < VECTORS; vector++) {
+            weights[vector] *= scale;
+        }
     }
 }
 
-SPK_INLINE void add_block(layout form, const uint8_t *block, const float *const *inputs,
-                          size_t first, size_t tokens, spk_floats sums[TOKENS]) {
+SPK_INLINE void add_step(layout form, const uint8_t *block, size_t column,
+                         const float *const *inputs, size_t first, size_t tokens,
+                         spk_floats sums[TOKENS]) {
+    spk_floats weights[VECTORS];
+    load_weights(form, block, column, weights);
     SPK_UNROLL
-    for (size_t column = 0; column < form.columns; column += STEP) {
-        spk_floats weights[2];
-        load_weights(form, block, column, weights);
-        SPK_UNROLL
-        for (size_t at = 0; at < 2 * tokens; at++) {
-            const float *x = inputs[at / 2] + first + column + at % 2 * SPK_LANES;
-            sums[at / 2] = spk_fma(weights[at % 2], spk_load(x), sums[at / 2]);
-            SPK_FINISH(sums[at / 2]);
-        }
+    for (size_t at = 0; at < VECTORS * tokens; at++) {
+        size_t token = at % tokens;
+        const float *x = inputs[token] + first + column + at / tokens * SPK_LANES;
+        sums[token] = spk_fma(weights[at / tokens], spk_load(x), sums[token]);
+        SPK_FINISH(sums[token]);
     }
 }
 
@@ -60,10 +62,14 @@ SPK_INLINE void multiply_directly(layout form, const spk_matrix *matrix, const u
         spk_floats sums[ROWS][TOKENS] = {0};
         for (size_t column = 0, at = 0; column < matrix->columns;
              column += form.columns, at += form.scale_bytes + form.columns) {
-            SPK_UNROLL
-            for (size_t row = 0; row < ROWS; row++) {
-                spk_prefetch(starts[row] + at + ROWS * matrix->row_bytes, form.columns);
-                add_block(form, starts[row] + at, inputs, column, tokens, sums[row]);
+            /* A row's sum is one chain, so the rows take turns. */
+            SPK_KEEP_LOOP
+            for (size_t within = 0; within < form.columns; within += STEP) {
+                SPK_UNROLL
+                for (size_t row = 0; row < ROWS; row++) {
+                    spk_prefetch(starts[row] + at + within + ROWS * matrix->row_bytes, 1);
+                    add_step(form, starts[row] + at, within, inputs, column, tokens, sums[row]);
+                }
             }
         }
         SPK_UNROLL
@@ -79,10 +85,12 @@ SPK_INLINE void widen(layout form, const uint8_t *block, size_t count, float *va
     for (; count >= form.columns; count -= form.columns, block += form.scale_bytes + form.columns) {
         SPK_UNROLL
         for (size_t column = 0; column < form.columns; column += STEP, values += STEP) {
-            spk_floats weights[2];
+            spk_floats weights[VECTORS];
             load_weights(form, block, column, weights);
-            spk_store(values, weights[0]);
-            spk_store(values + SPK_LANES, weights[1]);
+            SPK_UNROLL
+            for (size_t vector = 0; vector < VECTORS; vector++) {
+                spk_store(values + vector * SPK_LANES, weights[vector]);
+            }
         }
     }
     for (size_t index = 0; index < count; index++) {
