@@ -11,6 +11,9 @@
 /* Runs of rows shorter than the first are read with what lies between them, up to the second. */
 #define SHORT_RUN_BYTES (16U << 10)
 #define SPAN_BYTES (256U << 10)
+/* Of a quantized plane that lies by columns, so many rows are read together, to be reordered. */
+#define TURNED_ROWS 32768U
+#define TURNED_BYTES (1U << 20)
 
 /* Some rows of one plane of a weight. */
 typedef struct piece {
@@ -66,8 +69,9 @@ static uint64_t plane_offset(const spk_stored_plane *plane) {
 static spk_status read_run(const spk_stored_plane *plane, uint64_t first, uint64_t count,
                            char *data, spk_error *error) {
     if (plane->weight->storage == SPK_STORED_QUANTIZED) {
-        return spk_quantized_read(&plane->quantized, plane->index, first, (uint32_t)count, data,
-                                  error);
+        spk_window rows = {(uint32_t)SPK_MIN(first, UINT32_MAX), (uint32_t)count, 0,
+                           plane->weight->columns, row_bytes_of(plane)};
+        return spk_quantized_read(&plane->quantized, plane->index, rows, data, error);
     }
     return spk_model_file_read(plane->part->file, plane_offset(plane) + first * row_bytes_of(plane),
                                data, count * row_bytes_of(plane), error);
@@ -89,15 +93,28 @@ static uint32_t rows_nearby(const piece *rows, uint32_t index, uint64_t most, ui
     return count;
 }
 
+static bool is_in_order(const spk_row_order *order) {
+    return !order->list && !order->paired_head && !order->spans[0].run && !order->spans[0].count;
+}
+
+static uint32_t rows_in_order(const piece *rows, uint32_t index) {
+    if (is_in_order(&rows->plane->weight->order)) {
+        return rows->count - index;
+    }
+    uint64_t start = stored_row(rows, index);
+    uint32_t count = 1;
+    while (index + count < rows->count && stored_row(rows, index + count) == start + count) {
+        count++;
+    }
+    return count;
+}
+
 /* `span` has room for SPAN_BYTES. */
 static spk_status gather(const piece *rows, char *span, char *data, spk_error *error) {
     uint64_t row_bytes = row_bytes_of(rows->plane);
     for (uint32_t done = 0, run = 0; done < rows->count; done += run) {
         uint64_t start = stored_row(rows, done);
-        run = 1;
-        while (done + run < rows->count && stored_row(rows, done + run) == start + run) {
-            run++;
-        }
+        run = rows_in_order(rows, done);
         if (done + run == rows->count || run * row_bytes >= SHORT_RUN_BYTES) {
             SPK_TRY(read_run(rows->plane, start, run, data + done * row_bytes, error));
             continue;
@@ -143,8 +160,60 @@ static spk_status transpose(const piece *rows, char *span, char *data, spk_error
     return SPK_OK;
 }
 
+/* The rows of the window lie among those of `stored`, which is read in narrow bands. */
+static spk_status reorder(const spk_stored_plane *plane, spk_window window, spk_window stored,
+                          char *data, spk_error *error) {
+    const piece rows = {plane, window.first_row, window.rows};
+    uint64_t least_bytes = stored.rows * spk_row_bytes(plane->type, SPK_WIDEST_QUANTIZED_BLOCK);
+    uint32_t bands = (uint32_t)SPK_MAX(TURNED_BYTES / least_bytes, 1);
+    uint32_t width = bands * SPK_WIDEST_QUANTIZED_BLOCK;
+    char *band = malloc(bands * least_bytes);
+    spk_status status = band ? SPK_OK : spk_fail_memory(error, "reading a weight");
+    for (uint32_t done = 0; done < window.columns && status == SPK_OK; done += width) {
+        stored.first_column = window.first_column + done;
+        stored.columns = SPK_MIN(width, window.columns - done);
+        stored.pitch = spk_row_bytes(plane->type, stored.columns);
+        status = spk_quantized_read(&plane->quantized, plane->index, stored, band, error);
+        char *to = data + spk_row_bytes(plane->type, done);
+        for (uint32_t i = 0; status == SPK_OK && i < window.rows; i++, to += window.pitch) {
+            memcpy(to, band + (stored_row(&rows, i) - stored.first_row) * stored.pitch,
+                   stored.pitch);
+        }
+    }
+    free(band);
+    return status;
+}
+
+spk_status spk_stored_window_read(const spk_stored_plane *plane, spk_window window, char *data,
+                                  spk_error *error) {
+    while (window.rows > 0) {
+        const piece rows = {plane, window.first_row, window.rows};
+        spk_window some = window;
+        uint64_t least = stored_row(&rows, 0);
+        uint64_t greatest = least + window.rows - 1;
+        bool in_order = rows_in_order(&rows, 0) == window.rows;
+        if (!in_order) {
+            some.rows = rows_nearby(&rows, 0, TURNED_ROWS, &least, &greatest);
+        }
+        spk_window stored = window;
+        stored.first_row = (uint32_t)SPK_MIN(least, UINT32_MAX);
+        stored.rows = (uint32_t)(greatest + 1 - least);
+        SPK_TRY(in_order ? spk_quantized_read(&plane->quantized, plane->index, stored, data, error)
+                         : reorder(plane, some, stored, data, error));
+        window.first_row += some.rows;
+        window.rows -= some.rows;
+        data += some.rows * window.pitch;
+    }
+    return SPK_OK;
+}
+
 spk_status spk_stored_rows_read(const spk_stored_plane *plane, uint32_t first, uint32_t count,
                                 char *data, spk_error *error) {
+    if (plane->weight->storage == SPK_STORED_QUANTIZED &&
+        spk_quantized_lies_by_columns(plane->part)) {
+        spk_window window = {first, count, 0, plane->weight->columns, row_bytes_of(plane)};
+        return spk_stored_window_read(plane, window, data, error);
+    }
     const piece rows = {plane, first, count};
     char *span = malloc(SPAN_BYTES);
     if (!span) {

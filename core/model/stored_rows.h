@@ -17,5 +17,8 @@ spk_status spk_stored_plane_find(const spk_weight *weight, uint32_t plane, spk_s
                                  spk_error *error);
 spk_status spk_stored_rows_read(const spk_stored_plane *plane, uint32_t first, uint32_t count,
                                 char *data, spk_error *error);
+/* For a weight that lies by columns. */
+spk_status spk_stored_window_read(const spk_stored_plane *plane, spk_window window, char *data,
+                                  spk_error *error);
 
 #endif

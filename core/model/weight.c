@@ -74,10 +74,35 @@ uint32_t spk_weight_first_row(const spk_weight *weight) {
     return weight->row_ranges.count ? weight->row_ranges.items[0].first : 0;
 }
 
-/* Reads consecutive rows of the whole, and keeps the slice's columns of them. */
-static spk_status read_columns(const spk_weight *slice, uint32_t plane, uint32_t first,
-                               uint32_t count, char *data, spk_error *error) {
+/* Reads the parts of the whole's columns that a window of the slice has. */
+static spk_status read_ranges(const spk_weight *slice, uint32_t plane, spk_window window,
+                              char *data, spk_error *error) {
+    const spk_range all = {0, slice->columns};
+    spk_ranges ranges = slice->column_ranges.count ? slice->column_ranges : (spk_ranges){&all, 1};
+    for (const spk_range *range = ranges.items; range < ranges.items + ranges.count; range++) {
+        uint32_t skipped = SPK_MIN(window.first_column, range->count);
+        spk_window part = window;
+        part.first_column = range->first + skipped;
+        part.columns = SPK_MIN(window.columns, range->count - skipped);
+        if (part.columns > 0) {
+            SPK_TRY(spk_weight_read_window(slice->whole, plane, part, data, error));
+        }
+        window.first_column -= skipped;
+        window.columns -= part.columns;
+        data += spk_row_bytes(slice->type, part.columns);
+    }
+    return SPK_OK;
+}
+
+/* The window has consecutive rows of the whole, and columns of the slice. */
+static spk_status read_columns(const spk_weight *slice, uint32_t plane, spk_window window,
+                               char *data, spk_error *error) {
+    if (spk_weight_lies_by_columns(slice, plane)) {
+        return read_ranges(slice, plane, window, data, error);
+    }
     const spk_ranges *ranges = &slice->column_ranges;
+    uint32_t first = window.first_row;
+    uint32_t count = window.rows;
     if (ranges->count == 0) {
         return spk_weight_read(slice->whole, plane, first, count, data, error);
     }
@@ -101,19 +126,21 @@ static spk_status read_columns(const spk_weight *slice, uint32_t plane, uint32_t
     return status;
 }
 
-static spk_status read_slice(const spk_weight *slice, uint32_t plane, uint32_t first,
-                             uint32_t count, char *data, spk_error *error) {
+static spk_status read_slice(const spk_weight *slice, uint32_t plane, spk_window window, char *data,
+                             spk_error *error) {
     const spk_range all = {0, slice->rows};
     spk_ranges rows = slice->row_ranges.count ? slice->row_ranges : (spk_ranges){&all, 1};
     for (const spk_range *range = rows.items; range < rows.items + rows.count; range++) {
-        uint32_t skipped = SPK_MIN(first, range->count);
-        uint32_t taken = SPK_MIN(count, range->count - skipped);
-        if (taken > 0) {
-            SPK_TRY(read_columns(slice, plane, range->first + skipped, taken, data, error));
+        uint32_t skipped = SPK_MIN(window.first_row, range->count);
+        spk_window part = window;
+        part.first_row = range->first + skipped;
+        part.rows = SPK_MIN(window.rows, range->count - skipped);
+        if (part.rows > 0) {
+            SPK_TRY(read_columns(slice, plane, part, data, error));
         }
-        first -= skipped;
-        count -= taken;
-        data += taken * spk_row_bytes(slice->type, slice->columns);
+        window.first_row -= skipped;
+        window.rows -= part.rows;
+        data += part.rows * window.pitch;
     }
     return SPK_OK;
 }
@@ -145,7 +172,9 @@ static spk_status read_factors(const spk_weight *weight, float *values, spk_erro
 spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t first, uint32_t count,
                            void *data, spk_error *error) {
     if (weight->whole) {
-        return read_slice(weight, plane, first, count, data, error);
+        spk_window rows = {first, count, 0, weight->columns,
+                           spk_row_bytes(weight->type, weight->columns)};
+        return read_slice(weight, plane, rows, data, error);
     }
     if (weight->is_bias) {
         return read_bias(weight, first, count, data, error);
@@ -164,6 +193,22 @@ spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t fi
         return spk_stored_rows_read(&stored, first, count, data, error);
     }
     return read_converted(&stored, first, count, data, error);
+}
+
+/* One that is converted as it is read, to floats, takes whole rows. */
+bool spk_weight_lies_by_columns(const spk_weight *weight, uint32_t plane) {
+    return weight->storage == SPK_STORED_QUANTIZED && !spk_type_is_float(weight->type) &&
+           spk_quantized_lies_by_columns(weight->parts[weight->part_count > 1 ? plane : 0]);
+}
+
+spk_status spk_weight_read_window(const spk_weight *weight, uint32_t plane, spk_window window,
+                                  void *data, spk_error *error) {
+    if (weight->whole) {
+        return read_slice(weight, plane, window, data, error);
+    }
+    spk_stored_plane stored;
+    SPK_TRY(spk_stored_plane_find(weight, plane, &stored, error));
+    return spk_stored_window_read(&stored, window, data, error);
 }
 
 bool spk_weight_is_encoded(const spk_weight *weight) {

@@ -84,6 +84,12 @@ uint32_t spk_weight_first_row(const spk_weight *weight);
 spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t first, uint32_t count,
                            void *data, spk_error *error);
 
+/* Whether a few columns of all a plane's rows are read far sooner than all columns of a few. */
+bool spk_weight_lies_by_columns(const spk_weight *weight, uint32_t plane);
+/* Reads whole blocks of such a plane. */
+spk_status spk_weight_read_window(const spk_weight *weight, uint32_t plane, spk_window window,
+                                  void *data, spk_error *error);
+
 /* Whether it is quantized as it is read, which takes far longer than reading. */
 bool spk_weight_is_encoded(const spk_weight *weight);
 /* Whether the file holds it whole, in just the form that it is used in. */

@@ -105,6 +105,9 @@ static const spk_format *stored_format(const spk_weight *whole) {
 static bool can_make(const origin *head, const spk_format *from) {
     const spk_format *to = spk_format_of(head->type);
     bool converts = from != to || head->change != SPK_CHANGE_NONE;
+    if (converts && head->storage == SPK_STORED_QUANTIZED && !spk_type_is_float(head->type)) {
+        return false; /* codes are never quantized again */
+    }
     return from && to && (!converts || (from->decode && to->encode)) && head->columns > 0 &&
            head->columns <= COLUMN_LIMIT && head->columns % from->block_elements == 0 &&
            head->columns % to->block_elements == 0 && head->paired_head % 2 == 0 &&

@@ -26,7 +26,9 @@ static spk_status describe(spk_quantized *matrix, spk_error *error) {
     }
     SPK_TRY(spk_expect(matrix, SPK_SCALES, NULL, down, across, error));
     SPK_TRY(exponents ? SPK_OK : spk_expect_floats(matrix, SPK_SCALES, error));
-    uint32_t type = exponents ? SPK_TYPE_MXFP8 : SPK_TYPE_F8_BLOCK;
+    uint32_t type = spk_suits(matrix, SPK_TYPE_F8_G128) ? SPK_TYPE_F8_G128
+                    : exponents                         ? SPK_TYPE_MXFP8
+                                                        : SPK_TYPE_F8_BLOCK;
     return spk_choose_type(matrix, type, spk_format_of(type)->block_elements, error);
 }
 
@@ -50,6 +52,22 @@ static inline void join(const spk_rows *rows, const uint8_t *codes, size_t run,
     }
 }
 
+static spk_status fetch_scales(spk_rows *rows, float **scales) {
+    const spk_quantized *matrix = rows->matrix;
+    if (!spk_holds_exponents(matrix->tensors[SPK_SCALES])) {
+        return spk_rows_fetch_scales(rows, scales);
+    }
+    size_t across = spk_parts_of(matrix->columns, matrix->block_columns);
+    size_t count = (spk_line_of(rows, rows->count - 1, matrix->block_rows) + 1) * across;
+    const uint8_t *exponents = NULL;
+    SPK_TRY(spk_rows_fetch(rows, SPK_SCALES, matrix->block_rows, across, &exponents));
+    SPK_TRY(spk_rows_allocate(rows, count * sizeof **scales, scales));
+    for (size_t i = 0; i < count; i++) {
+        (*scales)[i] = spk_e8m0_to_float(exponents[i]);
+    }
+    return SPK_OK;
+}
+
 static spk_status read_rows(spk_rows *rows, uint8_t *blocks) {
     const spk_quantized *matrix = rows->matrix;
     if (matrix->type == SPK_TYPE_F8_E4M3) {
@@ -68,10 +86,13 @@ static spk_status read_rows(spk_rows *rows, uint8_t *blocks) {
         return SPK_OK;
     }
     float *scales = NULL;
-    SPK_TRY(spk_rows_fetch_scales(rows, &scales));
-    join(rows, codes, sizeof(spk_block_f8_block){0}.codes, (const uint8_t *)scales, sizeof *scales,
-         blocks);
+    SPK_TRY(fetch_scales(rows, &scales));
+    if (matrix->type == SPK_TYPE_F8_G128) {
+        join(rows, codes, 128, (const uint8_t *)scales, sizeof *scales, blocks);
+    } else {
+        join(rows, codes, 64, (const uint8_t *)scales, sizeof *scales, blocks);
+    }
     return SPK_OK;
 }
 
-const spk_layout spk_layout_fp8 = {"FP8", describe, read_rows, false};
+const spk_layout spk_layout_fp8 = {"FP8", describe, read_rows};

@@ -4,7 +4,9 @@
 #include "loader/base/text.h"
 
 #include <inttypes.h>
+#include <stdalign.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define AGAIN "Download or quantize the model again."
 
@@ -132,14 +134,39 @@ spk_status spk_choose_type(spk_quantized *matrix, uint32_t type, uint32_t run, s
                           whole ? run : block);
 }
 
+bool spk_suits(const spk_quantized *matrix, uint32_t type) {
+    uint32_t block = spk_format_of(type)->block_elements;
+    return matrix->columns % block == 0 && matrix->block_columns % block == 0 &&
+           matrix->columns > block;
+}
+
 bool spk_holds_exponents(const spk_stored_tensor *tensor) {
     return spk_stored_is(tensor, "U8") || spk_stored_is(tensor, "F8_E8M0");
 }
 
+typedef struct spk_held {
+    struct spk_held *next;
+    alignas(max_align_t) uint8_t data[];
+} spk_held;
+
 spk_status spk_rows_allocate(spk_rows *rows, size_t bytes, void *pointer) {
-    void *memory = spk_arena_allocate(&rows->arena, bytes, 1);
+    spk_held *held = malloc(sizeof *held + bytes);
+    if (!held) {
+        return spk_fail_memory(rows->error, "repacking a weight");
+    }
+    held->next = rows->held;
+    rows->held = held;
+    void *memory = held->data;
     memcpy(pointer, &memory, sizeof memory);
-    return memory ? SPK_OK : spk_fail_memory(rows->error, "repacking a weight");
+    return SPK_OK;
+}
+
+void spk_rows_free(spk_rows *rows) {
+    while (rows->held) {
+        spk_held *held = rows->held;
+        rows->held = held->next;
+        free(held);
+    }
 }
 
 spk_status spk_rows_fetch(spk_rows *rows, size_t which, uint32_t each, size_t line_bytes,

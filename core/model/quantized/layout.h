@@ -8,13 +8,16 @@
 #include "support/fail.h"
 #include "support/format.h"
 
-/* Consecutive rows of a plane, and memory that lasts until they have been read. */
+/* A window of a plane, and memory that lasts until it has been read. */
 typedef struct spk_rows {
     const spk_quantized *matrix;
     uint32_t plane;
     uint32_t first;
     uint32_t count;
-    spk_arena arena;
+    uint32_t first_column; /* these three concern only a layout by columns */
+    uint32_t columns;
+    size_t pitch;
+    struct spk_held *held;
     spk_error *error;
 } spk_rows;
 
@@ -23,7 +26,6 @@ typedef struct spk_layout {
     /* Given SPK_CODES and SPK_SCALES, finds the other tensors, checks all, and sets the type. */
     spk_status (*describe)(spk_quantized *matrix, spk_error *error);
     spk_status (*read)(spk_rows *rows, uint8_t *blocks);
-    bool by_columns; /* so that few rows take as many reads as many do */
 } spk_layout;
 
 extern const spk_layout spk_layout_nvfp4, spk_layout_mxfp4, spk_layout_fp8, spk_layout_integers,
@@ -48,10 +50,15 @@ spk_status spk_expect_factor(const spk_quantized *matrix, spk_error *error);
 spk_status spk_find_blocks(spk_quantized *matrix, uint64_t down, uint64_t across, spk_error *error);
 /* Sets the type, if the rows and their scales' runs are whole blocks of it. */
 spk_status spk_choose_type(spk_quantized *matrix, uint32_t type, uint32_t run, spk_error *error);
+/* Whether the matrix should take a type in place of one of smaller blocks. A row then still has two
+ * blocks, for two devices to share. */
+bool spk_suits(const spk_quantized *matrix, uint32_t type);
 /* Whether its elements are bytes that may be exponents. */
 bool spk_holds_exponents(const spk_stored_tensor *tensor);
 
+/* The memory is not cleared. */
 spk_status spk_rows_allocate(spk_rows *rows, size_t bytes, void *pointer);
+void spk_rows_free(spk_rows *rows);
 /* Reads a tensor that has a line of so many bytes for each `each` rows: those that the rows touch.
  * `pointer` is the address of a pointer. */
 spk_status spk_rows_fetch(spk_rows *rows, size_t which, uint32_t each, size_t line_bytes,

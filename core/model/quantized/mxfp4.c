@@ -26,4 +26,4 @@ static spk_status read_rows(spk_rows *rows, uint8_t *blocks) {
     return SPK_OK;
 }
 
-const spk_layout spk_layout_mxfp4 = {"MXFP4", describe, read_rows, false};
+const spk_layout spk_layout_mxfp4 = {"MXFP4", describe, read_rows};

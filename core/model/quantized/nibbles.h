@@ -25,6 +25,26 @@ static inline spk_sixteen spk_zip_high(spk_sixteen a, spk_sixteen b) {
                                    31);
 }
 
+static inline spk_four_words spk_load_four_words(const uint8_t *bytes) {
+    return (spk_four_words)spk_load_sixteen(bytes);
+}
+
+/* Word i of vector j goes to `to + i * pitch`, as its word j. */
+static inline void spk_store_transposed(const spk_four_words words[4], uint8_t *to, size_t pitch) {
+    spk_four_words low[] = {__builtin_shufflevector(words[0], words[1], 0, 4, 1, 5),
+                            __builtin_shufflevector(words[2], words[3], 0, 4, 1, 5)};
+    spk_four_words high[] = {__builtin_shufflevector(words[0], words[1], 2, 6, 3, 7),
+                             __builtin_shufflevector(words[2], words[3], 2, 6, 3, 7)};
+    spk_four_words turned[] = {__builtin_shufflevector(low[0], low[1], 0, 1, 4, 5),
+                               __builtin_shufflevector(low[0], low[1], 2, 3, 6, 7),
+                               __builtin_shufflevector(high[0], high[1], 0, 1, 4, 5),
+                               __builtin_shufflevector(high[0], high[1], 2, 3, 6, 7)};
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++) {
+        memcpy(to + i * pitch, &turned[i], sizeof turned[i]);
+    }
+}
+
 /* 32 codes, as a byte each. */
 static inline void spk_spread_nibbles(const uint8_t *codes, spk_sixteen halves[2]) {
     spk_sixteen bytes = spk_load_sixteen(codes);

@@ -35,4 +35,4 @@ static spk_status read_rows(spk_rows *rows, uint8_t *blocks) {
     return SPK_OK;
 }
 
-const spk_layout spk_layout_nvfp4 = {"NVFP4", describe, read_rows, false};
+const spk_layout spk_layout_nvfp4 = {"NVFP4", describe, read_rows};

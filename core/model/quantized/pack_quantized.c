@@ -27,19 +27,21 @@ static spk_status describe(spk_quantized *matrix, spk_error *error) {
                : SPK_OK;
 }
 
-static spk_status read_zeros(spk_rows *rows, spk_integers *integers) {
+static spk_status read_zeros(spk_rows *rows, uint8_t *restrict zeros) {
     uint32_t bits = rows->matrix->bits;
     uint32_t each = 32 / bits;
     size_t groups = spk_group_count(rows->matrix);
+    if (!rows->matrix->tensors[SPK_ZEROS]) {
+        memset(zeros, 1 << (bits - 1), rows->count * groups);
+        return SPK_OK;
+    }
     const uint32_t *words = NULL;
     SPK_TRY(spk_rows_fetch(rows, SPK_ZEROS, each, groups * sizeof *words, &words));
-    SPK_TRY(spk_rows_allocate(rows, rows->count * groups, &integers->zeros));
     for (uint32_t row = 0; row < rows->count; row++) {
         const uint32_t *line = words + spk_line_of(rows, row, each) * groups;
         uint32_t shift = (rows->first + row) % each * bits;
         for (size_t group = 0; group < groups; group++) {
-            integers->zeros[row * groups + group] =
-                (uint8_t)(line[group] >> shift & ((1U << bits) - 1));
+            zeros[row * groups + group] = (uint8_t)(line[group] >> shift & ((1U << bits) - 1));
         }
     }
     return SPK_OK;
@@ -47,18 +49,29 @@ static spk_status read_zeros(spk_rows *rows, spk_integers *integers) {
 
 static spk_status read_rows(spk_rows *rows, uint8_t *blocks) {
     const spk_quantized *matrix = rows->matrix;
+    const spk_format *format = spk_format_of(matrix->type);
     size_t row_bytes = (size_t)matrix->columns * matrix->bits / 8;
-    spk_integers integers = {0};
-    SPK_TRY(spk_rows_fetch(rows, SPK_CODES, 1, row_bytes, &integers.codes));
-    SPK_TRY(spk_rows_fetch_scales(rows, &integers.scales));
-    SPK_TRY(matrix->tensors[SPK_ZEROS] ? read_zeros(rows, &integers) : SPK_OK);
+    size_t groups = spk_group_count(matrix);
+    uint8_t *codes = NULL;
+    uint8_t *zeros = NULL;
+    float *scales = NULL;
+    SPK_TRY(spk_rows_fetch(rows, SPK_CODES, 1, row_bytes, &codes));
+    SPK_TRY(spk_rows_fetch_scales(rows, &scales));
+    SPK_TRY(spk_rows_allocate(rows, rows->count * groups, &zeros));
+    SPK_TRY(read_zeros(rows, zeros));
+    SPK_TRY(spk_integers_check(rows, zeros, rows->count * groups));
     size_t signed_bytes =
         spk_stored_is(matrix->tensors[SPK_CODES], "I8") ? rows->count * row_bytes : 0;
-    uint8_t *codes = integers.codes;
-    for (size_t i = 0; i < signed_bytes; i++) {
-        codes[i] ^= 0x80;
+    for (uint8_t *code = codes, *end = codes + signed_bytes; code < end; code++) {
+        *code ^= 0x80;
     }
-    return spk_integers_pack(rows, &integers, blocks);
+    for (size_t row = 0; row < rows->count; row++) {
+        spk_integers integers = {codes + row * row_bytes, scales + row * groups,
+                                 zeros + row * groups, matrix->columns / format->block_elements,
+                                 matrix->block_columns / format->block_elements};
+        spk_integers_pack(matrix->type, integers, blocks + row * rows->pitch, format->block_bytes);
+    }
+    return SPK_OK;
 }
 
-const spk_layout spk_layout_integers = {"integers", describe, read_rows, false};
+const spk_layout spk_layout_integers = {"integers", describe, read_rows};

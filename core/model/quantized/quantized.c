@@ -5,13 +5,17 @@
 #include <math.h>
 
 #define PIECE_BYTES (256U << 10) /* so that a piece stays in the cache while it is repacked */
-#define TRANSPOSED_PIECE_BYTES (4U << 20)
+#define TRANSPOSED_ROWS 32768U   /* which bounds the memory that their strips take */
+
+bool spk_quantized_lies_by_columns(const spk_stored_tensor *codes) {
+    return spk_text_ends_with(codes->name, ".qweight");
+}
 
 /* NULL for one that Sparkplug lacks. */
 static const spk_layout *layout_of(const spk_quantized *matrix) {
     const spk_stored_tensor *codes = matrix->tensors[SPK_CODES];
     const spk_stored_tensor *scales = matrix->tensors[SPK_SCALES];
-    if (spk_text_ends_with(codes->name, ".qweight")) {
+    if (spk_quantized_lies_by_columns(codes)) {
         return codes->shape[1] == matrix->columns ? &spk_layout_awq : &spk_layout_gptq;
     }
     if (spk_stored_is(codes, "I32") || spk_stored_is(codes, "I8")) {
@@ -48,21 +52,27 @@ spk_status spk_quantized_find(spk_quantized *matrix, const char *codes_name, spk
     return matrix->layout->describe(matrix, error);
 }
 
-spk_status spk_quantized_read(const spk_quantized *matrix, uint32_t plane, uint64_t first,
-                              uint32_t count, void *data, spk_error *error) {
-    if (plane >= matrix->planes || first + count > matrix->rows) {
-        return spk_fail(error, SPK_ERROR_ARGUMENT, "tensor %.200s has no such rows.",
-                        matrix->tensors[SPK_CODES]->name);
+spk_status spk_quantized_read(const spk_quantized *matrix, uint32_t plane, spk_window window,
+                              void *data, spk_error *error) {
+    const spk_stored_tensor *codes = matrix->tensors[SPK_CODES];
+    if (plane >= matrix->planes || (uint64_t)window.first_row + window.rows > matrix->rows) {
+        return spk_fail(error, SPK_ERROR_ARGUMENT, "tensor %.200s has no such rows.", codes->name);
     }
-    uint64_t row_bytes = spk_row_bytes(matrix->type, matrix->columns);
-    uint64_t piece_bytes = matrix->layout->by_columns ? TRANSPOSED_PIECE_BYTES : PIECE_BYTES;
-    uint32_t step = (uint32_t)SPK_MAX(piece_bytes / row_bytes, 1);
+    uint32_t step = spk_quantized_lies_by_columns(codes)
+                        ? TRANSPOSED_ROWS
+                        : (uint32_t)SPK_MAX(PIECE_BYTES / window.pitch, 1);
     spk_status status = SPK_OK;
-    for (uint32_t done = 0; done < count && status == SPK_OK; done += step) {
-        spk_rows rows = {matrix, plane, (uint32_t)first + done, SPK_MIN(step, count - done),
+    for (uint32_t done = 0; done < window.rows && status == SPK_OK; done += step) {
+        spk_rows rows = {matrix,
+                         plane,
+                         window.first_row + done,
+                         SPK_MIN(step, window.rows - done),
+                         window.first_column,
+                         window.columns,
+                         window.pitch,
                          .error = error};
-        status = matrix->layout->read(&rows, (uint8_t *)data + done * row_bytes);
-        spk_arena_free(&rows.arena);
+        status = matrix->layout->read(&rows, (uint8_t *)data + done * window.pitch);
+        spk_rows_free(&rows);
     }
     return status;
 }

@@ -24,6 +24,19 @@ enum {
     SPK_QUANTIZED_TENSORS
 };
 
+/* The widest block of their types. A window of columns begins and ends with whole ones of its own.
+ */
+#define SPK_WIDEST_QUANTIZED_BLOCK 128U
+
+/* Some columns of consecutive rows. */
+typedef struct spk_window {
+    uint32_t first_row;
+    uint32_t rows;
+    uint32_t first_column;
+    uint32_t columns;
+    size_t pitch; /* bytes from a row to the next, where they are put */
+} spk_window;
+
 typedef struct spk_quantized {
     const spk_archive *archive;
     const spk_scheme *scheme;
@@ -42,9 +55,12 @@ typedef struct spk_quantized {
 
 /* Finds the other tensors, and holds all to the matrix's sizes. Nothing is read. */
 spk_status spk_quantized_find(spk_quantized *matrix, const char *codes_name, spk_error *error);
-/* Consecutive rows of a plane, without its factor. */
-spk_status spk_quantized_read(const spk_quantized *matrix, uint32_t plane, uint64_t first,
-                              uint32_t count, void *data, spk_error *error);
+/* Whether the file has such codes column by column, so that a few columns of all rows are read far
+ * sooner than all columns of a few. */
+bool spk_quantized_lies_by_columns(const spk_stored_tensor *codes);
+/* A part of a plane, without its factor. It has whole rows, unless the matrix lies by columns. */
+spk_status spk_quantized_read(const spk_quantized *matrix, uint32_t plane, spk_window window,
+                              void *data, spk_error *error);
 /* What a plane is to be multiplied by, if the matrix has SPK_FACTOR. */
 spk_status spk_quantized_read_factor(const spk_quantized *matrix, uint32_t plane, float *factor,
                                      spk_error *error);

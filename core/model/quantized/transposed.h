@@ -5,27 +5,21 @@
 
 #include "core/model/quantized/integers.h"
 
-/* The same part of several lines. */
-typedef struct spk_strip {
-    const spk_stored_tensor *tensor;
-    uint64_t start; /* in each line, in bytes */
-    size_t bytes;
-    size_t pitch; /* from one line's part to the next, in `data` */
-    uint8_t *data;
-} spk_strip;
+#define SPK_TURNED_ROWS 32U
 
-/* Makes room for so many lines' parts that hold the rows, whose elements have so many bits. A part
- * of packed integers begins with the word that has the first row. */
-spk_status spk_strip_open(spk_rows *rows, size_t which, uint32_t bits, uint32_t lines,
-                          spk_strip *strip);
-spk_status spk_strip_read(const spk_strip *strip, uint32_t first_line, uint32_t lines,
-                          spk_error *error);
+/* How a layout has its codes and its zero points. */
+typedef struct spk_turning {
+    uint32_t row_bits;     /* that a row takes in a line of codes */
+    uint32_t line_columns; /* that such a line holds */
+    const uint8_t *places; /* of the rows that share a word of zero points, r has field places[r] */
+    bool less_one;         /* the zero points are stored so */
+    /* Makes SPK_TURNED_ROWS rows of so many bytes of codes, a multiple of 16, from lines that are
+     * `pitch` apart. */
+    void (*turn)(const uint8_t *lines, size_t pitch, uint8_t *rows, size_t bytes);
+} spk_turning;
 
 /* Checks all but the codes, given `bits`. */
 spk_status spk_transposed_describe(spk_quantized *matrix, spk_error *error);
-/* Reads the scales and the zero points, and makes room for the codes. Of the rows that share a
- * word, row r has field `places[r]`. */
-spk_status spk_transposed_begin(spk_rows *rows, const uint8_t places[8], bool less_one,
-                                spk_integers *integers);
+spk_status spk_transposed_read(spk_rows *rows, const spk_turning *turning, uint8_t *blocks);
 
 #endif

@@ -20,7 +20,8 @@ set(cases embed rms_norm rope gate add select_rows concat route expert_sum convo
           scale select_columns embed/mxfp4 expert_matmul/biased/mxfp4 borrow/biased/q5_0
           matmul/q2_0 expert_matmul/q2_0 attention/wide/f16/0 attention/window/i8/0 attention/sinks/f16/0
           matmul/flat matmul/f32 matmul/q8_0 matmul/q4_k expert_matmul/q4_k expert_matmul/f32/0 borrow/q8_0
-          matmul/f8_e4m3/0 matmul/f8_block/0 matmul/mxfp8/0
+          matmul/f8_e4m3/0 matmul/f8_block/0 matmul/mxfp8/0 matmul/f8_g128/1
+          matmul/int4_g128/1 matmul/int4_g128/2 matmul/int4_g64/0 matmul/int4_g32/0
           top_k/0 top_k/1 top_k/2 delta_rule/0 delta_rule/2 delta_rule/replay
           attention/f16/1 attention/i8/2
           attention/stale layer/feed_forward layer/dense/0 layer/dense/2 layer/hybrid/1

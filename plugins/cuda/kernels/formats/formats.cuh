@@ -5,6 +5,7 @@
 #include "floats.cuh"
 #include "fp8.cuh"
 #include "grids.cuh"
+#include "int4.cuh"
 #include "scaled.cuh"
 
 #include <sparkplug/tensor.h>
@@ -12,12 +13,15 @@
 /* In groups, so that their kernels compile in separate files. */
 #define COMMON_FORMATS(X) X(Q4_K) X(Q5_K) X(Q6_K) X(Q8_0)
 #define FLOAT_FORMATS(X) X(F32) X(F16) X(BF16)
-#define OTHER_SCALED_FORMATS(X)                                                                    \
+#define OTHER_GGUF_FORMATS(X)                                                                      \
     X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1) X(Q2_0) X(Q2_K) X(Q3_K) X(IQ4_NL) X(IQ4_XS) X(MXFP4) X(NVFP4)
-#define FP8_FORMATS(X) X(F8_E4M3) X(F8_BLOCK) X(MXFP8)
+#define FP8_FORMATS(X) X(F8_E4M3) X(F8_BLOCK) X(F8_G128) X(MXFP8)
+#define INT4_FORMATS(X) X(INT4_G128) X(INT4_G64) X(INT4_G32)
+#define OTHER_SCALED_FORMATS(X) OTHER_GGUF_FORMATS(X) INT4_FORMATS(X)
 #define GRID_FORMATS(X) X(IQ1_S) X(IQ1_M) X(IQ2_XXS) X(IQ2_XS) X(IQ2_S) X(IQ3_XXS) X(IQ3_S)
-/* Those of the above that quantized checkpoints have, with their layers of 16 bits. */
-#define CHECKPOINT_FORMATS(X) X(NVFP4) X(F8_E4M3) X(F8_BLOCK) X(MXFP8) X(BF16)
+/* Those of the above that quantized checkpoints have, with their layers of 16 bits. The blocks of
+ * F8_G128 and INT4_G128 have two steps, which is fewer than a deep GEMV has on their way. */
+#define CHECKPOINT_FORMATS(X) X(NVFP4) FP8_FORMATS(X) INT4_FORMATS(X) X(BF16)
 #define ALL_FORMATS(X)                                                                             \
     COMMON_FORMATS(X) FLOAT_FORMATS(X) OTHER_SCALED_FORMATS(X) FP8_FORMATS(X) GRID_FORMATS(X)
 

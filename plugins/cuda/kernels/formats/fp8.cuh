@@ -20,25 +20,17 @@ struct Fp8Codes : Words<8> {
     }
 };
 
-/* An F32 scale for all of a step's 64 columns. */
-struct WideScales {
-    static constexpr uint32_t steps = 1;
-    static constexpr uint32_t bytes = 64;
-    float2 rows;
+/* The file's F32 scale for all the columns of so many steps, as the F16 that multiplies. */
+template <int Steps> struct Fp8Scales : StepScales {
+    static constexpr uint32_t steps = Steps;
 
-    DEVICE void load(const uint8_t *data, uint32_t, uint32_t lane) {
-        rows = at<float2>(data, lane / 4);
-    }
-    template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
-        Pair both = Pair::of(rows.x * SPK_E4M3_OVER_HALF, rows.y * SPK_E4M3_OVER_HALF);
-        return codes.times(both.spread(octet % 2));
-    }
     template <class Source> static DEVICE void pack(uint8_t *data, const PlainRows &plain) {
-        for (int row = 0; row < 2; row++) {
+        auto scale = [&](int row) {
             const auto &block = plain.block<Source>(row);
-            place<uint32_t>(data, plain.lane / 4 * 2 + row) =
-                block.scale[0] | uint32_t(block.scale[1]) << 16;
-        }
+            return __uint_as_float(block.scale[0] | uint32_t(block.scale[1]) << 16) *
+                   SPK_E4M3_OVER_HALF;
+        };
+        place<uint32_t>(data, plain.lane / 4) = pair_of(scale(0), scale(1));
     }
 };
 
@@ -63,7 +55,7 @@ struct F8_E4M3 {
     }
     static DEVICE void pack(uint8_t *block, const PlainRows &plain) {
         Step codes = {};
-#pragma unroll 1
+#pragma unroll
         for (int index = 0; index < 32; index++) {
             int octet = index / 8;
             codes.set(octet, index % 8,
@@ -73,7 +65,13 @@ struct F8_E4M3 {
     }
 };
 
-struct F8_BLOCK : Scaled<F8_BLOCK, spk_block_f8_block, 64, Fp8Codes, WideScales> {
+struct F8_BLOCK : Scaled<F8_BLOCK, spk_block_f8_block, 64, Fp8Codes, Fp8Scales<1>> {
+    static DEVICE uint32_t code(const Block &block, int e) {
+        return block.codes[e];
+    }
+};
+
+struct F8_G128 : Scaled<F8_G128, spk_block_f8_g128, 128, Fp8Codes, Fp8Scales<2>> {
     static DEVICE uint32_t code(const Block &block, int e) {
         return block.codes[e];
     }
