@@ -3,7 +3,6 @@
  * uploads them. */
 #include "borrow.h"
 
-#include "profile.h"
 #include "support.h"
 
 #include "support/format.h"
@@ -166,45 +165,27 @@ static spk_status upload_misses(spk_device *device, const spk_buffer *weight,
     return SPK_OK;
 }
 
-static spk_status upload_unlocked(spk_device *device, const spk_node *const *nodes, uint32_t count,
-                                  spk_error *error) {
+spk_status cuda_upload_misses(spk_device *device, const spk_buffer *const *weights, uint32_t count,
+                              spk_error *error) {
     cuda_ledger ledgers[CUDA_FETCHED_WEIGHTS];
     for (uint32_t index = 0; index < count; index++) {
-        const spk_buffer *weight = nodes[index]->inputs[0]->buffer;
+        const spk_buffer *weight = weights[index];
         ledgers[index].miss_count = 0;
         SPK_TRY(weight->loan.plain ? SPK_OK : read_ahead(device, weight, &ledgers[index], error));
     }
     for (uint32_t index = 0; index < count; index++) {
-        SPK_TRY(upload_misses(device, nodes[index]->inputs[0]->buffer, &ledgers[index], error));
+        SPK_TRY(upload_misses(device, weights[index], &ledgers[index], error));
     }
     return SPK_OK;
 }
 
-static cuda_fetch describe(const spk_device *device, const cuda_fetching *fetching) {
-    cuda_fetch fetch = {.choices = fetching->choices,
-                        .choice_count = fetching->tokens * fetching->nodes[0]->inputs[2]->columns,
-                        .tokens = fetching->tokens,
-                        .stage = device->stages[0].twin,
-                        .stage_bytes = CUDA_STAGE_BYTES};
-    for (uint32_t index = 0; index < CUDA_FETCHED_WEIGHTS && fetching->nodes[index]; index++) {
-        const spk_tensor *weight = fetching->nodes[index]->inputs[0];
-        const spk_buffer *buffer = weight->buffer;
-        fetch.caches[fetch.cache_count++] = (cuda_expert_cache){
-            .slots = cuda_matrix_at(weight, buffer->memory + LEDGER_BYTES),
-            .slot_count = buffer->loan.slot_count,
-            .expert_count = weight->planes,
-            .spare = fetching->spares[index],
-            .ledger = (cuda_ledger *)buffer->memory,
-            .plain = buffer->loan.plain,
-            .row_bytes = (uint32_t)spk_row_bytes(weight->type, weight->columns)};
-    }
-    return fetch;
-}
-
-spk_status cuda_fetch_experts(spk_device *device, const cuda_fetching *fetching, spk_error *error) {
-    cuda_fetch fetch = describe(device, fetching);
-    cuda_profile_label(device, "%u choices of experts", fetch.choice_count);
-    cuda_place_experts(&device->queue, &fetch);
-    cuda_fetch_misses(&device->queue, &fetch);
-    return upload_unlocked(device, fetching->nodes, fetch.cache_count, error);
+cuda_expert_cache cuda_cache_of(const spk_tensor *weight, uint8_t *spare) {
+    const spk_buffer *buffer = weight->buffer;
+    return (cuda_expert_cache){.slots = cuda_matrix_at(weight, buffer->memory + LEDGER_BYTES),
+                               .slot_count = buffer->loan.slot_count,
+                               .expert_count = weight->planes,
+                               .spare = spare,
+                               .ledger = (cuda_ledger *)buffer->memory,
+                               .plain = buffer->loan.plain,
+                               .row_bytes = (uint32_t)spk_row_bytes(weight->type, weight->columns)};
 }

@@ -18,16 +18,11 @@ uint64_t cuda_spare_bytes(const spk_node *node, uint32_t slot_count);
 /* For a cuda_matmul: NULL unless the weight is borrowed. */
 uint8_t *const *cuda_planes_of(const spk_tensor *weight);
 
-/* The borrowed weights of one layer's experts, in one submit. */
-typedef struct cuda_fetching {
-    const spk_node *const *nodes; /* CUDA_FETCHED_WEIGHTS of them, or fewer and a NULL */
-    uint8_t *spares[CUDA_FETCHED_WEIGHTS];
-    const int32_t *choices;
-    uint32_t tokens;
-} cuda_fetching;
+/* Packs what the ledgers of these weights list as missing, where the GPU cannot fetch it. It waits
+ * for the lists. */
+spk_status cuda_upload_misses(spk_device *device, const spk_buffer *const *weights, uint32_t count,
+                              spk_error *error);
 
-/* What is queued after this finds the chosen experts on the GPU. Unless all the mappings are
- * locked, it waits for the choices. */
-spk_status cuda_fetch_experts(spk_device *device, const cuda_fetching *fetching, spk_error *error);
+cuda_expert_cache cuda_cache_of(const spk_tensor *weight, uint8_t *spare);
 
 #endif

@@ -12,6 +12,8 @@
 #include <time.h>
 
 #define PROMPT_TOKENS 2048
+/* Of a multiprocessor's L1, as far as it has that much: three blocks of attention need it. */
+#define WANTED_SHARED_BYTES (114 << 10)
 /* On unified memory, making a context can fail for some seconds while memory is being reclaimed. */
 #define CONTEXT_ATTEMPTS 50
 #define CONTEXT_PAUSE_NANOSECONDS 250000000
@@ -158,6 +160,11 @@ static spk_status make_context(spk_device *device, spk_error *error) {
 
 static spk_status make_resources(spk_device *device, spk_error *error) {
     cudaError_t result = cudaStreamCreateWithFlags(&device->queue.stream, cudaStreamNonBlocking);
+    cuda_queue *queue = &device->queue;
+    result =
+        result ? result : cudaStreamCreateWithFlags(&queue->side_stream, cudaStreamNonBlocking);
+    result = result ? result : cudaEventCreateWithFlags(&queue->joint, cudaEventDisableTiming);
+    result = result ? result : cudaEventCreateWithFlags(&queue->fetched, cudaEventDisableTiming);
     for (int index = 0; index < CUDA_SUBMISSIONS && result == cudaSuccess; index++) {
         result = cudaEventCreateWithFlags(&device->submissions[index].done, cudaEventDisableTiming);
     }
@@ -171,6 +178,8 @@ static spk_status make_resources(spk_device *device, spk_error *error) {
     }
     SPK_TRY(cuda_check(device, result, "being opened", error));
     uint8_t *sums = NULL;
+    SPK_TRY(cuda_reserve(device, CUDA_PARTIAL_BYTES, "partial sums", &sums, error));
+    device->queue.partials = (float *)sums;
     SPK_TRY(cuda_reserve(device, sizeof(cuda_slice_sums), "partial sums", &sums, error));
     device->queue.slice_sums = (cuda_slice_sums *)sums;
     result = cudaMemsetAsync(sums, 0, offsetof(cuda_slice_sums, sums), device->queue.stream);
@@ -184,6 +193,9 @@ static spk_status start(spk_device *device, const bool *options, spk_error *erro
     SPK_TRY(make_context(device, error));
     device->graphs = options[GRAPHS];
     device->queue.multiprocessors = (uint32_t)device->properties.multiProcessorCount;
+    device->queue.cache_bytes = (uint32_t)device->properties.l2CacheSize;
+    size_t share = 100 * WANTED_SHARED_BYTES / device->properties.sharedMemPerMultiprocessor;
+    device->queue.carveout = share < 100 ? (uint32_t)share : 100;
     device->queue.overlap = device->queue.overlap && options[OVERLAP];
     device->queue.warpgroups =
         cuda_has_warpgroups() && !options[PORTABLE] &&
@@ -240,6 +252,12 @@ void cuda_close(spk_device *device) {
         }
         cudaFree(device->scratch);
         cudaFree(device->queue.slice_sums);
+        cudaFree(device->queue.partials);
+        destroy_event(device->queue.joint);
+        destroy_event(device->queue.fetched);
+        if (device->queue.side_stream) {
+            cudaStreamDestroy(device->queue.side_stream);
+        }
         cudaStreamDestroy(device->queue.stream);
     }
     free(device);

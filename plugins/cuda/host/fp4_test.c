@@ -76,7 +76,7 @@ static spk_status multiply(spk_device *device, trial *host, uint32_t type, spk_e
     cuda_pack(queue, &weight, twin->plain, (uint32_t)spk_row_bytes(type, COLUMNS));
     cuda_run_chain(
         queue, &(cuda_chain){.x = twin->x[0], .y.operand = x, .rows = TOKENS, .columns = COLUMNS});
-    cuda_run_gemm(queue, &(cuda_fused_matmul){.matmuls = {{.weight = weight, .y = twin->y[0]}},
+    cuda_run_gemm(queue, &(cuda_fused_matmul){.matmuls = {{.weight = weight, .x = x.data, .y = twin->y[0]}},
                                               .matmul_count = 1,
                                               .rows = TOKENS,
                                               .x = x,

@@ -74,8 +74,11 @@ typedef struct cuda_step {
     bool shares_sort;   /* matmuls: the step before has sorted the same choices of experts */
     bool defers_gate;   /* a SCALE or a GATE that is left to the GEMV before it */
     bool defers_norm;   /* a chain that is left to its neighbours when they are GEMVs */
-    /* Matmuls: the nodes whose borrowed weights it fetches, for itself and for the next steps. */
-    const spk_node *fetches[CUDA_FETCHED_WEIGHTS];
+    bool borrows;       /* matmuls: some of its weights are borrowed */
+    bool fetches_next;  /* the next borrower has the same choices, and one fetch serves both */
+    /* The borrowers on either side. Each is NULL if there is none, or if it has the same weight. */
+    const struct cuda_step *last_borrower;
+    const struct cuda_step *next_borrower;
 } cuda_step;
 
 /* Fills `steps`, which has room for one for each node, in the order in which they are to run. */

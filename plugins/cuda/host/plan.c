@@ -202,47 +202,56 @@ static void try_deferring_gate(spk_plan *plan, uint32_t index) {
     }
 }
 
-static uint32_t count_borrowed(const cuda_step *step, const spk_node **nodes) {
+/* Returns how many of a step's weights are borrowed. Their fetch may begin at step `first`. */
+static uint32_t place_spares(spk_plan *plan, uint32_t index, uint32_t first) {
+    const cuda_step *step = &plan->steps[index];
     uint32_t count = 0;
     for (int place = 0; step->kind == CUDA_STEP_MATMULS && place <= CUDA_MATMUL_UP; place++) {
-        if (step->nodes[place] && step->nodes[place]->inputs[0]->role == SPK_ROLE_BORROWED) {
-            nodes[count++] = step->nodes[place];
+        const spk_node *node = step->nodes[place];
+        if (node && node->inputs[0]->role == SPK_ROLE_BORROWED) {
+            const cuda_loan *loan = &node->inputs[0]->buffer->loan;
+            plan->work[index][CUDA_WORK_SPARE + place] =
+                (spk_scratch_item){cuda_spare_bytes(node, loan->slot_count), first, index, 0};
+            plan->uploads = plan->uploads || !loan->plain;
+            count++;
         }
     }
     return count;
 }
 
-static void add_fetch(spk_plan *plan, uint32_t fetcher, uint32_t index, const spk_node *node) {
-    const spk_node **fetches = plan->steps[fetcher].fetches;
-    const spk_buffer *weight = node->inputs[0]->buffer;
-    int place = 0;
-    while (fetches[place] && fetches[place]->inputs[0]->buffer != weight) {
-        place++;
+static bool share_weights(const cuda_step *one, const cuda_step *other) {
+    for (int first = 0; first <= CUDA_MATMUL_UP; first++) {
+        if (one->nodes[first] && step_reads(other, one->nodes[first]->inputs[0])) {
+            return true;
+        }
     }
-    fetches[place] = node;
-    plan->work[fetcher][CUDA_WORK_SPARE + place] =
-        (spk_scratch_item){cuda_spare_bytes(node, weight->loan.slot_count), fetcher, index, 0};
-    plan->uploads = plan->uploads || !weight->loan.plain;
+    return false;
 }
 
 /* The projections of one layer's experts are fetched together, which keeps the bus busy. */
 static void place_fetches(spk_plan *plan) {
+    cuda_step *last = NULL;
     const spk_tensor *choices = NULL;
-    uint32_t fetcher = 0;
-    uint32_t fetched = 0;
+    uint32_t last_count = 0;
     for (uint32_t index = 0; index < plan->step_count; index++) {
-        const spk_node *nodes[2];
-        uint32_t count = count_borrowed(&plan->steps[index], nodes);
-        if (count > 0 &&
-            (nodes[0]->inputs[2] != choices || fetched + count > CUDA_FETCHED_WEIGHTS)) {
-            choices = nodes[0]->inputs[2];
-            fetcher = index;
-            fetched = 0;
+        cuda_step *step = &plan->steps[index];
+        uint32_t count = place_spares(plan, index, last ? (uint32_t)(last - plan->steps) : index);
+        step->borrows = count > 0;
+        if (step->borrows && last && !share_weights(last, step)) {
+            step->last_borrower = last;
+            last->next_borrower = step;
+            last->fetches_next =
+                !(last->last_borrower && last->last_borrower->fetches_next) &&
+                step->nodes[0]->inputs[2] == choices &&
+                last->nodes[0]->inputs[0]->planes == step->nodes[0]->inputs[0]->planes &&
+                last_count + count <= CUDA_FETCHED_WEIGHTS;
         }
-        for (uint32_t each = 0; each < count; each++, fetched++) {
-            add_fetch(plan, fetcher, index, nodes[each]);
+        if (step->borrows) {
+            last = step;
+            last_count = count;
+            choices = step->nodes[0]->inputs[2];
         }
-        choices = cuda_step_writes(&plan->steps[index], choices) ? NULL : choices;
+        choices = cuda_step_writes(step, choices) ? NULL : choices;
     }
 }
 
@@ -297,6 +306,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
         cuda_step *step = &plan->steps[index];
         if (step->kind == CUDA_STEP_MATMULS) {
             choose_operand(plan, index);
+            plan->has_experts = plan->has_experts || step->nodes[0]->op == SPK_OP_EXPERT_MATMUL;
         } else if (step->kind == CUDA_STEP_ATTENTION || step->kind == CUDA_STEP_SINGLE) {
             step->indices_ready = are_indices_ready(plan, index);
         }

@@ -30,8 +30,8 @@ enum {
     CUDA_WORK_NODE,      /* cuda_scratch_of its first node */
     CUDA_WORK_CONVERTED, /* the operand that it makes */
     CUDA_WORK_FP4,
-    CUDA_WORK_SPARE, /* of each weight that it fetches */
-    CUDA_WORK_PARTS = CUDA_WORK_SPARE + CUDA_FETCHED_WEIGHTS,
+    CUDA_WORK_SPARE, /* of its main weight and of its up, if they are borrowed */
+    CUDA_WORK_PARTS = CUDA_WORK_SPARE + 2,
 };
 
 typedef struct cuda_value {
@@ -46,6 +46,7 @@ struct spk_plan {
     spk_limits limits;
     cuda_step *steps;
     uint32_t step_count;
+    bool has_experts;
     bool uploads;            /* the host sends it experts */
     cuda_rank *rank;         /* NULL unless it is part of a tensor split */
     cuda_value *values;      /* of each tensor */

@@ -15,7 +15,9 @@ typedef struct run {
     const cuda_step *previous; /* the last that launched anything */
     const spk_scratch_item *work;
     uint32_t rows;
-    bool gemm;
+    bool gemm;      /* attention and the delta rule take a prompt's kernels */
+    bool invariant; /* matmuls take the arithmetic of generation */
+    bool many;      /* operands are laid out for the GEMM */
 } run;
 
 static inline void *scratch_at(const run *self, const spk_scratch_item *item) {
@@ -34,7 +36,7 @@ static inline void *plain(const run *self, const spk_tensor *tensor) {
 static inline cuda_operand operand_at(const run *self, const spk_tensor *tensor, uint32_t columns,
                                       const spk_scratch_item *item) {
     return (cuda_operand){scratch_at(self, item), self->rows * (tensor->columns / columns), columns,
-                          self->gemm};
+                          self->many};
 }
 
 static inline cuda_result result_of(const run *self, const spk_tensor *tensor) {
@@ -77,6 +79,7 @@ static inline cuda_heads heads_of(const run *self, const spk_tensor *x, const sp
 }
 
 spk_status cuda_queue_matmuls(const run *self, spk_error *error);
+spk_status cuda_queue_fetches(const run *self, cuda_fused_matmul *fused, spk_error *error);
 void cuda_queue_chain(const run *self);
 void cuda_queue_row_pass(const run *self);
 void cuda_queue_attention(const run *self);

@@ -29,7 +29,7 @@ static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
         .gated = result.operand,
     };
     const cuda_value *value = &self->plan->values[main->outputs[0]->index];
-    if (value->deferred_gate && !self->gemm) {
+    if (value->deferred_gate && self->invariant) {
         matmul.activation = activation_of(value->deferred_gate->nodes[CUDA_CHAIN_GATE]);
         matmul.self_factor = value->gate_factor;
         matmul.gated = result_of(self, value->deferred_gate->result).operand;
@@ -52,15 +52,7 @@ static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_err
         node->inputs[1]->columns == node->inputs[0]->columns ? fused->choices : 1;
     fused->order = (uint32_t *)scratch;
     fused->batches = (cuda_batch *)(scratch + cuda_scratch_of(self->device, node).first);
-    if (!self->step->fetches[0]) {
-        return SPK_OK;
-    }
-    cuda_fetching fetching = {
-        .nodes = self->step->fetches, .choices = fused->experts, .tokens = self->rows};
-    for (int place = 0; place < CUDA_FETCHED_WEIGHTS; place++) {
-        fetching.spares[place] = scratch_at(self, &self->work[CUDA_WORK_SPARE + place]);
-    }
-    return cuda_fetch_experts(self->device, &fetching, error);
+    return self->step->borrows ? cuda_queue_fetches(self, fused, error) : SPK_OK;
 }
 
 /* The least power of two, from 1 on, that no weight of a norm exceeds. */
@@ -117,11 +109,11 @@ spk_status cuda_queue_matmuls(const run *self, spk_error *error) {
                                                            .columns = x->columns});
     }
     uint32_t rows = add_matmuls(self, self->step, &fused.x, &fused);
-    if (!self->gemm && self->step->joins_next) {
+    if (self->invariant && self->step->joins_next) {
         cuda_operand other = result_of(self, self->step[1].nodes[0]->inputs[1]).operand;
         rows += add_matmuls(self, self->step + 1, &other, &fused);
     }
-    if (!self->gemm) {
+    if (self->invariant) {
         add_norms(self, &fused);
     }
     if (nodes[0]->op == SPK_OP_EXPERT_MATMUL) {
@@ -130,6 +122,6 @@ spk_status cuda_queue_matmuls(const run *self, spk_error *error) {
     cuda_profile_label(self->device, "%u rows: %s%s %u x %u", self->rows,
                        fused.experts ? "experts " : "",
                        spk_format_of(nodes[0]->inputs[0]->type)->name, rows, columns);
-    (self->gemm ? cuda_run_gemm : cuda_run_gemv)(&self->device->queue, &fused);
+    (self->invariant ? cuda_run_invariant : cuda_run_gemm)(&self->device->queue, &fused);
     return SPK_OK;
 }

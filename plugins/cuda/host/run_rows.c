@@ -118,7 +118,8 @@ void cuda_queue_row_pass(const run *self) {
                           .run_count = experts ? experts->inputs[1]->columns : 0,
                           .rows = self->rows,
                           .columns = value->columns,
-                          .gemm = self->gemm};
+                          .gemm = self->many,
+                          .invariant = self->invariant};
     for (int place = CUDA_PASS_FIRST_SUM; place < CUDA_PASS_FIRST_NORM; place += CUDA_SUM_PLACES) {
         if (nodes[place + CUDA_SUM_ADD] || nodes[place + CUDA_SUM_SCALE]) {
             pass.sums[pass.sum_count++] = sum_of(self, nodes + place, &value);

@@ -132,9 +132,11 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         self.work = plan->work[index];
         self.rows = spk_live_rows(self.step->result, submit);
         self.gemm = submit->phase == SPK_PHASE_PROMPT && self.rows > GEMV_ROWS;
+        self.invariant = submit->phase != SPK_PHASE_PROMPT || self.rows <= GEMV_ROWS;
+        self.many = !self.invariant || self.rows > (plan->has_experts ? 8U : 16U);
         bool joined = index > 0 && self.step[-1].joins_next;
         bool deferred = self.step->defers_norm || self.step->defers_gate || joined;
-        if (self.rows == 0 || (deferred && !self.gemm)) {
+        if (self.rows == 0 || (deferred && self.invariant)) {
             continue;
         }
         cuda_profile_label(device, "%u rows", self.rows);

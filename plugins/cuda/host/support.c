@@ -62,7 +62,7 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
         uint64_t choices = rows * in[2]->columns;
         return (cuda_node_scratch){
             aligned(choices * sizeof(uint32_t)),
-            aligned(cuda_batch_limit((uint32_t)choices, in[0]->planes) * sizeof(cuda_batch))};
+            aligned(cuda_batch_limit((uint32_t)choices, in[0]->planes, CUDA_IN_TURN_TOKENS) * sizeof(cuda_batch))};
     }
     if (node->op == SPK_OP_DELTA_RULE &&
         node->parameters.delta_rule.key_width == CUDA_MAX_KEY_WIDTH &&

@@ -30,17 +30,42 @@ struct Placing {
     uint32_t admitted;
 };
 
-/* Notes each expert's uses, and what it is worth as a miss or in its slot. A chosen one stays. */
-DEVICE void appraise(Placing &shared, const cuda_fetch &fetch, const cuda_expert_cache &cache) {
-    cuda_ledger &ledger = *cache.ledger;
+DEVICE void count_choices(Placing &shared, const cuda_fetch &fetch, const Turn &turn) {
+    for (uint32_t index = threadIdx.x; index < CUDA_MAX_EXPERTS; index += threads) {
+        shared.counts[index] = 0;
+        shared.slot_worths[index] = -1; /* an empty one takes any miss */
+    }
+    if (threadIdx.x == 0) {
+        shared.hit_count = shared.miss_count = shared.admitted = 0;
+    }
+    __syncthreads();
+    await(turn);
+    for (uint32_t choice = threadIdx.x; choice < fetch.choice_count; choice += threads) {
+        atomicAdd(&shared.counts[fetch.choices[choice]], 1U);
+    }
+    __syncthreads();
+}
+
+/* Adds this step's choices of an expert to its uses, and returns those. */
+DEVICE float note_uses(const Placing &shared, const cuda_fetch &fetch, cuda_ledger &ledger,
+                       uint32_t expert) {
+    if (!fetch.choices) {
+        return ledger.uses[expert];
+    }
     float age = fetch.tokens / half_life;
     float fading = power_of_two(-age);
-    float weight = (1 - fading) / age;
+    return ledger.uses[expert] =
+               fmaf(ledger.uses[expert], fading, (1 - fading) / age * shared.counts[expert]);
+}
+
+/* Notes what each expert is worth as a miss or in its slot. A chosen one stays. */
+DEVICE void appraise(Placing &shared, const cuda_fetch &fetch, const cuda_expert_cache &cache) {
+    cuda_ledger &ledger = *cache.ledger;
     for (uint32_t expert = threadIdx.x; expert < cache.expert_count; expert += threads) {
-        float uses = fmaf(ledger.uses[expert], fading, weight * shared.counts[expert]);
         uint32_t slot = ledger.slot_of[expert];
-        bool chosen = shared.counts[expert] > 0;
-        ledger.uses[expert] = uses;
+        float uses = note_uses(shared, fetch, ledger, expert);
+        bool chosen = !fetch.choices || shared.counts[expert] > 0;
+        ledger.missed[expert] = !slot;
         if (slot) {
             shared.slot_worths[slot - 1] = chosen ? INFINITY : uses;
         }
@@ -91,19 +116,7 @@ DEVICE void admit(Placing &shared, const cuda_expert_cache &cache) {
 KERNEL(place_experts, cuda_fetch, threads) {
     __shared__ Placing shared;
     const cuda_expert_cache &cache = arguments.caches[blockIdx.x];
-    for (uint32_t index = threadIdx.x; index < cache.expert_count; index += threads) {
-        shared.counts[index] = 0;
-        shared.slot_worths[index] = -1; /* an empty one takes any miss */
-    }
-    if (threadIdx.x == 0) {
-        shared.hit_count = shared.miss_count = shared.admitted = 0;
-    }
-    __syncthreads();
-    await(turn);
-    for (uint32_t choice = threadIdx.x; choice < arguments.choice_count; choice += threads) {
-        atomicAdd(&shared.counts[arguments.choices[choice]], 1U);
-    }
-    __syncthreads();
+    count_choices(shared, arguments, turn);
     appraise(shared, arguments, cache);
     __syncthreads();
     admit(shared, cache);
@@ -114,6 +127,19 @@ KERNEL(place_experts, cuda_fetch, threads) {
             atomicAdd(&turn.timeline->expert_misses, 1ULL * shared.miss_count);
         }
     }
+}
+
+KERNEL(count_uses, cuda_fetch, threads) {
+    __shared__ Placing shared;
+    const cuda_expert_cache &cache = arguments.caches[blockIdx.x];
+    count_choices(shared, arguments, turn);
+    for (uint32_t expert = threadIdx.x; expert < cache.expert_count; expert += threads) {
+        note_uses(shared, arguments, *cache.ledger, expert);
+    }
+}
+
+void cuda_count_uses(cuda_queue *queue, const cuda_fetch *fetch) {
+    launch(queue, "count uses", count_uses, {fetch->cache_count, threads}, *fetch);
 }
 
 void cuda_place_experts(cuda_queue *queue, const cuda_fetch *fetch) {

@@ -1,11 +1,7 @@
-/* Launches the GEMM, and holds its kernels for the common formats. */
-#include "gemm_warp.cuh"
+/* Divides a GEMM into items, and launches them. */
+#include "gemm.cuh"
 
 #include <initializer_list>
-
-#define FORMATS(X) COMMON_FORMATS(X) FLOAT_FORMATS(X)
-
-DEFINE_GEMM_KERNELS(common_gemm_kernel, FORMATS)
 
 /* Returns the number of items. */
 static uint32_t divide(Gemm &gemm, uint32_t warps, uint32_t batch_rows) {
@@ -14,60 +10,186 @@ static uint32_t divide(Gemm &gemm, uint32_t warps, uint32_t batch_rows) {
     for (uint32_t index = 0; index < fused.matmul_count; index++) {
         const cuda_matmul &matmul = fused.matmuls[index];
         gemm.first_block[index] = gemm.blocks;
-        gemm.blocks += divide_up(matmul.weight.rows, CUDA_TILE_ROWS * warps * (matmul.up ? 1 : 2));
+        gemm.blocks += divide_up(matmul.weight.rows, CUDA_TILE_ROWS * warps * (matmul.up ? 1 : 2))
+                       << (gemm.summing == Summing::apart ? gemm.part_shifts[index] : 0);
     }
     gemm.batch_rows = batch_rows;
-    gemm.batches = fused.experts ? cuda_batch_limit(fused.rows, fused.expert_count)
-                                 : divide_up(fused.rows, batch_rows);
+    gemm.batches = fused.experts ? cuda_batch_limit(fused.rows, fused.expert_count, batch_rows)
+                                 : divide_up(fused.rows - gemm.first_row, batch_rows);
     return gemm.blocks * gemm.batches;
 }
 
-static void run_one_format(cuda_queue *queue, Gemm &gemm) {
-    uint32_t type = gemm.fused.matmuls[0].weight.type;
-    uint32_t places = queue->multiprocessors;
-    GemmKernel kernel = queue->warpgroups ? warpgroup_gemm_kernel(type) : GemmKernel{};
-    if (kernel.function) {
-        /* A half batch takes about two thirds of the time of a whole one. */
-        bool halves = 2 * divide_up(divide(gemm, 8, CUDA_GEMM_TOKENS / 2), places) <
-                      3 * divide_up(divide(gemm, 8, CUDA_GEMM_TOKENS), places);
-        uint32_t items = divide(gemm, 8, CUDA_GEMM_TOKENS / (halves ? 2 : 1));
-        launch(queue, "gemm", kernel.function, {least(items, places), 384, kernel.shared_bytes},
-               gemm);
-        return;
-    }
-    if (queue->fp4 && cuda_is_fp4(type)) {
-        kernel = prepare_fp4_kernel(queue, gemm.fused);
+/* A way to launch the matmuls of one format and operand. */
+struct Division {
+    GemmKernel kernel;
+    uint32_t warps; /* that multiply */
+    uint32_t batch_rows;
+    uint32_t items;
+    uint64_t cycles; /* roughly, on an H100 */
+};
+
+static GemmKernel find_kernel(const cuda_queue *queue, uint32_t type, uint32_t rows) {
+    GemmKernel kernel = {};
+    for (auto find :
+         {common_warpgroup_kernel, low_bit_warpgroup_kernel, checkpoint_warpgroup_kernel}) {
+        kernel = kernel.function || !queue->warpgroups ? kernel
+                                                       : find(type, rows <= CUDA_IN_TURN_TOKENS);
     }
     for (auto find : {common_gemm_kernel, scaled_gemm_kernel, grid_gemm_kernel}) {
         kernel = kernel.function ? kernel : find(type);
     }
-    /* Large items read the least, but small ones may be needed to fill the GPU. */
-    uint32_t warps = 2 * divide(gemm, 8, CUDA_GEMM_TOKENS) > places ? 8 : 4;
-    uint32_t items = divide(gemm, warps, CUDA_GEMM_TOKENS);
-    while (2 * items <= places && gemm.batch_rows > 32) {
-        items = divide(gemm, warps, gemm.batch_rows / 2);
-    }
-    launch(queue, "gemm", kernel.function, {items, 32 * warps, kernel.shared_bytes}, gemm);
+    return kernel;
 }
 
-void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused) {
-    if (fused->experts && !fused->sorted) {
-        cuda_sort_choices(queue, fused);
+static Division weigh(const cuda_queue *queue, Gemm &gemm, uint32_t warps, uint32_t batch_rows) {
+    const cuda_fused_matmul &fused = gemm.fused;
+    uint32_t items = divide(gemm, warps, batch_rows);
+    uint32_t rows = least(batch_rows, fused.rows - gemm.first_row);
+    GemmKernel kernel = find_kernel(queue, fused.matmuls[0].weight.type, rows);
+    uint32_t shift = gemm.summing == Summing::apart ? gemm.part_shifts[0] : 0;
+    uint64_t step = kernel.persistent ? (rows > 64   ? 1100
+                                         : rows > 32 ? 720
+                                                     : 560)
+                                      : (warps + 2) * (40 + divide_up(rows, 32) * 32);
+    uint64_t item = divide_up(steps_of(fused.x.columns), 1 << shift) * step + 1500 + 20 * rows;
+    return {kernel, warps, batch_rows, items, divide_up(items, queue->multiprocessors) * item};
+}
+
+/* Of a batch. Few experts have many more choices than the mean. */
+static uint32_t most_rows(const Gemm &gemm) {
+    const cuda_fused_matmul &fused = gemm.fused;
+    bool few = fused.experts && fused.rows <= 24 * fused.expert_count;
+    return gemm.summing == Summing::in_turn || few ? CUDA_IN_TURN_TOKENS : CUDA_GEMM_TOKENS;
+}
+
+/* Large items read the least, but small ones may be needed to fill the GPU. */
+static Division choose_division(const cuda_queue *queue, Gemm &gemm) {
+    const cuda_fused_matmul &fused = gemm.fused;
+    uint32_t most = most_rows(gemm);
+    Division best = weigh(queue, gemm, 8, most);
+    for (uint32_t rows = most; rows >= 32 && !fused.experts; rows /= 2) {
+        for (uint32_t warps = 8; warps >= (best.kernel.persistent ? 8 : 4); warps /= 2) {
+            Division other = weigh(queue, gemm, warps, rows);
+            best = other.cycles < best.cycles ? other : best;
+        }
     }
+    return best;
+}
+
+/* Each band reads all the weights, and its tokens once if they stay in L2, or else once for each
+ * round of items. This finds the band that reads the least. */
+static uint32_t choose_band(const cuda_queue *queue, const Gemm &gemm) {
+    const cuda_fused_matmul &fused = gemm.fused;
+    uint64_t weights = 0;
+    for (uint32_t index = 0; index < fused.matmul_count; index++) {
+        const cuda_matmul &matmul = fused.matmuls[index];
+        weights += uint64_t(divide_up(matmul.weight.rows, CUDA_TILE_ROWS)) *
+                   matmul.weight.tile_bytes * (matmul.up ? 2 : 1);
+    }
+    uint64_t batch = 2ULL * gemm.batch_rows * fused.x.columns;
+    auto bytes = [&](uint32_t band) {
+        bool stays = 2 * band * batch <= queue->cache_bytes;
+        uint32_t rounds = stays ? 1 : divide_up(gemm.blocks * band, queue->multiprocessors);
+        return divide_up(gemm.batches, band) * weights + rounds * gemm.batches * batch;
+    };
+    uint32_t best = gemm.batches;
+    for (uint32_t band = least(gemm.batches, queue->multiprocessors); band > 0; band--) {
+        best = bytes(band) < bytes(best) ? band : best;
+    }
+    return best;
+}
+
+/* Calls `visit` with the matmuls of each format and operand. */
+template <class Visit> static void for_kinds(const Gemm &all, Visit visit) {
+    const cuda_matmul *matmuls = all.fused.matmuls;
     bool done[CUDA_MAX_MATMULS] = {};
-    for (uint32_t first = 0; first < fused->matmul_count; first++) {
-        Gemm gemm = {};
-        gemm.fused = *fused;
-        gemm.fused.matmul_count = 0;
-        for (uint32_t index = first; index < fused->matmul_count; index++) {
-            const cuda_matmul &matmul = fused->matmuls[index];
-            if (!done[index] && matmul.weight.type == fused->matmuls[first].weight.type) {
-                gemm.fused.matmuls[gemm.fused.matmul_count++] = matmul;
+    for (uint32_t first = 0; first < all.fused.matmul_count; first++) {
+        Gemm gemm = all;
+        gemm.fused.x.data = const_cast<uint16_t *>(matmuls[first].x);
+        gemm.follows = all.follows || first > 0;
+        host_with_format(matmuls[first].weight.type, [&](auto format) {
+            gemm.block_shift = __builtin_ctz(format.block_steps);
+            gemm.block_bytes = format.block_bytes;
+        });
+        uint32_t &count = gemm.fused.matmul_count = 0;
+        for (uint32_t index = first; index < all.fused.matmul_count; index++) {
+            if (!done[index] && matmuls[index].weight.type == matmuls[first].weight.type &&
+                matmuls[index].x == matmuls[first].x) {
+                gemm.part_shifts[count] = all.part_shifts[index];
+                gemm.first_partial[count] = all.first_partial[index];
+                gemm.fused.matmuls[count++] = matmuls[index];
                 done[index] = true;
             }
         }
-        if (gemm.fused.matmul_count > 0) {
-            run_one_format(queue, gemm);
+        if (count > 0) {
+            visit(gemm);
         }
+    }
+}
+
+uint64_t estimate_gemm(const cuda_queue *queue, const Gemm &all) {
+    uint64_t cycles = 0;
+    for_kinds(all, [&](Gemm &gemm) { cycles += choose_division(queue, gemm).cycles; });
+    return cycles;
+}
+
+void run_gemm(cuda_queue *queue, const Gemm &all) {
+    for_kinds(all, [&](Gemm &gemm) {
+        Division division = choose_division(queue, gemm);
+        GemmKernel &kernel = division.kernel;
+        if (gemm.fused.fp4_scratch && cuda_is_fp4(gemm.fused.matmuls[0].weight.type)) {
+            kernel = prepare_fp4_kernel(queue, gemm.fused);
+            gemm.follows = false;
+        }
+        divide(gemm, division.warps, division.batch_rows);
+        gemm.band = gemm.fused.experts ? 1 : choose_band(queue, gemm);
+        gemm.prefetches = gemm.band <= 4;
+        Shape shape = {division.items, 32 * division.warps, kernel.shared_bytes};
+        if (kernel.persistent) {
+            shape.grid = least(division.items, queue->multiprocessors);
+            shape.block = 32 * (division.warps + 4);
+        }
+        launch(queue, gemm.summing == Summing::apart ? "gemm parts" : "gemm", kernel.function,
+               shape, gemm);
+    });
+}
+
+/* A matrix of few rows, such as a router, would keep few multiprocessors busy even with many
+ * tokens. So its columns are divided, in a way that its shape alone decides. */
+static uint32_t choose_prompt_shift(const cuda_fused_matmul &fused, const cuda_matmul &matmul) {
+    uint32_t rows = matmul.weight.rows * (matmul.up ? 2 : 1);
+    uint32_t shift = 0;
+    while (!fused.experts && rows <= 512 && shift < 3 && rows << shift < 1024 &&
+           steps_of(fused.x.columns) >= 8U << shift) {
+        shift++;
+    }
+    return shift;
+}
+
+void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused) {
+    Gemm whole = {};
+    whole.fused = *fused;
+    whole.fused.matmul_count = 0;
+    Gemm flat = whole;
+    for (uint32_t index = 0; index < fused->matmul_count; index++) {
+        const cuda_matmul &matmul = fused->matmuls[index];
+        uint32_t shift = choose_prompt_shift(*fused, matmul);
+        /* One that shares a launch with a tall matrix takes no time of its own. */
+        for (uint32_t each = 0; each < fused->matmul_count; each++) {
+            const cuda_matmul &other = fused->matmuls[each];
+            bool tall = choose_prompt_shift(*fused, other) == 0;
+            shift = tall && other.weight.type == matmul.weight.type ? 0 : shift;
+        }
+        Gemm &gemm = shift > 0 ? flat : whole;
+        gemm.part_shifts[gemm.fused.matmul_count] = shift;
+        gemm.fused.matmuls[gemm.fused.matmul_count++] = matmul;
+    }
+    if (fused->experts && !fused->sorted) {
+        cuda_sort_choices(queue, fused, most_rows(whole));
+    }
+    run_gemm(queue, whole);
+    if (flat.fused.matmul_count > 0) {
+        flat.follows = whole.fused.matmul_count > 0;
+        run_apart(queue, flat);
     }
 }

@@ -1,4 +1,4 @@
-/* The matmul for prompts, which is bound by arithmetic. A warp unpacks two tiles in its registers
+/* The matmul for many rows. A warp unpacks two tiles in its registers
  * and multiplies them with 128 tokens, which the block stages in shared memory, so no wider copy of
  * a weight is ever written. This is what its kernels share.
  */
@@ -6,12 +6,18 @@
 #define SPK_CUDA_GEMM_CUH
 
 #include "formats/formats.cuh"
-#include "operand.cuh"
+#include "generation.cuh"
 
 constexpr uint32_t gemm_groups = CUDA_GEMM_TOKENS / 8;
 /* A step of a batch: rows of 128 bytes, whose 16-byte pieces are swizzled against bank conflicts.
  */
 constexpr uint32_t stage_bytes = CUDA_GEMM_TOKENS * CUDA_STEP_COLUMNS * 2;
+
+enum class Summing {
+    whole,   /* an item sums all the columns in one go */
+    in_turn, /* it sums one part after another, and has at most a quarter of a batch's tokens */
+    apart,   /* it takes one part, and leaves the sums in `partials` */
+};
 
 /* All the matmuls are of one format. An item is a block of their rows times a batch of tokens.
  * Items that run together share the larger operand: a dense weight, or an expert's tokens. */
@@ -20,37 +26,80 @@ struct Gemm {
     uint32_t first_block[CUDA_MAX_MATMULS];
     uint32_t blocks;
     uint32_t batches;
-    uint32_t batch_rows; /* without experts */
+    /* These three are for dense weights. All the blocks are done for a band of batches at a time.
+     */
+    uint32_t first_row;
+    uint32_t batch_rows;
+    uint32_t band;
+    bool prefetches; /* few items share a weight, so it comes from memory */
+    bool follows;    /* it needs nothing of the kernel before it, nor that one of it */
+
+    uint32_t block_shift; /* log2 of the format's block_steps */
+    uint32_t block_bytes;
+
+    Summing summing;
+    uint32_t part_shifts[CUDA_MAX_MATMULS];
+    const float *factors; /* of each row of x, which its sums are multiplied by; or NULL */
+    float *partials;      /* [row][matmul][main or up][part][whole tiles] */
+    uint32_t first_partial[CUDA_MAX_MATMULS];
+    uint32_t partial_columns;
 };
+
+/* These take matmuls of any formats and operands, and launch a kernel for each kind. The first
+ * launches nothing. */
+uint64_t estimate_gemm(const cuda_queue *queue, const Gemm &gemm);
+void run_gemm(cuda_queue *queue, const Gemm &gemm);
+
+/* Runs a dense GEMM in the parts that it names, each as an item of its own, and adds those up. */
+void run_apart(cuda_queue *queue, Gemm gemm);
 
 struct GemmKernel {
     void (*function)(Gemm, Turn);
     uint32_t shared_bytes;
+    bool persistent; /* a block takes item after item, and has four more warps that feed it */
 };
 
 /* Each knows some formats, and has a NULL function for the rest. */
 GemmKernel common_gemm_kernel(uint32_t type);
 GemmKernel scaled_gemm_kernel(uint32_t type);
 GemmKernel grid_gemm_kernel(uint32_t type);
-GemmKernel warpgroup_gemm_kernel(uint32_t type);
+/* A small one takes batches of up to CUDA_IN_TURN_TOKENS. */
+GemmKernel common_warpgroup_kernel(uint32_t type, bool small);
+GemmKernel low_bit_warpgroup_kernel(uint32_t type, bool small);
+GemmKernel checkpoint_warpgroup_kernel(uint32_t type, bool small);
 
 /* Queues what that kernel needs done first. */
 GemmKernel prepare_fp4_kernel(cuda_queue *queue, const cuda_fused_matmul &fused);
 
-using GemmSums = float[2][gemm_groups][4];
+/* Of two tiles, and so many groups of eight rows. */
+template <int Groups> using Sums = float[2][Groups][4];
+using GemmSums = Sums<gemm_groups>;
 
 struct GemmItem {
-    cuda_batch batch; /* empty from the last expert's last one on */
-    uint32_t block;
+    cuda_batch batch = {}; /* empty from the last expert's last one on */
+    uint32_t block = 0;
 
     DEVICE GemmItem(const Gemm &gemm, uint32_t item) {
         const cuda_fused_matmul &fused = gemm.fused;
-        uint32_t inner = fused.experts ? gemm.blocks : gemm.batches;
-        uint32_t first = item % inner * gemm.batch_rows;
-        block = fused.experts ? item % inner : item / inner;
-        batch = fused.experts ? fused.batches[item / inner]
-                              : cuda_batch{0, first, least(gemm.batch_rows, fused.rows - first)};
-        batch.count = __shfl_sync(all_lanes, batch.count, 0); /* now it is known to be uniform */
+        if (item >= gemm.blocks * gemm.batches) {
+            return;
+        }
+        if (fused.experts) {
+            block = item % gemm.blocks;
+            batch = fused.batches[item / gemm.blocks];
+            return;
+        }
+        uint32_t skipped = item / (gemm.band * gemm.blocks) * gemm.band;
+        uint32_t band = least(gemm.band, gemm.batches - skipped);
+        item -= skipped * gemm.blocks;
+        block = item / band;
+        batch.first = gemm.first_row + (skipped + item % band) * gemm.batch_rows;
+        batch.count = least(gemm.batch_rows, fused.rows - batch.first);
+    }
+    /* Waits for the batch, and tells the compiler that its count is the whole warp's. */
+    DEVICE bool is_live() {
+        batch.count = __shfl_sync(all_lanes, batch.count, 0);
+        return batch.count > 0;
     }
 };
 
@@ -60,57 +109,109 @@ DEVICE uint32_t row_of(const cuda_fused_matmul &fused, const cuda_batch &batch, 
     return fused.experts ? fused.order[row] : row;
 }
 
+DEVICE uint32_t first_step(const Gemm &gemm, uint32_t part, uint32_t shift) {
+    return part_start(steps_of(gemm.fused.x.columns) >> gemm.block_shift, part, shift)
+           << gemm.block_shift;
+}
+
 /* A warp's two tiles: neighbours, or the same one of a gate and of its up projection. */
 struct WarpTiles {
     const cuda_matmul *matmul;
+    uint32_t which = 0; /* of the matmuls */
     uint32_t first;
+    uint32_t part;
+    uint32_t part_shift; /* 0 unless the parts are summed apart */
 
     DEVICE WarpTiles(const Gemm &gemm, uint32_t block, uint32_t warps, uint32_t warp) {
-        uint32_t which = 0;
         while (which + 1 < gemm.fused.matmul_count && block >= gemm.first_block[which + 1]) {
             which++;
         }
         matmul = &gemm.fused.matmuls[which];
-        first = ((block - gemm.first_block[which]) * warps + warp) * (matmul->up ? 1 : 2);
+        block -= gemm.first_block[which];
+        part_shift = gemm.summing == Summing::apart ? gemm.part_shifts[which] : 0;
+        part = block & ((1 << part_shift) - 1);
+        first = ((block >> part_shift) * warps + warp) * (matmul->up ? 1 : 2);
     }
     DEVICE const uint8_t *address(const cuda_batch &batch, uint32_t index) const {
         uint32_t count = divide_up(matmul->weight.rows, CUDA_TILE_ROWS);
         return tile_of<true>(*matmul, matmul->up && index, batch.expert,
                              least(first + (matmul->up ? 0 : index), count - 1));
     }
+    /* The item's first step and the one after its last. */
+    DEVICE uint2 steps(const Gemm &gemm) const {
+        return {first_step(gemm, part, part_shift), first_step(gemm, part + 1, part_shift)};
+    }
+    /* Where a row of the result starts: in floats, or for a gated one in pairs. */
+    DEVICE uint32_t result_offset(const Gemm &gemm, uint32_t row) const {
+        return gemm.summing == Summing::apart
+                   ? (row - gemm.first_row) * gemm.partial_columns
+                   : row * (matmul->up ? matmul->weight.rows / 2 : matmul->weight.rows);
+    }
 };
 
-/* Where a row of the result starts: in floats, or for a gated one in pairs. */
-DEVICE uint32_t result_offset(const cuda_matmul &matmul, uint32_t row) {
-    return row * (matmul.up ? matmul.weight.rows / 2 : matmul.weight.rows);
-}
+/* What the end of an item needs to know of each of its batch's rows. */
+struct alignas(16) RowNotes {
+    uint32_t offsets[CUDA_GEMM_TOKENS];
+    float factors[CUDA_GEMM_TOKENS];
 
-/* A whole block lists each row's result_offset, and its row of x times `stride`. */
-DEVICE void list_rows(const cuda_fused_matmul &fused, const WarpTiles &tiles,
-                      const cuda_batch &batch, uint32_t *offsets, uint32_t *sources,
-                      uint32_t stride) {
+    /* Returns its row of x. */
+    DEVICE uint32_t note(const Gemm &gemm, const WarpTiles &tiles, uint32_t index, uint32_t row) {
+        uint32_t source = row / gemm.fused.choices_per_x;
+        offsets[index] = tiles.result_offset(gemm, row);
+        if (gemm.factors) {
+            factors[index] = gemm.factors[source];
+        }
+        return source;
+    }
+};
+
+/* A whole block notes each row, and lists its row of x times `stride`. */
+DEVICE void list_rows(const Gemm &gemm, const WarpTiles &tiles, const cuda_batch &batch,
+                      RowNotes &notes, uint32_t *sources, uint32_t stride) {
     if (threadIdx.x < CUDA_GEMM_TOKENS) {
-        uint32_t row = row_of(fused, batch, threadIdx.x);
-        offsets[threadIdx.x] = result_offset(*tiles.matmul, row);
-        sources[threadIdx.x] = row / fused.choices_per_x * stride;
+        uint32_t row = row_of(gemm.fused, batch, threadIdx.x);
+        sources[threadIdx.x] = notes.note(gemm, tiles, threadIdx.x, row) * stride;
     }
     __syncthreads();
 }
 
-/* At every `lead`-th step, asks L2 for the `lead` steps after these. */
-template <class Format>
-DEVICE void prefetch_tiles(const uint8_t *const (&tiles)[2], uint32_t step, uint32_t lead,
-                           uint32_t steps, uint32_t lane) {
-    if (step % lead == 0 && step + lead < steps) {
-#pragma unroll
-        for (const uint8_t *tile : tiles) {
-            prefetch_range(tile + block_offset<Format>(step + lead),
-                           block_offset<Format>(least(lead, steps - step - lead)), lane);
+/* Calls multiply(first step, end) for each of an item's parts that has any steps. */
+template <class Multiply>
+DEVICE void for_parts(const Gemm &gemm, const WarpTiles &tiles, Multiply multiply) {
+    bool in_turn = gemm.summing == Summing::in_turn;
+    uint32_t shift = in_turn ? gemm.part_shifts[tiles.which] : tiles.part_shift;
+    uint32_t last = in_turn ? (1 << shift) - 1 : tiles.part;
+#pragma unroll 1
+    for (uint32_t part = tiles.part; part <= last; part++) {
+        uint32_t first = first_step(gemm, part, shift);
+        uint32_t end = first_step(gemm, part + 1, shift);
+        if (first < end) {
+            multiply(first, end);
         }
     }
 }
 
-/* A lane holds two columns of each tile for 32 rows, its items. */
+/* Asks L2 for a tile's steps from `first` to `end`, if those are any. */
+DEVICE void prefetch_steps(const Gemm &gemm, const uint8_t *tile, uint32_t first, uint32_t end,
+                           uint32_t lane) {
+    if (first < end) {
+        prefetch_range(tile + (first >> gemm.block_shift) * gemm.block_bytes,
+                       ((end - first) >> gemm.block_shift) * gemm.block_bytes, lane);
+    }
+}
+
+/* At every `lead`-th step, asks L2 for the `lead` steps after these. */
+DEVICE void prefetch_tiles(const Gemm &gemm, const uint8_t *const (&tiles)[2], uint32_t step,
+                           uint32_t lead, uint32_t steps, uint32_t lane) {
+    if (step % lead == 0) {
+#pragma unroll
+        for (const uint8_t *tile : tiles) {
+            prefetch_steps(gemm, tile, step + lead, least(step + 2 * lead, steps), lane);
+        }
+    }
+}
+
+/* A lane holds two columns of each tile for two rows of each group, its items. */
 DEVICE constexpr uint32_t row_of_item(uint32_t item) {
     return item / 2 * 8 + item % 2;
 }
@@ -128,12 +229,15 @@ struct Results {
 };
 
 /* `gate` takes a column's sums and 0 or 1 for which it is, and gives its result as an operand. */
-template <class Gate>
-DEVICE void store_pairs(const cuda_matmul &matmul, const GemmSums &sums, const Results &results,
+template <int Groups, class Gate>
+DEVICE void store_pairs(const cuda_matmul &matmul, const Sums<Groups> &sums, const Results &results,
                         Gate gate) {
     uint32_t *pairs = &place<uint32_t>(matmul.gated.data, gemm_pair(results.column));
 #pragma unroll
-    for (uint32_t item = 0; item < 2 * gemm_groups; item++) {
+    for (uint32_t item = 0; item < 2 * Groups; item++) {
+        if (item % 4 == 0 && !results.has(item)) {
+            break;
+        }
         const float *main = &sums[0][item / 2][item % 2];
         const float *up = &sums[1][item / 2][item % 2];
         uint32_t pair = pair_of(gate(main[0], up[0], 0), gate(main[2], up[2], 1));
@@ -144,7 +248,8 @@ DEVICE void store_pairs(const cuda_matmul &matmul, const GemmSums &sums, const R
 }
 
 /* A bare SiLU takes half the instructions of any gate, which short rows would feel. */
-DEVICE void store_gated(const cuda_matmul &matmul, uint32_t plane, const GemmSums &sums,
+template <int Groups>
+DEVICE void store_gated(const cuda_matmul &matmul, uint32_t plane, const Sums<Groups> &sums,
                         const Results &results) {
     const cuda_activation &activation = matmul.activation;
     float scale = results.scale;
@@ -168,7 +273,9 @@ DEVICE void store_gated(const cuda_matmul &matmul, uint32_t plane, const GemmSum
 }
 
 /* Residuals are loaded in batches: the compiler may not move a load past a store. */
-DEVICE void store_even(const cuda_matmul &matmul, const GemmSums &sums, const Results &results) {
+template <int Groups>
+DEVICE void store_even(const cuda_matmul &matmul, const Sums<Groups> &sums,
+                       const Results &results) {
     constexpr uint32_t batch = 8;
     uint32_t column = results.column;
     bool second = column + CUDA_TILE_ROWS < matmul.weight.rows;
@@ -178,7 +285,10 @@ DEVICE void store_even(const cuda_matmul &matmul, const GemmSums &sums, const Re
         bias[1] = second ? at<float2>(results.bias + column + CUDA_TILE_ROWS, 0) : bias[1];
     }
 #pragma unroll
-    for (uint32_t first = 0; first < 2 * gemm_groups; first += batch) {
+    for (uint32_t first = 0; first < 2 * Groups; first += batch) {
+        if (!results.has(first)) {
+            break;
+        }
         float2 added[batch][2] = {};
 #pragma unroll
         for (uint32_t item = first; item < first + batch; item++) {
@@ -204,7 +314,8 @@ DEVICE void store_even(const cuda_matmul &matmul, const GemmSums &sums, const Re
 }
 
 /* A result of odd width never has a residual. */
-DEVICE void store_odd(const cuda_matmul &matmul, const GemmSums &sums, const Results &results) {
+template <int Groups>
+DEVICE void store_odd(const cuda_matmul &matmul, const Sums<Groups> &sums, const Results &results) {
 #pragma unroll 1
     for (uint32_t which = 0; which < 4; which++) {
         uint32_t column = results.column + which / 2 * CUDA_TILE_ROWS + which % 2;
@@ -213,7 +324,7 @@ DEVICE void store_odd(const cuda_matmul &matmul, const GemmSums &sums, const Res
         }
         float bias = results.bias ? results.bias[column] : 0;
 #pragma unroll
-        for (uint32_t item = 0; item < 2 * gemm_groups; item++) {
+        for (uint32_t item = 0; item < 2 * Groups; item++) {
             const float *one = &sums[0][item / 2][item % 2];
             const float *other = &sums[1][item / 2][item % 2];
             float sum = which == 0   ? one[0]
@@ -228,16 +339,56 @@ DEVICE void store_odd(const cuda_matmul &matmul, const GemmSums &sums, const Res
     }
 }
 
-/* `offsets` has the result_offset of each of the batch's rows. */
-DEVICE void store_sums(const WarpTiles &tiles, const cuda_batch &batch, const GemmSums &sums,
-                       const uint32_t *offsets, uint32_t lane) {
+template <int Groups>
+DEVICE void store_partials(const Gemm &gemm, const WarpTiles &tiles, const Sums<Groups> &sums,
+                           const Results &results) {
+    uint32_t padded = divide_up(tiles.matmul->weight.rows, CUDA_TILE_ROWS) * CUDA_TILE_ROWS;
+    float *to =
+        gemm.partials + gemm.first_partial[tiles.which] + tiles.part * padded + results.column;
+    uint32_t second = tiles.matmul->up ? padded << tiles.part_shift : CUDA_TILE_ROWS;
+    bool both = tiles.matmul->up || results.column + CUDA_TILE_ROWS < padded;
+#pragma unroll
+    for (uint32_t item = 0; item < 2 * Groups; item++) {
+        if (!results.has(item)) {
+            break;
+        }
+        float *row = to + results.offsets[row_of_item(item)];
+        place<float2>(row, 0) = {sums[0][item / 2][item % 2], sums[0][item / 2][2 + item % 2]};
+        if (both) {
+            place<float2>(row + second, 0) = {sums[1][item / 2][item % 2],
+                                              sums[1][item / 2][2 + item % 2]};
+        }
+    }
+}
+
+template <int Groups> DEVICE void apply_factors(Sums<Groups> &sums, const float *factors) {
+#pragma unroll
+    for (uint32_t group = 0; group < Groups; group++) {
+        float2 pair = at<float2>(factors + 8 * group, 0);
+#pragma unroll
+        for (uint32_t index = 0; index < 8; index++) {
+            sums[index / 4][group][index % 4] *= index % 2 ? pair.y : pair.x;
+        }
+    }
+}
+
+template <int Groups>
+DEVICE void store_sums(const Gemm &gemm, const WarpTiles &tiles, const cuda_batch &batch,
+                       Sums<Groups> &sums, const RowNotes &notes, uint32_t lane) {
     const cuda_matmul &matmul = *tiles.matmul;
-    Results results = {offsets + lane % 4 * 2, int32_t(batch.count - lane % 4 * 2),
+    Results results = {notes.offsets + lane % 4 * 2, int32_t(batch.count - lane % 4 * 2),
                        tiles.first * CUDA_TILE_ROWS + lane / 4 * 2,
                        operand_unit * (matmul.scale ? matmul.scale[batch.expert] : 1),
                        matmul.bias ? matmul.bias + batch.expert * matmul.weight.rows : NULL};
     if (results.column >= matmul.weight.rows) {
         return;
+    }
+    if (gemm.summing == Summing::apart) {
+        store_partials(gemm, tiles, sums, results);
+        return;
+    }
+    if (gemm.factors) {
+        apply_factors(sums, notes.factors + lane % 4 * 2);
     }
     if (matmul.up) {
         store_gated(matmul, batch.expert, sums, results);

@@ -137,7 +137,7 @@ constexpr uint32_t fp4_lead = 5;
 struct Fp4Stages {
     uint4 codes[fp4_lead + 1][CUDA_GEMM_TOKENS][4];
     uint4 scales[fp4_lead + 1][CUDA_GEMM_TOKENS];
-    uint32_t offsets[CUDA_GEMM_TOKENS];
+    RowNotes notes;
     uint32_t sources[CUDA_GEMM_TOKENS];
 };
 static_assert(sizeof(Fp4Stages) <= CUDA_PORTABLE_SHARED_BYTES);
@@ -194,12 +194,12 @@ template <class Format> KERNEL(fp4_matmul, Gemm, 256, 1) {
     await(turn);
     GemmItem item(arguments, blockIdx.x);
     const cuda_batch &batch = item.batch;
-    if (batch.count == 0) {
+    if (!item.is_live()) {
         return;
     }
     WarpTiles own(arguments, item.block, blockDim.x / 32,
                   __shfl_sync(all_lanes, threadIdx.x / 32, 0));
-    list_rows(fused, own, batch, stages.offsets, stages.sources, 1);
+    list_rows(arguments, own, batch, stages.notes, stages.sources, 1);
     const uint8_t *const tiles[2] = {own.address(batch, 0), own.address(batch, 1)};
     Fp4Step<Format> next(tiles, 0, lane);
 #pragma unroll 1
@@ -211,7 +211,7 @@ template <class Format> KERNEL(fp4_matmul, Gemm, 256, 1) {
     for (uint32_t step = 0; step < steps; step++) {
         Fp4Step<Format> weights = next;
         next = Fp4Step<Format>(tiles, least(step + 1, steps - 1), lane);
-        prefetch_tiles<Format>(tiles, step, 8, steps, lane);
+        prefetch_tiles(arguments, tiles, step, 8, steps, lane);
         copy_wait<fp4_lead - 1>();
         __syncthreads();
         stage_terms(stages, fused, batch.count, step + fp4_lead);
@@ -225,14 +225,14 @@ template <class Format> KERNEL(fp4_matmul, Gemm, 256, 1) {
             sums[which / 2][index / 2][index % 2 + which % 2 * 2] *= factor;
         }
     }
-    store_sums(own, batch, sums, stages.offsets, lane);
+    store_sums(arguments, own, batch, sums, stages.notes, lane);
 }
 
 GemmKernel prepare_fp4_kernel(cuda_queue *queue, const cuda_fused_matmul &fused) {
     bool small_blocks = fused.matmuls[0].weight.type == SPK_TYPE_NVFP4;
     launch(queue, "split terms", small_blocks ? split_terms<NVFP4> : split_terms<MXFP4>,
            {divide_up(fused.x.rows, 4), dim3(32, 4)}, fused);
-    return {small_blocks ? fp4_matmul<NVFP4> : fp4_matmul<MXFP4>, sizeof(Fp4Stages)};
+    return {small_blocks ? fp4_matmul<NVFP4> : fp4_matmul<MXFP4>, sizeof(Fp4Stages), false};
 }
 
 #else

@@ -3,4 +3,4 @@
 
 #define FORMATS(X) OTHER_SCALED_FORMATS(X) FP8_FORMATS(X)
 
-DEFINE_GEMM_KERNELS(scaled_gemm_kernel, FORMATS)
+DEFINE_GEMM_KERNEL(scaled_gemm_kernel, ScaledGemmFormats, FORMATS)

@@ -3,43 +3,10 @@
 
 DEFINE_TUNED_KERNELS(common_gemv_kernels, CommonFormats, COMMON_FORMATS)
 
-/* Divides each tile among as many warps as the GPU holds at once, at three blocks a multiprocessor:
- * a few blocks more would take a second round. The count of rows must play no part, as the division
- * orders the sums. */
-static uint32_t choose_split_shift(const cuda_queue *queue, const cuda_fused_matmul &fused,
-                                   const cuda_matmul &matmul) {
-    uint32_t tiles = 0;
-    for (uint32_t index = 0; index < fused.matmul_count; index++) {
-        const cuda_matmul &other = fused.matmuls[index];
-        tiles += divide_up(other.weight.rows, CUDA_TILE_ROWS) * (other.up ? 2 : 1);
-    }
-    tiles *= fused.choices;
-    uint32_t steps = steps_of(fused.x.columns);
-    uint32_t shift = 0;
-    while (shift < (matmul.up ? 2U : 3U) && steps > 4U << shift &&
-           tiles << (shift + 1) <= queue->multiprocessors * 3 * gemv_warps) {
-        shift++;
-    }
-    return shift;
-}
-
 /* About 64 KiB for a multiprocessor. More would hold up the loads that are needed first. */
 static uint32_t choose_lead(const cuda_queue *queue, uint32_t blocks) {
     uint32_t bytes = (64 << 10) / gemv_warps * queue->multiprocessors / blocks / 16 * 16;
     return bytes > 2048 ? bytes : 2048;
-}
-
-/* A few tiles of very long rows would keep as few multiprocessors busy, so there several blocks
- * share a tile. Like the split, this must not depend on the count of rows. */
-static bool is_sliced(const cuda_queue *queue, const Gemv &gemv, uint32_t blocks) {
-    const cuda_fused_matmul &fused = gemv.fused;
-    bool sliced = !fused.experts &&
-                  4 * blocks <= least(queue->multiprocessors, CUDA_SLICED_TILES) &&
-                  steps_of(fused.x.columns) >= 2 * CUDA_SLICES * gemv_warps;
-    for (uint32_t index = 0; index < fused.matmul_count; index++) {
-        sliced = sliced && 1U << gemv.split_shift[index] == gemv_warps;
-    }
-    return sliced;
 }
 
 static void launch_sliced(cuda_queue *queue, GemvKernel kernel, Gemv gemv, dim3 grid,
@@ -53,36 +20,37 @@ static void launch_sliced(cuda_queue *queue, GemvKernel kernel, Gemv gemv, dim3 
     }
 }
 
-void cuda_run_gemv(cuda_queue *queue, const cuda_fused_matmul *fused) {
-    Gemv gemv = {*fused, {}, {}, 0, 1, 0, NULL};
+void run_gemv(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &parts) {
+    Gemv gemv = {fused, {}, {}, 0, 1, 0, NULL};
     uint32_t blocks = 0;
-    for (uint32_t index = 0; index < fused->matmul_count; index++) {
-        const cuda_matmul &matmul = fused->matmuls[index];
-        uint32_t shift = choose_split_shift(queue, *fused, matmul);
+    for (uint32_t index = 0; index < fused.matmul_count; index++) {
+        const cuda_matmul &matmul = fused.matmuls[index];
+        uint32_t shift = parts.shifts[index];
         gemv.first_block[index] = blocks;
         gemv.split_shift[index] = shift;
         blocks += divide_up(divide_up(matmul.weight.rows, CUDA_TILE_ROWS),
                             gemv_warps >> (shift + (matmul.up ? 1 : 0)));
     }
-    uint32_t rows_per_plane = fused->experts ? fused->rows / fused->expert_count : fused->rows;
+    uint32_t rows_per_plane = fused.experts ? fused.rows / fused.expert_count : fused.rows;
     uint32_t groups = rows_per_plane > 8 ? 2 : 1;
-    dim3 grid(fused->experts ? fused->rows : divide_up(fused->rows, 8 * groups), blocks);
+    dim3 grid(fused.experts ? fused.rows : divide_up(fused.rows, 8 * groups), blocks);
     /* Few blocks have registers for a deeper queue, and so cannot crowd onto a multiprocessor. */
     bool few = grid.x * grid.y <= 2 * queue->multiprocessors;
-    TunedKernels tuned = common_gemv_kernels(*fused);
-    tuned = tuned.usual ? tuned : small_block_gemv_kernels(*fused);
-    tuned = tuned.usual ? tuned : low_bit_gemv_kernels(*fused);
+    TunedKernels tuned = common_gemv_kernels(fused);
+    tuned = tuned.usual ? tuned : small_block_gemv_kernels(fused);
+    tuned = tuned.usual ? tuned : low_bit_gemv_kernels(fused);
+    tuned = tuned.usual ? tuned : checkpoint_gemv_kernels(fused);
     GemvKernel kernel = !tuned.usual  ? general_gemv_kernel(groups)
                         : groups == 2 ? tuned.two_groups
                         : few         ? tuned.deep
                                       : tuned.usual;
     gemv.lead_bytes = choose_lead(queue, grid.x * grid.y);
-    if (is_sliced(queue, gemv, blocks)) {
+    if (parts.sliced) {
         launch_sliced(queue, kernel, gemv, grid, 8 * groups);
         return;
     }
     uint32_t repeats = least(grid.x * grid.y / (9 * queue->multiprocessors), 8);
-    if (fused->experts && tuned.usual && groups == 1 && repeats > 1) {
+    if (fused.experts && tuned.usual && groups == 1 && repeats > 1) {
         kernel = tuned.repeating;
         gemv.repeats = repeats;
         gemv.lead_bytes = 4096;

@@ -1,14 +1,11 @@
 /* The matmul for generation, which is bound by reading the weights. Tokens take the narrow side of
- * the tensor cores, so eight cost what one does. A block's warps divide a tile's columns in a way
- * that depends on the matrix alone, and add their sums in order, so every row count gives the same
- * bits. Weights go straight from L2 to registers, a few steps ahead. */
+ * the tensor cores, so eight cost what one does. A block's warps each take a part of a tile's
+ * columns (generation.cuh). Weights go straight from L2 to registers, a few steps ahead. */
 #ifndef SPK_CUDA_GEMV_CUH
 #define SPK_CUDA_GEMV_CUH
 
 #include "formats/formats.cuh"
-#include "operand.cuh"
-
-constexpr uint32_t gemv_warps = 8;
+#include "generation.cuh"
 
 struct Gemv {
     cuda_fused_matmul fused;
@@ -35,6 +32,7 @@ struct TunedKernels {
 TunedKernels common_gemv_kernels(const cuda_fused_matmul &fused);
 TunedKernels small_block_gemv_kernels(const cuda_fused_matmul &fused);
 TunedKernels low_bit_gemv_kernels(const cuda_fused_matmul &fused);
+TunedKernels checkpoint_gemv_kernels(const cuda_fused_matmul &fused);
 
 /* The kernels that take every format, for so many groups of eight rows. */
 GemvKernel general_gemv_kernel(uint32_t groups);
@@ -78,13 +76,13 @@ DEVICE void multiply_step(float (&sums)[Groups][4], const typename Format::Step 
  * of small blocks can end in the middle of one. `Depth` steps are on their way to registers. */
 template <class Format, int Depth, int Groups>
 DEVICE void accumulate(float (&sums)[Groups][4], Stretch<Groups> stretch, uint32_t lane) {
-    constexpr bool whole = Format::block_steps > 1;
+    constexpr bool whole = Format::block_steps >= Depth;
     constexpr int round = whole ? Format::block_steps : Depth;
     constexpr uint32_t round_bytes = block_offset<Format>(round);
-    /* Parts end with blocks, whatever the depth, which the count of rows may have chosen. */
     uint32_t blocks = stretch.steps / Format::block_steps;
-    uint32_t first = (blocks * stretch.part >> stretch.shift) * Format::block_steps;
-    int32_t left = (blocks * (stretch.part + 1) >> stretch.shift) * Format::block_steps - first;
+    uint32_t first = part_start(blocks, stretch.part, stretch.shift) * Format::block_steps;
+    int32_t left =
+        part_start(blocks, stretch.part + 1, stretch.shift) * Format::block_steps - first;
     if (left <= 0) {
         return;
     }
@@ -128,6 +126,11 @@ DEVICE void accumulate(float (&sums)[Groups][4], Stretch<Groups> stretch, uint32
  * of them. Returns how many this block takes, and lists them. */
 template <uint32_t Capacity>
 DEVICE uint32_t gather_choices(const cuda_fused_matmul &fused, uint32_t *list, uint32_t lane) {
+    if (fused.rows == fused.choices) { /* one token */
+        list[0] = blockIdx.x;
+        __syncwarp();
+        return 1;
+    }
     int32_t expert = __ldcg(&fused.experts[blockIdx.x]);
     uint32_t earlier = 0;
     uint32_t count = 0;
@@ -169,55 +172,6 @@ struct Share {
     }
 };
 
-/* Finishes a norm that an earlier matmul began: see cuda_norm_start. */
-DEVICE float norm_factor(const cuda_fused_matmul &fused, uint32_t row, uint32_t lane) {
-    uint32_t tiles = fused.x.columns / CUDA_TILE_ROWS;
-    float sum = 0;
-#pragma unroll 2
-    for (uint32_t quad = lane; quad < tiles / 4; quad += 32) {
-        float4 squares = at<float4>(fused.x_squares + row * tiles, quad);
-        sum += (squares.x + squares.y) + (squares.z + squares.w);
-    }
-    return rsqrtf(lanes_sum(sum) / fused.x.columns + fused.x_epsilon) * fused.x_growth;
-}
-
-/* Returns the sum of the squares of what it stored. */
-DEVICE float store_pair(const cuda_matmul &matmul, uint32_t plane, uint32_t row, uint32_t column,
-                        float factor, const float2 (&totals)[2]) {
-    float scale = factor * (matmul.scale ? matmul.scale[plane] : 1);
-    uint32_t next = column + 1 < matmul.weight.rows;
-    uint32_t own = plane * matmul.weight.rows + column;
-    float2 bias = matmul.bias ? float2{matmul.bias[own], matmul.bias[own + next]} : float2{};
-    if (matmul.up) {
-        float up_scale = factor * (matmul.up_scale ? matmul.up_scale[plane] : 1);
-        float2 up_bias = matmul.up_bias ? at<float2>(matmul.up_bias + own, 0) : float2{};
-        store_operand(matmul.gated, row, column,
-                      apply_gate(matmul.activation, fmaf(totals[0].x, scale, bias.x),
-                                 fmaf(totals[1].x, up_scale, up_bias.x)),
-                      apply_gate(matmul.activation, fmaf(totals[0].y, scale, bias.y),
-                                 fmaf(totals[1].y, up_scale, up_bias.y)));
-        return 0;
-    }
-    uint32_t index = row * matmul.weight.rows + column;
-    const cuda_norm_start &norm = matmul.norm;
-    float2 weight = norm.weight ? at<float2>(norm.weight + column, 0) : float2{};
-    float2 residual = matmul.residual ? at<float2>(matmul.residual + index, 0) : float2{};
-    float first = fmaf(totals[0].x, scale, bias.x) + residual.x;
-    float second = fmaf(totals[0].y, scale, bias.y) + residual.y;
-    matmul.y[index] = first;
-    matmul.y[index + next] = next ? second : first;
-    if (matmul.gated.data) {
-        float2 gates = {first * matmul.self_factor, second * matmul.self_factor};
-        store_operand(matmul.gated, row, column, apply_gate(matmul.activation, gates.x, gates.x),
-                      apply_gate(matmul.activation, gates.y, gates.y));
-    }
-    if (norm.weight) {
-        store_operand(norm.operand, row, column, first * (weight.x * norm.shrink),
-                      second * (weight.y * norm.shrink));
-    }
-    return fmaf(first, first, second * second);
-}
-
 template <int Groups> struct GemvShared {
     float2 partials[gemv_warps][8 * Groups][8];
     float factors[8 * Groups];
@@ -251,12 +205,7 @@ DEVICE void store_share(const Share &share, const GemvShared<Groups> &shared) {
         bool live = item < items && column < matmul.weight.rows;
         float squares =
             live ? store_pair(matmul, share.plane, row, column, shared.factors[index], totals) : 0;
-        if (matmul.norm.weight) {
-            squares = lanes_sum<8>(squares);
-            if (live && pair % 8 == 0) {
-                matmul.norm.squares[(row * matmul.weight.rows + column) / CUDA_TILE_ROWS] = squares;
-            }
-        }
+        store_squares(matmul, row, column, live, squares);
     }
 }
 
@@ -272,8 +221,7 @@ DEVICE Stretch<Groups> stretch_of(const Gemv &gemv, const Share &share, uint32_t
     stretch.steps = steps_of(gemv.fused.x.columns);
     stretch.shift = share.split_shift;
     stretch.part = (warp & ((1 << stretch.shift) - 1)) + blockIdx.z * gemv_warps;
-    stretch.shift += gemv.slices ? 3 : 0;
-    static_assert(CUDA_SLICES == 1 << 3);
+    stretch.shift += gemv.slices ? slice_shift : 0;
 
 #pragma unroll
     for (int group = 0; group < Groups; group++) {
@@ -308,6 +256,26 @@ DEVICE void prefetch_constants(const Share &share, uint32_t warp, uint32_t lane)
     }
 }
 
+/* What the end of a share reads, for its first row. */
+DEVICE void prefetch_ending(const cuda_fused_matmul &fused, const Share &share, uint32_t warp,
+                            uint32_t lane) {
+    const cuda_matmul &matmul = *share.matmul;
+    uint32_t column = least(share.first_tile * CUDA_TILE_ROWS + 8 * lane, matmul.weight.rows - 1);
+    bool own = lane < 2 * share.tiles();
+    uint32_t tiles = fused.x.columns / CUDA_TILE_ROWS;
+    const float *start = NULL;
+    if (warp == 0 && own && matmul.residual) {
+        start = matmul.residual + share.row(0) * matmul.weight.rows + column;
+    } else if (warp == 1 && own && matmul.norm.weight) {
+        start = matmul.norm.weight + column;
+    } else if (warp == 2 && fused.x_squares && 8 * lane < tiles) {
+        start = fused.x_squares + share.source(fused, 0) * tiles + 8 * lane;
+    }
+    if (start) {
+        prefetch_near(start);
+    }
+}
+
 DEVICE Share first_share(const Gemv &gemv, uint32_t capacity) {
     const cuda_fused_matmul &fused = gemv.fused;
     uint32_t which = 0;
@@ -337,7 +305,7 @@ DEVICE void share_sums(GemvShared<Groups> &shared, const float (&sums)[Groups][4
     for (uint32_t index = warp; index < share.count; index += gemv_warps) {
         float factor = fused.x_squares ? norm_factor(fused, share.source(fused, index), lane) : 1;
         if (lane == 0) {
-            shared.factors[index] = factor * operand_unit;
+            shared.factors[index] = factor;
         }
     }
     __syncthreads();
@@ -377,9 +345,17 @@ template <int Groups> DEVICE bool meet_slices(GemvShared<Groups> &shared, cuda_s
     return true;
 }
 
+/* Whether the fetch that is under way brings some of an expert's weights. */
+DEVICE bool is_missed(const cuda_matmul &matmul, uint32_t expert) {
+    auto missed = [&](uint8_t *const *planes) {
+        return planes && __ldcg(&at<cuda_ledger>(planes, 0).missed[expert]);
+    };
+    return missed(matmul.planes[0]) || missed(matmul.planes[1]);
+}
+
 /* Only a kernel that `Repeats` heeds `gemv.repeats`, which costs registers. */
 template <int Groups, int Depth, class Formats, bool Repeats = false>
-DEVICE void run_gemv(const Gemv &gemv, const Turn &turn) {
+DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
     __shared__ GemvShared<Groups> shared;
     const cuda_fused_matmul &fused = gemv.fused;
     uint32_t lane = threadIdx.x % 32;
@@ -397,10 +373,12 @@ DEVICE void run_gemv(const Gemv &gemv, const Turn &turn) {
         }
     }
     const cuda_matrix &weight = share.matmul->weight;
+    bool hit = Formats::borrows && fused.follows_fetch && !is_missed(*share.matmul, share.plane);
     Stretch<Groups> stretch = stretch_of<Groups, Formats::borrows>(gemv, share, warp, lane);
     prefetch_stretch(stretch, weight.tile_bytes, 0, gemv.lead_bytes, lane);
     prefetch_constants(share, warp, lane);
-    await(turn);
+    await(turn, hit);
+    prefetch_ending(fused, share, warp, lane);
 #pragma unroll 1
     for (uint32_t repeat = 1;; repeat++) {
         uint32_t next_row = (share.first_tile + share.tiles()) * CUDA_TILE_ROWS;
@@ -417,6 +395,9 @@ DEVICE void run_gemv(const Gemv &gemv, const Turn &turn) {
             return;
         }
         store_share(share, shared);
+        if (hit && (blockIdx.x | blockIdx.y) == 0) {
+            end_turn();
+        }
         if (!more) {
             return;
         }
@@ -428,7 +409,7 @@ DEVICE void run_gemv(const Gemv &gemv, const Turn &turn) {
 
 template <class Formats, int Groups, int Depth, int Blocks, bool Repeats = false>
 KERNEL(gemv_tuned, Gemv, 32 * gemv_warps, Blocks) {
-    run_gemv<Groups, Depth, Formats, Repeats>(arguments, turn);
+    multiply_shares<Groups, Depth, Formats, Repeats>(arguments, turn);
 }
 
 #define DEFINE_TUNED_KERNELS(name, Formats, LIST)                                                  \

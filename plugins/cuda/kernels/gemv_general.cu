@@ -8,7 +8,7 @@ struct AllFormats {
 };
 
 template <int Groups> KERNEL(gemv_general, Gemv, 32 * gemv_warps, 2) {
-    run_gemv<Groups, 2, AllFormats>(arguments, turn);
+    multiply_shares<Groups, 2, AllFormats>(arguments, turn);
 }
 
 GemvKernel general_gemv_kernel(uint32_t groups) {

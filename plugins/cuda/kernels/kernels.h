@@ -19,6 +19,8 @@ extern "C" {
 #define CUDA_STEP_COLUMNS 64
 /* Tokens that one block of the GEMM takes. */
 #define CUDA_GEMM_TOKENS 128
+/* One that sums its parts in turn needs registers for their totals. */
+#define CUDA_IN_TURN_TOKENS 32
 
 /* The least shared memory that any target gives a block: a GB10's. */
 #define CUDA_PORTABLE_SHARED_BYTES 101376
@@ -52,11 +54,20 @@ typedef struct cuda_slice_sums {
     float sums[CUDA_SLICED_TILES][CUDA_SLICES][16 * CUDA_TILE_ROWS];
 } cuda_slice_sums;
 
+/* Where the GEMM leaves the sums of a generated row's parts. It holds a row of the widest launch. */
+#define CUDA_PARTIAL_BYTES (56U << 20)
+
 typedef struct cuda_queue {
     cudaStream_t stream;
+    cudaStream_t side_stream; /* fetches a prompt's experts */
+    cudaEvent_t joint;
+    cudaEvent_t fetched;
     cudaError_t status;
     uint32_t multiprocessors;
+    uint32_t cache_bytes; /* of L2 */
+    uint32_t carveout;    /* the percentage of the most shared memory that every kernel asks for */
     cuda_slice_sums *slice_sums;
+    float *partials;
 
     bool warpgroups; /* Hopper's wgmma may be used */
     bool fp4;        /* block-scaled FP4 mma may be used */
@@ -138,7 +149,7 @@ typedef struct cuda_activation {
  * Without `up`, the GEMV takes a `gated` too: there y times `self_factor` gates itself. */
 typedef struct cuda_matmul {
     cuda_matrix weight;
-    const uint16_t *x; /* GEMV: the data of its own operand, which is shaped like the launch's */
+    const uint16_t *x; /* the data of its own operand, which is shaped like the launch's */
     const uint8_t *up;
     uint8_t *const *planes[2]; /* of a borrowed weight, and of a borrowed `up`: where each is */
     const float *scale;
@@ -171,6 +182,7 @@ typedef struct cuda_fused_matmul {
     float x_growth; /* undoes `shrink` */
     const int32_t *experts;
     bool experts_ready; /* the kernel before this one does not write them */
+    bool follows_fetch; /* that kernel only fetches the misses, so the hits need not wait for it */
     uint32_t expert_count;
     uint32_t choices;       /* of each token; 1 without experts */
     uint32_t choices_per_x; /* how many consecutive choices read one row of x */
@@ -180,15 +192,15 @@ typedef struct cuda_fused_matmul {
     void *fp4_scratch;
 } cuda_fused_matmul;
 
-static inline uint32_t cuda_batch_limit(uint32_t choices, uint32_t expert_count) {
-    return choices / CUDA_GEMM_TOKENS + (expert_count < choices ? expert_count : choices);
+static inline uint32_t cuda_batch_limit(uint32_t choices, uint32_t expert_count, uint32_t rows) {
+    return choices / rows + (expert_count < choices ? expert_count : choices);
 }
 
-/* Row-invariant, and bound by memory. */
-void cuda_run_gemv(cuda_queue *queue, const cuda_fused_matmul *fused);
-/* For many rows. */
+/* The arithmetic of generation, by the GEMV or the GEMM, as the operand is laid out. */
+void cuda_run_invariant(cuda_queue *queue, const cuda_fused_matmul *fused);
+/* That of long prompts. A row's result does not depend on the other rows here either. */
 void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused);
-void cuda_sort_choices(cuda_queue *queue, const cuda_fused_matmul *fused);
+void cuda_sort_choices(cuda_queue *queue, const cuda_fused_matmul *fused, uint32_t batch_rows);
 
 /* What the GPU knows of its cache of one borrowed weight. It starts as zeros. */
 typedef struct cuda_ledger {
@@ -198,6 +210,7 @@ typedef struct cuda_ledger {
     uint16_t slot_of[CUDA_MAX_EXPERTS];   /* from 1; 0 if the expert has none */
     uint16_t expert_of[CUDA_MAX_EXPERTS]; /* from 1; 0 if the slot is empty */
     float uses[CUDA_MAX_EXPERTS];         /* how often each expert has been chosen of late */
+    uint8_t missed[CUDA_MAX_EXPERTS];     /* whether it had no slot before the last choices */
 } cuda_ledger;
 
 typedef struct cuda_expert_cache {
@@ -218,7 +231,7 @@ typedef struct cuda_expert_cache {
 typedef struct cuda_fetch {
     cuda_expert_cache caches[CUDA_FETCHED_WEIGHTS];
     uint32_t cache_count;
-    const int32_t *choices;
+    const int32_t *choices; /* NULL stands for every expert, and counts as no use */
     uint32_t choice_count;
     uint32_t tokens;
     uint8_t *stage;
@@ -227,7 +240,9 @@ typedef struct cuda_fetch {
 
 /* Gives each chosen expert a place, and lists those that are not there yet. */
 void cuda_place_experts(cuda_queue *queue, const cuda_fetch *fetch);
-/* Packs those into their places, for each cache that has `plain`. */
+/* Only counts the choices as uses. */
+void cuda_count_uses(cuda_queue *queue, const cuda_fetch *fetch);
+/* Packs the listed ones into their places, for each cache that has `plain`. */
 void cuda_fetch_misses(cuda_queue *queue, const cuda_fetch *fetch);
 
 typedef struct cuda_gate {
@@ -323,7 +338,8 @@ typedef struct cuda_row_pass {
     uint32_t rows;
     uint32_t columns;
     uint32_t sum_count;
-    bool gemm;
+    bool gemm;      /* its operands' layout */
+    bool invariant; /* it takes the arithmetic of generation */
     cuda_pass_sum sums[CUDA_PASS_SUMS];
     cuda_norm norms[CUDA_PASS_NORMS];
     cuda_result normed[CUDA_PASS_NORMS];

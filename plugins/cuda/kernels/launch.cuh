@@ -13,6 +13,9 @@
     static __global__ void __launch_bounds__(__VA_ARGS__)                                          \
         name(const __grid_constant__ Arguments arguments, const __grid_constant__ Turn turn)
 
+/* For a large lambda, whose captures would otherwise leave their registers. */
+#define INLINED __attribute__((always_inline))
+
 constexpr uint32_t all_lanes = 0xFFFFFFFF;
 
 struct Turn {
@@ -20,8 +23,12 @@ struct Turn {
     uint32_t slot;
 };
 
-DEVICE void await(const Turn &turn) {
-    await_predecessors();
+/* Threads that `follow` need nothing of the kernel before theirs, and run beside it. Some of them
+ * must then call `end_turn`, so that the next kernel waits for both. */
+DEVICE void await(const Turn &turn, bool follow = false) {
+    if (!follow) {
+        await_predecessors();
+    }
     release_successor();
     if (turn.timeline && (threadIdx.x | threadIdx.y | blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
         cuda_timeline &timeline = *turn.timeline;
@@ -33,6 +40,11 @@ DEVICE void await(const Turn &turn) {
     }
 }
 
+DEVICE void end_turn() {
+    await_predecessors();
+}
+
+#include <stdio.h>
 struct Shape {
     dim3 grid;
     dim3 block;
@@ -54,7 +66,7 @@ void launch(cuda_queue *queue, const char *name, void (*kernel)(Arguments, Turn)
     attributes[0].val.programmaticStreamSerializationAllowed = queue->overlap && !queue->barrier;
     /* Kernels share a multiprocessor only if they divide its L1 and shared memory alike. */
     attributes[1].id = cudaLaunchAttributePreferredSharedMemoryCarveout;
-    attributes[1].val.sharedMemCarveout = 50;
+    attributes[1].val.sharedMemCarveout = queue->carveout;
     cudaLaunchConfig_t configuration = {shape.grid,    shape.block, shape.shared_bytes,
                                         queue->stream, attributes,  2};
     Turn turn = {queue->timeline, queue->timeline ? cuda_profile_slot(queue->profile, name) : 0};

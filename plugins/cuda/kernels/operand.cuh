@@ -43,14 +43,13 @@ DEVICE void store_operand(const cuda_operand &operand, uint32_t row, uint32_t co
         as_operand(first, second);
 }
 
-/* A tile of a matmul's weight, or of its `up`. Only a kernel that `Borrows` takes a borrowed one:
- * the mere test for it costs a small GEMV a tenth of its time. */
+/* A tile of a matmul's weight, or of its `up`. Only a kernel that `Borrows` takes a borrowed one.
+ */
 template <bool Borrows>
 DEVICE const uint8_t *tile_of(const cuda_matmul &matmul, bool up, uint32_t plane, uint32_t tile) {
     const uint8_t *tiles = up ? matmul.up : matmul.weight.tiles;
     if (Borrows && matmul.planes[up]) {
-        tiles = reinterpret_cast<const uint8_t *>(
-            __ldcg(&at<unsigned long long>(matmul.planes[up], plane)));
+        tiles = global_address(__ldcg(&at<unsigned long long>(matmul.planes[up], plane)));
     } else {
         tile += plane * divide_up(matmul.weight.rows, CUDA_TILE_ROWS);
     }

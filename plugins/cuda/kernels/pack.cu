@@ -61,28 +61,46 @@ DEVICE const uint8_t *stage_range(uint8_t *stage, const uint8_t *start, uint32_t
     return stage + lead;
 }
 
+/* Of short rows an item has several tiles, so that all items take about as long. */
+__host__ DEVICE uint32_t tiles_of_item(const cuda_matrix &matrix) {
+    return divide_up(2 * fetch_warps, steps_of(matrix.columns));
+}
+
+DEVICE void fetch_item(const cuda_expert_cache &cache, uint32_t expert, uint32_t first_tile,
+                       uint8_t *stage) {
+    const cuda_matrix &matrix = cache.slots;
+    uint32_t steps = steps_of(matrix.columns);
+    uint32_t row = first_tile * CUDA_TILE_ROWS;
+    uint32_t count = least(tiles_of_item(matrix) * CUDA_TILE_ROWS, matrix.rows - row);
+    uint8_t *tiles = cache.ledger->planes[expert] + size_t(first_tile) * matrix.tile_bytes;
+    const uint8_t *rows =
+        stage_range(stage, cache.plain + (size_t(expert) * matrix.rows + row) * cache.row_bytes,
+                    count * cache.row_bytes);
+    __syncthreads();
+    for (uint32_t index = threadIdx.y; index < divide_up(count, CUDA_TILE_ROWS) * steps;
+         index += fetch_warps) {
+        uint32_t skipped = index / steps * CUDA_TILE_ROWS;
+        pack_step(matrix, tiles + index / steps * matrix.tile_bytes,
+                  rows + skipped * cache.row_bytes, count - skipped, cache.row_bytes,
+                  index % steps);
+    }
+    __syncthreads();
+}
+
 /* Each block has `stage_bytes` of the stage. While some pack, the others keep the bus busy. */
 KERNEL(fetch_tiles, cuda_fetch, 32 * fetch_warps, 2) {
-    const cuda_expert_cache &cache = arguments.caches[blockIdx.y];
-    const cuda_matrix &matrix = cache.slots;
-    uint8_t *stage =
-        arguments.stage + (blockIdx.y * gridDim.x + blockIdx.x) * arguments.stage_bytes;
-    uint32_t tiles = divide_up(matrix.rows, CUDA_TILE_ROWS);
+    uint8_t *stage = arguments.stage + blockIdx.x * arguments.stage_bytes;
     await(turn);
-    uint32_t items = cache.plain ? cache.ledger->miss_count * tiles : 0;
-    for (uint32_t item = blockIdx.x; item < items; item += gridDim.x) {
-        uint32_t expert = cache.ledger->misses[item / tiles];
-        uint32_t row = item % tiles * CUDA_TILE_ROWS;
-        uint32_t count = least(CUDA_TILE_ROWS, matrix.rows - row);
-        uint8_t *tile = cache.ledger->planes[expert] + size_t(item % tiles) * matrix.tile_bytes;
-        const uint8_t *rows =
-            stage_range(stage, cache.plain + (size_t(expert) * matrix.rows + row) * cache.row_bytes,
-                        count * cache.row_bytes);
-        __syncthreads();
-        for (uint32_t step = threadIdx.y; step < steps_of(matrix.columns); step += fetch_warps) {
-            pack_step(matrix, tile, rows, count, cache.row_bytes, step);
+    uint32_t item = blockIdx.x;
+    for (uint32_t index = 0; index < arguments.cache_count; index++) {
+        const cuda_expert_cache &cache = arguments.caches[index];
+        uint32_t tiles = tiles_of_item(cache.slots);
+        uint32_t each = divide_up(cache.slots.rows, tiles * CUDA_TILE_ROWS);
+        uint32_t items = cache.plain ? cache.ledger->miss_count * each : 0;
+        for (; item < items; item += gridDim.x) {
+            fetch_item(cache, cache.ledger->misses[item / each], item % each * tiles, stage);
         }
-        __syncthreads();
+        item -= items;
     }
 }
 
@@ -137,24 +155,23 @@ void cuda_pack(cuda_queue *queue, const cuda_matrix *matrix, const void *plain,
     queue->barrier = true;
 }
 
+/* The bus needs only some of the multiprocessors, and the rest go on with arithmetic. */
 void cuda_fetch_misses(cuda_queue *queue, const cuda_fetch *fetch) {
     cuda_fetch shared = *fetch;
     shared.stage_bytes = 0;
     for (uint32_t index = 0; index < fetch->cache_count; index++) {
         const cuda_expert_cache &cache = fetch->caches[index];
-        uint32_t bytes = (CUDA_TILE_ROWS * cache.row_bytes + CUDA_FETCH_MARGIN) / 128 * 128;
+        uint32_t rows = tiles_of_item(cache.slots) * CUDA_TILE_ROWS;
+        uint32_t bytes = (rows * cache.row_bytes + CUDA_FETCH_MARGIN) / 128 * 128;
         shared.stage_bytes = cache.plain && bytes > shared.stage_bytes ? bytes : shared.stage_bytes;
     }
-    if (shared.stage_bytes > 0) {
-        uint32_t blocks =
-            least(2 * queue->multiprocessors, fetch->stage_bytes / shared.stage_bytes);
-        launch(
-            queue, "fetch", fetch_tiles,
-            {dim3(blocks / fetch->cache_count + (blocks < fetch->cache_count), fetch->cache_count),
-             dim3(32, fetch_warps)},
-            shared);
+    if (shared.stage_bytes == 0) {
+        queue->barrier = true;
+        return;
     }
-    queue->barrier = true;
+    uint32_t blocks = divide_up(queue->multiprocessors * (fetch->choices ? 8 : 2), 8);
+    launch(queue, "fetch", fetch_tiles,
+           {least(blocks, fetch->stage_bytes / shared.stage_bytes), dim3(32, fetch_warps)}, shared);
 }
 
 void cuda_run_embed(cuda_queue *queue, const cuda_embed *embed) {

@@ -271,42 +271,71 @@ template <int Held> KERNEL(route_rows, cuda_route, 128) {
     }
 }
 
-/* A counting sort. The order within an expert varies, and changes no result. */
-KERNEL(sort_choices, cuda_fused_matmul, 1024) {
-    __shared__ uint32_t counts[CUDA_MAX_EXPERTS];
-    __shared__ uint32_t starts[CUDA_MAX_EXPERTS];
-    const cuda_fused_matmul &fused = arguments;
-    await(turn);
-    for (uint32_t expert = threadIdx.x; expert < fused.expert_count; expert += blockDim.x) {
-        counts[expert] = 0;
+constexpr uint32_t sort_threads = CUDA_MAX_EXPERTS / 2;
+
+struct Sorting {
+    cuda_fused_matmul fused;
+    uint32_t batch_rows;
+    uint32_t batch_limit;
+};
+
+/* The sum of the values of the lanes up to this one. */
+DEVICE uint64_t lanes_prefix(uint64_t value, uint32_t lane) {
+#pragma unroll
+    for (uint32_t distance = 1; distance < 32; distance *= 2) {
+        uint64_t other = __shfl_sync(all_lanes, value, (lane - distance) % 32);
+        value += lane >= distance ? other : 0;
     }
-    uint32_t limit = fused.rows / CUDA_GEMM_TOKENS + least(fused.expert_count, fused.rows);
-    for (uint32_t batch = threadIdx.x; batch < limit; batch += blockDim.x) {
+    return value;
+}
+
+/* A counting sort, in which a thread has two experts. The order within an expert varies, and
+ * changes no result. */
+KERNEL(sort_choices, Sorting, sort_threads) {
+    __shared__ uint32_t counts[CUDA_MAX_EXPERTS];
+    __shared__ uint64_t warp_totals[32];
+    const cuda_fused_matmul &fused = arguments.fused;
+    uint32_t size = arguments.batch_rows;
+    uint32_t lane = threadIdx.x % 32;
+    uint32_t *own = counts + 2 * threadIdx.x;
+    own[0] = own[1] = 0;
+    __syncthreads();
+    await(turn);
+#pragma unroll 8
+    for (uint32_t choice = threadIdx.x; choice < fused.rows; choice += sort_threads) {
+        atomicAdd(&counts[fused.experts[choice]], 1U);
+    }
+    __syncthreads();
+    /* Batches in the high half, and choices in the low. */
+    uint64_t total =
+        uint64_t(divide_up(own[0], size) + divide_up(own[1], size)) << 32 | (own[0] + own[1]);
+    uint64_t through = lanes_prefix(total, lane);
+    if (lane == 31) {
+        warp_totals[threadIdx.x / 32] = through;
+    }
+    __syncthreads();
+    uint64_t warps = lanes_prefix(warp_totals[lane], lane);
+    uint64_t before =
+        through - total + __shfl_sync(all_lanes, warps - warp_totals[lane], threadIdx.x / 32);
+    uint32_t used = uint32_t(__shfl_sync(all_lanes, warps, 31) >> 32);
+    uint32_t batch = uint32_t(before >> 32);
+    uint32_t start = uint32_t(before);
+    for (uint32_t index = 0; index < 2; index++) {
+        uint32_t count = own[index];
+        for (uint32_t done = 0; done < count; done += size) {
+            fused.batches[batch++] = {2 * threadIdx.x + index, start + done,
+                                      least(size, count - done)};
+        }
+        own[index] = start;
+        start += count;
+    }
+    for (batch = used + threadIdx.x; batch < arguments.batch_limit; batch += sort_threads) {
         fused.batches[batch].count = 0;
     }
     __syncthreads();
 #pragma unroll 8
-    for (uint32_t choice = threadIdx.x; choice < fused.rows; choice += blockDim.x) {
-        atomicAdd(&counts[fused.experts[choice]], 1U);
-    }
-    __syncthreads();
-    for (uint32_t expert = threadIdx.x; expert < fused.expert_count; expert += blockDim.x) {
-        uint32_t start = 0;
-        uint32_t batch = 0;
-        for (uint32_t earlier = 0; earlier < expert; earlier++) {
-            start += counts[earlier];
-            batch += divide_up(counts[earlier], CUDA_GEMM_TOKENS);
-        }
-        starts[expert] = start;
-        for (uint32_t done = 0; done < counts[expert]; done += CUDA_GEMM_TOKENS) {
-            fused.batches[batch++] = {expert, start + done,
-                                      least(CUDA_GEMM_TOKENS, counts[expert] - done)};
-        }
-    }
-    __syncthreads();
-#pragma unroll 8
-    for (uint32_t choice = threadIdx.x; choice < fused.rows; choice += blockDim.x) {
-        fused.order[atomicAdd(&starts[fused.experts[choice]], 1U)] = choice;
+    for (uint32_t choice = threadIdx.x; choice < fused.rows; choice += sort_threads) {
+        fused.order[atomicAdd(&counts[fused.experts[choice]], 1U)] = choice;
     }
 }
 
@@ -324,6 +353,8 @@ void cuda_run_route(cuda_queue *queue, const cuda_route *route) {
     launch(queue, "route", kernel, {divide_up(route->rows, 4), dim3(32, 4)}, *route);
 }
 
-void cuda_sort_choices(cuda_queue *queue, const cuda_fused_matmul *fused) {
-    launch(queue, "sort", sort_choices, {1, 1024}, *fused);
+void cuda_sort_choices(cuda_queue *queue, const cuda_fused_matmul *fused, uint32_t batch_rows) {
+    launch(queue, "sort", sort_choices, {1, sort_threads},
+           Sorting{*fused, batch_rows,
+                   cuda_batch_limit(fused->rows, fused->expert_count, batch_rows)});
 }

@@ -211,7 +211,7 @@ void cuda_run_row_pass(cuda_queue *queue, const cuda_row_pass *pass) {
     uint32_t quads = pass->columns > 4 * most_threads ? 2 : 1;
     uint32_t threads = divide_up(pass->columns, 128 * quads) * 32;
     uint32_t bytes = count_norms(*pass) * threads * quads * sizeof(float4);
-    if (pass->gemm || bytes + 1024 > CUDA_PORTABLE_SHARED_BYTES) {
+    if (!pass->invariant || bytes + 1024 > CUDA_PORTABLE_SHARED_BYTES) {
         /* Fewer threads leave room for other rows. */
         threads = divide_up(pass->columns, 256) * 32;
         launch(queue, "row pass", run_row_pass<2, false>, {pass->rows, threads}, *pass);

@@ -61,7 +61,7 @@ def test_every_wgmma_loop_overlaps_and_writes_no_register_under_a_running_one(bu
     """A loop that the assembler serialized waits more than twice, and so is not found."""
     code = disassemble(build, "90a")
     loops = list(loops_of_wgmma(code))
-    assert len(loops) == 2 * len(re.findall(r"Function : \w*warpgroup_matmul", code)) > 0
+    assert 2 * len(loops) == 3 * len(re.findall(r"Function : \w*warpgroup_matmul", code)) > 0
     assert [text for loop in loops for text in early_writes(loop)] == []
 
 

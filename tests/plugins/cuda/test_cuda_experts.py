@@ -20,7 +20,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def gpu(build):
-    return "--plugin", build / "tests/plugins/cuda/cuda-emulated.so"
+    return "--plugin", build / "tests/plugins/cuda/cuda-emulated.so", "--draft", "off"
 
 
 def option(key, value):

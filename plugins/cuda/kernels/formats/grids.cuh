@@ -1,10 +1,10 @@
-/* IQ1, IQ2 and IQ3, whose octets are points of a grid. Their blocks stay as the file has them, but
- * with the halfwords of a tile's 16 rows interleaved, so that one load serves both of a lane's
- * rows. Each format lists the halfwords that an octet needs, and decodes them. */
+/* IQ1, IQ2_XXS and IQ2_XS, whose octets are points of a grid. Their blocks stay as the file has
+ * them, but with the halfwords of a tile's 16 rows interleaved, so that one load serves both of a
+ * lane's rows. Each format lists the halfwords that an octet needs, and decodes them. */
 #ifndef SPK_CUDA_FORMATS_GRIDS_CUH
 #define SPK_CUDA_FORMATS_GRIDS_CUH
 
-#include "pair.cuh"
+#include "signed_grids.cuh"
 
 #include "support/codebook_grids.h"
 
@@ -13,9 +13,6 @@
 static __device__ const uint64_t iq1_grid[] = {SPK_IQ1_GRID};
 static __device__ const uint64_t iq2_xxs_grid[] = {SPK_IQ2_XXS_GRID};
 static __device__ const uint64_t iq2_xs_grid[] = {SPK_IQ2_XS_GRID};
-static __device__ const uint64_t iq2_s_grid[] = {SPK_IQ2_S_GRID};
-static __device__ const uint32_t iq3_xxs_grid[] = {SPK_IQ3_XXS_GRID};
-static __device__ const uint32_t iq3_s_grid[] = {SPK_IQ3_S_GRID};
 
 /* Weight e is scale * (byte e of the point + shift), negated if bit e of `signs` is set. */
 struct Point {
@@ -89,10 +86,6 @@ DEVICE float odd_scale(uint32_t half, uint32_t step) {
     return pair_floats(half).x * float(1 + 2 * step);
 }
 
-DEVICE uint64_t two_points(const uint32_t *grid, uint32_t first, uint32_t second) {
-    return __ldg(&grid[first]) | uint64_t(__ldg(&grid[second])) << 32;
-}
-
 /* `offsets` is given the run within the block, `decode` the run within the step. In both, `t` is
  * the octet within the run. */
 #define OFFSETS(...)                                                                               \
@@ -115,47 +108,6 @@ struct IQ2_XS : Grid<IQ2_XS, spk_block_iq2_xs, 3> {
     static DEVICE Point decode(const uint32_t *fields, uint32_t run, uint32_t t) {
         return {__ldg(&iq2_xs_grid[fields[1] & 511]), spk_iq_signs(fields[1] >> 9),
                 odd_scale(fields[0], byte_of(fields[2], run) >> t / 2 * 4 & 15) / 8, 0};
-    }
-};
-
-struct IQ2_S : Grid<IQ2_S, spk_block_iq2_s, 5> {
-    OFFSETS(0, AT(points) + 4 * run + t, AT(signs) + 4 * run + t, AT(high) + run, AT(scales) + run)
-    static DEVICE Point decode(const uint32_t *fields, uint32_t run, uint32_t t) {
-        uint32_t index = byte_of(fields[1], t) | (byte_of(fields[3], run) >> 2 * t & 3) << 8;
-        return {__ldg(&iq2_s_grid[index]), byte_of(fields[2], t),
-                odd_scale(fields[0], byte_of(fields[4], run) >> t / 2 * 4 & 15) / 8, 0};
-    }
-};
-
-struct IQ3_XXS : Grid<IQ3_XXS, spk_block_iq3_xxs, 4> {
-    OFFSETS(0, AT(points) + 8 * run + 2 * t, AT(words) + 4 * run, AT(words) + 4 * run + 2)
-    static DEVICE Point decode(const uint32_t *fields, uint32_t, uint32_t t) {
-        uint32_t word = fields[2] | fields[3] << 16;
-        return {two_points(iq3_xxs_grid, fields[1] & 255, fields[1] >> 8),
-                spk_iq_signs(word >> 7 * t), odd_scale(fields[0], word >> 28) / 4, 0};
-    }
-};
-
-struct IQ3_S : Grid<IQ3_S, spk_block_iq3_s, 5> {
-    OFFSETS(0, AT(points) + 8 * run + 2 * t, AT(signs) + 4 * run + t, AT(high) + run,
-            AT(scales) + run / 2)
-    /* The scales' byte depends on the step, which `decode` does not know. */
-    static DEVICE Step load(const uint8_t *block, uint32_t step, uint32_t lane) {
-        Step loaded = Grid::load(block, step, lane);
-        loaded.runs[0][4] = loaded.runs[1][4];
-        loaded.runs[1][4] = twice(step % 2 * 8);
-        return loaded;
-    }
-    template <class Pair>
-    static DEVICE void unpack(Step step, int octet, uint32_t lane, Pair (&pairs)[4]) {
-        step.runs[octet / 2][4] = step.runs[0][4] >> (step.runs[1][4] & 8);
-        Grid::unpack(step, octet, lane, pairs);
-    }
-    static DEVICE Point decode(const uint32_t *fields, uint32_t run, uint32_t t) {
-        uint32_t high = byte_of(fields[3], run) >> 2 * t;
-        return {two_points(iq3_s_grid, (fields[1] & 255) | (high & 1) << 8,
-                           fields[1] >> 8 | (high & 2) << 7),
-                byte_of(fields[2], t), odd_scale(fields[0], fields[4] >> 4 * run & 15), 0};
     }
 };
 

@@ -37,6 +37,10 @@ struct Halves {
     DEVICE Halves times_plus(Halves factor, Halves addend) const {
         return {pair_multiply_add(bits, factor.bits, addend.bits)};
     }
+    /* Each of the two is negated if its bit of `signs`, 15 or 31, is set. */
+    DEVICE Halves signed_by(uint32_t signs) const {
+        return {bits ^ (signs & 0x80008000)};
+    }
 };
 
 struct Floats {
@@ -57,6 +61,9 @@ struct Floats {
     DEVICE Floats times_plus(Floats factor, Floats addend) const {
         return of(fmaf(values.x, factor.values.x, addend.values.x),
                   fmaf(values.y, factor.values.y, addend.values.y));
+    }
+    DEVICE Floats signed_by(uint32_t signs) const {
+        return of(signs >> 15 & 1 ? -values.x : values.x, signs >> 31 ? -values.y : values.y);
     }
 };
 

@@ -34,11 +34,14 @@ template <class Source, class PlainBlock, int Elements, class Codes, class Scale
     }
     static DEVICE void pack(uint8_t *block, const PlainRows &plain) {
         Codes codes = {};
-#pragma unroll 1
-        for (int index = 0; index < 32; index++) {
-            int octet = index / 8;
-            int element = plain.element<Source>(octet) + index % 8;
-            codes.set(octet, index % 8, Source::code(plain.block<Source>(octet), element));
+#pragma unroll
+        for (int octet = 0; octet < 4; octet++) {
+            const Block &source = plain.block<Source>(octet);
+            uint32_t first = plain.element<Source>(octet) & ~7U;
+#pragma unroll
+            for (int index = 0; index < 8; index++) {
+                codes.set(octet, index, Source::code(source, first + index));
+            }
         }
         codes.store(block + plain.step % block_steps * Codes::bytes, plain.lane);
         Scales::template pack<Source>(block + block_steps * Codes::bytes, plain);
@@ -51,7 +54,7 @@ template <int Bits> DEVICE uint32_t field(uint8_t byte, int index) {
 }
 
 #define CODE(expression)                                                                           \
-    static DEVICE uint32_t code(const Block &block, int e) {                                       \
+    static DEVICE uint32_t code(const Block &block, uint32_t e) {                                  \
         return expression;                                                                         \
     }
 #define SCALE_BYTE(expression)                                                                     \
@@ -128,7 +131,7 @@ struct MXFP4 : Scaled<MXFP4, spk_block_mxfp4, 32, Fp4Codes, ExponentScales<MXFP4
     }
 };
 
-struct NVFP4 : Scaled<NVFP4, spk_block_nvfp4, 64, Fp4Codes, FloatScales<16, NVFP4>> {
+struct NVFP4 : Scaled<NVFP4, spk_block_nvfp4, 64, Fp4Codes, E4m3Scales> {
     CODE(field<4>(block.quants[e / 16 * 8 + e % 8], e / 8 % 2))
     /* The tensor cores would heed a sign or a NaN, which the file's format ignores. */
     SCALE_BYTE(block.scales[e / 16] == 0x7F ? 0 : least(block.scales[e / 16] & 0x7F, 0x7E))

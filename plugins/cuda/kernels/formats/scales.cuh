@@ -185,6 +185,14 @@ template <int Run, class Source> struct FloatScales : ScaleBytes<Run, 1> {
     }
 };
 
+/* The byte is twice the scale, in E4M3 with no sign, which is the top of an F16 over 256. */
+struct E4m3Scales : ScaleBytes<16, 1> {
+    template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
+        Pair both = Pair::of(__byte_perm(octets, 0, octet / 2 ? 0x4342 : 0x4140) << 7);
+        return codes.times(both.times(Pair::of(128.0F, 128.0F)).spread(octet % 2));
+    }
+};
+
 /* The byte is the exponent of twice the scale. In F16 the least of them are all zero, so they need
  * no care there. */
 template <class Source> struct ExponentScales : FloatScales<32, Source> {

@@ -103,6 +103,17 @@ DEVICE uint32_t arrive(uint32_t *count) {
     return before;
 }
 
+/* An address that was kept as a number. Unless the compiler knows that it is not in shared memory,
+ * load_once tests for that, and so waits for its result at once. */
+DEVICE const uint8_t *global_address(uint64_t number) {
+    return static_cast<const uint8_t *>(__cvta_global_to_generic(number));
+}
+
+/* Brings a line to L1, for a load that would otherwise wait for L2 when all else is done. */
+DEVICE void prefetch_near(const void *address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
+}
+
 /* Weights that are read once, and so should not displace activations from L1. */
 DEVICE uint4 load_once(const uint4 *address) {
     if (__isShared(address)) {
@@ -259,9 +270,10 @@ DEVICE uint32_t held_lane() {
     return __shfl_sync(0xFFFFFFFF, threadIdx.x % 32, threadIdx.x % 32);
 }
 
-/* Makes this thread's writes to shared memory visible to wgmma. */
-DEVICE void warpgroup_publish() {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+/* Arrives once this thread's copies have landed, and does not wait for that. */
+DEVICE void barrier_arrive_with_copies(uint64_t *barrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(barrier))
+                 : "memory");
 }
 
 DEVICE void warpgroup_begin() {
@@ -295,18 +307,23 @@ DEVICE void pin(uint4 &value) {
 
 #define SUMS(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
 
+#define FIRST_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define FIRST_32                                                                                   \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "                       \
-    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+    FIRST_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 
-/* Starts 8 or 16 `multiply`s of each of four warps. `b` is swizzled rows of 128 bytes, aligned to
- * 1024, and `offset` the bytes before the 16 columns within a row. */
-template <int Groups>
-DEVICE void warpgroup_multiply(float (&sums)[16][4], const uint4 &a, const void *b,
+/* Starts 4, 8 or 16 `multiply`s of each of four warps. `b` is swizzled rows of 128 bytes, aligned
+ * to 1024, and `offset` the bytes before the 16 columns within a row. */
+template <int Groups, int Held>
+DEVICE void warpgroup_multiply(float (&sums)[Held][4], const uint4 &a, const void *b,
                                uint32_t offset) {
     uint64_t descriptor =
         0x4000004000000000ULL | (((shared_address(b) >> 4 & 0x3FFF) | 0x10000) + offset / 16);
-    if constexpr (Groups == 8) {
+    if constexpr (Groups == 4) {
+        asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" FIRST_16
+                     "}, {%16, %17, %18, %19}, %20, 1, 1, 1, 0;"
+                     : SUMS(0), SUMS(1), SUMS(2), SUMS(3)
+                     : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor));
+    } else if constexpr (Groups == 8) {
         asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" FIRST_32
                      "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
                      : SUMS(0), SUMS(1), SUMS(2), SUMS(3), SUMS(4), SUMS(5), SUMS(6), SUMS(7)
@@ -323,6 +340,7 @@ DEVICE void warpgroup_multiply(float (&sums)[16][4], const uint4 &a, const void 
     }
 }
 
+#undef FIRST_16
 #undef FIRST_32
 #undef SUMS
 #endif

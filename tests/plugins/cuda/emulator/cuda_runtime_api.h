@@ -47,6 +47,8 @@ struct cudaDeviceProp {
     int multiProcessorCount;
     int integrated;
     size_t sharedMemPerBlockOptin;
+    size_t sharedMemPerMultiprocessor;
+    int l2CacheSize;
 };
 
 const char *cudaGetErrorString(cudaError_t error);
@@ -70,6 +72,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamQuery(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags);
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int mode);
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags);

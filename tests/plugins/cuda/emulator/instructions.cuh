@@ -175,6 +175,14 @@ inline uint32_t arrive(uint32_t *count) {
     return (*count)++;
 }
 
+inline const uint8_t *global_address(uint64_t number) {
+    return reinterpret_cast<const uint8_t *>(number);
+}
+
+inline void prefetch_near(const void *address) {
+    (void)*static_cast<const volatile uint8_t *>(address);
+}
+
 inline uint4 load_once(const uint4 *address) {
     return *address;
 }
@@ -218,6 +226,12 @@ inline void barrier_arrive(uint64_t *barrier) {
     Barrier &state = *reinterpret_cast<Barrier *>(barrier);
     state.arrived = (state.arrived + 1) % state.arrivals;
     state.phase ^= state.arrived == 0;
+}
+
+inline void barrier_arrive_with_copies(uint64_t *barrier) {
+    copy_commit();
+    copy_wait<0>();
+    barrier_arrive(barrier);
 }
 
 inline void barrier_wait(uint64_t *barrier, uint32_t parity) {
@@ -346,9 +360,6 @@ void multiply_fp4(float (&sums)[4], const uint4 &a, uint2 b, uint32_t a_scales, 
     emulator::meet_warp(multiply_fp4_fragments, &mine);
 }
 
-inline void warpgroup_publish() {
-}
-
 inline void warpgroup_begin() {
 }
 
@@ -367,8 +378,8 @@ template <int> void give_registers() {
 template <int> void take_registers() {
 }
 
-template <int Groups>
-void warpgroup_multiply(float (&sums)[16][4], const uint4 &a, const void *b, uint32_t offset) {
+template <int Groups, int Held>
+void warpgroup_multiply(float (&sums)[Held][4], const uint4 &a, const void *b, uint32_t offset) {
     auto pair = [&](uint32_t row, uint32_t index) {
         uintptr_t address = uintptr_t(b) + offset + row * 128 + index * 4;
         return *reinterpret_cast<const uint32_t *>(address ^ (address >> 7 & 7) << 4);

@@ -90,7 +90,9 @@ cudaError_t cudaGetDeviceCount(int *count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int) {
-    *properties = {"Emulated GPU", 12, 1, 4, int(setting("EMULATED_UNIFIED", 0)), shared_limit()};
+    *properties = {
+        "Emulated GPU",        12,       1, 4, int(setting("EMULATED_UNIFIED", 0)), shared_limit(),
+        shared_limit() + 1024, 256 << 10};
     return cudaSuccess;
 }
 
@@ -187,6 +189,10 @@ cudaError_t cudaStreamQuery(cudaStream_t) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t) {
     return fault;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) {
+    return cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int) {

@@ -1,0 +1,140 @@
+/* The GEMM for generation, which unpacks each weight once for many rows. An item sums its parts in
+ * turn where items are enough to fill the GPU. Otherwise each part is an item, and a second kernel
+ * adds them up. */
+#include "gemm.cuh"
+
+constexpr uint32_t adding_threads = 256;
+
+struct Factoring {
+    cuda_fused_matmul fused;
+    float *factors;
+    bool follows;
+};
+
+KERNEL(find_factors, Factoring, 256) {
+    uint32_t row = blockIdx.x * blockDim.y + threadIdx.y;
+    await(turn, arguments.follows);
+    if (row < arguments.fused.x.rows) {
+        arguments.factors[row] = norm_factor(arguments.fused, row, threadIdx.x);
+    }
+    end_turn();
+}
+
+/* Up to eight parts, in order. */
+DEVICE float2 add_parts(const float *first, uint32_t stride, uint32_t count) {
+    float2 parts[gemv_warps];
+#pragma unroll
+    for (uint32_t part = 0; part < gemv_warps; part++) {
+        parts[part] = part < count ? at<float2>(first + part * stride, 0) : float2{};
+    }
+    float2 total = {};
+#pragma unroll
+    for (const float2 &part : parts) {
+        total = {total.x + part.x, total.y + part.y};
+    }
+    return total;
+}
+
+/* A thread takes two columns of a row. `first_block` counts this kernel's blocks. */
+KERNEL(add_partials, Gemm, adding_threads) {
+    const Gemm &gemm = arguments;
+    uint32_t which = 0;
+    while (which + 1 < gemm.fused.matmul_count && blockIdx.x >= gemm.first_block[which + 1]) {
+        which++;
+    }
+    const cuda_matmul &matmul = gemm.fused.matmuls[which];
+    uint32_t padded = divide_up(matmul.weight.rows, CUDA_TILE_ROWS) * CUDA_TILE_ROWS;
+    uint32_t column = 2 * ((blockIdx.x - gemm.first_block[which]) * adding_threads + threadIdx.x);
+    uint32_t row = gemm.first_row + blockIdx.y;
+    uint32_t parts = 1 << gemm.part_shifts[which];
+    bool live = column < matmul.weight.rows;
+    const float *first = gemm.partials + size_t(blockIdx.y) * gemm.partial_columns +
+                         gemm.first_partial[which] + (live ? column : 0);
+    await(turn);
+    if (column / 64 * 64 >= matmul.weight.rows) {
+        return;
+    }
+    float2 totals[2] = {add_parts(first, padded, parts),
+                        add_parts(first + parts * padded, padded, matmul.up ? parts : 0)};
+    for (uint32_t part = gemv_warps; part < parts; part += gemv_warps) {
+        float2 slice = add_parts(first + part * padded, padded, gemv_warps);
+        totals[0] = {totals[0].x + slice.x, totals[0].y + slice.y};
+    }
+    float factor = gemm.fused.x_squares ? norm_factor(gemm.fused, row, threadIdx.x % 32) : 1;
+    float squares = live ? store_pair(matmul, 0, row, column, factor, totals) : 0;
+    store_squares(matmul, row, column, live, squares);
+}
+
+static Gemm set_apart(const cuda_queue *queue, Gemm gemm) {
+    gemm.summing = Summing::apart;
+    gemm.fused.fp4_scratch = NULL;
+    gemm.partials = queue->partials;
+    for (uint32_t index = 0; index < gemm.fused.matmul_count; index++) {
+        const cuda_matmul &matmul = gemm.fused.matmuls[index];
+        gemm.first_partial[index] = gemm.partial_columns;
+        gemm.partial_columns += divide_up(matmul.weight.rows, CUDA_TILE_ROWS) * CUDA_TILE_ROWS
+                                << gemm.part_shifts[index] << (matmul.up ? 1 : 0);
+    }
+    return gemm;
+}
+
+void run_apart(cuda_queue *queue, Gemm gemm) {
+    gemm = set_apart(queue, gemm);
+    Gemm adding = gemm;
+    uint32_t blocks = 0;
+    for (uint32_t index = 0; index < gemm.fused.matmul_count; index++) {
+        adding.first_block[index] = blocks;
+        blocks += divide_up(gemm.fused.matmuls[index].weight.rows, 2 * adding_threads);
+    }
+    uint32_t rows = gemm.fused.rows;
+    uint32_t room = CUDA_PARTIAL_BYTES / sizeof(float) / gemm.partial_columns;
+    room -= room > CUDA_GEMM_TOKENS ? room % CUDA_GEMM_TOKENS : 0;
+    for (uint32_t first = 0; first < rows; first += room) {
+        adding.first_row = gemm.first_row = first;
+        gemm.fused.rows = least(first + room, rows);
+        run_gemm(queue, gemm);
+        gemm.follows = false;
+        launch(queue, "add parts", add_partials,
+               {dim3(blocks, gemm.fused.rows - first), adding_threads}, adding);
+    }
+}
+
+static void run_in_turn(cuda_queue *queue, Gemm gemm) {
+    const cuda_fused_matmul &fused = gemm.fused;
+    bool sorts = fused.experts && !fused.sorted;
+    if (sorts) {
+        cuda_sort_choices(queue, &fused, CUDA_IN_TURN_TOKENS);
+    }
+    if (fused.x_squares) {
+        gemm.factors = queue->partials;
+        launch(queue, "norm factors", find_factors, {divide_up(fused.x.rows, 8), dim3(32, 8)},
+               Factoring{fused, queue->partials, sorts});
+    }
+    run_gemm(queue, gemm);
+}
+
+void run_gemm_in_parts(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &parts) {
+    Gemm gemm = {};
+    gemm.fused = fused;
+    gemm.fused.fp4_scratch = NULL;
+    bool divided = fused.experts != NULL;
+    bool needs_adding = parts.sliced; /* as do the results that only store_pair makes */
+    for (uint32_t index = 0; index < fused.matmul_count; index++) {
+        const cuda_matmul &matmul = fused.matmuls[index];
+        gemm.part_shifts[index] = parts.shifts[index] + (parts.sliced ? slice_shift : 0);
+        divided = divided || parts.shifts[index] > 0;
+        needs_adding = needs_adding || matmul.norm.weight || (matmul.gated.data && !matmul.up);
+    }
+    gemm.summing = divided ? Summing::in_turn : Summing::whole;
+    Gemm apart = set_apart(queue, gemm);
+    /* A launch takes about 4,000 cycles, and a multiprocessor adds up three sums in each. */
+    uint64_t adding =
+        4000 + uint64_t(fused.rows) * apart.partial_columns / 3 / queue->multiprocessors;
+    if (!fused.experts &&
+        (needs_adding || estimate_gemm(queue, apart) + adding <
+                             estimate_gemm(queue, gemm) + (fused.x_squares ? 4000 : 0))) {
+        run_apart(queue, gemm);
+    } else {
+        run_in_turn(queue, gemm);
+    }
+}
