@@ -18,7 +18,7 @@ add_library(spk_core STATIC
   generate/reply.c generate/sampler.c generate/saving.c generate/score.c generate/slots.c
   generate/speculation.c generate/steering.c generate/step.c generate/stream.c generate/tuner.c
   generate/draft_head.c generate/hidden.c generate/history.c generate/selector.c
-  generate/spare_drafts.c generate/window.c
+  generate/spare_drafts.c generate/tracks.c generate/window.c
   graph/builder.c graph/divide.c graph/network.c graph/ops.c graph/shard.c
   graph/blocks/attention.c graph/blocks/decoder.c graph/blocks/delta_net.c graph/blocks/ends.c
   graph/blocks/indexer.c graph/blocks/mlp.c graph/blocks/ngrams.c graph/blocks/streams.c

@@ -72,7 +72,7 @@ void spk_device_set_close(spk_device_set *devices) {
 }
 
 bool spk_device_set_has_feature(const spk_device_set *devices, uint64_t feature) {
-    for (size_t i = 0; i < devices->configured_count; i++) {
+    for (size_t i = 0; i < devices->count; i++) {
         if (!(devices->all[i]->info.features & feature)) {
             return false;
         }

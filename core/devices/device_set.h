@@ -37,7 +37,7 @@ spk_status spk_device_set_join(spk_device_set *devices, uint64_t most_floats, sp
 /* Appends the stand-in to the devices. */
 spk_status spk_device_set_open_stand_in(spk_device_set *devices, spk_error *error);
 void spk_device_set_close(spk_device_set *devices);
-/* Whether every configured device has this SPK_FEATURE_. */
+/* Whether every device has this SPK_FEATURE_. */
 bool spk_device_set_has_feature(const spk_device_set *devices, uint64_t feature);
 /* The first device that is not row-invariant, or NULL. */
 const spk_open_device *spk_device_set_find_inexact(const spk_device_set *devices);

@@ -53,7 +53,8 @@ static spk_status read_tokens(spk_engine *engine, spk_error *error) {
     return SPK_OK;
 }
 
-spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, spk_error *error) {
+spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, uint32_t first_row,
+                                   spk_error *error) {
     spk_engine *engine = stream->engine;
     if (engine->network_count <= SPK_DRAFTER) {
         return SPK_OK;
@@ -64,7 +65,7 @@ spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, spk_e
         if (run->position == stream->resumed_at) {
             SPK_TRY(spk_hidden_begin(stream, lead_of(engine) == 0, error));
         }
-        SPK_TRY(spk_hidden_give_chunk(stream, 0, run->count, drafter, error));
+        SPK_TRY(spk_hidden_give_chunk(stream, first_row, run->count, drafter, error));
     }
     uint32_t count = run->position + run->count - lead_of(engine) - stream->drafting.position;
     if (count == 0) {

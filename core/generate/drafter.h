@@ -32,8 +32,10 @@ spk_status spk_drafter_propose(spk_engine *engine, spk_stream *const *streams, u
  * moved on by `advance`. */
 spk_status spk_drafter_learn(spk_stream *stream, uint32_t first_row, uint32_t advance,
                              spk_error *error);
-/* A network, if there is one, follows the target through a prompt chunk that it has just run. */
-spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, spk_error *error);
+/* A network, if there is one, follows the target through a prompt chunk that it has just run,
+ * from `first_row` of its step on. */
+spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, uint32_t first_row,
+                                   spk_error *error);
 /* Adds a request that has ended, or is given up, to those that lookups search. */
 void spk_drafter_remember(spk_stream *stream);
 

@@ -20,6 +20,12 @@
 #define SPK_CHUNK_HALVINGS 3U
 #define SPK_MAX_STOPS 64
 
+/* The streams whose chunks share a step, in the order of its rows. */
+typedef struct spk_pieces {
+    spk_stream *streams[SPK_MOST_PIECES];
+    uint32_t count;
+} spk_pieces;
+
 struct spk_engine {
     spk_reporter reporter;
     spk_model *model;
@@ -56,7 +62,7 @@ struct spk_engine {
     spk_stream *streams; /* oldest first */
     spk_stream *slots[SPK_MAX_PARALLEL];
     uint32_t parallel;
-    spk_stream *tracks[SPK_TRACKS]; /* those whose chunk stands between two slices */
+    spk_pieces tracks[SPK_TRACKS]; /* the steps that stand between two slices */
     spk_shares shares;
     spk_whole_row row;
 };

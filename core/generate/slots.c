@@ -81,10 +81,7 @@ void spk_stream_publish(spk_stream *stream) {
 
 void spk_stream_leave_slot(spk_stream *stream) {
     if (stream->slot != SPK_NO_SLOT) {
-        uint32_t track = spk_engine_find_track(stream->engine, stream);
-        if (track < SPK_TRACKS) {
-            stream->engine->tracks[track] = NULL;
-        }
+        spk_stream_drop_track(stream);
         spk_stream_keep(stream, true);
         stream->disk = (spk_disk_progress){.keys = stream->disk.keys};
         for (size_t i = 0; i < stream->engine->network_count; i++) {

@@ -39,6 +39,7 @@ static spk_demand describe_waiting(const spk_stream *stream) {
                         .unread = stream->info.prompt_tokens - cached,
                         .wanted_pages = spk_pages_for(stream->tokens.count) - prefix.held,
                         .sliced = spk_stream_chunk_is_sliced(stream, cached),
+                        .shares = spk_stream_can_share(stream, cached),
                         .follows = follows_another(stream, cached)};
 }
 
@@ -54,7 +55,10 @@ static spk_demand describe_running(const spk_stream *stream) {
                         .unread = stream->info.prompt_tokens - stream->position,
                         .held_pages = stream->page_count,
                         .sliced = spk_stream_chunk_is_sliced(stream, stream->position),
-                        .track = track < SPK_TRACKS ? track + 1 : 0};
+                        .track = track < SPK_TRACKS ? track + 1 : 0,
+                        .shares = track < SPK_TRACKS
+                                      ? spk_stream_shares_track(stream)
+                                      : spk_stream_can_share(stream, stream->position)};
 }
 
 static void describe(const spk_engine *engine, view *seen) {
@@ -62,7 +66,8 @@ static void describe(const spk_engine *engine, view *seen) {
     *state = (spk_schedule_state){.streams = seen->demands,
                                   .free_pages = engine->pages.available,
                                   .tracks = SPK_TRACKS,
-                                  .shares = engine->shares};
+                                  .shares = engine->shares,
+                                  .limits = spk_engine_piece_limits(engine)};
     for (uint32_t slot = 0; slot < engine->parallel; slot++) {
         state->free_slots += engine->slots[slot] == NULL;
     }
@@ -94,8 +99,16 @@ static spk_status execute(spk_engine *engine, const view *seen, const spk_batch 
         return spk_fail(error, SPK_ERROR_ARGUMENT,
                         "the scheduler chose a stream that has no room. Please report this.");
     }
+    spk_stream *streams[SPK_MOST_PIECES] = {stream};
+    for (uint32_t i = 1; i < batch->count; i++) {
+        streams[i] = seen->streams[batch->streams[i]];
+        /* It may begin like one that has only now taken its slot. */
+        if (streams[i]->slot == SPK_NO_SLOT && !describe_waiting(streams[i]).follows) {
+            spk_stream_take_slot(streams[i]);
+        }
+    }
     /* A reply's step would have to wait for the whole pipeline to drain. */
-    return spk_stream_prefill(stream, !batch->contends[SPK_PARTY_REPLIES], error);
+    return spk_streams_prefill(streams, batch->count, !batch->contends[SPK_PARTY_REPLIES], error);
 }
 
 /* A lone prompt's slice runs on while the host prepares the next, so that the device never rests.

@@ -181,20 +181,28 @@ void spk_stream_close(spk_stream *stream) {
     if (!stream) {
         return;
     }
-    spk_stream_leave_slot(stream);
     spk_drafter_remember(stream);
     spk_stream **link = &stream->engine->streams;
     while (*link != stream) {
         link = &(*link)->next;
     }
     *link = stream->next;
+    /* These may refer to the caller's memory. */
+    spk_steering_free(&stream->steering);
+    spk_guide_free(&stream->guide);
+    spk_reply_free(&stream->reply);
+    stream->is_closed = spk_stream_shares_track(stream);
+    if (!stream->is_closed) {
+        spk_stream_destroy(stream);
+    }
+}
+
+void spk_stream_destroy(spk_stream *stream) {
+    spk_stream_leave_slot(stream);
     for (size_t i = 0; i < SPK_COUNT(stream->drafting.indexes); i++) {
         spk_ngram_free(&stream->drafting.indexes[i]);
     }
-    spk_steering_free(&stream->steering);
-    spk_guide_free(&stream->guide);
     spk_prompt_scores_free(&stream->prompt_scores);
-    spk_reply_free(&stream->reply);
     free(stream->drafting.hidden.held);
     free(stream->biases.entries);
     free(stream->tokens.ids);

@@ -78,6 +78,8 @@ struct spk_stream {
     uint32_t fork;        /* where its prompt parts from another that is cached; or 0 */
     uint32_t pause;       /* for `bench`: a prompt chunk also ends here */
     bool chunk_is_biased; /* the chunk that is running applies the stream's biases */
+    bool has_shared_step; /* with other prompts */
+    bool is_closed;       /* it is off the engine's list, and lasts only until its track ends */
     uint64_t admitted_at; /* when it first took a slot; or 0 */
     spk_saving saving;
     spk_disk_progress disk;
@@ -106,6 +108,9 @@ spk_status spk_stream_check_candidates(const spk_stream *stream, const spk_candi
                                        spk_error *error);
 /* Gives the stream's biases to an output row of the target's step; false if they do not fit. */
 bool spk_stream_bias(const spk_stream *stream, uint32_t output);
+
+/* What is left to do of spk_stream_close. */
+void spk_stream_destroy(spk_stream *stream);
 
 /* Slots and pages (slots.c). */
 
@@ -140,12 +145,26 @@ bool spk_drafter_has_window(const spk_engine *engine);
 /* Runs the next chunk of a stream that has a slot, or the next slice of that, for which it has or
  * finds a track. If `pipelined`, a layer split need not finish the chunk yet. */
 spk_status spk_stream_prefill(spk_stream *stream, bool pipelined, spk_error *error);
+/* The same for the first of these. As many of the others as can share its step do. */
+spk_status spk_streams_prefill(spk_stream *const *streams, uint32_t count, bool pipelined,
+                               spk_error *error);
+/* Whether its prompt from there on is one piece, which may share a step. */
+bool spk_stream_can_share(const spk_stream *stream, uint32_t start);
+spk_piece_limits spk_engine_piece_limits(const spk_engine *engine);
 /* The full size of a chunk at that position. */
 uint32_t spk_engine_chunk_size(const spk_engine *engine, uint32_t start);
 bool spk_stream_chunk_is_sliced(const spk_stream *stream, uint32_t start);
-/* The stream's track, or for NULL a free one; SPK_TRACKS if there is none. */
-uint32_t spk_engine_find_track(const spk_engine *engine, const spk_stream *stream);
 /* The pool has a page for each reply that needs one. */
 spk_status spk_engine_decode(spk_engine *engine, spk_error *error);
+
+/* Tracks (tracks.c). */
+
+/* The stream's track, or for NULL a free one; SPK_TRACKS if there is none. */
+uint32_t spk_engine_find_track(const spk_engine *engine, const spk_stream *stream);
+/* Whether another stream that is open is on its track. */
+bool spk_stream_shares_track(const spk_stream *stream);
+/* Gives up the step on its track, if it has one. Any other open stream there must leave its slot.
+ */
+void spk_stream_drop_track(spk_stream *stream);
 
 #endif

@@ -216,14 +216,19 @@ bool spk_batch_is_contended(const spk_batch *batch) {
            (contends[SPK_PARTY_SHORTEST] || contends[SPK_PARTY_REPLIES]);
 }
 
-/* A party without work saves nothing up: it comes back level with the one furthest behind. */
+/* A party without work saves nothing up: it comes back level with the one furthest behind. But
+ * a request may have arrived during a batch that had no rival, so the last such batch counts. */
 spk_shares spk_shares_charge(spk_shares shares, const spk_batch *batch, double time) {
+    double before = shares.ahead[batch->party];
     shares.ahead[batch->party] += time / weight_of(batch);
-    double least = shares.ahead[furthest_behind(&shares, batch->contends)];
+    double least = spk_batch_is_contended(batch)
+                       ? shares.ahead[furthest_behind(&shares, batch->contends)]
+                       : before;
     for (spk_party party = 0; party < SPK_PARTIES; party++) {
         bool waits = batch->contends[party] && party != batch->party;
         shares.passed_over[party] = waits ? shares.passed_over[party] + 1 : 0;
-        bool forgiven = shares.passed_over[party] >= MOST_PASSED_OVER;
+        bool forgiven = shares.passed_over[party] >= MOST_PASSED_OVER ||
+                        (party != batch->party && !spk_batch_is_contended(batch));
         shares.ahead[party] = forgiven ? 0 : fmax(shares.ahead[party] - least, 0);
     }
     uint32_t steps = shares.steps_since_pieces + (batch->kind == SPK_BATCH_DECODE);

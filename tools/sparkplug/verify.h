@@ -99,10 +99,10 @@ void verify_judge(verification *state, const char *name, const comparison *check
 
 /* Speculation, the prefix cache and streams side by side, bit for bit (verify_exactness.c). */
 spk_status verify_exactness(verification *state, spk_engine *engine, spk_error *error);
-/* Steps the engine until the stream ends. */
-/* Reads the new streams' prompts, slice by slice in turn. Their replies then begin in one step,
- * which the scheduler would leave to the clock. */
+/* Reads the new streams' prompts, together where they can share a step, and slice by slice in
+ * turn. Their replies then begin in one step. The scheduler would leave both to the clock. */
 spk_status verify_read_prompts(spk_stream *const *streams, uint32_t count, spk_error *error);
+/* Steps the engine until the stream ends. */
 spk_status verify_finish(spk_stream *stream, spk_error *error);
 
 /* Compares whole chunks, the prefix cache and inexact streams (verify_replies.c). */

@@ -28,19 +28,23 @@ static bool is_reading(const spk_stream *stream) {
     return stream->slot != SPK_NO_SLOT && stream->position < stream->info.prompt_tokens;
 }
 
+static bool lacks_track(const spk_stream *stream) {
+    return spk_stream_chunk_is_sliced(stream, stream->position) &&
+           spk_engine_find_track(stream->engine, stream) == SPK_TRACKS &&
+           spk_engine_find_track(stream->engine, NULL) == SPK_TRACKS;
+}
+
 spk_status verify_read_prompts(spk_stream *const *streams, uint32_t count, spk_error *error) {
-    for (uint32_t first = 0; first < count; first += SPK_TRACKS) {
-        uint32_t end = SPK_MIN(first + SPK_TRACKS, count);
-        for (uint32_t i = first; i < end; i++) {
-            spk_stream_take_slot(streams[i]); /* one that finds no room is left to the scheduler */
-        }
-        for (bool reading = true; reading;) {
-            reading = false;
-            for (uint32_t i = first; i < end; i++) {
-                SPK_TRY(is_reading(streams[i]) ? spk_stream_prefill(streams[i], false, error)
-                                               : SPK_OK);
-                reading |= is_reading(streams[i]);
+    for (uint32_t i = 0; i < count; i++) {
+        spk_stream_take_slot(streams[i]); /* one that finds no room is left to the scheduler */
+    }
+    for (bool reading = true; reading;) {
+        reading = false;
+        for (uint32_t i = 0; i < count; i++) {
+            if (is_reading(streams[i]) && !lacks_track(streams[i])) {
+                SPK_TRY(spk_streams_prefill(streams + i, count - i, false, error));
             }
+            reading |= is_reading(streams[i]);
         }
     }
     return SPK_OK;

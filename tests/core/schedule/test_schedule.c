@@ -298,6 +298,18 @@ START_TEST(a_request_beside_a_long_prompt_takes_at_most_three_times_its_idle_tim
 }
 END_TEST
 
+/* A small model on one core, where a slice takes as long as 14 steps. */
+START_TEST(the_slice_that_a_request_waited_for_counts_against_the_long_prompt) {
+    static const device slow = {1 / 70.0, 85, 1e9, 512, 30, false, 0};
+    double idle = time_alone(&slow, 5, 16);
+    for (int moment = 1; moment < 20; moment++) {
+        set_up(&slow, 4, 262144);
+        add(0, 4096, 1);
+        ck_assert_double_le(finish(add(0.137 * moment, 5, 16)), 3 * idle);
+    }
+}
+END_TEST
+
 START_TEST(a_reply_keeps_a_third_of_its_speed_and_a_prompt_half) {
     double idle = time_alone(&devices[_i], 100000, 1);
     set_up(&devices[_i], 4, 262144);
@@ -436,6 +448,7 @@ void spk_add_tests(TCase *tests) {
     tcase_add_loop_test(tests, no_flood_of_shorter_prompts_starves_a_long_one, 0, count);
     tcase_add_test(tests, small_requests_pass_one_that_does_not_fit_and_do_not_starve_it);
     tcase_add_test(tests, replies_do_not_pay_in_full_for_a_step_that_was_held_up);
+    tcase_add_test(tests, the_slice_that_a_request_waited_for_counts_against_the_long_prompt);
     tcase_add_test(tests, the_last_slot_goes_to_the_oldest);
     tcase_add_test(tests, sixteen_short_prompts_read_the_weights_once);
     tcase_add_test(tests, prompts_that_arrive_one_by_one_among_many_replies_still_share);

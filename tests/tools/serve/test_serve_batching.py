@@ -81,6 +81,17 @@ def test_a_reply_is_identical_while_seven_others_are_known_to_run(request, serve
     assert reply["timings"]["draft_n_accepted"] > 0
 
 
+def test_the_prompts_of_one_request_share_a_step(serve, hybrid):
+    server = serve(hybrid, "--parallel", 4)
+    prompts = [words(index, 70 + 19 * index) for index in range(4)]
+    request = greedy(0) | {"max_tokens": 3}
+    apart = [answer(server, request | {"prompt": each})["choices"][0] for each in prompts]
+    assert server.metrics()["batched_prompts_total"] == 0
+    together = answer(server, request | {"prompt": prompts})["choices"]
+    assert [each["logprobs"] for each in together] == [each["logprobs"] for each in apart]
+    assert server.metrics()["batched_prompts_total"] == 4
+
+
 def test_256_streams_run_at_once_and_change_no_reply(serve, alone, hybrid):
     server = serve(hybrid, "--parallel", 256, "-c", 65536)
     with ExitStack() as stack:

@@ -59,12 +59,22 @@ static void count_progress(metrics *counted, const job *work, const progress *fo
     values[METRIC_MASKED_TOKENS] += gained->masked - former->masked;
 }
 
-/* Hands a job its new tokens. Gives false once it needs the engine no more. A stream has its own
- * copy of the prompt, the stops and the biases, so a job's next is opened only when none of them
- * waits. */
+/* A stream has its own copy of the prompt, the stops and the biases. So a job's next is opened only
+ * if none of them waits, or if those that do are short, and could share a step with it. */
+static bool has_room_beside(const spk_stream *waiting, uint32_t count) {
+    const spk_engine *engine = waiting->engine;
+    uint32_t free_slots = 0;
+    for (uint32_t slot = 0; slot < engine->parallel; slot++) {
+        free_slots += engine->slots[slot] == NULL;
+    }
+    return count < SPK_MIN(free_slots, SPK_MOST_PIECES) && spk_stream_can_share(waiting, 0);
+}
+
+/* Hands a job its new tokens. Gives false once it needs the engine no more. */
 static bool attend(service *shared, job *work) {
     spk_error *error = &work->failure.error;
     spk_status status = SPK_OK;
+    uint32_t waiting = 0;
     bool waits = false;
     bool running = false;
     bool moved = false;
@@ -76,15 +86,20 @@ static bool attend(service *shared, job *work) {
         if (part->stream) {
             progress before = part->gained;
             uint64_t admitted_at = part->stream->admitted_at;
+            bool has_shared_step = part->stream->has_shared_step;
             status = job_collect(part, shared->engine, error);
             count_progress(&shared->counted, work, &before, &part->gained);
             count_token_gaps(&shared->counted, &before, &part->gained);
             if (before.info.generated == 0 && part->gained.info.generated > 0) {
                 histogram_add(&shared->counted.queue, admitted_at - work->submitted_at);
+                shared->counted.values[METRIC_SHARED_PROMPTS] += has_shared_step;
             }
             moved |= part->gained.info.generated > before.info.generated;
             running |= part->stream != NULL;
-            waits |= part->stream && part->stream->slot == SPK_NO_SLOT;
+            if (part->stream && part->stream->slot == SPK_NO_SLOT &&
+                work->opened < work->task_count) {
+                waits |= !has_room_beside(part->stream, ++waiting);
+            }
         }
     }
     fault_classify(&work->failure, status);

@@ -18,6 +18,7 @@ static const struct {
     [METRIC_CACHE_USE] = {"kv_cache_usage_ratio", "The part of the KV pool that streams hold"},
     [METRIC_PROMPT_TOKENS] = {"prompt_tokens_total", "Prompt tokens read, cached ones included"},
     [METRIC_CACHED_TOKENS] = {"cached_tokens_total", "Prompt tokens taken from the prefix cache"},
+    [METRIC_SHARED_PROMPTS] = {"batched_prompts_total", "Prompts that shared a step with others"},
     [METRIC_GENERATED_TOKENS] = {"generated_tokens_total", "Tokens generated"},
     [METRIC_DRAFTED_TOKENS] = {"drafted_tokens_total", "Tokens drafted"},
     [METRIC_ACCEPTED_TOKENS] = {"accepted_tokens_total", "Drafted tokens that stood"},
