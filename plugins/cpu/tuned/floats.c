@@ -5,6 +5,8 @@
 enum {
     ROWS = 4,
     TOKENS = SPK_REGISTERS == 32 ? 4 : 3,
+    /* The last so many tokens, as of a step with drafts, go in one pass over half as many rows. */
+    MOST_TOKENS = 5,
     /* Stands for BF16 that the instruction set multiplies in pairs, with inputs rounded likewise. A
      * pair is loaded as if it were a float. */
     BF16_PAIRS = 1 << 16,
@@ -12,9 +14,10 @@ enum {
 
 typedef struct float_job {
     const uint8_t *rows[ROWS];
-    const float *inputs[TOKENS];
+    const float *inputs[MOST_TOKENS];
     size_t vectors; /* in a row */
-    size_t ahead;   /* bytes from each row to the one that takes its place next */
+    bool is_first;  /* of the tokens that meet these rows, so the next rows are still in memory */
+    const uint8_t *next_rows;
     float *results;
 } float_job;
 
@@ -26,6 +29,11 @@ SPK_INLINE spk_floats load_weights(const uint8_t *source, uint32_t type) {
     if (type == SPK_TYPE_F16) {
         return spk_load_f16(source);
     }
+#ifdef SPK_LOADS_BF16
+    if (type == SPK_TYPE_BF16) {
+        return spk_load_bf16(source);
+    }
+#endif
     return (spk_floats)(type == SPK_TYPE_BF16 ? spk_load_u16(source) << 16
                                               : spk_load_words(source));
 }
@@ -40,32 +48,38 @@ SPK_INLINE spk_floats multiply_add(uint32_t type, spk_floats a, spk_floats b, sp
     return spk_fma(a, b, sum);
 }
 
+SPK_INLINE size_t rows_for(size_t tokens) {
+    return tokens > TOKENS ? ROWS / 2 : ROWS;
+}
+
+/* Whichever are fewer, the rows or the tokens, stay in registers. */
 SPK_INLINE void add_columns(const float_job *job, uint32_t type, size_t tokens, size_t column,
-                            spk_floats sums[TOKENS][ROWS]) {
+                            spk_floats sums[MOST_TOKENS][ROWS]) {
+    size_t rows = rows_for(tokens);
+    bool by_token = tokens > TOKENS;
     SPK_UNROLL
-    for (size_t row = 0; row < ROWS; row++) {
-        const uint8_t *source = job->rows[row] + column * element_bytes(type);
-        spk_floats weights = load_weights(source, type);
-        if (tokens < TOKENS) {
-            __builtin_prefetch(source + job->ahead);
-        }
-        SPK_UNROLL
-        for (size_t token = 0; token < tokens; token++) {
-            sums[token][row] = multiply_add(type, weights, spk_load(job->inputs[token] + column),
-                                            sums[token][row]);
-        }
+    for (size_t at = 0; at < rows * tokens; at++) {
+        size_t row = by_token ? at % rows : at / tokens;
+        size_t token = by_token ? at / rows : at % tokens;
+        spk_floats weights = load_weights(job->rows[row] + column * element_bytes(type), type);
+        sums[token][row] =
+            multiply_add(type, weights, spk_load(job->inputs[token] + column), sums[token][row]);
     }
 }
 
 SPK_INLINE void multiply_block(const float_job *job, uint32_t type, size_t tokens) {
-    spk_floats sums[TOKENS][ROWS] = {0};
-    for (size_t column = 0; column < job->vectors * SPK_LANES; column += SPK_LANES) {
+    spk_floats sums[MOST_TOKENS][ROWS] = {0};
+    size_t taken = rows_for(tokens) * SPK_LANES * element_bytes(type);
+    const uint8_t *due = job->next_rows;
+    size_t step = job->is_first ? taken : 0;
+    for (size_t column = 0; column < job->vectors * SPK_LANES; column += SPK_LANES, due += step) {
+        spk_prefetch(due, taken);
         add_columns(job, type, tokens, column, sums);
     }
     SPK_UNROLL
     for (size_t token = 0; token < tokens; token++) {
         SPK_UNROLL
-        for (size_t row = 0; row < ROWS; row++) {
+        for (size_t row = 0; row < rows_for(tokens); row++) {
             job->results[token * SPK_TASK_ROWS + row] = spk_sum_lanes(sums[token][row]);
         }
     }
@@ -73,13 +87,18 @@ SPK_INLINE void multiply_block(const float_job *job, uint32_t type, size_t token
 
 SPK_INLINE void multiply_rows(float_job job, uint32_t type, size_t tokens, const uint8_t *weights,
                               size_t rows, size_t row_bytes) {
-    job.ahead = ROWS * row_bytes;
-    for (size_t top = 0; top < rows; top += ROWS, job.results += ROWS) {
+    size_t height = rows_for(tokens);
+    for (size_t top = 0; top < rows; top += height, job.results += height) {
         for (size_t row = 0; row < ROWS; row++) {
             job.rows[row] = weights + spk_least(top + row, rows - 1) * row_bytes;
         }
-        if (tokens == TOKENS) {
-            multiply_block(&job, type, TOKENS);
+        job.next_rows = weights + (top + height) * row_bytes;
+        if (tokens == MOST_TOKENS) {
+            multiply_block(&job, type, MOST_TOKENS);
+        } else if (tokens == 4) {
+            multiply_block(&job, type, 4);
+        } else if (tokens == 3) {
+            multiply_block(&job, type, 3);
         } else if (tokens == 2) {
             multiply_block(&job, type, 2);
         } else {
@@ -137,9 +156,9 @@ static void add_last_columns(const spk_matrix *matrix, const uint8_t *weights, s
 
 void spk_multiply_floats(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
                          const float *const *inputs, size_t count, float *space, float *results) {
-    while (count) {
-        size_t tokens = count >= TOKENS ? TOKENS : spk_least(count, 2);
-        float_job job = {.results = results};
+    for (bool is_first = true; count; is_first = false) {
+        size_t tokens = count <= MOST_TOKENS ? count : TOKENS;
+        float_job job = {.is_first = is_first, .results = results};
         memcpy(job.inputs, inputs, tokens * sizeof *inputs);
         size_t taken = multiply_tokens(matrix, weights, rows, job, tokens, space);
         for (; tokens; tokens--, count--, results += SPK_TASK_ROWS) {
