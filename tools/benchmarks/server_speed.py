@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--streams", type=int, default=4)
     parser.add_argument("--rounds", type=int, default=3)
     options, flags = parser.parse_known_args()
-    flags += ["-c", str(options.streams * (options.tokens + 128))]
+    flags = ["--draft", "off", *flags, "-c", str(options.streams * (options.tokens + 128))]
     rounds = []
     with closing(Server(options.program, [*flags, "--parallel", options.streams])) as server:
         for streams in (options.streams, 1):
