@@ -84,7 +84,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options, flags = parser.parse_known_args()
     most = max(options.streams)
-    flags = ["--draft", "off", *flags, "-c", str(most * (options.tokens + 128)), "--parallel", str(most)]
+    flags = [
+        "--draft",
+        "off",
+        *flags,
+        "-c",
+        str(most * (options.tokens + 128)),
+        "--parallel",
+        str(most),
+    ]
     with closing(Server(options.program, flags)) as server:
         for streams in options.streams:
             for constraint in CASES.values():

@@ -69,7 +69,9 @@ class Bench:
     def server(self, cores: Sequence[int], *flags: object) -> closing[Server]:
         model = ("-m", self.options.model, "-t", len(cores), "-c", self.options.prompt + 64)
         with pinned(*cores):
-            return closing(Server(self.options.program, [*model, *flags, *self.flags]))
+            return closing(
+                Server(self.options.program, [*model, "--draft", "off", *flags, *self.flags])
+            )
 
     def race(self, setups: Setups, prompt: int, reply: int, rounds: int) -> dict[str, list[float]]:
         """Seconds for each token. All stay loaded and take short turns, as a shared machine's

@@ -83,7 +83,7 @@ def traffic(cli, relay, far, model, *flags):
             rigs.GREETING + rigs.VERDICT,
         ),
     )
-    cli.greedy(model, *rigs.prompt(5), "-c", 256, *flags, *alone(link))
+    cli.greedy(model, *rigs.prompt(5), "-c", 256, "--draft", "off", *flags, *alone(link))
     return kinds, back
 
 
@@ -107,7 +107,8 @@ def large(tmp_path_factory):
 
 def most_of(cli, model):
     """The flags of a device that holds 60% of it, and that cap."""
-    cap = int(0.6 * cli.json("plan", "-m", model, "-t", 1, "-c", 128)["devices"][0]["bytes"])
+    plan = cli.json("plan", "-m", model, "-t", 1, "-c", 128, "--draft", "off")
+    cap = int(0.6 * plan["devices"][0]["bytes"])
     return device("local", plugin="auto", memory=cap), cap
 
 
