@@ -4,22 +4,26 @@
 #include "steps.h"
 #include "support.h"
 
-/* A prompt is dense for as long as it sees all its blocks. Past that, its tokens alone fill the
- * GPU. */
+/* A prompt's token is dense if it sees all its blocks. Those past that fill the GPU unsplit. */
 static void add_blocks(const run *self, cuda_attention *attention) {
     const spk_node *node = self->step->nodes[CUDA_ATTENTION_MAIN];
     const spk_tensor *blocks = node->inputs[8];
     uint32_t block = node->parameters.attention.block;
-    if (!blocks || (self->gemm && self->submit->length_bound / block <= blocks->columns)) {
+    if (!blocks) {
         return;
+    }
+    uint64_t dense = ((uint64_t)blocks->columns + 1) * block - 1;
+    if (dense < (uint64_t)attention->prefill_end) {
+        attention->prefill_end = (int32_t)dense;
     }
     attention->blocks = plain(self, blocks);
     attention->block_count = blocks->columns;
     attention->block_shift = (uint32_t)__builtin_ctz(block);
-    attention->splits = self->gemm ? 1 : attention->splits;
+    attention->splits = attention->prefill_end > 0 ? 1 : attention->splits;
 }
 
 void cuda_queue_attention(const run *self) {
+    const spk_submit *submit = self->submit;
     const spk_node *const *nodes = self->step->nodes;
     const spk_tensor *const *in = nodes[CUDA_ATTENTION_MAIN]->inputs;
     uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
@@ -45,7 +49,9 @@ void cuda_queue_attention(const run *self) {
         .window = window > 0 && window < INT32_MAX ? window : INT32_MAX,
         .sinks = plain(self, in[7]),
         .splits = cuda_attention_splits(self->device, in[6]),
-        .page_bound = cuda_page_bound(self->submit),
+        .page_bound = cuda_page_bound(submit),
+        .prefill_end = spk_has_long_pieces(submit) ? INT32_MAX : 0,
+        .pieces = submit->sequence_count > 1,
         .scale = nodes[CUDA_ATTENTION_MAIN]->parameters.attention.scale,
         .queries = (uint16_t *)scratch,
         .partials = (float *)(scratch + cuda_scratch_of(self->device, nodes[0]).first),
@@ -53,13 +59,22 @@ void cuda_queue_attention(const run *self) {
         .y = result_of(self, self->step->result),
     };
     add_blocks(self, &attention);
+    uint32_t earliest = attention.pieces ? 0 : submit->length_bound - self->rows;
+    bool prefills = attention.prefill_end > 0 &&
+                    (!attention.blocks || earliest < (uint32_t)attention.prefill_end);
+    bool decodes = attention.prefill_end == 0 ||
+                   (attention.blocks && submit->length_bound > (uint32_t)attention.prefill_end);
     cuda_profile_label(self->device, "%u rows: heads of %u%s", self->rows, attention.width,
-                       window             ? " in a window"
-                       : attention.blocks ? ", sparse"
-                                          : "");
+                       window                        ? " in a window"
+                       : attention.blocks && decodes ? ", sparse"
+                                                     : "");
     cuda_store_heads(&self->device->queue, &attention);
-    (self->gemm && !attention.blocks ? cuda_attend_prefill
-                                     : cuda_attend_decode)(&self->device->queue, &attention);
+    if (prefills) {
+        cuda_attend_prefill(&self->device->queue, &attention);
+    }
+    if (decodes) {
+        cuda_attend_decode(&self->device->queue, &attention);
+    }
 }
 
 void cuda_queue_selection(const run *self) {
@@ -88,7 +103,9 @@ void cuda_queue_selection(const run *self) {
         .block_shift = (uint32_t)__builtin_ctz(SPK_PAGE_TOKENS / in[6]->rows),
         .kept = self->step->result->columns,
         .block_bound = block_bound,
-        .one_sequence = self->submit->phase == SPK_PHASE_PROMPT,
+        .one_sequence =
+            self->submit->phase == SPK_PHASE_PROMPT && self->submit->sequence_count == 1,
+        .pieces = spk_has_long_pieces(self->submit) && self->submit->sequence_count > 1,
         .queries = (uint16_t *)scratch,
         .grades = (uint32_t *)(scratch + parts.first),
         .batch = (uint32_t)(parts.second / sizeof(uint32_t) / block_bound),

@@ -5,8 +5,13 @@
 #include "run.h"
 #include "support.h"
 
-/* Up to so many rows of a prompt, the kernels of generation are the faster. */
-#define GEMV_ROWS 48
+/* Below a page of rows, the kernels of generation are the faster. This must follow from each piece
+ * of a prompt alone, as the two kinds round differently; a submit's pieces are all on one side. */
+static bool has_long_pieces(const spk_submit *submit, const spk_tensor *result) {
+    uint32_t pieces = result->extent == SPK_EXTENT_FIXED ? 1 : submit->sequence_count;
+    return submit->phase == SPK_PHASE_PROMPT &&
+           spk_live_rows(result, submit) / SPK_PAGE_TOKENS >= pieces;
+}
 
 uint32_t cuda_page_bound(const spk_submit *submit) {
     return submit->length_bound <= 16 * SPK_PAGE_TOKENS ? 16 : UINT32_MAX;
@@ -131,8 +136,8 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         self.step = &plan->steps[index];
         self.work = plan->work[index];
         self.rows = spk_live_rows(self.step->result, submit);
-        self.gemm = submit->phase == SPK_PHASE_PROMPT && self.rows > GEMV_ROWS;
-        self.invariant = submit->phase != SPK_PHASE_PROMPT || self.rows <= GEMV_ROWS;
+        self.gemm = has_long_pieces(submit, self.step->result);
+        self.invariant = !self.gemm;
         self.many = !self.invariant || self.rows > (plan->has_experts ? 8U : 16U);
         bool joined = index > 0 && self.step[-1].joins_next;
         bool deferred = self.step->defers_norm || self.step->defers_gate || joined;

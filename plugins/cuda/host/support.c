@@ -62,12 +62,14 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
         uint64_t choices = rows * in[2]->columns;
         return (cuda_node_scratch){
             aligned(choices * sizeof(uint32_t)),
-            aligned(cuda_batch_limit((uint32_t)choices, in[0]->planes, CUDA_IN_TURN_TOKENS) * sizeof(cuda_batch))};
+            aligned(cuda_batch_limit((uint32_t)choices, in[0]->planes, CUDA_IN_TURN_TOKENS) *
+                    sizeof(cuda_batch))};
     }
     if (node->op == SPK_OP_DELTA_RULE &&
         node->parameters.delta_rule.key_width == CUDA_MAX_KEY_WIDTH &&
         node->outputs[0]->columns / in[7]->rows % CUDA_DELTA_COLUMNS == 0) {
-        uint64_t chunks = (rows + CUDA_DELTA_CHUNK - 1) / CUDA_DELTA_CHUNK;
+        /* Each piece of a prompt begins a chunk of its own. */
+        uint64_t chunks = (rows + CUDA_DELTA_CHUNK - 1) / CUDA_DELTA_CHUNK + rows / SPK_PAGE_TOKENS;
         return (cuda_node_scratch){
             aligned(chunks * node->parameters.delta_rule.key_heads * CUDA_DELTA_KEY_BYTES),
             aligned(chunks * in[7]->rows * CUDA_DELTA_VALUE_BYTES)};

@@ -129,7 +129,7 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
     }
     int32_t position = Sparse ? last_seen(attention, token) : attention.positions[token];
     int32_t start = (window_start(attention, position) / deal + blockIdx.z) * deal;
-    if (start > position) {
+    if (start > position || (Sparse && attention.positions[token] < attention.prefill_end)) {
         return;
     }
     const int32_t *pages = pages_of(attention, token);

@@ -1,7 +1,9 @@
 /* Flash attention for a prompt. A block takes 64 queries that share a KV head, and loads each run's
  * values while it scores the keys, and the next keys while it adds the values. A head of two parts
- * has a row of the block's threads for each. */
+ * has a row of the block's threads for each. Where two pieces meet among the 64, each has a block
+ * to itself: a query's result does not depend on those beside it. */
 #include "attention.cuh"
+#include "pieces.cuh"
 
 constexpr uint32_t threads = 128;
 constexpr uint32_t block_queries = threads / 2;
@@ -25,10 +27,24 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
     uint32_t lane = threadIdx.x % 32;
     uint32_t kv_head = blockIdx.x % attention.kv_heads;
     uint32_t group = attention.heads / attention.kv_heads;
-    uint32_t query_count = attention.tokens * group;
     /* The longest go first. */
     uint32_t first = (gridDim.x - 1 - blockIdx.x) / attention.kv_heads * block_queries;
+    TokenRange tokens = {first / group,
+                         least(divide_up(first + block_queries, group), attention.tokens)};
     await(turn);
+    if (attention.pieces) {
+        tokens = piece_within(attention.table_rows, tokens, blockIdx.y);
+    }
+    if (tokens.first == tokens.end) {
+        return;
+    }
+    int32_t common = attention.positions[tokens.first];
+    if (common >= attention.prefill_end) {
+        return;
+    }
+    tokens.end = tokens.first + least(tokens.end - tokens.first, attention.prefill_end - common);
+    uint32_t query_end = least(first + block_queries, tokens.end * group);
+    first = first > tokens.first * group ? first : tokens.first * group;
 
     uint32_t queries[2];
     int32_t positions[2];
@@ -36,15 +52,14 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
 #pragma unroll
     for (int index = 0; index < 2; index++) {
         queries[index] = first + threadIdx.x / 32 * 16 + lane / 4 + 8 * index;
-        uint32_t query = least(queries[index], query_count - 1);
+        uint32_t query = least(queries[index], query_end - 1);
         positions[index] = attention.positions[query / group];
         rows[index] = attention.queries + part * Width +
                       (size_t(query / group) * attention.heads + kv_head * group + query % group) *
                           Parts * Width;
     }
-    int32_t common = attention.positions[first / group];
-    int32_t last = attention.positions[least(first + block_queries - 1, query_count - 1) / group];
-    const int32_t *pages = pages_of(attention, 0);
+    int32_t last = attention.positions[tokens.end - 1];
+    const int32_t *pages = pages_of(attention, tokens.end - 1);
     int32_t start = window_start(attention, common) / run * run;
     uint32_t part_offset = part * (attention.slab_bytes / Parts);
     const uint8_t *slab = key_slab(attention, pages[start / 64], kv_head) + part_offset;
@@ -100,7 +115,7 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
         __syncwarp();
         uint32_t base = queries[index] - lane / 4;
 #pragma unroll 1
-        for (uint32_t row = 0; row < 8 && base + row < query_count; row++) {
+        for (uint32_t row = 0; row < 8 && base + row < query_end; row++) {
 #pragma unroll
             for (uint32_t pair = lane; pair < Width / 2; pair += 32) {
                 float2 result = results[row * (Width / 2) + (pair ^ row * 4)];
@@ -117,8 +132,8 @@ template <int Width, int Parts = 1>
 static void run_width(cuda_queue *queue, const cuda_attention &attention) {
     uint32_t queries = attention.tokens * (attention.heads / attention.kv_heads);
     launch(queue, "attend prefill", attend_prefill<Width, Parts>,
-           {divide_up(queries, block_queries) * attention.kv_heads, dim3(threads, Parts),
-            Parts * part_bytes<Width, Parts>},
+           {dim3(divide_up(queries, block_queries) * attention.kv_heads, attention.pieces ? 2 : 1),
+            dim3(threads, Parts), Parts * part_bytes<Width, Parts>},
            attention);
 }
 

@@ -8,10 +8,13 @@
  */
 #include "attention.cuh"
 #include "delta_rule.cuh"
+#include "pieces.cuh"
 
 constexpr uint32_t chunk = CUDA_DELTA_CHUNK;
 constexpr uint32_t width = CUDA_MAX_KEY_WIDTH;
 constexpr uint32_t warps = 4;
+
+using Chunks = Tiles<chunk>;
 
 /* A chunk's normalized queries and keys of one key head, as staged rows. */
 struct Heads {
@@ -54,14 +57,15 @@ DEVICE void multiply_rows(float (&sums)[2][4], const uint4 (&a)[2], const uint8_
     }
 }
 
-DEVICE void normalize_heads(Heads &heads, const cuda_delta_rule &rule, uint32_t count) {
+DEVICE void normalize_heads(Heads &heads, const cuda_delta_rule &rule, uint32_t first,
+                            uint32_t count) {
     constexpr uint32_t together = 2 * chunk / warps;
     uint32_t lane = threadIdx.x;
     float4 own[together];
 #pragma unroll
     for (uint32_t index = 0; index < together; index++) {
         uint32_t token = index / 2 * warps + threadIdx.y;
-        const float *x = rule.x + size_t(blockIdx.x * chunk + token) * x_columns(rule) +
+        const float *x = rule.x + size_t(first + token) * x_columns(rule) +
                          (index % 2 * rule.key_heads + blockIdx.y) * width;
         own[index] = token < count ? at<float4>(x, lane) : float4{};
     }
@@ -94,11 +98,11 @@ DEVICE void find_overlaps(Square &overlaps, const uint8_t *rows, const uint8_t *
 }
 
 /* Lane j and lane 16 + j take column j of the keys' and of the queries' matrix. */
-DEVICE void solve(Solution &solution, const cuda_delta_rule &rule, uint32_t head, uint32_t count,
-                  const Square (&overlaps)[2], Square (&work)[2]) {
+DEVICE void solve(Solution &solution, const cuda_delta_rule &rule, uint32_t head, uint32_t first,
+                  uint32_t count, const Square (&overlaps)[2], Square (&work)[2]) {
     uint32_t lane = threadIdx.x;
     uint32_t own = lane % chunk;
-    uint32_t token = blockIdx.x * chunk + least(own, count - 1);
+    uint32_t token = first + least(own, count - 1);
     size_t gate = size_t(token) * rule.value_heads + head;
     float step = rule.decay[head] * softplus(rule.alpha[gate] + rule.alpha_bias[head]);
     float rate = own < count ? sigmoid(rule.beta[gate]) : 0;
@@ -153,9 +157,16 @@ KERNEL(solve_chunks, cuda_delta_rule, 32 * warps) {
     const cuda_delta_rule &rule = arguments;
     Heads &heads = place<Heads>(room, 0);
     uint32_t warp = threadIdx.y;
-    uint32_t count = least(chunk, rule.sequences.tokens - blockIdx.x * chunk);
     await(turn);
-    normalize_heads(heads, rule, count);
+    uint32_t sequence = Chunks::span_of(rule.sequences, blockIdx.x);
+    Span span(rule.sequences, sequence);
+    int32_t start = (blockIdx.x - Chunks::first_of(rule.sequences, sequence)) * chunk;
+    if (start >= span.count) {
+        return;
+    }
+    uint32_t first = span.first + start;
+    uint32_t count = least(chunk, span.count - start);
+    normalize_heads(heads, rule, first, count);
     __syncthreads();
     if (warp < 2) {
         find_overlaps(overlaps[warp], warp ? heads.queries : heads.keys, heads.keys, threadIdx.x);
@@ -173,7 +184,7 @@ KERNEL(solve_chunks, cuda_delta_rule, 32 * warps) {
             return;
         }
         solve(place<Solution>(rule.chunk_values, blockIdx.x * rule.value_heads + head), rule, head,
-              count, overlaps, work[warp]);
+              first, count, overlaps, work[warp]);
     }
 }
 
@@ -197,12 +208,14 @@ template <class Part> DEVICE void stage_part(Part &to, const void *parts, size_t
     }
 }
 
-DEVICE void stage_chunk(const cuda_delta_rule &rule, uint32_t key_head, uint32_t index) {
-    uint32_t tokens = rule.sequences.tokens;
+DEVICE void stage_chunk(const cuda_delta_rule &rule, const Span &span, uint32_t key_head,
+                        uint32_t index) {
+    uint32_t tokens = span.count;
+    uint32_t solved = Chunks::first_of(span.first, blockIdx.z) + index;
     Stage &stage = place<Stage>(shared_memory(), index % (lead + 1));
     if (index * chunk < tokens) {
-        stage_part(stage.heads, rule.chunk_keys, index * rule.key_heads + key_head);
-        stage_part(stage.solution, rule.chunk_values, index * rule.value_heads + blockIdx.y);
+        stage_part(stage.heads, rule.chunk_keys, solved * rule.key_heads + key_head);
+        stage_part(stage.solution, rule.chunk_values, solved * rule.value_heads + blockIdx.y);
         uint32_t column = threadIdx.x % 16 * 4;
         const float *values = rule.x + 2 * rule.key_heads * width + blockIdx.y * rule.value_width +
                               blockIdx.x * block_columns + column;
@@ -211,7 +224,8 @@ DEVICE void stage_chunk(const cuda_delta_rule &rule, uint32_t key_head, uint32_t
             uint32_t row = 8 * round + 2 * threadIdx.y + threadIdx.x / 16;
             uint32_t token = index * chunk + row;
             copy_start(&stage.values[row][column],
-                       values + size_t(least(token, tokens - 1)) * x_columns(rule), token < tokens);
+                       values + size_t(span.first + least(token, tokens - 1)) * x_columns(rule),
+                       token < tokens);
         }
     }
     copy_commit();
@@ -303,34 +317,36 @@ struct State {
     }
 };
 
-/* A block takes 64 columns of one head's state through the whole prompt. */
+/* A block takes 64 columns of one head's state through a whole piece. */
 KERNEL(carry_state, cuda_delta_rule, 32 * warps) {
     const cuda_delta_rule &rule = arguments;
-    uint32_t tokens = rule.sequences.tokens;
     uint32_t key_head = blockIdx.y / rule.value_run % rule.key_heads;
     size_t y_columns = rule.value_heads * rule.value_width;
-    float *y = rule.y + blockIdx.y * rule.value_width + blockIdx.x * block_columns +
-               16 * threadIdx.y + threadIdx.x / 4;
     await(turn);
+    Span span(rule.sequences, blockIdx.z);
+    uint32_t tokens = span.count;
+    float *y = rule.y + span.first * y_columns + blockIdx.y * rule.value_width +
+               blockIdx.x * block_columns + 16 * threadIdx.y + threadIdx.x / 4;
     for (uint32_t index = 0; index < lead; index++) {
-        stage_chunk(rule, key_head, index);
+        stage_chunk(rule, span, key_head, index);
     }
     State state;
-    if (int32_t source = rule.sequences.spans[2]; source >= 0) {
-        state.load(State::in_slot(rule, source));
+    if (span.source >= 0) {
+        state.load(State::in_slot(rule, span.source));
     }
 #pragma unroll 1
     for (uint32_t index = 0; index * chunk < tokens; index++) {
         copy_wait<lead - 1>();
         __syncthreads();
-        stage_chunk(rule, key_head, index + lead);
+        stage_chunk(rule, span, key_head, index + lead);
         const Stage &stage = at<Stage>(shared_memory(), index % (lead + 1));
         float updates[2][4] = {};
         float answers[2][4] = {};
         state.answer(stage, updates, answers);
         for (uint32_t left = stage.solution.stored; left; left &= left - 1) {
             uint32_t last = __ffs(left) - 1;
-            float *slot = State::in_slot(rule, rule.sequences.targets[index * chunk + last]);
+            float *slot =
+                State::in_slot(rule, rule.sequences.targets[span.first + index * chunk + last]);
             state.after(stage, updates, last, [&](uint32_t group, const float *own) {
                 place<float2>(slot, 4 * group) = {own[0], own[1]};
                 place<float2>(slot + 8 * width, 4 * group) = {own[2], own[3]};
@@ -354,10 +370,9 @@ KERNEL(carry_state, cuda_delta_rule, 32 * warps) {
 
 void cuda_run_delta_chunks(cuda_queue *queue, const cuda_delta_rule *rule) {
     launch(queue, "delta solve", solve_chunks,
-           {dim3(divide_up(rule->sequences.tokens, chunk), rule->key_heads), dim3(32, warps)},
-           *rule);
+           {dim3(Chunks::count(rule->sequences), rule->key_heads), dim3(32, warps)}, *rule);
     launch(queue, "delta carry", carry_state,
-           {dim3(rule->value_width / block_columns, rule->value_heads), dim3(32, warps),
-            (lead + 1) * sizeof(Stage)},
+           {dim3(rule->value_width / block_columns, rule->value_heads, rule->sequences.count),
+            dim3(32, warps), (lead + 1) * sizeof(Stage)},
            *rule);
 }

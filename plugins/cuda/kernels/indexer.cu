@@ -1,6 +1,7 @@
 /* The indexer of sparse attention: every whole block is scored on the tensor cores, and a radix
  * selection keeps each token's best. A score has the same bits whatever is scored beside it. */
 #include "indexer.cuh"
+#include "pieces.cuh"
 
 constexpr uint32_t score_warps = 4;
 constexpr uint32_t warp_keys = 32;
@@ -11,7 +12,7 @@ struct Batch {
     cuda_selection selection;
     uint32_t first_token;
     uint32_t tokens;
-    uint32_t group; /* tokens of one sequence that a block scores */
+    uint32_t group; /* tokens that a block scores; or two blocks, if they are of two pieces */
 };
 
 /* Lane 4g + t holds keys g, g + 8, g + 16 and g + 24, and of each run of 32 the eight from 8t. */
@@ -79,7 +80,13 @@ KERNEL(score_blocks, Batch, 32 * score_warps, 3) {
     uint32_t tokens = least(arguments.group, arguments.tokens - row);
     uint32_t token = arguments.first_token + row;
     await(turn);
-    uint32_t count = whole_blocks(selection, token + tokens - 1);
+    if (selection.pieces) {
+        TokenRange own = piece_within(selection.table_rows, {token, token + tokens}, blockIdx.z);
+        row += own.first - token;
+        token = own.first;
+        tokens = own.end - own.first;
+    }
+    uint32_t count = tokens ? whole_blocks(selection, token + tokens - 1) : 0;
     if (count <= selection.kept) {
         return;
     }
@@ -234,12 +241,12 @@ void cuda_select_blocks(cuda_queue *queue, const cuda_selection *selection) {
     uint32_t key_blocks = divide_up(selection->block_bound, score_warps * warp_keys);
     for (uint32_t first = 0; first < selection->tokens; first += most) {
         Batch batch = {*selection, first, least(most, selection->tokens - first),
-                       selection->one_sequence ? prompt_group : 1};
+                       selection->one_sequence || selection->pieces ? prompt_group : 1};
         uint32_t groups = divide_up(batch.tokens, batch.group);
         if (scores) {
             uint32_t blocks = least(key_blocks, divide_up(3 * queue->multiprocessors, groups));
             launch(queue, "score blocks", score_blocks,
-                   {dim3(blocks, groups), dim3(32, score_warps)}, batch);
+                   {dim3(blocks, groups, selection->pieces ? 2 : 1), dim3(32, score_warps)}, batch);
         }
         launch(queue, "keep best", keep_best,
                {batch.tokens, dim3(32, selection->block_bound > 4096 ? 32 : 4)}, batch);

@@ -54,7 +54,8 @@ typedef struct cuda_slice_sums {
     float sums[CUDA_SLICED_TILES][CUDA_SLICES][16 * CUDA_TILE_ROWS];
 } cuda_slice_sums;
 
-/* Where the GEMM leaves the sums of a generated row's parts. It holds a row of the widest launch. */
+/* Where the GEMM leaves the sums of a generated row's parts. It holds a row of the widest launch.
+ */
 #define CUDA_PARTIAL_BYTES (56U << 20)
 
 typedef struct cuda_queue {
@@ -430,6 +431,8 @@ typedef struct cuda_attention {
     uint32_t block_shift; /* log2 of a block's positions */
     uint32_t splits;      /* among which a token's positions are dealt; 1 only with blocks */
     uint32_t page_bound;  /* no token attends to more pages */
+    int32_t prefill_end;  /* positions before this are for cuda_attend_prefill, and no others */
+    bool pieces;          /* of several prompts, each of at least a page of tokens */
     float scale;
     uint16_t *queries; /* scratch: [token][head][padded_width] */
     float *partials;   /* scratch: [token of the batch][head][split][padded_width + 4] */
@@ -459,6 +462,7 @@ typedef struct cuda_selection {
     uint32_t block_shift;
     uint32_t kept;
     uint32_t block_bound; /* no token has more whole blocks */
+    bool pieces;          /* as for attention */
     bool one_sequence;
     uint16_t *queries; /* scratch: [token][head][CUDA_MAX_INDEX_WIDTH] */
     uint32_t *grades;  /* scratch: [token of the batch][block_bound] */
@@ -550,7 +554,7 @@ typedef struct cuda_delta_rule {
 
 void cuda_run_delta_rule(cuda_queue *queue, const cuda_delta_rule *delta_rule);
 
-/* For one sequence, with keys of CUDA_MAX_KEY_WIDTH and values in runs of CUDA_DELTA_COLUMNS. Its
+/* For prompts, with keys of CUDA_MAX_KEY_WIDTH and values in runs of CUDA_DELTA_COLUMNS. Its
  * scratch is so many bytes for each chunk of each key head, and of each value head. */
 #define CUDA_DELTA_CHUNK 16
 #define CUDA_DELTA_COLUMNS 64

@@ -1,21 +1,27 @@
 /* The ops that carry state from token to token: causal convolution and the gated delta rule. Both
  * do the same arithmetic however a sequence is cut. Long prompts have delta_chunks.cu instead. */
 #include "delta_rule.cuh"
+#include "pieces.cuh"
 
 constexpr uint32_t convolution_threads = 128;
 constexpr uint32_t convolution_tokens = 16;
 constexpr int usual_taps = 4;
 
-struct Span {
-    int32_t first;
-    int32_t count;
-    int32_t source;
+using Runs = Tiles<convolution_tokens>;
 
-    DEVICE Span(const cuda_sequences &sequences, uint32_t index)
-        : first(sequences.spans[3 * index]), count(sequences.spans[3 * index + 1]),
-          source(sequences.spans[3 * index + 2]) {
+/* Where spans are long, a grid with room for the longest would be mostly idle. */
+__host__ DEVICE bool numbers_runs(const cuda_sequences &sequences) {
+    return sequences.count > 1 && sequences.tokens >= 64 * sequences.count;
+}
+
+/* A convolution's block takes run `y` of span `x`. */
+DEVICE uint2 place_of_block(const cuda_sequences &sequences) {
+    if (!numbers_runs(sequences)) {
+        return {blockIdx.y, blockIdx.z};
     }
-};
+    uint32_t span = Runs::span_of(sequences, blockIdx.z);
+    return {span, blockIdx.z - Runs::first_of(sequences, span)};
+}
 
 /* The journal's entries that a sequence goes through first. A whole warp makes one, and asks it. */
 struct Replays {
@@ -56,8 +62,9 @@ KERNEL(convolve, cuda_convolution, convolution_threads) {
     if (!arguments.sequences.ready) {
         await_predecessors();
     }
-    Span span(arguments.sequences, blockIdx.y);
-    int32_t start = blockIdx.z * convolution_tokens;
+    auto [sequence, run] = place_of_block(arguments.sequences);
+    Span span(arguments.sequences, sequence);
+    int32_t start = run * convolution_tokens;
     if (start >= span.count) {
         return;
     }
@@ -65,7 +72,7 @@ KERNEL(convolve, cuda_convolution, convolution_threads) {
     float *states = arguments.sequences.state + column;
     int32_t first_target =
         arguments.sequences.targets[span.first + least(threadIdx.x % 32, span.count - 1)];
-    Replays replays(arguments.sequences, blockIdx.y);
+    Replays replays(arguments.sequences, sequence);
     float *journal = arguments.sequences.journal;
     int32_t own_token = start + threadIdx.x % convolution_tokens;
     int32_t own_entry = journal && own_token < span.count
@@ -140,9 +147,12 @@ KERNEL(convolve_general, cuda_convolution, convolution_threads) {
     uint32_t column = blockIdx.x * blockDim.x + threadIdx.x;
     int32_t history = (arguments.width - 1) * arguments.dilation;
     await(turn);
-    Span span(arguments.sequences, blockIdx.y);
     const cuda_sequences &sequences = arguments.sequences;
-    int32_t replayed = Replays(sequences, blockIdx.y).count;
+    uint2 own = place_of_block(sequences);
+    uint32_t sequence = own.x;
+    uint32_t run = own.y;
+    Span span(sequences, sequence);
+    int32_t replayed = Replays(sequences, sequence).count;
     if (column >= columns) {
         return;
     }
@@ -151,16 +161,15 @@ KERNEL(convolve_general, cuda_convolution, convolution_threads) {
     auto input = [&](int32_t token) {
         int32_t older = token + replayed;
         if (token < 0 && older >= 0) {
-            size_t entry = sequences.replays[blockIdx.y * sequences.replay_columns + older];
+            size_t entry = sequences.replays[sequence * sequences.replay_columns + older];
             return sequences.journal[entry * columns + column];
         }
         return token >= 0         ? x[token * columns]
                : span.source >= 0 ? states[((span.source + 1) * size_t(history) + older) * columns]
                                   : 0;
     };
-    int32_t end = least(history + (blockIdx.z + 1) * convolution_tokens, span.count);
-    for (int32_t token = blockIdx.z ? history + blockIdx.z * convolution_tokens : 0; token < end;
-         token++) {
+    int32_t end = least(history + (run + 1) * convolution_tokens, span.count);
+    for (int32_t token = run ? history + run * convolution_tokens : 0; token < end; token++) {
         float sum = 0;
 #pragma unroll 4
         for (uint32_t tap = 0; tap < arguments.width; tap++) {
@@ -180,7 +189,7 @@ KERNEL(convolve_general, cuda_convolution, convolution_threads) {
         }
     };
     int32_t last = -1;
-    for (int32_t token = 0; blockIdx.z == 0 && token < span.count; token++) {
+    for (int32_t token = 0; run == 0 && token < span.count; token++) {
         int32_t target = __ldg(&arguments.sequences.targets[span.first + token]);
         if (target >= 0 && target == span.source) {
             last = token;
@@ -456,6 +465,9 @@ void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution
     const cuda_sequences &sequences = convolution->sequences;
     dim3 grid(divide_up(convolution->columns, convolution_threads), sequences.count,
               divide_up(sequences.tokens - sequences.count + 1, convolution_tokens));
+    if (numbers_runs(sequences)) {
+        grid = dim3(grid.x, 1, Runs::count(sequences));
+    }
     launch(queue, "convolve",
            convolution->width <= usual_taps && convolution->dilation == 1 ? convolve
                                                                           : convolve_general,
