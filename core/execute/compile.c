@@ -300,7 +300,7 @@ static spk_status compile_segments(compiler *state, const spk_device_set *device
     state->segments = program->segments;
     SPK_TRY(compile_all(state, devices, error));
     bool slices = count == 1 && network->capacity.slices > 1 && !state->trace;
-    for (uint32_t track = 0; slices && track < SPK_TRACKS; track++) {
+    for (uint32_t track = 0; slices && track <= SPK_OWN_TRACK; track++) {
         SPK_TRY(compile_track(state, devices, track, error));
     }
     return SPK_OK;
@@ -350,7 +350,7 @@ static void destroy_plans(const spk_segment *segments, size_t count) {
 
 void spk_program_free(spk_program *program) {
     destroy_plans(program->segments, program->segment_count);
-    for (uint32_t track = 0; track < SPK_TRACKS; track++) {
+    for (uint32_t track = 0; track <= SPK_OWN_TRACK; track++) {
         destroy_plans(program->slices[track], program->slice_count);
     }
     for (size_t i = 0; i < program->holding_count; i++) {

@@ -145,10 +145,26 @@ static spk_status run_slice(spk_program *program, const spk_step *step, spk_erro
     return step->slice + 1 < program->slice_count ? status : spk_program_settle(program, error);
 }
 
+bool spk_step_needs_slices(const spk_step *step, uint32_t slice_count) {
+    return !step->sliced && slice_count > 0 && spk_has_long_pieces(&step->counts);
+}
+
+static spk_status run_all_slices(spk_program *program, spk_step step, spk_error *error) {
+    step.sliced = true;
+    step.track = SPK_OWN_TRACK;
+    for (step.slice = 0; step.slice < program->slice_count; step.slice++) {
+        SPK_TRY(run_slice(program, &step, error));
+    }
+    return SPK_OK;
+}
+
 spk_status spk_program_run(spk_program *program, const spk_step *step, spk_error *error) {
     SPK_TRY(check_pipeline(program, error));
     if (step->sliced) {
         return run_slice(program, step, error);
+    }
+    if (spk_step_needs_slices(step, program->slice_count)) {
+        return run_all_slices(program, *step, error);
     }
     if (program->lane_count > 1 && (step->pipelined || program->in_flight > 0)) {
         SPK_TRY(enter_pipeline(program, step, error));

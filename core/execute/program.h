@@ -12,6 +12,9 @@ typedef struct spk_port_range {
     uint64_t length;
 } spk_port_range;
 
+/* One track more than the scheduler has, for a step whose slices all run at once. */
+#define SPK_OWN_TRACK SPK_TRACKS
+
 typedef struct spk_step {
     spk_submit counts; /* without transfers */
     spk_port_range ranges[SPK_PORT_COUNT];
@@ -61,7 +64,7 @@ typedef struct spk_program {
     size_t segment_count;
     /* With one segment, and if the network's capacity has slices: its nodes once more for each
      * track, in a plan for each slice. They share its weights, caches and ports. */
-    spk_segment *slices[SPK_TRACKS];
+    spk_segment *slices[SPK_OWN_TRACK + 1];
     uint32_t slice_count;
     uint64_t running_slice;       /* the ticket of one that nobody has waited for, */
     bool has_running_slice;       /* if there is one */
@@ -91,6 +94,10 @@ typedef struct spk_held_cache {
 bool spk_program_next_cache(const spk_program *program, spk_cache_group group, size_t *cursor,
                             spk_held_cache *cache);
 
+/* Whether a step that is not sliced must still go through all of so many slices, on SPK_OWN_TRACK.
+ * A plugin may fuse across layers, and so round differently in one plan. Long pieces are sliced
+ * when they have company, so they must be when they have none. */
+bool spk_step_needs_slices(const spk_step *step, uint32_t slice_count);
 /* Not for a rank's program, which its group runs. */
 spk_status spk_program_run(spk_program *program, const spk_step *step, spk_error *error);
 /* Finishes the steps that are in the pipeline. It fails if one of them ever has. */

@@ -116,8 +116,9 @@ static spk_status measure_network(const spk_device_set *devices, const spk_netwo
     for (size_t d = 0; d < devices->count; d++) {
         budget->devices[d].scratch += peaks[d];
     }
-    /* On each track, a slice reads one set of buffers and writes another. */
-    budget->devices[network->operations[0].device].scratch += between_slices * 2 * SPK_TRACKS;
+    /* On each track, and on one for steps that are not interrupted, a slice reads one set of
+     * buffers and writes another. */
+    budget->devices[network->operations[0].device].scratch += between_slices * 2 * (SPK_TRACKS + 1);
     return SPK_OK;
 }
 

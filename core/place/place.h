@@ -38,8 +38,8 @@ bool spk_placement_uses(const spk_placement *placement, size_t device);
 /* The multiple of SPK_PAGE_TOKENS at which prompts are cut. */
 uint32_t spk_placement_chunk(const spk_device_set *devices, const spk_workload *workload,
                              const spk_placement *placement);
-/* A prompt chunk of up to so many tokens runs in one piece. Below a page, plugins use the kernels
- * of generation, whose fusions reach across layers, so that slices would round differently. */
+/* A prompt chunk of up to so many tokens is not interrupted. Below a page it is not even
+ * sliced: plugins then use the kernels of generation, which are fastest fused across layers. */
 static inline uint32_t spk_unsliced_tokens(uint32_t chunk) {
     return chunk / 8 < SPK_PAGE_TOKENS ? SPK_PAGE_TOKENS - 1 : chunk / 8;
 }

@@ -139,7 +139,7 @@ static spk_status answer_together(crowd *self, spk_engine *engine, spk_error *er
 static spk_status run(crowd *self, char **arguments, spk_engine **engines, spk_error *error) {
     self->count = SPK_MIN((uint32_t)strtoul(arguments[2], NULL, 10), MOST);
     uint32_t reply = (uint32_t)strtoul(arguments[3], NULL, 10);
-    SPK_TRY(open_engine(arguments[1], "1", &engines[0], error));
+    SPK_TRY(open_engine(arguments[1], "2", &engines[0], error));
     for (uint32_t i = 0; i < self->count; i++) {
         SPK_TRY(answer_alone(engines[0], &self->clients[i], i, reply, error));
     }

@@ -14,9 +14,9 @@ TWO_DEVICES = (
 
 @pytest.fixture
 def crowd(build, tmp_path):
-    def run(model, more="", requests=12, reply=6, context=4096):
+    def run(model, more="", requests=12, reply=6, context=4096, chunk=512):
         path = tmp_path / "sparkplug.ini"
-        keys = f"path = {model}\nchunk = 512\ncontext = {context}\n"
+        keys = f"path = {model}\nchunk = {chunk}\ncontext = {context}\n"
         path.write_text(f"[plugins]\nthreads = 1\n[model]\n{keys}{more}\n")
         command = [build / "tests/bin/crowd", path, str(requests), str(reply)]
         done = subprocess.run(command, capture_output=True, text=True)
@@ -48,6 +48,14 @@ def test_prompts_share_steps_in_a_split(crowd, tmp_path, split):
     model = tiny.write_gguf(tiny.build("qwen35"), tmp_path / "model.gguf")
     more = f"[placement]\nsplit = {split}\nshares = a:1, b:1\n{TWO_DEVICES}"
     assert crowd(model, more, requests=6, reply=2)["shared"] >= 3
+
+
+@pytest.mark.unsanitized("the emulator switches stacks")
+def test_slices_change_no_bit_where_a_gpu_fuses_across_layers(crowd, build, tmp_path):
+    """Alone, these prompts are too short to be interrupted, and together they are not."""
+    more = f"[device.gpu]\nplugin = {build / 'tests/plugins/cuda/cuda-emulated.so'}"
+    model = written.unpack("gemma4-moe", tmp_path)["checkpoint"]
+    assert crowd(model, more, requests=5, reply=1, chunk=2048)["shared"] >= 3
 
 
 def test_a_plugin_of_abi_1_0_gets_each_prompt_alone(crowd, build, rhymer):
