@@ -105,7 +105,7 @@ def test_layers_move_to_the_node_that_has_room(cli, tmp_path):
 def test_a_refusal_names_a_context_that_fits(cli, tmp_path):
     path = tmp_path / "model.gguf"
     write_hollow_mixture(path, layers=8)
-    host = host_file(cli, tmp_path / "host.json", 12 * GIB + GIB // 8)
+    host = host_file(cli, tmp_path / "host.json", 12 * GIB + 3 * GIB // 16)
     flags = ("plan", "-m", path, *host, "--parallel", 8, *RESIDENT)
     advice = cli(*flags, "-c", 262144, status=1).stderr
     context = int(advice.split("Use -c ")[1].split()[0])
