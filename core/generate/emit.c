@@ -211,6 +211,7 @@ spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk
     int32_t id = made.id;
     SPK_TRY(spk_token_list_append(&stream->tokens, &id, 1, error));
     SPK_TRY(spk_biases_count(&stream->biases, id, 1, error));
+    spk_reply_begin_token(&stream->reply);
     uint32_t state = made.stuck ? spk_guide_give_up(&stream->guide) : speak(stream, id);
     if (state != SPK_STREAM_RUNNING) {
         spk_reply_finish(&stream->reply, state == SPK_STREAM_ENDED);

@@ -74,6 +74,13 @@ spk_events *spk_reply_events(spk_reply *reply) {
     return &reply->events;
 }
 
+void spk_reply_begin_token(spk_reply *reply) {
+    if (reply->has_events) {
+        spk_event mark = {SPK_EVENT_SCORES, spk_slice_of("")};
+        spk_events_add(spk_reply_events(reply), mark, false);
+    }
+}
+
 static void receive_text(void *context, spk_output_part part, spk_slice text) {
     spk_reply *reply = context;
     if (reply->stopped) {

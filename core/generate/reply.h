@@ -34,6 +34,8 @@ spk_status spk_reply_set_stops(spk_reply *reply, const char *const *stops, size_
                                spk_error *error);
 /* Has the reply parsed, from its first token on. The struct must then stay where it is. */
 spk_status spk_reply_parse(spk_reply *reply, const spk_output_setup *setup, spk_error *error);
+/* Among events, an empty SPK_EVENT_SCORES then marks the place, as a step may give many tokens. */
+void spk_reply_begin_token(spk_reply *reply);
 /* Bytes that are not UTF-8 become U+FFFD. A control token adds nothing, unless the parser knows it.
  * Gives true if a stop string has ended the reply. */
 bool spk_reply_append(spk_reply *reply, spk_string piece, bool is_control);

@@ -91,12 +91,11 @@ static void keep_prompt(task *part, const spk_tokenizer *tokenizer) {
     }
 }
 
-static void keep_tokens(task *part, const spk_tokenizer *tokenizer) {
-    for (spk_token token = {.size = sizeof token}; spk_stream_take(part->stream, &token);) {
-        if ((part->request.flags & SPK_REQUEST_LOGPROBS) &&
-            !spk_stream_ends_at(part->stream, token.id)) {
-            keep_scores(part, tokenizer, &token);
-        }
+static void keep_token(task *part, const spk_tokenizer *tokenizer) {
+    spk_token token = {.size = sizeof token};
+    if (spk_stream_take(part->stream, &token) && (part->request.flags & SPK_REQUEST_LOGPROBS) &&
+        !spk_stream_ends_at(part->stream, token.id)) {
+        keep_scores(part, tokenizer, &token);
     }
 }
 
@@ -105,7 +104,11 @@ static spk_status keep_events(task *part, spk_reply *reply, spk_error *error) {
     spk_bytes *news = &spk_reply_events(reply)->bytes;
     spk_slice queue = spk_slice_of_bytes(news);
     for (spk_event event; spk_events_next(&queue, &event);) {
-        spk_events_add(&gained->events, event, gained->events.bytes.length > BACKLOG);
+        if (event.kind == SPK_EVENT_SCORES) {
+            keep_token(part, part->stream->engine->tokenizer);
+        } else {
+            spk_events_add(&gained->events, event, gained->events.bytes.length > BACKLOG);
+        }
     }
     spk_bytes_truncate(news, 0);
     gained->reasoning_tokens = reply->reasoning_tokens;
@@ -121,7 +124,6 @@ spk_status job_collect(task *part, const spk_engine *engine, spk_error *error) {
     progress *gained = &part->gained;
     uint32_t before = gained->info.generated;
     keep_prompt(part, engine->tokenizer);
-    keep_tokens(part, engine->tokenizer);
     SPK_TRY(keep_events(part, &part->stream->reply, error));
     spk_stream_describe(part->stream, &gained->info);
     gained->redrawn = part->stream->guide.redrawn;
