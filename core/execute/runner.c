@@ -348,11 +348,21 @@ spk_candidates spk_runner_candidates(const spk_runner *runner, uint32_t output) 
                             .whole = count == ports[SPK_PORT_LOGITS]->tensor.columns};
 }
 
-spk_status spk_runner_logits(spk_runner *runner, uint32_t output, float *logits, spk_error *error) {
+static uint32_t count_logits(const spk_runner *runner) {
+    return runner->network->ports[SPK_PORT_LOGITS]->tensor.columns;
+}
+
+spk_status spk_runner_some_logits(spk_runner *runner, uint32_t output, spk_range ids, float *logits,
+                                  spk_error *error) {
     if (runner->ranks) {
         return spk_ranks_logits(runner->ranks, output, logits, error);
     }
-    uint64_t bytes = runner->network->ports[SPK_PORT_LOGITS]->tensor.columns * sizeof *logits;
-    return spk_program_fetch(&runner->program, SPK_PORT_LOGITS,
-                             (spk_port_range){logits, output * bytes, bytes}, error);
+    uint64_t first = (uint64_t)output * count_logits(runner) + ids.first;
+    spk_port_range range = {logits + ids.first, first * sizeof *logits, ids.count * sizeof *logits};
+    return spk_program_fetch(&runner->program, SPK_PORT_LOGITS, range, error);
+}
+
+spk_status spk_runner_logits(spk_runner *runner, uint32_t output, float *logits, spk_error *error) {
+    return spk_runner_some_logits(runner, output, (spk_range){0, count_logits(runner)}, logits,
+                                  error);
 }

@@ -108,5 +108,8 @@ spk_status spk_runner_fetch_hidden(spk_runner *runner, spk_range rows, spk_error
 spk_candidates spk_runner_candidates(const spk_runner *runner, uint32_t output);
 /* Fetches a whole row, without its biases. */
 spk_status spk_runner_logits(spk_runner *runner, uint32_t output, float *logits, spk_error *error);
+/* The same, though what lies outside `ids` may stay as it was. */
+spk_status spk_runner_some_logits(spk_runner *runner, uint32_t output, spk_range ids, float *logits,
+                                  spk_error *error);
 
 #endif

@@ -46,11 +46,12 @@ static bool penalize_candidates(const spk_stream *stream, spk_candidates *candid
     return candidates->count > 0;
 }
 
-static spk_status fetch_whole_row(spk_stream *stream, uint32_t output, spk_error *error) {
+/* Only the logits of `ids` are then right. */
+static spk_status fetch_row(spk_stream *stream, uint32_t output, spk_range ids, spk_error *error) {
     spk_engine *engine = stream->engine;
     spk_whole_row *row = &engine->row;
     SPK_TRY(spk_whole_row_reserve(row, engine->model->shape.vocabulary, error));
-    SPK_TRY(spk_runner_logits(&engine->runners[SPK_TARGET], output, row->logits, error));
+    SPK_TRY(spk_runner_some_logits(&engine->runners[SPK_TARGET], output, ids, row->logits, error));
     if (stream->repeat_last_n > 0) {
         spk_repetition repetition = repetition_of(stream);
         spk_repetition_apply(&repetition, row);
@@ -132,7 +133,8 @@ static spk_status choose(spk_stream *stream, uint32_t output, bool biased, choic
     made->has_row = place == SPK_NEEDS_WHOLE_ROW;
     if (made->has_row) {
         spk_whole_row *row = &stream->engine->row;
-        SPK_TRY(fetch_whole_row(stream, output, error));
+        SPK_TRY(fetch_row(stream, output, (spk_range){0, stream->engine->model->shape.vocabulary},
+                          error));
         if (ready && spk_sampler_keeps_all(sampler)) {
             made->id =
                 spk_sample_row(sampler, position, row->logits, row->count, candidates->logits[0]);
@@ -189,7 +191,7 @@ static spk_status constrain(spk_stream *stream, uint32_t output, choice *made, s
     if (made->stuck) {
         return SPK_OK;
     }
-    SPK_TRY(made->has_row ? SPK_OK : fetch_whole_row(stream, output, error));
+    SPK_TRY(made->has_row ? SPK_OK : fetch_row(stream, output, ids, error));
     spk_candidates allowed =
         spk_whole_row_sort_masked(&stream->engine->row, &stream->sampler, guide->mask, ids);
     int32_t place = spk_sample(&stream->sampler, (uint32_t)stream->tokens.count, &allowed);
