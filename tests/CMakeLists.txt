@@ -8,6 +8,21 @@ target_link_libraries(spk_test_main PUBLIC spk_loader PkgConfig::CHECK)
 target_compile_definitions(spk_test_main PUBLIC SPK_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                 SPK_BUILD_DIR="${CMAKE_BINARY_DIR}")
 
+# Builds that exist only for tests optimize only what computes, as they run for less time than they
+# take to compile. The native build is as users get it.
+if(SPK_SANITIZE)
+  foreach(target spk_base spk_support spk_cpu spk_conformance cpu-generic cpu-avx2 cpu-avx512
+                 cpu-armv8 cpu-armv9)
+    if(TARGET ${target})
+      target_compile_options(${target} PRIVATE -O1)
+    endif()
+  endforeach()
+elseif(CMAKE_CROSSCOMPILING)
+  foreach(target spk_loader spk_core spk_rpc spk_commands spk_serve)
+    target_compile_options(${target} PRIVATE -O0)
+  endforeach()
+endif()
+
 # spk_add_command_test(NAME program argument...). Status 77 means "skipped".
 function(spk_add_command_test name program)
   if(SPK_SANITIZE)

@@ -12,6 +12,7 @@ if(NOT CMAKE_C_COMPILER_ID STREQUAL "Clang")
                       "-DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++.")
 endif()
 
+# Optimizing would take longer than the tests do. tests/CMakeLists.txt has the exceptions.
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitizer_flags}>"
-                    "$<$<COMPILE_LANGUAGE:C,CXX>:-O1;-g1;-fno-omit-frame-pointer;-UNDEBUG>")
+                    "$<$<COMPILE_LANGUAGE:C,CXX>:-O0;-g1;-fno-omit-frame-pointer;-UNDEBUG>")
 add_link_options(${sanitizer_flags})
