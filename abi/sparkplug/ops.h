@@ -42,11 +42,12 @@ enum {
      * SHARED_CACHE: with `reads_only`, k and v are NULL and nothing is stored. An earlier node of
      * the same step, perhaps in another plan, has stored these tokens in the cache. In generation,
      * such a node's positions need not be consecutive: each may be any that its sequence has
-     * stored, so that the tokens of a block can attend to all of it. SPARSE: with blocks, and no
-     * window, positions come in blocks of `block`, which divides 64. Token t has n = (positions[t]
-     * + 1) / block whole ones. If n > U, it attends only to those that blocks[t] lists, and to its
-     * positions after all n. An entry that is not below n, as an unsigned number, stands for n - 1;
-     * so no entry is out of range. */
+     * stored, so that the tokens of a block can attend to all of it. ENCODERS: in a prompt, they
+     * may all be their piece's last.
+     * SPARSE: with blocks, and no window, positions come in blocks of `block`, which divides 64.
+     * Token t has n = (positions[t] + 1) / block whole ones. If n > U, it attends only to those
+     * that blocks[t] lists, and to its positions after all n. An entry that is not below n, as an
+     * unsigned number, stands for n - 1; so no entry is out of range. */
     SPK_OP_ATTENTION = 5,
     /* gate[N, C or 1], x[N, C] -> y[N, C] = activation(gate) * x.
      * GATES: the two GELUs. With a limit, gate is first cut to at most that, and x to that size
@@ -132,6 +133,11 @@ enum {
      * which t-j is no row, or has another table row. So each sequence's tokens in the submit are a
      * block, and unlike any other result, this one depends on where the sequence was cut. */
     SPK_OP_BLOCK_CONVOLUTION = 23,
+    /* ENCODERS: x[N, C], weight CONSTANT[1, C], bias CONSTANT[1, C] -> y[N, C]: each row, less its
+     * mean, is divided by sqrt(its variance + epsilon), multiplied by the weight, and biased. */
+    SPK_OP_LAYER_NORM = 24,
+    /* ENCODERS: x[N, C] -> y[N, C] = x/2 * (1 + erf(x / sqrt(2))). */
+    SPK_OP_GELU = 25,
 };
 
 /* What was added after ABI 1.0, as bits of spk_device_info.features. A device is asked about a node
@@ -156,6 +162,7 @@ enum {
     SPK_FEATURE_PIECES = 1 << 13, /* of a submit, not of a node: see SPK_PHASE_PROMPT */
     SPK_FEATURE_INT4 = 1 << 14,   /* weights of the INT4 types, in any op */
     SPK_FEATURE_BLOCK_CONVOLUTION = 1 << 15,
+    SPK_FEATURE_ENCODERS = 1 << 16,
 };
 
 #define SPK_MAX_CANDIDATES 64
@@ -216,6 +223,9 @@ typedef union spk_parameters {
         float scale;
         float gate_scale;
     } write_streams;
+    struct {
+        float epsilon;
+    } layer_norm;
 } spk_parameters;
 
 #endif

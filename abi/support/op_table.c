@@ -89,6 +89,15 @@ SHAPE_CHECK(check_gate) {
     return out[0]->columns == in[1]->columns ? NULL : "y must be as wide as x";
 }
 
+SHAPE_CHECK(check_layer_norm) {
+    if (in[1]->columns != in[0]->columns || in[2]->columns != in[0]->columns) {
+        return "the weight and the bias must be as wide as x";
+    }
+    return is_not_negative(parameters->layer_norm.epsilon)
+               ? check_copied_width(in, out, parameters)
+               : "epsilon must be finite, and not negative";
+}
+
 SHAPE_CHECK(check_scale) {
     if (!isfinite(parameters->scale.factor) || !is_not_negative(parameters->scale.cap)) {
         return "the factor and the cap must be finite, and the cap not negative";
@@ -353,6 +362,12 @@ static const spk_op_rule rules[] = {
         .inputs = {ROWS("x"), ROWS("weights"), NEEDS("kernel", CONSTANT, ANY, 0),
                    NEEDS("table_rows", INTEGERS, TOKENS, 1)},
         .outputs = PER_TOKEN_RESULT, .feature = SPK_FEATURE_BLOCK_CONVOLUTION},
+    [SPK_OP_LAYER_NORM] = {"layer_norm", check_layer_norm,
+        .inputs = {ROWS("x"), NEEDS("weight", CONSTANT, ONE, 0), NEEDS("bias", CONSTANT, ONE, 0)},
+        .outputs = {ROWS("y")},
+        .parameters = {VALUE("epsilon")}, .feature = SPK_FEATURE_ENCODERS},
+    [SPK_OP_GELU] = {"gelu", check_copied_width,
+        .inputs = {ROWS("x")}, .outputs = {ROWS("y")}, .feature = SPK_FEATURE_ENCODERS},
 };
 /* clang-format on */
 
@@ -377,6 +392,7 @@ static const struct {
     {"pieces", "several prompts in one submit"},
     {"int4", "the INT4 weight types"},
     {"block_convolution", "the block_convolution op"},
+    {"encoders", "layer norm and GELU"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

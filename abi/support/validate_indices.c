@@ -35,12 +35,13 @@ static spk_status check_all(const step *call, const spk_tensor *tensor, int64_t 
 }
 
 /* Kernels find a prompt's pieces by their rows of the page table, and count on their lengths. */
-static spk_status check_pieces(const spk_submit *submit, const int32_t *positions,
+static spk_status check_pieces(const spk_submit *submit, bool reads_only, const int32_t *positions,
                                const int32_t *table_rows, spk_error *error) {
     uint32_t pieces = 0;
     for (uint32_t first = 0, end = 1; end <= submit->token_count; end++) {
         if (end < submit->token_count && table_rows[end] == table_rows[first]) {
-            if (positions[end] != positions[end - 1] + 1) {
+            int32_t rise = positions[end] - positions[end - 1];
+            if (rise != 1 && !(rise == 0 && reads_only)) {
                 return spk_fail(error, SPK_ERROR_ARGUMENT,
                                 "the positions of the prompt's piece %u are not consecutive.",
                                 pieces);
@@ -81,7 +82,8 @@ spk_status spk_check_pages(const spk_node *node, const spk_submit *submit, void 
         }
     }
     return submit->phase == SPK_PHASE_PROMPT && submit->sequence_count > 1
-               ? check_pieces(submit, positions, table_rows, error)
+               ? check_pieces(submit, node->parameters.attention.reads_only, positions, table_rows,
+                              error)
                : SPK_OK;
 }
 

@@ -106,6 +106,8 @@ static demand_function *const demands[] = {
     [SPK_OP_MATCH_STREAMS] = of_one_pass,
     [SPK_OP_SELECT_BLOCKS] = of_select_blocks,
     [SPK_OP_BLOCK_CONVOLUTION] = of_one_pass,
+    [SPK_OP_LAYER_NORM] = of_one_pass,
+    [SPK_OP_GELU] = of_one_pass,
 };
 
 spk_status spk_cost_check(const spk_network *network, spk_error *error) {

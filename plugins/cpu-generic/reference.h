@@ -15,13 +15,15 @@ void spk_use_reference_selection(spk_kernels *kernels);
 void spk_use_reference_recurrences(spk_kernels *kernels);
 void spk_use_reference_streams(spk_kernels *kernels);
 void spk_use_reference_indexer(spk_kernels *kernels);
+void spk_use_reference_encoders(spk_kernels *kernels);
 
 static inline void spk_use_reference(spk_kernels *kernels) {
-    *kernels = (spk_kernels){.prompt_tokens = 256,
-                             .features = SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS |
-                                         SPK_FEATURE_SPARSE | SPK_FEATURE_CONVOLUTIONS |
-                                         SPK_FEATURE_FP8 | SPK_FEATURE_INT4 | SPK_FEATURE_REPLAY |
-                                         SPK_FEATURE_PIECES | SPK_FEATURE_BLOCK_CONVOLUTION};
+    *kernels =
+        (spk_kernels){.prompt_tokens = 256,
+                      .features = SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE |
+                                  SPK_FEATURE_CONVOLUTIONS | SPK_FEATURE_FP8 | SPK_FEATURE_INT4 |
+                                  SPK_FEATURE_REPLAY | SPK_FEATURE_ENCODERS | SPK_FEATURE_PIECES |
+                                  SPK_FEATURE_BLOCK_CONVOLUTION};
     spk_use_reference_matrices(kernels);
     spk_use_reference_attention(kernels);
     spk_use_reference_arithmetic(kernels);
@@ -29,6 +31,7 @@ static inline void spk_use_reference(spk_kernels *kernels) {
     spk_use_reference_recurrences(kernels);
     spk_use_reference_streams(kernels);
     spk_use_reference_indexer(kernels);
+    spk_use_reference_encoders(kernels);
 }
 
 float spk_reference_dot(const float *first, const float *second, size_t count);

@@ -407,6 +407,9 @@ NUMBER(SPK_FEATURE_PIECES, 8192);
 NUMBER(SPK_FEATURE_FP8, 2048);
 NUMBER(SPK_FEATURE_INT4, 16384);
 NUMBER(SPK_FEATURE_BLOCK_CONVOLUTION, 32768);
+NUMBER(SPK_OP_LAYER_NORM, 24);
+NUMBER(SPK_OP_GELU, 25);
+NUMBER(SPK_FEATURE_ENCODERS, 65536);
 
 /* A version's size is a constant, and ends where that version's last field does. */
 #define FROZEN(name, bytes, type, last)                                                            \

@@ -47,6 +47,30 @@ void spk_case_rms_norm(spk_trial *trial) {
     spk_trial_check(spk_add_rms_norm(trial, x, run), rounding);
 }
 
+void spk_case_layer_norm(spk_trial *trial) {
+    /* With a width of two or three, rounding alone may decide what is left after the mean. */
+    uint32_t columns = begin(trial) + (trial->variant % 4 ? 0 : 4);
+    const float sizes[] = {1, 0.003F, 3000};
+    float size = sizes[trial->variant % 3];
+    spk_trial_describe(trial, "%u columns, of size %g", columns, (double)size);
+    const spk_operand *x =
+        spk_trial_floats(trial, any_extent(trial), columns, SPK_FEED_ACTIVATIONS, size);
+    const spk_operand *weight = spk_trial_constant(trial, columns, 1, 0.25F);
+    const spk_operand *bias = spk_trial_constant(trial, columns, 0, 0.5F);
+    spk_operand *y = SPK_NODE(trial, SPK_OP_LAYER_NORM, x, columns, x, weight, bias);
+    spk_trial_parameters(trial)->layer_norm.epsilon = 1e-5F;
+    spk_trial_check(y, rounding);
+}
+
+/* The tolerance tells the error function from the GELU of a gate, which takes tanh. */
+void spk_case_gelu(spk_trial *trial) {
+    uint32_t columns = begin(trial);
+    spk_trial_describe(trial, "%u columns", columns);
+    const spk_operand *x = spk_trial_floats(
+        trial, any_extent(trial), columns, trial->variant % 2 ? SPK_FEED_NORMAL : SPK_FEED_WIDE, 2);
+    spk_trial_check(SPK_NODE(trial, SPK_OP_GELU, x, columns, x), (spk_tolerance){2e-5F, 1, 1});
+}
+
 void spk_case_gate(spk_trial *trial) {
     uint32_t columns = begin(trial);
     uint32_t activation = trial->variant % 2;

@@ -36,6 +36,8 @@ static const family families[] = {
     {"gate/general", spk_case_general_gate, ONCE, 6, 14},
     {"scale", spk_case_scale, ONCE, 4, 10},
     {"rms_norm", spk_case_rms_norm, ONCE, 6, 12},
+    {"layer_norm", spk_case_layer_norm, ONCE, 6, 12},
+    {"gelu", spk_case_gelu, ONCE, 4, 8},
     {"select_rows", spk_case_select_rows, ONCE, 4, 8},
     {"select_columns", spk_case_select_columns, ONCE, 3, 8},
     {"concat", spk_case_concat, ONCE, 4, 8},

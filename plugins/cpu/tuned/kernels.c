@@ -8,7 +8,8 @@ void spk_choose_kernels(spk_kernels *kernels) {
     /* Not the reference's, which may know more. */
     kernels->features = SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE |
                         SPK_FEATURE_CONVOLUTIONS | SPK_FEATURE_FP8 | SPK_FEATURE_INT4 |
-                        SPK_FEATURE_REPLAY | SPK_FEATURE_PIECES | SPK_FEATURE_BLOCK_CONVOLUTION;
+                        SPK_FEATURE_REPLAY | SPK_FEATURE_ENCODERS | SPK_FEATURE_PIECES |
+                        SPK_FEATURE_BLOCK_CONVOLUTION;
     spk_use_tuned_packing(kernels);
     spk_use_tuned_matmuls(kernels);
     spk_use_tuned_attention(kernels);
@@ -16,4 +17,5 @@ void spk_choose_kernels(spk_kernels *kernels) {
     spk_use_tuned_recurrences(kernels);
     spk_use_tuned_streams(kernels);
     spk_use_tuned_indexer(kernels);
+    spk_use_tuned_encoders(kernels);
 }

@@ -154,6 +154,18 @@ static void weigh_by_x(spk_node *node, uint32_t node_count) {
     node->inputs[1] = node->inputs[0];
 }
 
+static void leave_the_mean(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->op = SPK_OP_RMS_NORM;
+    node->inputs[2] = NULL;
+}
+
+static void only_scale(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->op = SPK_OP_SCALE;
+    node->parameters.scale.factor = 1;
+}
+
 static void start_at_column_zero(spk_node *node, uint32_t node_count) {
     (void)node_count;
     if (node->op == SPK_OP_SELECT_COLUMNS) {
@@ -258,6 +270,8 @@ static const fault faults[] = {
     {"attention/block/f16/0", "attention.", .change_node = attend_causally},
     {"block_convolution/0", "block_convolution.", .change_node = weigh_by_x},
     {"scale/1", "scale.", .change_node = ignore_cap},
+    {"layer_norm", "layer_norm.", .change_node = leave_the_mean},
+    {"gelu/1", "gelu.", .change_node = only_scale},
     {"select_columns", "select_columns.", .change_node = start_at_column_zero},
     {"attention/sparse/i8/0", "attention.", .change_node = attend_densely},
     {"select_blocks/1", "select_blocks.", .change_node = drop_bias},
