@@ -93,9 +93,11 @@ void spk_drafter_remember(spk_stream *stream) {
         !stream->drafting.is_remembered) {
         uint32_t cached = stream->info.prompt_cached;
         uint32_t first = cached - SPK_MIN(cached, SPK_NGRAM_LONGEST);
-        spk_history_add(
-            &speculation->history, &stream->salt,
-            (spk_ngram_text){stream->tokens.ids + first, (uint32_t)stream->tokens.count - first});
+        spk_ngram_text text = {stream->tokens.ids + first, (uint32_t)stream->tokens.count - first};
+        if (!spk_history_add(&speculation->history, &stream->salt, text)) {
+            spk_report(&stream->engine->reporter, SPK_LOG_WARNING,
+                       "Memory ran out, so earlier requests no longer give drafts.");
+        }
         stream->drafting.is_remembered = true;
     }
 }

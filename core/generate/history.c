@@ -63,9 +63,9 @@ static bool append(spk_history_text *text, spk_ngram_text request) {
                             (spk_ngram_text){text->tokens, text->count});
 }
 
-void spk_history_add(spk_history *history, const spk_salt *salt, spk_ngram_text request) {
+bool spk_history_add(spk_history *history, const spk_salt *salt, spk_ngram_text request) {
     if (request.count <= SPK_NGRAM_LONG_KEY) {
-        return;
+        return true;
     }
     uint32_t place = place_of(history, salt);
     bool is_known = place < SPK_HISTORY_SALTS;
@@ -75,12 +75,14 @@ void spk_history_add(spk_history *history, const spk_salt *salt, spk_ngram_text 
     }
     text->salt = *salt;
     text->used_at = ++history->clock;
-    if (!append(text, request)) {
+    bool kept = append(text, request);
+    if (!kept) {
         forget(text);
     }
     while (total_capacity(history) > SPK_HISTORY_TOKENS) {
         forget(least_recent(history, false));
     }
+    return kept;
 }
 
 spk_recollection spk_history_find(const spk_history *history, const spk_salt *salt,

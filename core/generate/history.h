@@ -28,8 +28,8 @@ typedef struct spk_history {
 } spk_history;
 
 /* A salt that is full forgets its older half, and the salts that have rested longest give way to
- * it. If memory runs out, it forgets all. */
-void spk_history_add(spk_history *history, const spk_salt *salt, spk_ngram_text request);
+ * it. If memory runs out, it forgets all, and gives false. */
+bool spk_history_add(spk_history *history, const spk_salt *salt, spk_ngram_text request);
 
 typedef struct spk_recollection {
     uint32_t matched;      /* 0 for none */
