@@ -30,7 +30,8 @@ add_library(spk_core STATIC
   model/quantized/pack_quantized.c model/quantized/quantized.c model/quantized/scheme.c
   model/quantized/transposed.c
   place/budget.c place/cost.c place/measurements.c place/place.c place/planner.c place/repeatable.c
-  place/expert_cache.c place/twins.c schedule/schedule.c)
+  place/expert_cache.c place/twins.c schedule/schedule.c
+  families/bert.c generate/framing.c generate/pooled.c graph/blocks/pooling.c model/pooling.c)
 target_link_libraries(spk_core PUBLIC spk_loader)
 
 add_subdirectory(hub)

@@ -52,6 +52,13 @@ spk_status spk_engine_open(const spk_settings *settings, const spk_callbacks *ca
 /* Also closes the streams that are still open. */
 void spk_engine_close(spk_engine *engine);
 
+/* What a model is for. It does nothing else. */
+enum {
+    SPK_TASK_GENERATE = 0,
+    SPK_TASK_EMBED = 1,
+    SPK_TASK_RERANK = 2,
+};
+
 /* Its pointers last as long as the engine. */
 typedef struct spk_engine_info {
     uint32_t size;
@@ -63,6 +70,8 @@ typedef struct spk_engine_info {
     const char *const *devices;
     const char *architecture;
     const char *draft_source; /* as speculation.source names it; NULL without speculation */
+    uint32_t task;
+    uint32_t dimensions; /* of a vector */
 } spk_engine_info;
 
 void spk_engine_describe(const spk_engine *engine, spk_engine_info *info);
@@ -198,6 +207,28 @@ typedef struct spk_stream_info {
 void spk_stream_describe(const spk_stream *stream, spk_stream_info *info);
 /* A constraint can fail its stream in a step that succeeds. Gives that failure, or SPK_OK. */
 spk_status spk_stream_check(const spk_stream *stream, spk_error *error);
+
+/* Embedding and reranking. A text's result does not depend on the others. */
+
+enum {
+    SPK_TEXTS_TRUNCATE = 1, /* a text that is too long is cut, and is not SPK_ERROR_CONTEXT */
+};
+
+typedef struct spk_texts {
+    uint32_t size;
+    uint32_t flags;
+    const char *const *texts; /* control strings in them stay text */
+    const size_t *lengths;    /* NULL if the texts are terminated */
+    size_t count;
+    const char *query;       /* for reranking alone */
+    const char *instruction; /* for a reranker that takes one; NULL is its usual one */
+    uint32_t dimensions;     /* keep only a vector's first so many numbers; 0 keeps all */
+    uint32_t reserved;
+} spk_texts;
+
+/* Each returns when all is done. They fill in a vector, or a score, for each text in turn. */
+spk_status spk_embed(spk_engine *engine, const spk_texts *texts, float *vectors, spk_error *error);
+spk_status spk_rerank(spk_engine *engine, const spk_texts *texts, float *scores, spk_error *error);
 
 /* Workers: they lend this machine's devices to engines elsewhere. */
 

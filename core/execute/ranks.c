@@ -12,7 +12,7 @@
 
 #define CERTAIN 1e4F /* its sigmoid is 1, and its negative's 0 */
 
-/* The ports whose content differs from rank to rank. */
+/* The ports whose content differs from rank to rank. Without a head there are the first two. */
 static const spk_port own_ports[] = {SPK_PORT_IDS,         SPK_PORT_OWNED,   SPK_PORT_BIAS_SPANS,
                                      SPK_PORT_BIAS_IDS,    SPK_PORT_TOP_IDS, SPK_PORT_TOP_VALUES,
                                      SPK_PORT_BIAS_VALUES, SPK_PORT_LOG_SUM};
@@ -30,11 +30,15 @@ struct spk_ranks {
     rank members[SPK_MAX_RANKS];
 };
 
+static size_t count_own_ports(const spk_network *network) {
+    return network->ports[SPK_PORT_TOP_IDS] ? SPK_COUNT(own_ports) : 2;
+}
+
 static spk_status create_rank(spk_ranks *ranks, uint32_t r, const spk_device_set *devices,
                               spk_weight_store *weight_store, spk_error *error) {
     rank *own = &ranks->members[r];
     own->network = &ranks->network->ranks[r];
-    for (size_t i = 0; i < SPK_COUNT(own_ports); i++) {
+    for (size_t i = 0; i < count_own_ports(own->network); i++) {
         const spk_tensor *tensor = &own->network->ports[own_ports[i]]->tensor;
         if (!(own->ports[own_ports[i]] =
                   spk_arena_allocate(&ranks->arena, spk_plain_bytes(tensor), 1))) {
@@ -90,7 +94,7 @@ static uint32_t take_biases(rank *own, const spk_step *step) {
     const float *values = step->ranges[SPK_PORT_BIAS_VALUES].host;
     int32_t *own_spans = own->ports[SPK_PORT_BIAS_SPANS];
     int32_t count = 0;
-    for (size_t at = 0; at < 2 * (size_t)step->counts.output_count; at += 2) {
+    for (size_t at = 0; own_spans && at < 2 * (size_t)step->counts.output_count; at += 2) {
         int32_t first = count;
         for (int32_t i = spans[at]; i < spans[at] + spans[at + 1]; i++) {
             int32_t row = own_row(own->network->head, ids[i]);
@@ -107,7 +111,7 @@ static uint32_t take_biases(rank *own, const spk_step *step) {
 
 static spk_submit prepare(rank *own, bool first, const spk_step *whole) {
     spk_step step = *whole;
-    for (size_t i = 0; i < SPK_COUNT(own_ports); i++) {
+    for (size_t i = 0; i < count_own_ports(own->network); i++) {
         const spk_tensor *tensor = &own->network->ports[own_ports[i]]->tensor;
         uint64_t row_bytes = spk_row_bytes(tensor->type, tensor->columns);
         step.ranges[own_ports[i]] = (spk_port_range){
@@ -174,7 +178,8 @@ spk_status spk_ranks_run(spk_ranks *ranks, const spk_step *step, spk_error *erro
         submits[r] = prepare(&ranks->members[r], r == 0, step);
     }
     SPK_TRY(spk_group_run(ranks->group, plans, submits, error));
-    if (step->sliced && step->slice + 1 < spk_ranks_slices(ranks)) {
+    if (!ranks->network->ports[SPK_PORT_TOP_IDS] ||
+        (step->sliced && step->slice + 1 < spk_ranks_slices(ranks))) {
         return SPK_OK;
     }
     size_t count = candidates_of(ranks->network);

@@ -189,6 +189,11 @@ void spk_runner_add(spk_runner *runner, const spk_run *run) {
         /* A draft model may lack its target's padding tokens. */
         ids[counts->token_count + i] = run->tokens[i] < vocabulary ? run->tokens[i] : 0;
     }
+    int32_t *segments = runner->ports[SPK_PORT_SEGMENTS];
+    for (uint32_t i = 0; segments && i < run->count; i++) {
+        segments[counts->token_count + i] =
+            run->second_segment > 0 && run->position + i >= run->second_segment;
+    }
     if (runner->ports[SPK_PORT_TABLE_ROWS]) {
         add_pages(runner, run);
     }
@@ -203,17 +208,22 @@ void spk_runner_add(spk_runner *runner, const spk_run *run) {
     counts->length_bound = SPK_MAX(counts->length_bound, run->position + run->count);
     int32_t *rows = runner->ports[SPK_PORT_OUTPUT_ROWS];
     int32_t *bias_spans = runner->ports[SPK_PORT_BIAS_SPANS];
+    bool takes_first = spk_pooling_takes_first(&runner->network->model->pooling);
     for (uint32_t left = run->outputs; left > 0; left--) {
         size_t output = counts->output_count++;
-        rows[output] = (int32_t)(counts->token_count - left);
-        bias_spans[2 * output] = 0;
-        bias_spans[2 * output + 1] = 0;
+        if (rows) {
+            rows[output] = (int32_t)(counts->token_count - (takes_first ? run->count : left));
+        }
+        if (bias_spans) {
+            bias_spans[2 * output] = bias_spans[2 * output + 1] = 0;
+        }
     }
 }
 
 bool spk_runner_biases(spk_runner *runner, uint32_t output, uint32_t count, int32_t **ids,
                        float **values) {
-    if (count > runner->network->capacity.bias_entries - runner->bias_count) {
+    if (!runner->ports[SPK_PORT_BIAS_SPANS] ||
+        count > runner->network->capacity.bias_entries - runner->bias_count) {
         return false;
     }
     int32_t *span = (int32_t *)runner->ports[SPK_PORT_BIAS_SPANS] + 2 * (size_t)output;

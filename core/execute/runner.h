@@ -31,6 +31,7 @@ typedef struct spk_run {
     uint32_t position; /* of the first token */
     uint32_t count;
     uint32_t outputs; /* results and states are kept for so many last tokens; a state, for one */
+    uint32_t second_segment; /* see spk_pooled */
     uint32_t ring;
     const spk_saved_state *saved; /* it writes those that it reaches, and may start from one */
     uint32_t saved_count;

@@ -94,16 +94,21 @@ static void read_shape(spk_config *config, spk_model *model) {
     shape->streams = 1;
     shape->context =
         spk_config_count(config, SPK_NAMES("context_length", "max_position_embeddings"), 0);
+    bool is_encoder = model->pooling.is_encoder = model->family->is_encoder;
     shape->epsilon =
-        spk_config_number(config, SPK_NAMES("attention.layer_norm_rms_epsilon", "rms_norm_eps"),
-                          config->root ? 1e-6 : 0);
+        is_encoder
+            ? spk_config_number(config, SPK_NAMES("attention.layer_norm_epsilon", "layer_norm_eps"),
+                                1e-12)
+            : spk_config_number(config,
+                                SPK_NAMES("attention.layer_norm_rms_epsilon", "rms_norm_eps"),
+                                config->root ? 1e-6 : 0);
     spk_config_require(config, isfinite(shape->epsilon) && shape->epsilon > 0,
                        "norm epsilon is missing or not positive");
     shape->tied = spk_json_get_flag(config->root, "tie_word_embeddings",
                                     spk_config_flag(config, SPK_CHECKPOINT("tie_word_embeddings"),
                                                     model->family->tied_by_default));
     bool causal = spk_config_flag(config, SPK_NAMES("attention.causal", "is_causal"), true);
-    spk_config_refuse(config, !causal && !model->family->is_drafter,
+    spk_config_refuse(config, !causal && !is_encoder && !model->family->is_drafter,
                       "attention in both directions");
 }
 

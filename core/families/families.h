@@ -12,6 +12,7 @@
     X(qwen4)                                                                                       \
     X(gpt_oss)                                                                                     \
     X(gemma4)                                                                                      \
+    X(bert)                                                                                        \
     X(dflash)                                                                                      \
     X(eagle3)
 

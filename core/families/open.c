@@ -76,6 +76,15 @@ static bool may_go_unused(const spk_model *model, const char *name) {
             return true;
         }
     }
+    /* What a model that pools was trained with, and has no use for. */
+    static const char *const heads[] = {
+        "*embeddings.position_ids", "*pooler.dense.*", "cls.predictions.*",
+        "cls.seq_relationship.*",   "lm_head.*",       "output.weight"};
+    for (size_t i = 0; model->pooling.kind && i < SPK_COUNT(heads); i++) {
+        if (fnmatch(heads[i], name, 0) == 0) {
+            return true;
+        }
+    }
     unsigned long block = strncmp(name, "blk.", 4) == 0 ? strtoul(name + 4, NULL, 10) : 0;
     return block >= model->shape.layers && block < model->shape.blocks;
 }
@@ -121,7 +130,8 @@ static spk_status survey_tensors(spk_model *model, spk_error *error) {
     spk_binder binder = {.model = model, .error = error};
     spk_bind_prefix(&binder, "%s", spk_text_model_prefix(model));
     const spk_stored_tensor *table =
-        spk_bind_find(&binder, SPK_NAMES("token_embd", "embed_tokens"));
+        spk_bind_find(&binder, model->pooling.is_encoder ? SPK_ENCODER_EMBEDDING
+                                                         : SPK_NAMES("token_embd", "embed_tokens"));
     if (table && (table->shape[1] == 0 || table->shape[1] > MAX_VOCABULARY)) {
         return spk_fail(error, SPK_ERROR_LIMIT,
                         "the vocabulary must have 1 to %u tokens. Use another model.",
@@ -130,7 +140,7 @@ static spk_status survey_tensors(spk_model *model, spk_error *error) {
     model->shape.vocabulary = table ? (uint32_t)table->shape[1] : 1;
     spk_bind_prefix(&binder, "blk.%u.", model->shape.layers);
     model->has_mtp =
-        model->family->build_mtp_layer &&
+        model->family->build_mtp_layer && !model->pooling.kind &&
         (spk_bind_find(&binder, SPK_GGUF("nextn.eh_proj")) ||
          (model->source.checkpoint &&
           spk_bind_find(&(spk_binder){.model = model},
@@ -181,8 +191,8 @@ static spk_status attach(spk_model *model, spk_model *target, spk_error *error) 
                              model->architecture);
 }
 
-static spk_status describe(spk_model *model, spk_model *target, const spk_reporter *reporter,
-                           spk_error *error) {
+static spk_status describe(spk_model *model, const spk_model_options *options,
+                           const spk_reporter *reporter, spk_error *error) {
     spk_source *source = &model->source;
     if (is_mtp_file(source)) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
@@ -193,7 +203,9 @@ static spk_status describe(spk_model *model, spk_model *target, const spk_report
     SPK_TRY(source->checkpoint ? describe_checkpoint(model, error)
                                : name_the_file(model, spk_describe_gguf(model, error), error));
     SPK_TRY(spk_archive_seal(&source->archive, error));
-    SPK_TRY(name_the_file(model, attach(model, target, error), error));
+    SPK_TRY(name_the_file(model, spk_pooling_read(source, options->pooling, &model->pooling, error),
+                          error));
+    SPK_TRY(name_the_file(model, attach(model, options->target, error), error));
     SPK_TRY(name_the_file(model, bind(model, error), error));
     if (model->mix && model->quantized == 0) {
         spk_report(reporter, SPK_LOG_NOTICE,
@@ -220,7 +232,7 @@ spk_status spk_model_open(const char *name, const spk_model_options *options,
     spk_status status = spk_source_open(name, fetching_of(opened, options->offline), vetter,
                                         reporter, &opened->source, error);
     if (status == SPK_OK) {
-        status = describe(opened, options->target, reporter, error);
+        status = describe(opened, options, reporter, error);
     }
     if (status == SPK_OK) {
         status = check_named_file(&opened->source, name, error);

@@ -9,7 +9,8 @@ typedef struct spk_model_options {
     bool headers_only; /* fetch no weights: the model can then only be planned */
     spk_mix mix;
     spk_rope_override rope;
-    spk_model *target; /* the model that it is to draft for, which outlives it; or NULL */
+    const char *pooling; /* a kind's name; NULL for the model's own */
+    spk_model *target;   /* the model that it is to draft for, which outlives it; or NULL */
 } spk_model_options;
 
 spk_status spk_model_open(const char *name, const spk_model_options *options,

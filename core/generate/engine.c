@@ -3,6 +3,7 @@
 
 #include "core/callbacks.h"
 #include "core/generate/hidden.h"
+#include "core/generate/pooled.h"
 #include "core/place/twins.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
@@ -31,7 +32,8 @@ static spk_status open_model(spk_engine *engine, const spk_settings *settings, b
     spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
                                  .headers_only = plan_only,
                                  .mix = spk_mix_named(spk_settings_text(settings, "model.quant")),
-                                 .rope = rope_override_of(settings)};
+                                 .rope = rope_override_of(settings),
+                                 .pooling = spk_settings_text(settings, "model.pooling")};
     SPK_TRY(spk_model_open(spk_settings_text(settings, "model.path"), &options, &engine->reporter,
                            &engine->model, error));
     const spk_source *source = &engine->model->source;
@@ -59,6 +61,7 @@ static spk_status make_runners(spk_engine *engine, bool trace, spk_error *error)
         engine->runners[i].reads_hidden = spk_engine_passes_hidden(engine) &&
                                           !spk_shares_hidden_states(&engine->networks[SPK_DRAFTER]);
     }
+    engine->runners[SPK_TARGET].reads_hidden |= engine->model->pooling.kind != SPK_POOLING_NONE;
     spk_speculation *speculation = &engine->speculation;
     if (speculation->source == SPK_DRAFT_DFLASH2) {
         engine->runners[SPK_SECOND_DRAFTER].reads_hidden = true; /* which are its gates */
@@ -70,6 +73,13 @@ static spk_status make_runners(spk_engine *engine, bool trace, spk_error *error)
         spk_archive_drop_pages(&models[i]->mtp.archive);
     }
     return SPK_OK;
+}
+
+/* A result is made anew each time, so that it depends on its text alone. */
+static spk_status prepare_pooling(spk_engine *engine, spk_error *error) {
+    engine->prefix_cache = false;
+    engine->parallel = SPK_MAX(engine->parallel, SPK_POOLING_SLOTS);
+    return spk_engine_find_answers(engine, error);
 }
 
 static spk_status load(spk_engine *engine, const spk_settings *settings,
@@ -91,7 +101,8 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
     SPK_TRY(open_model(engine, settings, extras->plan_only, error));
     SPK_TRY(spk_defaults_read(settings, &engine->model->source, &engine->reporter,
                               &engine->defaults, &engine->unasked, &engine->suppressed, error));
-    SPK_TRY(spk_speculation_open(engine, settings, extras, error));
+    SPK_TRY(engine->model->pooling.kind ? prepare_pooling(engine, error)
+                                        : spk_speculation_open(engine, settings, extras, error));
     SPK_TRY(spk_engine_fit(engine, settings, extras, error));
     engine->devices.settings = NULL;
     SPK_TRY(spk_disk_tier_prepare(engine, settings, extras->plan_only, error));
@@ -178,7 +189,9 @@ void spk_engine_describe(const spk_engine *engine, spk_engine_info *info) {
                              .device_count = (uint32_t)engine->device_count,
                              .devices = engine->device_names,
                              .architecture = engine->model->architecture,
-                             .draft_source = spk_draft_source_name(engine->speculation.source)};
+                             .draft_source = spk_draft_source_name(engine->speculation.source),
+                             .task = spk_engine_task(engine),
+                             .dimensions = engine->model->shape.width};
     spk_sized_copy(info, &known);
 }
 

@@ -17,6 +17,8 @@
  * must for the second. Beyond that, the cache takes a share of what is left. */
 #define DECENT_CONTEXT 8192U
 #define LEAST_CONTEXT 512U
+/* An encoder's chunk holds any one text whole, and its cache holds just that chunk. */
+#define ENCODER_CHUNK 512U
 /* On a CPU, a slice may cost as much as so many shallow prompt tokens: about four decode steps. */
 #define SLICE_TOKENS 64.0
 #define BESIDE_EXPERT_CACHE 0.25
@@ -38,7 +40,8 @@ void spk_engine_plan_drafts(spk_engine *engine, const spk_engine_extras *extras,
     engine->ring = takes_states ? most + 1 : 1;
     uint32_t rows = SPK_MIN(engine->parallel * (most + 1), SPK_MAX_GENERATION_ROWS);
     spk_capacity *capacity = &workload->capacity;
-    capacity->generation_tokens = rows;
+    /* It also bounds a step of short texts. */
+    capacity->generation_tokens = engine->model->pooling.kind ? SPK_MAX_GENERATION_ROWS : rows;
     capacity->outputs = SPK_MAX(rows, extras->outputs);
     capacity->slots = engine->parallel * engine->ring + engine->snapshots;
     capacity->replays = takes_states ? 0 : most;
@@ -146,7 +149,7 @@ static void report_memory(const spk_engine *engine, uint32_t wanted) {
         spk_report(&engine->reporter, SPK_LOG_NOTICE,
                    "The context is fitted to memory: %u of the model's %u tokens.", engine->context,
                    trained);
-    } else if (engine->pool / engine->parallel > trained) {
+    } else if (engine->pool / engine->parallel > trained && !engine->model->pooling.is_encoder) {
         spk_report(&engine->reporter, SPK_LOG_WARNING,
                    "The context of %u tokens is past the %u that the model was trained for.",
                    engine->pool, trained);
@@ -262,12 +265,28 @@ static spk_status choose_placement(spk_engine *engine, const spk_settings *setti
     return spk_plan_experts(engine, settings, &request, workload, error);
 }
 
+/* An encoder has no position past its table's. */
+static uint32_t find_longest_text(const spk_model *model, uint32_t asked) {
+    const spk_pooling *pooling = &model->pooling;
+    uint32_t trained = model->shape.context;
+    if (asked > 0) {
+        return pooling->is_encoder ? SPK_MIN(asked, trained) : asked;
+    }
+    return pooling->kind && pooling->usual_tokens ? SPK_MIN(pooling->usual_tokens, trained)
+                                                  : trained;
+}
+
 spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
                           const spk_engine_extras *extras, spk_error *error) {
     spk_workload workload = describe_workload(engine, settings, extras);
     uint32_t asked = (uint32_t)spk_settings_integer(settings, "model.context");
     asked = asked ? asked : extras->context;
-    workload.longest = asked ? asked : engine->model->shape.context;
+    uint32_t longest = find_longest_text(engine->model, asked);
+    workload.longest = longest;
+    if (engine->model->pooling.is_encoder) {
+        workload.chunk = SPK_MAX(workload.chunk ? workload.chunk : ENCODER_CHUNK, longest);
+        asked = workload.longest = workload.chunk;
+    }
     uint32_t wanted = asked ? asked : SPK_MIN(workload.longest, SPK_MAX_CONTEXT);
     workload.pool = asked ? asked : SPK_MIN(wanted, DECENT_CONTEXT);
     SPK_TRY(choose_placement(engine, settings, extras, &workload,
@@ -288,6 +307,7 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
         }
         workload.pool = fitted;
     }
+    engine->context = SPK_MIN(engine->context, longest);
     if (engine->speculation.unasked && engine->headroom.caches >= 1) {
         SPK_TRY(spk_engine_add_spare_drafts(engine, extras, &workload, error));
     }
@@ -298,7 +318,7 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
     if (engine->headroom.caches >= 1) {
         report_placement(engine);
         SPK_TRY(spk_engine_size_expert_caches(engine, settings, error));
-        report_memory(engine, wanted);
+        report_memory(engine, SPK_MIN(wanted, longest));
     }
     return SPK_OK;
 }

@@ -131,12 +131,16 @@ static spk_status commit_chunk(spk_stream *stream, spk_submit *before, spk_error
     spk_run run = chunk_run(stream);
     SPK_TRY(scores_prompt(stream) ? spk_prompt_scores_keep(stream, &run, error) : SPK_OK);
     SPK_TRY(spk_drafter_read_prompt(stream, &run, before->token_count, error));
+    if (stream->pooled.sums) {
+        spk_stream_pool(stream, &run, before->token_count, before->output_count);
+    }
     before->token_count += run.count;
     before->output_count += run.outputs;
     stream->position += run.count;
     stream->info.prompt_done = SPK_MAX(stream->info.prompt_done, stream->position);
     spk_stream_publish(stream);
-    if (stream->position == stream->tokens.count && stream->max_tokens == 0) {
+    if (stream->position == stream->tokens.count &&
+        (stream->max_tokens == 0 || stream->pooled.sums)) {
         stream->info.state = SPK_STREAM_LENGTH;
     } else if (stream->position == stream->tokens.count && !stream->is_closed) {
         SPK_TRY(spk_stream_emit(stream, before->output_count - 1, stream->chunk_is_biased, error));
@@ -186,7 +190,8 @@ spk_status spk_streams_prefill(spk_stream *const *streams, uint32_t count, bool 
     if (pieces.count == 0) {
         return SPK_OK;
     }
-    begin_step(&pieces, pipelined && !sliced && !spk_engine_passes_hidden(engine));
+    begin_step(&pieces, pipelined && !sliced && !spk_engine_passes_hidden(engine) &&
+                            !engine->model->pooling.kind);
     if (!sliced) {
         SPK_TRY(spk_runner_run(target, error));
         return commit_step(&pieces, error);

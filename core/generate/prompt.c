@@ -1,5 +1,5 @@
 /* The public ways from text to a prompt's tokens. */
-#include "core/generate/engine.h"
+#include "core/generate/pooled.h"
 
 #include "loader/base/json.h"
 #include "support/fail.h"
@@ -56,6 +56,7 @@ spk_status spk_tokenize(const spk_engine *engine, const char *text, size_t lengt
 spk_status spk_tokenize_chat(const spk_engine *engine, const char *json, size_t length,
                              int32_t **ids, size_t *count, spk_error *error) {
     SPK_TRY(need_tokenizer(engine, error));
+    SPK_TRY(spk_engine_check_task(engine, SPK_TASK_GENERATE, error));
     json_error_t fault;
     json_t *request = NULL;
     SPK_TRY(spk_json_parse(json, length, 0, &request, &fault, error));

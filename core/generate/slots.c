@@ -108,6 +108,7 @@ spk_run spk_stream_run(spk_stream *stream, uint32_t position, uint32_t count) {
                      .history_count = (uint32_t)stream->tokens.count,
                      .position = position,
                      .count = count,
+                     .second_segment = stream->pooled.second_segment,
                      .ring = stream->engine->ring,
                      .saved = stream->saving.states,
                      .saved_count = stream->saving.count};

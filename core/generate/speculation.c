@@ -44,6 +44,10 @@ static spk_status open_draft_model(spk_engine *engine, const spk_settings *setti
                                  .mix = spk_mix_named(spk_settings_text(settings, "model.quant")),
                                  .target = engine->model};
     SPK_TRY(spk_model_open(name, &options, &engine->reporter, &speculation->model, error));
+    if (speculation->model->pooling.kind) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "the draft model %s does not generate. Use one that does.", name);
+    }
     if (!engine->tokenizer || !spk_source_has_tokenizer(&speculation->model->source)) {
         return SPK_OK;
     }

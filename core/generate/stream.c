@@ -63,18 +63,24 @@ static const char *wrong_parameter(const spk_request *request) {
     return NULL;
 }
 
-spk_status spk_request_check(const spk_engine *engine, const spk_request *request,
-                             spk_error *error) {
-    if (request->prompt_count == 0) {
+spk_status spk_prompt_check(const spk_engine *engine, const int32_t *ids, size_t count,
+                            spk_error *error) {
+    if (count == 0) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "the prompt is empty. Give at least one token.");
     }
-    if (request->prompt_count > engine->context) {
+    if (count > engine->context) {
         return spk_fail(error, SPK_ERROR_CONTEXT,
                         "the prompt of %zu tokens exceeds the available context size of %u. "
                         "Shorten it, or raise the context with -c.",
-                        request->prompt_count, engine->context);
+                        count, engine->context);
     }
-    SPK_TRY(check_ids(engine, request->prompt, request->prompt_count, "prompt", error));
+    return check_ids(engine, ids, count, "prompt", error);
+}
+
+spk_status spk_request_check(const spk_engine *engine, const spk_request *request,
+                             spk_error *error) {
+    SPK_TRY(spk_engine_check_task(engine, SPK_TASK_GENERATE, error));
+    SPK_TRY(spk_prompt_check(engine, request->prompt, request->prompt_count, error));
     SPK_TRY(check_ids(engine, request->bias_ids, request->bias_count, "logit bias", error));
     SPK_TRY(check_ids(engine, request->stop_ids, request->stop_id_count, "list of stops", error));
     if (request->constraint && request->constraint->engine != engine) {
@@ -157,6 +163,11 @@ spk_status spk_stream_open(spk_engine *engine, const spk_request *request, spk_s
                         spk_version());
     }
     SPK_TRY(spk_request_check(engine, &known, error));
+    return spk_stream_create(engine, &known, stream, error);
+}
+
+spk_status spk_stream_create(spk_engine *engine, const spk_request *request, spk_stream **stream,
+                             spk_error *error) {
     spk_stream *opened = calloc(1, sizeof *opened);
     if (!opened) {
         return spk_fail_memory(error, "a stream");
@@ -168,7 +179,7 @@ spk_status spk_stream_open(spk_engine *engine, const spk_request *request, spk_s
         link = &(*link)->next;
     }
     *link = opened;
-    spk_status status = fill(opened, &known, error);
+    spk_status status = fill(opened, request, error);
     if (status != SPK_OK) {
         spk_stream_close(opened);
         return status;
@@ -204,6 +215,7 @@ void spk_stream_destroy(spk_stream *stream) {
     }
     spk_prompt_scores_free(&stream->prompt_scores);
     free(stream->drafting.hidden.held);
+    free(stream->pooled.sums);
     free(stream->biases.entries);
     free(stream->tokens.ids);
     free(stream->pages);

@@ -6,6 +6,7 @@
 #include "core/generate/constraint.h"
 #include "core/generate/engine.h"
 #include "core/generate/ngram.h"
+#include "core/generate/pooled.h"
 #include "core/generate/prompt_scores.h"
 #include "core/generate/reply.h"
 #include "core/generate/saving.h"
@@ -94,10 +95,18 @@ struct spk_stream {
     float *top_logprobs;
     size_t top_capacity;
     spk_prompt_scores prompt_scores;
+    spk_pooled pooled;
 };
 
 /* What spk_stream_open refuses. Any thread may ask. */
 spk_status spk_request_check(const spk_engine *engine, const spk_request *request,
+                             spk_error *error);
+
+/* The part of that which is about the prompt. */
+spk_status spk_prompt_check(const spk_engine *engine, const int32_t *ids, size_t count,
+                            spk_error *error);
+/* Opens a stream for a whole request that has been checked. */
+spk_status spk_stream_create(spk_engine *engine, const spk_request *request, spk_stream **stream,
                              spk_error *error);
 
 /* Samples the stream's next token from an output row of the target's last step, appends it, and

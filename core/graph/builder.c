@@ -25,7 +25,8 @@ void spk_enter_layer(spk_builder *builder, uint32_t layer, spk_operand x) {
     spk_bind_prefix(&builder->binder, "%s%s.%u.", builder->root,
                     model->source.checkpoint ? "layers" : "blk", layer);
     builder->layer = layer;
-    builder->narrows = layer + 1 >= builder->shape->layers + model->has_mtp;
+    builder->narrows = layer + 1 >= builder->shape->layers + model->has_mtp &&
+                       model->pooling.kind != SPK_POOLING_MEAN;
     builder->residual = x;
     for (uint32_t i = 0; i < model->taps.count; i++) {
         builder->tapped[i] = model->taps.layers[i] == layer ? x : builder->tapped[i];
@@ -73,6 +74,7 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
     } inputs[SPK_PORT_COUNT] = {
         [SPK_PORT_IDS] = {"token ids", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_POSITIONS] = {"positions", SPK_EXTENT_TOKENS, most->tokens, 1, false},
+        [SPK_PORT_SEGMENTS] = {"token types", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_BLOCK_STARTS] = {"block starts", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_LAST_POSITIONS] = {"last positions", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_NGRAMS] = {"n-gram rows", SPK_EXTENT_TOKENS, most->tokens,

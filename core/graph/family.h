@@ -23,6 +23,7 @@ typedef struct spk_family {
      * that takes the target's states in, and the second one goes on from there. */
     bool (*is_drafter)(const json_t *root);
     void (*build_second)(spk_builder *builder, const void *hyperparameters);
+    bool is_encoder;      /* it gives hidden states or scores, and no logits */
     bool norms_less_one;  /* checkpoints store a norm's weight less one */
     bool tied_by_default; /* a checkpoint that does not say has no head but its embedding */
 } spk_family;

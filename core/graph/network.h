@@ -12,6 +12,7 @@ typedef enum spk_port {
     SPK_PORT_IDS,
     SPK_PORT_OWNED, /* on a rank: far above 0 for an id of its part of the table, else far below */
     SPK_PORT_POSITIONS,
+    SPK_PORT_SEGMENTS,       /* each token's type: 1 in the second text of a pair */
     SPK_PORT_BLOCK_STARTS,   /* each position, rounded down to the indexer's block */
     SPK_PORT_LAST_POSITIONS, /* for each token, that of its sequence's last in the step */
     SPK_PORT_NGRAMS,         /* each token's rows of the n-gram table */
@@ -134,6 +135,7 @@ typedef struct spk_network {
     const int32_t *head_ids; /* the token of each of its rows; NULL if that is the row's number */
     const spk_ngram_table *ngrams; /* NULL if it has none */
     uint32_t block;                /* positions in each of its indexers' blocks */
+    uint32_t segments;             /* the token types that it knows; 0 without any */
     /* Under a tensor split the network itself is not placed: each device runs one of these. */
     struct spk_network *ranks;
     uint32_t rank_count;

@@ -31,6 +31,10 @@ static const char *const CHECKPOINT_FILES[] = {
     "chat_template.jinja",
     "chat_template.json",
     "additional_chat_templates/tool_use.jinja",
+    "modules.json",
+    "1_Pooling/config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
 };
 
 static bool lists(const spk_repository *repository, const char *path) {

@@ -26,8 +26,17 @@ const char *spk_text_model_prefix(const spk_model *model) {
     if (model->draft.target && !spk_bind_find(&top, SPK_CHECKPOINT("model.fc"))) {
         return "";
     }
-    bool wrapped = spk_bind_find(&top, SPK_CHECKPOINT("model.language_model.embed_tokens"));
-    return wrapped ? "model.language_model." : "model.";
+    /* A checkpoint without a head has no prefix. */
+    static const char *const prefixes[] = {"model.language_model.", "", "bert.", "roberta."};
+    for (size_t i = 0; i < SPK_COUNT(prefixes); i++) {
+        spk_binder inner = top;
+        spk_bind_prefix(&inner, "%s", prefixes[i]);
+        if (spk_bind_find(&inner, model->pooling.is_encoder ? SPK_ENCODER_EMBEDDING
+                                                            : SPK_CHECKPOINT("embed_tokens"))) {
+            return prefixes[i];
+        }
+    }
+    return "model.";
 }
 
 void spk_bind_prefix(spk_binder *binder, const char *format, ...) {

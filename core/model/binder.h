@@ -47,6 +47,8 @@ typedef struct spk_constant {
     float factor;             /* if not 0, it multiplies either's */
 } spk_constant;
 
+#define SPK_ENCODER_EMBEDDING SPK_NAMES("token_embd", "embeddings.word_embeddings")
+
 /* What the names of the text model's tensors begin with. */
 const char *spk_text_model_prefix(const spk_model *model);
 

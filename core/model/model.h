@@ -3,6 +3,7 @@
 #ifndef SPK_CORE_MODEL_H
 #define SPK_CORE_MODEL_H
 
+#include "core/model/pooling.h"
 #include "core/model/rope.h"
 #include "core/model/source.h"
 #include "core/model/weight_set.h"
@@ -66,6 +67,7 @@ typedef struct spk_model {
     void *hyperparameters;    /* the family's own */
     spk_shape shape;
     spk_traits traits;
+    spk_pooling pooling;
     spk_taps taps; /* those of its drafter */
     spk_draft_traits draft;
     spk_scheme scheme; /* a checkpoint's */

@@ -1,7 +1,7 @@
 # The commands are a library, so that the man page is made from their tables. They link the core
 # itself, as bench and verify reach below the public interface.
 add_library(spk_commands STATIC
-  answer.c bench.c chat.c commands.c complete.c console.c constraint_flags.c flags.c input.c
+  answer.c bench.c chat.c commands.c complete.c console.c constraint_flags.c embed.c flags.c input.c
   lines.c options.c
   perplexity.c run.c plan.c timing.c tokenize.c verify.c verify_exactness.c verify_replies.c
   verify_rounding.c verify_scores.c verify_text.c verify_trace.c

@@ -1,4 +1,5 @@
 /* sparkplug bench: every combination of the listed sizes, as a table or as lines of JSON. */
+#include "core/generate/pooled.h"
 #include "loader/base/array.h"
 #include "loader/base/json_write.h"
 #include "support/fail.h"
@@ -145,11 +146,11 @@ static spk_status run_engine(bench *state, bool first, spk_error *error) {
     uint64_t start = spk_clock();
     SPK_TRY(spk_engine_open_with(settings, console_reporter(), &extras, &test.engine, error));
     state->load_seconds = spk_seconds_since(start);
-    if (first && !state->parsed->values[OPTION_JSON]) {
+    spk_status status = spk_engine_check_task(test.engine, SPK_TASK_GENERATE, error);
+    if (status == SPK_OK && first && !state->parsed->values[OPTION_JSON]) {
         printf("%-8s %7s %7s %7s %7s %11s\n", "test", "tokens", "depth", "streams", "threads",
                "tokens/s");
     }
-    spk_status status = SPK_OK;
     for (size_t i = 0; status == SPK_OK && i < state->depths.count * state->streams.count; i++) {
         test.depth = state->depths.items[i / state->streams.count];
         test.streams = state->streams.items[i % state->streams.count];

@@ -1,4 +1,5 @@
 /* sparkplug chat: a conversation in the terminal. */
+#include "core/generate/pooled.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "tools/sparkplug/answer.h"
@@ -126,6 +127,7 @@ static spk_status converse(chat *state, spk_error *error) {
     state->kept = json_array_size(state->messages);
     SPK_TRY(spk_engine_open_with(state->parsed->settings, console_reporter(),
                                  &(spk_engine_extras){0}, &state->engine, error));
+    SPK_TRY(spk_engine_check_task(state->engine, SPK_TASK_GENERATE, error));
     if (!state->engine->chat || !spk_chat_format_has_template(state->engine->chat)) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         "the model has no chat template. Give one with --chat-template-file, or "

@@ -9,6 +9,8 @@ typedef spk_status command_function(const options *parsed, spk_error *error);
 command_function command_run;
 command_function command_chat;
 command_function command_serve;
+command_function command_embed;
+command_function command_rerank;
 command_function command_plan;
 command_function command_worker;
 command_function command_keygen;

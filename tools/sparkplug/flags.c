@@ -8,7 +8,8 @@
 #define REPLYING (TALKING | COMMAND_SERVE)
 #define SAMPLING (REPLYING | COMMAND_BENCH)
 #define DRAFTING (SAMPLING | COMMAND_VERIFY | COMMAND_PLAN)
-#define LOADING (DRAFTING | COMMAND_PERPLEXITY)
+#define POOLING (COMMAND_EMBED | COMMAND_RERANK)
+#define LOADING (DRAFTING | POOLING | COMMAND_PERPLEXITY)
 #define ALL (LOADING | COMMAND_TOKENIZE)
 #define PROMPTED (COMMAND_RUN | COMMAND_VERIFY)
 
@@ -61,6 +62,20 @@ static const flag flags[] = {
     OPTION("--logprobs", "N", COMMAND_RUN, OPTION_LOGPROBS,
            "With --json, the N likeliest tokens at each step"),
 
+    OPTION("-p --prompt", "TEXT", POOLING, OPTION_PROMPT, "One text"),
+    OPTION("-f --file", "FILE", POOLING, OPTION_FILE, "A text on each line; - is standard input"),
+    OPTION("--query", "TEXT", COMMAND_RERANK, OPTION_QUERY, "What the texts are to answer"),
+    OPTION("--instruction", "TEXT", COMMAND_RERANK, OPTION_INSTRUCTION,
+           "What relevance means, for Qwen3-Reranker"),
+    OPTION("--top-n", "N", COMMAND_RERANK, OPTION_TOP_N, "Print only the N best"),
+    OPTION("--dimensions", "N", COMMAND_EMBED, OPTION_DIMENSIONS,
+           "Keep a vector's first N numbers"),
+    OPTION("--truncate", NULL, POOLING, OPTION_TRUNCATE, "Cut a text that is too long"),
+    SETTING("--pooling", "none|mean|cls|last|rank", LOADING & ~(unsigned)COMMAND_RERANK,
+            "model.pooling"),
+    {"--reranking --rerank", NULL, COMMAND_SERVE, .key = "model.pooling", .prefix = "rank",
+     .help = "The same as --pooling rank"},
+
     SETTING("--host", "ADDRESS", COMMAND_SERVE, "server.host"),
     SETTING("--port", "N", COMMAND_SERVE, "server.port"),
     /* Not settings, as either overrides both keys of the file. */
@@ -86,7 +101,7 @@ static const flag flags[] = {
 
     {"-c --ctx-size --context", "N", COMMAND_PERPLEXITY, .key = "model.context",
      .help = "Tokens in a chunk (512)"},
-    SETTING("-c --ctx-size --context", "N", DRAFTING, "model.context"),
+    SETTING("-c --ctx-size --context", "N", DRAFTING | POOLING, "model.context"),
     SETTING("--rope-scaling", "none|linear|yarn", LOADING, "model.rope_scaling"),
     SETTING("--rope-scale", "X", LOADING, "model.rope_scale"),
     SETTING("--yarn-orig-ctx", "N", LOADING, "model.yarn_context"),
@@ -156,6 +171,8 @@ static const flag flags[] = {
     OPTION("--prefill-assistant", NULL, COMMAND_SERVE, OPTION_IGNORED, "that is the default"),
     OPTION("--draft-min --spec-draft-n-min --draft-p-min --spec-draft-p-min", "X", DRAFTING,
            OPTION_IGNORED, "--draft auto finds how many drafts pay"),
+    OPTION("--embedding --embeddings", NULL, COMMAND_SERVE, OPTION_IGNORED,
+           "the model's files, or else --pooling, say that it embeds"),
     OPTION("--metrics", NULL, COMMAND_SERVE, OPTION_IGNORED, "/metrics is always served"),
     OPTION("-cb --cont-batching", NULL, COMMAND_SERVE, OPTION_IGNORED, "batching is always on"),
     OPTION("--jinja", NULL, ALL, OPTION_IGNORED, "the model's own template is always used"),

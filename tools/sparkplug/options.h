@@ -18,6 +18,8 @@ enum {
     COMMAND_KEYGEN = 256,
     COMMAND_SERVE = 1024,
     COMMAND_PLAN = 512,
+    COMMAND_EMBED = 2048,
+    COMMAND_RERANK = 4096,
 };
 
 /* What a flag gives, if it is no setting. */
@@ -57,6 +59,11 @@ typedef enum option {
     OPTION_THREADS,
     OPTION_NO_WARMUP,
     OPTION_CHUNKS,
+    OPTION_QUERY,
+    OPTION_INSTRUCTION,
+    OPTION_TOP_N,
+    OPTION_DIMENSIONS,
+    OPTION_TRUNCATE,
     OPTION_API_KEY,
     OPTION_API_KEY_FILE,
     OPTION_COUNT,

@@ -10,6 +10,8 @@
 #define VALUE SPK_NAMES("attn_v", "self_attn.v_proj")
 #define KEY_NORM SPK_NAMES("attn_k_norm.weight", "self_attn.k_norm.weight")
 #define MERGED SPK_GGUF("attn_qkv")
+#define BERT(name)                                                                                 \
+    { .names = SPK_CHECKPOINT("attention." name) }
 
 static uint32_t read_heads(spk_config *config) {
     uint32_t heads =
@@ -39,6 +41,19 @@ spk_attention spk_attention_read(spk_config *config, spk_shape *shape, spk_rope_
                       spk_config_count(config, SPK_GGUF("attention.value_length"), width) != width,
                       "values of another width than its keys");
     return spk_attention_of(config, shape, kv_heads, width, rope);
+}
+
+spk_attention spk_encoder_attention_read(spk_config *config, const spk_shape *shape) {
+    uint32_t heads = read_heads(config);
+    uint32_t width =
+        spk_config_limit(config, "head width", shape->width / heads, SPK_MAX_HEAD_WIDTH);
+    spk_config_require(config, shape->width % heads == 0, "width is no multiple of its heads");
+    return (spk_attention){.heads = heads,
+                           .kv_heads = heads,
+                           .head_width = width,
+                           .scale = 1 / sqrt(width),
+                           .bidirectional = true,
+                           .lacks_rope = true};
 }
 
 /* GGUF carries Llama 3's and Gemma's scaling as a divisor for each frequency. */
@@ -76,7 +91,9 @@ spk_operand spk_build_rope(spk_builder *builder, const spk_rope *rope, uint32_t 
 }
 
 static spk_operand rotate(spk_builder *builder, const spk_attention *attention, spk_operand x) {
-    return spk_build_rope(builder, &attention->rope, attention->head_width, SPK_PORT_POSITIONS, x);
+    return attention->lacks_rope ? x
+                                 : spk_build_rope(builder, &attention->rope, attention->head_width,
+                                                  SPK_PORT_POSITIONS, x);
 }
 
 static spk_operand norm_values(spk_builder *builder, uint32_t width, spk_operand value) {
@@ -112,11 +129,18 @@ static projections locate(const spk_attention *attention, bool checkpoint) {
     const spk_names names = SPK_NAMES("attn_q", "self_attn.q_proj");
     return (projections){
         .query = {.rows = attention->heads * head,
-                  .at = {{names, queries, query, false}, {MERGED, all, query, false}}},
+                  .at = {{names, queries, query, false},
+                         {MERGED, all, query, false},
+                         BERT("self.query")}},
         .gate = {.rows = attention->heads * head,
                  .at = {{names, queries, gate, false}, {MERGED, all, gate, false}}},
-        .key = {.rows = keys, .at = {{KEY, keys, key, false}, {MERGED, all, merged_key, false}}},
-        .value = {.rows = keys, .at = {{.names = VALUE}, {MERGED, all, merged_value, false}}}};
+        .key = {.rows = keys,
+                .at = {{KEY, keys, key, false},
+                       {MERGED, all, merged_key, false},
+                       BERT("self.key")}},
+        .value = {
+            .rows = keys,
+            .at = {{.names = VALUE}, {MERGED, all, merged_value, false}, BERT("self.value")}}};
 }
 
 /* Fills in the recipe's q, k and v, and gives the gate if there is one. */
@@ -238,8 +262,9 @@ spk_operand spk_build_attention(spk_builder *builder, const spk_attention *atten
         mixed = spk_build_gate(builder, (spk_gating){.activation = SPK_ACTIVATION_SIGMOID}, gate,
                                mixed);
     }
-    spk_matrix output = {.rows = builder->shape->width,
-                         .at = {{.names = SPK_NAMES("attn_output", "self_attn.o_proj")}}};
+    spk_matrix output = {
+        .rows = builder->shape->width,
+        .at = {{.names = SPK_NAMES("attn_output", "self_attn.o_proj")}, BERT("output.dense")}};
     return spk_build_projection(builder, output, spk_by_columns(by_head),
                                 spk_build_narrowing(builder, mixed));
 }

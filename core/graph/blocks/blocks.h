@@ -18,6 +18,8 @@ void spk_build_head(spk_builder *builder, double cap, spk_operand x);
  * the MTP block, if there is one, and leaves only the output rows. */
 spk_operand spk_build_hidden_states(spk_builder *builder, spk_operand x);
 void spk_build_logits(spk_builder *builder, double cap, spk_operand x);
+/* The name of the head, which may be the embedding table. It leaves the builder where that is. */
+spk_names spk_find_head(spk_builder *builder);
 /* The whole MTP block, around the family's layer. */
 void spk_build_mtp(spk_builder *builder);
 /* The ends of a drafter that has a target: its own tables, and where it has none, the target's. */
@@ -34,6 +36,14 @@ void spk_build_taps(spk_builder *builder);
 /* Each token's row of what the network before gave out; and that for a drafter's taps. */
 spk_operand spk_build_given_states(spk_builder *builder, uint32_t width);
 spk_operand spk_build_tapped_states(spk_builder *builder);
+
+/* The end of a model that embeds or reranks. */
+
+/* Gives out the final hidden states, or for a reranker the logits of its labels. */
+void spk_build_pooling(spk_builder *builder, spk_operand x);
+spk_operand spk_build_classifier(spk_builder *builder, spk_names names, spk_operand x);
+/* Of a small matrix whose size only its tensor tells. */
+uint32_t spk_stored_rows_of(const spk_builder *builder, spk_names names);
 
 /* Attention, with grouped queries. */
 
@@ -58,6 +68,7 @@ typedef struct spk_attention {
     bool value_is_key;   /* the key's projection also gives the value */
     bool gated;          /* each head of the query is followed by a gate for its result */
     bool sinks;
+    bool lacks_rope;
     bool keeps_all;     /* its cache has every position, whatever its window */
     bool bidirectional; /* a token sees up to the last of its sequence in the step */
     spk_indexer indexer;
@@ -68,6 +79,9 @@ spk_attention spk_attention_read(spk_config *config, spk_shape *shape, spk_rope_
 /* The same, with these KV heads and this width of a head. */
 spk_attention spk_attention_of(spk_config *config, spk_shape *shape, uint32_t kv_heads,
                                uint32_t head_width, spk_rope_defaults rope);
+
+/* An encoder's: it goes both ways, and has no RoPE. */
+spk_attention spk_encoder_attention_read(spk_config *config, const spk_shape *shape);
 
 /* With a `cache` that is set, the layer has no keys and values of its own and reads those. One
  * that is not yet set receives the layer's own. The pointer itself may be NULL. */

@@ -40,8 +40,7 @@ spk_operand spk_build_embedding(spk_builder *builder) {
     return spk_build_lookup(builder, EMBEDDING, builder->shape->width);
 }
 
-/* Leaves the builder where the head's name is found. */
-static spk_names find_head(spk_builder *builder) {
+spk_names spk_find_head(spk_builder *builder) {
     spk_bind_prefix(&builder->binder, "%s", "");
     bool checkpoint = builder->binder.model->source.checkpoint;
     if (checkpoint ? !builder->shape->tied : spk_bind_find(&builder->binder, HEAD) != NULL) {
@@ -97,7 +96,11 @@ void spk_build_head(spk_builder *builder, double cap, spk_operand x) {
 }
 
 void spk_build_logits(spk_builder *builder, double cap, spk_operand x) {
-    build_candidates(builder, find_head(builder), builder->shape->vocabulary, cap, x);
+    if (builder->network->model->pooling.kind) {
+        spk_build_pooling(builder, x);
+        return;
+    }
+    build_candidates(builder, spk_find_head(builder), builder->shape->vocabulary, cap, x);
 }
 
 /* From here on, names are those outside the layers of this model. */
@@ -204,6 +207,6 @@ void spk_build_mtp(spk_builder *builder) {
         x = spk_build_norm(builder, enter_mtp(builder, own_norm) ? own_norm : FINAL_NORM, x);
         spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
     }
-    build_candidates(builder, enter_mtp(builder, own_head) ? own_head : find_head(builder),
+    build_candidates(builder, enter_mtp(builder, own_head) ? own_head : spk_find_head(builder),
                      builder->shape->vocabulary, 0, x);
 }

@@ -5,6 +5,7 @@ add_library(spk_serve OBJECT
   access.c bells.c completion.c connections.c constraints.c fault.c fields.c http.c job.c listener.c
   loop.c metrics.c notices.c page.c prompts.c readers.c reply.c request.c routes.c serve.c service.c
   status.c store.c writing.c
+  api/embeddings.c
   api/chat.c api/logprobs.c api/messages.c api/messages_request.c api/openai.c api/responses.c
   api/responses_custom.c api/responses_request.c api/responses_store.c api/text.c api/tokens.c
   api/turns.c)

@@ -21,6 +21,8 @@ typedef struct api {
     /* For a request that generates nothing. The rest but `error` is then unused. */
     spk_status (*answer)(completion_request *wanted, spk_bytes *out, spk_error *error);
     const char *count_object; /* the "object" in a count of tokens; may be NULL */
+    /* For one that pools: it gives the job its tasks, and `write_whole` follows once they end. */
+    spk_status (*plan)(completion_request *wanted, job *work, fault *problem);
 
     const char *call_prefix; /* of the ids of calls */
     void (*write_whole)(reply *said, spk_bytes *out);
@@ -36,6 +38,8 @@ extern const api responses_api;
 extern const api responses_count_api;
 extern const api messages_api;
 extern const api messages_count_api;
+extern const api embeddings_api;
+extern const api rerank_api;
 extern const api tokenize_api;
 extern const api detokenize_api;
 

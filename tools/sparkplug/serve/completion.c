@@ -28,6 +28,9 @@ static spk_status prepare(completion *answer, spk_bytes *body, fault *problem) {
         SPK_TRY(wanted->protocol->answer(wanted, &answer->ready, &problem->error));
         return spk_bytes_check(&answer->ready, "a reply", &problem->error);
     }
+    if (wanted->protocol->plan) {
+        return wanted->protocol->plan(wanted, answer->work, problem);
+    }
     SPK_TRY(request_plan(wanted, answer->work, problem));
     answer->said.choice_count = answer->work->task_count;
     answer->said.usage.prompt = (json_int_t)wanted->prompts[0].count;
@@ -106,7 +109,12 @@ static wakening await(const completion *answer, uint64_t deadline) {
 static void write_progress(completion *answer, spk_bytes *out, fault *problem) {
     bool over = service_fetch(answer->shared, answer->work, answer->gained, problem);
     if (!problem->kind) {
-        reply_advance(&answer->said, answer->gained, answer->work->submitted_at, over, out);
+        const api *protocol = answer->wanted.protocol;
+        if (!protocol->plan) {
+            reply_advance(&answer->said, answer->gained, answer->work->submitted_at, over, out);
+        } else if (over) {
+            protocol->write_whole(&answer->said, out);
+        }
         fault_classify(problem, spk_bytes_check(out, "a reply", &problem->error));
     }
     answer->complete = over || problem->kind;

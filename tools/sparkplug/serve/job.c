@@ -140,6 +140,28 @@ spk_status job_collect(task *part, const spk_engine *engine, spk_error *error) {
     return SPK_OK;
 }
 
+spk_status job_advance_pooled(job *work, spk_engine *engine, double *tokens, bool *running,
+                              spk_error *error) {
+    size_t open = 0;
+    for (size_t i = 0; i < work->task_count && (i < work->opened || open < engine->parallel); i++) {
+        task *part = &work->tasks[i];
+        if (i == work->opened) {
+            work->opened++;
+            SPK_TRY(spk_stream_open_pooled(engine, part->request.prompt, part->request.prompt_count,
+                                           &part->stream, error));
+        }
+        if (part->stream && part->stream->info.state != SPK_STREAM_RUNNING) {
+            SPK_TRY(spk_stream_pooled_result(part->stream, work->dimensions, part->result, error));
+            *tokens += (double)part->request.prompt_count;
+            spk_stream_close(part->stream);
+            part->stream = NULL;
+        }
+        open += part->stream != NULL;
+    }
+    *running = open > 0;
+    return SPK_OK;
+}
+
 void job_close_streams(job *work) {
     for (size_t i = 0; i < work->task_count; i++) {
         spk_stream_close(work->tasks[i].stream);

@@ -29,6 +29,7 @@ typedef struct task {
     spk_request request; /* points into the connection's memory, until the job is abandoned */
     spk_stream *stream;
     spk_slice echo; /* likewise: text that has yet to go before the reply */
+    float *result;  /* likewise: where a text's vector or score goes */
     progress gained;
 } task;
 
@@ -39,6 +40,7 @@ typedef struct job {
     size_t opened;                  /* the first so many have been given a stream */
     bool streamed;                  /* the bell rings for every token, and not only at the end */
     const spk_output_setup *output; /* of a chat; like a request, it is the connection's memory */
+    uint32_t dimensions;            /* of each task's result; 0 if the job generates */
     int64_t reasoning_budget;       /* negative: none */
     const char *budget_message;     /* may be NULL */
     int bell;                       /* an eventfd */
@@ -60,6 +62,9 @@ void job_ring(const job *work);
 spk_status job_open_next(job *work, spk_engine *engine, spk_error *error);
 /* Moves a task's new tokens to its `gained`, and closes its stream if that has ended. */
 spk_status job_collect(task *part, const spk_engine *engine, spk_error *error);
+/* Both of those, for all texts of a job that pools. Adds up the tokens of those that have ended. */
+spk_status job_advance_pooled(job *work, spk_engine *engine, double *tokens, bool *running,
+                              spk_error *error);
 void job_close_streams(job *work);
 
 /* Moves all to `emptied`, whose buffers it takes in exchange. */

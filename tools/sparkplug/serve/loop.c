@@ -78,7 +78,11 @@ static bool attend(service *shared, job *work) {
     bool waits = false;
     bool running = false;
     bool moved = false;
-    for (size_t i = 0; i < work->task_count && status == SPK_OK; i++) {
+    if (work->dimensions > 0) {
+        status = job_advance_pooled(work, shared->engine,
+                                    &shared->counted.values[METRIC_PROMPT_TOKENS], &running, error);
+    }
+    for (size_t i = 0; work->dimensions == 0 && i < work->task_count && status == SPK_OK; i++) {
         task *part = &work->tasks[i];
         if (i == work->opened && !waits) {
             status = job_open_next(work, shared->engine, error);

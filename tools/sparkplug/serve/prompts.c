@@ -20,8 +20,8 @@ void spell_tokens(const spk_engine *engine, const int32_t *ids, size_t count, sp
     spk_reply_free(&spelled);
 }
 
-static spk_status read_prompt(const spk_engine *engine, const json_t *prompt, spk_token_list *list,
-                              spk_error *error) {
+spk_status request_read_prompt(const spk_engine *engine, const json_t *prompt, spk_token_list *list,
+                               spk_error *error) {
     if (json_is_string(prompt)) {
         return spk_engine_encode(engine, json_string_value(prompt), json_string_length(prompt),
                                  SPK_TOKENIZE_ADD_BOS, list, error);
@@ -57,7 +57,7 @@ static spk_status read_infill(completion_request *wanted, const json_t *prompt,
             : spk_fail(error, SPK_ERROR_UNSUPPORTED, "suffix needs a prompt that is a string.");
     free(own.ids);
     if (status == SPK_ERROR_UNSUPPORTED && json_string_length(wanted->suffix) == 0) {
-        return read_prompt(wanted->engine, prompt, list, error);
+        return request_read_prompt(wanted->engine, prompt, list, error);
     }
     if (status == SPK_OK && request->stop_ids != ends->ids) {
         SPK_TRY(spk_token_list_append(ends, request->stop_ids, request->stop_id_count, error));
@@ -85,7 +85,7 @@ static spk_status read_prompts(completion_request *wanted, spk_error *error) {
         const json_t *prompt = prompt_at(wanted, i);
         spk_token_list *list = &wanted->prompts[i];
         SPK_TRY(wanted->suffix ? read_infill(wanted, prompt, list, error)
-                               : read_prompt(wanted->engine, prompt, list, error));
+                               : request_read_prompt(wanted->engine, prompt, list, error));
     }
     return SPK_OK;
 }
@@ -166,6 +166,7 @@ static spk_status find_echo(completion_request *wanted, size_t index, spk_slice 
 
 spk_status request_plan(completion_request *wanted, job *work, fault *problem) {
     spk_error *error = &problem->error;
+    SPK_TRY(spk_engine_check_task(wanted->engine, SPK_TASK_GENERATE, error));
     SPK_TRY(make_prompts(wanted, problem));
     SPK_TRY(request_constrain(wanted, problem));
     /* Here, and not when the engine next looks up: by then a stream may have been told 200. */

@@ -17,6 +17,19 @@ typedef enum reasoning_place {
 /* Of one of llama.cpp's names for a reasoning format. */
 reasoning_place reasoning_place_named(const char *name);
 
+/* A request to embed or to rerank. */
+typedef struct pooled_request {
+    uint32_t dimensions;
+    uint32_t top_n; /* 0 for all */
+    const char *instruction;
+    bool truncates;
+    bool in_base64;
+    bool returns_documents;
+    size_t count; /* of texts */
+    size_t tokens;
+    float *results;
+} pooled_request;
+
 /* Zero it, and set the first four. */
 typedef struct completion_request {
     const struct api *protocol;
@@ -44,6 +57,7 @@ typedef struct completion_request {
     bool streamed;
     bool with_usage;
     bool echoes;
+    pooled_request pooled;
 
     spk_chat_options chat_options;
     spk_token_list prompts[MAX_CHOICES];
@@ -65,6 +79,9 @@ spk_status request_constrain(completion_request *wanted, fault *problem);
 /* Then makes the prompts, or those and a task of the job for each choice (prompts.c). */
 spk_status request_make_prompts(completion_request *wanted, size_t limit, spk_error *error);
 spk_status request_plan(completion_request *wanted, job *work, fault *problem);
+/* Raw text, or token ids. */
+spk_status request_read_prompt(const spk_engine *engine, const json_t *prompt, spk_token_list *list,
+                               spk_error *error);
 /* Appends the tokens' text, control tokens included, with U+FFFD for bytes that are not UTF-8. */
 void spell_tokens(const spk_engine *engine, const int32_t *ids, size_t count, spk_bytes *text);
 

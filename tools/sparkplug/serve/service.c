@@ -66,7 +66,7 @@ void service_submit(service *shared, job *work) {
 
 bool service_fetch(service *shared, job *work, progress *gained, fault *problem) {
     pthread_mutex_lock(&shared->lock);
-    for (size_t i = 0; i < work->task_count; i++) {
+    for (size_t i = 0; i < work->task_count && work->dimensions == 0; i++) {
         progress_move(&work->tasks[i].gained, &gained[i]);
     }
     bool over = !work->listed;
