@@ -375,6 +375,7 @@ typedef struct coverage {
 /* A layer that happens to hold an op does not count: only the cases that bear its name. */
 static void note_coverage(void *context, const spk_case_result *result) {
     coverage *covered = context;
+    covered->features |= spk_filter_matches("pieces", result->name) ? SPK_FEATURE_PIECES : 0;
     for (const spk_node *node = result->nodes; node < result->nodes + result->node_count; node++) {
         if (spk_filter_matches(spk_op_name(node->op), result->name)) {
             covered->ops[node->op] = true;
