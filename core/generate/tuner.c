@@ -23,7 +23,17 @@ static bool is_known(const spk_tuner *tuner, uint32_t rows) {
     return tuner->step_samples[rows] >= 2 && tuner->steps - tuner->measured_at[rows] < STALE_STEPS;
 }
 
-/* Between measured counts it is linear; beyond them, a guess that invites a measurement. */
+/* A row's cost just below a measured count, if another count near it was measured too; else 0. */
+static double last_slope(const spk_tuner *tuner, uint32_t rows) {
+    uint32_t before = rows - 1;
+    while (before > 0 && !is_known(tuner, before)) {
+        before--;
+    }
+    return before > 0 ? (tuner->step_costs[rows] - tuner->step_costs[before]) / (rows - before) : 0;
+}
+
+/* Between measured counts it is linear. Beyond them it is a guess that invites a measurement, unless
+ * the last rows have shown that arithmetic already limits the step. */
 static double step_cost(const spk_tuner *tuner, uint32_t rows) {
     uint32_t below = rows;
     uint32_t above = rows;
@@ -42,8 +52,10 @@ static double step_cost(const spk_tuner *tuner, uint32_t rows) {
     if (nearest > SPK_MAX_GENERATION_ROWS) {
         return 0;
     }
-    return tuner->step_costs[nearest] * (1 + ROW_GUESS * (rows - 1)) /
-           (1 + ROW_GUESS * (nearest - 1));
+    double known = tuner->step_costs[nearest];
+    double guess = known * (1 + ROW_GUESS * (rows - 1)) / (1 + ROW_GUESS * (nearest - 1));
+    return rows > nearest ? fmax(guess, known + last_slope(tuner, nearest) * (rows - nearest))
+                          : guess;
 }
 
 /* More rows never take less time, which corrects a plain step that was measured in a bad moment. */
