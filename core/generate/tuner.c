@@ -9,6 +9,7 @@
 #define FADING 0.95
 #define CONFIDENCE_FADING 0.98
 #define LEAST_GAIN 1.05  /* below this, the estimate is within its own noise */
+#define CAUTION 0.8      /* standard deviations of the acceptance */
 #define ROW_GUESS 0.12   /* an unmeasured row's cost, as a share of a step's */
 #define STALE_STEPS 512U /* costs move as the context grows */
 #define TRIAL_SHARE 0.01 /* of all time */
@@ -32,8 +33,8 @@ static double last_slope(const spk_tuner *tuner, uint32_t rows) {
     return before > 0 ? (tuner->step_costs[rows] - tuner->step_costs[before]) / (rows - before) : 0;
 }
 
-/* Between measured counts it is linear. Beyond them it is a guess that invites a measurement, unless
- * the last rows have shown that arithmetic already limits the step. */
+/* Between measured counts it is linear. Beyond them it is a guess that invites a measurement,
+ * unless the last rows have shown that arithmetic already limits the step. */
 static double step_cost(const spk_tuner *tuner, uint32_t rows) {
     uint32_t below = rows;
     uint32_t above = rows;
@@ -72,12 +73,8 @@ static bool has_rows(uint32_t streams, uint32_t drafts) {
     return streams * (drafts + 1) <= SPK_MAX_GENERATION_ROWS;
 }
 
-spk_draft_choice spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t streams,
-                                  uint32_t most) {
-    if (!is_known(tuner, streams) || tuner->step_samples[streams] < FIRST_SAMPLES) {
-        return (spk_draft_choice){0}; /* the plain step is what all others are held against */
-    }
-    double acceptance = acceptance_of(tuner, grade);
+static spk_draft_choice best_choice(const spk_tuner *tuner, uint32_t grade, double acceptance,
+                                    uint32_t streams, uint32_t most) {
     double best_rate = LEAST_GAIN / plain_cost(tuner, streams);
     double draft_cost = grade == SPK_NETWORK_GRADE ? tuner->draft_cost : 0;
     uint32_t best = 0;
@@ -92,6 +89,20 @@ spk_draft_choice spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32
         }
     }
     return (spk_draft_choice){best, best > 0 ? best_rate : 0};
+}
+
+/* Drafts must pay even if the recent ones were lucky. */
+spk_draft_choice spk_tuner_choose(const spk_tuner *tuner, uint32_t grade, uint32_t streams,
+                                  uint32_t most) {
+    if (!is_known(tuner, streams) || tuner->step_samples[streams] < FIRST_SAMPLES) {
+        return (spk_draft_choice){0}; /* the plain step is what all others are held against */
+    }
+    double acceptance = acceptance_of(tuner, grade);
+    double judged = tuner->accepted[grade] + tuner->rejected[grade] + PRIOR_WEIGHT;
+    double luck = CAUTION * sqrt(acceptance * (1 - acceptance) / judged);
+    return best_choice(tuner, grade, fmax(acceptance - luck, 0), streams, most).count > 0
+               ? best_choice(tuner, grade, acceptance, streams, most)
+               : (spk_draft_choice){0};
 }
 
 uint32_t spk_tuner_choose_costly(spk_tuner *tuner, uint32_t streams, uint32_t most,

@@ -127,3 +127,20 @@ def test_a_drafter_that_cannot_serve_is_refused(cli, written_model, paths, tmp_p
     assert "vocabulary of its own" in cli.refusal("run", "-p", "a", *flags, status=2)
     masked = changed(dflash["checkpoint"], tmp_path, {"dflash_config": {"mask_token_id": 288}})
     assert "mask token 288 is beyond" in refusal(target, masked)
+
+
+@pytest.mark.unsanitized("the emulator switches stacks")
+@pytest.mark.parametrize("name", ["dflash2-streams", "eagle3"])
+def test_cuda_drafts_as_the_reference_and_its_reply_stays(cli, build, written_model, paths, name):
+    """The taps must not change what the target fuses. A GPU rounds to 16 bits on the way."""
+    target = written_model(drafters.TARGETS[name])["gguf"]
+    flags = ("--prompt-tokens", ",".join(map(str, IDS[:9])), "-c", 64, "-n", 6, "--logprobs", 2)
+    drafting = ("--draft-model", paths[name]["gguf"], "--draft", 4)
+    gpu = ("--plugin", build / "tests/plugins/cuda/cuda-emulated.so")
+    run = cli.greedy(target, *flags, *drafting, *gpu)
+    assert run["devices"] == ["cuda-emulated"]
+    assert run["logprobs"] == cli.greedy(target, *flags, "--draft", "off", *gpu)["logprobs"]
+    expected = cli.greedy(target, *flags, *drafting, "--plugin", vectors.REFERENCE)["drafts"]
+    for own, theirs in zip(run["drafts"], expected, strict=True):
+        near = pytest.approx(theirs["logprobs"], abs=vectors.FLOAT_TOLERANCE)
+        assert own == theirs | {"logprobs": near}

@@ -83,7 +83,9 @@ def write_checkpoint(folder: Path, config: dict[str, Any], shapes: Shapes) -> No
     """Weights are BF16 of about 0.01, of either sign. `d2t` is zeros, for the lowest ids."""
     (folder / "config.json").write_text(json.dumps(config))
     dice = random.Random(1)
-    noise = bytes(byte for _ in range(500009) for byte in (dice.randrange(128), dice.choice(b"<\xbc")))
+    noise = bytes(
+        byte for _ in range(500009) for byte in (dice.randrange(128), dice.choice(b"<\xbc"))
+    )
     sizes = {name: math.prod(shape) * (8 if name == "d2t" else 2) for name, shape in shapes.items()}
     header, start = {}, 0
     for name, size in sizes.items():

@@ -112,6 +112,11 @@ static spk_status queue_single(const run *self, spk_error *error) {
                                                         node->parameters.convolution.gap + 1,
                                                         node->parameters.convolution.linear});
         break;
+    case SPK_OP_BLOCK_CONVOLUTION:
+        cuda_convolve_blocks(queue, &(cuda_block_convolution){
+                                        x, second, plain(self, in[2]), plain(self, in[3]), y, rows,
+                                        columns, in[2]->rows, in[1]->columns / in[2]->rows});
+        break;
     case SPK_OP_MATCH_STREAMS:
         cuda_match_streams(queue, &(cuda_stream_match){x, second, y, rows * out[0]->columns,
                                                        columns / out[0]->columns,

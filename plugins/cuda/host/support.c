@@ -133,7 +133,7 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         return hold_to(node->parameters.delta_rule.key_width, CUDA_MAX_KEY_WIDTH,
                        "elements in a key", node, error);
     default: /* the contract may have grown since these kernels were written */
-        return node->op <= SPK_OP_SELECT_BLOCKS
+        return node->op <= SPK_OP_BLOCK_CONVOLUTION
                    ? SPK_OK
                    : spk_fail(error, SPK_ERROR_UNSUPPORTED, "CUDA has no kernel for %s.",
                               spk_op_name(node->op));

@@ -310,6 +310,20 @@ typedef struct cuda_stream_match {
 
 void cuda_match_streams(cuda_queue *queue, const cuda_stream_match *match);
 
+typedef struct cuda_block_convolution {
+    const float *x;
+    const float *weights;
+    const float *kernel;
+    const int32_t *table_rows;
+    float *y;
+    uint32_t tokens;
+    uint32_t width;
+    uint32_t taps;
+    uint32_t groups;
+} cuda_block_convolution;
+
+void cuda_convolve_blocks(cuda_queue *queue, const cuda_block_convolution *convolution);
+
 #define CUDA_PASS_SUMS 2
 #define CUDA_PASS_NORMS 3
 #define CUDA_MAX_PASS_COLUMNS 8192

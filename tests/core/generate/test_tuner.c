@@ -7,7 +7,7 @@
 #include <math.h>
 
 #define TOKENS 256U
-#define REPLIES 20
+#define REPLIES 80
 
 typedef struct world {
     double row;     /* what each further row adds to a step */
@@ -72,14 +72,14 @@ static const double drafts[] = {0, 0.05, 0.3, 1};
 static const double acceptances[] = {0, 0.15, 0.3, 0.5, 0.7, 0.95};
 
 /* Each reply starts from nothing, as a run of the command does. */
-START_TEST(it_costs_under_three_percent_and_gains_most_of_what_there_is) {
+START_TEST(it_costs_under_two_percent_and_gains_most_of_what_there_is) {
     world in = {rows[_i % 3], drafts[_i / 3 % 4], drafts[_i / 3 % 4] / 6, acceptances[_i / 12]};
     double speed = 0;
     for (int i = 0; i < REPLIES; i++) {
         speed += reply_speed(&(spk_tuner){0}, in) / REPLIES;
     }
     double best = best_fixed_speed(in);
-    ck_assert_msg(speed > 0.97 && speed > 0.8 * best, "%.3f, where %.3f can be had", speed, best);
+    ck_assert_msg(speed > 0.98 && speed > 0.85 * best, "%.3f, where %.3f can be had", speed, best);
 }
 END_TEST
 
@@ -126,8 +126,33 @@ START_TEST(lookups_and_a_network_are_judged_apart_and_only_one_costs_time) {
 }
 END_TEST
 
+/* Rows are free up to the third, and then each costs a third of a step. */
+START_TEST(a_networks_confidence_decides_how_far_it_drafts_and_what_is_checked) {
+    spk_tuner tuner = {0};
+    for (uint32_t i = 0; i < 60; i++) {
+        spk_tuner_note_step(&tuner, 1 + i % 5, fmax(1, (1 + i % 5) / 3.0));
+        spk_tuner_note_drafting(&tuner, 0.05);
+        spk_tuner_note_outcome(&tuner, SPK_NETWORK_GRADE, 3, 2 + i % 2);
+        spk_tuner_note_confidence(&tuner, 0.95, i % 20 != 0);
+        spk_tuner_note_confidence(&tuner, 0.6, i % 10 == 0);
+    }
+    ck_assert_double_gt(spk_tuner_chance(&tuner, 0.95), 0.9);
+    ck_assert_double_lt(spk_tuner_chance(&tuner, 0.6), 0.2);
+    ck_assert(spk_tuner_chance(&tuner, NAN) > 0);
+    double rate = spk_tuner_choose(&tuner, SPK_NETWORK_GRADE, 1, SPK_MAX_DRAFT).rate;
+    ck_assert(spk_tuner_goes_on(&tuner, rate, 1, 1, 0.3, SPK_MAX_DRAFT));
+    ck_assert(!spk_tuner_goes_on(&tuner, rate, 1, 2, 0.3, SPK_MAX_DRAFT));
+    ck_assert_uint_eq(spk_tuner_keeps(&tuner, rate, 1, (double[]){0.99, 0.98, 0.97, 0.2}, 4), 3);
+    ck_assert_uint_eq(spk_tuner_keeps(&tuner, rate, 1, (double[]){0.5, 0.2, 0.1, 0.05}, 4), 2);
+    /* Beyond the measured counts, rows cost what the last ones did. */
+    const double fair[] = {0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6};
+    ck_assert_uint_eq(spk_tuner_keeps(&tuner, rate, 1, fair, SPK_COUNT(fair)), 2);
+}
+END_TEST
+
 void spk_add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, it_costs_under_three_percent_and_gains_most_of_what_there_is, 0,
+    tcase_add_test(tests, a_networks_confidence_decides_how_far_it_drafts_and_what_is_checked);
+    tcase_add_loop_test(tests, it_costs_under_two_percent_and_gains_most_of_what_there_is, 0,
                         SPK_COUNT(rows) * SPK_COUNT(drafts) * SPK_COUNT(acceptances));
     tcase_add_loop_test(tests, it_follows_a_text_that_changes, 0, 2);
     tcase_add_test(tests, lookups_and_a_network_are_judged_apart_and_only_one_costs_time);
