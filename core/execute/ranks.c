@@ -170,7 +170,7 @@ uint32_t spk_ranks_slices(const spk_ranks *ranks) {
     return ranks->members[0].program.slice_count;
 }
 
-spk_status spk_ranks_run(spk_ranks *ranks, const spk_step *step, spk_error *error) {
+static spk_status run_plans(spk_ranks *ranks, const spk_step *step, spk_error *error) {
     spk_plan *plans[SPK_MAX_RANKS] = {0};
     spk_submit submits[SPK_MAX_RANKS] = {0};
     for (uint32_t r = 0; r < ranks->network->rank_count; r++) {
@@ -188,6 +188,19 @@ spk_status spk_ranks_run(spk_ranks *ranks, const spk_step *step, spk_error *erro
                          (int32_t *)step->ranges[SPK_PORT_TOP_IDS].host + output * count,
                          (float *)step->ranges[SPK_PORT_TOP_VALUES].host + output * count);
         ((float *)step->ranges[SPK_PORT_LOG_SUM].host)[output] = merge_log_sums(ranks, output);
+    }
+    return SPK_OK;
+}
+
+spk_status spk_ranks_run(spk_ranks *ranks, const spk_step *step, spk_error *error) {
+    if (!spk_step_needs_slices(step, spk_ranks_slices(ranks))) {
+        return run_plans(ranks, step, error);
+    }
+    spk_step own = *step;
+    own.sliced = true;
+    own.track = SPK_OWN_TRACK;
+    for (own.slice = 0; own.slice < spk_ranks_slices(ranks); own.slice++) {
+        SPK_TRY(run_plans(ranks, &own, error));
     }
     return SPK_OK;
 }

@@ -228,6 +228,18 @@ static void round_by_count(const spk_submit *step, float *values, size_t count) 
     values[0] = spk_bits_to_float(spk_float_to_bits(values[0]) ^ (step->token_count == 1));
 }
 
+static void round_by_company(const spk_submit *step, float *values, size_t count) {
+    (void)count;
+    bool shared = step->phase == SPK_PHASE_PROMPT && step->sequence_count > 1;
+    values[0] = spk_bits_to_float(spk_float_to_bits(values[0]) ^ shared);
+}
+
+static void drop_journal(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    size_t first = node->op == SPK_OP_CONVOLUTION ? 5 : 8;
+    node->inputs[first] = node->inputs[first + 1] = node->inputs[first + 2] = NULL;
+}
+
 static spk_status support_anything(spk_device *device, const spk_node *node, spk_support *support,
                                    spk_error *error) {
     (void)honest.supports(device, node, support, error);
@@ -277,6 +289,9 @@ static const fault faults[] = {
     {"select_blocks/1", "select_blocks.", .change_node = drop_bias},
     {"read_streams/0", "rms_norm.", .change_node = norm_streams_together},
     {"convolution/general/1", "convolution.", .change_node = activate_always},
+    {"convolution/replay/0", "convolution.", .change_node = drop_journal},
+    {"delta_rule/replay/2", "delta_rule.", .change_node = drop_journal},
+    {"pieces/gaps/0", "depends on the other pieces", .change_results = round_by_company},
     {"layer/large/q8_0", "65504, not", .change_results = saturate_like_f16},
     {"matmul/f32/1", "its row is not live", .change_submit = round_count_up},
     {"matmul/q4_k/2", "1.0079 times the reference", .change_results = enlarge_slightly},
