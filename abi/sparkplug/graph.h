@@ -27,12 +27,15 @@ typedef struct spk_graph {
     const spk_node *const *nodes;     /* in the order of their effects */
 } spk_graph;
 
+#define SPK_SHORT_PIECE_TOKENS 256
+
 enum {
     /* Consecutive positions of one sequence. Equal submits give equal results.
      * PIECES: or such pieces of several sequences, one after another, each with a row of the page
-     * table to itself and at most one output. Either each has at least SPK_PAGE_TOKENS tokens, or
-     * each has fewer and they are no more in all than generation may have. On a row-invariant
-     * device a piece's results have the same bits as in a submit of its own. */
+     * table to itself and at most one output. Either each has more than SPK_SHORT_PIECE_TOKENS; or
+     * each has from SPK_PAGE_TOKENS to that many; or each has fewer, and they are no more in all
+     * than generation may have. On a row-invariant device a piece's results have the same bits as
+     * in a submit of its own. */
     SPK_PHASE_PROMPT = 0,
     /* Any sequences, each one's tokens adjacent and at consecutive positions. On a row-invariant
      * device a token's results do not depend, in any bit, on the other sequences of the submit,

@@ -65,6 +65,19 @@ spk_status spk_validate_submit(const spk_submit *submit, const spk_limits *limit
 spk_status spk_validate_submit_with(const spk_submit *submit, const spk_limits *limits,
                                     uint64_t features, spk_error *error);
 
+/* The pieces of one submit are all of one class, which so is that of their mean length. */
+typedef enum spk_piece_class {
+    SPK_PIECE_TINY,
+    SPK_PIECE_SHORT,
+    SPK_PIECE_LONG,
+} spk_piece_class;
+
+static inline spk_piece_class spk_piece_class_of(uint32_t tokens) {
+    return tokens < SPK_PAGE_TOKENS           ? SPK_PIECE_TINY
+           : tokens <= SPK_SHORT_PIECE_TOKENS ? SPK_PIECE_SHORT
+                                              : SPK_PIECE_LONG;
+}
+
 /* Whether it is a prompt whose pieces each have at least a page of tokens. */
 static inline bool spk_has_long_pieces(const spk_submit *submit) {
     return submit->phase == SPK_PHASE_PROMPT &&

@@ -48,10 +48,12 @@ static spk_status check_pieces(const spk_submit *submit, bool reads_only, const 
             }
             continue;
         }
-        if ((end - first >= SPK_PAGE_TOKENS) != spk_has_long_pieces(submit)) {
+        if (spk_piece_class_of(end - first) !=
+            spk_piece_class_of(submit->token_count / submit->sequence_count)) {
             return spk_fail(error, SPK_ERROR_ARGUMENT,
-                            "a prompt's pieces must all have %d tokens or more, or all fewer.",
-                            SPK_PAGE_TOKENS);
+                            "a prompt's pieces must all have fewer than %d tokens, or all more "
+                            "than %d, or all lie between.",
+                            SPK_PAGE_TOKENS, SPK_SHORT_PIECE_TOKENS);
         }
         first = end;
         pieces++;

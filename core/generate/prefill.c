@@ -5,6 +5,7 @@
 #include "core/generate/hidden.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
+#include "support/validate.h"
 
 static bool scores_prompt(const spk_stream *stream) {
     return stream->flags & SPK_REQUEST_PROMPT_LOGPROBS;
@@ -71,7 +72,7 @@ static bool can_join(const spk_pieces *pieces, uint32_t tokens, const spk_stream
                                                                        : limits.without_track;
     return spk_stream_can_share(first, first->position) &&
            spk_stream_can_share(stream, stream->position) &&
-           is_long == (chunk_tokens(first) >= SPK_PAGE_TOKENS) &&
+           spk_piece_class_of(chunk_tokens(stream)) == spk_piece_class_of(chunk_tokens(first)) &&
            tokens + chunk_tokens(stream) <= most && pieces->count < SPK_MOST_PIECES;
 }
 

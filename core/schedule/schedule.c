@@ -2,6 +2,7 @@
 #include "core/schedule/schedule.h"
 
 #include "loader/base/array.h"
+#include "support/validate.h"
 
 #include <sparkplug/tensor.h>
 
@@ -104,7 +105,7 @@ static const spk_demand *find_in_the_way(const spk_schedule_state *state, const 
     return (uint32_t)__builtin_popcount(taken) < state->tracks ? NULL : holder;
 }
 
-/* Adds the pieces that are as long or as short as the batch's first, the oldest first. */
+/* Adds the pieces of the same class as the batch's first, the oldest first. */
 static void add_pieces(const spk_schedule_state *state, room left, bool has_track,
                        spk_batch *batch) {
     const spk_demand *first = &state->streams[batch->streams[0]];
@@ -115,7 +116,8 @@ static void add_pieces(const spk_schedule_state *state, room left, bool has_trac
     uint32_t tokens = first->unread;
     admit(first, &left);
     for (const spk_demand *each = state->streams; each < state->streams + state->count; each++) {
-        if (each == first || !is_piece(each) || is_long_piece(each) != is_long ||
+        if (each == first || !is_piece(each) ||
+            spk_piece_class_of(each->unread) != spk_piece_class_of(first->unread) ||
             !can_prefill(each, &left)) {
             continue;
         }

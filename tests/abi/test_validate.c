@@ -354,9 +354,9 @@ END_TEST
 
 /* Validates a prompt of these pieces, as a device with the feature does. */
 static spk_status validate_pieces(const uint32_t lengths[2], uint32_t claimed, uint32_t outputs) {
-    spk_trial_graph *graph = make_graph(spk_case_window_attention, SPK_TYPE_F16, 0);
+    spk_trial_graph *graph = make_graph(spk_case_window_attention, SPK_TYPE_F16, 1);
     const spk_node *node = graph->nodes;
-    static int32_t positions[256], table_rows[256], pages[4096];
+    static int32_t positions[600], table_rows[600], pages[4096];
     spk_submit submit = {.size = sizeof submit, .sequence_count = claimed, .output_count = outputs};
     for (int32_t piece = 0; piece < 2; piece++) {
         for (int32_t i = 0; i < (int32_t)lengths[piece]; i++) {
@@ -368,18 +368,20 @@ static spk_status validate_pieces(const uint32_t lengths[2], uint32_t claimed, u
     data[node->inputs[3]->index] = positions;
     data[node->inputs[4]->index] = table_rows;
     data[node->inputs[5]->index] = pages;
-    spk_limits limits = {.tokens = 256, .generation_tokens = 80, .sequences = 3, .outputs = 8};
+    spk_limits limits = {.tokens = 600, .generation_tokens = 80, .sequences = 3, .outputs = 8};
     ck_assert_int_eq(spk_validate_submit(&submit, &limits, &error), SPK_ERROR_ARGUMENT);
     SPK_TRY(spk_validate_submit_with(&submit, &limits, SPK_FEATURE_PIECES, &error));
     return spk_validate_indices(node, &submit, data, &error);
 }
 
-START_TEST(a_prompts_pieces_are_all_long_or_all_short) {
+START_TEST(a_prompts_pieces_are_all_of_one_class) {
     ASSERT_OK(validate_pieces((uint32_t[]){64, 64}, 2, 2));
     ASSERT_OK(validate_pieces((uint32_t[]){63, 17}, 2, 0));
     ASSERT_FAILS(validate_pieces((uint32_t[]){63, 18}, 2, 0), SPK_ERROR_ARGUMENT, "81 tokens");
-    ASSERT_FAILS(validate_pieces((uint32_t[]){65, 63}, 2, 0), SPK_ERROR_ARGUMENT, "or all fewer");
-    ASSERT_FAILS(validate_pieces((uint32_t[]){64, 1}, 2, 0), SPK_ERROR_ARGUMENT, "or all fewer");
+    ASSERT_FAILS(validate_pieces((uint32_t[]){65, 63}, 2, 0), SPK_ERROR_ARGUMENT, "all have fewer");
+    ASSERT_FAILS(validate_pieces((uint32_t[]){64, 1}, 2, 0), SPK_ERROR_ARGUMENT, "all have fewer");
+    ASSERT_OK(validate_pieces((uint32_t[]){64, 256}, 2, 0));
+    ASSERT_FAILS(validate_pieces((uint32_t[]){256, 257}, 2, 0), SPK_ERROR_ARGUMENT, "than 256");
     ASSERT_FAILS(validate_pieces((uint32_t[]){5, 5}, 3, 0), SPK_ERROR_ARGUMENT, "2 pieces");
     ASSERT_FAILS(validate_pieces((uint32_t[]){64, 64}, 2, 3), SPK_ERROR_ARGUMENT, "3 outputs");
 }
@@ -412,6 +414,6 @@ void spk_add_tests(TCase *tests) {
     tcase_add_test(tests, a_matrix_is_uploaded_in_whole_pieces_of_one_plane);
     tcase_add_test(tests, a_temporary_is_written_once_before_it_is_read);
     tcase_add_test(tests, a_submit_keeps_to_the_fewest_rows_of_each_extent);
-    tcase_add_test(tests, a_prompts_pieces_are_all_long_or_all_short);
+    tcase_add_test(tests, a_prompts_pieces_are_all_of_one_class);
     tcase_add_test(tests, a_copy_outlives_its_original);
 }

@@ -86,9 +86,13 @@ static void add_shared_prompts(planner *self) {
     for (uint32_t chunk = 0; shape->depth > 0 && chunk < shape->chunks; chunk++) {
         add_prompt(self, 0, shape->tokens, 0);
     }
-    add_pieces(self, SPK_PAGE_TOKENS, shape->tokens, shape->tokens, true);
+    add_pieces(self, SPK_PAGE_TOKENS, SPK_SHORT_PIECE_TOKENS, shape->tokens, true);
     add_pieces(self, 1, SPK_PAGE_TOKENS - 1, shape->generation_tokens, false);
-    add_pieces(self, SPK_PAGE_TOKENS, shape->tokens, shape->tokens, false);
+    if (shape->tokens / 2 > SPK_SHORT_PIECE_TOKENS) {
+        add_pieces(self, SPK_SHORT_PIECE_TOKENS + 1, shape->tokens, shape->tokens, false);
+    } else {
+        add_pieces(self, SPK_PAGE_TOKENS, SPK_SHORT_PIECE_TOKENS, shape->tokens, false);
+    }
     add_generation(self, SPK_MIN(shape->sequences, shape->generation_tokens), true);
 }
 

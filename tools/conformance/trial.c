@@ -26,7 +26,7 @@ void spk_trial_traffic(spk_trial *trial, spk_traffic_shape shape) {
     if (trial->pieces) {
         shape.pieces = true;
         shape.sequences = SPK_MAX(shape.sequences, 3U);
-        shape.tokens = SPK_MAX(shape.tokens, trial->thorough ? 400U : 3 * SPK_PAGE_TOKENS + 23);
+        shape.tokens = SPK_MAX(shape.tokens, trial->thorough ? 600U : 3 * SPK_PAGE_TOKENS + 23);
         shape.generation_tokens = SPK_MAX(shape.generation_tokens, trial->thorough ? 150U : 20U);
         shape.outputs = shape.sequences;
         shape.chunks = 1;

@@ -15,9 +15,9 @@ typedef struct run {
     const cuda_step *previous; /* the last that launched anything */
     const spk_scratch_item *work;
     uint32_t rows;
-    bool gemm;      /* attention and the delta rule take a prompt's kernels */
-    bool invariant; /* matmuls take the arithmetic of generation */
-    bool many;      /* operands are laid out for the GEMM */
+    bool invariant; /* it takes the arithmetic of generation */
+    bool short_prompt;
+    bool many; /* operands are laid out for the GEMM */
 } run;
 
 static inline void *scratch_at(const run *self, const spk_scratch_item *item) {

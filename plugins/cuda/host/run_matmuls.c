@@ -99,6 +99,7 @@ spk_status cuda_queue_matmuls(const run *self, spk_error *error) {
     cuda_fused_matmul fused = {.rows = self->rows,
                                .choices = 1,
                                .choices_per_x = 1,
+                               .short_prompt = self->short_prompt,
                                .fp4_scratch = scratch_at(self, &self->work[CUDA_WORK_FP4]),
                                .x = result_of(self, x).operand};
     if (self->step->converts) {

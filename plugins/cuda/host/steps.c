@@ -5,16 +5,21 @@
 #include "run.h"
 #include "support.h"
 
-/* Below a page of rows, the kernels of generation are the faster. This must follow from each piece
- * of a prompt alone, as the two kinds round differently; a submit's pieces are all on one side. */
-static bool has_long_pieces(const spk_submit *submit, const spk_tensor *result) {
+/* The kernels for each class of pieces round differently, so this follows from each piece alone.
+ * Below a page of rows, those of generation are the faster. */
+static spk_piece_class class_of(const spk_submit *submit, const spk_tensor *result) {
     uint32_t pieces = result->extent == SPK_EXTENT_FIXED ? 1 : submit->sequence_count;
-    return submit->phase == SPK_PHASE_PROMPT &&
-           spk_live_rows(result, submit) / SPK_PAGE_TOKENS >= pieces;
+    return submit->phase == SPK_PHASE_PROMPT
+               ? spk_piece_class_of(spk_live_rows(result, submit) / pieces)
+               : SPK_PIECE_TINY;
 }
 
 uint32_t cuda_page_bound(const spk_submit *submit) {
-    return submit->length_bound <= 16 * SPK_PAGE_TOKENS ? 16 : UINT32_MAX;
+    uint32_t pages = 4;
+    while (pages <= 32 && pages * SPK_PAGE_TOKENS < submit->length_bound) {
+        pages *= 2;
+    }
+    return pages <= 32 ? pages : UINT32_MAX;
 }
 
 /* `in` starts at the spans. */
@@ -52,7 +57,7 @@ static void queue_delta_rule(const run *self, const spk_node *node) {
         .epsilon = node->parameters.delta_rule.epsilon,
     };
     uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
-    if (self->gemm && scratch) {
+    if (!self->invariant && scratch) {
         rule.chunk_keys = scratch;
         rule.chunk_values = scratch + cuda_scratch_of(self->device, node).first;
         cuda_run_delta_chunks(&self->device->queue, &rule);
@@ -141,8 +146,9 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         self.step = &plan->steps[index];
         self.work = plan->work[index];
         self.rows = spk_live_rows(self.step->result, submit);
-        self.gemm = has_long_pieces(submit, self.step->result);
-        self.invariant = !self.gemm;
+        spk_piece_class pieces = class_of(submit, self.step->result);
+        self.invariant = pieces == SPK_PIECE_TINY;
+        self.short_prompt = pieces == SPK_PIECE_SHORT;
         self.many = !self.invariant || self.rows > (plan->has_experts ? 8U : 16U);
         bool joined = index > 0 && self.step[-1].joins_next;
         bool deferred = self.step->defers_norm || self.step->defers_gate || joined;

@@ -9,26 +9,29 @@
 
 constexpr uint32_t warps = 4;
 constexpr uint32_t merge_threads = 256;
+constexpr uint32_t teams = merge_threads / 16;
 
 struct Batch {
     cuda_attention attention;
     uint32_t first_token;
     uint32_t deal_shift; /* log2 of the positions that are dealt at a time */
+    uint32_t splits;     /* the most that have any */
 };
 
 /* A split's outputs, not yet divided, and then its greatest score and its sum. */
-DEVICE float *partial_of(const cuda_attention &attention, uint32_t head, uint32_t split) {
+DEVICE float *partial_of(const Batch &batch, uint32_t head, uint32_t split) {
+    const cuda_attention &attention = batch.attention;
     return attention.partials +
-           ((size_t(blockIdx.x) * attention.heads + head) * attention.splits + split) *
+           ((size_t(blockIdx.x) * attention.heads + head) * batch.splits + split) *
                (attention.padded_width + 4);
 }
 
 /* Merges the warps that took one part of the heads. Each warp's stage holds its outputs. A sparse
  * prompt has a single split, which so gives the result. */
 template <int Width, int Parts, bool Sparse>
-DEVICE void merge_warps(const cuda_attention &attention, uint32_t token,
-                        const float2 (&totals)[warps][16], uint32_t first_head, uint32_t head_count,
-                        uint32_t part) {
+DEVICE void merge_warps(const Batch &batch, uint32_t token, const float2 (&totals)[warps][16],
+                        uint32_t first_head, uint32_t head_count, uint32_t part) {
+    const cuda_attention &attention = batch.attention;
     for (uint32_t item = threadIdx.x; item < head_count * Width / 4; item += 32 * warps) {
         uint32_t head = item / (Width / 4);
         float greatest = -INFINITY;
@@ -56,7 +59,7 @@ DEVICE void merge_warps(const cuda_attention &attention, uint32_t token,
                            output.w * factor);
             continue;
         }
-        float *partial = partial_of(attention, first_head + head, blockIdx.z);
+        float *partial = partial_of(batch, first_head + head, blockIdx.z);
         place<float4>(partial + part * Width, item % (Width / 4)) = output;
         if (item % (Width / 4) == 0 && part == 0) {
             place<float2>(partial + Parts * Width, 0) = {greatest, sum};
@@ -204,25 +207,30 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
     __syncthreads();
 #pragma unroll
     for (uint32_t each = 0; each < Parts; each++) {
-        merge_warps<Width, Parts, Sparse>(attention, token, totals, first_head, head_count, each);
+        merge_warps<Width, Parts, Sparse>(arguments, token, totals, first_head, head_count, each);
     }
+}
+
+/* Those that have some of a token's positions. */
+DEVICE uint32_t count_splits(const Batch &batch, uint32_t token) {
+    const cuda_attention &attention = batch.attention;
+    if (!attention.indices_ready) {
+        await_predecessors();
+    }
+    int32_t position = last_seen(attention, token);
+    uint32_t first = window_start(attention, position) >> batch.deal_shift;
+    return least(attention.splits, (position >> batch.deal_shift) + 1 - first);
 }
 
 /* A block merges 64 elements of one head. Its 16 teams each fold every 16th split. */
 KERNEL(merge_splits, Batch, merge_threads) {
-    constexpr uint32_t teams = merge_threads / 16;
     __shared__ float4 outputs[teams][16];
     __shared__ float2 totals[teams];
     const cuda_attention &attention = arguments.attention;
     uint32_t token = arguments.first_token + blockIdx.x;
     uint32_t team = threadIdx.x / 16;
 
-    if (!attention.indices_ready) {
-        await_predecessors();
-    }
-    int32_t position = last_seen(attention, token);
-    uint32_t first = window_start(attention, position) >> arguments.deal_shift;
-    uint32_t splits = least(attention.splits, (position >> arguments.deal_shift) + 1 - first);
+    uint32_t splits = count_splits(arguments, token);
     float sink = sink_of(attention, blockIdx.y);
     await(turn);
 
@@ -230,7 +238,7 @@ KERNEL(merge_splits, Batch, merge_threads) {
     float4 output = {};
 #pragma unroll 4
     for (uint32_t split = team; split < splits; split += teams) {
-        const float *partial = partial_of(attention, blockIdx.y, split);
+        const float *partial = partial_of(arguments, blockIdx.y, split);
         float4 part = at<float4>(partial, blockIdx.z * 16 + threadIdx.x % 16);
         float2 own = at<float2>(partial + attention.padded_width, 0);
         float greatest = fmaxf(total.x, own.x);
@@ -263,6 +271,45 @@ KERNEL(merge_splits, Batch, merge_threads) {
                    pair.y * factor);
 }
 
+/* The same arithmetic where no team would have two splits. A warp merges 64 elements of one head.
+ */
+KERNEL(merge_few_splits, Batch, merge_threads) {
+    const cuda_attention &attention = arguments.attention;
+    uint32_t token = arguments.first_token + blockIdx.x;
+    uint32_t head = least(blockIdx.y * blockDim.y + threadIdx.y, attention.heads - 1);
+    uint32_t element = blockIdx.z * 64 + 2 * threadIdx.x;
+    uint32_t splits = count_splits(arguments, token);
+    float sink = sink_of(attention, head);
+    await(turn);
+    if (blockIdx.y * blockDim.y + threadIdx.y >= attention.heads) {
+        return;
+    }
+    float2 parts[teams];
+#pragma unroll
+    for (uint32_t split = 0; split < teams; split++) {
+        parts[split] =
+            split < splits ? at<float2>(partial_of(arguments, head, split) + element, 0) : float2{};
+    }
+    float2 total = {-INFINITY, 0};
+    if (uint32_t split = threadIdx.x % teams; split < splits) {
+        total = at<float2>(partial_of(arguments, head, split) + attention.padded_width, 0);
+    }
+    float greatest = lanes_max<teams>(total.x);
+    float own_weight = power_of_two(total.x - greatest);
+    float sum = power_of_two(sink - greatest);
+    float2 pair = {};
+#pragma unroll
+    for (uint32_t split = 0; split < teams; split++) {
+        if (split < splits) {
+            float weight = __shfl_sync(all_lanes, own_weight, split);
+            sum = fmaf(__shfl_sync(all_lanes, total.y, split), weight, sum);
+            pair = {fmaf(parts[split].x, weight, pair.x), fmaf(parts[split].y, weight, pair.y)};
+        }
+    }
+    float factor = 1 / sum;
+    store_attended(attention, token, head, element, pair.x * factor, pair.y * factor);
+}
+
 template <bool Sparse> static auto kernel_of(uint32_t width) {
     return width == 64    ? attend_split<64, 1, Sparse>
            : width == 128 ? attend_split<128, 1, Sparse>
@@ -278,16 +325,21 @@ void cuda_attend_decode(cuda_queue *queue, const cuda_attention *attention) {
     if (attention->blocks) {
         pages = least(pages, divide_up((attention->block_count + 1) << attention->block_shift, 64));
     }
-    uint32_t teams = attention->kv_heads * divide_up(attention->heads / attention->kv_heads, 16);
-    uint32_t most = attention->splits == 1 ? attention->tokens : CUDA_ATTENTION_TOKENS;
+    uint32_t groups = attention->kv_heads * divide_up(attention->heads / attention->kv_heads, 16);
+    uint32_t splits = least(attention->splits, pages * parts);
+    uint32_t most = attention->splits == 1 ? attention->tokens
+                                           : CUDA_ATTENTION_TOKENS * (attention->splits / splits);
     for (uint32_t first = 0; first < attention->tokens; first += most) {
-        Batch batch = {*attention, first, parts == 1 ? 6U : 5U};
+        Batch batch = {*attention, first, parts == 1 ? 6U : 5U, splits};
         uint32_t tokens = least(most, attention->tokens - first);
         launch(queue, "attend split", kernel,
-               {dim3(tokens, teams, least(attention->splits, pages * parts)), 32 * warps,
-                warps * 64 * width / parts},
-               batch);
-        if (attention->splits > 1) {
+               {dim3(tokens, groups, splits), 32 * warps, warps * 64 * width / parts}, batch);
+        if (attention->splits > 1 && splits <= teams) {
+            launch(queue, "merge splits", merge_few_splits,
+                   {dim3(tokens, divide_up(attention->heads, merge_threads / 32), width / 64),
+                    dim3(32, merge_threads / 32)},
+                   batch);
+        } else if (attention->splits > 1) {
             launch(queue, "merge splits", merge_splits,
                    {dim3(tokens, attention->heads, width / 64), merge_threads}, batch);
         }

@@ -47,9 +47,9 @@ static Division weigh(const cuda_queue *queue, Gemm &gemm, uint32_t warps, uint3
     uint32_t rows = least(batch_rows, fused.rows - gemm.first_row);
     GemmKernel kernel = find_kernel(queue, fused.matmuls[0].weight.type, rows);
     uint32_t shift = gemm.summing == Summing::apart ? gemm.part_shifts[0] : 0;
-    uint64_t step = kernel.persistent ? (rows > 64   ? 1100
-                                         : rows > 32 ? 720
-                                                     : 560)
+    uint64_t step = kernel.persistent ? (rows > 64   ? 1080
+                                         : rows > 32 ? 920
+                                                     : 650)
                                       : (warps + 2) * (40 + divide_up(rows, 32) * 32);
     uint64_t item = divide_up(steps_of(fused.x.columns), 1 << shift) * step + 1500 + 20 * rows;
     return {kernel, warps, batch_rows, items, divide_up(items, queue->multiprocessors) * item};
@@ -143,7 +143,6 @@ void run_gemm(cuda_queue *queue, const Gemm &all) {
         }
         divide(gemm, division.warps, division.batch_rows);
         gemm.band = gemm.fused.experts ? 1 : choose_band(queue, gemm);
-        gemm.prefetches = gemm.band <= 4;
         Shape shape = {division.items, 32 * division.warps, kernel.shared_bytes};
         if (kernel.persistent) {
             shape.grid = least(division.items, queue->multiprocessors);
@@ -155,12 +154,21 @@ void run_gemm(cuda_queue *queue, const Gemm &all) {
 }
 
 /* A matrix of few rows, such as a router, would keep few multiprocessors busy even with many
- * tokens. So its columns are divided, in a way that its shape alone decides. */
-static uint32_t choose_prompt_shift(const cuda_fused_matmul &fused, const cuda_matmul &matmul) {
-    uint32_t rows = matmul.weight.rows * (matmul.up ? 2 : 1);
+ * tokens, and most matrices would in a short prompt. So their columns are divided, by their shapes
+ * alone. Matrices of one format share a launch, and count together. */
+static uint32_t choose_prompt_shift(const cuda_queue *queue, const cuda_fused_matmul &fused,
+                                    uint32_t type) {
+    uint32_t rows = 0;
+    for (uint32_t index = 0; index < fused.matmul_count; index++) {
+        const cuda_matmul &matmul = fused.matmuls[index];
+        rows += matmul.weight.type == type ? matmul.weight.rows * (matmul.up ? 2 : 1) : 0;
+    }
+    bool flat = rows <= (type == SPK_TYPE_F32 ? 640 : 384);
+    uint32_t places = fused.short_prompt ? queue->multiprocessors : flat ? 16 : 0;
+    uint32_t least_steps = flat ? 4 : 16;
     uint32_t shift = 0;
-    while (!fused.experts && rows <= 512 && shift < 3 && rows << shift < 1024 &&
-           steps_of(fused.x.columns) >= 8U << shift) {
+    while (!fused.experts && shift < 3 && divide_up(rows, 256) << (shift + 1) <= places &&
+           steps_of(fused.x.columns) >= least_steps << (shift + 1)) {
         shift++;
     }
     return shift;
@@ -170,17 +178,11 @@ void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused) {
     Gemm whole = {};
     whole.fused = *fused;
     whole.fused.matmul_count = 0;
-    Gemm flat = whole;
+    Gemm divided = whole;
     for (uint32_t index = 0; index < fused->matmul_count; index++) {
         const cuda_matmul &matmul = fused->matmuls[index];
-        uint32_t shift = choose_prompt_shift(*fused, matmul);
-        /* One that shares a launch with a tall matrix takes no time of its own. */
-        for (uint32_t each = 0; each < fused->matmul_count; each++) {
-            const cuda_matmul &other = fused->matmuls[each];
-            bool tall = choose_prompt_shift(*fused, other) == 0;
-            shift = tall && other.weight.type == matmul.weight.type ? 0 : shift;
-        }
-        Gemm &gemm = shift > 0 ? flat : whole;
+        uint32_t shift = choose_prompt_shift(queue, *fused, matmul.weight.type);
+        Gemm &gemm = shift > 0 ? divided : whole;
         gemm.part_shifts[gemm.fused.matmul_count] = shift;
         gemm.fused.matmuls[gemm.fused.matmul_count++] = matmul;
     }
@@ -188,8 +190,8 @@ void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused) {
         cuda_sort_choices(queue, fused, most_rows(whole));
     }
     run_gemm(queue, whole);
-    if (flat.fused.matmul_count > 0) {
-        flat.follows = whole.fused.matmul_count > 0;
-        run_apart(queue, flat);
+    if (divided.fused.matmul_count > 0) {
+        divided.follows = whole.fused.matmul_count > 0;
+        run_apart(queue, divided);
     }
 }

@@ -31,8 +31,7 @@ struct Gemm {
     uint32_t first_row;
     uint32_t batch_rows;
     uint32_t band;
-    bool prefetches; /* few items share a weight, so it comes from memory */
-    bool follows;    /* it needs nothing of the kernel before it, nor that one of it */
+    bool follows; /* it needs nothing of the kernel before it, nor that one of it */
 
     uint32_t block_shift; /* log2 of the format's block_steps */
     uint32_t block_bytes;

@@ -15,6 +15,7 @@ struct WarpStages {
 };
 static_assert(sizeof(WarpStages) <= CUDA_PORTABLE_SHARED_BYTES);
 
+/* Rows beyond the batch are zeros. Copies of its last row would queue for one line of L2. */
 DEVICE void stage_activations(WarpStages &stages, const cuda_operand &x, uint32_t count,
                               uint32_t step, uint32_t end) {
     uint32_t piece = threadIdx.x % 8;
@@ -30,7 +31,8 @@ DEVICE void stage_activations(WarpStages &stages, const cuda_operand &x, uint32_
         }
 #pragma unroll
         for (int index = 0; index < 4; index++) {
-            copy_start(to + (row + index * stride) * 128, from + sources[index], true);
+            copy_start(to + (row + index * stride) * 128, from + sources[index],
+                       row + index * stride < count);
         }
     }
     copy_commit();

@@ -24,26 +24,37 @@ struct Ticket {
     uint64_t empty;
 };
 
-/* The slots for weights follow it. */
-struct alignas(128) Pipeline {
-    uint8_t x[most_stages][stage_bytes];
+/* The stages of x follow it, and then the slots for weights. */
+struct alignas(1024) Pipeline {
     Ticket items[tickets];
     uint64_t full[most_stages];
     uint64_t empty[most_stages];
 };
 
-/* The pipeline's sizes for a format. */
+/* The pipeline's sizes for a format. A stage has one step of a large item. Unpacking bounds a small
+ * one, so there it has several, which take one wait and have constant offsets. */
 struct Ring {
-    uint32_t block_steps;
-    uint32_t block_bytes;
-    uint32_t stages;
-    /* A block of weights comes with its first step. By then the one that it replaces is done. */
-    uint32_t slots;
+    uint32_t stage_steps;
+    uint32_t slot_steps;
+    uint32_t tile_bytes; /* in a slot */
+    uint32_t stages = most_stages;
 
-    __host__ DEVICE constexpr Ring(uint32_t steps, uint32_t bytes)
-        : block_steps(steps), block_bytes(bytes),
-          stages(steps == 1 && bytes > 1536 ? most_stages - 1 : most_stages),
-          slots(divide_up(stages - 1, steps) + 1) {
+    __host__ DEVICE constexpr Ring(uint32_t block_steps, uint32_t block_bytes, bool small)
+        : stage_steps(!small                                                ? 1
+                      : block_steps <= 2 && block_bytes / block_steps > 900 ? 2
+                                                                            : 4),
+          slot_steps(small ? stage_steps : block_steps),
+          tile_bytes(slot_steps / block_steps * block_bytes) {
+        while (bytes() > 227 << 10) {
+            stages--;
+        }
+    }
+    /* A slot is filled with its first stage. By then the one that it replaces is done. */
+    __host__ DEVICE constexpr uint32_t slots() const {
+        return divide_up(stages - 1, slot_steps / stage_steps) + 1;
+    }
+    __host__ DEVICE constexpr uint32_t bytes() const {
+        return sizeof(Pipeline) + stages * stage_bytes + slots() * 2 * workers * tile_bytes;
     }
 };
 
@@ -56,14 +67,20 @@ struct Cursor {
     DEVICE uint32_t last_stage(Ring ring) const {
         return (stage > 0 ? stage : ring.stages) - 1;
     }
-    DEVICE uint8_t *weights(Ring ring, uint32_t tile) const {
-        return shared_memory() + sizeof(Pipeline) + (slot * 2 * workers + tile) * ring.block_bytes;
+    DEVICE uint8_t *x(Ring ring, uint32_t step) const {
+        return shared_memory() + sizeof(Pipeline) + stage * stage_bytes +
+               step * (stage_bytes / ring.stage_steps);
     }
-    DEVICE void leave(Ring ring, uint32_t step) {
+    DEVICE uint8_t *weights(Ring ring, uint32_t tile) const {
+        return shared_memory() + sizeof(Pipeline) + ring.stages * stage_bytes +
+               (slot * 2 * workers + tile) * ring.tile_bytes;
+    }
+    /* `done` counts the part's steps up to the stage's end. */
+    DEVICE void leave(Ring ring, uint32_t done) {
         stage = stage + 1 == ring.stages ? 0 : stage + 1;
         phase ^= stage == 0;
-        if (((step + 1) & (ring.block_steps - 1)) == 0) {
-            slot = slot + 1 == ring.slots ? 0 : slot + 1;
+        if (done % ring.slot_steps == 0) {
+            slot = slot + 1 == ring.slots() ? 0 : slot + 1;
         }
     }
 };
@@ -103,47 +120,55 @@ struct Feed {
         barrier_arrive(&ticket.full);
         return source;
     }
-    /* Asks L2 for so many steps from `first` on, as far as the item has them. */
-    DEVICE void prefetch(const Gemm &gemm, uint32_t first, uint32_t most, uint32_t lane) const {
-        prefetch_steps(gemm, tile, first, least(first + most, steps.y), lane / own_tiles);
+    /* Asks L2 for its first steps. */
+    DEVICE void prefetch(const Gemm &gemm, uint32_t count, uint32_t lane) const {
+        prefetch_steps(gemm, tile, steps.x, least(steps.x + count, steps.y), lane / own_tiles);
     }
 };
 
-DEVICE void start_step(const Gemm &gemm, Pipeline &pipeline, const Cursor &cursor, Ring ring,
-                       const Feed &own, uint32_t source, uint32_t step, uint32_t warp,
-                       uint32_t lane) {
+/* Starts the copies of a stage, whose first step is `step`, within a part. */
+template <class Format, bool Small>
+DEVICE void fill_stage(const Gemm &gemm, Pipeline &pipeline, const Cursor &cursor, const Feed &own,
+                       uint32_t source, uint2 part, uint32_t step, uint32_t warp, uint32_t lane) {
+    constexpr Ring ring(Format::block_steps, Format::block_bytes, Small);
     barrier_wait(&pipeline.empty[cursor.stage], cursor.phase ^ 1);
-    if ((step & (ring.block_steps - 1)) == 0 && lane < own.own_tiles) {
+    if ((step - part.x) % ring.slot_steps == 0 && lane < own.own_tiles) {
         bulk_copy(cursor.weights(ring, warp * own.own_tiles + lane),
-                  own.tile + (step >> gemm.block_shift) * ring.block_bytes, ring.block_bytes,
+                  own.tile + block_offset<Format>(step),
+                  block_offset<Format>(least(ring.slot_steps, part.y - step)),
                   &pipeline.full[cursor.stage]);
     }
     uint32_t row = 4 * warp + lane / 8;
-    uint8_t *to = pipeline.x[cursor.stage] + row * 128 + (lane % 8 ^ row % 8) * 16;
-    const uint4 *from = &at<uint4>(gemm.fused.x.data, step * 8 + lane % 8);
+    uint32_t offset = row * 128 + (lane % 8 ^ row % 8) * 16;
 #pragma unroll
-    for (uint32_t each = 0; each < 8; each++) {
-        if (each < 2 || own.item.batch.count > (each < 4 ? 32 : 64)) {
-            copy_start(to + each * 2048, from + __shfl_sync(all_lanes, source, 4 * each + lane / 8),
-                       true);
+    for (uint32_t each = 0; each < (Small ? 2 : 8); each++) {
+        if (each == 0 || own.item.batch.count > (each < 4 ? 16 : 64)) {
+            const uint4 *from = &at<uint4>(gemm.fused.x.data, step * 8 + lane % 8) +
+                                __shfl_sync(all_lanes, source, 4 * each + lane / 8);
+#pragma unroll
+            for (uint32_t index = 0; index < ring.stage_steps; index++) {
+                if (index == 0 || step + index < part.y) {
+                    copy_start(cursor.x(ring, index) + offset + each * 2048, from + 8 * index,
+                               row + 16 * each < own.item.batch.count);
+                }
+            }
         }
     }
     barrier_arrive_with_copies(&pipeline.full[cursor.stage]);
 }
 
+template <class Format, bool Small>
 DEVICE void feed(const Gemm &gemm, const Turn &turn, Pipeline &pipeline, uint32_t warp,
                  uint32_t lane) {
     const cuda_fused_matmul &fused = gemm.fused;
-    Ring ring(1 << gemm.block_shift, gemm.block_bytes);
-    /* How many steps ahead of their copy weights are asked for. */
-    uint32_t lead = gemm.block_bytes >> gemm.block_shift < 1024 ? 8 : 4;
+    constexpr Ring ring(Format::block_steps, Format::block_bytes, Small);
     bool early = !fused.experts || fused.sorted;
     if (!early) {
         await(turn, gemm.follows);
     }
     Feed next(gemm, GemmItem(gemm, blockIdx.x), warp, lane);
     GemmItem after(gemm, blockIdx.x + gridDim.x);
-    next.prefetch(gemm, next.steps.x, lead, lane);
+    next.prefetch(gemm, 8, lane);
     if (early) {
         await(turn, gemm.follows);
     }
@@ -157,56 +182,77 @@ DEVICE void feed(const Gemm &gemm, const Turn &turn, Pipeline &pipeline, uint32_
         }
         next = Feed(gemm, after, warp, lane);
         after = GemmItem(gemm, blockIdx.x + (done + 2) * gridDim.x);
+        source *= steps_of(fused.x.columns) * 8;
+        for_parts(gemm, WarpTiles(gemm, own.item.block, workers, 0),
+                  [&](uint32_t first, uint32_t end) INLINED {
 #pragma unroll 1
-        for (uint32_t step = own.steps.x; step < own.steps.y; step++) {
-            start_step(gemm, pipeline, cursor, ring, own, source * steps_of(fused.x.columns) * 8,
-                       step, warp, lane);
-            if (gemm.prefetches && (step - own.steps.x) % 4 == 0) {
-                uint32_t ahead = step + lead;
-                ahead < own.steps.y
-                    ? own.prefetch(gemm, ahead, 4, lane)
-                    : next.prefetch(gemm, next.steps.x + (ahead - own.steps.y) / 4 * 4, 4, lane);
-            }
-            cursor.leave(ring, step);
-        }
+                      for (uint32_t step = first; step < end; step += ring.stage_steps) {
+                          fill_stage<Format, Small>(gemm, pipeline, cursor, own, source,
+                                                    {first, end}, step, warp, lane);
+                          cursor.leave(ring, step + ring.stage_steps - first);
+                      }
+                  });
     }
     copy_commit();
     copy_wait<0>();
     end_turn();
 }
 
+/* With `frees`, the stage before this one is let go once its last wgmma is done. */
+template <class Format, int Groups, int Held>
+DEVICE void multiply_step(Sums<Held> &sums, const typename Format::Step (&weights)[2],
+                          const uint8_t *x, uint64_t *last_stage, bool frees, uint32_t lane) {
+#pragma unroll
+    for (int run = 0; run < 2; run++) {
+        uint4 a[2][2];
+        warpgroup_wait<1>();
+        if (run == 1 && frees) {
+            barrier_arrive(last_stage);
+        }
+        unpack_run<Format>(weights[0], run, lane, a[0]);
+        unpack_run<Format>(weights[1], run, lane, a[1]);
+#pragma unroll
+        for (int index = 0; index < 4; index++) {
+            pin(a[index % 2][index / 2]);
+        }
+        warpgroup_begin();
+#pragma unroll
+        for (int index = 0; index < 4; index++) {
+            warpgroup_multiply<Groups>(sums[index % 2], a[index % 2][index / 2], x,
+                                       (2 * run + index / 2) * 32);
+        }
+        warpgroup_commit();
+    }
+}
+
 template <class Format, int Groups, int Held>
 DEVICE void multiply_steps(Sums<Held> &sums, Pipeline &pipeline, Cursor &cursor, uint32_t steps,
                            uint32_t warp) {
+    constexpr Ring ring(Format::block_steps, Format::block_bytes, Groups == 4);
     uint32_t lane = held_lane();
-    constexpr Ring ring(Format::block_steps, Format::block_bytes);
 #pragma unroll 1
-    for (uint32_t step = 0; step < steps; cursor.leave(ring, step++)) {
+    for (uint32_t step = 0; step < steps; cursor.leave(ring, step += ring.stage_steps)) {
         barrier_wait(&pipeline.full[cursor.stage], cursor.phase);
-        const uint8_t *block = cursor.weights(ring, 2 * warp);
-        typename Format::Step weights[2] = {
-            Format::load(block, step % Format::block_steps, lane),
-            Format::load(block + Format::block_bytes, step % Format::block_steps, lane)};
-#pragma unroll
-        for (int run = 0; run < 2; run++) {
-            uint4 a[2][2];
-            warpgroup_wait<1>();
-            if (run == 1 && step > 0) {
-                barrier_arrive(&pipeline.empty[cursor.last_stage(ring)]);
+        const uint8_t *slot = cursor.weights(ring, 2 * warp);
+        typename Format::Step weights[2][2];
+        auto load = [&](uint32_t index) {
+            for (int tile = 0; tile < 2; tile++) {
+                weights[index % 2][tile] = load_step<Format>(slot + tile * ring.tile_bytes,
+                                                             step % ring.slot_steps + index, lane);
             }
-            unpack_run<Format>(weights[0], run, lane, a[0]);
-            unpack_run<Format>(weights[1], run, lane, a[1]);
+        };
+        load(0);
 #pragma unroll
-            for (int index = 0; index < 4; index++) {
-                pin(a[index % 2][index / 2]);
+        for (uint32_t index = 0; index < ring.stage_steps; index++) {
+            if (index % Format::block_steps == 0 && index > 0 && step + index >= steps) {
+                break;
             }
-            warpgroup_begin();
-#pragma unroll
-            for (int index = 0; index < 4; index++) {
-                warpgroup_multiply<Groups>(sums[index % 2], a[index % 2][index / 2],
-                                           pipeline.x[cursor.stage], (2 * run + index / 2) * 32);
+            if (index + 1 < ring.stage_steps) {
+                load(index + 1);
             }
-            warpgroup_commit();
+            multiply_step<Format, Groups>(sums, weights[index % 2], cursor.x(ring, index),
+                                          &pipeline.empty[cursor.last_stage(ring)],
+                                          index == 0 && step > 0, lane);
         }
     }
     warpgroup_wait<0>();
@@ -279,7 +325,7 @@ template <class Format, bool Small> KERNEL(warpgroup_matmul, Gemm, 32 * (workers
     __syncthreads();
     if (warp >= workers) {
         give_registers<Small ? 72 : 40>();
-        feed(gemm, turn, pipeline, warp - workers, lane);
+        feed<Format, Small>(gemm, turn, pipeline, warp - workers, lane);
     } else {
         take_registers<Small ? 216 : 232>();
         await(turn, gemm.follows);
@@ -288,9 +334,8 @@ template <class Format, bool Small> KERNEL(warpgroup_matmul, Gemm, 32 * (workers
 }
 
 template <class Format> GemmKernel warpgroup_kernel_of(bool small) {
-    uint32_t slots = Ring(Format::block_steps, Format::block_bytes).slots;
     return {small ? warpgroup_matmul<Format, true> : warpgroup_matmul<Format, false>,
-            uint32_t(sizeof(Pipeline)) + slots * 2 * workers * Format::block_bytes, true};
+            Ring(Format::block_steps, Format::block_bytes, small).bytes(), true};
 }
 
 #else

@@ -256,26 +256,6 @@ DEVICE void prefetch_constants(const Share &share, uint32_t warp, uint32_t lane)
     }
 }
 
-/* What the end of a share reads, for its first row. */
-DEVICE void prefetch_ending(const cuda_fused_matmul &fused, const Share &share, uint32_t warp,
-                            uint32_t lane) {
-    const cuda_matmul &matmul = *share.matmul;
-    uint32_t column = least(share.first_tile * CUDA_TILE_ROWS + 8 * lane, matmul.weight.rows - 1);
-    bool own = lane < 2 * share.tiles();
-    uint32_t tiles = fused.x.columns / CUDA_TILE_ROWS;
-    const float *start = NULL;
-    if (warp == 0 && own && matmul.residual) {
-        start = matmul.residual + share.row(0) * matmul.weight.rows + column;
-    } else if (warp == 1 && own && matmul.norm.weight) {
-        start = matmul.norm.weight + column;
-    } else if (warp == 2 && fused.x_squares && 8 * lane < tiles) {
-        start = fused.x_squares + share.source(fused, 0) * tiles + 8 * lane;
-    }
-    if (start) {
-        prefetch_near(start);
-    }
-}
-
 DEVICE Share first_share(const Gemv &gemv, uint32_t capacity) {
     const cuda_fused_matmul &fused = gemv.fused;
     uint32_t which = 0;
@@ -378,7 +358,6 @@ DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
     prefetch_stretch(stretch, weight.tile_bytes, 0, gemv.lead_bytes, lane);
     prefetch_constants(share, warp, lane);
     await(turn, hit);
-    prefetch_ending(fused, share, warp, lane);
 #pragma unroll 1
     for (uint32_t repeat = 1;; repeat++) {
         uint32_t next_row = (share.first_tile + share.tiles()) * CUDA_TILE_ROWS;

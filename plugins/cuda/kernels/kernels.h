@@ -190,6 +190,7 @@ typedef struct cuda_fused_matmul {
     uint32_t *order;        /* scratch of the GEMM: the choices, sorted by expert */
     cuda_batch *batches;    /* likewise: cuda_batch_limit of them */
     bool sorted;            /* the matmul before this one has filled those two */
+    bool short_prompt;      /* its tokens alone would not fill the GPU */
     void *fp4_scratch;
 } cuda_fused_matmul;
 

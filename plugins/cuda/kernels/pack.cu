@@ -155,7 +155,7 @@ void cuda_pack(cuda_queue *queue, const cuda_matrix *matrix, const void *plain,
     queue->barrier = true;
 }
 
-/* The bus needs only some of the multiprocessors, and the rest go on with arithmetic. */
+/* A block leaves room beside it for a GEMV's. A prompt's GEMM needs whole multiprocessors. */
 void cuda_fetch_misses(cuda_queue *queue, const cuda_fetch *fetch) {
     cuda_fetch shared = *fetch;
     shared.stage_bytes = 0;
@@ -169,7 +169,8 @@ void cuda_fetch_misses(cuda_queue *queue, const cuda_fetch *fetch) {
         queue->barrier = true;
         return;
     }
-    uint32_t blocks = divide_up(queue->multiprocessors * (fetch->choices ? 8 : 2), 8);
+    uint32_t all = queue->multiprocessors;
+    uint32_t blocks = fetch->choices ? all : divide_up(5 * all, 8);
     launch(queue, "fetch", fetch_tiles,
            {least(blocks, fetch->stage_bytes / shared.stage_bytes), dim3(32, fetch_warps)}, shared);
 }

@@ -289,8 +289,8 @@ DEVICE uint64_t lanes_prefix(uint64_t value, uint32_t lane) {
     return value;
 }
 
-/* A counting sort, in which a thread has two experts. The order within an expert varies, and
- * changes no result. */
+/* A counting sort, in which a thread has two experts. Every block counts all the choices, and lists
+ * those of some experts. The order within an expert varies, and changes no result. */
 KERNEL(sort_choices, Sorting, sort_threads) {
     __shared__ uint32_t counts[CUDA_MAX_EXPERTS];
     __shared__ uint64_t warp_totals[32];
@@ -322,20 +322,24 @@ KERNEL(sort_choices, Sorting, sort_threads) {
     uint32_t start = uint32_t(before);
     for (uint32_t index = 0; index < 2; index++) {
         uint32_t count = own[index];
-        for (uint32_t done = 0; done < count; done += size) {
+        for (uint32_t done = 0; done < count && blockIdx.x == 0; done += size) {
             fused.batches[batch++] = {2 * threadIdx.x + index, start + done,
                                       least(size, count - done)};
         }
         own[index] = start;
         start += count;
     }
-    for (batch = used + threadIdx.x; batch < arguments.batch_limit; batch += sort_threads) {
+    for (batch = used + threadIdx.x; batch < arguments.batch_limit && blockIdx.x == 0;
+         batch += sort_threads) {
         fused.batches[batch].count = 0;
     }
     __syncthreads();
 #pragma unroll 8
     for (uint32_t choice = threadIdx.x; choice < fused.rows; choice += sort_threads) {
-        fused.order[atomicAdd(&counts[fused.experts[choice]], 1U)] = choice;
+        uint32_t expert = fused.experts[choice];
+        if ((expert & (gridDim.x - 1)) == blockIdx.x) {
+            fused.order[atomicAdd(&counts[expert], 1U)] = choice;
+        }
     }
 }
 
@@ -354,7 +358,7 @@ void cuda_run_route(cuda_queue *queue, const cuda_route *route) {
 }
 
 void cuda_sort_choices(cuda_queue *queue, const cuda_fused_matmul *fused, uint32_t batch_rows) {
-    launch(queue, "sort", sort_choices, {1, sort_threads},
+    launch(queue, "sort", sort_choices, {fused->rows > 2048 ? 16U : 1U, sort_threads},
            Sorting{*fused, batch_rows,
                    cuda_batch_limit(fused->rows, fused->expert_count, batch_rows)});
 }

@@ -9,16 +9,17 @@ from pathlib import Path
 import pytest
 
 
-def disassemble(build, target):
+def dump(build, target, flag):
     plugin = build / f"lib/sparkplug/cuda-sm{target}.so"
     if not plugin.exists():
         pytest.skip(f"cuda-sm{target} was not built")
     tools = Path(sysconfig.get_path("purelib")) / "nvidia/cu13/bin"
-    command = [tools / "cuobjdump", "-sass", plugin]
-    environment = os.environ | {"NVDISASM_PATH": str(tools)}
-    return subprocess.run(
-        command, capture_output=True, text=True, env=environment, check=True
-    ).stdout
+    return output_of(tools / "cuobjdump", flag, plugin, NVDISASM_PATH=tools)
+
+
+def output_of(*words, **variables):
+    environment = os.environ | variables
+    return subprocess.run(words, capture_output=True, text=True, env=environment, check=True).stdout
 
 
 def loops_of_wgmma(code):
@@ -30,7 +31,8 @@ def loops_of_wgmma(code):
             if branch and int(branch[1], 16) < addresses[end]:
                 loop = [text for _, text in lines[addresses.index(int(branch[1], 16)) : end]]
                 waits = [text for text in loop if text.startswith("WARPGROUP.DEPBAR")]
-                if len(waits) == 2 and any(text.startswith("HGMMA") for text in loop):
+                overlaps = all(text.strip().endswith("0x1") for text in waits)
+                if waits and overlaps and any(text.startswith("HGMMA") for text in loop):
                     yield loop
 
 
@@ -58,14 +60,68 @@ def test_the_search_for_early_writes_finds_one():
 
 
 def test_every_wgmma_loop_overlaps_and_writes_no_register_under_a_running_one(build):
-    """A loop that the assembler serialized waits more than twice, and so is not found."""
-    code = disassemble(build, "90a")
+    """A loop that the assembler serialized waits for every wgmma, and so is not found. A format has
+    a kernel of one loop, and one of two."""
+    code = dump(build, "90a", "-sass")
     loops = list(loops_of_wgmma(code))
     assert 2 * len(loops) == 3 * len(re.findall(r"Function : \w*warpgroup_matmul", code)) > 0
     assert [text for loop in loops for text in early_writes(loop)] == []
 
 
 def test_the_sparks_build_has_fp4_mma_and_no_wgmma(build):
-    code = disassemble(build, "121a")
+    code = dump(build, "121a", "-sass")
     assert "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3" in code and "OMMA.SF.16864.F32.E2M1.E2M1.E8" in code
     assert "HGMMA" not in code
+
+
+def blocks_on_a_gb10(threads, registers, shared_bytes, carveout):
+    """Of one multiprocessor, by the rules of CUDA's occupancy calculator for capability 12."""
+    block_bytes = -(-(shared_bytes + 1024) // 128) * 128
+    wanted = max(carveout * 1024, block_bytes)
+    room = min(size for size in (8, 16, 32, 64, 100) if size * 1024 >= wanted) * 1024
+    warps = min(4 * (16384 // (32 * -(-registers // 8) * 8)), 48)
+    return min(room // block_bytes, warps // (threads // 32), 24)
+
+
+def test_half_the_carveout_would_leave_attention_one_block():
+    assert [blocks_on_a_gb10(128, 168, 32768, share) for share in (50, 100)] == [1, 3]
+
+
+# The fewest blocks that each kernel is to have on a multiprocessor. The others need one.
+LEAST_BLOCKS = {
+    "attend_prefillILi128E": 3,
+    "attend_prefillILi256ELi1E": 2,
+    "attend_splitILi128E": 2,
+    "delta_rule": 2,
+    "gemv_tunedI13CommonFormatsLi1ELi4E": 2,
+    "fetch_tiles": 2,
+    "add_partials": 4,
+}
+OCCUPANCY_CASES = "layer/dense/1,layer/hybrid/0,layer/mixture/0,borrow/q8_0/0,top_k/0"
+
+
+def test_each_kernel_fills_a_gb10s_multiprocessor(build, tmp_path):
+    """The emulator gives each launch's shape, and the Spark's build its kernel's resources."""
+    usage = dump(build, "121a", "-res-usage")
+    resources = {
+        name: (int(registers), int(shared))
+        for name, registers, shared in re.findall(
+            r"Function _ZL?(\w+):\s+REG:(\d+) STACK:\d+ SHARED:(\d+)", usage
+        )
+    }
+    emulated = build / "tests/plugins/cuda/cuda-emulated.so"
+    symbols = re.findall(r"^(\w+) [tT] _ZL?(\w+)$", output_of("nm", emulated), re.M)
+    names = {int(address, 16): name for address, name in symbols}
+    listed = tmp_path / "launches"
+    check = (build / "bin/plugin-probe", emulated, "--check", "--filter", OCCUPANCY_CASES)
+    output_of(*check, EMULATED_UNIFIED="1", EMULATED_LIST=listed)
+    seen = set()
+    for line in set(listed.read_text().splitlines()):
+        address, threads, dynamic, carveout = map(int, line.split())
+        name = names[address]
+        registers, static = resources[name]
+        blocks = blocks_on_a_gb10(threads, registers, max(static - 1024, 0) + dynamic, carveout)
+        wanted = {part: count for part, count in LEAST_BLOCKS.items() if part in name}
+        assert blocks >= max(wanted.values(), default=1), name
+        seen |= set(wanted)
+    assert seen == set(LEAST_BLOCKS)

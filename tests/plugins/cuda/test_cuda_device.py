@@ -8,8 +8,9 @@ import subprocess
 import pytest
 from support import tiny
 
-FP4_CASES = "layer/feed_forward/nvfp4,layer/feed_forward/mxfp4,expert_matmul/nvfp4"
-FP4_CHECK = ["--check", "--verbose", "--filter", FP4_CASES]
+# These have prompts of a page or more, whatever the dice say.
+FP4_CASES = "pieces/matmul/nvfp4/0,pieces/matmul/mxfp4/0,pieces/experts/nvfp4/0"
+FP4_CHECK = ["--check", "--thorough", "--verbose", "--filter", FP4_CASES]
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@
 #include "grids.cuh"
 #include "int4.cuh"
 #include "scaled.cuh"
+#include "signed_grids.cuh"
 
 #include <sparkplug/tensor.h>
 

@@ -4,7 +4,7 @@
 #ifndef SPK_CUDA_FORMATS_GRIDS_CUH
 #define SPK_CUDA_FORMATS_GRIDS_CUH
 
-#include "signed_grids.cuh"
+#include "pair.cuh"
 
 #include "support/codebook_grids.h"
 

@@ -109,11 +109,6 @@ DEVICE const uint8_t *global_address(uint64_t number) {
     return static_cast<const uint8_t *>(__cvta_global_to_generic(number));
 }
 
-/* Brings a line to L1, for a load that would otherwise wait for L2 when all else is done. */
-DEVICE void prefetch_near(const void *address) {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
-}
-
 /* Weights that are read once, and so should not displace activations from L1. */
 DEVICE uint4 load_once(const uint4 *address) {
     if (__isShared(address)) {

@@ -179,10 +179,6 @@ inline const uint8_t *global_address(uint64_t number) {
     return reinterpret_cast<const uint8_t *>(number);
 }
 
-inline void prefetch_near(const void *address) {
-    (void)*static_cast<const volatile uint8_t *>(address);
-}
-
 inline uint4 load_once(const uint4 *address) {
     return *address;
 }

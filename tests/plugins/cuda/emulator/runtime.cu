@@ -4,11 +4,14 @@
  *   EMULATED_REFUSALS=N   its first N contexts fail for lack of memory
  *   EMULATED_NO_CODE      the plugin was built for another GPU
  *   EMULATED_NO_LOCKS     it cannot register the host's memory
- *   EMULATED_LAUNCHES=N   it fails for good after N launches */
+ *   EMULATED_LAUNCHES=N   it fails for good after N launches
+ *   EMULATED_LIST=FILE    it adds a line to the file for each launch */
 #include "threads.cuh"
 
+#include <dlfcn.h>
 #include <map>
 #include <mutex>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -70,6 +73,18 @@ cudaError_t emulator::launch(cudaStream_t stream, dim3 grid, dim3 block, size_t 
         run(grid, block, shared_bytes, kernel);
     }
     return cudaSuccess;
+}
+
+/* The kernel's address within the plugin, its threads, its dynamic shared memory and its carveout.
+ */
+void emulator::list_launch(const void *kernel, dim3 block, size_t shared_bytes, unsigned carveout) {
+    const char *path = getenv("EMULATED_LIST");
+    Dl_info plugin;
+    if (FILE *list = path && dladdr(kernel, &plugin) ? fopen(path, "a") : NULL) {
+        fprintf(list, "%zu %u %zu %u\n", uintptr_t(kernel) - uintptr_t(plugin.dli_fbase),
+                block.x * block.y * block.z, shared_bytes, carveout);
+        fclose(list);
+    }
 }
 
 cudaError_t emulator::find_kernel() {

@@ -47,6 +47,7 @@ bool run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<vo
 cudaError_t launch(cudaStream_t stream, dim3 grid, dim3 block, size_t shared_bytes,
                    std::function<void()> kernel);
 cudaError_t find_kernel();
+void list_launch(const void *kernel, dim3 block, size_t shared_bytes, unsigned carveout);
 
 } // namespace emulator
 
@@ -88,6 +89,8 @@ template <class Kernel> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *, 
 template <class Kernel, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *shape, Kernel kernel,
                                const Arguments &...arguments) {
+    emulator::list_launch(reinterpret_cast<const void *>(kernel), shape->blockDim,
+                          shape->dynamicSmemBytes, shape->attrs[1].val.sharedMemCarveout);
     return emulator::launch(shape->stream, shape->gridDim, shape->blockDim, shape->dynamicSmemBytes,
                             [=] { kernel(arguments...); });
 }
