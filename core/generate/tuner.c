@@ -15,6 +15,7 @@
 #define TRIAL_SHARE 0.01 /* of all time */
 #define MOST_SAVED_STEPS 16
 #define FIRST_SAMPLES 3
+#define MOST_GROWTH 3U
 
 /* Before any evidence: short matches seldom hold, and long ones and models mostly do. */
 static const double prior_acceptance[SPK_DRAFT_GRADES] = {0.2, 0.35, 0.55, 0.7, 0.85, 0.75};
@@ -69,8 +70,13 @@ static double acceptance_of(const spk_tuner *tuner, uint32_t grade) {
            (tuner->accepted[grade] + tuner->rejected[grade] + PRIOR_WEIGHT);
 }
 
-static bool has_rows(uint32_t streams, uint32_t drafts) {
-    return streams * (drafts + 1) <= SPK_MAX_GENERATION_ROWS;
+/* A wrong guess of a step's cost is cheap if the step is not far larger than a measured one. */
+static uint32_t most_drafts(const spk_tuner *tuner, uint32_t streams, uint32_t most) {
+    uint32_t largest = SPK_MAX_GENERATION_ROWS;
+    while (largest > streams && !is_known(tuner, largest)) {
+        largest--;
+    }
+    return SPK_MIN(most, SPK_MIN(MOST_GROWTH * largest, SPK_MAX_GENERATION_ROWS) / streams - 1);
 }
 
 static spk_draft_choice best_choice(const spk_tuner *tuner, uint32_t grade, double acceptance,
@@ -79,7 +85,8 @@ static spk_draft_choice best_choice(const spk_tuner *tuner, uint32_t grade, doub
     double draft_cost = grade == SPK_NETWORK_GRADE ? tuner->draft_cost : 0;
     uint32_t best = 0;
     double tokens = 1;
-    for (uint32_t k = 1; k <= most && has_rows(streams, k); k++) {
+    most = most_drafts(tuner, streams, most);
+    for (uint32_t k = 1; k <= most; k++) {
         tokens += pow(acceptance, k);
         double drafting = draft_cost * (tuner->drafts_blocks ? 1 : k);
         double rate = tokens / (step_cost(tuner, streams * (k + 1)) + drafting);
@@ -149,7 +156,8 @@ bool spk_tuner_goes_on(const spk_tuner *tuner, double rate, uint32_t streams, ui
                        double chance, uint32_t most) {
     double acceptance = acceptance_of(tuner, SPK_NETWORK_GRADE);
     double tokens = 0;
-    for (uint32_t k = made + 1; k <= most && has_rows(streams, k); k++) {
+    most = most_drafts(tuner, streams, most);
+    for (uint32_t k = made + 1; k <= most; k++) {
         tokens += chance * pow(acceptance, k - made);
         double rows = step_cost(tuner, streams * (k + 1)) - step_cost(tuner, streams * (made + 1));
         if (tokens > rate * (fmax(rows, 0) + (k - made) * tuner->draft_cost)) {
@@ -164,7 +172,8 @@ uint32_t spk_tuner_keeps(const spk_tuner *tuner, double rate, uint32_t streams,
     double best_gain = -rate * plain_cost(tuner, streams);
     uint32_t best = 0;
     double tokens = 0;
-    for (uint32_t k = 1; k <= made && has_rows(streams, k); k++) {
+    made = most_drafts(tuner, streams, made);
+    for (uint32_t k = 1; k <= made; k++) {
         tokens += chances[k - 1];
         double gain = tokens - rate * step_cost(tuner, streams * (k + 1));
         if (gain > best_gain) {

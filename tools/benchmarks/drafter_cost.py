@@ -3,7 +3,8 @@
 
 It writes each drafter for the model's sizes, with the published proportions and random weights. No
 draft of those is accepted, so a token is a whole step, and the figure is the number of tokens that
-a step of the trained drafter must give to break even.
+a step of the trained drafter must give to break even. A reply's last steps have room for fewer
+drafts, so a short one makes the cost seem lower.
 """
 
 import json
@@ -107,7 +108,7 @@ def main() -> None:
     for size in ("width", "layers", "vocabulary"):
         parser.add_argument(f"--{size}", type=int, required=True, help="the model's")
     parser.add_argument("--kind", action="append", choices=DRAFTS, help="by default, all")
-    parser.add_argument("--tokens", type=int, default=128)
+    parser.add_argument("--tokens", type=int, default=256)
     options, flags = parser.parse_known_args()
 
     def speed(*drafting: object) -> float:

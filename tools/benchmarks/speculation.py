@@ -41,6 +41,7 @@ def print_receipt(items, discount):
 
 PROMPTS = {
     "edit": f"```python\n{CODE}```\n\nRewrite this code with `items` renamed to `products`.",
+    "code": "Write a Python class for a binary search tree, with insert, search and delete.",
     "prose": "Write a long essay on how the printing press changed Europe.",
 }
 
@@ -128,8 +129,9 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=256)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--library", type=Path, default=LIBRARY)
+    parser.add_argument("--one-plain", action="store_true", help="no second plain engine")
     options = parser.parse_args()
-    variants = ["speculation.draft=off"] * 2 + options.variants
+    variants = ["speculation.draft=off"] * (1 if options.one_plain else 2) + options.variants
     races = []
     for repeat in range(options.repeats):
         first = repeat % len(variants)  # so that each has every place in the order

@@ -67,13 +67,13 @@ static double best_fixed_speed(world in) {
     return best;
 }
 
-static const double rows[] = {0.02, 0.15, 0.5};
+static const double rows[] = {0.02, 0.15, 0.5, 0.9};
 static const double drafts[] = {0, 0.05, 0.3, 1};
 static const double acceptances[] = {0, 0.15, 0.3, 0.5, 0.7, 0.95};
 
 /* Each reply starts from nothing, as a run of the command does. */
 START_TEST(it_costs_under_two_percent_and_gains_most_of_what_there_is) {
-    world in = {rows[_i % 3], drafts[_i / 3 % 4], drafts[_i / 3 % 4] / 6, acceptances[_i / 12]};
+    world in = {rows[_i % 4], drafts[_i / 4 % 4], drafts[_i / 4 % 4] / 6, acceptances[_i / 16]};
     double speed = 0;
     for (int i = 0; i < REPLIES; i++) {
         speed += reply_speed(&(spk_tuner){0}, in) / REPLIES;
