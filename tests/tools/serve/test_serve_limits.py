@@ -180,7 +180,7 @@ def test_a_chats_items_count_for_what_the_template_needs(server):
 
 
 def test_unknown_paths_and_methods_are_told(server):
-    assert "/v1/chat/completions" in refusal(server, 404, "/v1/embeddings", {})["message"]
+    assert "/v1/chat/completions" in refusal(server, 404, "/v1/moderations", {})["message"]
     refusal(server, 404, "/%ff%0a")
     refusal(server, 404, "/v1")
     refusal(server, 405, CHAT)
