@@ -26,7 +26,9 @@ set(cases embed rms_norm rope gate add select_rows concat route expert_sum convo
           attention/f16/1 attention/i8/2
           attention/stale layer/feed_forward layer/dense/0 layer/dense/2 layer/hybrid/1
           layer/mixture/0 layer/mixture/2 layer/split/1 layer/streams read_streams write_streams match_streams
-          select_blocks/0 select_blocks/2 attention/sparse/i8/0 plans/1 plans/2 plans/3 errors)
+          select_blocks/0 select_blocks/2 attention/sparse/i8/0
+          pieces/sliding/f16 pieces/sparse/f16 pieces/taps pieces/gaps pieces/delta
+          plans/1 plans/2 plans/3 errors)
 list(JOIN cases "," cases)
 spk_add_command_test(conform_cuda-emulated conform "$<TARGET_FILE:cuda-emulated>" -t 1 "${cases}")
 spk_add_python_test(test_cuda_device.py)
