@@ -5,8 +5,8 @@
 #include "profile.h"
 #include "run.h"
 
-/* With so many choices for each expert, even routing leaves fewer than 2% of them out. */
-#define CHOICES_FOR_ALL 4
+/* With fewer choices for each expert, uneven routing leaves out more than the overlap would gain. */
+#define CHOICES_FOR_ALL 16
 
 typedef struct fetching {
     cuda_fetch fetch;

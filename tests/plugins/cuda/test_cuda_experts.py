@@ -60,6 +60,8 @@ def test_a_reply_does_not_depend_on_the_cache(
     assert 10 < int(re.search(r"keeps (\d+)% of", done.stderr)[1]) < 90
     hits, misses = map(int, re.search(r"had (\d+) hits and (\d+) misses", done.stderr).groups())
     assert hits > 0 and misses > 0
+    fetches_ahead = "count uses" in done.stderr
+    assert fetches_ahead == (machine == "EMULATED_DISCRETE")
     assert (" fetch " in done.stderr) == (machine == "EMULATED_DISCRETE")
 
 
