@@ -16,7 +16,39 @@ struct Batch {
     uint32_t first_token;
     uint32_t deal_shift; /* log2 of the positions that are dealt at a time */
     uint32_t splits;     /* the most that have any */
+    uint32_t together;   /* the most tokens that one block takes */
 };
+
+/* The 16 rows of a block's queries. Where a token's heads leave room, the next tokens of its
+ * sequence follow them, so that a step of drafts reads the cache fewer times. */
+struct Queries {
+    uint32_t first_head;
+    uint32_t head_count; /* of each token */
+    uint32_t tokens;     /* 0 if an earlier block takes this one's */
+
+    DEVICE uint32_t count() const {
+        return tokens * head_count;
+    }
+    DEVICE uint32_t token_of(uint32_t row) const {
+        return tokens > 1 ? row / head_count : 0;
+    }
+    /* Counted on through the later tokens' heads. */
+    DEVICE uint32_t head_of(const cuda_attention &attention, uint32_t row) const {
+        return first_head + row + token_of(row) * (attention.heads - head_count);
+    }
+};
+
+DEVICE uint32_t count_tokens(const Batch &batch, uint32_t lane) {
+    const cuda_attention &attention = batch.attention;
+    uint32_t place = blockIdx.x % batch.together;
+    uint32_t index = blockIdx.x - place + lane;
+    bool follows = lane > 0 && lane < batch.together && index < gridDim.x;
+    uint32_t token = batch.first_token + index;
+    follows = follows && attention.table_rows[token] == attention.table_rows[token - 1] &&
+              attention.positions[token] == attention.positions[token - 1] + 1;
+    uint32_t followers = __ballot_sync(all_lanes, follows) >> place;
+    return followers & 1 ? 0 : __ffs(~(followers >> 1));
+}
 
 /* A split's outputs, not yet divided, and then its greatest score and its sum. */
 DEVICE float *partial_of(const Batch &batch, uint32_t head, uint32_t split) {
@@ -30,36 +62,35 @@ DEVICE float *partial_of(const Batch &batch, uint32_t head, uint32_t split) {
  * prompt has a single split, which so gives the result. */
 template <int Width, int Parts, bool Sparse>
 DEVICE void merge_warps(const Batch &batch, uint32_t token, const float2 (&totals)[warps][16],
-                        uint32_t first_head, uint32_t head_count, uint32_t part) {
+                        const Queries &queries, uint32_t part) {
     const cuda_attention &attention = batch.attention;
-    for (uint32_t item = threadIdx.x; item < head_count * Width / 4; item += 32 * warps) {
-        uint32_t head = item / (Width / 4);
+    for (uint32_t item = threadIdx.x; item < queries.count() * Width / 4; item += 32 * warps) {
+        uint32_t row = item / (Width / 4);
+        uint32_t head = queries.head_of(attention, row);
         float greatest = -INFINITY;
 #pragma unroll
         for (uint32_t warp = part; warp < warps; warp += Parts) {
-            greatest = fmaxf(greatest, totals[warp][head].x);
+            greatest = fmaxf(greatest, totals[warp][row].x);
         }
         float sum = 0;
         float4 output = {};
 #pragma unroll
         for (uint32_t warp = part; warp < warps; warp += Parts) {
-            float weight = power_of_two(totals[warp][head].x - greatest);
-            float4 own = at<float4>(shared_memory() + warp * 64 * Width, item ^ head % 4 * 2);
-            sum = fmaf(totals[warp][head].y, weight, sum);
+            float weight = power_of_two(totals[warp][row].x - greatest);
+            float4 own = at<float4>(shared_memory() + warp * 64 * Width, item ^ row % 4 * 2);
+            sum = fmaf(totals[warp][row].y, weight, sum);
             output = {fmaf(own.x, weight, output.x), fmaf(own.y, weight, output.y),
                       fmaf(own.z, weight, output.z), fmaf(own.w, weight, output.w)};
         }
         if (Sparse && attention.splits == 1) {
-            float factor =
-                1 / (sum + power_of_two(sink_of(attention, first_head + head) - greatest));
+            float factor = 1 / (sum + power_of_two(sink_of(attention, head) - greatest));
             uint32_t element = part * Width + item % (Width / 4) * 4;
-            store_attended(attention, token, first_head + head, element, output.x * factor,
-                           output.y * factor);
-            store_attended(attention, token, first_head + head, element + 2, output.z * factor,
+            store_attended(attention, token, head, element, output.x * factor, output.y * factor);
+            store_attended(attention, token, head, element + 2, output.z * factor,
                            output.w * factor);
             continue;
         }
-        float *partial = partial_of(batch, first_head + head, blockIdx.z);
+        float *partial = partial_of(batch, head, blockIdx.z);
         place<float4>(partial + part * Width, item % (Width / 4)) = output;
         if (item % (Width / 4) == 0 && part == 0) {
             place<float2>(partial + Parts * Width, 0) = {greatest, sum};
@@ -125,14 +156,18 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
     uint32_t group = attention.heads / attention.kv_heads;
     uint32_t kv_head = blockIdx.y % attention.kv_heads;
     uint32_t skipped = blockIdx.y / attention.kv_heads * 16;
-    uint32_t head_count = least(16, group - skipped);
-    uint32_t first_head = kv_head * group + skipped;
+    Queries own = {kv_head * group + skipped, least(16, group - skipped), 1};
     if (!attention.indices_ready) {
         await_predecessors();
     }
     int32_t position = Sparse ? last_seen(attention, token) : attention.positions[token];
+    if (!Sparse && arguments.together > 1) {
+        own.tokens = count_tokens(arguments, lane);
+        position += own.tokens - 1;
+    }
     int32_t start = (window_start(attention, position) / deal + blockIdx.z) * deal;
-    if (start > position || (Sparse && attention.positions[token] < attention.prefill_end)) {
+    if (own.tokens == 0 || start > position ||
+        (Sparse && attention.positions[token] < attention.prefill_end)) {
         return;
     }
     const int32_t *pages = pages_of(attention, token);
@@ -155,10 +190,13 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
     uint32_t part = warp % Parts;
     start += warp / Parts * 16;
     const uint16_t *queries =
-        attention.queries + ((size_t(token) * attention.heads + first_head) * Parts + part) * Width;
+        attention.queries + (size_t(token) * attention.heads * Parts + part) * Width;
+    uint32_t rows[2] = {least(lane / 4, own.count() - 1), least(lane / 4 + 8, own.count() - 1)};
+    int32_t earlier[2] = {int32_t(own.tokens - 1 - own.token_of(rows[0])),
+                          int32_t(own.tokens - 1 - own.token_of(rows[1]))};
     Softmax<Width, 16> softmax;
-    softmax.load_queries(queries + least(lane / 4, head_count - 1) * Parts * Width,
-                         queries + least(lane / 4 + 8, head_count - 1) * Parts * Width, lane);
+    softmax.load_queries(queries + own.head_of(attention, rows[0]) * Parts * Width,
+                         queries + own.head_of(attention, rows[1]) * Parts * Width, lane);
     for (; start <= position; start += stride) {
         auto stage = [&](uint8_t *to, const auto &rows) {
             stage_rows<Width, 16, 32>(to, rows, attention.quantized, position + 1 - start, lane);
@@ -185,7 +223,8 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
         if constexpr (Parts > 1) {
             exchange_scores(softmax, warp, lane);
         }
-        softmax.mask(position - start, position - start, attention.window, lane);
+        softmax.mask(position - start - earlier[0], position - start - earlier[1], attention.window,
+                     lane);
         softmax.exponentiate();
         softmax.add_values(values, lane);
         __syncwarp();
@@ -199,7 +238,7 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
             totals[warp][head] = {softmax.greatest[index], sum};
         }
 #pragma unroll
-        for (uint32_t step = 0; step < Width / 8 && head < head_count; step++) {
+        for (uint32_t step = 0; step < Width / 8 && head < own.count(); step++) {
             place<float2>(keys, head * (Width / 2) + (step ^ head % 4) * 4 + lane % 4) = {
                 softmax.outputs[step][2 * index], softmax.outputs[step][2 * index + 1]};
         }
@@ -207,7 +246,7 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
     __syncthreads();
 #pragma unroll
     for (uint32_t each = 0; each < Parts; each++) {
-        merge_warps<Width, Parts, Sparse>(arguments, token, totals, first_head, head_count, each);
+        merge_warps<Width, Parts, Sparse>(arguments, token, totals, own, each);
     }
 }
 
@@ -327,10 +366,13 @@ void cuda_attend_decode(cuda_queue *queue, const cuda_attention *attention) {
     }
     uint32_t groups = attention->kv_heads * divide_up(attention->heads / attention->kv_heads, 16);
     uint32_t splits = least(attention->splits, pages * parts);
+    /* Tokens deal their positions out alike only if all see the first. */
+    bool alike = attention->tokens > 1 && attention->window == INT32_MAX && !attention->blocks;
+    uint32_t together = alike ? 16 / least(attention->heads / attention->kv_heads, 16) : 1;
     uint32_t most = attention->splits == 1 ? attention->tokens
                                            : CUDA_ATTENTION_TOKENS * (attention->splits / splits);
     for (uint32_t first = 0; first < attention->tokens; first += most) {
-        Batch batch = {*attention, first, parts == 1 ? 6U : 5U, splits};
+        Batch batch = {*attention, first, parts == 1 ? 6U : 5U, splits, together};
         uint32_t tokens = least(most, attention->tokens - first);
         launch(queue, "attend split", kernel,
                {dim3(tokens, groups, splits), 32 * warps, warps * 64 * width / parts}, batch);
