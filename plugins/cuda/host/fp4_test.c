@@ -76,12 +76,13 @@ static spk_status multiply(spk_device *device, trial *host, uint32_t type, spk_e
     cuda_pack(queue, &weight, twin->plain, (uint32_t)spk_row_bytes(type, COLUMNS));
     cuda_run_chain(
         queue, &(cuda_chain){.x = twin->x[0], .y.operand = x, .rows = TOKENS, .columns = COLUMNS});
-    cuda_run_gemm(queue, &(cuda_fused_matmul){.matmuls = {{.weight = weight, .x = x.data, .y = twin->y[0]}},
-                                              .matmul_count = 1,
-                                              .rows = TOKENS,
-                                              .x = x,
-                                              .choices_per_x = 1,
-                                              .fp4_scratch = twin->terms});
+    cuda_run_gemm(
+        queue, &(cuda_fused_matmul){.matmuls = {{.weight = weight, .x = x.data, .y = twin->y[0]}},
+                                    .matmul_count = 1,
+                                    .rows = TOKENS,
+                                    .x = x,
+                                    .choices_per_x = 1,
+                                    .fp4_scratch = twin->terms});
     const char *doing = "testing its FP4 tensor cores (fp4 = false skips that)";
     SPK_TRY(cuda_check_queue(device, doing, error));
     SPK_TRY(cuda_check(device, cudaStreamSynchronize(queue->stream), doing, error));

@@ -5,7 +5,7 @@
 #include "profile.h"
 #include "run.h"
 
-/* With fewer choices for each expert, uneven routing leaves out more than the overlap would gain. */
+/* With fewer choices for each expert, uneven routing leaves out more than the overlap gains. */
 #define CHOICES_FOR_ALL 16
 
 typedef struct fetching {
@@ -17,9 +17,9 @@ static void add_weights(const run *self, const cuda_step *step, fetching *list) 
     const spk_scratch_item *work = self->plan->work[step - self->plan->steps];
     list->fetch.stage = self->device->stages[0].twin;
     list->fetch.stage_bytes = CUDA_STAGE_BYTES;
-    for (int place = 0; place <= CUDA_MATMUL_UP; place++) {
-        const spk_tensor *weight = step->nodes[place] ? step->nodes[place]->inputs[0] : NULL;
-        if (weight && weight->role == SPK_ROLE_BORROWED &&
+    for (int place = 0; place < (step->nodes[CUDA_MATMUL_UP] ? 2 : 1); place++) {
+        const spk_tensor *weight = step->nodes[place]->inputs[0];
+        if (weight->role == SPK_ROLE_BORROWED &&
             (list->fetch.cache_count == 0 ||
              list->weights[list->fetch.cache_count - 1] != weight->buffer)) {
             list->weights[list->fetch.cache_count] = weight->buffer;

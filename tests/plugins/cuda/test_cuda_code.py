@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 
-def dump(build, target, flag):
+def dump(build, target, *flags):
     plugin = build / f"lib/sparkplug/cuda-sm{target}.so"
     if not plugin.exists():
         pytest.skip(f"cuda-sm{target} was not built")
     tools = Path(sysconfig.get_path("purelib")) / "nvidia/cu13/bin"
-    return output_of(tools / "cuobjdump", flag, plugin, NVDISASM_PATH=tools)
+    return output_of(tools / "cuobjdump", *flags, plugin, NVDISASM_PATH=tools)
 
 
 def output_of(*words, **variables):
@@ -69,9 +69,11 @@ def test_every_wgmma_loop_overlaps_and_writes_no_register_under_a_running_one(bu
 
 
 def test_the_sparks_build_has_fp4_mma_and_no_wgmma(build):
-    code = dump(build, "121a", "-sass")
+    names = re.findall(r"Function (\w+):", dump(build, "121a", "-res-usage"))
+    fp4 = ",".join(name for name in names if "fp4_matmul" in name)
+    code = dump(build, "121a", "-sass", "--function", fp4)
     assert "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3" in code and "OMMA.SF.16864.F32.E2M1.E2M1.E8" in code
-    assert "HGMMA" not in code
+    assert not any("warpgroup" in name for name in names)
 
 
 def blocks_on_a_gb10(threads, registers, shared_bytes, carveout):
@@ -97,7 +99,10 @@ LEAST_BLOCKS = {
     "fetch_tiles": 2,
     "add_partials": 4,
 }
-OCCUPANCY_CASES = "layer/dense/1,layer/hybrid/0,layer/mixture/0,borrow/q8_0/0,top_k/0"
+OCCUPANCY_CASES = [
+    ("--filter", "layer/dense/1,layer/hybrid/0,layer/mixture/0,borrow/q8_0/0,top_k/0"),
+    ("--thorough", "--filter", "pieces/heads/f16/1,pieces/heads/f16/2"),
+]
 
 
 def test_each_kernel_fills_a_gb10s_multiprocessor(build, tmp_path):
@@ -113,8 +118,9 @@ def test_each_kernel_fills_a_gb10s_multiprocessor(build, tmp_path):
     symbols = re.findall(r"^(\w+) [tT] _ZL?(\w+)$", output_of("nm", emulated), re.M)
     names = {int(address, 16): name for address, name in symbols}
     listed = tmp_path / "launches"
-    check = (build / "bin/plugin-probe", emulated, "--check", "--filter", OCCUPANCY_CASES)
-    output_of(*check, EMULATED_UNIFIED="1", EMULATED_LIST=listed)
+    for cases in OCCUPANCY_CASES:
+        check = (build / "bin/plugin-probe", emulated, "--check", *cases)
+        output_of(*check, EMULATED_UNIFIED="1", EMULATED_LIST=listed)
     seen = set()
     for line in set(listed.read_text().splitlines()):
         address, threads, dynamic, carveout = map(int, line.split())
