@@ -54,6 +54,7 @@ spk_status rpc_object_add(rpc_session *session, uint64_t handle, rpc_kind kind, 
     (*object)->handle = session->last_handle = handle;
     (*object)->kind = kind;
     session->objects[session->object_count++] = *object;
+    session->plan_count += kind == RPC_PLAN;
     return SPK_OK;
 }
 
@@ -71,6 +72,15 @@ spk_status rpc_object_charge(rpc_session *session, rpc_object *object, uint64_t 
                              spk_error *error) {
     SPK_TRY(session->host->charge(session->loan, (int64_t)bytes, error));
     object->charged = (int64_t)bytes;
+    return SPK_OK;
+}
+
+spk_status rpc_plans_charge(rpc_session *session, uint64_t bytes, spk_error *error) {
+    if (bytes > session->plan_bytes) {
+        SPK_TRY(
+            session->host->charge(session->loan, (int64_t)(bytes - session->plan_bytes), error));
+        session->plan_bytes = bytes;
+    }
     return SPK_OK;
 }
 
@@ -100,6 +110,10 @@ void rpc_object_remove(rpc_session *session, rpc_object *object) {
             (--session->object_count - place) * sizeof(rpc_object *));
     if (object->kind == RPC_PLAN) {
         free_plan(session, &object->plan);
+        if (--session->plan_count == 0) {
+            object->charged = (int64_t)session->plan_bytes;
+            session->plan_bytes = 0;
+        }
     } else if (object->kind == RPC_BUFFER) {
         if (object->buffer.tensor.buffer) {
             session->api->release(session->device, object->buffer.tensor.buffer);

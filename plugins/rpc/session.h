@@ -67,6 +67,8 @@ typedef struct rpc_session {
     rpc_object **objects; /* by ascending handle */
     size_t object_count;
     size_t object_capacity;
+    size_t plan_count;
+    uint64_t plan_bytes;     /* charged for the scratch that its plans share, while it has any */
     uint64_t received_bytes; /* of weights */
     uint64_t found_bytes;
     spk_services services; /* the device's log, which waits here for the next reply */
@@ -85,6 +87,7 @@ spk_status rpc_object_find(const rpc_session *session, uint64_t handle, rpc_kind
                            rpc_object **object, spk_error *error);
 spk_status rpc_object_charge(rpc_session *session, rpc_object *object, uint64_t bytes,
                              spk_error *error);
+spk_status rpc_plans_charge(rpc_session *session, uint64_t bytes, spk_error *error);
 void rpc_object_remove(rpc_session *session, rpc_object *object);
 void rpc_objects_clear(rpc_session *session);
 

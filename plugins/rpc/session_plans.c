@@ -48,9 +48,9 @@ static spk_status bind_buffer(const rpc_session *session, spk_tensor *tensor, ui
     return SPK_OK;
 }
 
-/* The temporaries are the plugin's to lay out, but the largest is a floor under what it needs. */
-static spk_status check_nodes(rpc_session *session, rpc_object *object, const spk_graph *graph,
-                              spk_error *error) {
+/* The temporaries are the plugin's to lay out, but the largest is a floor under what it needs.
+ * Plans run one at a time and share their scratch, as the client's planner counts on. */
+static spk_status check_nodes(rpc_session *session, const spk_graph *graph, spk_error *error) {
     uint64_t largest = 0;
     for (uint32_t index = 0; index < graph->node_count; index++) {
         const spk_node *node = graph->nodes[index];
@@ -59,7 +59,7 @@ static spk_status check_nodes(rpc_session *session, rpc_object *object, const sp
         uint64_t bytes = node->outputs[0]->buffer ? 0 : spk_plain_bytes(node->outputs[0]);
         largest = bytes > largest ? bytes : largest;
     }
-    if (rpc_object_charge(session, object, largest, error) != SPK_OK) {
+    if (rpc_plans_charge(session, largest, error) != SPK_OK) {
         spk_error_prefix(error, "no room for a plan: ");
         return error->status;
     }
@@ -108,7 +108,7 @@ static spk_status make_plan(rpc_session *session, rpc_object *object, uint64_t g
         }
     }
     SPK_TRY(spk_validate_graph_with(&sent->graph, session->features, error));
-    SPK_TRY(check_nodes(session, object, &sent->graph, error));
+    SPK_TRY(check_nodes(session, &sent->graph, error));
     SPK_TRY(spk_graph_copy(&sent->graph, &held->graph, error));
     held->limits = spk_graph_limits(held->graph);
     SPK_TRY(rpc_indices_survey(held, error));
