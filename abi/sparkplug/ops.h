@@ -66,8 +66,14 @@ enum {
     SPK_OP_TOP_K = 9,
     /* a[N, A], b[N, B] -> y[N, A+B]. */
     SPK_OP_CONCAT = 10,
-    /* logits[N, E] -> experts I32[N, U], weights[N, U]: the U greatest of softmax(logits),
-     * greatest first and the lower id on a tie; with `normalize`, divided by their sum. */
+    /* logits[N, E], bias? CONSTANT[1, E] -> experts I32[N, U], weights[N, U]: the U greatest of
+     * softmax(logits), greatest first and the lower id on a tie; with `normalize`, divided by their
+     * sum.
+     * SCORES: with another `scoring`, each logit has a score of its own, and only then may a node
+     * have the rest of this. Experts are chosen and ordered by score plus bias, and weighed by
+     * score alone. `normalize` divides by their sum plus 1e-20, and then a scale multiplies them.
+     * With `groups`, the experts are so many equal runs, each worth the sum of its two greatest
+     * biased scores, and are chosen from the best `groups_used`, the lower on a tie. */
     SPK_OP_ROUTE = 11,
     /* weight MATRIX or BORROWED, E planes of [R, C]; x[N, C] or [N, U*C]; experts I32[N, U];
      * scales? CONSTANT[1, E]; biases? CONSTANT[E, R] (EXPERT_BIAS) -> y[N, U*R]: run u of y[n] is
@@ -163,6 +169,7 @@ enum {
     SPK_FEATURE_INT4 = 1 << 14,   /* weights of the INT4 types, in any op */
     SPK_FEATURE_BLOCK_CONVOLUTION = 1 << 15,
     SPK_FEATURE_ENCODERS = 1 << 16,
+    SPK_FEATURE_SCORES = 1 << 17,
 };
 
 #define SPK_MAX_CANDIDATES 64
@@ -172,6 +179,12 @@ enum {
     SPK_ACTIVATION_SIGMOID = 1,
     SPK_ACTIVATION_GELU = 2,       /* g/2 * (1 + tanh(sqrt(2/pi) * (g + 0.044715 g^3))) */
     SPK_ACTIVATION_QUICK_GELU = 3, /* g * sigmoid(1.702 g) */
+};
+
+enum {
+    SPK_SCORING_SOFTMAX = 0,
+    SPK_SCORING_SIGMOID = 1,
+    SPK_SCORING_SQRT_SOFTPLUS = 2, /* sqrt(log(1 + exp(logit))) */
 };
 
 /* The member named for the node's op. Every byte outside it is zero. */
@@ -198,6 +211,10 @@ typedef union spk_parameters {
     } gate;
     struct {
         uint32_t normalize; /* 0 or 1 */
+        uint32_t scoring;
+        float scale;     /* 0 for none */
+        uint32_t groups; /* 0 for none, and then so is the next */
+        uint32_t groups_used;
     } route;
     struct {
         uint32_t key_heads;

@@ -135,11 +135,35 @@ SHAPE_CHECK(check_concat) {
                : "y must be as wide as a and b together";
 }
 
+static const char *check_expert_groups(uint32_t experts, uint32_t used,
+                                       const spk_parameters *parameters) {
+    uint32_t groups = parameters->route.groups;
+    uint32_t kept = parameters->route.groups_used;
+    if (groups && (experts % groups != 0 || experts / groups < 2)) {
+        return "the groups must be equal, and have two experts or more";
+    }
+    return kept > groups || (groups && kept * (experts / groups) < used)
+               ? "the groups used must exist, and hold as many experts as are used"
+               : NULL;
+}
+
 SHAPE_CHECK(check_route) {
     if (out[0]->columns > in[0]->columns) {
         return "no more experts can be used than there are";
     }
-    return out[0]->columns == out[1]->columns ? NULL : "experts and weights must be equally wide";
+    if (parameters->route.scoring == SPK_SCORING_SOFTMAX &&
+        (in[1] || parameters->route.scale != 0 || parameters->route.groups)) {
+        return "a softmax takes no bias, no scale and no groups";
+    }
+    if (in[1] && in[1]->columns != in[0]->columns) {
+        return "there must be a bias for each expert";
+    }
+    if (!is_not_negative(parameters->route.scale)) {
+        return "the scale must be finite and not negative";
+    }
+    return out[0]->columns == out[1]->columns
+               ? check_expert_groups(in[0]->columns, out[0]->columns, parameters)
+               : "experts and weights must be equally wide";
 }
 
 SHAPE_CHECK(check_expert_matmul) {
@@ -314,8 +338,13 @@ static const spk_op_rule rules[] = {
     [SPK_OP_CONCAT] = {"concat", check_concat,
         .inputs = {ROWS("a"), ROWS("b")}, .outputs = {ROWS("y")}},
     [SPK_OP_ROUTE] = {"route", check_route,
-        .inputs = {ROWS("logits")}, .outputs = {PICKS(COLUMNS, "experts", 0), ROWS("weights")},
-        .parameters = {{"normalize", .greatest = 1}}},
+        .inputs = {ROWS("logits"), TAKES_WITH(SCORES, "bias", CONSTANT, ONE, 0)},
+        .outputs = {PICKS(COLUMNS, "experts", 0), ROWS("weights")},
+        .parameters = {{"normalize", .greatest = 1},
+                       {"scoring", .greatest = SPK_SCORING_SQRT_SOFTPLUS,
+                        .feature = SPK_FEATURE_SCORES},
+                       VALUE_WITH(SCORES, "scale"), VALUE_WITH(SCORES, "groups"),
+                       VALUE_WITH(SCORES, "groups_used")}},
     [SPK_OP_EXPERT_MATMUL] = {"expert_matmul", check_expert_matmul,
         .inputs = {NEEDS("weight", EXPERTS, ANY, 0), ROWS("x"), PICKS(PLANES, "experts", 0),
                    TAKES("scales", CONSTANT, ONE, 0),
@@ -393,6 +422,7 @@ static const struct {
     {"int4", "the INT4 weight types"},
     {"block_convolution", "the block_convolution op"},
     {"encoders", "layer norm and GELU"},
+    {"scores", "routing by sigmoid and softplus scores"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

@@ -22,7 +22,7 @@ typedef struct spk_location {
     bool by_columns; /* if it is floats, it is stored transposed */
 } spk_location;
 
-#define SPK_MAX_LOCATIONS 6
+#define SPK_MAX_LOCATIONS 8
 
 typedef struct spk_matrix {
     uint32_t rows;

@@ -23,7 +23,7 @@ static inline void spk_use_reference(spk_kernels *kernels) {
                       .features = SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE |
                                   SPK_FEATURE_CONVOLUTIONS | SPK_FEATURE_FP8 | SPK_FEATURE_INT4 |
                                   SPK_FEATURE_REPLAY | SPK_FEATURE_ENCODERS | SPK_FEATURE_PIECES |
-                                  SPK_FEATURE_BLOCK_CONVOLUTION};
+                                  SPK_FEATURE_BLOCK_CONVOLUTION | SPK_FEATURE_SCORES};
     spk_use_reference_matrices(kernels);
     spk_use_reference_attention(kernels);
     spk_use_reference_arithmetic(kernels);

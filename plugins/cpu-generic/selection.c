@@ -108,8 +108,79 @@ static void route_rows(const void *job, uint32_t first, uint32_t end, uint32_t t
     }
 }
 
+static float score_of(const spk_node *node, float logit) {
+    return node->parameters.route.scoring == SPK_SCORING_SIGMOID ? spk_sigmoid(logit)
+                                                                 : sqrtf(spk_softplus(logit));
+}
+
+/* Offers the experts of the best groups. `space` has room for two words for each group. */
+static void offer_best_groups(const spk_node *node, const float *biased, float *space,
+                              spk_ranking *chosen) {
+    size_t groups = node->parameters.route.groups;
+    size_t size = node->inputs[0]->columns / groups;
+    spk_ranking best = {(int32_t *)(space + groups), space, node->parameters.route.groups_used, 0};
+    for (size_t group = 0; group < groups; group++) {
+        spk_ranking pair = {(int32_t[2]){0}, (float[2]){0}, 2, 0};
+        for (size_t id = group * size; id < (group + 1) * size; id++) {
+            spk_ranking_offer(&pair, id, biased[id]);
+        }
+        spk_ranking_offer(&best, group, pair.values[0] + pair.values[1]);
+    }
+    for (size_t group = 0; group < groups; group++) {
+        bool kept = false;
+        for (size_t place = 0; place < best.count; place++) {
+            kept |= (size_t)best.ids[place] == group;
+        }
+        for (size_t id = group * size; kept && id < (group + 1) * size; id++) {
+            spk_ranking_offer(chosen, id, biased[id]);
+        }
+    }
+}
+
+static void weigh_by_scores(const spk_node *node, const float *logits, const spk_ranking *chosen) {
+    float sum = 0;
+    for (size_t place = 0; place < chosen->count; place++) {
+        chosen->values[place] = score_of(node, logits[chosen->ids[place]]);
+        sum += chosen->values[place];
+    }
+    float divisor = node->parameters.route.normalize ? sum + 1e-20F : 1;
+    float scale = node->parameters.route.scale != 0 ? node->parameters.route.scale : 1;
+    for (size_t place = 0; place < chosen->count; place++) {
+        chosen->values[place] = chosen->values[place] / divisor * scale;
+    }
+}
+
+static void route_by_scores(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    const spk_call *call = job;
+    const spk_node *node = call->nodes[0];
+    size_t count = node->inputs[0]->columns;
+    const float *bias = spk_optional_input(call, 1);
+    float *biased = spk_thread_space(call, thread);
+    for (size_t row = first; row < end; row++) {
+        const float *logits = (const float *)spk_input(call, 0) + row * count;
+        for (size_t id = 0; id < count; id++) {
+            biased[id] = score_of(node, logits[id]) + (bias ? bias[id] : 0);
+        }
+        spk_ranking chosen = spk_ranking_of_row(call, row);
+        if (node->parameters.route.groups) {
+            offer_best_groups(node, biased, biased + count, &chosen);
+        } else {
+            chosen = rank(call, row, biased, count);
+        }
+        weigh_by_scores(node, logits, &chosen);
+    }
+}
+
 static void route(const spk_call *call) {
-    spk_run_light(call, spk_rows(call), call->nodes[0]->inputs[0]->columns, route_rows, call);
+    const spk_node *node = call->nodes[0];
+    spk_run_light(call, spk_rows(call), node->inputs[0]->columns,
+                  node->parameters.route.scoring ? route_by_scores : route_rows, call);
+}
+
+static spk_workspace biased_scores(const spk_node *node) {
+    uint64_t words = node->inputs[0]->columns + 2 * (uint64_t)node->parameters.route.groups;
+    return (spk_workspace){.per_thread =
+                               node->parameters.route.scoring ? sizeof(float) * words : 0};
 }
 
 static void select_columns(const spk_call *call) {
@@ -127,5 +198,5 @@ void spk_use_reference_selection(spk_kernels *kernels) {
     kernels->ops[SPK_OP_SELECT_ROWS] = (spk_kernel){select_rows, NULL};
     kernels->ops[SPK_OP_CONCAT] = (spk_kernel){concat, NULL};
     kernels->ops[SPK_OP_TOP_K] = (spk_kernel){top_k, biased_row};
-    kernels->ops[SPK_OP_ROUTE] = (spk_kernel){route, NULL};
+    kernels->ops[SPK_OP_ROUTE] = (spk_kernel){route, biased_scores};
 }

@@ -164,6 +164,7 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_general_gate, 0, 5, SPK_FEATURE_GATES},
                  {spk_case_layer_norm, 0, 0, SPK_FEATURE_ENCODERS},
                  {spk_case_gelu, 0, 0, SPK_FEATURE_ENCODERS},
+                 {spk_case_scored_route, 0, 2, SPK_FEATURE_SCORES},
                  {spk_case_scale, 0, 0, SPK_FEATURE_SCALE},
                  {spk_case_select_columns, 0, 0, SPK_FEATURE_SELECT_COLUMNS},
                  {spk_case_read_streams, 0, 0, SPK_FEATURE_STREAMS},
@@ -204,6 +205,13 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
     node = make_graph(spk_case_read_streams, 0, 0)->nodes;
     node->parameters.rms_norm.run++;
     ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "whole runs");
+    node = make_graph(spk_case_scored_route, 0, 2)->nodes;
+    node->parameters.route.groups = 12;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "as many experts as are used");
+    node->parameters.route.groups = 5;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "groups must be equal");
+    node->parameters.route.scoring = SPK_SCORING_SOFTMAX;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "a softmax takes no bias");
 }
 END_TEST
 

@@ -410,6 +410,10 @@ NUMBER(SPK_FEATURE_BLOCK_CONVOLUTION, 32768);
 NUMBER(SPK_OP_LAYER_NORM, 24);
 NUMBER(SPK_OP_GELU, 25);
 NUMBER(SPK_FEATURE_ENCODERS, 65536);
+NUMBER(SPK_FEATURE_SCORES, 131072);
+NUMBER(SPK_SCORING_SOFTMAX, 0);
+NUMBER(SPK_SCORING_SIGMOID, 1);
+NUMBER(SPK_SCORING_SQRT_SOFTPLUS, 2);
 
 /* A version's size is a constant, and ends where that version's last field does. */
 #define FROZEN(name, bytes, type, last)                                                            \

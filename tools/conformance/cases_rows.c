@@ -191,6 +191,35 @@ void spk_case_route(spk_trial *trial) {
     spk_trial_check(experts + 1, rounding);
 }
 
+/* Plugins round scores differently, so biases are spread widely, and near ties are rare. Without a
+ * bias, the grid has exact ties. */
+void spk_case_scored_route(spk_trial *trial) {
+    static const struct {
+        uint32_t count, used, groups, groups_used;
+    } shapes[] = {{8, 2, 0, 0},    {256, 6, 0, 0}, {24, 5, 4, 2},  {100, 70, 0, 0},
+                  {512, 22, 0, 0}, {288, 8, 8, 3}, {64, 6, 32, 3}, {600, 9, 3, 1}};
+    uint32_t variant = trial->variant;
+    __typeof__(&shapes[0]) shape = &shapes[variant % SPK_COUNT(shapes)];
+    begin(trial);
+    bool sigmoid = (variant + variant / SPK_COUNT(shapes)) % 2 == 0;
+    bool biased = shape->used < 64;
+    spk_trial_describe(trial, "%u of %u by %s, in %u of %u groups%s", shape->used, shape->count,
+                       sigmoid ? "sigmoid" : "softplus", shape->groups_used, shape->groups,
+                       biased ? ", biased" : "");
+    spk_operand *logits =
+        spk_trial_floats(trial, any_extent(trial), shape->count, SPK_FEED_GRID, 2);
+    const spk_operand *bias = biased ? spk_trial_constant(trial, shape->count, -3, 1) : NULL;
+    spk_operand *experts = spk_add_route(trial, logits, shape->used, variant % 3 != 2);
+    trial->nodes[trial->node_count - 1].inputs[1] = bias ? &bias->tensor : NULL;
+    spk_parameters *parameters = spk_trial_parameters(trial);
+    parameters->route.scoring = sigmoid ? SPK_SCORING_SIGMOID : SPK_SCORING_SQRT_SOFTPLUS;
+    parameters->route.scale = variant % 4 == 3 ? 0 : 2.5F;
+    parameters->route.groups = shape->groups;
+    parameters->route.groups_used = shape->groups_used;
+    spk_trial_check(experts, exact);
+    spk_trial_check(experts + 1, rounding);
+}
+
 void spk_case_expert_sum(spk_trial *trial) {
     uint32_t columns = begin(trial);
     uint32_t used = spk_trial_between(trial, 1, 10);

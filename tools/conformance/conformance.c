@@ -43,6 +43,7 @@ static const family families[] = {
     {"concat", spk_case_concat, ONCE, 4, 8},
     {"top_k", spk_case_top_k, ONCE, 5, 8},
     {"route", spk_case_route, ONCE, 9, 18},
+    {"route/scores", spk_case_scored_route, ONCE, 8, 16},
     {"expert_sum", spk_case_expert_sum, ONCE, 3, 8},
     {"read_streams", spk_case_read_streams, ONCE, 2, 6},
     {"write_streams", spk_case_write_streams, ONCE, 2, 6},

@@ -128,17 +128,29 @@ typedef struct spk_mlp {
 spk_mlp spk_mlp_read(spk_config *config);
 spk_operand spk_build_mlp(spk_builder *builder, const spk_mlp *mlp, spk_operand x);
 
+/* See SPK_OP_ROUTE. Zeroed, it is a softmax. */
+typedef struct spk_scores {
+    uint32_t scoring;
+    float scale;
+    uint32_t groups;
+    uint32_t groups_used;
+} spk_scores;
+
 typedef struct spk_experts {
     uint32_t count;
     uint32_t used;
     uint32_t intermediate;
     bool normalize;
+    spk_scores scores;
     spk_gating gating;
     bool interleaved; /* a checkpoint alternates gate and up rows, and stores floats transposed */
 } spk_experts;
 
 /* `normalize` is what a checkpoint means when it is silent. */
 spk_experts spk_experts_read(spk_config *config, bool normalize);
+/* For a family whose routers have this scoring, and a selection bias. `scale` is what a checkpoint
+ * means when it is silent. */
+spk_experts spk_scored_experts_read(spk_config *config, uint32_t scoring, double scale);
 
 typedef struct spk_routing {
     spk_operand experts;
@@ -152,7 +164,10 @@ spk_operand spk_build_experts(spk_builder *builder, const spk_experts *experts, 
 spk_operand spk_build_moe(spk_builder *builder, const spk_experts *experts, spk_operand x);
 
 spk_mlp spk_shared_expert_read(spk_config *config);
-/* The MLP alone; or if there are experts, they and the MLP as a gated shared one. */
+/* That of a family which counts its shared experts, each as wide as a routed one. */
+spk_mlp spk_counted_shared_experts_read(spk_config *config, const spk_experts *experts);
+/* The MLP alone; or if there are experts, they and the MLP as a shared one. That is gated where the
+ * router is a softmax. */
 spk_operand spk_build_feed_forward(spk_builder *builder, const spk_experts *experts,
                                    const spk_mlp *mlp, spk_operand x);
 

@@ -21,22 +21,39 @@ spk_mlp spk_mlp_read(spk_config *config) {
         .intermediate = spk_config_limit(config, "feed-forward width", size, SPK_MAX_INTERMEDIATE)};
 }
 
+enum {
+    GATE,
+    UP,
+    DOWN
+};
+
+static spk_matrix locate_dense(const spk_mlp *mlp, size_t part, uint32_t rows) {
+    /* For each part: its GGUF name, and then what checkpoints call it. */
+    static const char *const names[2][3][SPK_MAX_LOCATIONS + 1] = {
+        {{"ffn_gate", "mlp.gate_proj"}, {"ffn_up", "mlp.up_proj"}, {"ffn_down", "mlp.down_proj"}},
+        {{"ffn_gate_shexp", "mlp.shared_expert.gate_proj", "mlp.shared_experts.gate_proj",
+          "ffn.shared_experts.w1"},
+         {"ffn_up_shexp", "mlp.shared_expert.up_proj", "mlp.shared_experts.up_proj",
+          "ffn.shared_experts.w3"},
+         {"ffn_down_shexp", "mlp.shared_expert.down_proj", "mlp.shared_experts.down_proj",
+          "ffn.shared_experts.w2"}}};
+    const char *const *own = names[mlp->shared][part];
+    spk_matrix matrix = {.rows = rows};
+    for (size_t i = 0; i < SPK_MAX_LOCATIONS; i++) {
+        matrix.at[i].names = SPK_NAMES(i == 0 ? own[0] : NULL, own[i + 1]);
+    }
+    return matrix;
+}
+
 spk_operand spk_build_mlp(spk_builder *builder, const spk_mlp *mlp, spk_operand x) {
-    const spk_names dense[] = {SPK_NAMES("ffn_gate", "mlp.gate_proj"),
-                               SPK_NAMES("ffn_up", "mlp.up_proj"),
-                               SPK_NAMES("ffn_down", "mlp.down_proj")};
-    const spk_names shared[] = {SPK_NAMES("ffn_gate_shexp", "mlp.shared_expert.gate_proj"),
-                                SPK_NAMES("ffn_up_shexp", "mlp.shared_expert.up_proj"),
-                                SPK_NAMES("ffn_down_shexp", "mlp.shared_expert.down_proj")};
-    const spk_names *names = mlp->shared ? shared : dense;
     spk_sharding inner =
         spk_by_rows(spk_build_partition(builder, SPK_PARTITION_COLUMNS, mlp->intermediate, 1), 1);
-    spk_matrix matrix = {.rows = mlp->intermediate, .at = {{.names = names[0]}}};
-    spk_operand gate = spk_build_projection(builder, matrix, inner, x);
-    matrix.at[0].names = names[1];
-    spk_operand up = spk_build_projection(builder, matrix, inner, x);
-    matrix = (spk_matrix){.rows = x->tensor.columns, .at = {{.names = names[2]}}};
-    return spk_build_projection(builder, matrix, spk_by_columns(inner),
+    spk_operand gate =
+        spk_build_projection(builder, locate_dense(mlp, GATE, mlp->intermediate), inner, x);
+    spk_operand up =
+        spk_build_projection(builder, locate_dense(mlp, UP, mlp->intermediate), inner, x);
+    return spk_build_projection(builder, locate_dense(mlp, DOWN, x->tensor.columns),
+                                spk_by_columns(inner),
                                 spk_build_gate(builder, mlp->gating, gate, up));
 }
 
@@ -56,10 +73,10 @@ static void require_plain_routing(spk_config *config) {
                       "dense layers among expert layers");
 }
 
-spk_experts spk_experts_read(spk_config *config, bool normalize) {
+static spk_experts read_experts(spk_config *config, bool normalize) {
     require_silu(config);
-    require_plain_routing(config);
-    uint32_t count = spk_config_count(config, SPK_CHECKPOINT("num_local_experts"), 0);
+    uint32_t count = spk_config_count(config, SPK_CHECKPOINT("n_routed_experts"), 0);
+    count = spk_config_count(config, SPK_CHECKPOINT("num_local_experts"), count);
     count = spk_config_count(config, SPK_NAMES("expert_count", "num_experts"), count);
     uint32_t used = spk_config_count(config, SPK_CHECKPOINT("top_k_experts"), 0);
     used = spk_config_count(config, SPK_NAMES("expert_used_count", "num_experts_per_tok"), used);
@@ -76,19 +93,87 @@ spk_experts spk_experts_read(spk_config *config, bool normalize) {
     return experts;
 }
 
+spk_experts spk_experts_read(spk_config *config, bool normalize) {
+    require_plain_routing(config);
+    return read_experts(config, normalize);
+}
+
+static void require_scoring(spk_config *config, uint32_t scoring) {
+    bool sigmoid = scoring == SPK_SCORING_SIGMOID;
+    uint32_t number = sigmoid ? 2 : 4; /* GGUF's */
+    const char *name = sigmoid ? "sigmoid" : "sqrtsoftplus";
+    spk_config_refuse(
+        config,
+        spk_config_count(config, SPK_GGUF("expert_gating_func"), number) != number ||
+            strcmp(spk_config_text(config, SPK_CHECKPOINT("scoring_func"), name), name) != 0,
+        sigmoid ? "a scoring function other than sigmoid"
+                : "a scoring function other than sqrtsoftplus");
+}
+
+static void read_groups(spk_config *config, spk_experts *experts) {
+    uint32_t groups = spk_config_count(config, SPK_NAMES("expert_group_count", "n_group"), 1);
+    uint32_t used = spk_config_count(config, SPK_NAMES("expert_group_used_count", "topk_group"), 1);
+    if (groups <= 1 || used == groups) {
+        return;
+    }
+    uint32_t size = experts->count / groups;
+    spk_config_require(config, size >= 2 && experts->count % groups == 0,
+                       "experts do not divide into equal groups of two or more");
+    spk_config_require(config, used < groups && used * size >= experts->used,
+                       "groups in use do not exist, or hold fewer experts than a token uses");
+    experts->scores.groups = groups;
+    experts->scores.groups_used = used;
+}
+
+spk_experts spk_scored_experts_read(spk_config *config, uint32_t scoring, double scale) {
+    require_scoring(config, scoring);
+    spk_experts experts = read_experts(config, true);
+    scale = spk_config_number(config, SPK_NAMES("expert_weights_scale", "routed_scaling_factor"),
+                              config->metadata ? 1 : scale);
+    spk_config_require(config, scale >= 0 && scale < 1e6, "scale of its experts is out of range");
+    experts.scores = (spk_scores){.scoring = scoring, .scale = (float)scale};
+    read_groups(config, &experts);
+    return experts;
+}
+
+static spk_operand build_selection_bias(spk_builder *builder, const spk_experts *experts) {
+    static const char *const spellings[] = {"block_sparse_moe.e_score_correction_bias",
+                                            "mlp.e_score_correction_bias",
+                                            "mixer.gate.e_score_correction_bias", "ffn.gate.bias"};
+    spk_constant bias = {.names = SPK_NAMES("exp_probs_b.bias", "mlp.gate.e_score_correction_bias"),
+                         .columns = experts->count};
+    for (size_t i = 0; i < SPK_COUNT(spellings); i++) {
+        if (spk_bind_find(&builder->binder, SPK_CHECKPOINT(spellings[i]))) {
+            bias.names.checkpoint = spellings[i];
+        }
+    }
+    return spk_build_constant(builder, bias, SPK_WHOLE);
+}
+
 spk_routing spk_build_router(spk_builder *builder, const spk_experts *experts, spk_operand x) {
-    spk_matrix router = {.rows = experts->count,
-                         .exact = true,
-                         .at = {{.names = SPK_NAMES("ffn_gate_inp", "mlp.gate")},
-                                {.names = SPK_CHECKPOINT("block_sparse_moe.gate")},
-                                {.names = SPK_CHECKPOINT("mlp.router")},
-                                {.names = SPK_CHECKPOINT("router.proj")}}};
+    spk_matrix router = {
+        .rows = experts->count,
+        .exact = true,
+        .at = {{.names = SPK_NAMES("ffn_gate_inp", "mlp.gate")},
+               {.names = SPK_CHECKPOINT("block_sparse_moe.gate")},
+               {.names = SPK_CHECKPOINT("mlp.router")},
+               {.names = SPK_CHECKPOINT("router.proj")},
+               {.names = SPK_CHECKPOINT("mixer.gate")},
+               /* By its whole name, as the bias beside it is the selection bias. */
+               {.names = SPK_CHECKPOINT("ffn.gate.weight")}}};
     spk_recipe route = {.op = SPK_OP_ROUTE,
                         .inputs = {spk_build_projection(builder, router, SPK_WHOLE, x)},
                         .like = x,
                         .columns = {experts->used, experts->used},
                         .gives_indices = true};
     route.parameters.route.normalize = experts->normalize;
+    if (experts->scores.scoring != SPK_SCORING_SOFTMAX) {
+        route.inputs[1] = build_selection_bias(builder, experts);
+        route.parameters.route.scoring = experts->scores.scoring;
+        route.parameters.route.scale = experts->scores.scale;
+        route.parameters.route.groups = experts->scores.groups;
+        route.parameters.route.groups_used = experts->scores.groups_used;
+    }
     spk_operand results[SPK_MAX_OUTPUTS] = {0};
     spk_build_node(builder, &route, results);
     return (spk_routing){results[0], results[1]};
@@ -108,6 +193,7 @@ static spk_matrix locate_input(const spk_experts *experts, uint32_t width, bool 
                {.names = up ? SPK_NAMES("ffn_up.%u", "block_sparse_moe.experts.%u.w3")
                             : SPK_NAMES("ffn_gate.%u", "block_sparse_moe.experts.%u.w1")},
                {.names = SPK_CHECKPOINT(up ? "experts.%u.up_proj" : "experts.%u.gate_proj")},
+               {.names = SPK_CHECKPOINT(up ? "ffn.experts.%u.w3" : "ffn.experts.%u.w1")},
                {SPK_NAMES("ffn_gate_up_exps", "experts.gate_up_proj"), 2 * rows, half, false},
                {SPK_CHECKPOINT("mlp.experts.gate_up_proj"), 2 * rows,
                 experts->interleaved ? alternate : half, experts->interleaved}}};
@@ -121,6 +207,7 @@ static spk_matrix locate_output(const spk_experts *experts, uint32_t width) {
         .at = {{.names = SPK_NAMES("ffn_down_exps", "mlp.experts.%u.down_proj")},
                {.names = SPK_NAMES("ffn_down.%u", "block_sparse_moe.experts.%u.w2")},
                {.names = SPK_CHECKPOINT("experts.%u.down_proj")},
+               {.names = SPK_CHECKPOINT("ffn.experts.%u.w2")},
                {.names = SPK_CHECKPOINT("experts.down_proj")},
                {.names = SPK_CHECKPOINT("mlp.experts.down_proj"),
                 .by_columns = experts->interleaved}}};
@@ -182,6 +269,18 @@ spk_mlp spk_shared_expert_read(spk_config *config) {
                      .shared = true};
 }
 
+spk_mlp spk_counted_shared_experts_read(spk_config *config, const spk_experts *experts) {
+    uint32_t count =
+        spk_config_count(config, SPK_NAMES("expert_shared_count", "n_shared_experts"), 1);
+    count = spk_config_limit(config, "count of shared experts", count, MAX_EXPERTS_USED);
+    uint32_t size = spk_config_count(config, SPK_GGUF("expert_shared_feed_forward_length"),
+                                     count * experts->intermediate);
+    return (spk_mlp){.intermediate =
+                         spk_config_limit(config, "feed-forward width", size, SPK_MAX_INTERMEDIATE),
+                     .gating = experts->gating,
+                     .shared = true};
+}
+
 spk_operand spk_build_feed_forward(spk_builder *builder, const spk_experts *experts,
                                    const spk_mlp *mlp, spk_operand x) {
     if (experts->count == 0) {
@@ -189,6 +288,9 @@ spk_operand spk_build_feed_forward(spk_builder *builder, const spk_experts *expe
     }
     spk_operand routed = spk_build_moe(builder, experts, x);
     spk_operand shared = spk_build_mlp(builder, mlp, x);
+    if (experts->scores.scoring != SPK_SCORING_SOFTMAX) {
+        return spk_build_add(builder, routed, shared);
+    }
     spk_matrix matrix = {
         .rows = 1,
         .exact = true,

@@ -5,6 +5,8 @@
 #include "run.h"
 #include "support.h"
 
+#include "../kernels/routing.h"
+
 /* The kernels for each class of pieces round differently, so this follows from each piece alone.
  * Below a page of rows, those of generation are the faster. */
 static spk_piece_class class_of(const spk_submit *submit, const spk_tensor *result) {
@@ -66,6 +68,25 @@ static void queue_delta_rule(const run *self, const spk_node *node) {
     }
 }
 
+static void queue_route(const run *self, const spk_node *node) {
+    float scale = node->parameters.route.scale;
+    cuda_scored_route scored = {
+        .route = {plain(self, node->inputs[0]), plain(self, node->outputs[0]),
+                  plain(self, node->outputs[1]), self->rows, node->inputs[0]->columns,
+                  node->outputs[0]->columns, node->parameters.route.normalize},
+        .bias = plain(self, node->inputs[1]),
+        .scoring = node->parameters.route.scoring,
+        .scale = scale != 0 ? scale : 1,
+        .groups = node->parameters.route.groups,
+        .groups_used = node->parameters.route.groups_used,
+    };
+    if (scored.scoring == SPK_SCORING_SOFTMAX) {
+        cuda_run_route(&self->device->queue, &scored.route);
+    } else {
+        cuda_route_by_scores(&self->device->queue, &scored);
+    }
+}
+
 static spk_status queue_single(const run *self, spk_error *error) {
     cuda_queue *queue = &self->device->queue;
     const spk_node *node = self->step->nodes[0];
@@ -108,8 +129,7 @@ static spk_status queue_single(const run *self, spk_error *error) {
                                             columns, out[0]->columns});
         break;
     case SPK_OP_ROUTE:
-        cuda_run_route(queue, &(cuda_route){x, y, plain(self, out[1]), rows, columns,
-                                            out[0]->columns, node->parameters.route.normalize});
+        queue_route(self, node);
         break;
     case SPK_OP_CONVOLUTION:
         cuda_run_convolution(queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2),

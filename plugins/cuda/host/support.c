@@ -3,6 +3,7 @@
 
 #include "borrow.h"
 
+#include "../kernels/routing.h"
 #include "support/sized.h"
 #include "support/validate.h"
 
@@ -106,6 +107,8 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
     case SPK_OP_TOP_K:
         return hold_to(in[0]->columns, MAX_COLUMNS, "logits", node, error);
     case SPK_OP_ROUTE:
+        SPK_TRY(
+            hold_to(node->parameters.route.groups, CUDA_MAX_EXPERT_GROUPS, "groups", node, error));
         return hold_to(in[0]->columns, CUDA_MAX_EXPERTS, "experts", node, error);
     case SPK_OP_EXPERT_MATMUL:
         SPK_TRY(hold_to(cuda_operand_bytes(in[1], in[0]->columns), 1ULL << 35,

@@ -79,6 +79,16 @@ static void skip_normalizing(spk_node *node, uint32_t node_count) {
     }
 }
 
+static void choose_by_score_alone(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->inputs[1] = NULL;
+}
+
+static void use_every_group(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->parameters.route.groups_used = node->parameters.route.groups;
+}
+
 static void fuse_wrongly(spk_node *node, uint32_t node_count) {
     if (node_count > 1 && node->op == SPK_OP_GATE && node->outputs[0]->role == SPK_ROLE_TEMPORARY) {
         node->parameters.gate.activation = SPK_ACTIVATION_SIGMOID;
@@ -267,6 +277,8 @@ static const fault faults[] = {
     {"layer/dense/1", "in view: step 0", .change_node = misscale_attention},
     {"delta_rule/1", "delta_rule.", .change_node = tile_value_heads},
     {"layer/mixture/0", "route.", .change_node = skip_normalizing},
+    {"route/scores/1", "route.", .change_node = choose_by_score_alone},
+    {"route/scores/2", "route.", .change_node = use_every_group},
     {"layer/feed_forward/q4_k", "suspect a fusion", .change_node = fuse_wrongly},
     {"attention/window/f16/1", "attention.", .change_node = widen_window},
     {"attention/window/i8/0", "attention.", .change_node = narrow_window},
