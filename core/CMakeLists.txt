@@ -35,6 +35,7 @@ add_library(spk_core STATIC
 target_link_libraries(spk_core PUBLIC spk_loader)
 
 add_subdirectory(hub)
+add_subdirectory(image)
 add_subdirectory(worker)
 add_subdirectory(text/chat)
 add_subdirectory(text/grammar)

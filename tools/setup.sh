@@ -6,7 +6,7 @@ BUILD=$ROOT/build
 # shellcheck disable=SC2034  # read by the scripts that source this one
 BUILD_PACKAGES=(build-essential cmake ninja-build pkg-config ca-certificates libinih-dev
     libpcre2-dev libutf8proc-dev libjansson-dev libcurl4-openssl-dev libhwloc-dev libedit-dev libsodium-dev
-    libssl-dev libxxhash-dev libibverbs-dev libmicrohttpd-dev)
+    libssl-dev libxxhash-dev libibverbs-dev libmicrohttpd-dev libpng-dev libjpeg-dev libwebp-dev)
 
 # Installs those of the named Debian packages that are missing.
 install_packages() {

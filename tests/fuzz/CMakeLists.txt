@@ -1,5 +1,6 @@
 # libFuzzer targets. Outside the ASan build they are only compiled, for the warnings and the linter.
-set(targets gguf checkpoint manifest wire handshake replies settings template text grammar http)
+set(targets gguf checkpoint manifest wire handshake replies settings template text grammar http
+            image)
 list(TRANSFORM targets APPEND .c OUTPUT_VARIABLE sources)
 if(NOT SPK_SANITIZE STREQUAL "address")
   add_library(fuzz_targets OBJECT fuzz.c generate.c model.c ${sources})

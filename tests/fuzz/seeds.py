@@ -17,6 +17,7 @@ from server_client import Worker
 from support import grammar_rig, tiny
 from support.tiny import vocabulary
 
+from core.image import pictures
 from core.text.chat import chat_rig, test_chat
 from core.text.grammar import test_json_schema, test_text_grammars
 from core.text.template import test_template
@@ -303,3 +304,7 @@ def http(cli, folder):
     paths = ["GET /health", "HEAD /metrics", "GET /v1//models/a%20b", "OPTIONS /", "PUT /models"]
     yield join("".join(f"{path} HTTP/1.1\r\nHost: [::1]:1\r\n\r\n" for path in paths))
     yield join("GET /v1/models HTTP/1.0\r\nX-Api-Key: secret\r\n\r\n", "", "key")
+
+
+def image(cli, folder):
+    return pictures.files().values()

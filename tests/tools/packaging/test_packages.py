@@ -147,8 +147,8 @@ def test_each_package_depends_on_what_it_needs_and_no_more(debs, cli):
         assert ("libc6 (>= " in depends) == (component != "dev")
         assert ("libibverbs" in depends) == (component == "rdma")
         assert not re.search("cuda|nvidia|blas", depends + fields.get("Recommends", ""))
-    for library in "libcurl", "libhwloc", "libinih", "libmicrohttpd", "libsodium":
-        assert library in control(debs["runtime"])["Depends"]
+    for library in "curl", "hwloc", "inih", "jpeg", "microhttpd", "png", "sodium", "webp":
+        assert f"lib{library}" in control(debs["runtime"])["Depends"]
 
 
 CONTENTS = {
