@@ -1,12 +1,15 @@
-/* Through an exchange, the submitting thread waits for the GPU, reduces, and queues on. No kernel
- * then ever waits for a peer, so a lost one cannot hang the GPU. NCCL's kernels do wait, so each is
- * watched to its end, and aborted when the exchange reports a loss. Nothing is queued behind one:
- * a kernel's first launch loads it, which waits for the GPU where this thread cannot watch. */
+/* In generation, kernels wait for their sums, which a relay gets from the exchange. Otherwise the
+ * submitting thread waits for the GPU, reduces, and queues on. NCCL's kernels wait without a limit,
+ * so each is watched to its end, and aborted when the exchange reports a loss. Nothing is queued
+ * behind one: a kernel's first launch loads it, which waits for the GPU where this thread cannot
+ * watch. */
 #include "collective.h"
 
 #include "nccl.h"
+#include "relay.h"
 #include "submit.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 struct cuda_rank {
@@ -16,7 +19,19 @@ struct cuda_rank {
     void *part; /* the GPU's addresses of the exchange's buffers; NULL until they are pinned */
     void *sum;
     cuda_communicator *communicator;
+    cuda_relay *relay; /* NULL if it has an engine, or no graphs */
+    cuda_exchange relayed;
+    bool is_relaying;
 };
+
+/* This process's ranks on each GPU. Where one waits in a kernel, another's calls of the driver may
+ * wait for that kernel, and so for themselves. GPUs past the last share its count. */
+#define COUNTED_GPUS 64
+static atomic_uint ranks_on_gpus[COUNTED_GPUS];
+
+static atomic_uint *ranks_on(const spk_device *device) {
+    return &ranks_on_gpus[device->ordinal < COUNTED_GPUS ? device->ordinal : COUNTED_GPUS - 1];
+}
 
 static spk_status pin(spk_device *device, float *host, uint64_t count, void **mapped,
                       spk_error *error) {
@@ -41,8 +56,13 @@ spk_status cuda_rank_join(spk_device *device, const spk_exchange *exchange, cuda
     }
     *made = (cuda_rank){.exchange = exchange, .next = device->ranks, .plan_count = 1};
     device->ranks = *rank = made;
+    ++*ranks_on(device);
     SPK_TRY(pin(device, exchange->part, exchange->capacity, &made->part, error));
-    return pin(device, exchange->sum, exchange->capacity, &made->sum, error);
+    SPK_TRY(pin(device, exchange->sum, exchange->capacity, &made->sum, error));
+    made->relayed = (cuda_exchange){.part = made->part, .sum = made->sum};
+    return device->graphs && !exchange->use_engine
+               ? cuda_relay_open(device, exchange, &made->relayed, &made->relay, error)
+               : SPK_OK;
 }
 
 void cuda_rank_leave(spk_device *device, cuda_rank *rank) {
@@ -54,6 +74,8 @@ void cuda_rank_leave(spk_device *device, cuda_rank *rank) {
         link = &(*link)->next;
     }
     *link = rank->next;
+    --*ranks_on(device);
+    cuda_relay_close(rank->relay);
     cuda_nccl_abort(rank->communicator);
     if (rank->part) {
         cudaHostUnregister(rank->exchange->part);
@@ -62,6 +84,22 @@ void cuda_rank_leave(spk_device *device, cuda_rank *rank) {
         cudaHostUnregister(rank->exchange->sum);
     }
     free(rank);
+}
+
+bool cuda_rank_can_relay(const spk_device *device, const cuda_rank *rank) {
+    return rank->relay && *ranks_on(device) == 1;
+}
+
+spk_status cuda_rank_begin_relay(cuda_rank *rank, spk_error *error) {
+    SPK_TRY(cuda_relay_begin(rank->relay, error));
+    rank->is_relaying = true;
+    return SPK_OK;
+}
+
+spk_status cuda_rank_end_relay(spk_device *device, cuda_rank *rank, spk_status status,
+                               spk_error *error) {
+    rank->is_relaying = false;
+    return cuda_relay_end(device, rank->relay, status, error);
 }
 
 static spk_status reduce_by_engine(spk_device *device, cuda_rank *rank, const float *x, float *y,
@@ -83,6 +121,10 @@ spk_status cuda_rank_reduce(spk_device *device, cuda_rank *rank, const float *x,
                             uint64_t count, spk_error *error) {
     const spk_exchange *exchange = rank->exchange;
     SPK_TRY(cuda_check_queue(device, "launching kernels", error));
+    if (rank->is_relaying) {
+        cuda_run_exchange(&device->queue, &rank->relayed, x, y, (uint32_t)count);
+        return SPK_OK;
+    }
     if (exchange->use_engine) {
         spk_status status = reduce_by_engine(device, rank, x, y, count, error);
         if (status != SPK_OK) {

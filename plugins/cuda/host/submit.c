@@ -207,16 +207,22 @@ static spk_status replay(spk_device *device, spk_plan *plan, const spk_submit *s
     return cuda_queue_steps(device, plan, submit, error);
 }
 
+/* Uploads of experts, and reductions without a relay, need this thread in the middle of a step. */
+static bool can_replay(const spk_device *device, const spk_plan *plan, const spk_submit *submit) {
+    return device->graphs && submit->phase == SPK_PHASE_GENERATION && !plan->uploads &&
+           (!plan->rank || cuda_rank_can_relay(device, plan->rank));
+}
+
 static spk_status queue_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
-                               cuda_submission *submission, size_t read_bytes, spk_error *error) {
+                               bool replays, cuda_submission *submission, size_t read_bytes,
+                               spk_error *error) {
     cuda_queue *queue = &device->queue;
     cuda_profile_label(device, "of writes, and the launch");
     queue->barrier = true;
     queue_transfers(queue, submit->writes, submit->write_count, submission->pinned + read_bytes,
                     true);
     SPK_TRY(cuda_check_queue(device, "writing a step's inputs", error));
-    /* Uploads of experts and reductions need the host in the middle of a step. */
-    if (device->graphs && submit->phase == SPK_PHASE_GENERATION && !plan->uploads && !plan->rank) {
+    if (replays) {
         SPK_TRY(replay(device, plan, submit, error));
     } else {
         SPK_TRY(cuda_queue_steps(device, plan, submit, error));
@@ -239,7 +245,13 @@ spk_status cuda_submit(spk_device *device, spk_plan *plan, const spk_submit *sub
     SPK_TRY(measure(submit->writes, submit->write_count, &write_bytes, error));
     cuda_submission *submission = NULL;
     SPK_TRY(board(device, submit, read_bytes + write_bytes, &submission, error));
-    spk_status status = queue_submit(device, plan, submit, submission, read_bytes, error);
+    bool replays = can_replay(device, plan, submit);
+    bool relays = replays && plan->rank;
+    SPK_TRY(relays ? cuda_rank_begin_relay(plan->rank, error) : SPK_OK);
+    spk_status status = queue_submit(device, plan, submit, replays, submission, read_bytes, error);
+    if (relays) {
+        status = cuda_rank_end_relay(device, plan->rank, status, error);
+    }
     if (status != SPK_OK) {
         /* The submission stays idle, so nothing may still be reading its memory. */
         cudaStreamSynchronize(device->queue.stream);

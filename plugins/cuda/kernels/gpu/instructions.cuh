@@ -79,6 +79,23 @@ DEVICE uint64_t nanoseconds_now() {
     return time;
 }
 
+/* These three are for pinned memory that the host uses while the kernel runs. */
+DEVICE void release_to_host(uint64_t *word, uint64_t value) {
+    asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+DEVICE uint64_t acquire_from_host(const uint64_t *word) {
+    uint64_t value;
+    asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+DEVICE float load_from_host(const float *address) {
+    float value;
+    asm volatile("ld.relaxed.sys.f32 %0, [%1];" : "=f"(value) : "l"(address) : "memory");
+    return value;
+}
+
 /* Programmatic dependent launch. Where there is none, kernels simply run one after another. */
 DEVICE void release_successor() {
 #if __CUDA_ARCH__ >= 900

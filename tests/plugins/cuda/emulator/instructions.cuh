@@ -6,7 +6,9 @@
 
 #include "support/half.h"
 
+#include <chrono>
 #include <numeric>
+#include <sched.h>
 #include <stdlib.h>
 #include <utility>
 
@@ -161,8 +163,28 @@ inline float power_of_two(float exponent) {
 }
 
 inline uint64_t nanoseconds_now() {
-    static uint64_t time;
-    return time += 1000;
+    static const char *const speed = getenv("EMULATED_CLOCK");
+    static const auto start = std::chrono::steady_clock::now();
+    auto passed = std::chrono::nanoseconds(std::chrono::steady_clock::now() - start);
+    return 1 + passed.count() * (speed ? strtoull(speed, NULL, 10) : 1);
+}
+
+inline void __threadfence_system() {
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+
+inline void release_to_host(uint64_t *word, uint64_t value) {
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+
+/* The GPU that polls is a thread, and the host's may want its core. */
+inline uint64_t acquire_from_host(const uint64_t *word) {
+    sched_yield();
+    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+}
+
+inline float load_from_host(const float *address) {
+    return *address;
 }
 
 inline void release_successor() {

@@ -5,6 +5,7 @@
  *   EMULATED_NO_CODE      the plugin was built for another GPU
  *   EMULATED_NO_LOCKS     it cannot register the host's memory
  *   EMULATED_LAUNCHES=N   it fails for good after N launches
+ *   EMULATED_CLOCK=N      its clock runs N times as fast as the host's
  *   EMULATED_LIST=FILE    it adds a line to the file for each launch */
 #include "threads.cuh"
 

@@ -1,0 +1,47 @@
+/* A reduction that a graph can replay: the GPU asks the host for it through pinned memory. */
+#ifndef SPK_CUDA_EXCHANGE_H
+#define SPK_CUDA_EXCHANGE_H
+
+#include "kernels.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* No kernel waits longer for its answer. */
+#define CUDA_EXCHANGE_SECONDS 60U
+
+/* An answer that stands for every sequence number, and means that there is no sum. */
+#define CUDA_EXCHANGE_ABORTED UINT64_MAX
+
+/* In pinned memory, and zero at first. Each side writes a cache line of its own. */
+typedef struct cuda_mailbox {
+    uint64_t request; /* the GPU's: a sequence number, above the 32 bits of a count */
+    uint64_t expired; /* the GPU's: 1 once it has given up */
+    uint64_t padding[14];
+    uint64_t answer; /* the host's: the sequence number whose sum is ready */
+} cuda_mailbox;
+
+/* On the GPU, and zero at first. */
+typedef struct cuda_exchange_state {
+    uint32_t sequence;
+    uint32_t expired;
+} cuda_exchange_state;
+
+typedef struct cuda_exchange {
+    cuda_mailbox *mailbox;
+    cuda_exchange_state *state;
+    float *part; /* these two are pinned */
+    const float *sum;
+} cuda_exchange;
+
+/* Sends x as this rank's part, and waits for y. After an abort or an expiry, y means nothing, and
+ * no later call waits. */
+void cuda_run_exchange(cuda_queue *queue, const cuda_exchange *exchange, const float *x, float *y,
+                       uint32_t count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
