@@ -182,7 +182,8 @@ static spk_call_reader reader_at(const spk_output_parser *parser, spk_slice text
     return (spk_call_reader){.text = text,
                              .tools = parser->tools,
                              .end = parser->end,
-                             .at_line_start = !parser->quotation.line_has_text};
+                             .at_line_start = !parser->quotation.line_has_text,
+                             .after_call = parser->after_call};
 }
 
 /* Reads on while calls follow one another; gives true if nothing else does. */
@@ -193,6 +194,7 @@ static bool read_to_end(const spk_output_parser *parser, spk_call_reader *reader
             return rest.start == rest.end;
         }
         reader->text = rest;
+        reader->after_call = true;
         if (parser->format->read_calls(reader) != SPK_CALL_WHOLE) {
             return false;
         }
@@ -271,8 +273,7 @@ void spk_output_parser_feed(spk_output_parser *parser, spk_slice text, spk_outpu
     }
 }
 
-static bool is_marked(const spk_output_parser *parser, spk_slice token) {
-    const char *words = parser->format->tokens;
+static bool is_among(const char *words, spk_slice token) {
     for (spk_word word; spk_words_next(&words, &word);) {
         if (spk_slice_is(token, word.text)) {
             return true;
@@ -281,15 +282,12 @@ static bool is_marked(const spk_output_parser *parser, spk_slice token) {
     return false;
 }
 
-/* Qwen's tags are ordinary text to its maker, but some vocabularies make control tokens of them. */
 bool spk_output_parser_is_tag(const spk_output_parser *parser, spk_slice token) {
-    return is_marked(parser, token) || spk_slice_is(token, SPK_THINK_OPEN) ||
-           spk_slice_is(token, SPK_THINK_CLOSE) || spk_slice_is(token, SPK_QWEN_CALL_OPEN) ||
-           spk_slice_is(token, SPK_QWEN_CALL_CLOSE);
+    return is_among(parser->format->tokens, token) || is_among(SPK_TEXT_TAGS, token);
 }
 
 void spk_output_parser_feed_tag(spk_output_parser *parser, spk_slice token) {
-    spk_bytes_append_text(&parser->held, is_marked(parser, token) ? SPK_MARK : "");
+    spk_bytes_append_text(&parser->held, is_among(parser->format->tokens, token) ? SPK_MARK : "");
     spk_output_parser_feed(parser, token, SPK_OUTPUT_MORE);
 }
 

@@ -10,7 +10,6 @@
 
 #include <stdlib.h>
 
-#define TEXT_TAGS SPK_THINK_OPEN " " SPK_THINK_CLOSE " " SPK_QWEN_CALL_OPEN " " SPK_QWEN_CALL_CLOSE
 #define BLANK "[ \t\r\n]"
 
 typedef struct writer {
@@ -330,7 +329,7 @@ spk_status spk_reply_grammar_write(spk_grammar *grammar, const spk_constraint_fi
     }
     if (setup) {
         SPK_TRY(add_tags(grammar, setup->format->tokens, SPK_MARK, error));
-        SPK_TRY(add_tags(grammar, TEXT_TAGS, SPK_TAG_MARK, error));
+        SPK_TRY(add_tags(grammar, SPK_TEXT_TAGS, SPK_TAG_MARK, error));
         static const spk_format_grammar plain = {0};
         const spk_format_grammar *parts = spk_format_grammar_of(setup->format);
         writer out = {grammar,

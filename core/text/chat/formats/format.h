@@ -26,6 +26,7 @@ typedef struct spk_call_reader {
     const json_t *tools;
     spk_output_end end;
     bool at_line_start;
+    bool after_call;     /* only blanks have come since one */
     const char *awaited; /* with SPK_CALL_UNFINISHED: no use trying again before this text comes */
     json_t *calls;
     bool failed; /* memory ran out */
@@ -58,13 +59,15 @@ extern const spk_output_format spk_gemma4_format;
 extern const spk_output_format spk_harmony_format;
 extern const spk_output_format spk_hermes_format;
 extern const spk_output_format spk_llama3_format;
+extern const spk_output_format spk_minimax_format;
 extern const spk_output_format spk_mistral_format;
 extern const spk_output_format spk_mistral_list_format;
 extern const spk_output_format spk_qwen_xml_format;
 
 /* Those with calls, in the order in which their signatures are tried. NULL ends it. */
 extern const spk_output_format *const spk_output_formats[];
-#define SPK_OUTPUT_FORMAT_NAMES "Qwen (Hermes and XML), gpt-oss, Gemma 4, Llama 3 and Mistral"
+#define SPK_OUTPUT_FORMAT_NAMES                                                                    \
+    "Qwen (Hermes and XML), gpt-oss, Gemma 4, Llama 3, MiniMax and Mistral"
 
 /* For readers (format.c). */
 
@@ -105,9 +108,14 @@ spk_slice spk_preview_json_call(spk_slice text, spk_bytes *arguments);
 #define SPK_QWEN_FUNCTION_OPEN "<function="
 
 spk_call_verdict spk_read_qwen_calls(spk_call_reader *reader);
-/* `rest` begins at <function=, and `announced` tells whether <tool_call> came before. */
-spk_call_verdict spk_read_qwen_xml_call(spk_call_reader *reader, spk_slice rest, bool announced);
 spk_slice spk_preview_qwen_call(const spk_call_reader *reader, spk_bytes *arguments);
-spk_slice spk_preview_qwen_xml_call(const json_t *tools, spk_slice rest, spk_bytes *out);
+
+#define SPK_MINIMAX_CALLS_OPEN "<minimax:tool_call>"
+#define SPK_MINIMAX_CALLS_CLOSE "</minimax:tool_call>"
+
+/* These are ordinary text to their makers, but some vocabularies make control tokens of them. */
+#define SPK_TEXT_TAGS                                                                              \
+    SPK_THINK_OPEN " " SPK_THINK_CLOSE " " SPK_QWEN_CALL_OPEN " " SPK_QWEN_CALL_CLOSE              \
+                   " " SPK_MINIMAX_CALLS_OPEN " " SPK_MINIMAX_CALLS_CLOSE
 
 #endif

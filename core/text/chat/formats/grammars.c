@@ -48,6 +48,8 @@ static spk_bare_value xml_value(spk_terms *terms, const json_t *schema, spk_slic
 }
 
 static const spk_tagged_members xml_members = {"<parameter=", ">\n", "\n</parameter>\n", xml_value};
+static const spk_tagged_members minimax_members = {"<parameter name=\"", "\">", "</parameter>\n",
+                                                   xml_value};
 
 static const spk_format_grammar grammars[] = {
     {
@@ -67,6 +69,17 @@ static const spk_format_grammar grammars[] = {
         .closing = GAP,
         .members = &xml_members,
         .not_in_strings = "<(parameter|function)=|</(parameter|function|tool_call)>",
+    },
+    {
+        &spk_minimax_format,
+        .opening = "\n?" TAG(SPK_MINIMAX_CALLS_OPEN) "\n",
+        .before_name = "<invoke name=\"",
+        .after_name = "\">\n",
+        .after_arguments = "</invoke>\n",
+        .between = "",
+        .closing = TAG(SPK_MINIMAX_CALLS_CLOSE),
+        .members = &minimax_members,
+        .not_in_strings = "<(parameter|invoke) name=|</(parameter|invoke|minimax:tool_call)>",
     },
     {
         &spk_harmony_format,

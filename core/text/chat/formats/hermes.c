@@ -3,7 +3,7 @@
  *     <tool_call>
  *     {"name": "weather", "arguments": {"days": 2}}
  *     </tool_call> */
-#include "core/text/chat/formats/format.h"
+#include "core/text/chat/formats/tagged_call.h"
 
 #define OPEN SPK_QWEN_CALL_OPEN
 #define CLOSE SPK_QWEN_CALL_CLOSE
@@ -38,7 +38,7 @@ spk_call_verdict spk_read_qwen_calls(spk_call_reader *reader) {
     bool announced = spk_slice_take(&rest, OPEN);
     rest = spk_slice_trim_start(rest);
     if (spk_slice_begins(rest, SPK_QWEN_FUNCTION_OPEN)) {
-        return spk_read_qwen_xml_call(reader, rest, announced);
+        return spk_read_tagged_call(&spk_qwen_xml_tags, reader, rest, announced);
     }
     if (spk_slice_begins(rest, "{") || spk_slice_begins(rest, "[")) {
         return read_json(reader, rest);
@@ -54,7 +54,7 @@ spk_slice spk_preview_qwen_call(const spk_call_reader *reader, spk_bytes *argume
     }
     rest = spk_slice_trim_start(rest);
     return spk_slice_begins(rest, SPK_QWEN_FUNCTION_OPEN)
-               ? spk_preview_qwen_xml_call(reader->tools, rest, arguments)
+               ? spk_preview_tagged_call(&spk_qwen_xml_tags, reader->tools, rest, arguments)
                : spk_preview_json_call(rest, arguments);
 }
 

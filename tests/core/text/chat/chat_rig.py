@@ -47,6 +47,21 @@ XML_CALL = """<function={{ c.name }}>
 {% endfor %}</function>
 """
 
+MINIMAX = """{{ tools | tojson if tools }}{% set state = namespace(called=false) %}
+{%- for m in messages %}]~b]{{ 'ai' if m.role == 'assistant' else m.role }}{{ '\\n' }}
+  {%- if m.role != 'tool' %}{% set state.called = m.tool_calls %}{{ m.content or '' }}
+  {%- elif state.called %}<response>{{ m.content }}</response>
+  {%- else %}{{ raise_exception('no call') }}{% endif %}
+  {%- if m.tool_calls %}{{ '\\n<minimax:tool_call>\\n' }}
+    {%- for c in m.tool_calls | map(attribute='function') %}<invoke name="{{ c.name }}">{{ '\\n' }}
+      {%- for k, v in c.arguments | items %}<parameter name="{{ k }}">
+        {{- v if v is string else v | tojson }}</parameter>{{ '\\n' }}
+      {%- endfor %}</invoke>{{ '\\n' }}
+    {%- endfor %}</minimax:tool_call>
+  {%- endif %}[e~[
+{%- endfor %}
+{%- if add_generation_prompt %}]~b]ai{{ '\\n' }}{{ '<think>\\n' if enable_thinking }}{% endif %}"""
+
 HARMONY = """<|start|>system<|message|>Reasoning: {{ reasoning_effort | default('medium') }}
 {%- for t in tools or [] %}{{ ' ' + t.function.description }}{% endfor %}<|end|>
 {%- set state = namespace(called=none) %}
@@ -111,6 +126,7 @@ MISTRAL_EACH = """{% for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}[C
 {{- c.id }}[ARGS]{{ c.function.arguments | tojson }}{% endfor %}"""
 
 QWEN_TAGS = "<think> </think> <tool_call> </tool_call> <tool_response> </tool_response>"
+MINIMAX_TAGS = "<think> </think> <minimax:tool_call> </minimax:tool_call>"
 GEMMA_TAGS = (
     '<|channel> <channel|> <|tool_call> <tool_call|> <|tool_response> <tool_response|> <|"|>'
 )
@@ -129,6 +145,7 @@ FORMATS = {
     ),
     "gemma4": (GEMMA, "<|turn> <turn|>", GEMMA_TAGS),
     "llama3": (LLAMA, "<|start_header_id|> <|end_header_id|> <|eot_id|> <|python_tag|>", ""),
+    "minimax": (MINIMAX, "]~b] [e~[", MINIMAX_TAGS),
     "mistral": (MISTRAL.replace("CALLS_HERE", MISTRAL_EACH), MISTRAL_CONTROLS, ""),
     "mistral_list": (MISTRAL.replace("CALLS_HERE", MISTRAL_LIST), MISTRAL_CONTROLS, ""),
 }
@@ -143,6 +160,7 @@ PUBLISHED = {
     "meta-llama-Llama-3.1-8B-Instruct": "llama3",
     "meta-llama-Llama-3.2-3B-Instruct": "llama3",
     "meta-llama-Llama-3.3-70B-Instruct": "llama3",
+    "MiniMax-M2": "minimax",
     "mistralai-Mistral-Nemo-Instruct-2407": "mistral_list",
     "Mistral-Small-3.2-24B-Instruct-2506": "mistral",
     "mistralai-Ministral-3-14B-Reasoning-2512": "mistral",

@@ -21,6 +21,8 @@ QUOTE = '<|"|>'
 ANALYSIS, FINAL = (f"<|channel|>{name}<|message|>" for name in ("analysis", "final"))
 NEXT = "<|end|><|start|>assistant"
 TO_SAVE = "<|channel|>commentary to=functions.save <|constrain|>json<|message|>"
+BLOCK = "<minimax:tool_call>\n{}</minimax:tool_call>"
+INVOKE = '<invoke name="save">\n<parameter name="count">1</parameter>\n</invoke>\n'
 
 
 @pytest.fixture(params=[*FORMATS, *PUBLISHED])
@@ -33,7 +35,9 @@ def written_by_model(chat, message):
     prompt = chat.render([USER]).removesuffix("<|channel>thought\n<channel|>")
     whole = chat.render([USER, message], add_generation_prompt=False)
     text = whole[len(os.path.commonprefix([prompt, whole])) :]
-    return re.split(r"<\|im_end\|>|<\|call\|>|<\|eot_id\|>|</s>|<\|tool_response>", text)[0]
+    ends = r"<\|im_end\|>|<\|call\|>|<\|eot_id\|>|</s>|<\|tool_response>|\[e~\["
+    opens_reasoning = chat.format == "minimax" and prompt.endswith("<think>\n")
+    return "</think>" * opens_reasoning + re.split(ends, text)[0]
 
 
 def test_a_call_that_the_template_renders_is_read_back(chat):
@@ -105,11 +109,28 @@ def test_a_published_template_renders_as_in_jinja2(chat_of, name):
         ),
         ("mistral", '[TOOL_CALLS] [{"name": "save", "arguments": {"count": 1}}]', ("", "", SAVED)),
         ("mistral", '[TOOL_CALLS]save{"count": 1} Done.', ("", "Done.", SAVED)),
+        (
+            "minimax",
+            "<think>Hm.</think>So.\n" + BLOCK.format(INVOKE * 3),
+            ("Hm.", "So.", SAVED * 3),
+        ),
+        (
+            "minimax",
+            BLOCK.format(INVOKE + "<invoke name=other></invoke>" + INVOKE) + " Done.",
+            ("", "Done.", [*SAVED, ("other", {}), *SAVED]),
+        ),
+        (
+            "minimax",
+            BLOCK.format(INVOKE.replace('count">1', f'body">\n{INVOKE}')),
+            ("", "", [("save", {"body": f"\n{INVOKE}"})]),
+        ),
         # What has no one plain reading is content, byte for byte.
         ("harmony", f'{TO_SAVE}{{"count": ', None),
         ("harmony", "<|channel|>analysis to=python code<|message|>{}", None),
         ("gemma4", f"<|tool_call>call:save{{path:{QUOTE}a}}<tool_call|>" * 2, None),
         ("gemma4", "<|tool_call>call:save{path:bare words}<tool_call|> and on", None),
+        ("minimax", BLOCK.format(INVOKE)[:-40], None),
+        ("minimax", f"Write {INVOKE} to save.", None),
         ("llama3", '{"name": "Ada"}', None),
         ("llama3", ' {"age": 36}\n', None),
         ("llama3", 'Write {"name": "save", "parameters": {}}', None),
@@ -184,7 +205,7 @@ def test_a_lack_of_memory_is_an_error_and_never_another_call(chat):
     assert len(others) == 1 and "memory" in others[0], others
 
 
-@pytest.mark.parametrize("name", [None, "GLM-4.6", "MiniMax-M2", "deepseek-ai-DeepSeek-V3.1"])
+@pytest.mark.parametrize("name", [None, "GLM-4.6", "MiniMax-M3", "deepseek-ai-DeepSeek-V3.1"])
 def test_tools_are_refused_if_the_calls_could_not_be_read(chat_of, name):
     own = FORMATS["hermes"][0].replace("{{ c | tojson }}", "{{ c.name }}<arg>{{ c.arguments }}")
     chat = chat_of("hermes", published_template(name) if name else own)
