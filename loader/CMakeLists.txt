@@ -6,7 +6,7 @@ add_library(spk_loader STATIC
   admission/admit.c admission/elf.c admission/known_answer.c admission/library.c
   admission/manifest.c admission/verdict.c admission/verdict_gpu.c
   host/file.c host/gpus.c host/host.c host/memory.c host/presets.c host/rdma.c host/sysfs.c
-  settings/ini.c settings/keys.c settings/settings.c settings/value.c
+  settings/ini.c settings/keys.c settings/models.c settings/settings.c settings/value.c
   catalog.c devices.c isolate.c key.c sections.c transport.c)
 target_compile_definitions(spk_loader PUBLIC SPK_VERSION="${PROJECT_VERSION}"
                                       PRIVATE SPK_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")

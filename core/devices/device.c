@@ -30,6 +30,10 @@ uint64_t spk_pool_room(const spk_open_device *device) {
     return available - SPK_MIN(reserve, available);
 }
 
+void spk_pool_set_room(spk_open_device *device, uint64_t room) {
+    device->info.memory_available = room + SPK_MIN(SPK_MAX(room / 31, LEAST_RESERVE), MOST_RESERVE);
+}
+
 uint64_t spk_device_room(const spk_open_device *device) {
     return device->memory_cap ? SPK_MIN(device->memory_cap, spk_pool_room(device))
                               : spk_pool_room(device);

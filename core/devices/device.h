@@ -12,6 +12,8 @@ spk_status spk_device_result(const spk_open_device *device, spk_status status, s
 
 /* The available memory of its pool, less a reserve. */
 uint64_t spk_pool_room(const spk_open_device *device);
+/* Lowers the available memory that is planned with, so that this much room is left. */
+void spk_pool_set_room(spk_open_device *device, uint64_t room);
 /* What it may take of that, within its cap. */
 uint64_t spk_device_room(const spk_open_device *device);
 

@@ -98,6 +98,9 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
     if (extras->devices_opened) {
         *extras->devices_opened = true;
     }
+    if (extras->limit_devices) {
+        SPK_TRY(extras->limit_devices(extras->context_of_limit, &engine->devices, error));
+    }
     SPK_TRY(open_model(engine, settings, extras->plan_only, error));
     SPK_TRY(spk_defaults_read(settings, &engine->model->source, &engine->reporter,
                               &engine->defaults, &engine->unasked, &engine->suppressed, error));

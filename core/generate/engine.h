@@ -79,6 +79,10 @@ typedef struct spk_engine_extras {
     const char *const *hosts; /* with that: machines to plan for, instead of the devices */
     size_t host_count;
     atomic_bool *devices_opened; /* if not NULL, set once they have been */
+    bool least;                  /* with plan_only: take no memory that nobody asked for */
+    /* If not NULL, it may lower the open devices' memory before anything is planned. */
+    spk_status (*limit_devices)(void *context, spk_device_set *devices, spk_error *error);
+    void *context_of_limit;
 } spk_engine_extras;
 
 spk_status spk_engine_open_with(const spk_settings *settings, const spk_reporter *reporter,

@@ -260,7 +260,7 @@ static spk_status choose_placement(spk_engine *engine, const spk_settings *setti
     spk_split several = tensor && !extras->trace ? SPK_SPLIT_TENSOR : SPK_SPLIT_LAYER;
     spk_plan_request request = {.any_split = strcmp(split, "auto") == 0 && !extras->trace,
                                 .split = strcmp(split, "none") == 0 ? SPK_SPLIT_NONE : several,
-                                .timed = extras->plan_only,
+                                .timed = extras->plan_only && !extras->least,
                                 .least_pool = least_pool};
     return spk_plan_experts(engine, settings, &request, workload, error);
 }
@@ -292,7 +292,9 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
     SPK_TRY(choose_placement(engine, settings, extras, &workload,
                              asked ? asked : SPK_MIN(wanted, LEAST_CONTEXT), error));
     uint32_t least = engine->planning.pool;
-    if (engine->snapshots > 0) {
+    wanted = extras->least ? least : wanted;
+    if (engine->snapshots > 0 &&
+        (!extras->least || spk_settings_has(settings, "model.snapshot_memory"))) {
         workload.pool = least;
         SPK_TRY(size_snapshots(engine, settings, &workload, error));
     }
@@ -308,6 +310,9 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
         workload.pool = fitted;
     }
     engine->context = SPK_MIN(engine->context, longest);
+    if (extras->least) {
+        return SPK_OK;
+    }
     if (engine->speculation.unasked && engine->headroom.caches >= 1) {
         SPK_TRY(spk_engine_add_spare_drafts(engine, extras, &workload, error));
     }

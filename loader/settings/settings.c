@@ -7,7 +7,9 @@
 #include "loader/base/path.h"
 #include "loader/base/text.h"
 #include "loader/base/words.h"
+#include "loader/settings/given.h"
 #include "loader/settings/ini.h"
+#include "loader/settings/models.h"
 #include "loader/settings/value.h"
 #include "support/fail.h"
 
@@ -44,8 +46,9 @@ static spk_word plain_key(const char *typed) {
     spk_word key;
     snprintf(key.text, sizeof key.text, "%s", typed);
     spk_value_lower(key.text);
-    if (strncmp(key.text, "device ", strlen("device ")) == 0) {
-        key.text[strlen("device")] = '.';
+    if (strncmp(key.text, "device ", strlen("device ")) == 0 ||
+        strncmp(key.text, "model ", strlen("model ")) == 0) {
+        *strchr(key.text, ' ') = '.';
     }
     for (char *at = strrchr(key.text, '.'); at && *at; at++) {
         if (*at == '-') {
@@ -72,10 +75,14 @@ static spk_status find_row(const char *key, const spk_key **row, spk_error *erro
         snprintf(name.text, sizeof name.text, "%.*s", (int)(option - start - 1), start);
         return spk_value_check_device_name(name.text, error);
     }
+    spk_word model;
+    spk_word plain;
+    bool is_of_model = spk_key_of_model(key, &model, &plain);
+    *row = is_of_model ? spk_key_named(plain.text) : *row;
     if (*row) {
-        return SPK_OK;
+        return is_of_model ? spk_model_key_check(model.text, plain.text, error) : SPK_OK;
     }
-    spk_nearest nearest = {.typed = key};
+    spk_nearest nearest = {.typed = is_of_model ? plain.text : key};
     for (size_t index = 0; spk_key_at(index); index++) {
         spk_nearest_offer(&nearest, spk_key_at(index)->name);
     }
@@ -83,20 +90,33 @@ static spk_status find_row(const char *key, const spk_key **row, spk_error *erro
                     key, strchr(key, '.') ? "" : ", which is in no section", nearest.best);
 }
 
-static spk_status append(spk_settings *settings, const char *key, const spk_bytes *value,
+static spk_status append(spk_settings *settings, const char *key, const char *value,
                          const char *origin, spk_error *error) {
     spk_setting *setting = spk_arena_allocate(&settings->arena, 1, sizeof *setting);
     if (!setting || !SPK_RESERVE(settings->given, settings->capacity, settings->count + 1)) {
         return spk_fail_memory(error, "settings");
     }
     setting->key = spk_arena_text(&settings->arena, key, strlen(key));
-    setting->value = spk_arena_text(&settings->arena, spk_bytes_text(value), value->length);
+    setting->value = spk_arena_text(&settings->arena, value, strlen(value));
     setting->origin = origin;
     if (!setting->key || !setting->value) {
         return spk_fail_memory(error, "settings");
     }
     settings->given[settings->count++] = setting;
     return SPK_OK;
+}
+
+const spk_setting *spk_settings_given_at(const spk_settings *settings, size_t index) {
+    return index < settings->count ? settings->given[index] : NULL;
+}
+
+spk_status spk_settings_adopt(spk_settings *settings, const char *key, const spk_setting *setting,
+                              spk_error *error) {
+    const char *origin = setting->origin;
+    if (origin && !(origin = spk_arena_text(&settings->arena, origin, strlen(origin)))) {
+        return spk_fail_memory(error, "settings");
+    }
+    return append(settings, key, setting->value, origin, error);
 }
 
 static spk_status store(spk_settings *settings, const char *key, const char *value,
@@ -112,7 +132,7 @@ static spk_status store(spk_settings *settings, const char *key, const char *val
     spk_bytes kept = {0};
     spk_status status = *value ? spk_value_parse(row, value, folder, &kept, error) : SPK_OK;
     if (status == SPK_OK) {
-        status = append(settings, key, &kept, origin, error);
+        status = append(settings, key, spk_bytes_text(&kept), origin, error);
     } else {
         spk_error_prefix(error, "%s = %.200s: ", key, value);
     }

@@ -21,19 +21,13 @@
 #define QUIET_MILLISECONDS 20
 #define PATIENCE_SECONDS 2.0 /* after which the client hangs up on a long reply */
 
-static service shared = {.name = "tiny",
-                         .address = "a socket pair",
-                         .max_tokens = 3,
-                         .most_requests = 4,
-                         .responses = {PTHREAD_MUTEX_INITIALIZER, .limit = 1 << 16},
-                         .lock = PTHREAD_MUTEX_INITIALIZER,
-                         .changed = PTHREAD_COND_INITIALIZER};
-static http_server server = {.shared = &shared, .loopback = true};
+static roster all = {.address = "a socket pair"};
+static http_server server = {.all = &all, .loopback = true};
 static pthread_t engine_thread;
 
 static void *run_engine(void *context) {
     spk_error error;
-    if (service_run(context, &error) != SPK_OK) {
+    if (roster_run(context, &error) != SPK_OK) {
         fuzz_give_up(error.message);
     }
     return NULL;
@@ -41,14 +35,15 @@ static void *run_engine(void *context) {
 
 static double read_metric(metric which) {
     metrics counted;
-    service_read_metrics(&shared, &counted);
+    service_read_metrics(all.services, &counted);
     return counted.values[which];
 }
 
 static void stop(void) {
-    service_stop(&shared);
+    roster_stop(&all);
     pthread_join(engine_thread, NULL);
     http_stop(&server);
+    roster_close(&all);
 }
 
 void fuzz_prepare(void) {
@@ -66,12 +61,15 @@ void fuzz_prepare(void) {
         FUZZ_REQUIRE(spk_settings_set(settings, keys[i][0], keys[i][1], &error) == SPK_OK);
     }
     spk_bytes_free(&model);
-    shared.settings = settings;
+    FUZZ_REQUIRE(roster_open(&all, settings, &error) == SPK_OK);
+    all.services->max_tokens = 3;
+    all.services->most_requests = 4;
+    all.responses.limit = 1 << 16;
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
     listener unused;
     FUZZ_REQUIRE(listener_open("127.0.0.1", 0, &unused, &error) == SPK_OK);
     FUZZ_REQUIRE(http_start(&server, unused.socket, &error) == SPK_OK);
-    FUZZ_REQUIRE(pthread_create(&engine_thread, NULL, run_engine, &shared) == 0);
+    FUZZ_REQUIRE(pthread_create(&engine_thread, NULL, run_engine, &all) == 0);
     while (read_metric(METRIC_READY) == 0) {
         poll(NULL, 0, QUIET_MILLISECONDS);
     }

@@ -2,7 +2,7 @@
 # itself, as bench and verify reach below the public interface.
 add_library(spk_commands STATIC
   answer.c bench.c chat.c commands.c complete.c console.c constraint_flags.c embed.c flags.c input.c
-  lines.c options.c
+  lines.c model_set.c models.c options.c
   perplexity.c run.c plan.c timing.c tokenize.c verify.c verify_exactness.c verify_replies.c
   verify_rounding.c verify_scores.c verify_text.c verify_trace.c
   worker.c worker_flags.c)

@@ -6,6 +6,7 @@
 #include "loader/base/bytes.h"
 #include "loader/base/slice.h"
 #include "loader/base/words.h"
+#include "loader/settings/models.h"
 #include "support/fail.h"
 
 #include <errno.h>
@@ -228,6 +229,33 @@ static spk_status apply_draft_type(options *parsed, spk_error *error) {
                : SPK_OK;
 }
 
+/* A lone model's section becomes the settings. Only `serve` and `plan` take several. */
+static spk_status pick_model(unsigned command, spk_model_list *list, options *parsed,
+                             spk_error *error) {
+    SPK_TRY(spk_model_list_read(parsed->settings, list, error));
+    const char *name = list->items[0].name;
+    if (list->count == 1 && *name) {
+        spk_settings *whole = parsed->settings;
+        parsed->settings = list->items[0].settings;
+        list->items[0].settings = whole;
+        return spk_settings_has(parsed->settings, "server.alias")
+                   ? SPK_OK
+                   : spk_settings_set(parsed->settings, "server.alias", name, error);
+    }
+    if (list->count == 0) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "no model is named. Give -m MODEL, or set path under [model].");
+    }
+    if (!*name || (command & (COMMAND_SERVE | COMMAND_PLAN))) {
+        return SPK_OK;
+    }
+    spk_error_set(error, SPK_ERROR_SETTINGS, "there are several models. Give -m with one of:");
+    for (size_t i = 0; i < list->count; i++) {
+        spk_error_append(error, " %s%s", list->items[i].name, i + 1 < list->count ? "," : ".");
+    }
+    return SPK_ERROR_SETTINGS;
+}
+
 spk_status options_parse(unsigned command, int count, char **arguments, options *parsed,
                          spk_error *error) {
     SPK_TRY(spk_settings_create(&parsed->settings, error));
@@ -238,15 +266,17 @@ spk_status options_parse(unsigned command, int count, char **arguments, options 
         return SPK_OK;
     }
     SPK_TRY(spk_settings_read(parsed->settings, parsed->values[OPTION_CONFIG], error));
+    if (command != COMMAND_WORKER || spk_settings_has(parsed->settings, "model.path")) {
+        spk_model_list list = {0};
+        spk_status status = pick_model(command, &list, parsed, error);
+        spk_model_list_free(&list);
+        SPK_TRY(status);
+    }
     SPK_TRY(options_add_workers(parsed, error));
     SPK_TRY(parsed->values[OPTION_DRAFT_TYPE] ? apply_draft_type(parsed, error) : SPK_OK);
     if (parsed->values[OPTION_REPEAT_PENALTY] &&
         !spk_settings_has(parsed->settings, "sampling.repeat_last_n")) {
         SPK_TRY(spk_settings_set(parsed->settings, "sampling.repeat_last_n", "64", error));
-    }
-    if (command != COMMAND_WORKER && !spk_settings_text(parsed->settings, "model.path")) {
-        return spk_fail(error, SPK_ERROR_SETTINGS,
-                        "no model is named. Give -m MODEL, or set path under [model].");
     }
     return parsed->values[OPTION_SHARES] ? apply_shares(parsed, error) : SPK_OK;
 }

@@ -5,6 +5,7 @@
 #include "support/fail.h"
 #include "tools/sparkplug/commands.h"
 #include "tools/sparkplug/console.h"
+#include "tools/sparkplug/models.h"
 
 #include <math.h>
 
@@ -189,32 +190,84 @@ static json_t *json_of_plan(const spk_engine *engine) {
     return plan;
 }
 
-spk_status command_plan(const options *parsed, spk_error *error) {
+static void print_plan(const spk_engine *engine, const spk_settings *settings) {
+    const spk_source *source = &engine->model->source;
+    printf("%s: %s, %u layers, with a context of %u tokens for %u stream%s\n\n",
+           source->outline.length ? spk_settings_text(settings, "model.path") : source->path.data,
+           engine->model->architecture, engine->model->shape.layers, engine->pool, engine->parallel,
+           engine->parallel == 1 ? " (`serve` has --parallel 4)" : "s");
+    print_memory(engine);
+    print_drafts(&engine->speculation);
+    print_rates(&engine->devices);
+    print_options(engine);
+    print_gains(engine);
+}
+
+static spk_status plan_one(const options *parsed, spk_engine_extras extras, spk_error *error) {
     bool is_for_server = spk_settings_has(parsed->settings, "model.parallel");
-    spk_engine_extras extras = {.outputs = is_for_server ? SPK_SCORED_ROWS : 0,
-                                .plan_only = true,
-                                .hosts = parsed->hosts,
-                                .host_count = parsed->host_count};
+    extras.outputs = is_for_server ? SPK_SCORED_ROWS : 0;
     spk_engine *engine = NULL;
     SPK_TRY(spk_engine_open_with(parsed->settings, console_reporter(), &extras, &engine, error));
     spk_status status = SPK_OK;
     if (parsed->values[OPTION_JSON]) {
         status = console_print_json(json_of_plan(engine), error);
     } else {
-        const spk_source *source = &engine->model->source;
-        const spk_shape *shape = &engine->model->shape;
-        printf("%s: %s, %u layers, with a context of %u tokens for %u stream%s\n\n",
-               source->outline.length ? spk_settings_text(parsed->settings, "model.path")
-                                      : source->path.data,
-               engine->model->architecture, shape->layers, engine->pool, engine->parallel,
-               engine->parallel == 1 ? " (`serve` has --parallel 4)" : "s");
-        print_memory(engine);
-        print_drafts(&engine->speculation);
-        print_rates(&engine->devices);
-        print_options(engine);
-        print_gains(engine);
+        print_plan(engine, parsed->settings);
     }
     status = status == SPK_OK ? spk_engine_check_fit(engine, error) : status;
     spk_engine_close(engine);
+    return status;
+}
+
+/* In the order in which `serve` loads them. Without `plans` it prints them. */
+static spk_status plan_set(model_set *set, const spk_engine_extras *extras, json_t *plans,
+                           spk_error *error) {
+    SPK_TRY(models_plan(set, extras, error));
+    for (size_t i = 0; i < set->count; i++) {
+        const set_member *member = &set->members[set->order[i]];
+        spk_engine *engine = NULL;
+        SPK_TRY(model_set_open(set, set->order[i], console_reporter(), extras, &engine, error));
+        if (plans) {
+            json_object_set_new(plans, member->name, json_of_plan(engine));
+        } else {
+            printf("%s[%s] ", i ? "\n" : "", member->name);
+            print_plan(engine, member->settings);
+        }
+        spk_status status = spk_engine_check_fit(engine, error);
+        spk_engine_close(engine);
+        SPK_TRY(status);
+    }
+    return SPK_OK;
+}
+
+static spk_status plan_several(const options *parsed, const spk_model_list *list,
+                               spk_engine_extras extras, spk_error *error) {
+    extras.outputs = SPK_SCORED_ROWS;
+    spk_arena names = {0};
+    model_set set = {0};
+    json_t *plans = parsed->values[OPTION_JSON] ? json_object() : NULL;
+    spk_status status = models_gather(list, &names, &set, error);
+    status = status == SPK_OK ? plan_set(&set, &extras, plans, error) : status;
+    if (parsed->values[OPTION_JSON] && (status == SPK_OK || status == SPK_ERROR_MEMORY)) {
+        spk_status printed = console_print_json(
+            json_pack("{s:b, s:O}", "fits", status == SPK_OK, "models", plans), error);
+        status = printed == SPK_OK ? status : printed;
+    }
+    json_decref(plans);
+    model_set_free(&set);
+    spk_arena_free(&names);
+    return status;
+}
+
+spk_status command_plan(const options *parsed, spk_error *error) {
+    spk_engine_extras extras = {
+        .plan_only = true, .hosts = parsed->hosts, .host_count = parsed->host_count};
+    spk_model_list list = {0};
+    spk_status status = spk_model_list_read(parsed->settings, &list, error);
+    if (status == SPK_OK) {
+        status = list.count > 1 ? plan_several(parsed, &list, extras, error)
+                                : plan_one(parsed, extras, error);
+    }
+    spk_model_list_free(&list);
     return status;
 }

@@ -2,9 +2,9 @@
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
 
 add_library(spk_serve OBJECT
-  access.c bells.c completion.c connections.c constraints.c fault.c fields.c http.c job.c listener.c
+  access.c arbiter.c bells.c completion.c connections.c constraints.c fault.c fields.c http.c job.c listener.c
   loop.c metrics.c notices.c page.c prompts.c readers.c reply.c request.c routes.c serve.c service.c
-  status.c store.c writing.c
+  roster.c status.c store.c writing.c
   api/embeddings.c
   api/chat.c api/logprobs.c api/messages.c api/messages_request.c api/openai.c api/responses.c
   api/responses_custom.c api/responses_request.c api/responses_store.c api/text.c api/tokens.c

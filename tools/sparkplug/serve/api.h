@@ -10,6 +10,7 @@
 
 /* Whatever gives JSON gives NULL when memory runs out, and whatever appends then fails `out`. */
 typedef struct api {
+    uint32_t task; /* of the model that answers a request which names none */
     bool is_chat;
     bool copies_items; /* into messages of the library's shape, so each takes memory twice */
     const field *fields[API_TABLES];      /* read in this order */

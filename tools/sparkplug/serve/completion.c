@@ -37,22 +37,41 @@ static spk_status prepare(completion *answer, spk_bytes *body, fault *problem) {
     return SPK_OK;
 }
 
-completion *completion_begin(service *shared, const api *protocol, caller from, spk_bytes *body,
+/* Only the body tells which model's queue it is for. */
+static service *choose_model(roster *all, completion_request *wanted, const spk_bytes *body,
+                             fault *problem) {
+    while (sem_wait(&all->parsers) != 0) {
+    }
+    spk_status status = request_parse(wanted, body, &problem->error);
+    sem_post(&all->parsers);
+    const json_t *name = json_object_get(wanted->body, "model");
+    if (name && !json_is_string(name) && !json_is_null(name)) {
+        status = fields_blame(refuse(&problem->error, "must be a string."), "model", problem);
+    }
+    fault_classify(problem, status);
+    return problem->kind
+               ? NULL
+               : roster_find(all, json_string_value(name), wanted->protocol->task, problem);
+}
+
+completion *completion_begin(roster *all, const api *protocol, caller from, spk_bytes *body,
                              fault *problem) {
     completion *answer = calloc(1, sizeof *answer);
     if (!answer) {
         fault_classify(problem, spk_fail_memory(&problem->error, "a request"));
         return NULL;
     }
-    answer->shared = shared;
     answer->socket = from.socket;
-    answer->wanted = (completion_request){protocol, shared, .key = from.key};
+    answer->wanted = (completion_request){protocol, .key = from.key};
+    service *shared =
+        all->count > 1 ? choose_model(all, &answer->wanted, body, problem) : all->services;
+    answer->shared = answer->wanted.shared = shared;
     answer->said.wanted = &answer->wanted;
     answer->said.id = identifier_make("");
     answer->said.created = time(NULL);
     answer->keep_alive =
-        (uint64_t)(spk_settings_number(shared->settings, "server.keep_alive") * (double)SECOND);
-    if ((answer->work = service_admit(shared, &answer->wanted.engine, problem))) {
+        (uint64_t)(spk_settings_number(all->settings, "server.keep_alive") * (double)SECOND);
+    if (shared && (answer->work = service_admit(shared, &answer->wanted.engine, problem))) {
         fault_classify(problem, prepare(answer, body, problem));
         answer->wanted.engine = NULL;
         service_submit(shared, answer->work);

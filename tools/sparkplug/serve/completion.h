@@ -12,7 +12,7 @@ typedef struct caller {
 } caller;
 
 /* NULL, with a fault, if it is refused. The body is freed once it has been read. */
-completion *completion_begin(service *shared, const api *protocol, caller from, spk_bytes *body,
+completion *completion_begin(roster *all, const api *protocol, caller from, spk_bytes *body,
                              fault *problem);
 /* At any point. NULL is fine. */
 void completion_end(completion *answer);

@@ -17,6 +17,7 @@ static const struct {
     [FAULT_HOST] = {403, "permission_error", "host_not_allowed"},
     [FAULT_PATH] = {404, "invalid_request_error", "unknown_url"},
     [FAULT_MISSING] = {404, "invalid_request_error", "not_found"},
+    [FAULT_MODEL] = {404, "invalid_request_error", "model_not_found"},
     [FAULT_METHOD] = {405, "invalid_request_error", "method_not_allowed"},
     [FAULT_SIZE] = {413, "invalid_request_error", "request_too_large"},
     [FAULT_BUSY] = {429, "rate_limit_error", "queue_full"},

@@ -16,6 +16,7 @@ typedef enum fault_kind {
     FAULT_HOST,
     FAULT_PATH,
     FAULT_MISSING,
+    FAULT_MODEL,
     FAULT_METHOD,
     FAULT_SIZE,
     FAULT_BUSY,

@@ -28,9 +28,9 @@ typedef struct exchange {
     struct MHD_Connection *connection;
     connection_entry *entry;
     const route *way;
-    identifier name; /* that the path ends with */
-    spk_bytes key;   /* the one that it has been let in with */
-    char label[96];  /* for the log */
+    spk_word name;  /* that the path ends with */
+    spk_bytes key;  /* the one that it has been let in with */
+    char label[96]; /* for the log */
     unsigned status;
     uint64_t started_at;
     fault problem;
@@ -50,7 +50,7 @@ static int socket_of(struct MHD_Connection *connection) {
 }
 
 static const spk_settings *settings_of(const exchange *current) {
-    return current->server->shared->settings;
+    return current->server->all->settings;
 }
 
 static void allow_origin(const exchange *current, struct MHD_Response *response) {
@@ -85,7 +85,7 @@ static enum MHD_Result respond(exchange *current, struct MHD_Response *response,
     } else if (current->status == MHD_HTTP_METHOD_NOT_ALLOWED) {
         MHD_add_response_header(response, "Allow", current->way->methods);
     }
-    service_count_response(current->server->shared, current->status);
+    current->server->all->statuses[current->status]++;
     enum MHD_Result result = MHD_queue_response(current->connection, current->status, response);
     MHD_destroy_response(response);
     return result;
@@ -113,7 +113,7 @@ static enum MHD_Result send_fault(exchange *current) {
 }
 
 static enum MHD_Result inquire(exchange *current, const char *method) {
-    inquiry asked = {current->server->shared, method, current->name.text,
+    inquiry asked = {current->server->all, method, current->name.text,
                      spk_bytes_text(&current->key), is_of_anthropic(current)};
     const char *type = current->way->answer(&asked, &current->out, &current->problem);
     return type ? send_bytes(current, type) : send_fault(current);
@@ -152,7 +152,7 @@ static enum MHD_Result complete(exchange *current) {
     caller from = {spk_bytes_text(&current->key), socket_of(connection)};
     MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     connection_note(current->entry, true);
-    current->answer = completion_begin(current->server->shared, current->way->protocol, from,
+    current->answer = completion_begin(current->server->all, current->way->protocol, from,
                                        &current->body, &current->problem);
     connection_note(current->entry, false);
     spk_bytes_free(&current->body);
@@ -343,7 +343,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
 }
 
 spk_status http_start(http_server *server, int listener, spk_error *error) {
-    server->connections.limit = server->shared->most_requests + SPARE_CONNECTIONS;
+    server->connections.limit = roster_most_requests(server->all) + SPARE_CONNECTIONS;
     unsigned connections = (unsigned)server->connections.limit + CLOSING_CONNECTIONS;
     server->daemon = MHD_start_daemon(
         MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,

@@ -3,11 +3,11 @@
 #define SPK_SERVE_HTTP_H
 
 #include "tools/sparkplug/serve/connections.h"
-#include "tools/sparkplug/serve/service.h"
+#include "tools/sparkplug/serve/roster.h"
 
 /* Zero it, and set the first three. */
 typedef struct http_server {
-    service *shared;
+    roster *all;
     const char *keys; /* a line for each; NULL if none is asked for */
     bool loopback;    /* it listens only there */
     connection_list connections;

@@ -1,9 +1,10 @@
-/* The engine's thread: loads the model, steps it for all jobs, and loads it again after a loss.
+/* An engine's thread: loads the model, steps it for all jobs, and loads it again after a loss.
  * It holds the service's lock except while it loads, steps, probes or waits. */
 #include "core/generate/stream.h"
 #include "loader/base/array.h"
 #include "tools/sparkplug/console.h"
-#include "tools/sparkplug/serve/service.h"
+#include "tools/sparkplug/models.h"
+#include "tools/sparkplug/serve/roster.h"
 
 #include <malloc.h>
 #include <stdio.h>
@@ -164,21 +165,37 @@ static bool is_loss(spk_status status) {
     return status == SPK_ERROR_DEVICE || status == SPK_ERROR_TIMEOUT || status == SPK_ERROR_IO;
 }
 
+/* A prompt's slice may run on after its step, and would do so in a rival's time. */
+static spk_status step(service *shared, uint64_t *took, spk_error *error) {
+    spk_engine *engine = shared->engine;
+    arbiter *turns = &shared->all->turns;
+    bool is_contended = arbiter_begin(turns, shared->index);
+    uint64_t start = spk_clock();
+    spk_status status = spk_engine_step(engine, error);
+    if (status == SPK_OK && is_contended) {
+        status = spk_runner_settle(&engine->runners[SPK_TARGET], error);
+    }
+    *took = spk_clock() - start;
+    arbiter_end(turns, shared->index, *took, spk_engine_task(engine) == SPK_TASK_GENERATE);
+    return status;
+}
+
 /* Returns on being stopped, or with the failure of a device. */
 static spk_status serve(service *shared, spk_error *error) {
     uint64_t probe_due = spk_clock() + PROBE_PERIOD;
     for (attend_all(shared); !shared->stopping; attend_all(shared)) {
         bool busy = shared->jobs != NULL;
-        if (!busy && wait_until(shared, probe_due)) {
-            continue;
+        if (!busy) {
+            arbiter_rest(&shared->all->turns, shared->index);
+            if (wait_until(shared, probe_due)) {
+                continue;
+            }
         }
         pthread_mutex_unlock(&shared->lock);
         bells_ring(&shared->bells);
-        uint64_t start = spk_clock();
-        spk_status status =
-            busy ? spk_engine_step(shared->engine, error) : probe(shared->engine, error);
-        uint64_t took = spk_clock() - start;
-        probe_due = start + took + PROBE_PERIOD;
+        uint64_t took = 0;
+        spk_status status = busy ? step(shared, &took, error) : probe(shared->engine, error);
+        probe_due = spk_clock() + PROBE_PERIOD;
         if (status != SPK_OK) {
             spk_report(console_reporter(), SPK_LOG_ERROR, "%s", error->message);
         }
@@ -201,6 +218,7 @@ static spk_status serve(service *shared, spk_error *error) {
 static void unload(service *shared) {
     spk_engine *engine = shared->engine;
     shared->engine = NULL;
+    arbiter_rest(&shared->all->turns, shared->index);
     fail_jobs(shared, &shared->outage, true);
     read_gauges(&shared->counted, engine);
     while (shared->borrowers > 0) {
@@ -230,15 +248,31 @@ static void log_news(void *context, uint32_t level, const char *line) {
     }
 }
 
-static spk_status load(service *shared, bool again, spk_error *error) {
-    spk_reporter reporter = {shared, again ? log_news : console_reporter()->log, show_progress};
-    spk_engine *engine = NULL;
-    pthread_mutex_unlock(&shared->lock);
+static spk_status open_engine(service *shared, const spk_reporter *reporter, spk_engine **engine,
+                              spk_error *error) {
+    roster *all = shared->all;
     spk_engine_extras extras = {.outputs = SPK_SCORED_ROWS,
                                 .former_pool = shared->first_pool,
                                 .devices_opened = &shared->devices_opened};
     shared->devices_opened = false;
-    spk_status status = spk_engine_open_with(shared->settings, &reporter, &extras, &engine, error);
+    if (all->count == 1) {
+        return spk_engine_open_with(shared->settings, reporter, &extras, engine, error);
+    }
+    pthread_mutex_lock(&all->loading);
+    spk_status status = model_set_open(&all->set, shared->index, reporter, &extras, engine, error);
+    for (size_t i = 0; i < all->count; i++) {
+        arbiter_set_rivals(&all->turns, shared->index, i,
+                           model_set_share_device(&all->set, shared->index, i));
+    }
+    pthread_mutex_unlock(&all->loading);
+    return status;
+}
+
+static spk_status load(service *shared, bool again, spk_error *error) {
+    spk_reporter reporter = {shared, again ? log_news : console_reporter()->log, show_progress};
+    spk_engine *engine = NULL;
+    pthread_mutex_unlock(&shared->lock);
+    spk_status status = open_engine(shared, &reporter, &engine, error);
     if (status == SPK_OK && !engine->tokenizer) {
         status = spk_fail(error, SPK_ERROR_UNSUPPORTED,
                           "%s has no tokenizer, and the server speaks text. Use files that do.",
@@ -261,7 +295,7 @@ static spk_status load(service *shared, bool again, spk_error *error) {
     }
     spk_report(console_reporter(), SPK_LOG_NOTICE,
                "Serving %s at %s (%u at once, context of %u tokens).", shared->name,
-               shared->address, engine->parallel, engine->context);
+               shared->all->address, engine->parallel, engine->context);
     pthread_mutex_lock(&shared->lock);
     return SPK_OK;
 }
@@ -312,24 +346,45 @@ static bool has_worker(const spk_settings *settings) {
     return false;
 }
 
+static spk_status plan_all(service *first, bool again, spk_error *error) {
+    (void)again;
+    spk_engine_extras extras = {.outputs = SPK_SCORED_ROWS,
+                                .devices_opened = &first->devices_opened};
+    pthread_mutex_unlock(&first->lock);
+    spk_status status = models_plan(&first->all->set, &extras, error);
+    pthread_mutex_lock(&first->lock);
+    return status == SPK_OK && first->stopping ? SPK_ERROR_CANCELLED : status;
+}
+
 /* Machines that boot together come up in any order. But no wait mends a wrong key or protocol. */
-static spk_status load_first(service *shared, spk_error *error) {
+static spk_status await_workers(service *shared,
+                                spk_status (*attempt)(service *, bool again, spk_error *),
+                                spk_error *error) {
     spk_error told = {0};
     uint64_t pause = FIRST_RETRY;
-    spk_status status = load(shared, false, error);
+    spk_status status = attempt(shared, false, error);
     while (spk_is_unreachable(status) && !shared->devices_opened && has_worker(shared->settings)) {
         fault_set(&shared->outage, FAULT_LOADING, "the server waits for a worker: %s",
                   error->message);
         tell_obstacle(shared, error, &told);
         status =
-            pause_before_retry(shared, &pause) ? load(shared, true, error) : SPK_ERROR_CANCELLED;
+            pause_before_retry(shared, &pause) ? attempt(shared, true, error) : SPK_ERROR_CANCELLED;
     }
+    return status;
+}
+
+spk_status service_plan_all(service *first, spk_error *error) {
+    pthread_mutex_lock(&first->lock);
+    spk_status status = await_workers(first, plan_all, error);
+    fault_set(&first->outage, FAULT_LOADING, "the model is loading. Try again shortly.");
+    pthread_mutex_unlock(&first->lock);
     return status;
 }
 
 spk_status service_run(service *shared, spk_error *error) {
     pthread_mutex_lock(&shared->lock);
-    spk_status status = load_first(shared, error);
+    spk_status status = await_workers(shared, load, error);
+    sem_post(&shared->all->loaded);
     while (shared->engine) {
         spk_error loss = {0};
         if (serve(shared, &loss) == SPK_OK) {

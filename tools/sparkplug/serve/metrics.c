@@ -1,7 +1,11 @@
 /* The one table of metrics, and their printing. */
 #include "tools/sparkplug/serve/metrics.h"
 
+#include "loader/base/array.h"
+#include "loader/base/json_write.h"
+
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 /* By Prometheus's convention, the counters are those whose names end in _total. */
@@ -31,6 +35,21 @@ static const struct {
     [METRIC_LOADS] = {"loads_total", "Times that the model was loaded"},
 };
 
+static const struct {
+    const char *name;
+    size_t offset;
+    const char *help;
+} histograms[] = {
+    {"queue_seconds", offsetof(metrics, queue),
+     "From a request's submission until its stream had a slot"},
+    {"between_tokens_seconds", offsetof(metrics, between_tokens),
+     "From each token of a reply to the next"},
+    {"first_token_seconds", offsetof(metrics, first_token),
+     "From a request's submission to its first token"},
+    {"request_seconds", offsetof(metrics, whole_request),
+     "From a request's submission to its last token"},
+};
+
 static const double bounds[HISTOGRAM_BOUNDS] = {0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
                                                 1,      2.5,   5,    10,    30,   60,  300};
 
@@ -48,37 +67,56 @@ static void print_heading(spk_bytes *text, const char *name, const char *type, c
                      type);
 }
 
-static void print_histogram(spk_bytes *text, const histogram *times, const char *name,
-                            const char *help) {
-    print_heading(text, name, "histogram", help);
-    for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++) {
-        spk_bytes_format(text, "sparkplug_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, bounds[i],
-                         times->within[i]);
+/* `bound` is a bucket's, or NULL. */
+static void print_sample(spk_bytes *text, const char *name, const char *suffix, const char *model,
+                         const char *bound, double value) {
+    spk_bytes_format(text, "sparkplug_%s%s%s", name, suffix, model || bound ? "{" : "");
+    if (model) {
+        spk_bytes_append_text(text, "model=");
+        spk_json_write_string(text, model, strlen(model));
     }
-    spk_bytes_format(text, "sparkplug_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, times->count);
-    spk_bytes_format(text, "sparkplug_%s_sum %.15g\n", name, times->sum);
-    spk_bytes_format(text, "sparkplug_%s_count %" PRIu64 "\n", name, times->count);
+    if (bound) {
+        spk_bytes_format(text, "%sle=\"%s\"", model ? "," : "", bound);
+    }
+    spk_bytes_format(text, "%s %.15g\n", model || bound ? "}" : "", value);
 }
 
-void metrics_print(const metrics *counted, spk_bytes *text) {
+static void print_histogram(spk_bytes *text, const char *name, const char *model,
+                            const histogram *times) {
+    for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++) {
+        char bound[16];
+        snprintf(bound, sizeof bound, "%g", bounds[i]);
+        print_sample(text, name, "_bucket", model, bound, (double)times->within[i]);
+    }
+    print_sample(text, name, "_bucket", model, "+Inf", (double)times->count);
+    print_sample(text, name, "_sum", model, NULL, times->sum);
+    print_sample(text, name, "_count", model, NULL, (double)times->count);
+}
+
+void metrics_print(const metrics *counted, size_t count, spk_bytes *text) {
     for (size_t i = 0; i < METRIC_COUNT; i++) {
         const char *name = rows[i].name;
         print_heading(text, name, strstr(name, "_total") ? "counter" : "gauge", rows[i].help);
-        spk_bytes_format(text, "sparkplug_%s %.15g\n", name, counted->values[i]);
-    }
-    print_heading(text, "responses_total", "counter", "Responses, by HTTP status");
-    for (unsigned status = 0; status < HTTP_STATUS_LIMIT; status++) {
-        if (counted->responses[status] > 0) {
-            spk_bytes_format(text, "sparkplug_responses_total{status=\"%u\"} %" PRIu64 "\n", status,
-                             counted->responses[status]);
+        for (const metrics *each = counted; each < counted + count; each++) {
+            print_sample(text, name, "", each->model, NULL, each->values[i]);
         }
     }
-    print_histogram(text, &counted->queue, "queue_seconds",
-                    "From a request's submission until its stream had a slot");
-    print_histogram(text, &counted->between_tokens, "between_tokens_seconds",
-                    "From each token of a reply to the next");
-    print_histogram(text, &counted->first_token, "first_token_seconds",
-                    "From a request's submission to its first token");
-    print_histogram(text, &counted->whole_request, "request_seconds",
-                    "From a request's submission to its last token");
+    for (size_t i = 0; i < SPK_COUNT(histograms); i++) {
+        print_heading(text, histograms[i].name, "histogram", histograms[i].help);
+        for (const metrics *each = counted; each < counted + count; each++) {
+            print_histogram(text, histograms[i].name, each->model,
+                            (const histogram *)((const char *)each + histograms[i].offset));
+        }
+    }
+}
+
+void metrics_print_statuses(const _Atomic uint64_t *statuses, spk_bytes *text) {
+    print_heading(text, "responses_total", "counter", "Responses, by HTTP status");
+    for (unsigned status = 0; status < HTTP_STATUS_LIMIT; status++) {
+        uint64_t count = statuses[status];
+        if (count > 0) {
+            spk_bytes_format(text, "sparkplug_responses_total{status=\"%u\"} %" PRIu64 "\n", status,
+                             count);
+        }
+    }
 }

@@ -38,8 +38,8 @@ typedef struct histogram {
 } histogram;
 
 typedef struct metrics {
+    const char *model; /* a label for all of them, or NULL */
     double values[METRIC_COUNT];
-    uint64_t responses[HTTP_STATUS_LIMIT];
     histogram queue;
     histogram first_token;
     histogram between_tokens;
@@ -47,6 +47,8 @@ typedef struct metrics {
 } metrics;
 
 void histogram_add(histogram *times, uint64_t nanoseconds);
-void metrics_print(const metrics *counted, spk_bytes *text);
+/* Those of `count` models. */
+void metrics_print(const metrics *counted, size_t count, spk_bytes *text);
+void metrics_print_statuses(const _Atomic uint64_t *statuses, spk_bytes *text);
 
 #endif

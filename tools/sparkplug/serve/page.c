@@ -13,7 +13,7 @@ static const struct {
 
 const char *get_page(const inquiry *asked, spk_bytes *out, fault *problem) {
     const char *name = *asked->name ? asked->name : "index.html";
-    bool is_on = spk_settings_switch(asked->shared->settings, "server.page");
+    bool is_on = spk_settings_switch(asked->all->settings, "server.page");
     for (size_t i = 0; is_on && i < SPK_COUNT(files); i++) {
         if (strcmp(files[i].name, name) == 0) {
             spk_bytes_append_text(out, (const char *)files[i].bytes);

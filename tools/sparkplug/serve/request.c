@@ -116,18 +116,24 @@ static spk_status set_defaults(completion_request *wanted, spk_error *error) {
                : spk_fail_memory(error, "a request");
 }
 
+spk_status request_parse(completion_request *wanted, const spk_bytes *body, spk_error *error) {
+    spk_json_cost *cost = &wanted->cost;
+    *cost = spk_json_measure(spk_bytes_text(body), body->length);
+    cost->bytes =
+        SPK_MAX(cost->bytes, wanted->protocol->is_chat ? cost->items * CHAT_ITEM_BYTES : 0);
+    SPK_TRY(check_cost(wanted->protocol, *cost, body, error));
+    return parse(body, &wanted->body, error);
+}
+
 spk_status request_read(completion_request *wanted, const spk_bytes *body, fault *problem) {
     spk_error *error = &problem->error;
     const api *protocol = wanted->protocol;
-    spk_json_cost cost = spk_json_measure(spk_bytes_text(body), body->length);
-    cost.bytes = SPK_MAX(cost.bytes, protocol->is_chat ? cost.items * CHAT_ITEM_BYTES : 0);
-    SPK_TRY(check_cost(protocol, cost, body, error));
-    SPK_TRY(parse(body, &wanted->body, error));
+    SPK_TRY(wanted->body ? SPK_OK : request_parse(wanted, body, error));
     SPK_TRY(set_defaults(wanted, error));
     SPK_TRY(fields_read(wanted, problem));
     SPK_TRY(protocol->finish_reading ? protocol->finish_reading(wanted, error) : SPK_OK);
-    cost.bytes += measure_arguments(json_object_get(wanted->conversation, "messages"));
-    SPK_TRY(check_cost(protocol, cost, body, error));
+    wanted->cost.bytes += measure_arguments(json_object_get(wanted->conversation, "messages"));
+    SPK_TRY(check_cost(protocol, wanted->cost, body, error));
     if (wanted->request.top_logprobs > 0 && !(wanted->request.flags & SPK_REQUEST_LOGPROBS)) {
         return fields_blame(refuse(error, "needs \"logprobs\": true."), "top_logprobs", problem);
     }

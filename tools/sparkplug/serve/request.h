@@ -2,7 +2,8 @@
 #ifndef SPK_SERVE_REQUEST_H
 #define SPK_SERVE_REQUEST_H
 
-#include "tools/sparkplug/serve/service.h"
+#include "loader/base/json.h"
+#include "tools/sparkplug/serve/roster.h"
 
 #define MAX_CHOICES 64
 #define VALUES_PER_BYTE 3 /* memory that parsed values may take, for each byte of their text */
@@ -37,8 +38,9 @@ typedef struct completion_request {
     const spk_engine *engine; /* borrowed until the job is submitted */
     const char *key;          /* the caller's API key; "" without any */
     json_t *body;
-    json_t *notes;   /* the API's own, for writing the reply */
-    size_t recalled; /* bytes that it has taken from the store */
+    spk_json_cost cost; /* of that */
+    json_t *notes;      /* the API's own, for writing the reply */
+    size_t recalled;    /* bytes that it has taken from the store */
     spk_arena arena;
 
     /* A chat, as spk_tokenize_chat takes it. "tool_choice" and "response_format" are there too, in
@@ -66,7 +68,10 @@ typedef struct completion_request {
     spk_output_setup output; /* of a chat */
 } completion_request;
 
-/* Parses the body, and has the API translate it. A failure sets the fault's message and field. */
+/* Gives it its `body`. That needs no model. */
+spk_status request_parse(completion_request *wanted, const spk_bytes *body, spk_error *error);
+/* That, unless it has been done, and has the API translate it. A failure sets the fault's message
+ * and field. */
 spk_status request_read(completion_request *wanted, const spk_bytes *body, fault *problem);
 void request_free(completion_request *wanted);
 

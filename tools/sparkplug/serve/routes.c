@@ -9,7 +9,7 @@
 #include <time.h>
 
 static const char *get_health(const inquiry *asked, spk_bytes *out, fault *problem) {
-    service_health(asked->shared, problem);
+    roster_health(asked->all, problem);
     append_json(out, json_with(problem->kind ? fault_json(problem) : json_object(), "status",
                                json_string(fault_code(problem))));
     return JSON_TYPE;
@@ -17,49 +17,60 @@ static const char *get_health(const inquiry *asked, spk_bytes *out, fault *probl
 
 static const char *get_metrics(const inquiry *asked, spk_bytes *out, fault *problem) {
     (void)problem;
-    metrics counted;
-    service_read_metrics(asked->shared, &counted);
-    metrics_print(&counted, out);
+    roster *all = asked->all;
+    metrics counted[SPK_MAX_MODELS];
+    for (size_t i = 0; i < all->count; i++) {
+        service_read_metrics(&all->services[i], &counted[i]);
+        counted[i].model = all->count > 1 ? all->services[i].name : NULL;
+    }
+    metrics_print(counted, all->count, out);
+    metrics_print_statuses(all->statuses, out);
     return "text/plain; version=0.0.4; charset=utf-8";
 }
 
-static json_t *describe_model(const inquiry *asked) {
-    service *shared = asked->shared;
+static json_t *describe_model(const inquiry *asked, service *shared) {
     metrics counted;
     service_read_metrics(shared, &counted);
     json_int_t tokens = (json_int_t)counted.values[METRIC_CONTEXT];
     json_t *context = tokens ? json_integer(tokens) : NULL;
     if (!asked->of_anthropic) {
         return json_pack("{s:s, s:s, s:I, s:s, s:o*}", "id", shared->name, "object", "model",
-                         "created", (json_int_t)shared->started_at, "owned_by", "sparkplug",
+                         "created", (json_int_t)asked->all->started_at, "owned_by", "sparkplug",
                          "max_model_len", context);
     }
     char date[32] = "";
     struct tm parts;
-    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){shared->started_at}, &parts));
+    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&(time_t){asked->all->started_at}, &parts));
     return json_pack("{s:s, s:s, s:s, s:s, s:s, s:o*}", "id", shared->name, "type", "model",
                      "display_name", shared->name, "created_at", date, "lifecycle", "active",
                      "max_input_tokens", context);
 }
 
 static const char *get_model(const inquiry *asked, spk_bytes *out, fault *problem) {
-    (void)problem;
-    append_json(out, describe_model(asked));
-    return JSON_TYPE;
+    service *shared = roster_find(asked->all, asked->name, SPK_TASK_GENERATE, problem);
+    if (shared) {
+        append_json(out, describe_model(asked, shared));
+    }
+    return shared ? JSON_TYPE : NULL;
 }
 
 static const char *get_models(const inquiry *asked, spk_bytes *out, fault *problem) {
     (void)problem;
-    const char *name = asked->shared->name;
+    roster *all = asked->all;
+    json_t *models = json_array();
+    for (size_t i = 0; i < all->count; i++) {
+        models = json_with(models, NULL, describe_model(asked, &all->services[i]));
+    }
     json_t *list = asked->of_anthropic ? json_pack("{s:b, s:s, s:s}", "has_more", false, "first_id",
-                                                   name, "last_id", name)
+                                                   all->services[0].name, "last_id",
+                                                   all->services[all->count - 1].name)
                                        : json_pack("{s:s}", "object", "list");
-    append_json(out, json_with(list, "data", json_pack("[o]", describe_model(asked))));
+    append_json(out, json_with(list, "data", models));
     return JSON_TYPE;
 }
 
 static const char *get_response(const inquiry *asked, spk_bytes *out, fault *problem) {
-    responses_fetch(&asked->shared->responses, asked->key, asked->name,
+    responses_fetch(&asked->all->responses, asked->key, asked->name,
                     strcmp(asked->method, "DELETE") == 0, out, problem);
     return problem->kind ? NULL : JSON_TYPE;
 }
@@ -90,13 +101,14 @@ static const route routes[] = {
     {"/metrics", "GET, HEAD", .answer = get_metrics},
     {"/health", "GET, HEAD", .answer = get_health, .open = true},
     {"/status", "GET, HEAD", .answer = get_status},
+    {"/status/", "GET, HEAD", .answer = get_status},
     {"/page/", "GET, HEAD", .answer = get_page, .open = true},
     {"", "GET, HEAD", .answer = get_page, .open = true},
 };
 
 static const route preflight = {"", "OPTIONS", .answer = answer_preflight, .open = true};
 
-const route *route_find(const char *method, const char *url, identifier *name) {
+const route *route_find(const char *method, const char *url, spk_word *name) {
     if (strcmp(method, "OPTIONS") == 0) {
         return &preflight;
     }

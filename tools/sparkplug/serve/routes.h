@@ -5,7 +5,7 @@
 #include "tools/sparkplug/serve/api.h"
 
 typedef struct inquiry {
-    service *shared;
+    roster *all;
     const char *method;
     const char *name;  /* the rest of the path, after a route's that ends in "/" */
     const char *key;   /* the caller's; "" without any */
@@ -23,10 +23,10 @@ typedef struct route {
 
 #define JSON_TYPE "application/json"
 #define ROUTE_NAMES                                                                                \
-    "/v1/chat/completions, /v1/completions, /v1/responses, /v1/messages, /v1/models, /tokenize, "  \
-    "/detokenize, /health and /metrics"
+    "/v1/chat/completions, /v1/completions, /v1/responses, /v1/messages, /v1/embeddings, "         \
+    "/v1/rerank, /v1/models, /tokenize, /detokenize, /health and /metrics"
 
 /* NULL if there is none. */
-const route *route_find(const char *method, const char *url, identifier *name);
+const route *route_find(const char *method, const char *url, spk_word *name);
 
 #endif

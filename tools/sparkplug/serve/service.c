@@ -103,12 +103,6 @@ void service_read_metrics(service *shared, metrics *counted) {
     pthread_mutex_unlock(&shared->lock);
 }
 
-void service_count_response(service *shared, unsigned status) {
-    pthread_mutex_lock(&shared->lock);
-    shared->counted.responses[status]++;
-    pthread_mutex_unlock(&shared->lock);
-}
-
 size_t service_drain(service *shared) {
     pthread_mutex_lock(&shared->lock);
     shared->draining = true;

@@ -1,11 +1,10 @@
-/* Where the connections' threads meet the one thread that owns the engine. Nobody holds the lock
- * across a step, a load or any I/O, so no client can make the engine wait. */
+/* Where the connections' threads meet the one thread that owns a model's engine. Nobody holds the
+ * lock across a step, a load or any I/O, so no client can make the engine wait. */
 #ifndef SPK_SERVE_SERVICE_H
 #define SPK_SERVE_SERVICE_H
 
 #include "tools/sparkplug/serve/bells.h"
 #include "tools/sparkplug/serve/metrics.h"
-#include "tools/sparkplug/serve/store.h"
 
 #include <pthread.h>
 
@@ -13,22 +12,20 @@
 
 typedef struct service {
     /* Fixed before any thread starts. */
+    struct roster *all;
+    size_t index; /* in that */
     const spk_settings *settings;
-    const char *name;    /* the model's, as clients see it */
-    const char *address; /* for the line that says that it is ready */
-    int64_t max_tokens;  /* for a request that gives none */
+    const char *name;   /* the model's, as clients see it */
+    int64_t max_tokens; /* for a request that gives none */
     json_t *template_arguments;
     size_t most_requests;
-    int64_t started_at; /* Unix time */
-    int ended;          /* an eventfd: the engine's thread is over */
 
     /* The engine's thread writes these, and the devices' threads read the flags as they log. */
     atomic_bool has_served;
     uint32_t first_pool;        /* tokens that the first load had room for; 0 before it */
     atomic_bool devices_opened; /* the latest load came so far */
 
-    store responses; /* each with a lock of its own */
-    bells bells;
+    bells bells; /* with a lock of its own */
 
     pthread_mutex_t lock;
     pthread_cond_t changed; /* only the engine's thread waits on it */
@@ -45,6 +42,8 @@ typedef struct service {
 /* The engine's thread (loop.c): loads, steps, and loads again, until `stopping`. It fails only if
  * the first load does, and for another cause than a worker that is not up yet. */
 spk_status service_run(service *shared, spk_error *error);
+/* Before that, for several models: plans them all, and waits for workers in the same way. */
+spk_status service_plan_all(service *first, spk_error *error);
 
 /* A request's life. It takes a place and borrows the engine, or is refused with NULL. */
 job *service_admit(service *shared, const spk_engine **engine, fault *problem);
@@ -59,7 +58,6 @@ void service_leave(service *shared, job *work);
 /* Why requests are not taken now, if they are not. */
 void service_health(service *shared, fault *problem);
 void service_read_metrics(service *shared, metrics *counted);
-void service_count_response(service *shared, unsigned status);
 
 /* Refuses new requests, and gives the number of those that are still being answered. */
 size_t service_drain(service *shared);

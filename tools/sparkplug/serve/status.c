@@ -36,6 +36,16 @@ static json_t *with_engine(json_t *status, const spk_engine *engine) {
     return json_with(status, "devices", devices);
 }
 
+static json_t *list_chat_models(const roster *all) {
+    json_t *names = json_array();
+    for (size_t i = 0; all->is_planned && i < all->count; i++) {
+        if (all->count == 1 || all->set.members[i].task == SPK_TASK_GENERATE) {
+            names = json_with(names, NULL, json_string(all->services[i].name));
+        }
+    }
+    return names;
+}
+
 const char *get_status(const inquiry *asked, spk_bytes *out, fault *problem) {
     static const struct {
         const char *name;
@@ -51,8 +61,10 @@ const char *get_status(const inquiry *asked, spk_bytes *out, fault *problem) {
         {"drafted_tokens", METRIC_DRAFTED_TOKENS},
         {"accepted_tokens", METRIC_ACCEPTED_TOKENS},
     };
-    (void)problem;
-    service *shared = asked->shared;
+    service *shared = roster_find(asked->all, asked->name, SPK_TASK_GENERATE, problem);
+    if (!shared) {
+        return NULL;
+    }
     fault health = {0};
     metrics counted;
     service_health(shared, &health);
@@ -68,6 +80,6 @@ const char *get_status(const inquiry *asked, spk_bytes *out, fault *problem) {
     pthread_mutex_lock(&shared->lock);
     status = shared->engine ? with_engine(status, shared->engine) : status;
     pthread_mutex_unlock(&shared->lock);
-    append_json(out, status);
+    append_json(out, json_with(status, "chat_models", list_chat_models(asked->all)));
     return JSON_TYPE;
 }

@@ -212,6 +212,7 @@ static void write_ranking(reply *said, spk_bytes *out) {
 }
 
 const api embeddings_api = {
+    .task = SPK_TASK_EMBED,
     .fields = {common_fields, embedding_fields},
     .unsupported = unsupported,
     .plan = plan_embeddings,
@@ -220,6 +221,7 @@ const api embeddings_api = {
 };
 
 const api rerank_api = {
+    .task = SPK_TASK_RERANK,
     .fields = {common_fields, rerank_fields},
     .unsupported = unsupported,
     .plan = plan_rerank,

@@ -105,7 +105,8 @@ static json_t *usage_of(const totals *sum) {
 }
 
 static bool is_stored(const completion_request *wanted) {
-    return spk_json_get_flag(wanted->body, "store", true) && wanted->shared->responses.limit > 0;
+    return spk_json_get_flag(wanted->body, "store", true) &&
+           wanted->shared->all->responses.limit > 0;
 }
 
 /* A response repeats its request. */

@@ -16,8 +16,8 @@ static identifier history_name(const char *id) {
 static bool put(const completion_request *wanted, const char *name, const json_t *value) {
     spk_bytes text = {0};
     spk_json_write(&text, value);
-    bool kept = !text.failed &&
-                store_put(&wanted->shared->responses, wanted->key, name, spk_slice_of_bytes(&text));
+    bool kept = !text.failed && store_put(&wanted->shared->all->responses, wanted->key, name,
+                                          spk_slice_of_bytes(&text));
     spk_bytes_free(&text);
     return kept;
 }
@@ -45,7 +45,7 @@ bool responses_keep(const completion_request *wanted, const json_t *response) {
         put(wanted, spk_json_get_text(item, "id", ""), item);
     }
     if (!kept) {
-        forget(&wanted->shared->responses, wanted->key, id, NULL);
+        forget(&wanted->shared->all->responses, wanted->key, id, NULL);
     }
     return kept;
 }
@@ -53,7 +53,7 @@ bool responses_keep(const completion_request *wanted, const json_t *response) {
 spk_status responses_load(completion_request *wanted, const char *id, bool as_history,
                           json_t **value, spk_error *error) {
     spk_bytes text = {0};
-    bool found = store_get(&wanted->shared->responses, wanted->key,
+    bool found = store_get(&wanted->shared->all->responses, wanted->key,
                            as_history ? history_name(id).text : id, &text);
     spk_status status = spk_bytes_check(&text, "a stored response", error);
     *value = NULL;

@@ -24,6 +24,7 @@ async function* chunksOf(response) {
 function request() {
   const [system, temperature, effort] = ["system", "temperature", "effort"].map((id) => byId(id).value);
   return JSON.stringify({
+    model: byId("models").value || null,
     messages: system ? [{ role: "system", content: system }, ...messages] : messages,
     temperature: temperature ? Number(temperature) : null,
     reasoning_effort: effort || null,

@@ -31,7 +31,8 @@ export async function call(path, options = {}) {
   }
   if (!response.ok) {
     const body = await response.json().catch(() => null);
-    throw new Error(body?.error?.message ?? `The server answered ${response.status}.`);
+    const message = body?.error?.message ?? `The server answered ${response.status}.`;
+    throw Object.assign(new Error(message), { status: response.status });
   }
   return response;
 }

@@ -39,7 +39,16 @@ function deviceView(device, split) {
   ]);
 }
 
+function showModels(names) {
+  const menu = byId("models");
+  if (names.join() !== [...menu.options].map((each) => each.value).join()) {
+    menu.replaceChildren(...names.map((name) => element("option", [name], { value: name })));
+  }
+  menu.hidden = names.length < 2;
+}
+
 function show(status) {
+  showModels(status.chat_models);
   byId("model").textContent = status.model;
   byId("state").textContent = status.problem ?? "Ready";
   byId("state").className = status.problem ? "fault" : "";
@@ -59,12 +68,15 @@ function show(status) {
 
 async function poll() {
   try {
-    if (!document.hidden && byId("sign-in").hidden) show(await (await call("status")).json());
+    const path = `status/${encodeURIComponent(byId("models").value)}`;
+    if (!document.hidden && byId("sign-in").hidden) show(await (await call(path)).json());
   } catch (error) {
+    if (error.status === 404) showModels([]); // the server has started again with other models
     byId("state").textContent = error instanceof TypeError ? "The server does not answer." : error.message;
     byId("state").className = "fault";
   }
   setTimeout(poll, 1000);
 }
 
+byId("models").addEventListener("change", () => (last = null));
 poll();
