@@ -47,7 +47,9 @@ enum {
      * SPARSE: with blocks, and no window, positions come in blocks of `block`, which divides 64.
      * Token t has n = (positions[t] + 1) / block whole ones. If n > U, it attends only to those
      * that blocks[t] lists, and to its positions after all n. An entry that is not below n, as an
-     * unsigned number, stands for n - 1; so no entry is out of range. */
+     * unsigned number, stands for n - 1; so no entry is out of range.
+     * LATENT: the cache may be a LATENT_CACHE. Then v is NULL, and each stored k is also the value.
+     */
     SPK_OP_ATTENTION = 5,
     /* gate[N, C or 1], x[N, C] -> y[N, C] = activation(gate) * x.
      * GATES: the two GELUs. With a limit, gate is first cut to at most that, and x to that size
@@ -78,7 +80,8 @@ enum {
     /* weight MATRIX or BORROWED, E planes of [R, C]; x[N, C] or [N, U*C]; experts I32[N, U];
      * scales? CONSTANT[1, E]; biases? CONSTANT[E, R] (EXPERT_BIAS) -> y[N, U*R]: run u of y[n] is
      * MATMUL of plane experts[n][u] with x[n], or with run u of it. A row's experts are distinct.
-     */
+     * GROUPS: with `grouped`, experts is NULL and stands for 0..E-1 in every row, x has a run for
+     * each, and the weight is not borrowed. So it is a matrix with E blocks on its diagonal. */
     SPK_OP_EXPERT_MATMUL = 12,
     /* x[N, U*C], weights[N, U] -> y[N, C]: the weighted runs, added in order of u. */
     SPK_OP_EXPERT_SUM = 13,
@@ -106,7 +109,11 @@ enum {
      * also by sqrt(Dk). Token by token, with its Dk x Dv state M:
      *   M *= exp(decay[h] * softplus(alpha + alpha_bias[h]))
      *   M += outer(k, sigmoid(beta) * (v - k M))
-     *   y = q M */
+     *   y = q M
+     * CHANNEL_DECAY: with `per_channel`, alpha and alpha_bias have Dk columns for each value head,
+     * one for each row of its M, and the journal's planes are so much larger. Such a node may have
+     * a `floor`, below 0. Its first step is then
+     *   M *= exp(floor * sigmoid(-decay[h] * (alpha + alpha_bias))) */
     SPK_OP_DELTA_RULE = 15,
     /* x[N, C] -> y[N, C]: the float32 sum of every rank's x, in order of rank. It runs only in a
      * plan of ext/collective.h. */
@@ -144,6 +151,11 @@ enum {
     SPK_OP_LAYER_NORM = 24,
     /* ENCODERS: x[N, C] -> y[N, C] = x/2 * (1 + erf(x / sqrt(2))). */
     SPK_OP_GELU = 25,
+    /* GATED_POOL: x[T, 2*C] (values, then gates), biases CONSTANT[W, C], spans, targets,
+     * state STATE[W-1, 2*C], replays?, entries?, journal? (all as for CONVOLUTION) -> y[T, C]:
+     * y[t][c] is the mean of the values in column c of rows t-(W-1)..t, weighted by the softmax,
+     * over those rows, of their gates plus their rows of the biases. */
+    SPK_OP_GATED_POOL = 26,
 };
 
 /* What was added after ABI 1.0, as bits of spk_device_info.features. A device is asked about a node
@@ -170,6 +182,10 @@ enum {
     SPK_FEATURE_BLOCK_CONVOLUTION = 1 << 15,
     SPK_FEATURE_ENCODERS = 1 << 16,
     SPK_FEATURE_SCORES = 1 << 17,
+    SPK_FEATURE_LATENT = 1 << 18,
+    SPK_FEATURE_GROUPS = 1 << 19,
+    SPK_FEATURE_CHANNEL_DECAY = 1 << 20,
+    SPK_FEATURE_GATED_POOL = 1 << 21,
 };
 
 #define SPK_MAX_CANDIDATES 64
@@ -221,7 +237,12 @@ typedef union spk_parameters {
         uint32_t key_width;
         uint32_t value_run;
         float epsilon;
+        uint32_t per_channel; /* 0 or 1 */
+        float floor;          /* 0 for none */
     } delta_rule;
+    struct {
+        uint32_t grouped; /* 0 or 1 */
+    } expert_matmul;
     struct {
         float factor;
         float cap; /* 0 for none */

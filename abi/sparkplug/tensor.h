@@ -67,6 +67,9 @@ enum {
     SPK_ROLE_STATE = 5,
     /* A weight that stays in a file mapping, in the file's layout (ext/borrow.h). */
     SPK_ROLE_BORROWED = 6,
+    /* As a KV cache, but it keeps one vector for each position, which is both the key and the
+     * value. It needs SPK_FEATURE_LATENT. */
+    SPK_ROLE_LATENT_CACHE = 7,
 };
 
 /* Which count of a submit says how many of a tensor's rows are live. */

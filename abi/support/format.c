@@ -107,5 +107,11 @@ uint64_t spk_row_bytes(uint32_t type, uint64_t columns) {
 
 uint64_t spk_plain_bytes(const spk_tensor *tensor) {
     uint64_t bytes = spk_row_bytes(tensor->type, tensor->columns) * tensor->rows * tensor->planes;
-    return tensor->role == SPK_ROLE_KV_CACHE ? bytes * 2 * SPK_PAGE_TOKENS : bytes;
+    uint32_t vectors = spk_cached_vectors(tensor->role);
+    return vectors ? bytes * vectors * SPK_PAGE_TOKENS : bytes;
+}
+
+uint64_t spk_tensor_features(const spk_tensor *tensor) {
+    return spk_type_feature(tensor->type) |
+           (tensor->role == SPK_ROLE_LATENT_CACHE ? SPK_FEATURE_LATENT : 0);
 }

@@ -37,10 +37,19 @@ uint64_t spk_type_feature(uint32_t type);
 /* F32, F16 or BF16: not quantized at all. */
 bool spk_type_is_float(uint32_t type);
 
-/* Bytes of one row, and of a whole tensor, in the plain layout. The type is a known one. A KV cache
- * counts a key and a value for each token of each page, and no scales. */
+/* Bytes of one row, and of a whole tensor, in the plain layout. The type is a known one. A cache
+ * counts its vectors for each token of each page, and no scales. */
 uint64_t spk_row_bytes(uint32_t type, uint64_t columns);
 uint64_t spk_plain_bytes(const spk_tensor *tensor);
+
+/* How many vectors a head keeps for each position, in a tensor of this role; 0 if it is no cache.
+ */
+static inline uint32_t spk_cached_vectors(uint32_t role) {
+    return role == SPK_ROLE_KV_CACHE ? 2 : role == SPK_ROLE_LATENT_CACHE;
+}
+
+/* The SPK_FEATURE_ bits that a device needs for a tensor's type and role. */
+uint64_t spk_tensor_features(const spk_tensor *tensor);
 
 #ifdef __cplusplus
 }

@@ -56,10 +56,14 @@ SHAPE_CHECK(check_rope) {
 
 SHAPE_CHECK(check_attention) {
     uint64_t kv_width = (uint64_t)in[6]->rows * in[6]->columns;
-    if (parameters->attention.reads_only ? in[1] || in[2] : !in[1] || !in[2]) {
+    bool latent = in[6]->role == SPK_ROLE_LATENT_CACHE;
+    if (latent && in[2]) {
+        return "a latent cache takes no v";
+    }
+    if (parameters->attention.reads_only ? in[1] || in[2] : !in[1] || !(in[2] || latent)) {
         return "k and v must be given, unless the node only reads its cache";
     }
-    if (in[1] && (in[1]->columns != kv_width || in[2]->columns != kv_width)) {
+    if ((in[1] && in[1]->columns != kv_width) || (in[2] && in[2]->columns != kv_width)) {
         return "k and v must have the cache's heads";
     }
     if (in[0]->columns % kv_width != 0) {
@@ -167,11 +171,15 @@ SHAPE_CHECK(check_route) {
 }
 
 SHAPE_CHECK(check_expert_matmul) {
-    uint64_t used = in[2]->columns;
+    bool grouped = parameters->expert_matmul.grouped;
+    if (grouped ? in[2] || in[0]->role == SPK_ROLE_BORROWED : !in[2]) {
+        return "there must be experts, or else a grouped weight that is not borrowed";
+    }
+    uint64_t used = grouped ? in[0]->planes : in[2]->columns;
     if (used > in[0]->planes) {
         return "no more experts can be used than there are";
     }
-    if (in[1]->columns != in[0]->columns && in[1]->columns != used * in[0]->columns) {
+    if ((grouped || in[1]->columns != in[0]->columns) && in[1]->columns != used * in[0]->columns) {
         return "x must be as wide as the weight, or have such a run for each used expert";
     }
     if (in[3] && in[3]->columns != in[0]->planes) {
@@ -211,6 +219,16 @@ SHAPE_CHECK(check_convolution) {
     return fault ? fault : check_copied_width(in, out, parameters);
 }
 
+SHAPE_CHECK(check_gated_pool) {
+    if (in[0]->columns != 2 * (uint64_t)out[0]->columns || in[1]->columns != out[0]->columns) {
+        return "x must have a value and a gate for each column of y, and of the biases";
+    }
+    if (in[4]->columns != in[0]->columns || in[4]->rows != in[1]->rows - 1) {
+        return "the state must hold one row of x fewer than the biases have";
+    }
+    return check_journal(in + 5, in[0]->columns);
+}
+
 SHAPE_CHECK(check_block_convolution) {
     uint32_t taps = in[2]->rows;
     if (in[2]->columns != in[0]->columns) {
@@ -232,10 +250,17 @@ SHAPE_CHECK(check_delta_rule) {
     if (!is_not_negative(parameters->delta_rule.epsilon)) {
         return "epsilon must be finite and not negative";
     }
-    for (int place = 1; place <= 4; place++) {
-        if (in[place]->columns != value_heads) {
-            return "alpha, beta, decay and alpha_bias must have a column for each value head";
-        }
+    bool per_channel = parameters->delta_rule.per_channel;
+    uint64_t alphas = (uint64_t)value_heads * (per_channel ? key_width : 1);
+    if (in[1]->columns != alphas || in[4]->columns != alphas) {
+        return "alpha and alpha_bias must have a column for each value head, or for each channel";
+    }
+    if (in[2]->columns != value_heads || in[3]->columns != value_heads) {
+        return "beta and decay must have a column for each value head";
+    }
+    if (!is_not_negative(-parameters->delta_rule.floor) ||
+        (parameters->delta_rule.floor != 0 && !per_channel)) {
+        return "a floor must be finite and negative, and come with a decay for each channel";
     }
     if (in[7]->columns % key_width != 0 ||
         out[0]->columns != (uint64_t)value_heads * (in[7]->columns / key_width)) {
@@ -245,7 +270,7 @@ SHAPE_CHECK(check_delta_rule) {
     if (keys > UINT32_MAX || in[0]->columns != 2 * keys + out[0]->columns) {
         return "x must hold the queries, the keys and the values";
     }
-    return check_journal(in + 8, keys + out[0]->columns + 2 * (uint64_t)value_heads);
+    return check_journal(in + 8, keys + out[0]->columns + alphas + value_heads);
 }
 
 SHAPE_CHECK(check_read_streams) {
@@ -346,10 +371,13 @@ static const spk_op_rule rules[] = {
                        VALUE_WITH(SCORES, "scale"), VALUE_WITH(SCORES, "groups"),
                        VALUE_WITH(SCORES, "groups_used")}},
     [SPK_OP_EXPERT_MATMUL] = {"expert_matmul", check_expert_matmul,
-        .inputs = {NEEDS("weight", EXPERTS, ANY, 0), ROWS("x"), PICKS(PLANES, "experts", 0),
+        .inputs = {NEEDS("weight", EXPERTS, ANY, 0), ROWS("x"),
+                   {OPERAND("experts", INTEGERS, SAME, 0), .optional = true,
+                    .picks = SPK_PICKS_PLANES},
                    TAKES("scales", CONSTANT, ONE, 0),
                    TAKES_WITH(EXPERT_BIAS, "biases", CONSTANT, ANY, 0)},
-        .outputs = {ROWS("y")}},
+        .outputs = {ROWS("y")},
+        .parameters = {{"grouped", .greatest = 1, .feature = SPK_FEATURE_GROUPS}}},
     [SPK_OP_EXPERT_SUM] = {"expert_sum", check_expert_sum,
         .inputs = {ROWS("x"), ROWS("weights")}, .outputs = {ROWS("y")}},
     [SPK_OP_CONVOLUTION] = {"convolution", check_convolution,
@@ -362,7 +390,9 @@ static const spk_op_rule rules[] = {
         .inputs = {ROWS("x"), ROWS("alpha"), ROWS("beta"), NEEDS("decay", CONSTANT, ONE, 0),
                    NEEDS("alpha_bias", CONSTANT, ONE, 0), SPANS_AND_STATE},
         .outputs = PER_TOKEN_RESULT,
-        .parameters = {VALUE("key_heads"), VALUE("key_width"), VALUE("value_run"), VALUE("epsilon")},
+        .parameters = {VALUE("key_heads"), VALUE("key_width"), VALUE("value_run"), VALUE("epsilon"),
+                       {"per_channel", .greatest = 1, .feature = SPK_FEATURE_CHANNEL_DECAY},
+                       VALUE_WITH(CHANNEL_DECAY, "floor")},
         .check_indices = spk_check_state_spans},
     [SPK_OP_ALL_REDUCE] = {"all_reduce", check_copied_width,
         .inputs = {ROWS("x")}, .outputs = {ROWS("y")}},
@@ -397,6 +427,10 @@ static const spk_op_rule rules[] = {
         .parameters = {VALUE("epsilon")}, .feature = SPK_FEATURE_ENCODERS},
     [SPK_OP_GELU] = {"gelu", check_copied_width,
         .inputs = {ROWS("x")}, .outputs = {ROWS("y")}, .feature = SPK_FEATURE_ENCODERS},
+    [SPK_OP_GATED_POOL] = {"gated_pool", check_gated_pool,
+        .inputs = {ROWS("x"), NEEDS("biases", CONSTANT, ANY, 0), SPANS_AND_STATE},
+        .outputs = PER_TOKEN_RESULT,
+        .check_indices = spk_check_state_spans, .feature = SPK_FEATURE_GATED_POOL},
 };
 /* clang-format on */
 
@@ -423,6 +457,10 @@ static const struct {
     {"block_convolution", "the block_convolution op"},
     {"encoders", "layer norm and GELU"},
     {"scores", "routing by sigmoid and softplus scores"},
+    {"latent", "latent attention"},
+    {"groups", "grouped matrices"},
+    {"channel_decay", "a decay for each channel"},
+    {"gated_pool", "the gated_pool op"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

@@ -114,7 +114,7 @@ spk_status spk_skeleton_describe(spk_device *device, spk_device_info *info, spk_
 
 uint64_t spk_skeleton_bytes(const spk_device *device, const spk_tensor *tensor) {
     uint32_t role = tensor->role;
-    bool is_own = role == SPK_ROLE_MATRIX || role == SPK_ROLE_KV_CACHE || role == SPK_ROLE_STATE;
+    bool is_own = role == SPK_ROLE_MATRIX || spk_cached_vectors(role) || role == SPK_ROLE_STATE;
     return is_own && device->skeleton->buffer_bytes
                ? device->skeleton->buffer_bytes(device->state, tensor)
                : spk_plain_bytes(tensor);

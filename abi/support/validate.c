@@ -22,6 +22,7 @@ static bool role_takes(uint32_t role, const spk_format *format) {
     case SPK_ROLE_BORROWED:
         return format->decode != NULL;
     case SPK_ROLE_KV_CACHE:
+    case SPK_ROLE_LATENT_CACHE:
         return format->type == SPK_TYPE_F16 || format->type == SPK_TYPE_I8;
     default:
         return format->type == SPK_TYPE_F32;
@@ -46,7 +47,7 @@ static spk_status check_shape(const spk_tensor *tensor, const spk_format *format
         return MALFORMED("tensor %s must have one plane in its role.", name);
     }
     uint64_t row_bytes = spk_row_bytes(tensor->type, tensor->columns);
-    if (tensor->role == SPK_ROLE_KV_CACHE) {
+    if (spk_cached_vectors(tensor->role)) {
         row_bytes *= 2 * SPK_PAGE_TOKENS;
     }
     if ((uint64_t)tensor->rows * tensor->planes > INT64_MAX / row_bytes) {
@@ -66,11 +67,12 @@ spk_status spk_validate_tensor_with(const spk_tensor *tensor, uint64_t features,
     if (!format) {
         return UNKNOWN("tensor %s has the unknown type %u.", tensor->name, tensor->type);
     }
-    if (spk_type_feature(tensor->type) & ~features) {
+    uint64_t lacking = spk_tensor_features(tensor) & ~features;
+    if (lacking) {
         return UNKNOWN("the plugin does not know %s, which tensor %s has. Use a newer build of it.",
-                       spk_feature_name(spk_type_feature(tensor->type)), tensor->name);
+                       spk_feature_name(lacking), tensor->name);
     }
-    if (tensor->role > SPK_ROLE_BORROWED) {
+    if (tensor->role > SPK_ROLE_LATENT_CACHE) {
         return UNKNOWN("tensor %s has the unknown role %u.", tensor->name, tensor->role);
     }
     if (tensor->extent > SPK_EXTENT_OUTPUTS) {
@@ -319,7 +321,7 @@ uint32_t spk_live_rows(const spk_tensor *tensor, const spk_submit *submit) {
 }
 
 spk_status spk_validate_plane(const spk_tensor *tensor, uint32_t plane, spk_error *error) {
-    if ((tensor->role != SPK_ROLE_KV_CACHE && tensor->role != SPK_ROLE_STATE) ||
+    if ((!spk_cached_vectors(tensor->role) && tensor->role != SPK_ROLE_STATE) ||
         plane >= tensor->planes) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "%s is no cache or state that has a plane %u.",
                         tensor->name, plane);

@@ -105,6 +105,11 @@ spk_status spk_validate_indices(const spk_node *node, const spk_submit *submit, 
 bool spk_indices_fit(const spk_node *maker, uint32_t output, const spk_node *reader,
                      uint32_t input);
 
+/* How many planes of its weight each row of a valid MATMUL or EXPERT_MATMUL meets. */
+static inline uint32_t spk_planes_used(const spk_node *node) {
+    return node->outputs[0]->columns / node->inputs[0]->rows;
+}
+
 /* How many rows of a tensor are live in a submit. */
 uint32_t spk_live_rows(const spk_tensor *tensor, const spk_submit *submit);
 

@@ -25,7 +25,7 @@ static const char *const row_names[] = {
 };
 
 static uint64_t operand_features(const spk_tensor *tensor, const spk_operand_rule *rule) {
-    return tensor ? rule->feature | spk_type_feature(tensor->type) : 0;
+    return tensor ? rule->feature | spk_tensor_features(tensor) : 0;
 }
 
 uint64_t spk_node_features(const spk_node *node) {
@@ -69,7 +69,7 @@ static bool is_kind(const spk_tensor *tensor, spk_operand_kind kind) {
     case SPK_KIND_EXPERTS:
         return role == SPK_ROLE_MATRIX || role == SPK_ROLE_BORROWED;
     case SPK_KIND_CACHE:
-        return role == SPK_ROLE_KV_CACHE;
+        return spk_cached_vectors(role) > 0;
     default:
         return role == SPK_ROLE_STATE;
     }

@@ -3,6 +3,7 @@
 #include "core/graph/family.h"
 #include "loader/base/array.h"
 #include "support/format.h"
+#include "support/validate.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -87,15 +88,16 @@ const spk_value *spk_node_cache(const spk_node *node) {
 
 static void note_matmul(const spk_node *node, spk_traits *traits) {
     const spk_partition *partition = spk_value_of(node->inputs[0])->sharding.partition;
-    bool experts = node->op == SPK_OP_EXPERT_MATMUL;
+    bool multiplies = node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL;
+    bool experts = node->op == SPK_OP_EXPERT_MATMUL && !node->parameters.expert_matmul.grouped;
     bool mlp = node->op == SPK_OP_MATMUL && partition && partition->kind == SPK_PARTITION_COLUMNS;
     if (experts ? !traits->experts : mlp && traits->typical_rows == 0) {
         traits->typical_type = node->inputs[0]->type;
         traits->typical_rows = node->outputs[0]->columns;
     }
     traits->experts |= experts;
-    if (experts || node->op == SPK_OP_MATMUL) {
-        uint64_t used = experts ? node->inputs[2]->columns : 1;
+    if (multiplies) {
+        uint64_t used = spk_planes_used(node);
         traits->step_bytes += spk_plain_bytes(node->inputs[0]) / node->inputs[0]->planes * used;
     }
 }

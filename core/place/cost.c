@@ -60,7 +60,8 @@ static demand of_attention(const spk_node *node, const step *work) {
     if (node->inputs[8]) {
         depth = fmin(depth, (double)node->inputs[8]->columns * node->parameters.attention.block);
     }
-    return (demand){2 * depth * cache->rows * cache->columns * (cache->type == SPK_TYPE_I8 ? 1 : 2),
+    return (demand){spk_cached_vectors(cache->role) * depth * cache->rows * cache->columns *
+                        (cache->type == SPK_TYPE_I8 ? 1 : 2),
                     FLOAT_PENALTY * 2 * work->tokens * depth * node->inputs[0]->columns};
 }
 
@@ -108,6 +109,7 @@ static demand_function *const demands[] = {
     [SPK_OP_BLOCK_CONVOLUTION] = of_one_pass,
     [SPK_OP_LAYER_NORM] = of_one_pass,
     [SPK_OP_GELU] = of_one_pass,
+    [SPK_OP_GATED_POOL] = of_one_pass,
 };
 
 spk_status spk_cost_check(const spk_network *network, spk_error *error) {

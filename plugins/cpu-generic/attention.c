@@ -1,5 +1,5 @@
 /* Reference attention. The cache is [page][KV head][position][key, value], each a row of F16, or
- * of bytes followed by a float scale for every 32 of them. */
+ * of bytes followed by a float scale for every 32 of them. A latent cache has one row for both. */
 #include "cpu-generic/reference.h"
 #include "support/format.h"
 
@@ -18,7 +18,8 @@ static size_t row_bytes(const spk_tensor *cache) {
 }
 
 static uint64_t cache_bytes(const spk_tensor *cache) {
-    return (uint64_t)cache->planes * cache->rows * SPK_PAGE_TOKENS * 2 * row_bytes(cache);
+    return (uint64_t)cache->planes * cache->rows * SPK_PAGE_TOKENS *
+           spk_cached_vectors(cache->role) * row_bytes(cache);
 }
 
 static uint8_t *cache_row(const spk_call *call, size_t token, size_t head, size_t position,
@@ -29,7 +30,8 @@ static uint8_t *cache_row(const spk_call *call, size_t token, size_t head, size_
     const int32_t *pages = table + (size_t)table_rows[token] * call->nodes[0]->inputs[5]->columns;
     size_t page = (size_t)pages[position / SPK_PAGE_TOKENS];
     size_t place = (page * cache->rows + head) * SPK_PAGE_TOKENS + position % SPK_PAGE_TOKENS;
-    return (uint8_t *)spk_input(call, 6) + (2 * place + which) * row_bytes(cache);
+    size_t row = cache->role == SPK_ROLE_LATENT_CACHE ? place : 2 * place + which;
+    return (uint8_t *)spk_input(call, 6) + row * row_bytes(cache);
 }
 
 static void write_row(const spk_tensor *cache, const float *values, uint8_t *row) {
@@ -71,14 +73,16 @@ static void store_tokens(const void *job, uint32_t first, uint32_t end, uint32_t
     const spk_call *call = job;
     const spk_tensor *cache = call->nodes[0]->inputs[6];
     const float *keys = spk_input(call, 1);
-    const float *values = spk_input(call, 2);
+    const float *values = spk_optional_input(call, 2);
     const int32_t *positions = spk_input(call, 3);
     for (size_t token = first; token < end; token++) {
         size_t position = (size_t)positions[token];
         for (size_t head = 0; head < cache->rows; head++) {
             size_t start = (token * cache->rows + head) * cache->columns;
             write_row(cache, keys + start, cache_row(call, token, head, position, KEY));
-            write_row(cache, values + start, cache_row(call, token, head, position, VALUE));
+            if (values) {
+                write_row(cache, values + start, cache_row(call, token, head, position, VALUE));
+            }
         }
     }
 }

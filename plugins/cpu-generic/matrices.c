@@ -100,18 +100,18 @@ static void multiply_expert(const spk_call *call, size_t expert, size_t top, flo
     const spk_node *node = call->nodes[0];
     const spk_tensor *matrix = node->inputs[0];
     size_t columns = matrix->columns;
-    size_t used = node->inputs[2]->columns;
+    size_t used = spk_planes_used(node);
     size_t choices = spk_rows(call) * used;
     size_t choices_per_input = node->inputs[1]->columns == columns ? used : 1;
     size_t count = spk_least(TASK_ROWS, matrix->rows - top);
     const float *x = spk_input(call, 1);
-    const int32_t *experts = spk_input(call, 2);
+    const int32_t *experts = spk_optional_input(call, 2);
     const float *scales = spk_optional_input(call, 3);
     const float *biases = spk_optional_input(call, 4);
     float *y = spk_output(call, 0);
     size_t takers = 0;
     for (size_t choice = 0; choice < choices; choice++) {
-        if ((size_t)experts[choice] != expert) {
+        if ((experts ? (size_t)experts[choice] : choice % used) != expert) {
             continue;
         }
         if (takers++ == 0) {

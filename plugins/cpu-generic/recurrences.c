@@ -1,9 +1,42 @@
-/* Reference ops with recurrent state: the causal convolution and the gated delta rule. Each works
- * on a copy of its sequence's state, because the source slot may also be a target. The convolution
- * within a block, which has no state, is here too. */
+/* Reference ops with recurrent state: the causal convolution, the gated pool and the gated delta
+ * rule. Each works on a copy of its sequence's state, because the source slot may also be a target.
+ * The convolution within a block, which has no state, is here too. */
 #include "cpu-generic/reference.h"
 
 #include <string.h>
+
+/* A window is one column of the rows of state, and after them a place for the token in hand. */
+static void load_window(const spk_call *call, size_t sequence, size_t channel, float *window) {
+    int32_t source = ((const int32_t *)spk_input(call, 2))[3 * sequence + 2];
+    size_t channels = call->nodes[0]->inputs[4]->columns;
+    size_t kept = call->nodes[0]->inputs[4]->rows;
+    const float *state = (const float *)spk_input(call, 4) + channel;
+    for (size_t row = 0; row < kept; row++) {
+        window[row] = source < 0 ? 0.0F : state[((size_t)source * kept + row) * channels];
+    }
+    spk_replays replays = spk_replays_of(call, 5, sequence);
+    const float *journal = spk_optional_input(call, 7);
+    for (size_t i = 0; i < replays.count; i++) {
+        window[kept] = journal[(size_t)replays.entries[i] * channels + channel];
+        memmove(window, window + 1, kept * sizeof *window);
+    }
+}
+
+/* Moves a window past its token, and stores whatever is kept of that. */
+static void advance_window(const spk_call *call, size_t token, size_t channel, float *window) {
+    size_t channels = call->nodes[0]->inputs[4]->columns;
+    size_t kept = call->nodes[0]->inputs[4]->rows;
+    const int32_t *entries = spk_optional_input(call, 6);
+    if (entries && entries[token] >= 0) {
+        ((float *)spk_input(call, 7))[(size_t)entries[token] * channels + channel] = window[kept];
+    }
+    memmove(window, window + 1, kept * sizeof *window);
+    int32_t target = ((const int32_t *)spk_input(call, 3))[token];
+    float *state = (float *)spk_input(call, 4) + channel;
+    for (size_t row = 0; target >= 0 && row < kept; row++) {
+        state[((size_t)target * kept + row) * channels] = window[row];
+    }
+}
 
 static void convolve_channel(const spk_call *call, size_t sequence, size_t channel, float *window) {
     const int32_t *span = (const int32_t *)spk_input(call, 2) + 3 * sequence;
@@ -14,42 +47,56 @@ static void convolve_channel(const spk_call *call, size_t sequence, size_t chann
     bool linear = call->nodes[0]->parameters.convolution.linear;
     const float *x = (const float *)spk_input(call, 0) + channel;
     const float *taps = (const float *)spk_input(call, 1) + channel * kernel->columns;
-    const int32_t *targets = spk_input(call, 3);
-    float *state = (float *)spk_input(call, 4) + channel;
     float *y = (float *)spk_output(call, 0) + channel;
-    for (size_t row = 0; row < kept; row++) {
-        window[row] = span[2] < 0 ? 0.0F : state[((size_t)span[2] * kept + row) * channels];
-    }
-    spk_replays replays = spk_replays_of(call, 5, sequence);
-    const int32_t *entries = spk_optional_input(call, 6);
-    float *journal = spk_optional_input(call, 7);
-    for (size_t i = 0; i < replays.count; i++) {
-        window[kept] = journal[(size_t)replays.entries[i] * channels + channel];
-        memmove(window, window + 1, kept * sizeof *window);
-    }
+    load_window(call, sequence, channel, window);
     for (size_t token = (size_t)span[0]; token < (size_t)span[0] + (size_t)span[1]; token++) {
         window[kept] = x[token * channels];
-        if (entries && entries[token] >= 0) {
-            journal[(size_t)entries[token] * channels + channel] = window[kept];
-        }
         float sum = 0;
         for (size_t tap = 0; tap < kernel->columns; tap++) {
             sum += taps[tap] * window[tap * step];
         }
         y[token * channels] = linear ? sum : sum * spk_sigmoid(sum);
-        memmove(window, window + 1, kept * sizeof *window);
-        for (size_t row = 0; targets[token] >= 0 && row < kept; row++) {
-            state[((size_t)targets[token] * kept + row) * channels] = window[row];
+        advance_window(call, token, channel, window);
+    }
+}
+
+static void pool_channel(const spk_call *call, size_t sequence, size_t channel, float *values) {
+    const int32_t *span = (const int32_t *)spk_input(call, 2) + 3 * sequence;
+    size_t channels = call->nodes[0]->inputs[1]->columns;
+    size_t rows = call->nodes[0]->inputs[1]->rows;
+    const float *biases = (const float *)spk_input(call, 1) + channel;
+    float *gates = values + rows;
+    load_window(call, sequence, channel, values);
+    load_window(call, sequence, channels + channel, gates);
+    for (size_t token = (size_t)span[0]; token < (size_t)span[0] + (size_t)span[1]; token++) {
+        const float *x = (const float *)spk_input(call, 0) + token * 2 * channels + channel;
+        values[rows - 1] = x[0];
+        gates[rows - 1] = x[channels];
+        float greatest = -INFINITY;
+        for (size_t row = 0; row < rows; row++) {
+            greatest = fmaxf(greatest, gates[row] + biases[row * channels]);
         }
+        float sum = 0;
+        float total = 0;
+        for (size_t row = 0; row < rows; row++) {
+            float weight = expf(gates[row] + biases[row * channels] - greatest);
+            sum += weight * values[row];
+            total += weight;
+        }
+        ((float *)spk_output(call, 0))[token * channels + channel] = sum / total;
+        advance_window(call, token, channel, values);
+        advance_window(call, token, channels + channel, gates);
     }
 }
 
 static void convolve_channels(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
     const spk_call *call = job;
+    bool pools = call->nodes[0]->op == SPK_OP_GATED_POOL;
     size_t sequences = spk_live_rows(call->nodes[0]->inputs[2], call->submit);
     for (size_t sequence = 0; sequence < sequences; sequence++) {
         for (size_t channel = first; channel < end; channel++) {
-            convolve_channel(call, sequence, channel, spk_thread_space(call, thread));
+            (pools ? pool_channel : convolve_channel)(call, sequence, channel,
+                                                      spk_thread_space(call, thread));
         }
     }
 }
@@ -60,7 +107,7 @@ static void convolution(const spk_call *call) {
 }
 
 static spk_workspace convolution_workspace(const spk_node *node) {
-    return (spk_workspace){.per_thread = sizeof(float) * ((size_t)node->inputs[4]->rows + 1)};
+    return (spk_workspace){.per_thread = 2 * sizeof(float) * ((size_t)node->inputs[4]->rows + 1)};
 }
 
 /* A token's inputs, for all heads. An entry of the journal has the last three, in this order. */
@@ -75,11 +122,16 @@ static size_t key_columns(const spk_node *node) {
     return (size_t)node->parameters.delta_rule.key_heads * node->parameters.delta_rule.key_width;
 }
 
+static size_t alphas_of_head(const spk_node *node) {
+    return node->inputs[1]->columns / node->inputs[7]->rows;
+}
+
 static delta_inputs inputs_at(const spk_call *call, size_t token) {
     const spk_node *node = call->nodes[0];
     size_t heads = node->inputs[7]->rows;
     float *x = (float *)spk_input(call, 0) + token * node->inputs[0]->columns;
-    return (delta_inputs){x, x + key_columns(node), (float *)spk_input(call, 1) + token * heads,
+    return (delta_inputs){x, x + key_columns(node),
+                          (float *)spk_input(call, 1) + token * node->inputs[1]->columns,
                           (float *)spk_input(call, 2) + token * heads};
 }
 
@@ -88,7 +140,8 @@ static delta_inputs inputs_in(const spk_call *call, size_t entry) {
     size_t heads = node->inputs[7]->rows;
     size_t size = (size_t)node->inputs[10]->rows * node->inputs[10]->columns;
     float *keys = (float *)spk_input(call, 10) + entry * size;
-    return (delta_inputs){keys, keys, keys + size - 2 * heads, keys + size - heads};
+    return (delta_inputs){keys, keys, keys + size - heads - node->inputs[1]->columns,
+                          keys + size - heads};
 }
 
 static spk_delta_token token_of(const spk_call *call, delta_inputs inputs, size_t head) {
@@ -97,15 +150,18 @@ static spk_delta_token token_of(const spk_call *call, delta_inputs inputs, size_
     size_t key_width = node->parameters.delta_rule.key_width;
     size_t value_width = node->inputs[7]->columns / key_width;
     size_t key_head = head / node->parameters.delta_rule.value_run % key_heads;
-    const float *decay = spk_input(call, 3);
-    const float *alpha_bias = spk_input(call, 4);
+    size_t alphas = alphas_of_head(node);
     spk_delta_token step = {
         .key_width = key_width,
         .value_width = value_width,
         .query = inputs.queries + key_head * key_width,
         .key = inputs.keys + key_head * key_width,
         .value = inputs.keys + key_columns(node) + head * value_width,
-        .retention = expf(decay[head] * spk_softplus(inputs.alpha[head] + alpha_bias[head])),
+        .alpha = inputs.alpha + head * alphas,
+        .alpha_bias = (const float *)spk_input(call, 4) + head * alphas,
+        .decay = ((const float *)spk_input(call, 3))[head],
+        .floor = node->parameters.delta_rule.floor,
+        .per_channel = node->parameters.delta_rule.per_channel,
         .strength = spk_sigmoid(inputs.beta[head]),
     };
     float epsilon = node->parameters.delta_rule.epsilon;
@@ -144,7 +200,8 @@ void spk_delta_store_token(const spk_call *call, size_t token, size_t head) {
     }
     size_t value = key_columns(node) + head * value_width;
     memcpy(to.keys + value, from.keys + value, value_width * sizeof(float));
-    to.alpha[head] = from.alpha[head];
+    size_t alphas = alphas_of_head(node);
+    memcpy(to.alpha + head * alphas, from.alpha + head * alphas, alphas * sizeof(float));
     to.beta[head] = from.beta[head];
 }
 
@@ -153,8 +210,9 @@ static void delta_step(const spk_delta_token *step, float *memory, float *change
     memcpy(change, step->value, width * sizeof *change);
     for (size_t row = 0; row < step->key_width; row++) {
         float key = step->key[row] * step->key_scale;
+        float retention = spk_delta_retention(step, row);
         for (size_t column = 0; column < width; column++) {
-            memory[row * width + column] *= step->retention;
+            memory[row * width + column] *= retention;
             change[column] -= key * memory[row * width + column];
         }
     }
@@ -246,5 +304,6 @@ static void block_convolution(const spk_call *call) {
 void spk_use_reference_recurrences(spk_kernels *kernels) {
     kernels->ops[SPK_OP_BLOCK_CONVOLUTION] = (spk_kernel){block_convolution, NULL};
     kernels->ops[SPK_OP_CONVOLUTION] = (spk_kernel){convolution, convolution_workspace};
+    kernels->ops[SPK_OP_GATED_POOL] = kernels->ops[SPK_OP_CONVOLUTION];
     kernels->ops[SPK_OP_DELTA_RULE] = (spk_kernel){delta_rule, delta_workspace};
 }

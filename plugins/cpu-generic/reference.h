@@ -18,12 +18,13 @@ void spk_use_reference_indexer(spk_kernels *kernels);
 void spk_use_reference_encoders(spk_kernels *kernels);
 
 static inline void spk_use_reference(spk_kernels *kernels) {
-    *kernels =
-        (spk_kernels){.prompt_tokens = 256,
-                      .features = SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE |
-                                  SPK_FEATURE_CONVOLUTIONS | SPK_FEATURE_FP8 | SPK_FEATURE_INT4 |
-                                  SPK_FEATURE_REPLAY | SPK_FEATURE_ENCODERS | SPK_FEATURE_PIECES |
-                                  SPK_FEATURE_BLOCK_CONVOLUTION | SPK_FEATURE_SCORES};
+    *kernels = (spk_kernels){
+        .prompt_tokens = 256,
+        .features = SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE |
+                    SPK_FEATURE_CONVOLUTIONS | SPK_FEATURE_FP8 | SPK_FEATURE_INT4 |
+                    SPK_FEATURE_REPLAY | SPK_FEATURE_ENCODERS | SPK_FEATURE_PIECES |
+                    SPK_FEATURE_BLOCK_CONVOLUTION | SPK_FEATURE_SCORES | SPK_FEATURE_LATENT |
+                    SPK_FEATURE_GROUPS | SPK_FEATURE_CHANNEL_DECAY | SPK_FEATURE_GATED_POOL};
     spk_use_reference_matrices(kernels);
     spk_use_reference_attention(kernels);
     spk_use_reference_arithmetic(kernels);
@@ -77,8 +78,12 @@ typedef struct spk_delta_token {
     float *y;
     float query_scale; /* with the division by sqrt(key_width) */
     float key_scale;
-    float retention; /* what the state is multiplied by */
-    float strength;  /* sigmoid(beta) */
+    const float *alpha; /* the head's one, or with `per_channel` one for each row of its state */
+    const float *alpha_bias;
+    float decay;
+    float floor;
+    float strength; /* sigmoid(beta) */
+    bool per_channel;
 } spk_delta_token;
 
 spk_delta_token spk_delta_token_at(const spk_call *call, size_t token, size_t head);
@@ -125,6 +130,14 @@ static inline float spk_relu(float value) {
 
 static inline float spk_softplus(float value) {
     return fmaxf(value, 0.0F) + log1pf(expf(-fabsf(value)));
+}
+
+/* What a token multiplies a row of the state by. */
+static inline float spk_delta_retention(const spk_delta_token *step, size_t row) {
+    size_t own = step->per_channel ? row : 0;
+    float alpha = step->alpha[own] + step->alpha_bias[own];
+    return expf(step->floor != 0 ? step->floor * spk_sigmoid(-step->decay * alpha)
+                                 : step->decay * spk_softplus(alpha));
 }
 
 #endif

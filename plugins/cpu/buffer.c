@@ -53,6 +53,7 @@ uint64_t spk_cpu_buffer_bytes(const spk_device *device, const spk_tensor *tensor
     case SPK_ROLE_MATRIX:
         return device->kernels.matrix_bytes(tensor);
     case SPK_ROLE_KV_CACHE:
+    case SPK_ROLE_LATENT_CACHE:
         return device->kernels.cache_bytes(tensor);
     default:
         return spk_plain_bytes(tensor);

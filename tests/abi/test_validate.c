@@ -35,21 +35,14 @@ static spk_trial_graph *make_graph(spk_case_function *describe, uint32_t type, u
 static const struct {
     spk_case_function *describe;
     uint32_t variant;
-} every_op[] = {{spk_case_last_layer, 2},
-                {spk_case_hybrid_layer, 1},
-                {spk_case_mixture_layer, 4},
-                {spk_case_plans, 0},
-                {spk_case_split_layer, 0},
-                {spk_case_gpt_oss_layer, 0},
-                {spk_case_gemma4_layer, 1},
-                {spk_case_gemma4_model, 0},
-                {spk_case_read_streams, 0},
-                {spk_case_write_streams, 0},
-                {spk_case_match_streams, 0},
-                {spk_case_select_blocks, 1},
-                {spk_case_block_convolution, 0},
-                {spk_case_layer_norm, 0},
-                {spk_case_gelu, 0}};
+} every_op[] = {{spk_case_last_layer, 2},        {spk_case_hybrid_layer, 1},
+                {spk_case_mixture_layer, 4},     {spk_case_plans, 0},
+                {spk_case_split_layer, 0},       {spk_case_gpt_oss_layer, 0},
+                {spk_case_gemma4_layer, 1},      {spk_case_gemma4_model, 0},
+                {spk_case_read_streams, 0},      {spk_case_write_streams, 0},
+                {spk_case_match_streams, 0},     {spk_case_select_blocks, 1},
+                {spk_case_block_convolution, 0}, {spk_case_gated_pool, 0},
+                {spk_case_layer_norm, 0},        {spk_case_gelu, 0}};
 
 static bool is_optional(const spk_node *node, int place) {
     return (node->op == SPK_OP_MATMUL && place >= 2) ||
@@ -123,8 +116,8 @@ END_TEST
 START_TEST(what_a_newer_host_adds_is_unsupported) {
     spk_trial_graph *graph = make_graph(spk_case_gate, 0, 1);
     spk_node node = graph->nodes[0];
-    node.op = SPK_OP_GELU + 1;
-    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "op 26 is unknown");
+    node.op = 200;
+    ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "op 200 is unknown");
     node = graph->nodes[0];
     node.inputs[2] = node.inputs[1];
     ASSERT_FAILS(spk_validate_node(&node, &error), SPK_ERROR_UNSUPPORTED, "unknown operand");
@@ -141,7 +134,7 @@ START_TEST(what_a_newer_host_adds_is_unsupported) {
     tensor.type = 35;
     ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_UNSUPPORTED, "unknown type 35");
     tensor = graph->tensors[0];
-    tensor.role = SPK_ROLE_BORROWED + 1;
+    tensor.role = SPK_ROLE_LATENT_CACHE + 1;
     ASSERT_FAILS(spk_validate_tensor(&tensor, &error), SPK_ERROR_UNSUPPORTED, "unknown role");
     tensor = graph->tensors[0];
     tensor.extent = SPK_EXTENT_OUTPUTS + 1;
@@ -175,6 +168,10 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_replayed_convolution, 0, 0, SPK_FEATURE_REPLAY},
                  {spk_case_replayed_delta_rule, 0, 0, SPK_FEATURE_REPLAY},
                  {spk_case_block_convolution, 0, 0, SPK_FEATURE_BLOCK_CONVOLUTION},
+                 {spk_case_latent_attention, SPK_TYPE_F16, 0, SPK_FEATURE_LATENT},
+                 {spk_case_gated_pool, 0, 0, SPK_FEATURE_GATED_POOL},
+                 {spk_case_grouped_matmul, 0, 0, SPK_FEATURE_GROUPS},
+                 {spk_case_channel_decay, 0, 0, SPK_FEATURE_CHANNEL_DECAY},
                  {spk_case_embed, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0},
                  {spk_case_matmul, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0},
                  {spk_case_expert_matmul, SPK_TYPE_Q2_0, 0, SPK_FEATURE_Q2_0}};
@@ -202,6 +199,15 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
     node = make_graph(spk_case_general_convolution, 0, 0)->nodes;
     node->parameters.convolution.gap++;
     ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "with its gaps");
+    node = make_graph(spk_case_latent_attention, SPK_TYPE_F16, 0)->nodes + 1;
+    node->inputs[2] = node->inputs[1];
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "takes no v");
+    node = make_graph(spk_case_grouped_matmul, 0, 0)->nodes;
+    node->parameters.expert_matmul.grouped = 0;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "there must be experts");
+    node = make_graph(spk_case_channel_decay, 0, 0)->nodes;
+    node->parameters.delta_rule.floor = 1;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "finite and negative");
     node = make_graph(spk_case_read_streams, 0, 0)->nodes;
     node->parameters.rms_norm.run++;
     ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "whole runs");

@@ -22,6 +22,9 @@ spk_case_function spk_case_rope, spk_case_convolution, spk_case_replayed_convolu
 spk_case_function spk_case_attention, spk_case_long_attention, spk_case_stale_attention,
     spk_case_wide_attention, spk_case_window_attention, spk_case_sink_attention,
     spk_case_shared_attention, spk_case_block_attention;
+/* cases_latent.c */
+spk_case_function spk_case_latent_attention, spk_case_grouped_matmul, spk_case_channel_decay,
+    spk_case_gated_pool;
 /* cases_layers.c */
 spk_case_function spk_case_feed_forward, spk_case_dense_layer, spk_case_last_layer,
     spk_case_hybrid_layer, spk_case_mixture_layer, spk_case_split_layer, spk_case_plans;
@@ -37,6 +40,8 @@ spk_case_function spk_case_read_streams, spk_case_write_streams, spk_case_match_
 /* Traffic for a graph without memory of earlier steps, and for one with. */
 spk_traffic_shape spk_plain_traffic(spk_trial *trial, bool large);
 spk_traffic_shape spk_busy_traffic(spk_trial *trial, bool large);
+/* For one with a journal. */
+spk_traffic_shape spk_replaying_traffic(const spk_trial *trial);
 
 /* For the end of a layer, through which the rounding of several products has passed. */
 spk_tolerance spk_layer_tolerance(uint32_t type);

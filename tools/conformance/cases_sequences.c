@@ -60,12 +60,12 @@ void spk_case_block_convolution(spk_trial *trial) {
 }
 
 /* Few sequences, so that their runs and their replays are long. */
-static void plan_replays(spk_trial *trial) {
-    spk_trial_traffic(trial, (spk_traffic_shape){.tokens = 24,
-                                                 .generation_tokens = 24,
-                                                 .sequences = 3,
-                                                 .generation_steps = trial->thorough ? 30 : 14,
-                                                 .replays = true});
+spk_traffic_shape spk_replaying_traffic(const spk_trial *trial) {
+    return (spk_traffic_shape){.tokens = 24,
+                               .generation_tokens = 24,
+                               .sequences = 3,
+                               .generation_steps = trial->thorough ? 30 : 14,
+                               .replays = true};
 }
 
 void spk_case_replayed_convolution(spk_trial *trial) {
@@ -73,7 +73,7 @@ void spk_case_replayed_convolution(spk_trial *trial) {
     const uint32_t shapes[][3] = {{300, 4, 0}, {37, 2, 0},   {130, 4, 2},
                                   {5, 33, 0},  {8192, 4, 0}, {1001, 3, 0}};
     const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
-    plan_replays(trial);
+    spk_trial_traffic(trial, spk_replaying_traffic(trial));
     spk_trial_describe(trial, "%u channels, kernel of %u, gap %u", shape[0], shape[1], shape[2]);
     spk_trial_check(spk_add_convolution(trial, add_tokens(trial, shape[0], 1), shape[1]),
                     (spk_tolerance){1e-3F, 1, 1});
@@ -99,7 +99,7 @@ void spk_case_replayed_delta_rule(spk_trial *trial) {
     const spk_delta_shape shapes[] = {{1, 128, 2, 64, 1},  {2, 32, 4, 40, 2},
                                       {2, 5, 4, 7, 1},     {2, 64, 2, 48, 1},
                                       {4, 128, 8, 128, 2}, {16, 128, 48, 128, 1}};
-    plan_replays(trial);
+    spk_trial_traffic(trial, spk_replaying_traffic(trial));
     check_delta_rule(trial, shapes[trial->variant % SPK_COUNT(shapes)], 0);
 }
 

@@ -185,17 +185,28 @@ static void add_journal(spk_trial *trial, uint32_t place, uint32_t columns) {
     }
 }
 
-spk_operand *spk_add_convolution(spk_trial *trial, const spk_operand *x, uint32_t width) {
+/* A node that looks back over so many rows of x, its own among them. */
+static spk_operand *add_window(spk_trial *trial, uint32_t op, const spk_operand *x,
+                               const spk_operand *kernel, uint32_t width, uint32_t columns) {
     uint32_t channels = x->tensor.columns;
-    spk_operand *kernel = spk_trial_constant(trial, width, 0, 1.5F / sqrtf((float)width));
-    kernel->tensor.rows = channels;
     const spk_operand *spans = spk_trial_shared(trial, SPK_FEED_SPANS);
     const spk_operand *targets = spk_trial_shared(trial, SPK_FEED_TARGETS);
     const spk_operand *state = spk_trial_state(trial, width - 1, channels);
-    spk_operand *y =
-        SPK_NODE(trial, SPK_OP_CONVOLUTION, x, channels, x, kernel, spans, targets, state);
+    spk_operand *y = SPK_NODE(trial, op, x, columns, x, kernel, spans, targets, state);
     add_journal(trial, 5, channels);
     return y;
+}
+
+spk_operand *spk_add_convolution(spk_trial *trial, const spk_operand *x, uint32_t width) {
+    spk_operand *kernel = spk_trial_constant(trial, width, 0, 1.5F / sqrtf((float)width));
+    kernel->tensor.rows = x->tensor.columns;
+    return add_window(trial, SPK_OP_CONVOLUTION, x, kernel, width, x->tensor.columns);
+}
+
+spk_operand *spk_add_gated_pool(spk_trial *trial, const spk_operand *x, uint32_t rows) {
+    spk_operand *biases = spk_trial_constant(trial, x->tensor.columns / 2, 0, 1);
+    biases->tensor.rows = rows;
+    return add_window(trial, SPK_OP_GATED_POOL, x, biases, rows, x->tensor.columns / 2);
 }
 
 uint32_t spk_delta_channels(spk_delta_shape shape) {
@@ -206,7 +217,7 @@ spk_operand *spk_add_delta_rule(spk_trial *trial, const spk_operand *x, const sp
                                 const spk_operand *beta, spk_delta_shape shape) {
     spk_operand *decay = spk_trial_constant(trial, shape.value_heads, 0, 0);
     decay->feed = SPK_FEED_DECAY;
-    const spk_operand *bias = spk_trial_constant(trial, shape.value_heads, -1, 1);
+    const spk_operand *bias = spk_trial_constant(trial, alpha->tensor.columns, -1, 1);
     const spk_operand *spans = spk_trial_shared(trial, SPK_FEED_SPANS);
     const spk_operand *targets = spk_trial_shared(trial, SPK_FEED_TARGETS);
     const spk_operand *state =
@@ -214,7 +225,8 @@ spk_operand *spk_add_delta_rule(spk_trial *trial, const spk_operand *x, const sp
     spk_operand *y = SPK_NODE(trial, SPK_OP_DELTA_RULE, x, shape.value_heads * shape.value_width, x,
                               alpha, beta, decay, bias, spans, targets, state);
     add_journal(trial, 8,
-                shape.key_heads * shape.key_width + shape.value_heads * (shape.value_width + 2));
+                shape.key_heads * shape.key_width + shape.value_heads * (shape.value_width + 1) +
+                    alpha->tensor.columns);
     spk_parameters *parameters = spk_trial_parameters(trial);
     parameters->delta_rule.key_heads = shape.key_heads;
     parameters->delta_rule.key_width = shape.key_width;

@@ -46,6 +46,7 @@ void spk_add_top_k(spk_trial *trial, const spk_operand *logits, uint32_t count, 
 spk_operand *spk_add_route(spk_trial *trial, const spk_operand *logits, uint32_t used,
                            bool normalize);
 spk_operand *spk_add_convolution(spk_trial *trial, const spk_operand *x, uint32_t width);
+spk_operand *spk_add_gated_pool(spk_trial *trial, const spk_operand *x, uint32_t rows);
 
 typedef struct spk_delta_shape {
     uint32_t key_heads;

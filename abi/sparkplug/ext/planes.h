@@ -14,7 +14,7 @@
 typedef struct spk_planes_extension {
     uint32_t size;
     uint32_t reserved;
-    /* Of each plane of a buffer whose role is SPK_ROLE_KV_CACHE or SPK_ROLE_STATE. */
+    /* Of each plane of a buffer that is a KV cache, a latent cache or a state. */
     uint64_t (*plane_bytes)(spk_device *device, const spk_buffer *buffer);
     /* Both copy that many bytes, in order with the submits, and are done with `data` when they
      * return. Another role, or a plane that the buffer lacks, is SPK_ERROR_ARGUMENT. */

@@ -107,7 +107,7 @@ static void store_tokens(const void *argument, uint32_t first, uint32_t end, uin
     const attention_job *job = argument;
     size_t tokens = spk_rows(job->call);
     const float *keys = spk_input(job->call, 1);
-    const float *values = spk_input(job->call, 2);
+    const float *values = job->layout.latent ? keys : spk_input(job->call, 2);
     for (size_t task = first; task < end; task++) {
         size_t token = task % tokens;
         size_t position = (size_t)job->positions[token];

@@ -10,13 +10,16 @@ enum {
 };
 
 spk_page_layout spk_page_layout_of(const spk_tensor *cache) {
-    spk_page_layout layout = {.bytes = cache->type == SPK_TYPE_I8, .width = cache->columns};
+    spk_page_layout layout = {.bytes = cache->type == SPK_TYPE_I8,
+                              .latent = cache->role == SPK_ROLE_LATENT_CACHE,
+                              .width = cache->columns};
+    size_t key_width = layout.latent ? 0 : layout.width;
     size_t column_bytes = SPK_PAGE_TOKENS * (size_t)(layout.bytes ? 1 : 2);
     size_t run_bytes = layout.bytes ? SPK_PAGE_TOKENS * sizeof(float) : 0;
     layout.padded_width = spk_round_up(layout.width, SPK_STRIP_WIDTH);
-    layout.values = layout.width * column_bytes;
+    layout.values = key_width * column_bytes;
     layout.key_scales = layout.values + layout.padded_width * column_bytes;
-    layout.value_scales = layout.key_scales + spk_divide_up(layout.width, SCALE_RUN) * run_bytes;
+    layout.value_scales = layout.key_scales + spk_divide_up(key_width, SCALE_RUN) * run_bytes;
     layout.size = layout.value_scales + spk_divide_up(layout.padded_width, SCALE_RUN) * run_bytes;
     return layout;
 }
@@ -48,9 +51,13 @@ SPK_INLINE void store_position(const spk_page_layout *layout, uint8_t *page, siz
         size_t count = spk_least(SCALE_RUN, layout->width - start);
         size_t scale = bytes ? start / SCALE_RUN * SPK_PAGE_TOKENS + position : 0;
         uint8_t narrow[2 * SCALE_RUN];
-        narrow_run(key + start, count, bytes, narrow, (float *)(page + layout->key_scales) + scale);
-        for (size_t index = 0; index < count; index++) {
-            memcpy(keys + (start + index) * SPK_STRIP_WIDTH * size, narrow + index * size, size);
+        if (!layout->latent) {
+            narrow_run(key + start, count, bytes, narrow,
+                       (float *)(page + layout->key_scales) + scale);
+            for (size_t index = 0; index < count; index++) {
+                memcpy(keys + (start + index) * SPK_STRIP_WIDTH * size, narrow + index * size,
+                       size);
+            }
         }
         narrow_run(value + start, count, bytes, narrow,
                    (float *)(page + layout->value_scales) + scale);
@@ -88,7 +95,7 @@ void spk_copy_positions(const spk_page_layout *layout, const uint8_t *source, si
     size_t size = layout->bytes ? 1 : 2;
     size_t row_bytes = SPK_STRIP_WIDTH * size;
     size_t bytes = spk_least(count, SPK_STRIP_WIDTH) * size;
-    for (size_t done = 0; done < count; done += SPK_STRIP_WIDTH) {
+    for (size_t done = 0; done < count && !layout->latent; done += SPK_STRIP_WIDTH) {
         uint8_t *keys = target + key_offset(layout, to + done);
         const uint8_t *stored = source + key_offset(layout, from + done);
         /* Blocks of four positions are the usual ones, and become single moves. */
@@ -205,6 +212,33 @@ SPK_INLINE void widen(strip_job *job, const float *scales, bool keys, float *wid
     job->floats = true;
 }
 
+/* Makes a strip of keys, as floats, of a latent page's values from position `first` on. */
+static void transpose_values(const spk_page_layout *layout, const uint8_t *page, size_t first,
+                             strip_job *job, float *widened) {
+    size_t size = layout->bytes ? 1 : 2;
+    for (size_t element = 0; element < layout->width; element += SPK_LANES) {
+        size_t within = element % SPK_STRIP_WIDTH;
+        const uint8_t *row =
+            page + ((element - within) * SPK_PAGE_TOKENS + first * SPK_STRIP_WIDTH + within) * size;
+        size_t scales = element / SCALE_RUN * SPK_PAGE_TOKENS + first;
+        float rows[SPK_STRIP_WIDTH][SPK_LANES];
+        for (size_t at = 0; at < SPK_STRIP_WIDTH; at++, row += SPK_STRIP_WIDTH * size) {
+            spk_store(rows[at],
+                      layout->bytes
+                          ? spk_to_floats(spk_load_i8(row)) *
+                                ((const float *)(page + layout->value_scales))[scales + at]
+                          : spk_load_f16(row));
+        }
+        for (size_t lane = 0; lane < spk_least(SPK_LANES, layout->width - element); lane++) {
+            for (size_t at = 0; at < SPK_STRIP_WIDTH; at++) {
+                widened[(element + lane) * SPK_STRIP_WIDTH + at] = rows[at][lane];
+            }
+        }
+    }
+    job->strip = (const uint8_t *)widened;
+    job->floats = true;
+}
+
 /* How many of the page's positions any of these queries sees. */
 static size_t visible(const spk_queries *queries, size_t first, size_t count, int32_t start) {
     int32_t last = -1;
@@ -221,7 +255,9 @@ static void score(const spk_page_layout *layout, const uint8_t *page, int32_t st
                          .depth = layout->width,
                          .ahead = (ptrdiff_t)layout->values,
                          .stride = SPK_PAGE_TOKENS};
-        if (layout->bytes) {
+        if (layout->latent) {
+            transpose_values(layout, page, position, &job, queries->widened);
+        } else if (layout->bytes) {
             widen(&job, (const float *)(page + layout->key_scales) + position, true,
                   queries->widened);
         } else if (queries->count >= WIDEN_FROM) {

@@ -7,7 +7,7 @@
  *   values   [elements / width][position][element % width], padded with zeros
  *
  * An I8 cache then has a float scale for every 32 elements: the keys' as [run][position], and the
- * values' likewise. */
+ * values' likewise. A latent cache has only the values, which are transposed to be scored. */
 #ifndef SPK_CPU_TUNED_CACHE_H
 #define SPK_CPU_TUNED_CACHE_H
 
@@ -21,6 +21,7 @@ enum {
 /* Offsets are in bytes, within one head's part of a page. */
 typedef struct spk_page_layout {
     bool bytes; /* I8, not F16 */
+    bool latent;
     size_t width;
     size_t padded_width;
     size_t values;

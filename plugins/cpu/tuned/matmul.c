@@ -72,10 +72,6 @@ static size_t rounded_bytes(const spk_node *node) {
     return span ? spk_rounded_bytes(node->inputs[0]->columns, span) : 0;
 }
 
-static size_t choices_per_token(const spk_node *node) {
-    return node->op == SPK_OP_EXPERT_MATMUL ? node->inputs[2]->columns : 1;
-}
-
 /* Where the job's lists lie in the shared workspace. */
 typedef struct job_layout {
     size_t inputs;
@@ -87,7 +83,7 @@ typedef struct job_layout {
 
 static job_layout lay_out(const spk_node *node, size_t tokens) {
     const spk_tensor *matrix = node->inputs[0];
-    size_t choices = tokens * choices_per_token(node);
+    size_t choices = tokens * spk_planes_used(node);
     job_layout at;
     at.inputs = (choices / SPK_GROUP_TOKENS + matrix->planes) * sizeof(group);
     at.outputs = at.inputs + choices * sizeof(float *);
@@ -122,18 +118,23 @@ static void add_groups(matmul_job *job, uint32_t plane, uint32_t first, uint32_t
     }
 }
 
+static size_t plane_of(const int32_t *experts, size_t used, size_t choice) {
+    return experts ? (size_t)experts[choice] : choice % used;
+}
+
 /* A counting sort of the choices by their plane. */
 static void group_inputs(matmul_job *job) {
     const spk_node *node = job->call->nodes[0];
     const spk_tensor *matrix = node->inputs[0];
-    const int32_t *experts = node->op == SPK_OP_EXPERT_MATMUL ? spk_input(job->call, 2) : NULL;
+    const int32_t *experts =
+        node->op == SPK_OP_EXPERT_MATMUL ? spk_optional_input(job->call, 2) : NULL;
     const float *x = spk_input(job->call, 1);
-    size_t used = choices_per_token(node);
+    size_t used = spk_planes_used(node);
     size_t choices = spk_rows(job->call) * used;
     size_t choices_per_input = node->inputs[1]->columns == matrix->columns ? used : 1;
     memset(job->cursors, 0, matrix->planes * sizeof *job->cursors);
     for (size_t choice = 0; choice < choices; choice++) {
-        job->cursors[experts ? experts[choice] : 0]++;
+        job->cursors[plane_of(experts, used, choice)]++;
     }
     for (uint32_t plane = 0, first = 0; plane < matrix->planes; plane++) {
         uint32_t count = job->cursors[plane];
@@ -142,7 +143,7 @@ static void group_inputs(matmul_job *job) {
         first += count;
     }
     for (size_t choice = 0; choice < choices; choice++) {
-        uint32_t place = job->cursors[experts ? experts[choice] : 0]++;
+        uint32_t place = job->cursors[plane_of(experts, used, choice)]++;
         job->inputs[place] = x + choice / choices_per_input * matrix->columns;
         job->outputs[place] = (uint32_t)choice;
     }

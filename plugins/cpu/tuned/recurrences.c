@@ -112,31 +112,57 @@ static spk_workspace convolution_workspace(const spk_node *node) {
  * a strip stays in the nearest cache while all the tokens pass. */
 typedef spk_floats strip_row[STRIP_VECTORS];
 
-static void delta_step(const spk_delta_token *step, size_t column, size_t count,
-                       strip_row *memory) {
+/* Floats that say how a token lets the state fade: its one retention; or that of each row, and
+ * then the key times those. */
+static size_t fading_floats(const spk_node *node) {
+    return node->parameters.delta_rule.per_channel
+               ? 2 * (size_t)node->parameters.delta_rule.key_width
+               : 1;
+}
+
+static void find_fading(const spk_delta_token *step, float *fading) {
+    size_t rows = step->per_channel ? step->key_width : 1;
+    bool in_vectors = step->per_channel && step->floor != 0;
+    for (size_t row = 0; row < rows && !in_vectors; row++) {
+        fading[row] = spk_delta_retention(step, row);
+    }
+    for (size_t row = 0; row < rows && in_vectors; row += SPK_LANES) {
+        spk_floats alpha = spk_load_some(step->alpha + row, rows - row) +
+                           spk_load_some(step->alpha_bias + row, rows - row);
+        spk_floats logs = spk_activate(alpha * -step->decay, false) * step->floor;
+        spk_store_some(fading + row, spk_exp(logs), rows - row);
+    }
+    for (size_t row = 0; row < rows && step->per_channel; row++) {
+        fading[rows + row] = fading[row] * step->key[row];
+    }
+}
+
+SPK_INLINE void delta_step(const spk_delta_token *step, const float *fading, bool per_channel,
+                           size_t column, size_t count, strip_row *memory) {
+    const float *probe = per_channel ? fading + step->key_width : step->key;
+    float common = per_channel ? 1.0F : fading[0];
     strip_row change = {0};
     strip_row second = {0}; /* a second chain of sums hides their latency */
     for (size_t row = 0; row + 1 < step->key_width; row += 2) {
         SPK_UNROLL
         for (int at = 0; at < STRIP_VECTORS; at++) {
-            change[at] = spk_fma(memory[row][at], spk_splat(step->key[row]), change[at]);
-            second[at] = spk_fma(memory[row + 1][at], spk_splat(step->key[row + 1]), second[at]);
+            change[at] = spk_fma(memory[row][at], spk_splat(probe[row]), change[at]);
+            second[at] = spk_fma(memory[row + 1][at], spk_splat(probe[row + 1]), second[at]);
         }
     }
     size_t last = step->key_width - 1;
-    spk_floats odd_key = spk_splat(last % 2 ? 0.0F : step->key[last]);
+    spk_floats odd_key = spk_splat(last % 2 ? 0.0F : probe[last]);
     float lanes[STRIP_WIDTH] = {0};
     memcpy(lanes, step->value + column, count * sizeof *lanes);
     SPK_UNROLL
     for (int at = 0; at < STRIP_VECTORS; at++) {
         spk_floats recalled = spk_fma(memory[last][at], odd_key, change[at] + second[at]);
-        change[at] =
-            (spk_load(lanes + at * SPK_LANES) - recalled * (step->retention * step->key_scale)) *
-            (step->strength * step->key_scale);
+        change[at] = (spk_load(lanes + at * SPK_LANES) - recalled * (common * step->key_scale)) *
+                     (step->strength * step->key_scale);
     }
     strip_row y = {0};
-    spk_floats retention = spk_splat(step->retention);
     for (size_t row = 0; row < step->key_width; row++) {
+        spk_floats retention = spk_splat(per_channel ? fading[row] : common);
         spk_floats key = spk_splat(step->key[row]);
         spk_floats query = spk_splat(step->query[row]);
         SPK_UNROLL
@@ -185,6 +211,11 @@ static void delta_head(const spk_call *call, size_t sequence, size_t head, strip
         steps[replays.count + token] = spk_delta_token_at(call, (size_t)span[0] + token, head);
         spk_delta_store_token(call, (size_t)span[0] + token, head);
     }
+    float *fadings = (float *)(steps + replays.count + tokens);
+    size_t each = fading_floats(call->nodes[0]);
+    for (size_t i = 0; i < replays.count + tokens; i++) {
+        find_fading(&steps[i], fadings + i * each);
+    }
     for (size_t column = 0; column < columns; column += STRIP_WIDTH) {
         size_t count = spk_least(STRIP_WIDTH, columns - column);
         float *strip = (float *)spk_input(call, 7) + head * states->columns + column * rows;
@@ -196,7 +227,11 @@ static void delta_head(const spk_call *call, size_t sequence, size_t head, strip
                        rows);
         }
         for (size_t i = 0; i < replays.count + tokens; i++) {
-            delta_step(&steps[i], column, count, memory);
+            if (steps[i].per_channel) {
+                delta_step(&steps[i], fadings + i * each, true, column, count, memory);
+            } else {
+                delta_step(&steps[i], fadings + i, false, column, count, memory);
+            }
             int32_t target = i < replays.count ? -1 : targets[i - replays.count];
             if (target >= 0) {
                 copy_strip(strip + (size_t)target * slot_size, count, (float *)memory, STRIP_WIDTH,
@@ -223,8 +258,9 @@ static void delta_rule(const spk_call *call) {
 static spk_workspace delta_workspace(const spk_node *node) {
     size_t tokens = node->outputs[0]->rows;
     tokens += node->inputs[8] ? node->inputs[8]->columns : 0;
-    return (spk_workspace){.per_thread = node->parameters.delta_rule.key_width * sizeof(strip_row) +
-                                         tokens * sizeof(spk_delta_token)};
+    return (spk_workspace){
+        .per_thread = node->parameters.delta_rule.key_width * sizeof(strip_row) +
+                      tokens * (sizeof(spk_delta_token) + fading_floats(node) * sizeof(float))};
 }
 
 void spk_use_tuned_recurrences(spk_kernels *kernels) {

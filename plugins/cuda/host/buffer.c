@@ -32,8 +32,9 @@ uint64_t cuda_buffer_bytes(const spk_tensor *tensor) {
     case SPK_ROLE_BORROWED:
         return tensor->planes * cuda_plane_bytes(tensor);
     case SPK_ROLE_KV_CACHE:
-        return 2ULL * tensor->planes * tensor->rows *
-               cuda_slab_bytes(tensor->columns, tensor->type == SPK_TYPE_I8);
+    case SPK_ROLE_LATENT_CACHE:
+        return (uint64_t)spk_cached_vectors(tensor->role) * tensor->planes * tensor->rows *
+               cuda_slab_bytes(cuda_cached_width(tensor), tensor->type == SPK_TYPE_I8);
     default:
         return spk_plain_bytes(tensor);
     }
@@ -51,7 +52,7 @@ spk_status cuda_check_layout(const spk_tensor *tensor, spk_error *error) {
                         "%s is too large: CUDA takes %u rows, %u columns and %d experts.",
                         tensor->name, MAX_MATRIX_ROWS, MAX_MATRIX_COLUMNS, CUDA_MAX_EXPERTS);
     }
-    if (tensor->role == SPK_ROLE_KV_CACHE && tensor->columns > CUDA_MAX_HEAD_WIDTH) {
+    if (spk_cached_vectors(tensor->role) && tensor->columns > CUDA_MAX_HEAD_WIDTH) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED, "%s has heads of %u; CUDA takes up to %d.",
                         tensor->name, tensor->columns, CUDA_MAX_HEAD_WIDTH);
     }

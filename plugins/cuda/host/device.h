@@ -13,7 +13,8 @@
 #define CUDA_FEATURES                                                                              \
     (SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE | SPK_FEATURE_CONVOLUTIONS |      \
      SPK_FEATURE_FP8 | SPK_FEATURE_INT4 | SPK_FEATURE_REPLAY | SPK_FEATURE_BLOCK_CONVOLUTION |     \
-     SPK_FEATURE_PIECES | SPK_FEATURE_SCORES)
+     SPK_FEATURE_PIECES | SPK_FEATURE_SCORES | SPK_FEATURE_LATENT | SPK_FEATURE_GROUPS |           \
+     SPK_FEATURE_CHANNEL_DECAY | SPK_FEATURE_GATED_POOL)
 
 /* Uploads pass through two pinned buffers in turn, each with a twin on the GPU to be packed from.
  */

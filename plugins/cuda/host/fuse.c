@@ -5,6 +5,7 @@
 #include "support.h"
 
 #include "support/fail.h"
+#include "support/format.h"
 
 #include <stdlib.h>
 
@@ -36,7 +37,7 @@ static const spk_node *node_at(const fuser *self, uint32_t index) {
 }
 
 static bool is_changed_in_place(const spk_tensor *tensor) {
-    return tensor && (tensor->role == SPK_ROLE_KV_CACHE || tensor->role == SPK_ROLE_STATE);
+    return tensor && (spk_cached_vectors(tensor->role) || tensor->role == SPK_ROLE_STATE);
 }
 
 /* How many of the reader's inputs, and with `outputs` its outputs, the writer writes. */
@@ -214,8 +215,10 @@ static void fuse_attention(fuser *self, uint32_t index) {
     proposal plan = {.step.kind = CUDA_STEP_ATTENTION, .trees = 1};
     put_last(self, &plan, CUDA_ATTENTION_MAIN, index);
     absorb_heads(self, &plan, 0, CUDA_ATTENTION_Q_NORM);
-    if (!node_at(self, index)->parameters.attention.reads_only) {
+    if (node_at(self, index)->inputs[1]) {
         absorb_heads(self, &plan, 1, CUDA_ATTENTION_K_NORM);
+    }
+    if (node_at(self, index)->inputs[2]) {
         absorb_heads(self, &plan, 2, CUDA_ATTENTION_V_NORM);
     }
     uint32_t gate = gate_after(self, &plan);

@@ -4,6 +4,8 @@
 #include "run.h"
 #include "support.h"
 
+#include "../kernels/groups.h"
+
 #include "support/format.h"
 
 static const float *bias_of(const run *self, const spk_node *matmul) {
@@ -43,10 +45,16 @@ static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_err
     fused->sorted = self->step->shares_sort;
     uint8_t *scratch =
         scratch_at(self, &plan->work[self->step - plan->steps - fused->sorted][CUDA_WORK_NODE]);
-    fused->choices = node->inputs[2]->columns;
+    fused->choices = spk_planes_used(node);
     fused->rows *= fused->choices;
-    fused->experts = plain(self, node->inputs[2]);
-    fused->experts_ready = self->previous && !cuda_step_writes(self->previous, node->inputs[2]);
+    if (node->inputs[2]) {
+        fused->experts = plain(self, node->inputs[2]);
+        fused->experts_ready = self->previous && !cuda_step_writes(self->previous, node->inputs[2]);
+    } else {
+        cuda_groups groups = {(int32_t *)scratch + fused->rows, fused->rows, fused->choices};
+        cuda_number_groups(&self->device->queue, &groups);
+        fused->experts = groups.choices;
+    }
     fused->expert_count = node->inputs[0]->planes;
     fused->choices_per_x =
         node->inputs[1]->columns == node->inputs[0]->columns ? fused->choices : 1;

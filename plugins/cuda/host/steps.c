@@ -57,6 +57,8 @@ static void queue_delta_rule(const run *self, const spk_node *node) {
         .value_width = node->outputs[0]->columns / in[7]->rows,
         .value_run = node->parameters.delta_rule.value_run,
         .epsilon = node->parameters.delta_rule.epsilon,
+        .per_channel = node->parameters.delta_rule.per_channel,
+        .floor = node->parameters.delta_rule.floor,
     };
     uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
     if (!self->invariant && scratch) {
@@ -132,10 +134,15 @@ static spk_status queue_single(const run *self, spk_error *error) {
         queue_route(self, node);
         break;
     case SPK_OP_CONVOLUTION:
+        cuda_run_convolution(
+            queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2), columns,
+                                       in[1]->columns, node->parameters.convolution.gap + 1,
+                                       node->parameters.convolution.linear, false});
+        break;
+    case SPK_OP_GATED_POOL:
         cuda_run_convolution(queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2),
-                                                        columns, in[1]->columns,
-                                                        node->parameters.convolution.gap + 1,
-                                                        node->parameters.convolution.linear});
+                                                        out[0]->columns, in[1]->rows, .dilation = 1,
+                                                        .linear = true, .pools = true});
         break;
     case SPK_OP_BLOCK_CONVOLUTION:
         cuda_convolve_blocks(queue, &(cuda_block_convolution){

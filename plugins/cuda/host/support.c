@@ -36,8 +36,13 @@ uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *matmul) {
 }
 
 /* Enough for one long sequence to fill the GPU. */
-uint32_t cuda_attention_splits(const spk_device *device, const spk_tensor *cache) {
-    uint32_t splits = (cache->columns > 256 ? 2 : 3) * device->queue.multiprocessors / cache->rows;
+uint32_t cuda_attention_splits(const spk_device *device, const spk_node *node) {
+    const spk_tensor *cache = node->inputs[6];
+    uint32_t splits =
+        (cuda_cached_width(cache) > 256 ? 2 : 3) * device->queue.multiprocessors / cache->rows;
+    if (cache->role == SPK_ROLE_LATENT_CACHE) { /* its many heads take a block for each 16 */
+        splits /= (node->inputs[0]->columns / cache->columns / cache->rows + 15) / 16;
+    }
     return splits < 4 ? 4 : splits > CUDA_MAX_SPLITS ? CUDA_MAX_SPLITS : splits;
 }
 
@@ -46,11 +51,11 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
     uint64_t rows = node->outputs[0]->rows;
     if (node->op == SPK_OP_ATTENTION) {
         uint64_t heads = in[0]->columns / in[6]->columns;
-        uint64_t width = cuda_padded_head(in[6]->columns);
+        uint64_t width = cuda_cached_width(in[6]);
         uint64_t batch = rows < CUDA_ATTENTION_TOKENS ? rows : CUDA_ATTENTION_TOKENS;
         return (cuda_node_scratch){
             aligned(rows * heads * width * 2),
-            aligned(batch * heads * cuda_attention_splits(device, in[6]) * (width + 4) * 4)};
+            aligned(batch * heads * cuda_attention_splits(device, node) * (width + 4) * 4)};
     }
     if (node->op == SPK_OP_SELECT_BLOCKS) {
         uint64_t token_bytes = (uint64_t)in[5]->columns * in[6]->rows * sizeof(uint32_t);
@@ -60,13 +65,13 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
             aligned((batch < rows ? batch : rows) * token_bytes)};
     }
     if (node->op == SPK_OP_EXPERT_MATMUL) {
-        uint64_t choices = rows * in[2]->columns;
+        uint64_t choices = rows * spk_planes_used(node);
         return (cuda_node_scratch){
-            aligned(choices * sizeof(uint32_t)),
+            aligned((in[2] ? 1 : 2) * choices * sizeof(uint32_t)),
             aligned(cuda_batch_limit((uint32_t)choices, in[0]->planes, CUDA_IN_TURN_TOKENS) *
                     sizeof(cuda_batch))};
     }
-    if (node->op == SPK_OP_DELTA_RULE &&
+    if (node->op == SPK_OP_DELTA_RULE && !node->parameters.delta_rule.per_channel &&
         node->parameters.delta_rule.key_width == CUDA_MAX_KEY_WIDTH &&
         node->outputs[0]->columns / in[7]->rows % CUDA_DELTA_COLUMNS == 0) {
         /* Each piece of a prompt begins a chunk of its own. */
@@ -113,9 +118,10 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
     case SPK_OP_EXPERT_MATMUL:
         SPK_TRY(hold_to(cuda_operand_bytes(in[1], in[0]->columns), 1ULL << 35,
                         "bytes of activations", node, error));
-        return hold_to((uint64_t)result->rows * in[2]->columns, MAX_COLUMNS, "choices", node,
+        return hold_to((uint64_t)result->rows * spk_planes_used(node), MAX_COLUMNS, "choices", node,
                        error);
     case SPK_OP_CONVOLUTION:
+    case SPK_OP_GATED_POOL:
         SPK_TRY(hold_to(in[5] ? in[5]->columns : 0, CUDA_MAX_REPLAYS, "replays", node, error));
         return hold_to(in[4]->rows, MAX_GRID, "rows of state", node, error);
     case SPK_OP_WRITE_STREAMS:

@@ -10,7 +10,8 @@ spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *
                          spk_error *error);
 
 /* A node's scratch comes in two parts, each a multiple of CUDA_ALIGNMENT:
- *   ATTENTION: queries, partial sums    EXPERT_MATMUL: order, batches    TOP_K: slices
+ *   ATTENTION: queries, partial sums    TOP_K: slices
+ *   EXPERT_MATMUL: order (and after it, if it is grouped, the choices), batches
  *   SELECT_BLOCKS: queries, grades      DELTA_RULE, if it can run in chunks: keys, values */
 typedef struct cuda_node_scratch {
     uint64_t first;
@@ -25,7 +26,7 @@ uint64_t cuda_operand_bytes(const spk_tensor *tensor, uint32_t columns);
 /* The scratch of a matmul node on FP4 tensor cores; 0 if it does not run there. */
 uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *matmul);
 
-uint32_t cuda_attention_splits(const spk_device *device, const spk_tensor *cache);
+uint32_t cuda_attention_splits(const spk_device *device, const spk_node *node);
 
 /* Of the runs over which an RMS_NORM takes its means. */
 static inline uint32_t cuda_norm_width(const spk_node *norm) {

@@ -68,10 +68,12 @@ DEVICE void stage_rows(uint8_t *stage, const Source &rows, bool quantized, uint3
     copy_commit();
 }
 
-/* The keys of a head in one of a token's pages. The values are the next slab. */
+/* The keys of a head in one of a token's pages. Unless they are latent, and so the values too, the
+ * values are the next slab. */
+template <bool Latent = false>
 DEVICE const uint8_t *key_slab(const cuda_attention &attention, int32_t page, uint32_t kv_head) {
     return attention.cache +
-           (size_t(page) * attention.kv_heads + kv_head) * 2 * attention.slab_bytes;
+           (size_t(page) * attention.kv_heads + kv_head) * (Latent ? 1 : 2) * attention.slab_bytes;
 }
 
 DEVICE const int32_t *pages_of(const cuda_attention &attention, uint32_t token) {

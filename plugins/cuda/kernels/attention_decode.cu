@@ -121,7 +121,7 @@ DEVICE int32_t last_seen(const cuda_attention &attention, uint32_t token) {
 }
 
 /* 16 of the positions that a token sees. Lane r knows where the r-th is cached. */
-struct Gathered {
+template <bool Latent> struct Gathered {
     const cuda_attention &attention;
     uint32_t kv_head;
     uint32_t offset; /* from the keys' slab */
@@ -129,7 +129,7 @@ struct Gathered {
 
     DEVICE Consecutive around(uint32_t row) const {
         uint32_t own = __shfl_sync(all_lanes, cached, row);
-        return {key_slab(attention, own / 64, kv_head) + offset, int32_t(own % 64 - row)};
+        return {key_slab<Latent>(attention, own / 64, kv_head) + offset, int32_t(own % 64 - row)};
     }
 };
 
@@ -145,7 +145,8 @@ DEVICE uint32_t find_cached(const cuda_attention &attention, uint32_t token, uin
     return pages_of(attention, token)[position / 64] * 64 + position % 64;
 }
 
-template <int Width, int Parts, bool Sparse>
+/* Latent rows are staged once, as the values, so the keys' stage is free for exchanging scores. */
+template <int Width, int Parts, bool Sparse, bool Latent = false>
 KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
     constexpr int32_t deal = 64 / Parts;
     __shared__ float2 totals[warps][16];
@@ -171,9 +172,9 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
         return;
     }
     const int32_t *pages = pages_of(attention, token);
-    const uint8_t *slab = key_slab(attention, pages[start / 64], kv_head);
+    const uint8_t *slab = key_slab<Latent>(attention, pages[start / 64], kv_head);
     /* Of a page's keys and values. Two blocks that share the page each ask for half. */
-    uint32_t share = attention.slab_bytes / 2 / Parts;
+    uint32_t share = attention.slab_bytes / (Latent ? 4 : 2) / Parts;
     if constexpr (!Sparse) {
         prefetch_range(slab + (start % 64 / deal * warps + warp) * share, share, lane);
     }
@@ -202,16 +203,21 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
             stage_rows<Width, 16, 32>(to, rows, attention.quantized, position + 1 - start, lane);
         };
         uint32_t offset = part * (attention.slab_bytes / Parts);
+        uint32_t to_values = Latent ? 0 : attention.slab_bytes;
         if constexpr (Sparse) {
-            stage(keys, Gathered{attention, kv_head, offset, cached});
-            stage(values, Gathered{attention, kv_head, offset + attention.slab_bytes, cached});
+            if constexpr (!Latent) {
+                stage(keys, Gathered<Latent>{attention, kv_head, offset, cached});
+            }
+            stage(values, Gathered<Latent>{attention, kv_head, offset + to_values, cached});
             cached = find(start + stride);
         } else {
             int32_t next_page = pages[least(start + stride, position) / 64];
             int32_t row = Parts == 1 ? int32_t(warp * 16) : start & 63;
-            stage(keys, Consecutive{slab + offset, row});
-            stage(values, Consecutive{slab + offset + attention.slab_bytes, row});
-            slab = key_slab(attention, next_page, kv_head);
+            if constexpr (!Latent) {
+                stage(keys, Consecutive{slab + offset, row});
+            }
+            stage(values, Consecutive{slab + offset + to_values, row});
+            slab = key_slab<Latent>(attention, next_page, kv_head);
             if (start + stride <= position) {
                 prefetch_range(slab + (uint32_t(start + stride) % 64 / deal * warps + warp) * share,
                                share, lane);
@@ -219,7 +225,7 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
         }
         copy_wait<0>();
         __syncwarp();
-        softmax.score(keys, attention.scale, lane);
+        softmax.score(Latent ? values : keys, attention.scale, lane);
         if constexpr (Parts > 1) {
             exchange_scores(softmax, warp, lane);
         }
@@ -349,7 +355,10 @@ KERNEL(merge_few_splits, Batch, merge_threads) {
     store_attended(attention, token, head, element, pair.x * factor, pair.y * factor);
 }
 
-template <bool Sparse> static auto kernel_of(uint32_t width) {
+template <bool Sparse> static auto kernel_of(uint32_t width, bool latent) {
+    if (latent) {
+        return width == 64 ? attend_split<64, 1, Sparse, true> : attend_split<256, 2, Sparse, true>;
+    }
     return width == 64    ? attend_split<64, 1, Sparse>
            : width == 128 ? attend_split<128, 1, Sparse>
            : width == 256 ? attend_split<256, 1, Sparse>
@@ -358,7 +367,8 @@ template <bool Sparse> static auto kernel_of(uint32_t width) {
 
 void cuda_attend_decode(cuda_queue *queue, const cuda_attention *attention) {
     uint32_t width = attention->padded_width;
-    auto kernel = attention->blocks ? kernel_of<true>(width) : kernel_of<false>(width);
+    auto kernel = attention->blocks ? kernel_of<true>(width, attention->latent)
+                                    : kernel_of<false>(width, attention->latent);
     uint32_t parts = divide_up(width, 256);
     uint32_t pages = least(attention->page_bound, divide_up(attention->window - 1, 64) + 1);
     if (attention->blocks) {

@@ -14,7 +14,7 @@ template <int Width> constexpr int run_of = Width > 128 ? 32 : 64;
 template <int Width, int Parts>
 constexpr uint32_t part_bytes = run_of<Width> * 4 * (Width + (Parts > 1 ? block_queries : 0));
 
-template <int Width, int Parts>
+template <int Width, int Parts, bool Latent>
 KERNEL(attend_prefill, cuda_attention, Parts *threads,
        Parts > 1     ? 1
        : Width > 128 ? 2
@@ -62,7 +62,7 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
     const int32_t *pages = pages_of(attention, tokens.end - 1);
     int32_t start = window_start(attention, common) / run * run;
     uint32_t part_offset = part * (attention.slab_bytes / Parts);
-    const uint8_t *slab = key_slab(attention, pages[start / 64], kv_head) + part_offset;
+    const uint8_t *slab = key_slab<Latent>(attention, pages[start / 64], kv_head) + part_offset;
     stage_rows<Width, run, threads>(keys, Consecutive{slab, start & 63}, attention.quantized,
                                     last + 1 - start, threadIdx.x);
     Softmax<Width, run> softmax;
@@ -72,9 +72,9 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
         int32_t next_page = pages[least(start + run, last) / 64];
         copy_wait<0>();
         __syncthreads();
-        stage_rows<Width, run, threads>(values,
-                                        Consecutive{slab + attention.slab_bytes, start & 63},
-                                        attention.quantized, last + 1 - start, threadIdx.x);
+        stage_rows<Width, run, threads>(
+            values, Consecutive{slab + (Latent ? 0 : attention.slab_bytes), start & 63},
+            attention.quantized, last + 1 - start, threadIdx.x);
         softmax.score(keys, attention.scale, lane);
         uint8_t *scores = shared_memory() + run * 4 * (Width + threadIdx.x / 32 * 16);
         if constexpr (Parts > 1) {
@@ -85,7 +85,7 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
         if constexpr (Parts > 1) {
             softmax.add_scores(scores + (1 - part) * part_bytes<Width, Parts>, lane);
         }
-        slab = key_slab(attention, next_page, kv_head) + part_offset;
+        slab = key_slab<Latent>(attention, next_page, kv_head) + part_offset;
         if (start + run <= last) {
             stage_rows<Width, run, threads>(keys, Consecutive{slab, (start + run) & 63},
                                             attention.quantized, last + 1 - start - run,
@@ -128,10 +128,10 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
     }
 }
 
-template <int Width, int Parts = 1>
+template <int Width, int Parts = 1, bool Latent = false>
 static void run_width(cuda_queue *queue, const cuda_attention &attention) {
     uint32_t queries = attention.tokens * (attention.heads / attention.kv_heads);
-    launch(queue, "attend prefill", attend_prefill<Width, Parts>,
+    launch(queue, "attend prefill", attend_prefill<Width, Parts, Latent>,
            {dim3(divide_up(queries, block_queries) * attention.kv_heads, attention.pieces ? 2 : 1),
             dim3(threads, Parts), Parts * part_bytes<Width, Parts>},
            attention);
@@ -139,6 +139,10 @@ static void run_width(cuda_queue *queue, const cuda_attention &attention) {
 
 void cuda_attend_prefill(cuda_queue *queue, const cuda_attention *attention) {
     uint32_t width = attention->padded_width;
+    if (attention->latent) {
+        (width == 64 ? run_width<64, 1, true> : run_width<256, 2, true>)(queue, *attention);
+        return;
+    }
     (width == 64    ? run_width<64>
      : width == 128 ? run_width<128>
      : width == 256 ? run_width<256>

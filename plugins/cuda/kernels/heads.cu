@@ -105,17 +105,18 @@ DEVICE void store_bytes(uint8_t *slab, uint32_t row, const float *values, uint32
     }
 }
 
-__host__ DEVICE uint32_t head_count(const cuda_attention &attention) {
-    return attention.heads + (attention.k.x ? 2 * attention.kv_heads : 0);
+template <bool Latent> __host__ DEVICE uint32_t head_count(const cuda_attention &attention) {
+    return attention.heads + (attention.k.x ? (Latent ? 1 : 2) * attention.kv_heads : 0);
 }
 
 /* `head` counts among the keys' or the values'. */
-template <int Width>
+template <int Width, bool Latent>
 DEVICE void store_in_cache(const cuda_attention &attention, size_t page, uint32_t row,
                            uint32_t head, bool value, const float *values, uint32_t lane) {
     constexpr int part_width = least(Width, 256);
     uint8_t *slab =
-        attention.cache + ((page * attention.kv_heads + head) * 2 + value) * attention.slab_bytes;
+        attention.cache +
+        ((page * attention.kv_heads + head) * (Latent ? 1 : 2) + value) * attention.slab_bytes;
     for (uint32_t first = 0; first < Width; first += part_width, slab += attention.slab_bytes / 2) {
         if (attention.quantized) {
             store_bytes<part_width>(slab, row, values + first, lane);
@@ -126,7 +127,7 @@ DEVICE void store_in_cache(const cuda_attention &attention, size_t page, uint32_
 }
 
 /* A warp takes `Run` heads of one kind, which share their sines and cosines. */
-template <int Width, int Run> KERNEL(store_heads, cuda_attention, 32 * warps) {
+template <int Width, int Run, bool Latent = false> KERNEL(store_heads, cuda_attention, 32 * warps) {
     __shared__ float all_values[warps][Width];
     const cuda_attention &attention = arguments;
     uint32_t lane = threadIdx.x;
@@ -144,7 +145,7 @@ template <int Width, int Run> KERNEL(store_heads, cuda_attention, 32 * warps) {
     const cuda_heads &heads = query ? attention.q : value ? attention.v : attention.k;
     HeadConstants<Width> constants(heads, attention.width, position, lane);
     await(turn);
-    if (head >= head_count(attention)) {
+    if (head >= head_count<Latent>(attention)) {
         return;
     }
     head -= query ? 0 : attention.heads + value * attention.kv_heads;
@@ -157,7 +158,8 @@ template <int Width, int Run> KERNEL(store_heads, cuda_attention, 32 * warps) {
         if (query) {
             store_halves<Width>(attention.queries + index * Width, values, lane);
         } else {
-            store_in_cache<Width>(attention, page, position % 64, head, value, values, lane);
+            store_in_cache<Width, Latent>(attention, page, position % 64, head, value, values,
+                                          lane);
         }
         __syncwarp();
     }
@@ -207,7 +209,7 @@ void cuda_run_rope(cuda_queue *queue, const cuda_rope *rope) {
 
 template <int Run> static void store_runs(cuda_queue *queue, const cuda_attention &attention) {
     uint32_t width = attention.padded_width;
-    dim3 grid(attention.tokens, divide_up(head_count(attention), warps * Run));
+    dim3 grid(attention.tokens, divide_up(head_count<false>(attention), warps * Run));
     launch(queue, "store heads",
            width == 64    ? store_heads<64, Run>
            : width == 128 ? store_heads<128, Run>
@@ -218,6 +220,14 @@ template <int Run> static void store_runs(cuda_queue *queue, const cuda_attentio
 
 /* A warp takes four heads only where the GPU stays full. */
 void cuda_store_heads(cuda_queue *queue, const cuda_attention *attention) {
-    bool many = uint64_t(attention->tokens) * head_count(*attention) > 256 * queue->multiprocessors;
+    if (attention->latent) {
+        dim3 grid(attention->tokens, divide_up(head_count<true>(*attention), warps));
+        launch(queue, "store heads",
+               attention->padded_width == 64 ? store_heads<64, 1, true> : store_heads<512, 1, true>,
+               {grid, dim3(32, warps)}, *attention);
+        return;
+    }
+    bool many =
+        uint64_t(attention->tokens) * head_count<false>(*attention) > 256 * queue->multiprocessors;
     (many && attention->kv_heads % 4 == 0 ? store_runs<4> : store_runs<1>)(queue, *attention);
 }

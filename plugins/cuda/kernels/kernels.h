@@ -412,6 +412,12 @@ static inline uint32_t cuda_padded_head(uint32_t width) {
     return width <= 64 ? 64 : width <= 128 ? 128 : width <= 256 ? 256 : 512;
 }
 
+/* A latent cache has only two widths, which keeps its kernels few. */
+static inline uint32_t cuda_cached_width(const spk_tensor *cache) {
+    bool wide = cache->role == SPK_ROLE_LATENT_CACHE && cache->columns > 64;
+    return cuda_padded_head(wide ? 512 : cache->columns);
+}
+
 /* The keys, or the values, of one head in one page. I8 has an F16 scale for each 32. A slab of
  * heads of 512 is two parts, each laid out as a slab of heads of 256. */
 static inline uint32_t cuda_slab_bytes(uint32_t width, bool quantized) {
@@ -434,6 +440,7 @@ typedef struct cuda_attention {
     uint8_t *cache;
     uint32_t slab_bytes;
     bool quantized;
+    bool latent; /* the keys are the values too, and v has no x */
     uint32_t tokens;
     uint32_t heads;
     uint32_t kv_heads;
@@ -545,6 +552,7 @@ typedef struct cuda_convolution {
     uint32_t width;
     uint32_t dilation;
     bool linear;
+    bool pools; /* it is a GATED_POOL: `columns` are those of y, and the kernel is its biases */
 } cuda_convolution;
 
 void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution);
@@ -562,6 +570,8 @@ typedef struct cuda_delta_rule {
     uint32_t value_heads;
     uint32_t value_width;
     uint32_t value_run;
+    bool per_channel;
+    float floor;
     float epsilon;
     void *chunk_keys; /* scratch of the chunked kernels */
     void *chunk_values;

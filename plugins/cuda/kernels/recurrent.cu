@@ -1,7 +1,10 @@
 /* The ops that carry state from token to token: causal convolution and the gated delta rule. Both
- * do the same arithmetic however a sequence is cut. Long prompts have delta_chunks.cu instead. */
+ * do the same arithmetic however a sequence is cut. Long prompts have delta_chunks.cu instead,
+ * unless each channel has its own decay. */
 #include "delta_rule.cuh"
 #include "pieces.cuh"
+
+#include <type_traits>
 
 constexpr uint32_t convolution_threads = 128;
 constexpr uint32_t convolution_tokens = 16;
@@ -141,9 +144,31 @@ KERNEL(convolve, cuda_convolution, convolution_threads) {
     }
 }
 
-/* For any taps and dilation. A sequence's first run takes every token that reads the state. */
-KERNEL(convolve_general, cuda_convolution, convolution_threads) {
-    size_t columns = arguments.columns;
+/* `input` gives a row of the window, in this column or so many further on. */
+template <class Input>
+DEVICE float gated_mean(const cuda_convolution &pool, uint32_t column, Input input) {
+    float greatest = -INFINITY;
+    float sum = 0;
+    float total = 0;
+    for (uint32_t row = 0; row < pool.width; row++) {
+        float gate = input(row, pool.columns) + pool.kernel[row * pool.columns + column];
+        float top = fmaxf(greatest, gate);
+        float kept = expf(greatest - top);
+        float weight = expf(gate - top);
+        sum = fmaf(sum, kept, weight * input(row, 0));
+        total = fmaf(total, kept, weight);
+        greatest = top;
+    }
+    return sum / total;
+}
+
+/* For any taps and dilation. A sequence's first run takes every token that reads the state.
+ * With `Pools` it is a GATED_POOL, whose thread takes a column of the values and one of the gates.
+ */
+template <bool Pools> KERNEL(convolve_general, cuda_convolution, convolution_threads) {
+    constexpr uint32_t halves = Pools ? 2 : 1;
+    size_t results = arguments.columns;
+    size_t columns = halves * results;
     uint32_t column = blockIdx.x * blockDim.x + threadIdx.x;
     int32_t history = (arguments.width - 1) * arguments.dilation;
     await(turn);
@@ -153,39 +178,50 @@ KERNEL(convolve_general, cuda_convolution, convolution_threads) {
     uint32_t run = own.y;
     Span span(sequences, sequence);
     int32_t replayed = Replays(sequences, sequence).count;
-    if (column >= columns) {
+    if (column >= results) {
         return;
     }
     const float *x = arguments.x + span.first * columns + column;
     float *states = arguments.sequences.state + column;
-    auto input = [&](int32_t token) {
+    auto input = [&](int32_t token, size_t offset = 0) {
         int32_t older = token + replayed;
         if (token < 0 && older >= 0) {
             size_t entry = sequences.replays[sequence * sequences.replay_columns + older];
-            return sequences.journal[entry * columns + column];
+            return sequences.journal[entry * columns + column + offset];
         }
-        return token >= 0         ? x[token * columns]
-               : span.source >= 0 ? states[((span.source + 1) * size_t(history) + older) * columns]
-                                  : 0;
+        return token >= 0 ? x[token * columns + offset]
+               : span.source >= 0
+                   ? states[((span.source + 1) * size_t(history) + older) * columns + offset]
+                   : 0;
     };
     int32_t end = least(history + (run + 1) * convolution_tokens, span.count);
     for (int32_t token = run ? history + run * convolution_tokens : 0; token < end; token++) {
         float sum = 0;
+        if constexpr (Pools) {
+            sum = gated_mean(arguments, column, [&](uint32_t row, size_t offset) {
+                return input(token - history + int32_t(row), offset);
+            });
+        } else {
 #pragma unroll 4
-        for (uint32_t tap = 0; tap < arguments.width; tap++) {
-            sum = fmaf(arguments.kernel[column * arguments.width + tap],
-                       input(token - history + int32_t(tap * arguments.dilation)), sum);
+            for (uint32_t tap = 0; tap < arguments.width; tap++) {
+                sum = fmaf(arguments.kernel[column * arguments.width + tap],
+                           input(token - history + int32_t(tap * arguments.dilation)), sum);
+            }
         }
-        arguments.y[(span.first + token) * columns + column] = arguments.linear ? sum : silu(sum);
+        arguments.y[(span.first + token) * results + column] = arguments.linear ? sum : silu(sum);
         int32_t entry = sequences.journal ? sequences.entries[span.first + token] : -1;
-        if (entry >= 0) {
-            sequences.journal[entry * columns + column] = x[token * columns];
+        for (uint32_t half = 0; half < halves && entry >= 0; half++) {
+            sequences.journal[entry * columns + column + half * results] =
+                x[token * columns + half * results];
         }
     }
     /* Rows move up as they are stored, and the source's own slot is stored last. */
     auto store = [&](int32_t token, size_t slot) {
         for (int32_t row = 0; row < history; row++) {
-            states[(slot * history + row) * columns] = input(token + 1 - history + row);
+            for (uint32_t half = 0; half < halves; half++) {
+                states[(slot * history + row) * columns + half * results] =
+                    input(token + 1 - history + row, half * results);
+            }
         }
     };
     int32_t last = -1;
@@ -207,28 +243,79 @@ KERNEL(convolve_general, cuda_convolution, convolution_threads) {
  * stage the next tokens meanwhile. */
 constexpr uint32_t delta_threads = 128;
 constexpr uint32_t delta_columns = 32;
-constexpr uint32_t delta_tokens = 16;
 
-struct DeltaStage {
+/* With `Channels`, each row of the state has its own decay. Fewer tokens are then staged at once,
+ * so that two blocks still share a multiprocessor. */
+template <bool Channels> constexpr uint32_t staged_tokens = Channels ? 12 : 16;
+
+template <bool Channels> struct DeltaStage {
+    static constexpr uint32_t delta_tokens = staged_tokens<Channels>;
     float4 queries[delta_tokens][CUDA_MAX_KEY_WIDTH / 4];
     float4 keys[delta_tokens][CUDA_MAX_KEY_WIDTH / 4];
     float values[delta_tokens][delta_columns];
-    float decays[delta_tokens];
+    std::conditional_t<Channels, float4[CUDA_MAX_KEY_WIDTH / 4], float> decays[delta_tokens];
     float rates[delta_tokens];
     float overlaps[delta_tokens]; /* q . k */
     int32_t targets[delta_tokens];
 };
 
 /* An entry of the journal has a token's keys and values as x has them, and then alpha and beta. */
+template <bool Channels = false>
 DEVICE float *journal_entry(const cuda_delta_rule &rule, size_t entry) {
-    return rule.sequences.journal +
-           entry * (rule.key_heads * rule.key_width + rule.value_heads * (rule.value_width + 2));
+    uint32_t gates = Channels ? rule.key_width + 1 : 2;
+    return rule.sequences.journal + entry * (rule.key_heads * rule.key_width +
+                                             rule.value_heads * (rule.value_width + gates));
 }
 
-DEVICE void stage_gates(DeltaStage &stage, const cuda_delta_rule &rule, const Span &span,
+/* Where a token's alphas begin in its entry. */
+DEVICE uint32_t gates_start(const cuda_delta_rule &rule) {
+    return rule.key_heads * rule.key_width + rule.value_heads * rule.value_width;
+}
+
+/* A warp stages one token's decays, four in each lane. */
+DEVICE float4 channel_decays(const cuda_delta_rule &rule, const Span &span, const Replays &replays,
+                             int32_t token, int32_t entry) {
+    uint32_t head = blockIdx.y;
+    const float *alphas =
+        token < 0 ? journal_entry<true>(rule, replays.entry_of(token)) + gates_start(rule)
+                  : rule.alpha + size_t(span.first + token) * rule.value_heads * rule.key_width;
+    float decay = rule.decay[head];
+    float decays[4];
+#pragma unroll
+    for (uint32_t part = 0; part < 4; part++) {
+        uint32_t element = 4 * (threadIdx.x % 32) + part;
+        uint32_t channel = head * rule.key_width + least(element, rule.key_width - 1);
+        float alpha = alphas[channel];
+        if (entry >= 0 && blockIdx.x == 0 && element < rule.key_width) {
+            journal_entry<true>(rule, entry)[gates_start(rule) + channel] = alpha;
+        }
+        alpha += rule.alpha_bias[channel];
+        decays[part] =
+            expf(rule.floor != 0 ? rule.floor * sigmoid(-decay * alpha) : decay * softplus(alpha));
+    }
+    return {decays[0], decays[1], decays[2], decays[3]};
+}
+
+DEVICE void stage_gates(DeltaStage<true> &stage, const cuda_delta_rule &rule, const Span &span,
+                        const Replays &replays, int32_t token) {
+    uint32_t place = gates_start(rule) + rule.value_heads * rule.key_width + blockIdx.y;
+    size_t replayed = replays.count ? replays.entry_of(token) : 0;
+    float beta = token < 0 ? journal_entry<true>(rule, replayed)[place]
+                           : rule.beta[size_t(span.first + token) * rule.value_heads + blockIdx.y];
+    if (uint32_t lane = threadIdx.x % 32; lane < stage.delta_tokens) {
+        stage.rates[lane] = sigmoid(beta);
+        stage.targets[lane] = token < 0 ? -1 : rule.sequences.targets[span.first + token];
+    }
+    bool journals = rule.sequences.journal && token >= 0 && blockIdx.x == 0;
+    if (int32_t entry = journals ? rule.sequences.entries[span.first + token] : -1; entry >= 0) {
+        journal_entry<true>(rule, entry)[place] = beta;
+    }
+}
+
+DEVICE void stage_gates(DeltaStage<false> &stage, const cuda_delta_rule &rule, const Span &span,
                         const Replays &replays, int32_t token) {
     uint32_t head = blockIdx.y;
-    uint32_t gates = rule.key_heads * rule.key_width + rule.value_heads * rule.value_width + head;
+    uint32_t gates = gates_start(rule) + head;
     const float *alphas = rule.alpha + ptrdiff_t(span.first + token) * rule.value_heads + head;
     const float *betas = rule.beta + ptrdiff_t(span.first + token) * rule.value_heads + head;
     size_t replayed = replays.count ? replays.entry_of(token) : 0;
@@ -241,7 +328,7 @@ DEVICE void stage_gates(DeltaStage &stage, const cuda_delta_rule &rule, const Sp
     int32_t target = token < 0 ? -1 : rule.sequences.targets[span.first + token];
     bool journals = rule.sequences.journal && token >= 0 && blockIdx.x == 0;
     int32_t entry = journals ? rule.sequences.entries[span.first + token] : -1;
-    if (uint32_t lane = threadIdx.x % 32; lane < delta_tokens) {
+    if (uint32_t lane = threadIdx.x % 32; lane < stage.delta_tokens) {
         stage.decays[lane] = expf(rule.decay[head] * softplus(alpha + rule.alpha_bias[head]));
         stage.rates[lane] = sigmoid(beta);
         stage.targets[lane] = target;
@@ -253,11 +340,12 @@ DEVICE void stage_gates(DeltaStage &stage, const cuda_delta_rule &rule, const Sp
 }
 
 /* Each block stores its own values, and of those that share a key, the first stores that. */
+template <bool Channels>
 DEVICE void journal_token(const cuda_delta_rule &rule, size_t entry, const float (&k)[4], float v) {
     uint32_t lane = threadIdx.x % 32;
     uint32_t head = blockIdx.y;
     uint32_t column = blockIdx.x * delta_columns + lane;
-    float *keys = journal_entry(rule, entry);
+    float *keys = journal_entry<Channels>(rule, entry);
     if (column < rule.value_width) {
         keys[rule.key_heads * rule.key_width + head * rule.value_width + column] = v;
     }
@@ -273,10 +361,10 @@ DEVICE void journal_token(const cuda_delta_rule &rule, size_t entry, const float
 
 /* `first` counts from the sequence's own first token. A replayed token's key serves as its query.
  */
-DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, const Span &span,
+template <bool Channels>
+DEVICE void stage_tokens(DeltaStage<Channels> &stage, const cuda_delta_rule &rule, const Span &span,
                          const Replays &replays, int32_t first, uint32_t count) {
-    constexpr uint32_t together = 4;
-    static_assert(delta_tokens == together * delta_threads / 32);
+    constexpr uint32_t together = staged_tokens<Channels> / (delta_threads / 32);
     uint32_t lane = threadIdx.x % 32;
     uint32_t head = blockIdx.y;
     uint32_t keys = rule.key_heads * rule.key_width;
@@ -295,7 +383,7 @@ DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, const S
         for (uint32_t index = 0; index < together; index++) {
             int32_t token = first + int32_t(least(base + index, count - 1));
             const float *queries =
-                token < 0 ? journal_entry(rule, replays.entry_of(token))
+                token < 0 ? journal_entry<Channels>(rule, replays.entry_of(token))
                           : rule.x + size_t(span.first + token) *
                                          (2 * keys + rule.value_heads * rule.value_width);
             const float *x = token < 0 ? queries : queries + keys;
@@ -308,6 +396,10 @@ DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, const S
                 k[index][part] = element < rule.key_width ? x[key_column + element] : 0;
             }
             v[index] = column < rule.value_width ? x[keys + head * rule.value_width + column] : 0;
+            if constexpr (Channels) {
+                stage.decays[base + index][lane] =
+                    channel_decays(rule, span, replays, token, entries[index]);
+            }
         }
 #pragma unroll
         for (uint32_t index = 0; index < together; index++) {
@@ -322,7 +414,7 @@ DEVICE void stage_tokens(DeltaStage &stage, const cuda_delta_rule &rule, const S
             stage.keys[base + index][lane] = key;
             stage.values[base + index][lane] = v[index];
             if (entries[index] >= 0) {
-                journal_token(rule, entries[index], k[index], v[index]);
+                journal_token<Channels>(rule, entries[index], k[index], v[index]);
             }
         }
     }
@@ -341,7 +433,8 @@ DEVICE float dot(const float4 (&one)[4], const float4 (&other)[4]) {
 
 /* Both products are taken with the old state, so that only one sum over lanes holds up the next
  * token. Returns the result for column `threadIdx.x % 2`. */
-DEVICE float advance(float4 (&state)[2][4], const DeltaStage &stage, uint32_t token) {
+template <bool Channels>
+DEVICE float advance(float4 (&state)[2][4], const DeltaStage<Channels> &stage, uint32_t token) {
     float4 q[4];
     float4 k[4];
 #pragma unroll
@@ -349,7 +442,17 @@ DEVICE float advance(float4 (&state)[2][4], const DeltaStage &stage, uint32_t to
         k[part] = stage.keys[token][8 * part + threadIdx.x % 8];
         q[part] = stage.queries[token][8 * part + threadIdx.x % 8];
     }
-    float decay = stage.decays[token];
+    float decay = 1;
+    if constexpr (Channels) {
+#pragma unroll
+        for (uint32_t index = 0; index < 8; index++) {
+            float4 &m = state[index / 4][index % 4];
+            float4 own = stage.decays[token][8 * (index % 4) + threadIdx.x % 8];
+            m = {m.x * own.x, m.y * own.y, m.z * own.z, m.w * own.w};
+        }
+    } else {
+        decay = stage.decays[token];
+    }
     float changes[2];
 #pragma unroll
     for (uint32_t column = 0; column < 2; column++) {
@@ -401,8 +504,9 @@ DEVICE void move_state(float4 (&state)[2][4], const cuda_delta_rule &rule, size_
     }
 }
 
-template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, 2 * delta_threads, 2) {
-    __shared__ DeltaStage stages[2];
+template <bool Whole, bool Channels> KERNEL(delta_rule, cuda_delta_rule, 2 * delta_threads, 2) {
+    constexpr uint32_t delta_tokens = staged_tokens<Channels>;
+    __shared__ DeltaStage<Channels> stages[2];
     const cuda_delta_rule &rule = arguments;
     if (!rule.sequences.ready) {
         await_predecessors();
@@ -429,7 +533,7 @@ template <bool Whole> KERNEL(delta_rule, cuda_delta_rule, 2 * delta_threads, 2) 
     uint32_t y_columns = rule.value_heads * rule.value_width;
     float *y = rule.y + size_t(span.first) * y_columns + blockIdx.y * rule.value_width + column;
     for (int32_t done = 0; done < total; done += delta_tokens) {
-        const DeltaStage &stage = stages[done / delta_tokens % 2];
+        const DeltaStage<Channels> &stage = stages[done / delta_tokens % 2];
         uint32_t count = least(delta_tokens, total - done);
         meet_threads(2 * delta_threads);
         /* Most runs of a prompt store no state. Without that branch, tokens overlap. */
@@ -468,9 +572,11 @@ void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution
     if (numbers_runs(sequences)) {
         grid = dim3(grid.x, 1, Runs::count(sequences));
     }
+    bool usual = convolution->width <= usual_taps && convolution->dilation == 1;
     launch(queue, "convolve",
-           convolution->width <= usual_taps && convolution->dilation == 1 ? convolve
-                                                                          : convolve_general,
+           convolution->pools ? convolve_general<true>
+           : usual            ? convolve
+                              : convolve_general<false>,
            {grid, convolution_threads}, *convolution);
 }
 
@@ -478,6 +584,9 @@ void cuda_run_delta_rule(cuda_queue *queue, const cuda_delta_rule *rule) {
     dim3 grid(divide_up(rule->value_width, delta_columns), rule->value_heads,
               rule->sequences.count);
     bool whole = rule->key_width == CUDA_MAX_KEY_WIDTH && rule->value_width % delta_columns == 0;
-    launch(queue, "delta rule", whole ? delta_rule<true> : delta_rule<false>,
-           {grid, dim3(delta_threads, 2)}, *rule);
+    auto kernel = whole ? delta_rule<true, false> : delta_rule<false, false>;
+    if (rule->per_channel) {
+        kernel = whole ? delta_rule<true, true> : delta_rule<false, true>;
+    }
+    launch(queue, "delta rule", kernel, {grid, dim3(delta_threads, 2)}, *rule);
 }

@@ -203,6 +203,16 @@ static void activate_always(spk_node *node, uint32_t node_count) {
     node->parameters.convolution.linear = 0;
 }
 
+static void ignore_floor(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->parameters.delta_rule.floor = 0;
+}
+
+static void drop_scales(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->inputs[3] = NULL;
+}
+
 static void saturate_like_f16(const spk_submit *step, float *values, size_t count) {
     (void)step;
     for (size_t index = 0; index < count; index++) {
@@ -246,7 +256,7 @@ static void round_by_company(const spk_submit *step, float *values, size_t count
 
 static void drop_journal(spk_node *node, uint32_t node_count) {
     (void)node_count;
-    size_t first = node->op == SPK_OP_CONVOLUTION ? 5 : 8;
+    size_t first = node->op == SPK_OP_DELTA_RULE ? 8 : 5;
     node->inputs[first] = node->inputs[first + 1] = node->inputs[first + 2] = NULL;
 }
 
@@ -303,6 +313,10 @@ static const fault faults[] = {
     {"convolution/general/1", "convolution.", .change_node = activate_always},
     {"convolution/replay/0", "convolution.", .change_node = drop_journal},
     {"delta_rule/replay/2", "delta_rule.", .change_node = drop_journal},
+    {"delta_rule/channels/1", "delta_rule.", .change_node = ignore_floor},
+    {"attention/latent/f16/1", "attention.", .change_node = attend_densely},
+    {"gated_pool/1", "gated_pool.", .change_node = drop_journal},
+    {"grouped/0", "expert_matmul.", .change_node = drop_scales},
     {"pieces/gaps/0", "depends on the other pieces", .change_results = round_by_company},
     {"layer/large/q8_0", "65504, not", .change_results = saturate_like_f16},
     {"matmul/f32/1", "its row is not live", .change_submit = round_count_up},
