@@ -24,7 +24,7 @@ add_library(spk_core STATIC
   graph/blocks/indexer.c graph/blocks/mlp.c graph/blocks/ngrams.c graph/blocks/streams.c
   graph/blocks/taps.c
   model/binder.c model/config.c model/rope.c model/rope_config.c model/source.c model/stored_rows.c
-  model/mix.c model/ngram_table.c model/weight.c model/weight_set.c
+  model/mix.c model/ngram_table.c model/stack.c model/weight.c model/weight_set.c
   model/quantized/awq.c model/quantized/fp8.c model/quantized/gptq.c model/quantized/integers.c
   model/quantized/layout.c model/quantized/mxfp4.c model/quantized/nvfp4.c
   model/quantized/pack_quantized.c model/quantized/quantized.c model/quantized/scheme.c

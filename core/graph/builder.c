@@ -131,7 +131,7 @@ spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight,
             return known;
         }
     }
-    bool borrowed = network->capacity.borrow_experts && weight->planes > 1;
+    bool borrowed = network->capacity.borrow_experts && weight->planes > 1 && !weight->groups;
     spk_tensor tensor = {.role = borrowed ? SPK_ROLE_BORROWED : weight->role,
                          .type = weight->type,
                          .columns = weight->columns,
@@ -147,18 +147,28 @@ spk_operand spk_build_constant(spk_builder *builder, spk_constant constant, spk_
     return spk_build_weight(builder, spk_bind_constant(&builder->binder, &constant), sharding);
 }
 
-spk_operand spk_build_cache(spk_builder *builder, spk_cache_group group, uint32_t rows,
-                            uint32_t columns, spk_sharding sharding) {
+static spk_operand add_cache(spk_builder *builder, uint32_t role, spk_cache_group group,
+                             uint32_t rows, uint32_t columns, spk_sharding sharding) {
     const spk_capacity *most = &builder->network->capacity;
     bool recurrent = group == SPK_CACHE_RECURRENT;
     uint32_t pages = group == SPK_CACHE_WINDOW ? most->window_pages : most->pages;
-    spk_tensor tensor = {.role = recurrent ? SPK_ROLE_STATE : SPK_ROLE_KV_CACHE,
+    spk_tensor tensor = {.role = role,
                          .type = recurrent ? SPK_TYPE_F32 : most->kv_type,
                          .columns = columns,
                          .rows = rows,
                          .planes = recurrent ? most->slots : pages,
                          .name = layer_name(builder, recurrent ? "recurrent state" : "KV cache")};
     return add_value(builder, (spk_value){.tensor = tensor, .group = group, .sharding = sharding});
+}
+
+spk_operand spk_build_cache(spk_builder *builder, spk_cache_group group, uint32_t rows,
+                            uint32_t columns, spk_sharding sharding) {
+    return add_cache(builder, group == SPK_CACHE_RECURRENT ? SPK_ROLE_STATE : SPK_ROLE_KV_CACHE,
+                     group, rows, columns, sharding);
+}
+
+spk_operand spk_build_latent_cache(spk_builder *builder, spk_cache_group group, uint32_t width) {
+    return add_cache(builder, SPK_ROLE_LATENT_CACHE, group, 1, width, SPK_WHOLE);
 }
 
 void spk_build_journal(spk_builder *builder, uint32_t rows, uint32_t columns, spk_sharding sharding,

@@ -46,6 +46,8 @@ spk_operand spk_build_weight(spk_builder *builder, const spk_weight *weight, spk
 spk_operand spk_build_constant(spk_builder *builder, spk_constant constant, spk_sharding sharding);
 spk_operand spk_build_cache(spk_builder *builder, spk_cache_group group, uint32_t rows,
                             uint32_t columns, spk_sharding sharding);
+/* One vector for each position, which all heads share. So every rank has all of it. */
+spk_operand spk_build_latent_cache(spk_builder *builder, spk_cache_group group, uint32_t width);
 /* Gives a recurrent node its journal, if the network has them, in three inputs from this one on. */
 void spk_build_journal(spk_builder *builder, uint32_t rows, uint32_t columns, spk_sharding sharding,
                        spk_operand *inputs);
@@ -90,6 +92,13 @@ spk_recipe spk_recipe_of_projection(spk_builder *builder, uint32_t op, spk_proje
 /* The matrix's columns are those of x. */
 spk_operand spk_build_projection(spk_builder *builder, spk_matrix matrix, spk_sharding sharding,
                                  spk_operand x);
+/* Multiplies each run of x by a plane of its own, whose sizes the matrix gives. See
+ * spk_bind_groups. Each item of the partition is a whole number of those groups. */
+spk_operand spk_build_grouped_projection(spk_builder *builder, spk_matrix matrix, bool transposed,
+                                         const spk_partition *partition, spk_operand x);
+/* Up to SPK_MAX_STACKED projections of x, side by side. Where it can, that is one matmul. */
+spk_operand spk_build_projections(spk_builder *builder, const spk_names *names, uint32_t count,
+                                  uint32_t rows, spk_sharding each, spk_operand x);
 /* A matrix of so many rows that has one name, and is whole on every rank. */
 spk_operand spk_build_linear(spk_builder *builder, spk_names names, uint32_t rows, spk_operand x);
 

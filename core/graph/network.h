@@ -90,7 +90,8 @@ typedef struct spk_partition {
  * which has `width` elements for each item. Zeroed, it is whole on every rank. */
 typedef struct spk_sharding {
     const spk_partition *partition;
-    bool by_columns; /* otherwise by rows */
+    bool by_columns; /* otherwise by rows, */
+    bool by_planes;  /* or for a grouped matrix, by those */
     bool by_group;   /* the elements are for each group, and not for each item */
     struct {
         uint32_t count;

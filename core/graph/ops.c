@@ -1,5 +1,6 @@
 /* The single nodes that every part of a model uses. */
 #include "core/graph/family.h"
+#include "core/model/stack.h"
 
 spk_recipe spk_recipe_of_projection(spk_builder *builder, uint32_t op, spk_projection projection,
                                     spk_sharding sharding, spk_operand x) {
@@ -15,12 +16,57 @@ spk_recipe spk_recipe_of_projection(spk_builder *builder, uint32_t op, spk_proje
     return recipe;
 }
 
+static spk_operand multiply(spk_builder *builder, spk_projection projection, spk_sharding sharding,
+                            spk_operand x) {
+    spk_recipe recipe = spk_recipe_of_projection(builder, SPK_OP_MATMUL, projection, sharding, x);
+    return spk_build_node(builder, &recipe, NULL);
+}
+
 spk_operand spk_build_projection(spk_builder *builder, spk_matrix matrix, spk_sharding sharding,
                                  spk_operand x) {
     matrix.columns = x->tensor.columns;
-    spk_projection projection = spk_bind_projection(&builder->binder, &matrix);
-    spk_recipe recipe = spk_recipe_of_projection(builder, SPK_OP_MATMUL, projection, sharding, x);
+    return multiply(builder, spk_bind_projection(&builder->binder, &matrix), sharding, x);
+}
+
+spk_operand spk_build_grouped_projection(spk_builder *builder, spk_matrix matrix, bool transposed,
+                                         const spk_partition *partition, spk_operand x) {
+    spk_projection bound = spk_bind_groups(&builder->binder, matrix, transposed);
+    if (!bound.matrix) {
+        return &builder->placeholder;
+    }
+    spk_sharding by_planes = {.partition = partition, .by_planes = true};
+    spk_recipe recipe = spk_recipe_of_projection(
+        builder, SPK_OP_EXPERT_MATMUL, (spk_projection){.matrix = bound.matrix}, by_planes, x);
+    recipe.inputs[3] =
+        spk_build_weight(builder, bound.scale,
+                         spk_by_columns(spk_by_rows(partition, matrix.planes / partition->items)));
+    recipe.columns[0] *= matrix.planes;
+    recipe.parameters.expert_matmul.grouped = 1;
     return spk_build_node(builder, &recipe, NULL);
+}
+
+spk_operand spk_build_projections(spk_builder *builder, const spk_names *names, uint32_t count,
+                                  uint32_t rows, spk_sharding each, spk_operand x) {
+    spk_projection parts[SPK_MAX_STACKED] = {{0}};
+    const spk_weight *matrices[SPK_MAX_STACKED] = {0};
+    bool bare = true;
+    for (uint32_t i = 0; i < count; i++) {
+        spk_matrix matrix = {
+            .rows = rows, .columns = x->tensor.columns, .at = {{.names = names[i]}}};
+        parts[i] = spk_bind_projection(&builder->binder, &matrix);
+        matrices[i] = parts[i].matrix;
+        bare = bare && !parts[i].bias && !parts[i].scale;
+    }
+    const spk_weight *stack = bare ? spk_bind_stack(&builder->binder, matrices, count) : NULL;
+    if (stack) {
+        each.sections[0].count = count;
+        return multiply(builder, (spk_projection){.matrix = stack}, each, x);
+    }
+    spk_operand all = multiply(builder, parts[0], each, x);
+    for (uint32_t i = 1; i < count; i++) {
+        all = spk_build_concat(builder, all, multiply(builder, parts[i], each, x));
+    }
+    return all;
 }
 
 spk_operand spk_build_linear(spk_builder *builder, spk_names names, uint32_t rows, spk_operand x) {

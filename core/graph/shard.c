@@ -62,7 +62,15 @@ static spk_ranges own_ranges(cutter *state, const spk_value *value, uint32_t *to
 /* A value that no node makes: a port, a weight or a cache. */
 static const spk_value *cut_source(cutter *state, const spk_value *whole) {
     spk_value value = *whole;
-    if (whole->sharding.partition) {
+    if (whole->sharding.by_planes) {
+        spk_weight own = *whole->weight;
+        spk_range run = state->divisions[whole->tensor.index]->runs[state->rank];
+        uint32_t each = own.planes / whole->sharding.partition->items;
+        own.first_plane = run.first * each;
+        value.tensor.planes = own.planes = run.count * each;
+        value.weight = spk_weight_set_add(&state->whole->model->weights, &own);
+        state->failed |= !value.weight;
+    } else if (whole->sharding.partition) {
         bool by_columns = whole->sharding.by_columns;
         spk_ranges ranges =
             own_ranges(state, whole, by_columns ? &value.tensor.columns : &value.tensor.rows);
@@ -144,13 +152,13 @@ static bool is_matmul(const spk_node *node) {
 
 /* The rank's share of so many columns of the node's result. */
 static uint32_t own_share(const spk_node *whole, const spk_node *own, uint32_t columns) {
-    if (is_matmul(whole)) {
+    if (is_matmul(whole) && !spk_value_of(whole->inputs[0])->sharding.by_planes) {
         return columns / whole->inputs[0]->rows * own->inputs[0]->rows;
     }
     if (whole->op == SPK_OP_TOP_K) {
         return SPK_MIN(columns, own->inputs[0]->columns);
     }
-    size_t place = whole->op == SPK_OP_GATE;
+    size_t place = whole->op == SPK_OP_GATE || is_matmul(whole);
     return (uint32_t)((uint64_t)columns * own->inputs[place]->columns /
                       whole->inputs[place]->columns);
 }

@@ -1,6 +1,7 @@
 /* Reads a weight's rows: converts what is stored where it must, and cuts slices. */
 #include "core/model/weight.h"
 
+#include "core/model/stack.h"
 #include "core/model/stored_rows.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
@@ -176,6 +177,9 @@ spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t fi
                            spk_row_bytes(weight->type, weight->columns)};
         return read_slice(weight, plane, rows, data, error);
     }
+    if (weight->stacked[0]) {
+        return spk_stack_read(weight, plane, first, count, data, error);
+    }
     if (weight->is_bias) {
         return read_bias(weight, first, count, data, error);
     }
@@ -230,6 +234,9 @@ static void drop_tensor(const spk_stored_tensor *tensor) {
 }
 
 void spk_weight_drop_pages(const spk_weight *weight) {
+    for (uint32_t i = 0; i < SPK_MAX_STACKED && weight->stacked[i]; i++) {
+        spk_weight_drop_pages(weight->stacked[i]);
+    }
     for (uint32_t i = 0; i < weight->part_count; i++) {
         spk_stored_plane plane;
         spk_error unused; /* it has been read, and so is found */

@@ -47,6 +47,8 @@ typedef struct spk_ranges {
     uint32_t count;
 } spk_ranges;
 
+#define SPK_MAX_STACKED 3
+
 typedef struct spk_weight {
     const char *name;
     uint32_t role; /* SPK_ROLE_CONSTANT, or SPK_ROLE_MATRIX */
@@ -73,6 +75,11 @@ typedef struct spk_weight {
     const struct spk_weight *whole;
     spk_ranges row_ranges;
     spk_ranges column_ranges; /* in whole blocks */
+    /* A stack has no parts. The rows of these weights, one after another, fill its planes. */
+    const struct spk_weight *stacked[SPK_MAX_STACKED];
+    uint32_t first_plane; /* so many of those are left out */
+    bool transposed;      /* a plane has them as its columns; they are F32 */
+    bool groups;          /* its planes are the blocks of one matrix, and no experts */
 } spk_weight;
 
 /* `whole` and the ranges' items outlive the slice. */

@@ -12,6 +12,9 @@ static const void *origin_of(const spk_weight *weight) {
     if (weight->whole) {
         return weight->whole;
     }
+    if (weight->stacked[0]) {
+        return weight->stacked[0];
+    }
     return weight->part_count ? (const void *)weight->parts[0] : weight->factors_of;
 }
 
@@ -38,11 +41,16 @@ static bool same_order(const spk_row_order *a, const spk_row_order *b) {
            a->list == b->list;
 }
 
+static bool same_stack(const spk_weight *a, const spk_weight *b) {
+    return same_bytes(a->stacked, b->stacked, sizeof a->stacked) && a->planes == b->planes &&
+           a->first_plane == b->first_plane && a->transposed == b->transposed;
+}
+
 static bool is_same(const spk_weight *a, const spk_weight *b) {
     return origin_of(a) == origin_of(b) && a->role == b->role && a->type == b->type &&
            a->rows == b->rows && a->columns == b->columns && a->change == b->change &&
            a->factor == b->factor && a->times == b->times && same_order(&a->order, &b->order) &&
-           same_ranges(a->row_ranges, b->row_ranges) &&
+           same_stack(a, b) && same_ranges(a->row_ranges, b->row_ranges) &&
            same_ranges(a->column_ranges, b->column_ranges) &&
            same_bytes(a->values, b->values, value_bytes(a));
 }

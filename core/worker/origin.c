@@ -1,6 +1,7 @@
 /* A source is the struct below, the row ranges, the column ranges, and the stored tensor's name. */
 #include "core/worker/origin.h"
 
+#include "core/model/stack.h"
 #include "core/model/stored_rows.h"
 #include "support/format.h"
 
@@ -48,6 +49,10 @@ static void append_ranges(spk_bytes *source, spk_ranges ranges) {
 }
 
 void spk_origin_write(const spk_weight *weight, spk_weight_piece piece, spk_bytes *source) {
+    if (weight->stacked[0] &&
+        !(weight = spk_stack_find(weight, &piece.plane, &piece.first, piece.rows))) {
+        return;
+    }
     const spk_weight *whole = weight->whole ? weight->whole : weight;
     if (whole->whole || whole->values || whole->order.list || whole->is_bias ||
         whole->change == SPK_CHANGE_MULTIPLY) {
