@@ -5,6 +5,7 @@
 #include "core/families/describe.h"
 #include "core/families/vet.h"
 #include "core/files/safetensors.h"
+#include "core/graph/blocks/blocks.h"
 #include "core/graph/family.h"
 #include "loader/base/array.h"
 #include "loader/base/file.h"
@@ -141,7 +142,7 @@ static spk_status survey_tensors(spk_model *model, spk_error *error) {
     spk_bind_prefix(&binder, "blk.%u.", model->shape.layers);
     model->has_mtp =
         model->family->build_mtp_layer && !model->pooling.kind &&
-        (spk_bind_find(&binder, SPK_GGUF("nextn.eh_proj")) ||
+        (spk_bind_find(&binder, SPK_GGUF("nextn.eh_proj")) || spk_mtp_is_layer(model) ||
          (model->source.checkpoint &&
           spk_bind_find(&(spk_binder){.model = model},
                         SPK_CHECKPOINT(model->shape.streams > 1 ? "mtp.fc_hidden" : "mtp.fc"))));

@@ -15,7 +15,8 @@ typedef struct spk_family {
     /* The layer inside its MTP block; NULL if the family has none. */
     spk_operand (*build_mtp_layer)(spk_builder *builder, const void *hyperparameters,
                                    spk_operand x);
-    /* With hyper-connections, what it has in place of that block's final norm. */
+    /* If that layer has hyper-connections, what the block has in place of a final norm. It is
+     * then given all the streams. */
     spk_operand (*build_mtp_mixer)(spk_builder *builder, const void *hyperparameters,
                                    spk_operand x);
     /* These two are for a drafter that reads a target's hidden states. Its checkpoints have the

@@ -20,6 +20,8 @@ spk_operand spk_build_hidden_states(spk_builder *builder, spk_operand x);
 void spk_build_logits(spk_builder *builder, double cap, spk_operand x);
 /* The name of the head, which may be the embedding table. It leaves the builder where that is. */
 spk_names spk_find_head(spk_builder *builder);
+/* Whether a checkpoint keeps an MTP block as the layer after its last. */
+bool spk_mtp_is_layer(const spk_model *model);
 /* The whole MTP block, around the family's layer. */
 void spk_build_mtp(spk_builder *builder);
 /* The ends of a drafter that has a target: its own tables, and where it has none, the target's. */
@@ -96,6 +98,12 @@ spk_operand spk_build_rope(spk_builder *builder, const spk_rope *rope, uint32_t 
                            spk_port positions, spk_operand x);
 
 spk_indexer spk_indexer_read(spk_config *config, const spk_shape *shape, const spk_rope *rope);
+/* Holds sizes that a family has read to their limits. The budget is in positions. */
+spk_indexer spk_indexer_of(spk_config *config, uint32_t heads, uint32_t width, uint32_t block,
+                           uint32_t budget);
+/* See SPK_OP_SELECT_BLOCKS. The weights may be NULL. */
+spk_operand spk_build_selection(spk_builder *builder, const spk_indexer *indexer,
+                                spk_operand queries, spk_operand keys, spk_operand weights);
 /* Each token's blocks. Attention that has an indexer calls this itself. */
 spk_operand spk_build_indexer(spk_builder *builder, const spk_attention *attention, spk_operand x);
 
@@ -187,6 +195,7 @@ typedef struct spk_stream_reading {
 spk_streams spk_streams_read(spk_config *config);
 /* Each stream begins as a copy of x. */
 spk_operand spk_build_streams(spk_builder *builder, const spk_streams *streams, spk_operand x);
+spk_operand spk_build_stream_mean(spk_builder *builder, spk_operand x);
 /* `stems` are what the names of its tensors begin with. */
 spk_stream_reading spk_build_stream_reading(spk_builder *builder, const spk_streams *streams,
                                             spk_names stems, bool writes, spk_operand x);

@@ -138,8 +138,16 @@ void spk_build_draft_logits(spk_builder *builder, double cap, spk_operand x) {
     enter_model(builder, model);
 }
 
+bool spk_mtp_is_layer(const spk_model *model) {
+    spk_binder binder = {.model = (spk_model *)model};
+    spk_bind_prefix(&binder, "%slayers.%u.", spk_text_model_prefix(model), model->shape.layers);
+    return spk_bind_find(&binder, SPK_CHECKPOINT("eh_proj")) != NULL;
+}
+
 static void enter_mtp_block(spk_builder *builder) {
-    if (builder->network->model->source.checkpoint) {
+    if (spk_mtp_is_layer(builder->network->model)) {
+        spk_bind_prefix(&builder->binder, "%slayers.%u.", builder->root, builder->shape->layers);
+    } else if (builder->network->model->source.checkpoint) {
         spk_bind_prefix(&builder->binder, "mtp.");
     } else {
         spk_bind_prefix(&builder->binder, "blk.%u.nextn.", builder->shape->layers);
@@ -156,11 +164,16 @@ static bool enter_mtp(spk_builder *builder, spk_names names) {
     return found;
 }
 
+/* `in_layer` is the name in a block that is kept as a layer. */
+static spk_names mtp_names(const spk_builder *builder, spk_names names, const char *in_layer) {
+    return spk_mtp_is_layer(builder->network->model) ? SPK_CHECKPOINT(in_layer) : names;
+}
+
 /* Projects each stream of the hidden state together with the token. A checkpoint of several streams
  * keeps the two halves of the matrix apart. */
 static spk_operand join_streams(spk_builder *builder, spk_operand token, spk_operand hidden) {
     uint32_t width = builder->shape->width;
-    uint32_t streams = builder->shape->streams;
+    uint32_t streams = hidden->tensor.columns / width;
     spk_operand own = streams > 1 && builder->network->model->source.checkpoint
                           ? spk_build_linear(builder, SPK_CHECKPOINT("fc_embedding"), width, token)
                           : NULL;
@@ -169,33 +182,40 @@ static spk_operand join_streams(spk_builder *builder, spk_operand token, spk_ope
         spk_operand x = streams > 1 ? spk_build_columns(builder, i * width, width, hidden) : hidden;
         x = own ? spk_build_add(builder, own,
                                 spk_build_linear(builder, SPK_CHECKPOINT("fc_hidden"), width, x))
-                : spk_build_linear(builder, SPK_NAMES("eh_proj", "fc"), width,
+                : spk_build_linear(builder,
+                                   mtp_names(builder, SPK_NAMES("eh_proj", "fc"), "eh_proj"), width,
                                    spk_build_concat(builder, token, x));
         all = all ? spk_build_concat(builder, all, x) : x;
     }
-    return all;
+    return all ? all : hidden;
 }
 
 /* It predicts the token after next, from the final hidden state and the next token. Where it has
  * no embedding, final norm or head of its own, it uses the model's. */
 void spk_build_mtp(spk_builder *builder) {
-    const spk_names own_embedding = SPK_GGUF("embed_tokens");
-    const spk_names own_norm = SPK_NAMES("shared_head_norm.weight", "norm.weight");
-    const spk_names own_head = SPK_GGUF("shared_head_head");
+    const spk_names own_embedding = mtp_names(builder, SPK_GGUF("embed_tokens"), "embed_tokens");
+    const spk_names own_norm = mtp_names(
+        builder, SPK_NAMES("shared_head_norm.weight", "norm.weight"), "shared_head.norm.weight");
+    const spk_names own_head = mtp_names(builder, SPK_GGUF("shared_head_head"), "shared_head.head");
     const spk_model *model = builder->network->model;
     uint32_t width = builder->shape->width;
+    uint32_t streams = model->family->build_mtp_mixer ? builder->shape->streams : 1;
     builder->layer = builder->shape->layers;
     spk_operand token = spk_build_lookup(
         builder, enter_mtp(builder, own_embedding) ? own_embedding : EMBEDDING, width);
     enter_mtp_block(builder);
     token =
-        spk_build_norm(builder, SPK_NAMES("enorm.weight", "pre_fc_norm_embedding.weight"), token);
-    spk_operand hidden =
-        spk_build_stream_norm(builder, SPK_NAMES("hnorm.weight", "pre_fc_norm_hidden.weight"),
-                              spk_build_given_states(builder, builder->shape->streams * width));
+        spk_build_norm(builder,
+                       mtp_names(builder, SPK_NAMES("enorm.weight", "pre_fc_norm_embedding.weight"),
+                                 "enorm.weight"),
+                       token);
+    spk_operand hidden = spk_build_stream_norm(
+        builder,
+        mtp_names(builder, SPK_NAMES("hnorm.weight", "pre_fc_norm_hidden.weight"), "hnorm.weight"),
+        spk_build_given_states(builder, streams * width));
     spk_operand x = join_streams(builder, token, hidden);
     spk_enter_layer(builder, builder->layer, x);
-    if (model->source.checkpoint) {
+    if (model->source.checkpoint && !spk_mtp_is_layer(model)) {
         spk_bind_prefix(&builder->binder, "mtp.layers.0.");
     }
     x = model->family->build_mtp_layer(builder, model->hyperparameters, x);

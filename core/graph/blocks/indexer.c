@@ -21,11 +21,21 @@ static uint32_t read_block(spk_config *config, const spk_shape *shape) {
         spk_config_refuse(config, own != 0 && own != block,
                           "indexers with blocks of several sizes");
     }
-    block = spk_config_limit(config, "indexer block",
-                             block == 0 && config->metadata ? USUAL_BLOCK : block, SPK_PAGE_TOKENS);
-    spk_config_refuse(config, block == 1 || SPK_PAGE_TOKENS % block != 0,
+    return block == 0 && config->metadata ? USUAL_BLOCK : block;
+}
+
+spk_indexer spk_indexer_of(spk_config *config, uint32_t heads, uint32_t width, uint32_t block,
+                           uint32_t budget) {
+    spk_indexer indexer = {.heads =
+                               spk_config_limit(config, "indexer head count", heads, MAX_HEADS)};
+    indexer.width = spk_config_limit(config, "indexer head width", width, SPK_MAX_HEAD_WIDTH);
+    indexer.block = spk_config_limit(config, "indexer block", block, SPK_PAGE_TOKENS);
+    spk_config_refuse(config, indexer.block == 1 || SPK_PAGE_TOKENS % indexer.block != 0,
                       "an indexer whose blocks are not 2, 4, 8, 16, 32 or 64 tokens");
-    return block;
+    indexer.blocks =
+        spk_config_limit(config, "indexer budget, in blocks,", budget / indexer.block, MAX_BLOCKS);
+    spk_config_require(config, budget % indexer.block == 0, "indexer budget is not whole blocks");
+    return indexer;
 }
 
 spk_indexer spk_indexer_read(spk_config *config, const spk_shape *shape, const spk_rope *rope) {
@@ -35,13 +45,7 @@ spk_indexer spk_indexer_read(spk_config *config, const spk_shape *shape, const s
         spk_config_count(config, SPK_NAMES("attention.indexer.key_length", "indexer_head_dim"), 0);
     uint32_t budget =
         spk_config_count(config, SPK_NAMES("attention.indexer.top_k", "indexer_budget"), 0);
-    spk_indexer indexer = {.heads =
-                               spk_config_limit(config, "indexer head count", heads, MAX_HEADS)};
-    indexer.width = spk_config_limit(config, "indexer head width", width, SPK_MAX_HEAD_WIDTH);
-    indexer.block = read_block(config, shape);
-    indexer.blocks =
-        spk_config_limit(config, "indexer budget, in blocks,", budget / indexer.block, MAX_BLOCKS);
-    spk_config_require(config, budget % indexer.block == 0, "indexer budget is not whole blocks");
+    spk_indexer indexer = spk_indexer_of(config, heads, width, read_block(config, shape), budget);
     spk_config_require(config, rope->width <= indexer.width,
                        "indexer heads are narrower than what RoPE turns");
     spk_config_refuse(config, spk_config_count(config, SPK_CHECKPOINT("indexer_kv_heads"), 1) != 1,
@@ -69,6 +73,20 @@ static spk_operand pool(spk_builder *builder, const spk_indexer *indexer, spk_op
                                  keys);
 }
 
+spk_operand spk_build_selection(spk_builder *builder, const spk_indexer *indexer,
+                                spk_operand queries, spk_operand keys, spk_operand weights) {
+    spk_recipe recipe = {.op = SPK_OP_SELECT_BLOCKS,
+                         .inputs = {queries, keys, weights},
+                         .like = queries,
+                         .columns = {indexer->blocks},
+                         .gives_indices = true};
+    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_POSITIONS);
+    recipe.inputs[4] = spk_build_input(builder, SPK_PORT_TABLE_ROWS);
+    recipe.inputs[5] = spk_build_input(builder, SPK_PORT_PAGE_TABLE);
+    recipe.inputs[6] = spk_build_block_keys(builder, indexer->block, indexer->width);
+    return spk_build_node(builder, &recipe, NULL);
+}
+
 spk_operand spk_build_indexer(spk_builder *builder, const spk_attention *attention, spk_operand x) {
     const spk_indexer *indexer = &attention->indexer;
     uint32_t width = indexer->width;
@@ -88,13 +106,7 @@ spk_operand spk_build_indexer(spk_builder *builder, const spk_attention *attenti
     key = spk_build_norm(builder,
                          SPK_NAMES("indexer.k_norm.weight", "self_attn.indexer.k_layernorm.weight"),
                          pool(builder, indexer, key));
-    spk_recipe recipe = {
-        .op = SPK_OP_SELECT_BLOCKS, .like = x, .columns = {indexer->blocks}, .gives_indices = true};
-    recipe.inputs[0] = spk_build_rope(builder, &attention->rope, width, SPK_PORT_POSITIONS, query);
-    recipe.inputs[1] = spk_build_rope(builder, &attention->rope, width, SPK_PORT_BLOCK_STARTS, key);
-    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_POSITIONS);
-    recipe.inputs[4] = spk_build_input(builder, SPK_PORT_TABLE_ROWS);
-    recipe.inputs[5] = spk_build_input(builder, SPK_PORT_PAGE_TABLE);
-    recipe.inputs[6] = spk_build_block_keys(builder, indexer->block, width);
-    return spk_build_node(builder, &recipe, NULL);
+    query = spk_build_rope(builder, &attention->rope, width, SPK_PORT_POSITIONS, query);
+    key = spk_build_rope(builder, &attention->rope, width, SPK_PORT_BLOCK_STARTS, key);
+    return spk_build_selection(builder, indexer, query, key, NULL);
 }

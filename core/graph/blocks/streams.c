@@ -27,6 +27,19 @@ spk_operand spk_build_streams(spk_builder *builder, const spk_streams *streams, 
     return spk_build_node(builder, &recipe, NULL);
 }
 
+spk_operand spk_build_stream_mean(spk_builder *builder, spk_operand x) {
+    const spk_shape *shape = builder->shape;
+    if (shape->streams == 1) {
+        return x;
+    }
+    spk_operand sum = spk_build_columns(builder, 0, shape->width, x);
+    for (uint32_t i = 1; i < shape->streams; i++) {
+        sum = spk_build_add(builder, sum,
+                            spk_build_columns(builder, i * shape->width, shape->width, x));
+    }
+    return spk_build_scale(builder, 1.0 / shape->streams, 0, sum);
+}
+
 typedef struct name_room {
     char gguf[64];
     char checkpoint[96];

@@ -18,19 +18,6 @@ void spk_read_taps(spk_config *config, const json_t *section, const char *name, 
     }
 }
 
-static spk_operand mean_of_streams(spk_builder *builder, spk_operand x) {
-    const spk_shape *shape = builder->shape;
-    if (shape->streams == 1) {
-        return x;
-    }
-    spk_operand sum = spk_build_columns(builder, 0, shape->width, x);
-    for (uint32_t i = 1; i < shape->streams; i++) {
-        sum = spk_build_add(builder, sum,
-                            spk_build_columns(builder, i * shape->width, shape->width, x));
-    }
-    return spk_build_scale(builder, 1.0 / shape->streams, 0, sum);
-}
-
 /* These nodes come after all others, so that they part none that a plugin would fuse. */
 void spk_build_taps(spk_builder *builder) {
     spk_network *network = builder->network;
@@ -38,9 +25,9 @@ void spk_build_taps(spk_builder *builder) {
     if (taps->count == 0 || builder->binder.status != SPK_OK) {
         return;
     }
-    spk_operand all = mean_of_streams(builder, builder->tapped[0]);
+    spk_operand all = spk_build_stream_mean(builder, builder->tapped[0]);
     for (uint32_t i = 1; i < taps->count; i++) {
-        all = spk_build_concat(builder, all, mean_of_streams(builder, builder->tapped[i]));
+        all = spk_build_concat(builder, all, spk_build_stream_mean(builder, builder->tapped[i]));
     }
     if (taps->count == 1) {
         all = spk_build_columns(builder, 0, builder->shape->width, all); /* a copy */
