@@ -64,6 +64,9 @@ static const field port_fields[] = {
     {"state", TEXT, AT(spk_rdma_port, state)},
     {"link", TEXT, AT(spk_rdma_port, link)},
     {"rate", TEXT, AT(spk_rdma_port, rate)},
+    {"mtu", COUNT, AT(spk_rdma_port, mtu)},
+    {"pcie_lanes", COUNT, AT(spk_rdma_port, pcie_lanes)},
+    {"pcie_gigatransfers", COUNT, AT(spk_rdma_port, pcie_gigatransfers)},
     {"gids", LIST, AT(spk_rdma_port, gids), OF(spk_rdma_port, gid_count, spk_rdma_gid, gid_fields)},
     {0},
 };
@@ -82,6 +85,9 @@ static const field host_fields[] = {
     {"pci", WORDS, AT(spk_host, pci)},
     {"nodes", WORDS, AT(spk_host, nodes)},
     {"rdma_ports", LIST, AT(spk_host, ports), OF(spk_host, port_count, spk_rdma_port, port_fields)},
+    {"locked_limit", COUNT, AT(spk_host, locked_limit)},
+    {"cma_total", COUNT, AT(spk_host, cma_total)},
+    {"cma_free", COUNT, AT(spk_host, cma_free)},
     {0},
 };
 

@@ -38,6 +38,9 @@ typedef struct spk_rdma_port {
     char state[32];
     char link[32];
     char rate[48];
+    uint64_t mtu; /* of its interface; these three are 0 if they are not known */
+    uint64_t pcie_lanes;
+    uint64_t pcie_gigatransfers;
     uint64_t gid_count;
     spk_rdma_gid gids[SPK_HOST_MAX_GIDS];
 } spk_rdma_port;
@@ -58,6 +61,9 @@ typedef struct spk_host {
     char nodes[16384];
     uint64_t port_count;
     spk_rdma_port ports[SPK_HOST_MAX_PORTS];
+    uint64_t locked_limit; /* RLIMIT_MEMLOCK; 0 without one */
+    uint64_t cma_total;    /* of the kernel's contiguous memory */
+    uint64_t cma_free;
 } spk_host;
 
 /* Starts a description of this machine with its name, CPU features and memory. The other parts
@@ -67,7 +73,8 @@ void spk_host_describe(spk_host *host);
 void spk_host_add_gpus(spk_host *host);
 /* PCI ids and device nodes. */
 void spk_host_add_devices(spk_host *host);
-/* `root` stands before /sys and /proc: "" outside tests. */
+/* Ports, and what limits the memory that they may pin. `root` stands before /sys and /proc: ""
+ * outside tests. */
 void spk_host_add_rdma(spk_host *host, const char *root);
 /* In the library spk_host_cores. */
 void spk_host_add_cores(spk_host *host);

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #define GID_TABLE_LIMIT 256
 
@@ -44,7 +45,36 @@ static void add_gids(spk_rdma_port *port, const char *folder) {
     }
 }
 
+static uint64_t read_number(const char *folder, const char *name) {
+    char text[64];
+    spk_sysfs_line(folder, name, text, sizeof text);
+    return strtoull(text, NULL, 10);
+}
+
+static uint64_t read_mtu(const spk_rdma_port *port, const char *root) {
+    char name[64];
+    snprintf(name, sizeof name, "sys/class/net/%s/mtu", port->gids[0].interface);
+    return port->gid_count > 0 ? read_number(root, name) : 0;
+}
+
+static uint64_t bytes_after(const char *meminfo, const char *label) {
+    const char *at = strstr(meminfo, label);
+    return at ? strtoull(at + strlen(label), NULL, 10) * 1024 : 0;
+}
+
+static void add_limits(spk_host *host, const char *root) {
+    char meminfo[8192];
+    spk_sysfs_text(root, "proc/meminfo", meminfo, sizeof meminfo);
+    host->cma_total = bytes_after(meminfo, "CmaTotal:");
+    host->cma_free = bytes_after(meminfo, "CmaFree:");
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur < INT64_MAX) {
+        host->locked_limit = limit.rlim_cur ? limit.rlim_cur : 1;
+    }
+}
+
 void spk_host_add_rdma(spk_host *host, const char *root) {
+    add_limits(host, root);
     char pattern[PATH_MAX];
     snprintf(pattern, sizeof pattern, "%s/sys/class/infiniband/*/ports/*", root);
     glob_t found = {0};
@@ -58,6 +88,9 @@ void spk_host_add_rdma(spk_host *host, const char *root) {
         spk_sysfs_line(folder, "link_layer", port->link, sizeof port->link);
         spk_sysfs_line(folder, "rate", port->rate, sizeof port->rate);
         add_gids(port, folder);
+        port->mtu = read_mtu(port, root);
+        port->pcie_lanes = read_number(folder, "../../device/current_link_width");
+        port->pcie_gigatransfers = read_number(folder, "../../device/current_link_speed");
         port->port = strtoull(basename(folder), NULL, 10);
         snprintf(port->device, sizeof port->device, "%s", basename(dirname(dirname(folder))));
     }

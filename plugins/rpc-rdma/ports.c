@@ -109,7 +109,8 @@ spk_status rdma_list_addresses(const uint8_t *dialled, rdma_addresses *list, spk
     return spk_fail(error, SPK_ERROR_REFUSED, "%s, or use rpc-tcp, or set fallback = rpc-tcp.",
                     count > 0 ? "no RDMA port is active and has an address. Check the cable, and "
                                 "give the port's interface an IP address"
-                              : "this machine has no RDMA device. Install its driver and "
+                              : "this machine has no RDMA device. A DGX Spark shows none until its "
+                                "cable is plugged in; elsewhere, install the adapter's driver and "
                                 "ibverbs-providers");
 }
 

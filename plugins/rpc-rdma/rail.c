@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/resource.h>
 
 enum {
     POLL_BATCH = 32,
@@ -15,14 +16,25 @@ enum {
     RETRIES = 7,      /* the most; for a receiver that is not ready it means without end */
     NOT_READY_DELAY = 12,
     HOP_LIMIT = 64,
+    AMPLE_LOCKED_BYTES = 1 << 30,
 };
+
+static const char *remedy_for(int number) {
+    struct rlimit limit;
+    if (number != ENOMEM && number != EPERM) {
+        return "Check it with ibv_devinfo, or use rpc-tcp.";
+    }
+    return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur < AMPLE_LOCKED_BYTES
+               ? "Raise the limit on locked memory (ulimit -l): a rail locks 5 MiB. plugin-probe "
+                 "looks for other causes."
+               : "The limit on locked memory is not the cause. Free some memory; or if CmaFree "
+                 "exceeds CmaTotal in /proc/meminfo, boot with kho=off.";
+}
 
 static spk_status refuse(const rdma_rail *rail, const char *what, int number, spk_error *error) {
     return spk_fail(error, SPK_ERROR_IO, "RDMA port %s cannot %s: %s. %s",
                     rdma_label_address(&rail->own).text, what, strerror(number),
-                    number == ENOMEM || number == EPERM
-                        ? "Raise the limit on locked memory (ulimit -l): a rail locks 5 MiB."
-                        : "Check it with ibv_devinfo, or use rpc-tcp.");
+                    remedy_for(number));
 }
 
 static struct ibv_context *open_named(const char *name) {

@@ -12,7 +12,7 @@ enum {
     MOST_TRIPS = 21,
     MEASURING_MILLISECONDS = 20,
     BULK_BYTES = 256 << 10,
-    MOST_BULK_FRAMES = 16,
+    MOST_BULK_FRAMES = 1024, /* 10 ms at 200 Gb/s */
 };
 
 static void describe(spk_device *device, spk_remote_info *info) {

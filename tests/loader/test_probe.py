@@ -102,11 +102,17 @@ def test_rdma_ports_have_their_gids(loader, tmp_path):
         "gids/3": "0000:0000:0000:0000:0000:ffff:c000:0207",
         "gid_attrs/types/3": "RoCE v2",
         "gid_attrs/ndevs/3": "eth1",
+        "../../device/current_link_width": "4",
+        "../../device/current_link_speed": "32.0 GT/s PCIe",
+        "../../../../net/eth1/mtu": "9000",
+        "../../../../../../proc/meminfo": "CmaTotal:   1 kB\nCmaFree:   2 kB",
     }
     port = "sys/class/infiniband/roce0/ports/1/"
     host = mock_host(loader, tmp_path, {port + name: text for name, text in files.items()})
     gid = {"index": 3, "type": "RoCE v2", "address": "192.0.2.7", "interface": "eth1"}
     facts = {"state": "ACTIVE", "link": "Ethernet", "rate": files["rate"], "gids": [gid]}
+    facts |= {"mtu": 9000, "pcie_lanes": 4, "pcie_gigatransfers": 32}
+    assert (host["cma_total"], host["cma_free"]) == (1024, 2048)
     assert host["rdma_ports"] == [{"device": "roce0", "port": 1, **facts}]
 
 

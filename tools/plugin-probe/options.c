@@ -22,6 +22,8 @@ static const spk_probe_flag flags[] = {
     {"--memory", "SIZE", 'M',
      "Weights that a timed kernel reads in turn, to outgrow caches (256M)"},
     {"--filter", "PATTERNS", 'F', "Only these cases or kernels, as in matmul/q4_k,attention"},
+    {"--link", "HOST:PORT|DEVICE", 'K', "Time the link to this worker, and name known faults"},
+    {"--key-file", "FILE", 'Y', "That worker's key"},
     {"--deadline", "SECONDS", 'L', "How long one step may take (30; 300 in --check and --bench)"},
     {"--config", "FILE", 'G', "The settings file, for plugins.path"},
     {"--set", "SECTION.KEY=VALUE", 'E', "A setting; device.PLUGIN.OPTION is a plugin's own option"},
@@ -43,7 +45,8 @@ void spk_probe_print_help(void) {
         int width = printf("  %s %s", row->names, row->argument ? row->argument : "");
         printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", row->help);
     }
-    puts("\nExit status: 0 done; 1 a named plugin is refused, or a check fails; 2 wrong usage.");
+    puts("\nExit status: 0 done; 1 a named plugin is refused, or a check or a link fails; 2 wrong "
+         "usage.");
 }
 
 static spk_status take_number(const char *flag, spk_key_kind kind, double least, double most,
@@ -87,6 +90,12 @@ static spk_status take(int code, spk_probe_options *options, const char **config
     case 'F':
         options->filter = optarg;
         return SPK_OK;
+    case 'K':
+        options->link = optarg;
+        return SPK_OK;
+    case 'Y':
+        options->key_file = optarg;
+        return SPK_OK;
     case 'G':
         *config = optarg;
         return SPK_OK;
@@ -112,7 +121,12 @@ static spk_status take(int code, spk_probe_options *options, const char **config
 static spk_status check_together(const spk_probe_options *options, spk_error *error) {
     bool runs = options->check || options->bench;
     const char *fault = NULL;
-    if (runs && options->as_host) {
+    if (options->link &&
+        (runs || options->as_host || options->dump_host || options->plugin_count)) {
+        fault = "--link times a link from this machine, and nothing else";
+    } else if (options->key_file && !options->link) {
+        fault = "--key-file goes with --link";
+    } else if (runs && options->as_host) {
         fault = "--check and --bench run here, so they do not go with --as-host";
     } else if (options->dump_host && (runs || options->plugin_count)) {
         fault = "--dump-host prints the machine alone, to standard output";

@@ -15,6 +15,8 @@ typedef struct spk_probe_options {
     bool bench;
     const char *as_host;
     const char *filter;
+    const char *link;
+    const char *key_file;
     uint64_t seed;
     uint64_t bench_bytes;
     double deadline; /* seconds that a child may stay silent; 0 for each task's default */

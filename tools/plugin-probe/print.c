@@ -38,13 +38,24 @@ static void print_gpus(const spk_host *host) {
     }
 }
 
+void spk_print_port_limits(const spk_rdma_port *port) {
+    if (port->mtu) {
+        printf(", MTU %" PRIu64, port->mtu);
+    }
+    if (port->pcie_lanes) {
+        printf(", PCIe x%" PRIu64 " at %" PRIu64 " GT/s", port->pcie_lanes,
+               port->pcie_gigatransfers);
+    }
+    putchar('\n');
+}
+
 static void print_port(const spk_rdma_port *port) {
     printf(ROW "%s, port %" PRIu64, "RDMA", port->device, port->port);
     const char *facts[] = {port->state, port->link, port->rate};
     for (size_t index = 0; index < 3; index++) {
         printf("%s%s", *facts[index] ? ", " : "", facts[index]);
     }
-    putchar('\n');
+    spk_print_port_limits(port);
     for (uint64_t index = 0; index < port->gid_count; index++) {
         const spk_rdma_gid *gid = &port->gids[index];
         printf(ROW "GID %" PRIu64 ": %s, %s%s%s\n", "", gid->index, gid->type, gid->address,
@@ -52,8 +63,7 @@ static void print_port(const spk_rdma_port *port) {
     }
 }
 
-void spk_print_host(const spk_host *host) {
-    printf("Host %s (%s)\n", host->name, host->machine);
+void spk_print_hardware(const spk_host *host) {
     for (uint64_t index = 0; index < host->core_kind_count; index++) {
         const spk_core_kind *kind = &host->core_kinds[index];
         printf(ROW "%" PRIu64 " x %s (CPUs %s)\n", "cores", kind->cores, kind->name, kind->cpus);
@@ -62,6 +72,11 @@ void spk_print_host(const spk_host *host) {
     printf(ROW "%s available of %s\n", "host pool", spk_label_size(host->memory_available).text,
            spk_label_size(host->memory_total).text);
     print_gpus(host);
+}
+
+void spk_print_host(const spk_host *host) {
+    printf("Host %s (%s)\n", host->name, host->machine);
+    spk_print_hardware(host);
     if (host->port_count == 0) {
         printf(ROW "none\n", "RDMA");
     }

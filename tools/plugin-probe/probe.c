@@ -6,12 +6,15 @@
 #include "loader/base/json_write.h"
 #include "loader/sections.h"
 #include "support/fail.h"
+#include "tools/plugin-probe/advice.h"
 #include "tools/plugin-probe/examine.h"
 #include "tools/plugin-probe/print.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define LINK_SECONDS 60
 
 typedef struct survey {
     spk_probe_options options;
@@ -182,6 +185,38 @@ static spk_status examine_all(survey *state, spk_error *error) {
     return SPK_OK;
 }
 
+static void advise(survey *state, const spk_link_reading *link) {
+    json_t *advice = spk_advise(&state->host, link);
+    if (!state->options.json) {
+        spk_print_advice(advice);
+    }
+    json_object_set_new(state->report, "advice", advice);
+}
+
+static spk_status examine_link(survey *state, spk_error *error) {
+    const spk_probe_options *options = &state->options;
+    spk_link_reading link;
+    SPK_TRY(spk_link_measure(options->settings, options->link, options->key_file,
+                             options->deadline > 0 ? options->deadline : LINK_SECONDS, &link,
+                             error));
+    json_object_set_new(state->report, "link", spk_link_to_json(&link));
+    state->failed = link.failure.status != SPK_OK;
+    if (!options->json) {
+        spk_print_host(&state->host);
+        printf("\nLink to %s\n", options->link);
+        if (link.no_rdma.status != SPK_OK) {
+            printf("  %-13s %s\n", "no RDMA", link.no_rdma.message);
+        }
+        if (state->failed) {
+            printf("  %-13s %s\n", "FAILED", link.failure.message);
+        } else {
+            spk_link_print(&link);
+        }
+    }
+    advise(state, &link);
+    return SPK_OK;
+}
+
 static spk_status run(survey *state, spk_error *error) {
     const spk_probe_options *options = &state->options;
     if (options->help) {
@@ -194,12 +229,16 @@ static spk_status run(survey *state, spk_error *error) {
     }
     SPK_TRY(spk_examine_host(options, &state->host, error));
     state->report = spk_host_to_json(&state->host);
-    if (!options->dump_host) {
+    if (options->link) {
+        state->report = json_pack("{s:o}", "host", state->report);
+        SPK_TRY(examine_link(state, error));
+    } else if (!options->dump_host) {
         state->report = json_pack("{s:o, s:[]}", "host", state->report, "plugins");
         SPK_TRY(list_plugins(state, error));
         if (!options->json) {
             spk_print_host(&state->host);
         }
+        advise(state, NULL);
         SPK_TRY(examine_all(state, error));
         report_choice(state);
     }

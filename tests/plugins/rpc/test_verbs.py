@@ -38,6 +38,8 @@ for scheme in tcp rdma; do
     run tensor-$scheme $short --rpc $scheme://$one,$scheme://$two $three
 done
 run cable $short --rpc rdma://$one --split tensor -ts 1,1 --set device.rpc1.encrypt=false
+sparkplug probe --link $two --key-file /key --json --deadline 300 \\
+    --set device.link.timeout=120 >link.out
 run pair $short --rpc rdma://$two --split tensor -ts 1,1
 run mixed $short --rpc tcp://$plain,rdma://$two $three --set device.rpc2.rails=1
 far="--prompt-tokens 1 -n 1 --set device.far.plugin=rpc-rdma --set device.far.timeout=120"
@@ -130,3 +132,9 @@ def test_a_paused_and_a_killed_worker_are_named(guest):
     assert f"the worker at {one} has been silent for 8 s" in told(guest, "paused", 1)
     assert f"device rpc1: the worker at {two}" in told(guest, "killed", 1)
     assert guest["one.status"] == "0\n"
+
+
+def test_the_probe_times_both_rails_and_one(guest):
+    link = json.loads(guest["link.out"])["link"]
+    assert (link["transport"], link["rails"], link["encrypted"]) == ("rdma", 2, True)
+    assert 0 < link["bits_per_second_on_one_rail"] != link["bits_per_second"]
