@@ -143,6 +143,12 @@ static spk_status damaged(const spk_stored_tensor *tensor, const char *fault, sp
                     tensor->file->path, tensor->name, fault);
 }
 
+/* Such a file is no download: a program has made it in memory, and lets tensors share its bytes. */
+static bool is_sealed(const spk_model_file *file) {
+    int seals = fcntl(file->descriptor, F_GET_SEALS);
+    return seals > 0 && (seals & F_SEAL_WRITE);
+}
+
 /* A wrong offset or type would otherwise load as garbage. The tensors are in order of place. */
 static spk_status check_places(const spk_archive *archive, spk_error *error) {
     const spk_stored_tensor *previous = NULL;
@@ -155,7 +161,8 @@ static spk_status check_places(const spk_archive *archive, spk_error *error) {
             continue;
         }
         if (previous && previous->file == tensor->file &&
-            previous->offset + spk_stored_bytes(previous) > tensor->offset) {
+            previous->offset + spk_stored_bytes(previous) > tensor->offset &&
+            !is_sealed(tensor->file)) {
             return damaged(previous, "overlaps another", error);
         }
         previous = tensor;

@@ -5,8 +5,9 @@ add_library(spk_commands STATIC
   lines.c model_set.c models.c options.c
   perplexity.c run.c plan.c timing.c tokenize.c verify.c verify_exactness.c verify_replies.c
   verify_rounding.c verify_scores.c verify_text.c verify_trace.c
-  worker.c worker_flags.c)
-target_link_libraries(spk_commands PUBLIC spk_core spk_probe)
+  worker.c worker_flags.c
+  report/privacy.c report/report.c report/shape_file.c report/whole_models.c)
+target_link_libraries(spk_commands PUBLIC spk_core spk_probe PRIVATE spk_conformance)
 
 add_subdirectory(serve)
 target_link_libraries(spk_commands PRIVATE spk_serve)

@@ -25,6 +25,8 @@ static const command commands[] = {
      "Measure how well the model predicts a text"},
     {"tokenize", COMMAND_TOKENIZE, command_tokenize, "-m MODEL -f FILE",
      "Print the token ids of a text's exact bytes"},
+    {"report", COMMAND_REPORT, command_report, "[--rpc HOST:PORT]",
+     "Check and time this machine, for a report to paste into a bug"},
     {"probe", 0, NULL, "", "Describe this machine, and give a verdict on every plugin"},
 };
 

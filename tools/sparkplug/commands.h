@@ -18,6 +18,7 @@ command_function command_bench;
 command_function command_verify;
 command_function command_perplexity;
 command_function command_tokenize;
+command_function command_report;
 
 typedef struct command {
     const char *name;

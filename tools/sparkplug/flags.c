@@ -11,6 +11,7 @@
 #define POOLING (COMMAND_EMBED | COMMAND_RERANK)
 #define LOADING (DRAFTING | POOLING | COMMAND_PERPLEXITY)
 #define ALL (LOADING | COMMAND_TOKENIZE)
+#define MODELLESS (COMMAND_WORKER | COMMAND_REPORT)
 #define PROMPTED (COMMAND_RUN | COMMAND_VERIFY)
 
 #define SETTING(names, argument, commands, setting)                                                \
@@ -97,6 +98,8 @@ static const flag flags[] = {
     OPTION("-t --threads", "LIST", COMMAND_BENCH, OPTION_THREADS, "CPU thread counts"),
     OPTION("-r --repetitions", "N", COMMAND_BENCH, OPTION_REPEATS, "Timed runs of each test (5)"),
     OPTION("--no-warmup", NULL, COMMAND_BENCH, OPTION_NO_WARMUP, "Skip the untimed first run"),
+    OPTION("--seconds", "N", COMMAND_REPORT, OPTION_SECONDS,
+           "Leave out the models that would take it past this time (300)"),
     OPTION("--chunks", "N", COMMAND_PERPLEXITY, OPTION_CHUNKS, "Score only the first N chunks"),
 
     {"-c --ctx-size --context", "N", COMMAND_PERPLEXITY, .key = "model.context",
@@ -142,12 +145,13 @@ static const flag flags[] = {
            "For a parent process: answer on standard output, and end with standard input"),
     OPTION("--key-file", "FILE", COMMAND_KEYGEN, OPTION_KEY_FILE,
            "Where to write it (~/.config/sparkplug/key)"),
-    OPTION("--rpc", "HOST:PORT,...", LOADING, OPTION_WORKERS,
+    OPTION("--rpc", "HOST:PORT,...", LOADING | COMMAND_REPORT, OPTION_WORKERS,
            "Workers beside the local device, named rpc1, rpc2...; rdma:// before one uses RDMA"),
-    OPTION("--key-file", "FILE", LOADING, OPTION_KEY_FILE, "The key of those workers"),
+    OPTION("--key-file", "FILE", LOADING | COMMAND_REPORT, OPTION_KEY_FILE,
+           "The key of those workers"),
 
-    SETTING("--plugin", "NAME|PATH", LOADING | COMMAND_WORKER, "plugins.use"),
-    SETTING("-t --threads", "N", (LOADING | COMMAND_WORKER) & ~(unsigned)COMMAND_BENCH,
+    SETTING("--plugin", "NAME|PATH", LOADING | MODELLESS, "plugins.use"),
+    SETTING("-t --threads", "N", (LOADING | MODELLESS) & ~(unsigned)COMMAND_BENCH,
             "plugins.threads"),
     SETTING("--split -sm --split-mode", "auto|layer|tensor", LOADING, "placement.split"),
     SETTING("--chunk -ub --ubatch-size", "N", LOADING, "model.chunk"),
@@ -155,13 +159,13 @@ static const flag flags[] = {
            "Plan for this machine instead; once for each node"),
     OPTION("--shares -ts --tensor-split", "NAME:N,...", LOADING, OPTION_SHARES,
            "Each device's part of the model, in proportion"),
-    OPTION("--config", "FILE", ALL | COMMAND_WORKER, OPTION_CONFIG, "The settings file"),
-    OPTION("--set", "SECTION.KEY=VALUE", ALL | COMMAND_WORKER, OPTION_SET,
+    OPTION("--config", "FILE", ALL | MODELLESS, OPTION_CONFIG, "The settings file"),
+    OPTION("--set", "SECTION.KEY=VALUE", ALL | MODELLESS, OPTION_SET,
            "Any setting; may be repeated"),
     OPTION("--json", NULL, ALL & ~(unsigned)(COMMAND_CHAT | COMMAND_SERVE), OPTION_JSON,
            "Give the result as JSON"),
-    OPTION("-v --verbose", NULL, ALL | COMMAND_WORKER, OPTION_VERBOSE, "Also tell the details"),
-    OPTION("-h --help", NULL, ALL | COMMAND_WORKER | COMMAND_KEYGEN, OPTION_HELP, "Show this"),
+    OPTION("-v --verbose", NULL, ALL | MODELLESS, OPTION_VERBOSE, "Also tell the details"),
+    OPTION("-h --help", NULL, ALL | MODELLESS | COMMAND_KEYGEN, OPTION_HELP, "Show this"),
 
     /* Their help is the reason why they do nothing. */
     OPTION("-ngl --n-gpu-layers --gpu-layers -ngld", "N", ALL, OPTION_IGNORED,

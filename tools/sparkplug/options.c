@@ -266,7 +266,8 @@ spk_status options_parse(unsigned command, int count, char **arguments, options 
         return SPK_OK;
     }
     SPK_TRY(spk_settings_read(parsed->settings, parsed->values[OPTION_CONFIG], error));
-    if (command != COMMAND_WORKER || spk_settings_has(parsed->settings, "model.path")) {
+    if (!(command & (COMMAND_WORKER | COMMAND_REPORT)) ||
+        spk_settings_has(parsed->settings, "model.path")) {
         spk_model_list list = {0};
         spk_status status = pick_model(command, &list, parsed, error);
         spk_model_list_free(&list);

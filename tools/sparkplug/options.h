@@ -20,6 +20,7 @@ enum {
     COMMAND_PLAN = 512,
     COMMAND_EMBED = 2048,
     COMMAND_RERANK = 4096,
+    COMMAND_REPORT = 8192,
 };
 
 /* What a flag gives, if it is no setting. */
@@ -55,6 +56,7 @@ typedef enum option {
     OPTION_DRAFT_TYPE,
     OPTION_DEPTH,
     OPTION_REPEATS,
+    OPTION_SECONDS,
     OPTION_STREAMS,
     OPTION_THREADS,
     OPTION_NO_WARMUP,
