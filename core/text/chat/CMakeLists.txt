@@ -3,4 +3,4 @@ target_sources(spk_core PRIVATE
   infill.c named_templates.c preview.c quotation.c rendering.c schema.c sources.c
   formats/format.c formats/gemma4.c formats/harmony.c formats/hermes.c formats/json_call.c
   formats/json_mend.c formats/llama3.c formats/minimax.c formats/mistral.c formats/qwen_xml.c
-  formats/tagged_call.c constraint_fields.c formats/grammars.c reply_grammar.c)
+  formats/dsml.c formats/tagged_call.c constraint_fields.c formats/grammars.c reply_grammar.c)

@@ -185,7 +185,7 @@ static bool has_token(trial *test, const spk_tokenizer *tokenizer, const char *s
     return id >= 0;
 }
 
-/* Keeps the tokens in brackets that a text has. */
+/* Keeps the tokens in brackets that a text has, and DeepSeek's, which lies within its tags. */
 static void find_tags(trial *test, const spk_tokenizer *tokenizer, const char *text,
                       spk_token_list *tags) {
     spk_token_list tokens = {0};
@@ -194,8 +194,10 @@ static void find_tags(trial *test, const spk_tokenizer *tokenizer, const char *t
                     SPK_ERROR_MEMORY;
     for (size_t i = 0; i < tokens.count; i++) {
         spk_string piece = spk_tokenizer_piece(tokenizer, tokens.ids[i]);
-        bool wanted = piece.length > 2 && strchr("<[", piece.data[0]) &&
-                      strchr(">]", piece.data[piece.length - 1]) &&
+        bool bracketed = piece.length > 2 && strchr("<[", piece.data[0]) &&
+                         strchr(">]", piece.data[piece.length - 1]);
+        bool wanted = (bracketed || spk_slice_is((spk_slice){piece.data, piece.data + piece.length},
+                                                 SPK_DSML)) &&
                       !spk_tokenizer_is_control(tokenizer, tokens.ids[i]);
         for (size_t j = 0; wanted && j < tags->count; j++) {
             wanted = tags->ids[j] != tokens.ids[i];

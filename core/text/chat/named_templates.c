@@ -13,6 +13,9 @@
 #define TRIMMED "{{ message.content | trim }}"
 /* For a system message that lies inside the user's turn, and has opened it. */
 #define UNLESS_OPEN(text) "{% if loop.first or loop.previtem.role != 'system' %}" text "{% endif %}"
+#define AFTER_OWN(text, otherwise)                                                                 \
+    "{{ '" text "' if not loop.first and loop.previtem.role == message.role else '" otherwise "' " \
+    "}}"
 
 static const struct {
     const char *name;
@@ -25,6 +28,10 @@ static const struct {
     {"chatml", "", "<|im_start|>assistant\n", .user = "<|im_start|>" ROLE "\n" TEXT "<|im_end|>\n"},
     {"deepseek3", BOS, "<｜Assistant｜>", "<｜User｜>" TEXT, TEXT "\n\n",
      "<｜Assistant｜>" TEXT EOS},
+    {"deepseek4", BOS,
+     "<｜Assistant｜>{{ '<think>' if thinking or enable_thinking else '</think>' }}",
+     AFTER_OWN("\n\n", "<｜User｜>") TEXT, AFTER_OWN("\n\n", "") TEXT,
+     "<｜Assistant｜></think>" TEXT EOS},
     {"falcon3", "", "<|assistant|>\n", .user = "<|" ROLE "|>\n" TEXT "\n"},
     {"llama2", BOS, "", UNLESS_OPEN("[INST] ") TEXT " [/INST]", "[INST] " TEXT "\n", TEXT EOS},
     {"llama2-sys", BOS, "", UNLESS_OPEN("[INST] ") TEXT " [/INST]",

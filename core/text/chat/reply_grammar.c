@@ -118,12 +118,14 @@ static spk_status any_arguments(writer *out, spk_term *arguments, spk_error *err
     const spk_tagged_members *tags = out->syntax.root_members;
     if (!out->any_arguments && tags) {
         spk_term text = spk_term_star(terms, spk_term_any_character(terms, SPK_SPELL_UTF8));
+        spk_term after_key = spk_term_either(
+            terms, spk_term_pattern(terms, tags->after_key),
+            tags->before_string ? spk_term_pattern(terms, tags->before_string) : SPK_NOTHING);
         out->any_arguments =
-            spk_term_star(terms, SPK_SEQUENCE(terms, spk_term_text(terms, tags->before_key),
-                                              spk_term_pattern(terms, "[\\w$@.-]{1,64}"),
-                                              spk_term_text(terms, tags->after_key),
+            spk_term_star(terms, SPK_SEQUENCE(terms, spk_term_pattern(terms, tags->before_key),
+                                              spk_term_pattern(terms, "[\\w$@.-]{1,64}"), after_key,
                                               spk_term_except(terms, text, out->syntax.not_strings),
-                                              spk_term_text(terms, tags->after_value)));
+                                              spk_term_pattern(terms, tags->after_value)));
     } else if (!out->any_arguments) {
         SPK_TRY(compile_arguments(out, json_true(), &out->any_arguments, error));
     }
@@ -168,8 +170,10 @@ static spk_status custom_arguments(writer *out, const json_t *grammar, spk_term 
     }
     if (tags) {
         *arguments = SPK_SEQUENCE(
-            terms, spk_term_text(terms, tags->before_key), spk_term_text(terms, SPK_CUSTOM_INPUT),
-            spk_term_text(terms, tags->after_key), input, spk_term_text(terms, tags->after_value));
+            terms, spk_term_pattern(terms, tags->before_key),
+            spk_term_text(terms, SPK_CUSTOM_INPUT),
+            spk_term_pattern(terms, tags->before_string ? tags->before_string : tags->after_key),
+            input, spk_term_pattern(terms, tags->after_value));
     } else if (quote) {
         *arguments = SPK_SEQUENCE(terms, spk_term_text(terms, "{" SPK_CUSTOM_INPUT ":"),
                                   spk_term_text(terms, quote), input, spk_term_text(terms, quote),
@@ -249,13 +253,21 @@ static spk_status calls_of(writer *out, spk_term *calls, spk_error *error) {
 
 /* Content. */
 
+/* DeepSeek's token, and so its mark, lies within a tag. */
+static spk_term spellings_of(spk_terms *terms, const char *tag) {
+    const char *token = strstr(tag, SPK_DSML);
+    return token ? SPK_SEQUENCE(terms, spk_term_bytes(terms, (spk_slice){tag, token}),
+                                spk_term_pattern(terms, "\\xFD?"), spk_term_text(terms, token))
+                 : spk_term_text(terms, tag);
+}
+
 /* The texts that would open a call anywhere in it. */
 static spk_term call_openings(const writer *out) {
     spk_term openings = SPK_NOTHING;
     for (size_t i = 0; out->setup->tools && i < SPK_COUNT(out->format->call_openings); i++) {
         const char *opening = out->format->call_openings[i];
         if (opening && *opening != *SPK_MARK) {
-            openings = spk_term_either(out->terms, openings, spk_term_text(out->terms, opening));
+            openings = spk_term_either(out->terms, openings, spellings_of(out->terms, opening));
         }
     }
     return openings;

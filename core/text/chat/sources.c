@@ -57,6 +57,15 @@ static void take_from_config(const json_t *config, spk_bytes texts[SPK_CHAT_VARI
     }
 }
 
+/* DeepSeek-V4's checkpoints have a Python program in place of a template. */
+static spk_status write_for_model_type(const char *folder, spk_bytes *text, spk_error *error) {
+    json_t *config = NULL;
+    SPK_TRY(read_config(folder, "config.json", &config, error));
+    bool known = strcmp(spk_json_get_text(config, "model_type", ""), "deepseek_v4") == 0;
+    json_decref(config);
+    return known ? spk_named_template_write("deepseek4", text, error) : SPK_OK;
+}
+
 static spk_status read_folder(const char *folder, spk_bytes texts[SPK_CHAT_VARIANTS],
                               spk_error *error) {
     static const char *const configs[] = {"tokenizer_config.json", "chat_template.json"};
@@ -73,7 +82,8 @@ static spk_status read_folder(const char *folder, spk_bytes texts[SPK_CHAT_VARIA
         take_from_config(config, texts);
         json_decref(config);
     }
-    return SPK_OK;
+    spk_bytes *usual = &texts[SPK_CHAT_DEFAULT];
+    return usual->length ? SPK_OK : write_for_model_type(folder, usual, error);
 }
 
 /* A template, or a JSON file that has one, such as another model's tokenizer_config.json. */

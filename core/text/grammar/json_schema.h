@@ -23,12 +23,15 @@ typedef struct spk_bare_value {
     spk_term not_strings;
 } spk_bare_value;
 
-/* An object whose members lie between tags, with nothing around or between them. */
+/* An object whose members lie between tags, with nothing around or between them. The texts are
+ * regular expressions over bytes. */
 typedef struct spk_tagged_members {
     const char *before_key;
     const char *after_key;
     const char *after_value;
     spk_bare_value (*value_of)(spk_terms *terms, const json_t *schema, spk_slice key);
+    /* In place of that, where the tag tells a string: what then follows the key. */
+    const char *before_string;
 } spk_tagged_members;
 
 /* How values are written. A zeroed struct is plain JSON. */

@@ -1,6 +1,8 @@
 /* The term for a case's objects: the members that it names, in their order, and then others. */
 #include "core/text/grammar/schema_compiler.h"
 
+#include "core/text/grammar/regex.h"
+
 #include <stdlib.h>
 #include <strings.h>
 
@@ -72,6 +74,31 @@ typedef struct object {
     uint32_t most;
 } object;
 
+/* What follows a key between tags. It frees the set. */
+static spk_term tagged_value(const object *it, const char *after_key, spk_bare_value bare,
+                             spk_schemas *set) {
+    spk_terms *terms = it->terms;
+    spk_value_place place = {
+        SPK_VALUE_BARE, bare.types, SPK_SPELL_UTF8,
+        spk_term_either(terms, bare.not_strings, it->compiler->syntax->not_strings)};
+    return SPK_SEQUENCE(terms, spk_term_pattern(terms, after_key),
+                        spk_schema_expand(it->compiler, set, place));
+}
+
+static spk_term typed_value(const object *it, spk_schemas *set) {
+    spk_schemas copy = {0};
+    SPK_EACH_SCHEMA(schema, *set) {
+        spk_schemas_add(it->compiler, &copy, schema);
+    }
+    unsigned others =
+        SPK_JSON_NULL | SPK_JSON_BOOLEAN | SPK_JSON_NUMBER | SPK_JSON_ARRAY | SPK_JSON_OBJECT;
+    spk_term string = tagged_value(it, it->tags->before_string,
+                                   (spk_bare_value){SPK_JSON_STRING, SPK_NOTHING}, &copy);
+    return spk_term_either(
+        it->terms, string,
+        tagged_value(it, it->tags->after_key, (spk_bare_value){others, SPK_NOTHING}, set));
+}
+
 /* `name` is NULL for members that the schema does not name. It frees the set. */
 static spk_term member_of(const object *it, spk_term keys, const spk_slice *name,
                           spk_schemas *set) {
@@ -84,15 +111,16 @@ static spk_term member_of(const object *it, spk_term keys, const spk_slice *name
                             spk_schema_mark(compiler, ":"),
                             spk_schema_rule_for(compiler, set, name ? name->start : NULL));
     }
-    spk_bare_value bare =
-        it->tags->value_of(terms, compiler->root, name ? *name : spk_slice_of(""));
-    spk_value_place place = {
-        SPK_VALUE_BARE, bare.types, SPK_SPELL_UTF8,
-        spk_term_either(terms, bare.not_strings, compiler->syntax->not_strings)};
-    return SPK_SEQUENCE(terms, spk_term_text(terms, it->tags->before_key),
-                        is_bare ? keys : SPK_NOTHING, spk_term_text(terms, it->tags->after_key),
-                        spk_schema_expand(compiler, set, place),
-                        spk_term_text(terms, it->tags->after_value));
+    const spk_tagged_members *tags = it->tags;
+    spk_term value =
+        tags->before_string
+            ? typed_value(it, set)
+            : tagged_value(it, tags->after_key,
+                           tags->value_of(terms, compiler->root, name ? *name : spk_slice_of("")),
+                           set);
+    return SPK_SEQUENCE(terms, spk_term_pattern(terms, tags->before_key),
+                        is_bare ? keys : SPK_NOTHING, value,
+                        spk_term_pattern(terms, tags->after_value));
 }
 
 static spk_term named_member(const object *it, spk_slice name) {

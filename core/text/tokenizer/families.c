@@ -65,7 +65,7 @@ static const family FAMILIES[] = {
     {"gpt-4o llama4 minimax-m2 ", 0, {CASED_WORDS(CONTRACTION "?", THREE_DIGITS)}},
     {"inkling2 ", WHOLE_WORDS, {CASED_WORDS(CONTRACTION "?", THREE_DIGITS)}},
     {"seed-coder ", 0, {SEED_WORDS}},
-    {"deepseek-v3 hunyuan-dense ",
+    {"deepseek-v3 hunyuan-dense joyai-llm ",
      0,
      {THREE_DIGITS, "[\\u4E00-\\u9FA5\\u3040-\\u30FF]+", DEEPSEEK3_WORDS}},
     {"deepseek-coder ", 0, {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", DEEPSEEK_CJK, DIGIT}},

@@ -19,6 +19,9 @@
     channels HARMONY("message") "[^\\xFF]*" HARMONY("end") HARMONY("start") "assistant"
 #define HARMONY_TYPE(types) "( ?" HARMONY("constrain") types "| " types ")?" HARMONY("message")
 
+#define DSML_BYTES "\\xEF\\xBD\\x9CDSML\\xEF\\xBD\\x9C"
+#define DSML(opening, name) opening TAG(DSML_BYTES) name
+
 #define BLANKS "[ \t\r\n]*"
 
 /* The reader tells a bare value's type from the schema and the text, so only those are allowed that
@@ -47,9 +50,13 @@ static spk_bare_value xml_value(spk_terms *terms, const json_t *schema, spk_slic
     return value;
 }
 
-static const spk_tagged_members xml_members = {"<parameter=", ">\n", "\n</parameter>\n", xml_value};
+static const spk_tagged_members xml_members = {"<parameter=", ">\n", "\n</parameter>\n",
+                                               .value_of = xml_value};
 static const spk_tagged_members minimax_members = {"<parameter name=\"", "\">", "</parameter>\n",
-                                                   xml_value};
+                                                   .value_of = xml_value};
+static const spk_tagged_members dsml_members = {DSML("<", "parameter name=\""),
+                                                "\" string=\"false\">", DSML("</", "parameter>\n"),
+                                                .before_string = "\" string=\"true\">"};
 
 static const spk_format_grammar grammars[] = {
     {
@@ -80,6 +87,17 @@ static const spk_format_grammar grammars[] = {
         .closing = TAG(SPK_MINIMAX_CALLS_CLOSE),
         .members = &minimax_members,
         .not_in_strings = "<(parameter|invoke) name=|</(parameter|invoke|minimax:tool_call)>",
+    },
+    {
+        &spk_dsml_format,
+        .opening = "\n{0,2}" DSML("<", "tool_calls>\n"),
+        .before_name = DSML("<", "invoke name=\""),
+        .after_name = "\">\n",
+        .after_arguments = "\n?" DSML("</", "invoke>\n"),
+        .between = "",
+        .closing = DSML("</", "tool_calls>"),
+        .members = &dsml_members,
+        .not_in_strings = DSML_BYTES,
     },
     {
         &spk_harmony_format,

@@ -18,27 +18,12 @@ static const spk_call_tags tags = {
     .parameter_close = "</parameter>",
 };
 
-/* A call that follows another is in the same block. */
-static bool take_announcement(const spk_call_reader *reader, spk_slice *rest) {
-    bool announced = spk_slice_take(rest, tags.call_open) || reader->after_call;
-    *rest = spk_slice_trim_start(*rest);
-    return announced;
-}
-
 static spk_call_verdict read_calls(spk_call_reader *reader) {
-    spk_slice rest = reader->text;
-    bool announced = take_announcement(reader, &rest);
-    if (spk_slice_begins(rest, INVOKE)) {
-        return spk_read_tagged_call(&tags, reader, rest, announced);
-    }
-    return spk_slice_may_become(rest, INVOKE) ? SPK_CALL_UNFINISHED : SPK_CALL_MALFORMED;
+    return spk_read_call_in_block(&tags, reader);
 }
 
 static spk_slice preview_call(const spk_call_reader *reader, spk_bytes *arguments) {
-    spk_slice rest = reader->text;
-    return take_announcement(reader, &rest) || reader->at_line_start
-               ? spk_preview_tagged_call(&tags, reader->tools, rest, arguments)
-               : spk_slice_of("");
+    return spk_preview_call_in_block(&tags, reader, arguments);
 }
 
 const spk_output_format spk_minimax_format = {

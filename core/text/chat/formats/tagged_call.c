@@ -1,4 +1,4 @@
-/* Calls in which each argument lies between tags of its own, as in Qwen3-Coder's and MiniMax's.
+/* Calls in which each argument lies between tags of its own, as in Qwen3-Coder's format.
  *
  * Nothing in a value is escaped, so it may hold any of these tags, and models at times drop one.
  * A call is therefore read in two passes: first where it ends, and then where its values part. */
@@ -7,6 +7,9 @@
 #include "core/text/chat/schema.h"
 #include "loader/base/array.h"
 #include "loader/base/json_write.h"
+
+#define IS_STRING "\" string=\"true\""
+#define IS_JSON "\" string=\"false\""
 
 enum {
     CLOSES_PARAMETER = 1,
@@ -33,6 +36,9 @@ static bool take_opening(spk_slice *text, const char *opening, spk_slice *name) 
         text->start++;
     }
     *name = spk_slice_trim((spk_slice){start, text->start});
+    const char *attribute = spk_slice_find(*name, IS_STRING);
+    attribute = attribute ? attribute : spk_slice_find(*name, IS_JSON);
+    name->end = attribute ? attribute + 1 : name->end;
     if (spk_slice_length(*name) > 2 && *name->start == '"' && name->end[-1] == '"') {
         *name = (spk_slice){name->start + 1, name->end - 1};
     }
@@ -151,6 +157,14 @@ static void append_value(const spk_call_tags *tags, spk_bytes *out, spk_slice va
     }
 }
 
+/* What the tag says of its value, which begins at `value`; or else what the schema does. */
+static unsigned types_of(const json_t *schema, spk_slice key, const char *value) {
+    spk_slice rest = {key.end, value};
+    return spk_slice_begins(rest, IS_STRING) ? SPK_SCHEMA_STRING
+           : spk_slice_begins(rest, IS_JSON) ? 0
+                                             : spk_schema_property(schema, key);
+}
+
 typedef struct arguments {
     const json_t *schema;
     json_t *last_tags;  /* for each key, how far from the body's end its last tag is */
@@ -205,7 +219,7 @@ static bool add_argument(const spk_call_tags *tags, arguments *call, spk_slice k
     call->text.failed |= json_object_setn(call->given, key.start, length, json_null()) != 0;
     spk_json_write_string(&call->text, key.start, length);
     spk_bytes_append_text(&call->text, ": ");
-    append_value(tags, &call->text, value, spk_schema_property(call->schema, key));
+    append_value(tags, &call->text, value, types_of(call->schema, key, value.start));
     return is_new;
 }
 
@@ -320,7 +334,7 @@ spk_slice spk_preview_tagged_call(const spk_call_tags *tags, const json_t *tools
     rest = spk_slice_trim_start(rest);
     more = more && take_opening(&rest, tags->parameter_open, &key);
     for (const char *before = "{"; more; before = ", ") {
-        unsigned types = spk_schema_property(schema, key);
+        unsigned types = types_of(schema, key, rest.start);
         spk_bytes_append_text(out, before);
         spk_json_write_string(out, key.start, spk_slice_length(key));
         spk_bytes_append_text(out, ": ");
@@ -337,4 +351,30 @@ spk_slice spk_preview_tagged_call(const spk_call_tags *tags, const json_t *tools
         }
     }
     return name;
+}
+
+/* A call that follows another is in the same block. */
+static bool take_announcement(const spk_call_tags *tags, const spk_call_reader *reader,
+                              spk_slice *rest) {
+    bool announced = spk_slice_take(rest, tags->call_open) || reader->after_call;
+    *rest = spk_slice_trim_start(*rest);
+    return announced;
+}
+
+spk_call_verdict spk_read_call_in_block(const spk_call_tags *tags, spk_call_reader *reader) {
+    spk_slice rest = reader->text;
+    bool announced = take_announcement(tags, reader, &rest);
+    if (spk_slice_begins(rest, tags->function_open)) {
+        return spk_read_tagged_call(tags, reader, rest, announced);
+    }
+    return spk_slice_may_become(rest, tags->function_open) ? SPK_CALL_UNFINISHED
+                                                           : SPK_CALL_MALFORMED;
+}
+
+spk_slice spk_preview_call_in_block(const spk_call_tags *tags, const spk_call_reader *reader,
+                                    spk_bytes *out) {
+    spk_slice rest = reader->text;
+    return take_announcement(tags, reader, &rest) || reader->at_line_start
+               ? spk_preview_tagged_call(tags, reader->tools, rest, out)
+               : spk_slice_of("");
 }

@@ -5,7 +5,8 @@
 #include "core/text/chat/formats/format.h"
 
 /* Each begins with "<", and the closing ones with "</". After the opening of a function or of a
- * parameter come its name, perhaps in quotes, and ">". */
+ * parameter come its name, perhaps in quotes, and ">". A name in quotes may be followed by an
+ * attribute that says whether the value is a string. */
 typedef struct spk_call_tags {
     const char *call_open; /* around one function, or around several */
     const char *call_close;
@@ -24,5 +25,10 @@ spk_call_verdict spk_read_tagged_call(const spk_call_tags *tags, spk_call_reader
                                       spk_slice rest, bool announced);
 spk_slice spk_preview_tagged_call(const spk_call_tags *tags, const json_t *tools, spk_slice rest,
                                   spk_bytes *out);
+
+/* A format's own two functions, where one block holds all of a reply's calls. */
+spk_call_verdict spk_read_call_in_block(const spk_call_tags *tags, spk_call_reader *reader);
+spk_slice spk_preview_call_in_block(const spk_call_tags *tags, const spk_call_reader *reader,
+                                    spk_bytes *out);
 
 #endif

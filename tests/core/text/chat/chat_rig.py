@@ -62,6 +62,20 @@ MINIMAX = """{{ tools | tojson if tools }}{% set state = namespace(called=false)
 {%- endfor %}
 {%- if add_generation_prompt %}]~b]ai{{ '\\n' }}{{ '<think>\\n' if enable_thinking }}{% endif %}"""
 
+DSML = """{{ tools | tojson if tools }}{% for m in messages %}
+  {%- if m.role == 'assistant' %}<｜Assistant｜></think>{% elif m.role != 'system' %}<｜User｜>{% endif %}
+  {%- if m.role == 'tool' %}<tool_result>{{ m.content }}</tool_result>
+  {%- else %}{{ m.content or '' }}{% endif %}
+  {%- if m.tool_calls %}{{ '\\n\\n<@tool_calls>\\n' }}
+    {%- for c in m.tool_calls | map(attribute='function') %}<@invoke name="{{ c.name }}">{{ '\\n' }}
+      {%- for k, v in c.arguments | items %}<@parameter name="{{ k }}" string="
+        {{- (v is string) | tojson }}">{{ v if v is string else v | tojson }}</@parameter>{{ '\\n' }}
+      {%- endfor %}</@invoke>{{ '\\n' }}
+    {%- endfor %}</@tool_calls>
+  {%- endif %}{{ '<｜end▁of▁sentence｜>' if m.role == 'assistant' }}
+{%- endfor %}{% if add_generation_prompt %}<｜Assistant｜>
+  {{- '<think>' if enable_thinking else '</think>' }}{% endif %}""".replace("@", "｜DSML｜")
+
 HARMONY = """<|start|>system<|message|>Reasoning: {{ reasoning_effort | default('medium') }}
 {%- for t in tools or [] %}{{ ' ' + t.function.description }}{% endfor %}<|end|>
 {%- set state = namespace(called=none) %}
@@ -143,6 +157,7 @@ FORMATS = {
         "<|start|> <|end|> <|message|> <|channel|> <|constrain|> <|call|> <|return|>",
         "",
     ),
+    "dsml": (DSML, "<｜User｜> <｜Assistant｜> <｜end▁of▁sentence｜>", "<think> </think> ｜DSML｜"),
     "gemma4": (GEMMA, "<|turn> <turn|>", GEMMA_TAGS),
     "llama3": (LLAMA, "<|start_header_id|> <|end_header_id|> <|eot_id|> <|python_tag|>", ""),
     "minimax": (MINIMAX, "]~b] [e~[", MINIMAX_TAGS),
@@ -156,6 +171,8 @@ PUBLISHED = {
     "Qwen3.5-4B": "qwen_xml",
     "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16": "qwen_xml",
     "openai-gpt-oss-120b": "harmony",
+    "deepseek-ai-DeepSeek-V4": "dsml",
+    "deepseek-ai-DeepSeek-V4-Flash-0731": "dsml",
     "google-gemma-4-31B-it": "gemma4",
     "meta-llama-Llama-3.1-8B-Instruct": "llama3",
     "meta-llama-Llama-3.2-3B-Instruct": "llama3",

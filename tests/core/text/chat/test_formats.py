@@ -25,6 +25,13 @@ BLOCK = "<minimax:tool_call>\n{}</minimax:tool_call>"
 INVOKE = '<invoke name="save">\n<parameter name="count">1</parameter>\n</invoke>\n'
 
 
+def dsml(**tails):
+    """A call whose parameters have these ends of their tags, and values."""
+    members = "".join(f'<@parameter name="{k}"{tail}</@parameter>\n' for k, tail in tails.items())
+    call = f'<@tool_calls>\n<@invoke name="save">\n{members}</@invoke>\n</@tool_calls>'
+    return call.replace("@", "｜DSML｜")
+
+
 @pytest.fixture(params=[*FORMATS, *PUBLISHED])
 def chat(request, chat_of):
     return chat_of(request.param)
@@ -35,7 +42,7 @@ def written_by_model(chat, message):
     prompt = chat.render([USER]).removesuffix("<|channel>thought\n<channel|>")
     whole = chat.render([USER, message], add_generation_prompt=False)
     text = whole[len(os.path.commonprefix([prompt, whole])) :]
-    ends = r"<\|im_end\|>|<\|call\|>|<\|eot_id\|>|</s>|<\|tool_response>|\[e~\["
+    ends = r"<\|im_end\|>|<\|call\|>|<\|eot_id\|>|</s>|<\|tool_response>|\[e~\[|<｜end"
     opens_reasoning = chat.format == "minimax" and prompt.endswith("<think>\n")
     return "</think>" * opens_reasoning + re.split(ends, text)[0]
 
@@ -124,11 +131,19 @@ def test_a_published_template_renders_as_in_jinja2(chat_of, name):
             BLOCK.format(INVOKE.replace('count">1', f'body">\n{INVOKE}')),
             ("", "", [("save", {"body": f"\n{INVOKE}"})]),
         ),
+        ("dsml", "So.\n\n" + dsml(count=' string="false">1'), ("", "So.", SAVED)),
+        ("dsml", dsml(count=">1"), ("", "", SAVED)),
+        (
+            "dsml",
+            dsml(new=' string="true">[1]\n', body=' string="false">[1]'),
+            ("", "", [("save", {"new": "[1]\n", "body": [1]})]),
+        ),
         # What has no one plain reading is content, byte for byte.
         ("harmony", f'{TO_SAVE}{{"count": ', None),
         ("harmony", "<|channel|>analysis to=python code<|message|>{}", None),
         ("gemma4", f"<|tool_call>call:save{{path:{QUOTE}a}}<tool_call|>" * 2, None),
         ("gemma4", "<|tool_call>call:save{path:bare words}<tool_call|> and on", None),
+        ("dsml", dsml(count=' string="false">1')[:-50], None),
         ("minimax", BLOCK.format(INVOKE)[:-40], None),
         ("minimax", f"Write {INVOKE} to save.", None),
         ("llama3", '{"name": "Ada"}', None),
@@ -196,6 +211,19 @@ def test_whatever_the_model_writes_can_be_sent_back(chat):
     assert count > 15
     for history, result in zip(histories, chat.answer(histories), strict=True):
         assert "text" in result, (history, result)
+
+
+def test_deepseek_v4s_checkpoint_needs_no_template_to_chat(chat_of):
+    published = published_template("deepseek-ai-DeepSeek-V4")
+    chat = chat_of("dsml", " ")
+    (chat.folder / "tokenizer_config.json").write_text('{"eos_token": "<｜end▁of▁sentence｜>"}')
+    (chat.folder / "config.json").write_text('{"model_type": "deepseek_v4"}')
+    answer = {"role": "assistant", "content": "Yes.", "reasoning_content": "Hm."}
+    talk = [{"role": "system", "content": "Be brief."}, USER, answer, USER, USER]
+    for more in ({}, {"enable_thinking": True}, {"thinking": True}):
+        expected = reference(published, {"messages": talk, "add_generation_prompt": True} | more)
+        assert chat.render(talk, tools=None, chat_template_kwargs=more) == expected
+    assert "--chat-template-file" in chat.answer([{}])[0]["message"]
 
 
 def test_a_lack_of_memory_is_an_error_and_never_another_call(chat):
