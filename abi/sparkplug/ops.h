@@ -156,6 +156,18 @@ enum {
      * y[t][c] is the mean of the values in column c of rows t-(W-1)..t, weighted by the softmax,
      * over those rows, of their gates plus their rows of the biases. */
     SPK_OP_GATED_POOL = 26,
+    /* SINKHORN: x[N, G*C], logits[N, G*(G+2)], scales CONSTANT[1, 3], biases CONSTANT[1, G*(G+2)]
+     * -> y[N, C], mixes? [N, G*(G+1)], with G <= SPK_MAX_MIXED_STREAMS. The logits are three parts,
+     * of G, G and G*G. Each logit is divided by sqrt(mean of the squares of x + norm_epsilon),
+     * multiplied by its part's scale, and biased. y is the sum of the runs of x, each times
+     * sigmoid(its logit of the first part) + epsilon. The mixes are 2 * sigmoid(the second part),
+     * and then a matrix: softmax(each row of the third) + epsilon, which is balanced `iterations`
+     * times. That divides each row, except the first time, and then each column, by its sum plus
+     * epsilon. Without mixes there are no iterations, and there is only the first part. */
+    SPK_OP_COLLAPSE_STREAMS = 27,
+    /* SINKHORN: x[N, C], mixes[N, G*(G+1)], streams[N, G*C] -> y[N, G*C]: run g of y is
+     * mixes[g] * x, plus the sum over f of mixes[G*(f+1) + g] times run f of the streams. */
+    SPK_OP_MIX_STREAMS = 28,
 };
 
 /* What was added after ABI 1.0, as bits of spk_device_info.features. A device is asked about a node
@@ -186,9 +198,12 @@ enum {
     SPK_FEATURE_GROUPS = 1 << 19,
     SPK_FEATURE_CHANNEL_DECAY = 1 << 20,
     SPK_FEATURE_GATED_POOL = 1 << 21,
+    SPK_FEATURE_SINKHORN = 1 << 22,
 };
 
 #define SPK_MAX_CANDIDATES 64
+#define SPK_MAX_MIXED_STREAMS 8
+#define SPK_MAX_SINKHORN_ITERATIONS 1024
 
 enum {
     SPK_ACTIVATION_SILU = 0,
@@ -264,6 +279,11 @@ typedef union spk_parameters {
     struct {
         float epsilon;
     } layer_norm;
+    struct {
+        float norm_epsilon;
+        float epsilon;
+        uint32_t iterations;
+    } collapse_streams;
 } spk_parameters;
 
 #endif

@@ -304,6 +304,39 @@ SHAPE_CHECK(check_select_blocks) {
     return SPK_PAGE_TOKENS % in[6]->rows == 0 ? NULL : "a page must be whole blocks";
 }
 
+SHAPE_CHECK(check_collapse_streams) {
+    uint32_t count = in[0]->columns / out[0]->columns;
+    if (in[0]->columns % out[0]->columns != 0 || count > SPK_MAX_MIXED_STREAMS) {
+        return "x must be whole runs as wide as y, and no more than SPK_MAX_MIXED_STREAMS";
+    }
+    uint32_t iterations = parameters->collapse_streams.iterations;
+    if (!out[1] != !iterations || iterations > SPK_MAX_SINKHORN_ITERATIONS) {
+        return "mixes and iterations must come together, and within SPK_MAX_SINKHORN_ITERATIONS";
+    }
+    uint32_t mixes = out[1] ? count * (count + 1) : 0;
+    if (in[1]->columns != count + mixes || in[3]->columns != count + mixes ||
+        (out[1] && out[1]->columns != mixes)) {
+        return "there must be a logit and a bias for each stream, and for each of the mixes";
+    }
+    if (in[2]->columns != (out[1] ? 3 : 1)) {
+        return "there must be a scale for each part of the logits";
+    }
+    return is_not_negative(parameters->collapse_streams.norm_epsilon) &&
+                   is_not_negative(parameters->collapse_streams.epsilon)
+               ? NULL
+               : "the epsilons must be finite and not negative";
+}
+
+SHAPE_CHECK(check_mix_streams) {
+    uint64_t count = out[0]->columns / in[0]->columns;
+    if (out[0]->columns % in[0]->columns != 0 || in[2]->columns != out[0]->columns) {
+        return "y must be whole runs as wide as x, and as wide as the streams";
+    }
+    return in[1]->columns == count * (count + 1)
+               ? NULL
+               : "each run of y must have a mix for x, and one for each stream";
+}
+
 /* clang-format off */
 #define OPERAND(label, what, extent, width) \
     .name = (label), .kind = SPK_KIND_##what, .rows = SPK_ROWS_##extent, .columns = (width)
@@ -431,6 +464,15 @@ static const spk_op_rule rules[] = {
         .inputs = {ROWS("x"), NEEDS("biases", CONSTANT, ANY, 0), SPANS_AND_STATE},
         .outputs = PER_TOKEN_RESULT,
         .check_indices = spk_check_state_spans, .feature = SPK_FEATURE_GATED_POOL},
+    [SPK_OP_COLLAPSE_STREAMS] = {"collapse_streams", check_collapse_streams,
+        .inputs = {ROWS("x"), ROWS("logits"), NEEDS("scales", CONSTANT, ONE, 0),
+                   NEEDS("biases", CONSTANT, ONE, 0)},
+        .outputs = {ROWS("y"), TAKES("mixes", FLOATS, SAME, 0)},
+        .parameters = {VALUE("norm_epsilon"), VALUE("epsilon"), VALUE("iterations")},
+        .feature = SPK_FEATURE_SINKHORN},
+    [SPK_OP_MIX_STREAMS] = {"mix_streams", check_mix_streams,
+        .inputs = {ROWS("x"), ROWS("mixes"), ROWS("streams")}, .outputs = {ROWS("y")},
+        .feature = SPK_FEATURE_SINKHORN},
 };
 /* clang-format on */
 
@@ -461,6 +503,7 @@ static const struct {
     {"groups", "grouped matrices"},
     {"channel_decay", "a decay for each channel"},
     {"gated_pool", "the gated_pool op"},
+    {"sinkhorn", "hyper-connections mixed by Sinkhorn's iteration"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

@@ -110,6 +110,8 @@ static demand_function *const demands[] = {
     [SPK_OP_LAYER_NORM] = of_one_pass,
     [SPK_OP_GELU] = of_one_pass,
     [SPK_OP_GATED_POOL] = of_one_pass,
+    [SPK_OP_COLLAPSE_STREAMS] = of_one_pass,
+    [SPK_OP_MIX_STREAMS] = of_one_pass,
 };
 
 spk_status spk_cost_check(const spk_network *network, spk_error *error) {

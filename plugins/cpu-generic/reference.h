@@ -15,6 +15,7 @@ void spk_use_reference_selection(spk_kernels *kernels);
 void spk_use_reference_recurrences(spk_kernels *kernels);
 void spk_use_reference_streams(spk_kernels *kernels);
 void spk_use_reference_indexer(spk_kernels *kernels);
+void spk_use_reference_sinkhorn(spk_kernels *kernels);
 void spk_use_reference_encoders(spk_kernels *kernels);
 
 static inline void spk_use_reference(spk_kernels *kernels) {
@@ -24,7 +25,8 @@ static inline void spk_use_reference(spk_kernels *kernels) {
                     SPK_FEATURE_CONVOLUTIONS | SPK_FEATURE_FP8 | SPK_FEATURE_INT4 |
                     SPK_FEATURE_REPLAY | SPK_FEATURE_ENCODERS | SPK_FEATURE_PIECES |
                     SPK_FEATURE_BLOCK_CONVOLUTION | SPK_FEATURE_SCORES | SPK_FEATURE_LATENT |
-                    SPK_FEATURE_GROUPS | SPK_FEATURE_CHANNEL_DECAY | SPK_FEATURE_GATED_POOL};
+                    SPK_FEATURE_GROUPS | SPK_FEATURE_CHANNEL_DECAY | SPK_FEATURE_GATED_POOL |
+                    SPK_FEATURE_SINKHORN};
     spk_use_reference_matrices(kernels);
     spk_use_reference_attention(kernels);
     spk_use_reference_arithmetic(kernels);
@@ -33,6 +35,7 @@ static inline void spk_use_reference(spk_kernels *kernels) {
     spk_use_reference_streams(kernels);
     spk_use_reference_indexer(kernels);
     spk_use_reference_encoders(kernels);
+    spk_use_reference_sinkhorn(kernels);
 }
 
 float spk_reference_dot(const float *first, const float *second, size_t count);

@@ -35,14 +35,15 @@ static spk_trial_graph *make_graph(spk_case_function *describe, uint32_t type, u
 static const struct {
     spk_case_function *describe;
     uint32_t variant;
-} every_op[] = {{spk_case_last_layer, 2},        {spk_case_hybrid_layer, 1},
-                {spk_case_mixture_layer, 4},     {spk_case_plans, 0},
-                {spk_case_split_layer, 0},       {spk_case_gpt_oss_layer, 0},
-                {spk_case_gemma4_layer, 1},      {spk_case_gemma4_model, 0},
-                {spk_case_read_streams, 0},      {spk_case_write_streams, 0},
-                {spk_case_match_streams, 0},     {spk_case_select_blocks, 1},
-                {spk_case_block_convolution, 0}, {spk_case_gated_pool, 0},
-                {spk_case_layer_norm, 0},        {spk_case_gelu, 0}};
+} every_op[] = {{spk_case_last_layer, 2},    {spk_case_hybrid_layer, 1},
+                {spk_case_mixture_layer, 4}, {spk_case_plans, 0},
+                {spk_case_split_layer, 0},   {spk_case_gpt_oss_layer, 0},
+                {spk_case_gemma4_layer, 1},  {spk_case_gemma4_model, 0},
+                {spk_case_read_streams, 0},  {spk_case_write_streams, 0},
+                {spk_case_match_streams, 0}, {spk_case_sinkhorn, 0},
+                {spk_case_select_blocks, 1}, {spk_case_block_convolution, 0},
+                {spk_case_gated_pool, 0},    {spk_case_layer_norm, 0},
+                {spk_case_gelu, 0}};
 
 static bool is_optional(const spk_node *node, int place) {
     return (node->op == SPK_OP_MATMUL && place >= 2) ||
@@ -159,6 +160,7 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_gelu, 0, 0, SPK_FEATURE_ENCODERS},
                  {spk_case_scored_route, 0, 2, SPK_FEATURE_SCORES},
                  {spk_case_scale, 0, 0, SPK_FEATURE_SCALE},
+                 {spk_case_sinkhorn, 0, 0, SPK_FEATURE_SINKHORN},
                  {spk_case_select_columns, 0, 0, SPK_FEATURE_SELECT_COLUMNS},
                  {spk_case_read_streams, 0, 0, SPK_FEATURE_STREAMS},
                  {spk_case_select_blocks, 0, 0, SPK_FEATURE_SPARSE},

@@ -28,6 +28,8 @@ spk_case_function spk_case_latent_attention, spk_case_grouped_matmul, spk_case_c
 /* cases_layers.c */
 spk_case_function spk_case_feed_forward, spk_case_dense_layer, spk_case_last_layer,
     spk_case_hybrid_layer, spk_case_mixture_layer, spk_case_split_layer, spk_case_plans;
+/* cases_sinkhorn.c */
+spk_case_function spk_case_sinkhorn, spk_case_sinkhorn_layer;
 /* cases_gpt_oss.c */
 spk_case_function spk_case_gpt_oss_layer;
 /* cases_gemma4.c */

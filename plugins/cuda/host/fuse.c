@@ -329,9 +329,12 @@ static void add_summands(const fuser *self, proposal *plan) {
     try_last(self, plan, CUDA_CHAIN_ADD, sole_reader(self, plan->step.result, SPK_OP_ADD));
 }
 
-/* Of the ops on streams only a writing takes a norm, and that of each stream. */
+/* Of the ops on streams only a writing and a collapse take a norm, and that of one stream. */
 static bool can_norm(const fuser *self, const proposal *plan, uint32_t index) {
     const spk_node *streams = plan->step.nodes[CUDA_CHAIN_STREAMS];
+    if (streams && streams->op == SPK_OP_COLLAPSE_STREAMS) {
+        return is_norm_of(self, index, streams->outputs[0]->columns);
+    }
     return is_free(self, index, SPK_OP_RMS_NORM) &&
            (!streams || (streams->op == SPK_OP_WRITE_STREAMS &&
                          cuda_norm_width(node_at(self, index)) == streams->inputs[0]->columns));
@@ -345,6 +348,7 @@ static void fuse_chain(fuser *self, uint32_t index, int place) {
     }
     if (place < CUDA_CHAIN_STREAMS) {
         uint32_t write = sole_reader(self, plan.step.result, SPK_OP_WRITE_STREAMS);
+        write = write != NOWHERE ? write : sole_reader(self, plan.step.result, SPK_OP_MIX_STREAMS);
         if (write != NOWHERE && node_at(self, write)->inputs[0] == plan.step.result) {
             try_last(self, &plan, CUDA_CHAIN_STREAMS, write);
         }
@@ -456,6 +460,7 @@ static void fuse_rest(fuser *self, uint32_t index) {
     } starts[] = {
         {SPK_OP_EXPERT_SUM, CUDA_CHAIN_EXPERT_SUM}, {SPK_OP_ADD, CUDA_CHAIN_ADD},
         {SPK_OP_WRITE_STREAMS, CUDA_CHAIN_STREAMS}, {SPK_OP_READ_STREAMS, CUDA_CHAIN_STREAMS},
+        {SPK_OP_MIX_STREAMS, CUDA_CHAIN_STREAMS},   {SPK_OP_COLLAPSE_STREAMS, CUDA_CHAIN_STREAMS},
         {SPK_OP_RMS_NORM, CUDA_CHAIN_NORM},         {SPK_OP_GATE, CUDA_CHAIN_GATE},
     };
     for (size_t start = 0; start < sizeof starts / sizeof starts[0]; start++) {

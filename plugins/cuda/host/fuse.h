@@ -30,7 +30,7 @@ enum {
     CUDA_CHAIN_SIDE_GATE,
     CUDA_CHAIN_SIDE_ADD,
     CUDA_CHAIN_ADD,
-    CUDA_CHAIN_STREAMS, /* a WRITE_STREAMS; or, first in its chain, a READ_STREAMS */
+    CUDA_CHAIN_STREAMS, /* a writing or a mix; or, first in its chain, a reading or a collapse */
     CUDA_CHAIN_NORM,
     CUDA_CHAIN_GATE,
 };
@@ -89,6 +89,10 @@ bool cuda_are_independent(const spk_node *one, const spk_node *other);
 
 static inline bool cuda_is_matmul(const spk_node *node) {
     return node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL;
+}
+
+static inline bool cuda_writes_streams(const spk_node *node) {
+    return node->op == SPK_OP_WRITE_STREAMS || node->op == SPK_OP_MIX_STREAMS;
 }
 
 static inline bool cuda_same_memory(const spk_tensor *one, const spk_tensor *other) {

@@ -37,7 +37,7 @@ static bool step_reads(const cuda_step *step, const spk_tensor *tensor) {
 static uint32_t chain_run_width(const cuda_step *step) {
     const spk_node *streams = step->nodes[CUDA_CHAIN_STREAMS];
     const spk_node *norm = step->nodes[CUDA_CHAIN_NORM];
-    if (streams && streams->op == SPK_OP_WRITE_STREAMS) {
+    if (streams && cuda_writes_streams(streams)) {
         return streams->inputs[0]->columns;
     }
     return norm ? cuda_norm_width(norm) : step->result->columns;

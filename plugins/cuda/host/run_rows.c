@@ -3,6 +3,8 @@
 #include "run.h"
 #include "support.h"
 
+#include "../kernels/sinkhorn.h"
+
 /* A chain's sums, which end in `result`. If it has none, they are only that. */
 static cuda_chain sums_of(const run *self, const spk_tensor *result) {
     const spk_node *const *nodes = self->step->nodes;
@@ -51,6 +53,22 @@ static void queue_streams(const run *self, const spk_node *node) {
     const spk_tensor *const *in = node->inputs;
     cuda_queue *queue = &self->device->queue;
     cuda_chain after = finished(self, (cuda_chain){0});
+    if (node->op == SPK_OP_COLLAPSE_STREAMS) {
+        cuda_collapse_streams(queue, &(cuda_stream_collapse){
+                                         plain(self, in[0]), plain(self, in[1]), plain(self, in[2]),
+                                         plain(self, in[3]), plain(self, node->outputs[1]),
+                                         in[0]->columns / after.columns,
+                                         node->parameters.collapse_streams.iterations,
+                                         node->parameters.collapse_streams.norm_epsilon,
+                                         node->parameters.collapse_streams.epsilon, after});
+        return;
+    }
+    if (node->op == SPK_OP_MIX_STREAMS) {
+        cuda_mix_streams(queue, &(cuda_stream_mix){sums_of(self, in[0]), plain(self, in[1]),
+                                                   plain(self, in[2]),
+                                                   after.columns / in[0]->columns, after});
+        return;
+    }
     if (node->op == SPK_OP_READ_STREAMS) {
         cuda_read_streams(queue,
                           &(cuda_stream_reading){plain(self, in[0]), plain(self, in[1]),

@@ -4,6 +4,7 @@
 #include "borrow.h"
 
 #include "../kernels/routing.h"
+#include "../kernels/sinkhorn.h"
 #include "support/sized.h"
 #include "support/validate.h"
 
@@ -126,6 +127,14 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         return hold_to(in[4]->rows, MAX_GRID, "rows of state", node, error);
     case SPK_OP_WRITE_STREAMS:
         return hold_to(in[0]->columns, CUDA_MAX_STREAM_WIDTH, "elements in a stream", node, error);
+    case SPK_OP_COLLAPSE_STREAMS:
+        SPK_TRY(
+            hold_to(result->columns, CUDA_MAX_STREAM_WIDTH, "elements in a stream", node, error));
+        return hold_to(in[0]->columns / result->columns, CUDA_MAX_MIXED_STREAMS, "streams", node,
+                       error);
+    case SPK_OP_MIX_STREAMS:
+        return hold_to(result->columns / in[0]->columns, CUDA_MAX_MIXED_STREAMS, "streams", node,
+                       error);
     case SPK_OP_MATCH_STREAMS:
         return hold_to(result->columns, INT16_MAX, "streams", node, error);
     case SPK_OP_SELECT_BLOCKS:

@@ -198,6 +198,13 @@ static void norm_streams_together(spk_node *node, uint32_t node_count) {
     }
 }
 
+static void balance_once(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_COLLAPSE_STREAMS) {
+        node->parameters.collapse_streams.iterations = 1;
+    }
+}
+
 static void activate_always(spk_node *node, uint32_t node_count) {
     (void)node_count;
     node->parameters.convolution.linear = 0;
@@ -310,6 +317,7 @@ static const fault faults[] = {
     {"attention/sparse/i8/0", "attention.", .change_node = attend_densely},
     {"select_blocks/1", "select_blocks.", .change_node = drop_bias},
     {"read_streams/0", "rms_norm.", .change_node = norm_streams_together},
+    {"mix_streams/0", "collapse_streams.", .change_node = balance_once},
     {"convolution/general/1", "convolution.", .change_node = activate_always},
     {"convolution/replay/0", "convolution.", .change_node = drop_journal},
     {"delta_rule/replay/2", "delta_rule.", .change_node = drop_journal},

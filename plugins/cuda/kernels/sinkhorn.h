@@ -1,0 +1,44 @@
+/* The launches of COLLAPSE_STREAMS and MIX_STREAMS. */
+#ifndef SPK_CUDA_SINKHORN_H
+#define SPK_CUDA_SINKHORN_H
+
+#include "kernels.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Half a warp holds their matrix. */
+#define CUDA_MAX_MIXED_STREAMS 4
+
+typedef struct cuda_stream_collapse {
+    const float *x;
+    const float *logits;
+    const float *scales;
+    const float *biases;
+    float *mixes; /* may be NULL */
+    uint32_t count;
+    uint32_t iterations;
+    float norm_epsilon;
+    float epsilon;
+    cuda_chain after; /* its norm is as wide as a stream */
+} cuda_stream_collapse;
+
+void cuda_collapse_streams(cuda_queue *queue, const cuda_stream_collapse *collapse);
+
+/* Of the sum that a chain makes, into the gate of another. */
+typedef struct cuda_stream_mix {
+    cuda_chain before;
+    const float *mixes;
+    const float *streams;
+    uint32_t count;
+    cuda_chain after; /* with no norm */
+} cuda_stream_mix;
+
+void cuda_mix_streams(cuda_queue *queue, const cuda_stream_mix *mix);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
