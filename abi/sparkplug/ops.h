@@ -168,6 +168,39 @@ enum {
     /* SINKHORN: x[N, C], mixes[N, G*(G+1)], streams[N, G*C] -> y[N, G*C]: run g of y is
      * mixes[g] * x, plus the sum over f of mixes[G*(f+1) + g] times run f of the streams. */
     SPK_OP_MIX_STREAMS = 28,
+    /* COMPRESSION: x[T, H*head_width], positions I32[T, 1], frequencies CONSTANT[1, P] -> y like x.
+     * Each head's tail is turned: its last 2P elements are adjacent pairs, of which pair i turns as
+     * in ROPE. The width is even, and P <= SPK_MAX_TAIL_PAIRS. */
+    SPK_OP_TAIL_ROPE = 29,
+    /* COMPRESSION: values[T, R*D], gates[T, R*D], biases CONSTANT[B, R*D], positions, table_rows,
+     * page_table (as for ATTENTION with a window of R*B), kept STATE[64, 2*R*D] with a plane for
+     * each page, weight CONSTANT[1, D], frequencies CONSTANT[1, P] -> y[T, D], with R 1 or 2.
+     * Positions come in blocks of B, a power of two. Every token's values and gates are kept. y is
+     * zero unless the token ends a block. Then each of its columns is a mean of values, weighted by
+     * the softmax of their gates plus their biases; position p has row p % B of those. The mean is
+     * over the last run of each position of the block, and if R is 2, the first run of each of the
+     * block before, if there is one. It is normalized as by RMS_NORM, and its tail is turned by the
+     * block's first position. */
+    SPK_OP_COMPRESS = 30,
+    /* COMPRESSION: q[T, H*D], k[T, D], frequencies CONSTANT[1, P], positions, table_rows,
+     * window_table (as for ATTENTION with this window), near STATE F16[64, D], sinks CONSTANT[1,
+     * H], compressed? [T, D], page_table?, far? STATE F16[max(64 / block, 1), D], blocks? I32[T, U]
+     * -> y[T, H*D]. Both states have a plane for each page of their table.
+     * First every token stores its k, with the tail turned by its position, in `near`. One that
+     * ends a block of positions stores its compressed row in `far`, in the page of its own
+     * position. Each head of q is divided by sqrt(mean of its squares + epsilon), and its tail is
+     * turned. It attends with its sink, as in ATTENTION, to the rows of its window and of its n
+     * whole blocks, each of which is both key and value. If n > U, it sees only the blocks that are
+     * listed, as there. Last, each head's tail is turned back. `block` is a power of two, or 0
+     * without the last four. */
+    SPK_OP_COMPRESSED_ATTENTION = 31,
+    /* COMPRESSION: logits[N, E], ids I32[N, 1], table CONSTANT[V, U] -> experts I32[N, U],
+     * weights[N, U]: the experts of row ids[n] of the table, weighed as by a ROUTE that scores by
+     * SQRT_SOFTPLUS, normalizes and has this scale. An id that is not below V, as an unsigned
+     * number, stands for V - 1. An entry is cut to 0..E-1, with 0 for a NaN, and rounded down. An
+     * expert that is named again comes once, with the sum of its weights. The lowest of those that
+     * are not named then fill the row, with weights of zero. */
+    SPK_OP_HASH_ROUTE = 32,
 };
 
 /* What was added after ABI 1.0, as bits of spk_device_info.features. A device is asked about a node
@@ -199,9 +232,11 @@ enum {
     SPK_FEATURE_CHANNEL_DECAY = 1 << 20,
     SPK_FEATURE_GATED_POOL = 1 << 21,
     SPK_FEATURE_SINKHORN = 1 << 22,
+    SPK_FEATURE_COMPRESSION = 1 << 23,
 };
 
 #define SPK_MAX_CANDIDATES 64
+#define SPK_MAX_TAIL_PAIRS 128
 #define SPK_MAX_MIXED_STREAMS 8
 #define SPK_MAX_SINKHORN_ITERATIONS 1024
 
@@ -284,6 +319,21 @@ typedef union spk_parameters {
         float epsilon;
         uint32_t iterations;
     } collapse_streams;
+    struct {
+        uint32_t head_width;
+    } tail_rope;
+    struct {
+        float epsilon;
+    } compress;
+    struct {
+        float scale;
+        uint32_t window; /* positions; at least 1 */
+        float epsilon;
+        uint32_t block;
+    } compressed_attention;
+    struct {
+        float scale;
+    } hash_route;
 } spk_parameters;
 
 #endif

@@ -63,7 +63,8 @@ enum {
      * page is handed to a new sequence without being cleared. */
     SPK_ROLE_KV_CACHE = 4,
     /* Recurrent state, F32: planes = slots, each of rows x columns. Likewise the plugin's own.
-     * For SELECT_BLOCKS, the planes are pages. */
+     * For an op with a page table, the planes are pages. With SPK_FEATURE_COMPRESSION it may be
+     * F16, where the op says so. */
     SPK_ROLE_STATE = 5,
     /* A weight that stays in a file mapping, in the file's layout (ext/borrow.h). */
     SPK_ROLE_BORROWED = 6,

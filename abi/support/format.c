@@ -112,6 +112,7 @@ uint64_t spk_plain_bytes(const spk_tensor *tensor) {
 }
 
 uint64_t spk_tensor_features(const spk_tensor *tensor) {
-    return spk_type_feature(tensor->type) |
+    bool half_state = tensor->role == SPK_ROLE_STATE && tensor->type == SPK_TYPE_F16;
+    return spk_type_feature(tensor->type) | (half_state ? SPK_FEATURE_COMPRESSION : 0) |
            (tensor->role == SPK_ROLE_LATENT_CACHE ? SPK_FEATURE_LATENT : 0);
 }

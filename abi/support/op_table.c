@@ -337,6 +337,77 @@ SHAPE_CHECK(check_mix_streams) {
                : "each run of y must have a mix for x, and one for each stream";
 }
 
+static const char *check_tail(uint32_t width, const spk_tensor *frequencies) {
+    return width % 2 == 0 && frequencies->columns <= width / 2 &&
+                   frequencies->columns <= SPK_MAX_TAIL_PAIRS
+               ? NULL
+               : "a head must be whole pairs, with one for each of up to SPK_MAX_TAIL_PAIRS "
+                 "frequencies";
+}
+
+SHAPE_CHECK(check_tail_rope) {
+    uint32_t width = parameters->tail_rope.head_width;
+    if (width == 0 || in[0]->columns % width != 0 || out[0]->columns != in[0]->columns) {
+        return "x must be whole heads, and y as wide";
+    }
+    return check_tail(width, in[2]);
+}
+
+SHAPE_CHECK(check_compress) {
+    uint64_t columns = in[0]->columns;
+    uint64_t width = out[0]->columns;
+    if ((columns != width && columns != 2 * width) || in[7]->columns != width) {
+        return "the values must be one or two runs as wide as y and the weight";
+    }
+    if (in[1]->columns != columns || in[2]->columns != columns ||
+        __builtin_popcount(in[2]->rows) != 1) {
+        return "each value must have a gate, and a bias for each position of a block, which is a "
+               "power of two";
+    }
+    if (in[6]->rows != SPK_PAGE_TOKENS || in[6]->columns != 2 * columns) {
+        return "a page must keep the values and the gates of each of its positions";
+    }
+    return is_not_negative(parameters->compress.epsilon)
+               ? check_tail(out[0]->columns, in[8])
+               : "epsilon must be finite and not negative";
+}
+
+SHAPE_CHECK(check_compressed_attention) {
+    uint32_t width = in[1]->columns;
+    uint32_t block = parameters->compressed_attention.block;
+    if (in[0]->columns != (uint64_t)width * in[7]->columns || out[0]->columns != in[0]->columns) {
+        return "q and y must have a head as wide as k for each sink";
+    }
+    if (in[6]->rows != SPK_PAGE_TOKENS || in[6]->columns != width ||
+        parameters->compressed_attention.window == 0) {
+        return "there must be a window, whose pages have a k for each position";
+    }
+    if (block ? !in[8] || !in[9] || !in[10] || __builtin_popcount(block) != 1
+              : in[8] || in[9] || in[10] || in[11]) {
+        return "compressed rows, their table and their pages must come together, and with a block "
+               "that is a power of two";
+    }
+    if (block && (in[8]->columns != width || in[10]->columns != width ||
+                  in[10]->rows != (SPK_PAGE_TOKENS - 1) / block + 1)) {
+        return "compressed rows must be as wide as k, and a page must have one for each block";
+    }
+    return isfinite(parameters->compressed_attention.scale) &&
+                   is_not_negative(parameters->compressed_attention.epsilon)
+               ? check_tail(width, in[2])
+               : "the scale and epsilon must be finite, and epsilon not negative";
+}
+
+SHAPE_CHECK(check_hash_route) {
+    uint32_t used = in[2]->columns;
+    if (used > in[0]->columns || in[0]->columns > 1U << 24) {
+        return "no more experts can be used than there are, and a float must hold their number";
+    }
+    if (out[0]->columns != used || out[1]->columns != used) {
+        return "experts and weights must be as wide as the table";
+    }
+    return isfinite(parameters->hash_route.scale) ? NULL : "the scale must be finite";
+}
+
 /* clang-format off */
 #define OPERAND(label, what, extent, width) \
     .name = (label), .kind = SPK_KIND_##what, .rows = SPK_ROWS_##extent, .columns = (width)
@@ -473,6 +544,30 @@ static const spk_op_rule rules[] = {
     [SPK_OP_MIX_STREAMS] = {"mix_streams", check_mix_streams,
         .inputs = {ROWS("x"), ROWS("mixes"), ROWS("streams")}, .outputs = {ROWS("y")},
         .feature = SPK_FEATURE_SINKHORN},
+    [SPK_OP_TAIL_ROPE] = {"tail_rope", check_tail_rope,
+        .inputs = {ROWS("x"), POSITIONS, NEEDS("frequencies", CONSTANT, ONE, 0)},
+        .outputs = PER_TOKEN_RESULT,
+        .parameters = {VALUE("head_width")}, .feature = SPK_FEATURE_COMPRESSION},
+    [SPK_OP_COMPRESS] = {"compress", check_compress,
+        .inputs = {ROWS("values"), ROWS("gates"), NEEDS("biases", CONSTANT, ANY, 0), PAGES,
+                   NEEDS("kept", STATE, ANY, 0), NEEDS("weight", CONSTANT, ONE, 0),
+                   NEEDS("frequencies", CONSTANT, ONE, 0)},
+        .outputs = PER_TOKEN_RESULT, .parameters = {VALUE("epsilon")},
+        .check_indices = spk_check_pages, .feature = SPK_FEATURE_COMPRESSION},
+    [SPK_OP_COMPRESSED_ATTENTION] = {"compressed_attention", check_compressed_attention,
+        .inputs = {ROWS("q"), ROWS("k"), NEEDS("frequencies", CONSTANT, ONE, 0), PAGES,
+                   NEEDS("near", HALF_STATE, ANY, 0), NEEDS("sinks", CONSTANT, ONE, 0),
+                   TAKES("compressed", FLOATS, SAME, 0), TAKES("far_table", INTEGERS, FIXED, 0),
+                   TAKES("far", HALF_STATE, ANY, 0),
+                   {OPERAND("blocks", INTEGERS, SAME, 0), .optional = true,
+                    .picks = SPK_PICKS_SAFELY}},
+        .outputs = PER_TOKEN_RESULT,
+        .parameters = {VALUE("scale"), VALUE("window"), VALUE("epsilon"), VALUE("block")},
+        .check_indices = spk_check_both_pages, .feature = SPK_FEATURE_COMPRESSION},
+    [SPK_OP_HASH_ROUTE] = {"hash_route", check_hash_route,
+        .inputs = {ROWS("logits"), PICKS(SAFELY, "ids", 1), NEEDS("table", CONSTANT, ANY, 0)},
+        .outputs = {PICKS(COLUMNS, "experts", 0), ROWS("weights")},
+        .parameters = {VALUE("scale")}, .feature = SPK_FEATURE_COMPRESSION},
 };
 /* clang-format on */
 
@@ -504,6 +599,7 @@ static const struct {
     {"channel_decay", "a decay for each channel"},
     {"gated_pool", "the gated_pool op"},
     {"sinkhorn", "hyper-connections mixed by Sinkhorn's iteration"},
+    {"compression", "compressed attention"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

@@ -18,6 +18,7 @@ typedef enum spk_operand_kind {
     SPK_KIND_EXPERTS,
     SPK_KIND_CACHE,
     SPK_KIND_STATE,
+    SPK_KIND_HALF_STATE,
 } spk_operand_kind;
 
 typedef enum spk_row_rule {
@@ -77,6 +78,6 @@ typedef struct spk_op_rule {
 const spk_op_rule *spk_op_rule_of(uint32_t op);
 
 /* validate_indices.c */
-spk_index_check spk_check_pages, spk_check_bias_spans, spk_check_state_spans;
+spk_index_check spk_check_pages, spk_check_both_pages, spk_check_bias_spans, spk_check_state_spans;
 
 #endif

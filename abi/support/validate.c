@@ -24,6 +24,8 @@ static bool role_takes(uint32_t role, const spk_format *format) {
     case SPK_ROLE_KV_CACHE:
     case SPK_ROLE_LATENT_CACHE:
         return format->type == SPK_TYPE_F16 || format->type == SPK_TYPE_I8;
+    case SPK_ROLE_STATE:
+        return format->type == SPK_TYPE_F32 || format->type == SPK_TYPE_F16;
     default:
         return format->type == SPK_TYPE_F32;
     }

@@ -64,10 +64,10 @@ static spk_status check_pieces(const spk_submit *submit, bool reads_only, const 
                           pieces, submit->sequence_count);
 }
 
-spk_status spk_check_pages(const spk_node *node, const spk_submit *submit, void *const *data,
-                           spk_error *error) {
-    const step *call = &(step){submit, data};
-    const spk_tensor *table = node->inputs[5];
+/* `place` is that of a table, which its cache follows. */
+static spk_status check_table(const step *call, const spk_node *node, size_t place,
+                              spk_error *error) {
+    const spk_tensor *table = node->inputs[place];
     SPK_TRY(check_all(call, node->inputs[3], 0, (int64_t)table->columns * SPK_PAGE_TOKENS, error));
     SPK_TRY(check_all(call, node->inputs[4], 0, table->rows, error));
     const int32_t *positions = values_of(call, node->inputs[3]);
@@ -80,13 +80,27 @@ spk_status spk_check_pages(const spk_node *node, const spk_submit *submit, void 
         }
         const int32_t *row = pages + (size_t)table_rows[token] * table->columns;
         for (; checked <= positions[token] / SPK_PAGE_TOKENS; checked++) {
-            SPK_TRY(check(table, row[checked], 0, node->inputs[6]->planes, error));
+            SPK_TRY(check(table, row[checked], 0, node->inputs[place + 1]->planes, error));
         }
     }
+    return SPK_OK;
+}
+
+spk_status spk_check_pages(const spk_node *node, const spk_submit *submit, void *const *data,
+                           spk_error *error) {
+    const step *call = &(step){submit, data};
+    SPK_TRY(check_table(call, node, 5, error));
+    bool reads_only = node->op == SPK_OP_ATTENTION && node->parameters.attention.reads_only;
     return submit->phase == SPK_PHASE_PROMPT && submit->sequence_count > 1
-               ? check_pieces(submit, node->parameters.attention.reads_only, positions, table_rows,
-                              error)
+               ? check_pieces(submit, reads_only, values_of(call, node->inputs[3]),
+                              values_of(call, node->inputs[4]), error)
                : SPK_OK;
+}
+
+spk_status spk_check_both_pages(const spk_node *node, const spk_submit *submit, void *const *data,
+                                spk_error *error) {
+    SPK_TRY(spk_check_pages(node, submit, data, error));
+    return node->inputs[9] ? check_table(&(step){submit, data}, node, 9, error) : SPK_OK;
 }
 
 spk_status spk_check_bias_spans(const spk_node *node, const spk_submit *submit, void *const *data,

@@ -14,6 +14,7 @@ static const char *const kind_names[] = {
     [SPK_KIND_EXPERTS] = "a matrix, resident or borrowed",
     [SPK_KIND_CACHE] = "a KV cache",
     [SPK_KIND_STATE] = "a state",
+    [SPK_KIND_HALF_STATE] = "a state of F16",
 };
 
 static const char *const row_names[] = {
@@ -71,7 +72,8 @@ static bool is_kind(const spk_tensor *tensor, spk_operand_kind kind) {
     case SPK_KIND_CACHE:
         return spk_cached_vectors(role) > 0;
     default:
-        return role == SPK_ROLE_STATE;
+        return role == SPK_ROLE_STATE &&
+               (tensor->type == SPK_TYPE_F16) == (kind == SPK_KIND_HALF_STATE);
     }
 }
 

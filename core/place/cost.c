@@ -65,6 +65,15 @@ static demand of_attention(const spk_node *node, const step *work) {
                     FLOAT_PENALTY * 2 * work->tokens * depth * node->inputs[0]->columns};
 }
 
+static demand of_compressed_attention(const spk_node *node, const step *work) {
+    uint32_t block = node->parameters.compressed_attention.block;
+    double blocks = block ? work->depth / block : 0;
+    double rows = fmin(work->depth, node->parameters.compressed_attention.window) +
+                  (node->inputs[11] ? fmin(blocks, node->inputs[11]->columns) : blocks);
+    return (demand){rows * node->inputs[1]->columns * sizeof(uint16_t),
+                    FLOAT_PENALTY * 2 * work->tokens * rows * node->inputs[0]->columns};
+}
+
 static demand of_select_blocks(const spk_node *node, const step *work) {
     const spk_tensor *keys = node->inputs[6];
     double blocks = work->depth * keys->rows / SPK_PAGE_TOKENS;
@@ -112,6 +121,10 @@ static demand_function *const demands[] = {
     [SPK_OP_GATED_POOL] = of_one_pass,
     [SPK_OP_COLLAPSE_STREAMS] = of_one_pass,
     [SPK_OP_MIX_STREAMS] = of_one_pass,
+    [SPK_OP_TAIL_ROPE] = of_one_pass,
+    [SPK_OP_COMPRESS] = of_one_pass,
+    [SPK_OP_COMPRESSED_ATTENTION] = of_compressed_attention,
+    [SPK_OP_HASH_ROUTE] = of_one_pass,
 };
 
 spk_status spk_cost_check(const spk_network *network, spk_error *error) {

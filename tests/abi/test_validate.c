@@ -40,7 +40,9 @@ static const struct {
                 {spk_case_split_layer, 0},   {spk_case_gpt_oss_layer, 0},
                 {spk_case_gemma4_layer, 1},  {spk_case_gemma4_model, 0},
                 {spk_case_read_streams, 0},  {spk_case_write_streams, 0},
-                {spk_case_match_streams, 0}, {spk_case_sinkhorn, 0},
+                {spk_case_match_streams, 0}, {spk_case_tail_rope, 0},
+                {spk_case_compress, 0},      {spk_case_compressed_attention, 0},
+                {spk_case_hash_route, 0},    {spk_case_sinkhorn, 0},
                 {spk_case_select_blocks, 1}, {spk_case_block_convolution, 0},
                 {spk_case_gated_pool, 0},    {spk_case_layer_norm, 0},
                 {spk_case_gelu, 0}};
@@ -49,6 +51,7 @@ static bool is_optional(const spk_node *node, int place) {
     return (node->op == SPK_OP_MATMUL && place >= 2) ||
            (node->op == SPK_OP_EXPERT_MATMUL && place >= 3) ||
            (node->op == SPK_OP_ATTENTION && place == 7) ||
+           (node->op == SPK_OP_COMPRESSED_ATTENTION && place == 11) ||
            (node->op == SPK_OP_WRITE_STREAMS && place >= 1) ||
            (node->op == SPK_OP_SELECT_BLOCKS && place == 2);
 }
@@ -86,17 +89,20 @@ static void break_operand(spk_node *node, const spk_tensor **operand, bool optio
 }
 
 START_TEST(every_operand_of_every_op_is_checked) {
-    uint32_t seen = 0;
+    uint64_t seen = 0;
     for (size_t index = 0; index < SPK_COUNT(every_op); index++) {
         spk_trial_graph *graph = make_graph(every_op[index].describe, 0, every_op[index].variant);
         for (spk_node *node = graph->nodes; node < graph->nodes + trial.node_count; node++) {
-            seen |= 1U << node->op;
+            seen |= UINT64_C(1) << node->op;
             for (int place = 0; place < SPK_MAX_INPUTS; place++) {
                 bool any_width =
-                    ((node->op == SPK_OP_ATTENTION || node->op == SPK_OP_SELECT_BLOCKS) &&
+                    (node->op == SPK_OP_COMPRESSED_ATTENTION &&
+                     (place == 5 || place == 9 || place == 11)) ||
+                    ((node->op == SPK_OP_ATTENTION || node->op == SPK_OP_SELECT_BLOCKS ||
+                      node->op == SPK_OP_COMPRESS) &&
                      place == 5) ||
-                    ((node->op == SPK_OP_TOP_K || node->op == SPK_OP_ROUTE ||
-                      node->op == SPK_OP_SELECT_COLUMNS) &&
+                    ((node->op == SPK_OP_TOP_K || node->op == SPK_OP_HASH_ROUTE ||
+                      node->op == SPK_OP_ROUTE || node->op == SPK_OP_SELECT_COLUMNS) &&
                      place == 0);
                 if (node->inputs[place]) {
                     break_operand(node, &node->inputs[place], is_optional(node, place), any_width);
@@ -107,7 +113,7 @@ START_TEST(every_operand_of_every_op_is_checked) {
             }
         }
     }
-    for (uint32_t op = 0; op < 32; op++) {
+    for (uint32_t op = 0; op < 64; op++) {
         ck_assert_int_eq(seen >> op & 1, spk_op_name(op) != NULL);
     }
 }
@@ -160,6 +166,7 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_gelu, 0, 0, SPK_FEATURE_ENCODERS},
                  {spk_case_scored_route, 0, 2, SPK_FEATURE_SCORES},
                  {spk_case_scale, 0, 0, SPK_FEATURE_SCALE},
+                 {spk_case_compressed_attention, 0, 0, SPK_FEATURE_COMPRESSION},
                  {spk_case_sinkhorn, 0, 0, SPK_FEATURE_SINKHORN},
                  {spk_case_select_columns, 0, 0, SPK_FEATURE_SELECT_COLUMNS},
                  {spk_case_read_streams, 0, 0, SPK_FEATURE_STREAMS},

@@ -30,6 +30,9 @@ spk_case_function spk_case_feed_forward, spk_case_dense_layer, spk_case_last_lay
     spk_case_hybrid_layer, spk_case_mixture_layer, spk_case_split_layer, spk_case_plans;
 /* cases_sinkhorn.c */
 spk_case_function spk_case_sinkhorn, spk_case_sinkhorn_layer;
+/* cases_compression.c */
+spk_case_function spk_case_tail_rope, spk_case_compress, spk_case_compressed_attention,
+    spk_case_hash_route;
 /* cases_gpt_oss.c */
 spk_case_function spk_case_gpt_oss_layer;
 /* cases_gemma4.c */

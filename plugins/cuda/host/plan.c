@@ -55,6 +55,8 @@ static bool can_write_operand(const cuda_step *step, const spk_tensor *tensor, u
         return false;
     case CUDA_STEP_CHAIN:
         return step->result == tensor && chain_run_width(step) % 4 == 0;
+    case CUDA_STEP_SINGLE:
+        return step->result == tensor && step->nodes[0]->op == SPK_OP_COMPRESSED_ATTENTION;
     case CUDA_STEP_ROW_PASS:
         return columns == tensor->columns && cuda_step_writes(step, tensor);
     case CUDA_STEP_ATTENTION:

@@ -84,5 +84,9 @@ void cuda_queue_chain(const run *self);
 void cuda_queue_row_pass(const run *self);
 void cuda_queue_attention(const run *self);
 void cuda_queue_selection(const run *self);
+void cuda_queue_tail_rope(const run *self, const spk_node *node);
+void cuda_queue_compression(const run *self, const spk_node *node);
+void cuda_queue_compressed_attention(const run *self, const spk_node *node);
+void cuda_queue_hash_route(const run *self, const spk_node *node);
 
 #endif

@@ -154,6 +154,18 @@ static spk_status queue_single(const run *self, spk_error *error) {
                                                        columns / out[0]->columns,
                                                        node->parameters.match_streams.scale});
         break;
+    case SPK_OP_TAIL_ROPE:
+        cuda_queue_tail_rope(self, node);
+        break;
+    case SPK_OP_COMPRESS:
+        cuda_queue_compression(self, node);
+        break;
+    case SPK_OP_COMPRESSED_ATTENTION:
+        cuda_queue_compressed_attention(self, node);
+        break;
+    case SPK_OP_HASH_ROUTE:
+        cuda_queue_hash_route(self, node);
+        break;
     case SPK_OP_DELTA_RULE:
         queue_delta_rule(self, node);
         break;

@@ -3,6 +3,7 @@
 
 #include "borrow.h"
 
+#include "../kernels/compression.h"
 #include "../kernels/routing.h"
 #include "../kernels/sinkhorn.h"
 #include "support/sized.h"
@@ -57,6 +58,13 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
         return (cuda_node_scratch){
             aligned(rows * heads * width * 2),
             aligned(batch * heads * cuda_attention_splits(device, node) * (width + 4) * 4)};
+    }
+    if (node->op == SPK_OP_COMPRESSED_ATTENTION) {
+        uint64_t heads = in[7]->columns;
+        uint64_t batch = rows < CUDA_ATTENTION_TOKENS ? rows : CUDA_ATTENTION_TOKENS;
+        return (cuda_node_scratch){
+            aligned(rows * heads * CUDA_COMPRESSED_WIDTH * 2),
+            aligned(batch * heads * CUDA_COMPRESSED_SPLITS * CUDA_COMPRESSED_PARTIAL * 4)};
     }
     if (node->op == SPK_OP_SELECT_BLOCKS) {
         uint64_t token_bytes = (uint64_t)in[5]->columns * in[6]->rows * sizeof(uint32_t);
@@ -135,6 +143,20 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
     case SPK_OP_MIX_STREAMS:
         return hold_to(result->columns / in[0]->columns, CUDA_MAX_MIXED_STREAMS, "streams", node,
                        error);
+    case SPK_OP_TAIL_ROPE:
+        return SPK_OK;
+    case SPK_OP_COMPRESS:
+        return hold_to(result->columns, CUDA_COMPRESSED_WIDTH, "elements in a head", node, error);
+    case SPK_OP_COMPRESSED_ATTENTION:
+        if (in[1]->columns % CUDA_COMPRESSED_PIECE != 0) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                            "%s has heads of %u; CUDA takes multiples of %u.", in[6]->name,
+                            in[1]->columns, CUDA_COMPRESSED_PIECE);
+        }
+        SPK_TRY(hold_to(in[7]->columns, MAX_GRID, "heads", node, error));
+        return hold_to(in[1]->columns, CUDA_COMPRESSED_WIDTH, "elements in a head", node, error);
+    case SPK_OP_HASH_ROUTE:
+        return hold_to(result->columns, CUDA_MAX_HASHED_EXPERTS, "experts in use", node, error);
     case SPK_OP_MATCH_STREAMS:
         return hold_to(result->columns, INT16_MAX, "streams", node, error);
     case SPK_OP_SELECT_BLOCKS:

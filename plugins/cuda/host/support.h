@@ -10,7 +10,8 @@ spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *
                          spk_error *error);
 
 /* A node's scratch comes in two parts, each a multiple of CUDA_ALIGNMENT:
- *   ATTENTION: queries, partial sums    TOP_K: slices
+ *   ATTENTION and COMPRESSED_ATTENTION: queries, partial sums
+ *   TOP_K: slices
  *   EXPERT_MATMUL: order (and after it, if it is grouped, the choices), batches
  *   SELECT_BLOCKS: queries, grades      DELTA_RULE, if it can run in chunks: keys, values */
 typedef struct cuda_node_scratch {

@@ -205,6 +205,11 @@ static void balance_once(spk_node *node, uint32_t node_count) {
     }
 }
 
+static void see_every_block(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->inputs[11] = NULL;
+}
+
 static void activate_always(spk_node *node, uint32_t node_count) {
     (void)node_count;
     node->parameters.convolution.linear = 0;
@@ -318,6 +323,9 @@ static const fault faults[] = {
     {"select_blocks/1", "select_blocks.", .change_node = drop_bias},
     {"read_streams/0", "rms_norm.", .change_node = norm_streams_together},
     {"mix_streams/0", "collapse_streams.", .change_node = balance_once},
+    {"compress/0", "compress.", .change_node = weigh_by_x},
+    {"compressed_attention/0", "compressed_attention.", .change_node = see_every_block},
+    {"compressed_attention/1", "compressed_attention.", .change_node = narrow_window},
     {"convolution/general/1", "convolution.", .change_node = activate_always},
     {"convolution/replay/0", "convolution.", .change_node = drop_journal},
     {"delta_rule/replay/2", "delta_rule.", .change_node = drop_journal},

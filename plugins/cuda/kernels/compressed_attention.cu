@@ -1,0 +1,278 @@
+/* Attention to a window and to compressed blocks. All of a token's heads see the same rows, as keys
+ * and as values, so a block gathers each run of them once while it works on the run before. Two
+ * warps share 16 heads, and each has one half of their width.
+ *
+ * In generation the rows are dealt out to splits by their place alone, and merged in order. */
+#include "compression.cuh"
+
+#include "attention.cuh"
+
+constexpr uint32_t part_width = CUDA_COMPRESSED_WIDTH / 2;
+constexpr uint32_t part_pieces = part_width / CUDA_COMPRESSED_PIECE;
+constexpr uint32_t run = 32;
+constexpr uint32_t deal = 2 * run;
+constexpr uint32_t stage_bytes = run * CUDA_COMPRESSED_WIDTH * 2;
+constexpr uint32_t score_bytes = 16 * run * sizeof(float);
+constexpr uint32_t most_warps = 8;
+constexpr uint32_t store_warps = 4;
+
+struct Batch {
+    cuda_compressed_attention attention;
+    uint32_t first_token;
+    uint32_t splits;
+};
+
+/* A warp takes a head of the queries, or the key, or the compressed block. */
+KERNEL(store_compressed, cuda_compressed_attention, 32 * store_warps) {
+    constexpr uint32_t rounds = CUDA_COMPRESSED_WIDTH / 64;
+    const cuda_compressed_attention &own = arguments;
+    uint32_t token = blockIdx.x;
+    uint32_t head = blockIdx.y * store_warps + threadIdx.y;
+    uint32_t half = own.turns.width / 2;
+    await(turn);
+    int32_t position = own.turns.positions[token];
+    bool query = head < own.heads;
+    bool key = head == own.heads;
+    if (!query && !key && (head > own.heads + 1 || !own.block || (position + 1) % own.block != 0)) {
+        return;
+    }
+    size_t row = query ? size_t(token) * own.heads + head : token;
+    const float2 *x = &at<float2>(query ? own.q : key ? own.k : own.compressed, row * half);
+    void *to = query ? static_cast<void *>(own.queries + row * CUDA_COMPRESSED_WIDTH)
+                     : row_of(key ? own.near : own.far, token, position);
+    float2 pairs[rounds];
+    float squares = 0;
+#pragma unroll
+    for (uint32_t round = 0; round < rounds; round++) {
+        pairs[round] = 32 * round + threadIdx.x < half ? x[32 * round + threadIdx.x] : float2{};
+        squares =
+            fmaf(pairs[round].x, pairs[round].x, fmaf(pairs[round].y, pairs[round].y, squares));
+    }
+    float factor = query ? rsqrtf(lanes_sum(squares) / float(own.turns.width) + own.epsilon) : 1;
+#pragma unroll
+    for (uint32_t round = 0; round < rounds; round++) {
+        uint32_t pair = 32 * round + threadIdx.x;
+        float2 value =
+            turned(pairs[round], turn_of(own.turns, query || key ? position : 0, 2 * pair));
+        if (query || pair < half) {
+            place<uint32_t>(to, pair) = pair_of(value.x * factor, value.y * factor);
+        }
+    }
+}
+
+/* The rows that a token sees: its window's, and then its blocks'. */
+struct Sight {
+    const cuda_compressed_attention &attention;
+    uint32_t token;
+    uint32_t length = attention.turns.positions[token] + 1;
+    uint32_t near = least(attention.window, length);
+    uint32_t whole = attention.block ? length / attention.block : 0;
+    uint32_t count = near + least(whole, attention.block_count);
+
+    DEVICE const uint8_t *row(uint32_t place) const {
+        place = least(place, count - 1);
+        if (place < near) {
+            return row_of(attention.near, token, length - near + place);
+        }
+        uint32_t number = place - near;
+        if (whole > attention.block_count) {
+            number =
+                least(attention.blocks[size_t(token) * attention.block_count + number], whole - 1);
+        }
+        return row_of(attention.far, token, (number + 1) * attention.block - 1);
+    }
+};
+
+/* Lane r knows where row r is. A warp copies one part of a row at a time. */
+DEVICE void stage_run(uint8_t *stage, const Sight &sight, const uint8_t *own, uint32_t start) {
+    uint64_t address = reinterpret_cast<uint64_t>(own);
+    uint32_t part = threadIdx.y % 2;
+    uint32_t element = part * part_width + threadIdx.x * CUDA_COMPRESSED_PIECE;
+    bool within = element < sight.attention.turns.width;
+    for (uint32_t row = threadIdx.y / 2; row < run; row += blockDim.y / 2) {
+        uint64_t from = uint64_t(__shfl_sync(all_lanes, uint32_t(address >> 32), row)) << 32 |
+                        __shfl_sync(all_lanes, uint32_t(address), row);
+        copy_start(stage + part * stage_bytes / 2 + staged_offset<part_width>(row, threadIdx.x),
+                   global_address(from) + (within ? 2 * element : 0),
+                   within && start + row < sight.count);
+    }
+    copy_commit();
+}
+static_assert(part_pieces == 32, "a lane copies a piece of a part");
+
+DEVICE float *partial_of(const Batch &batch, uint32_t head, uint32_t split) {
+    return batch.attention.partials +
+           ((size_t(blockIdx.x) * batch.attention.heads + head) * batch.splits + split) *
+               CUDA_COMPRESSED_PARTIAL;
+}
+
+DEVICE void store_pair(const cuda_compressed_attention &attention, uint32_t token, uint32_t head,
+                       uint32_t element, float2 pair) {
+    uint32_t columns = attention.heads * attention.turns.width;
+    uint32_t column = head * attention.turns.width + element;
+    if (attention.y.plain) {
+        place<float2>(attention.y.plain + size_t(token) * columns + column, 0) = pair;
+    }
+    const cuda_operand &operand = attention.y.operand;
+    if (operand.data) {
+        store_operand(operand, token * (columns / operand.columns) + column / operand.columns,
+                      column % operand.columns, pair.x, pair.y);
+    }
+}
+
+/* Through shared memory, so that whole lines are stored and eight heads share their sines. */
+DEVICE void store_results(const Batch &batch, const Softmax<part_width, run> &softmax,
+                          uint32_t token, uint32_t first_head) {
+    const cuda_compressed_attention &attention = batch.attention;
+    uint32_t lane = threadIdx.x;
+    uint32_t part = threadIdx.y % 2;
+    float2 *results = &place<float2>(shared_memory(), threadIdx.y * 4 * part_width);
+#pragma unroll
+    for (uint32_t index = 0; index < 2; index++, first_head += 8) {
+        uint32_t head = least(first_head + lane / 4, attention.heads - 1);
+        float greatest = softmax.greatest[index];
+        float sum = lanes_sum<4>(softmax.sums[index]);
+        float factor = 1;
+        if (!attention.splits) {
+            factor = 1 / (sum + power_of_two(attention.sinks[head] * float(M_LOG2E) - greatest));
+        } else if (part == 0 && lane % 4 == 0 && first_head + lane / 4 < attention.heads) {
+            place<float2>(partial_of(batch, head, blockIdx.z) + CUDA_COMPRESSED_WIDTH,
+                          0) = {greatest, sum};
+        }
+#pragma unroll
+        for (uint32_t step = 0; step < part_width / 8; step++) {
+            results[lane / 4 * (part_width / 2) + (step ^ lane / 4) * 4 + lane % 4] = {
+                softmax.outputs[step][2 * index] * factor,
+                softmax.outputs[step][2 * index + 1] * factor};
+        }
+        __syncwarp();
+#pragma unroll 1
+        for (uint32_t pair = lane;
+             pair < part_width / 2 && part * part_width + 2 * pair < attention.turns.width;
+             pair += 32) {
+            uint32_t element = part * part_width + 2 * pair;
+            float2 back = turn_of(attention.turns, -attention.turns.positions[token], element);
+#pragma unroll 1
+            for (uint32_t row = 0; row < 8 && first_head + row < attention.heads; row++) {
+                float2 result = turned(results[row * (part_width / 2) + (pair ^ row * 4)], back);
+                if (attention.splits) {
+                    place<float2>(partial_of(batch, first_head + row, blockIdx.z) + element, 0) =
+                        result;
+                } else {
+                    store_pair(attention, token, first_head + row, element, result);
+                }
+            }
+        }
+        __syncwarp();
+    }
+}
+
+KERNEL(attend_compressed, Batch, 32 * most_warps, 1) {
+    const cuda_compressed_attention &attention = arguments.attention;
+    uint32_t lane = threadIdx.x;
+    uint32_t warp = threadIdx.y;
+    uint32_t token = arguments.first_token + blockIdx.x;
+    uint32_t first_head = (blockIdx.y * blockDim.y + warp) / 2 * 16;
+    await(turn);
+    Sight sight = {attention, token};
+    auto after = [&](uint32_t start) {
+        return start + run + (start % deal ? (arguments.splits - 1) * deal : 0);
+    };
+    uint32_t start = blockIdx.z * deal;
+    if (start >= sight.count) {
+        return;
+    }
+    stage_run(shared_memory(), sight, sight.row(start + lane), start);
+    const uint8_t *next = sight.row(after(start) + lane);
+    auto query = [&](uint32_t row) {
+        size_t head =
+            size_t(token) * attention.heads + least(first_head + row, attention.heads - 1);
+        return attention.queries + head * CUDA_COMPRESSED_WIDTH + warp % 2 * part_width;
+    };
+    Softmax<part_width, run> softmax;
+    softmax.load_queries(query(lane / 4), query(lane / 4 + 8), lane);
+    uint8_t *scores = shared_memory() + 2 * stage_bytes;
+    for (uint32_t stage = 0; start < sight.count; start = after(start), stage ^= stage_bytes) {
+        copy_wait<0>();
+        __syncthreads();
+        if (after(start) < sight.count) {
+            stage_run(shared_memory() + (stage ^ stage_bytes), sight, next, after(start));
+            next = sight.row(after(after(start)) + lane);
+        }
+        const uint8_t *rows = shared_memory() + stage + warp % 2 * stage_bytes / 2;
+        softmax.score(rows, attention.scale, lane);
+        softmax.give_scores(scores + warp * score_bytes, lane);
+        __syncthreads();
+        softmax.add_scores(scores + (warp ^ 1) * score_bytes, lane);
+        if (start + run > sight.count) {
+            int32_t last = int32_t(sight.count - 1 - start);
+            softmax.mask(last, last, INT32_MAX, lane);
+        }
+        softmax.exponentiate();
+        softmax.add_values(rows, lane);
+    }
+    __syncthreads();
+    store_results(arguments, softmax, token, first_head);
+}
+
+/* A block takes a head, and a thread a pair. */
+KERNEL(merge_compressed, Batch, CUDA_COMPRESSED_WIDTH / 2) {
+    const cuda_compressed_attention &attention = arguments.attention;
+    uint32_t token = arguments.first_token + blockIdx.x;
+    uint32_t element = 2 * threadIdx.x;
+    float sink = attention.sinks[blockIdx.y] * float(M_LOG2E);
+    await(turn);
+    if (element >= attention.turns.width) {
+        return;
+    }
+    uint32_t splits = least(arguments.splits, divide_up(Sight{attention, token}.count, deal));
+    float2 parts[CUDA_COMPRESSED_SPLITS];
+    float2 totals[CUDA_COMPRESSED_SPLITS];
+    float greatest = sink;
+#pragma unroll
+    for (uint32_t split = 0; split < CUDA_COMPRESSED_SPLITS; split++) {
+        const float *partial = partial_of(arguments, blockIdx.y, least(split, splits - 1));
+        parts[split] = at<float2>(partial + element, 0);
+        totals[split] = at<float2>(partial + CUDA_COMPRESSED_WIDTH, 0);
+        greatest = fmaxf(greatest, totals[split].x);
+    }
+    float sum = power_of_two(sink - greatest);
+    float2 pair = {};
+#pragma unroll
+    for (uint32_t split = 0; split < CUDA_COMPRESSED_SPLITS; split++) {
+        float weight = split < splits ? power_of_two(totals[split].x - greatest) : 0;
+        sum = fmaf(totals[split].y, weight, sum);
+        pair = {fmaf(parts[split].x, weight, pair.x), fmaf(parts[split].y, weight, pair.y)};
+    }
+    store_pair(attention, token, blockIdx.y, element, {pair.x / sum, pair.y / sum});
+}
+
+void cuda_attend_compressed(cuda_queue *queue, const cuda_compressed_attention *attention) {
+    launch(queue, "store compressed", store_compressed,
+           {dim3(attention->tokens, divide_up(attention->heads + 2, store_warps)),
+            dim3(32, store_warps)},
+           *attention);
+    uint32_t deals = attention->window / deal + attention->block_count / deal + 2;
+    uint32_t splits = attention->splits ? least(deals, CUDA_COMPRESSED_SPLITS) : 1;
+    uint32_t most = attention->splits ? CUDA_ATTENTION_TOKENS : attention->tokens;
+    uint32_t all_warps = 2 * divide_up(attention->heads, 16);
+    /* A head's bits do not depend on how many share its block. */
+    uint32_t warps = least(all_warps, most_warps);
+    while (warps % 4 == 0 &&
+           attention->tokens * splits * divide_up(all_warps, warps) < queue->multiprocessors / 2) {
+        warps /= 2;
+    }
+    for (uint32_t first = 0; first < attention->tokens; first += most) {
+        Batch batch = {*attention, first, splits};
+        uint32_t tokens = least(most, attention->tokens - first);
+        launch(queue, "attend compressed", attend_compressed,
+               {dim3(tokens, divide_up(all_warps, warps), splits), dim3(32, warps),
+                2 * stage_bytes + warps * score_bytes},
+               batch);
+        if (attention->splits) {
+            launch(queue, "merge compressed", merge_compressed,
+                   {dim3(tokens, attention->heads), 32 * divide_up(attention->turns.width, 64)},
+                   batch);
+        }
+    }
+}
