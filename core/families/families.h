@@ -11,6 +11,7 @@
     X(qwen_hybrid)                                                                                 \
     X(qwen4)                                                                                       \
     X(gpt_oss)                                                                                     \
+    X(glm5_next)                                                                                   \
     X(gemma4)                                                                                      \
     X(bert)                                                                                        \
     X(dflash)                                                                                      \

@@ -61,7 +61,7 @@ static void transpose(spk_binder *binder, spk_weight *stack) {
     stack->transposed = true;
     stack->type = SPK_TYPE_F16;
     if (spk_stored_is_float(stored)) {
-        stack->grade = SPK_GRADE_USUAL;
+        stack->grade = SPK_GRADE_SMALL;
         stack->type = spk_mix_type(binder->model->mix, stack->grade, stored->type, stack->columns);
     }
 }
@@ -170,7 +170,7 @@ const spk_weight *spk_stack_find(const spk_weight *weight, uint32_t *plane, uint
     const spk_range all = {0, weight->rows};
     const spk_range *range = weight->row_ranges.count ? weight->row_ranges.items : &all;
     uint32_t row = *first;
-    for (; row >= range->count; range++) {
+    for (uint32_t i = 1; i < weight->row_ranges.count && row >= range->count; i++, range++) {
         row -= range->count;
     }
     if (weight->transposed || weight->column_ranges.count || row + count > range->count) {

@@ -1,6 +1,7 @@
 spk_add_python_test(test_architectures.py)
 spk_add_python_test(test_drafters.py)
 spk_add_python_test(test_drafts.py)
+spk_add_python_test(test_glm.py)
 spk_add_python_test(test_mixes.py)
 spk_add_python_test(test_mtp_files.py)
 spk_add_python_test(test_perplexity.py)

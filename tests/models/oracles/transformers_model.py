@@ -11,7 +11,9 @@ class Model:
             folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
         )
         missing = [key for key in loading["missing_keys"] if "visual" not in key]
-        unused = [key for key in loading["unexpected_keys"] if not key.startswith("mtp.")]
+        layers = getattr(self.model.config.get_text_config(), "num_hidden_layers", None)
+        drafter = ("mtp.", f"model.language_model.layers.{layers}.")
+        unused = [key for key in loading["unexpected_keys"] if not key.startswith(drafter)]
         assert not missing and not unused, (missing, unused)
 
     def logits(self, ids):

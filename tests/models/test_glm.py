@@ -1,0 +1,117 @@
+"""GLM-5.3-Flash: its MTP block, its splits, and the spellings of its published configuration."""
+
+import json
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+from server_client import Worker
+
+from . import drafting, vectors, written
+from .test_written import PROMPT, REPLY, measure, two_devices
+
+DRAFTS = vectors.load("glm_drafts")
+
+
+@pytest.fixture
+def folder(written_model):
+    return written_model("glm5-next")["gguf"].parent
+
+
+@pytest.fixture
+def changed(folder, tmp_path):
+    """The checkpoint with other keys. Those that are None are left out."""
+
+    def make(**keys):
+        copy = shutil.copytree(folder / "checkpoint", tmp_path / "model")
+        config = json.loads((copy / "config.json").read_text())
+        text = config["text_config"] | keys
+        config["text_config"] = {key: value for key, value in text.items() if value is not None}
+        (copy / "config.json").write_text(json.dumps(config))
+        return copy
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"index_topk": 512},  # which is dense attention
+        {"swiglu_limit": 10.0},
+        {"linear_attn_config": {"gate_lower_bound": -4.0}},
+    ],
+)
+def test_a_planted_fault_fails(build, tuned_plugin, changed, keys):
+    errors = measure(build, tuned_plugin, changed(**keys), "glm5-next")
+    assert errors.max() > vectors.FLOAT_TOLERANCE
+
+
+def test_the_published_spellings_are_the_same_model(cli, folder, changed):
+    unstated = ["head_dim", "conv_kernel_dim", "lower_bound", "num_heads"]
+    published = changed(
+        layer_types=["linear_attention", "deepseek_sparse_attention"] * 2,
+        mlp_layer_types=None,
+        **{f"linear_{key}": None for key in unstated},
+    )
+    replies = [cli.greedy(path, *PROMPT, *REPLY) for path in (published, folder / "checkpoint")]
+    assert replies[0]["logprobs"] == replies[1]["logprobs"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"qk_rope_head_dim": 16}, "latent attention with RoPE"),
+        ({"index_kpool_always_select_tail": False}, "leaves out the last tokens"),
+        ({"indexer_types": ["shared"] * 4}, "first layer of attention has no indexer"),
+        ({"indexer_types": None, "index_topk_freq": 2}, "indexer_types does not list"),
+        ({"linear_attn_config": {"gate_lower_bound": 1}}, "lower bound of decay"),
+    ],
+)
+def test_what_is_not_supported_is_named(cli, changed, keys, said):
+    assert said in cli.refusal("plan", "-m", changed(**keys))
+
+
+@pytest.mark.parametrize("place", ["checkpoint", written.WITH_MTP, written.ONLY_MTP, "split"])
+def test_drafts_equal_transformers(cli, tuned_plugin, folder, place):
+    model, flags = folder / place, ["--plugin", tuned_plugin, "-t", 1]
+    if place == written.ONLY_MTP:
+        model, flags = folder / written.PATHS["gguf"], [*flags, "--draft-model", model]
+    elif place == "split":
+        model, flags = folder / "checkpoint", two_devices(tuned_plugin, "tensor")
+    entries, ids = DRAFTS["entries"], ",".join(map(str, vectors.prompt(DRAFTS["prompt"])))
+    flags += ["--prompt-tokens", ids, "-c", 512, "-n", len(entries), "--draft", drafting.DRAFTS]
+    run = cli.greedy(model, *flags)
+    assert run["tokens"] == [each["token"] for each in entries]
+    compared = 0
+    for drafted in run["drafts"]:
+        expected = entries[drafted["at"] - 1]["drafts"][: len(drafted["tokens"])]
+        assert drafted["tokens"][: len(expected)] == expected, f"at token {drafted['at']}"
+        compared += len(expected)
+    assert compared >= 30
+
+
+def assert_near(reply, alone):
+    assert reply["tokens"] == alone["tokens"]
+    errors = np.array(reply["logprobs"])[..., 1] - np.array(alone["logprobs"])[..., 1]
+    assert np.abs(errors).max() < vectors.FLOAT_TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("glm5-next", "checkpoint"), ("glm5-next-sharing", "gguf")]
+)
+def test_both_splits_with_a_worker_give_what_one_device_does(cli, written_model, name, kind):
+    path, device = written_model(name)[kind], ["--plugin", vectors.REFERENCE, "-t", 1]
+    alone = cli.greedy(path, *PROMPT, *REPLY, *device)
+    with closing(Worker(cli.program, [*device, "-m", path])) as far:
+        flags = [*PROMPT, *REPLY, *device, "--rpc", far.address, "-ts", "local:1,rpc1:2", "--split"]
+        layers, tensors = (cli.greedy(path, *flags, split) for split in ("layer", "tensor"))
+    assert len(layers["devices"]) == len(tensors["devices"]) == 2
+    assert layers["logprobs"] == alone["logprobs"]
+    assert_near(tensors, alone)
+
+
+def test_drafts_streams_and_the_prefix_cache_pass_verify(cli, tuned_plugin, folder):
+    model = folder / written.WITH_MTP
+    done = cli("verify", "-m", model, "--plugin", tuned_plugin, "-t", 1, "--kv", "int8")
+    assert "declines" not in done.stderr
