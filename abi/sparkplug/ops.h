@@ -53,7 +53,8 @@ enum {
     SPK_OP_ATTENTION = 5,
     /* gate[N, C or 1], x[N, C] -> y[N, C] = activation(gate) * x.
      * GATES: the two GELUs. With a limit, gate is first cut to at most that, and x to that size
-     * either way; then the offset is added to x. Gemma's values here exceed the range of F16. */
+     * either way; then the offset is added to x. Gemma's values here exceed the range of F16.
+     * MAMBA: ReLU. A value that gates itself so is a squared ReLU. */
     SPK_OP_GATE = 6,
     /* a[N, C], b[N, C] -> a + b. */
     SPK_OP_ADD = 7,
@@ -86,7 +87,7 @@ enum {
     /* x[N, U*C], weights[N, U] -> y[N, C]: the weighted runs, added in order of u. */
     SPK_OP_EXPERT_SUM = 13,
     /* x[T, C], kernel CONSTANT[C, W], spans I32[S, 3], targets I32[T, 1], state STATE[W-1, C],
-     * replays? I32[S, R], entries? I32[T, 1], journal? STATE[1, C]
+     * replays? I32[S, R], entries? I32[T, 1], journal? STATE[1, C], bias? CONSTANT[1, C]
      * -> y[T, C]: y[t][c] = silu(sum over j of kernel[c][j] * x[t-(W-1)+j][c]), where the state
      * supplies the rows before a sequence's first.
      * spans[s] = {first token, token count, source slot}; slot -1 is all zeros. Spans cover the
@@ -94,11 +95,12 @@ enum {
      * -1. Targets are distinct; one may be its own sequence's source, never another's.
      * CONVOLUTIONS: with a `gap`, taps have so many rows between them, and the state has
      * (W-1) * (gap+1) rows. With `linear`, there is no silu.
-     * REPLAY: the last three come together. Token t's inputs are stored in plane entries[t] of the
-     * journal, or nowhere if that is -1. Sequence s goes from its source through the tokens in the
-     * planes that replays[s] lists before its first -1, and then through its own. Every bit is as
-     * if the state after those had been stored, and were its source. Entries are distinct, and none
-     * is replayed in the submit that stores it. In a prompt, both hold only -1. */
+     * MAMBA: a bias is added to the sum.
+     * REPLAY: the three of the journal come together. Token t's inputs are stored in its plane
+     * entries[t], or nowhere if that is -1. Sequence s goes from its source through the tokens in
+     * the planes that replays[s] lists before its first -1, and then through its own. Every bit is
+     * as if the state after those had been stored, and were its source. Entries are distinct, and
+     * none is replayed in the submit that stores it. In a prompt, both hold only -1. */
     SPK_OP_CONVOLUTION = 14,
     /* x[T, 2*Hk*Dk + Hv*Dv] (queries, keys, values), alpha[T, Hv], beta[T, Hv],
      * decay CONSTANT[1, Hv], alpha_bias CONSTANT[1, Hv], spans, targets (as for CONVOLUTION),
@@ -201,6 +203,23 @@ enum {
      * expert that is named again comes once, with the sum of its weights. The lowest of those that
      * are not named then fill the row, with weights of zero. */
     SPK_OP_HASH_ROUTE = 32,
+    /* WIDE_NORMS: q[N, A], k[N, B] -> y[N, 2]: the sums of the squares of q and of k, each times
+     * its scale. With the next op it is an RMS norm of rows that ranks may hold in parts. */
+    SPK_OP_MEAN_SQUARES = 33,
+    /* WIDE_NORMS: q[N, A], k[N, B], means[N, 2], q_weight CONSTANT[1, A], k_weight CONSTANT[1, B]
+     * -> q_normed[N, A], k_normed[N, B]: each is divided by sqrt(its mean + epsilon), and then
+     * multiplied by its weight. */
+    SPK_OP_NORM_BY = 34,
+    /* MAMBA: x[T, H*P + 2*G*N] (values, keys, queries), steps[T, H], decay CONSTANT[1, H],
+     * step_bias CONSTANT[1, H], skip CONSTANT[1, H], spans, targets (as for CONVOLUTION),
+     * state STATE[H, P*N], replays?, entries?, journal? (likewise; each of the journal's planes has
+     * H*(P+1) + G*N elements) -> y[T, H*P].
+     * Mamba2's selective scan, in which keys and queries are called B and C. Head h takes k and q
+     * of group h / (H / G). Token by token, with its P x N state M:
+     *   step = softplus(steps + step_bias[h])
+     *   M = exp(decay[h] * step) * M + outer(step * v, k)
+     *   y = M q + skip[h] * v */
+    SPK_OP_SCAN = 35,
 };
 
 /* What was added after ABI 1.0, as bits of spk_device_info.features. A device is asked about a node
@@ -233,6 +252,8 @@ enum {
     SPK_FEATURE_GATED_POOL = 1 << 21,
     SPK_FEATURE_SINKHORN = 1 << 22,
     SPK_FEATURE_COMPRESSION = 1 << 23,
+    SPK_FEATURE_WIDE_NORMS = 1 << 24,
+    SPK_FEATURE_MAMBA = 1 << 25,
 };
 
 #define SPK_MAX_CANDIDATES 64
@@ -245,6 +266,7 @@ enum {
     SPK_ACTIVATION_SIGMOID = 1,
     SPK_ACTIVATION_GELU = 2,       /* g/2 * (1 + tanh(sqrt(2/pi) * (g + 0.044715 g^3))) */
     SPK_ACTIVATION_QUICK_GELU = 3, /* g * sigmoid(1.702 g) */
+    SPK_ACTIVATION_RELU = 4,
 };
 
 enum {
@@ -334,6 +356,12 @@ typedef union spk_parameters {
     struct {
         float scale;
     } hash_route;
+    struct {
+        float scales[2];
+    } mean_squares;
+    struct {
+        float epsilon;
+    } norm_by;
 } spk_parameters;
 
 #endif

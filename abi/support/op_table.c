@@ -211,6 +211,9 @@ SHAPE_CHECK(check_convolution) {
     if (in[1]->rows != in[0]->columns) {
         return "the kernel must have a row for each column of x";
     }
+    if (in[8] && in[8]->columns != in[0]->columns) {
+        return "the bias must be as wide as x";
+    }
     uint64_t reach = (in[1]->columns - 1) * ((uint64_t)parameters->convolution.gap + 1);
     if (in[4]->columns != in[0]->columns || in[4]->rows != reach) {
         return "the state must hold one row of x fewer than the kernel is wide, with its gaps";
@@ -408,6 +411,45 @@ SHAPE_CHECK(check_hash_route) {
     return isfinite(parameters->hash_route.scale) ? NULL : "the scale must be finite";
 }
 
+SHAPE_CHECK(check_mean_squares) {
+    (void)in;
+    (void)out;
+    const float *scales = parameters->mean_squares.scales;
+    return is_not_negative(scales[0]) && is_not_negative(scales[1])
+               ? NULL
+               : "the scales must be finite and not negative";
+}
+
+SHAPE_CHECK(check_norm_by) {
+    for (int part = 0; part < 2; part++) {
+        if (in[3 + part]->columns != in[part]->columns || out[part]->columns != in[part]->columns) {
+            return "q and k must each be as wide as its weight and its result";
+        }
+    }
+    return is_not_negative(parameters->norm_by.epsilon) ? NULL
+                                                        : "epsilon must be finite and not negative";
+}
+
+SHAPE_CHECK(check_scan) {
+    uint32_t heads = in[7]->rows;
+    uint32_t values = out[0]->columns;
+    for (int place = 1; place <= 4; place++) {
+        if (in[place]->columns != heads) {
+            return "steps, decay, step_bias and skip must have a column for each head";
+        }
+    }
+    if (values % heads != 0 || in[7]->columns % (values / heads) != 0) {
+        return "the state must hold a row for each element of each head of y";
+    }
+    uint64_t both = 2 * (uint64_t)(in[7]->columns / (values / heads));
+    uint32_t rest = in[0]->columns - values;
+    if (in[0]->columns <= values || rest % both != 0 || heads % (rest / both) != 0) {
+        return "x must hold the values, and a key and a query for each of some equal groups of "
+               "heads";
+    }
+    return check_journal(in + 8, (uint64_t)values + heads + rest / 2);
+}
+
 /* clang-format off */
 #define OPERAND(label, what, extent, width) \
     .name = (label), .kind = SPK_KIND_##what, .rows = SPK_ROWS_##extent, .columns = (width)
@@ -425,8 +467,8 @@ SHAPE_CHECK(check_hash_route) {
                         TAKES_WITH(REPLAY, "entries", INTEGERS, TOKENS, 1), \
                         TAKES_WITH(REPLAY, "journal", STATE, ANY, 0)
 #define PER_TOKEN_RESULT {NEEDS("y", FLOATS, TOKENS, 0)}
-#define VALUE(label) {label, UINT32_MAX, 0, 0}
-#define VALUE_WITH(bit, label) {label, UINT32_MAX, 0, SPK_FEATURE_##bit}
+#define VALUE(label) {label, .greatest = UINT32_MAX}
+#define VALUE_WITH(bit, label) {label, .greatest = UINT32_MAX, .feature = SPK_FEATURE_##bit}
 
 static const spk_op_rule rules[] = {
     [SPK_OP_EMBED] = {"embed", check_copied_width,
@@ -453,8 +495,9 @@ static const spk_op_rule rules[] = {
         .check_indices = spk_check_pages},
     [SPK_OP_GATE] = {"gate", check_gate,
         .inputs = {ROWS("gate"), ROWS("x")}, .outputs = {ROWS("y")},
-        .parameters = {{"activation", .greatest = SPK_ACTIVATION_QUICK_GELU,
-                        .plain = SPK_ACTIVATION_SIGMOID, .feature = SPK_FEATURE_GATES},
+        .parameters = {{"activation", .greatest = SPK_ACTIVATION_RELU,
+                        .plain = SPK_ACTIVATION_SIGMOID, .feature = SPK_FEATURE_GATES,
+                        .last_feature = SPK_FEATURE_MAMBA},
                        VALUE_WITH(GATES, "limit"), VALUE_WITH(GATES, "offset")}},
     [SPK_OP_ADD] = {"add", check_add, .inputs = {ROWS("a"), ROWS("b")}, .outputs = {ROWS("y")}},
     [SPK_OP_SELECT_ROWS] = {"select_rows", check_copied_width,
@@ -485,7 +528,8 @@ static const spk_op_rule rules[] = {
     [SPK_OP_EXPERT_SUM] = {"expert_sum", check_expert_sum,
         .inputs = {ROWS("x"), ROWS("weights")}, .outputs = {ROWS("y")}},
     [SPK_OP_CONVOLUTION] = {"convolution", check_convolution,
-        .inputs = {ROWS("x"), NEEDS("kernel", CONSTANT, ANY, 0), SPANS_AND_STATE},
+        .inputs = {ROWS("x"), NEEDS("kernel", CONSTANT, ANY, 0), SPANS_AND_STATE,
+                   TAKES_WITH(MAMBA, "bias", CONSTANT, ONE, 0)},
         .outputs = PER_TOKEN_RESULT,
         .parameters = {VALUE_WITH(CONVOLUTIONS, "gap"),
                        {"linear", .greatest = 1, .feature = SPK_FEATURE_CONVOLUTIONS}},
@@ -568,6 +612,20 @@ static const spk_op_rule rules[] = {
         .inputs = {ROWS("logits"), PICKS(SAFELY, "ids", 1), NEEDS("table", CONSTANT, ANY, 0)},
         .outputs = {PICKS(COLUMNS, "experts", 0), ROWS("weights")},
         .parameters = {VALUE("scale")}, .feature = SPK_FEATURE_COMPRESSION},
+    [SPK_OP_MEAN_SQUARES] = {"mean_squares", check_mean_squares,
+        .inputs = {ROWS("q"), ROWS("k")}, .outputs = {NEEDS("y", FLOATS, SAME, 2)},
+        .parameters = {VALUE("q_scale"), VALUE("k_scale")}, .feature = SPK_FEATURE_WIDE_NORMS},
+    [SPK_OP_NORM_BY] = {"norm_by", check_norm_by,
+        .inputs = {ROWS("q"), ROWS("k"), NEEDS("means", FLOATS, SAME, 2),
+                   NEEDS("q_weight", CONSTANT, ONE, 0), NEEDS("k_weight", CONSTANT, ONE, 0)},
+        .outputs = {ROWS("q_normed"), ROWS("k_normed")},
+        .parameters = {VALUE("epsilon")}, .feature = SPK_FEATURE_WIDE_NORMS},
+    [SPK_OP_SCAN] = {"scan", check_scan,
+        .inputs = {ROWS("x"), ROWS("steps"), NEEDS("decay", CONSTANT, ONE, 0),
+                   NEEDS("step_bias", CONSTANT, ONE, 0), NEEDS("skip", CONSTANT, ONE, 0),
+                   SPANS_AND_STATE},
+        .outputs = PER_TOKEN_RESULT,
+        .check_indices = spk_check_state_spans, .feature = SPK_FEATURE_MAMBA},
 };
 /* clang-format on */
 
@@ -600,6 +658,8 @@ static const struct {
     {"gated_pool", "the gated_pool op"},
     {"sinkhorn", "hyper-connections mixed by Sinkhorn's iteration"},
     {"compression", "compressed attention"},
+    {"wide_norms", "norms over all heads"},
+    {"mamba", "Mamba2 and ReLU"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

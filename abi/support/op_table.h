@@ -55,6 +55,7 @@ typedef struct spk_parameter_rule {
     uint32_t greatest; /* a greater value is unknown */
     uint32_t plain;    /* a greater value uses the feature */
     uint64_t feature;
+    uint64_t last_feature; /* if not 0, the greatest value uses this one instead */
 } spk_parameter_rule;
 
 /* Returns what is wrong, or NULL. */

@@ -43,7 +43,12 @@ uint64_t spk_node_features(const spk_node *node) {
     }
     for (size_t word = 0; word < SPK_PARAMETER_WORDS; word++) {
         const spk_parameter_rule *parameter = &rule->parameters[word];
-        features |= node->parameters.words[word] > parameter->plain ? parameter->feature : 0;
+        uint32_t value = node->parameters.words[word];
+        if (parameter->last_feature && value == parameter->greatest) {
+            features |= parameter->last_feature;
+        } else if (value > parameter->plain) {
+            features |= parameter->feature;
+        }
     }
     return features;
 }

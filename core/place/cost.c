@@ -86,6 +86,11 @@ static demand of_delta_rule(const spk_node *node, const step *work) {
     return (demand){2 * elements * sizeof(float), FLOAT_PENALTY * 4 * work->tokens * elements};
 }
 
+static demand of_scan(const spk_node *node, const step *work) {
+    double elements = (double)node->inputs[7]->rows * node->inputs[7]->columns;
+    return (demand){2 * elements * sizeof(float), FLOAT_PENALTY * 3 * work->tokens * elements};
+}
+
 /* One pass over rows that are mostly still in a cache, and often fused into a neighbour. */
 static demand of_one_pass(const spk_node *node, const step *work) {
     return (demand){0,
@@ -125,6 +130,9 @@ static demand_function *const demands[] = {
     [SPK_OP_COMPRESS] = of_one_pass,
     [SPK_OP_COMPRESSED_ATTENTION] = of_compressed_attention,
     [SPK_OP_HASH_ROUTE] = of_one_pass,
+    [SPK_OP_MEAN_SQUARES] = of_one_pass,
+    [SPK_OP_NORM_BY] = of_one_pass,
+    [SPK_OP_SCAN] = of_scan,
 };
 
 spk_status spk_cost_check(const spk_network *network, spk_error *error) {

@@ -62,6 +62,8 @@ static float activate(uint32_t activation, float value) {
         return value * spk_sigmoid(1.5957691216F * (value + 0.044715F * value * value * value));
     case SPK_ACTIVATION_QUICK_GELU:
         return value * spk_sigmoid(1.702F * value);
+    case SPK_ACTIVATION_RELU:
+        return spk_relu(value);
     default:
         return value * spk_sigmoid(value);
     }

@@ -46,12 +46,13 @@ static void convolve_channel(const spk_call *call, size_t sequence, size_t chann
     size_t step = (size_t)call->nodes[0]->parameters.convolution.gap + 1;
     bool linear = call->nodes[0]->parameters.convolution.linear;
     const float *x = (const float *)spk_input(call, 0) + channel;
+    const float *bias = spk_optional_input(call, 8);
     const float *taps = (const float *)spk_input(call, 1) + channel * kernel->columns;
     float *y = (float *)spk_output(call, 0) + channel;
     load_window(call, sequence, channel, window);
     for (size_t token = (size_t)span[0]; token < (size_t)span[0] + (size_t)span[1]; token++) {
         window[kept] = x[token * channels];
-        float sum = 0;
+        float sum = bias ? bias[channel] : 0;
         for (size_t tap = 0; tap < kernel->columns; tap++) {
             sum += taps[tap] * window[tap * step];
         }

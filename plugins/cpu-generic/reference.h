@@ -19,6 +19,8 @@ void spk_use_reference_sinkhorn(spk_kernels *kernels);
 void spk_use_reference_encoders(spk_kernels *kernels);
 void spk_use_reference_hash_routing(spk_kernels *kernels);
 void spk_use_reference_compression(spk_kernels *kernels);
+void spk_use_reference_wide_norms(spk_kernels *kernels);
+void spk_use_reference_scan(spk_kernels *kernels);
 
 static inline void spk_use_reference(spk_kernels *kernels) {
     *kernels = (spk_kernels){
@@ -28,7 +30,8 @@ static inline void spk_use_reference(spk_kernels *kernels) {
                     SPK_FEATURE_REPLAY | SPK_FEATURE_ENCODERS | SPK_FEATURE_PIECES |
                     SPK_FEATURE_BLOCK_CONVOLUTION | SPK_FEATURE_SCORES | SPK_FEATURE_LATENT |
                     SPK_FEATURE_GROUPS | SPK_FEATURE_CHANNEL_DECAY | SPK_FEATURE_GATED_POOL |
-                    SPK_FEATURE_SINKHORN | SPK_FEATURE_COMPRESSION};
+                    SPK_FEATURE_SINKHORN | SPK_FEATURE_COMPRESSION | SPK_FEATURE_WIDE_NORMS |
+                    SPK_FEATURE_MAMBA};
     spk_use_reference_matrices(kernels);
     spk_use_reference_attention(kernels);
     spk_use_reference_arithmetic(kernels);
@@ -40,6 +43,8 @@ static inline void spk_use_reference(spk_kernels *kernels) {
     spk_use_reference_sinkhorn(kernels);
     spk_use_reference_compression(kernels);
     spk_use_reference_hash_routing(kernels);
+    spk_use_reference_wide_norms(kernels);
+    spk_use_reference_scan(kernels);
 }
 
 float spk_reference_dot(const float *first, const float *second, size_t count);

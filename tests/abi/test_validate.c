@@ -44,7 +44,8 @@ static const struct {
                 {spk_case_compress, 0},      {spk_case_compressed_attention, 0},
                 {spk_case_hash_route, 0},    {spk_case_sinkhorn, 0},
                 {spk_case_select_blocks, 1}, {spk_case_block_convolution, 0},
-                {spk_case_gated_pool, 0},    {spk_case_layer_norm, 0},
+                {spk_case_gated_pool, 0},    {spk_case_scan, 0},
+                {spk_case_norm_by, 1},       {spk_case_layer_norm, 0},
                 {spk_case_gelu, 0}};
 
 static bool is_optional(const spk_node *node, int place) {
@@ -96,6 +97,7 @@ START_TEST(every_operand_of_every_op_is_checked) {
             seen |= UINT64_C(1) << node->op;
             for (int place = 0; place < SPK_MAX_INPUTS; place++) {
                 bool any_width =
+                    node->op == SPK_OP_MEAN_SQUARES ||
                     (node->op == SPK_OP_COMPRESSED_ATTENTION &&
                      (place == 5 || place == 9 || place == 11)) ||
                     ((node->op == SPK_OP_ATTENTION || node->op == SPK_OP_SELECT_BLOCKS ||
@@ -164,6 +166,10 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_general_gate, 0, 5, SPK_FEATURE_GATES},
                  {spk_case_layer_norm, 0, 0, SPK_FEATURE_ENCODERS},
                  {spk_case_gelu, 0, 0, SPK_FEATURE_ENCODERS},
+                 {spk_case_norm_by, 0, 0, SPK_FEATURE_WIDE_NORMS},
+                 {spk_case_scan, 0, 0, SPK_FEATURE_MAMBA},
+                 {spk_case_relu, 0, 0, SPK_FEATURE_MAMBA},
+                 {spk_case_biased_convolution, 0, 0, SPK_FEATURE_MAMBA},
                  {spk_case_scored_route, 0, 2, SPK_FEATURE_SCORES},
                  {spk_case_scale, 0, 0, SPK_FEATURE_SCALE},
                  {spk_case_compressed_attention, 0, 0, SPK_FEATURE_COMPRESSION},
@@ -194,8 +200,8 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
         ASSERT_FAILS(spk_validate_graph(graph, &error), SPK_ERROR_UNSUPPORTED, "newer build");
     }
     spk_node *node = make_graph(spk_case_general_gate, 0, 0)->nodes;
-    node->parameters.gate.activation = SPK_ACTIVATION_QUICK_GELU + 1;
-    ASSERT_FAILS(validate(node), SPK_ERROR_UNSUPPORTED, "activation has the unknown value 4");
+    node->parameters.gate.activation = SPK_ACTIVATION_RELU + 1;
+    ASSERT_FAILS(validate(node), SPK_ERROR_UNSUPPORTED, "activation has the unknown value 5");
     node = make_graph(spk_case_select_columns, 0, 1)->nodes;
     node->parameters.select_columns.first++;
     ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "within x");

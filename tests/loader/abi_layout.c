@@ -431,6 +431,12 @@ NUMBER(SPK_FEATURE_COMPRESSION, 8388608);
 NUMBER(SPK_SCORING_SOFTMAX, 0);
 NUMBER(SPK_SCORING_SIGMOID, 1);
 NUMBER(SPK_SCORING_SQRT_SOFTPLUS, 2);
+NUMBER(SPK_OP_MEAN_SQUARES, 33);
+NUMBER(SPK_OP_NORM_BY, 34);
+NUMBER(SPK_OP_SCAN, 35);
+NUMBER(SPK_FEATURE_WIDE_NORMS, 16777216);
+NUMBER(SPK_FEATURE_MAMBA, 33554432);
+NUMBER(SPK_ACTIVATION_RELU, 4);
 
 /* A version's size is a constant, and ends where that version's last field does. */
 #define FROZEN(name, bytes, type, last)                                                            \

@@ -41,6 +41,9 @@ spk_case_function spk_case_gemma4_layer, spk_case_gemma4_model, spk_case_large_f
 spk_case_function spk_case_read_streams, spk_case_write_streams, spk_case_match_streams,
     spk_case_general_convolution, spk_case_select_blocks, spk_case_sparse_attention,
     spk_case_streams_layer;
+/* cases_mamba.c */
+spk_case_function spk_case_scan, spk_case_replayed_scan, spk_case_biased_convolution, spk_case_relu,
+    spk_case_nemotron_layers, spk_case_mean_squares, spk_case_norm_by;
 
 /* Traffic for a graph without memory of earlier steps, and for one with. */
 spk_traffic_shape spk_plain_traffic(spk_trial *trial, bool large);

@@ -173,8 +173,7 @@ spk_operand *spk_add_route(spk_trial *trial, const spk_operand *logits, uint32_t
     return experts;
 }
 
-/* To the node added last, from this place on, if the traffic replays. */
-static void add_journal(spk_trial *trial, uint32_t place, uint32_t columns) {
+void spk_add_journal(spk_trial *trial, uint32_t place, uint32_t columns) {
     if (trial->traffic.shape.replays) {
         const spk_tensor **inputs = trial->nodes[trial->node_count - 1].inputs + place;
         spk_operand *journal = spk_trial_state(trial, 1, columns);
@@ -193,7 +192,7 @@ static spk_operand *add_window(spk_trial *trial, uint32_t op, const spk_operand 
     const spk_operand *targets = spk_trial_shared(trial, SPK_FEED_TARGETS);
     const spk_operand *state = spk_trial_state(trial, width - 1, channels);
     spk_operand *y = SPK_NODE(trial, op, x, columns, x, kernel, spans, targets, state);
-    add_journal(trial, 5, channels);
+    spk_add_journal(trial, 5, channels);
     return y;
 }
 
@@ -224,9 +223,9 @@ spk_operand *spk_add_delta_rule(spk_trial *trial, const spk_operand *x, const sp
         spk_trial_state(trial, shape.value_heads, shape.key_width * shape.value_width);
     spk_operand *y = SPK_NODE(trial, SPK_OP_DELTA_RULE, x, shape.value_heads * shape.value_width, x,
                               alpha, beta, decay, bias, spans, targets, state);
-    add_journal(trial, 8,
-                shape.key_heads * shape.key_width + shape.value_heads * (shape.value_width + 1) +
-                    alpha->tensor.columns);
+    spk_add_journal(trial, 8,
+                    shape.key_heads * shape.key_width +
+                        shape.value_heads * (shape.value_width + 1) + alpha->tensor.columns);
     spk_parameters *parameters = spk_trial_parameters(trial);
     parameters->delta_rule.key_heads = shape.key_heads;
     parameters->delta_rule.key_width = shape.key_width;

@@ -45,6 +45,8 @@ void spk_add_top_k(spk_trial *trial, const spk_operand *logits, uint32_t count, 
 /* Returns the experts; the weights are the operand after them. */
 spk_operand *spk_add_route(spk_trial *trial, const spk_operand *logits, uint32_t used,
                            bool normalize);
+/* To the node added last, from this place on, if the traffic replays. */
+void spk_add_journal(spk_trial *trial, uint32_t place, uint32_t columns);
 spk_operand *spk_add_convolution(spk_trial *trial, const spk_operand *x, uint32_t width);
 spk_operand *spk_add_gated_pool(spk_trial *trial, const spk_operand *x, uint32_t rows);
 

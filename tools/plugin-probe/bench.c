@@ -223,7 +223,7 @@ static spk_status time_step(rig *state, spk_plan *plan, step shape, double *seco
  * Each page of keys is filled as a sequence's first, which is cheap. */
 static spk_status fill_history(rig *state, spk_error *error) {
     uint32_t op = state->kernel->op;
-    uint32_t steps = op == SPK_OP_CONVOLUTION || op == SPK_OP_DELTA_RULE;
+    uint32_t steps = op == SPK_OP_CONVOLUTION || op == SPK_OP_DELTA_RULE || op == SPK_OP_SCAN;
     uint32_t tokens = steps ? 1 : SPK_PAGE_TOKENS;
     steps = op == SPK_OP_ATTENTION ? SPK_BENCH_PAGES : steps;
     for (uint32_t page = 0; page < steps; page++) {

@@ -74,6 +74,15 @@ static const spk_bench_kernel others[] = {
      .operands = {INPUT(CHANNELS), INPUT(32), INPUT(32), CONSTANT(32, 1), CONSTANT(32, 1),
                   SPANS_AND_TARGETS, KEPT(STATE, F32, HEAD * HEAD, 32, 1, VALUES),
                   OUTPUT(F32, WIDTH)}},
+    {.op = SPK_OP_MEAN_SQUARES, .parameters.mean_squares = {{1, 1}},
+     .operands = {INPUT(WIDTH), INPUT(KV_HEADS * HEAD), OUTPUT(F32, 2)}},
+    {.op = SPK_OP_NORM_BY, .parameters.norm_by.epsilon = 100,
+     .operands = {INPUT(WIDTH), INPUT(KV_HEADS * HEAD), INPUT(2), CONSTANT(WIDTH, 1),
+                  CONSTANT(KV_HEADS * HEAD, 1), OUTPUT(F32, WIDTH), OUTPUT(F32, KV_HEADS * HEAD)}},
+    {.op = SPK_OP_SCAN,
+     .operands = {INPUT(WIDTH + 2 * 8 * HEAD), INPUT(64), CONSTANT(64, 1), CONSTANT(64, 1),
+                  CONSTANT(64, 1), SPANS_AND_TARGETS, KEPT(STATE, F32, 64 * HEAD, 64, 1, VALUES),
+                  OUTPUT(F32, WIDTH)}},
 };
 /* clang-format on */
 

@@ -6,19 +6,21 @@
 
 #include <sparkplug/ops.h>
 
-/* Every activation is sigmoid(g * (slope + cubic * g * g)), and all but one are that times g. */
+/* Every activation but ReLU is sigmoid(g * (slope + cubic * g * g)), or that times g. */
 typedef struct spk_gate {
     bool times_gate;
     float slope;
     float cubic;
     float limit;
     float offset;
+    bool rectifies;
 } spk_gate;
 
 SPK_INLINE spk_gate spk_gate_of(const spk_parameters *parameters) {
     uint32_t activation = parameters->gate.activation;
-    spk_gate gate = {activation != SPK_ACTIVATION_SIGMOID, 1, 0, parameters->gate.limit,
-                     parameters->gate.offset};
+    spk_gate gate = {
+        activation != SPK_ACTIVATION_SIGMOID, 1, 0, parameters->gate.limit, parameters->gate.offset,
+        activation == SPK_ACTIVATION_RELU};
     if (activation == SPK_ACTIVATION_GELU) { /* (1 + tanh(u)) / 2 is sigmoid(2u) */
         gate.slope = 1.5957691216F;
         gate.cubic = 1.5957691216F * 0.044715F;
@@ -33,6 +35,9 @@ SPK_INLINE spk_floats spk_apply_gate(const spk_gate *gate, spk_floats g, spk_flo
         spk_floats limit = spk_splat(gate->limit);
         g = spk_select(g > limit, limit, g);
         x = spk_select(x > limit, limit, spk_select(x < -limit, -limit, x));
+    }
+    if (gate->rectifies) {
+        return spk_select(g < 0.0F, spk_splat(0), g) * (x + gate->offset);
     }
     spk_floats logit = g * spk_fma(g * gate->cubic, g, spk_splat(gate->slope));
     return (gate->times_gate ? g : spk_splat(1.0F)) / (1.0F + spk_exp(-logit)) * (x + gate->offset);

@@ -16,9 +16,10 @@ typedef struct window {
     size_t kept;     /* rows of state */
     size_t step;     /* rows from one tap to the next */
     bool linear;
-    const float *x; /* the sequence's first row */
-    float *taps;    /* [tap][TASK_CHANNELS] */
-    float *before;  /* [kept][TASK_CHANNELS]: the rows before that one */
+    const float *bias; /* of the task's first channel, or NULL */
+    const float *x;    /* the sequence's first row */
+    float *taps;       /* [tap][TASK_CHANNELS] */
+    float *before;     /* [kept][TASK_CHANNELS]: the rows before that one */
 } window;
 
 /* Rows are counted from the oldest of the state. */
@@ -30,7 +31,7 @@ static const float *window_row(const window *own, size_t row) {
 static void convolve_token(const window *own, size_t token, float *y) {
     for (size_t at = 0; at < own->count; at += SPK_LANES) {
         size_t left = own->count - at;
-        spk_floats sum = {0};
+        spk_floats sum = own->bias ? spk_load_some(own->bias + at, left) : spk_splat(0);
         for (size_t tap = 0, row = 0; row <= own->kept; tap++, row += own->step) {
             sum = spk_fma(spk_load_some(own->taps + tap * TASK_CHANNELS + at, left),
                           spk_load_some(window_row(own, token + row) + at, left), sum);
@@ -77,6 +78,7 @@ static void convolve_tasks(const void *job, uint32_t first, uint32_t end, uint32
     const spk_call *call = job;
     const spk_tensor *kernel = call->nodes[0]->inputs[1];
     const float *weights = spk_input(call, 1);
+    const float *bias = spk_optional_input(call, 8);
     size_t taps = kernel->columns;
     window own = {.channels = kernel->rows,
                   .kept = call->nodes[0]->inputs[4]->rows,
@@ -86,6 +88,7 @@ static void convolve_tasks(const void *job, uint32_t first, uint32_t end, uint32
     own.before = own.taps + taps * TASK_CHANNELS;
     for (size_t task = first; task < end; task++) {
         size_t channel = task * TASK_CHANNELS;
+        own.bias = bias ? bias + channel : NULL;
         own.count = spk_least(TASK_CHANNELS, own.channels - channel);
         for (size_t tap = 0; tap < taps; tap++) {
             for (size_t at = 0; at < own.count; at++) {

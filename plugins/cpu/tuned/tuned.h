@@ -16,5 +16,6 @@ void spk_use_tuned_indexer(spk_kernels *kernels);
 void spk_use_tuned_encoders(spk_kernels *kernels);
 void spk_use_tuned_sinkhorn(spk_kernels *kernels);
 void spk_use_tuned_compression(spk_kernels *kernels);
+void spk_use_tuned_scan(spk_kernels *kernels);
 
 #endif

@@ -6,6 +6,8 @@
 #include "support.h"
 
 #include "../kernels/routing.h"
+#include "../kernels/scan.h"
+#include "../kernels/wide_norms.h"
 
 /* The kernels for each class of pieces round differently, so this follows from each piece alone.
  * Below a page of rows, those of generation are the faster. */
@@ -68,6 +70,40 @@ static void queue_delta_rule(const run *self, const spk_node *node) {
     } else {
         cuda_run_delta_rule(&self->device->queue, &rule);
     }
+}
+
+static void queue_scan(const run *self, const spk_node *node) {
+    const spk_tensor *const *in = node->inputs;
+    uint32_t size = cuda_scan_size(node);
+    cuda_scan scan = {
+        .x = plain(self, in[0]),
+        .steps = plain(self, in[1]),
+        .decay = plain(self, in[2]),
+        .step_bias = plain(self, in[3]),
+        .skip = plain(self, in[4]),
+        .y = plain(self, node->outputs[0]),
+        .sequences = sequences_of(self, in + 5),
+        .heads = in[7]->rows,
+        .width = in[7]->columns / size,
+        .groups = (in[0]->columns - node->outputs[0]->columns) / 2 / size,
+        .size = size,
+    };
+    cuda_run_scan(&self->device->queue, &scan);
+}
+
+static void queue_wide_norms(const run *self, const spk_node *node) {
+    bool finds = node->op == SPK_OP_MEAN_SQUARES;
+    cuda_wide_norms norms = {.means = plain(self, finds ? node->outputs[0] : node->inputs[2]),
+                             .rows = self->rows,
+                             .epsilon = node->parameters.norm_by.epsilon};
+    for (int part = 0; part < 2; part++) {
+        norms.x[part] = plain(self, node->inputs[part]);
+        norms.columns[part] = node->inputs[part]->columns;
+        norms.scales[part] = node->parameters.mean_squares.scales[part];
+        norms.weights[part] = plain(self, node->inputs[3 + part]);
+        norms.y[part] = plain(self, node->outputs[part]);
+    }
+    (finds ? cuda_find_mean_squares : cuda_norm_by_means)(&self->device->queue, &norms);
 }
 
 static void queue_route(const run *self, const spk_node *node) {
@@ -134,10 +170,11 @@ static spk_status queue_single(const run *self, spk_error *error) {
         queue_route(self, node);
         break;
     case SPK_OP_CONVOLUTION:
-        cuda_run_convolution(
-            queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2), columns,
-                                       in[1]->columns, node->parameters.convolution.gap + 1,
-                                       node->parameters.convolution.linear, false});
+        cuda_run_convolution(queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2),
+                                                        columns, in[1]->columns,
+                                                        node->parameters.convolution.gap + 1,
+                                                        node->parameters.convolution.linear, false,
+                                                        plain(self, in[8])});
         break;
     case SPK_OP_GATED_POOL:
         cuda_run_convolution(queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2),
@@ -165,6 +202,13 @@ static spk_status queue_single(const run *self, spk_error *error) {
         break;
     case SPK_OP_HASH_ROUTE:
         cuda_queue_hash_route(self, node);
+        break;
+    case SPK_OP_MEAN_SQUARES:
+    case SPK_OP_NORM_BY:
+        queue_wide_norms(self, node);
+        break;
+    case SPK_OP_SCAN:
+        queue_scan(self, node);
         break;
     case SPK_OP_DELTA_RULE:
         queue_delta_rule(self, node);

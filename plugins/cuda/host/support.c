@@ -5,6 +5,7 @@
 
 #include "../kernels/compression.h"
 #include "../kernels/routing.h"
+#include "../kernels/scan.h"
 #include "../kernels/sinkhorn.h"
 #include "support/sized.h"
 #include "support/validate.h"
@@ -172,6 +173,19 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         SPK_TRY(hold_to(in[7]->rows, MAX_GRID, "heads", node, error));
         return hold_to(node->parameters.delta_rule.key_width, CUDA_MAX_KEY_WIDTH,
                        "elements in a key", node, error);
+    case SPK_OP_MEAN_SQUARES:
+    case SPK_OP_NORM_BY:
+        SPK_TRY(hold_to(in[0]->columns, MAX_COLUMNS, "columns of queries", node, error));
+        return hold_to(in[1]->columns, MAX_COLUMNS, "columns of keys", node, error);
+    case SPK_OP_SCAN:
+        if (cuda_scan_size(node) % 4 != 0) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                            "%s has keys of %u; CUDA takes multiples of 4.", in[7]->name,
+                            cuda_scan_size(node));
+        }
+        SPK_TRY(hold_to(in[8] ? in[8]->columns : 0, CUDA_MAX_REPLAYS, "replays", node, error));
+        SPK_TRY(hold_to(in[7]->rows, MAX_GRID, "heads", node, error));
+        return hold_to(cuda_scan_size(node), CUDA_MAX_SCAN_SIZE, "elements in a key", node, error);
     default: /* the contract may have grown since these kernels were written */
         return node->op <= SPK_OP_BLOCK_CONVOLUTION
                    ? SPK_OK

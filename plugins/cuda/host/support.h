@@ -34,4 +34,9 @@ static inline uint32_t cuda_norm_width(const spk_node *norm) {
     return norm->parameters.rms_norm.run ? norm->parameters.rms_norm.run : norm->inputs[1]->columns;
 }
 
+/* The elements of a key of SCAN. */
+static inline uint32_t cuda_scan_size(const spk_node *node) {
+    return node->inputs[7]->columns / (node->outputs[0]->columns / node->inputs[7]->rows);
+}
+
 #endif

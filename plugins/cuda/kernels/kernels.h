@@ -553,6 +553,7 @@ typedef struct cuda_convolution {
     uint32_t dilation;
     bool linear;
     bool pools; /* it is a GATED_POOL: `columns` are those of y, and the kernel is its biases */
+    const float *bias; /* may be NULL */
 } cuda_convolution;
 
 void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution);

@@ -64,11 +64,15 @@ DEVICE float silu(float value) {
     return value * sigmoid(value);
 }
 
-/* Every activation is a sigmoid, or its argument times one. A NaN passes the limit. */
+/* Every activation is a sigmoid, or its argument times one; ReLU's is so steep that it is a step.
+ * A NaN passes the limit. */
 DEVICE float apply_gate(const cuda_activation &activation, float gate, float x) {
     float limit = activation.limit;
     bool gelu = activation.kind == SPK_ACTIVATION_GELU;
-    float slope = gelu ? 1.5957691216F : activation.kind == SPK_ACTIVATION_QUICK_GELU ? 1.702F : 1;
+    float slope = gelu                                           ? 1.5957691216F
+                  : activation.kind == SPK_ACTIVATION_QUICK_GELU ? 1.702F
+                  : activation.kind == SPK_ACTIVATION_RELU       ? 1e30F
+                                                                 : 1;
     float cubic = gelu ? 1.5957691216F * 0.044715F : 0;
     gate = gate > limit ? limit : gate;
     x = fabsf(x) > limit ? copysignf(limit, x) : x;

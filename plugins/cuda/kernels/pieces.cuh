@@ -15,6 +15,28 @@ struct Span {
     }
 };
 
+/* The journal's entries that a sequence goes through first. A whole warp makes one, and asks it. */
+struct Replays {
+    int32_t own = -1; /* the lane's */
+    int32_t count = 0;
+
+    DEVICE Replays(const cuda_sequences &sequences, uint32_t index) {
+        if (sequences.journal) {
+            uint32_t lane = threadIdx.x % 32;
+            own = lane < sequences.replay_columns
+                      ? sequences.replays[index * sequences.replay_columns + lane]
+                      : -1;
+            uint32_t ends = __ballot_sync(all_lanes, own < 0);
+            count = ends ? __ffs(ends) - 1 : CUDA_MAX_REPLAYS;
+        }
+    }
+
+    /* Tokens count from the sequence's own first, so these are negative. */
+    DEVICE size_t entry_of(int32_t token) const {
+        return __shfl_sync(all_lanes, own, uint32_t(token + count) % 32);
+    }
+};
+
 /* Each span is cut into tiles from its own start. They are numbered through the submit, and after
  * a span one number may go unused. */
 template <uint32_t Tokens> struct Tiles {

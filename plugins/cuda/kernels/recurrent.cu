@@ -26,28 +26,6 @@ DEVICE uint2 place_of_block(const cuda_sequences &sequences) {
     return {span, blockIdx.z - Runs::first_of(sequences, span)};
 }
 
-/* The journal's entries that a sequence goes through first. A whole warp makes one, and asks it. */
-struct Replays {
-    int32_t own = -1; /* the lane's */
-    int32_t count = 0;
-
-    DEVICE Replays(const cuda_sequences &sequences, uint32_t index) {
-        if (sequences.journal) {
-            uint32_t lane = threadIdx.x % 32;
-            own = lane < sequences.replay_columns
-                      ? sequences.replays[index * sequences.replay_columns + lane]
-                      : -1;
-            uint32_t ends = __ballot_sync(all_lanes, own < 0);
-            count = ends ? __ffs(ends) - 1 : CUDA_MAX_REPLAYS;
-        }
-    }
-
-    /* Tokens count from the sequence's own first, so these are negative. */
-    DEVICE size_t entry_of(int32_t token) const {
-        return __shfl_sync(all_lanes, own, uint32_t(token + count) % 32);
-    }
-};
-
 /* A thread takes one column of a run of tokens. Its window is padded in front to usual_taps. The
  * threads of a sequence's first run, which alone read its state, also store all its new states. */
 KERNEL(convolve, cuda_convolution, convolution_threads) {
@@ -55,6 +33,7 @@ KERNEL(convolve, cuda_convolution, convolution_threads) {
     size_t columns = arguments.columns;
     uint32_t own = blockIdx.x * blockDim.x + threadIdx.x;
     uint32_t column = least(own, arguments.columns - 1);
+    float bias = arguments.bias ? arguments.bias[column] : 0;
     float taps[usual_taps];
 #pragma unroll
     for (int tap = 0; tap < usual_taps; tap++) {
@@ -104,7 +83,7 @@ KERNEL(convolve, cuda_convolution, convolution_threads) {
     }
 #pragma unroll
     for (int index = 0; index < int(convolution_tokens); index++) {
-        float sum = 0;
+        float sum = bias;
 #pragma unroll
         for (int tap = 0; tap < usual_taps; tap++) {
             sum = fmaf(taps[tap], window[index + tap], sum);
@@ -196,7 +175,7 @@ template <bool Pools> KERNEL(convolve_general, cuda_convolution, convolution_thr
     };
     int32_t end = least(history + (run + 1) * convolution_tokens, span.count);
     for (int32_t token = run ? history + run * convolution_tokens : 0; token < end; token++) {
-        float sum = 0;
+        float sum = arguments.bias ? arguments.bias[column] : 0;
         if constexpr (Pools) {
             sum = gated_mean(arguments, column, [&](uint32_t row, size_t offset) {
                 return input(token - history + int32_t(row), offset);

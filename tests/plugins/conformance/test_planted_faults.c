@@ -89,6 +89,28 @@ static void use_every_group(spk_node *node, uint32_t node_count) {
     node->parameters.route.groups_used = node->parameters.route.groups;
 }
 
+static void forget_convolution_bias(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->inputs[8] = NULL;
+}
+
+static void smooth_relu(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->parameters.gate.activation = SPK_ACTIVATION_QUICK_GELU;
+}
+
+static void skip_by_step_bias(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->inputs[4] = node->inputs[3];
+}
+
+static void forget_wide_epsilon(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_NORM_BY) {
+        node->parameters.norm_by.epsilon = 0;
+    }
+}
+
 static void fuse_wrongly(spk_node *node, uint32_t node_count) {
     if (node_count > 1 && node->op == SPK_OP_GATE && node->outputs[0]->role == SPK_ROLE_TEMPORARY) {
         node->parameters.gate.activation = SPK_ACTIVATION_SIGMOID;
@@ -298,6 +320,10 @@ static const fault faults[] = {
     {"attention/i8/0", "attention.", .change_node = misscale_attention},
     {"layer/dense/1", "in view: step 0", .change_node = misscale_attention},
     {"delta_rule/1", "delta_rule.", .change_node = tile_value_heads},
+    {"convolution/biased/1", "convolution.", .change_node = forget_convolution_bias},
+    {"gate/relu/1", "gate.", .change_node = smooth_relu},
+    {"scan/3", "scan.", .change_node = skip_by_step_bias},
+    {"norm_by/1", "norm_by.", .change_node = forget_wide_epsilon},
     {"layer/mixture/0", "route.", .change_node = skip_normalizing},
     {"route/scores/1", "route.", .change_node = choose_by_score_alone},
     {"route/scores/2", "route.", .change_node = use_every_group},
