@@ -4,11 +4,17 @@
 const spk_output_format spk_plain_format = {.tokens = ""};
 
 const spk_output_format *const spk_output_formats[] = {
-    &spk_harmony_format,      &spk_gemma4_format,
-    &spk_mistral_list_format, &spk_mistral_format,
-    &spk_llama3_format,       &spk_minimax_format,
-    &spk_dsml_format,         &spk_qwen_xml_format,
-    &spk_hermes_format,       NULL,
+    &spk_harmony_format,
+    &spk_gemma4_format,
+    &spk_mistral_list_format,
+    &spk_mistral_format,
+    &spk_llama3_format,
+    &spk_minimax_format,
+    &spk_dsml_format,
+    &spk_glm_format,
+    &spk_qwen_xml_format,
+    &spk_hermes_format,
+    NULL,
 };
 
 const json_t *spk_find_tool(const json_t *tools, spk_slice name) {

@@ -57,6 +57,7 @@ struct spk_output_format {
 extern const spk_output_format spk_plain_format; /* reasoning, but no calls */
 extern const spk_output_format spk_dsml_format;
 extern const spk_output_format spk_gemma4_format;
+extern const spk_output_format spk_glm_format;
 extern const spk_output_format spk_harmony_format;
 extern const spk_output_format spk_hermes_format;
 extern const spk_output_format spk_llama3_format;
@@ -68,7 +69,7 @@ extern const spk_output_format spk_qwen_xml_format;
 /* Those with calls, in the order in which their signatures are tried. NULL ends it. */
 extern const spk_output_format *const spk_output_formats[];
 #define SPK_OUTPUT_FORMAT_NAMES                                                                    \
-    "Qwen (Hermes and XML), gpt-oss, DeepSeek-V4, Gemma 4, Llama 3, MiniMax and Mistral"
+    "Qwen (Hermes and XML), gpt-oss, DeepSeek-V4, Gemma 4, GLM, Llama 3, MiniMax and Mistral"
 
 /* For readers (format.c). */
 
@@ -114,11 +115,18 @@ spk_slice spk_preview_qwen_call(const spk_call_reader *reader, spk_bytes *argume
 #define SPK_MINIMAX_CALLS_OPEN "<minimax:tool_call>"
 #define SPK_MINIMAX_CALLS_CLOSE "</minimax:tool_call>"
 
+#define SPK_GLM_KEY_OPEN "<arg_key>"
+#define SPK_GLM_KEY_CLOSE "</arg_key>"
+#define SPK_GLM_VALUE_OPEN "<arg_value>"
+#define SPK_GLM_VALUE_CLOSE "</arg_value>"
+
 #define SPK_DSML "｜DSML｜" /* within each of DeepSeek's tags */
 
 /* These are ordinary text to their makers, but some vocabularies make control tokens of them. */
 #define SPK_TEXT_TAGS                                                                              \
     SPK_THINK_OPEN " " SPK_THINK_CLOSE " " SPK_QWEN_CALL_OPEN " " SPK_QWEN_CALL_CLOSE              \
-                   " " SPK_MINIMAX_CALLS_OPEN " " SPK_MINIMAX_CALLS_CLOSE " " SPK_DSML
+                   " " SPK_MINIMAX_CALLS_OPEN " " SPK_MINIMAX_CALLS_CLOSE " " SPK_DSML             \
+                   " " SPK_GLM_KEY_OPEN " " SPK_GLM_KEY_CLOSE " " SPK_GLM_VALUE_OPEN               \
+                   " " SPK_GLM_VALUE_CLOSE
 
 #endif

@@ -54,6 +54,9 @@ static const spk_tagged_members xml_members = {"<parameter=", ">\n", "\n</parame
                                                .value_of = xml_value};
 static const spk_tagged_members minimax_members = {"<parameter name=\"", "\">", "</parameter>\n",
                                                    .value_of = xml_value};
+static const spk_tagged_members glm_members = {
+    TAG(SPK_GLM_KEY_OPEN), TAG(SPK_GLM_KEY_CLOSE) "\n?" TAG(SPK_GLM_VALUE_OPEN),
+    TAG(SPK_GLM_VALUE_CLOSE) "\n?", .value_of = xml_value};
 static const spk_tagged_members dsml_members = {DSML("<", "parameter name=\""),
                                                 "\" string=\"false\">", DSML("</", "parameter>\n"),
                                                 .before_string = "\" string=\"true\">"};
@@ -98,6 +101,17 @@ static const spk_format_grammar grammars[] = {
         .closing = DSML("</", "tool_calls>"),
         .members = &dsml_members,
         .not_in_strings = DSML_BYTES,
+    },
+    {
+        &spk_glm_format,
+        .opening = "\n?",
+        .before_name = TAG(SPK_QWEN_CALL_OPEN),
+        .after_name = "\n?",
+        .after_arguments = TAG(SPK_QWEN_CALL_CLOSE),
+        .between = GAP,
+        .closing = GAP,
+        .members = &glm_members,
+        .not_in_strings = "</?(arg_key|arg_value|tool_call)>",
     },
     {
         &spk_harmony_format,

@@ -25,8 +25,7 @@ typedef struct tag {
     unsigned closes;
 } tag;
 
-/* An opening tag. If it is not there, the text moves to where that became clear. */
-static bool take_opening(spk_slice *text, const char *opening, spk_slice *name) {
+static bool take_name(spk_slice *text, const char *opening, spk_slice *name) {
     if (!spk_slice_take(text, opening)) {
         return false;
     }
@@ -42,7 +41,35 @@ static bool take_opening(spk_slice *text, const char *opening, spk_slice *name) 
     if (spk_slice_length(*name) > 2 && *name->start == '"' && name->end[-1] == '"') {
         *name = (spk_slice){name->start + 1, name->end - 1};
     }
-    return spk_slice_length(*name) > 0 && spk_slice_take(text, ">");
+    return spk_slice_length(*name) > 0;
+}
+
+/* Text that is only a beginning of the word is used up. */
+static bool take_awaited(spk_slice *text, const char *word) {
+    bool taken = spk_slice_take_next(text, word);
+    text->start = !taken && spk_slice_may_become(*text, word) ? text->end : text->start;
+    return taken;
+}
+
+/* The two opening tags. If one is not there, the text moves to where that became clear. */
+static bool take_function(const spk_call_tags *tags, spk_slice *text, spk_slice *name) {
+    if (!tags->key_close) {
+        return take_name(text, tags->function_open, name) && spk_slice_take(text, ">");
+    }
+    if (!spk_slice_take(text, tags->function_open)) {
+        return false;
+    }
+    *text = spk_slice_trim_start(*text);
+    *name = spk_take_call_name(text);
+    return name->start < name->end && spk_slice_length(*name) <= SPK_CALL_NAME_LIMIT &&
+           text->start < text->end;
+}
+
+static bool take_parameter(const spk_call_tags *tags, spk_slice *text, spk_slice *key) {
+    return take_name(text, tags->parameter_open, key) &&
+           (tags->key_close
+                ? take_awaited(text, tags->key_close) && take_awaited(text, tags->value_open)
+                : spk_slice_take(text, ">"));
 }
 
 static unsigned take_closings(const spk_call_tags *tags, spk_slice *text) {
@@ -50,7 +77,8 @@ static unsigned take_closings(const spk_call_tags *tags, spk_slice *text) {
     unsigned closes = 0;
     for (unsigned i = 0; i < 3; i++) {
         spk_slice next = *text;
-        if (spk_slice_take_next(&next, closings[i])) {
+        /* Where nothing is around a function, its closing is also the call's. */
+        if (closings[i] ? spk_slice_take_next(&next, closings[i]) : closes & CLOSES_FUNCTION) {
             closes |= 1U << i;
             *text = next;
         }
@@ -62,9 +90,8 @@ static unsigned take_closings(const spk_call_tags *tags, spk_slice *text) {
 static bool opens_function(const spk_call_tags *tags, spk_slice text) {
     spk_slice name;
     text = spk_slice_trim_start(text);
-    return take_opening(&text, tags->function_open, &name) &&
-           (spk_slice_take_next(&text, tags->parameter_open) ||
-            spk_slice_take(&text, tags->function_close));
+    return take_function(tags, &text, &name) && (spk_slice_take_next(&text, tags->parameter_open) ||
+                                                 spk_slice_take(&text, tags->function_close));
 }
 
 /* Finds the next tag, and passes over the whole calls that a value quotes. */
@@ -75,8 +102,7 @@ static bool next_tag(const spk_call_tags *tags, spk_slice *text, tag *found) {
         *found = (tag){.closes = take_closings(tags, &rest)};
         if (found->closes && depth > 0) {
             depth -= found->closes != CLOSES_PARAMETER;
-        } else if (found->closes ||
-                   (depth == 0 && take_opening(&rest, tags->parameter_open, &found->key))) {
+        } else if (found->closes || (depth == 0 && take_parameter(tags, &rest, &found->key))) {
             found->span = (spk_slice){start, rest.start};
             *text = rest;
             return true;
@@ -89,7 +115,7 @@ static bool next_tag(const spk_call_tags *tags, spk_slice *text, tag *found) {
 }
 
 static bool opens_call(const spk_call_tags *tags, spk_slice text, unsigned closes) {
-    bool announced = spk_slice_take_next(&text, tags->call_open);
+    bool announced = tags->call_open && spk_slice_take_next(&text, tags->call_open);
     return opens_function(tags, text) ||
            (announced && (closes & CLOSES_ARGUMENTS) == CLOSES_ARGUMENTS &&
             spk_slice_take_next(&text, "{\""));
@@ -108,7 +134,8 @@ static bool find_end(const spk_call_tags *tags, spk_slice text, spk_output_end e
         if (tentative) {
             bool closes = next.closes & CLOSES_PARAMETER;
             spk_slice between = {searched, next.span.start};
-            announced = announced || spk_slice_find(between, tags->call_open);
+            announced = announced || spk_slice_find(between, tags->call_open ? tags->call_open
+                                                                             : tags->function_open);
             tentative = !closes || (open > 0 && (announced || !(next.closes & CLOSES_FUNCTION)));
             open += !next.closes;
             open -= closes && open > 0;
@@ -273,13 +300,13 @@ static spk_call_verdict read_body(const spk_call_tags *tags, spk_call_reader *re
 spk_call_verdict spk_read_tagged_call(const spk_call_tags *tags, spk_call_reader *reader,
                                       spk_slice rest, bool announced) {
     spk_slice name;
-    if (!take_opening(&rest, tags->function_open, &name)) {
+    if (!take_function(tags, &rest, &name)) {
         return rest.start == rest.end ? SPK_CALL_UNFINISHED : SPK_CALL_MALFORMED;
     }
     rest = spk_slice_trim_start(rest);
     spk_slice first = rest;
     spk_slice key;
-    if (!take_opening(&first, tags->parameter_open, &key) && !spk_slice_begins(rest, "</")) {
+    if (!take_parameter(tags, &first, &key) && !spk_slice_begins(rest, "</")) {
         bool undecided =
             first.start == first.end || spk_slice_may_become(rest, tags->parameter_open);
         return undecided ? SPK_CALL_UNFINISHED : SPK_CALL_MALFORMED;
@@ -305,7 +332,7 @@ static const char *find_doubt(const spk_call_tags *tags, spk_slice text) {
     for (const char *start; (start = spk_slice_find(text, "<")); text.start = start + 1) {
         spk_slice rest = {start, text.end};
         for (size_t i = 0; i < SPK_COUNT(all); i++) {
-            if (spk_slice_begins(rest, all[i]) || spk_slice_may_become(rest, all[i])) {
+            if (all[i] && (spk_slice_begins(rest, all[i]) || spk_slice_may_become(rest, all[i]))) {
                 return start;
             }
         }
@@ -329,10 +356,10 @@ spk_slice spk_preview_tagged_call(const spk_call_tags *tags, const json_t *tools
                                   spk_bytes *out) {
     spk_slice name = spk_slice_of("");
     spk_slice key;
-    bool more = take_opening(&rest, tags->function_open, &name);
+    bool more = take_function(tags, &rest, &name);
     const json_t *schema = json_object_get(spk_find_tool(tools, name), "parameters");
     rest = spk_slice_trim_start(rest);
-    more = more && take_opening(&rest, tags->parameter_open, &key);
+    more = more && take_parameter(tags, &rest, &key);
     for (const char *before = "{"; more; before = ", ") {
         unsigned types = types_of(schema, key, rest.start);
         spk_bytes_append_text(out, before);
@@ -342,7 +369,7 @@ spk_slice spk_preview_tagged_call(const spk_call_tags *tags, const json_t *tools
         rest.start = value.end;
         more = spk_slice_take(&rest, tags->parameter_close);
         rest = spk_slice_trim_start(rest);
-        more = more && take_opening(&rest, tags->parameter_open, &key);
+        more = more && take_parameter(tags, &rest, &key);
         if (more) {
             append_value(tags, out, value, types);
         } else if (is_surely_text(value, types)) {

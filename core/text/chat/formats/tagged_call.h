@@ -8,12 +8,15 @@
  * parameter come its name, perhaps in quotes, and ">". A name in quotes may be followed by an
  * attribute that says whether the value is a string. */
 typedef struct spk_call_tags {
-    const char *call_open; /* around one function, or around several */
+    const char *call_open; /* around one function, or around several; or NULL, as is the next */
     const char *call_close;
     const char *function_open;
     const char *function_close;
     const char *parameter_open;
     const char *parameter_close;
+    /* In a format that has these, names stand after whole tags, and both follow a parameter's. */
+    const char *key_close;
+    const char *value_open;
     bool frames_values; /* one line end on each side of a value belongs to the format */
 } spk_call_tags;
 

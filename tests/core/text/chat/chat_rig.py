@@ -76,6 +76,19 @@ DSML = """{{ tools | tojson if tools }}{% for m in messages %}
 {%- endfor %}{% if add_generation_prompt %}<｜Assistant｜>
   {{- '<think>' if enable_thinking else '</think>' }}{% endif %}""".replace("@", "｜DSML｜")
 
+GLM = """{{ tools | tojson if tools }}{% for m in messages %}
+  {%- if m.role == 'tool' %}<|observation|><tool_response>{{ m.content }}</tool_response>
+  {%- else %}<|{{ m.role }}|>{{ '<think></think>' if m.role == 'assistant' }}{{ m.content or '' }}
+  {%- endif %}
+  {%- for c in (m.tool_calls or []) | map(attribute='function') %}<tool_call>{{ c.name }}
+    {%- for k, v in c.arguments | items %}<arg_key>{{ k }}</arg_key><arg_value>
+      {{- v if v is string else v | tojson }}</arg_value>
+    {%- endfor %}</tool_call>
+  {%- endfor %}
+{%- endfor %}{% if add_generation_prompt %}<|assistant|><think>
+  {{- '' if enable_thinking else '</think>' }}{% endif %}"""
+GLM_TAGS = "<think> </think> <tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value>"
+
 HARMONY = """<|start|>system<|message|>Reasoning: {{ reasoning_effort | default('medium') }}
 {%- for t in tools or [] %}{{ ' ' + t.function.description }}{% endfor %}<|end|>
 {%- set state = namespace(called=none) %}
@@ -159,6 +172,7 @@ FORMATS = {
     ),
     "dsml": (DSML, "<｜User｜> <｜Assistant｜> <｜end▁of▁sentence｜>", "<think> </think> ｜DSML｜"),
     "gemma4": (GEMMA, "<|turn> <turn|>", GEMMA_TAGS),
+    "glm": (GLM, "<|system|> <|user|> <|assistant|> <|observation|>", GLM_TAGS),
     "llama3": (LLAMA, "<|start_header_id|> <|end_header_id|> <|eot_id|> <|python_tag|>", ""),
     "minimax": (MINIMAX, "]~b] [e~[", MINIMAX_TAGS),
     "mistral": (MISTRAL.replace("CALLS_HERE", MISTRAL_EACH), MISTRAL_CONTROLS, ""),
@@ -174,6 +188,8 @@ PUBLISHED = {
     "deepseek-ai-DeepSeek-V4": "dsml",
     "deepseek-ai-DeepSeek-V4-Flash-0731": "dsml",
     "google-gemma-4-31B-it": "gemma4",
+    "GLM-4.6": "glm",
+    "GLM-4.7-Flash": "glm",
     "meta-llama-Llama-3.1-8B-Instruct": "llama3",
     "meta-llama-Llama-3.2-3B-Instruct": "llama3",
     "meta-llama-Llama-3.3-70B-Instruct": "llama3",

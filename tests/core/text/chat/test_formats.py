@@ -23,6 +23,11 @@ NEXT = "<|end|><|start|>assistant"
 TO_SAVE = "<|channel|>commentary to=functions.save <|constrain|>json<|message|>"
 BLOCK = "<minimax:tool_call>\n{}</minimax:tool_call>"
 INVOKE = '<invoke name="save">\n<parameter name="count">1</parameter>\n</invoke>\n'
+GLM = "<tool_call>save<arg_key>count</arg_key><arg_value>1</arg_value></tool_call>"
+
+
+def glm(body):
+    return GLM.replace("count", "body").replace(">1<", f">{body}<")
 
 
 def dsml(**tails):
@@ -41,6 +46,8 @@ def written_by_model(chat, message):
     """What a template puts between the prompt and the end of the assistant's turn."""
     prompt = chat.render([USER]).removesuffix("<|channel>thought\n<channel|>")
     whole = chat.render([USER, message], add_generation_prompt=False)
+    if chat.format == "glm":  # its history may close a reasoning that it never opens
+        return "</think>" * prompt.endswith("<think>") + whole.partition("</think>")[2]
     text = whole[len(os.path.commonprefix([prompt, whole])) :]
     ends = r"<\|im_end\|>|<\|call\|>|<\|eot_id\|>|</s>|<\|tool_response>|\[e~\[|<｜end"
     opens_reasoning = chat.format == "minimax" and prompt.endswith("<think>\n")
@@ -138,12 +145,22 @@ def test_a_published_template_renders_as_in_jinja2(chat_of, name):
             dsml(new=' string="true">[1]\n', body=' string="false">[1]'),
             ("", "", [("save", {"new": "[1]\n", "body": [1]})]),
         ),
+        ("glm", f"So.\n{GLM}{GLM} Done.", ("", "So. Done.", SAVED * 2)),
+        ("glm", GLM.replace("<arg", "\n<arg").replace("</tool", "\n</tool"), ("", "", SAVED)),
+        ("glm", GLM.removesuffix("</tool_call>"), ("", "", SAVED)),
+        ("glm", f"<tool_call>save</tool_call>{GLM}", ("", "", [("save", {}), *SAVED])),
+        *[
+            ("glm", glm(body), ("", "", [("save", {"body": body})]))
+            for body in (GLM, "\n1\n", "a </tool_call> b", "</arg_value> <arg_value>", "<arg_key>k")
+        ],
         # What has no one plain reading is content, byte for byte.
         ("harmony", f'{TO_SAVE}{{"count": ', None),
         ("harmony", "<|channel|>analysis to=python code<|message|>{}", None),
         ("gemma4", f"<|tool_call>call:save{{path:{QUOTE}a}}<tool_call|>" * 2, None),
         ("gemma4", "<|tool_call>call:save{path:bare words}<tool_call|> and on", None),
         ("dsml", dsml(count=' string="false">1')[:-50], None),
+        ("glm", GLM[:-25], None),
+        ("glm", "A <tool_call> tag opens a call, and </tool_call> ends it.", None),
         ("minimax", BLOCK.format(INVOKE)[:-40], None),
         ("minimax", f"Write {INVOKE} to save.", None),
         ("llama3", '{"name": "Ada"}', None),
@@ -233,7 +250,7 @@ def test_a_lack_of_memory_is_an_error_and_never_another_call(chat):
     assert len(others) == 1 and "memory" in others[0], others
 
 
-@pytest.mark.parametrize("name", [None, "GLM-4.6", "MiniMax-M3", "deepseek-ai-DeepSeek-V3.1"])
+@pytest.mark.parametrize("name", [None, "MiniMax-M3", "deepseek-ai-DeepSeek-V3.1"])
 def test_tools_are_refused_if_the_calls_could_not_be_read(chat_of, name):
     own = FORMATS["hermes"][0].replace("{{ c | tojson }}", "{{ c.name }}<arg>{{ c.arguments }}")
     chat = chat_of("hermes", published_template(name) if name else own)
