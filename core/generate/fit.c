@@ -85,6 +85,29 @@ static bool is_split_forbidden(const spk_engine *engine) {
            planning->options[planning->count - 1].placement.split == SPK_SPLIT_NONE;
 }
 
+/* For a model that no context makes room for. */
+static void advise_on_weights(const spk_engine *engine, spk_error *error) {
+    const spk_headroom *headroom = &engine->headroom;
+    uint64_t weights = headroom->usage.weights;
+    uint64_t room = weights - SPK_MIN(spk_headroom_shortfall(headroom), weights);
+    if (room > 0) {
+        spk_error_append(error, "Weights of %s would fit, which is %.0f%% of these. ",
+                         spk_label_size(room).text, floor(100.0 * (double)room / (double)weights));
+    }
+    bool mappable =
+        engine->model->traits.experts && !engine->networks[SPK_TARGET].capacity.borrow_experts;
+    spk_error_append(error, "Use a smaller quantization%s, or %s",
+                     !mappable                          ? ""
+                     : engine->model->source.checkpoint ? " or a GGUF file with --mmap-experts"
+                                                        : " or --mmap-experts",
+                     is_split_forbidden(engine) ? "--split auto" : "add a device");
+    uint64_t devices = room > 0 ? (weights + room - 1) / room : UINT64_MAX;
+    if (engine->devices.configured_count == 1 && devices <= SPK_MAX_RANKS) {
+        spk_error_append(error, ": it takes at least %u like this one", (unsigned)devices);
+    }
+    spk_error_append(error, ".");
+}
+
 spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
     const spk_headroom *headroom = &engine->headroom;
     const spk_usage *usage = &headroom->usage;
@@ -104,10 +127,7 @@ spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
         spk_error_append(error, "Use -c %u or less%s.", fitting,
                          capacity->kv_type == SPK_TYPE_I8 ? "" : ", or --kv int8");
     } else {
-        bool mappable = engine->model->traits.experts && !capacity->borrow_experts;
-        spk_error_append(error, "Use a smaller quantization%s, or %s.",
-                         mappable ? " or --mmap-experts" : "",
-                         is_split_forbidden(engine) ? "--split auto" : "add a device");
+        advise_on_weights(engine, error);
     }
     if (engine->snapshots > LEAST_SNAPSHOTS) {
         spk_error_append(error, " A smaller model.snapshot_memory also makes room.");

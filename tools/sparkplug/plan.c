@@ -37,8 +37,10 @@ static void print_memory(const spk_engine *engine) {
     }
 }
 
-static void print_drafts(const spk_speculation *speculation) {
-    if (speculation->most > 0) {
+static void print_drafts(const spk_engine *engine) {
+    const spk_speculation *speculation = &engine->speculation;
+    /* Drafts that nobody asked for are planned only for a model that fits. */
+    if (speculation->most > 0 && (!speculation->unasked || engine->headroom.caches >= 1)) {
         printf(
             "That includes up to %u drafts a step from %s%s. The speeds below are without them.\n",
             speculation->most, spk_draft_source_name(speculation->source),
@@ -197,7 +199,7 @@ static void print_plan(const spk_engine *engine, const spk_settings *settings) {
            engine->model->architecture, engine->model->shape.layers, engine->pool, engine->parallel,
            engine->parallel == 1 ? " (`serve` has --parallel 4)" : "s");
     print_memory(engine);
-    print_drafts(&engine->speculation);
+    print_drafts(engine);
     print_rates(&engine->devices);
     print_options(engine);
     print_gains(engine);

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import gguf
 import pytest
@@ -51,6 +52,9 @@ def test_a_235b_mixture_needs_two_sparks(cli, tmp_path):
     one = cli("plan", "-m", path, "--as-host", "gb10", "--json", *RESIDENT, status=1)
     assert json.loads(one.stdout)["fits"] is False
     assert "does not fit gb10-1" in one.stderr and "add a device" in one.stderr
+    fitting = float(re.search(r"Weights of ([\d.]+) GiB would fit", one.stderr)[1])
+    assert 0.98 < fitting * GIB / json.loads(one.stdout)["devices"][0]["available_bytes"] < 1
+    assert "at least 2 like this one" in one.stderr
 
     mapped = cli("plan", "-m", path, "--as-host", "gb10", "--json")
     assert "stay in the file" in mapped.stderr and "the rest from the file" in mapped.stderr
