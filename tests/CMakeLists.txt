@@ -60,8 +60,11 @@ function(spk_add_python_test file)
   endif()
   spk_add_command_test(${name} "${SPK_PYTHON}" -m pytest -q -rs -p no:cacheprovider
                        "${CMAKE_CURRENT_SOURCE_DIR}/${file}" ${TEST_ARGUMENTS})
+  # Where bytecode is turned off, as in many containers, each test would compile its libraries anew.
+  set(environment "SPK_BUILD_DIR=${CMAKE_BINARY_DIR}" PYTHONDONTWRITEBYTECODE=
+                  "PYTHONPYCACHEPREFIX=${CMAKE_BINARY_DIR}/pycache")
   set_tests_properties(${name} PROPERTIES WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}/tests"
-                       ENVIRONMENT "SPK_BUILD_DIR=${CMAKE_BINARY_DIR}" TIMEOUT 900)
+                       ENVIRONMENT "${environment}" TIMEOUT 900)
 endfunction()
 
 # For a target that includes support/reference_plugin.h.

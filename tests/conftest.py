@@ -1,5 +1,6 @@
 """Fixtures that every pytest file shares."""
 
+import gc
 import os
 import re
 from pathlib import Path
@@ -11,6 +12,7 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # at the default, imports spend a tenth of their time collecting
     config.addinivalue_line("markers", "unsanitized(reason): skipped in a sanitizer build")
 
 
