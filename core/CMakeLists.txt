@@ -9,6 +9,7 @@ add_library(spk_core STATIC
   families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
   families/qwen.c families/qwen4.c families/qwen_hybrid.c families/vet.c
   families/glm5_next.c graph/blocks/kda.c graph/blocks/latent.c
+  families/minimax_m2.c families/nemotron_h.c graph/blocks/mamba.c
   files/capped_folder.c
   files/archive.c files/gguf.c files/gguf_set.c files/mapping.c files/metadata.c files/safetensors.c
   generate/biases.c generate/constraint.c generate/decode.c generate/defaults.c

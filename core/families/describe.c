@@ -41,7 +41,7 @@ static spk_status find_family(const spk_config *config, spk_model *model, spk_er
             return join_family(model, families[i], families[i]->architectures, error);
         }
     }
-    char known[256] = "";
+    char known[400] = "";
     for (size_t i = 0; i < SPK_COUNT(families); i++) {
         const char *architectures = families[i]->architectures;
         const char *types = families[i]->model_types;
@@ -77,7 +77,8 @@ static bool has_tensors(const spk_archive *archive, uint32_t block, const char *
 /* GGUF counts MTP blocks among its blocks. Some files state them and have none: their last blocks
  * are then either absent, or layers of the model itself. */
 static void read_layer_count(spk_config *config, const spk_archive *archive, spk_shape *shape) {
-    shape->blocks = spk_config_count(config, SPK_NAMES("block_count", "num_hidden_layers"), 0);
+    uint32_t listed = (uint32_t)json_array_size(json_object_get(config->text, "layers_block_type"));
+    shape->blocks = spk_config_count(config, SPK_NAMES("block_count", "num_hidden_layers"), listed);
     uint32_t first_mtp = spk_count_of(
         (double)shape->blocks - spk_config_count(config, SPK_GGUF("nextn_predict_layers"), 0));
     bool are_layers =
@@ -102,8 +103,6 @@ static void read_shape(spk_config *config, spk_model *model) {
             : spk_config_number(config,
                                 SPK_NAMES("attention.layer_norm_rms_epsilon", "rms_norm_eps"),
                                 config->root ? 1e-6 : 0);
-    spk_config_require(config, isfinite(shape->epsilon) && shape->epsilon > 0,
-                       "norm epsilon is missing or not positive");
     shape->tied = spk_json_get_flag(config->root, "tie_word_embeddings",
                                     spk_config_flag(config, SPK_CHECKPOINT("tie_word_embeddings"),
                                                     model->family->tied_by_default));
@@ -120,6 +119,8 @@ static spk_status describe(spk_config *config, spk_model *model) {
         config->rope = &model->rope;
         read_shape(config, model);
         model->family->read(config, model, model->hyperparameters);
+        spk_config_require(config, isfinite(model->shape.epsilon) && model->shape.epsilon > 0,
+                           "norm epsilon is missing or not positive");
         model->shape.context =
             spk_config_limit(config, "context length", model->shape.context, SPK_MAX_CONTEXT);
     }

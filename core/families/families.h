@@ -13,6 +13,8 @@
     X(gpt_oss)                                                                                     \
     X(glm5_next)                                                                                   \
     X(gemma4)                                                                                      \
+    X(minimax_m2)                                                                                  \
+    X(nemotron_h)                                                                                  \
     X(bert)                                                                                        \
     X(dflash)                                                                                      \
     X(eagle3)

@@ -130,9 +130,7 @@ static spk_status check_named_file(const spk_source *source, const char *name, s
 static spk_status survey_tensors(spk_model *model, spk_error *error) {
     spk_binder binder = {.model = model, .error = error};
     spk_bind_prefix(&binder, "%s", spk_text_model_prefix(model));
-    const spk_stored_tensor *table =
-        spk_bind_find(&binder, model->pooling.is_encoder ? SPK_ENCODER_EMBEDDING
-                                                         : SPK_NAMES("token_embd", "embed_tokens"));
+    const spk_stored_tensor *table = spk_bind_find(&binder, spk_bind_embedding(&binder));
     if (table && (table->shape[1] == 0 || table->shape[1] > MAX_VOCABULARY)) {
         return spk_fail(error, SPK_ERROR_LIMIT,
                         "the vocabulary must have 1 to %u tokens. Use another model.",
@@ -143,6 +141,7 @@ static spk_status survey_tensors(spk_model *model, spk_error *error) {
     model->has_mtp =
         model->family->build_mtp_layer && !model->pooling.kind &&
         (spk_bind_find(&binder, SPK_GGUF("nextn.eh_proj")) || spk_mtp_is_layer(model) ||
+         spk_mtp_is_two_layers(model) ||
          (model->source.checkpoint &&
           spk_bind_find(&(spk_binder){.model = model},
                         SPK_CHECKPOINT(model->shape.streams > 1 ? "mtp.fc_hidden" : "mtp.fc"))));

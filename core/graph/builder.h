@@ -131,6 +131,9 @@ spk_operand spk_build_columns(spk_builder *builder, uint32_t first, uint32_t cou
 /* See SPK_OP_CONVOLUTION. Its state is divided as the kernel is. */
 spk_operand spk_build_convolution(spk_builder *builder, spk_operand kernel, uint32_t gap,
                                   bool linear, spk_operand x);
+/* With silu, and a bias unless that is NULL. */
+spk_operand spk_build_biased_convolution(spk_builder *builder, spk_operand kernel, spk_operand bias,
+                                         spk_operand x);
 /* The rows of x that the step wants results for. */
 spk_operand spk_build_output_rows(spk_builder *builder, spk_operand x);
 /* For a block that has just mixed tokens: x, or in the last layer its output rows. */

@@ -165,12 +165,12 @@ spk_operand spk_build_columns(spk_builder *builder, uint32_t first, uint32_t cou
     return spk_build_node(builder, &recipe, NULL);
 }
 
-spk_operand spk_build_convolution(spk_builder *builder, spk_operand kernel, uint32_t gap,
-                                  bool linear, spk_operand x) {
+static spk_operand convolve(spk_builder *builder, spk_operand kernel, spk_operand bias,
+                            uint32_t gap, bool linear, spk_operand x) {
     if (!kernel) {
         return &builder->placeholder;
     }
-    spk_recipe recipe = {.op = SPK_OP_CONVOLUTION, .inputs = {x, kernel}};
+    spk_recipe recipe = {.op = SPK_OP_CONVOLUTION, .inputs = {x, kernel, [8] = bias}};
     recipe.inputs[2] = spk_build_input(builder, SPK_PORT_SPANS);
     recipe.inputs[3] = spk_build_input(builder, SPK_PORT_TARGETS);
     recipe.inputs[4] =
@@ -181,6 +181,16 @@ spk_operand spk_build_convolution(spk_builder *builder, spk_operand kernel, uint
     recipe.parameters.convolution.gap = gap;
     recipe.parameters.convolution.linear = linear;
     return same_shape(builder, &recipe, x);
+}
+
+spk_operand spk_build_convolution(spk_builder *builder, spk_operand kernel, uint32_t gap,
+                                  bool linear, spk_operand x) {
+    return convolve(builder, kernel, NULL, gap, linear, x);
+}
+
+spk_operand spk_build_biased_convolution(spk_builder *builder, spk_operand kernel, spk_operand bias,
+                                         spk_operand x) {
+    return convolve(builder, kernel, bias, 0, false, x);
 }
 
 spk_operand spk_build_output_rows(spk_builder *builder, spk_operand x) {

@@ -139,6 +139,9 @@ static bool passes_sums(const cutter *state, const spk_node *node, size_t place)
         return place == 0;
     case SPK_OP_GATE:
         return place == 1 && node->parameters.gate.limit == 0 && node->parameters.gate.offset == 0;
+    case SPK_OP_MATMUL: /* as out of the experts' latent, after which the shared one is added */
+        return place == 1 && !node->inputs[2] && spk_value_of(node->inputs[1])->users == 1 &&
+               !spk_value_of(node->inputs[0])->sharding.partition;
     case SPK_OP_ADD:
         return is_partial(state, node->inputs[0]) && is_partial(state, node->inputs[1]);
     default:
@@ -152,6 +155,9 @@ static bool is_matmul(const spk_node *node) {
 
 /* The rank's share of so many columns of the node's result. */
 static uint32_t own_share(const spk_node *whole, const spk_node *own, uint32_t columns) {
+    if (whole->op == SPK_OP_MEAN_SQUARES) {
+        return columns;
+    }
     if (is_matmul(whole) && !spk_value_of(whole->inputs[0])->sharding.by_planes) {
         return columns / whole->inputs[0]->rows * own->inputs[0]->rows;
     }
@@ -161,6 +167,12 @@ static uint32_t own_share(const spk_node *whole, const spk_node *own, uint32_t c
     size_t place = whole->op == SPK_OP_GATE || is_matmul(whole);
     return (uint32_t)((uint64_t)columns * own->inputs[place]->columns /
                       whole->inputs[place]->columns);
+}
+
+/* How many ranks have each of a rank's keys: several where they share out one KV head's queries. */
+static uint32_t copies_of_keys(const spk_node *whole, const spk_node *own) {
+    return whole->inputs[0]->columns / whole->inputs[1]->columns /
+           (own->inputs[0]->columns / own->inputs[1]->columns);
 }
 
 static void cut_node(cutter *state, const spk_node *whole) {
@@ -182,13 +194,19 @@ static void cut_node(cutter *state, const spk_node *whole) {
     if (state->failed) {
         return;
     }
+    if (whole->op == SPK_OP_MEAN_SQUARES) {
+        partial = true;
+        node.parameters.mean_squares.scales[1] /= (float)copies_of_keys(whole, &node);
+    }
     if (whole->op == SPK_OP_DELTA_RULE) {
         node.parameters.delta_rule.key_heads =
             own_share(whole, &node, whole->parameters.delta_rule.key_heads);
     }
     for (size_t i = 0; i < SPK_MAX_OUTPUTS && whole->outputs[i]; i++) {
         spk_value result = *spk_value_of(whole->outputs[i]);
-        result.tensor.columns = own_share(whole, &node, result.tensor.columns);
+        result.tensor.columns = whole->op == SPK_OP_NORM_BY
+                                    ? node.inputs[i]->columns
+                                    : own_share(whole, &node, result.tensor.columns);
         part *made = &state->parts[whole->outputs[i]->index];
         *made = (part){add_value(state, &result), partial};
         node.outputs[i] = &made->value->tensor;

@@ -27,12 +27,12 @@ const char *spk_text_model_prefix(const spk_model *model) {
         return "";
     }
     /* A checkpoint without a head has no prefix. */
-    static const char *const prefixes[] = {"model.language_model.", "", "bert.", "roberta."};
+    static const char *const prefixes[] = {"model.language_model.", "", "backbone.", "bert.",
+                                           "roberta."};
     for (size_t i = 0; i < SPK_COUNT(prefixes); i++) {
         spk_binder inner = top;
         spk_bind_prefix(&inner, "%s", prefixes[i]);
-        if (spk_bind_find(&inner, model->pooling.is_encoder ? SPK_ENCODER_EMBEDDING
-                                                            : SPK_CHECKPOINT("embed_tokens"))) {
+        if (spk_bind_find(&inner, spk_bind_embedding(&inner))) {
             return prefixes[i];
         }
     }
@@ -110,6 +110,16 @@ spk_stored_tensor *spk_bind_find(const spk_binder *binder, spk_names names) {
     return find_weights(binder, names, 0);
 }
 
+spk_names spk_bind_either(const spk_binder *binder, spk_names names, const char *other) {
+    return spk_bind_find(binder, SPK_CHECKPOINT(other)) ? SPK_NAMES(names.gguf, other) : names;
+}
+
+spk_names spk_bind_embedding(const spk_binder *binder) {
+    return binder->model->pooling.is_encoder
+               ? SPK_ENCODER_EMBEDDING
+               : spk_bind_either(binder, SPK_NAMES("token_embd", "embed_tokens"), "embeddings");
+}
+
 void spk_bind_unread(spk_binder *binder, spk_names names) {
     static const char *const suffixes[] = {SPK_WEIGHT_SUFFIXES, SPK_COMPANION_SUFFIXES, ".scale"};
     for (size_t i = 0; i < SPK_COUNT(suffixes); i++) {
@@ -184,8 +194,13 @@ static spk_weight constant_of(const spk_stored_tensor *const *part, uint32_t row
 const spk_weight *spk_bind_constant(spk_binder *binder, const spk_constant *constant) {
     uint32_t rows = SPK_MAX(constant->rows, 1);
     full_name name = name_of(binder, constant->names, 0, "");
-    const spk_stored_tensor *part = claim(binder, find(binder, constant->names, 0, ""), name.text,
-                                          (uint64_t[]){constant->columns, rows, 1}, true);
+    spk_stored_tensor *tensor = find(binder, constant->names, 0, "");
+    uint64_t shape[3] = {constant->columns, rows, 1};
+    if (constant->any_shape && tensor && spk_type_is_float(tensor->type) &&
+        spk_stored_elements(tensor) == shape[0] * rows) {
+        memcpy(shape, tensor->shape, sizeof shape);
+    }
+    const spk_stored_tensor *part = claim(binder, tensor, name.text, shape, true);
     spk_weight weight = constant_of(&part, rows, constant->columns);
     weight.factor = constant->factor;
     if (constant->factor != 0) {

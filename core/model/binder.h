@@ -45,6 +45,7 @@ typedef struct spk_constant {
     uint32_t columns;
     spk_weight_change change; /* a checkpoint's; the converter has made it in GGUF */
     float factor;             /* if not 0, it multiplies either's */
+    bool any_shape;           /* only the number of its elements is held to */
 } spk_constant;
 
 #define SPK_ENCODER_EMBEDDING SPK_NAMES("token_embd", "embeddings.word_embeddings")
@@ -56,6 +57,10 @@ void spk_bind_prefix(spk_binder *binder, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 /* NAME.weight, NAME itself or its quantized codes; or NULL. It is not marked as used. */
 spk_stored_tensor *spk_bind_find(const spk_binder *binder, spk_names names);
+/* These names; or with another in a checkpoint that has a tensor of that one. */
+spk_names spk_bind_either(const spk_binder *binder, spk_names names, const char *other);
+/* Of the table of tokens. */
+spk_names spk_bind_embedding(const spk_binder *binder);
 /* Gives a tensor a place, if the files have it, though nothing reads it. */
 void spk_bind_unread(spk_binder *binder, spk_names names);
 

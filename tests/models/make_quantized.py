@@ -28,6 +28,11 @@ HYBRID |= {"head_dim": 64, "num_attention_heads": 2}
 GEMMA = written.GEMMA | written.GEMMA_MOE | {"hidden_size": 64, "intermediate_size": 64}
 GEMMA |= {"num_hidden_layers": 1, "layer_types": ["full_attention"], "moe_intermediate_size": 64}
 GEMMA |= {"global_head_dim": 64}
+MINIMAX = {"num_local_experts": 3, "num_experts_per_tok": 2, "rotary_dim": 32, "head_dim": 64}
+NEMOTRON = written.NEMOTRON | written.NEMOTRON_MOE | {"hybrid_override_pattern": "ME*"}
+NEMOTRON |= {"hidden_size": 64, "moe_latent_size": 64, "moe_intermediate_size": 128}
+NEMOTRON |= {"n_routed_experts": 4, "moe_shared_expert_intermediate_size": 128}
+NEMOTRON |= {"num_nextn_predict_layers": 0, "tie_word_embeddings": False}
 # The class, its text configuration, and that of its vision tower.
 MODELS = {
     "dense": ("Qwen2ForCausalLM", {}, None),
@@ -37,6 +42,8 @@ MODELS = {
     "moe": ("Qwen3MoeForCausalLM", EXPERTS | {"norm_topk_prob": True}, None),
     "hybrid": ("Qwen3_5MoeForConditionalGeneration", HYBRID | written.MROPE, written.QWEN_TOWER),
     "next": ("Qwen3NextForCausalLM", HYBRID, None),
+    "minimax": ("MiniMaxM2ForCausalLM", MINIMAX, None),
+    "nemotron": ("NemotronHForCausalLM", NEMOTRON, None),
     "gemma": ("Gemma4ForCausalLM", GEMMA, None),
 }
 # For each writer, by the checkpoint's name: the model, and the writer's options.
@@ -44,6 +51,7 @@ RECIPES = {
     "modelopt": {
         "nvfp4": ("hybrid", {"*": "NVFP4_DEFAULT"}),
         "nvfp4-gemma": ("gemma", {"*": "NVFP4_DEFAULT"}),
+        "nvfp4-nemotron": ("nemotron", {"*": "NVFP4_DEFAULT", "*mixer.in_proj": "FP8_DEFAULT"}),
         "fp8": ("moe", {"*": "FP8_DEFAULT"}),
         "mixed": (
             "dense",
@@ -82,6 +90,7 @@ RECIPES = {
     },
     "auto_round": {
         "fp8": ("ragged", {"format": "fp8", "scheme": "FP8_BLOCK"}),
+        "fp8-minimax": ("minimax", {"format": "fp8", "scheme": "FP8_BLOCK"}),
         "gptq": ("dense", {"format": "auto_gptq", "group_size": 64, "sym": False}),
         "awq": ("next", {"format": "auto_awq", "group_size": 32, "sym": False}),
         "symmetric": ("ragged", {"format": "auto_round", "layer_config": {"o_proj": {"bits": 8}}}),

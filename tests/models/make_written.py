@@ -24,7 +24,7 @@ import transformers
 from support.tiny import vocabulary
 
 from . import vectors, written
-from .oracles import transformers_model, transformers_mtp
+from .oracles import nemotron_mtp, transformers_model, transformers_mtp
 
 COMMON = {
     "vocab_size": vocabulary.SIZE,
@@ -97,6 +97,15 @@ GEMMA_SMALL = {
     "num_kv_shared_layers": 3,
     "use_double_wide_mlp": True,
 }
+# The published checkpoints have `rotary_dim`, and the converter needs it.
+MINIMAX = LOCAL_EXPERTS | {"rotary_dim": 32, "scoring_func": "sigmoid"}
+NEMOTRON = {"mamba_num_heads": 4, "mamba_head_dim": 32, "n_groups": 2, "ssm_state_size": 16}
+NEMOTRON |= {"head_dim": 32, "layer_norm_epsilon": 1e-4}
+DENSE_NEMOTRON = "M-*-M"
+NEMOTRON_MOE = {"n_routed_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 64}
+NEMOTRON_MOE |= {"moe_shared_expert_intermediate_size": 96, "routed_scaling_factor": 2.5}
+NEMOTRON_MOE |= {"hybrid_override_pattern": "ME*ME", "moe_latent_size": 32}
+NEMOTRON_MOE |= {"num_nextn_predict_layers": 1}
 
 
 def yarn(**more):
@@ -134,12 +143,23 @@ MODELS = {
     "gemma4-moe": ("Gemma4ForCausalLM", GEMMA | GEMMA_MOE | {"moe_intermediate_size": 64}, None),
     "gemma4-small": ("Gemma4ForConditionalGeneration", GEMMA | GEMMA_SMALL, GEMMA_TOWER),
     "gemma4-unified": ("Gemma4UnifiedForConditionalGeneration", GEMMA, GEMMA_PATCHES),
+    "minimax-m2": ("MiniMaxM2ForCausalLM", MINIMAX, None),
+    "nemotron-h": (
+        "NemotronHForCausalLM",
+        NEMOTRON | {"hybrid_override_pattern": DENSE_NEMOTRON},
+        None,
+    ),
+    "nemotron-h-moe": ("NemotronHForCausalLM", NEMOTRON | NEMOTRON_MOE, None),
 }
 # The converter leaves a Mistral's window out, which makes its file another model. It does not know
 # the other two.
 WITHOUT_GGUF = ["mistral-window", "qwen4", "qwen4moe"]
-# It also gets an MTP block, which the converter writes in the file, and in one of its own.
-WITH_MTP = "qwen4exp"
+# These also get an MTP block, which the converter writes in the file, and in one of its own: the
+# oracle, and the name of its vectors.
+WITH_MTP = {
+    "qwen4exp": (transformers_mtp, "stream_drafts"),
+    "nemotron-h-moe": (nemotron_mtp, "nemotron_drafts"),
+}
 
 
 def levels(shape, spread):
@@ -150,7 +170,11 @@ def randomize(model):
     """Norms and biases start as ones and zeros, where a mistake in them would not show."""
     gemma = "gemma" in model.config.model_type
     for name, weight in model.state_dict().items():
-        if weight.ndim > 1:
+        if ".mixer." in name and name.endswith(("conv1d.weight", "up_proj", "dt_bias")):
+            # Else Mamba2's state would be faint and brief, and a squared ReLU next to nothing.
+            spread = 0.2 if name.endswith("up_proj") else 1.0
+            weight.copy_(levels(weight.shape, spread) - 2 * name.endswith("dt_bias"))
+        elif weight.ndim > 1:
             # Wide enough for gpt-oss's gates to reach their clamp.
             clamped = model.config.model_type == "gpt_oss" and name.endswith("gate_up_proj")
             weight.copy_(levels(weight.shape, 0.4 if clamped else 0.08))
@@ -216,10 +240,11 @@ def save_checkpoint(name, folder):
     )
     randomize(model)
     model.save_pretrained(folder)
-    if name == WITH_MTP:
-        block = transformers_mtp.make_block(model)
+    if name in WITH_MTP:
+        oracle, _ = WITH_MTP[name]
+        block = oracle.make_block(model)
         randomize(block)
-        transformers_mtp.store(block, folder)
+        oracle.store(block, folder)
     if "mxfp4" in name:
         store_as_mxfp4(folder)
     transformers.PreTrainedTokenizerFast(
@@ -231,10 +256,25 @@ def save_checkpoint(name, folder):
     ).save_pretrained(folder)
 
 
+def as_published_dense_nemotron(checkpoint):
+    """`transformers` gives every Nemotron the keys by which the converter tells a mixture."""
+    config = json.loads((checkpoint / "config.json").read_text())
+    del config["num_experts_per_tok"], config["n_routed_experts"], config["layers_block_type"]
+    return config | {
+        "hybrid_override_pattern": DENSE_NEMOTRON,
+        "num_hidden_layers": len(DENSE_NEMOTRON),
+    }
+
+
 def run_converter(checkpoint, path, *flags):
     source = Path(os.environ["LLAMA_CPP_SOURCE"])
     sys.path[:0] = [str(source), str(source / "gguf-py")]
-    importlib.import_module("conversion.base").TextModel.get_vocab_base_pre = lambda *_: "qwen2"
+    base = importlib.import_module("conversion.base")
+    base.TextModel.get_vocab_base_pre = lambda *_: "qwen2"
+    if "mlp" in json.loads((checkpoint / "config.json").read_text()).get("layers_block_type", []):
+        base.ModelBase.load_hparams = staticmethod(
+            lambda *_, **__: as_published_dense_nemotron(checkpoint)
+        )
     sys.argv = ["", str(checkpoint), "--outtype", "f32", "--outfile", str(path), *flags]
     runpy.run_path(str(source / "convert_hf_to_gguf.py"), run_name="__main__")
 
@@ -255,12 +295,13 @@ def make(name, folder):
     checkpoint = folder / written.PATHS["checkpoint"]
     save_checkpoint(name, checkpoint)
     if name not in WITHOUT_GGUF:
-        hybrid = "linear_key_head_dim" in MODELS[name][1]
+        hybrid = "linear_key_head_dim" in MODELS[name][1] or name in WITH_MTP
         convert(checkpoint, folder / written.PATHS["gguf"], *(["--no-mtp"] if hybrid else []))
-    if name == WITH_MTP:
+    if name in WITH_MTP:
+        oracle, drafts = WITH_MTP[name]
         convert(checkpoint, folder / written.WITH_MTP)
         convert(checkpoint, folder / written.ONLY_MTP, "--mtp")
-        vectors.save("stream_drafts", transformers_mtp.record(checkpoint))
+        vectors.save(drafts, transformers_mtp.record(oracle.Drafter(checkpoint)))
     with tarfile.open(written.ARCHIVES / f"{name}.tar.xz", "w:xz") as archive:
         for path in sorted(folder.iterdir()):
             archive.add(path, path.name, filter=anonymous)

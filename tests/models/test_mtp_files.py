@@ -1,4 +1,4 @@
-"""The MTP block of Qwen3.8-Flash-Next, and MTP blocks that come in a file of their own."""
+"""The MTP blocks of Qwen3.8-Flash-Next and Nemotron, and those in a file of their own."""
 
 import gguf
 import pytest
@@ -6,7 +6,7 @@ from support import tiny
 
 from . import drafting, trained, vectors, written
 
-RECORDED = vectors.load("stream_drafts")
+RECORDED = {"qwen4exp": "stream_drafts", "nemotron-h-moe": "nemotron_drafts"}
 
 
 @pytest.fixture
@@ -30,11 +30,13 @@ def copy_some(source, target, keeps):
 
 
 @pytest.mark.parametrize("place", ["checkpoint", written.WITH_MTP, written.ONLY_MTP])
-def test_drafts_equal_transformers(build, tuned_plugin, folder, place):
+@pytest.mark.parametrize("name", RECORDED)
+def test_drafts_equal_transformers(build, tuned_plugin, written_model, name, place):
+    folder, recorded = written_model(name)["gguf"].parent, vectors.load(RECORDED[name])
     apart = place == written.ONLY_MTP
     model = folder / (written.PATHS["gguf"] if apart else place)
     flags = ["--draft", drafting.DRAFTS, *(["--draft-model", folder / place] if apart else [])]
-    entries, ids = RECORDED["entries"], vectors.prompt(RECORDED["prompt"])
+    entries, ids = recorded["entries"], vectors.prompt(recorded["prompt"])
     run = vectors.generate(build, model, tuned_plugin, ids, len(entries), *flags)
     assert run["tokens"] == [each["token"] for each in entries]
     compared = 0

@@ -19,6 +19,9 @@ NEWER = [
     "gemma4",
     "gemma4-moe",
     "gemma4-small",
+    "minimax-m2",
+    "nemotron-h",
+    "nemotron-h-moe",
 ]
 PROMPT = ("--prompt-tokens", ",".join(map(str, vectors.prompt(290))), "-c", 512, "--chunk", 128)
 REPLY = ("-n", 6, "--logprobs", 10)
@@ -50,6 +53,8 @@ def test_both_files_agree_with_transformers(build, plugin, written_model, name):
         ("qwen4moe", {"eos_token_id": 9}),
         ("gpt-oss", {"sliding_window": 47}),
         ("gpt-oss", {"swiglu_limit": 8.0}),
+        ("minimax-m2", {"rope_parameters": None, "partial_rotary_factor": 1}),
+        ("nemotron-h-moe", {"routed_scaling_factor": 2.4}),
         ("gemma4", {"sliding_window": 101}),
         ("gemma4", {"final_logit_softcapping": None}),
     ],
@@ -123,7 +128,9 @@ def test_layers_that_share_a_cache_stay_on_one_device(cli, written_model):
     assert [each["layers"] for each in plan["devices"]] == [1, 5]
 
 
-@pytest.mark.parametrize("name", ["qwen3next", "gpt-oss", "gemma4-moe", "gemma4-small"])
+@pytest.mark.parametrize(
+    "name", ["qwen3next", "gpt-oss", "gemma4-moe", "gemma4-small", "nemotron-h-moe"]
+)
 @pytest.mark.parametrize("kv", ["f16", "int8"])
 def test_drafts_streams_and_the_prefix_cache_pass_verify(
     cli, tuned_plugin, written_model, name, kv

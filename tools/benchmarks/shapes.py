@@ -440,6 +440,100 @@ class Gemma(Shape):
         yield norm(block + "post_ffw_norm_2", self.width)
 
 
+@dataclass(frozen=True)
+class MiniMax(Shape):
+    def keys(self) -> Keys:
+        return super().keys() | {
+            "context_length": 196608,
+            "expert_feed_forward_length": self.ffn,
+            "expert_gating_func": 2,
+            "rope.freq_base": 5e6,
+            "rope.dimension_count": self.head_dim // 2,
+        }
+
+    def layer(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        yield from super().layer(block, index, mix)
+        yield norm(block + "attn_q_norm", self.heads * self.head_dim)
+        yield norm(block + "attn_k_norm", self.kv_heads * self.head_dim)
+        yield bias(block + "exp_probs_b", self.experts)
+
+
+@dataclass(frozen=True)
+class Nemotron(Shape):
+    """A layer is Mamba2 (M), attention (*) or experts (E). The MTP block is the last two in one."""
+
+    pattern: str = ""
+    mamba_heads: int = 0  # of 64, in 8 groups with keys of 128
+    latent: int = 0
+    mtp: bool = False
+
+    def keys(self) -> Keys:
+        kinds = [*self.pattern, *["*E"] * self.mtp]
+        return super().keys() | {
+            "block_count": len(kinds),
+            "nextn_predict_layers": int(self.mtp),
+            "context_length": 262144,
+            "feed_forward_length": [self.ffn * ("E" in kind) for kind in kinds],
+            "attention.head_count_kv": [self.kv_heads * ("*" in kind) for kind in kinds],
+            "ssm.conv_kernel": 4,
+            "ssm.state_size": 128,
+            "ssm.group_count": 8,
+            "ssm.time_step_rank": self.mamba_heads,
+            "ssm.inner_size": 64 * self.mamba_heads,
+            "expert_feed_forward_length": self.ffn,
+            "expert_shared_feed_forward_length": 2 * self.ffn,
+            "expert_weights_scale": 2.5,
+            "moe_latent_size": self.latent,
+        }
+
+    def tensors(self, mix: Mix) -> Iterator[Tensor]:
+        yield from super().tensors(mix)
+        if self.mtp:
+            block = f"blk.{self.layers}."
+            yield from self.attention(block, 0, mix)
+            yield from self.feed_forward(block, 0, mix)
+            yield matrix(block + "nextn.eh_proj", (2 * self.width, self.width), mix.low)
+            own = "nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm"
+            for name in "attn_norm", "post_attention_norm", *own:
+                yield norm(block + name, self.width)
+
+    def layer(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        mixers = {"M": self.mamba, "*": self.attention, "E": self.feed_forward}
+        yield norm(block + "attn_norm", self.width)
+        yield from mixers[self.pattern[index]](block, index, mix)
+
+    def mamba(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        heads, values = self.mamba_heads, 64 * self.mamba_heads
+        channels = values + 2 * 8 * 128
+        yield matrix(block + "ssm_in", (self.width, values + channels + heads), mix.low)
+        yield matrix(block + "ssm_conv1d", (4, channels), F32)
+        yield bias(block + "ssm_conv1d", channels)
+        yield Tensor(block + "ssm_dt.bias", (heads,), F32, 0.5, -2.0)
+        yield Tensor(block + "ssm_a", (1, heads), F32, 0.05, -0.5)
+        yield Tensor(block + "ssm_d", (1, heads), F32, 0.1, 1.0)
+        yield Tensor(block + "ssm_norm.weight", (values // 8, 8), F32, 0.1, 1.0)
+        yield matrix(block + "ssm_out", (values, self.width), mix.low, self.residual_gain)
+
+    def feed_forward(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        inner, gain = self.latent or self.width, self.residual_gain
+        up, down = mix.of_experts(index, self.layers)
+        yield matrix(block + "ffn_gate_inp", (self.width, self.experts), F32)
+        yield bias(block + "exp_probs_b", self.experts)
+        yield matrix(block + "ffn_up_exps", (inner, self.ffn, self.experts), up)
+        yield matrix(block + "ffn_down_exps", (self.ffn, inner, self.experts), down, gain)
+        yield matrix(block + "ffn_up_shexp", (self.width, 2 * self.ffn), mix.low)
+        shared = mix.of_layer(index, self.layers)
+        yield matrix(block + "ffn_down_shexp", (2 * self.ffn, self.width), shared, gain)
+        if self.latent:
+            yield matrix(block + "ffn_latent_down", (self.width, inner), mix.low)
+            yield matrix(block + "ffn_latent_up", (inner, self.width), mix.low)
+
+
+def nemotron_pattern(*pairs: int) -> str:
+    """Runs of so many pairs of Mamba2 and experts. All but the last have attention at their end."""
+    return "".join("ME" * (count - 1) + "M*E" for count in pairs[:-1]) + "ME" * pairs[-1]
+
+
 # fmt: off
 SHAPES = {
     "qwen3-0.6b": Qwen("qwen3", 28, 1024, 16, 8, 128, 3072, 151936, tied=True),
@@ -467,6 +561,14 @@ SHAPES = {
     "gemma-4-31b": Gemma("gemma4", 60, 5376, 32, 16, 256, 21504, 262144, global_kv_heads=4),
     "gemma-4-e4b": Gemma("gemma4", 42, 2560, 8, 2, 256, 10240, 262144,
                          window=512, shared_layers=18, layer_input=256),
+    "minimax-m2": MiniMax("minimax-m2", 62, 3072, 48, 8, 128, 1536, 200064,
+                          experts=256, experts_used=8),
+    "nemotron-3-nano": Nemotron("nemotron_h_moe", 52, 2688, 32, 2, 128, 1856, 131072,
+                                experts=128, experts_used=6, mamba_heads=64,
+                                pattern=nemotron_pattern(3, 3, 3, 3, 3, 4, 4)),
+    "nemotron-3-super": Nemotron("nemotron_h_moe", 88, 4096, 32, 2, 128, 2688, 131072,
+                                 experts=512, experts_used=22, mamba_heads=128, latent=1024,
+                                 pattern=nemotron_pattern(4, 4, 4, 5, 5, 5, 5, 4, 4), mtp=True),
     "mistral-7b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 32768),
     "mixtral-8x7b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 32000, experts=8, experts_used=2),
     "tiny-qwen3": Qwen("qwen3", 4, 512, 4, 2, 128, 1024, 1024),
@@ -484,6 +586,9 @@ SHAPES = {
                             experts=8, experts_used=2, global_kv_heads=1, dense_ffn=320),
     "tiny-gemma4small": Gemma("gemma4", 12, 256, 4, 1, 256, 512, 1024,
                               window=128, shared_layers=6, layer_input=64),
+    "tiny-minimax": MiniMax("minimax-m2", 2, 512, 4, 1, 128, 512, 1024, experts=8, experts_used=2),
+    "tiny-nemotron": Nemotron("nemotron_h_moe", 5, 512, 4, 2, 128, 384, 1024, experts=8,
+                              experts_used=3, mamba_heads=8, latent=256, pattern="MEM*E", mtp=True),
     "tiny-mixtral": Shape("llama", 4, 512, 4, 2, 128, 512, 1024, experts=8, experts_used=2),
 }
 # fmt: on

@@ -8,10 +8,13 @@
 
 #define KEY SPK_NAMES("attn_k", "self_attn.k_proj")
 #define VALUE SPK_NAMES("attn_v", "self_attn.v_proj")
+#define QUERY_NORM SPK_NAMES("attn_q_norm.weight", "self_attn.q_norm.weight")
 #define KEY_NORM SPK_NAMES("attn_k_norm.weight", "self_attn.k_norm.weight")
 #define MERGED SPK_GGUF("attn_qkv")
 #define BERT(name)                                                                                 \
     { .names = SPK_CHECKPOINT("attention." name) }
+#define MIXER(name)                                                                                \
+    { .names = SPK_CHECKPOINT("mixer." name) }
 
 static uint32_t read_heads(spk_config *config) {
     uint32_t heads =
@@ -131,16 +134,38 @@ static projections locate(const spk_attention *attention, bool checkpoint) {
         .query = {.rows = attention->heads * head,
                   .at = {{names, queries, query, false},
                          {MERGED, all, query, false},
-                         BERT("self.query")}},
+                         BERT("self.query"),
+                         MIXER("q_proj")}},
         .gate = {.rows = attention->heads * head,
                  .at = {{names, queries, gate, false}, {MERGED, all, gate, false}}},
         .key = {.rows = keys,
                 .at = {{KEY, keys, key, false},
                        {MERGED, all, merged_key, false},
-                       BERT("self.key")}},
-        .value = {
-            .rows = keys,
-            .at = {{.names = VALUE}, {MERGED, all, merged_value, false}, BERT("self.value")}}};
+                       BERT("self.key"),
+                       MIXER("k_proj")}},
+        .value = {.rows = keys,
+                  .at = {{.names = VALUE},
+                         {MERGED, all, merged_value, false},
+                         BERT("self.value"),
+                         MIXER("v_proj")}}};
+}
+
+/* Both pairs are of the queries and the keys. A tensor split sums the means over its ranks. */
+static void norm_over_heads(spk_builder *builder, const spk_sharding *shardings,
+                            spk_operand *pair) {
+    const spk_names names[] = {QUERY_NORM, KEY_NORM};
+    spk_recipe squares = {.op = SPK_OP_MEAN_SQUARES, .like = pair[0], .columns = {2}};
+    spk_recipe norm = {.op = SPK_OP_NORM_BY, .like = pair[0]};
+    for (size_t i = 0; i < 2; i++) {
+        spk_constant weight = {.names = names[i], .columns = pair[i]->tensor.columns};
+        squares.inputs[i] = norm.inputs[i] = pair[i];
+        squares.parameters.mean_squares.scales[i] = 1.0F / (float)weight.columns;
+        norm.inputs[3 + i] = spk_build_constant(builder, weight, spk_by_columns(shardings[i]));
+        norm.columns[i] = weight.columns;
+    }
+    norm.inputs[2] = spk_build_node(builder, &squares, NULL);
+    norm.parameters.norm_by.epsilon = (float)builder->shape->epsilon;
+    spk_build_node(builder, &norm, pair);
 }
 
 /* Fills in the recipe's q, k and v, and gives the gate if there is one. */
@@ -162,9 +187,14 @@ static spk_operand project(spk_builder *builder, const spk_attention *attention,
                     : spk_build_projection(builder, matrices.value, by_kv_head, x);
     }
     if (attention->head_norms) {
-        const spk_names names = SPK_NAMES("attn_q_norm.weight", "self_attn.q_norm.weight");
-        query = spk_build_run_norm(builder, names, width, query);
+        query = spk_build_run_norm(builder, QUERY_NORM, width, query);
         key = key ? spk_build_run_norm(builder, KEY_NORM, width, key) : NULL;
+    }
+    if (attention->wide_norms && key) {
+        spk_operand pair[SPK_MAX_OUTPUTS] = {query, key};
+        norm_over_heads(builder, (spk_sharding[]){by_head, by_kv_head}, pair);
+        query = pair[0];
+        key = pair[1];
     }
     recipe->inputs[2] = value && attention->value_norm ? norm_values(builder, width, value) : value;
     recipe->inputs[0] = rotate(builder, attention, query);
@@ -262,9 +292,10 @@ spk_operand spk_build_attention(spk_builder *builder, const spk_attention *atten
         mixed = spk_build_gate(builder, (spk_gating){.activation = SPK_ACTIVATION_SIGMOID}, gate,
                                mixed);
     }
-    spk_matrix output = {
-        .rows = builder->shape->width,
-        .at = {{.names = SPK_NAMES("attn_output", "self_attn.o_proj")}, BERT("output.dense")}};
+    spk_matrix output = {.rows = builder->shape->width,
+                         .at = {{.names = SPK_NAMES("attn_output", "self_attn.o_proj")},
+                                BERT("output.dense"),
+                                MIXER("o_proj")}};
     return spk_build_projection(builder, output, spk_by_columns(by_head),
                                 spk_build_narrowing(builder, mixed));
 }

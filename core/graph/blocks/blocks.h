@@ -22,6 +22,8 @@ void spk_build_logits(spk_builder *builder, double cap, spk_operand x);
 spk_names spk_find_head(spk_builder *builder);
 /* Whether a checkpoint keeps an MTP block as the layer after its last. */
 bool spk_mtp_is_layer(const spk_model *model);
+/* Or as mtp.layers.0 and 1. The family leaves the builder in the second, which has the norm. */
+bool spk_mtp_is_two_layers(const spk_model *model);
 /* The whole MTP block, around the family's layer. */
 void spk_build_mtp(spk_builder *builder);
 /* The ends of a drafter that has a target: its own tables, and where it has none, the target's. */
@@ -66,7 +68,8 @@ typedef struct spk_attention {
     spk_rope rope;
     bool adjacent_pairs; /* in GGUF, query and key rows are ordered to rotate in adjacent pairs */
     bool head_norms;     /* queries and keys are normalized per head */
-    bool value_norm;     /* and so are values, without a weight */
+    bool wide_norms;     /* or instead, over all their heads */
+    bool value_norm;     /* values are normalized per head, without a weight */
     bool value_is_key;   /* the key's projection also gives the value */
     bool gated;          /* each head of the query is followed by a gate for its result */
     bool sinks;
@@ -130,7 +133,8 @@ spk_operand spk_build_delta_net(spk_builder *builder, const spk_delta_net *delta
 typedef struct spk_mlp {
     uint32_t intermediate;
     spk_gating gating;
-    bool shared; /* it is the expert that every token uses, beside the routed ones */
+    bool shared;       /* it is the expert that every token uses, beside the routed ones */
+    bool gates_itself; /* it has no gate matrix: the result of `up` is its own gate */
 } spk_mlp;
 
 spk_mlp spk_mlp_read(spk_config *config);
@@ -151,7 +155,8 @@ typedef struct spk_experts {
     bool normalize;
     spk_scores scores;
     spk_gating gating;
-    bool interleaved; /* a checkpoint alternates gate and up rows, and stores floats transposed */
+    bool interleaved;  /* a checkpoint alternates gate and up rows, and stores floats transposed */
+    bool gates_itself; /* as in spk_mlp */
 } spk_experts;
 
 /* `normalize` is what a checkpoint means when it is silent. */

@@ -4,9 +4,12 @@
 #include "loader/base/array.h"
 #include "support/fail.h"
 
-#define EMBEDDING SPK_NAMES("token_embd", "embed_tokens")
+/* These two are as the files spell them, where the builder is. */
+#define EMBEDDING spk_bind_embedding(&builder->binder)
+#define FINAL_NORM                                                                                 \
+    spk_bind_either(&builder->binder, SPK_NAMES("output_norm.weight", "norm.weight"),              \
+                    "norm_f.weight")
 #define HEAD SPK_NAMES("output", "lm_head")
-#define FINAL_NORM SPK_NAMES("output_norm.weight", "norm.weight")
 
 /* All tables of the whole vocabulary are divided alike, so that a tied one stays one weight. */
 static spk_sharding by_tokens(spk_builder *builder, uint32_t rows) {
@@ -144,9 +147,16 @@ bool spk_mtp_is_layer(const spk_model *model) {
     return spk_bind_find(&binder, SPK_CHECKPOINT("eh_proj")) != NULL;
 }
 
+bool spk_mtp_is_two_layers(const spk_model *model) {
+    const spk_binder top = {.model = (spk_model *)model};
+    return spk_bind_find(&top, SPK_CHECKPOINT("mtp.layers.0.eh_proj")) != NULL;
+}
+
 static void enter_mtp_block(spk_builder *builder) {
     if (spk_mtp_is_layer(builder->network->model)) {
         spk_bind_prefix(&builder->binder, "%slayers.%u.", builder->root, builder->shape->layers);
+    } else if (spk_mtp_is_two_layers(builder->network->model)) {
+        spk_bind_prefix(&builder->binder, "mtp.layers.0.");
     } else if (builder->network->model->source.checkpoint) {
         spk_bind_prefix(&builder->binder, "mtp.");
     } else {
@@ -164,9 +174,12 @@ static bool enter_mtp(spk_builder *builder, spk_names names) {
     return found;
 }
 
-/* `in_layer` is the name in a block that is kept as a layer. */
+/* `in_layer` is the name in a block that is kept as a layer, and in the first of Nemotron's. */
 static spk_names mtp_names(const spk_builder *builder, spk_names names, const char *in_layer) {
-    return spk_mtp_is_layer(builder->network->model) ? SPK_CHECKPOINT(in_layer) : names;
+    return spk_mtp_is_layer(builder->network->model) ||
+                   spk_mtp_is_two_layers(builder->network->model)
+               ? SPK_CHECKPOINT(in_layer)
+               : names;
 }
 
 /* Projects each stream of the hidden state together with the token. A checkpoint of several streams
@@ -224,7 +237,11 @@ void spk_build_mtp(spk_builder *builder) {
         enter_mtp_block(builder);
         x = model->family->build_mtp_mixer(builder, model->hyperparameters, x);
     } else {
-        x = spk_build_norm(builder, enter_mtp(builder, own_norm) ? own_norm : FINAL_NORM, x);
+        x = spk_build_norm(builder,
+                           spk_mtp_is_two_layers(model)   ? SPK_CHECKPOINT("final_layernorm.weight")
+                           : enter_mtp(builder, own_norm) ? own_norm
+                                                          : FINAL_NORM,
+                           x);
         spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
     }
     build_candidates(builder, enter_mtp(builder, own_head) ? own_head : spk_find_head(builder),

@@ -30,13 +30,15 @@ enum {
 static spk_matrix locate_dense(const spk_mlp *mlp, size_t part, uint32_t rows) {
     /* For each part: its GGUF name, and then what checkpoints call it. */
     static const char *const names[2][3][SPK_MAX_LOCATIONS + 1] = {
-        {{"ffn_gate", "mlp.gate_proj"}, {"ffn_up", "mlp.up_proj"}, {"ffn_down", "mlp.down_proj"}},
+        {{"ffn_gate", "mlp.gate_proj"},
+         {"ffn_up", "mlp.up_proj", "mixer.up_proj"},
+         {"ffn_down", "mlp.down_proj", "mixer.down_proj"}},
         {{"ffn_gate_shexp", "mlp.shared_expert.gate_proj", "mlp.shared_experts.gate_proj",
           "ffn.shared_experts.w1"},
          {"ffn_up_shexp", "mlp.shared_expert.up_proj", "mlp.shared_experts.up_proj",
-          "ffn.shared_experts.w3"},
+          "ffn.shared_experts.w3", "mixer.shared_experts.up_proj"},
          {"ffn_down_shexp", "mlp.shared_expert.down_proj", "mlp.shared_experts.down_proj",
-          "ffn.shared_experts.w2"}}};
+          "ffn.shared_experts.w2", "mixer.shared_experts.down_proj"}}};
     const char *const *own = names[mlp->shared][part];
     spk_matrix matrix = {.rows = rows};
     for (size_t i = 0; i < SPK_MAX_LOCATIONS; i++) {
@@ -49,12 +51,14 @@ spk_operand spk_build_mlp(spk_builder *builder, const spk_mlp *mlp, spk_operand 
     spk_sharding inner =
         spk_by_rows(spk_build_partition(builder, SPK_PARTITION_COLUMNS, mlp->intermediate, 1), 1);
     spk_operand gate =
-        spk_build_projection(builder, locate_dense(mlp, GATE, mlp->intermediate), inner, x);
+        mlp->gates_itself
+            ? NULL
+            : spk_build_projection(builder, locate_dense(mlp, GATE, mlp->intermediate), inner, x);
     spk_operand up =
         spk_build_projection(builder, locate_dense(mlp, UP, mlp->intermediate), inner, x);
     return spk_build_projection(builder, locate_dense(mlp, DOWN, x->tensor.columns),
                                 spk_by_columns(inner),
-                                spk_build_gate(builder, mlp->gating, gate, up));
+                                spk_build_gate(builder, mlp->gating, gate ? gate : up, up));
 }
 
 /* GGUF states these for every mixture; other values belong to other families' routers. */
@@ -194,6 +198,9 @@ static spk_matrix locate_input(const spk_experts *experts, uint32_t width, bool 
                             : SPK_NAMES("ffn_gate.%u", "block_sparse_moe.experts.%u.w1")},
                {.names = SPK_CHECKPOINT(up ? "experts.%u.up_proj" : "experts.%u.gate_proj")},
                {.names = SPK_CHECKPOINT(up ? "ffn.experts.%u.w3" : "ffn.experts.%u.w1")},
+               {.names = SPK_CHECKPOINT(up ? "mixer.experts.%u.up_proj" : NULL)},
+               {.names = SPK_CHECKPOINT(up ? "block_sparse_moe.experts.%u.up_proj"
+                                           : "block_sparse_moe.experts.%u.gate_proj")},
                {SPK_NAMES("ffn_gate_up_exps", "experts.gate_up_proj"), 2 * rows, half, false},
                {SPK_CHECKPOINT("mlp.experts.gate_up_proj"), 2 * rows,
                 experts->interleaved ? alternate : half, experts->interleaved}}};
@@ -209,6 +216,8 @@ static spk_matrix locate_output(const spk_experts *experts, uint32_t width) {
                {.names = SPK_CHECKPOINT("experts.%u.down_proj")},
                {.names = SPK_CHECKPOINT("ffn.experts.%u.w2")},
                {.names = SPK_CHECKPOINT("experts.down_proj")},
+               {.names = SPK_CHECKPOINT("mixer.experts.%u.down_proj")},
+               {.names = SPK_CHECKPOINT("block_sparse_moe.experts.%u.down_proj")},
                {.names = SPK_CHECKPOINT("mlp.experts.down_proj"),
                 .by_columns = experts->interleaved}}};
 }
@@ -242,12 +251,13 @@ spk_operand spk_build_experts(spk_builder *builder, const spk_experts *experts, 
     spk_sharding inner = spk_by_rows(
         spk_build_partition(builder, SPK_PARTITION_EXPERT_COLUMNS, experts->intermediate, 1), 1);
     spk_operand halves[2];
-    for (size_t i = 0; i < SPK_COUNT(halves); i++) {
+    for (size_t i = experts->gates_itself; i < SPK_COUNT(halves); i++) {
         spk_matrix matrix = locate_input(experts, width, i == 1);
         halves[i] = multiply(builder, spk_bind_projection(&builder->binder, &matrix), inner,
                              routing.experts, x);
     }
-    spk_operand gated = spk_build_gate(builder, experts->gating, halves[0], halves[1]);
+    spk_operand gated =
+        spk_build_gate(builder, experts->gating, halves[experts->gates_itself], halves[1]);
     spk_operand each = multiply(builder, bind_output(builder, experts, width),
                                 spk_by_columns(inner), routing.experts, gated);
     spk_recipe sum = {

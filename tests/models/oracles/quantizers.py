@@ -12,6 +12,8 @@ import safetensors.torch
 import torch
 import transformers
 
+MIXTRAL_NAMES = {"gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"}
+
 
 def load(source):
     name = transformers.AutoConfig.from_pretrained(source).architectures[0]
@@ -198,6 +200,8 @@ def place_of(name, weights):
     if f"{name}.weight" in weights:
         return weights[f"{name}.weight"]
     stack, expert, kind = name.rsplit(".", 2)
+    if f"{stack}.{expert}.w1.weight" in weights:
+        return weights[f"{stack}.{expert}.{MIXTRAL_NAMES[kind]}.weight"]
     if kind == "down_proj":
         return weights[f"{stack}.down_proj"][int(expert)]
     return weights[f"{stack}.gate_up_proj"][int(expert)].chunk(2)[kind == "up_proj"]

@@ -79,9 +79,9 @@ class Drafter:
 
 
 @torch.no_grad()
-def record(folder):
+def record(drafter):
     """Each greedy token, and the drafts that follow it."""
-    drafter, ids, entries = Drafter(folder), vectors.prompt(LENGTH), []
+    ids, entries = vectors.prompt(LENGTH), []
     for at in range(TOKENS):
         ids.append(int(drafter.run_target(ids).argmax()))
         entries.append({"at": at, "token": ids[-1], "drafts": drafter.drafts(ids)})
