@@ -5,7 +5,7 @@ add_library(spk_core STATIC
   devices/group_measure.c devices/rates.c devices/simulated.c
   execute/compile.c execute/planes.c execute/program.c execute/ranks.c execute/runner.c
   execute/journal.c execute/upload.c execute/weight_store.c
-  families/attach.c families/dflash.c families/eagle3.c
+  families/attach.c families/deepseek4.c families/dflash.c families/eagle3.c
   families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
   families/qwen.c families/qwen4.c families/qwen_hybrid.c families/vet.c
   families/glm5_next.c graph/blocks/kda.c graph/blocks/latent.c
@@ -24,7 +24,7 @@ add_library(spk_core STATIC
   graph/builder.c graph/divide.c graph/network.c graph/ops.c graph/shard.c
   graph/blocks/attention.c graph/blocks/decoder.c graph/blocks/delta_net.c graph/blocks/ends.c
   graph/blocks/indexer.c graph/blocks/mlp.c graph/blocks/ngrams.c graph/blocks/streams.c
-  graph/blocks/sinkhorn.c graph/blocks/taps.c
+  graph/blocks/compression.c graph/blocks/sinkhorn.c graph/blocks/taps.c
   model/binder.c model/config.c model/rope.c model/rope_config.c model/source.c model/stored_rows.c
   model/mix.c model/ngram_table.c model/stack.c model/weight.c model/weight_set.c
   model/quantized/awq.c model/quantized/fp8.c model/quantized/gptq.c model/quantized/integers.c

@@ -189,6 +189,11 @@ void spk_runner_add(spk_runner *runner, const spk_run *run) {
         /* A draft model may lack its target's padding tokens. */
         ids[counts->token_count + i] = run->tokens[i] < vocabulary ? run->tokens[i] : 0;
     }
+    int32_t *whole_ids = runner->ports[SPK_PORT_WHOLE_IDS];
+    if (ids && whole_ids) {
+        memcpy(whole_ids + counts->token_count, ids + counts->token_count,
+               run->count * sizeof *ids);
+    }
     int32_t *segments = runner->ports[SPK_PORT_SEGMENTS];
     for (uint32_t i = 0; segments && i < run->count; i++) {
         segments[counts->token_count + i] =

@@ -15,6 +15,7 @@
     X(gemma4)                                                                                      \
     X(minimax_m2)                                                                                  \
     X(nemotron_h)                                                                                  \
+    X(deepseek4)                                                                                   \
     X(bert)                                                                                        \
     X(dflash)                                                                                      \
     X(eagle3)

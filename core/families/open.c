@@ -141,7 +141,7 @@ static spk_status survey_tensors(spk_model *model, spk_error *error) {
     model->has_mtp =
         model->family->build_mtp_layer && !model->pooling.kind &&
         (spk_bind_find(&binder, SPK_GGUF("nextn.eh_proj")) || spk_mtp_is_layer(model) ||
-         spk_mtp_is_two_layers(model) ||
+         spk_mtp_is_numbered(model) || spk_mtp_is_two_layers(model) ||
          (model->source.checkpoint &&
           spk_bind_find(&(spk_binder){.model = model},
                         SPK_CHECKPOINT(model->shape.streams > 1 ? "mtp.fc_hidden" : "mtp.fc"))));

@@ -125,7 +125,9 @@ spk_status spk_engine_check_fit(const spk_engine *engine, spk_error *error) {
     const spk_capacity *capacity = &engine->networks[SPK_TARGET].capacity;
     if (fitting > 0) {
         spk_error_append(error, "Use -c %u or less%s.", fitting,
-                         capacity->kv_type == SPK_TYPE_I8 ? "" : ", or --kv int8");
+                         capacity->kv_type == SPK_TYPE_I8 || engine->model->traits.compressed
+                             ? ""
+                             : ", or --kv int8");
     } else {
         advise_on_weights(engine, error);
     }

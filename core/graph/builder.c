@@ -73,6 +73,7 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
         bool floats;
     } inputs[SPK_PORT_COUNT] = {
         [SPK_PORT_IDS] = {"token ids", SPK_EXTENT_TOKENS, most->tokens, 1, false},
+        [SPK_PORT_WHOLE_IDS] = {"whole token ids", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_POSITIONS] = {"positions", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_SEGMENTS] = {"token types", SPK_EXTENT_TOKENS, most->tokens, 1, false},
         [SPK_PORT_BLOCK_STARTS] = {"block starts", SPK_EXTENT_TOKENS, most->tokens, 1, false},
@@ -188,15 +189,26 @@ void spk_build_journal(spk_builder *builder, uint32_t rows, uint32_t columns, sp
         builder, (spk_value){.tensor = tensor, .group = SPK_CACHE_JOURNAL, .sharding = sharding});
 }
 
+static spk_operand add_paged_rows(spk_builder *builder, const char *what, spk_cache_group group,
+                                  uint32_t type, uint32_t block, uint32_t width) {
+    const spk_capacity *most = &builder->network->capacity;
+    spk_tensor tensor = {.role = SPK_ROLE_STATE,
+                         .type = type,
+                         .columns = width,
+                         .rows = (SPK_PAGE_TOKENS - 1) / block + 1,
+                         .planes = group == SPK_CACHE_WINDOW ? most->window_pages : most->pages,
+                         .name = layer_name(builder, what)};
+    return add_value(builder, (spk_value){.tensor = tensor, .group = group});
+}
+
 spk_operand spk_build_block_keys(spk_builder *builder, uint32_t block, uint32_t width) {
     builder->network->block = block;
-    spk_tensor tensor = {.role = SPK_ROLE_STATE,
-                         .type = SPK_TYPE_F32,
-                         .columns = width,
-                         .rows = SPK_PAGE_TOKENS / block,
-                         .planes = builder->network->capacity.pages,
-                         .name = layer_name(builder, "indexer keys")};
-    return add_value(builder, (spk_value){.tensor = tensor, .group = SPK_CACHE_FULL});
+    return add_paged_rows(builder, "indexer keys", SPK_CACHE_FULL, SPK_TYPE_F32, block, width);
+}
+
+spk_operand spk_build_paged_rows(spk_builder *builder, spk_cache_group group, uint32_t type,
+                                 uint32_t block, uint32_t width) {
+    return add_paged_rows(builder, "compressed cache", group, type, block, width);
 }
 
 const spk_partition *spk_build_partition(spk_builder *builder, spk_partition_kind kind,

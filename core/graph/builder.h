@@ -53,6 +53,9 @@ void spk_build_journal(spk_builder *builder, uint32_t rows, uint32_t columns, sp
                        spk_operand *inputs);
 /* An indexer's cache, which has a key for each block of so many positions. */
 spk_operand spk_build_block_keys(spk_builder *builder, uint32_t block, uint32_t width);
+/* Likewise a state in pages, for compressed attention. */
+spk_operand spk_build_paged_rows(spk_builder *builder, spk_cache_group group, uint32_t type,
+                                 uint32_t block, uint32_t width);
 
 /* Sharding. A family that uses only the blocks needs none of this. */
 

@@ -102,6 +102,18 @@ static void note_matmul(const spk_node *node, spk_traits *traits) {
     }
 }
 
+/* Of a node that has a cache in the window's pages. */
+static uint32_t window_of(const spk_node *node) {
+    switch (node->op) {
+    case SPK_OP_COMPRESS:
+        return node->inputs[0]->columns / node->outputs[0]->columns * node->inputs[2]->rows;
+    case SPK_OP_COMPRESSED_ATTENTION:
+        return node->parameters.compressed_attention.window;
+    default:
+        return node->parameters.attention.window;
+    }
+}
+
 void spk_network_find_traits(const spk_network *network, spk_traits *traits) {
     const spk_weight *head = network->head;
     traits->step_bytes = 0;
@@ -113,9 +125,10 @@ void spk_network_find_traits(const spk_network *network, spk_traits *traits) {
         if (!cache) {
             continue;
         }
+        traits->compressed |= operation->node.op == SPK_OP_COMPRESSED_ATTENTION;
         traits->recurrent |= cache->group == SPK_CACHE_RECURRENT;
         if (cache->group == SPK_CACHE_WINDOW) {
-            traits->window = SPK_MAX(traits->window, operation->node.parameters.attention.window);
+            traits->window = SPK_MAX(traits->window, window_of(&operation->node));
         }
         for (uint32_t layer = operation->layer; layer > cache->layer; layer--) {
             traits->joined[layer] = true;

@@ -11,6 +11,7 @@ typedef enum spk_port {
     SPK_PORT_NONE,
     SPK_PORT_IDS,
     SPK_PORT_OWNED, /* on a rank: far above 0 for an id of its part of the table, else far below */
+    SPK_PORT_WHOLE_IDS, /* as the ids, but not made a rank's own */
     SPK_PORT_POSITIONS,
     SPK_PORT_SEGMENTS,       /* each token's type: 1 in the second text of a pair */
     SPK_PORT_BLOCK_STARTS,   /* each position, rounded down to the indexer's block */

@@ -76,10 +76,12 @@ static full_name name_of(const spk_binder *binder, spk_names names, uint32_t pla
 }
 
 /* A file of the MTP block has that whole block, and nothing else that is used. */
-static const spk_archive *archive_for(const spk_model *model, const char *name) {
-    bool in_mtp = model->mtp.archive.tensor_count > 0 && strncmp(name, "blk.", 4) == 0 &&
-                  strtoul(name + 4, NULL, 10) == model->shape.layers;
-    return in_mtp ? &model->mtp.archive : &model->source.archive;
+static const spk_archive *archive_for(const spk_binder *binder, const char *name) {
+    const spk_model *model = binder->model;
+    bool in_mtp = binder->in_mtp_file || (strncmp(name, "blk.", 4) == 0 &&
+                                          strtoul(name + 4, NULL, 10) == model->shape.layers);
+    return in_mtp && model->mtp.archive.tensor_count > 0 ? &model->mtp.archive
+                                                         : &model->source.archive;
 }
 
 static spk_stored_tensor *find(const spk_binder *binder, spk_names names, uint32_t plane,
@@ -88,7 +90,7 @@ static spk_stored_tensor *find(const spk_binder *binder, spk_names names, uint32
         return NULL;
     }
     full_name name = name_of(binder, names, plane, suffix);
-    return spk_archive_find(archive_for(binder->model, name.text), name.text);
+    return spk_archive_find(archive_for(binder, name.text), name.text);
 }
 
 static spk_stored_tensor *find_either(const spk_binder *binder, spk_names names, uint32_t plane,
@@ -115,9 +117,9 @@ spk_names spk_bind_either(const spk_binder *binder, spk_names names, const char 
 }
 
 spk_names spk_bind_embedding(const spk_binder *binder) {
-    return binder->model->pooling.is_encoder
-               ? SPK_ENCODER_EMBEDDING
-               : spk_bind_either(binder, SPK_NAMES("token_embd", "embed_tokens"), "embeddings");
+    spk_names names = spk_bind_either(binder, SPK_NAMES("token_embd", "embed_tokens"), "embed");
+    return binder->model->pooling.is_encoder ? SPK_ENCODER_EMBEDDING
+                                             : spk_bind_either(binder, names, "embeddings");
 }
 
 void spk_bind_unread(spk_binder *binder, spk_names names) {
@@ -208,6 +210,28 @@ const spk_weight *spk_bind_constant(spk_binder *binder, const spk_constant *cons
     } else if (binder->model->source.checkpoint) {
         weight.change = constant->change;
     }
+    return keep(binder, &weight);
+}
+
+const spk_weight *spk_bind_indices(spk_binder *binder, const spk_constant *constant,
+                                   uint32_t limit) {
+    spk_stored_tensor *tensor = find(binder, constant->names, 0, "");
+    spk_stored_tensor known = tensor ? *tensor : (spk_stored_tensor){0};
+    known.foreign_type = NULL;
+    if (!claim(binder, tensor ? &known : NULL, name_of(binder, constant->names, 0, "").text,
+               (uint64_t[]){constant->columns, constant->rows, 1}, false)) {
+        return NULL;
+    }
+    if (!spk_stored_is(tensor, "I32") && !spk_stored_is(tensor, "I64")) {
+        binder->status = spk_fail(
+            binder->error, SPK_ERROR_FORMAT,
+            "tensor %s must be I32 or I64. Download or convert the model again.", tensor->name);
+    }
+    tensor->used = true;
+    const spk_stored_tensor *part = tensor;
+    spk_weight weight = constant_of(&part, constant->rows, constant->columns);
+    weight.change = SPK_CHANGE_INDICES;
+    weight.factor = (float)limit;
     return keep(binder, &weight);
 }
 

@@ -8,7 +8,8 @@
 
 typedef struct spk_binder {
     spk_model *model;
-    char prefix[64]; /* goes before every name */
+    char prefix[64];  /* goes before every name */
+    bool in_mtp_file; /* for a tensor of the MTP block whose name does not show it */
     spk_status status;
     spk_error *error;
 } spk_binder;
@@ -70,6 +71,9 @@ bool spk_bind_stored(spk_binder *binder, spk_stored_tensor *tensor, uint64_t col
                      uint64_t rows);
 
 const spk_weight *spk_bind_constant(spk_binder *binder, const spk_constant *constant);
+/* A constant that is stored as integers, each of which must be below `limit`. */
+const spk_weight *spk_bind_indices(spk_binder *binder, const spk_constant *constant,
+                                   uint32_t limit);
 /* Some rows of a weight. */
 const spk_weight *spk_bind_part(spk_binder *binder, const spk_weight *whole, spk_range rows);
 /* Reads a constant of one element, if the files have it. */

@@ -25,7 +25,8 @@ const char *spk_mix_name(spk_mix mix) {
 spk_grade spk_grade_in_layer(const char *part, uint32_t rows, uint32_t layer, uint32_t layers) {
     static const char low_rank[] =
         "attn_q_a attn_q_b attn_kv_a_mqa attn_k_b attn_v_b indexer.attn_q_b indexer.attn_k "
-        "indexer_compressor_gate ssm_f_a ssm_f_b ssm_g_a ssm_g_b";
+        "indexer_compressor_gate ssm_f_a ssm_f_b ssm_g_a ssm_g_b "
+        "attn_kv attn_compressor_kv attn_compressor_gate indexer_compressor_kv";
     if (rows <= FEW_ROWS || spk_words_have(low_rank, part)) {
         return SPK_GRADE_SMALL;
     }

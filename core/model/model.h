@@ -27,6 +27,7 @@ typedef struct spk_shape {
 typedef struct spk_traits {
     bool recurrent;
     bool experts;
+    bool compressed; /* its KV cache is, and has only one type */
     /* The matrix that most of its work is like: an MLP's input, or that of a token's experts. */
     uint32_t typical_type;
     uint32_t typical_rows;

@@ -32,10 +32,11 @@ typedef struct spk_rope {
 
 /* What a family's files mean when they are silent. Zero is the usual. */
 typedef struct spk_rope_defaults {
-    double base;      /* 10,000 */
-    double part;      /* of a checkpoint's head that turns: all */
-    bool untruncated; /* YaRN's ramp, in GGUF */
-    bool sliding;     /* read the settings of the sliding layers, where those have their own */
+    double base;         /* 10,000 */
+    double part;         /* of a checkpoint's head that turns: all */
+    bool untruncated;    /* YaRN's ramp, in GGUF */
+    bool sliding;        /* read the settings of the sliding layers, where those have their own */
+    const char *section; /* of rope_parameters, if it is not named for a kind of layer */
 } spk_rope_defaults;
 
 /* What the settings put in place of the files' values. Zero leaves one as it is. */

@@ -97,8 +97,9 @@ static void read_json_yarn(spk_config *config, const json_t *parameters, spk_rop
 static void read_json(spk_config *config, spk_rope_defaults defaults, spk_rope *rope,
                       uint32_t *context) {
     const json_t *newer = json_object_get(config->text, "rope_parameters");
-    const json_t *own =
-        json_object_get(newer, defaults.sliding ? "sliding_attention" : "full_attention");
+    const json_t *own = json_object_get(newer, defaults.section   ? defaults.section
+                                               : defaults.sliding ? "sliding_attention"
+                                                                  : "full_attention");
     newer = json_is_object(own) ? own : newer;
     const json_t *older = json_object_get(config->text, "rope_scaling");
     const json_t *parameters = json_is_object(older) ? older : newer;

@@ -170,6 +170,30 @@ static spk_status read_factors(const spk_weight *weight, float *values, spk_erro
     return SPK_OK;
 }
 
+static spk_status read_indices(const spk_weight *weight, size_t first, size_t count, float *values,
+                               spk_error *error) {
+    const spk_stored_tensor *part = weight->parts[0];
+    size_t size = spk_stored_is(part, "I64") ? sizeof(int64_t) : sizeof(int32_t);
+    uint8_t stored[4096 * sizeof(int64_t)];
+    for (size_t done = 0, step = 0; done < count; done += step) {
+        step = SPK_MIN(sizeof stored / size, count - done);
+        SPK_TRY(spk_model_file_read(part->file, part->offset + (first + done) * size, stored,
+                                    step * size, error));
+        for (size_t i = 0; i < step; i++) {
+            uint64_t index = 0;
+            memcpy(&index, stored + i * size, size);
+            if (index >= (uint64_t)weight->factor) {
+                return spk_fail(error, SPK_ERROR_FORMAT,
+                                "tensor %s has an entry that is not from 0 to %.0f. Download or "
+                                "convert the model again.",
+                                part->name, weight->factor - 1.0);
+            }
+            values[done + i] = (float)index;
+        }
+    }
+    return SPK_OK;
+}
+
 spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t first, uint32_t count,
                            void *data, spk_error *error) {
     if (weight->whole) {
@@ -187,6 +211,10 @@ spk_status spk_weight_read(const spk_weight *weight, uint32_t plane, uint32_t fi
         memcpy(data, weight->values + (size_t)first * weight->columns,
                (size_t)count * weight->columns * sizeof(float));
         return SPK_OK;
+    }
+    if (weight->change == SPK_CHANGE_INDICES) {
+        return read_indices(weight, (size_t)first * weight->columns,
+                            (size_t)count * weight->columns, data, error);
     }
     if (weight->factors_of) {
         return read_factors(weight, data, error);

@@ -10,6 +10,7 @@ typedef enum spk_weight_change {
     SPK_CHANGE_ADD_ONE,
     SPK_CHANGE_NEGATIVE_EXP,
     SPK_CHANGE_MULTIPLY, /* by the weight's factor */
+    SPK_CHANGE_INDICES,  /* from integers, which must be below the factor */
 } spk_weight_change;
 
 /* How a plane lies in the file. */

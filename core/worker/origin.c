@@ -55,7 +55,7 @@ void spk_origin_write(const spk_weight *weight, spk_weight_piece piece, spk_byte
     }
     const spk_weight *whole = weight->whole ? weight->whole : weight;
     if (whole->whole || whole->values || whole->order.list || whole->is_bias ||
-        whole->change == SPK_CHANGE_MULTIPLY) {
+        whole->change == SPK_CHANGE_MULTIPLY || whole->change == SPK_CHANGE_INDICES) {
         return;
     }
     const char *name = whole->parts[whole->part_count > 1 ? piece.plane : 0]->name;

@@ -1,4 +1,5 @@
 spk_add_python_test(test_architectures.py)
+spk_add_python_test(test_deepseek.py)
 spk_add_python_test(test_drafters.py)
 spk_add_python_test(test_drafts.py)
 spk_add_python_test(test_glm.py)

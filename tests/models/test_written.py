@@ -51,6 +51,9 @@ def test_both_files_agree_with_transformers(build, plugin, written_model, name):
         ("mistral-window", {"sliding_window": 81}),
         ("qwen4moe", {"indexer_budget": 512}),  # which is dense attention
         ("qwen4moe", {"eos_token_id": 9}),
+        ("deepseek-v4", {"index_topk": 9}),
+        ("deepseek-v4", {"sliding_window": 41}),
+        ("deepseek-v4", {"hc_sinkhorn_iters": 1}),
         ("gpt-oss", {"sliding_window": 47}),
         ("gpt-oss", {"swiglu_limit": 8.0}),
         ("minimax-m2", {"rope_parameters": None, "partial_rotary_factor": 1}),
@@ -101,7 +104,7 @@ def two_devices(plugin, split):
     ]
 
 
-@pytest.mark.parametrize("name", [*NEWER, "qwen35", "gpt-oss-mxfp4"])
+@pytest.mark.parametrize("name", [*NEWER, "qwen35", "gpt-oss-mxfp4", "deepseek-v4-mxfp4"])
 def test_both_splits_give_what_one_device_does(cli, written_model, name):
     for path in written_model(name).values():
         alone = cli.greedy(path, *PROMPT, *REPLY, "--plugin", vectors.REFERENCE)

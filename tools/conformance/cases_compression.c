@@ -81,7 +81,8 @@ void spk_case_compressed_attention(spk_trial *trial) {
                   {2, 8, 5, 0, 0, 30, 0},
                   {20, 512, 128, 4, 512, 128, 4096},
                   {64, 512, 128, 128, 0, 128, 262016},
-                  {40, 264, 20, 2, 0, 70, 0}};
+                  {40, 264, 20, 2, 0, 70, 0},
+                  {2, 8, 5, 2, 0, 64, 8192}};
     __typeof__(&shapes[0]) shape = &shapes[trial->variant % SPK_COUNT(shapes)];
     uint32_t width = shape->width;
     begin(trial, shape->window, shape->tokens, shape->depth);
@@ -100,7 +101,7 @@ void spk_case_compressed_attention(spk_trial *trial) {
         in[9] = spk_trial_shared(trial, SPK_FEED_PAGE_TABLE);
         in[10] = add_pages(trial, SPK_TYPE_F16, SPK_MAX(SPK_PAGE_TOKENS / shape->block, 1), width);
     }
-    if (shape->listed) {
+    if (shape->block && shape->listed) {
         in[11] = spk_trial_integers(trial, SPK_EXTENT_TOKENS, shape->listed, SPK_FEED_DISTINCT,
                                     (shape->depth + shape->tokens) / shape->block);
     }

@@ -30,7 +30,7 @@ uint32_t verify_vocabulary(const spk_engine *engine) {
 
 uint32_t verify_window(const spk_engine *engine) {
     const spk_network *network = &engine->networks[SPK_TARGET];
-    uint32_t widest = 0;
+    uint32_t widest = engine->model->traits.window;
     for (size_t i = 0; i < network->operation_count; i++) {
         const spk_node *node = &network->operations[i].node;
         if (node->op == SPK_OP_ATTENTION) {

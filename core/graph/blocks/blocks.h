@@ -22,6 +22,8 @@ void spk_build_logits(spk_builder *builder, double cap, spk_operand x);
 spk_names spk_find_head(spk_builder *builder);
 /* Whether a checkpoint keeps an MTP block as the layer after its last. */
 bool spk_mtp_is_layer(const spk_model *model);
+/* Whether it has it as "mtp.0". */
+bool spk_mtp_is_numbered(const spk_model *model);
 /* Or as mtp.layers.0 and 1. The family leaves the builder in the second, which has the norm. */
 bool spk_mtp_is_two_layers(const spk_model *model);
 /* The whole MTP block, around the family's layer. */
@@ -154,6 +156,7 @@ typedef struct spk_experts {
     uint32_t intermediate;
     bool normalize;
     spk_scores scores;
+    bool hashed; /* a table has each token's, and the scores only weigh them */
     spk_gating gating;
     bool interleaved;  /* a checkpoint alternates gate and up rows, and stores floats transposed */
     bool gates_itself; /* as in spk_mlp */

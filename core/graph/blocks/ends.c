@@ -4,12 +4,12 @@
 #include "loader/base/array.h"
 #include "support/fail.h"
 
-/* These two are as the files spell them, where the builder is. */
+/* These are as the files spell them, where the builder is. */
 #define EMBEDDING spk_bind_embedding(&builder->binder)
 #define FINAL_NORM                                                                                 \
     spk_bind_either(&builder->binder, SPK_NAMES("output_norm.weight", "norm.weight"),              \
                     "norm_f.weight")
-#define HEAD SPK_NAMES("output", "lm_head")
+#define HEAD spk_bind_either(&builder->binder, SPK_NAMES("output", "lm_head"), "head")
 
 /* All tables of the whole vocabulary are divided alike, so that a tied one stays one weight. */
 static spk_sharding by_tokens(spk_builder *builder, uint32_t rows) {
@@ -152,8 +152,20 @@ bool spk_mtp_is_two_layers(const spk_model *model) {
     return spk_bind_find(&top, SPK_CHECKPOINT("mtp.layers.0.eh_proj")) != NULL;
 }
 
+bool spk_mtp_is_numbered(const spk_model *model) {
+    return spk_bind_find(&(spk_binder){.model = (spk_model *)model},
+                         SPK_CHECKPOINT("mtp.0.e_proj")) != NULL;
+}
+
+/* Whether its layer's tensors lie among its own. */
+static bool mtp_is_flat(const spk_model *model) {
+    return spk_mtp_is_layer(model) || spk_mtp_is_numbered(model);
+}
+
 static void enter_mtp_block(spk_builder *builder) {
-    if (spk_mtp_is_layer(builder->network->model)) {
+    if (spk_mtp_is_numbered(builder->network->model)) {
+        spk_bind_prefix(&builder->binder, "mtp.0.");
+    } else if (spk_mtp_is_layer(builder->network->model)) {
         spk_bind_prefix(&builder->binder, "%slayers.%u.", builder->root, builder->shape->layers);
     } else if (spk_mtp_is_two_layers(builder->network->model)) {
         spk_bind_prefix(&builder->binder, "mtp.layers.0.");
@@ -174,10 +186,9 @@ static bool enter_mtp(spk_builder *builder, spk_names names) {
     return found;
 }
 
-/* `in_layer` is the name in a block that is kept as a layer, and in the first of Nemotron's. */
+/* `in_layer` is the name in a flat block, and in the first of Nemotron's. */
 static spk_names mtp_names(const spk_builder *builder, spk_names names, const char *in_layer) {
-    return spk_mtp_is_layer(builder->network->model) ||
-                   spk_mtp_is_two_layers(builder->network->model)
+    return mtp_is_flat(builder->network->model) || spk_mtp_is_two_layers(builder->network->model)
                ? SPK_CHECKPOINT(in_layer)
                : names;
 }
@@ -187,20 +198,37 @@ static spk_names mtp_names(const spk_builder *builder, spk_names names, const ch
 static spk_operand join_streams(spk_builder *builder, spk_operand token, spk_operand hidden) {
     uint32_t width = builder->shape->width;
     uint32_t streams = hidden->tensor.columns / width;
-    spk_operand own = streams > 1 && builder->network->model->source.checkpoint
-                          ? spk_build_linear(builder, SPK_CHECKPOINT("fc_embedding"), width, token)
-                          : NULL;
+    spk_operand own =
+        streams > 1 && builder->network->model->source.checkpoint
+            ? spk_build_linear(builder,
+                               mtp_names(builder, SPK_CHECKPOINT("fc_embedding"), "e_proj"), width,
+                               token)
+            : NULL;
     spk_operand all = NULL;
     for (uint32_t i = 0; i < streams; i++) {
         spk_operand x = streams > 1 ? spk_build_columns(builder, i * width, width, hidden) : hidden;
-        x = own ? spk_build_add(builder, own,
-                                spk_build_linear(builder, SPK_CHECKPOINT("fc_hidden"), width, x))
+        x = own ? spk_build_add(
+                      builder, own,
+                      spk_build_linear(builder,
+                                       mtp_names(builder, SPK_CHECKPOINT("fc_hidden"), "h_proj"),
+                                       width, x))
                 : spk_build_linear(builder,
                                    mtp_names(builder, SPK_NAMES("eh_proj", "fc"), "eh_proj"), width,
                                    spk_build_concat(builder, token, x));
         all = all ? spk_build_concat(builder, all, x) : x;
     }
     return all ? all : hidden;
+}
+
+/* The streams may share one weight. */
+static spk_operand norm_given_states(spk_builder *builder, uint32_t streams) {
+    uint32_t width = builder->shape->width;
+    spk_names names =
+        mtp_names(builder, SPK_NAMES("hnorm.weight", "pre_fc_norm_hidden.weight"), "hnorm.weight");
+    const spk_stored_tensor *weight = spk_bind_find(&builder->binder, names);
+    spk_operand x = spk_build_given_states(builder, streams * width);
+    return weight && weight->shape[0] == width ? spk_build_run_norm(builder, names, width, x)
+                                               : spk_build_stream_norm(builder, names, x);
 }
 
 /* It predicts the token after next, from the final hidden state and the next token. Where it has
@@ -222,13 +250,12 @@ void spk_build_mtp(spk_builder *builder) {
                        mtp_names(builder, SPK_NAMES("enorm.weight", "pre_fc_norm_embedding.weight"),
                                  "enorm.weight"),
                        token);
-    spk_operand hidden = spk_build_stream_norm(
-        builder,
-        mtp_names(builder, SPK_NAMES("hnorm.weight", "pre_fc_norm_hidden.weight"), "hnorm.weight"),
-        spk_build_given_states(builder, streams * width));
+    spk_operand hidden = norm_given_states(builder, streams);
     spk_operand x = join_streams(builder, token, hidden);
     spk_enter_layer(builder, builder->layer, x);
-    if (model->source.checkpoint && !spk_mtp_is_layer(model)) {
+    if (mtp_is_flat(model)) {
+        enter_mtp_block(builder);
+    } else if (model->source.checkpoint) {
         spk_bind_prefix(&builder->binder, "mtp.layers.0.");
     }
     x = model->family->build_mtp_layer(builder, model->hyperparameters, x);

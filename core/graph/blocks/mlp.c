@@ -154,6 +154,20 @@ static spk_operand build_selection_bias(spk_builder *builder, const spk_experts 
     return spk_build_constant(builder, bias, SPK_WHOLE);
 }
 
+/* Some files have a selection bias beside the table, which decides nothing. */
+static void route_by_table(spk_builder *builder, const spk_experts *experts, spk_recipe *route) {
+    spk_constant table = {.names = SPK_NAMES("ffn_gate_tid2eid.weight", "ffn.gate.tid2eid"),
+                          .rows = builder->shape->vocabulary,
+                          .columns = experts->used};
+    spk_bind_unread(&builder->binder, SPK_NAMES("exp_probs_b.bias", "ffn.gate.bias"));
+    route->op = SPK_OP_HASH_ROUTE;
+    route->inputs[1] = spk_build_input(builder, SPK_PORT_WHOLE_IDS);
+    route->inputs[2] = spk_build_weight(
+        builder, spk_bind_indices(&builder->binder, &table, experts->count), SPK_WHOLE);
+    route->parameters = (spk_parameters){0};
+    route->parameters.hash_route.scale = experts->scores.scale != 0 ? experts->scores.scale : 1;
+}
+
 spk_routing spk_build_router(spk_builder *builder, const spk_experts *experts, spk_operand x) {
     spk_matrix router = {
         .rows = experts->count,
@@ -171,7 +185,9 @@ spk_routing spk_build_router(spk_builder *builder, const spk_experts *experts, s
                         .columns = {experts->used, experts->used},
                         .gives_indices = true};
     route.parameters.route.normalize = experts->normalize;
-    if (experts->scores.scoring != SPK_SCORING_SOFTMAX) {
+    if (experts->hashed) {
+        route_by_table(builder, experts, &route);
+    } else if (experts->scores.scoring != SPK_SCORING_SOFTMAX) {
         route.inputs[1] = build_selection_bias(builder, experts);
         route.parameters.route.scoring = experts->scores.scoring;
         route.parameters.route.scale = experts->scores.scale;

@@ -7,7 +7,7 @@
 static spk_status describe(spk_quantized *matrix, spk_error *error) {
     matrix->block_columns = RUN;
     SPK_TRY(spk_choose_type(matrix, SPK_TYPE_MXFP4, RUN, error));
-    SPK_TRY(spk_expect(matrix, SPK_CODES, "U8", matrix->rows, matrix->columns / 2, error));
+    SPK_TRY(spk_expect(matrix, SPK_CODES, NULL, matrix->rows, matrix->columns / 2, error));
     return spk_expect(matrix, SPK_SCALES, NULL, matrix->rows, matrix->columns / RUN, error);
 }
 

@@ -18,6 +18,10 @@ static const spk_layout *layout_of(const spk_quantized *matrix) {
     if (spk_quantized_lies_by_columns(codes)) {
         return codes->shape[1] == matrix->columns ? &spk_layout_awq : &spk_layout_gptq;
     }
+    /* DeepSeek's FP4 is in signed bytes. */
+    if (spk_stored_is(codes, "I8") && spk_holds_exponents(scales)) {
+        return &spk_layout_mxfp4;
+    }
     if (spk_stored_is(codes, "I32") || spk_stored_is(codes, "I8")) {
         return &spk_layout_integers;
     }
@@ -30,7 +34,8 @@ static const spk_layout *layout_of(const spk_quantized *matrix) {
 }
 
 spk_status spk_quantized_find(spk_quantized *matrix, const char *codes_name, spk_error *error) {
-    static const char *const scale_names[] = {"weight_scale", "weight_scale_inv", "scales"};
+    static const char *const scale_names[] = {"weight_scale", "weight_scale_inv", "scales",
+                                              "scale"};
     spk_stored_tensor **tensors = matrix->tensors;
     const spk_stored_tensor *codes = tensors[SPK_CODES] =
         spk_archive_find(matrix->archive, codes_name);

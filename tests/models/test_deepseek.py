@@ -1,0 +1,72 @@
+"""What is particular to DeepSeek-V4. test_written.py holds its files to `transformers`."""
+
+import json
+import shutil
+import struct
+
+import pytest
+
+from . import drafting, vectors, written
+
+RECORDED = vectors.load("deepseek_drafts")
+
+
+@pytest.fixture
+def published(written_model):
+    return written_model("deepseek-v4-mxfp4")
+
+
+def changed(folder, tmp_path, **changes):
+    folder = shutil.copytree(folder, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["checkpoint", "gguf"])
+def test_drafts_equal_the_oracles(build, published, kind):
+    block = ["--draft-model", published["gguf"].parent / written.ONLY_MTP] if kind == "gguf" else []
+    entries, ids = RECORDED["entries"], vectors.prompt(RECORDED["prompt"])
+    flags = ["--draft", drafting.DRAFTS, *block]
+    run = vectors.generate(build, published[kind], vectors.REFERENCE, ids, len(entries), *flags)
+    assert run["tokens"] == [each["token"] for each in entries]
+    compared = 0
+    for drafted in run["drafts"]:
+        expected = entries[drafted["at"] - 1]["drafts"][: len(drafted["tokens"])]
+        assert drafted["tokens"][: len(expected)] == expected, f"at token {drafted['at']}"
+        compared += len(expected)
+    assert compared >= 30
+
+
+def test_drafts_streams_and_the_prefix_cache_pass_verify(cli, tuned_plugin, published):
+    flags = ("-m", published["checkpoint"], "--plugin", tuned_plugin, "-t", 1, "--draft", 3)
+    assert "declines" not in cli("verify", *flags).stderr
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"compress_ratios": [0, 2, 128]}, "another ratio than 4 or 128"),
+        ({"compress_ratios": [0, 4]}, "missing for some layers"),
+        ({"o_groups": 3}, "do not divide into its output groups"),
+        ({"num_hash_layers": 2}, "layers.1.ffn.gate.tid2eid is missing"),
+    ],
+)
+def test_a_wrong_configuration_is_named(cli, published, tmp_path, changes, words):
+    assert words in cli.refusal("plan", "-m", changed(published["checkpoint"], tmp_path, **changes))
+
+
+def test_an_int8_cache_is_refused(cli, published):
+    refusal = cli.refusal("plan", "-m", published["gguf"], "--kv", "int8", status=2)
+    assert "Leave out --kv int8" in refusal
+
+
+def test_a_table_that_names_no_expert_is_refused(cli, published, tmp_path):
+    path = changed(published["checkpoint"], tmp_path) / "model.safetensors"
+    data = bytearray(path.read_bytes())
+    (length,) = struct.unpack_from("<Q", data)
+    _, end = json.loads(data[8 : 8 + length])["layers.0.ffn.gate.tid2eid"]["data_offsets"]
+    struct.pack_into("<q", data, length + end, 4)
+    path.write_bytes(data)
+    refusal = cli.refusal("run", "-m", path.parent, "--raw", "-p", "Hi")
+    assert "tid2eid has an entry that is not from 0 to 3" in refusal
