@@ -33,6 +33,13 @@ NEMOTRON = written.NEMOTRON | written.NEMOTRON_MOE | {"hybrid_override_pattern":
 NEMOTRON |= {"hidden_size": 64, "moe_latent_size": 64, "moe_intermediate_size": 128}
 NEMOTRON |= {"n_routed_experts": 4, "moe_shared_expert_intermediate_size": 128}
 NEMOTRON |= {"num_nextn_predict_layers": 0, "tie_word_embeddings": False}
+GLM = written.GLM | {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 128}
+GLM |= {
+    "layer_types": ["full_attention", "linear_attention"],
+    "mlp_layer_types": ["dense", "sparse"],
+}
+GLM |= {"q_lora_rank": 64, "kv_lora_rank": 64, "qk_nope_head_dim": 32, "moe_intermediate_size": 128}
+GLM |= {"linear_attn_config": written.KDA | {"head_dim": 64, "num_heads": 2}}
 # The class, its text configuration, and that of its vision tower.
 MODELS = {
     "dense": ("Qwen2ForCausalLM", {}, None),
@@ -44,12 +51,16 @@ MODELS = {
     "next": ("Qwen3NextForCausalLM", HYBRID, None),
     "minimax": ("MiniMaxM2ForCausalLM", MINIMAX, None),
     "nemotron": ("NemotronHForCausalLM", NEMOTRON, None),
+    "glm": ("Glm5NextForConditionalGeneration", GLM, written.GLM_TOWER),
     "gemma": ("Gemma4ForCausalLM", GEMMA, None),
 }
 # For each writer, by the checkpoint's name: the model, and the writer's options.
 RECIPES = {
     "modelopt": {
         "nvfp4": ("hybrid", {"*": "NVFP4_DEFAULT"}),
+        "nvfp4-glm": ("glm", {"*": "NVFP4_DEFAULT"}),
+        # As NVIDIA publishes it.
+        "nvfp4-glm-mlp": ("glm", {"*": "NVFP4_MLP_ONLY"}),
         "nvfp4-gemma": ("gemma", {"*": "NVFP4_DEFAULT"}),
         "nvfp4-nemotron": ("nemotron", {"*": "NVFP4_DEFAULT", "*mixer.in_proj": "FP8_DEFAULT"}),
         "fp8": ("moe", {"*": "FP8_DEFAULT"}),

@@ -24,7 +24,7 @@ import transformers
 from support.tiny import vocabulary
 
 from . import vectors, written
-from .oracles import nemotron_mtp, transformers_model, transformers_mtp
+from .oracles import glm_mtp, nemotron_mtp, transformers_model, transformers_mtp
 
 COMMON = {
     "vocab_size": vocabulary.SIZE,
@@ -106,6 +106,24 @@ NEMOTRON_MOE = {"n_routed_experts": 6, "num_experts_per_tok": 3, "moe_intermedia
 NEMOTRON_MOE |= {"moe_shared_expert_intermediate_size": 96, "routed_scaling_factor": 2.5}
 NEMOTRON_MOE |= {"hybrid_override_pattern": "ME*ME", "moe_latent_size": 32}
 NEMOTRON_MOE |= {"num_nextn_predict_layers": 1}
+# The converter reads keys that only the published configuration has. The longer prompts are up to
+# nine times the indexer's budget, and the gates reach their limit.
+GLM = {"num_hidden_layers": 4, "num_key_value_heads": 4, "mla_use_nope": True, "swiglu_limit": 0.8}
+GLM |= {"q_lora_rank": 48, "kv_lora_rank": 96, "qk_nope_head_dim": 16, "v_head_dim": 32}
+GLM |= {"index_n_heads": 16, "index_head_dim": 16, "index_topk": 32, "index_kpool": 4}
+GLM |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+GLM |= {"first_k_dense_replace": 1, "mlp_layer_types": ["dense"] + ["sparse"] * 3}
+GLM |= {"layer_types": ["linear_attention", "full_attention"] * 2}
+KDA = {"num_heads": 4, "head_dim": 16, "short_conv_kernel_size": 4, "gate_lower_bound": -5.0}
+GLM |= {"linear_attn_config": KDA}
+# Its second layer has no indexer of its own, and its decay has no floor.
+SHARING_GLM = {"layer_types": ["full_attention"] * 2 + ["linear_attention"], "index_kpool": 2}
+SHARING_GLM |= {"num_hidden_layers": 3, "indexer_types": ["full", "shared", "full"]}
+SHARING_GLM |= {"first_k_dense_replace": 2, "mlp_layer_types": ["dense", "dense", "sparse"]}
+SHARING_GLM |= {"linear_attn_config": KDA | {"gate_lower_bound": None, "safe_gate": False}}
+GLM_TOWER = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+GLM_TOWER |= {"out_hidden_size": 16, "patch_size": 2, "projection_intermediate_size": 16}
+GLM_SPECIALS = ["[gMASK]", "<|user|>", "<|observation|>"]  # the converter looks these up
 
 
 def yarn(**more):
@@ -137,6 +155,12 @@ MODELS = {
         HYBRID_MOE | STREAMS | NGRAMS | EARLY | {"hc_count": 3, "output_gate_type": None},
         None,
     ),
+    "glm5-next": (
+        "Glm5NextForConditionalGeneration",
+        GLM | {"num_nextn_predict_layers": 1},
+        GLM_TOWER,
+    ),
+    "glm5-next-sharing": ("Glm5NextForConditionalGeneration", GLM | SHARING_GLM, GLM_TOWER),
     "gpt-oss": ("GptOssForCausalLM", GPT_OSS, None),
     "gpt-oss-mxfp4": ("GptOssForCausalLM", GPT_OSS, None),
     "gemma4": ("Gemma4ForCausalLM", GEMMA, None),
@@ -158,6 +182,7 @@ WITHOUT_GGUF = ["mistral-window", "qwen4", "qwen4moe"]
 # oracle, and the name of its vectors.
 WITH_MTP = {
     "qwen4exp": (transformers_mtp, "stream_drafts"),
+    "glm5-next": (glm_mtp, "glm_drafts"),
     "nemotron-h-moe": (nemotron_mtp, "nemotron_drafts"),
 }
 
@@ -251,7 +276,7 @@ def save_checkpoint(name, folder):
         tokenizer_object=byte_fallback_tokenizer() if "gemma" in name else byte_level_tokenizer(),
         bos_token=vocabulary.SPECIALS[0],
         eos_token=vocabulary.SPECIALS[2],
-        extra_special_tokens=[vocabulary.SPECIALS[1]],
+        extra_special_tokens=[vocabulary.SPECIALS[1], *(GLM_SPECIALS if "glm" in name else [])],
         chat_template=vocabulary.CHAT_TEMPLATE,
     ).save_pretrained(folder)
 

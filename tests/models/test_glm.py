@@ -6,9 +6,11 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import shape_checkpoint
 from server_client import Worker
 
 from . import drafting, vectors, written
+from .test_minimax_nemotron import write_shape
 from .test_written import PROMPT, REPLY, measure, two_devices
 
 DRAFTS = vectors.load("glm_drafts")
@@ -115,3 +117,20 @@ def test_drafts_streams_and_the_prefix_cache_pass_verify(cli, tuned_plugin, fold
     model = folder / written.WITH_MTP
     done = cli("verify", "-m", model, "--plugin", tuned_plugin, "-t", 1, "--kv", "int8")
     assert "declines" not in done.stderr
+
+
+def test_the_published_shape_takes_two_sparks(cli, tmp_path):
+    model = write_shape("glm-5.3-flash", tmp_path / "glm.gguf", "--sparse")
+    plan = cli.json("plan", "-m", model, *["--as-host", "gb10"] * 2, "-c", 524288, "--draft", 3)
+    assert (plan["split"], plan["draft_source"]) == ("tensor", "mtp")
+    for device in plan["devices"]:
+        assert 0.5 < device["weight_bytes"] / model.stat().st_size < 0.51
+        # Twelve layers keep a latent of 512 for each token, and an indexer's key for each four.
+        assert device["kv_bytes"] == pytest.approx(524288 * 12 * (1024 + 128), rel=0.001)
+
+
+def test_its_shape_runs_as_a_checkpoint_in_nvfp4(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["", "tiny-glm", str(tmp_path), "--quant", "nvfp4-mlp"])
+    shape_checkpoint.main()
+    reply = cli.greedy(tmp_path, "--prompt-tokens", "5,9,2", "-c", 64, "-n", 4, "--logprobs", 1)
+    assert -4.5 < np.array(reply["logprobs"])[:, 0, 1].mean() < -1

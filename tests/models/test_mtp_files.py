@@ -14,14 +14,17 @@ def folder(written_model):
     return written_model("qwen4exp")["gguf"].parent
 
 
-def copy_some(source, target, keeps):
+def copy_some(source, target, keeps, decodes=False):
     reader = gguf.GGUFReader(source)
     writer = gguf.GGUFWriter(target, reader.fields["general.architecture"].contents())
     for key, field in reader.fields.items():
         if not key.startswith(("GGUF.", "general.architecture")):
             writer.add_key_value(key, field.contents(), *field.types[:2])
     for tensor in filter(lambda each: keeps(each.name), reader.tensors):
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+        if decodes:
+            writer.add_tensor(tensor.name, gguf.dequantize(tensor.data, tensor.tensor_type))
+        else:
+            writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

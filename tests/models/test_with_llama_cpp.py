@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from support import tiny
 
-from . import make_vectors, mixes, real_text, vectors
+from . import make_vectors, mixes, real_text, vectors, written
 from .oracles import llama_cpp
+from .test_minimax_nemotron import write_shape
+from .test_mtp_files import copy_some
 from .test_qwen4 import with_table_apart
 
 pytestmark = pytest.mark.skipif(
@@ -65,3 +67,26 @@ def test_flash_next_agrees_once_its_file_has_the_indexers_blocks(written_model, 
         return max(np.abs(row[each["ids"][0]] - each["logprobs"][0]).max() for row, each in pairs)
 
     assert greatest_error(mended) < vectors.FLOAT_TOLERANCE < greatest_error(converted)
+
+
+def test_glms_own_mtp_graph_gives_the_recorded_drafts(written_model):
+    """Those are from a block that the tests put together, and Sparkplug is held to them."""
+    recorded = vectors.load("glm_drafts")
+    ids = vectors.prompt(recorded["prompt"])
+    path = written_model("glm5-next")["gguf"].with_name(written.WITH_MTP)
+    with llama_cpp.Model(path, mtp=True) as model:
+        for entry in recorded["entries"]:
+            ids.append(entry["token"])
+            rows = model.draft_logits(ids, 3)[: len(entry["drafts"])]
+            assert [row.argmax() for row in rows] == entry["drafts"], entry["at"]
+
+
+def test_glms_shape_agrees_with_heads_and_latents_of_the_published_width(build, plugin, tmp_path):
+    path = write_shape("tiny-glm", tmp_path / "shape.gguf")
+    # llama-quantize would leave the low-rank matrices as they are.
+    twin = copy_some(path, tmp_path / "twin.gguf", lambda name: True, decodes=True)
+    entries = make_vectors.record_gguf(twin, vectors.MIX_LENGTHS)
+    error = np.median(vectors.errors(vectors.run_prompts(build, path, plugin, entries), entries))
+    print(f"{error:.4f}")
+    exact = plugin == vectors.REFERENCE
+    assert error < (vectors.FLOAT_TOLERANCE if exact else vectors.QUANTIZED_TOLERANCE)

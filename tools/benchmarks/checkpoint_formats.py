@@ -152,6 +152,7 @@ class Format:
     feed_forward: Writer
     attention: Writer
     head: Writer = bf16
+    keeps_shared: bool = False  # shared experts and the MTP block stay in BF16
 
 
 def modelopt(algorithm: str) -> Config:
@@ -178,6 +179,8 @@ FORMATS = {
     "nvfp4": Format(modelopt("NVFP4"), nvfp4, nvfp4),
     # As NVIDIA publishes Qwen3.6.
     "nvfp4-mixed": Format(modelopt("MIXED_PRECISION"), nvfp4, fp8_by_tensor, nvfp4),
+    # And GLM-5.3-Flash.
+    "nvfp4-mlp": Format(modelopt("NVFP4"), nvfp4, bf16, keeps_shared=True),
     "fp8": Format(BY_BLOCK, fp8_by_block, fp8_by_block),
     "fp8-tensor": Format(modelopt("FP8"), fp8_by_tensor, fp8_by_tensor),
     "fp8-row": Format(BY_ROW, fp8_by_row, fp8_by_row),

@@ -5,8 +5,8 @@
 
 It is to checkpoints what shape_model.py is to GGUF files, and serves only for timing. As in most
 published ones, the embeddings, the routers, the norms and Gated DeltaNet's small projections stay
-in BF16, and so does the head, except in nvfp4-mixed. There is no vision tower and no MTP block.
-Needs NumPy.
+in BF16, and so does the head, except in nvfp4-mixed. There is no vision tower, and only GLM has an
+MTP block. Needs NumPy.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from pathlib import Path
 
 from checkpoint_formats import FORMATS, SIZES, Config, Format, Stored, bf16, floats
 from shape_model import vocabulary
-from shapes import MIXES, SHAPES, Qwen, Shape, Tensor
+from shapes import MIXES, SHAPES, Glm, Qwen, Shape, Tensor
 
 SHARD_BYTES = 1 << 30
 MOST_PIECES = 1024  # of one write
@@ -32,6 +32,7 @@ FAMILIES = {
     "qwen3moe": ("qwen3_moe", "Qwen3Moe"),
     "qwen35": ("qwen3_5_text", "Qwen3_5"),
     "qwen35moe": ("qwen3_5_moe_text", "Qwen3_5Moe"),
+    "glm5-next": ("glm5_next_text", "Glm5Next"),
 }
 NAMES = {
     "token_embd": "model.embed_tokens",
@@ -60,6 +61,37 @@ NAMES = {
         for kind, module in (("", ""), ("_exps", "experts.{}."), ("_shexp", "shared_expert."))
     },
 }
+GLM_NAMES = NAMES | {
+    **{
+        f"hc_{part}_{each}": f"hc_{part}_{each}"
+        for part in ("attn", "ffn")
+        for each in ("fn", "base", "scale")
+    },
+    **{f"ssm_conv1d_{part}": f"self_attn.{part}_conv1d" for part in "qkv"},
+    **{f"ssm_{part}": f"self_attn.{part}_proj" for part in ("f_a", "f_b", "g_a", "g_b")},
+    **{f"ffn_{part}_shexp": f"mlp.shared_experts.{part}_proj" for part in ("gate", "up", "down")},
+    **{f"nextn.{part}": part for part in ("eh_proj", "enorm", "hnorm")},
+    "nextn.shared_head_norm": "shared_head.norm",
+    "ssm_beta": "self_attn.b_proj",
+    "ssm_dt.bias": "self_attn.dt_bias",
+    "ssm_a": "self_attn.A_log",
+    "ssm_norm": "self_attn.o_norm",
+    "attn_q_a": "self_attn.q_a_proj",
+    "attn_q_a_norm": "self_attn.q_a_layernorm",
+    "attn_q_b": "self_attn.q_b_proj",
+    "attn_kv_a_mqa": "self_attn.kv_a_proj_with_mqa",
+    "attn_kv_a_norm": "self_attn.kv_a_layernorm",
+    "attn_v_b": "self_attn.kv_b_proj",
+    "indexer.attn_q_b": "self_attn.indexer.wq_b",
+    "indexer.attn_k": "self_attn.indexer.wk",
+    "indexer.k_norm": "self_attn.indexer.k_norm",
+    "indexer.k_norm.bias": "self_attn.indexer.k_norm.bias",
+    "indexer.proj": "self_attn.indexer.weights_proj",
+    "indexer_compressor_gate": "self_attn.indexer.index_kpool_compress_gate",
+    "indexer_compressor_ape": "self_attn.indexer.index_kpool_compress_ape",
+    "exp_probs_b.bias": "mlp.gate.e_score_correction_bias",
+}
+BARE = re.compile("hc_|index_kpool")  # parameters that are no module's weight
 
 
 def is_supported(shape: Shape) -> bool:
@@ -70,9 +102,27 @@ def is_hybrid(shape: Shape) -> bool:
     return isinstance(shape, Qwen) and shape.delta_value_heads > 0
 
 
+def glm_keys(shape: Glm) -> Config:
+    """Those that differ from the defaults of `transformers`, in a smaller shape too."""
+    return {
+        "first_k_dense_replace": shape.dense_layers,
+        "num_nextn_predict_layers": 1,
+        "num_key_value_heads": shape.heads,
+        "linear_num_heads": shape.heads,
+        "q_lora_rank": shape.query_rank,
+        "kv_lora_rank": shape.rank,
+        "qk_nope_head_dim": shape.head_dim,
+        "v_head_dim": shape.head_dim,
+        "index_n_heads": shape.index_heads,
+        "index_head_dim": 128,
+        "index_topk": shape.budget,
+        "index_kpool": 4,
+    }
+
+
 def config_of(shape: Shape, stored_as: Format) -> Config:
     keys, (model_type, family) = shape.keys(), FAMILIES[shape.arch]
-    rope = {"rope_type": "default", "rope_theta": keys["rope.freq_base"]}
+    rope = {"rope_type": "default", "rope_theta": keys.get("rope.freq_base")}
     config = {
         "architectures": [f"{family}ForCausalLM"],
         "model_type": model_type,
@@ -106,6 +156,7 @@ def config_of(shape: Shape, stored_as: Format) -> Config:
             "linear_num_value_heads": shape.delta_value_heads,
         }
         config |= {"shared_expert_intermediate_size": shape.ffn} if shape.experts else {}
+    config |= glm_keys(shape) if isinstance(shape, Glm) else {}
     return config | ({"quantization_config": stored_as.config} if stored_as.config else {})
 
 
@@ -135,24 +186,31 @@ def constant(module: str, tensor: Tensor, shape: Shape) -> Stored:
         mean = math.log(-mean)
     elif is_hybrid(shape) and "linear_attn" not in module:
         mean -= 1  # their norms are stored less one
-    dims = (tensor.dims[1], 1, tensor.dims[0]) if module.endswith("conv1d") else tensor.dims
-    name = module + ".weight" * tensor.name.endswith(".weight")
+    dims = (tensor.dims[-1], 1, tensor.dims[0]) if module.endswith("conv1d") else tensor.dims[::-1]
+    name = module + ".weight" * (tensor.name.endswith(".weight") and not BARE.search(module))
     return Stored(name, "BF16", dims, floats("BF16", tensor.std, mean))
 
 
 def tensors_of(shape: Shape, stored_as: Format, kept: re.Pattern[str]) -> Iterator[Stored]:
+    names = GLM_NAMES if isinstance(shape, Glm) else NAMES
+    shared = "shared_expert", f"layers.{shape.layers}."
     for tensor in shape.tensors(MIXES["q8_0"]):
         name = tensor.name.removesuffix(".weight")
+        if name.endswith("attn_k_b"):  # it is in one matrix with the values'
+            continue
         layer = re.fullmatch(r"blk\.(\d+)\.(.*)", name)
-        module = f"model.layers.{layer[1]}.{NAMES[layer[2]]}" if layer else NAMES[name]
-        if module.endswith(("norm", "conv1d", "A_log", "dt_bias")):
+        module = f"model.layers.{layer[1]}.{names[layer[2]]}" if layer else names[name]
+        if module.endswith(("norm", "conv1d", "A_log", "bias")) or BARE.search(module):
             yield constant(module, tensor, shape)
             continue
         write = stored_as.head if module == "lm_head" else bf16
         if module.endswith(("_proj", "_qkv", "_z")):
             write = stored_as.feed_forward if ".mlp." in module else stored_as.attention
-        write = bf16 if kept.search(module) else write
+        if kept.search(module) or (stored_as.keeps_shared and any(s in module for s in shared)):
+            write = bf16
         columns, rows, planes = (*tensor.dims, 1, 1)[:3]
+        if name.endswith("attn_v_b"):
+            rows, planes = 2 * rows * planes, 1
         for plane in range(planes):
             yield from write(module.format(plane), rows, columns, tensor.std)
 
@@ -179,7 +237,7 @@ def pieces_of(tensor: Stored, rng: random.Random) -> Iterator[memoryview]:
         yield piece
 
 
-def write_shard(path: Path, tensors: list[Stored], seed: int) -> None:
+def write_shard(path: Path, tensors: list[Stored], seed: int, sparse: bool) -> None:
     header: Config = {"__metadata__": {"format": "pt"}}
     tensors = sorted(tensors, key=lambda tensor: -SIZES[tensor.dtype])  # which aligns them
     end = 0
@@ -190,7 +248,7 @@ def write_shard(path: Path, tensors: list[Stored], seed: int) -> None:
     text += b" " * (-len(text) % 8)
     rng = random.Random(f"{seed} {path.name}")
     pieces = [memoryview(struct.pack("<Q", len(text)) + text)]
-    pieces += [piece for tensor in tensors for piece in pieces_of(tensor, rng)]
+    pieces += [piece for tensor in tensors if not sparse for piece in pieces_of(tensor, rng)]
     with path.open("wb", buffering=0) as out:
         done = 0
         while done < len(pieces):
@@ -200,6 +258,7 @@ def write_shard(path: Path, tensors: list[Stored], seed: int) -> None:
                 done += 1
             if written:
                 pieces[done] = pieces[done][written:]
+        out.truncate(8 + len(text) + end)
 
 
 def main() -> None:
@@ -209,6 +268,7 @@ def main() -> None:
     parser.add_argument("--quant", choices=FORMATS, required=True)
     parser.add_argument("--keep", default="^$", help="a regex of more modules to leave in BF16")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--sparse", action="store_true", help="holes for the weights: plans only")
     options = parser.parse_args()
 
     shape, stored_as, folder = SHAPES[options.shape], FORMATS[options.quant], options.folder
@@ -221,7 +281,7 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         writes = [
-            pool.submit(write_shard, folder / name, tensors, options.seed)
+            pool.submit(write_shard, folder / name, tensors, options.seed, options.sparse)
             for name, tensors in files.items()
         ]
         places = {tensor.name: name for name, tensors in files.items() for tensor in tensors}

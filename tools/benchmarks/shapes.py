@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 F32, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K, MXFP4 = 0, 6, 8, 12, 13, 14, 39
@@ -534,6 +534,114 @@ def nemotron_pattern(*pairs: int) -> str:
     return "".join("ME" * (count - 1) + "M*E" for count in pairs[:-1]) + "ME" * pairs[-1]
 
 
+@dataclass(frozen=True)
+class Glm(Shape):
+    """Four streams. Every fourth layer has latent attention, the others KDA with heads of 128."""
+
+    dense_layers: int = 3
+    dense_ffn: int = 12288
+    query_rank: int = 1536
+    rank: int = 512
+    index_heads: int = 32
+    budget: int = 2048
+
+    def keys(self) -> Keys:
+        attends = [int(index % 4 == 3) for index in range(self.layers)]
+        keys = super().keys() | {
+            "block_count": self.layers + 1,
+            "nextn_predict_layers": 1,
+            "context_length": 1048576,
+            "feed_forward_length": self.dense_ffn,
+            "attention.head_count_kv": [*attends, 1],
+            "attention.key_length": self.rank,
+            "attention.value_length": self.rank,
+            "attention.key_length_mla": self.head_dim,
+            "attention.value_length_mla": self.head_dim,
+            "attention.q_lora_rank": self.query_rank,
+            "attention.kv_lora_rank": self.rank,
+            "attention.layer_norm_epsilon": 1e-6,
+            "attention.indexer.head_count": self.index_heads,
+            "attention.indexer.key_length": 128,
+            "attention.indexer.top_k": self.budget,
+            "attention.indexer.kpool": 4,
+            "rope.dimension_count": 0,
+            "ssm.conv_kernel": 4,
+            "kda.head_dim": 128,
+            "kda.gate_lower_bound": -5.0,
+            "hyper_connection.count": 4,
+            "hyper_connection.sinkhorn_iterations": 20,
+            "hyper_connection.epsilon": 1e-6,
+            "leading_dense_block_count": self.dense_layers,
+            "expert_feed_forward_length": self.ffn,
+            "expert_shared_count": 1,
+            "expert_weights_scale": 2.5,
+            "expert_weights_norm": True,
+            "swiglu_clamp_exp": 10.0,
+        }
+        del keys["rope.freq_base"]
+        return keys
+
+    def tensors(self, mix: Mix) -> Iterator[Tensor]:
+        yield from super().tensors(mix)
+        block = f"blk.{self.layers}."
+        yield from super().layer(block, self.layers, mix)
+        yield matrix(block + "nextn.eh_proj", (2 * self.width, self.width), Q8_0)
+        for name in "enorm", "hnorm", "shared_head_norm":
+            yield norm(f"{block}nextn.{name}", self.width)
+
+    def layer(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        yield from super().layer(block, index, mix)
+        for stem in block + "hc_attn", block + "hc_ffn":
+            yield matrix(stem + "_fn", (4 * self.width, 24), F32)
+            yield Tensor(stem + "_base.weight", (24,), F32, 0.5)
+            yield norm(stem + "_scale", 3, 0.5)
+
+    def attention(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        """llama-quantize leaves the smaller matrices as the converter wrote them, here in Q8_0."""
+        latent = index % 4 == 3 or index == self.layers
+        inner = self.heads * (self.head_dim if latent else 128)
+        yield from self.latent(block, inner) if latent else self.kda(block, inner, index, mix)
+        yield matrix(block + "attn_output", (inner, self.width), mix.low, self.residual_gain)
+
+    def latent(self, block: str, inner: int) -> Iterator[Tensor]:
+        yield matrix(block + "attn_q_a", (self.width, self.query_rank), Q8_0)
+        yield norm(block + "attn_q_a_norm", self.query_rank)
+        yield matrix(block + "attn_q_b", (self.query_rank, inner), Q8_0)
+        yield matrix(block + "attn_kv_a_mqa", (self.width, self.rank), Q8_0)
+        yield norm(block + "attn_kv_a_norm", self.rank)
+        yield matrix(block + "attn_k_b", (self.head_dim, self.rank, self.heads), Q8_0)
+        yield matrix(block + "attn_v_b", (self.rank, self.head_dim, self.heads), Q8_0)
+        yield matrix(block + "indexer.attn_q_b", (self.query_rank, 128 * self.index_heads), Q8_0)
+        yield matrix(block + "indexer.attn_k", (self.width, 128), Q8_0)
+        yield norm(block + "indexer.k_norm", 128)
+        yield bias(block + "indexer.k_norm", 128)
+        yield matrix(block + "indexer.proj", (self.width, self.index_heads), F32)
+        yield matrix(block + "indexer_compressor_gate", (self.width, 128), F32)
+        yield matrix(block + "indexer_compressor_ape", (128, 4), F32)
+
+    def kda(self, block: str, inner: int, index: int, mix: Mix) -> Iterator[Tensor]:
+        for part in "qkv":
+            kind = mix.of_layer(index, self.layers) if part == "v" else mix.low
+            yield matrix(f"{block}attn_{part}", (self.width, inner), kind)
+            yield matrix(f"{block}ssm_conv1d_{part}", (4, 1, inner), F32)
+        for part in "fg":
+            yield matrix(f"{block}ssm_{part}_a", (self.width, 128), Q8_0)
+            yield matrix(f"{block}ssm_{part}_b", (128, inner), Q8_0)
+        yield matrix(block + "ssm_beta", (self.width, self.heads), Q8_0)
+        yield Tensor(block + "ssm_dt.bias", (inner,), F32, 0.5, -4.0)
+        yield Tensor(block + "ssm_a", (self.heads,), F32, 0.05, -1.0)
+        yield norm(block + "ssm_norm", 128)
+
+    def feed_forward(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        down = mix.of_layer(index, self.layers)
+        if index < self.dense_layers:
+            yield from replace(self, ffn=self.dense_ffn).gated(block + "ffn_{}", mix.low, down)
+            return
+        yield from super().feed_forward(block, index, mix)
+        yield bias(block + "exp_probs_b", self.experts)
+        yield from self.gated(block + "ffn_{}_shexp", mix.low, down)
+
+
 # fmt: off
 SHAPES = {
     "qwen3-0.6b": Qwen("qwen3", 28, 1024, 16, 8, 128, 3072, 151936, tied=True),
@@ -552,6 +660,8 @@ SHAPES = {
                                 experts=512, experts_used=10, delta_value_heads=48),
     "qwen3.8-flash-next-mtp": Qwen4("qwen4exp", 48, 2560, 24, 2, 256, 640, 248320,
                                     experts=512, experts_used=10, delta_value_heads=48, mtp=True),
+    "glm-5.3-flash": Glm("glm5-next", 45, 4096, 64, 1, 256, 2048, 154880,
+                         experts=288, experts_used=8),
     "gpt-oss-20b": GptOss("gpt-oss", 24, 2880, 64, 8, 64, 2880, 201088,
                           experts=32, experts_used=4),
     "gpt-oss-120b": GptOss("gpt-oss", 36, 2880, 64, 8, 64, 2880, 201088,
@@ -581,6 +691,8 @@ SHAPES = {
                            experts=8, experts_used=2, delta_value_heads=4, delta_key_heads=2),
     "tiny-qwen4exp": Qwen4("qwen4exp", 4, 512, 4, 2, 256, 512, 1024, experts=8, experts_used=2,
                            delta_value_heads=4, delta_key_heads=2, rank=64, ngram_rows=1000),
+    "tiny-glm": Glm("glm5-next", 4, 512, 4, 1, 64, 512, 1024, experts=8, experts_used=2,
+                    dense_layers=1, dense_ffn=512, query_rank=128, index_heads=4, budget=64),
     "tiny-gpt-oss": GptOss("gpt-oss", 4, 320, 16, 2, 64, 320, 1024, experts=8, experts_used=4),
     "tiny-gemma4moe": Gemma("gemma4", 6, 256, 8, 4, 256, 192, 1024, window=128,
                             experts=8, experts_used=2, global_kv_heads=1, dense_ffn=320),

@@ -42,7 +42,7 @@ class ModelParameters(c.Structure):
 class ContextParameters(c.Structure):
     _fields_ = [
         *((name, c.c_uint32) for name in ("tokens", "batch", "chunk")),
-        ("limits", c.c_uint32 * 3),
+        ("limits", c.c_uint32 * 4),
         *((name, c.c_int32) for name in ("threads", "batch_threads", "kind")),
         ("kinds", c.c_int32 * 3),
         ("flash_attention", c.c_int32),
