@@ -24,14 +24,17 @@ enum {
      * rounded to 8 bits, in blocks within one row. Against F16, BF16 or F8_E4M3 it may be
      * rounded to 16 bits. Against F32, which routers use, it keeps at least 10 bits of mantissa. */
     SPK_OP_MATMUL = 3,
-    /* x[T, H*head_width], positions I32[T, 1], frequencies CONSTANT[1, P] -> y like x. In each
-     * head, elements i and i + P turn by the float32 product position * frequencies[i] and are
-     * multiplied by scale: y[i] = x[i] cos - x[i+P] sin, y[i+P] = x[i] sin + x[i+P] cos. Elements
-     * from 2P on are copied. */
+    /* x[T, H*head_width], positions I32[T, 1], frequencies CONSTANT[1, P], offsets? I32[T, 3]
+     * -> y like x. In each head, elements i and i + P turn by the float32 product
+     * position * frequencies[i] and are multiplied by scale: y[i] = x[i] cos - x[i+P] sin,
+     * y[i+P] = x[i] sin + x[i+P] cos. Elements from 2P on are copied.
+     * TOWERS: with offsets, a token has three positions, each its own plus one of those. Pair i
+     * takes position i % 3 if that is 1 or 2 and i / 3 < sections[i % 3 - 1], and else the first.
+     */
     SPK_OP_ROPE = 4,
     /* q[T, H*D], k[T, K*D], v[T, K*D], positions I32[T, 1], table_rows I32[T, 1],
      * page_table I32[fixed, pages], cache KV_CACHE[K, D], sinks? CONSTANT[1, H],
-     * blocks? I32[T, U] -> y[T, H*D].
+     * blocks? I32[T, U], aheads? I32[T, 1] -> y[T, H*D].
      * Position p of token t's sequence lies in page page_table[table_rows[t]][p / 64], at p % 64.
      * First every token's k and v are stored; then head h of token t attends, with
      * softmax(scale * q.k), to positions 0..positions[t] of KV head h / (H / K), as stored.
@@ -49,7 +52,8 @@ enum {
      * that blocks[t] lists, and to its positions after all n. An entry that is not below n, as an
      * unsigned number, stands for n - 1; so no entry is out of range.
      * LATENT: the cache may be a LATENT_CACHE. Then v is NULL, and each stored k is also the value.
-     */
+     * TOWERS: with aheads, and a window, token t also attends to the next aheads[t] tokens. They
+     * are of its piece, and each of them sees at least as far. In generation there are none. */
     SPK_OP_ATTENTION = 5,
     /* gate[N, C or 1], x[N, C] -> y[N, C] = activation(gate) * x.
      * GATES: the two GELUs. With a limit, gate is first cut to at most that, and x to that size
@@ -151,7 +155,8 @@ enum {
     /* ENCODERS: x[N, C], weight CONSTANT[1, C], bias CONSTANT[1, C] -> y[N, C]: each row, less its
      * mean, is divided by sqrt(its variance + epsilon), multiplied by the weight, and biased. */
     SPK_OP_LAYER_NORM = 24,
-    /* ENCODERS: x[N, C] -> y[N, C] = x/2 * (1 + erf(x / sqrt(2))). */
+    /* ENCODERS: x[N, C] -> y[N, C] = x/2 * (1 + erf(x / sqrt(2))).
+     * TOWERS: `by_tanh`, it is SPK_ACTIVATION_GELU instead. */
     SPK_OP_GELU = 25,
     /* GATED_POOL: x[T, 2*C] (values, then gates), biases CONSTANT[W, C], spans, targets,
      * state STATE[W-1, 2*C], replays?, entries?, journal? (all as for CONVOLUTION) -> y[T, C]:
@@ -220,6 +225,21 @@ enum {
      *   M = exp(decay[h] * step) * M + outer(step * v, k)
      *   y = M q + skip[h] * v */
     SPK_OP_SCAN = 35,
+    /* TOWERS: q, k and v, each [N, H*head_width]; turns? [N, head_width] -> y like q. Each head of
+     * each row attends, with softmax(scale * q.k), to that head of every live row. So unlike other
+     * results, this one depends on the whole submit. q, k and v may be rounded to 16 bits.
+     * Turns come with a count of `pairs`, P, and then each head of q and k is runs of 2P elements.
+     * Within a run, elements i and i + P first turn as in ROPE, by the cosine and the sine that lie
+     * in the same places of the row's turns. */
+    SPK_OP_FULL_ATTENTION = 36,
+    /* TOWERS: x[any, C], rows I32[N, M] -> y[N, M*C]: run m of y[n] is row rows[n][m] of x. */
+    SPK_OP_JOIN_ROWS = 37,
+    /* TOWERS: others[fixed, C], rows I32[N, 1], x[N, C] -> y[N, C]: row rows[n] of the others, or
+     * x[n] if they have no such row. */
+    SPK_OP_REPLACE_ROWS = 38,
+    /* TOWERS: x[N, C], centres? CONSTANT[1, C], factors? CONSTANT[1, C] -> y[N, C]:
+     * (x - centres) * factors, cut to between `low` and `high`, which may be infinite. */
+    SPK_OP_CLAMP = 39,
 };
 
 /* What was added after ABI 1.0, as bits of spk_device_info.features. A device is asked about a node
@@ -254,6 +274,7 @@ enum {
     SPK_FEATURE_COMPRESSION = 1 << 23,
     SPK_FEATURE_WIDE_NORMS = 1 << 24,
     SPK_FEATURE_MAMBA = 1 << 25,
+    SPK_FEATURE_TOWERS = 1 << 26,
 };
 
 #define SPK_MAX_CANDIDATES 64
@@ -285,6 +306,7 @@ typedef union spk_parameters {
     struct {
         uint32_t head_width;
         float scale;
+        uint32_t sections[2]; /* 0 without offsets */
     } rope;
     struct {
         float scale;
@@ -362,6 +384,18 @@ typedef union spk_parameters {
     struct {
         float epsilon;
     } norm_by;
+    struct {
+        uint32_t by_tanh; /* 0 or 1 */
+    } gelu;
+    struct {
+        uint32_t head_width;
+        float scale;
+        uint32_t pairs; /* 0 without turns */
+    } full_attention;
+    struct {
+        float low;
+        float high;
+    } clamp;
 } spk_parameters;
 
 #endif

@@ -48,6 +48,9 @@ SHAPE_CHECK(check_rope) {
     if (in[2]->columns > head_width / 2) {
         return "a head must have two elements for each frequency";
     }
+    if (!in[3] && (parameters->rope.sections[0] || parameters->rope.sections[1])) {
+        return "sections must come with offsets";
+    }
     if (!isfinite(parameters->rope.scale)) {
         return "the scale must be finite";
     }
@@ -76,6 +79,9 @@ SHAPE_CHECK(check_attention) {
     if (in[8] ? block == 0 || SPK_PAGE_TOKENS % block != 0 || parameters->attention.window
               : block != 0) {
         return "blocks must come with a size that divides a page, and without a window";
+    }
+    if (in[9] && !parameters->attention.window) {
+        return "aheads must come with a window";
     }
     if (!isfinite(parameters->attention.scale)) {
         return "the scale must be finite";
@@ -450,6 +456,40 @@ SHAPE_CHECK(check_scan) {
     return check_journal(in + 8, (uint64_t)values + heads + rest / 2);
 }
 
+SHAPE_CHECK(check_full_attention) {
+    uint32_t width = parameters->full_attention.head_width;
+    uint64_t run = 2 * (uint64_t)parameters->full_attention.pairs;
+    if (width == 0 || in[0]->columns % width != 0 || in[1]->columns != in[0]->columns ||
+        in[2]->columns != in[0]->columns) {
+        return "q, k and v must be the same whole heads";
+    }
+    if (in[3] ? run == 0 || width % run != 0 || in[3]->columns != width : run != 0) {
+        return "turns must be as wide as a head, and come with pairs that divide it";
+    }
+    return isfinite(parameters->full_attention.scale) ? check_copied_width(in, out, parameters)
+                                                      : "the scale must be finite";
+}
+
+SHAPE_CHECK(check_join_rows) {
+    return out[0]->columns == (uint64_t)in[0]->columns * in[1]->columns
+               ? NULL
+               : "y must have a run as wide as x for each of its rows";
+}
+
+SHAPE_CHECK(check_replace_rows) {
+    return in[0]->columns == in[2]->columns ? check_copied_width(in, out, parameters)
+                                            : "the others must be as wide as x";
+}
+
+SHAPE_CHECK(check_clamp) {
+    if ((in[1] && in[1]->columns != in[0]->columns) ||
+        (in[2] && in[2]->columns != in[0]->columns)) {
+        return "the centres and the factors must be as wide as x";
+    }
+    return parameters->clamp.low <= parameters->clamp.high ? check_copied_width(in, out, parameters)
+                                                           : "low must be at most high";
+}
+
 /* clang-format off */
 #define OPERAND(label, what, extent, width) \
     .name = (label), .kind = SPK_KIND_##what, .rows = SPK_ROWS_##extent, .columns = (width)
@@ -457,6 +497,8 @@ SHAPE_CHECK(check_scan) {
 #define TAKES(...) {OPERAND(__VA_ARGS__), .optional = true}
 #define TAKES_WITH(bit, ...) {OPERAND(__VA_ARGS__), .optional = true, .feature = SPK_FEATURE_##bit}
 #define PICKS(what, label, width) {OPERAND(label, INTEGERS, SAME, width), .picks = SPK_PICKS_##what}
+#define MAY_PICK_SAFELY(bit, label, width) {OPERAND(label, INTEGERS, SAME, width), .optional = true, \
+                                            .picks = SPK_PICKS_SAFELY, .feature = SPK_FEATURE_##bit}
 #define ROWS(label) NEEDS(label, FLOATS, SAME, 0)
 #define POSITIONS NEEDS("positions", INTEGERS, TOKENS, 1)
 #define PAGES POSITIONS, NEEDS("table_rows", INTEGERS, TOKENS, 1), \
@@ -481,13 +523,16 @@ static const spk_op_rule rules[] = {
                    TAKES("scale", CONSTANT, ONE, 1)},
         .outputs = {ROWS("y")}},
     [SPK_OP_ROPE] = {"rope", check_rope,
-        .inputs = {ROWS("x"), POSITIONS, NEEDS("frequencies", CONSTANT, ONE, 0)},
-        .outputs = PER_TOKEN_RESULT, .parameters = {VALUE("head_width"), VALUE("scale")}},
+        .inputs = {ROWS("x"), POSITIONS, NEEDS("frequencies", CONSTANT, ONE, 0),
+                   MAY_PICK_SAFELY(TOWERS, "offsets", 3)},
+        .outputs = PER_TOKEN_RESULT,
+        .parameters = {VALUE("head_width"), VALUE("scale"), VALUE_WITH(TOWERS, "sections[0]"),
+                       VALUE_WITH(TOWERS, "sections[1]")}},
     [SPK_OP_ATTENTION] = {"attention", check_attention,
         .inputs = {ROWS("q"), TAKES("k", FLOATS, SAME, 0), TAKES("v", FLOATS, SAME, 0), PAGES,
                    NEEDS("cache", CACHE, ANY, 0), TAKES_WITH(SINKS, "sinks", CONSTANT, ONE, 0),
-                   {OPERAND("blocks", INTEGERS, SAME, 0), .optional = true,
-                    .picks = SPK_PICKS_SAFELY, .feature = SPK_FEATURE_SPARSE}},
+                   MAY_PICK_SAFELY(SPARSE, "blocks", 0),
+                   TAKES_WITH(TOWERS, "aheads", INTEGERS, TOKENS, 1)},
         .outputs = PER_TOKEN_RESULT,
         .parameters = {VALUE("scale"), VALUE_WITH(WINDOW, "window"),
                        {"reads_only", .greatest = 1, .feature = SPK_FEATURE_SHARED_CACHE},
@@ -574,7 +619,9 @@ static const spk_op_rule rules[] = {
         .outputs = {ROWS("y")},
         .parameters = {VALUE("epsilon")}, .feature = SPK_FEATURE_ENCODERS},
     [SPK_OP_GELU] = {"gelu", check_copied_width,
-        .inputs = {ROWS("x")}, .outputs = {ROWS("y")}, .feature = SPK_FEATURE_ENCODERS},
+        .inputs = {ROWS("x")}, .outputs = {ROWS("y")},
+        .parameters = {{"by_tanh", .greatest = 1, .feature = SPK_FEATURE_TOWERS}},
+        .feature = SPK_FEATURE_ENCODERS},
     [SPK_OP_GATED_POOL] = {"gated_pool", check_gated_pool,
         .inputs = {ROWS("x"), NEEDS("biases", CONSTANT, ANY, 0), SPANS_AND_STATE},
         .outputs = PER_TOKEN_RESULT,
@@ -626,6 +673,21 @@ static const spk_op_rule rules[] = {
                    SPANS_AND_STATE},
         .outputs = PER_TOKEN_RESULT,
         .check_indices = spk_check_state_spans, .feature = SPK_FEATURE_MAMBA},
+    [SPK_OP_FULL_ATTENTION] = {"full_attention", check_full_attention,
+        .inputs = {ROWS("q"), ROWS("k"), ROWS("v"), TAKES("turns", FLOATS, SAME, 0)},
+        .outputs = {ROWS("y")},
+        .parameters = {VALUE("head_width"), VALUE("scale"), VALUE("pairs")},
+        .feature = SPK_FEATURE_TOWERS},
+    [SPK_OP_JOIN_ROWS] = {"join_rows", check_join_rows,
+        .inputs = {NEEDS("x", FLOATS, ANY, 0), PICKS(ROWS, "rows", 0)}, .outputs = {ROWS("y")},
+        .feature = SPK_FEATURE_TOWERS},
+    [SPK_OP_REPLACE_ROWS] = {"replace_rows", check_replace_rows,
+        .inputs = {NEEDS("others", FLOATS, FIXED, 0), PICKS(SAFELY, "rows", 1), ROWS("x")},
+        .outputs = {ROWS("y")}, .feature = SPK_FEATURE_TOWERS},
+    [SPK_OP_CLAMP] = {"clamp", check_clamp,
+        .inputs = {ROWS("x"), TAKES("centres", CONSTANT, ONE, 0), TAKES("factors", CONSTANT, ONE, 0)},
+        .outputs = {ROWS("y")},
+        .parameters = {VALUE("low"), VALUE("high")}, .feature = SPK_FEATURE_TOWERS},
 };
 /* clang-format on */
 
@@ -660,6 +722,7 @@ static const struct {
     {"compression", "compressed attention"},
     {"wide_norms", "norms over all heads"},
     {"mamba", "Mamba2 and ReLU"},
+    {"towers", "the ops of vision towers"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

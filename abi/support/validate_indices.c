@@ -86,10 +86,28 @@ static spk_status check_table(const step *call, const spk_node *node, size_t pla
     return SPK_OK;
 }
 
+/* A token looks ahead only to what its own piece stores, and no token in between sees less far. */
+static spk_status check_aheads(const step *call, const spk_node *node, spk_error *error) {
+    const int32_t *aheads = values_of(call, node->inputs[9]);
+    const int32_t *positions = values_of(call, node->inputs[3]);
+    const int32_t *table_rows = values_of(call, node->inputs[4]);
+    bool is_prompt = call->submit->phase == SPK_PHASE_PROMPT;
+    uint32_t count = spk_live_rows(node->inputs[3], call->submit);
+    for (uint32_t token = count; aheads && token-- > 0;) {
+        bool goes_on = is_prompt && token + 1 < count &&
+                       table_rows[token + 1] == table_rows[token] &&
+                       positions[token + 1] == positions[token] + 1;
+        SPK_TRY(check(node->inputs[9], aheads[token], 0,
+                      goes_on ? (int64_t)aheads[token + 1] + 2 : 1, error));
+    }
+    return SPK_OK;
+}
+
 spk_status spk_check_pages(const spk_node *node, const spk_submit *submit, void *const *data,
                            spk_error *error) {
     const step *call = &(step){submit, data};
     SPK_TRY(check_table(call, node, 5, error));
+    SPK_TRY(node->op == SPK_OP_ATTENTION ? check_aheads(call, node, error) : SPK_OK);
     bool reads_only = node->op == SPK_OP_ATTENTION && node->parameters.attention.reads_only;
     return submit->phase == SPK_PHASE_PROMPT && submit->sequence_count > 1
                ? check_pieces(submit, reads_only, values_of(call, node->inputs[3]),

@@ -74,6 +74,10 @@ static demand of_compressed_attention(const spk_node *node, const step *work) {
                     FLOAT_PENALTY * 2 * work->tokens * rows * node->inputs[0]->columns};
 }
 
+static demand of_full_attention(const spk_node *node, const step *work) {
+    return (demand){0, FLOAT_PENALTY * 2 * work->tokens * work->tokens * node->inputs[0]->columns};
+}
+
 static demand of_select_blocks(const spk_node *node, const step *work) {
     const spk_tensor *keys = node->inputs[6];
     double blocks = work->depth * keys->rows / SPK_PAGE_TOKENS;
@@ -123,6 +127,10 @@ static demand_function *const demands[] = {
     [SPK_OP_BLOCK_CONVOLUTION] = of_one_pass,
     [SPK_OP_LAYER_NORM] = of_one_pass,
     [SPK_OP_GELU] = of_one_pass,
+    [SPK_OP_FULL_ATTENTION] = of_full_attention,
+    [SPK_OP_JOIN_ROWS] = of_one_pass,
+    [SPK_OP_REPLACE_ROWS] = of_one_pass,
+    [SPK_OP_CLAMP] = of_one_pass,
     [SPK_OP_GATED_POOL] = of_one_pass,
     [SPK_OP_COLLAPSE_STREAMS] = of_one_pass,
     [SPK_OP_MIX_STREAMS] = of_one_pass,

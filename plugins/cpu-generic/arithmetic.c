@@ -26,20 +26,27 @@ static void rms_norm(const spk_call *call) {
     spk_run_rows(call, norm_rows);
 }
 
+float spk_rope_position(const spk_call *call, size_t row, size_t pair) {
+    const uint32_t *sections = call->nodes[0]->parameters.rope.sections;
+    const int32_t *offsets = spk_optional_input(call, 3);
+    size_t axis = pair % 3 > 0 && pair / 3 < sections[pair % 3 - 1] ? pair % 3 : 0;
+    int64_t position = ((const int32_t *)spk_input(call, 1))[row];
+    return (float)(position + (offsets ? offsets[3 * row + axis] : 0));
+}
+
 static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
     const spk_call *call = job;
     const spk_node *node = call->nodes[0];
     size_t columns = node->outputs[0]->columns;
     size_t pairs = node->inputs[2]->columns;
-    const int32_t *positions = spk_input(call, 1);
     const float *frequencies = spk_input(call, 2);
     for (size_t row = first; row < end; row++) {
         const float *x = (const float *)spk_input(call, 0) + row * columns;
         float *y = (float *)spk_output(call, 0) + row * columns;
         memcpy(y, x, columns * sizeof *y);
         for (size_t pair = 0; pair < pairs; pair++) {
-            float angle = (float)positions[row] * frequencies[pair];
+            float angle = spk_rope_position(call, row, pair) * frequencies[pair];
             float cosine = cosf(angle) * node->parameters.rope.scale;
             float sine = sinf(angle) * node->parameters.rope.scale;
             for (size_t at = pair; at < columns; at += node->parameters.rope.head_width) {

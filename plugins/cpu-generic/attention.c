@@ -120,12 +120,17 @@ static spk_workspace workspace(const spk_node *node) {
     return (spk_workspace){.per_thread = group_size(node) * each_head + 2 * width * sizeof(float)};
 }
 
+static size_t ahead_of(const spk_call *call, size_t token) {
+    const int32_t *aheads = spk_optional_input(call, 9);
+    return aheads ? (size_t)aheads[token] : 0;
+}
+
 spk_sight spk_sight_of(const spk_call *call, size_t token) {
     const spk_node *node = call->nodes[0];
     size_t count = (size_t)((const int32_t *)spk_input(call, 3))[token] + 1;
     size_t block = node->parameters.attention.block;
     if (block == 0 || count / block <= node->inputs[8]->columns) {
-        return (spk_sight){.count = count};
+        return (spk_sight){.count = count + ahead_of(call, token)};
     }
     size_t listed = node->inputs[8]->columns;
     return (spk_sight){.blocks = (const int32_t *)spk_input(call, 8) + token * listed,
@@ -155,6 +160,7 @@ static void attend(const spk_call *call, size_t token, size_t kv_head, softmax *
     spk_sight sight = spk_sight_of(call, token);
     size_t end = sight.count;
     size_t window = node->parameters.attention.window;
+    window += ahead_of(call, token);
     for (size_t place = window ? end - spk_least(window, end) : 0; place < end; place++) {
         size_t position = spk_seen_position(&sight, place);
         read_row(cache, cache_row(call, token, kv_head, position, KEY), key);

@@ -1,4 +1,4 @@
-/* Reference ops of encoders such as BERT: layer norm, and GELU by the error function. */
+/* Reference ops of encoders such as BERT: layer norm, and GELU. */
 #include "cpu-generic/reference.h"
 
 static void layer_norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
@@ -36,7 +36,11 @@ static void gelu_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     const float *x = spk_input(call, 0);
     float *y = spk_output(call, 0);
     for (size_t index = first * columns; index < end * columns; index++) {
-        y[index] = x[index] * 0.5F * erfcf(-x[index] * (float)M_SQRT1_2);
+        float value = x[index];
+        y[index] =
+            call->nodes[0]->parameters.gelu.by_tanh
+                ? value * spk_sigmoid(1.5957691216F * (value + 0.044715F * value * value * value))
+                : value * 0.5F * erfcf(-value * (float)M_SQRT1_2);
     }
 }
 

@@ -17,6 +17,7 @@ void spk_use_reference_streams(spk_kernels *kernels);
 void spk_use_reference_indexer(spk_kernels *kernels);
 void spk_use_reference_sinkhorn(spk_kernels *kernels);
 void spk_use_reference_encoders(spk_kernels *kernels);
+void spk_use_reference_towers(spk_kernels *kernels);
 void spk_use_reference_hash_routing(spk_kernels *kernels);
 void spk_use_reference_compression(spk_kernels *kernels);
 void spk_use_reference_wide_norms(spk_kernels *kernels);
@@ -27,11 +28,11 @@ static inline void spk_use_reference(spk_kernels *kernels) {
         .prompt_tokens = 256,
         .features = SPK_FEATURES_1_1 | SPK_FEATURE_STREAMS | SPK_FEATURE_SPARSE |
                     SPK_FEATURE_CONVOLUTIONS | SPK_FEATURE_FP8 | SPK_FEATURE_INT4 |
-                    SPK_FEATURE_REPLAY | SPK_FEATURE_ENCODERS | SPK_FEATURE_PIECES |
-                    SPK_FEATURE_BLOCK_CONVOLUTION | SPK_FEATURE_SCORES | SPK_FEATURE_LATENT |
-                    SPK_FEATURE_GROUPS | SPK_FEATURE_CHANNEL_DECAY | SPK_FEATURE_GATED_POOL |
-                    SPK_FEATURE_SINKHORN | SPK_FEATURE_COMPRESSION | SPK_FEATURE_WIDE_NORMS |
-                    SPK_FEATURE_MAMBA};
+                    SPK_FEATURE_REPLAY | SPK_FEATURE_ENCODERS | SPK_FEATURE_TOWERS |
+                    SPK_FEATURE_PIECES | SPK_FEATURE_BLOCK_CONVOLUTION | SPK_FEATURE_SCORES |
+                    SPK_FEATURE_LATENT | SPK_FEATURE_GROUPS | SPK_FEATURE_CHANNEL_DECAY |
+                    SPK_FEATURE_GATED_POOL | SPK_FEATURE_SINKHORN | SPK_FEATURE_COMPRESSION |
+                    SPK_FEATURE_WIDE_NORMS | SPK_FEATURE_MAMBA};
     spk_use_reference_matrices(kernels);
     spk_use_reference_attention(kernels);
     spk_use_reference_arithmetic(kernels);
@@ -40,6 +41,7 @@ static inline void spk_use_reference(spk_kernels *kernels) {
     spk_use_reference_streams(kernels);
     spk_use_reference_indexer(kernels);
     spk_use_reference_encoders(kernels);
+    spk_use_reference_towers(kernels);
     spk_use_reference_sinkhorn(kernels);
     spk_use_reference_compression(kernels);
     spk_use_reference_hash_routing(kernels);
@@ -49,11 +51,16 @@ static inline void spk_use_reference(spk_kernels *kernels) {
 
 float spk_reference_dot(const float *first, const float *second, size_t count);
 
+/* The position by which a pair of a row of ROPE turns. */
+float spk_rope_position(const spk_call *call, size_t row, size_t pair);
+/* One head of a row of FULL_ATTENTION's q or k, after its turns. */
+void spk_turn_head(const spk_call *call, size_t row, const float *x, float *y);
+
 /* A row of TOP_K's logits with its biases added, in the thread's workspace if it has any. */
 const float *spk_biased_logits(const spk_call *call, size_t row, uint32_t thread);
 
 /* The positions that a token of ATTENTION sees, as a list, whose places are the positions
- * themselves unless the token has `blocks`. A window is not counted. */
+ * themselves unless the token has `blocks`. A window is not counted, and what lies ahead is. */
 typedef struct spk_sight {
     const int32_t *blocks; /* NULL if it sees all */
     size_t listed;

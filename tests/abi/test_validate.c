@@ -46,12 +46,15 @@ static const struct {
                 {spk_case_select_blocks, 1}, {spk_case_block_convolution, 0},
                 {spk_case_gated_pool, 0},    {spk_case_scan, 0},
                 {spk_case_norm_by, 1},       {spk_case_layer_norm, 0},
-                {spk_case_gelu, 0}};
+                {spk_case_gelu, 0},          {spk_case_full_attention, 0},
+                {spk_case_join_rows, 0},     {spk_case_replace_rows, 0},
+                {spk_case_clamp, 0}};
 
 static bool is_optional(const spk_node *node, int place) {
     return (node->op == SPK_OP_MATMUL && place >= 2) ||
            (node->op == SPK_OP_EXPERT_MATMUL && place >= 3) ||
            (node->op == SPK_OP_ATTENTION && place == 7) ||
+           (node->op == SPK_OP_CLAMP && place >= 1) ||
            (node->op == SPK_OP_COMPRESSED_ATTENTION && place == 11) ||
            (node->op == SPK_OP_WRITE_STREAMS && place >= 1) ||
            (node->op == SPK_OP_SELECT_BLOCKS && place == 2);
@@ -84,7 +87,8 @@ static void break_operand(spk_node *node, const spk_tensor **operand, bool optio
     changed = *original;
     changed.extent =
         original->extent == SPK_EXTENT_SEQUENCES ? SPK_EXTENT_TOKENS : SPK_EXTENT_SEQUENCES;
-    bool any_extent = node->op == SPK_OP_SELECT_ROWS && operand == &node->inputs[0];
+    bool any_extent = (node->op == SPK_OP_SELECT_ROWS || node->op == SPK_OP_JOIN_ROWS) &&
+                      operand == &node->inputs[0];
     ck_assert_int_eq(validate(node), any_extent ? SPK_OK : SPK_ERROR_ARGUMENT);
     *operand = original;
 }
@@ -166,6 +170,8 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_general_gate, 0, 5, SPK_FEATURE_GATES},
                  {spk_case_layer_norm, 0, 0, SPK_FEATURE_ENCODERS},
                  {spk_case_gelu, 0, 0, SPK_FEATURE_ENCODERS},
+                 {spk_case_full_attention, 0, 0, SPK_FEATURE_TOWERS},
+                 {spk_case_offset_rope, 0, 0, SPK_FEATURE_TOWERS},
                  {spk_case_norm_by, 0, 0, SPK_FEATURE_WIDE_NORMS},
                  {spk_case_scan, 0, 0, SPK_FEATURE_MAMBA},
                  {spk_case_relu, 0, 0, SPK_FEATURE_MAMBA},

@@ -21,7 +21,7 @@ spk_case_function spk_case_rope, spk_case_convolution, spk_case_replayed_convolu
 /* cases_attention.c */
 spk_case_function spk_case_attention, spk_case_long_attention, spk_case_stale_attention,
     spk_case_wide_attention, spk_case_window_attention, spk_case_sink_attention,
-    spk_case_shared_attention, spk_case_block_attention;
+    spk_case_shared_attention, spk_case_ahead_attention, spk_case_block_attention;
 /* cases_latent.c */
 spk_case_function spk_case_latent_attention, spk_case_grouped_matmul, spk_case_channel_decay,
     spk_case_gated_pool;
@@ -44,6 +44,9 @@ spk_case_function spk_case_read_streams, spk_case_write_streams, spk_case_match_
 /* cases_mamba.c */
 spk_case_function spk_case_scan, spk_case_replayed_scan, spk_case_biased_convolution, spk_case_relu,
     spk_case_nemotron_layers, spk_case_mean_squares, spk_case_norm_by;
+/* cases_towers.c */
+spk_case_function spk_case_full_attention, spk_case_join_rows, spk_case_replace_rows,
+    spk_case_clamp, spk_case_tanh_gelu, spk_case_tower_layer, spk_case_offset_rope;
 
 /* Traffic for a graph without memory of earlier steps, and for one with. */
 spk_traffic_shape spk_plain_traffic(spk_trial *trial, bool large);

@@ -134,6 +134,15 @@ void spk_case_block_attention(spk_trial *trial) {
     spk_trial_describe(trial, ", in blocks");
 }
 
+/* As Gemma 4 has it for the tokens of a picture. */
+void spk_case_ahead_attention(spk_trial *trial) {
+    static const window_shape shapes[] = {
+        {{1, 2, 64}, 20, 100, 1, 0}, {{1, 2, 32}, 3, 50, 2, 0}, {{2, 2, 256}, 1024, 512, 3, 0}};
+    add_windowed(trial, &shapes[trial->variant % SPK_COUNT(shapes)]);
+    trial->nodes[0].inputs[9] = &spk_trial_shared(trial, SPK_FEED_AHEADS)->tensor;
+    spk_trial_describe(trial, ", looking ahead");
+}
+
 void spk_case_shared_attention(spk_trial *trial) {
     static const window_shape shapes[] = {{{2, 2, 64}, 0, 64, 1, 192},
                                           {{1, 2, 128}, 40, 64, 2, 256},

@@ -87,8 +87,10 @@ static void fill_integers(const spk_operand *operand, spk_dice *dice, uint32_t n
         row[0] = (int32_t)first;
         row[1] = spk_dice_one_in(dice, 3) ? 0 : (int32_t)spk_dice_between(dice, 1, bound - first);
     } else {
-        uint32_t least = spk_dice_one_in(dice, 8) ? bound - 1 : 0;
-        row[0] = (int32_t)spk_dice_between(dice, least, bound - 1);
+        for (uint32_t column = 0; column < operand->tensor.columns; column++) {
+            uint32_t least = spk_dice_one_in(dice, 8) ? bound - 1 : 0;
+            row[column] = (int32_t)spk_dice_between(dice, least, bound - 1);
+        }
     }
 }
 
@@ -179,6 +181,8 @@ static void choose_entries(spk_dice *dice, const spk_traffic_run *run, spk_lane 
     memcpy(lane->replays + replayed, entries + certain, (run->kept - certain) * sizeof *entries);
 }
 
+#define AHEAD_SPAN 41U
+
 /* Adds the tokens of a run from `from` to before `to`. */
 static void add_span(const spk_traffic_run *run, uint32_t from, uint32_t to, uint32_t side,
                      spk_dice *dice, spk_lane *lanes, spk_piece *piece) {
@@ -206,6 +210,10 @@ static void add_span(const spk_traffic_run *run, uint32_t from, uint32_t to, uin
         piece->positions[submit->token_count] = (int32_t)(run->position + token);
         piece->last_positions[submit->token_count] =
             (int32_t)(run->position + (submit->phase == SPK_PHASE_PROMPT ? token : to - 1));
+        uint32_t span_number = (run->position + token) / AHEAD_SPAN;
+        uint32_t span_end = SPK_MIN((span_number + 1) * AHEAD_SPAN - run->position, to);
+        bool looks_ahead = submit->phase == SPK_PHASE_PROMPT && span_number % 3 != 2;
+        piece->aheads[submit->token_count] = looks_ahead ? (int32_t)(span_end - 1 - token) : 0;
         piece->table_rows[submit->token_count++] = (int32_t)lane_number;
     }
     submit->length_bound = SPK_MAX(submit->length_bound, run->position + to);
@@ -242,6 +250,8 @@ const int32_t *spk_feed_of_piece(const spk_piece *piece, spk_feed feed) {
         return piece->positions;
     case SPK_FEED_LAST_POSITIONS:
         return piece->last_positions;
+    case SPK_FEED_AHEADS:
+        return piece->aheads;
     case SPK_FEED_TABLE_ROWS:
         return piece->table_rows;
     case SPK_FEED_TARGETS:

@@ -20,6 +20,7 @@ typedef struct spk_piece {
     spk_submit submit;                      /* without transfers */
     int32_t positions[SPK_TRAFFIC_TOKENS];
     int32_t last_positions[SPK_TRAFFIC_TOKENS];
+    int32_t aheads[SPK_TRAFFIC_TOKENS];
     int32_t table_rows[SPK_TRAFFIC_TOKENS];
     int32_t targets[SPK_TRAFFIC_TOKENS];
     int32_t entries[SPK_TRAFFIC_TOKENS];

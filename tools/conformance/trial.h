@@ -28,6 +28,7 @@ typedef enum spk_feed {
     /* The rest follow from the traffic. */
     SPK_FEED_POSITIONS,
     SPK_FEED_LAST_POSITIONS, /* in generation, of each token's sequence; else its own */
+    SPK_FEED_AHEADS,         /* in a prompt, two in three spans of positions see their own ends */
     SPK_FEED_TABLE_ROWS,
     SPK_FEED_PAGE_TABLE,
     SPK_FEED_WINDOW_TABLE,

@@ -74,6 +74,19 @@ SPK_INLINE void sine_and_cosine(spk_floats angle, spk_floats *sine, spk_floats *
     *cosine = (spk_floats)((spk_words)spk_select(swapped, odd, even) ^ ((turns + 1) & 2) << 30);
 }
 
+/* Of the pairs from this one on. Only a picture's tokens have three that differ. */
+SPK_INLINE spk_floats rope_positions(const spk_call *call, size_t row, size_t pair) {
+    const int32_t *offsets = spk_optional_input(call, 3);
+    spk_floats positions = spk_splat(spk_rope_position(call, row, 0));
+    if (offsets &&
+        (offsets[3 * row] != offsets[3 * row + 1] || offsets[3 * row] != offsets[3 * row + 2])) {
+        for (int lane = 0; lane < SPK_LANES; lane++) {
+            positions[lane] = spk_rope_position(call, row, pair + (size_t)lane);
+        }
+    }
+    return positions;
+}
+
 static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
     const spk_call *call = job;
@@ -81,7 +94,6 @@ static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     size_t columns = node->outputs[0]->columns;
     size_t pairs = node->inputs[2]->columns;
     size_t head_width = node->parameters.rope.head_width;
-    const int32_t *positions = spk_input(call, 1);
     const float *frequencies = spk_input(call, 2);
     for (size_t row = first; row < end; row++) {
         const float *x = (const float *)spk_input(call, 0) + row * columns;
@@ -93,8 +105,9 @@ static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
             size_t left = pairs - pair;
             spk_floats sine = {0};
             spk_floats cosine = {0};
-            sine_and_cosine(spk_load_some(frequencies + pair, left) * (float)positions[row], &sine,
-                            &cosine);
+            sine_and_cosine(spk_load_some(frequencies + pair, left) *
+                                rope_positions(call, row, pair),
+                            &sine, &cosine);
             sine *= node->parameters.rope.scale;
             cosine *= node->parameters.rope.scale;
             for (size_t at = pair; at < columns; at += head_width) {

@@ -50,26 +50,6 @@ static size_t stretch_tokens(size_t group) {
     return group < TASK_QUERIES ? TASK_QUERIES / group : 1;
 }
 
-/* Floats in a thread's space: what spk_queries points to, widest alignment first. */
-static size_t query_floats(const spk_page_layout *layout, size_t queries) {
-    size_t depth = layout->width > SPK_PAGE_TOKENS ? layout->width : SPK_PAGE_TOKENS;
-    return queries * (SPK_LANES + layout->padded_width + SPK_PAGE_TOKENS + 5) +
-           depth * SPK_STRIP_WIDTH;
-}
-
-static spk_queries place_queries(const spk_page_layout *layout, size_t count, float *space) {
-    spk_queries queries = {.count = count, .totals = (spk_floats *)space};
-    queries.sums = space + count * SPK_LANES;
-    queries.weights = queries.sums + count * layout->padded_width;
-    queries.widened = queries.weights + count * SPK_PAGE_TOKENS;
-    queries.rows = (const float **)(space + query_floats(layout, count) - 5 * count);
-    queries.greatest = (float *)(queries.rows + count);
-    queries.shrinks = queries.greatest + count;
-    queries.positions = (int32_t *)(queries.shrinks + count);
-    memset(space, 0, (size_t)(queries.weights - space) * sizeof *space);
-    return queries;
-}
-
 static size_t stretches_bytes(const spk_node *node) {
     return spk_round_up(node->outputs[0]->rows * sizeof(stretch), SPK_CPU_ALIGNMENT);
 }
@@ -85,7 +65,7 @@ static spk_workspace workspace(const spk_node *node) {
     size_t parts = WAVE_TOKENS * group * node->inputs[6]->rows * SPLITS * (2 + layout.width);
     return (spk_workspace){stretches_bytes(node) + parts * sizeof(float),
                            gathered_bytes(node, &layout) +
-                               query_floats(&layout, stretch_tokens(group) * group) *
+                               spk_queries_floats(&layout, stretch_tokens(group) * group) *
                                    sizeof(float)};
 }
 
@@ -194,14 +174,15 @@ static void attend(const attention_job *job, stretch own, size_t kv_head, size_t
     }
     const spk_page_layout *layout = &job->layout;
     spk_queries queries =
-        place_queries(layout, own.count * job->group,
-                      (float *)(space + gathered_bytes(job->call->nodes[0], layout)));
+        spk_queries_place(layout, own.count * job->group,
+                          (float *)(space + gathered_bytes(job->call->nodes[0], layout)));
     queries.scale = job->call->nodes[0]->parameters.attention.scale;
-    queries.window = job->window;
     const float *q = spk_input(job->call, 0);
     for (size_t query = 0; query < queries.count; query++) {
         queries.rows[query] = q + head_row(job, own, kv_head, query) * layout->width;
         queries.positions[query] = last_place(job, own.first + query / job->group);
+        queries.firsts[query] = (int32_t)spk_first_position(
+            job->positions[own.first + query / job->group], job->window);
         queries.greatest[query] = -FLT_MAX; /* finite, so that an unseen page changes nothing */
     }
     bool sparse = is_sparse(job, own.first);

@@ -239,6 +239,27 @@ static void transpose_values(const spk_page_layout *layout, const uint8_t *page,
     job->floats = true;
 }
 
+/* The widest alignment comes first. */
+size_t spk_queries_floats(const spk_page_layout *layout, size_t queries) {
+    size_t depth = layout->width > SPK_PAGE_TOKENS ? layout->width : SPK_PAGE_TOKENS;
+    return queries * (SPK_LANES + layout->padded_width + SPK_PAGE_TOKENS + 6) +
+           depth * SPK_STRIP_WIDTH;
+}
+
+spk_queries spk_queries_place(const spk_page_layout *layout, size_t count, float *space) {
+    spk_queries queries = {.count = count, .totals = (spk_floats *)space};
+    queries.sums = space + count * SPK_LANES;
+    queries.weights = queries.sums + count * layout->padded_width;
+    queries.widened = queries.weights + count * SPK_PAGE_TOKENS;
+    queries.rows = (const float **)(space + spk_queries_floats(layout, count) - 6 * count);
+    queries.greatest = (float *)(queries.rows + count);
+    queries.shrinks = queries.greatest + count;
+    queries.positions = (int32_t *)(queries.shrinks + count);
+    queries.firsts = queries.positions + count;
+    memset(space, 0, (size_t)(queries.weights - space) * sizeof *space);
+    return queries;
+}
+
 /* How many of the page's positions any of these queries sees. */
 static size_t visible(const spk_queries *queries, size_t first, size_t count, int32_t start) {
     int32_t last = -1;
@@ -280,7 +301,7 @@ static void weigh(const spk_queries *queries, size_t query, int32_t start) {
         VECTORS = SPK_PAGE_TOKENS / SPK_LANES
     };
     float *weights = queries->weights + query * SPK_PAGE_TOKENS;
-    int32_t first = (int32_t)spk_first_position(queries->positions[query], queries->window) - start;
+    int32_t first = queries->firsts[query] - start;
     int32_t last = queries->positions[query] - start;
     spk_floats before = spk_splat(queries->greatest[query]);
     spk_floats greatest = before;

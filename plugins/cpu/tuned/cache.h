@@ -43,9 +43,9 @@ void spk_copy_positions(const spk_page_layout *layout, const uint8_t *source, si
 typedef struct spk_queries {
     size_t count;
     float scale;
-    uint32_t window; /* how many positions each sees at most; 0 for all */
     const float **rows;
-    int32_t *positions; /* the last that each may see */
+    int32_t *firsts;    /* the first position that each may see, */
+    int32_t *positions; /* and the last */
     float *greatest;    /* of its scores */
     spk_floats *totals; /* of exp(score - greatest), still spread over the lanes */
     float *sums;        /* [query][padded_width]: the values, weighted likewise */
@@ -53,6 +53,10 @@ typedef struct spk_queries {
     float *shrinks;     /* what that page makes of the earlier sums */
     float *widened;     /* room for a strip as floats */
 } spk_queries;
+
+/* The room for what so many point to, and a struct that points there, with its sums at zero. */
+size_t spk_queries_floats(const spk_page_layout *layout, size_t queries);
+spk_queries spk_queries_place(const spk_page_layout *layout, size_t count, float *space);
 
 static inline size_t spk_first_position(int32_t position, uint32_t window) {
     return window && window <= (uint32_t)position ? (uint32_t)position - window + 1 : 0;

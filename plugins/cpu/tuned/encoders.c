@@ -1,4 +1,5 @@
 /* Vector versions of layer norm and GELU. */
+#include "cpu/tuned/gate.h"
 #include "cpu/tuned/tuned.h"
 #include "cpu/tuned/vector.h"
 
@@ -62,8 +63,14 @@ static void gelu_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     size_t columns = call->nodes[0]->outputs[0]->columns;
     const float *x = spk_input(call, 0);
     float *y = spk_output(call, 0);
+    bool by_tanh = call->nodes[0]->parameters.gelu.by_tanh;
+    spk_gate gate = spk_gate_of(&(spk_parameters){.gate.activation = SPK_ACTIVATION_GELU});
     for (size_t at = first * columns, stop = end * columns; at < stop; at += SPK_LANES) {
         spk_floats value = spk_load_some(x + at, stop - at);
+        if (by_tanh) {
+            spk_store_some(y + at, spk_apply_gate(&gate, value, spk_splat(1.0F)), stop - at);
+            continue;
+        }
         spk_floats tail = normal_tail(value);
         spk_store_some(y + at, value * spk_select(value > 0, 1.0F - tail, tail), stop - at);
     }

@@ -14,6 +14,7 @@ void spk_use_tuned_recurrences(spk_kernels *kernels);
 void spk_use_tuned_streams(spk_kernels *kernels);
 void spk_use_tuned_indexer(spk_kernels *kernels);
 void spk_use_tuned_encoders(spk_kernels *kernels);
+void spk_use_tuned_towers(spk_kernels *kernels);
 void spk_use_tuned_sinkhorn(spk_kernels *kernels);
 void spk_use_tuned_compression(spk_kernels *kernels);
 void spk_use_tuned_scan(spk_kernels *kernels);

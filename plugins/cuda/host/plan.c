@@ -43,6 +43,18 @@ static uint32_t chain_run_width(const cuda_step *step) {
     return norm ? cuda_norm_width(norm) : step->result->columns;
 }
 
+static bool can_write_alone(const spk_node *node, uint32_t columns) {
+    switch (node->op) {
+    case SPK_OP_LAYER_NORM:
+    case SPK_OP_GELU:
+    case SPK_OP_CLAMP:
+    case SPK_OP_FULL_ATTENTION:
+        return columns == node->outputs[0]->columns;
+    default:
+        return node->op == SPK_OP_COMPRESSED_ATTENTION;
+    }
+}
+
 static bool can_write_operand(const cuda_step *step, const spk_tensor *tensor, uint32_t columns) {
     switch (step->kind) {
     case CUDA_STEP_MATMULS:
@@ -55,13 +67,13 @@ static bool can_write_operand(const cuda_step *step, const spk_tensor *tensor, u
         return false;
     case CUDA_STEP_CHAIN:
         return step->result == tensor && chain_run_width(step) % 4 == 0;
-    case CUDA_STEP_SINGLE:
-        return step->result == tensor && step->nodes[0]->op == SPK_OP_COMPRESSED_ATTENTION;
     case CUDA_STEP_ROW_PASS:
         return columns == tensor->columns && cuda_step_writes(step, tensor);
     case CUDA_STEP_ATTENTION:
         return step->result == tensor && columns == tensor->columns &&
                step->nodes[CUDA_ATTENTION_MAIN]->inputs[6]->columns % 2 == 0;
+    case CUDA_STEP_SINGLE:
+        return step->result == tensor && can_write_alone(step->nodes[0], columns);
     default:
         return false;
     }
@@ -80,8 +92,7 @@ static void choose_operand(spk_plan *plan, uint32_t index) {
     step->converts = *chosen != columns;
 }
 
-static bool are_indices_ready(const spk_plan *plan, uint32_t index) {
-    const spk_node *node = plan->steps[index].nodes[0];
+static bool are_indices_ready(const spk_plan *plan, uint32_t index, const spk_node *node) {
     for (int place = 0; place < SPK_MAX_INPUTS; place++) {
         const spk_tensor *input = node->inputs[place];
         bool blocks = node->op == SPK_OP_ATTENTION && place == 8; /* its second kernel reads them */
@@ -310,7 +321,11 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
             choose_operand(plan, index);
             plan->has_experts = plan->has_experts || step->nodes[0]->op == SPK_OP_EXPERT_MATMUL;
         } else if (step->kind == CUDA_STEP_ATTENTION || step->kind == CUDA_STEP_SINGLE) {
-            step->indices_ready = are_indices_ready(plan, index);
+            step->indices_ready = true;
+            for (int place = 0; place < CUDA_STEP_PLACES; place++) {
+                step->indices_ready &=
+                    !step->nodes[place] || are_indices_ready(plan, index, step->nodes[place]);
+            }
         }
     }
     for (uint32_t index = 0; index < plan->step_count; index++) {

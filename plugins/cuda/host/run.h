@@ -74,6 +74,9 @@ static inline cuda_heads heads_of(const run *self, const spk_tensor *x, const sp
         heads.frequencies = plain(self, rope->inputs[2]);
         heads.frequency_count = rope->inputs[2]->columns;
         heads.scale = rope->parameters.rope.scale;
+        heads.offsets = plain(self, rope->inputs[3]);
+        heads.sections[0] = rope->parameters.rope.sections[0];
+        heads.sections[1] = rope->parameters.rope.sections[1];
     }
     return heads;
 }
@@ -84,6 +87,7 @@ void cuda_queue_chain(const run *self);
 void cuda_queue_row_pass(const run *self);
 void cuda_queue_attention(const run *self);
 void cuda_queue_selection(const run *self);
+void cuda_queue_encoder_op(const run *self, const spk_node *node);
 void cuda_queue_tail_rope(const run *self, const spk_node *node);
 void cuda_queue_compression(const run *self, const spk_node *node);
 void cuda_queue_compressed_attention(const run *self, const spk_node *node);

@@ -38,6 +38,7 @@ void cuda_queue_attention(const run *self) {
         .page_table = plain(self, in[5]),
         .table_columns = in[5]->columns,
         .indices_ready = self->step->indices_ready,
+        .aheads = submit->phase == SPK_PHASE_PROMPT ? plain(self, in[9]) : NULL,
         .cache = plain(self, in[6]),
         .slab_bytes = cuda_slab_bytes(cuda_cached_width(in[6]), quantized),
         .quantized = quantized,

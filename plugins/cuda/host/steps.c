@@ -210,6 +210,14 @@ static spk_status queue_single(const run *self, spk_error *error) {
     case SPK_OP_SCAN:
         queue_scan(self, node);
         break;
+    case SPK_OP_LAYER_NORM:
+    case SPK_OP_GELU:
+    case SPK_OP_FULL_ATTENTION:
+    case SPK_OP_JOIN_ROWS:
+    case SPK_OP_REPLACE_ROWS:
+    case SPK_OP_CLAMP:
+        cuda_queue_encoder_op(self, node);
+        break;
     case SPK_OP_DELTA_RULE:
         queue_delta_rule(self, node);
         break;

@@ -4,6 +4,7 @@
 #include "borrow.h"
 
 #include "../kernels/compression.h"
+#include "../kernels/encoders.h"
 #include "../kernels/routing.h"
 #include "../kernels/scan.h"
 #include "../kernels/sinkhorn.h"
@@ -90,6 +91,13 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
             aligned(chunks * node->parameters.delta_rule.key_heads * CUDA_DELTA_KEY_BYTES),
             aligned(chunks * in[7]->rows * CUDA_DELTA_VALUE_BYTES)};
     }
+    if (node->op == SPK_OP_FULL_ATTENTION) {
+        uint32_t width = node->parameters.full_attention.head_width;
+        uint64_t padded = (rows + CUDA_FULL_BLOCK - 1) / CUDA_FULL_BLOCK * CUDA_FULL_BLOCK;
+        return (cuda_node_scratch){aligned(3 * padded * (in[0]->columns / width) *
+                                           cuda_full_head(width) * sizeof(uint16_t)),
+                                   0};
+    }
     if (node->op == SPK_OP_TOP_K) {
         uint64_t slices = (in[0]->columns + CUDA_SLICE_COLUMNS - 1) / CUDA_SLICE_COLUMNS;
         return (cuda_node_scratch){aligned(rows * slices * CUDA_SLICE_BYTES), 0};
@@ -118,6 +126,13 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
     case SPK_OP_RMS_NORM:
         return hold_to(result->columns / cuda_norm_width(node), MAX_GRID, "runs", node, error);
     case SPK_OP_ATTENTION:
+        if (in[9] && (in[6]->role != SPK_ROLE_KV_CACHE ||
+                      (cuda_cached_width(in[6]) != 64 && cuda_cached_width(in[6]) != 256))) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                            "%s looks ahead, for which CUDA takes a KV cache with heads of up to "
+                            "64, or of 129 to 256.",
+                            result->name);
+        }
         return hold_to(result->columns / in[6]->columns, MAX_GRID, "heads", node, error);
     case SPK_OP_TOP_K:
         return hold_to(in[0]->columns, MAX_COLUMNS, "logits", node, error);
@@ -186,6 +201,20 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         SPK_TRY(hold_to(in[8] ? in[8]->columns : 0, CUDA_MAX_REPLAYS, "replays", node, error));
         SPK_TRY(hold_to(in[7]->rows, MAX_GRID, "heads", node, error));
         return hold_to(cuda_scan_size(node), CUDA_MAX_SCAN_SIZE, "elements in a key", node, error);
+    case SPK_OP_FULL_ATTENTION:
+        SPK_TRY(hold_to(result->columns / node->parameters.full_attention.head_width, MAX_GRID,
+                        "heads", node, error));
+        return node->parameters.full_attention.head_width % 2 == 0
+                   ? hold_to(node->parameters.full_attention.head_width, CUDA_MAX_FULL_HEAD,
+                             "elements in a head", node, error)
+                   : spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                              "%s has heads of an odd width; CUDA takes even ones.", result->name);
+    case SPK_OP_LAYER_NORM:
+    case SPK_OP_GELU:
+    case SPK_OP_JOIN_ROWS:
+    case SPK_OP_REPLACE_ROWS:
+    case SPK_OP_CLAMP:
+        return SPK_OK;
     default: /* the contract may have grown since these kernels were written */
         return node->op <= SPK_OP_BLOCK_CONVOLUTION
                    ? SPK_OK

@@ -86,6 +86,10 @@ DEVICE int32_t window_start(const cuda_attention &attention, int32_t position) {
     return start > 0 ? start : 0;
 }
 
+DEVICE int32_t ahead_of(const cuda_attention &attention, uint32_t token) {
+    return attention.aheads ? attention.aheads[token] : 0;
+}
+
 /* A head's sink as a score. */
 DEVICE float sink_of(const cuda_attention &attention, uint32_t head) {
     return attention.sinks ? attention.sinks[head] * float(M_LOG2E) : -INFINITY;
@@ -162,10 +166,16 @@ template <int Width, int Run> struct Softmax {
 
     /* Each of the lane's queries sees a window of the run's positions, up to its own `last`. */
     DEVICE void mask(int32_t first_last, int32_t second_last, uint32_t window, uint32_t lane) {
+        mask(first_last, second_last, window, window, lane);
+    }
+
+    DEVICE void mask(int32_t first_last, int32_t second_last, uint32_t first_window,
+                     uint32_t second_window, uint32_t lane) {
 #pragma unroll
         for (uint32_t index = 0; index < Run / 2; index++) {
             int32_t position = index / 4 * 8 + lane % 4 * 2 + index % 2;
-            if (uint32_t((index % 4 < 2 ? first_last : second_last) - position) >= window) {
+            if (uint32_t((index % 4 < 2 ? first_last : second_last) - position) >=
+                (index % 4 < 2 ? first_window : second_window)) {
                 scores[index / 4][index % 4] = -INFINITY;
             }
         }

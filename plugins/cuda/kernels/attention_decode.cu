@@ -167,6 +167,8 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
         position += own.tokens - 1;
     }
     int32_t start = (window_start(attention, position) / deal + blockIdx.z) * deal;
+    uint32_t window = attention.window + ahead_of(attention, token);
+    position += int32_t(window - attention.window);
     if (own.tokens == 0 || start > position ||
         (Sparse && attention.positions[token] < attention.prefill_end)) {
         return;
@@ -229,8 +231,7 @@ KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
         if constexpr (Parts > 1) {
             exchange_scores(softmax, warp, lane);
         }
-        softmax.mask(position - start - earlier[0], position - start - earlier[1], attention.window,
-                     lane);
+        softmax.mask(position - start - earlier[0], position - start - earlier[1], window, lane);
         softmax.exponentiate();
         softmax.add_values(values, lane);
         __syncwarp();
@@ -264,6 +265,7 @@ DEVICE uint32_t count_splits(const Batch &batch, uint32_t token) {
     }
     int32_t position = last_seen(attention, token);
     uint32_t first = window_start(attention, position) >> batch.deal_shift;
+    position += ahead_of(attention, token);
     return least(attention.splits, (position >> batch.deal_shift) + 1 - first);
 }
 
@@ -370,14 +372,16 @@ void cuda_attend_decode(cuda_queue *queue, const cuda_attention *attention) {
     auto kernel = attention->blocks ? kernel_of<true>(width, attention->latent)
                                     : kernel_of<false>(width, attention->latent);
     uint32_t parts = divide_up(width, 256);
-    uint32_t pages = least(attention->page_bound, divide_up(attention->window - 1, 64) + 1);
+    uint32_t pages = least(attention->page_bound,
+                           divide_up(attention->window - 1, 64) + (attention->aheads ? 2 : 1));
     if (attention->blocks) {
         pages = least(pages, divide_up((attention->block_count + 1) << attention->block_shift, 64));
     }
     uint32_t groups = attention->kv_heads * divide_up(attention->heads / attention->kv_heads, 16);
     uint32_t splits = least(attention->splits, pages * parts);
     /* Tokens deal their positions out alike only if all see the first. */
-    bool alike = attention->tokens > 1 && attention->window == INT32_MAX && !attention->blocks;
+    bool alike = attention->tokens > 1 && attention->window == INT32_MAX && !attention->blocks &&
+                 !attention->aheads;
     uint32_t together = alike ? 16 / least(attention->heads / attention->kv_heads, 16) : 1;
     uint32_t most = attention->splits == 1 ? attention->tokens
                                            : CUDA_ATTENTION_TOKENS * (attention->splits / splits);

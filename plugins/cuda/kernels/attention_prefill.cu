@@ -14,7 +14,8 @@ template <int Width> constexpr int run_of = Width > 128 ? 32 : 64;
 template <int Width, int Parts>
 constexpr uint32_t part_bytes = run_of<Width> * 4 * (Width + (Parts > 1 ? block_queries : 0));
 
-template <int Width, int Parts, bool Latent>
+/* Looking `Ahead` takes registers that the others cannot spare. */
+template <int Width, int Parts, bool Latent, bool Ahead>
 KERNEL(attend_prefill, cuda_attention, Parts *threads,
        Parts > 1     ? 1
        : Width > 128 ? 2
@@ -48,17 +49,20 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
 
     uint32_t queries[2];
     int32_t positions[2];
+    int32_t aheads[2];
     const uint16_t *rows[2];
 #pragma unroll
     for (int index = 0; index < 2; index++) {
         queries[index] = first + threadIdx.x / 32 * 16 + lane / 4 + 8 * index;
         uint32_t query = least(queries[index], query_end - 1);
-        positions[index] = attention.positions[query / group];
+        aheads[index] = Ahead ? attention.aheads[query / group] : 0;
+        positions[index] = attention.positions[query / group] + aheads[index];
         rows[index] = attention.queries + part * Width +
                       (size_t(query / group) * attention.heads + kv_head * group + query % group) *
                           Parts * Width;
     }
-    int32_t last = attention.positions[tokens.end - 1];
+    int32_t last =
+        attention.positions[tokens.end - 1] + (Ahead ? attention.aheads[tokens.end - 1] : 0);
     const int32_t *pages = pages_of(attention, tokens.end - 1);
     int32_t start = window_start(attention, common) / run * run;
     uint32_t part_offset = part * (attention.slab_bytes / Parts);
@@ -92,7 +96,8 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
                                             threadIdx.x);
         }
         if (start + run - 1 > common || uint32_t(last - start) >= attention.window) {
-            softmax.mask(positions[0] - start, positions[1] - start, attention.window, lane);
+            softmax.mask(positions[0] - start, positions[1] - start, attention.window + aheads[0],
+                         attention.window + aheads[1], lane);
         }
         softmax.exponentiate();
         softmax.add_values(values, lane);
@@ -128,10 +133,10 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
     }
 }
 
-template <int Width, int Parts = 1, bool Latent = false>
+template <int Width, int Parts = 1, bool Latent = false, bool Ahead = false>
 static void run_width(cuda_queue *queue, const cuda_attention &attention) {
     uint32_t queries = attention.tokens * (attention.heads / attention.kv_heads);
-    launch(queue, "attend prefill", attend_prefill<Width, Parts, Latent>,
+    launch(queue, "attend prefill", attend_prefill<Width, Parts, Latent, Ahead>,
            {dim3(divide_up(queries, block_queries) * attention.kv_heads, attention.pieces ? 2 : 1),
             dim3(threads, Parts), Parts * part_bytes<Width, Parts>},
            attention);
@@ -139,6 +144,11 @@ static void run_width(cuda_queue *queue, const cuda_attention &attention) {
 
 void cuda_attend_prefill(cuda_queue *queue, const cuda_attention *attention) {
     uint32_t width = attention->padded_width;
+    if (attention->aheads) {
+        (width == 64 ? run_width<64, 1, false, true> : run_width<256, 1, false, true>)(queue,
+                                                                                       *attention);
+        return;
+    }
     if (attention->latent) {
         (width == 64 ? run_width<64, 1, true> : run_width<256, 2, true>)(queue, *attention);
         return;

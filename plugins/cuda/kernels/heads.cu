@@ -3,13 +3,22 @@
 
 constexpr uint32_t warps = 4;
 
+/* `position` is the token's own. */
+DEVICE float angle_of(const cuda_heads &heads, uint32_t token, int32_t position, uint32_t pair) {
+    if (heads.offsets) {
+        uint32_t section = pair % 3 == 1 ? heads.sections[0] : heads.sections[1];
+        position += heads.offsets[3 * token + (pair / 3 < section ? pair % 3 : 0)];
+    }
+    return float(position) * heads.frequencies[pair];
+}
+
 /* Element `index` of a head, which lies within the rotated part. */
-DEVICE float rotate(const cuda_heads &heads, const float *head, uint32_t index, int32_t position) {
+DEVICE float rotate(const cuda_heads &heads, const float *head, uint32_t index, uint32_t token) {
     bool second = index >= heads.frequency_count;
     uint32_t pair = second ? index - heads.frequency_count : index;
     float sine;
     float cosine;
-    sincosf(float(position) * heads.frequencies[pair], &sine, &cosine);
+    sincosf(angle_of(heads, token, heads.positions[token], pair), &sine, &cosine);
     float other = second ? head[pair] : -head[pair + heads.frequency_count];
     return fmaf(head[index], cosine, other * sine) * heads.scale;
 }
@@ -21,10 +30,9 @@ KERNEL(rope_rows, cuda_rope, 256) {
         size_t index = size_t(blockIdx.x) * arguments.columns + column;
         uint32_t element = column % arguments.head_width;
         const float *head = arguments.heads.x + index - element;
-        arguments.y[index] =
-            element < 2 * arguments.heads.frequency_count
-                ? rotate(arguments.heads, head, element, arguments.heads.positions[blockIdx.x])
-                : head[element];
+        arguments.y[index] = element < 2 * arguments.heads.frequency_count
+                                 ? rotate(arguments.heads, head, element, blockIdx.x)
+                                 : head[element];
     }
 }
 
@@ -33,7 +41,8 @@ template <int Width> struct HeadConstants {
     float weights[Width / 32];
     float2 turns[Width / 64]; /* cosine and sine */
 
-    DEVICE HeadConstants(const cuda_heads &heads, uint32_t width, int32_t position, uint32_t lane) {
+    DEVICE HeadConstants(const cuda_heads &heads, uint32_t width, uint32_t token, int32_t position,
+                         uint32_t lane) {
 #pragma unroll
         for (uint32_t run = 0; run < Width / 32; run++) {
             uint32_t element = 32 * run + lane;
@@ -42,7 +51,7 @@ template <int Width> struct HeadConstants {
 #pragma unroll
         for (uint32_t run = 0; run < Width / 64; run++) {
             if (32 * run + lane < heads.frequency_count) {
-                sincosf(float(position) * heads.frequencies[32 * run + lane], &turns[run].y,
+                sincosf(angle_of(heads, token, position, 32 * run + lane), &turns[run].y,
                         &turns[run].x);
             }
         }
@@ -143,7 +152,7 @@ template <int Width, int Run, bool Latent = false> KERNEL(store_heads, cuda_atte
         attention.page_table[size_t(attention.table_rows[token]) * attention.table_columns +
                              position / 64];
     const cuda_heads &heads = query ? attention.q : value ? attention.v : attention.k;
-    HeadConstants<Width> constants(heads, attention.width, position, lane);
+    HeadConstants<Width> constants(heads, attention.width, token, position, lane);
     await(turn);
     if (head >= head_count<Latent>(attention)) {
         return;
@@ -183,7 +192,7 @@ KERNEL(store_index, cuda_selection, 32 * warps) {
     const cuda_heads &heads = query ? selection.q : selection.k;
     size_t index = query ? size_t(token) * selection.heads + head : token;
     float *values = all_values[threadIdx.y];
-    HeadConstants<width> constants(heads, selection.width,
+    HeadConstants<width> constants(heads, selection.width, token,
                                    heads.positions ? heads.positions[token] : 0, lane);
     prepare_head<width>(heads, constants, heads.x + index * selection.width, selection.width,
                         values, lane);

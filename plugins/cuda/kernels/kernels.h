@@ -392,6 +392,8 @@ typedef struct cuda_heads {
     const float *norm_weight;
     float epsilon;
     const int32_t *positions; /* of the rotation */
+    const int32_t *offsets;   /* NULL, or three for each token: see SPK_OP_ROPE */
+    uint32_t sections[2];
     const float *frequencies;
     uint32_t frequency_count;
     float scale;
@@ -460,6 +462,7 @@ typedef struct cuda_attention {
     float *partials;   /* scratch: [token of the batch][head][split][padded_width + 4] */
     cuda_gate gate;
     cuda_result y;
+    const int32_t *aheads; /* NULL, or how many later tokens each also sees */
 } cuda_attention;
 
 /* Stores the keys and values, and leaves the queries in scratch. */

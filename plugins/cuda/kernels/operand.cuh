@@ -43,6 +43,19 @@ DEVICE void store_operand(const cuda_operand &operand, uint32_t row, uint32_t co
         as_operand(first, second);
 }
 
+/* Two columns, the first even, of a result that has so many. */
+DEVICE void store_columns(const cuda_result &y, uint32_t row, uint32_t column, uint32_t columns,
+                          float first, float second) {
+    if (y.plain) {
+        bool both = column + 1 < columns;
+        y.plain[size_t(row) * columns + column] = first;
+        y.plain[size_t(row) * columns + column + both] = both ? second : first;
+    }
+    if (y.operand.data) {
+        store_operand(y.operand, row, column, first, second);
+    }
+}
+
 /* A tile of a matmul's weight, or of its `up`. Only a kernel that `Borrows` takes a borrowed one.
  */
 template <bool Borrows>

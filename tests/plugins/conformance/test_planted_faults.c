@@ -198,6 +198,20 @@ static void only_scale(spk_node *node, uint32_t node_count) {
     node->parameters.scale.factor = 1;
 }
 
+static void misread_towers(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_ROPE) {
+        node->parameters.rope.sections[1]++;
+    } else if (node->op == SPK_OP_FULL_ATTENTION) {
+        node->parameters.full_attention.pairs /= 2;
+    } else if (node->op == SPK_OP_GELU) {
+        node->parameters.gelu.by_tanh = 0;
+    } else if (node->op == SPK_OP_CLAMP) {
+        node->parameters.clamp.high *= 2;
+    }
+    node->inputs[9] = NULL;
+}
+
 static void start_at_column_zero(spk_node *node, uint32_t node_count) {
     (void)node_count;
     if (node->op == SPK_OP_SELECT_COLUMNS) {
@@ -344,6 +358,11 @@ static const fault faults[] = {
     {"scale/1", "scale.", .change_node = ignore_cap},
     {"layer_norm", "layer_norm.", .change_node = leave_the_mean},
     {"gelu/1", "gelu.", .change_node = only_scale},
+    {"gelu/tanh", "gelu.", .change_node = misread_towers},
+    {"clamp/0", "clamp.", .change_node = misread_towers},
+    {"full_attention/0", "full_attention.", .change_node = misread_towers},
+    {"rope/offsets/0", "rope.", .change_node = misread_towers},
+    {"attention/ahead/f16/1", "attention.", .change_node = misread_towers},
     {"select_columns", "select_columns.", .change_node = start_at_column_zero},
     {"attention/sparse/i8/0", "attention.", .change_node = attend_densely},
     {"select_blocks/1", "select_blocks.", .change_node = drop_bias},

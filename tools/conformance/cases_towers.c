@@ -1,0 +1,158 @@
+/* Cases for vision towers, and for what pictures ask of a text model. */
+#include "tools/conformance/cases.h"
+
+#include "loader/base/array.h"
+#include "tools/conformance/nodes.h"
+
+#include <math.h>
+
+static const spk_tolerance exact = {0, 0, 0};
+
+/* The rows of a view see each other, so they are no sequences' tokens. */
+static spk_operand *add_patches(spk_trial *trial, uint32_t rows, uint32_t columns,
+                                float deviation) {
+    spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_FIXED, columns, SPK_FEED_NORMAL, deviation);
+    x->tensor.rows = rows;
+    return x;
+}
+
+static spk_operand *add_full_attention(spk_trial *trial, const spk_operand *const *parts,
+                                       uint32_t width, uint32_t pairs) {
+    const spk_tensor *q = &parts[0]->tensor;
+    const spk_operand *turns = pairs ? add_patches(trial, q->rows, width, 0.7F) : NULL;
+    spk_operand *y = SPK_NODE(trial, SPK_OP_FULL_ATTENTION, parts[0], q->columns, parts[0],
+                              parts[1], parts[2], turns);
+    spk_trial_parameters(trial)->full_attention.head_width = width;
+    spk_trial_parameters(trial)->full_attention.scale = 1.2F / sqrtf((float)width);
+    spk_trial_parameters(trial)->full_attention.pairs = pairs;
+    return y;
+}
+
+static spk_operand *add_gelu(spk_trial *trial, const spk_operand *x) {
+    spk_operand *y = SPK_NODE(trial, SPK_OP_GELU, x, x->tensor.columns, x);
+    spk_trial_parameters(trial)->gelu.by_tanh = 1;
+    return y;
+}
+
+static spk_operand *add_clamp(spk_trial *trial, const spk_operand *x, bool standardizes, float low,
+                              float high) {
+    uint32_t columns = x->tensor.columns;
+    const spk_operand *centres = standardizes ? spk_trial_constant(trial, columns, 0, 0.5F) : NULL;
+    const spk_operand *factors = standardizes ? spk_trial_constant(trial, columns, 1, 0.3F) : NULL;
+    spk_operand *y = SPK_NODE(trial, SPK_OP_CLAMP, x, columns, x, centres, factors);
+    spk_trial_parameters(trial)->clamp.low = low;
+    spk_trial_parameters(trial)->clamp.high = high;
+    return y;
+}
+
+static void begin_briefly(spk_trial *trial) {
+    spk_trial_traffic(
+        trial, (spk_traffic_shape){
+                   .tokens = 1, .generation_tokens = 1, .sequences = 1, .generation_steps = 3});
+}
+
+void spk_case_full_attention(spk_trial *trial) {
+    /* Rows, heads, their width, and pairs. */
+    const uint32_t shapes[][4] = {{70, 2, 72, 36}, {5, 3, 8, 0},   {129, 1, 64, 16},
+                                  {64, 1, 96, 0},  {1, 2, 72, 18}, {333, 4, 72, 18},
+                                  {1024, 2, 64, 0}};
+    const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
+    begin_briefly(trial);
+    spk_trial_describe(trial, "%u rows, %u heads of %u, runs of %u pairs", shape[0], shape[1],
+                       shape[2], shape[3]);
+    const spk_operand *parts[3];
+    for (size_t i = 0; i < 3; i++) {
+        parts[i] = add_patches(trial, shape[0], shape[1] * shape[2], i == 0 ? 2 : 1);
+    }
+    spk_trial_check(add_full_attention(trial, parts, shape[2], shape[3]),
+                    (spk_tolerance){0.02F, 0, shape[2]});
+}
+
+static uint32_t begin_rows(spk_trial *trial) {
+    uint32_t columns = SPK_PICK(trial, 3, 131, 1152);
+    spk_trial_traffic(trial, spk_plain_traffic(trial, false));
+    spk_trial_describe(trial, "%u columns", columns);
+    return columns;
+}
+
+void spk_case_join_rows(spk_trial *trial) {
+    uint32_t columns = begin_rows(trial);
+    uint32_t count = trial->variant % 2 ? 9 : 4;
+    const spk_operand *x = add_patches(trial, 11, columns, 1);
+    const spk_operand *rows =
+        spk_trial_integers(trial, SPK_EXTENT_OUTPUTS, count, SPK_FEED_INDICES, 11);
+    spk_trial_check(SPK_NODE(trial, SPK_OP_JOIN_ROWS, rows, count * columns, x, rows), exact);
+}
+
+void spk_case_replace_rows(spk_trial *trial) {
+    uint32_t columns = begin_rows(trial);
+    const spk_operand *others = add_patches(trial, 7, columns, 1);
+    const spk_operand *rows = spk_trial_integers(trial, SPK_EXTENT_TOKENS, 1, SPK_FEED_INDICES, 14);
+    const spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, 1);
+    spk_trial_check(SPK_NODE(trial, SPK_OP_REPLACE_ROWS, x, columns, others, rows, x), exact);
+}
+
+void spk_case_clamp(spk_trial *trial) {
+    const spk_operand *x =
+        spk_trial_floats(trial, SPK_EXTENT_TOKENS, begin_rows(trial), SPK_FEED_NORMAL, 1);
+    spk_trial_check(add_clamp(trial, x, trial->variant % 2 == 0, -0.5F,
+                              trial->variant % 3 == 2 ? INFINITY : 1.25F),
+                    (spk_tolerance){1e-5F, 1, 1});
+}
+
+void spk_case_tanh_gelu(spk_trial *trial) {
+    const spk_operand *x =
+        spk_trial_floats(trial, SPK_EXTENT_TOKENS, begin_rows(trial), SPK_FEED_WIDE, 3);
+    spk_trial_check(add_gelu(trial, x), (spk_tolerance){5e-5F, 1, 1});
+}
+
+/* Each of the ops that may hand its result to a matmul in another form does. */
+void spk_case_tower_layer(spk_trial *trial) {
+    uint32_t rows = trial->variant % 2 ? 12 : 72;
+    begin_briefly(trial);
+    spk_trial_describe(trial, "%u patches", rows);
+    const spk_operand *x = add_patches(trial, rows, 64, 1);
+    const spk_operand *weight = spk_trial_constant(trial, 64, 1, 0.25F);
+    const spk_operand *bias = spk_trial_constant(trial, 64, 0, 0.25F);
+    const spk_operand *y = SPK_NODE(trial, SPK_OP_LAYER_NORM, x, 64, x, weight, bias);
+    spk_trial_parameters(trial)->layer_norm.epsilon = 1e-6F;
+    const spk_operand *parts[3];
+    for (size_t i = 0; i < 3; i++) {
+        parts[i] = spk_add_matmul(trial, SPK_TYPE_F16, y, 64, SPK_WITH_BIAS);
+    }
+    y = spk_add_matmul(trial, SPK_TYPE_F16, add_full_attention(trial, parts, 16, 4), 64, 0);
+    x = spk_add_sum(trial, x, y);
+    y = spk_add_matmul(trial, SPK_TYPE_F16, add_clamp(trial, x, false, -2, 2), 128, SPK_WITH_BIAS);
+    y = spk_add_matmul(trial, SPK_TYPE_F16, add_gelu(trial, y), 64, SPK_WITH_BIAS);
+    spk_trial_check(spk_add_sum(trial, x, y), (spk_tolerance){0.02F, 0, 0});
+}
+
+static spk_operand *add_offset_rope(spk_trial *trial, const spk_operand *x,
+                                    const spk_operand *frequencies, const spk_operand *offsets,
+                                    uint32_t width) {
+    spk_operand *y = spk_add_rope(trial, x, frequencies, width, 1);
+    trial->nodes[trial->node_count - 1].inputs[3] = &offsets->tensor;
+    spk_trial_parameters(trial)->rope.sections[0] = 7;
+    spk_trial_parameters(trial)->rope.sections[1] = 3;
+    return y;
+}
+
+/* By itself, and where a plugin may fuse it into attention. */
+void spk_case_offset_rope(spk_trial *trial) {
+    spk_trial_traffic(trial, spk_plain_traffic(trial, false));
+    spk_trial_describe(trial, trial->variant % 2 ? "before attention" : "alone");
+    const spk_operand *frequencies = spk_add_frequencies(trial, 24);
+    const spk_operand *offsets =
+        spk_trial_integers(trial, SPK_EXTENT_TOKENS, 3, SPK_FEED_INDICES, 3000);
+    spk_operand *parts[3];
+    for (size_t i = 0; i < (trial->variant % 2 ? 3U : 1U); i++) {
+        parts[i] = spk_trial_floats(trial, SPK_EXTENT_TOKENS, 128, SPK_FEED_NORMAL, 1);
+        parts[i] = i < 2 ? add_offset_rope(trial, parts[i], frequencies, offsets, 64) : parts[i];
+    }
+    if (trial->variant % 2) {
+        spk_trial_check(spk_add_attention(trial, parts[0], parts[1], parts[2], SPK_TYPE_F16, 64),
+                        (spk_tolerance){0.02F, 0, 64});
+    } else {
+        spk_trial_check(parts[0], (spk_tolerance){1e-3F, 0, 0});
+    }
+}
