@@ -24,7 +24,7 @@ import transformers
 from support.tiny import vocabulary
 
 from . import vectors, written
-from .oracles import glm_mtp, nemotron_mtp, transformers_model, transformers_mtp
+from .oracles import deepseek, glm_mtp, nemotron_mtp, transformers_model, transformers_mtp
 
 COMMON = {
     "vocab_size": vocabulary.SIZE,
@@ -124,6 +124,16 @@ SHARING_GLM |= {"linear_attn_config": KDA | {"gate_lower_bound": None, "safe_gat
 GLM_TOWER = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
 GLM_TOWER |= {"out_hidden_size": 16, "patch_size": 2, "projection_intermediate_size": 16}
 GLM_SPECIALS = ["[gMASK]", "<|user|>", "<|observation|>"]  # the converter looks these up
+# The longest prompt is two heavily compressed blocks, and nine times the indexer's budget.
+DEEPSEEK = {"num_hidden_layers": 4, "num_key_value_heads": 1, "sliding_window": 40, "o_groups": 2}
+DEEPSEEK |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "swiglu_limit": 1.0}
+DEEPSEEK |= {"index_n_heads": 32, "index_head_dim": 16, "index_topk": 8, "hc_sinkhorn_iters": 3}
+DEEPSEEK |= {"compress_ratios": [0, 4, 128, 4], "num_hash_layers": 2, "qk_rope_head_dim": 16}
+DEEPSEEK |= {"q_lora_rank": 32, "o_lora_rank": 32, "moe_intermediate_size": 64}
+# FP8 has blocks of 128.
+DEEPSEEK_FP8 = {"hidden_size": 128, "q_lora_rank": 128, "o_lora_rank": 64, "index_head_dim": 64}
+DEEPSEEK_FP8 |= {"moe_intermediate_size": 128, "index_n_heads": 16, "num_hidden_layers": 3}
+DEEPSEEK_FP8 |= {"compress_ratios": [0, 4, 128], "num_hash_layers": 1, "intermediate_size": 128}
 
 
 def yarn(**more):
@@ -161,6 +171,8 @@ MODELS = {
         GLM_TOWER,
     ),
     "glm5-next-sharing": ("Glm5NextForConditionalGeneration", GLM | SHARING_GLM, GLM_TOWER),
+    "deepseek-v4": ("DeepseekV4ForCausalLM", DEEPSEEK | yarn() | {"intermediate_size": 64}, None),
+    "deepseek-v4-mxfp4": ("DeepseekV4ForCausalLM", DEEPSEEK | yarn() | DEEPSEEK_FP8, None),
     "gpt-oss": ("GptOssForCausalLM", GPT_OSS, None),
     "gpt-oss-mxfp4": ("GptOssForCausalLM", GPT_OSS, None),
     "gemma4": ("Gemma4ForCausalLM", GEMMA, None),
@@ -177,7 +189,9 @@ MODELS = {
 }
 # The converter leaves a Mistral's window out, which makes its file another model. It does not know
 # the other two.
-WITHOUT_GGUF = ["mistral-window", "qwen4", "qwen4moe"]
+WITHOUT_GGUF = ["deepseek-v4", "mistral-window", "qwen4", "qwen4moe"]
+# It takes DeepSeek-V4 only as published. That has an MTP block, which gets a file of its own.
+PUBLISHED_DEEPSEEK = "deepseek-v4-mxfp4"
 # These also get an MTP block, which the converter writes in the file, and in one of its own: the
 # oracle, and the name of its vectors.
 WITH_MTP = {
@@ -264,13 +278,17 @@ def save_checkpoint(name, folder):
         made.config_class(**({"text_config": text, "vision_config": tower} if tower else text))
     )
     randomize(model)
+    if "deepseek" in name:
+        deepseek.deal_experts(model)
     model.save_pretrained(folder)
     if name in WITH_MTP:
         oracle, _ = WITH_MTP[name]
         block = oracle.make_block(model)
         randomize(block)
         oracle.store(block, folder)
-    if "mxfp4" in name:
+    if name == PUBLISHED_DEEPSEEK:
+        deepseek.publish(folder)
+    elif "mxfp4" in name:
         store_as_mxfp4(folder)
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=byte_fallback_tokenizer() if "gemma" in name else byte_level_tokenizer(),
@@ -327,6 +345,9 @@ def make(name, folder):
         convert(checkpoint, folder / written.WITH_MTP)
         convert(checkpoint, folder / written.ONLY_MTP, "--mtp")
         vectors.save(drafts, transformers_mtp.record(oracle.Drafter(checkpoint)))
+    if name == PUBLISHED_DEEPSEEK:
+        convert(checkpoint, folder / written.ONLY_MTP, "--mtp")
+        vectors.save("deepseek_drafts", transformers_mtp.record(deepseek.Drafter(checkpoint)))
     with tarfile.open(written.ARCHIVES / f"{name}.tar.xz", "w:xz") as archive:
         for path in sorted(folder.iterdir()):
             archive.add(path, path.name, filter=anonymous)

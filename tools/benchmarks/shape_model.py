@@ -132,7 +132,8 @@ def write_weights(out: BinaryIO, listed: list[Tensor], rng: random.Random) -> No
     pools: dict[tuple[int, float, float], memoryview] = {}
     for tensor in listed:
         if tensor.values:
-            out.write(array.array("f", tensor.values).tobytes() + bytes(-tensor.size % ALIGNMENT))
+            code = "i" if tensor.type == shapes.I32 else "f"
+            out.write(array.array(code, tensor.values).tobytes() + bytes(-tensor.size % ALIGNMENT))
             continue
         size, key = BLOCK[tensor.type][1], (tensor.type, tensor.std, tensor.mean)
         if key not in pools:

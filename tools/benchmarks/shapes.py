@@ -7,7 +7,9 @@ from typing import Any
 
 F32, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K, MXFP4 = 0, 6, 8, 12, 13, 14, 39
 IQ3_XXS, IQ4_NL, IQ3_S, IQ2_S, IQ4_XS, Q2_0 = 18, 20, 21, 22, 23, 42
+I32 = 26
 BLOCK = {  # weights, bytes
+    I32: (1, 4),
     F32: (1, 4),
     Q5_0: (32, 22),
     Q8_0: (32, 34),
@@ -642,6 +644,97 @@ class Glm(Shape):
         yield from self.gated(block + "ffn_{}_shexp", mix.low, down)
 
 
+@dataclass(frozen=True)
+class DeepSeek(Shape):
+    """DeepSeek-V4. After two sliding layers, light and heavy compression take turns."""
+
+    mix: str = "mxfp4"
+    rank: int = 1024  # of the queries, and of each group's output
+    groups: int = 8
+    index_heads: int = 64
+    hashed: int = 3
+
+    def ratio(self, index: int) -> int:
+        return 0 if index < 2 else 128 if index % 2 else 4
+
+    def keys(self) -> Keys:
+        keys = super().keys()
+        del keys["feed_forward_length"]
+        return keys | {
+            "context_length": 1 << 20,
+            "embedding_length_out": 4 * self.width,
+            "rope.freq_base": 1e4,
+            "rope.dimension_count": 64,
+            "rope.scaling.type": "yarn",
+            "rope.scaling.factor": 16.0,
+            "rope.scaling.original_context_length": 65536,
+            "attention.compress_rope_freq_base": 16e4,
+            "attention.compress_ratios": [self.ratio(index) for index in range(self.layers)],
+            "attention.sliding_window": 128,
+            "attention.q_lora_rank": self.rank,
+            "attention.output_group_count": self.groups,
+            "attention.output_lora_rank": self.rank,
+            "attention.indexer.head_count": self.index_heads,
+            "attention.indexer.key_length": 128,
+            "attention.indexer.top_k": 512,
+            "expert_feed_forward_length": self.ffn,
+            "expert_shared_count": 1,
+            "expert_gating_func": 4,
+            "expert_weights_scale": 1.5,
+            "expert_weights_norm": True,
+            "swiglu_clamp_exp": 10.0,
+            "hash_layer_count": self.hashed,
+            "hyper_connection.count": 4,
+            "hyper_connection.sinkhorn_iterations": 20,
+            "hyper_connection.epsilon": 1e-6,
+        }
+
+    def mixer(self, stem: str, logits: int, scales: int) -> Iterator[Tensor]:
+        yield matrix(stem + "_fn", (4 * self.width, logits), F32)
+        yield Tensor(stem + "_base.weight", (logits,), F32, 0.1)
+        yield norm(stem + "_scale", scales)
+
+    def ends(self, mix: Mix) -> Iterator[Tensor]:
+        yield from super().ends(mix)
+        yield from self.mixer("output_hc", 4, 1)
+
+    def compressor(self, stem: str, ratio: int, width: int, mix: Mix) -> Iterator[Tensor]:
+        columns = 2 * width if ratio == 4 else width
+        for part in ("kv", "gate"):
+            yield matrix(f"{stem}_compressor_{part}", (self.width, columns), mix.low)
+        yield Tensor(stem + "_compressor_ape.weight", (columns, ratio), F32, 0.1)
+        yield norm(stem + "_compressor_norm", width)
+
+    def attention(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        queries, outputs = self.heads * self.head_dim, self.groups * self.rank
+        yield from self.mixer(block + "hc_attn", 24, 3)
+        yield matrix(block + "attn_q_a", (self.width, self.rank), mix.low)
+        yield norm(block + "attn_q_a_norm", self.rank)
+        yield matrix(block + "attn_q_b", (self.rank, queries), mix.low)
+        yield matrix(block + "attn_kv", (self.width, self.head_dim), mix.low)
+        yield norm(block + "attn_kv_a_norm", self.head_dim)
+        yield Tensor(block + "attn_sinks.weight", (self.heads,), F32, 1.0)
+        yield matrix(block + "attn_output_a", (queries // self.groups, outputs), mix.low)
+        yield matrix(block + "attn_output_b", (outputs, self.width), mix.low, self.residual_gain)
+        if self.ratio(index):
+            yield from self.compressor(block + "attn", self.ratio(index), self.head_dim, mix)
+        if self.ratio(index) == 4:
+            yield from self.compressor(block + "indexer", 4, 128, mix)
+            yield matrix(block + "indexer.attn_q_b", (self.rank, self.index_heads * 128), mix.low)
+            yield matrix(block + "indexer.proj", (self.width, self.index_heads), mix.low)
+
+    def feed_forward(self, block: str, index: int, mix: Mix) -> Iterator[Tensor]:
+        yield from self.mixer(block + "hc_ffn", 24, 3)
+        yield from super().feed_forward(block, index, mix)
+        yield from self.gated(block + "ffn_{}_shexp", mix.low, mix.high)
+        if index >= self.hashed:
+            yield bias(block + "exp_probs_b", self.experts)
+            return
+        dims = (self.experts_used, self.vocab)
+        dealt = tuple((7 * entry + index) % self.experts for entry in range(math.prod(dims)))
+        yield Tensor(block + "ffn_gate_tid2eid.weight", dims, I32, 0, values=dealt)
+
+
 # fmt: off
 SHAPES = {
     "qwen3-0.6b": Qwen("qwen3", 28, 1024, 16, 8, 128, 3072, 151936, tied=True),
@@ -679,6 +772,8 @@ SHAPES = {
     "nemotron-3-super": Nemotron("nemotron_h_moe", 88, 4096, 32, 2, 128, 2688, 131072,
                                  experts=512, experts_used=22, mamba_heads=128, latent=1024,
                                  pattern=nemotron_pattern(4, 4, 4, 5, 5, 5, 5, 4, 4), mtp=True),
+    "deepseek-v4-flash": DeepSeek("deepseek4", 43, 4096, 64, 1, 512, 2048, 129280,
+                                  experts=256, experts_used=6),
     "mistral-7b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 32768),
     "mixtral-8x7b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 32000, experts=8, experts_used=2),
     "tiny-qwen3": Qwen("qwen3", 4, 512, 4, 2, 128, 1024, 1024),
@@ -701,6 +796,8 @@ SHAPES = {
     "tiny-minimax": MiniMax("minimax-m2", 2, 512, 4, 1, 128, 512, 1024, experts=8, experts_used=2),
     "tiny-nemotron": Nemotron("nemotron_h_moe", 5, 512, 4, 2, 128, 384, 1024, experts=8,
                               experts_used=3, mamba_heads=8, latent=256, pattern="MEM*E", mtp=True),
+    "tiny-deepseek4": DeepSeek("deepseek4", 4, 256, 4, 1, 512, 256, 1024, experts=8,
+                               experts_used=2, rank=256, groups=2, index_heads=16, hashed=1),
     "tiny-mixtral": Shape("llama", 4, 512, 4, 2, 128, 512, 1024, experts=8, experts_used=2),
 }
 # fmt: on
