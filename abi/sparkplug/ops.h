@@ -22,7 +22,9 @@ enum {
     /* weight MATRIX[R, C], x[N, C], bias? CONSTANT[1, R], scale? CONSTANT[1, 1] -> y[N, R]:
      * y[n][r] = scale * dot(weight[r], x[n]) + bias[r]. Against a quantized weight, x may be
      * rounded to 8 bits, in blocks within one row. Against F16, BF16 or F8_E4M3 it may be
-     * rounded to 16 bits. Against F32, which routers use, it keeps at least 10 bits of mantissa. */
+     * rounded to 16 bits. Against F32, which routers use, it keeps at least 10 bits of mantissa.
+     * FP4_INPUTS: with `fp4_inputs`, an NVFP4 weight was calibrated for x in that type too, and in
+     * a prompt x may be rounded to it, with a factor for each row. Other weights ignore it. */
     SPK_OP_MATMUL = 3,
     /* x[T, H*head_width], positions I32[T, 1], frequencies CONSTANT[1, P], offsets? I32[T, 3]
      * -> y like x. In each head, elements i and i + P turn by the float32 product
@@ -275,6 +277,7 @@ enum {
     SPK_FEATURE_WIDE_NORMS = 1 << 24,
     SPK_FEATURE_MAMBA = 1 << 25,
     SPK_FEATURE_TOWERS = 1 << 26,
+    SPK_FEATURE_FP4_INPUTS = 1 << 27,
 };
 
 #define SPK_MAX_CANDIDATES 64
@@ -303,6 +306,9 @@ typedef union spk_parameters {
         float epsilon;
         uint32_t run; /* 0 for the weight's width */
     } rms_norm;
+    struct {
+        uint32_t fp4_inputs; /* 0 or 1 */
+    } matmul;
     struct {
         uint32_t head_width;
         float scale;
@@ -335,7 +341,8 @@ typedef union spk_parameters {
         float floor;          /* 0 for none */
     } delta_rule;
     struct {
-        uint32_t grouped; /* 0 or 1 */
+        uint32_t grouped;    /* 0 or 1 */
+        uint32_t fp4_inputs; /* likewise */
     } expert_matmul;
     struct {
         float factor;

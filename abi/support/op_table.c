@@ -521,7 +521,8 @@ static const spk_op_rule rules[] = {
     [SPK_OP_MATMUL] = {"matmul", check_matmul,
         .inputs = {NEEDS("weight", MATRIX, ANY, 0), ROWS("x"), TAKES("bias", CONSTANT, ONE, 0),
                    TAKES("scale", CONSTANT, ONE, 1)},
-        .outputs = {ROWS("y")}},
+        .outputs = {ROWS("y")},
+        .parameters = {{"fp4_inputs", .greatest = 1, .feature = SPK_FEATURE_FP4_INPUTS}}},
     [SPK_OP_ROPE] = {"rope", check_rope,
         .inputs = {ROWS("x"), POSITIONS, NEEDS("frequencies", CONSTANT, ONE, 0),
                    MAY_PICK_SAFELY(TOWERS, "offsets", 3)},
@@ -569,7 +570,8 @@ static const spk_op_rule rules[] = {
                    TAKES("scales", CONSTANT, ONE, 0),
                    TAKES_WITH(EXPERT_BIAS, "biases", CONSTANT, ANY, 0)},
         .outputs = {ROWS("y")},
-        .parameters = {{"grouped", .greatest = 1, .feature = SPK_FEATURE_GROUPS}}},
+        .parameters = {{"grouped", .greatest = 1, .feature = SPK_FEATURE_GROUPS},
+                       {"fp4_inputs", .greatest = 1, .feature = SPK_FEATURE_FP4_INPUTS}}},
     [SPK_OP_EXPERT_SUM] = {"expert_sum", check_expert_sum,
         .inputs = {ROWS("x"), ROWS("weights")}, .outputs = {ROWS("y")}},
     [SPK_OP_CONVOLUTION] = {"convolution", check_convolution,
@@ -723,6 +725,7 @@ static const struct {
     {"wide_norms", "norms over all heads"},
     {"mamba", "Mamba2 and ReLU"},
     {"towers", "the ops of vision towers"},
+    {"fp4_inputs", "weights that were calibrated for FP4 inputs"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

@@ -74,6 +74,7 @@ typedef struct spk_engine_extras {
     uint32_t former_pool; /* of an earlier load: taken again if it fits at all */
     bool drafts;          /* leave room for SPK_MAX_DRAFT drafts, whatever the settings say */
     bool plain;           /* no drafts, unless a setting asks for them */
+    bool wide_inputs;     /* no device may round a matmul's inputs to four bits */
     bool trace;           /* see spk_program_compile */
     bool plan_only; /* stop before loading, whether or not the model fits; no stream can open */
     const char *const *hosts; /* with that: machines to plan for, instead of the devices */

@@ -63,7 +63,10 @@ static spk_workload describe_workload(spk_engine *engine, const spk_settings *se
         .capacity = {.sequences = engine->parallel,
                      .bias_entries =
                          SPK_MAX(LEAST_BIAS_ENTRIES, BIAS_ENTRIES_A_STREAM * engine->parallel),
-                     .kv_type = int8 ? SPK_TYPE_I8 : SPK_TYPE_F16},
+                     .kv_type = int8 ? SPK_TYPE_I8 : SPK_TYPE_F16,
+                     .fp4_inputs =
+                         !extras->wide_inputs &&
+                         spk_device_set_has_feature(&engine->devices, SPK_FEATURE_FP4_INPUTS)},
         .chunk = (uint32_t)spk_settings_integer(settings, "model.chunk")};
     spk_engine_plan_drafts(engine, extras, speculation->unasked ? 0 : speculation->most,
                            !speculation->unasked, &workload);

@@ -13,6 +13,9 @@ spk_recipe spk_recipe_of_projection(spk_builder *builder, uint32_t op, spk_proje
     recipe.inputs[op == SPK_OP_EXPERT_MATMUL ? 4 : 2] = spk_build_weight(
         builder, projection.bias, sharding.by_columns ? SPK_WHOLE : spk_by_columns(sharding));
     recipe.inputs[3] = spk_build_weight(builder, projection.scale, SPK_WHOLE);
+    *(op == SPK_OP_EXPERT_MATMUL ? &recipe.parameters.expert_matmul.fp4_inputs
+                                 : &recipe.parameters.matmul.fp4_inputs) =
+        projection.fp4_inputs && builder->network->capacity.fp4_inputs;
     return recipe;
 }
 

@@ -399,6 +399,12 @@ static spk_status choose_storage(spk_binder *binder, const spk_location *at, spk
     return SPK_OK;
 }
 
+/* A quantizer that calibrates activations leaves a scale for them. */
+static bool has_input_scale(const spk_binder *binder, spk_names names) {
+    return find_either(binder, names, 0, ".input_scale", "_input_scale") ||
+           find(binder, names, 0, ".input_global_scale");
+}
+
 /* Gives the matrix, and the factors of a quantized one. */
 static spk_projection bind_matrix(spk_binder *binder, const spk_matrix *matrix,
                                   const spk_location *at) {
@@ -420,7 +426,9 @@ static spk_projection bind_matrix(spk_binder *binder, const spk_matrix *matrix,
     form.name = first.part->name;
     form.parts = &first.part;
     choose_type(binder, matrix, first.type, &form);
-    spk_projection bound = {.matrix = bind_planes(binder, at, form, &first)};
+    spk_projection bound = {.matrix = bind_planes(binder, at, form, &first),
+                            .fp4_inputs =
+                                first.type == SPK_TYPE_NVFP4 && has_input_scale(binder, at->names)};
     const spk_stored_tensor *factor = first.quantized.tensors[SPK_FACTOR];
     if (bound.matrix && factor) {
         bound.scale = keep(binder, &(spk_weight){.name = factor->name,

@@ -38,6 +38,7 @@ typedef struct spk_projection {
     const spk_weight *matrix;
     const spk_weight *bias;  /* a row for each plane */
     const spk_weight *scale; /* a column for each plane */
+    bool fp4_inputs;         /* it is NVFP4, and was calibrated for inputs of that type */
 } spk_projection;
 
 typedef struct spk_constant {

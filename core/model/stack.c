@@ -91,7 +91,7 @@ spk_projection spk_bind_groups(spk_binder *binder, spk_matrix matrix, bool trans
     if (transposed) {
         transpose(binder, &stack);
     }
-    spk_projection bound = {keep(binder, &stack), NULL, stored.scale};
+    spk_projection bound = {.matrix = keep(binder, &stack), .scale = stored.scale};
     if (stored.scale && stored.scale->columns < groups) {
         stack = stack_of(stored.scale);
         stack.rows = 1;

@@ -177,6 +177,7 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_relu, 0, 0, SPK_FEATURE_MAMBA},
                  {spk_case_biased_convolution, 0, 0, SPK_FEATURE_MAMBA},
                  {spk_case_scored_route, 0, 2, SPK_FEATURE_SCORES},
+                 {spk_case_fp4_inputs, 0, 1, SPK_FEATURE_FP4_INPUTS},
                  {spk_case_scale, 0, 0, SPK_FEATURE_SCALE},
                  {spk_case_compressed_attention, 0, 0, SPK_FEATURE_COMPRESSION},
                  {spk_case_sinkhorn, 0, 0, SPK_FEATURE_SINKHORN},

@@ -131,6 +131,30 @@ void spk_case_biased_experts(spk_trial *trial) {
     add_experts(trial, SPK_WITH_BIAS);
 }
 
+/* Rounding to four bits moves these inputs no further than rounding to eight moves any others. */
+void spk_case_fp4_inputs(spk_trial *trial) {
+    spk_trial_traffic(trial, spk_plain_traffic(trial, true));
+    uint32_t rows = spk_trial_between(trial, 8, 40) * 2 + 1;
+    uint32_t columns = 64 * (trial->variant + 3);
+    uint32_t runs = trial->variant % 4 == 3 ? 2 : 1;
+    bool has_experts = trial->variant % 2;
+    spk_trial_describe(trial, "%s %u x %u", has_experts ? "experts of" : "weight", rows, columns);
+    const spk_operand *x =
+        spk_trial_floats(trial, SPK_EXTENT_TOKENS, runs * columns, SPK_FEED_NEAR_FP4, 1);
+    spk_operand *y = NULL;
+    if (has_experts) {
+        const spk_operand *experts =
+            spk_trial_integers(trial, SPK_EXTENT_TOKENS, 2, SPK_FEED_DISTINCT, 3);
+        y = spk_add_expert_matmul(trial, SPK_TYPE_NVFP4, x, experts, 3, rows, columns,
+                                  SPK_WITH_SCALE);
+        spk_trial_parameters(trial)->expert_matmul.fp4_inputs = 1;
+    } else {
+        y = spk_add_matmul(trial, SPK_TYPE_NVFP4, x, rows, SPK_WITH_SCALE);
+        spk_trial_parameters(trial)->matmul.fp4_inputs = 1;
+    }
+    check_matmul(y, SPK_TYPE_NVFP4);
+}
+
 /* Repeats the first node with a borrowed copy of its weight. */
 static void add_borrowed(spk_trial *trial, spk_borrow_terms terms) {
     const spk_tensor *const *inputs = trial->nodes[0].inputs;

@@ -36,6 +36,20 @@ static void make_awkward(spk_dice *dice, float *row, uint32_t columns) {
     }
 }
 
+static void make_near_fp4(spk_dice *dice, float *row, uint32_t columns) {
+    static const float sizes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+    int row_exponent = (int)spk_dice_between(dice, 0, 6) - 6;
+    for (uint32_t first = 0; first < columns; first += 16) {
+        int exponent = row_exponent + (int)spk_dice_between(dice, 0, 2);
+        uint32_t greatest = first + spk_dice_between(dice, 0, 15);
+        for (uint32_t column = first; column < first + 16; column++) {
+            float size = column == greatest ? 6 : sizes[spk_dice_between(dice, 0, 7)];
+            size *= 0.98F + 0.04F * spk_dice_uniform(dice);
+            row[column] = copysignf(ldexpf(size, exponent), row[column]);
+        }
+    }
+}
+
 static void fill_floats(const spk_operand *operand, spk_dice *dice, float *row) {
     uint32_t columns = operand->tensor.columns;
     spk_feed feed = operand->feed;
@@ -59,6 +73,8 @@ static void fill_floats(const spk_operand *operand, spk_dice *dice, float *row) 
         make_sparse(dice, operand->deviation, row, columns);
     } else if (feed == SPK_FEED_LOGITS) {
         make_awkward(dice, row, columns);
+    } else if (feed == SPK_FEED_NEAR_FP4) {
+        make_near_fp4(dice, row, columns);
     }
 }
 

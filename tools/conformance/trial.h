@@ -18,6 +18,7 @@ typedef enum spk_feed {
     SPK_FEED_WIDE,        /* the same, with a few values at which a careless exp overflows */
     SPK_FEED_GRID,        /* the same in steps of 1/16: exact ties, and clear gaps */
     SPK_FEED_LOGITS,      /* a grid, with rows that are flat, ascend, are masked or hold a NaN */
+    SPK_FEED_NEAR_FP4,    /* within 2% of values that NVFP4 holds */
     SPK_FEED_DECAY,       /* negative, over three decades */
     SPK_FEED_OUTLIERS,    /* normal, but two columns are five deviations further out */
     SPK_FEED_FREQUENCIES, /* with a `bound`, zero from that column on */

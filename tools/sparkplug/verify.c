@@ -141,8 +141,10 @@ static spk_status open_traced(const verification *state, spk_engine **engine, sp
     }
     spk_reporter quiet = *console_reporter();
     quiet.log = log_trouble;
-    spk_engine_extras extras = {
-        .outputs = TRACED_TOKENS, .context = (uint32_t)state->text.count, .trace = true};
+    spk_engine_extras extras = {.outputs = TRACED_TOKENS,
+                                .context = (uint32_t)state->text.count,
+                                .wide_inputs = true,
+                                .trace = true};
     return spk_engine_open_with(state->parsed->settings, &quiet, &extras, engine, error);
 }
 
@@ -249,7 +251,7 @@ static spk_status perform(verification *state, findings *found, spk_error *error
     }
     SPK_TRY(spk_settings_set(parsed->settings, "model.prefix_cache_path", "", error));
     /* With the context of any other command, so that it gets their placement. */
-    spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS, .drafts = true};
+    spk_engine_extras extras = {.outputs = SPK_PAGE_TOKENS, .drafts = true, .wide_inputs = true};
     spk_engine *engine = NULL;
     SPK_TRY(spk_engine_open_with(parsed->settings, console_reporter(), &extras, &engine, error));
     spk_status status = check_own(state, engine, (uint32_t)length, found, error);

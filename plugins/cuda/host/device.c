@@ -31,7 +31,8 @@ const spk_option cuda_options[] = {
     [GRAPHS] = {"graphs", "replay generation steps as CUDA graphs (default true)"},
     [OVERLAP] = {"overlap", "let a kernel fetch its weights while others run (default true)"},
     [PORTABLE] = {"portable", "use only the kernels that a GB10 uses (default false)"},
-    [FP4] = {"fp4", "use FP4 tensor cores, if they pass their test (default true)"},
+    [FP4] = {"fp4",
+             "use FP4 tensor cores for calibrated NVFP4, if they pass their test (default true)"},
     [PROFILE] = {"profile", "log the time that each kernel took, on closing (default false)"},
     [OPTION_COUNT] = {NULL, NULL},
 };

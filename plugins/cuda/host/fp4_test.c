@@ -1,5 +1,5 @@
-/* Multiplies a small matrix of each FP4 format on the GPU and on the host. Neighbouring scales
- * differ by factors of two or more, so one taken from the wrong place is far out. */
+/* Multiplies a small NVFP4 matrix on the GPU and on the host. Neighbouring scales differ by factors
+ * of two or more, so one taken from the wrong place is far out. */
 #include "fp4_test.h"
 
 #include "support/format.h"
@@ -8,12 +8,12 @@
 
 enum {
     ROWS = 32,
-    COLUMNS = 128,
+    COLUMNS = 192,
     TOKENS = 16,
 };
 
-/* Of the answer's root mean square. Two terms of FP4 come within about half of it. */
-#define TOLERANCE 0.03
+/* Of the answer's root mean square. NVFP4 holds the activations exactly. */
+#define TOLERANCE 0.0001
 
 /* It lies in a stage, and in that stage's twin. */
 typedef struct trial {
@@ -22,7 +22,7 @@ typedef struct trial {
     float x[TOKENS][COLUMNS];
     float y[TOKENS][ROWS];
     uint16_t operand[TOKENS * COLUMNS];
-    uint8_t terms[TOKENS * COLUMNS * 2];
+    uint8_t rounded[TOKENS * COLUMNS * 2];
 } trial;
 
 static uint32_t draw(uint32_t *state) {
@@ -31,19 +31,22 @@ static uint32_t draw(uint32_t *state) {
 }
 
 static void fill(trial *host, const spk_format *format) {
+    static const float sizes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
     uint32_t state = 1;
     uint32_t scale_bytes = format->block_bytes - format->block_elements / 2;
     for (size_t index = 0; index < sizeof host->plain; index++) {
         uint32_t byte = draw(&state);
         if (index % format->block_bytes < scale_bytes) {
-            byte = format->type == SPK_TYPE_NVFP4 ? 0x30 + byte % 32 : 126 + byte % 4;
+            byte = 0x30 + byte % 32;
         }
         host->plain[index] = (uint8_t)byte;
     }
     for (uint32_t token = 0; token < TOKENS; token++) {
         for (uint32_t column = 0; column < COLUMNS; column++) {
+            uint32_t code = draw(&state);
+            float size = column % 16 == token ? 6 : sizes[code % 8];
             host->x[token][column] =
-                ((float)draw(&state) - 128) / (float)(1U << (token + column / 16) % 5);
+                (code & 8 ? -size : size) * (float)(1U << (token + column / 16) % 5);
         }
     }
 }
@@ -82,7 +85,7 @@ static spk_status multiply(spk_device *device, trial *host, uint32_t type, spk_e
                                     .rows = TOKENS,
                                     .x = x,
                                     .choices_per_x = 1,
-                                    .fp4_scratch = twin->terms});
+                                    .fp4_scratch = twin->rounded});
     const char *doing = "testing its FP4 tensor cores (fp4 = false skips that)";
     SPK_TRY(cuda_check_queue(device, doing, error));
     SPK_TRY(cuda_check(device, cudaStreamSynchronize(queue->stream), doing, error));
@@ -91,19 +94,15 @@ static spk_status multiply(spk_device *device, trial *host, uint32_t type, spk_e
 }
 
 spk_status cuda_test_fp4(spk_device *device, spk_error *error) {
-    static const uint32_t types[] = {SPK_TYPE_NVFP4, SPK_TYPE_MXFP4};
     trial *host = (trial *)device->stages[0].pinned;
-    device->queue.fp4 = true;
-    for (size_t index = 0; index < 2 && device->queue.fp4; index++) {
-        const spk_format *format = spk_format_of(types[index]);
-        fill(host, format);
-        SPK_TRY(multiply(device, host, format->type, error));
-        device->queue.fp4 = is_right(host, format);
-    }
+    const spk_format *format = spk_format_of(SPK_TYPE_NVFP4);
+    fill(host, format);
+    SPK_TRY(multiply(device, host, format->type, error));
+    device->queue.fp4 = is_right(host, format);
     device->services->log(
         device->services->context, device->queue.fp4 ? SPK_LOG_DEBUG : SPK_LOG_WARNING,
         device->queue.fp4 ? "the FP4 tensor cores passed their test"
                           : "the FP4 tensor cores gave a wrong answer in their test, so NVFP4 "
-                            "and MXFP4 prompts use the portable kernel");
+                            "prompts use the portable kernel");
     return SPK_OK;
 }

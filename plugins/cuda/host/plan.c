@@ -139,6 +139,22 @@ static void place_node(spk_plan *plan, uint32_t index, const spk_node *node) {
     }
 }
 
+/* A step's NVFP4 matmuls share one x, which is rounded only if they all allow it. */
+static uint64_t fp4_bytes(const spk_device *device, const cuda_step *step) {
+    uint64_t bytes = 0;
+    for (int place = 0; place < CUDA_STEP_PLACES; place++) {
+        const spk_node *node = step->nodes[place];
+        if (node && (node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL) &&
+            node->inputs[0]->type == SPK_TYPE_NVFP4) {
+            bytes = cuda_fp4_bytes(device, node);
+            if (bytes == 0) {
+                break;
+            }
+        }
+    }
+    return bytes;
+}
+
 static void place_work(const spk_device *device, spk_plan *plan, uint32_t index) {
     const cuda_step *step = &plan->steps[index];
     uint64_t bytes[CUDA_WORK_PARTS] = {0};
@@ -146,11 +162,8 @@ static void place_work(const spk_device *device, spk_plan *plan, uint32_t index)
         cuda_node_scratch scratch = cuda_scratch_of(device, step->nodes[0]);
         bytes[CUDA_WORK_NODE] = scratch.first + scratch.second;
     }
-    for (int first = 0; step->kind == CUDA_STEP_MATMULS && first < CUDA_STEP_PLACES;
-         first += CUDA_MATMUL_PLACES) {
-        if (step->nodes[first] && bytes[CUDA_WORK_FP4] == 0) {
-            bytes[CUDA_WORK_FP4] = cuda_fp4_bytes(device, step->nodes[first]);
-        }
+    if (step->kind == CUDA_STEP_MATMULS) {
+        bytes[CUDA_WORK_FP4] = fp4_bytes(device, step);
     }
     if (step->converts) {
         bytes[CUDA_WORK_CONVERTED] =

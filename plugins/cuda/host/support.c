@@ -33,10 +33,15 @@ uint64_t cuda_operand_bytes(const spk_tensor *tensor, uint32_t columns) {
 
 uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *matmul) {
     const spk_tensor *weight = matmul->inputs[0];
-    uint64_t steps = cuda_operand_bytes(matmul->inputs[1], weight->columns) / CUDA_STEP_COLUMNS / 2;
-    return device->queue.fp4 && cuda_is_fp4(weight->type)
-               ? steps * (CUDA_FP4_STEP_BYTES + sizeof(float))
-               : 0;
+    bool allowed = matmul->op == SPK_OP_MATMUL ? matmul->parameters.matmul.fp4_inputs
+                                               : matmul->parameters.expert_matmul.fp4_inputs;
+    if (!device->queue.fp4 || weight->type != SPK_TYPE_NVFP4 || !allowed) {
+        return 0;
+    }
+    const spk_tensor *x = matmul->inputs[1];
+    uint64_t rows = (uint64_t)x->rows * (x->columns / weight->columns);
+    uint64_t strides = (weight->columns + 2 * CUDA_STEP_COLUMNS - 1) / (2 * CUDA_STEP_COLUMNS);
+    return (rows + 7) / 8 * 8 * (strides * CUDA_FP4_STRIDE_BYTES + sizeof(float));
 }
 
 /* Enough for one long sequence to fill the GPU. */

@@ -137,7 +137,7 @@ void run_gemm(cuda_queue *queue, const Gemm &all) {
     for_kinds(all, [&](Gemm &gemm) {
         Division division = choose_division(queue, gemm);
         GemmKernel &kernel = division.kernel;
-        if (gemm.fused.fp4_scratch && cuda_is_fp4(gemm.fused.matmuls[0].weight.type)) {
+        if (gemm.fused.fp4_scratch && gemm.fused.matmuls[0].weight.type == SPK_TYPE_NVFP4) {
             kernel = prepare_fp4_kernel(queue, gemm.fused);
             gemm.follows = false;
         }

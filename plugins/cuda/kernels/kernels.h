@@ -86,12 +86,8 @@ cudaError_t cuda_probe_kernels(bool *can_overlap);
 bool cuda_has_warpgroups(void);
 bool cuda_has_fp4(void);
 
-static inline bool cuda_is_fp4(uint32_t type) {
-    return type == SPK_TYPE_NVFP4 || type == SPK_TYPE_MXFP4;
-}
-
-/* The FP4 matmul's scratch is this for each step of each row of x, and a float for each row. */
-#define CUDA_FP4_STEP_BYTES 80
+/* The FP4 matmul's scratch is this for each two steps of a row of x, and a float for each row. */
+#define CUDA_FP4_STRIDE_BYTES 80
 
 /* Activations as the matmuls read them: F16, padded with zeros to whole steps (operand.cuh). */
 typedef struct cuda_operand {
@@ -191,7 +187,7 @@ typedef struct cuda_fused_matmul {
     cuda_batch *batches;    /* likewise: cuda_batch_limit of them */
     bool sorted;            /* the matmul before this one has filled those two */
     bool short_prompt;      /* its tokens alone would not fill the GPU */
-    void *fp4_scratch;
+    void *fp4_scratch;      /* if not NULL, x is rounded to NVFP4 for the weights of that type */
 } cuda_fused_matmul;
 
 static inline uint32_t cuda_batch_limit(uint32_t choices, uint32_t expert_count, uint32_t rows) {

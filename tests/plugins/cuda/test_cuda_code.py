@@ -72,7 +72,7 @@ def test_the_sparks_build_has_fp4_mma_and_no_wgmma(build):
     names = re.findall(r"Function (\w+):", dump(build, "121a", "-res-usage"))
     fp4 = ",".join(name for name in names if "fp4_matmul" in name)
     code = dump(build, "121a", "-sass", "--function", fp4)
-    assert "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3" in code and "OMMA.SF.16864.F32.E2M1.E2M1.E8" in code
+    assert "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3" in code
     assert not any("warpgroup" in name for name in names)
 
 

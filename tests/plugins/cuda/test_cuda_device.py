@@ -3,14 +3,14 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
+from models import quantized
 from support import tiny
 
-# These have prompts of a page or more, whatever the dice say.
-FP4_CASES = "pieces/matmul/nvfp4/0,pieces/matmul/mxfp4/0,pieces/experts/nvfp4/0"
-FP4_CHECK = ["--check", "--thorough", "--verbose", "--filter", FP4_CASES]
+FP4_CHECK = ["--check", "--verbose", "--filter", "matmul/fp4_inputs"]
 
 
 @pytest.fixture
@@ -73,13 +73,30 @@ def test_the_common_formats_fit_a_gb10s_shared_memory(probe):
 
 def test_fp4_prompts_use_the_tensor_cores_that_passed_their_test(probe):
     status, text = probe(*FP4_CHECK, settings=["profile=true"])
-    assert status == 0 and "split terms" in kernels(text), text
+    assert status == 0 and "round to fp4" in kernels(text), text
 
 
 def test_fp4_tensor_cores_that_answer_wrongly_are_not_used(probe):
     status, text = probe(*FP4_CHECK, settings=["profile=true"], other_fp4=1)
     assert status == 0 and "gave a wrong answer" in text, text
-    assert "gemm" in kernels(text) and "split terms" not in kernels(text)
+    assert "gemm" in kernels(text) and "round to fp4" not in kernels(text)
+
+
+def test_only_calibrated_weights_get_fp4_inputs(cli, build, quantized_models, tmp_path):
+    def run(folder):
+        tokens = ",".join(str(index * 7 % 250 + 3) for index in range(260))
+        words = [build / "bin/sparkplug", "run", "-m", folder, "--prompt-tokens", tokens, "-n", "1"]
+        words += ["-c", "320", "--plugin", build / "tests/plugins/cuda/cuda-emulated.so"]
+        words += ["--set=device.cuda-emulated.profile=true", "--verbose"]
+        return kernels(subprocess.run(words, capture_output=True, text=True, check=True).stderr)
+
+    folder = shutil.copytree(quantized_models / "modelopt-nvfp4", tmp_path / "model")
+    assert "round to fp4" in run(folder)
+    tensors = quantized.read_tensors(folder / "model.safetensors")
+    kept = {name: value for name, value in tensors.items() if "input_scale" not in name}
+    quantized.write_tensors(folder / "model.safetensors", kept)
+    launched = run(folder)
+    assert "gemm" in launched and "round to fp4" not in launched
 
 
 @pytest.fixture

@@ -220,28 +220,17 @@ DEVICE void multiply(float (&sums)[4], const uint4 &a, uint32_t b0, uint32_t b1)
 
 #if SPK_CUDA_FP4
 
-#define MULTIPLY_FP4(scales_in_a_row, scale_type)                                                  \
-    asm("mma.sync.aligned.kind::mxf4nvf4.block_scale.scale_vec::" scales_in_a_row                  \
-        ".m16n8k64.row.col.f32.e2m1.e2m1.f32." scale_type " {%0, %1, %2, %3}, {%4, %5, %6, %7}, "  \
-        "{%8, %9}, {%0, %1, %2, %3}, %10, {0, 0}, %11, {0, 0};"                                    \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(a_scales),               \
-          "r"(b_scales))
-
-/* sums[16 x 8] += a[16 x 64] b[64 x 8] in E2M1, with a scale byte for each Block along the 64: E4M3
- * for 16, E8M0 for 32. Lane 4g gives those of row g and column g, lane 4g + 1 those of row g + 8.
- */
-template <int Block>
+/* sums[16 x 8] += a[16 x 64] b[64 x 8] in E2M1, with an E4M3 scale for each 16 along the 64. Lane
+ * 4g gives those of row g and column g, lane 4g + 1 those of row g + 8. */
 DEVICE void multiply_fp4(float (&sums)[4], const uint4 &a, uint2 b, uint32_t a_scales,
                          uint32_t b_scales) {
-    if constexpr (Block == 16) {
-        MULTIPLY_FP4("4X", "ue4m3");
-    } else {
-        MULTIPLY_FP4("2X", "ue8m0");
-    }
+    asm("mma.sync.aligned.kind::mxf4nvf4.block_scale.scale_vec::4X.m16n8k64.row.col.f32.e2m1.e2m1"
+        ".f32.ue4m3 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3}, %10, {0, 0}, "
+        "%11, {0, 0};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(a_scales), "r"(b_scales));
 }
 
-#undef MULTIPLY_FP4
 #endif
 
 #if SPK_CUDA_WARPGROUPS

@@ -336,16 +336,13 @@ struct Fp4Fragments {
     float *sums;
     uint32_t words[6]; /* a, then b */
     uint32_t scales[2];
-    int block;
 };
 
-inline float fp4_element(uint32_t word, uint32_t scales, int block, int k) {
+inline float fp4_element(uint32_t word, uint32_t scales, int k) {
     static const float sizes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
     uint32_t code = word >> k % 8 * 4;
-    int byte = scales >> k / block * 8 & 255;
-    float scale = block == 32 ? ldexpf(1, byte - 127)
-                  : byte < 8  ? ldexpf(byte, -9)
-                              : ldexpf(8 + byte % 8, byte / 8 - 10);
+    int byte = scales >> k / 16 * 8 & 255;
+    float scale = byte < 8 ? ldexpf(byte, -9) : ldexpf(8 + byte % 8, byte / 8 - 10);
     return (code & 8 ? -scale : scale) * sizes[code & 7];
 }
 
@@ -359,10 +356,9 @@ inline void multiply_fp4_fragments(void **lanes) {
         int g = item / 64;
         int k = item % 64;
         const Fp4Fragments &own = of(4 * g + k / 8 % 4);
-        a[g][k] = fp4_element(own.words[k / 32 * 2], of(4 * g + swap).scales[0], own.block, k);
-        a[g + 8][k] =
-            fp4_element(own.words[k / 32 * 2 + 1], of(4 * g + !swap).scales[0], own.block, k);
-        b[g][k] = fp4_element(own.words[4 + k / 32], of(4 * g).scales[1], own.block, k);
+        a[g][k] = fp4_element(own.words[k / 32 * 2], of(4 * g + swap).scales[0], k);
+        a[g + 8][k] = fp4_element(own.words[k / 32 * 2 + 1], of(4 * g + !swap).scales[0], k);
+        b[g][k] = fp4_element(own.words[4 + k / 32], of(4 * g).scales[1], k);
     }
     for (int row = 0; row < 16; row++) {
         for (int column = 0; column < 8; column++) {
@@ -372,9 +368,9 @@ inline void multiply_fp4_fragments(void **lanes) {
     }
 }
 
-template <int Block>
-void multiply_fp4(float (&sums)[4], const uint4 &a, uint2 b, uint32_t a_scales, uint32_t b_scales) {
-    Fp4Fragments mine = {sums, {a.x, a.y, a.z, a.w, b.x, b.y}, {a_scales, b_scales}, Block};
+inline void multiply_fp4(float (&sums)[4], const uint4 &a, uint2 b, uint32_t a_scales,
+                         uint32_t b_scales) {
+    Fp4Fragments mine = {sums, {a.x, a.y, a.z, a.w, b.x, b.y}, {a_scales, b_scales}};
     emulator::meet_warp(multiply_fp4_fragments, &mine);
 }
 
