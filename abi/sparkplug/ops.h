@@ -124,7 +124,8 @@ enum {
      *   M *= exp(floor * sigmoid(-decay[h] * (alpha + alpha_bias))) */
     SPK_OP_DELTA_RULE = 15,
     /* x[N, C] -> y[N, C]: the float32 sum of every rank's x, in order of rank. It runs only in a
-     * plan of ext/collective.h. */
+     * plan of ext/collective.h.
+     * BF16_SUMS: with `bf16`, in a prompt, each x is first rounded to the nearest BF16. */
     SPK_OP_ALL_REDUCE = 16,
     /* SCALE: x[N, C] -> y[N, C] = factor * x; or with a cap, cap * tanh(factor * x / cap). */
     SPK_OP_SCALE = 17,
@@ -278,6 +279,7 @@ enum {
     SPK_FEATURE_MAMBA = 1 << 25,
     SPK_FEATURE_TOWERS = 1 << 26,
     SPK_FEATURE_FP4_INPUTS = 1 << 27,
+    SPK_FEATURE_BF16_SUMS = 1 << 28,
 };
 
 #define SPK_MAX_CANDIDATES 64
@@ -309,6 +311,9 @@ typedef union spk_parameters {
     struct {
         uint32_t fp4_inputs; /* 0 or 1 */
     } matmul;
+    struct {
+        uint32_t bf16; /* 0 or 1 */
+    } all_reduce;
     struct {
         uint32_t head_width;
         float scale;

@@ -590,7 +590,8 @@ static const spk_op_rule rules[] = {
                        VALUE_WITH(CHANNEL_DECAY, "floor")},
         .check_indices = spk_check_state_spans},
     [SPK_OP_ALL_REDUCE] = {"all_reduce", check_copied_width,
-        .inputs = {ROWS("x")}, .outputs = {ROWS("y")}},
+        .inputs = {ROWS("x")}, .outputs = {ROWS("y")},
+        .parameters = {{"bf16", .greatest = 1, .feature = SPK_FEATURE_BF16_SUMS}}},
     [SPK_OP_SCALE] = {"scale", check_scale,
         .inputs = {ROWS("x")}, .outputs = {ROWS("y")},
         .parameters = {VALUE("factor"), VALUE("cap")}, .feature = SPK_FEATURE_SCALE},
@@ -726,6 +727,7 @@ static const struct {
     {"mamba", "Mamba2 and ReLU"},
     {"towers", "the ops of vision towers"},
     {"fp4_inputs", "weights that were calibrated for FP4 inputs"},
+    {"bf16_sums", "sums of BF16 parts"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

@@ -301,9 +301,27 @@ static uint32_t find_longest_text(const spk_model *model, uint32_t asked) {
                                                   : trained;
 }
 
+/* A GPU's prompt waits for the link, and a CPU's does not. */
+static spk_status choose_sums(const spk_device_set *devices, const spk_settings *settings,
+                              bool *bf16, spk_error *error) {
+    const char *sums = spk_settings_text(settings, "placement.sums");
+    bool possible = spk_device_set_has_feature(devices, SPK_FEATURE_BF16_SUMS);
+    if (strcmp(sums, "bf16") == 0 && !possible) {
+        return spk_fail(error, SPK_ERROR_SETTINGS,
+                        "placement.sums is bf16, which a device's plugin lacks. Upgrade the "
+                        "plugins and workers, or set it to auto.");
+    }
+    *bf16 = possible && strcmp(sums, "f32") != 0;
+    for (size_t d = 0; strcmp(sums, "auto") == 0 && d < devices->configured_count; d++) {
+        *bf16 = *bf16 && devices->all[d]->info.kind == SPK_DEVICE_GPU;
+    }
+    return SPK_OK;
+}
+
 spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
                           const spk_engine_extras *extras, spk_error *error) {
     spk_workload workload = describe_workload(engine, settings, extras);
+    SPK_TRY(choose_sums(&engine->devices, settings, &workload.capacity.bf16_sums, error));
     uint32_t asked = (uint32_t)spk_settings_integer(settings, "model.context");
     asked = asked ? asked : extras->context;
     uint32_t longest = find_longest_text(engine->model, asked);

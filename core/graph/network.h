@@ -59,6 +59,7 @@ typedef struct spk_capacity {
     uint32_t bias_entries;
     uint32_t kv_type;
     bool borrow_experts;
+    bool bf16_sums;  /* ranks round a prompt's rows to BF16 before they add them up */
     bool fp4_inputs; /* devices are told which weights were calibrated for them */
 } spk_capacity;
 

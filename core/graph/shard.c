@@ -110,7 +110,11 @@ static void replace(cutter *state, spk_node node, part *x) {
 }
 
 static void sum_ranks(cutter *state, part *x) {
-    replace(state, (spk_node){.op = SPK_OP_ALL_REDUCE, .inputs = {&x->value->tensor}}, x);
+    spk_node node = {.op = SPK_OP_ALL_REDUCE, .inputs = {&x->value->tensor}};
+    /* Narrower sums, such as a norm's, cost little and matter more. */
+    node.parameters.all_reduce.bf16 = state->whole->capacity.bf16_sums &&
+                                      x->value->tensor.columns >= state->whole->model->shape.width;
+    replace(state, node, x);
     x->partial = false;
 }
 

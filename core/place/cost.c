@@ -211,8 +211,11 @@ static double ranked_time(const spk_network *network, const step *work,
             round_trip = fmax(round_trip, rates[r].round_trip);
         }
         total += sums || i + 1 == count ? slowest : 0;
-        *links +=
-            sums ? exchange->latency + live_bytes(node->outputs[0], work) / exchange->bandwidth : 0;
+        if (sums) {
+            bool halves = node->parameters.all_reduce.bf16 && work->tokens > work->outputs;
+            double bytes = live_bytes(node->outputs[0], work) / (halves ? 2 : 1);
+            *links += exchange->latency + bytes / exchange->bandwidth;
+        }
     }
     *links += round_trip;
     return total + *links;

@@ -144,6 +144,9 @@ static const spk_key keys[] = {
     {"placement.collective", SPK_KEY_CHOICE, "auto",
      "How a tensor split adds up; auto takes nccl for three or more unencrypted CUDA ranks",
      .choices = "auto transport nccl"},
+    {"placement.sums", SPK_KEY_CHOICE, "auto",
+     "What the ranks of a tensor split send of a prompt; auto takes bf16 if all are GPUs",
+     .choices = "auto f32 bf16"},
     {"placement.shares", SPK_KEY_SHARES, .help = "Each device's part of the model, in proportion"},
 
     {"worker.listen", SPK_KEY_TEXT, "127.0.0.1:50052",

@@ -2,6 +2,7 @@
 #include "cpu/device.h"
 #include "support/fail.h"
 #include "support/graph_copy.h"
+#include "support/half.h"
 #include "support/scratch.h"
 #include "support/sized.h"
 
@@ -206,8 +207,23 @@ static void locate_tensors(const spk_device *device, spk_plan *plan) {
 /* The one op that can fail as it runs, and so no kernel. */
 static spk_status all_reduce(const spk_exchange *exchange, const spk_call *call, spk_error *error) {
     size_t count = (size_t)spk_rows(call) * call->nodes[0]->outputs[0]->columns;
-    memcpy(exchange->part, spk_input(call, 0), count * sizeof(float));
-    SPK_TRY(exchange->reduce(exchange->context, count, error));
+    const float *x = spk_input(call, 0);
+    bool rounds =
+        call->nodes[0]->parameters.all_reduce.bf16 && call->submit->phase == SPK_PHASE_PROMPT;
+    bool halves = rounds && spk_exchange_takes_bf16(exchange);
+    if (halves) {
+        uint16_t *part = (uint16_t *)exchange->part;
+        for (size_t index = 0; index < count; index++) {
+            part[index] = spk_float_to_bfloat(x[index]);
+        }
+    } else if (rounds) {
+        for (size_t index = 0; index < count; index++) {
+            exchange->part[index] = spk_bfloat_to_float(spk_float_to_bfloat(x[index]));
+        }
+    } else {
+        memcpy(exchange->part, x, count * sizeof *x);
+    }
+    SPK_TRY((halves ? exchange->reduce_bf16 : exchange->reduce)(exchange->context, count, error));
     memcpy(spk_output(call, 0), exchange->sum, count * sizeof(float));
     return SPK_OK;
 }

@@ -6,6 +6,7 @@
 #include "rpc/socket.h"
 #include "rpc/system.h"
 #include "support/fail.h"
+#include "support/half.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -22,6 +23,21 @@ typedef struct span {
     size_t first;
     size_t count;
 } span;
+
+/* Floats, or BF16 values. */
+typedef struct terms {
+    const void *data;
+    size_t width;
+} terms;
+
+static terms skip(terms all, size_t count) {
+    return (terms){(const uint8_t *)all.data + count * all.width, all.width};
+}
+
+static float term_at(terms all, size_t index) {
+    return all.width == sizeof(float) ? ((const float *)all.data)[index]
+                                      : spk_bfloat_to_float(((const uint16_t *)all.data)[index]);
+}
 
 static void cancel(void *context) {
     rpc_mesh *self = context;
@@ -64,37 +80,45 @@ static span slice_of(const rpc_mesh *self, uint32_t rank, size_t count) {
     return (span){first, count * (rank + 1) / self->request.rank_count - first};
 }
 
-static spk_status send_floats(rpc_mesh *self, uint32_t rank, const float *floats, span part,
-                              spk_error *error) {
-    rpc_frame frame = {RPC_FLOATS, .head = floats + part.first,
-                       .head_length = part.count * sizeof *floats};
+/* A frame is whole words, so an odd count of BF16 values takes the next one along. */
+static size_t frame_bytes(size_t count, size_t width) {
+    return (count * width + 3) / 4 * 4;
+}
+
+static spk_status send_terms(rpc_mesh *self, uint32_t rank, terms all, span part,
+                             spk_error *error) {
+    rpc_frame frame = {all.width == sizeof(float) ? RPC_FLOATS : RPC_BFLOATS,
+                       .head = skip(all, part.first).data,
+                       .head_length = frame_bytes(part.count, all.width)};
     return rpc_channel_send(self->links[rank], &frame, error);
 }
 
-static spk_status receive_floats(rpc_mesh *self, uint32_t rank, size_t count, const float **floats,
-                                 spk_error *error) {
+static spk_status receive_terms(rpc_mesh *self, uint32_t rank, size_t count, terms *received,
+                                spk_error *error) {
     rpc_message message;
     SPK_TRY(rpc_channel_receive(self->links[rank], RPC_FOREVER, &message, error));
-    if (message.type != RPC_FLOATS || message.body.left != count * sizeof **floats) {
+    size_t width = message.type == RPC_BFLOATS ? sizeof(uint16_t) : sizeof(float);
+    if ((message.type != RPC_FLOATS && message.type != RPC_BFLOATS) ||
+        message.body.left != frame_bytes(count, width)) {
         return spk_fail(error, SPK_ERROR_FORMAT, "device %s disagrees on a reduction's size.",
                         self->request.contacts[rank].name);
     }
-    *floats = (const float *)message.body.next;
+    *received = (terms){message.body.next, width};
     return SPK_OK;
 }
 
-static spk_status add_up(rpc_mesh *self, span part, spk_error *error) {
+static spk_status add_up(rpc_mesh *self, terms own, span part, spk_error *error) {
     float *sum = self->exchange.sum + part.first;
-    const float *so_far = NULL;
+    terms so_far = {0};
     for (uint32_t rank = 0; rank < self->request.rank_count; rank++) {
-        const float *term = self->exchange.part + part.first;
+        terms next = skip(own, part.first);
         if (rank != self->exchange.rank) {
-            SPK_TRY(receive_floats(self, rank, part.count, &term, error));
+            SPK_TRY(receive_terms(self, rank, part.count, &next, error));
         }
-        for (size_t i = 0; so_far && i < part.count; i++) {
-            sum[i] = so_far[i] + term[i];
+        for (size_t i = 0; rank > 0 && i < part.count; i++) {
+            sum[i] = term_at(so_far, i) + term_at(next, i);
         }
-        so_far = so_far ? sum : term;
+        so_far = rank > 0 ? (terms){sum, sizeof *sum} : next;
     }
     return SPK_OK;
 }
@@ -107,26 +131,28 @@ static uint32_t peer_at(const rpc_mesh *self, uint32_t step) {
 static spk_status hand_round(rpc_mesh *self, size_t count, spk_error *error) {
     span own = slice_of(self, self->exchange.rank, count);
     for (uint32_t step = 1; step < self->request.rank_count; step++) {
-        SPK_TRY(send_floats(self, peer_at(self, step), self->exchange.sum, own, error));
+        SPK_TRY(send_terms(self, peer_at(self, step), (terms){self->exchange.sum, sizeof(float)},
+                           own, error));
     }
     for (uint32_t step = self->request.rank_count; --step > 0;) {
         span theirs = slice_of(self, peer_at(self, step), count);
-        const float *floats = NULL;
-        SPK_TRY(receive_floats(self, peer_at(self, step), theirs.count, &floats, error));
-        memcpy(self->exchange.sum + theirs.first, floats, theirs.count * sizeof *floats);
+        terms sums;
+        SPK_TRY(receive_terms(self, peer_at(self, step), theirs.count, &sums, error));
+        for (size_t i = 0; i < theirs.count; i++) {
+            self->exchange.sum[theirs.first + i] = term_at(sums, i);
+        }
     }
     return SPK_OK;
 }
 
-static spk_status trade(rpc_mesh *self, size_t count, spk_error *error) {
+static spk_status trade(rpc_mesh *self, terms own, size_t count, spk_error *error) {
     bool sliced = self->request.rank_count > 2 && count >= TWO_HOP_FLOATS;
     span whole = {0, count};
     for (uint32_t step = 1; step < self->request.rank_count; step++) {
         uint32_t peer = peer_at(self, step);
-        SPK_TRY(send_floats(self, peer, self->exchange.part,
-                            sliced ? slice_of(self, peer, count) : whole, error));
+        SPK_TRY(send_terms(self, peer, own, sliced ? slice_of(self, peer, count) : whole, error));
     }
-    SPK_TRY(add_up(self, sliced ? slice_of(self, self->exchange.rank, count) : whole, error));
+    SPK_TRY(add_up(self, own, sliced ? slice_of(self, self->exchange.rank, count) : whole, error));
     if (sliced) {
         SPK_TRY(hand_round(self, count, error));
     }
@@ -137,13 +163,21 @@ static spk_status trade(rpc_mesh *self, size_t count, spk_error *error) {
     return SPK_OK;
 }
 
-static spk_status reduce(void *context, uint64_t count, spk_error *error) {
-    rpc_mesh *self = context;
+static spk_status reduce_terms(rpc_mesh *self, size_t width, uint64_t count, spk_error *error) {
     SPK_TRY(check(self, error));
     if (count > self->exchange.capacity) {
         return spk_fail(error, SPK_ERROR_ARGUMENT, "a reduction exceeds the group's capacity.");
     }
-    return trade(self, count, error) == SPK_OK ? SPK_OK : give_up(self, error);
+    terms own = {self->exchange.part, width};
+    return trade(self, own, count, error) == SPK_OK ? SPK_OK : give_up(self, error);
+}
+
+static spk_status reduce(void *context, uint64_t count, spk_error *error) {
+    return reduce_terms(context, sizeof(float), count, error);
+}
+
+static spk_status reduce_bf16(void *context, uint64_t count, spk_error *error) {
+    return reduce_terms(context, sizeof(uint16_t), count, error);
 }
 
 spk_status rpc_mesh_create(const spk_group_request *request, uint32_t rank,
@@ -170,7 +204,8 @@ spk_status rpc_mesh_create(const spk_group_request *request, uint32_t rank,
                                     .context = self,
                                     .reduce = reduce,
                                     .check = check,
-                                    .cancel = cancel};
+                                    .cancel = cancel,
+                                    .reduce_bf16 = reduce_bf16};
     float **buffers[] = {&self->exchange.part, &self->exchange.sum};
     for (size_t i = 0; i < RPC_COUNT(buffers); i++) {
         void *pages = mmap(NULL, request->capacity * sizeof(float), PROT_READ | PROT_WRITE,

@@ -51,13 +51,14 @@ typedef struct rpc_description {
  * handle or 0, and text. Handles, offsets and sizes have 64 bits, other numbers 32. After the arrow
  * is what a REPLY holds, behind its status of 0. */
 enum {
-    RPC_PULSE = 1,  /* either way, while there is nothing else to say */
-    RPC_REPLY = 2,  /* status, then text if it is a failure */
-    RPC_FAULT = 3,  /* status, text */
-    RPC_LOG = 4,    /* level, text */
-    RPC_READY = 5,  /* to a rank that has dialled: it is in the group */
-    RPC_FLOATS = 6, /* from rank to rank */
-    RPC_CANCEL = 7, /* group; it overtakes what is queued */
+    RPC_PULSE = 1,   /* either way, while there is nothing else to say */
+    RPC_REPLY = 2,   /* status, then text if it is a failure */
+    RPC_FAULT = 3,   /* status, text */
+    RPC_LOG = 4,     /* level, text */
+    RPC_READY = 5,   /* to a rank that has dialled: it is in the group */
+    RPC_FLOATS = 6,  /* from rank to rank */
+    RPC_CANCEL = 7,  /* group; it overtakes what is queued */
+    RPC_BFLOATS = 8, /* RPC_FLOATS in BF16, only among ranks that have SPK_FEATURE_BF16_SUMS */
 
     RPC_OPEN = 16,     /* device name -> cap, takes offers, plugin, engine, machine id, host name */
     RPC_CLOSE = 17,    /* frees all */

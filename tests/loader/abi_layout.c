@@ -199,6 +199,7 @@ FIELD(spk_exchange, context, 40, 8);
 FIELD(spk_exchange, reduce, 48, 8);
 FIELD(spk_exchange, check, 56, 8);
 FIELD(spk_exchange, cancel, 64, 8);
+FIELD(spk_exchange, reduce_bf16, 72, 8);
 
 GROWING(spk_collective_extension, 24);
 FIELD(spk_collective_extension, size, 0, 4);
@@ -422,6 +423,8 @@ NUMBER(SPK_FEATURE_GATED_POOL, 2097152);
 NUMBER(SPK_FEATURE_FP4_INPUTS, 134217728);
 FIELD(spk_parameters, matmul.fp4_inputs, 0, 4);
 FIELD(spk_parameters, expert_matmul.fp4_inputs, 4, 4);
+NUMBER(SPK_FEATURE_BF16_SUMS, 268435456);
+FIELD(spk_parameters, all_reduce.bf16, 0, 4);
 NUMBER(SPK_FEATURE_SCORES, 131072);
 NUMBER(SPK_OP_COLLAPSE_STREAMS, 27);
 NUMBER(SPK_OP_MIX_STREAMS, 28);

@@ -15,7 +15,7 @@ spk_case_function spk_case_embed, spk_case_matmul, spk_case_flat_matmul, spk_cas
 spk_case_function spk_case_rms_norm, spk_case_layer_norm, spk_case_gelu, spk_case_gate,
     spk_case_general_gate, spk_case_scale, spk_case_add, spk_case_select_rows,
     spk_case_select_columns, spk_case_concat, spk_case_top_k, spk_case_route, spk_case_scored_route,
-    spk_case_expert_sum, spk_case_all_reduce, spk_case_lost_rank;
+    spk_case_expert_sum, spk_case_all_reduce, spk_case_bf16_sums, spk_case_lost_rank;
 /* cases_sequences.c */
 spk_case_function spk_case_rope, spk_case_convolution, spk_case_replayed_convolution,
     spk_case_delta_rule, spk_case_replayed_delta_rule, spk_case_block_convolution;

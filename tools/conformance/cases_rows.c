@@ -237,6 +237,11 @@ void spk_case_all_reduce(spk_trial *trial) {
     spk_trial_check(SPK_NODE(trial, SPK_OP_ALL_REDUCE, x, columns, x), exact);
 }
 
+void spk_case_bf16_sums(spk_trial *trial) {
+    spk_case_all_reduce(trial);
+    spk_trial_parameters(trial)->all_reduce.bf16 = 1;
+}
+
 void spk_case_lost_rank(spk_trial *trial) {
     spk_case_all_reduce(trial);
     trial->loses_rank = true;

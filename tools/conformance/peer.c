@@ -2,9 +2,11 @@
 #include "tools/conformance/peer.h"
 
 #include "support/fail.h"
+#include "support/half.h"
 
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static spk_status check(void *context, spk_error *error) {
@@ -24,6 +26,16 @@ static spk_status reduce(void *context, uint64_t count, spk_error *error) {
         exchange->sum[index] = exchange->part[index] * 1.5F;
     }
     return SPK_OK;
+}
+
+static spk_status reduce_bf16(void *context, uint64_t count, spk_error *error) {
+    const spk_exchange *exchange = &((spk_peer *)context)->exchange;
+    for (uint64_t left = count <= exchange->capacity ? count : 0; left-- > 0;) {
+        uint16_t half = 0;
+        memcpy(&half, (const uint16_t *)exchange->part + left, sizeof half);
+        exchange->part[left] = spk_bfloat_to_float(half);
+    }
+    return reduce(context, count, error);
 }
 
 static void cancel(void *context) {
@@ -46,7 +58,8 @@ spk_status spk_peer_open(spk_peer *peer, uint64_t capacity, spk_error *error) {
                                     .context = peer,
                                     .reduce = reduce,
                                     .check = check,
-                                    .cancel = cancel};
+                                    .cancel = cancel,
+                                    .reduce_bf16 = reduce_bf16};
     return SPK_OK;
 }
 

@@ -8,6 +8,8 @@
 
 #include <sparkplug/plugin.h>
 
+#include <stddef.h>
+
 #define SPK_EXTENSION_COLLECTIVE "sparkplug.collective/1"
 
 #define SPK_MAX_RANKS 8
@@ -36,7 +38,15 @@ typedef struct spk_exchange {
     spk_status (*check)(void *context, spk_error *error);
     /* Makes it so, on every rank. The host calls it when a step fails. */
     void (*cancel)(void *context);
+    /* As `reduce`, but this rank's `part` holds `count` BF16 values, so that half as much is sent.
+     * Another rank may give its own through `reduce`. It is only for a node that has `bf16`. */
+    spk_status (*reduce_bf16)(void *context, uint64_t count, spk_error *error);
 } spk_exchange;
+
+/* Without it, a plugin gives `reduce` the rounded values as floats. */
+static inline int spk_exchange_takes_bf16(const spk_exchange *exchange) {
+    return exchange->size > offsetof(spk_exchange, reduce_bf16) && exchange->reduce_bf16;
+}
 
 typedef struct spk_collective_extension {
     uint32_t size;

@@ -118,8 +118,13 @@ static spk_status reduce_by_engine(spk_device *device, cuda_rank *rank, const fl
 }
 
 spk_status cuda_rank_reduce(spk_device *device, cuda_rank *rank, const float *x, float *y,
-                            uint64_t count, spk_error *error) {
+                            uint64_t count, bool bf16, spk_error *error) {
     const spk_exchange *exchange = rank->exchange;
+    bool halves = bf16 && !exchange->use_engine && spk_exchange_takes_bf16(exchange);
+    if (bf16) {
+        cuda_round_part(&device->queue, x, halves ? rank->part : NULL, y, (uint32_t)count);
+        x = y;
+    }
     SPK_TRY(cuda_check_queue(device, "launching kernels", error));
     if (rank->is_relaying) {
         cuda_run_exchange(&device->queue, &rank->relayed, x, y, (uint32_t)count);
@@ -133,10 +138,12 @@ spk_status cuda_rank_reduce(spk_device *device, cuda_rank *rank, const float *x,
         }
         return status;
     }
-    cuda_queue_copy(&device->queue, rank->part, x, count * sizeof *x);
+    if (!halves) {
+        cuda_queue_copy(&device->queue, rank->part, x, count * sizeof *x);
+    }
     SPK_TRY(cuda_check_queue(device, "reducing", error));
     SPK_TRY(cuda_check(device, cudaStreamSynchronize(device->queue.stream), "reducing", error));
-    SPK_TRY(exchange->reduce(exchange->context, count, error));
+    SPK_TRY((halves ? exchange->reduce_bf16 : exchange->reduce)(exchange->context, count, error));
     cuda_queue_copy(&device->queue, y, rank->sum, count * sizeof *y);
     return SPK_OK;
 }

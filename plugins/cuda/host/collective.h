@@ -22,6 +22,6 @@ spk_status cuda_rank_end_relay(spk_device *device, cuda_rank *rank, spk_status s
 /* Queues y = the sum of every rank's x. Without a relay, it waits for all that was queued before,
  * and leaves nothing on the stream that waits for another rank. */
 spk_status cuda_rank_reduce(spk_device *device, cuda_rank *rank, const float *x, float *y,
-                            uint64_t count, spk_error *error);
+                            uint64_t count, bool bf16, spk_error *error);
 
 #endif

@@ -222,8 +222,9 @@ static spk_status queue_single(const run *self, spk_error *error) {
         queue_delta_rule(self, node);
         break;
     default:
-        return cuda_rank_reduce(self->device, self->plan->rank, x, y, (uint64_t)rows * columns,
-                                error);
+        return cuda_rank_reduce(
+            self->device, self->plan->rank, x, y, (uint64_t)rows * columns,
+            node->parameters.all_reduce.bf16 && self->submit->phase == SPK_PHASE_PROMPT, error);
     }
     return SPK_OK;
 }

@@ -86,3 +86,38 @@ void cuda_run_exchange(cuda_queue *queue, const cuda_exchange *exchange, const f
     }
     launch(queue, "exchange", exchange_floats, shape, Reduction{*exchange, x, y, count});
 }
+
+struct Rounding {
+    const float *x;
+    uint32_t *pairs;
+    float *y;
+    uint32_t count;
+};
+
+/* Its result is in the upper half. Rounding could turn a NaN into infinity. */
+DEVICE uint32_t nearest_bf16(float value) {
+    uint32_t bits = __float_as_uint(value);
+    return (value != value ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000;
+}
+
+KERNEL(round_part, Rounding, 256) {
+    uint32_t first = 2 * (blockIdx.x * 256 + threadIdx.x);
+    await(turn);
+    uint32_t pair = 0;
+    for (uint32_t index = first; index < least(first + 2, arguments.count); index++) {
+        uint32_t bits = nearest_bf16(arguments.x[index]);
+        pair |= index == first ? bits >> 16 : bits;
+        if (!arguments.pairs) {
+            arguments.y[index] = __uint_as_float(bits);
+        }
+    }
+    if (arguments.pairs && first < arguments.count) {
+        arguments.pairs[first / 2] = pair;
+    }
+}
+
+void cuda_round_part(cuda_queue *queue, const float *x, uint16_t *halves, float *y,
+                     uint32_t count) {
+    launch(queue, "round part", round_part, {divide_up(count, 512), 256},
+           Rounding{x, reinterpret_cast<uint32_t *>(halves), y, count});
+}

@@ -1,4 +1,4 @@
-/* A reduction that a graph can replay: the GPU asks the host for it through pinned memory. */
+/* The GPU's part in a reduction. For a graph, it asks the host through pinned memory. */
 #ifndef SPK_CUDA_EXCHANGE_H
 #define SPK_CUDA_EXCHANGE_H
 
@@ -39,6 +39,9 @@ typedef struct cuda_exchange {
  * no later call waits. */
 void cuda_run_exchange(cuda_queue *queue, const cuda_exchange *exchange, const float *x, float *y,
                        uint32_t count);
+
+/* Rounds x to BF16: into `halves`, which has room for an even count, or if that is NULL into y. */
+void cuda_round_part(cuda_queue *queue, const float *x, uint16_t *halves, float *y, uint32_t count);
 
 #ifdef __cplusplus
 }

@@ -84,6 +84,11 @@ static void choose_by_score_alone(spk_node *node, uint32_t node_count) {
     node->inputs[1] = NULL;
 }
 
+static void send_whole_floats(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    node->parameters.all_reduce.bf16 = 0;
+}
+
 static void use_every_group(spk_node *node, uint32_t node_count) {
     (void)node_count;
     node->parameters.route.groups_used = node->parameters.route.groups;
@@ -340,6 +345,7 @@ static const fault faults[] = {
     {"norm_by/1", "norm_by.", .change_node = forget_wide_epsilon},
     {"layer/mixture/0", "route.", .change_node = skip_normalizing},
     {"route/scores/1", "route.", .change_node = choose_by_score_alone},
+    {"all_reduce/bf16/1", "all_reduce.", .change_node = send_whole_floats},
     {"route/scores/2", "route.", .change_node = use_every_group},
     {"layer/feed_forward/q4_k", "suspect a fusion", .change_node = fuse_wrongly},
     {"attention/window/f16/1", "attention.", .change_node = widen_window},

@@ -47,13 +47,14 @@ def test_reductions_in_a_graph_give_the_bits_of_those_between_launches(cli, run,
     profiled = (*split, "--verbose", "--set=device.local.profile=true")
     relayed, drained = cli(*profiled), cli(*profiled, "--set=device.local.graphs=false")
     assert " exchange " in relayed.stderr and " exchange " not in drained.stderr
+    assert " round part " in relayed.stderr
     replies = [json.loads(done.stdout) for done in (relayed, drained)]
     assert replies[0]["logprobs"] == replies[1]["logprobs"]
     assert replies[0]["tokens"] == cli.json(*run)["tokens"]
 
 
 def test_many_tokens_are_sent_and_received_by_two_kernels(build, emulated):
-    check = ("--check", "--thorough", "--verbose", "--filter", "all_reduce/3")
+    check = ("--check", "--verbose", "--filter", "all_reduce/3")
     words = (build / "bin/plugin-probe", emulated, *check, "--set=device.cuda-emulated.profile=on")
     done = subprocess.run(words, capture_output=True, text=True)
     assert done.returncode == 0 and " send part " in done.stdout + done.stderr

@@ -38,6 +38,26 @@ def test_remote_ranks_give_the_bits_of_local_ones(cli, worker, dense, count):
     assert split["logprobs"] == cli.greedy(dense, *flags, *local("tensor", count + 1))["logprobs"]
 
 
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_prompts_sums_in_bf16_give_the_bits_of_local_ranks(cli, worker, relay, dense, count):
+    """Three ranks deal out slices, whose sizes are odd here."""
+    flags = (*rigs.prompt(299), "-n", 2, "--logprobs", 5, "-c", 512, "--set=placement.sums=bf16")
+    sent = collections.Counter()
+
+    def tally(kind, body):
+        sent[kind] += len(body)
+
+    workers = [worker() for _ in range(count)]
+    link = relay(workers[0], up=lambda: rigs.Frames(tally))
+    far = cli.greedy(dense, *flags, *beside("tensor", link, *workers[1:]))
+    assert far["logprobs"] == cli.greedy(dense, *flags, *local("tensor", count + 1))["logprobs"]
+    halves = sent[rigs.BFLOATS]
+    sent.clear()
+    whole = cli.greedy(dense, *flags[:-1], *beside("tensor", link, *workers[1:]))
+    assert halves > 0 == sent[rigs.BFLOATS] and whole["logprobs"] != far["logprobs"]
+    assert whole["tokens"] == far["tokens"]
+
+
 @pytest.mark.parametrize("split", ["layer", "tensor"])
 def test_a_hybrid_drafts_with_an_int8_cache_on_a_worker(cli, worker, hybrid, split):
     flags = (*rigs.SCORED, "--kv", "int8", "--draft", 3)
