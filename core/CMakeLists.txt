@@ -1,6 +1,11 @@
 # The core. The folders at the end add their own sources and libraries to spk_core.
 add_library(spk_core STATIC
   cache/disk.c cache/pages.c cache/snapshots.c cache/windows.c
+  cache/encodings.c execute/tower_runner.c execute/views.c
+  families/towers/gemma4.c families/towers/gemma4_pictures.c families/towers/gemma4_unified.c
+  families/towers/open.c families/towers/qwen.c families/towers/smolvlm.c
+  generate/pictures.c generate/vision.c generate/vision_setup.c
+  graph/blocks/pictures.c graph/blocks/tower.c
   devices/device.c devices/device_set.c devices/group.c devices/group_local.c
   devices/group_measure.c devices/rates.c devices/simulated.c
   execute/compile.c execute/planes.c execute/program.c execute/ranks.c execute/runner.c

@@ -72,6 +72,8 @@ typedef struct spk_engine_info {
     const char *draft_source; /* as speculation.source names it; NULL without speculation */
     uint32_t task;
     uint32_t dimensions; /* of a vector */
+    uint32_t takes_pictures;
+    uint32_t reserved;
 } spk_engine_info;
 
 void spk_engine_describe(const spk_engine *engine, spk_engine_info *info);
@@ -81,6 +83,7 @@ void spk_engine_describe(const spk_engine *engine, spk_engine_info *info);
 enum {
     SPK_TOKENIZE_ADD_BOS = 1, /* begin with BOS, once, if the model expects it */
     SPK_TOKENIZE_LITERAL = 2, /* control strings stay text */
+    SPK_TOKENIZE_CHAT = 4,    /* for spk_tokenize_pictures alone: the text is a conversation */
 };
 
 spk_status spk_tokenize(const spk_engine *engine, const char *text, size_t length, uint32_t flags,
@@ -91,6 +94,37 @@ spk_status spk_tokenize(const spk_engine *engine, const char *text, size_t lengt
 spk_status spk_tokenize_chat(const spk_engine *engine, const char *json, size_t length,
                              int32_t **ids, size_t *count, spk_error *error);
 void spk_tokens_free(int32_t *ids);
+
+/* Prompts with pictures. Any thread may call these, at any time. */
+
+typedef struct spk_pictures spk_pictures;
+
+/* The content of a PNG, JPEG or WebP file. Its layout is final, so lists of it are plain arrays. */
+typedef struct spk_picture_file {
+    const void *bytes;
+    size_t length;
+} spk_picture_file;
+
+/* A conversation's messages may have the parts {"type": "image_url", "image_url": {"url": URL}},
+ * where that is a data: URL, and {"type": "image"}, which takes the next of the files. In other
+ * text, each of the model's own placeholders, such as <image>, takes the next. */
+typedef struct spk_prompt_text {
+    uint32_t size;
+    uint32_t flags; /* SPK_TOKENIZE_CHAT, or those of spk_tokenize */
+    const char *text;
+    size_t length;
+    const spk_picture_file *files;
+    size_t file_count;
+} spk_prompt_text;
+
+/* Gives the prompt's tokens, with those of its pictures among them, and what a request needs beside
+ * them; that is NULL without pictures. It keeps no pointer into the prompt. A picture that cannot
+ * be read is SPK_ERROR_ARGUMENT, and one that is too large SPK_ERROR_LIMIT. */
+spk_status spk_tokenize_pictures(const spk_engine *engine, const spk_prompt_text *prompt,
+                                 int32_t **ids, size_t *count, spk_pictures **pictures,
+                                 spk_error *error);
+/* Streams that have them go on. NULL is fine, and so is an engine that has been closed. */
+void spk_pictures_destroy(spk_pictures *pictures);
 
 /* Constraints: what a reply must look like. Any thread may call these, at any time. */
 
@@ -148,6 +182,7 @@ typedef struct spk_request {
     spk_constraint *constraint; /* of this engine, or NULL; many streams may share one */
     /* Only requests with the same text here share prefixes in the cache. NULL is "". */
     const char *cache_salt;
+    spk_pictures *pictures; /* that came with the prompt, or NULL; many streams may share them */
 } spk_request;
 
 /* Fills in all but the prompt: from the engine's settings, and else from the model's own. */
@@ -202,6 +237,8 @@ typedef struct spk_stream_info {
     uint32_t drafted;
     uint32_t accepted;
     int64_t seed;
+    uint32_t views_encoded; /* pictures, or tiles of them, that the vision tower has run for */
+    uint32_t reserved;
 } spk_stream_info;
 
 void spk_stream_describe(const spk_stream *stream, spk_stream_info *info);

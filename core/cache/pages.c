@@ -124,7 +124,7 @@ static int32_t find_child(const spk_pages *pool, int32_t parent, const spk_salt 
     return id;
 }
 
-spk_prefix spk_pages_find(const spk_pages *pool, const spk_salt *salt, const int32_t *tokens,
+spk_prefix spk_pages_find(const spk_pages *pool, spk_salts salts, const int32_t *tokens,
                           uint32_t most) {
     const spk_windows *windows = &pool->windows;
     spk_prefix found = {.last = SPK_NO_PAGE, .snapshot = SPK_NO_SNAPSHOT};
@@ -133,7 +133,7 @@ spk_prefix spk_pages_find(const spk_pages *pool, const spk_salt *salt, const int
     int32_t id = (int32_t)pool->count;
     for (uint32_t i = 0; i < most; i++) {
         int32_t first = pool->pages[id].child;
-        id = find_child(pool, id, salt, tokens + (size_t)i * SPK_PAGE_TOKENS);
+        id = find_child(pool, id, spk_salt_of_page(salts, i), tokens + (size_t)i * SPK_PAGE_TOKENS);
         if (first != id || (id != SPK_NO_PAGE && pool->pages[id].sibling != SPK_NO_PAGE)) {
             found.fork = i;
         }

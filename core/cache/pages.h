@@ -12,12 +12,25 @@
 
 #include <sparkplug/tensor.h>
 
+#include <stddef.h>
+
 #define SPK_NO_SNAPSHOT (-1)
 
 /* Sequences share pages only if this is the same, so that none can learn of another's tokens. */
 typedef struct spk_salt {
     uint8_t bytes[32];
 } spk_salt;
+
+/* A sequence's, for each page, as a picture changes it. The last is also that of all later pages.
+ */
+typedef struct spk_salts {
+    const spk_salt *items;
+    uint32_t count;
+} spk_salts;
+
+static inline const spk_salt *spk_salt_of_page(spk_salts salts, size_t page) {
+    return &salts.items[page < salts.count ? page : salts.count - 1];
+}
 
 typedef struct spk_page {
     uint32_t holders;
@@ -73,7 +86,7 @@ typedef struct spk_prefix {
 } spk_prefix;
 
 /* Looks at `most` pages of the tokens. */
-spk_prefix spk_pages_find(const spk_pages *pool, const spk_salt *salt, const int32_t *tokens,
+spk_prefix spk_pages_find(const spk_pages *pool, spk_salts salts, const int32_t *tokens,
                           uint32_t most);
 /* Takes the prefix's pages, and lists them. */
 void spk_pages_hold(spk_pages *pool, const spk_prefix *prefix, int32_t *pages);

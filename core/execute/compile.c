@@ -300,7 +300,8 @@ static spk_status compile_segments(compiler *state, const spk_device_set *device
     state->segments = program->segments;
     SPK_TRY(compile_all(state, devices, error));
     bool slices = count == 1 && network->capacity.slices > 1 && !state->trace;
-    for (uint32_t track = 0; slices && track <= SPK_OWN_TRACK; track++) {
+    for (uint32_t track = network->is_tower ? SPK_OWN_TRACK : 0; slices && track <= SPK_OWN_TRACK;
+         track++) {
         SPK_TRY(compile_track(state, devices, track, error));
     }
     return SPK_OK;

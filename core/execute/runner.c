@@ -51,6 +51,7 @@ void spk_runner_free(spk_runner *runner) {
 void spk_runner_begin(spk_runner *runner, uint32_t phase) {
     runner->counts = (spk_submit){.size = sizeof(spk_submit), .phase = phase};
     runner->bias_count = 0;
+    runner->picture_states = 0;
     runner->pipelined = false;
     runner->ahead.count = 0;
     runner->given.end = 0;
@@ -208,6 +209,11 @@ void spk_runner_add(spk_runner *runner, const spk_run *run) {
     if (runner->network->ngrams) {
         add_ngrams(runner, run);
     }
+    if (runner->network->takes_pictures) {
+        spk_views_fill(run->views, runner->network, runner->ports,
+                       (spk_range){run->position, run->count}, counts->token_count,
+                       &runner->picture_states);
+    }
     counts->token_count += run->count;
     counts->sequence_count++;
     counts->length_bound = SPK_MAX(counts->length_bound, run->position + run->count);
@@ -271,6 +277,8 @@ static spk_status gather_step(spk_runner *runner, spk_step *step, spk_error *err
     }
     ranges[SPK_PORT_BIAS_IDS].length = runner->bias_count * sizeof(int32_t);
     ranges[SPK_PORT_BIAS_VALUES].length = runner->bias_count * sizeof(float);
+    ranges[SPK_PORT_PICTURE_STATES].length =
+        (uint64_t)runner->picture_states * runner->network->model->shape.width * sizeof(float);
     ranges[SPK_PORT_HIDDEN_IN] = (spk_port_range){0};
     if (runner->given.end > 0) {
         spk_changed given = runner->given;

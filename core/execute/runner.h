@@ -4,6 +4,7 @@
 
 #include "core/execute/journal.h"
 #include "core/execute/ranks.h"
+#include "core/execute/views.h"
 
 /* The recurrent state of the positions before one, where it lies outside its sequence's ring. */
 typedef struct spk_saved_state {
@@ -35,6 +36,7 @@ typedef struct spk_run {
     uint32_t ring;
     const spk_saved_state *saved; /* it writes those that it reaches, and may start from one */
     uint32_t saved_count;
+    spk_views views; /* those among its tokens have their states */
 } spk_run;
 
 static inline int32_t spk_ring_state(uint32_t slot, uint32_t ring, uint32_t position) {
@@ -66,6 +68,7 @@ typedef struct spk_runner {
     uint64_t *ngram_rows;        /* of the n-gram table, for each token and head */
     spk_run ahead;               /* tokens that the next step is likely to have */
     uint32_t bias_count;
+    uint32_t picture_states; /* rows of them that the step has */
     spk_journal journal;
     spk_changed pages;
     spk_changed window_pages;

@@ -1,5 +1,5 @@
 /* Llama, and Mistral and Mixtral, which GGUF also calls `llama`. Mistral may add a sliding window,
- * and Mixtral has experts. */
+ * and Mixtral has experts. SmolVLM's and Idefics3's text models are Llamas too. */
 #include "core/families/families.h"
 
 #include <string.h>
@@ -26,8 +26,8 @@ static void read_llama(spk_config *config, spk_model *model, void *hyperparamete
 }
 
 const spk_family spk_family_llama = {
-    .architectures = "llama llama llama",
-    .model_types = "llama mistral mixtral",
+    .architectures = "llama llama llama llama llama",
+    .model_types = "llama mistral mixtral idefics3 smolvlm",
     .size = sizeof(spk_decoder),
     .read = read_llama,
     .build = spk_build_decoder,

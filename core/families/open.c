@@ -56,6 +56,8 @@ static spk_status describe_checkpoint(spk_model *model, spk_error *error) {
 static bool may_go_unused(const spk_model *model, const char *name) {
     static const char *const patterns[] = {"*visual.*",
                                            "*vision_tower.*",
+                                           "*vision_model.*",
+                                           "model.connector.*",
                                            "*audio_tower.*",
                                            "*embed_vision.*",
                                            "*embed_audio.*",
@@ -283,6 +285,7 @@ void spk_model_close(spk_model *model) {
     if (model) {
         spk_source_close(&model->mtp);
         spk_source_close(&model->source);
+        spk_source_close(&model->projector);
         spk_arena_free(&model->weights.arena);
         free(model);
     }

@@ -152,6 +152,14 @@ static spk_status describe_setup(const spk_engine *engine, const spk_settings *s
         SPK_TRY(describe_source(&network->model->mtp, setup, error));
         describe_network(network, setup);
     }
+    const spk_tower *tower = &engine->model->tower;
+    if (tower->kind) {
+        SPK_TRY(describe_source(&engine->model->projector, setup, error));
+        describe_network(&engine->networks[SPK_TOWER], setup);
+        spk_bytes_format(setup, "resample %d\n", (int)tower->resample);
+        spk_bytes_append(setup, tower->mean, sizeof tower->mean);
+        spk_bytes_append(setup, tower->deviation, sizeof tower->deviation);
+    }
     return spk_bytes_check(setup, "the prefix cache", error);
 }
 

@@ -31,9 +31,10 @@ static bool make_keys(spk_stream *stream, uint32_t count) {
         spk_salt salt;
         uint32_t chunk; /* another cut could round differently */
         int32_t tokens[SPK_PAGE_TOKENS];
-    } link = {.salt = stream->salt};
+    } link = {0};
     for (; own->keyed < count; own->keyed++) {
         link.before = own->keyed ? own->keys[own->keyed - 1] : stream->engine->tier.setup;
+        link.salt = *spk_salt_of_page(spk_stream_salts(stream), own->keyed);
         link.chunk = spk_engine_chunk_size(stream->engine, own->keyed * SPK_PAGE_TOKENS);
         memcpy(link.tokens, stream->tokens.ids + (size_t)own->keyed * SPK_PAGE_TOKENS,
                sizeof link.tokens);

@@ -62,6 +62,7 @@ static spk_status make_runners(spk_engine *engine, bool trace, spk_error *error)
                                           !spk_shares_hidden_states(&engine->networks[SPK_DRAFTER]);
     }
     engine->runners[SPK_TARGET].reads_hidden |= engine->model->pooling.kind != SPK_POOLING_NONE;
+    SPK_TRY(spk_vision_load(engine, error));
     spk_speculation *speculation = &engine->speculation;
     if (speculation->source == SPK_DRAFT_DFLASH2) {
         engine->runners[SPK_SECOND_DRAFTER].reads_hidden = true; /* which are its gates */
@@ -71,6 +72,7 @@ static spk_status make_runners(spk_engine *engine, bool trace, spk_error *error)
     for (size_t i = 0; load->drops_pages && i < SPK_COUNT(models) && models[i]; i++) {
         spk_archive_drop_pages(&models[i]->source.archive);
         spk_archive_drop_pages(&models[i]->mtp.archive);
+        spk_archive_drop_pages(&models[i]->projector.archive);
     }
     return SPK_OK;
 }
@@ -106,7 +108,10 @@ static spk_status load(spk_engine *engine, const spk_settings *settings,
                               &engine->defaults, &engine->unasked, &engine->suppressed, error));
     SPK_TRY(engine->model->pooling.kind ? prepare_pooling(engine, error)
                                         : spk_speculation_open(engine, settings, extras, error));
+    SPK_TRY(spk_vision_open(engine, settings, error));
     SPK_TRY(spk_engine_fit(engine, settings, extras, error));
+    SPK_TRY(spk_vision_make_room(engine) ? spk_engine_fit(engine, settings, extras, error)
+                                         : SPK_OK);
     engine->devices.settings = NULL;
     SPK_TRY(spk_disk_tier_prepare(engine, settings, extras->plan_only, error));
     if (extras->plan_only) {
@@ -166,6 +171,7 @@ void spk_engine_close(spk_engine *engine) {
     spk_disk_tier_close(&engine->tier);
     spk_whole_row_free(&engine->row);
     spk_pages_free(&engine->pages);
+    spk_vision_close(&engine->vision);
     /* A network may name the buffers of those before it. */
     for (size_t i = SPK_NETWORKS; i-- > 0;) {
         spk_runner_free(&engine->runners[i]);
@@ -194,7 +200,8 @@ void spk_engine_describe(const spk_engine *engine, spk_engine_info *info) {
                              .architecture = engine->model->architecture,
                              .draft_source = spk_draft_source_name(engine->speculation.source),
                              .task = spk_engine_task(engine),
-                             .dimensions = engine->model->shape.width};
+                             .dimensions = engine->model->shape.width,
+                             .takes_pictures = engine->model->tower.kind != NULL};
     spk_sized_copy(info, &known);
 }
 

@@ -8,6 +8,7 @@
 #include "core/generate/disk_tier.h"
 #include "core/generate/sampler.h"
 #include "core/generate/speculation.h"
+#include "core/generate/vision.h"
 #include "core/place/planner.h"
 #include "core/schedule/schedule.h"
 #include "core/sparkplug.h"
@@ -33,6 +34,7 @@ struct spk_engine {
     spk_chat_format *chat;
     spk_token_trie *_Atomic token_trie; /* NULL until a constraint needs it */
     spk_speculation speculation;
+    spk_vision vision;
     spk_request defaults;
     spk_unasked unasked;
     spk_token_list suppressed;

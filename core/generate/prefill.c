@@ -19,10 +19,24 @@ uint32_t spk_engine_chunk_size(const spk_engine *engine, uint32_t start) {
     return size;
 }
 
+/* A view whose tokens attend to each other is not cut: the chunk ends before it, or else with it.
+ */
+static uint32_t spare_view(const spk_stream *stream, uint32_t start, uint32_t end) {
+    spk_views views = stream->pictures.views;
+    uint32_t index = spk_views_find(views, end);
+    if (!stream->engine->model->tower.both_ways || index == views.count ||
+        views.items[index].first >= end) {
+        return end;
+    }
+    return views.items[index].first > start ? views.items[index].first
+                                            : spk_view_end(&views.items[index]);
+}
+
 /* A chunk's end follows from its start alone, since another cut could round differently. */
 static uint32_t chunk_end(const spk_stream *stream, uint32_t start) {
     uint32_t chunk = spk_engine_chunk_size(stream->engine, start);
     uint32_t end = SPK_MIN((start / chunk + 1) * chunk, stream->info.prompt_tokens);
+    end = spare_view(stream, start, end);
     if (scores_prompt(stream)) {
         end = SPK_MIN(end, start + SPK_MIN(stream->engine->scored_rows, SPK_SCORED_ROWS));
     }
@@ -43,6 +57,7 @@ bool spk_stream_can_share(const spk_stream *stream, uint32_t start) {
     uint32_t size = spk_engine_chunk_size(engine, start);
     return unread <= size / 2 && (size == engine->chunk || unread < SPK_PAGE_TOKENS) &&
            chunk_end(stream, start) == stream->info.prompt_tokens && !scores_prompt(stream) &&
+           spk_views_find(stream->pictures.views, start) == stream->pictures.views.count &&
            spk_device_set_has_feature(&engine->devices, SPK_FEATURE_PIECES);
 }
 
@@ -81,17 +96,21 @@ static bool awaits_chunk(const spk_stream *stream) {
            spk_engine_find_track(stream->engine, stream) == SPK_TRACKS;
 }
 
-/* Streams that are busy with the disk sit the step out, and if the first is, all do. */
+/* Streams that are busy with the disk or the tower sit the step out, and if the first is, all do.
+ */
 static spk_status gather_pieces(spk_stream *const *streams, uint32_t count, spk_pieces *pieces,
                                 bool *sliced, spk_error *error) {
     uint32_t tokens = 0;
     for (uint32_t i = 0; i < count && (i == 0 || pieces->count > 0); i++) {
-        bool restoring = false;
+        bool busy = false;
         if (i > 0 && !(awaits_chunk(streams[i]) && can_join(pieces, tokens, streams[i]))) {
             continue;
         }
-        SPK_TRY(spk_stream_restore(streams[i], &restoring, error));
-        if (!restoring) {
+        SPK_TRY(spk_stream_restore(streams[i], &busy, error));
+        SPK_TRY(busy ? SPK_OK
+                     : spk_stream_encode(streams[i], chunk_end(streams[i], streams[i]->position),
+                                         &busy, error));
+        if (!busy) {
             pieces->streams[pieces->count++] = streams[i];
             tokens += chunk_tokens(streams[i]);
         }
@@ -138,6 +157,7 @@ static spk_status commit_chunk(spk_stream *stream, spk_submit *before, spk_error
     before->token_count += run.count;
     before->output_count += run.outputs;
     stream->position += run.count;
+    spk_stream_release_views(stream, stream->position);
     stream->info.prompt_done = SPK_MAX(stream->info.prompt_done, stream->position);
     spk_stream_publish(stream);
     if (stream->position == stream->tokens.count &&

@@ -1,8 +1,9 @@
 /* The public ways from text to a prompt's tokens. */
+#include "core/generate/pictures.h"
 #include "core/generate/pooled.h"
-
 #include "loader/base/json.h"
 #include "support/fail.h"
+#include "support/sized.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -53,22 +54,62 @@ spk_status spk_tokenize(const spk_engine *engine, const char *text, size_t lengt
                      count);
 }
 
-spk_status spk_tokenize_chat(const spk_engine *engine, const char *json, size_t length,
-                             int32_t **ids, size_t *count, spk_error *error) {
+static spk_status parse_conversation(const spk_engine *engine, const char *json, size_t length,
+                                     json_t **request, spk_error *error) {
     SPK_TRY(need_tokenizer(engine, error));
     SPK_TRY(spk_engine_check_task(engine, SPK_TASK_GENERATE, error));
     json_error_t fault;
+    SPK_TRY(spk_json_parse(json, length, 0, request, &fault, error));
+    return *request
+               ? SPK_OK
+               : spk_fail(
+                     error, SPK_ERROR_ARGUMENT,
+                     "the conversation is not JSON: %s, at byte %d. Give {\"messages\": [...]}.",
+                     fault.text, fault.position);
+}
+
+spk_status spk_tokenize_chat(const spk_engine *engine, const char *json, size_t length,
+                             int32_t **ids, size_t *count, spk_error *error) {
     json_t *request = NULL;
-    SPK_TRY(spk_json_parse(json, length, 0, &request, &fault, error));
-    if (!request) {
-        return spk_fail(error, SPK_ERROR_ARGUMENT,
-                        "the conversation is not JSON: %s, at byte %d. Give {\"messages\": [...]}.",
-                        fault.text, fault.position);
-    }
+    SPK_TRY(parse_conversation(engine, json, length, &request, error));
     spk_token_list list = {0};
-    spk_status status = spk_chat_encode(engine->chat, request, &list, NULL, error);
+    spk_chat_pictures none = {.refusal =
+                                  "spk_tokenize_chat takes only text. Use spk_tokenize_pictures."};
+    spk_status status = spk_chat_encode_with(
+        engine->chat, request, &(spk_chat_options){.pictures = &none}, &list, NULL, error);
     json_decref(request);
     return hand_over(status, &list, ids, count);
+}
+
+static spk_status encode_with_pictures(const spk_engine *engine, const spk_prompt_text *prompt,
+                                       spk_token_list *list, spk_pictures **pictures,
+                                       spk_error *error) {
+    if (prompt->flags != SPK_TOKENIZE_CHAT) {
+        SPK_TRY(
+            spk_engine_encode(engine, prompt->text, prompt->length, prompt->flags, list, error));
+        return spk_engine_add_pictures(engine, prompt, list, pictures, error);
+    }
+    json_t *request = NULL;
+    SPK_TRY(parse_conversation(engine, prompt->text, prompt->length, &request, error));
+    spk_status status = spk_engine_prepare_chat_with(engine, request, &(spk_chat_options){0},
+                                                     prompt, list, pictures, NULL, error);
+    json_decref(request);
+    return status;
+}
+
+spk_status spk_tokenize_pictures(const spk_engine *engine, const spk_prompt_text *prompt,
+                                 int32_t **ids, size_t *count, spk_pictures **pictures,
+                                 spk_error *error) {
+    spk_prompt_text known = {.size = sizeof known};
+    spk_sized_copy(&known, prompt);
+    if (spk_sets_unknown_field(prompt, sizeof known)) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "the prompt sets a field that libsparkplug %s lacks. Upgrade the library.",
+                        spk_version());
+    }
+    spk_token_list list = {0};
+    return hand_over(encode_with_pictures(engine, &known, &list, pictures, error), &list, ids,
+                     count);
 }
 
 void spk_tokens_free(int32_t *ids) {

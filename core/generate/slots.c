@@ -21,7 +21,7 @@ bool spk_stream_reserve(spk_stream *stream, uint32_t positions) {
 spk_prefix spk_stream_find_prefix(const spk_stream *stream) {
     /* The prompt's last token is always computed: its logits are the reply's first. */
     uint32_t most = (stream->info.prompt_tokens - 1) / SPK_PAGE_TOKENS;
-    return spk_pages_find(&stream->engine->pages, &stream->salt, stream->tokens.ids,
+    return spk_pages_find(&stream->engine->pages, spk_stream_salts(stream), stream->tokens.ids,
                           spk_stream_uses_cache(stream) ? most : 0);
 }
 
@@ -63,7 +63,8 @@ void spk_stream_publish_pages(spk_stream *stream, uint32_t count) {
         size_t index = stream->published++;
         spk_pages_publish(&stream->engine->pages,
                           index > 0 ? stream->pages[index - 1] : SPK_NO_PAGE, stream->pages[index],
-                          &stream->salt, stream->tokens.ids + index * SPK_PAGE_TOKENS);
+                          spk_salt_of_page(spk_stream_salts(stream), index),
+                          stream->tokens.ids + index * SPK_PAGE_TOKENS);
     }
 }
 
@@ -89,6 +90,7 @@ void spk_stream_leave_slot(spk_stream *stream) {
         }
         spk_stream_release_snapshots(stream);
         spk_stream_release_window(stream);
+        spk_stream_release_views(stream, UINT32_MAX);
         spk_pages_release(&stream->engine->pages, stream->pages, stream->page_count);
         stream->engine->slots[stream->slot] = NULL;
         stream->slot = SPK_NO_SLOT;
@@ -111,5 +113,6 @@ spk_run spk_stream_run(spk_stream *stream, uint32_t position, uint32_t count) {
                      .second_segment = stream->pooled.second_segment,
                      .ring = stream->engine->ring,
                      .saved = stream->saving.states,
-                     .saved_count = stream->saving.count};
+                     .saved_count = stream->saving.count,
+                     .views = stream->pictures.views};
 }

@@ -19,12 +19,14 @@ static bool follows_another(const spk_stream *stream, uint32_t cached) {
     const spk_engine *engine = stream->engine;
     for (uint32_t slot = 0; spk_stream_uses_cache(stream) && slot < engine->parallel; slot++) {
         const spk_stream *other = engine->slots[slot];
-        if (!other || !spk_stream_uses_cache(other) ||
-            memcmp(&other->salt, &stream->salt, sizeof stream->salt) != 0) {
+        if (!other || !spk_stream_uses_cache(other)) {
             continue;
         }
         uint32_t end = SPK_MAX(cached, other->position) + LEAST_FOLLOWED;
         if (end < SPK_MIN(stream->info.prompt_tokens, other->info.prompt_tokens) &&
+            memcmp(spk_salt_of_page(spk_stream_salts(stream), (end - 1) / SPK_PAGE_TOKENS),
+                   spk_salt_of_page(spk_stream_salts(other), (end - 1) / SPK_PAGE_TOKENS),
+                   sizeof(spk_salt)) == 0 &&
             memcmp(stream->tokens.ids, other->tokens.ids, end * sizeof(int32_t)) == 0) {
             return true;
         }

@@ -1,6 +1,7 @@
 /* The public life of a stream: opening, taking tokens, closing. */
 #include "core/generate/drafter.h"
 
+#include "core/generate/pictures.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/sized.h"
@@ -81,6 +82,14 @@ spk_status spk_request_check(const spk_engine *engine, const spk_request *reques
                              spk_error *error) {
     SPK_TRY(spk_engine_check_task(engine, SPK_TASK_GENERATE, error));
     SPK_TRY(spk_prompt_check(engine, request->prompt, request->prompt_count, error));
+    SPK_TRY(spk_pictures_check(request->pictures, engine, request->prompt, request->prompt_count,
+                               error));
+    if (request->pictures && engine->model->tower.both_ways &&
+        (request->flags & SPK_REQUEST_PROMPT_LOGPROBS)) {
+        return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                        "this model cannot give the log-probabilities of a prompt that has "
+                        "pictures. Ask only for the reply's.");
+    }
     SPK_TRY(check_ids(engine, request->bias_ids, request->bias_count, "logit bias", error));
     SPK_TRY(check_ids(engine, request->stop_ids, request->stop_id_count, "list of stops", error));
     if (request->constraint && request->constraint->engine != engine) {
@@ -143,6 +152,7 @@ static spk_status fill(spk_stream *stream, const spk_request *request, spk_error
     if (*salt && !SHA256((const unsigned char *)salt, strlen(salt), stream->salt.bytes)) {
         return spk_fail_memory(error, "a stream");
     }
+    SPK_TRY(spk_stream_add_pictures(stream, request->pictures, error));
     stream->steering.min_tokens = request->min_tokens;
     SPK_TRY(spk_token_list_append(&stream->steering.stop_ids, request->stop_ids,
                                   request->stop_id_count, error));
@@ -214,6 +224,7 @@ void spk_stream_destroy(spk_stream *stream) {
         spk_ngram_free(&stream->drafting.indexes[i]);
     }
     spk_prompt_scores_free(&stream->prompt_scores);
+    spk_stream_free_pictures(stream);
     free(stream->drafting.hidden.held);
     free(stream->pooled.sums);
     free(stream->biases.entries);

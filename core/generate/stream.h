@@ -96,6 +96,7 @@ struct spk_stream {
     size_t top_capacity;
     spk_prompt_scores prompt_scores;
     spk_pooled pooled;
+    spk_stream_pictures pictures;
 };
 
 /* What spk_stream_open refuses. Any thread may ask. */

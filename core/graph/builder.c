@@ -61,6 +61,12 @@ static const char *layer_name(spk_builder *builder, const char *what) {
     return spk_arena_format(&builder->network->arena, "layer %u %s", builder->layer, what);
 }
 
+spk_operand spk_build_port(spk_builder *builder, spk_port port, spk_tensor form) {
+    spk_operand known = builder->network->ports[port];
+    form.role = SPK_ROLE_EXCHANGE;
+    return known ? known : add_value(builder, (spk_value){.tensor = form, .port = port});
+}
+
 spk_operand spk_build_input(spk_builder *builder, spk_port port) {
     spk_network *network = builder->network;
     const spk_capacity *most = &network->capacity;
@@ -98,16 +104,12 @@ spk_operand spk_build_input(spk_builder *builder, spk_port port) {
         [SPK_PORT_HIDDEN_IN] = {"hidden states", SPK_EXTENT_FIXED, most->tokens,
                                 builder->given_width, true},
     };
-    if (!network->ports[port]) {
-        spk_tensor tensor = {.role = SPK_ROLE_EXCHANGE,
-                             .type = inputs[port].floats ? SPK_TYPE_F32 : SPK_TYPE_I32,
-                             .extent = inputs[port].extent,
-                             .columns = inputs[port].columns,
-                             .rows = inputs[port].rows,
-                             .name = inputs[port].name};
-        return add_value(builder, (spk_value){.tensor = tensor, .port = port});
-    }
-    return network->ports[port];
+    return spk_build_port(builder, port,
+                          (spk_tensor){.type = inputs[port].floats ? SPK_TYPE_F32 : SPK_TYPE_I32,
+                                       .extent = inputs[port].extent,
+                                       .columns = inputs[port].columns,
+                                       .rows = inputs[port].rows,
+                                       .name = inputs[port].name});
 }
 
 void spk_build_output(spk_builder *builder, spk_operand result, spk_port port) {

@@ -39,6 +39,8 @@ void spk_leave_layers(spk_builder *builder);
 
 /* An input port, which is made on its first use. */
 spk_operand spk_build_input(spk_builder *builder, spk_port port);
+/* The same, for one whose form the caller knows. */
+spk_operand spk_build_port(spk_builder *builder, spk_port port, spk_tensor form);
 /* Turns a node's result into an output port. */
 void spk_build_output(spk_builder *builder, spk_operand result, spk_port port);
 /* NULL for NULL. */

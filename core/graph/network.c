@@ -47,6 +47,7 @@ spk_status spk_network_of_model(spk_model *model, spk_head_rows head, const spk_
                                 spk_network *network, spk_error *error) {
     spk_builder builder;
     spk_builder_start(&builder, model, head, capacity, network, error);
+    network->takes_pictures = model->tower.kind != NULL;
     model->family->build(&builder, model->hyperparameters);
     spk_build_taps(&builder);
     return builder.binder.status;

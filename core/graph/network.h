@@ -28,6 +28,17 @@ typedef enum spk_port {
     SPK_PORT_TARGETS,
     SPK_PORT_REPLAYS,
     SPK_PORT_ENTRIES,
+    SPK_PORT_PICTURE_ROWS, /* each token's row of the next; -1 for text */
+    SPK_PORT_PICTURE_STATES,
+    SPK_PORT_OFFSETS,       /* from each position to its three of RoPE, */
+    SPK_PORT_BLOCK_OFFSETS, /* and likewise from each block start */
+    SPK_PORT_AHEADS,        /* for each token, the later ones of its picture */
+    SPK_PORT_PIXELS,        /* this and the next five are a tower's */
+    SPK_PORT_PLACES,        /* each patch's rows of the table of positions, with a port for each */
+    SPK_PORT_PLACE_WEIGHTS = SPK_PORT_PLACES + SPK_MAX_PLACES,
+    SPK_PORT_TURNS,
+    SPK_PORT_GROUPS, /* each token's patches */
+    SPK_PORT_GROUP_WEIGHTS,
     SPK_PORT_HIDDEN_ROWS, /* each token's row of the next */
     SPK_PORT_HIDDEN_IN,
     SPK_PORT_HIDDEN_OUT,
@@ -144,6 +155,8 @@ typedef struct spk_network {
     struct spk_network *ranks;
     uint32_t rank_count;
     bool is_rank;
+    bool is_tower;       /* its slices have one track, as it takes one view at a time */
+    bool takes_pictures; /* it is fed by one */
 } spk_network;
 
 /* The tokens that a drafter chooses among: `count` ids, or without `ids`, all. */

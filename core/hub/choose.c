@@ -279,6 +279,30 @@ spk_status spk_choose_gguf(spk_repository *repository, bool cached_only, spk_ggu
     return SPK_OK;
 }
 
+/* Floats of 16 bits lose nothing that matters, and a tower suffers more from less. */
+static size_t rank_mmproj(const char *path) {
+    static const char *const types[] = {"F16", "FP16", "BF16", "F32", "Q8_0"};
+    size_t rank = 0;
+    while (rank < SPK_COUNT(types) &&
+           rate(&(spk_gguf_choice){.stem = path}, types[rank]) == NO_MATCH) {
+        rank++;
+    }
+    return rank;
+}
+
+const char *spk_choose_mmproj(const spk_repository *repository) {
+    const char *best = NULL;
+    for (void *at = json_object_iter(repository->files); at;
+         at = json_object_iter_next(repository->files, at)) {
+        const char *path = json_object_iter_key(at);
+        if (spk_text_ends_with(path, EXTENSION) && strcasestr(spk_path_name(path), "mmproj") &&
+            (!best || rank_mmproj(path) < rank_mmproj(best))) {
+            best = path;
+        }
+    }
+    return best;
+}
+
 const char *spk_gguf_choice_path(spk_repository *repository, const spk_gguf_choice *choice,
                                  unsigned index) {
     const char *extension = choice->path + strlen(choice->path) - strlen(EXTENSION);

@@ -17,6 +17,9 @@ typedef struct spk_gguf_choice {
 spk_status spk_choose_gguf(spk_repository *repository, bool cached_only, spk_gguf_choice *choice,
                            spk_error *error);
 
+/* The path of the vision tower that goes with its models; NULL if it has none. */
+const char *spk_choose_mmproj(const spk_repository *repository);
+
 /* The path of the choice's part `index`, from 0. */
 const char *spk_gguf_choice_path(spk_repository *repository, const spk_gguf_choice *choice,
                                  unsigned index);

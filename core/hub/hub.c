@@ -35,6 +35,8 @@ static const char *const CHECKPOINT_FILES[] = {
     "1_Pooling/config.json",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
+    "preprocessor_config.json",
+    "processor_config.json",
 };
 
 static bool lists(const spk_repository *repository, const char *path) {
@@ -314,12 +316,12 @@ static spk_status obtain_from_hub(spk_repository *repository, const char **path,
 
 spk_status spk_hub_resolve(const char *name, bool offline, const spk_hub_vetter *vetter,
                            const spk_reporter *reporter, spk_bytes *path, spk_error *error) {
-    return spk_hub_resolve_outline(name, offline, vetter, reporter, path, NULL, error);
+    return spk_hub_resolve_outline(name, offline, vetter, reporter, path, NULL, NULL, error);
 }
 
 spk_status spk_hub_resolve_outline(const char *name, bool offline, const spk_hub_vetter *vetter,
                                    const spk_reporter *reporter, spk_bytes *path,
-                                   spk_bytes *outline, spk_error *error) {
+                                   spk_bytes *outline, spk_bytes *mmproj, spk_error *error) {
     spk_repository repository = {.vetter = vetter, .wants_outline = outline != NULL};
     spk_error problem; /* some failures on the way are recovered from */
     const char *found = "";
@@ -335,6 +337,13 @@ spk_status spk_hub_resolve_outline(const char *name, bool offline, const spk_hub
     } else {
         spk_bytes_append_text(path, found);
         status = spk_bytes_check(path, "a path", error);
+    }
+    const char *tower = status == SPK_OK && mmproj && !spk_file_is_folder(found)
+                            ? spk_choose_mmproj(&repository)
+                            : NULL;
+    if (tower) {
+        spk_bytes_format(mmproj, SPK_HUB_PREFIX "%s:%s", repository.name, tower);
+        status = spk_bytes_check(mmproj, "a path", error);
     }
     if (status == SPK_OK && repository.outline) {
         spk_bytes_append_text(outline, repository.outline);

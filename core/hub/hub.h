@@ -26,10 +26,11 @@ spk_status spk_hub_resolve(const char *name, bool offline, const spk_hub_vetter 
                            const spk_reporter *reporter, spk_bytes *path, spk_error *error);
 /* The same, but no weights are fetched. If the cache lacks any, the path leads into an outline: a
  * temporary folder, which is appended to `outline`, whose files have only the real ones' headers
- * and sizes. */
+ * and sizes. If a GGUF model's repository has an mmproj file, that file's name is appended to
+ * `mmproj`. Either may be NULL. */
 spk_status spk_hub_resolve_outline(const char *name, bool offline, const spk_hub_vetter *vetter,
                                    const spk_reporter *reporter, spk_bytes *path,
-                                   spk_bytes *outline, spk_error *error);
+                                   spk_bytes *outline, spk_bytes *mmproj, spk_error *error);
 void spk_hub_remove_outline(const char *folder);
 
 #endif

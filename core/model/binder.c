@@ -27,8 +27,8 @@ const char *spk_text_model_prefix(const spk_model *model) {
         return "";
     }
     /* A checkpoint without a head has no prefix. */
-    static const char *const prefixes[] = {"model.language_model.", "", "backbone.", "bert.",
-                                           "roberta."};
+    static const char *const prefixes[] = {
+        "model.language_model.", "model.text_model.", "", "backbone.", "bert.", "roberta."};
     for (size_t i = 0; i < SPK_COUNT(prefixes); i++) {
         spk_binder inner = top;
         spk_bind_prefix(&inner, "%s", prefixes[i]);
@@ -75,9 +75,14 @@ static full_name name_of(const spk_binder *binder, spk_names names, uint32_t pla
     return full;
 }
 
-/* A file of the MTP block has that whole block, and nothing else that is used. */
+/* A file of the MTP block has that whole block, and nothing else that is used. Likewise an
+ * mmproj file has the tower. */
 static const spk_archive *archive_for(const spk_binder *binder, const char *name) {
     const spk_model *model = binder->model;
+    if (model->projector.archive.tensor_count > 0 &&
+        (strncmp(name, "v.", 2) == 0 || strncmp(name, "mm.", 3) == 0)) {
+        return &model->projector.archive;
+    }
     bool in_mtp = binder->in_mtp_file || (strncmp(name, "blk.", 4) == 0 &&
                                           strtoul(name + 4, NULL, 10) == model->shape.layers);
     return in_mtp && model->mtp.archive.tensor_count > 0 ? &model->mtp.archive
@@ -240,6 +245,15 @@ const spk_weight *spk_bind_part(spk_binder *binder, const spk_weight *whole, spk
     return keep(binder, &part);
 }
 
+const spk_weight *spk_bind_columns(spk_binder *binder, const spk_weight *whole,
+                                   spk_ranges columns) {
+    if (!whole) {
+        return NULL;
+    }
+    spk_weight part = spk_weight_slice(whole, (spk_ranges){0}, columns);
+    return keep(binder, &part);
+}
+
 float spk_bind_number(spk_binder *binder, spk_names names, float absent) {
     const spk_weight *weight =
         find(binder, names, 0, "")
@@ -273,6 +287,19 @@ const spk_weight *spk_bind_rows(spk_binder *binder, const char *name, const floa
                                       .values = values});
 }
 
+const spk_weight *spk_bind_ones(spk_binder *binder, uint32_t count) {
+    float *ones = malloc(count * sizeof *ones);
+    if (!ones && binder->status == SPK_OK) {
+        binder->status = spk_fail_memory(binder->error, "the model's description");
+    }
+    for (uint32_t i = 0; ones && i < count; i++) {
+        ones[i] = 1;
+    }
+    const spk_weight *weight = spk_bind_values(binder, "ones", ones, count);
+    free(ones);
+    return weight;
+}
+
 static bool is_head(const spk_binder *binder, const char *part) {
     const spk_model *model = binder->model;
     if (strcmp(part, "token_embd") != 0) {
@@ -294,7 +321,7 @@ static spk_grade grade_of(const spk_binder *binder, const spk_matrix *matrix) {
 static void choose_type(spk_binder *binder, const spk_matrix *matrix, uint32_t stored,
                         spk_weight *form) {
     form->type = matrix->exact ? SPK_TYPE_F32 : stored;
-    if (!matrix->exact && spk_type_is_float(stored)) {
+    if (!matrix->exact && !binder->keeps_types && spk_type_is_float(stored)) {
         form->grade = grade_of(binder, matrix);
         form->type = spk_mix_type(binder->model->mix, form->grade, stored, form->columns);
         binder->model->quantized += form->type != stored;

@@ -9,6 +9,7 @@
 typedef struct spk_binder {
     spk_model *model;
     char prefix[64];  /* goes before every name */
+    bool keeps_types; /* the model's mix does not apply */
     bool in_mtp_file; /* for a tensor of the MTP block whose name does not show it */
     spk_status status;
     spk_error *error;
@@ -77,6 +78,8 @@ const spk_weight *spk_bind_indices(spk_binder *binder, const spk_constant *const
                                    uint32_t limit);
 /* Some rows of a weight. */
 const spk_weight *spk_bind_part(spk_binder *binder, const spk_weight *whole, spk_range rows);
+/* Some columns of one. */
+const spk_weight *spk_bind_columns(spk_binder *binder, const spk_weight *whole, spk_ranges columns);
 /* Reads a constant of one element, if the files have it. */
 float spk_bind_number(spk_binder *binder, spk_names names, float absent);
 /* One row that is not in the files. The values are copied, and the name is not. */
@@ -85,6 +88,8 @@ const spk_weight *spk_bind_values(spk_binder *binder, const char *name, const fl
 /* The same, of several rows. */
 const spk_weight *spk_bind_rows(spk_binder *binder, const char *name, const float *values,
                                 uint32_t rows, uint32_t columns);
+/* The weight of a norm that has none. */
+const spk_weight *spk_bind_ones(spk_binder *binder, uint32_t count);
 spk_projection spk_bind_projection(spk_binder *binder, const spk_matrix *matrix);
 /* A checkpoint's scale of a projection, which may be NULL, times a constant of its size. */
 const spk_weight *spk_bind_product(spk_binder *binder, const spk_weight *scale,

@@ -6,6 +6,7 @@
 #include "core/model/pooling.h"
 #include "core/model/rope.h"
 #include "core/model/source.h"
+#include "core/model/tower.h"
 #include "core/model/weight_set.h"
 
 #define SPK_MAX_LAYERS 512U
@@ -62,7 +63,9 @@ typedef struct spk_draft_traits {
 
 typedef struct spk_model {
     spk_source source;
-    spk_source mtp; /* a file that has only the MTP block; otherwise closed */
+    spk_source mtp;       /* a file that has only the MTP block; otherwise closed */
+    spk_source projector; /* an mmproj file, which has the tower; otherwise closed */
+    spk_tower tower;
     const struct spk_family *family;
     const char *architecture; /* by its name in GGUF */
     void *hyperparameters;    /* the family's own */
@@ -79,5 +82,10 @@ typedef struct spk_model {
     size_t quantized;  /* how many that has changed */
     spk_weight_set weights;
 } spk_model;
+
+/* The floats of its tower's results that are kept for pictures that may come again. */
+static inline size_t spk_tower_resting_states(const spk_model *model) {
+    return 4 * (size_t)model->tower.picture_tokens * model->shape.width;
+}
 
 #endif

@@ -37,7 +37,7 @@ static spk_status resolve(const char *name, spk_fetching fetching, const spk_hub
     if (strncmp(name, SPK_HUB_PREFIX, strlen(SPK_HUB_PREFIX)) == 0) {
         return spk_hub_resolve_outline(name, fetching == SPK_FETCH_NOTHING, vetter, reporter, path,
                                        fetching == SPK_FETCH_HEADERS ? &source->outline : NULL,
-                                       error);
+                                       &source->mmproj, error);
     }
     if (!spk_file_exists(name)) {
         return spk_fail(error, SPK_ERROR_IO,
@@ -72,6 +72,7 @@ void spk_source_close(spk_source *source) {
         spk_hub_remove_outline(spk_bytes_text(&source->outline));
     }
     spk_bytes_free(&source->outline);
+    spk_bytes_free(&source->mmproj);
     spk_bytes_free(&source->path);
     memset(source, 0, sizeof *source);
 }

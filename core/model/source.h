@@ -12,6 +12,7 @@
 typedef struct spk_source {
     spk_bytes path;
     spk_bytes outline;     /* the folder of an outline (hub.h), if the path leads into one */
+    spk_bytes mmproj;      /* hf:owner/repo:FILE, if the model's repository offers a tower */
     bool checkpoint;       /* a folder; otherwise GGUF */
     spk_metadata metadata; /* GGUF only */
     spk_archive archive;   /* not sealed; a checkpoint's is still empty */

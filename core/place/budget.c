@@ -118,7 +118,8 @@ static spk_status measure_network(const spk_device_set *devices, const spk_netwo
     }
     /* On each track, and on one for steps that are not interrupted, a slice reads one set of
      * buffers and writes another. */
-    budget->devices[network->operations[0].device].scratch += between_slices * 2 * (SPK_TRACKS + 1);
+    budget->devices[network->operations[0].device].scratch +=
+        between_slices * 2 * (network->is_tower ? 1 : SPK_TRACKS + 1);
     return SPK_OK;
 }
 
@@ -131,6 +132,9 @@ spk_status spk_budget_measure(const spk_device_set *devices, const spk_network *
         for (uint32_t r = 0; r < SPK_MAX(networks[i].rank_count, 1); r++) {
             placed[placed_count++] = networks[i].ranks ? &networks[i].ranks[r] : &networks[i];
         }
+    }
+    if (networks[SPK_TOWER].operation_count > 0) {
+        placed[placed_count++] = &networks[SPK_TOWER];
     }
     for (uint32_t r = 0; r < networks->rank_count; r++) {
         budget->devices[r].scratch =

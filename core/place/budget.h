@@ -12,6 +12,7 @@ enum {
     SPK_TARGET,
     SPK_DRAFTER,
     SPK_SECOND_DRAFTER,
+    SPK_TOWER, /* it has no sequences, so no count of networks includes it; empty without one */
     SPK_NETWORKS
 };
 

@@ -3,6 +3,7 @@
 
 #include "core/cache/windows.h"
 #include "core/graph/shard.h"
+#include "core/graph/tower_kind.h"
 #include "core/place/cost.h"
 #include "core/place/twins.h"
 #include "loader/base/array.h"
@@ -45,6 +46,9 @@ uint32_t spk_placement_chunk(const spk_device_set *devices, const spk_workload *
             chunk = SPK_MIN(chunk, pipelined ? PIPELINED_CPU_CHUNK : info->prompt_tokens);
         }
     }
+    /* Tokens that attend to each other share a chunk. */
+    const spk_tower *tower = &workload->model->tower;
+    chunk = SPK_MAX(chunk, tower->both_ways ? tower->view_tokens : 0);
     return SPK_MAX(spk_pages_for(SPK_MIN(chunk, MOST_CHUNK)) * SPK_PAGE_TOKENS, LEAST_CHUNK);
 }
 
@@ -254,6 +258,36 @@ static void count_codebooks(const spk_device_set *devices, const spk_workload *w
     }
 }
 
+/* The tower runs whole, on the first device that is used. No view is longer than a sequence. */
+static spk_status place_tower(spk_device_set *devices, const spk_workload *workload,
+                              const spk_placement *placement, spk_network *network,
+                              spk_error *error) {
+    const spk_tower *tower = &workload->model->tower;
+    uint32_t tokens = SPK_MIN(tower->view_tokens, SPK_MIN(workload->pool, workload->longest));
+    spk_capacity capacity = {.tokens = tokens * tower->merge * tower->merge,
+                             .generation_tokens = 1,
+                             .sequences = 1,
+                             .outputs = tokens,
+                             .slices = SPK_MIN(tower->layers, MOST_SLICES)};
+    SPK_TRY(spk_network_of_tower(workload->model, &capacity, network, error));
+    uint32_t on_one[SPK_MAX_DEVICES] = {0};
+    uint32_t home = 0;
+    while (!spk_placement_uses(placement, home)) {
+        home++;
+    }
+    on_one[home] = 1;
+    return place_layers(devices, on_one, network, error);
+}
+
+/* The host keeps recent pictures' states, so they count where a device's memory is the host's. */
+static void count_resting_states(const spk_device_set *devices, const spk_network *tower,
+                                 spk_budget *budget) {
+    uint32_t home = tower->operations[0].home;
+    if (strcmp(devices->all[home]->info.pool, SPK_HOST_POOL) == 0) {
+        budget->devices[home].scratch += spk_tower_resting_states(tower->model) * sizeof(float);
+    }
+}
+
 spk_status spk_place(spk_device_set *devices, const spk_workload *workload,
                      const spk_placement *placement, spk_network networks[SPK_NETWORKS],
                      spk_budget *budget, spk_error *error) {
@@ -267,7 +301,13 @@ spk_status spk_place(spk_device_set *devices, const spk_workload *workload,
     if (workload->draft_head.count) {
         SPK_TRY(place_drafter(devices, workload, placement, networks, error));
     }
+    if (workload->model->tower.kind) {
+        SPK_TRY(place_tower(devices, workload, placement, &networks[SPK_TOWER], error));
+    }
     SPK_TRY(spk_budget_measure(devices, networks, spk_workload_networks(workload), budget, error));
+    if (workload->model->tower.kind) {
+        count_resting_states(devices, &networks[SPK_TOWER], budget);
+    }
     if (workload->draft_model) {
         count_codebooks(devices, workload, placement, budget);
     }

@@ -118,8 +118,8 @@ static spk_status drive(spk_engine *engine, spk_stream *stream, bool shown, answ
 spk_status answer_prepare(const spk_engine *engine, const json_t *conversation,
                           spk_token_list *prompt, answer *reply, spk_error *error) {
     spk_bytes_free(&reply->output.beginning);
-    return spk_chat_prepare(engine->chat, conversation, &(spk_chat_options){0}, prompt,
-                            &reply->output, error);
+    return spk_engine_prepare_chat_with(engine, conversation, &(spk_chat_options){0}, reply->files,
+                                        prompt, &reply->pictures, &reply->output, error);
 }
 
 static spk_status parse_reply(spk_stream *stream, const spk_settings *settings, const answer *reply,
@@ -146,6 +146,7 @@ spk_status answer_generate(spk_engine *engine, const options *parsed, const answ
     spk_request_defaults(engine, &request);
     request.prompt = prompt->ids;
     request.prompt_count = prompt->count;
+    request.pictures = reply->pictures;
     request.max_tokens = limits->max_tokens;
     request.stops = parsed->stops;
     request.stop_count = parsed->stop_count;
@@ -201,6 +202,7 @@ void answer_print_speed(const answer *reply) {
 }
 
 void answer_free(answer *reply) {
+    spk_pictures_destroy(reply->pictures);
     spk_bytes_free(&reply->output.beginning);
     spk_bytes_free(&reply->text);
     spk_bytes_free(&reply->reasoning);

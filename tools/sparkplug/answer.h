@@ -2,12 +2,14 @@
 #ifndef SPK_TOOLS_ANSWER_H
 #define SPK_TOOLS_ANSWER_H
 
-#include "core/generate/engine.h"
+#include "core/generate/pictures.h"
 #include "tools/sparkplug/options.h"
 
 /* Zeroed, it is empty. */
 typedef struct answer {
-    spk_output_setup output; /* has a format if the prompt is a conversation */
+    spk_output_setup output;      /* has a format if the prompt is a conversation */
+    const spk_prompt_text *files; /* set by the caller, if the prompt has pictures */
+    spk_pictures *pictures;
     spk_bytes text;
     spk_bytes reasoning;
     bool shows_reasoning; /* a line of it is open on standard error */

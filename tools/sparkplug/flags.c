@@ -13,6 +13,7 @@
 #define ALL (LOADING | COMMAND_TOKENIZE)
 #define MODELLESS (COMMAND_WORKER | COMMAND_REPORT)
 #define PROMPTED (COMMAND_RUN | COMMAND_VERIFY)
+#define SEEING (COMMAND_RUN | COMMAND_SERVE | COMMAND_PLAN)
 
 #define SETTING(names, argument, commands, setting)                                                \
     { (names), (argument), (commands), .key = (setting) }
@@ -26,6 +27,8 @@ static const flag flags[] = {
     OPTION("-p --prompt", "TEXT", PROMPTED | COMMAND_TOKENIZE, OPTION_PROMPT, "The prompt"),
     OPTION("-f --file", "FILE", PROMPTED | COMMAND_TOKENIZE | COMMAND_PERPLEXITY, OPTION_FILE,
            "Read the text from a file; - is standard input"),
+    OPTION("--image", "FILE", COMMAND_RUN, OPTION_IMAGE,
+           "A picture before the prompt: PNG, JPEG or WebP; may be repeated"),
     OPTION("--prompt-tokens", "IDS", PROMPTED, OPTION_PROMPT_TOKENS,
            "The prompt as token ids, with commas between"),
     OPTION("--system -sys --system-prompt", "TEXT", TALKING, OPTION_SYSTEM, "The system message"),
@@ -113,6 +116,10 @@ static const flag flags[] = {
     SETTING("--kv -ctk -ctv --cache-type-k --cache-type-v", "f16|int8", LOADING, "model.kv"),
     SETTING("--parallel -np", "N", LOADING & ~(unsigned)(COMMAND_BENCH | COMMAND_SERVE),
             "model.parallel"),
+    SETTING("--mmproj -mm", "FILE", SEEING, "model.mmproj"),
+    {"--no-mmproj", NULL, SEEING, .key = "model.vision", .prefix = "off",
+     .help = "Do not load the model's vision tower"},
+    SETTING("--image-max-tokens", "N", SEEING, "model.image_tokens"),
     {"--mmap-experts", NULL, LOADING, .key = "model.mmap_experts", .prefix = "on"},
     {"--offline", NULL, ALL, .key = "model.offline", .prefix = "on"},
 

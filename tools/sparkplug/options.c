@@ -116,6 +116,8 @@ static spk_status apply(options *parsed, const flag *row, const char *name, cons
         fprintf(stderr, "%s is ignored: %s.\n", name, row->help);
     } else if (row->which == OPTION_STOP) {
         SPK_TRY(add_to_list(parsed->stops, &parsed->stop_count, value, error));
+    } else if (row->which == OPTION_IMAGE) {
+        SPK_TRY(add_to_list(parsed->images, &parsed->image_count, value, error));
     } else if (row->which == OPTION_HOST) {
         SPK_TRY(add_to_list(parsed->hosts, &parsed->host_count, value, error));
     } else if (row->which == OPTION_API_KEY) {
@@ -278,6 +280,10 @@ spk_status options_parse(unsigned command, int count, char **arguments, options 
     if (parsed->values[OPTION_REPEAT_PENALTY] &&
         !spk_settings_has(parsed->settings, "sampling.repeat_last_n")) {
         SPK_TRY(spk_settings_set(parsed->settings, "sampling.repeat_last_n", "64", error));
+    }
+    /* A command that will meet no picture neither fetches nor loads a tower. */
+    if (!(command & (COMMAND_SERVE | COMMAND_PLAN)) && parsed->image_count == 0) {
+        SPK_TRY(spk_settings_set(parsed->settings, "model.vision", "off", error));
     }
     return parsed->values[OPTION_SHARES] ? apply_shares(parsed, error) : SPK_OK;
 }

@@ -39,6 +39,7 @@ typedef enum option {
     OPTION_IGNORED,
     OPTION_PROMPT,
     OPTION_FILE,
+    OPTION_IMAGE,
     OPTION_PROMPT_TOKENS,
     OPTION_SYSTEM,
     OPTION_TEMPLATE_ARGUMENTS,
@@ -79,6 +80,8 @@ typedef struct options {
     const char *typed[OPTION_COUNT];  /* the flag as it was spelled */
     const char *stops[MAX_LIST];
     size_t stop_count;
+    const char *images[MAX_LIST];
+    size_t image_count;
     const char *hosts[MAX_LIST];
     size_t host_count;
     struct {

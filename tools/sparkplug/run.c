@@ -1,4 +1,5 @@
 /* sparkplug run: one prompt, one reply. */
+#include "loader/base/file.h"
 #include "support/fail.h"
 #include "tools/sparkplug/answer.h"
 #include "tools/sparkplug/commands.h"
@@ -11,7 +12,41 @@ typedef struct run {
     json_t *conversation; /* NULL for a raw prompt */
     spk_engine *engine;
     answer reply;
+    spk_bytes images[MAX_LIST];
+    spk_picture_file files[MAX_LIST];
+    spk_prompt_text pictures; /* only its files */
 } run;
+
+/* Before the model is loaded, so that a wrong file costs no time. */
+static spk_status read_images(const options *parsed, run *state, spk_error *error) {
+    for (size_t i = 0; i < parsed->image_count; i++) {
+        spk_bytes *file = &state->images[i];
+        SPK_TRY(spk_file_read(parsed->images[i], SPK_IMAGE_BYTE_LIMIT, file, error));
+        state->files[i] = (spk_picture_file){spk_bytes_text(file), file->length};
+        spk_size size = {0};
+        if (spk_image_measure(state->files[i].bytes, file->length, &size.width, &size.height,
+                              error) != SPK_OK) {
+            spk_error_prefix(error, "%s: ", parsed->images[i]);
+            return error->status;
+        }
+    }
+    state->pictures = (spk_prompt_text){.files = state->files, .file_count = parsed->image_count};
+    state->reply.files = &state->pictures;
+    return SPK_OK;
+}
+
+/* The last message's text becomes a list of parts, with the pictures first. */
+static spk_status show_images(json_t *conversation, size_t count, spk_error *error) {
+    const json_t *messages = json_object_get(conversation, "messages");
+    json_t *message = json_array_get(messages, json_array_size(messages) - 1);
+    json_t *parts =
+        json_pack("[{ss sO}]", "type", "text", "text", json_object_get(message, "content"));
+    bool failed = json_object_set_new(message, "content", parts) != 0;
+    for (size_t i = 0; !failed && i < count; i++) {
+        failed = json_array_insert_new(parts, 0, json_pack("{ss}", "type", "image")) != 0;
+    }
+    return failed ? spk_fail_memory(error, "a conversation") : SPK_OK;
+}
 
 static spk_status read_prompt(const options *parsed, run *state, spk_error *error) {
     bool raw = parsed->values[OPTION_RAW] || parsed->values[OPTION_PROMPT_TOKENS];
@@ -23,18 +58,25 @@ static spk_status read_prompt(const options *parsed, run *state, spk_error *erro
     SPK_TRY(raw ? SPK_OK : conversation_start(parsed, &state->conversation, error));
     SPK_TRY(input_read(parsed, false, &state->prompt, error));
     SPK_TRY(input_join_piped(parsed, &state->prompt, error));
-    return raw ? SPK_OK
-               : conversation_add(state->conversation, "user", spk_bytes_text(&state->prompt.text),
-                                  state->prompt.text.length, error);
+    SPK_TRY(read_images(parsed, state, error));
+    if (raw) {
+        return SPK_OK;
+    }
+    SPK_TRY(conversation_add(state->conversation, "user", spk_bytes_text(&state->prompt.text),
+                             state->prompt.text.length, error));
+    return parsed->image_count ? show_images(state->conversation, parsed->image_count, error)
+                               : SPK_OK;
 }
 
 static spk_status tokenize(const options *parsed, run *state, spk_error *error) {
     const spk_engine *engine = state->engine;
     if (!state->conversation || !engine->chat) {
-        return input_tokenize(engine, SPK_TOKENIZE_ADD_BOS, &state->prompt, error);
+        SPK_TRY(input_tokenize(engine, SPK_TOKENIZE_ADD_BOS, &state->prompt, error));
+        return spk_engine_add_pictures(engine, &state->pictures, &state->prompt.ids,
+                                       &state->reply.pictures, error);
     }
     if (spk_chat_format_has_template(engine->chat) || parsed->values[OPTION_SYSTEM] ||
-        parsed->values[OPTION_TEMPLATE_ARGUMENTS]) {
+        parsed->values[OPTION_TEMPLATE_ARGUMENTS] || parsed->image_count > 0) {
         return answer_prepare(engine, state->conversation, &state->prompt.ids, &state->reply,
                               error);
     }
@@ -98,5 +140,8 @@ spk_status command_run(const options *parsed, spk_error *error) {
     json_decref(state.conversation);
     json_decref(state.limits.constraint);
     input_free(&state.prompt);
+    for (size_t i = 0; i < parsed->image_count; i++) {
+        spk_bytes_free(&state.images[i]);
+    }
     return status;
 }

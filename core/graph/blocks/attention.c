@@ -1,5 +1,6 @@
 /* Attention, from its projections to its output. */
 #include "core/graph/blocks/blocks.h"
+#include "core/graph/blocks/vision.h"
 
 #include <math.h>
 
@@ -90,6 +91,7 @@ spk_operand spk_build_rope(spk_builder *builder, const spk_rope *rope, uint32_t 
     recipe.inputs[2] = frequencies(builder, rope);
     recipe.parameters.rope.head_width = head_width;
     recipe.parameters.rope.scale = (float)rope->magnitude;
+    spk_add_picture_positions(builder, positions, &recipe);
     return spk_build_node(builder, &recipe, NULL);
 }
 
@@ -100,12 +102,7 @@ static spk_operand rotate(spk_builder *builder, const spk_attention *attention, 
 }
 
 static spk_operand norm_values(spk_builder *builder, uint32_t width, spk_operand value) {
-    float ones[SPK_MAX_HEAD_WIDTH];
-    for (uint32_t i = 0; i < width; i++) {
-        ones[i] = 1;
-    }
-    return spk_build_norm_with(builder, spk_bind_values(&builder->binder, "ones", ones, width),
-                               value);
+    return spk_build_norm_with(builder, spk_bind_ones(&builder->binder, width), value);
 }
 
 typedef struct projections {
@@ -287,6 +284,7 @@ spk_operand spk_build_attention(spk_builder *builder, const spk_attention *atten
         recipe.inputs[7] =
             spk_build_constant(builder, sinks, spk_by_columns(spk_by_rows(heads, 1)));
     }
+    spk_add_picture_sight(builder, &recipe);
     spk_operand mixed = spk_build_node(builder, &recipe, NULL);
     if (gate) {
         mixed = spk_build_gate(builder, (spk_gating){.activation = SPK_ACTIVATION_SIGMOID}, gate,

@@ -1,5 +1,6 @@
 /* The two ends of a network: the embedding and the head; and the MTP block, which has both. */
 #include "core/graph/blocks/blocks.h"
+#include "core/graph/blocks/vision.h"
 #include "core/graph/family.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
@@ -40,7 +41,7 @@ spk_operand spk_build_lookup(spk_builder *builder, spk_names names, uint32_t col
 }
 
 spk_operand spk_build_embedding(spk_builder *builder) {
-    return spk_build_lookup(builder, EMBEDDING, builder->shape->width);
+    return spk_build_pictures(builder, spk_build_lookup(builder, EMBEDDING, builder->shape->width));
 }
 
 spk_names spk_find_head(spk_builder *builder) {

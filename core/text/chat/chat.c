@@ -218,8 +218,10 @@ static spk_status fill_variables(const spk_chat_format *format, const variant *e
     SPK_TRY(check_ending(request, error));
     json_t *messages = json_object_get(variables, "messages");
     SPK_TRY(spk_conversation_shape(json_object_get(request, "messages"), options->consumes_messages,
-                                   entry->compiled, capabilities, messages, error));
+                                   entry->compiled, capabilities, options->pictures, messages,
+                                   error));
     SPK_TRY(continues(request) ? spk_continuation_mark(messages, continued, error) : SPK_OK);
+    SPK_TRY(spk_chat_pictures_arrange(options->pictures, entry->compiled, messages, error));
     SPK_TRY(capabilities->wants_parts ? spk_conversation_make_parts(messages, error) : SPK_OK);
     const json_t *tools = json_object_get(request, "tools");
     SPK_TRY(check_tools(tools, capabilities, error));
@@ -263,6 +265,11 @@ static spk_status render(const spk_chat_format *format, const variant *entry, co
     }
     json_decref(roles);
     json_decref(variables);
+    if (status == SPK_OK) {
+        spk_chat_pictures_write(options->pictures, rendering);
+        status = spk_bytes_check(rendering->text.failed ? &rendering->text : &rendering->marks,
+                                 "a conversation", error);
+    }
     if (status == SPK_OK && prompted) {
         spk_rendering_open_turn(rendering, entry->capabilities.output);
     }
@@ -315,12 +322,17 @@ static spk_status choose_variant(const spk_chat_format *format, const json_t *re
 
 spk_status spk_chat_encode(const spk_chat_format *format, const json_t *request,
                            spk_token_list *tokens, spk_bytes *text, spk_error *error) {
+    return spk_chat_encode_with(format, request, &(spk_chat_options){0}, tokens, text, error);
+}
+
+spk_status spk_chat_encode_with(const spk_chat_format *format, const json_t *request,
+                                const spk_chat_options *options, spk_token_list *tokens,
+                                spk_bytes *text, spk_error *error) {
     const variant *entry = NULL;
     SPK_TRY(choose_variant(format, request, &entry, error));
     spk_rendering rendering = {0};
     spk_output_part continued = SPK_OUTPUT_CONTENT;
-    spk_status status =
-        render(format, entry, request, &(spk_chat_options){0}, &rendering, &continued, error);
+    spk_status status = render(format, entry, request, options, &rendering, &continued, error);
     if (status == SPK_OK && text) {
         spk_bytes_append(text, rendering.text.data, rendering.text.length);
         status = spk_bytes_check(text, "a conversation", error);

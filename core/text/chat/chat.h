@@ -3,6 +3,7 @@
 #define SPK_CORE_CHAT_H
 
 #include "core/text/chat/output.h"
+#include "core/text/chat/pictures.h"
 #include "core/text/tokenizer/tokenizer.h"
 #include "loader/base/bytes.h"
 
@@ -39,7 +40,14 @@ typedef struct spk_chat_options {
     bool thinks;        /* turns reasoning on, whatever those two say */
     bool single_call;
     bool consumes_messages; /* saves a copy of them; the request's are then of no more use */
+    /* Gets the request's pictures, each of which is one placeholder among the tokens. NULL refuses
+     * them. */
+    spk_chat_pictures *pictures;
 } spk_chat_options;
+
+spk_status spk_chat_encode_with(const spk_chat_format *format, const json_t *request,
+                                const spk_chat_options *options, spk_token_list *tokens,
+                                spk_bytes *text, spk_error *error);
 
 /* The same for a caller that will parse the reply, so tools are SPK_ERROR_UNSUPPORTED if the
  * model's calls cannot be read. The setup points into the request. Free its `beginning` either

@@ -20,6 +20,8 @@ typedef struct shaping {
     const spk_chat_capabilities *capabilities;
     size_t argument_room;
     bool consumes;
+    spk_chat_pictures *pictures;
+    size_t message; /* the index of the one in hand */
 } shaping;
 
 static const char *const roles[] = {"user", "assistant", "tool", "system", "developer"};
@@ -37,35 +39,50 @@ static json_t *changeable(const shaping *work, json_t *value) {
     return work->consumes ? json_incref(value) : spk_json_copy(value);
 }
 
-static spk_status join_parts(json_t *message, const json_t *parts, spk_error *error) {
+/* A line end goes between two parts of text, and nothing beside a picture. */
+static spk_status add_part(const shaping *work, const json_t *parts, size_t index, spk_bytes *text,
+                           spk_error *error) {
+    json_t *part = json_array_get(parts, index);
+    if (spk_chat_part_is_picture(part)) {
+        return spk_chat_pictures_mark(work->pictures,
+                                      (spk_chat_picture){part, work->message, index}, text, error);
+    }
+    const json_t *type = json_object_get(part, "type");
+    bool refusal = is_text(type, "refusal");
+    const json_t *words = json_object_get(part, refusal ? "refusal" : "text");
+    if (json_is_string(type) && !refusal && !is_text(type, "text")) {
+        return refuse(error,
+                      "content[%zu] is of type \"%s\", but only text and pictures are supported. "
+                      "Leave that part out.",
+                      index, json_string_value(type));
+    }
+    if (!json_is_string(type) || !json_is_string(words)) {
+        return refuse(error, "content[%zu] must be {\"type\": \"text\", \"text\": a string}.",
+                      index);
+    }
+    bool follows_text = index > 0 && !spk_chat_part_is_picture(json_array_get(parts, index - 1));
+    spk_message_join(text, follows_text ? "\n" : "", words);
+    return SPK_OK;
+}
+
+static spk_status join_parts(const shaping *work, json_t *message, const json_t *parts,
+                             spk_error *error) {
     spk_bytes text = {0};
     for (size_t index = 0; index < json_array_size(parts); index++) {
-        const json_t *part = json_array_get(parts, index);
-        const json_t *type = json_object_get(part, "type");
-        bool refusal = is_text(type, "refusal");
-        const json_t *words = json_object_get(part, refusal ? "refusal" : "text");
-        bool other = json_is_string(type) && !refusal && !is_text(type, "text");
-        if (other || !json_is_string(type) || !json_is_string(words)) {
+        spk_status status = add_part(work, parts, index, &text, error);
+        if (status != SPK_OK) {
             spk_bytes_free(&text);
-            return other ? refuse(error,
-                                  "content[%zu] is of type \"%s\", but only text is "
-                                  "supported. Leave that part out.",
-                                  index, json_string_value(type))
-                         : refuse(error,
-                                  "content[%zu] must be {\"type\": \"text\", \"text\": "
-                                  "a string}.",
-                                  index);
+            return status;
         }
-        spk_message_join(&text, index > 0 ? "\n" : "", words);
     }
     return spk_message_put_text(message, "content", &text, error);
 }
 
-static spk_status shape_content(json_t *message, const spk_chat_capabilities *capabilities,
-                                spk_error *error) {
+static spk_status shape_content(const shaping *work, json_t *message, spk_error *error) {
+    const spk_chat_capabilities *capabilities = work->capabilities;
     const json_t *content = json_object_get(message, "content");
     if (json_is_array(content)) {
-        SPK_TRY(join_parts(message, content, error));
+        SPK_TRY(join_parts(work, message, content, error));
         content = json_object_get(message, "content");
     }
     if (!json_is_string(content) && (content || !(spk_message_has_role(message, "assistant") ||
@@ -232,22 +249,23 @@ static spk_status shape_message(shaping *work, json_t *message, spk_error *error
     }
     SPK_TRY(shape_fields(message, error));
     SPK_TRY(shape_calls(work, message, error));
-    return shape_content(message, capabilities, error);
+    return shape_content(work, message, error);
 }
 
 spk_status spk_conversation_shape(json_t *messages, bool consumes, const spk_template *compiled,
-                                  const spk_chat_capabilities *capabilities, json_t *shaped,
-                                  spk_error *error) {
+                                  const spk_chat_capabilities *capabilities,
+                                  spk_chat_pictures *pictures, json_t *shaped, spk_error *error) {
     if (json_array_size(messages) == 0) {
         return refuse(error, "messages must be a list with at least one message.");
     }
-    shaping work = {compiled, capabilities, ARGUMENT_ROOM, consumes};
+    shaping work = {compiled, capabilities, ARGUMENT_ROOM, consumes, pictures, 0};
     for (size_t index = 0; index < json_array_size(messages); index++) {
         if (!json_is_object(json_array_get(messages, index))) {
             return refuse(error, "messages[%zu] must be an object with a role and content.", index);
         }
         json_t *message = changeable(&work, json_array_get(messages, index));
         SPK_TRY(spk_message_add(shaped, message, error));
+        work.message = index;
         spk_status status = shape_message(&work, message, error);
         if (status == SPK_ERROR_ARGUMENT) {
             spk_error_prefix(error, "messages[%zu].", index);

@@ -5,6 +5,7 @@ import os
 import struct
 
 import pytest
+from models import towers
 from stand_in_hub import REPOSITORY, Hub
 from support import tiny
 
@@ -160,3 +161,19 @@ def test_plan_fetches_a_long_header_whole_and_leaves_nothing_if_it_fails(
     hub.faults = [lambda request: request.send(403, b"no", {"X-Error-Code": "GatedRepo"})]
     assert "accept its terms" in cli.refusal(*plan, NAME)
     assert not list((tmp_path / "temporary").iterdir())
+
+
+def test_a_gguf_model_brings_its_tower_only_for_pictures(hub, cli, tmp_path):
+    folder = towers.unpack(tmp_path) / "qwen35"
+    hub.files = {
+        "model-Q8_0.gguf": (folder / "model.gguf").read_bytes(),
+        "mmproj-BF16.gguf": b"",
+        "mmproj-model-f16.gguf": (folder / "mmproj.gguf").read_bytes(),
+    }
+    text = cli.json(*RUN, "-m", NAME)
+    assert fetched(hub) == {"model-Q8_0.gguf"}
+    ask = ("run", "-m", NAME, "-n", 1, "-p", "a", "--image", towers.write_picture(tmp_path, 9, 9))
+    assert "not in the cache" in cli.refusal(*ask, "--offline")
+    for flags in ((), ("--offline",)):
+        assert len(cli.json(*ask, *flags)["prompt_tokens"]) > len(text["prompt_tokens"]) + 64
+    assert fetched(hub) == {"model-Q8_0.gguf", "mmproj-model-f16.gguf"}

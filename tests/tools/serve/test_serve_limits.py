@@ -85,7 +85,7 @@ def test_harmless_and_idle_parameters_pass(server):
         ({"messages": None}, "messages"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "king", "content": "x"}]}, "role"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "image_url"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "is a picture"),
         ({"chat_template_kwargs": 1}, "chat_template_kwargs"),
         ({"tools": TOOLS}, "no place for tools"),
         ({"tools": [1]}, "tools[0]"),

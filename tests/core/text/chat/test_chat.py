@@ -260,7 +260,7 @@ def test_options_and_a_templates_own_roles_reach_it(encode):
         ({"messages": [{"role": "user|><|system", "content": "a"}]}, "messages[0].role"),
         ({"messages": talk("u") + said(None)}, "messages[1].content must be a string"),
         ({"messages": said(5)}, "content must be a string"),
-        ({"messages": said([{"type": "image_url"}])}, 'content[0] is of type "image_url"'),
+        ({"messages": said([{"type": "image_url"}])}, "content[0] is a picture, but only text"),
         ({"messages": said([{"type": "text"}])}, "content[0] must be"),
         ({"messages": [{"role": "assistant", "tool_calls": [5]}]}, "function.name"),
         ({"messages": [{"role": "assistant", "tool_calls": 5}]}, "tool_calls must be a list"),
