@@ -28,8 +28,8 @@ static void match(sequence *own, const char *text) {
     for (size_t i = 0; text[i]; i++) {
         own->tokens[(i + 1) * SPK_PAGE_TOKENS - 1] = (unsigned char)text[i];
     }
-    spk_prefix prefix =
-        spk_pages_find(&pool, (spk_salts){&(spk_salt){{0}}, 1}, own->tokens, (uint32_t)strlen(text));
+    spk_prefix prefix = spk_pages_find(&pool, (spk_salts){&(spk_salt){{0}}, 1}, own->tokens,
+                                       (uint32_t)strlen(text));
     spk_pages_hold(&pool, &prefix, own->pages);
     own->cached = own->count = prefix.count;
     own->snapshot = prefix.snapshot;
