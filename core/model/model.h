@@ -17,7 +17,7 @@ typedef struct spk_shape {
     uint32_t layers;
     uint32_t blocks; /* those, and the MTP blocks that a GGUF file numbers after them */
     uint32_t width;
-    uint32_t streams;    /* of that width, in the residual and in what the MTP block is given */
+    uint32_t streams;    /* of that width, in the residual */
     uint32_t vocabulary; /* rows of the embedding table */
     uint32_t context;    /* as trained */
     double epsilon;

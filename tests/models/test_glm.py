@@ -11,7 +11,7 @@ from server_client import Worker
 
 from . import drafting, vectors, written
 from .test_minimax_nemotron import write_shape
-from .test_written import PROMPT, REPLY, measure, two_devices
+from .test_written import PROMPT, REPLY, VECTORS, measure, two_devices
 
 DRAFTS = vectors.load("glm_drafts")
 
@@ -93,10 +93,14 @@ def test_drafts_equal_transformers(cli, tuned_plugin, folder, place):
     assert compared >= 30
 
 
-def assert_near(reply, alone):
-    assert reply["tokens"] == alone["tokens"]
-    errors = np.array(reply["logprobs"])[..., 1] - np.array(alone["logprobs"])[..., 1]
-    assert np.abs(errors).max() < vectors.FLOAT_TOLERANCE
+@pytest.mark.unsanitized("the emulator switches stacks")
+def test_cuda_agrees_past_the_indexers_budget(build, folder):
+    entries = [each for each in VECTORS["glm5-next"] if each["length"] == 66]
+    gpu = build / "tests/plugins/cuda/cuda-emulated.so"
+    runs = vectors.run_prompts(build, folder / "checkpoint", gpu, entries, "--draft", 1)
+    assert runs[0]["devices"] == ["cuda-emulated"] and runs[0]["drafted"] > 0
+    errors = vectors.errors(runs, entries)
+    assert len(errors) == 2 and errors.max() < vectors.FLOAT_TOLERANCE
 
 
 @pytest.mark.parametrize(
@@ -110,7 +114,9 @@ def test_both_splits_with_a_worker_give_what_one_device_does(cli, written_model,
         layers, tensors = (cli.greedy(path, *flags, split) for split in ("layer", "tensor"))
     assert len(layers["devices"]) == len(tensors["devices"]) == 2
     assert layers["logprobs"] == alone["logprobs"]
-    assert_near(tensors, alone)
+    assert tensors["tokens"] == alone["tokens"]
+    errors = np.array(tensors["logprobs"])[..., 1] - np.array(alone["logprobs"])[..., 1]
+    assert np.abs(errors).max() < vectors.FLOAT_TOLERANCE
 
 
 def test_drafts_streams_and_the_prefix_cache_pass_verify(cli, tuned_plugin, folder):
