@@ -6,6 +6,7 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 from models import poolers
 from models.poolers import QUERY, TEXTS, recorded
@@ -118,27 +119,31 @@ def test_a_sections_sampling_is_its_own(four):
     assert len(replies("qwen3.5")) == 1 < len(replies("Org/Dense"))
 
 
+@pytest.mark.unsanitized("its steps would be as long as the time that is watched")
 def test_indexing_leaves_a_reply_three_quarters_of_the_device(program, tmp_path, dense):
-    def seconds():
+    def read(name):
         metrics = server.metrics()
-        return [metrics[f'step_seconds_total{{model="{name}"}}'] for name in ("chat", "index")]
+        return np.array([metrics[f'{name}{{model="{model}"}}'] for model in ("chat", "index")])
+
+    # On a busy machine one step may be held up, and the shares then take longer to even out.
+    def has_settled():
+        replied, indexed = read("step_seconds_total") - before
+        assert replied + indexed < time.monotonic() - start + 0.15, "both ran at once"
+        assert read("requests_in_flight").all()
+        return replied + indexed > 0.6 and 2.3 * indexed < replied < 4 * indexed
 
     settings = f"[model.chat]\npath = {dense}\n[model.index]\npath = {dense}\npooling = mean"
-    reply = {"prompt": [5], "max_tokens": 400, "ignore_eos": True, "n": 64}
-    texts = {"input": [list(range(200))] * 500}
+    reply = {"prompt": [5], "max_tokens": 2000, "ignore_eos": True, "n": 64}
+    texts = {"input": [list(range(200)) * 5] * 300}
     with (
-        serving(program, tmp_path, settings, "--draft", "off") as server,
+        serving(program, tmp_path, settings, "--draft", "off", "-c", 8192) as server,
         closing(server.send(EMBED, texts)),
     ):
-        wait_for(lambda: seconds()[1] > 0, "the indexing to begin")
+        wait_for(lambda: read("steps_total")[1], "the indexing to begin")
         with closing(server.send(TEXT, reply)):
-            wait_for(lambda: seconds()[0] > 0, "the reply to begin")
-            start, before = time.monotonic(), seconds()
-            wait_for(lambda: sum(seconds()) > sum(before) + 0.8, "some turns", 30)
-            replied, indexed = (now - then for now, then in zip(seconds(), before, strict=True))
-            elapsed = time.monotonic() - start
-    assert 2 < replied / indexed < 4.5
-    assert replied + indexed < 1.15 * elapsed  # never both at once
+            wait_for(lambda: read("steps_total")[0], "the reply to begin")
+            start, before = time.monotonic(), read("step_seconds_total")
+            wait_for(has_settled, "the reply's share", 15)
 
 
 def capped(cap, *sections):
