@@ -1,5 +1,5 @@
 foreach(topic agents batching benchmarks client constraints disk drafts embeddings fields json life limits
-              messages models page replies responses sampling several)
+              messages models page pictures replies responses sampling several)
   spk_add_python_test(test_serve_${topic}.py)
 endforeach()
 spk_add_python_test(test_llama_flags.py)

@@ -3,12 +3,15 @@
 cd tests && ../build/venv/bin/python -m pytest tools/serve/browse.py
 """
 
+import base64
 import shutil
 
 import agent_rig
 import pytest
 import scripted_model
+from models import towers
 from playwright.sync_api import expect, sync_playwright
+from server_client import CHAT, wait_for
 from support import tiny
 
 MARKDOWN = """\
@@ -147,3 +150,41 @@ def test_it_asks_for_the_key_and_a_reply_streams_until_it_is_stopped(visit, serv
     page.get_by_role("button", name="Stop").click()
     expect(reply).to_contain_text("Stopped.")
     expect(page.locator("dt:text('Streams') + dd")).to_have_text("0 of 4, 0 waiting")
+
+
+PASTE = """(data) => {
+    const transfer = new DataTransfer();
+    const bytes = Uint8Array.from(atob(data), (each) => each.charCodeAt(0));
+    transfer.items.add(new File([bytes], "image.png", { type: "image/png" }));
+    const event = new ClipboardEvent("paste", { clipboardData: transfer, bubbles: true });
+    document.getElementById("prompt").dispatchEvent(event);
+}"""
+
+
+def test_pictures_are_pasted_or_chosen_for_the_model_of_the_menu(visit, serve, dense, tmp_path):
+    seer = towers.unpack(tmp_path) / "qwen35/checkpoint"
+    server = serve(dense, "--set", f"model.seer.path={seer}", "-n", 4, "--temp", 0)
+    wait_for(server.is_healthy, "both models")
+    first, second = (towers.write_picture(tmp_path, 92, 60, seed) for seed in (0, 1))
+    page = visit(server)
+    expect(page.get_by_label("Model").locator("option")).to_have_text(["dense.gguf", "seer"])
+    expect(page.locator("#attach")).to_be_hidden()
+    for path in first, second:
+        page.evaluate(PASTE, base64.b64encode(path.read_bytes()).decode())
+    expect(page.locator("#attached img")).to_have_count(2)
+    page.locator("#attached button").last.click()
+    expect(say(page, "What is here?").locator(".fault")).to_contain_text("picture")
+    expect(page.locator("#attached img")).to_have_count(1)  # it is kept, to be sent again
+    page.get_by_label("Model").select_option("seer")
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Picture", exact=True).click()
+    chooser.value.set_files(second)
+    expect(page.locator("#attached img")).to_have_count(2)
+    with page.expect_request(f"**{CHAT}") as sent:
+        expect(say(page, "What is here?").locator(".note").last).to_contain_text("tokens/s")
+    *parts, text = sent.value.post_data_json["messages"][0]["content"]
+    files = [base64.b64decode(part["image_url"]["url"].split(",")[1]) for part in parts]
+    assert files == [first.read_bytes(), second.read_bytes()] and text["text"] == "What is here?"
+    shown = page.locator("article.user").last.locator("img")
+    assert [each.evaluate("(img) => img.naturalWidth") for each in shown.all()] == [92, 92]
+    expect(page.locator("#attached img")).to_have_count(0)

@@ -4,16 +4,22 @@ this file is run by name, and a test whose package is missing is skipped. See do
 Each chats with the real SmolLM2. That model cannot use tools, so a scripted one makes the calls.
 """
 
+import base64
+import io
 import json
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import agent_rig
 import pydantic
 import pytest
 import scripted_model
+from models.poolers import REAL_EMBEDDER, REAL_RERANKER
+from PIL import Image, ImageDraw
+from server_client import Server, wait_for
 from support import tiny
 
 QUESTION, ANSWER = "What is the capital of Norway?", "Oslo"
@@ -97,6 +103,76 @@ def test_langchain(real, actor, responses):
     (call,) = (first := caller.invoke("#weather")).tool_calls
     result = {"role": "tool", "tool_call_id": call["id"], "content": weather(**call["args"])}
     assert caller.invoke(["#weather", first, result]).text == SUN
+
+
+HANDBOOK = [
+    "The harbour office opens at eight, and sells tickets.",
+    "A boat whose flag is marked in red sails to Bergen.",
+    "Dogs must be kept on a lead on the quay.",
+    "A boat whose flag is marked in blue sails to Lisbon.",
+    "A boat whose flag is marked in green sails to Dublin.",
+    "The café serves soup and bread until four.",
+]
+
+
+@pytest.fixture(scope="module")
+def three(program, download, tmp_path_factory):
+    settings = tmp_path_factory.mktemp("rag") / "rag.ini"
+    settings.write_text(f"""
+        [model.chat]
+        path = {download("HuggingFaceTB/SmolVLM-256M-Instruct")}
+        [model.embed]
+        path = {download(REAL_EMBEDDER)}
+        [model.rerank]
+        path = {download(REAL_RERANKER)}
+    """)
+    with closing(Server(program, ["--config", settings])) as server:
+        wait_for(server.is_healthy, "all three models")
+        yield server
+
+
+@pytest.mark.parametrize(
+    "draw, colour, port", [("ellipse", "red", "Bergen"), ("rectangle", "blue", "Lisbon")]
+)
+def test_langchains_rag_answers_a_question_about_a_picture(three, draw, colour, port):
+    """Only the picture tells which passage is wanted, and only that passage names the port."""
+    of_openai = pytest.importorskip("langchain_openai")
+    of_cohere = pytest.importorskip("langchain_cohere")
+    from langchain_core.vectorstores import InMemoryVectorStore
+
+    url = f"{three.url}/v1"
+    chat = of_openai.ChatOpenAI(
+        model="chat", base_url=url, temperature=0, max_tokens=24, timeout=3600
+    )
+    embedder = of_openai.OpenAIEmbeddings(
+        model="embed", base_url=url, check_embedding_ctx_length=False
+    )
+    reranker = of_cohere.CohereRerank(
+        model="rerank", base_url=three.url, cohere_api_key="none", top_n=1
+    )
+    retriever = InMemoryVectorStore.from_texts(HANDBOOK, embedder).as_retriever(
+        search_kwargs={"k": 3}
+    )
+
+    flag, file = Image.new("RGB", (512, 128), "white"), io.BytesIO()
+    getattr(ImageDraw.Draw(flag), draw)((206, 14, 306, 114), fill=colour)
+    flag.save(file, "png")
+    picture = {
+        "type": "image",
+        "base64": base64.b64encode(file.getvalue()).decode(),
+        "mime_type": "image/png",
+    }
+
+    def ask(text):
+        return chat.invoke([{"role": "user", "content": [picture, {"type": "text", "text": text}]}])
+
+    seen = ask("What colour is the shape?").text
+    query = f"Where does a boat with this on its flag sail? {seen}"
+    (best,) = reranker.compress_documents(retriever.invoke(query), query)
+    reply = ask(f"{best.page_content} This is a boat's flag. Which city does the boat sail to?")
+    print(seen, best.page_content, reply.text, reply.usage_metadata, sep="\n")
+    assert colour in seen.lower() and port in best.page_content and port in reply.text
+    assert reply.usage_metadata["input_token_details"]["cache_read"] >= 256  # the picture
 
 
 @pytest.mark.parametrize("model", ["openai:any", "openai-chat:any", "anthropic:any"])

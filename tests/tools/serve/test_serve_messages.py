@@ -178,7 +178,7 @@ def test_the_client_lists_the_model_and_raises_its_own_errors(client):
         ({"messages": None}, "messages must"),
         ({"messages": [1]}, "messages[0].role"),
         ({"messages": [user(1)]}, "messages[0].content must"),
-        ({"messages": [user([text("a"), {"type": "image"}])]}, '[0].content[1] is of type "image"'),
+        ({"messages": [user([text("a"), {"type": "audio"}])]}, '[0].content[1] is of type "audio"'),
         ({"messages": [user([{"type": "tool_result"}])]}, "content[0].tool_use_id"),
         ({"system": 1}, "system must"),
         ({"system": [text(1)]}, "system[0] must"),

@@ -252,7 +252,7 @@ def test_references_cannot_make_a_small_request_a_huge_one(server):
         ({"input": None}, "input must"),
         ({"input": 1}, "input must"),
         ({"input": [user("a"), 1]}, "input[1].role"),
-        ({"input": [user([{"type": "input_image"}])]}, 'input[0].content[0] is of type "input_im'),
+        ({"input": [user([{"type": "input_file"}])]}, 'input[0].content[0] is of type "input_fi'),
         ({"input": [{"type": "function_call"}]}, "input[0] must have a call_id"),
         ({"input": [{"type": "computer_call"}]}, "computer_call"),
         ({"instructions": 1}, "instructions must"),

@@ -13,7 +13,7 @@ target_link_libraries(spk_serve PUBLIC spk_core PkgConfig::MICROHTTPD)
 
 # The page's files, as rows of the table in page.c.
 set(rows "")
-foreach(name index.html page.css common.js chat.js markdown.js status.js)
+foreach(name index.html page.css common.js chat.js markdown.js pictures.js status.js)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${name})
   file(READ page/${name} bytes HEX)
   string(REGEX REPLACE ".." "0x\\0," bytes "${bytes}")

@@ -215,7 +215,7 @@ static void check_caller(exchange *current) {
 }
 
 static uint64_t body_limit(const exchange *current) {
-    return (uint64_t)spk_settings_integer(settings_of(current), "server.max_body");
+    return current->server->all->body_limit;
 }
 
 static void refuse_size(exchange *current) {

@@ -281,6 +281,12 @@ static spk_status load(service *shared, bool again, spk_error *error) {
     }
     pthread_mutex_lock(&shared->lock);
     SPK_TRY(status);
+    spk_engine_info info = {.size = sizeof info};
+    spk_engine_describe(engine, &info);
+    shared->takes_pictures = info.takes_pictures;
+    if (info.takes_pictures) {
+        roster_expect_pictures(shared->all);
+    }
     shared->engine = engine;
     shared->counted.values[METRIC_LOADS]++;
     read_gauges(&shared->counted, engine);

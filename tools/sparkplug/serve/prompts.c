@@ -1,8 +1,9 @@
 /* From a request's messages or texts to tokens, and to a task for each choice. */
+#include "core/generate/pictures.h"
 #include "core/generate/stream.h"
 #include "core/text/chat/infill.h"
 #include "loader/base/array.h"
-#include "tools/sparkplug/serve/request.h"
+#include "tools/sparkplug/serve/fields.h"
 
 #include <stdlib.h>
 
@@ -90,6 +91,39 @@ static spk_status read_prompts(completion_request *wanted, spk_error *error) {
     return SPK_OK;
 }
 
+static bool has_pictures(const json_t *messages) {
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        const json_t *parts = json_object_get(json_array_get(messages, i), "content");
+        for (size_t j = 0; j < json_array_size(parts); j++) {
+            if (json_has_type(json_array_get(parts, j), "image_url image")) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* A small file may be a large picture, so only a few requests decode theirs at a time. */
+static spk_status read_chat(completion_request *wanted, spk_error *error) {
+    sem_t *decoders = &wanted->shared->all->decoders;
+    bool decodes = has_pictures(json_object_get(wanted->conversation, "messages"));
+    if (decodes) {
+        /* With it, the time that a picture takes does not tell whether another user has sent it. */
+        SPK_TRY(conversation_put(wanted, "cache_salt",
+                                 json_string_nocheck(wanted->request.cache_salt), error));
+    }
+    while (decodes && sem_wait(decoders) != 0) {
+    }
+    spk_status status =
+        spk_engine_prepare_chat(wanted->engine, wanted->conversation, &wanted->chat_options,
+                                &wanted->prompts[0], &wanted->pictures, &wanted->output, error);
+    if (decodes) {
+        sem_post(decoders);
+    }
+    wanted->request.pictures = wanted->pictures;
+    return status;
+}
+
 spk_status request_make_prompts(completion_request *wanted, size_t limit, spk_error *error) {
     for (size_t i = 0; i < MAX_CHOICES; i++) {
         wanted->prompts[i].limit = limit;
@@ -98,8 +132,7 @@ spk_status request_make_prompts(completion_request *wanted, size_t limit, spk_er
         return read_prompts(wanted, error);
     }
     wanted->prompt_count = 1;
-    SPK_TRY(spk_chat_prepare(wanted->engine->chat, wanted->conversation, &wanted->chat_options,
-                             &wanted->prompts[0], &wanted->output, error));
+    SPK_TRY(read_chat(wanted, error));
     wanted->output.previews_calls = wanted->streamed;
     return SPK_OK;
 }

@@ -151,6 +151,7 @@ void request_free(completion_request *wanted) {
         free(wanted->prompts[i].ids);
     }
     spk_bytes_free(&wanted->output.beginning);
+    spk_pictures_destroy(wanted->pictures);
     spk_constraint_destroy(wanted->request.constraint);
     json_decref(wanted->raw_constraint);
     free(wanted->infill_ends.ids);

@@ -64,6 +64,7 @@ typedef struct completion_request {
     spk_chat_options chat_options;
     spk_token_list prompts[MAX_CHOICES];
     size_t prompt_count;
+    spk_pictures *pictures; /* of a chat; NULL without any */
     spk_token_list infill_ends;
     spk_output_setup output; /* of a chat */
 } completion_request;

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #define MOST_PARSERS 8
+#define MOST_DECODERS 4 /* the largest picture takes 192 MB while it is decoded */
+#define BODY_WITH_PICTURES (64U << 20)
 
 typedef struct runner {
     service *shared;
@@ -46,6 +48,8 @@ spk_status roster_open(roster *all, const spk_settings *settings, spk_error *err
     pthread_cond_init(&all->turns.changed, NULL);
     sem_init(&all->loaded, 0, 0);
     sem_init(&all->parsers, 0, MOST_PARSERS);
+    sem_init(&all->decoders, 0, MOST_DECODERS);
+    all->body_limit = (uint64_t)spk_settings_integer(settings, "server.max_body");
     if ((all->ended = eventfd(0, EFD_CLOEXEC)) < 0) {
         return spk_fail(error, SPK_ERROR_IO, "too many files are open. Raise the limit.");
     }
@@ -136,6 +140,12 @@ void roster_health(roster *all, fault *problem) {
         if (problem->kind == FAULT_DEVICE && all->count > 1) {
             spk_error_prefix(&problem->error, "model %s: ", all->services[i].name);
         }
+    }
+}
+
+void roster_expect_pictures(roster *all) {
+    if (!spk_settings_has(all->settings, "server.max_body")) {
+        all->body_limit = BODY_WITH_PICTURES;
     }
 }
 

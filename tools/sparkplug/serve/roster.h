@@ -25,6 +25,8 @@ typedef struct roster {
     atomic_bool is_planned; /* the set then knows each model's task */
     sem_t loaded;           /* posted when a model's first load ends, however it does */
     sem_t parsers;          /* limits the requests that are parsed before they have a place */
+    sem_t decoders;         /* and those whose pictures are being decoded */
+    _Atomic uint64_t body_limit;
     arbiter turns;
     store responses;
     _Atomic uint64_t statuses[HTTP_STATUS_LIMIT]; /* of the responses so far */
@@ -43,6 +45,8 @@ spk_status roster_run(roster *all, spk_error *error);
 service *roster_find(roster *all, const char *name, uint32_t purpose, fault *problem);
 /* Why the first model that takes no requests does not. */
 void roster_health(roster *all, fault *problem);
+/* Makes room in requests for pictures, unless server.max_body is set. */
+void roster_expect_pictures(roster *all);
 size_t roster_most_requests(const roster *all);
 
 /* service_drain and service_stop, for all. */

@@ -34,9 +34,9 @@ static json_t *describe_model(const inquiry *asked, service *shared) {
     json_int_t tokens = (json_int_t)counted.values[METRIC_CONTEXT];
     json_t *context = tokens ? json_integer(tokens) : NULL;
     if (!asked->of_anthropic) {
-        return json_pack("{s:s, s:s, s:I, s:s, s:o*}", "id", shared->name, "object", "model",
+        return json_pack("{s:s, s:s, s:I, s:s, s:o*, s:b}", "id", shared->name, "object", "model",
                          "created", (json_int_t)asked->all->started_at, "owned_by", "sparkplug",
-                         "max_model_len", context);
+                         "max_model_len", context, "takes_pictures", (int)shared->takes_pictures);
     }
     char date[32] = "";
     struct tm parts;

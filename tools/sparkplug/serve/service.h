@@ -22,6 +22,7 @@ typedef struct service {
 
     /* The engine's thread writes these, and the devices' threads read the flags as they log. */
     atomic_bool has_served;
+    atomic_bool takes_pictures;
     uint32_t first_pool;        /* tokens that the first load had room for; 0 before it */
     atomic_bool devices_opened; /* the latest load came so far */
 

@@ -32,6 +32,7 @@ static json_t *with_engine(json_t *status, const spk_engine *engine) {
     spk_engine_info info = {.size = sizeof info};
     spk_engine_describe(engine, &info);
     status = json_with(status, "draft_source", json_pack("s?", info.draft_source));
+    status = json_with(status, "takes_pictures", json_boolean(info.takes_pictures));
     status = json_with(status, "split", json_string(spk_split_name(placement->split)));
     return json_with(status, "devices", devices);
 }

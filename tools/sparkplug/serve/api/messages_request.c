@@ -24,8 +24,27 @@ static spk_status add_text(turns *chat, json_t *text, spk_error *error) {
     return SPK_OK;
 }
 
-static spk_status add_text_block(turns *chat, const json_t *block, spk_error *error) {
+/* The bytes tell the format, so `media_type` is not needed. */
+static spk_status add_picture(turns *chat, const json_t *source, spk_error *error) {
+    json_t *data = json_object_get(source, "data");
+    json_t *url = json_object_get(source, "url");
+    if (json_has_type(source, "base64") && json_is_string(data)) {
+        turns_add_picture(chat, json_pack("s+%", "data:image/*;base64,", json_string_value(data),
+                                          json_string_length(data)));
+    } else if (json_has_type(source, "url") && json_is_string(url)) {
+        turns_add_picture(chat, json_incref(url));
+    } else {
+        return refuse(error, ".source must be {\"type\": \"base64\", \"data\": ...}. The server "
+                             "keeps no files.");
+    }
+    return SPK_OK;
+}
+
+static spk_status add_content_block(turns *chat, const json_t *block, spk_error *error) {
     const json_t *source = json_object_get(block, "source");
+    if (json_has_type(block, "image")) {
+        return add_picture(chat, source, error);
+    }
     if (json_has_type(block, "document") && json_has_type(source, "text")) {
         return add_text(chat, json_object_get(source, "data"), error);
     }
@@ -39,18 +58,18 @@ static spk_status add_text_block(turns *chat, const json_t *block, spk_error *er
                 : refuse(error, "must be a block with a type.");
 }
 
-/* A string, or a list of blocks that are text. */
-static spk_status add_texts(turns *chat, json_t *content, const char *member, spk_error *error) {
+/* A string, or a list of blocks that are text or pictures. */
+static spk_status add_content(turns *chat, json_t *content, const char *member, spk_error *error) {
     if (json_is_string(content)) {
         return add_text(chat, content, error);
     }
     for (size_t i = 0; i < json_array_size(content); i++) {
-        SPK_TRY(turns_locate(add_text_block(chat, json_array_get(content, i), error), member, i,
+        SPK_TRY(turns_locate(add_content_block(chat, json_array_get(content, i), error), member, i,
                              error));
     }
     return !content || json_is_array(content)
                ? SPK_OK
-               : refuse(error, "must hold a string, or a list of text blocks.");
+               : refuse(error, "must hold a string, or a list of blocks.");
 }
 
 static bool is_function(const json_t *tool) {
@@ -104,7 +123,7 @@ static spk_status add_block(completion_request *wanted, turns *chat, const char 
             return refuse(error, ".tool_use_id must be a string.");
         }
         turns_begin_result(chat, id);
-        return add_texts(chat, json_given(block, "content"), "content", error);
+        return add_content(chat, json_given(block, "content"), "content", error);
     }
     turns_go_on(chat, role);
     if (is_assistants && json_has_type(block, "tool_use")) {
@@ -118,7 +137,7 @@ static spk_status add_block(completion_request *wanted, turns *chat, const char 
     } else if (is_assistants && json_has_type(block, "thinking redacted_thinking")) {
         turns_add_reasoning(chat, json_object_get(block, "thinking"));
     } else {
-        return add_text_block(chat, block, error);
+        return add_content_block(chat, block, error);
     }
     return SPK_OK;
 }
@@ -150,7 +169,7 @@ static spk_status read_system(completion_request *wanted, const field *row, json
     (void)row;
     turns chat = {0};
     turns_begin(&chat, "system");
-    SPK_TRY(turns_finish(&chat, wanted, add_texts(&chat, value, NULL, error), error));
+    SPK_TRY(turns_finish(&chat, wanted, add_content(&chat, value, NULL, error), error));
     const json_t *system = json_array_get(json_object_get(wanted->conversation, "messages"), 0);
     const json_t *content = json_object_get(system, "content");
     if (json_is_string(content) && json_string_length(content) == 0) {

@@ -159,26 +159,38 @@ static spk_status read_tool_choice(completion_request *wanted, const field *row,
                             error);
 }
 
+static spk_status add_part(turns *chat, const json_t *part, spk_error *error) {
+    if (json_has_type(part, "input_image")) {
+        json_t *url = json_object_get(part, "image_url");
+        if (!json_is_string(url)) {
+            return refuse(error, ".image_url must be a data: URL. The server keeps no files.");
+        }
+        turns_add_picture(chat, json_incref(url));
+        return SPK_OK;
+    }
+    if (!json_has_type(part, "input_text output_text text refusal")) {
+        return decline(error,
+                       "is of type \"%.64s\", but only text and pictures are supported. Leave that "
+                       "part out.",
+                       spk_json_get_text(part, "type", ""));
+    }
+    json_t *text = json_object_get(part, json_has_type(part, "refusal") ? "refusal" : "text");
+    if (!json_is_string(text)) {
+        return refuse(error, ".text must be a string.");
+    }
+    turns_add_text(chat, text);
+    return SPK_OK;
+}
+
 /* A string, or a list of parts. */
-static spk_status add_texts(turns *chat, const json_t *item, const char *key, spk_error *error) {
+static spk_status add_content(turns *chat, const json_t *item, const char *key, spk_error *error) {
     json_t *content = json_object_get(item, key);
     if (json_is_string(content)) {
         turns_add_text(chat, content);
         return SPK_OK;
     }
     for (size_t i = 0; i < json_array_size(content); i++) {
-        const json_t *part = json_array_get(content, i);
-        json_t *text = json_object_get(part, json_has_type(part, "refusal") ? "refusal" : "text");
-        if (!json_has_type(part, "input_text output_text text refusal")) {
-            return decline(error,
-                           ".%s[%zu] is of type \"%.64s\", but only text is supported. Leave that "
-                           "part out.",
-                           key, i, spk_json_get_text(part, "type", ""));
-        }
-        if (!json_is_string(text)) {
-            return refuse(error, ".%s[%zu].text must be a string.", key, i);
-        }
-        turns_add_text(chat, text);
+        SPK_TRY(turns_locate(add_part(chat, json_array_get(content, i), error), key, i, error));
     }
     return json_is_array(content) ? SPK_OK
                                   : refuse(error, ".%s must be a string, or a list of parts.", key);
@@ -191,7 +203,7 @@ static spk_status add_message(turns *chat, const json_t *item, spk_error *error)
     }
     /* The assistant's reasoning, text and calls are separate items of one turn. */
     (json_is_word(role, "assistant") ? turns_go_on : turns_begin)(chat, json_string_value(role));
-    return add_texts(chat, item, "content", error);
+    return add_content(chat, item, "content", error);
 }
 
 static void add_reasoning(turns *chat, const json_t *item) {
@@ -242,7 +254,7 @@ static spk_status add_item(completion_request *wanted, turns *chat, const json_t
         return refuse(error, ".call_id must be a string.");
     }
     turns_begin_result(chat, id);
-    return add_texts(chat, item, "output", error);
+    return add_content(chat, item, "output", error);
 }
 
 static spk_status keep_items(completion_request *wanted, json_t *items, spk_error *error) {

@@ -64,8 +64,7 @@ spk_status responses_load(completion_request *wanted, const char *id, bool as_hi
                         "names \"%.64s\", which was not found. The server keeps only its latest "
                         "responses, in memory. Send the whole conversation.",
                         id);
-    } else if (wanted->recalled >
-               (size_t)spk_settings_integer(wanted->shared->settings, "server.max_body")) {
+    } else if (wanted->recalled > wanted->shared->all->body_limit) {
         status = refuse(error, "names more stored text than a request may have. Shorten the "
                                "conversation, or raise server.max_body.");
     } else if (status == SPK_OK) {

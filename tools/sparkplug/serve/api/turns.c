@@ -51,16 +51,25 @@ static json_t *part_of(json_t *text) {
     return json_pack("{s:s, s:O}", "type", "text", "text", text);
 }
 
+static void add_part(turns *chat, json_t *part) {
+    json_t *content = json_object_get(chat->current, "content");
+    if (json_is_string(content)) {
+        put(chat, "content", json_pack("[o]", part_of(content)));
+    }
+    append(chat, "content", part);
+}
+
 /* A message's only text needs no list of parts, which takes several times its memory. */
 void turns_add_text(turns *chat, json_t *text) {
-    json_t *content = json_object_get(chat->current, "content");
-    if (!content) {
-        put(chat, "content", json_incref(text));
-    } else if (json_is_string(content)) {
-        put(chat, "content", json_pack("[o, o]", part_of(content), part_of(text)));
+    if (json_object_get(chat->current, "content")) {
+        add_part(chat, part_of(text));
     } else {
-        append(chat, "content", part_of(text));
+        put(chat, "content", json_incref(text));
     }
+}
+
+void turns_add_picture(turns *chat, json_t *url) {
+    add_part(chat, json_pack("{s:s, s:{s:o}}", "type", "image_url", "image_url", "url", url));
 }
 
 void turns_add_reasoning(turns *chat, const json_t *text) {

@@ -22,8 +22,9 @@ void turns_go_on(turns *chat, const char *role);
 void turns_begin_result(turns *chat, json_t *call_id);
 void turns_end(turns *chat);
 
-/* These add to the current message. The last takes over the name and the arguments. */
+/* These add to the current message. They take over a URL, a name and arguments. */
 void turns_add_text(turns *chat, json_t *text);
+void turns_add_picture(turns *chat, json_t *url);
 void turns_add_reasoning(turns *chat, const json_t *text);
 void turns_add_call(turns *chat, json_t *id, json_t *name, json_t *arguments);
 

@@ -1,6 +1,7 @@
 // The conversation: sends it, and shows the reply as it streams.
 import { byId, call, element } from "./common.js";
 import { markdown } from "./markdown.js";
+import { attach, hasPictures, takePictures } from "./pictures.js";
 
 const log = byId("messages");
 let messages = [];
@@ -87,11 +88,13 @@ async function receive(reply, view, signal) {
   }
 }
 
-async function send(text) {
+async function send(text, pictures) {
   const conversation = messages;
   const reply = { role: "assistant", content: "", reasoning_content: "" };
-  conversation.push({ role: "user", content: text });
-  log.append(element("article", [text], { className: "user" }));
+  const parts = pictures.map((url) => ({ type: "image_url", image_url: { url } }));
+  conversation.push({ role: "user", content: parts.length ? [...parts, { type: "text", text }] : text });
+  const shown = pictures.map((src) => element("img", [], { src, alt: "Your picture" }));
+  log.append(element("article", [...shown, text], { className: "user" }));
   const view = replyView(reply);
   running = new AbortController();
   byId("send").textContent = "Stop";
@@ -109,7 +112,10 @@ async function send(text) {
   } else {
     // It got no answer, so it goes back to be sent again.
     conversation.pop();
-    if (conversation === messages) byId("prompt").value ||= text;
+    if (conversation === messages) {
+      byId("prompt").value ||= text;
+      pictures.forEach(attach);
+    }
   }
   running = null;
   byId("send").textContent = "Send";
@@ -120,9 +126,9 @@ byId("composer").addEventListener("submit", (event) => {
   const text = byId("prompt").value;
   if (running) {
     running.abort();
-  } else if (text.trim()) {
+  } else if (text.trim() || hasPictures()) {
     byId("prompt").value = "";
-    send(text);
+    send(text, takePictures());
   }
 });
 
@@ -136,6 +142,7 @@ byId("prompt").addEventListener("keydown", (event) => {
 byId("clear").addEventListener("click", () => {
   running?.abort();
   messages = [];
+  takePictures();
   log.replaceChildren();
   byId("prompt").focus();
 });

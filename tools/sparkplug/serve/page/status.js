@@ -49,6 +49,7 @@ function showModels(names) {
 
 function show(status) {
   showModels(status.chat_models);
+  byId("attach").hidden = !status.takes_pictures;
   byId("model").textContent = status.model;
   byId("state").textContent = status.problem ?? "Ready";
   byId("state").className = status.problem ? "fault" : "";
