@@ -81,11 +81,13 @@ def test_a_device_in_another_process_takes_pictures(cli, tuned_plugin, folder):
 @pytest.mark.parametrize("name", ["smolvlm", "qwen4exp", "gemma4"])
 def test_a_users_program(build, folder, tmp_path, name):
     settings = tmp_path / "sparkplug.ini"
+    model = folder / name / "checkpoint"
     settings.write_text(
-        f"[plugins]\nthreads = 1\n[speculation]\ndraft = 3\n[model]\nparallel = 4\nchunk = 128\n"
-        f"context = 1024\npath = {folder / name / 'checkpoint'}\n"
+        f"[plugins]\nthreads = 1\n[speculation]\ndraft = 3\nmodel = {model}\n"
+        f"[model]\nparallel = 4\nchunk = 128\npath = {model}\n"
     )
     names = {f"SPK_TEST_PICTURE_{at}": towers.write_picture(folder, 92, 60, at) for at in (0, 1)}
+    names |= {"SPK_TEST_DISK": tmp_path / "cache"} if name == "smolvlm" else {}
     environment = os.environ | names | {"SPK_TEST_SETTINGS": settings}
     program = build / "tests/bin/picture_user"
     done = subprocess.run(program, env=environment, capture_output=True, text=True)

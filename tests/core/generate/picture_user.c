@@ -1,5 +1,6 @@
 /* Pictures, through libsparkplug's public header alone. SPK_TEST_SETTINGS names a settings file,
- * whose model has a tower. SPK_TEST_PICTURE_0 and _1 name two pictures of one size. */
+ * whose model has a tower. SPK_TEST_PICTURE_0 and _1 name two pictures of one size.
+ * SPK_TEST_DISK, if it is set, names a folder for the prefix cache. */
 #include "tests/support/test.h"
 
 #include "core/sparkplug.h"
@@ -27,12 +28,18 @@ static spk_error error;
 static char contents[2][1 << 16];
 static spk_picture_file files[2];
 
-static void open_engine(void) {
+static void open_with(const char *key, const char *value) {
+    spk_engine_close(engine);
     spk_settings *settings = NULL;
     ASSERT_OK(spk_settings_create(&settings, &error));
     ASSERT_OK(spk_settings_read(settings, getenv("SPK_TEST_SETTINGS"), &error));
+    ASSERT_OK(spk_settings_set(settings, key, value, &error));
     ASSERT_OK(spk_engine_open(settings, NULL, &engine, &error));
     spk_settings_destroy(settings);
+}
+
+static void open_engine(void) {
+    open_with("model.context", "1024");
     for (size_t i = 0; i < 2; i++) {
         const char *path = getenv(i ? "SPK_TEST_PICTURE_1" : "SPK_TEST_PICTURE_0");
         FILE *file = fopen(path ? path : "", "rb");
@@ -44,6 +51,7 @@ static void open_engine(void) {
 
 static void close_engine(void) {
     spk_engine_close(engine);
+    engine = NULL;
 }
 
 /* Free the request's prompt and its pictures. */
@@ -120,8 +128,11 @@ START_TEST(drafts_and_other_streams_change_no_bit) {
     ASSERT_OK(spk_engine_step(engine, &error));
     reply others[] = {start(CHAT(FIRST_TURN), 1, CACHED), start(CHAT(FIRST_TURN), 0, CACHED)};
     spk_stream_close(closed.stream);
-    ck_assert(are_equal(finish(others[0]), alone[1]));
-    ck_assert(are_equal(finish(others[1]), alone[0]));
+    for (size_t i = 0; i < 2; i++) {
+        reply own = finish(others[i]);
+        ck_assert(are_equal(own, alone[1 - i]));
+        ck_assert_uint_gt(own.info.drafted, 0);
+    }
 }
 END_TEST
 
@@ -147,6 +158,18 @@ START_TEST(a_picture_is_encoded_once_and_keys_the_prefix_cache) {
         ck_assert_uint_eq(own.info.prompt_cached, 0);
         ck_assert_uint_eq(own.info.views_encoded, first.info.views_encoded);
     }
+}
+END_TEST
+
+START_TEST(the_cache_on_disk_knows_a_picture_after_a_restart) {
+    open_with("model.prefix_cache_path", getenv("SPK_TEST_DISK"));
+    reply first = finish(start(CHAT(FIRST_TURN), 0, CACHED));
+    open_with("model.prefix_cache_path", getenv("SPK_TEST_DISK"));
+    ck_assert_uint_eq(finish(start(CHAT(FIRST_TURN), 1, CACHED)).info.prompt_cached, 0);
+    reply again = finish(start(CHAT(FIRST_TURN), 0, CACHED));
+    ck_assert_uint_ge(again.info.prompt_cached, 128);
+    ck_assert_uint_lt(again.info.views_encoded, first.info.views_encoded);
+    ck_assert_float_eq_tol(again.logprobs[0], first.logprobs[0], 2e-3F);
 }
 END_TEST
 
@@ -208,4 +231,7 @@ void spk_add_tests(TCase *tests) {
     tcase_add_test(tests, a_picture_is_encoded_once_and_keys_the_prefix_cache);
     tcase_add_test(tests, a_tools_result_may_have_a_picture_and_text_stays_text);
     tcase_add_test(tests, what_is_no_picture_is_refused);
+    if (getenv("SPK_TEST_DISK")) {
+        tcase_add_test(tests, the_cache_on_disk_knows_a_picture_after_a_restart);
+    }
 }
