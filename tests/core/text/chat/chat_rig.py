@@ -63,13 +63,15 @@ MINIMAX = """{{ tools | tojson if tools }}{% set state = namespace(called=false)
 {%- if add_generation_prompt %}]~b]ai{{ '\\n' }}{{ '<think>\\n' if enable_thinking }}{% endif %}"""
 
 DSML = """{{ tools | tojson if tools }}{% for m in messages %}
-  {%- if m.role == 'assistant' %}<｜Assistant｜></think>{% elif m.role != 'system' %}<｜User｜>{% endif %}
+  {%- if m.role == 'assistant' %}<｜Assistant｜></think>
+  {%- elif m.role != 'system' %}<｜User｜>{% endif %}
   {%- if m.role == 'tool' %}<tool_result>{{ m.content }}</tool_result>
   {%- else %}{{ m.content or '' }}{% endif %}
   {%- if m.tool_calls %}{{ '\\n\\n<@tool_calls>\\n' }}
     {%- for c in m.tool_calls | map(attribute='function') %}<@invoke name="{{ c.name }}">{{ '\\n' }}
       {%- for k, v in c.arguments | items %}<@parameter name="{{ k }}" string="
-        {{- (v is string) | tojson }}">{{ v if v is string else v | tojson }}</@parameter>{{ '\\n' }}
+        {{- (v is string) | tojson }}">{{ v if v is string else v | tojson }}</@parameter>
+        {{- '\\n' }}
       {%- endfor %}</@invoke>{{ '\\n' }}
     {%- endfor %}</@tool_calls>
   {%- endif %}{{ '<｜end▁of▁sentence｜>' if m.role == 'assistant' }}
