@@ -50,8 +50,9 @@ static spk_status check_network(const spk_engine *engine, const spk_network *net
         if (cache && cache->group == SPK_CACHE_WINDOW) {
             return refuse("a model that has sliding windows", "", error);
         }
-        if (operation->node.op == SPK_OP_SELECT_BLOCKS) {
-            return refuse("a model whose sparse attention has an indexer", "", error);
+        /* A GPU aligns such keys across the ends of their pages. */
+        if (operation->node.op == SPK_OP_SELECT_BLOCKS && cache && cache->tensor.columns % 4 != 0) {
+            return refuse("an indexer whose keys' width is no multiple of 4", "", error);
         }
         if (!plan_only || !engine->devices.simulated) {
             SPK_TRY(check_device(engine->devices.all[operation->device], cache != NULL, error));

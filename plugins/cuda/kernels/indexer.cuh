@@ -18,8 +18,11 @@ DEVICE uint4 *key_of_block(const cuda_selection &selection, uint32_t token, uint
     size_t page =
         selection.page_table[size_t(selection.table_rows[token]) * selection.table_columns +
                              position / 64];
-    size_t index = (page * 64 + position % 64) >> selection.block_shift;
-    return &place<uint4>(selection.keys, index * key_pieces(selection));
+    /* A page's keys begin its plane, which has room for floats, if that keeps them aligned. */
+    uint32_t room = selection.width % 4 ? key_pieces(selection) : selection.width / 4;
+    return &place<uint4>(selection.keys,
+                         page * (64 >> selection.block_shift) * room +
+                             (position % 64 >> selection.block_shift) * key_pieces(selection));
 }
 
 #endif

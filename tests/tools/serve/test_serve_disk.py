@@ -26,13 +26,14 @@ SHORT = PROMPT[: 3 * PAGE + 30]
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
+def models(tmp_path_factory, written_model):
     folder = tmp_path_factory.mktemp("disk")
     built = {
         "dense": tiny.build("qwen3", **SMALL),
         "hybrid": tiny.build("qwen35", full_attention_interval=2, **SMALL),
     }
-    return {name: tiny.write_gguf(model, folder / f"{name}.gguf") for name, model in built.items()}
+    files = {name: tiny.write_gguf(model, folder / f"{name}.gguf") for name, model in built.items()}
+    return files | {name: written_model(name)["checkpoint"] for name in ("qwen4exp", "glm5-next")}
 
 
 @pytest.fixture
@@ -83,6 +84,7 @@ def pages_in(folder):
         ("dense", ("--parallel", 2)),
         ("dense", ("--parallel", 1, "--kv", "int8")),
         ("hybrid", ("--parallel", 2)),
+        ("glm5-next", ("--parallel", 1)),
         ("hybrid", (*LAYERS, "--chunk", 128, "--kv", "int8")),
     ],
 )
@@ -108,12 +110,13 @@ def test_a_prefix_survives_eviction_and_a_restart(serve, restart, models, name, 
 def test_pages_and_states_are_restored_to_other_planes(restart, models, build, plugin):
     emulated = build / "tests/plugins/cuda/cuda-emulated.so"
     flags = ("--plugin", emulated if plugin == "cuda" else plugin, "-c", 256, "--kv", "int8")
-    prompt = PROMPT[: PAGE + 17]
-    server = restart(models["hybrid"], *flags)
+    prompt, model = PROMPT[: PAGE + 17], models["qwen4exp"]  # which also has an indexer's keys
+    flags += ("--draft", "off")
+    server = restart(model, *flags)
     ask(server, prompt, max_tokens=1)
     hit = ask(server, prompt, max_tokens=1)
     assert hit[0] == PAGE
-    server = restart(models["hybrid"], *flags)
+    server = restart(model, *flags)
     ask(server, tokens("other", PAGE + 1), max_tokens=1)
     assert ask(server, prompt, max_tokens=1) == hit
 
@@ -268,8 +271,7 @@ def test_a_folder_that_is_open_or_in_use_is_refused(refusal, restart, cli, model
 def test_what_the_tier_does_not_cover_is_refused_by_name(
     refusal, cli, models, folder, written_model
 ):
-    for name, words in (("gpt-oss", "sliding windows"), ("qwen4exp", "indexer")):
-        assert words in refusal(written_model(name)["checkpoint"])
+    assert "sliding windows" in refusal(written_model("gpt-oss")["checkpoint"])
     for flags, words in (
         ((*TWO_CPUS, "--split", "tensor", "-ts", "a:1,b:1"), "a tensor split"),
         (("--plugin", cli.flawed_plugin), "lacks the extension sparkplug.planes/1"),
