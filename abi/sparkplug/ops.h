@@ -88,7 +88,9 @@ enum {
      * scales? CONSTANT[1, E]; biases? CONSTANT[E, R] (EXPERT_BIAS) -> y[N, U*R]: run u of y[n] is
      * MATMUL of plane experts[n][u] with x[n], or with run u of it. A row's experts are distinct.
      * GROUPS: with `grouped`, experts is NULL and stands for 0..E-1 in every row, x has a run for
-     * each, and the weight is not borrowed. So it is a matrix with E blocks on its diagonal. */
+     * each, and the weight is not borrowed. So it is a matrix with E blocks on its diagonal.
+     * EXPERT_RANGES: with a `total`, experts are below that, and the planes are those from `first`
+     * on. Any other expert's run of y is zero. The weight is neither borrowed nor grouped. */
     SPK_OP_EXPERT_MATMUL = 12,
     /* x[N, U*C], weights[N, U] -> y[N, C]: the weighted runs, added in order of u. */
     SPK_OP_EXPERT_SUM = 13,
@@ -280,6 +282,7 @@ enum {
     SPK_FEATURE_TOWERS = 1 << 26,
     SPK_FEATURE_FP4_INPUTS = 1 << 27,
     SPK_FEATURE_BF16_SUMS = 1 << 28,
+    SPK_FEATURE_EXPERT_RANGES = 1 << 29,
 };
 
 #define SPK_MAX_CANDIDATES 64
@@ -348,6 +351,8 @@ typedef union spk_parameters {
     struct {
         uint32_t grouped;    /* 0 or 1 */
         uint32_t fp4_inputs; /* likewise */
+        uint32_t total;      /* of experts; 0 if the weight has them all, and then so is the next */
+        uint32_t first;
     } expert_matmul;
     struct {
         float factor;

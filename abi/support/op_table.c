@@ -182,7 +182,14 @@ SHAPE_CHECK(check_expert_matmul) {
         return "there must be experts, or else a grouped weight that is not borrowed";
     }
     uint64_t used = grouped ? in[0]->planes : in[2]->columns;
-    if (used > in[0]->planes) {
+    uint32_t total = parameters->expert_matmul.total;
+    uint64_t first = parameters->expert_matmul.first;
+    if (total ? grouped || in[0]->role == SPK_ROLE_BORROWED || first + in[0]->planes > total
+              : first > 0) {
+        return "a range of experts must lie within their total, and be neither borrowed nor "
+               "grouped";
+    }
+    if (used > (total ? total : in[0]->planes)) {
         return "no more experts can be used than there are";
     }
     if ((grouped || in[1]->columns != in[0]->columns) && in[1]->columns != used * in[0]->columns) {
@@ -571,7 +578,8 @@ static const spk_op_rule rules[] = {
                    TAKES_WITH(EXPERT_BIAS, "biases", CONSTANT, ANY, 0)},
         .outputs = {ROWS("y")},
         .parameters = {{"grouped", .greatest = 1, .feature = SPK_FEATURE_GROUPS},
-                       {"fp4_inputs", .greatest = 1, .feature = SPK_FEATURE_FP4_INPUTS}}},
+                       {"fp4_inputs", .greatest = 1, .feature = SPK_FEATURE_FP4_INPUTS},
+                       VALUE_WITH(EXPERT_RANGES, "total"), VALUE_WITH(EXPERT_RANGES, "first")}},
     [SPK_OP_EXPERT_SUM] = {"expert_sum", check_expert_sum,
         .inputs = {ROWS("x"), ROWS("weights")}, .outputs = {ROWS("y")}},
     [SPK_OP_CONVOLUTION] = {"convolution", check_convolution,
@@ -728,6 +736,7 @@ static const struct {
     {"towers", "the ops of vision towers"},
     {"fp4_inputs", "weights that were calibrated for FP4 inputs"},
     {"bf16_sums", "sums of BF16 parts"},
+    {"expert_ranges", "a rank's range of whole experts"},
 };
 
 const spk_op_rule *spk_op_rule_of(uint32_t op) {

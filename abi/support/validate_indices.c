@@ -179,14 +179,16 @@ spk_status spk_check_state_spans(const spk_node *node, const spk_submit *submit,
 }
 
 /* With no submit, the rows of an extent may be none. */
-static uint32_t choices(const spk_tensor *first, spk_index_rule picks, const spk_submit *submit) {
+static uint32_t choices(const spk_node *node, spk_index_rule picks, const spk_submit *submit) {
+    const spk_tensor *first = node->inputs[0];
     switch (picks) {
     case SPK_PICKS_ROWS:
         return submit || first->extent == SPK_EXTENT_FIXED ? spk_live_rows(first, submit) : 0;
     case SPK_PICKS_COLUMNS:
         return first->columns;
     case SPK_PICKS_PLANES:
-        return first->planes;
+        return node->parameters.expert_matmul.total ? node->parameters.expert_matmul.total
+                                                    : first->planes;
     default:
         return 0;
     }
@@ -194,11 +196,9 @@ static uint32_t choices(const spk_tensor *first, spk_index_rule picks, const spk
 
 bool spk_indices_fit(const spk_node *maker, uint32_t output, const spk_node *reader,
                      uint32_t input) {
-    uint32_t made =
-        choices(maker->inputs[0], spk_op_rule_of(maker->op)->outputs[output].picks, NULL);
+    uint32_t made = choices(maker, spk_op_rule_of(maker->op)->outputs[output].picks, NULL);
     spk_index_rule picks = spk_op_rule_of(reader->op)->inputs[input].picks;
-    return picks == SPK_PICKS_SAFELY ||
-           (made > 0 && made <= choices(reader->inputs[0], picks, NULL));
+    return picks == SPK_PICKS_SAFELY || (made > 0 && made <= choices(reader, picks, NULL));
 }
 
 spk_status spk_validate_indices(const spk_node *node, const spk_submit *submit, void *const *data,
@@ -209,8 +209,7 @@ spk_status spk_validate_indices(const spk_node *node, const spk_submit *submit, 
         spk_index_rule picks = rule->inputs[place].picks;
         if (picks != SPK_PICKS_NOTHING && picks != SPK_PICKS_SAFELY &&
             values_of(call, node->inputs[place])) {
-            SPK_TRY(check_all(call, node->inputs[place], 0, choices(node->inputs[0], picks, submit),
-                              error));
+            SPK_TRY(check_all(call, node->inputs[place], 0, choices(node, picks, submit), error));
         }
     }
     return rule->check_indices ? rule->check_indices(node, submit, data, error) : SPK_OK;

@@ -5,6 +5,8 @@
 #include "support/fail.h"
 #include "support/format.h"
 
+#include <math.h>
+
 #define LEAST_UNIT 32U /* the block in which activations are quantized */
 #define WIDE_UNIT 128U /* kinder to kernels' tiles, where there are plenty */
 #define VOCABULARY_UNIT 64U
@@ -68,11 +70,28 @@ static bool split_groups(spk_division *division, uint32_t ranks) {
     return true;
 }
 
+/* The greatest of n normal deviates is near 0.18 + 0.6 log(n), for n from 2 to 8. */
+double spk_most_choices(double choices, double ranks) {
+    double mean = choices / ranks;
+    return mean + (0.18 + 0.6 * log(ranks)) * sqrt(mean);
+}
+
+/* The ranks wait for the busiest, so this compares its work for one token. */
+static bool prefers_whole_experts(const spk_division *division, uint32_t ranks) {
+    double items = division->partition->items;
+    double units = ceil(items / division->unit);
+    double share = ceil(units / ranks) * division->unit / items;
+    return division->experts >= ranks &&
+           (units < ranks || spk_most_choices(division->used, ranks) < share * division->used);
+}
+
 /* Every rank gets a unit, and the rest go one at a time to whoever is owed most. */
 static spk_status deal(dealer *state, spk_division *division, spk_error *error) {
     const spk_partition *partition = division->partition;
-    uint32_t unit = least_multiple(partition->group, 1, division->unit);
-    uint32_t units = (partition->items + unit - 1) / unit;
+    division->by_experts = prefers_whole_experts(division, state->count);
+    uint32_t items = division->by_experts ? division->experts : partition->items;
+    uint32_t unit = division->by_experts ? 1 : least_multiple(partition->group, 1, division->unit);
+    uint32_t units = (items + unit - 1) / unit;
     if (units < state->count) {
         return split_groups(division, state->count)
                    ? SPK_OK
@@ -99,13 +118,14 @@ static spk_status deal(dealer *state, spk_division *division, spk_error *error) 
         given[most]++;
     }
     for (uint32_t r = 0, first = 0; r < state->count; first += given[r++] * unit) {
-        division->runs[r] = (spk_range){first, SPK_MIN(given[r] * unit, partition->items - first)};
+        division->runs[r] = (spk_range){first, SPK_MIN(given[r] * unit, items - first)};
     }
     return SPK_OK;
 }
 
 spk_status spk_divide(const spk_network *network, const double *shares, uint32_t count,
-                      spk_arena *arena, spk_division **divisions, spk_error *error) {
+                      bool whole_experts, spk_arena *arena, spk_division **divisions,
+                      spk_error *error) {
     spk_division *all = spk_arena_allocate(arena, network->partition_count, sizeof *all);
     if (!all) {
         return spk_fail_memory(error, "the model's shards");
@@ -119,6 +139,14 @@ spk_status spk_divide(const spk_network *network, const double *shares, uint32_t
         }
         if (division) {
             respect_blocks(division, network->values[i]);
+        }
+    }
+    for (size_t i = 0; whole_experts && i < network->operation_count; i++) {
+        const spk_node *node = &network->operations[i].node;
+        spk_division *division = divisions[node->inputs[0]->index];
+        if (division && division->partition->kind == SPK_PARTITION_EXPERT_COLUMNS) {
+            division->experts = node->inputs[0]->planes;
+            division->used = node->inputs[2]->columns;
         }
     }
     dealer state = {.count = count};

@@ -63,11 +63,11 @@ static spk_ranges own_ranges(cutter *state, const spk_value *value, uint32_t *to
 static const spk_value *cut_source(cutter *state, const spk_value *whole) {
     spk_value value = *whole;
     if (whole->sharding.by_planes) {
-        spk_weight own = *whole->weight;
         spk_range run = state->divisions[whole->tensor.index]->runs[state->rank];
-        uint32_t each = own.planes / whole->sharding.partition->items;
-        own.first_plane = run.first * each;
-        value.tensor.planes = own.planes = run.count * each;
+        uint32_t each = whole->weight->planes / whole->sharding.partition->items;
+        spk_weight own =
+            spk_weight_planes(whole->weight, (spk_range){run.first * each, run.count * each});
+        value.tensor.planes = own.planes;
         value.weight = spk_weight_set_add(&state->whole->model->weights, &own);
         state->failed |= !value.weight;
     } else if (whole->sharding.partition) {
@@ -97,6 +97,33 @@ static part *part_of(cutter *state, const spk_tensor *tensor) {
         known->value = cut_source(state, spk_value_of(tensor));
     }
     return known;
+}
+
+static void take_view(cutter *state, const spk_tensor *tensor, spk_weight view) {
+    spk_value value = *spk_value_of(tensor);
+    value.tensor.planes = view.planes;
+    value.tensor.rows = view.rows;
+    value.tensor.columns = view.columns;
+    value.weight = spk_weight_set_add(&state->whole->model->weights, &view);
+    state->failed |= !value.weight;
+    state->parts[tensor->index].value = add_value(state, &value);
+}
+
+/* Gives a matmul the rank's whole experts, with their scales and biases. */
+static void take_experts(cutter *state, const spk_division *division, spk_node *node) {
+    const spk_tensor *const *in = node->inputs;
+    const spk_ranges own = {&division->runs[state->rank], 1};
+    take_view(state, in[0], spk_weight_planes(spk_value_of(in[0])->weight, *own.items));
+    if (in[3]) {
+        take_view(state, in[3],
+                  spk_weight_slice(spk_value_of(in[3])->weight, (spk_ranges){0}, own));
+    }
+    if (in[4]) {
+        take_view(state, in[4],
+                  spk_weight_slice(spk_value_of(in[4])->weight, own, (spk_ranges){0}));
+    }
+    node->parameters.expert_matmul.total = division->experts;
+    node->parameters.expert_matmul.first = own.items->first;
 }
 
 /* Appends a node whose result is like x, which becomes that result. */
@@ -184,7 +211,10 @@ static void cut_node(cutter *state, const spk_node *whole) {
     const spk_sharding *first = &spk_value_of(whole->inputs[0])->sharding;
     bool partial = is_matmul(whole) && first->by_columns;
     size_t bias = whole->op == SPK_OP_MATMUL ? 2 : 4;
-    if (partial && state->rank > 0) {
+    const spk_division *division = state->divisions[whole->inputs[0]->index];
+    if (division && division->by_experts) {
+        take_experts(state, division, &node);
+    } else if (partial && state->rank > 0) {
         node.inputs[bias] = NULL; /* the ranks' results are summed, so only the first adds it */
     }
     for (size_t i = 0; i < SPK_MAX_INPUTS; i++) {
@@ -224,14 +254,14 @@ static void cut_node(cutter *state, const spk_node *whole) {
 }
 
 static spk_status cut_ranks(spk_network *network, const double *shares, uint32_t count,
-                            spk_arena *arena, spk_error *error) {
+                            bool whole_experts, spk_arena *arena, spk_error *error) {
     spk_division **divisions = spk_arena_allocate(arena, network->value_count, sizeof(void *));
     network->ranks = spk_arena_allocate(&network->arena, count, sizeof *network->ranks);
     if (!divisions || !network->ranks) {
         return spk_fail_memory(error, "the model's shards");
     }
     network->rank_count = count;
-    SPK_TRY(spk_divide(network, shares, count, arena, divisions, error));
+    SPK_TRY(spk_divide(network, shares, count, whole_experts, arena, divisions, error));
     for (uint32_t r = 0; r < count; r++) {
         network->ranks[r] =
             (spk_network){.model = network->model, .capacity = network->capacity, .is_rank = true};
@@ -250,9 +280,9 @@ static spk_status cut_ranks(spk_network *network, const double *shares, uint32_t
 }
 
 spk_status spk_network_shard(spk_network *network, const double *shares, uint32_t count,
-                             spk_error *error) {
+                             bool whole_experts, spk_error *error) {
     spk_arena arena = {0};
-    spk_status status = cut_ranks(network, shares, count, &arena, error);
+    spk_status status = cut_ranks(network, shares, count, whole_experts, &arena, error);
     spk_arena_free(&arena);
     return status;
 }

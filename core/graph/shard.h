@@ -7,9 +7,10 @@
 #include <sparkplug/ext/collective.h>
 
 /* Fills in the network's ranks. Each partition is divided in proportion to `shares`, in whole
- * groups and quantization blocks. More ranks than one has units is SPK_ERROR_UNSUPPORTED. */
+ * groups and quantization blocks. More ranks than one has units is SPK_ERROR_UNSUPPORTED.
+ * With `whole_experts`, a layer's experts are dealt out whole where their columns divide badly. */
 spk_status spk_network_shard(spk_network *network, const double *shares, uint32_t count,
-                             spk_error *error);
+                             bool whole_experts, spk_error *error);
 
 /* The most floats that its ranks sum in a row. */
 uint32_t spk_network_widest_sum(const spk_network *network);

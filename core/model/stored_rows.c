@@ -45,11 +45,12 @@ static uint64_t stored_row(const piece *rows, uint32_t index) {
 spk_status spk_stored_plane_find(const spk_weight *weight, uint32_t plane, spk_stored_plane *found,
                                  spk_error *error) {
     const spk_stored_tensor *part = weight->parts[weight->part_count > 1 ? plane : 0];
-    *found = (spk_stored_plane){weight, part, weight->part_count > 1 ? 0 : plane, part->type,
-                                .quantized = {.archive = weight->archive,
-                                              .scheme = weight->scheme,
-                                              .rows = weight->stored_rows,
-                                              .columns = weight->columns}};
+    *found = (spk_stored_plane){
+        weight, part, weight->part_count > 1 ? 0 : weight->first_plane + plane, part->type,
+        .quantized = {.archive = weight->archive,
+                      .scheme = weight->scheme,
+                      .rows = weight->stored_rows,
+                      .columns = weight->columns}};
     if (weight->storage == SPK_STORED_QUANTIZED) {
         SPK_TRY(spk_quantized_find(&found->quantized, part->name, error));
         found->type = found->quantized.type;

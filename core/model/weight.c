@@ -71,6 +71,18 @@ spk_weight spk_weight_slice(const spk_weight *whole, spk_ranges rows, spk_ranges
     return slice;
 }
 
+spk_weight spk_weight_planes(const spk_weight *whole, spk_range planes) {
+    spk_weight some = *whole;
+    some.planes = planes.count;
+    if (whole->part_count > 1) {
+        some.parts += planes.first;
+        some.part_count = planes.count;
+    } else {
+        some.first_plane += planes.first;
+    }
+    return some;
+}
+
 uint32_t spk_weight_first_row(const spk_weight *weight) {
     return weight->row_ranges.count ? weight->row_ranges.items[0].first : 0;
 }
@@ -248,10 +260,10 @@ bool spk_weight_is_encoded(const spk_weight *weight) {
 }
 
 bool spk_weight_is_verbatim(const spk_weight *weight) {
-    return !weight->whole && weight->part_count == 1 && weight->storage == SPK_STORED_BY_ROWS &&
-           weight->parts[0]->type == weight->type && !weight->order.spans[0].run &&
-           weight->stored_rows == weight->rows && !weight->order.paired_head &&
-           !weight->order.list && weight->change == SPK_CHANGE_NONE;
+    return !weight->whole && !weight->first_plane && weight->part_count == 1 &&
+           weight->storage == SPK_STORED_BY_ROWS && weight->parts[0]->type == weight->type &&
+           !weight->order.spans[0].run && weight->stored_rows == weight->rows &&
+           !weight->order.paired_head && !weight->order.list && weight->change == SPK_CHANGE_NONE;
 }
 
 static void drop_tensor(const spk_stored_tensor *tensor) {

@@ -78,13 +78,15 @@ typedef struct spk_weight {
     spk_ranges column_ranges; /* in whole blocks */
     /* A stack has no parts. The rows of these weights, one after another, fill its planes. */
     const struct spk_weight *stacked[SPK_MAX_STACKED];
-    uint32_t first_plane; /* so many of those are left out */
+    uint32_t first_plane; /* so many of those, or of a single part's, are left out */
     bool transposed;      /* a plane has them as its columns; they are F32 */
     bool groups;          /* its planes are the blocks of one matrix, and no experts */
 } spk_weight;
 
 /* `whole` and the ranges' items outlive the slice. */
 spk_weight spk_weight_slice(const spk_weight *whole, spk_ranges rows, spk_ranges columns);
+/* Some planes of a weight that is no slice. */
+spk_weight spk_weight_planes(const spk_weight *whole, spk_range planes);
 /* The row of the whole that a slice begins with; otherwise 0. */
 uint32_t spk_weight_first_row(const spk_weight *weight);
 

@@ -2,6 +2,7 @@
 #include "core/place/cost.h"
 
 #include "core/devices/device_set.h"
+#include "core/graph/divide.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 #include "support/format.h"
@@ -50,6 +51,10 @@ static demand of_matmul(const spk_node *node, const step *work) {
     const spk_tensor *matrix = node->inputs[0];
     double bytes = (double)spk_bytes_in_mix(spk_value_of(matrix), work->mix);
     double uses = live_rows(node->outputs[0], work) * node->outputs[0]->columns / matrix->rows;
+    if (node->op == SPK_OP_EXPERT_MATMUL && node->parameters.expert_matmul.total && uses > 0) {
+        uses = fmin(uses, spk_most_choices(uses, (double)node->parameters.expert_matmul.total /
+                                                     matrix->planes));
+    }
     return (demand){bytes * fmin(uses / matrix->planes, 1), uses * matrix->rows * matrix->columns};
 }
 

@@ -158,8 +158,9 @@ static spk_status split_tensors(const spk_device_set *devices, const spk_workloa
                         "it cuts every expert, and --mmap-experts needs them whole");
     }
     for (size_t i = 0; i < (workload->draft_model ? 1 : spk_workload_networks(workload)); i++) {
-        SPK_TRY(spk_network_shard(&networks[i], placement->shares,
-                                  (uint32_t)devices->configured_count, error));
+        SPK_TRY(spk_network_shard(
+            &networks[i], placement->shares, (uint32_t)devices->configured_count,
+            spk_device_set_has_feature(devices, SPK_FEATURE_EXPERT_RANGES), error));
         SPK_TRY(place_ranks(devices, &networks[i], error));
     }
     return SPK_OK;

@@ -59,7 +59,7 @@ void spk_origin_write(const spk_weight *weight, spk_weight_piece piece, spk_byte
         return;
     }
     const char *name = whole->parts[whole->part_count > 1 ? piece.plane : 0]->name;
-    piece.plane = whole->part_count > 1 ? 0 : piece.plane;
+    piece.plane = whole->part_count > 1 ? 0 : whole->first_plane + piece.plane;
     origin head = {.type = whole->type,
                    .columns = whole->columns,
                    .rows = whole->rows,

@@ -111,7 +111,8 @@ static void multiply_expert(const spk_call *call, size_t expert, size_t top, flo
     float *y = spk_output(call, 0);
     size_t takers = 0;
     for (size_t choice = 0; choice < choices; choice++) {
-        if ((experts ? (size_t)experts[choice] : choice % used) != expert) {
+        if ((experts ? (size_t)experts[choice] : choice % used) !=
+            expert + node->parameters.expert_matmul.first) {
             continue;
         }
         if (takers++ == 0) {
@@ -137,6 +138,10 @@ static void expert_tasks(const void *job, uint32_t first, uint32_t end, uint32_t
 }
 
 static void expert_matmul(const spk_call *call) {
+    if (call->nodes[0]->parameters.expert_matmul.total) {
+        memset(spk_output(call, 0), 0,
+               sizeof(float) * spk_rows(call) * call->nodes[0]->outputs[0]->columns);
+    }
     spk_pool_run(call->pool, tasks_of_plane(call->nodes[0]->inputs[0]), expert_tasks, call);
 }
 

@@ -33,7 +33,7 @@ static inline void spk_use_reference(spk_kernels *kernels) {
                     SPK_FEATURE_BF16_SUMS | SPK_FEATURE_FP4_INPUTS | SPK_FEATURE_LATENT |
                     SPK_FEATURE_GROUPS | SPK_FEATURE_CHANNEL_DECAY | SPK_FEATURE_GATED_POOL |
                     SPK_FEATURE_SINKHORN | SPK_FEATURE_COMPRESSION | SPK_FEATURE_WIDE_NORMS |
-                    SPK_FEATURE_MAMBA};
+                    SPK_FEATURE_MAMBA | SPK_FEATURE_EXPERT_RANGES};
     spk_use_reference_matrices(kernels);
     spk_use_reference_attention(kernels);
     spk_use_reference_arithmetic(kernels);

@@ -170,6 +170,7 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_general_gate, 0, 5, SPK_FEATURE_GATES},
                  {spk_case_layer_norm, 0, 0, SPK_FEATURE_ENCODERS},
                  {spk_case_gelu, 0, 0, SPK_FEATURE_ENCODERS},
+                 {spk_case_expert_range, 0, 1, SPK_FEATURE_EXPERT_RANGES},
                  {spk_case_full_attention, 0, 0, SPK_FEATURE_TOWERS},
                  {spk_case_offset_rope, 0, 0, SPK_FEATURE_TOWERS},
                  {spk_case_norm_by, 0, 0, SPK_FEATURE_WIDE_NORMS},
@@ -209,6 +210,9 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
     spk_node *node = make_graph(spk_case_general_gate, 0, 0)->nodes;
     node->parameters.gate.activation = SPK_ACTIVATION_RELU + 1;
     ASSERT_FAILS(validate(node), SPK_ERROR_UNSUPPORTED, "activation has the unknown value 5");
+    node = make_graph(spk_case_expert_range, 0, 1)->nodes;
+    node->parameters.expert_matmul.first = 5;
+    ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "within their total");
     node = make_graph(spk_case_select_columns, 0, 1)->nodes;
     node->parameters.select_columns.first++;
     ASSERT_FAILS(validate(node), SPK_ERROR_ARGUMENT, "within x");

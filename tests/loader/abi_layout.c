@@ -448,6 +448,7 @@ NUMBER(SPK_OP_SCAN, 35);
 NUMBER(SPK_FEATURE_WIDE_NORMS, 16777216);
 NUMBER(SPK_FEATURE_MAMBA, 33554432);
 NUMBER(SPK_ACTIVATION_RELU, 4);
+NUMBER(SPK_FEATURE_EXPERT_RANGES, 536870912);
 
 /* A version's size is a constant, and ends where that version's last field does. */
 #define FROZEN(name, bytes, type, last)                                                            \

@@ -155,6 +155,41 @@ void spk_case_fp4_inputs(spk_trial *trial) {
     check_matmul(y, SPK_TYPE_NVFP4);
 }
 
+/* The weight has the first experts, some in the middle or the last. In variant 1 a gate lies
+ * between two such matmuls and a third, and in variant 3 the one expert is seldom chosen. */
+void spk_case_expert_range(spk_trial *trial) {
+    static const struct {
+        uint32_t type, total, first, planes, used;
+    } shapes[] = {{SPK_TYPE_F32, 5, 0, 2, 3},
+                  {SPK_TYPE_Q8_0, 7, 2, 3, 2},
+                  {SPK_TYPE_Q4_K, 128, 64, 64, 8},
+                  {SPK_TYPE_MXFP4, 9, 8, 1, 1}};
+    __typeof__(&shapes[0]) shape = &shapes[trial->variant % SPK_COUNT(shapes)];
+    spk_trial_traffic(trial, spk_plain_traffic(trial, trial->variant >= 4));
+    spk_trial_describe(trial, "%u of %u experts, of which it has %u from %u on", shape->used,
+                       shape->total, shape->planes, shape->first);
+    bool gated = trial->variant % SPK_COUNT(shapes) == 1;
+    uint32_t columns = gated ? 64 : 256;
+    uint32_t rows = gated ? 64 : 37;
+    uint32_t extras = gated ? 0 : SPK_WITH_SCALE | SPK_WITH_BIAS;
+    const spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, 1);
+    const spk_operand *experts =
+        spk_trial_integers(trial, SPK_EXTENT_TOKENS, shape->used, SPK_FEED_DISTINCT, shape->total);
+    spk_operand *results[3] = {0};
+    uint32_t count = gated ? 3 : 1;
+    for (uint32_t index = 0; index < count; index++) {
+        x = index == 2 ? spk_add_gate(trial, results[0], results[1], SPK_ACTIVATION_SILU) : x;
+        results[index] = spk_add_expert_matmul(trial, shape->type, x, experts, shape->planes, rows,
+                                               columns, extras);
+        spk_trial_parameters(trial)->expert_matmul.total = shape->total;
+        spk_trial_parameters(trial)->expert_matmul.first = shape->first;
+    }
+    spk_tolerance tolerance = spk_layer_tolerance(shape->type);
+    tolerance.floor = 0.1F;
+    tolerance.run = rows;
+    spk_trial_check(results[count - 1], tolerance);
+}
+
 /* Repeats the first node with a borrowed copy of its weight. */
 static void add_borrowed(spk_trial *trial, spk_borrow_terms terms) {
     const spk_tensor *const *inputs = trial->nodes[0].inputs;

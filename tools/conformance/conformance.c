@@ -65,6 +65,7 @@ static const family families[] = {
     {"expert_matmul", spk_case_expert_matmul, EACH_WEIGHT_TYPE, 2, 4},
     {"expert_matmul/biased", spk_case_biased_experts, EACH_WEIGHT_TYPE, 1, 4},
     {"expert_matmul/grouped", spk_case_grouped_matmul, ONCE, 3, 6},
+    {"expert_matmul/range", spk_case_expert_range, ONCE, 4, 8},
     {"attention", spk_case_attention, EACH_CACHE_TYPE, 6, 12},
     {"attention/long", spk_case_long_attention, EACH_CACHE_TYPE, 1, 4},
     {"attention/stale", spk_case_stale_attention, EACH_CACHE_TYPE, 1, 3},

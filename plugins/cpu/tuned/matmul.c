@@ -12,7 +12,7 @@ enum {
 };
 
 typedef struct group {
-    uint32_t plane;
+    uint32_t plane; /* one past the last for the experts that the weight lacks */
     uint32_t first; /* in the job's lists */
     uint32_t count;
     bool repeats; /* it has the one input of the group before, and shares its rounding */
@@ -85,10 +85,11 @@ static job_layout lay_out(const spk_node *node, size_t tokens) {
     const spk_tensor *matrix = node->inputs[0];
     size_t choices = tokens * spk_planes_used(node);
     job_layout at;
-    at.inputs = (choices / SPK_GROUP_TOKENS + matrix->planes) * sizeof(group);
+    at.inputs = (choices / SPK_GROUP_TOKENS + matrix->planes + 1) * sizeof(group);
     at.outputs = at.inputs + choices * sizeof(float *);
     at.cursors = at.outputs + choices * sizeof(uint32_t);
-    at.rounded = spk_round_up(at.cursors + matrix->planes * sizeof(uint32_t), SPK_CPU_ALIGNMENT);
+    at.rounded =
+        spk_round_up(at.cursors + (matrix->planes + 1) * sizeof(uint32_t), SPK_CPU_ALIGNMENT);
     at.end = at.rounded + choices * rounded_bytes(node);
     return at;
 }
@@ -118,8 +119,10 @@ static void add_groups(matmul_job *job, uint32_t plane, uint32_t first, uint32_t
     }
 }
 
-static size_t plane_of(const int32_t *experts, size_t used, size_t choice) {
-    return experts ? (size_t)experts[choice] : choice % used;
+static size_t plane_of(const spk_node *node, const int32_t *experts, size_t used, size_t choice) {
+    return experts ? spk_least((uint32_t)experts[choice] - node->parameters.expert_matmul.first,
+                               node->inputs[0]->planes)
+                   : choice % used;
 }
 
 /* A counting sort of the choices by their plane. */
@@ -132,18 +135,18 @@ static void group_inputs(matmul_job *job) {
     size_t used = spk_planes_used(node);
     size_t choices = spk_rows(job->call) * used;
     size_t choices_per_input = node->inputs[1]->columns == matrix->columns ? used : 1;
-    memset(job->cursors, 0, matrix->planes * sizeof *job->cursors);
+    memset(job->cursors, 0, (matrix->planes + 1) * sizeof *job->cursors);
     for (size_t choice = 0; choice < choices; choice++) {
-        job->cursors[plane_of(experts, used, choice)]++;
+        job->cursors[plane_of(node, experts, used, choice)]++;
     }
-    for (uint32_t plane = 0, first = 0; plane < matrix->planes; plane++) {
+    for (uint32_t plane = 0, first = 0; plane <= matrix->planes; plane++) {
         uint32_t count = job->cursors[plane];
         add_groups(job, plane, first, count);
         job->cursors[plane] = first;
         first += count;
     }
     for (size_t choice = 0; choice < choices; choice++) {
-        uint32_t place = job->cursors[plane_of(experts, used, choice)]++;
+        uint32_t place = job->cursors[plane_of(node, experts, used, choice)]++;
         job->inputs[place] = x + choice / choices_per_input * matrix->columns;
         job->outputs[place] = (uint32_t)choice;
     }
@@ -183,6 +186,10 @@ static void multiply_rows(const matmul_job *job, const matmul *own, const group 
                           task_space *space, float *results) {
     const spk_matrix *matrix = &own->matrix;
     size_t rows = spk_least(SPK_TASK_ROWS, own->rows - top);
+    if (inputs->plane == job->call->nodes[0]->inputs[0]->planes) {
+        memset(results, 0, inputs->count * SPK_TASK_ROWS * sizeof *results);
+        return;
+    }
     const uint8_t *weights =
         own->weights + inputs->plane * own->plane_bytes + top * matrix->row_bytes;
     if (!matrix->kernels) {
@@ -322,9 +329,11 @@ static void run_matmuls(const spk_call *call) {
 static bool is_sibling(const spk_node *head, const spk_node *node) {
     return node->op == head->op && node->inputs[1] == head->inputs[1] &&
            span_of(node) == span_of(head) && node->outputs[0]->role == SPK_ROLE_TEMPORARY &&
-           (node->op == SPK_OP_MATMUL || (node->inputs[2] == head->inputs[2] &&
-                                          node->inputs[0]->planes == head->inputs[0]->planes &&
-                                          node->inputs[0]->columns == head->inputs[0]->columns));
+           (node->op == SPK_OP_MATMUL ||
+            (node->inputs[2] == head->inputs[2] &&
+             node->parameters.expert_matmul.first == head->parameters.expert_matmul.first &&
+             node->inputs[0]->planes == head->inputs[0]->planes &&
+             node->inputs[0]->columns == head->inputs[0]->columns));
 }
 
 /* Whether the node after so many matmuls can be applied as their results come out. */

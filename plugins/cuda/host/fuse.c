@@ -258,9 +258,9 @@ static bool are_twins(const spk_node *one, const spk_node *other) {
     const spk_tensor *first = one->inputs[0];
     const spk_tensor *second = other->inputs[0];
     return one->inputs[1] == other->inputs[1] &&
-           (one->op == SPK_OP_MATMUL || one->inputs[2] == other->inputs[2]) &&
+           (one->op == SPK_OP_MATMUL || cuda_choose_alike(one, other)) &&
            first->type == second->type && first->rows == second->rows &&
-           first->columns == second->columns && first->planes == second->planes;
+           first->columns == second->columns;
 }
 
 static bool add_gated(const fuser *self, proposal *plan, uint32_t index) {

@@ -95,6 +95,13 @@ static inline bool cuda_writes_streams(const spk_node *node) {
     return node->op == SPK_OP_WRITE_STREAMS || node->op == SPK_OP_MIX_STREAMS;
 }
 
+/* Whether two matmuls of experts take the same plane for each choice. */
+static inline bool cuda_choose_alike(const spk_node *one, const spk_node *other) {
+    return one->inputs[2] == other->inputs[2] &&
+           one->inputs[0]->planes == other->inputs[0]->planes &&
+           one->parameters.expert_matmul.first == other->parameters.expert_matmul.first;
+}
+
 static inline bool cuda_same_memory(const spk_tensor *one, const spk_tensor *other) {
     return one && other && (one == other || (one->buffer && one->buffer == other->buffer));
 }

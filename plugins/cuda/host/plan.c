@@ -287,8 +287,7 @@ static void try_sharing_sort(spk_plan *plan, uint32_t index) {
     const spk_node *own = step->nodes[0];
     const spk_node *before = step[-1].nodes[0];
     if (own && before && own->op == SPK_OP_EXPERT_MATMUL && before->op == SPK_OP_EXPERT_MATMUL &&
-        own->inputs[2] && own->inputs[2] == before->inputs[2] &&
-        own->inputs[0]->planes == before->inputs[0]->planes && !step[-1].shares_sort) {
+        own->inputs[2] && cuda_choose_alike(own, before) && !step[-1].shares_sort) {
         step->shares_sort = true;
         plan->work[index - 1][CUDA_WORK_NODE].last = index;
         plan->work[index][CUDA_WORK_NODE].bytes = 0;

@@ -56,6 +56,10 @@ static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_err
         fused->experts = groups.choices;
     }
     fused->expert_count = node->inputs[0]->planes;
+    fused->first_expert = node->parameters.expert_matmul.first;
+    if (node->parameters.expert_matmul.total) {
+        cuda_clear_absent(&self->device->queue, fused);
+    }
     fused->choices_per_x =
         node->inputs[1]->columns == node->inputs[0]->columns ? fused->choices : 1;
     fused->order = (uint32_t *)scratch;

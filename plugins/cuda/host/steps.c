@@ -125,6 +125,51 @@ static void queue_route(const run *self, const spk_node *node) {
     }
 }
 
+/* The nodes whose arguments a function of their own fills. */
+static spk_status queue_delegated(const run *self, const spk_node *node, spk_error *error) {
+    switch (node->op) {
+    case SPK_OP_ROUTE:
+        queue_route(self, node);
+        break;
+    case SPK_OP_TAIL_ROPE:
+        cuda_queue_tail_rope(self, node);
+        break;
+    case SPK_OP_COMPRESS:
+        cuda_queue_compression(self, node);
+        break;
+    case SPK_OP_COMPRESSED_ATTENTION:
+        cuda_queue_compressed_attention(self, node);
+        break;
+    case SPK_OP_HASH_ROUTE:
+        cuda_queue_hash_route(self, node);
+        break;
+    case SPK_OP_MEAN_SQUARES:
+    case SPK_OP_NORM_BY:
+        queue_wide_norms(self, node);
+        break;
+    case SPK_OP_SCAN:
+        queue_scan(self, node);
+        break;
+    case SPK_OP_LAYER_NORM:
+    case SPK_OP_GELU:
+    case SPK_OP_FULL_ATTENTION:
+    case SPK_OP_JOIN_ROWS:
+    case SPK_OP_REPLACE_ROWS:
+    case SPK_OP_CLAMP:
+        cuda_queue_encoder_op(self, node);
+        break;
+    case SPK_OP_DELTA_RULE:
+        queue_delta_rule(self, node);
+        break;
+    default:
+        return cuda_rank_reduce(
+            self->device, self->plan->rank, plain(self, node->inputs[0]),
+            plain(self, node->outputs[0]), (uint64_t)self->rows * node->inputs[0]->columns,
+            node->parameters.all_reduce.bf16 && self->submit->phase == SPK_PHASE_PROMPT, error);
+    }
+    return SPK_OK;
+}
+
 static spk_status queue_single(const run *self, spk_error *error) {
     cuda_queue *queue = &self->device->queue;
     const spk_node *node = self->step->nodes[0];
@@ -166,9 +211,6 @@ static spk_status queue_single(const run *self, spk_error *error) {
                                             scratch_at(self, &self->work[CUDA_WORK_NODE]), rows,
                                             columns, out[0]->columns});
         break;
-    case SPK_OP_ROUTE:
-        queue_route(self, node);
-        break;
     case SPK_OP_CONVOLUTION:
         cuda_run_convolution(queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2),
                                                         columns, in[1]->columns,
@@ -191,40 +233,8 @@ static spk_status queue_single(const run *self, spk_error *error) {
                                                        columns / out[0]->columns,
                                                        node->parameters.match_streams.scale});
         break;
-    case SPK_OP_TAIL_ROPE:
-        cuda_queue_tail_rope(self, node);
-        break;
-    case SPK_OP_COMPRESS:
-        cuda_queue_compression(self, node);
-        break;
-    case SPK_OP_COMPRESSED_ATTENTION:
-        cuda_queue_compressed_attention(self, node);
-        break;
-    case SPK_OP_HASH_ROUTE:
-        cuda_queue_hash_route(self, node);
-        break;
-    case SPK_OP_MEAN_SQUARES:
-    case SPK_OP_NORM_BY:
-        queue_wide_norms(self, node);
-        break;
-    case SPK_OP_SCAN:
-        queue_scan(self, node);
-        break;
-    case SPK_OP_LAYER_NORM:
-    case SPK_OP_GELU:
-    case SPK_OP_FULL_ATTENTION:
-    case SPK_OP_JOIN_ROWS:
-    case SPK_OP_REPLACE_ROWS:
-    case SPK_OP_CLAMP:
-        cuda_queue_encoder_op(self, node);
-        break;
-    case SPK_OP_DELTA_RULE:
-        queue_delta_rule(self, node);
-        break;
     default:
-        return cuda_rank_reduce(
-            self->device, self->plan->rank, x, y, (uint64_t)rows * columns,
-            node->parameters.all_reduce.bf16 && self->submit->phase == SPK_PHASE_PROMPT, error);
+        return queue_delegated(self, node, error);
     }
     return SPK_OK;
 }

@@ -121,6 +121,47 @@ static spk_status hold_to(uint64_t count, uint64_t limit, const char *what, cons
     return SPK_OK;
 }
 
+/* Of the kinds of attention, and of an indexer. */
+static spk_status check_heads(const spk_node *node, spk_error *error) {
+    const spk_tensor *const *in = node->inputs;
+    const spk_tensor *result = node->outputs[0];
+    switch (node->op) {
+    case SPK_OP_ATTENTION:
+        if (in[9] && (in[6]->role != SPK_ROLE_KV_CACHE ||
+                      (cuda_cached_width(in[6]) != 64 && cuda_cached_width(in[6]) != 256))) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                            "%s looks ahead, for which CUDA takes a KV cache with heads of up to "
+                            "64, or of 129 to 256.",
+                            result->name);
+        }
+        return hold_to(result->columns / in[6]->columns, MAX_GRID, "heads", node, error);
+    case SPK_OP_COMPRESSED_ATTENTION:
+        if (in[1]->columns % CUDA_COMPRESSED_PIECE != 0) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                            "%s has heads of %u; CUDA takes multiples of %u.", in[6]->name,
+                            in[1]->columns, CUDA_COMPRESSED_PIECE);
+        }
+        SPK_TRY(hold_to(in[7]->columns, MAX_GRID, "heads", node, error));
+        return hold_to(in[1]->columns, CUDA_COMPRESSED_WIDTH, "elements in a head", node, error);
+    case SPK_OP_FULL_ATTENTION:
+        SPK_TRY(hold_to(result->columns / node->parameters.full_attention.head_width, MAX_GRID,
+                        "heads", node, error));
+        return node->parameters.full_attention.head_width % 2 == 0
+                   ? hold_to(node->parameters.full_attention.head_width, CUDA_MAX_FULL_HEAD,
+                             "elements in a head", node, error)
+                   : spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                              "%s has heads of an odd width; CUDA takes even ones.", result->name);
+    default:
+        if (in[6]->columns < LEAST_INDEX_WIDTH) {
+            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
+                            "%s has keys of %u; CUDA takes %u or more.", in[6]->name,
+                            in[6]->columns, LEAST_INDEX_WIDTH);
+        }
+        SPK_TRY(hold_to(in[0]->columns / in[6]->columns, MAX_GRID, "heads", node, error));
+        return hold_to(in[6]->columns, CUDA_MAX_INDEX_WIDTH, "elements in a key", node, error);
+    }
+}
+
 static spk_status check_limits(const spk_node *node, spk_error *error) {
     const spk_tensor *const *in = node->inputs;
     const spk_tensor *result = node->outputs[0];
@@ -131,14 +172,10 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
     case SPK_OP_RMS_NORM:
         return hold_to(result->columns / cuda_norm_width(node), MAX_GRID, "runs", node, error);
     case SPK_OP_ATTENTION:
-        if (in[9] && (in[6]->role != SPK_ROLE_KV_CACHE ||
-                      (cuda_cached_width(in[6]) != 64 && cuda_cached_width(in[6]) != 256))) {
-            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                            "%s looks ahead, for which CUDA takes a KV cache with heads of up to "
-                            "64, or of 129 to 256.",
-                            result->name);
-        }
-        return hold_to(result->columns / in[6]->columns, MAX_GRID, "heads", node, error);
+    case SPK_OP_COMPRESSED_ATTENTION:
+    case SPK_OP_FULL_ATTENTION:
+    case SPK_OP_SELECT_BLOCKS:
+        return check_heads(node, error);
     case SPK_OP_TOP_K:
         return hold_to(in[0]->columns, MAX_COLUMNS, "logits", node, error);
     case SPK_OP_ROUTE:
@@ -168,26 +205,10 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         return SPK_OK;
     case SPK_OP_COMPRESS:
         return hold_to(result->columns, CUDA_COMPRESSED_WIDTH, "elements in a head", node, error);
-    case SPK_OP_COMPRESSED_ATTENTION:
-        if (in[1]->columns % CUDA_COMPRESSED_PIECE != 0) {
-            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                            "%s has heads of %u; CUDA takes multiples of %u.", in[6]->name,
-                            in[1]->columns, CUDA_COMPRESSED_PIECE);
-        }
-        SPK_TRY(hold_to(in[7]->columns, MAX_GRID, "heads", node, error));
-        return hold_to(in[1]->columns, CUDA_COMPRESSED_WIDTH, "elements in a head", node, error);
     case SPK_OP_HASH_ROUTE:
         return hold_to(result->columns, CUDA_MAX_HASHED_EXPERTS, "experts in use", node, error);
     case SPK_OP_MATCH_STREAMS:
         return hold_to(result->columns, INT16_MAX, "streams", node, error);
-    case SPK_OP_SELECT_BLOCKS:
-        if (in[6]->columns < LEAST_INDEX_WIDTH) {
-            return spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                            "%s has keys of %u; CUDA takes %u or more.", in[6]->name,
-                            in[6]->columns, LEAST_INDEX_WIDTH);
-        }
-        SPK_TRY(hold_to(in[0]->columns / in[6]->columns, MAX_GRID, "heads", node, error));
-        return hold_to(in[6]->columns, CUDA_MAX_INDEX_WIDTH, "elements in a key", node, error);
     case SPK_OP_DELTA_RULE:
         SPK_TRY(hold_to(in[8] ? in[8]->columns : 0, CUDA_MAX_REPLAYS, "replays", node, error));
         SPK_TRY(hold_to(in[7]->rows, MAX_GRID, "heads", node, error));
@@ -206,14 +227,6 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
         SPK_TRY(hold_to(in[8] ? in[8]->columns : 0, CUDA_MAX_REPLAYS, "replays", node, error));
         SPK_TRY(hold_to(in[7]->rows, MAX_GRID, "heads", node, error));
         return hold_to(cuda_scan_size(node), CUDA_MAX_SCAN_SIZE, "elements in a key", node, error);
-    case SPK_OP_FULL_ATTENTION:
-        SPK_TRY(hold_to(result->columns / node->parameters.full_attention.head_width, MAX_GRID,
-                        "heads", node, error));
-        return node->parameters.full_attention.head_width % 2 == 0
-                   ? hold_to(node->parameters.full_attention.head_width, CUDA_MAX_FULL_HEAD,
-                             "elements in a head", node, error)
-                   : spk_fail(error, SPK_ERROR_UNSUPPORTED,
-                              "%s has heads of an odd width; CUDA takes even ones.", result->name);
     case SPK_OP_LAYER_NORM:
     case SPK_OP_GELU:
     case SPK_OP_JOIN_ROWS:

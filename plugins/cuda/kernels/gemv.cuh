@@ -345,7 +345,11 @@ DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
         if (!fused.experts_ready) {
             await_predecessors();
         }
-        share.plane = __ldcg(&fused.experts[blockIdx.x]);
+        share.plane = __ldcg(&fused.experts[blockIdx.x]) - fused.first_expert;
+        if (share.plane >= fused.expert_count) {
+            await(turn); /* there may be no other block to wait for the kernel before */
+            return;
+        }
         share.list = shared.lists[warp];
         share.count = gather_choices<8 * Groups>(fused, shared.lists[warp], lane);
         if (share.count == 0) {

@@ -181,6 +181,7 @@ typedef struct cuda_fused_matmul {
     bool experts_ready; /* the kernel before this one does not write them */
     bool follows_fetch; /* that kernel only fetches the misses, so the hits need not wait for it */
     uint32_t expert_count;
+    uint32_t first_expert;  /* that of the first plane; choices of no plane are left out */
     uint32_t choices;       /* of each token; 1 without experts */
     uint32_t choices_per_x; /* how many consecutive choices read one row of x */
     uint32_t *order;        /* scratch of the GEMM: the choices, sorted by expert */

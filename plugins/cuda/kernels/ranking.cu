@@ -274,7 +274,10 @@ KERNEL(sort_choices, Sorting, sort_threads) {
     await(turn);
 #pragma unroll 8
     for (uint32_t choice = threadIdx.x; choice < fused.rows; choice += sort_threads) {
-        atomicAdd(&counts[fused.experts[choice]], 1U);
+        uint32_t expert = fused.experts[choice] - fused.first_expert;
+        if (expert < fused.expert_count) {
+            atomicAdd(&counts[expert], 1U);
+        }
     }
     __syncthreads();
     /* Batches in the high half, and choices in the low. */
@@ -307,8 +310,8 @@ KERNEL(sort_choices, Sorting, sort_threads) {
     __syncthreads();
 #pragma unroll 8
     for (uint32_t choice = threadIdx.x; choice < fused.rows; choice += sort_threads) {
-        uint32_t expert = fused.experts[choice];
-        if ((expert & (gridDim.x - 1)) == blockIdx.x) {
+        uint32_t expert = fused.experts[choice] - fused.first_expert;
+        if (expert < fused.expert_count && (expert & (gridDim.x - 1)) == blockIdx.x) {
             fused.order[atomicAdd(&counts[expert], 1U)] = choice;
         }
     }

@@ -116,6 +116,13 @@ static void forget_wide_epsilon(spk_node *node, uint32_t node_count) {
     }
 }
 
+static void take_the_first_experts(spk_node *node, uint32_t node_count) {
+    (void)node_count;
+    if (node->op == SPK_OP_EXPERT_MATMUL) {
+        node->parameters.expert_matmul.first = 0;
+    }
+}
+
 static void fuse_wrongly(spk_node *node, uint32_t node_count) {
     if (node_count > 1 && node->op == SPK_OP_GATE && node->outputs[0]->role == SPK_ROLE_TEMPORARY) {
         node->parameters.gate.activation = SPK_ACTIVATION_SIGMOID;
@@ -343,6 +350,7 @@ static const fault faults[] = {
     {"gate/relu/1", "gate.", .change_node = smooth_relu},
     {"scan/3", "scan.", .change_node = skip_by_step_bias},
     {"norm_by/1", "norm_by.", .change_node = forget_wide_epsilon},
+    {"expert_matmul/range/1", "expert_matmul.", .change_node = take_the_first_experts},
     {"layer/mixture/0", "route.", .change_node = skip_normalizing},
     {"route/scores/1", "route.", .change_node = choose_by_score_alone},
     {"all_reduce/bf16/1", "all_reduce.", .change_node = send_whole_floats},

@@ -29,7 +29,7 @@ set(cases embed rms_norm rope gate add select_rows concat route expert_sum convo
           select_blocks/0 select_blocks/2 attention/sparse/i8/0
           attention/latent/i8/1 expert_matmul/grouped/2 gated_pool delta_rule/channels/1
           pieces/sliding/f16 pieces/sparse/f16 pieces/taps pieces/gaps pieces/delta
-          norm_by scan/1 scan/2 scan/replay/0
+          expert_matmul/range/0 expert_matmul/range/1 norm_by scan/1 scan/2 scan/replay/0
           layer_norm/1 gelu/1 gelu/tanh clamp join_rows replace_rows full_attention layer/tower
           attention/ahead/f16
           plans/1 plans/2 plans/3 errors)
