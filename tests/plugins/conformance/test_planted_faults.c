@@ -9,6 +9,8 @@
 #include "support/validate.h"
 #include "tools/conformance/conformance.h"
 
+#include <sparkplug/ext/collective.h>
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -84,9 +86,27 @@ static void choose_by_score_alone(spk_node *node, uint32_t node_count) {
     node->inputs[1] = NULL;
 }
 
-static void send_whole_floats(spk_node *node, uint32_t node_count) {
-    (void)node_count;
-    node->parameters.all_reduce.bf16 = 0;
+static spk_status compile_unrounded(spk_device *device, const spk_graph *graph,
+                                    const spk_exchange *exchange, spk_plan **plan,
+                                    spk_error *error) {
+    spk_graph *copy = NULL;
+    SPK_TRY(spk_graph_copy(graph, &copy, error));
+    ((spk_node *)copy->nodes[0])->parameters.all_reduce.bf16 = 0;
+    const spk_collective_extension *real = honest.extension(device, SPK_EXTENSION_COLLECTIVE);
+    spk_status status = real->compile(device, copy, exchange, plan, error);
+    free(copy);
+    return status;
+}
+
+static const void *offer_unrounded(spk_device *device, const char *name) {
+    static const spk_collective_extension unrounded = {sizeof unrounded,
+                                                       .compile = compile_unrounded};
+    return strcmp(name, SPK_EXTENSION_COLLECTIVE) == 0 ? &unrounded
+                                                       : honest.extension(device, name);
+}
+
+static void send_whole_floats(spk_open_device *device) {
+    device->api.extension = offer_unrounded;
 }
 
 static void use_every_group(spk_node *node, uint32_t node_count) {
@@ -353,7 +373,7 @@ static const fault faults[] = {
     {"expert_matmul/range/1", "expert_matmul.", .change_node = take_the_first_experts},
     {"layer/mixture/0", "route.", .change_node = skip_normalizing},
     {"route/scores/1", "route.", .change_node = choose_by_score_alone},
-    {"all_reduce/bf16/1", "all_reduce.", .change_node = send_whole_floats},
+    {"all_reduce/bf16/1", "all_reduce.", .change_device = send_whole_floats},
     {"route/scores/2", "route.", .change_node = use_every_group},
     {"layer/feed_forward/q4_k", "suspect a fusion", .change_node = fuse_wrongly},
     {"attention/window/f16/1", "attention.", .change_node = widen_window},
