@@ -224,7 +224,8 @@ const spk_weight *spk_bind_indices(spk_binder *binder, const spk_constant *const
     spk_stored_tensor known = tensor ? *tensor : (spk_stored_tensor){0};
     known.foreign_type = NULL;
     if (!claim(binder, tensor ? &known : NULL, name_of(binder, constant->names, 0, "").text,
-               (uint64_t[]){constant->columns, constant->rows, 1}, false)) {
+               (uint64_t[]){constant->columns, constant->rows, 1}, false) ||
+        !tensor) {
         return NULL;
     }
     if (!spk_stored_is(tensor, "I32") && !spk_stored_is(tensor, "I64")) {
