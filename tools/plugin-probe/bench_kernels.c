@@ -72,7 +72,7 @@ static const spk_bench_kernel others[] = {
     {.op = SPK_OP_CONVOLUTION,
      .operands = {INPUT(CHANNELS), CONSTANT(4, CHANNELS), SPANS_AND_TARGETS,
                   KEPT(STATE, F32, CHANNELS, 3, 1, VALUES), OUTPUT(F32, CHANNELS)}},
-    {.op = SPK_OP_DELTA_RULE, .parameters.delta_rule = {16, HEAD, 1, 1e-6F},
+    {.op = SPK_OP_DELTA_RULE, .parameters.delta_rule = {.key_heads = 16, .key_width = HEAD, .value_run = 1, .epsilon = 1e-6F},
      .operands = {INPUT(CHANNELS), INPUT(32), INPUT(32), CONSTANT(32, 1), CONSTANT(32, 1),
                   SPANS_AND_TARGETS, KEPT(STATE, F32, HEAD * HEAD, 32, 1, VALUES),
                   OUTPUT(F32, WIDTH)}},

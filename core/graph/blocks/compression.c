@@ -28,7 +28,7 @@ static int64_t ratio_of_kind(const spk_config *config, const char *kind) {
     const json_t *rates = json_object_get(config->text, "compress_rates");
     for (size_t i = 0; kind && i < SPK_COUNT(kinds); i++) {
         if (strcmp(kind, kinds[i].kind) == 0 &&
-            spk_json_get_number(rates, kind, kinds[i].ratio) == kinds[i].ratio) {
+            spk_json_get_number(rates, kind, kinds[i].ratio) == (double)kinds[i].ratio) {
             return kinds[i].ratio;
         }
     }
