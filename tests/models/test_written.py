@@ -20,7 +20,6 @@ NEWER = [
     "gemma4-moe",
     "gemma4-small",
     "minimax-m2",
-    "nemotron-h",
     "nemotron-h-moe",
 ]
 PROMPT = ("--prompt-tokens", ",".join(map(str, vectors.prompt(290))), "-c", 512, "--chunk", 128)

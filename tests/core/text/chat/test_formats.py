@@ -250,7 +250,9 @@ def test_a_lack_of_memory_is_an_error_and_never_another_call(chat):
     assert len(others) == 1 and "memory" in others[0], others
 
 
-@pytest.mark.parametrize("name", [None, "MiniMax-M3", "deepseek-ai-DeepSeek-V3.1"])
+@pytest.mark.parametrize(
+    "name", [None, "MiniMax-M3", "NVIDIA-Nemotron-Nano-v2", "deepseek-ai-DeepSeek-V3.1"]
+)
 def test_tools_are_refused_if_the_calls_could_not_be_read(chat_of, name):
     own = FORMATS["hermes"][0].replace("{{ c | tojson }}", "{{ c.name }}<arg>{{ c.arguments }}")
     chat = chat_of("hermes", published_template(name) if name else own)
