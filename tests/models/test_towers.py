@@ -7,6 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from . import towers, vectors
 from .test_written import two_devices
@@ -92,6 +93,22 @@ def test_a_users_program(build, folder, tmp_path, name):
     program = build / "tests/bin/picture_user"
     done = subprocess.run(program, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
+
+
+def test_an_mtp_block_drafts_after_pictures(cli, tuned_plugin, written_model, folder, tmp_path):
+    """The tower is put on the text model that has such a block."""
+    model = shutil.copytree(folder / "qwen4exp/checkpoint", tmp_path / "model")
+    pair = [model, written_model("qwen4exp")["checkpoint"]]
+    seeing, drafting = (load_file(each / "model.safetensors") for each in pair)
+    weights = {name: each for name, each in seeing.items() if "visual" in name}
+    weights |= {name: each for name, each in drafting.items() if "visual" not in name}
+    save_file(weights, model / "model.safetensors")
+    config, text = (json.loads((each / "config.json").read_text()) for each in pair)
+    (model / "config.json").write_text(json.dumps(config | {"text_config": text["text_config"]}))
+    flags = (*images(folder, 1), *REPLY, "--plugin", tuned_plugin, "-t", 1, "--draft")
+    plain, drafted = (cli.greedy(model, *flags, count) for count in (0, 3))
+    assert drafted["drafted"] > 0
+    assert (drafted["tokens"], drafted["logprobs"]) == (plain["tokens"], plain["logprobs"])
 
 
 def test_what_cannot_see_says_why(cli, folder, tmp_path):

@@ -55,6 +55,7 @@ def test_the_unit_tests_pass(emulate, name):
         (GB10, "cpu-armv9", "embed,matmul,rms_norm,rope,gate,top_k,convolution,expert_sum"),
         (GB10, "cpu-armv9", "expert_matmul/q4_k,expert_matmul/bf16,attention/i8,delta_rule"),
         (GB10, "cpu-armv9", "scale/1,biased/mxfp4,window/i8/0,sinks/f16/1"),
+        (GB10, "cpu-armv9", "clamp,join_rows,replace_rows,layer/tower"),
         ("max,sve-default-vector-length=64", "cpu-armv9", "matmul/q4_k,rope,convolution"),
         ("neoverse-n1", "cpu-armv8", "matmul/q4_k,matmul/q8_0,matmul/bf16,rope,convolution"),
     ],
