@@ -115,7 +115,7 @@ def run(script, programs, data, cache, timeout=800):
     with tempfile.TemporaryDirectory() as scratch:
         disk, console, results = (Path(scratch) / name for name in ("disk", "console", "results"))
         write_disk(disk, files)
-        command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "768", "-no-reboot"]
+        command = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "2048", "-no-reboot"]
         command += ["-nodefaults", "-nic", "none", "-display", "none"]
         command += ["-serial", f"file:{console}", "-serial", f"file:{results}"]
         command += ["-kernel", cache / "vmlinuz", "-initrd", disk]

@@ -8,6 +8,7 @@ import softroce
 from support import tiny
 
 SCRIPT = """
+export ASAN_OPTIONS=log_path=/out/report UBSAN_OPTIONS=log_path=/out/report
 sparkplug keygen --key-file /key
 start() {  # NAME SCHEME [FLAG]
     sparkplug worker --listen $2://127.0.0.1:0 --key-file /key $3 -t 1 >$1.address 2>$1.log &
@@ -64,10 +65,12 @@ kill $(cat one.pid); wait $(cat one.pid); echo $? >one.status
 
 
 @pytest.fixture(scope="module")
-def guest(build, tmp_path_factory):
+def guest(build, sanitizer, tmp_path_factory):
     """What the script left. Its vocabulary makes the model several times the size of a ring."""
     if not (build / "lib/sparkplug/rpc-rdma.so").exists():
         pytest.skip("rpc-rdma was not built")
+    if sanitizer == "thread":
+        pytest.skip("the thread sanitizer cannot see what the adapter orders")
     sizes = {"num_attention_heads": 3, "num_key_value_heads": 3, "intermediate_size": 96}
     model = tiny.build("qwen3", num_hidden_layers=2, head_dim=32, vocab_size=6144, **sizes)
     path = tiny.write_gguf(model, tmp_path_factory.mktemp("verbs") / "model.gguf")
@@ -76,9 +79,11 @@ def guest(build, tmp_path_factory):
     programs = {f"/{name}": build / name for name in names}
     programs["/astray.so"] = build / "lib/libastray.so"
     try:
-        return softroce.run(SCRIPT, programs, {"/model.gguf": path}, build / "softroce")
+        left = softroce.run(SCRIPT, programs, {"/model.gguf": path}, build / "softroce")
     except softroce.Unavailable as reason:
         pytest.skip(f"Soft-RoCE cannot run here: {reason}")
+    assert not {name: text for name, text in left.items() if name.startswith("report")}
+    return left
 
 
 def told(guest, name, status):
