@@ -4,7 +4,7 @@ The archive holds a checkpoint of each, with the published names, and what llama
 made of it. recorded/drafters.json has llama.cpp's drafts after each token of a greedy reply.
 """
 
-import tarfile
+import shutil
 from pathlib import Path
 
 from . import vectors
@@ -34,8 +34,7 @@ def drafts_of(name):
 
 def unpack(folder):
     """The paths of each, by kind."""
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(ARCHIVE, folder)
     return {
         name: {"checkpoint": folder / name, "gguf": folder / f"{name}.gguf"} for name in TARGETS
     }

@@ -2,7 +2,7 @@
 two real ones are given. make_poolers.py tells how they were made."""
 
 import json
-import tarfile
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +28,7 @@ LONG = " ".join(f"Berlin had {n} bridges in the year {1700 + n}." for n in range
 
 def unpack(folder):
     """The folder then has NAME/ and NAME.gguf for each."""
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(ARCHIVE, folder)
     return folder
 
 

@@ -2,8 +2,8 @@
 made, and recorded/quantized.json has what `transformers` gave on their decoded weights."""
 
 import json
+import shutil
 import struct
-import tarfile
 from pathlib import Path
 
 ARCHIVES = Path(__file__).parent / "quantized_archives"
@@ -14,8 +14,7 @@ LENGTHS = [1, 41]
 def unpack(folder):
     """Each becomes a folder of its name."""
     for path in ARCHIVES.glob("*.tar.xz"):
-        with tarfile.open(path) as archive:
-            archive.extractall(folder, filter="data")
+        shutil.unpack_archive(path, folder)
     return folder
 
 

@@ -5,7 +5,7 @@ recorded/towers.json has what `transformers` gave for each of the questions.
 """
 
 import hashlib
-import tarfile
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +22,7 @@ TEXT = "What is here?"
 
 
 def unpack(folder):
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(ARCHIVE, folder)
     return folder
 
 

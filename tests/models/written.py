@@ -4,7 +4,7 @@ Each archive in archives/ holds `checkpoint/`, from `save_pretrained`, and mostl
 llama.cpp's converter. recorded/written.json has what `transformers` gave for each.
 """
 
-import tarfile
+import shutil
 from pathlib import Path
 
 ARCHIVES = Path(__file__).parent / "archives"
@@ -17,6 +17,5 @@ ONLY_MTP = "mtp-model.gguf"
 
 def unpack(name, folder):
     """The model's paths, by kind."""
-    with tarfile.open(ARCHIVES / f"{name}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(ARCHIVES / f"{name}.tar.xz", folder)
     return {kind: folder / path for kind, path in PATHS.items() if (folder / path).exists()}
