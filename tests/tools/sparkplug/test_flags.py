@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 MANUAL = Path(__file__).parents[3] / "docs/commands.md"
-COMMANDS = ["run", "chat", "bench", "verify", "perplexity", "tokenize"]
+COMMANDS = ["run", "chat", "bench", "verify", "report", "perplexity", "tokenize"]
 
 
 @pytest.mark.parametrize(
