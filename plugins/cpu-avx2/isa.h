@@ -78,15 +78,6 @@ SPK_INLINE void spk_load_e4m3(const void *source, spk_floats values[4]) {
     }
 }
 
-/* One shuffle, where widening and shifting take up to three operations. */
-#define SPK_LOADS_BF16
-SPK_INLINE spk_floats spk_load_bf16(const void *source) {
-    const spk_words high_halves = {0x0100FFFF, 0x0302FFFF, 0x0504FFFF, 0x0706FFFF,
-                                   0x0908FFFF, 0x0B0AFFFF, 0x0D0CFFFF, 0x0F0EFFFF};
-    return (spk_floats)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(source)),
-                                           (__m256i)high_halves);
-}
-
 SPK_INLINE void spk_store_f16(void *target, spk_floats value) {
     _mm_storeu_si128(target, _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 }

@@ -295,35 +295,50 @@ static void score(const spk_page_layout *layout, const uint8_t *page, int32_t st
     }
 }
 
-/* Turns a query's scores into weights. Those that it may not see are zero, whatever was there. */
-static void weigh(const spk_queries *queries, size_t query, int32_t start) {
-    enum {
-        VECTORS = SPK_PAGE_TOKENS / SPK_LANES
-    };
-    float *weights = queries->weights + query * SPK_PAGE_TOKENS;
+/* Scales a query's scores, and hides those that it may not see, whatever was there. */
+static void find_greatest(const spk_queries *queries, size_t query, int32_t start) {
+    float *scores = queries->weights + query * SPK_PAGE_TOKENS;
     int32_t first = queries->firsts[query] - start;
     int32_t last = queries->positions[query] - start;
-    spk_floats before = spk_splat(queries->greatest[query]);
-    spk_floats greatest = before;
-    spk_floats scores[VECTORS];
-    for (int vector = 0; vector < VECTORS; vector++) {
-        spk_ints places = spk_lane_numbers() + vector * SPK_LANES;
-        scores[vector] = spk_select((places >= first) & (places <= last),
-                                    spk_load(weights + vector * SPK_LANES) * queries->scale,
-                                    spk_splat(-INFINITY));
-        greatest = spk_max(greatest, scores[vector]);
+    bool sees_all = first <= 0 && last >= SPK_PAGE_TOKENS - 1;
+    float before = queries->greatest[query];
+    spk_floats greatest = spk_splat(before);
+    for (int at = 0; at < SPK_PAGE_TOKENS; at += SPK_LANES) {
+        spk_floats score = spk_load(scores + at) * queries->scale;
+        if (!sees_all) {
+            spk_ints places = spk_lane_numbers() + at;
+            score = spk_select((places >= first) & (places <= last), score, spk_splat(-INFINITY));
+        }
+        spk_store(scores + at, score);
+        greatest = spk_max(greatest, score);
     }
     float top = spk_max_lane(greatest);
-    spk_floats shrink = spk_exp(before - top);
-    spk_floats total = queries->totals[query] * shrink;
-    for (int vector = 0; vector < VECTORS; vector++) {
-        spk_floats weight = spk_exp(scores[vector] - top);
-        spk_store(weights + vector * SPK_LANES, weight);
-        total += weight;
-    }
     queries->greatest[query] = top;
-    queries->shrinks[query] = shrink[0];
-    queries->totals[query] = total;
+    queries->shrinks[query] = before - top;
+}
+
+/* Turns scores into weights. Each step takes all queries, as one query's steps would wait for each
+ * other. */
+static void weigh(const spk_queries *queries, int32_t start) {
+    for (size_t query = 0; query < queries->count; query++) {
+        find_greatest(queries, query, start);
+    }
+    for (size_t query = 0; query < queries->count; query += SPK_LANES) {
+        size_t left = queries->count - query;
+        float *shrinks = queries->shrinks + query;
+        spk_store_some(shrinks, spk_exp(spk_load_some(shrinks, left)), left);
+    }
+    for (size_t query = 0; query < queries->count; query++) {
+        float *weights = queries->weights + query * SPK_PAGE_TOKENS;
+        float top = queries->greatest[query];
+        spk_floats total = queries->totals[query] * queries->shrinks[query];
+        for (int at = 0; at < SPK_PAGE_TOKENS; at += SPK_LANES) {
+            spk_floats weight = spk_exp(spk_load(weights + at) - top);
+            spk_store(weights + at, weight);
+            total += weight;
+        }
+        queries->totals[query] = total;
+    }
 }
 
 static void add_values(const spk_page_layout *layout, const uint8_t *page, const uint8_t *next,
@@ -358,8 +373,6 @@ void spk_attend_page(const spk_page_layout *layout, const uint8_t *page, const u
     size_t seen = visible(queries, 0, queries->count, start);
     spk_prefetch(next + layout->key_scales, layout->size - layout->key_scales);
     score(layout, page, start, seen, queries);
-    for (size_t query = 0; query < queries->count; query++) {
-        weigh(queries, query, start);
-    }
+    weigh(queries, start);
     add_values(layout, page, next, start, seen, queries);
 }

@@ -1,5 +1,6 @@
-/* Multiplies F32, F16 and BF16 weights, in the file's layout, with float inputs. Each product has
- * one vector of sums to itself, so its bits do not depend on its neighbours. */
+/* Multiplies F32, F16 and BF16 weights that are in the file's layout: matrices too low for a tile,
+ * and widened FP8. Each product has one vector of sums to itself, so its bits do not depend on its
+ * neighbours. */
 #include "cpu/tuned/tiles.h"
 
 enum {
@@ -7,9 +8,6 @@ enum {
     TOKENS = SPK_REGISTERS == 32 ? 4 : 3,
     /* The last so many tokens, as of a step with drafts, go in one pass over half as many rows. */
     MOST_TOKENS = 5,
-    /* Stands for BF16 that the instruction set multiplies in pairs, with inputs rounded likewise. A
-     * pair is loaded as if it were a float. */
-    BF16_PAIRS = 1 << 16,
 };
 
 typedef struct float_job {
@@ -29,23 +27,8 @@ SPK_INLINE spk_floats load_weights(const uint8_t *source, uint32_t type) {
     if (type == SPK_TYPE_F16) {
         return spk_load_f16(source);
     }
-#ifdef SPK_LOADS_BF16
-    if (type == SPK_TYPE_BF16) {
-        return spk_load_bf16(source);
-    }
-#endif
     return (spk_floats)(type == SPK_TYPE_BF16 ? spk_load_u16(source) << 16
                                               : spk_load_words(source));
-}
-
-SPK_INLINE spk_floats multiply_add(uint32_t type, spk_floats a, spk_floats b, spk_floats sum) {
-#ifdef SPK_BF16_PAIRS
-    if (type == BF16_PAIRS) {
-        return spk_dot_bf16_pairs(a, b, sum);
-    }
-#endif
-    (void)type;
-    return spk_fma(a, b, sum);
 }
 
 SPK_INLINE size_t rows_for(size_t tokens) {
@@ -63,7 +46,7 @@ SPK_INLINE void add_columns(const float_job *job, uint32_t type, size_t tokens, 
         size_t token = by_token ? at / rows : at % tokens;
         spk_floats weights = load_weights(job->rows[row] + column * element_bytes(type), type);
         sums[token][row] =
-            multiply_add(type, weights, spk_load(job->inputs[token] + column), sums[token][row]);
+            spk_fma(weights, spk_load(job->inputs[token] + column), sums[token][row]);
     }
 }
 
@@ -109,35 +92,17 @@ SPK_INLINE void multiply_rows(float_job job, uint32_t type, size_t tokens, const
 
 /* Gives the number of columns that it has taken, which fill whole vectors. */
 static size_t multiply_tokens(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
-                              float_job job, size_t tokens, float *space) {
+                              float_job job, size_t tokens) {
     size_t row_bytes = matrix->row_bytes;
     job.vectors = matrix->columns / SPK_LANES;
     if (matrix->type == SPK_TYPE_F32) {
         multiply_rows(job, SPK_TYPE_F32, tokens, weights, rows, row_bytes);
-        return job.vectors * SPK_LANES;
-    }
-    if (matrix->type == SPK_TYPE_F16) {
+    } else if (matrix->type == SPK_TYPE_F16) {
         multiply_rows(job, SPK_TYPE_F16, tokens, weights, rows, row_bytes);
-        return job.vectors * SPK_LANES;
+    } else {
+        multiply_rows(job, SPK_TYPE_BF16, tokens, weights, rows, row_bytes);
     }
-#ifdef SPK_BF16_PAIRS
-    job.vectors /= 2;
-    for (size_t token = 0; token < tokens; token++) {
-        const float *input = job.inputs[token];
-        job.inputs[token] = space;
-        for (size_t done = 0; done < job.vectors;
-             done++, input += 2 * SPK_LANES, space += SPK_LANES) {
-            spk_store(space,
-                      (spk_floats)spk_to_bf16_pairs(spk_load(input), spk_load(input + SPK_LANES)));
-        }
-    }
-    multiply_rows(job, BF16_PAIRS, tokens, weights, rows, row_bytes);
-    return job.vectors * 2 * SPK_LANES;
-#else
-    (void)space;
-    multiply_rows(job, SPK_TYPE_BF16, tokens, weights, rows, row_bytes);
     return job.vectors * SPK_LANES;
-#endif
 }
 
 static void add_last_columns(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
@@ -155,12 +120,12 @@ static void add_last_columns(const spk_matrix *matrix, const uint8_t *weights, s
 }
 
 void spk_multiply_floats(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
-                         const float *const *inputs, size_t count, float *space, float *results) {
+                         const float *const *inputs, size_t count, float *results) {
     for (bool is_first = true; count; is_first = false) {
         size_t tokens = count <= MOST_TOKENS ? count : TOKENS;
         float_job job = {.is_first = is_first, .results = results};
         memcpy(job.inputs, inputs, tokens * sizeof *inputs);
-        size_t taken = multiply_tokens(matrix, weights, rows, job, tokens, space);
+        size_t taken = multiply_tokens(matrix, weights, rows, job, tokens);
         for (; tokens; tokens--, count--, results += SPK_TASK_ROWS) {
             add_last_columns(matrix, weights, rows, taken, *inputs++, results);
         }

@@ -3,12 +3,16 @@
  *
  * Matmuls of one input run as one step, which rounds that input once. A GATE of two of them, or
  * an ADD to one, is applied as their results come out. */
+#include "cpu/tuned/float_tiles.h"
 #include "cpu/tuned/gate.h"
-#include "cpu/tuned/tiles.h"
 #include "support/format.h"
 
 enum {
-    MOST_SIBLINGS = 4
+    MOST_SIBLINGS = 4,
+    /* These stand in for a span where the inputs are not rounded to bytes. */
+    IN_PLACE = 0,
+    COPIED = -1,
+    PAIRED = -2,
 };
 
 typedef struct group {
@@ -23,6 +27,7 @@ typedef struct group {
 typedef struct matmul {
     spk_matrix matrix;
     size_t rows;
+    size_t row_bytes; /* as they lie */
     size_t plane_bytes;
     bool borrowed;
     uint32_t first_task; /* within a group */
@@ -39,7 +44,7 @@ typedef struct matmul_job {
     bool gated; /* the first two matmuls share their tasks, and the first gates the second */
     spk_gate gate;
     const float *addend;
-    int span;             /* 0 where the weights are floats */
+    int span;
     size_t rounded_bytes; /* of one input */
     size_t columns;
     uint32_t group_count;
@@ -55,12 +60,15 @@ typedef struct matmul_job {
 typedef struct task_space {
     spk_panel panel;
     float results[2][SPK_GROUP_TOKENS][SPK_TASK_ROWS];
-    float spare[]; /* for a tile of a borrowed matrix, or for the kernels of floats */
+    float spare[]; /* for a tile of a borrowed matrix, or for widened FP8 */
 } task_space;
 
 static int span_of(const spk_node *node) {
-    const spk_tile_kernels *kernels = spk_tile_kernels_of(node->inputs[0]->type);
-    return kernels ? kernels->kind.span : 0;
+    spk_matrix matrix = spk_matrix_of(node->inputs[0]);
+    if (matrix.float_tile_words) {
+        return spk_takes_pairs(matrix.type) ? PAIRED : COPIED;
+    }
+    return matrix.kernels ? matrix.kernels->kind.span : IN_PLACE;
 }
 
 static bool is_fp8(uint32_t type) {
@@ -69,7 +77,10 @@ static bool is_fp8(uint32_t type) {
 
 static size_t rounded_bytes(const spk_node *node) {
     int span = span_of(node);
-    return span ? spk_rounded_bytes(node->inputs[0]->columns, span) : 0;
+    size_t columns = node->inputs[0]->columns;
+    return span > 0           ? spk_rounded_bytes(columns, span)
+           : span == IN_PLACE ? 0
+                              : spk_copied_bytes(columns);
 }
 
 /* Where the job's lists lie in the shared workspace. */
@@ -95,10 +106,9 @@ static job_layout lay_out(const spk_node *node, size_t tokens) {
 }
 
 static spk_workspace workspace(const spk_node *node) {
-    const spk_tensor *matrix = node->inputs[0];
-    size_t spare = is_fp8(matrix->type)
-                       ? SPK_WIDENED_ROWS * sizeof(float) * matrix->columns
-                       : SPK_TILE_ROWS * spk_row_bytes(matrix->type, matrix->columns);
+    spk_matrix matrix = spk_matrix_of(node->inputs[0]);
+    size_t spare = is_fp8(matrix.type) ? SPK_WIDENED_ROWS * sizeof(float) * matrix.columns
+                                       : SPK_TASK_ROWS * spk_packed_row_bytes(&matrix);
     return (spk_workspace){lay_out(node, node->outputs[0]->rows).end, sizeof(task_space) + spare};
 }
 
@@ -109,10 +119,9 @@ static void add_groups(matmul_job *job, uint32_t plane, uint32_t first, uint32_t
             (uint32_t)spk_least(spk_round_up(spk_divide_up(count, left), SPK_TOKENS), count);
         group *next = &job->groups[job->group_count++];
         *next = (group){.plane = plane, .first = first, .count = size};
-        if (job->span) {
-            next->rounded = spk_place_rounded(job->rounded + first * job->rounded_bytes, size,
-                                              job->columns, job->span);
-        }
+        int8_t *room = job->rounded + first * job->rounded_bytes;
+        next->rounded = job->span > 0 ? spk_place_rounded(room, size, job->columns, job->span)
+                                      : (spk_rounded){.spans = room, .count = size};
         job->largest_group = size > job->largest_group ? size : job->largest_group;
         first += size;
         count -= size;
@@ -166,10 +175,16 @@ static void round_inputs(const void *argument, uint32_t first, uint32_t end, uin
     const matmul_job *job = argument;
     for (size_t task = first; task < end; task++) {
         const group *own = &job->groups[task / roundings_per_group(job)];
-        if (!own->repeats) {
-            spk_round_inputs(&own->rounded, job->inputs + own->first,
-                             task % roundings_per_group(job) * SPK_ROUNDED_TOGETHER, job->columns,
+        size_t token = task % roundings_per_group(job) * SPK_ROUNDED_TOGETHER;
+        if (own->repeats) {
+            continue;
+        }
+        if (job->span > 0) {
+            spk_round_inputs(&own->rounded, job->inputs + own->first, token, job->columns,
                              job->span);
+        } else {
+            spk_copy_inputs(&job->matmuls[0].matrix, &own->rounded, job->inputs + own->first,
+                            token);
         }
     }
 }
@@ -182,30 +197,46 @@ static void merge_outliers(const void *argument, uint32_t first, uint32_t end, u
     }
 }
 
+/* A borrowed tile is packed first: the same kernel on the same bytes gives the resident matrix's
+ * bits. */
+static void multiply_weights(const matmul_job *job, const matmul *own, const group *inputs,
+                             const uint8_t *weights, size_t rows, task_space *space,
+                             float *results) {
+    const spk_matrix *matrix = &own->matrix;
+    uint8_t *spare = (uint8_t *)space->spare;
+    if (matrix->kernels) {
+        for (size_t row = 0; row < rows; row += SPK_TILE_ROWS) {
+            const uint8_t *tile = weights + row * matrix->row_bytes;
+            if (own->borrowed) {
+                spk_pack_tile(matrix, tile, rows - row, spare);
+            }
+            spk_multiply_tile(matrix, own->borrowed ? spare : tile, &inputs->rounded, &space->panel,
+                              results + row);
+        }
+    } else if (matrix->float_tile_words) {
+        if (own->borrowed) {
+            spk_pack_float_tile(matrix, weights, rows, spare);
+        }
+        spk_multiply_float_tile(matrix, own->borrowed ? spare : weights, &inputs->rounded, results);
+    } else if (is_fp8(matrix->type)) {
+        spk_multiply_fp8(matrix, weights, rows, job->inputs + inputs->first, inputs->count,
+                         space->spare, results);
+    } else {
+        spk_multiply_floats(matrix, weights, rows, job->inputs + inputs->first, inputs->count,
+                            results);
+    }
+}
+
 static void multiply_rows(const matmul_job *job, const matmul *own, const group *inputs, size_t top,
                           task_space *space, float *results) {
-    const spk_matrix *matrix = &own->matrix;
     size_t rows = spk_least(SPK_TASK_ROWS, own->rows - top);
     if (inputs->plane == job->call->nodes[0]->inputs[0]->planes) {
         memset(results, 0, inputs->count * SPK_TASK_ROWS * sizeof *results);
         return;
     }
-    const uint8_t *weights =
-        own->weights + inputs->plane * own->plane_bytes + top * matrix->row_bytes;
-    if (!matrix->kernels) {
-        (is_fp8(matrix->type) ? spk_multiply_fp8 : spk_multiply_floats)(
-            matrix, weights, rows, job->inputs + inputs->first, inputs->count, space->spare,
-            results);
-    }
-    for (size_t row = 0; matrix->kernels && row < rows; row += SPK_TILE_ROWS) {
-        const uint8_t *tile = weights + row * matrix->row_bytes;
-        /* The same kernel on the same bytes gives the resident matrix's bits. */
-        if (own->borrowed) {
-            spk_pack_tile(matrix, tile, rows - row, (uint8_t *)space->spare);
-            tile = (const uint8_t *)space->spare;
-        }
-        spk_multiply_tile(matrix, tile, &inputs->rounded, &space->panel, results + row);
-    }
+    multiply_weights(job, own, inputs,
+                     own->weights + inputs->plane * own->plane_bytes + top * own->row_bytes, rows,
+                     space, results);
     const float *biases = own->bias ? own->bias + inputs->plane * own->rows + top : NULL;
     float scale = own->scales ? own->scales[inputs->plane] : 1.0F;
     for (size_t token = 0; (own->bias || own->scales) && token < inputs->count; token++) {
@@ -293,8 +324,9 @@ static void describe_matmuls(matmul_job *job) {
             .scales = spk_data(call, node->inputs[3]),
             .y = spk_data(call, (finished ? last : node)->outputs[0]),
         };
+        own->row_bytes = own->borrowed ? own->matrix.row_bytes : spk_packed_row_bytes(&own->matrix);
         own->plane_bytes =
-            own->borrowed ? own->rows * own->matrix.row_bytes : spk_packed_plane_bytes(weight);
+            own->borrowed ? own->rows * own->row_bytes : spk_packed_plane_bytes(weight);
         if (index == 0 || !job->gated) {
             job->group_tasks += (uint32_t)spk_divide_up(own->rows, SPK_TASK_ROWS);
         }
@@ -317,11 +349,14 @@ static void run_matmuls(const spk_call *call) {
     };
     describe_matmuls(&job);
     group_inputs(&job);
-    if (job.span) {
+    if (job.span != IN_PLACE) {
         uint32_t tasks = job.group_count * roundings_per_group(&job);
         size_t elements = (size_t)spk_rows(call) * head->inputs[1]->columns;
         spk_run_light(call, tasks, elements / tasks, round_inputs, &job);
-        spk_run_light(call, job.group_count, elements / job.group_count / 8, merge_outliers, &job);
+        if (job.span > 0) {
+            spk_run_light(call, job.group_count, elements / job.group_count / 8, merge_outliers,
+                          &job);
+        }
     }
     spk_pool_run(call->pool, job.group_count * job.group_tasks, run_tasks, &job);
 }

@@ -1,5 +1,5 @@
 /* Packs matrices into tiles (tiles.h) as they are uploaded, and reads single rows back. */
-#include "cpu/tuned/tiles.h"
+#include "cpu/tuned/float_tiles.h"
 #include "support/format.h"
 
 /* Where the parts of a file's block are. */
@@ -27,10 +27,17 @@ static block_parts parts_of(uint32_t type) {
                                                                       : 1};
 }
 
+size_t spk_packed_row_bytes(const spk_matrix *matrix) {
+    return matrix->float_tile_words ? 4 * matrix->float_tile_words : matrix->row_bytes;
+}
+
+static size_t tile_rows(const spk_matrix *matrix) {
+    return matrix->kernels ? SPK_TILE_ROWS : matrix->float_tile_words ? SPK_TASK_ROWS : 1;
+}
+
 uint64_t spk_packed_plane_bytes(const spk_tensor *matrix) {
-    uint64_t rows = spk_tile_kernels_of(matrix->type) ? spk_round_up(matrix->rows, SPK_TILE_ROWS)
-                                                      : matrix->rows;
-    return rows * spk_row_bytes(matrix->type, matrix->columns);
+    spk_matrix shape = spk_matrix_of(matrix);
+    return spk_round_up(matrix->rows, tile_rows(&shape)) * spk_packed_row_bytes(&shape);
 }
 
 static uint64_t matrix_bytes(const spk_tensor *matrix) {
@@ -105,22 +112,24 @@ static void store_matrix(const spk_piece *piece, uint8_t *matrix) {
     const spk_tensor *tensor = piece->tensor;
     spk_matrix shape = spk_matrix_of(tensor);
     size_t row_bytes = shape.row_bytes;
+    size_t packed_bytes = spk_packed_row_bytes(&shape);
     uint8_t *target =
-        matrix + piece->plane * spk_packed_plane_bytes(tensor) + piece->first_row * row_bytes;
-    if (!shape.kernels) {
+        matrix + piece->plane * spk_packed_plane_bytes(tensor) + piece->first_row * packed_bytes;
+    if (tile_rows(&shape) == 1) {
         memcpy(target, piece->source, piece->rows * row_bytes);
         return;
     }
-    for (size_t row = 0; row < piece->rows; row += SPK_TILE_ROWS) {
-        spk_pack_tile(&shape, piece->source + row * row_bytes, piece->rows - row,
-                      target + row * row_bytes);
+    for (size_t row = 0; row < piece->rows; row += tile_rows(&shape)) {
+        (shape.kernels ? spk_pack_tile
+                       : spk_pack_float_tile)(&shape, piece->source + row * row_bytes,
+                                              piece->rows - row, target + row * packed_bytes);
     }
 }
 
-static void restore_row(const spk_tensor *matrix, const uint8_t *packed, size_t row,
+static void restore_row(const spk_matrix *matrix, const uint8_t *packed, size_t row,
                         uint8_t *blocks) {
     const block_parts parts = parts_of(matrix->type);
-    size_t row_bytes = spk_row_bytes(matrix->type, matrix->columns);
+    size_t row_bytes = matrix->row_bytes;
     size_t lane = row % SPK_LANES;
     const uint8_t *strip = packed + (row - lane) * row_bytes;
     for (size_t at = 0; at < row_bytes; at += parts.bytes, strip += SPK_LANES * parts.bytes) {
@@ -139,18 +148,19 @@ static void restore_row(const spk_tensor *matrix, const uint8_t *packed, size_t 
 
 static void embed_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
     const spk_call *call = job;
-    const spk_tensor *table = call->nodes[0]->inputs[0];
+    const spk_matrix table = spk_matrix_of(call->nodes[0]->inputs[0]);
     const uint8_t *data = spk_input(call, 0);
     const int32_t *ids = spk_input(call, 1);
     float *y = spk_output(call, 0);
     for (size_t row = first; row < end; row++) {
         size_t id = (size_t)ids[row];
-        const uint8_t *blocks = data + id * spk_row_bytes(table->type, table->columns);
-        if (spk_tile_kernels_of(table->type)) {
-            restore_row(table, data, id, spk_thread_space(call, thread));
+        const uint8_t *blocks = data + id * table.row_bytes;
+        if (tile_rows(&table) > 1) {
+            (table.kernels ? restore_row : spk_restore_float_row)(&table, data, id,
+                                                                  spk_thread_space(call, thread));
             blocks = spk_thread_space(call, thread);
         }
-        spk_format_of(table->type)->decode(blocks, y + row * table->columns, table->columns);
+        spk_format_of(table.type)->decode(blocks, y + row * table.columns, table.columns);
     }
 }
 

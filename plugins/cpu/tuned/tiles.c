@@ -12,8 +12,10 @@ const spk_tile_kernels *spk_tile_kernels_of(uint32_t type) {
 }
 
 spk_matrix spk_matrix_of(const spk_tensor *tensor) {
-    return (spk_matrix){spk_tile_kernels_of(tensor->type), tensor->type, tensor->columns,
-                        spk_row_bytes(tensor->type, tensor->columns)};
+    size_t row_bytes = spk_row_bytes(tensor->type, tensor->columns);
+    bool in_float_tiles = spk_type_is_float(tensor->type) && tensor->rows >= SPK_TASK_ROWS;
+    return (spk_matrix){spk_tile_kernels_of(tensor->type), tensor->type, tensor->columns, row_bytes,
+                        in_float_tiles ? spk_round_up(row_bytes, 16) / 4 : 0};
 }
 
 SPK_INLINE void one_word(const uint8_t *codes, unsigned run, unsigned word, spk_words *taken) {

@@ -14,7 +14,8 @@
  * A tile is SPK_STRIPS strips, one after another. They are read side by side, because a core draws
  * more from memory in two streams than in one.
  *
- * Float matrices, and those in FP8, stay as the file has them. */
+ * Float matrices have tiles of their own (float_tiles.h). Those in FP8 stay as the file has them.
+ */
 #ifndef SPK_CPU_TUNED_TILES_H
 #define SPK_CPU_TUNED_TILES_H
 
@@ -87,13 +88,15 @@ typedef struct spk_matrix {
     const spk_tile_kernels *kernels; /* NULL for a float type */
     uint32_t type;
     size_t columns;
-    size_t row_bytes;
+    size_t row_bytes;        /* in the file */
+    size_t float_tile_words; /* in a row of a float tile; 0 if it is not kept in those */
 } spk_matrix;
 
 spk_matrix spk_matrix_of(const spk_tensor *tensor);
 
 /* Packs a tile from so many rows of the file. The last row stands in for any that are missing. */
 void spk_pack_tile(const spk_matrix *matrix, const uint8_t *source, size_t rows, uint8_t *tile);
+size_t spk_packed_row_bytes(const spk_matrix *matrix);
 uint64_t spk_packed_plane_bytes(const spk_tensor *matrix);
 
 /* The products of a tile with a group, as [token][SPK_TASK_ROWS]. They have the same bits however
@@ -101,10 +104,9 @@ uint64_t spk_packed_plane_bytes(const spk_tensor *matrix);
 void spk_multiply_tile(const spk_matrix *matrix, const uint8_t *tile, const spk_rounded *inputs,
                        spk_panel *panel, float *results);
 
-/* The same for at most SPK_TASK_ROWS rows of a float matrix. `space` has room for
- * SPK_TILE_ROWS of its rows. */
+/* The same for at most SPK_TASK_ROWS rows of a float matrix in the file's layout. */
 void spk_multiply_floats(const spk_matrix *matrix, const uint8_t *weights, size_t rows,
-                         const float *const *inputs, size_t count, float *space, float *results);
+                         const float *const *inputs, size_t count, float *results);
 
 /* Likewise for a matrix in FP8. `space` has room for SPK_WIDENED_ROWS of its rows as floats. */
 void spk_multiply_fp8(const spk_matrix *matrix, const uint8_t *weights, size_t rows,

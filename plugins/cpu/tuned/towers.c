@@ -7,7 +7,8 @@
 #include <float.h>
 
 enum {
-    TASK_QUERIES = 96
+    TASK_QUERIES = 96,
+    ROWS_AHEAD = 4,
 };
 
 static spk_page_layout layout_of(const spk_node *node) {
@@ -29,6 +30,12 @@ static spk_workspace attention_workspace(const spk_node *node) {
         (turned_floats(&layout) + spk_queries_floats(&layout, TASK_QUERIES)) * sizeof(float)};
 }
 
+/* A head's rows are too far apart for a prefetcher. */
+static void fetch_head(const spk_call *call, uint32_t input, size_t at, size_t width) {
+    spk_prefetch((const uint8_t *)spk_input(call, input) + at * sizeof(float),
+                 width * sizeof(float));
+}
+
 static void store_pages(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
     const spk_call *call = job;
     spk_page_layout layout = layout_of(call->nodes[0]);
@@ -42,6 +49,8 @@ static void store_pages(const void *job, uint32_t first, uint32_t end, uint32_t 
         memset(page, 0, layout.size);
         for (size_t row = start; row < spk_least(start + SPK_PAGE_TOKENS, rows); row++) {
             size_t at = row * columns + task / pages * layout.width;
+            fetch_head(call, 1, at + ROWS_AHEAD * columns, layout.width);
+            fetch_head(call, 2, at + ROWS_AHEAD * columns, layout.width);
             spk_turn_head(call, row, (const float *)spk_input(call, 1) + at, key);
             spk_store_position(&layout, page, row - start, key,
                                (const float *)spk_input(call, 2) + at);
@@ -58,6 +67,7 @@ static void attend(const spk_call *call, size_t head, size_t first, float *space
                                             space + turned_floats(&layout));
     queries.scale = call->nodes[0]->parameters.full_attention.scale;
     for (size_t i = 0; i < queries.count; i++) {
+        fetch_head(call, 0, start + (i + ROWS_AHEAD) * columns, layout.width);
         spk_turn_head(call, first + i, (const float *)spk_input(call, 0) + start + i * columns,
                       space + i * layout.width);
         queries.rows[i] = space + i * layout.width;

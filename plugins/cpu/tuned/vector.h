@@ -9,7 +9,6 @@
  *   spk_any                       whether a comparison held in any lane
  *   spk_lane_bits                 the lanes in which it held, as a bit each
  *   spk_load_f16, spk_load_u16, spk_load_i8, spk_store_f16    narrow elements, one a lane
- *   spk_load_bf16                                             likewise, if SPK_LOADS_BF16
  *   spk_load_e4m3                 32 of those, over SPK_E4M3_OVER_HALF
  *   spk_low_f16                   the F16 in the low half of each word
  *   spk_store_codes               sixteen small integers, as bytes

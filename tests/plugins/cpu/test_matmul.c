@@ -1,4 +1,4 @@
-/* Quantized matmuls on inputs that random ones never resemble, against sums of the decoded
+/* Matmuls on inputs and shapes that random ones never resemble, against sums of the decoded
  * weights. */
 #include "support/format.h"
 #include "tests/plugins/cpu/rig.h"
@@ -27,7 +27,7 @@ static const char *const plugins[] = {
 
 static spk_error error;
 static rig bench;
-static uint8_t blocks[ROWS * COLUMNS * 2];
+static uint8_t blocks[ROWS * COLUMNS * 4];
 static float weights[ROWS][COLUMNS];
 static float x[TOKENS][COLUMNS];
 static float y[TOKENS][ROWS];
@@ -220,6 +220,66 @@ START_TEST(an_input_that_is_not_finite_spoils_its_own_row_alone) {
 }
 END_TEST
 
+/* Small whole numbers, which every float type holds and sums exactly. */
+static const spk_tensor *make_whole_weights(uint32_t type, uint32_t rows, uint32_t columns) {
+    static float values[ROWS * COLUMNS];
+    for (size_t at = 0; at < (size_t)rows * columns; at++) {
+        values[at] = weights[at / columns][at % columns] = (float)(draw() % 31) - 15;
+    }
+    spk_format_of(type)->encode(values, blocks, (size_t)rows * columns);
+    rig_clear(&bench);
+    spk_tensor shape = {.role = SPK_ROLE_MATRIX, .type = type, .rows = rows, .columns = columns};
+    return rig_tensor(&bench, shape, blocks);
+}
+
+/* The inputs are rows of the matrix itself, which an EMBED reads back. */
+static void check_whole_matmul(uint32_t type, uint32_t rows, uint32_t columns, uint32_t tokens) {
+    int32_t ids[TOKENS];
+    for (uint32_t token = 0; token < tokens; token++) {
+        ids[token] = (int32_t)(rows - 1 - token * 5 % rows);
+    }
+    const spk_tensor *matrix = make_whole_weights(type, rows, columns);
+    spk_tensor *inputs = rig_rows(&bench, SPK_TYPE_F32, tokens, columns, NULL);
+    spk_tensor *outputs = rig_rows(&bench, SPK_TYPE_F32, tokens, rows, NULL);
+    rig_node(&bench, (spk_node){.op = SPK_OP_EMBED,
+                                .inputs = {matrix, rig_rows(&bench, SPK_TYPE_I32, tokens, 1, ids)},
+                                .outputs = {inputs}});
+    rig_node(&bench,
+             (spk_node){.op = SPK_OP_MATMUL, .inputs = {matrix, inputs}, .outputs = {outputs}});
+    ASSERT_OK(rig_run(&bench, tokens, &error));
+    float results[TOKENS * ROWS];
+    rig_read(&bench, outputs, results);
+    for (uint32_t at = 0; at < tokens * rows; at++) {
+        float sum = 0;
+        for (size_t column = 0; column < columns; column++) {
+            sum += weights[at % rows][column] * weights[ids[at / rows]][column];
+        }
+        if (results[at] != sum) {
+            ck_abort_msg("type %u, %u x %u, result %u: %g, not %g", type, rows, columns, at,
+                         (double)results[at], (double)sum);
+        }
+    }
+}
+
+START_TEST(float_matrices_may_end_anywhere_in_a_tile_and_a_panel) {
+    static const uint32_t types[] = {SPK_TYPE_F32, SPK_TYPE_F16, SPK_TYPE_BF16};
+    static const uint32_t shapes[][3] = {{1, 9, 2},    {31, 257, 7}, {32, 1, 1},   {33, 7, 3},
+                                         {32, 256, 4}, {37, 257, 5}, {37, 511, 23}};
+    rig_open(&bench, plugins[_i]);
+    for (size_t type = 0; type < sizeof types / sizeof types[0]; type++) {
+        for (size_t shape = 0; shape < sizeof shapes / sizeof shapes[0]; shape++) {
+            check_whole_matmul(types[type], shapes[shape][0], shapes[shape][1], shapes[shape][2]);
+        }
+        for (size_t at = 0; at < (size_t)TOKENS * COLUMNS; at++) {
+            x[at / COLUMNS][at % COLUMNS] = draw_unit();
+        }
+        const spk_node *node = multiply(make_whole_weights(types[type], ROWS, COLUMNS));
+        check_same_bits_in_smaller_batches(spk_format_of(types[type]), node);
+    }
+    rig_close(&bench);
+}
+END_TEST
+
 /* Fused, the sum would overwrite the input while later rows of the weight still need it. */
 START_TEST(a_sum_may_replace_the_input_of_its_matmul) {
     enum {
@@ -265,6 +325,8 @@ void spk_add_tests(TCase *tests) {
         tcase_add_loop_test(tests, the_greatest_codes_and_inputs_overflow_nothing, index,
                             index + 1);
         tcase_add_loop_test(tests, an_input_that_is_not_finite_spoils_its_own_row_alone, index,
+                            index + 1);
+        tcase_add_loop_test(tests, float_matrices_may_end_anywhere_in_a_tile_and_a_panel, index,
                             index + 1);
         tcase_add_loop_test(tests, a_sum_may_replace_the_input_of_its_matmul, index, index + 1);
     }

@@ -1,6 +1,6 @@
 /* Multiplies FP8 weights, in the file's layout, with float inputs: their range is too wide for the
  * integer kernels. A few inputs take the weights as they are widened; more share rows that are
- * widened once. Either way a product is summed in the steps that an F32 matrix takes. */
+ * widened once. Either way a product is summed in the steps of floats.c. */
 #include "cpu/tuned/tiles.h"
 #include "support/blocks.h"
 
@@ -110,12 +110,12 @@ SPK_INLINE void multiply(layout form, const spk_matrix *matrix, const uint8_t *w
         }
         return;
     }
-    const spk_matrix wide = {NULL, SPK_TYPE_F32, matrix->columns, matrix->columns * sizeof(float)};
+    const spk_matrix wide = {NULL, SPK_TYPE_F32, matrix->columns, matrix->columns * sizeof(float),
+                             0};
     for (size_t top = 0; top < rows; top += SPK_WIDENED_ROWS) {
         size_t some = spk_least(SPK_WIDENED_ROWS, rows - top);
         widen(form, weights + top * matrix->row_bytes, some * matrix->columns, space);
-        spk_multiply_floats(&wide, (const uint8_t *)space, some, inputs, count, NULL,
-                            results + top);
+        spk_multiply_floats(&wide, (const uint8_t *)space, some, inputs, count, results + top);
     }
 }
 
