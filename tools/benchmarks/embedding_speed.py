@@ -5,7 +5,8 @@
 
 FOLDER is a BERT checkpoint with mean pooling. The Python needs sentence-transformers, onnx and
 onnxruntime. The peers run in this process, in F32, with batches of 32 texts of like length. Each
-figure includes tokenizing, and is the best of the rounds.
+figure includes tokenizing, and is the best of the rounds. With --llama-server and --gguf, llama.cpp
+is a third peer, through the same route.
 """
 
 import argparse
@@ -13,11 +14,12 @@ import importlib
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from server_client import Server
+from server_client import LlamaServer, Server
 
 Engine = Callable[[list[str]], Any]
 BATCH = 32
@@ -67,6 +69,12 @@ def open_peers(folder: Path, threads: int, scratch: Path) -> dict[str, Engine]:
     }
 
 
+def embed_on(server: Server, texts: list[str]) -> Any:
+    return [
+        each["embedding"] for each in server.call("/v1/embeddings", {"input": texts})[1]["data"]
+    ]
+
+
 def compare(engines: dict[str, Engine], texts: list[str], rounds: int) -> None:
     best = dict.fromkeys(engines, 0.0)
     last = {}
@@ -88,19 +96,21 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--llama-server", type=Path)
+    parser.add_argument("--gguf", type=Path, help="the same model, for llama-server")
     given, flags = parser.parse_known_args()
     flags += ["-m", given.folder, "-t", given.threads]
-    with tempfile.TemporaryDirectory() as scratch, closing(Server(given.program, flags)) as server:
-
-        def run_server(texts: list[str]) -> Any:
-            reply = server.call("/v1/embeddings", {"input": texts})[1]
-            return [each["embedding"] for each in reply["data"]]
-
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        server = stack.enter_context(closing(Server(given.program, flags)))
         peers = open_peers(given.folder, given.threads, Path(scratch))
+        if given.llama_server:
+            theirs = ["-m", given.gguf, "-t", given.threads, "--embeddings", "-np", BATCH]
+            peer = stack.enter_context(closing(LlamaServer(given.llama_server, theirs)))
+            peers["llama.cpp"] = partial(embed_on, peer)
         for name, (words, count) in SETS.items():
             print(f"{count} {name} texts, of {words} words:")
             texts = [" ".join(WORDS[i * words : (i + 1) * words]) for i in range(count)]
-            compare({"Sparkplug": run_server, **peers}, texts, given.rounds)
+            compare({"Sparkplug": partial(embed_on, server), **peers}, texts, given.rounds)
 
 
 if __name__ == "__main__":

@@ -69,9 +69,12 @@ class Worker(Program):
 
 
 class Server(Program):
+    subcommand: tuple[str, ...] = ("serve",)
+    ready = r"Serving .* at http://\S+:(\d+) "
+
     def __init__(self, program: Path, flags: Sequence[object]) -> None:
-        command = [program, "serve", "--port", 0, *flags]
-        super().__init__(command, r"Serving .* at http://\S+:(\d+) ", patience=3600)
+        command = [program, *self.subcommand, "--port", 0, *flags]
+        super().__init__(command, self.ready, patience=3600)
         self.url = f"http://127.0.0.1:{self.port}"
 
     def send(
@@ -101,6 +104,13 @@ class Server(Program):
 
     def is_healthy(self) -> bool:
         return self.call("/health")[0] == 200
+
+
+class LlamaServer(Server):
+    """llama.cpp's `llama-server`, as a peer."""
+
+    subcommand = ()
+    ready = r"listening on http://\S+:(\d+)\s"
 
 
 def events(response: http.client.HTTPResponse) -> Iterator[Json]:
