@@ -59,8 +59,8 @@ static spk_status gather(const spk_settings *settings, spk_sections *sections, s
             continue;
         }
         spk_section section = {0};
-        const char *start = each->key + strlen("device.");
-        snprintf(section.name, sizeof section.name, "%.*s", (int)(key - start - 1), start);
+        spk_word name = spk_device_of_key(each->key);
+        snprintf(section.name, sizeof section.name, "%.*s", SPK_DEVICE_NAME_LIMIT, name.text);
         if (!spk_section_find(settings, section.name, "plugin")) {
             return reject_without_plugin(each, section.name, error);
         }

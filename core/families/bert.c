@@ -29,9 +29,9 @@ static void read_bert(spk_config *config, spk_model *model, void *hyperparameter
     spk_config_refuse(config, spk_config_flag(config, SPK_CHECKPOINT("is_decoder"), false),
                       "is_decoder");
     own->attention = spk_encoder_attention_read(config, shape);
-    uint32_t size =
-        spk_config_count(config, SPK_NAMES("feed_forward_length", "intermediate_size"), 0);
-    own->intermediate = spk_config_limit(config, "feed-forward width", size, SPK_MAX_INTERMEDIATE);
+    own->intermediate = spk_config_size(config, "feed-forward width",
+                                        SPK_NAMES("feed_forward_length", "intermediate_size"),
+                                        SPK_MAX_INTERMEDIATE);
     if (config->root && strstr(config->architecture, "roberta")) {
         own->first_position = spk_config_count(config, SPK_CHECKPOINT("pad_token_id"), 1) + 1;
     }
@@ -65,12 +65,9 @@ static spk_operand parameter(spk_builder *builder, spk_names stems, const char *
 }
 
 static spk_operand layer_norm(spk_builder *builder, spk_names stems, spk_operand x) {
-    spk_recipe recipe = {
-        .op = SPK_OP_LAYER_NORM, .inputs = {x}, .like = x, .columns = {x->tensor.columns}};
-    recipe.inputs[1] = parameter(builder, stems, "weight", "gamma");
-    recipe.inputs[2] = parameter(builder, stems, "bias", "beta");
-    recipe.parameters.layer_norm.epsilon = (float)builder->shape->epsilon;
-    return spk_build_node(builder, &recipe, NULL);
+    spk_operand weight = parameter(builder, stems, "weight", "gamma");
+    spk_operand bias = parameter(builder, stems, "bias", "beta");
+    return spk_build_layer_norm_with(builder, weight, bias, builder->shape->epsilon, x);
 }
 
 static spk_operand embed(spk_builder *builder, const bert *own) {
@@ -96,10 +93,8 @@ static spk_operand feed_forward(spk_builder *builder, const bert *own, spk_opera
                      .at = {{.names = SPK_NAMES("ffn_up", "intermediate.dense")}}};
     spk_matrix down = {.rows = builder->shape->width,
                        .at = {{.names = SPK_NAMES("ffn_down", "output.dense")}}};
-    x = spk_build_projection(builder, up, by_rows, x);
-    spk_recipe gelu = {.op = SPK_OP_GELU, .inputs = {x}, .like = x, .columns = {own->intermediate}};
-    return spk_build_projection(builder, down, spk_by_columns(by_rows),
-                                spk_build_node(builder, &gelu, NULL));
+    x = spk_build_gelu(builder, false, spk_build_projection(builder, up, by_rows, x));
+    return spk_build_projection(builder, down, spk_by_columns(by_rows), x);
 }
 
 /* BERT's goes through its pooler. RoBERTa's has a layer of its own in that place. */

@@ -94,6 +94,8 @@ spk_operand spk_build_node(spk_builder *builder, const spk_recipe *recipe, spk_o
 /* A recipe whose first input and bias and scale are these, to which the caller adds. */
 spk_recipe spk_recipe_of_projection(spk_builder *builder, uint32_t op, spk_projection projection,
                                     spk_sharding sharding, spk_operand x);
+/* By a matrix that is bound already, and is whole on every rank. */
+spk_operand spk_build_matmul(spk_builder *builder, spk_projection projection, spk_operand x);
 /* The matrix's columns are those of x. */
 spk_operand spk_build_projection(spk_builder *builder, spk_matrix matrix, spk_sharding sharding,
                                  spk_operand x);
@@ -115,6 +117,11 @@ spk_operand spk_build_run_norm(spk_builder *builder, spk_names names, uint32_t w
 spk_operand spk_build_stream_norm(spk_builder *builder, spk_names names, spk_operand x);
 /* Of all of x. */
 spk_operand spk_build_norm(spk_builder *builder, spk_names names, spk_operand x);
+/* See SPK_OP_LAYER_NORM. */
+spk_operand spk_build_layer_norm_with(spk_builder *builder, spk_operand weight, spk_operand bias,
+                                      double epsilon, spk_operand x);
+
+spk_operand spk_build_gelu(spk_builder *builder, bool by_tanh, spk_operand x);
 
 /* See SPK_OP_GATE. Zeroed, it is SwiGLU. */
 typedef struct spk_gating {

@@ -25,6 +25,10 @@ static spk_operand multiply(spk_builder *builder, spk_projection projection, spk
     return spk_build_node(builder, &recipe, NULL);
 }
 
+spk_operand spk_build_matmul(spk_builder *builder, spk_projection projection, spk_operand x) {
+    return multiply(builder, projection, SPK_WHOLE, x);
+}
+
 spk_operand spk_build_projection(spk_builder *builder, spk_matrix matrix, spk_sharding sharding,
                                  spk_operand x) {
     matrix.columns = x->tensor.columns;
@@ -118,6 +122,19 @@ spk_operand spk_build_stream_norm(spk_builder *builder, spk_names names, spk_ope
 
 spk_operand spk_build_norm(spk_builder *builder, spk_names names, spk_operand x) {
     return spk_build_run_norm(builder, names, x->tensor.columns, x);
+}
+
+spk_operand spk_build_layer_norm_with(spk_builder *builder, spk_operand weight, spk_operand bias,
+                                      double epsilon, spk_operand x) {
+    spk_recipe recipe = {.op = SPK_OP_LAYER_NORM, .inputs = {x, weight, bias}};
+    recipe.parameters.layer_norm.epsilon = (float)epsilon;
+    return same_shape(builder, &recipe, x);
+}
+
+spk_operand spk_build_gelu(spk_builder *builder, bool by_tanh, spk_operand x) {
+    spk_recipe recipe = {.op = SPK_OP_GELU, .inputs = {x}};
+    recipe.parameters.gelu.by_tanh = by_tanh;
+    return same_shape(builder, &recipe, x);
 }
 
 spk_operand spk_build_matched(spk_builder *builder, spk_operand x, spk_operand other) {

@@ -46,7 +46,7 @@ void spk_bind_prefix(spk_binder *binder, const char *format, ...) {
     va_end(arguments);
 }
 
-static const spk_weight *keep(spk_binder *binder, const spk_weight *weight) {
+const spk_weight *spk_bind_weight(spk_binder *binder, const spk_weight *weight) {
     if (binder->status != SPK_OK) {
         return NULL;
     }
@@ -215,7 +215,7 @@ const spk_weight *spk_bind_constant(spk_binder *binder, const spk_constant *cons
     } else if (binder->model->source.checkpoint) {
         weight.change = constant->change;
     }
-    return keep(binder, &weight);
+    return spk_bind_weight(binder, &weight);
 }
 
 const spk_weight *spk_bind_indices(spk_binder *binder, const spk_constant *constant,
@@ -238,12 +238,12 @@ const spk_weight *spk_bind_indices(spk_binder *binder, const spk_constant *const
     spk_weight weight = constant_of(&part, constant->rows, constant->columns);
     weight.change = SPK_CHANGE_INDICES;
     weight.factor = (float)limit;
-    return keep(binder, &weight);
+    return spk_bind_weight(binder, &weight);
 }
 
 const spk_weight *spk_bind_part(spk_binder *binder, const spk_weight *whole, spk_range rows) {
     spk_weight part = spk_weight_slice(whole, (spk_ranges){&rows, 1}, (spk_ranges){0});
-    return keep(binder, &part);
+    return spk_bind_weight(binder, &part);
 }
 
 const spk_weight *spk_bind_columns(spk_binder *binder, const spk_weight *whole,
@@ -252,7 +252,7 @@ const spk_weight *spk_bind_columns(spk_binder *binder, const spk_weight *whole,
         return NULL;
     }
     spk_weight part = spk_weight_slice(whole, (spk_ranges){0}, columns);
-    return keep(binder, &part);
+    return spk_bind_weight(binder, &part);
 }
 
 float spk_bind_number(spk_binder *binder, spk_names names, float absent) {
@@ -279,13 +279,13 @@ const spk_weight *spk_bind_values(spk_binder *binder, const char *name, const fl
 
 const spk_weight *spk_bind_rows(spk_binder *binder, const char *name, const float *values,
                                 uint32_t rows, uint32_t columns) {
-    return keep(binder, &(spk_weight){.name = name,
-                                      .role = SPK_ROLE_CONSTANT,
-                                      .type = SPK_TYPE_F32,
-                                      .columns = columns,
-                                      .rows = rows,
-                                      .planes = 1,
-                                      .values = values});
+    return spk_bind_weight(binder, &(spk_weight){.name = name,
+                                                 .role = SPK_ROLE_CONSTANT,
+                                                 .type = SPK_TYPE_F32,
+                                                 .columns = columns,
+                                                 .rows = rows,
+                                                 .planes = 1,
+                                                 .values = values});
 }
 
 const spk_weight *spk_bind_ones(spk_binder *binder, uint32_t count) {
@@ -406,7 +406,7 @@ static const spk_weight *bind_planes(spk_binder *binder, const spk_location *at,
     binder->status = parts ? claim_parts(binder, at, &form, first, parts)
                            : spk_fail_memory(binder->error, "the model's description");
     form.parts = parts;
-    known = keep(binder, &form);
+    known = spk_bind_weight(binder, &form);
     free(parts);
     return known;
 }
@@ -459,13 +459,13 @@ static spk_projection bind_matrix(spk_binder *binder, const spk_matrix *matrix,
                                 first.type == SPK_TYPE_NVFP4 && has_input_scale(binder, at->names)};
     const spk_stored_tensor *factor = first.quantized.tensors[SPK_FACTOR];
     if (bound.matrix && factor) {
-        bound.scale = keep(binder, &(spk_weight){.name = factor->name,
-                                                 .role = SPK_ROLE_CONSTANT,
-                                                 .type = SPK_TYPE_F32,
-                                                 .columns = planes,
-                                                 .rows = 1,
-                                                 .planes = 1,
-                                                 .factors_of = bound.matrix});
+        bound.scale = spk_bind_weight(binder, &(spk_weight){.name = factor->name,
+                                                            .role = SPK_ROLE_CONSTANT,
+                                                            .type = SPK_TYPE_F32,
+                                                            .columns = planes,
+                                                            .rows = 1,
+                                                            .planes = 1,
+                                                            .factors_of = bound.matrix});
     }
     return bound;
 }
@@ -477,7 +477,7 @@ const spk_weight *spk_bind_product(spk_binder *binder, const spk_weight *scale,
     }
     spk_weight product = *scale;
     product.times = constant;
-    return keep(binder, &product);
+    return spk_bind_weight(binder, &product);
 }
 
 static const spk_weight *bind_bias(spk_binder *binder, spk_stored_tensor *tensor,
@@ -493,7 +493,7 @@ static const spk_weight *bind_bias(spk_binder *binder, spk_stored_tensor *tensor
     bias.is_bias = true;
     bias.stored_rows = matrix->stored_rows;
     bias.order = matrix->order;
-    return keep(binder, &bias);
+    return spk_bind_weight(binder, &bias);
 }
 
 /* If the files have it nowhere, the first place that their kind could have it. */
@@ -524,7 +524,7 @@ spk_projection spk_bind_projection(spk_binder *binder, const spk_matrix *matrix)
         uint32_t planes = bound.matrix->planes;
         const spk_stored_tensor *part = claim(binder, scale, "", (uint64_t[]){planes, 1, 1}, true);
         spk_weight weight = constant_of(&part, 1, planes);
-        bound.scale = keep(binder, &weight);
+        bound.scale = spk_bind_weight(binder, &weight);
     }
     return bound;
 }

@@ -72,6 +72,8 @@ void spk_bind_unread(spk_binder *binder, spk_names names);
 bool spk_bind_stored(spk_binder *binder, spk_stored_tensor *tensor, uint64_t columns,
                      uint64_t rows);
 
+/* The model's own copy of a weight that the caller has described. */
+const spk_weight *spk_bind_weight(spk_binder *binder, const spk_weight *weight);
 const spk_weight *spk_bind_constant(spk_binder *binder, const spk_constant *constant);
 /* A constant that is stored as integers, each of which must be below `limit`. */
 const spk_weight *spk_bind_indices(spk_binder *binder, const spk_constant *constant,

@@ -219,6 +219,10 @@ uint32_t spk_config_limit(spk_config *config, const char *what, uint32_t value, 
     return 1;
 }
 
+uint32_t spk_config_size(spk_config *config, const char *what, spk_names names, uint32_t most) {
+    return spk_config_limit(config, what, spk_config_count(config, names, 0), most);
+}
+
 void spk_config_require(spk_config *config, bool holds, const char *fault) {
     if (!holds && config->status == SPK_OK) {
         config->status = spk_fail(config->error, SPK_ERROR_FORMAT,

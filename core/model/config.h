@@ -55,6 +55,8 @@ uint32_t spk_count_of(double value);
 
 /* `value`, if it is from 1 to `most`. Otherwise it fails, and gives 1. */
 uint32_t spk_config_limit(spk_config *config, const char *what, uint32_t value, uint32_t most);
+/* Likewise, a count that the files must state. */
+uint32_t spk_config_size(spk_config *config, const char *what, spk_names names, uint32_t most);
 /* Unless `holds`, the file is damaged: "the model's FAULT". */
 void spk_config_require(spk_config *config, bool holds, const char *fault);
 /* If `present`, the model has a feature that Sparkplug lacks. */

@@ -7,14 +7,6 @@
 
 #include <stdlib.h>
 
-static const spk_weight *keep(spk_binder *binder, const spk_weight *stack) {
-    const spk_weight *kept = spk_weight_set_add(&binder->model->weights, stack);
-    if (!kept) {
-        binder->status = spk_fail_memory(binder->error, "the model's description");
-    }
-    return kept;
-}
-
 static spk_weight stack_of(const spk_weight *first) {
     return (spk_weight){.name = first->name,
                         .role = first->role,
@@ -39,7 +31,7 @@ const spk_weight *spk_bind_stack(spk_binder *binder, const spk_weight *const *we
         stack.stacked[i] = weights[i];
         stack.rows += weights[i]->rows;
     }
-    return keep(binder, &stack);
+    return spk_bind_weight(binder, &stack);
 }
 
 static bool has_planes(const spk_binder *binder, const spk_matrix *matrix) {
@@ -91,13 +83,13 @@ spk_projection spk_bind_groups(spk_binder *binder, spk_matrix matrix, bool trans
     if (transposed) {
         transpose(binder, &stack);
     }
-    spk_projection bound = {.matrix = keep(binder, &stack), .scale = stored.scale};
+    spk_projection bound = {.matrix = spk_bind_weight(binder, &stack), .scale = stored.scale};
     if (stored.scale && stored.scale->columns < groups) {
         stack = stack_of(stored.scale);
         stack.rows = 1;
         stack.columns = groups;
         stack.transposed = true;
-        bound.scale = keep(binder, &stack);
+        bound.scale = spk_bind_weight(binder, &stack);
     }
     return bound;
 }

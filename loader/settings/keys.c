@@ -4,6 +4,7 @@
 #include "loader/base/array.h"
 
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #define RANGE(from, to) .least = (from), .most = (double)(to)
@@ -175,6 +176,13 @@ const char *spk_key_of_device(const char *name) {
     const char *last = strrchr(name, '.');
     bool is_device = strncmp(name, "device.", strlen("device.")) == 0;
     return is_device && last > name + strlen("device.") ? last + 1 : NULL;
+}
+
+spk_word spk_device_of_key(const char *name) {
+    const char *start = name + strlen("device.");
+    spk_word device;
+    snprintf(device.text, sizeof device.text, "%.*s", (int)(strrchr(name, '.') - start), start);
+    return device;
 }
 
 const spk_key *spk_key_named(const char *name) {

@@ -2,6 +2,8 @@
 #ifndef SPK_LOADER_SETTINGS_KEYS_H
 #define SPK_LOADER_SETTINGS_KEYS_H
 
+#include "loader/base/words.h"
+
 #include <stddef.h>
 
 /* What a key takes, and the form in which its value is kept. */
@@ -38,5 +40,7 @@ const spk_key *spk_key_at(size_t index);
 const spk_key *spk_key_named(const char *name);
 /* In "device.NAME.key", the last part; NULL for any other key. */
 const char *spk_key_of_device(const char *name);
+/* NAME, of a key that has that form. */
+spk_word spk_device_of_key(const char *name);
 
 #endif

@@ -70,9 +70,7 @@ static spk_status find_row(const char *key, const spk_key **row, spk_error *erro
                 spk_text_ends_with(option, "_file") || spk_text_ends_with(option, "_path");
             *row = is_path ? &path_option : &text_option;
         }
-        const char *start = key + strlen("device.");
-        spk_word name;
-        snprintf(name.text, sizeof name.text, "%.*s", (int)(option - start - 1), start);
+        spk_word name = spk_device_of_key(key);
         return spk_value_check_device_name(name.text, error);
     }
     spk_word model;

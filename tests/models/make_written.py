@@ -24,7 +24,7 @@ import transformers
 from support.tiny import vocabulary
 
 from . import vectors, written
-from .oracles import deepseek, glm_mtp, nemotron_mtp, transformers_model, transformers_mtp
+from .oracles import deepseek, glm_mtp, mtp, nemotron_mtp, transformers_model, transformers_mtp
 
 COMMON = {
     "vocab_size": vocabulary.SIZE,
@@ -285,7 +285,7 @@ def save_checkpoint(name, folder):
         oracle, _ = WITH_MTP[name]
         block = oracle.make_block(model)
         randomize(block)
-        oracle.store(block, folder)
+        mtp.store(oracle.views(block), folder)
     if name == PUBLISHED_DEEPSEEK:
         deepseek.publish(folder)
     elif "mxfp4" in name:
@@ -344,10 +344,10 @@ def make(name, folder):
         oracle, drafts = WITH_MTP[name]
         convert(checkpoint, folder / written.WITH_MTP)
         convert(checkpoint, folder / written.ONLY_MTP, "--mtp")
-        vectors.save(drafts, transformers_mtp.record(oracle.Drafter(checkpoint)))
+        vectors.save(drafts, mtp.record(oracle.Drafter(checkpoint)))
     if name == PUBLISHED_DEEPSEEK:
         convert(checkpoint, folder / written.ONLY_MTP, "--mtp")
-        vectors.save("deepseek_drafts", transformers_mtp.record(deepseek.Drafter(checkpoint)))
+        vectors.save("deepseek_drafts", mtp.record(deepseek.Drafter(checkpoint)))
     with tarfile.open(written.ARCHIVES / f"{name}.tar.xz", "w:xz") as archive:
         for path in sorted(folder.iterdir()):
             archive.add(path, path.name, filter=anonymous)

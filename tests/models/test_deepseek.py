@@ -29,13 +29,7 @@ def test_drafts_equal_the_oracles(build, published, kind):
     entries, ids = RECORDED["entries"], vectors.prompt(RECORDED["prompt"])
     flags = ["--draft", drafting.DRAFTS, *block]
     run = vectors.generate(build, published[kind], vectors.REFERENCE, ids, len(entries), *flags)
-    assert run["tokens"] == [each["token"] for each in entries]
-    compared = 0
-    for drafted in run["drafts"]:
-        expected = entries[drafted["at"] - 1]["drafts"][: len(drafted["tokens"])]
-        assert drafted["tokens"][: len(expected)] == expected, f"at token {drafted['at']}"
-        compared += len(expected)
-    assert compared >= 30
+    drafting.assert_as_recorded(run, entries)
 
 
 def test_drafts_streams_and_the_prefix_cache_pass_verify(cli, tuned_plugin, published):

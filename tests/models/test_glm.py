@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import shape_checkpoint
 from server_client import Worker
+from support.shape_file import write_shape
 
 from . import drafting, vectors, written
-from .test_minimax_nemotron import write_shape
 from .test_written import PROMPT, REPLY, VECTORS, measure, two_devices
 
 DRAFTS = vectors.load("glm_drafts")
@@ -84,13 +84,7 @@ def test_drafts_equal_transformers(cli, tuned_plugin, folder, place):
     entries, ids = DRAFTS["entries"], ",".join(map(str, vectors.prompt(DRAFTS["prompt"])))
     flags += ["--prompt-tokens", ids, "-c", 512, "-n", len(entries), "--draft", drafting.DRAFTS]
     run = cli.greedy(model, *flags)
-    assert run["tokens"] == [each["token"] for each in entries]
-    compared = 0
-    for drafted in run["drafts"]:
-        expected = entries[drafted["at"] - 1]["drafts"][: len(drafted["tokens"])]
-        assert drafted["tokens"][: len(expected)] == expected, f"at token {drafted['at']}"
-        compared += len(expected)
-    assert compared >= 30
+    drafting.assert_as_recorded(run, entries)
 
 
 @pytest.mark.unsanitized("the emulator switches stacks")

@@ -3,13 +3,12 @@
 import json
 import random
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import shape_model
 from shapes import MIXES, SHAPES
+from support.shape_file import write_shape
 
 from . import quantized, vectors
 from .test_written import PROMPT, REPLY, measure, two_devices
@@ -31,12 +30,6 @@ def changed(written_model, tmp_path):
         return folder
 
     return change
-
-
-def write_shape(name, path, *flags):
-    write = [sys.executable, shape_model.__file__, name, path, *flags]
-    subprocess.run(write, check=True, capture_output=True)
-    return path
 
 
 @pytest.mark.parametrize(

@@ -41,13 +41,7 @@ def test_drafts_equal_transformers(build, tuned_plugin, written_model, name, pla
     flags = ["--draft", drafting.DRAFTS, *(["--draft-model", folder / place] if apart else [])]
     entries, ids = recorded["entries"], vectors.prompt(recorded["prompt"])
     run = vectors.generate(build, model, tuned_plugin, ids, len(entries), *flags)
-    assert run["tokens"] == [each["token"] for each in entries]
-    compared = 0
-    for drafted in run["drafts"]:
-        expected = entries[drafted["at"] - 1]["drafts"][: len(drafted["tokens"])]
-        assert drafted["tokens"][: len(expected)] == expected, f"at token {drafted['at']}"
-        compared += len(expected)
-    assert compared >= 30
+    drafting.assert_as_recorded(run, entries)
 
 
 def test_qwen35s_block_drafts_the_same_from_its_own_file(build, tuned_plugin, tmp_path):

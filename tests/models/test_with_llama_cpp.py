@@ -5,10 +5,10 @@ import os
 import numpy as np
 import pytest
 from support import tiny
+from support.shape_file import write_shape
 
 from . import make_vectors, mixes, real_text, vectors, written
 from .oracles import llama_cpp
-from .test_minimax_nemotron import write_shape
 from .test_mtp_files import copy_some
 from .test_qwen4 import with_table_apart
 

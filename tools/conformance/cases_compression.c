@@ -8,10 +8,6 @@
 
 static const spk_tolerance near = {2e-3F, 1, 0};
 
-static spk_operand *add_normal(spk_trial *trial, uint32_t columns, float deviation) {
-    return spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, deviation);
-}
-
 static spk_operand *add_pages(spk_trial *trial, uint32_t type, uint32_t rows, uint32_t columns) {
     spk_operand *cache = spk_trial_cache(trial, type, rows, columns);
     cache->tensor.role = SPK_ROLE_STATE;
@@ -35,7 +31,7 @@ void spk_case_tail_rope(spk_trial *trial) {
     const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
     spk_trial_traffic(trial, spk_plain_traffic(trial, false));
     spk_trial_describe(trial, "%u heads of %u, %u pairs", shape[0], shape[1], shape[2]);
-    const spk_operand *x = add_normal(trial, shape[0] * shape[1], 1);
+    const spk_operand *x = spk_trial_tokens(trial, shape[0] * shape[1], 1);
     const spk_operand *positions = spk_trial_shared(trial, SPK_FEED_POSITIONS);
     const spk_operand *frequencies = spk_add_frequencies(trial, shape[2]);
     spk_trial_check(
@@ -55,7 +51,7 @@ void spk_case_compress(spk_trial *trial) {
     uint32_t columns = shape->runs * shape->width;
     begin(trial, shape->runs * shape->block, shape->tokens, shape->depth);
     spk_trial_describe(trial, "%u blocks of %u into %u", shape->runs, shape->block, shape->width);
-    const spk_operand *values = add_normal(trial, columns, 1);
+    const spk_operand *values = spk_trial_tokens(trial, columns, 1);
     const spk_operand *gates =
         spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_WIDE, 2);
     spk_operand *biases = spk_trial_constant(trial, columns, 0, 1);
@@ -88,8 +84,8 @@ void spk_case_compressed_attention(spk_trial *trial) {
     begin(trial, shape->window, shape->tokens, shape->depth);
     spk_trial_describe(trial, "%u heads of %u, window %u, blocks of %u, %u listed", shape->heads,
                        width, shape->window, shape->block, shape->listed);
-    const spk_operand *in[SPK_MAX_INPUTS] = {add_normal(trial, shape->heads * width, 3)};
-    in[1] = add_normal(trial, width, 1);
+    const spk_operand *in[SPK_MAX_INPUTS] = {spk_trial_tokens(trial, shape->heads * width, 3)};
+    in[1] = spk_trial_tokens(trial, width, 1);
     in[2] = spk_add_frequencies(trial, width / 8);
     in[3] = spk_trial_shared(trial, SPK_FEED_POSITIONS);
     in[4] = spk_trial_shared(trial, SPK_FEED_TABLE_ROWS);
@@ -97,7 +93,7 @@ void spk_case_compressed_attention(spk_trial *trial) {
     in[6] = add_pages(trial, SPK_TYPE_F16, SPK_PAGE_TOKENS, width);
     in[7] = spk_trial_constant(trial, shape->heads, 2, 1);
     if (shape->block) {
-        in[8] = add_normal(trial, width, 1);
+        in[8] = spk_trial_tokens(trial, width, 1);
         in[9] = spk_trial_shared(trial, SPK_FEED_PAGE_TABLE);
         in[10] = add_pages(trial, SPK_TYPE_F16, SPK_MAX(SPK_PAGE_TOKENS / shape->block, 1), width);
     }
@@ -121,7 +117,7 @@ void spk_case_hash_route(spk_trial *trial) {
     const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
     spk_trial_traffic(trial, spk_plain_traffic(trial, false));
     spk_trial_describe(trial, "%u of %u", shape[1], shape[0]);
-    const spk_operand *logits = add_normal(trial, shape[0], 2);
+    const spk_operand *logits = spk_trial_tokens(trial, shape[0], 2);
     const spk_operand *ids = spk_trial_integers(trial, SPK_EXTENT_TOKENS, 1, SPK_FEED_INDICES, 55);
     spk_operand *table =
         spk_trial_constant(trial, shape[1], (float)shape[0] / 2, (float)shape[0] / 3);

@@ -5,10 +5,6 @@
 #include "loader/base/array.h"
 #include "tools/conformance/nodes.h"
 
-static spk_operand *add_tokens(spk_trial *trial, uint32_t columns, float deviation) {
-    return spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, deviation);
-}
-
 static spk_tensor *input_of_last(spk_trial *trial, uint32_t place) {
     return &trial->operands[trial->nodes[trial->node_count - 1].inputs[place]->index].tensor;
 }
@@ -37,8 +33,9 @@ void spk_case_latent_attention(spk_trial *trial) {
                        shape.kv_heads * shape.group, shape.kv_heads, shape.width, shape.window,
                        shape.blocks);
     uint32_t columns = shape.kv_heads * shape.width;
-    const spk_operand *q = add_tokens(trial, shape.group * columns, 1.7F);
-    const spk_operand *k = spk_add_rms_norm(trial, add_tokens(trial, columns, 3), shape.width);
+    const spk_operand *q = spk_trial_tokens(trial, shape.group * columns, 1.7F);
+    const spk_operand *k =
+        spk_add_rms_norm(trial, spk_trial_tokens(trial, columns, 3), shape.width);
     uint32_t type = trial->format->type;
     spk_trial_check(spk_add_attention(trial, q, k, NULL, type, shape.width),
                     (spk_tolerance){type == SPK_TYPE_I8 ? 0.2F : 0.03F, 0, shape.width});
@@ -78,7 +75,7 @@ void spk_case_grouped_matmul(spk_trial *trial) {
     traffic.tokens = trial->variant == 1 ? 70 : traffic.tokens;
     spk_trial_traffic(trial, traffic);
     spk_trial_describe(trial, "%u groups of %u x %u", shape[1], shape[3], shape[2]);
-    const spk_operand *x = add_tokens(trial, shape[1] * shape[2], 1);
+    const spk_operand *x = spk_trial_tokens(trial, shape[1] * shape[2], 1);
     x = add_groups(trial, shape[0], x, shape[1], shape[3]);
     spk_trial_check(add_groups(trial, shape[0], x, shape[1], shape[2]),
                     spk_layer_tolerance(shape[0]));
@@ -109,9 +106,9 @@ void spk_case_channel_decay(spk_trial *trial) {
     spk_trial_describe(trial, "%u key heads of %u, %u value heads of %u, floor %g", shape.key_heads,
                        shape.key_width, shape.value_heads, shape.value_width, (double)floor);
     uint32_t alphas = shape.value_heads * shape.key_width;
-    const spk_operand *x = add_tokens(trial, spk_delta_channels(shape), 1);
+    const spk_operand *x = spk_trial_tokens(trial, spk_delta_channels(shape), 1);
     const spk_operand *alpha = spk_trial_floats(trial, SPK_EXTENT_TOKENS, alphas, SPK_FEED_WIDE, 2);
-    const spk_operand *beta = add_tokens(trial, shape.value_heads, 2);
+    const spk_operand *beta = spk_trial_tokens(trial, shape.value_heads, 2);
     spk_trial_check(spk_add_delta_rule(trial, x, alpha, beta, shape),
                     (spk_tolerance){2e-3F, 1 / (float)shape.key_width, shape.value_width});
     spk_trial_parameters(trial)->delta_rule.per_channel = 1;

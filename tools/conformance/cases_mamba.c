@@ -12,10 +12,6 @@ typedef struct scan_shape {
     uint32_t size;
 } scan_shape;
 
-static spk_operand *add_tokens(spk_trial *trial, uint32_t columns) {
-    return spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, 1);
-}
-
 static uint32_t channels_of(scan_shape shape) {
     return shape.heads * shape.width + 2 * shape.groups * shape.size;
 }
@@ -41,7 +37,7 @@ static void check_scan(spk_trial *trial) {
     const scan_shape shapes[] = {{4, 64, 2, 128}, {3, 7, 1, 20},   {2, 80, 2, 256},
                                  {2, 5, 2, 9},    {6, 33, 3, 132}, {64, 64, 8, 128}};
     scan_shape shape = shapes[trial->variant % SPK_COUNT(shapes)];
-    const spk_operand *x = add_tokens(trial, channels_of(shape));
+    const spk_operand *x = spk_trial_tokens(trial, channels_of(shape), 1);
     const spk_operand *steps =
         spk_trial_floats(trial, SPK_EXTENT_TOKENS, shape.heads, SPK_FEED_WIDE, 1);
     /* A chunked kernel may multiply in 16 bits. */
@@ -72,7 +68,7 @@ void spk_case_biased_convolution(spk_trial *trial) {
     const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
     spk_trial_traffic(trial, spk_busy_traffic(trial, trial->variant == 2));
     spk_trial_describe(trial, "%u channels, kernel of %u", shape[0], shape[1]);
-    spk_trial_check(add_biased_convolution(trial, add_tokens(trial, shape[0]), shape[1]),
+    spk_trial_check(add_biased_convolution(trial, spk_trial_tokens(trial, shape[0], 1), shape[1]),
                     (spk_tolerance){1e-3F, 1, 1});
 }
 
@@ -81,7 +77,7 @@ void spk_case_relu(spk_trial *trial) {
     spk_trial_traffic(trial, spk_plain_traffic(trial, trial->variant >= 2));
     spk_trial_describe(trial, "%u columns", columns);
     const spk_operand *gate = spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_WIDE, 1);
-    const spk_operand *x = trial->variant % 2 ? add_tokens(trial, columns) : gate;
+    const spk_operand *x = trial->variant % 2 ? spk_trial_tokens(trial, columns, 1) : gate;
     spk_trial_check(spk_add_gate(trial, gate, x, SPK_ACTIVATION_RELU),
                     (spk_tolerance){1e-5F, 0, 1});
 }
@@ -101,11 +97,10 @@ void spk_case_nemotron_layers(spk_trial *trial) {
     const uint32_t count = 6;
     uint32_t values = shape.heads * shape.width;
     spk_trial_traffic(trial, spk_busy_traffic(trial, trial->variant >= 3));
-    const spk_operand *x = add_tokens(trial, width);
+    const spk_operand *x = spk_trial_tokens(trial, width, 1);
     const spk_operand *experts =
         spk_trial_integers(trial, SPK_EXTENT_TOKENS, 3, SPK_FEED_DISTINCT, count);
-    const spk_operand *weights =
-        spk_trial_floats(trial, SPK_EXTENT_TOKENS, 3, SPK_FEED_NORMAL, 0.4F);
+    const spk_operand *weights = spk_trial_tokens(trial, 3, 0.4F);
     const spk_operand *normed = spk_add_rms_norm(trial, x, width);
     const spk_operand *gate = spk_add_matmul(trial, type, normed, values, 0);
     const spk_operand *y = spk_add_matmul(trial, type, normed, channels_of(shape), 0);
@@ -130,10 +125,9 @@ void spk_case_mean_squares(spk_trial *trial) {
     const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
     spk_trial_traffic(trial, spk_plain_traffic(trial, trial->variant == 3));
     spk_trial_describe(trial, "queries of %u, keys of %u", shape[0], shape[1]);
-    const spk_operand *q = add_tokens(trial, shape[0]);
+    const spk_operand *q = spk_trial_tokens(trial, shape[0], 1);
     /* So small that epsilon counts. */
-    const spk_operand *k =
-        spk_trial_floats(trial, SPK_EXTENT_TOKENS, shape[1], SPK_FEED_NORMAL, 0.01F);
+    const spk_operand *k = spk_trial_tokens(trial, shape[1], 0.01F);
     spk_operand *means = SPK_NODE(trial, SPK_OP_MEAN_SQUARES, q, 2, q, k);
     for (int part = 0; part < 2; part++) {
         spk_trial_parameters(trial)->mean_squares.scales[part] = 0.5F / (float)shape[part];

@@ -12,10 +12,6 @@ spk_traffic_shape spk_busy_traffic(spk_trial *trial, bool large) {
     return shape;
 }
 
-static spk_operand *add_tokens(spk_trial *trial, uint32_t columns, float deviation) {
-    return spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, deviation);
-}
-
 void spk_case_rope(spk_trial *trial) {
     const uint32_t shapes[][2] = {{64, 32}, {128, 64}, {256, 32}, {7, 3}, {80, 40}, {34, 5}};
     const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
@@ -26,7 +22,7 @@ void spk_case_rope(spk_trial *trial) {
     float scale = trial->variant % 2 ? 1.14F : 1;
     spk_trial_describe(trial, "%u heads of %u, %u frequencies, scale %g", heads, shape[0], shape[1],
                        (double)scale);
-    const spk_operand *x = add_tokens(trial, heads * shape[0], 1);
+    const spk_operand *x = spk_trial_tokens(trial, heads * shape[0], 1);
     spk_trial_check(spk_add_rope(trial, x, spk_add_frequencies(trial, shape[1]), shape[0], scale),
                     (spk_tolerance){1e-3F, 0, 0});
 }
@@ -38,7 +34,7 @@ void spk_case_convolution(spk_trial *trial) {
     traffic.stale_nan = trial->variant == 1;
     spk_trial_traffic(trial, traffic);
     spk_trial_describe(trial, "%u channels, kernel of %u", shape[0], shape[1]);
-    spk_trial_check(spk_add_convolution(trial, add_tokens(trial, shape[0], 1), shape[1]),
+    spk_trial_check(spk_add_convolution(trial, spk_trial_tokens(trial, shape[0], 1), shape[1]),
                     (spk_tolerance){1e-3F, 1, 1});
 }
 
@@ -49,8 +45,8 @@ void spk_case_block_convolution(spk_trial *trial) {
     spk_trial_traffic(trial, spk_busy_traffic(trial, trial->variant == 3));
     spk_trial_describe(trial, "%u channels, kernel of %u, %u groups", shape[0], shape[1], shape[2]);
     trial->has_blocks = true;
-    const spk_operand *x = add_tokens(trial, shape[0], 1);
-    const spk_operand *weights = add_tokens(trial, shape[1] * shape[2], 0.5F);
+    const spk_operand *x = spk_trial_tokens(trial, shape[0], 1);
+    const spk_operand *weights = spk_trial_tokens(trial, shape[1] * shape[2], 0.5F);
     spk_operand *kernel = spk_trial_constant(trial, shape[0], 0, 0.5F);
     kernel->tensor.rows = shape[1];
     const spk_operand *table_rows = spk_trial_shared(trial, SPK_FEED_TABLE_ROWS);
@@ -75,7 +71,7 @@ void spk_case_replayed_convolution(spk_trial *trial) {
     const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
     spk_trial_traffic(trial, spk_replaying_traffic(trial));
     spk_trial_describe(trial, "%u channels, kernel of %u, gap %u", shape[0], shape[1], shape[2]);
-    spk_trial_check(spk_add_convolution(trial, add_tokens(trial, shape[0], 1), shape[1]),
+    spk_trial_check(spk_add_convolution(trial, spk_trial_tokens(trial, shape[0], 1), shape[1]),
                     (spk_tolerance){1e-3F, 1, 1});
     trial->operands[trial->nodes[0].inputs[4]->index].tensor.rows *= shape[2] + 1;
     spk_trial_parameters(trial)->convolution.gap = shape[2];
@@ -85,11 +81,11 @@ static void check_delta_rule(spk_trial *trial, spk_delta_shape shape, float mean
     spk_trial_describe(trial, "%u key heads of %u, %u value heads of %u in runs of %u",
                        shape.key_heads, shape.key_width, shape.value_heads, shape.value_width,
                        shape.value_run);
-    spk_operand *x = add_tokens(trial, spk_delta_channels(shape), 1);
+    spk_operand *x = spk_trial_tokens(trial, spk_delta_channels(shape), 1);
     x->mean = mean;
     const spk_operand *alpha =
         spk_trial_floats(trial, SPK_EXTENT_TOKENS, shape.value_heads, SPK_FEED_WIDE, 1);
-    const spk_operand *beta = add_tokens(trial, shape.value_heads, 2);
+    const spk_operand *beta = spk_trial_tokens(trial, shape.value_heads, 2);
     /* One token's result has the size 1 / key_width. Chunked kernels multiply in 16 bits. */
     spk_trial_check(spk_add_delta_rule(trial, x, alpha, beta, shape),
                     (spk_tolerance){0.02F, 1 / (float)shape.key_width, shape.value_width});

@@ -6,10 +6,6 @@
 
 static const spk_tolerance near = {2e-3F, 1, 0};
 
-static spk_operand *add_normal(spk_trial *trial, uint32_t columns, float deviation) {
-    return spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, deviation);
-}
-
 /* With iterations, the mixes are the operand after its result. The epsilons are large, to show. */
 static spk_operand *add_collapse(spk_trial *trial, const spk_operand *x, const spk_operand *logits,
                                  uint32_t count, uint32_t iterations) {
@@ -39,13 +35,13 @@ void spk_case_sinkhorn(spk_trial *trial) {
     uint32_t count = shape[0];
     spk_trial_traffic(trial, spk_plain_traffic(trial, trial->variant == 3));
     spk_trial_describe(trial, "%u streams of %u, %u iterations", count, shape[1], shape[2]);
-    const spk_operand *x = add_normal(trial, count * shape[1], 2);
+    const spk_operand *x = spk_trial_tokens(trial, count * shape[1], 2);
     const spk_operand *logits = spk_trial_floats(
         trial, SPK_EXTENT_TOKENS, shape[2] ? count * (count + 2) : count, SPK_FEED_WIDE, 4);
     spk_operand *y = spk_trial_check(add_collapse(trial, x, logits, count, shape[2]), near);
     if (shape[2]) {
         spk_trial_check(y + 1, (spk_tolerance){2e-3F, 0.1F, 0});
-        spk_trial_check(add_mix(trial, add_normal(trial, shape[1], 1), y + 1, x), near);
+        spk_trial_check(add_mix(trial, spk_trial_tokens(trial, shape[1], 1), y + 1, x), near);
     }
 }
 
@@ -71,7 +67,7 @@ void spk_case_sinkhorn_layer(spk_trial *trial) {
     spk_trial_traffic(trial, spk_plain_traffic(trial, false));
     spk_trial_describe(trial, "%u streams of %u", shape[1], width);
     const spk_operand *mixes = NULL;
-    const spk_operand *streams = add_normal(trial, shape[1] * width, 1);
+    const spk_operand *streams = spk_trial_tokens(trial, shape[1] * width, 1);
     const spk_operand *x = add_reading(trial, streams, shape[1], &mixes);
     x = spk_add_matmul(trial, shape[0], x, width, 0);
     streams = add_mix(trial, x, mixes, streams);

@@ -65,6 +65,10 @@ spk_operand *spk_trial_floats(spk_trial *trial, uint32_t extent, uint32_t column
     return input;
 }
 
+spk_operand *spk_trial_tokens(spk_trial *trial, uint32_t columns, float deviation) {
+    return spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, deviation);
+}
+
 spk_operand *spk_trial_integers(spk_trial *trial, uint32_t extent, uint32_t columns, spk_feed feed,
                                 uint32_t bound) {
     spk_operand *input = spk_trial_floats(trial, extent, columns, feed, 0);

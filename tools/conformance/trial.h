@@ -109,6 +109,8 @@ void spk_trial_traffic(spk_trial *trial, spk_traffic_shape shape);
 /* Operands. The rows of an extent are the traffic's most; those of a fixed one, 5 until changed. */
 spk_operand *spk_trial_floats(spk_trial *trial, uint32_t extent, uint32_t columns, spk_feed feed,
                               float deviation);
+/* Normal floats, with a row for each token. */
+spk_operand *spk_trial_tokens(spk_trial *trial, uint32_t columns, float deviation);
 spk_operand *spk_trial_integers(spk_trial *trial, uint32_t extent, uint32_t columns, spk_feed feed,
                                 uint32_t bound);
 /* The one input of a feed that follows from the traffic. */

@@ -23,8 +23,8 @@ static void list_configured(const spk_settings *settings, spk_bytes *names) {
     for (const spk_setting *each; (each = spk_settings_next(settings, &cursor));) {
         const char *key = spk_key_of_device(each->key);
         if (key && strcmp(key, "plugin") == 0) {
-            const char *name = each->key + strlen("device.");
-            spk_bytes_format(names, " %.*s", (int)(key - name - 1), name);
+            spk_word name = spk_device_of_key(each->key);
+            spk_bytes_format(names, " %s", name.text);
         }
     }
 }

@@ -13,10 +13,6 @@
 #define MAX_RANK 65536U
 #define MAX_BLOCKS 65536U
 
-static uint32_t read_size(spk_config *config, const char *what, spk_names names, uint32_t most) {
-    return spk_config_limit(config, what, spk_config_count(config, names, 0), most);
-}
-
 /* `transformers` names each layer's kind, where the published files have its ratio. */
 static int64_t ratio_of_kind(const spk_config *config, const char *kind) {
     static const struct {
@@ -99,13 +95,14 @@ static void read_ropes(spk_config *config, spk_shape *shape, spk_compressed_atte
 static spk_indexer read_indexer(spk_config *config, uint32_t turning) {
     spk_indexer indexer = {.block = SPK_COMPRESSION_LIGHT};
     indexer.heads =
-        read_size(config, "indexer head count",
-                  SPK_NAMES("attention.indexer.head_count", "index_n_heads"), MAX_HEADS);
-    indexer.width =
-        read_size(config, "indexer head width",
-                  SPK_NAMES("attention.indexer.key_length", "index_head_dim"), SPK_MAX_HEAD_WIDTH);
-    indexer.blocks = read_size(config, "indexer budget, in blocks,",
-                               SPK_NAMES("attention.indexer.top_k", "index_topk"), MAX_BLOCKS);
+        spk_config_size(config, "indexer head count",
+                        SPK_NAMES("attention.indexer.head_count", "index_n_heads"), MAX_HEADS);
+    indexer.width = spk_config_size(config, "indexer head width",
+                                    SPK_NAMES("attention.indexer.key_length", "index_head_dim"),
+                                    SPK_MAX_HEAD_WIDTH);
+    indexer.blocks =
+        spk_config_size(config, "indexer budget, in blocks,",
+                        SPK_NAMES("attention.indexer.top_k", "index_topk"), MAX_BLOCKS);
     spk_config_require(config, indexer.width % 2 == 0 && indexer.width >= turning,
                        "indexer heads are not whole pairs, or are narrower than what RoPE turns");
     return indexer;
@@ -113,22 +110,22 @@ static spk_indexer read_indexer(spk_config *config, uint32_t turning) {
 
 void spk_compressed_attention_read(spk_config *config, spk_shape *shape,
                                    spk_compressed_attention *attention) {
-    attention->heads = read_size(
+    attention->heads = spk_config_size(
         config, "head count", SPK_NAMES("attention.head_count", "num_attention_heads"), MAX_HEADS);
-    uint32_t width = read_size(config, "head width", SPK_NAMES("attention.key_length", "head_dim"),
-                               SPK_MAX_HEAD_WIDTH);
+    uint32_t width = spk_config_size(
+        config, "head width", SPK_NAMES("attention.key_length", "head_dim"), SPK_MAX_HEAD_WIDTH);
     attention->head_width = width;
     attention->window =
-        read_size(config, "sliding window", SPK_NAMES("attention.sliding_window", "sliding_window"),
-                  SPK_MAX_CONTEXT);
-    attention->query_rank = read_size(config, "rank of the queries",
-                                      SPK_NAMES("attention.q_lora_rank", "q_lora_rank"), MAX_RANK);
+        spk_config_size(config, "sliding window",
+                        SPK_NAMES("attention.sliding_window", "sliding_window"), SPK_MAX_CONTEXT);
+    attention->query_rank = spk_config_size(
+        config, "rank of the queries", SPK_NAMES("attention.q_lora_rank", "q_lora_rank"), MAX_RANK);
     attention->groups =
-        read_size(config, "count of output groups",
-                  SPK_NAMES("attention.output_group_count", "o_groups"), attention->heads);
+        spk_config_size(config, "count of output groups",
+                        SPK_NAMES("attention.output_group_count", "o_groups"), attention->heads);
     attention->output_rank =
-        read_size(config, "rank of the output",
-                  SPK_NAMES("attention.output_lora_rank", "o_lora_rank"), MAX_RANK);
+        spk_config_size(config, "rank of the output",
+                        SPK_NAMES("attention.output_lora_rank", "o_lora_rank"), MAX_RANK);
     spk_config_require(config, attention->heads % attention->groups == 0 && width % 2 == 0,
                        "heads are not whole pairs, or do not divide into its output groups");
     spk_config_refuse(
@@ -192,11 +189,9 @@ static spk_operand compress(spk_builder *builder, compressor names, spk_compress
 /* The factors of its scores are positive, and so are left out. */
 static spk_operand select_blocks(spk_builder *builder, const spk_indexer *indexer,
                                  spk_operand frequencies, spk_operand low, spk_operand x) {
-    spk_recipe select = {
-        .op = SPK_OP_SELECT_BLOCKS, .like = x, .columns = {indexer->blocks}, .gives_indices = true};
-    select.inputs[1] = compress(builder, COMPRESSOR("indexer", "attn.indexer"),
+    spk_operand keys = compress(builder, COMPRESSOR("indexer", "attn.indexer"),
                                 SPK_COMPRESSION_LIGHT, indexer->width, frequencies, x);
-    select.inputs[2] = spk_build_linear(
+    spk_operand weights = spk_build_linear(
         builder, SPK_NAMES("indexer.proj", "attn.indexer.weights_proj"), indexer->heads, x);
     spk_recipe turn = {
         .op = SPK_OP_TAIL_ROPE, .like = x, .columns = {indexer->heads * indexer->width}};
@@ -205,10 +200,8 @@ static spk_operand select_blocks(spk_builder *builder, const spk_indexer *indexe
     turn.inputs[1] = spk_build_input(builder, SPK_PORT_POSITIONS);
     turn.inputs[2] = frequencies;
     turn.parameters.tail_rope.head_width = indexer->width;
-    select.inputs[0] = spk_build_node(builder, &turn, NULL);
-    add_pages(builder, SPK_PORT_PAGE_TABLE, &select);
-    select.inputs[6] = spk_build_block_keys(builder, indexer->block, indexer->width);
-    return spk_build_node(builder, &select, NULL);
+    return spk_build_selection(builder, indexer, spk_build_node(builder, &turn, NULL), keys,
+                               weights);
 }
 
 /* A tensor split deals out the groups of heads. Every rank has the caches and the indexer whole. */

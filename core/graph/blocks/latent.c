@@ -8,10 +8,6 @@
 #define MAX_HEADS 1024U
 #define MAX_RANK 65536U
 
-static uint32_t read_size(spk_config *config, const char *what, spk_names names, uint32_t most) {
-    return spk_config_limit(config, what, spk_config_count(config, names, 0), most);
-}
-
 static spk_indexer read_indexer(spk_config *config) {
     spk_config_refuse(config,
                       !spk_config_flag(config,
@@ -29,18 +25,19 @@ static spk_indexer read_indexer(spk_config *config) {
 
 spk_latent_attention spk_latent_attention_read(spk_config *config) {
     spk_latent_attention own = {0};
-    own.heads = read_size(config, "head count",
-                          SPK_NAMES("attention.head_count", "num_attention_heads"), MAX_HEADS);
-    own.query_rank = read_size(config, "query rank",
-                               SPK_NAMES("attention.q_lora_rank", "q_lora_rank"), MAX_RANK);
-    own.rank = read_size(config, "latent rank", SPK_NAMES("attention.kv_lora_rank", "kv_lora_rank"),
-                         SPK_MAX_HEAD_WIDTH);
-    own.key_width =
-        read_size(config, "key width", SPK_NAMES("attention.key_length_mla", "qk_nope_head_dim"),
-                  SPK_MAX_HEAD_WIDTH);
+    own.heads = spk_config_size(
+        config, "head count", SPK_NAMES("attention.head_count", "num_attention_heads"), MAX_HEADS);
+    own.query_rank = spk_config_size(config, "query rank",
+                                     SPK_NAMES("attention.q_lora_rank", "q_lora_rank"), MAX_RANK);
+    own.rank =
+        spk_config_size(config, "latent rank", SPK_NAMES("attention.kv_lora_rank", "kv_lora_rank"),
+                        SPK_MAX_HEAD_WIDTH);
+    own.key_width = spk_config_size(config, "key width",
+                                    SPK_NAMES("attention.key_length_mla", "qk_nope_head_dim"),
+                                    SPK_MAX_HEAD_WIDTH);
     own.value_width =
-        read_size(config, "value width", SPK_NAMES("attention.value_length_mla", "v_head_dim"),
-                  SPK_MAX_HEAD_WIDTH);
+        spk_config_size(config, "value width",
+                        SPK_NAMES("attention.value_length_mla", "v_head_dim"), SPK_MAX_HEAD_WIDTH);
     spk_config_refuse(
         config, spk_config_count(config, SPK_NAMES("rope.dimension_count", "qk_rope_head_dim"), 0),
         "latent attention with RoPE");
@@ -62,11 +59,9 @@ static spk_operand norm_key(spk_builder *builder, double epsilon, spk_operand ke
         .columns = width};
     spk_constant bias = {.names = SPK_NAMES("indexer.k_norm.bias", "self_attn.indexer.k_norm.bias"),
                          .columns = width};
-    spk_recipe recipe = {.op = SPK_OP_LAYER_NORM, .inputs = {key}, .like = key, .columns = {width}};
-    recipe.inputs[1] = spk_build_constant(builder, weight, SPK_WHOLE);
-    recipe.inputs[2] = spk_build_constant(builder, bias, SPK_WHOLE);
-    recipe.parameters.layer_norm.epsilon = (float)epsilon;
-    return spk_build_node(builder, &recipe, NULL);
+    spk_operand weights = spk_build_constant(builder, weight, SPK_WHOLE);
+    spk_operand biases = spk_build_constant(builder, bias, SPK_WHOLE);
+    return spk_build_layer_norm_with(builder, weights, biases, epsilon, key);
 }
 
 /* Each token gets the pool of the last so many, which at a block's end is the block's key. */

@@ -133,11 +133,6 @@ spk_projection spk_bind_flattened(spk_builder *builder, spk_names names, uint32_
     return spk_bind_projection(&builder->binder, &matrix);
 }
 
-spk_operand spk_build_matmul(spk_builder *builder, spk_projection projection, spk_operand x) {
-    spk_recipe recipe = spk_recipe_of_projection(builder, SPK_OP_MATMUL, projection, SPK_WHOLE, x);
-    return spk_build_node(builder, &recipe, NULL);
-}
-
 spk_operand spk_build_places(spk_builder *builder, const spk_weight *table, uint32_t count) {
     uint32_t width = tower_of(builder)->width;
     spk_operand all = NULL;
@@ -170,17 +165,9 @@ static spk_operand parameter(spk_builder *builder, spk_names stems, const char *
 }
 
 spk_operand spk_build_layer_norm(spk_builder *builder, spk_names stems, spk_operand x) {
-    spk_recipe recipe = {.op = SPK_OP_LAYER_NORM, .inputs = {x}};
-    recipe.inputs[1] = parameter(builder, stems, "weight", x->tensor.columns);
-    recipe.inputs[2] = parameter(builder, stems, "bias", x->tensor.columns);
-    recipe.parameters.layer_norm.epsilon = (float)builder->shape->epsilon;
-    return finish(builder, &recipe, x, x->tensor.columns);
-}
-
-spk_operand spk_build_gelu(spk_builder *builder, bool by_tanh, spk_operand x) {
-    spk_recipe recipe = {.op = SPK_OP_GELU, .inputs = {x}};
-    recipe.parameters.gelu.by_tanh = by_tanh;
-    return finish(builder, &recipe, x, x->tensor.columns);
+    spk_operand weight = parameter(builder, stems, "weight", x->tensor.columns);
+    spk_operand bias = parameter(builder, stems, "bias", x->tensor.columns);
+    return spk_build_layer_norm_with(builder, weight, bias, builder->shape->epsilon, x);
 }
 
 spk_operand spk_build_patch_attention(spk_builder *builder, double scale, spk_operand query,

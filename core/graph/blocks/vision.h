@@ -21,12 +21,10 @@ spk_operand spk_build_pixels(spk_builder *builder);
 /* A convolution's kernel, or several tables, as one matrix with so many columns. */
 spk_projection spk_bind_flattened(spk_builder *builder, spk_names names, uint32_t rows,
                                   uint32_t columns);
-spk_operand spk_build_matmul(spk_builder *builder, spk_projection projection, spk_operand x);
 /* Each patch's weighted sum of so many rows of the table. */
 spk_operand spk_build_places(spk_builder *builder, const spk_weight *table, uint32_t count);
 /* The names lack ".weight" and ".bias". */
 spk_operand spk_build_layer_norm(spk_builder *builder, spk_names stems, spk_operand x);
-spk_operand spk_build_gelu(spk_builder *builder, bool by_tanh, spk_operand x);
 spk_operand spk_build_patch_attention(spk_builder *builder, double scale, spk_operand query,
                                       spk_operand key, spk_operand value);
 /* A row for each token, which has its patches side by side; or their sum, times a factor that is

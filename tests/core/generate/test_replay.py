@@ -1,18 +1,13 @@
 """A hybrid replays its accepted drafts, so that a draft takes no recurrent state."""
 
-import subprocess
-import sys
-
-import shape_model
 from models import trained
+from support.shape_file import write_shape
 
 GIB = 1 << 30
 
 
 def test_64_drafting_streams_of_a_27b_hybrid_fit_64_gib(cli, tmp_path):
-    path = tmp_path / "27b.gguf"
-    write = [sys.executable, shape_model.__file__, "qwen3.6-27b", path, "--sparse"]
-    subprocess.run(write, check=True, capture_output=True)
+    path = write_shape("qwen3.6-27b", tmp_path / "27b.gguf", "--sparse")
     flags = ("plan", "-m", path, "--as-host", "gb10", "--parallel", 64, "-c", 262144, "--draft")
     assert cli.json(*flags, "auto")["devices"][0]["bytes"] <= 64 * GIB
     plain, drafting = (

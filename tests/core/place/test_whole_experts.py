@@ -1,14 +1,12 @@
 """A tensor split deals out whole experts where their columns divide badly."""
 
 import re
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
-import shape_model
 from server_client import Worker
 from support import tiny
+from support.shape_file import write_shape
 from test_splits import REFERENCE, REPLY, SHORT, WIDE, assert_close
 
 TENSOR = ("--split", "tensor")
@@ -49,9 +47,7 @@ def test_drafts_and_other_streams_change_no_bit(cli, devices, tuned, narrow):
 
 def test_experts_of_three_blocks_share_a_prompt_evenly_between_two_sparks(cli, tmp_path):
     """By columns, one would do two thirds."""
-    path = tmp_path / "30b.gguf"
-    write = [sys.executable, shape_model.__file__, "qwen3-30b-a3b", path, "--sparse"]
-    subprocess.run(write, check=True, capture_output=True)
+    path = write_shape("qwen3-30b-a3b", tmp_path / "30b.gguf", "--sparse")
     plan = cli.json("plan", "-m", path, *["--as-host", "gb10"] * 2)
     speeds = {each["split"]: each["prefill_tps"] for each in plan["options"]}
     assert speeds["tensor"] > 1.55 * speeds["none"]

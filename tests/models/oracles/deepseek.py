@@ -12,7 +12,6 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from .. import drafting
 from . import transformers_model
 
 FP8 = re.compile(r"(wq_[ab]|attn\.wkv|wo_[ab]|shared_experts\.w\d|[eh]_proj)\.weight$")
@@ -126,18 +125,13 @@ class Drafter:
     def run_target(self, ids):
         return self.target(input_ids=torch.tensor([ids]), use_cache=False).logits[0, -1]
 
-    def drafts(self, ids):
-        """Up to the first that is a near tie."""
+    def hidden(self, ids):
         self.run_target(ids)
-        hidden = torch.cat([0 * self.streams[:, :1], self.streams[:, :-1]], 1)
-        drafts = []
-        while len(drafts) < drafting.DRAFTS:
-            tokens = torch.tensor([ids + drafts])
-            embedded = self.project("e", self.target.model.embed_tokens(tokens))
-            self.joined = embedded[:, :, None] + self.project("h", hidden)
-            best = self.block(input_ids=tokens, use_cache=False).logits[0, -1].topk(2)
-            if best.values[0] - best.values[1] < drafting.MARGIN:
-                break
-            drafts.append(int(best.indices[0]))
-            hidden = torch.cat([hidden, self.streams[:, -1:]], 1)
-        return drafts
+        return self.streams
+
+    def run_block(self, ids, hidden):
+        tokens = torch.tensor([ids])
+        embedded = self.project("e", self.target.model.embed_tokens(tokens))
+        self.joined = embedded[:, :, None] + self.project("h", hidden)
+        logits = self.block(input_ids=tokens, use_cache=False).logits[0, -1]
+        return logits, self.streams

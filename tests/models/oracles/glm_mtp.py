@@ -4,13 +4,11 @@
 and experts. They have one plain residual, as in llama.cpp, and the published names.
 """
 
-import safetensors.torch
 import torch
 from transformers.modeling_layers import MtpLayer
 from transformers.models.glm5_next import modeling_glm5_next as modeling
 
-from .. import drafting
-from . import transformers_model
+from . import mtp, transformers_model
 
 
 class Layer(torch.nn.Module):
@@ -46,20 +44,12 @@ def views(block):
                 yield f"{stem}.experts.{expert}.{kind}_proj.weight", rows
 
 
-def store(block, folder):
-    path = folder / "model.safetensors"
-    own = {name: weight.clone() for name, weight in views(block)}
-    safetensors.torch.save_file(safetensors.torch.load_file(path) | own, path, {"format": "pt"})
-
-
 class Drafter:
     def __init__(self, folder):
         self.model = transformers_model.Model(folder).model
         self.text = self.model.model.language_model
         self.block = make_block(self.model)
-        stored = safetensors.torch.load_file(folder / "model.safetensors")
-        for name, weight in views(self.block):
-            weight.copy_(stored[name])
+        mtp.load(views(self.block), folder)
         self.text.layers[-1].register_forward_pre_hook(self.keep_mask, with_kwargs=True)
 
     def keep_mask(self, _layer, _inputs, keywords):
@@ -71,17 +61,8 @@ class Drafter:
     def run_target(self, ids):
         return self.model.lm_head(self.hidden(ids))[0, -1]
 
-    def drafts(self, ids):
-        """Up to the first that is a near tie."""
-        hidden = torch.nn.functional.pad(self.hidden(ids)[:, :-1], (0, 0, 1, 0))
-        drafts = []
-        while len(drafts) < drafting.DRAFTS:
-            self.hidden(ids + drafts)  # for the mask of this length
-            tokens = self.text.embed_tokens(torch.tensor([ids + drafts]))
-            own = self.block(tokens, hidden, None, self.mask, position_ids=None, cache=None)[:, -1:]
-            best = self.model.lm_head(own)[0, 0].topk(2)
-            if best.values[0] - best.values[1] < drafting.MARGIN:
-                break
-            drafts.append(int(best.indices[0]))
-            hidden = torch.cat([hidden, own], 1)
-        return drafts
+    def run_block(self, ids, hidden):
+        self.hidden(ids)  # for the mask of this length
+        tokens = self.text.embed_tokens(torch.tensor([ids]))
+        own = self.block(tokens, hidden, None, self.mask, position_ids=None, cache=None)[:, -1:]
+        return self.model.lm_head(own)[0, 0], own

@@ -6,13 +6,11 @@ own, under the published names.
 
 import copy
 
-import safetensors.torch
 import torch
 from transformers.modeling_layers import MtpLayer
 from transformers.models.nemotron_h import modeling_nemotron_h as modeling
 
-from .. import drafting
-from . import transformers_model
+from . import mtp, transformers_model
 
 PUBLISHED = {"mtp_block.layers.": "", "post_norm.": "1.final_layernorm."}
 
@@ -50,19 +48,11 @@ def views(block):
             yield stem, weight
 
 
-def store(block, folder):
-    path = folder / "model.safetensors"
-    own = {name: weight.clone() for name, weight in views(block)}
-    safetensors.torch.save_file(safetensors.torch.load_file(path) | own, path, {"format": "pt"})
-
-
 class Drafter:
     def __init__(self, folder):
         self.model = transformers_model.Model(folder).model
         self.block = make_block(self.model)
-        stored = safetensors.torch.load_file(folder / "model.safetensors")
-        for name, weight in views(self.block):
-            weight.copy_(stored[name])
+        mtp.load(views(self.block), folder)
 
     def hidden(self, ids):
         return self.model.model(input_ids=torch.tensor([ids]), use_cache=False).last_hidden_state
@@ -70,17 +60,8 @@ class Drafter:
     def run_target(self, ids):
         return self.model.lm_head(self.hidden(ids))[0, -1]
 
-    def drafts(self, ids):
-        """Up to the first that is a near tie."""
-        hidden = torch.nn.functional.pad(self.hidden(ids)[:, :-1], (0, 0, 1, 0))
-        drafts = []
-        while len(drafts) < drafting.DRAFTS:
-            tokens = self.model.model.embeddings(torch.tensor([ids + drafts]))
-            mask = torch.full((hidden.shape[1],) * 2, -torch.inf).triu(1)
-            own = self.block(tokens, hidden, None, mask, position_ids=None, cache=None)[:, -1:]
-            best = self.model.lm_head(own)[0, 0].topk(2)
-            if best.values[0] - best.values[1] < drafting.MARGIN:
-                break
-            drafts.append(int(best.indices[0]))
-            hidden = torch.cat([hidden, own], 1)
-        return drafts
+    def run_block(self, ids, hidden):
+        tokens = self.model.model.embeddings(torch.tensor([ids]))
+        mask = torch.full((hidden.shape[1],) * 2, -torch.inf).triu(1)
+        own = self.block(tokens, hidden, None, mask, position_ids=None, cache=None)[:, -1:]
+        return self.model.lm_head(own)[0, 0], own

@@ -5,11 +5,11 @@ import io
 import select
 import socket
 import struct
-import zlib
 
 import anthropic
 import openai
 import pytest
+from core.image.pictures import chunk
 from models import towers, vectors
 from server_client import CHAT
 
@@ -138,10 +138,6 @@ def test_a_stored_response_keeps_its_picture(seer):
     whole = more | {"input": question["input"] + first["output"] + more["input"]}
     stored = more | {"previous_response_id": first["id"]}
     assert answer(seer, RESPONSES, stored) == answer(seer, RESPONSES, whole)
-
-
-def chunk(kind, data):
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
 
 @pytest.mark.parametrize("path", PATHS)

@@ -49,8 +49,8 @@ static void hide_known(const report *state, spk_bytes *message) {
             hide(message, each->value, strcspn(each->value, ":"));
         }
         if (key && strcmp(key, "address") == 0) {
-            const char *section = each->key + strlen("device.");
-            hide(message, section, (size_t)(key - section - 1));
+            spk_word section = spk_device_of_key(each->key);
+            hide_all(message, section.text);
         }
         hide_all(message, each->origin);
     }

@@ -153,9 +153,7 @@ static spk_status time_links(report *state, spk_error *error) {
     for (const spk_setting *each; (each = spk_settings_next(state->parsed->settings, &cursor));) {
         const char *key = spk_key_of_device(each->key);
         if (key && strcmp(key, "address") == 0) {
-            const char *name = each->key + strlen("device.");
-            spk_word section;
-            snprintf(section.text, sizeof section.text, "%.*s", (int)(key - name - 1), name);
+            spk_word section = spk_device_of_key(each->key);
             SPK_TRY(time_link(state, section.text, ++count, error));
         }
     }
