@@ -1,6 +1,7 @@
 /* Each template is a frame for each role's text. These are the names for models of our families. */
 #include "core/text/chat/named_templates.h"
 
+#include "core/text/chat/deepseek4_template.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
 
@@ -13,9 +14,6 @@
 #define TRIMMED "{{ message.content | trim }}"
 /* For a system message that lies inside the user's turn, and has opened it. */
 #define UNLESS_OPEN(text) "{% if loop.first or loop.previtem.role != 'system' %}" text "{% endif %}"
-#define AFTER_OWN(text, otherwise)                                                                 \
-    "{{ '" text "' if not loop.first and loop.previtem.role == message.role else '" otherwise "' " \
-    "}}"
 
 static const struct {
     const char *name;
@@ -28,10 +26,6 @@ static const struct {
     {"chatml", "", "<|im_start|>assistant\n", .user = "<|im_start|>" ROLE "\n" TEXT "<|im_end|>\n"},
     {"deepseek3", BOS, "<｜Assistant｜>", "<｜User｜>" TEXT, TEXT "\n\n",
      "<｜Assistant｜>" TEXT EOS},
-    {"deepseek4", BOS,
-     "<｜Assistant｜>{{ '<think>' if thinking or enable_thinking else '</think>' }}",
-     AFTER_OWN("\n\n", "<｜User｜>") TEXT, AFTER_OWN("\n\n", "") TEXT,
-     "<｜Assistant｜></think>" TEXT EOS},
     {"falcon3", "", "<|assistant|>\n", .user = "<|" ROLE "|>\n" TEXT "\n"},
     {"llama2", BOS, "", UNLESS_OPEN("[INST] ") TEXT " [/INST]", "[INST] " TEXT "\n", TEXT EOS},
     {"llama2-sys", BOS, "", UNLESS_OPEN("[INST] ") TEXT " [/INST]",
@@ -57,6 +51,10 @@ static const struct {
 };
 
 spk_status spk_named_template_write(const char *name, spk_bytes *text, spk_error *error) {
+    if (strcmp(name, "deepseek4") == 0) {
+        spk_bytes_format(text, "%s", spk_deepseek4_template);
+        return SPK_OK;
+    }
     for (size_t i = 0; i < SPK_COUNT(templates); i++) {
         const char *user = templates[i].user;
         if (strcmp(templates[i].name, name) == 0) {
@@ -75,7 +73,7 @@ spk_status spk_named_template_write(const char *name, spk_bytes *text, spk_error
     spk_error_set(error, SPK_ERROR_SETTINGS,
                   "--chat-template takes a Jinja template or a name, and \"%.40s\" is neither. "
                   "Leave it out to use the model's own, or give a file with --chat-template-file. "
-                  "The names are",
+                  "The names are deepseek4,",
                   name);
     for (size_t i = 0; i < SPK_COUNT(templates); i++) {
         spk_error_append(error, " %s%s", templates[i].name,

@@ -1,4 +1,4 @@
-/* Chat templates by llama.cpp's names for them. They have no place for tools or reasoning. */
+/* Chat templates by llama.cpp's names for them. Only deepseek4 has tools and reasoning. */
 #ifndef SPK_CORE_NAMED_TEMPLATES_H
 #define SPK_CORE_NAMED_TEMPLATES_H
 

@@ -2,6 +2,7 @@
 
 The templates here are small ones of our own. They write what the makers' do for calls, results and
 reasoning, and refuse the same histories. The makers' own are read from LLAMA_CPP_SOURCE.
+DSML has the one that is built in for DeepSeek-V4's checkpoint.
 """
 
 import json
@@ -61,22 +62,6 @@ MINIMAX = """{{ tools | tojson if tools }}{% set state = namespace(called=false)
   {%- endif %}[e~[
 {%- endfor %}
 {%- if add_generation_prompt %}]~b]ai{{ '\\n' }}{{ '<think>\\n' if enable_thinking }}{% endif %}"""
-
-DSML = """{{ tools | tojson if tools }}{% for m in messages %}
-  {%- if m.role == 'assistant' %}<｜Assistant｜></think>
-  {%- elif m.role != 'system' %}<｜User｜>{% endif %}
-  {%- if m.role == 'tool' %}<tool_result>{{ m.content }}</tool_result>
-  {%- else %}{{ m.content or '' }}{% endif %}
-  {%- if m.tool_calls %}{{ '\\n\\n<@tool_calls>\\n' }}
-    {%- for c in m.tool_calls | map(attribute='function') %}<@invoke name="{{ c.name }}">{{ '\\n' }}
-      {%- for k, v in c.arguments | items %}<@parameter name="{{ k }}" string="
-        {{- (v is string) | tojson }}">{{ v if v is string else v | tojson }}</@parameter>
-        {{- '\\n' }}
-      {%- endfor %}</@invoke>{{ '\\n' }}
-    {%- endfor %}</@tool_calls>
-  {%- endif %}{{ '<｜end▁of▁sentence｜>' if m.role == 'assistant' }}
-{%- endfor %}{% if add_generation_prompt %}<｜Assistant｜>
-  {{- '<think>' if enable_thinking else '</think>' }}{% endif %}""".replace("@", "｜DSML｜")
 
 GLM = """{{ tools | tojson if tools }}{% for m in messages %}
   {%- if m.role == 'tool' %}<|observation|><tool_response>{{ m.content }}</tool_response>
@@ -172,7 +157,7 @@ FORMATS = {
         "<|start|> <|end|> <|message|> <|channel|> <|constrain|> <|call|> <|return|>",
         "",
     ),
-    "dsml": (DSML, "<｜User｜> <｜Assistant｜> <｜end▁of▁sentence｜>", "<think> </think> ｜DSML｜"),
+    "dsml": (None, "<｜User｜> <｜Assistant｜> <｜end▁of▁sentence｜>", "<think> </think> ｜DSML｜"),
     "gemma4": (GEMMA, "<|turn> <turn|>", GEMMA_TAGS),
     "glm": (GLM, "<|system|> <|user|> <|assistant|> <|observation|>", GLM_TAGS),
     "llama3": (LLAMA, "<|start_header_id|> <|end_header_id|> <|eot_id|> <|python_tag|>", ""),
@@ -229,6 +214,8 @@ class Chat:
         (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
         config = {"eos_token": self.eos, "chat_template": self.template}
         (folder / "tokenizer_config.json").write_text(json.dumps(config))
+        if self.template is None:
+            (folder / "config.json").write_text('{"model_type": "deepseek_v4"}')
 
     def answer(self, requests):
         requests = [{"messages": [USER], "tools": TOOLS} | request for request in requests]

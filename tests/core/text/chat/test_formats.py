@@ -230,17 +230,46 @@ def test_whatever_the_model_writes_can_be_sent_back(chat):
         assert "text" in result, (history, result)
 
 
-def test_deepseek_v4s_checkpoint_needs_no_template_to_chat(chat_of):
-    published = published_template("deepseek-ai-DeepSeek-V4")
-    chat = chat_of("dsml", " ")
-    (chat.folder / "tokenizer_config.json").write_text('{"eos_token": "<｜end▁of▁sentence｜>"}')
-    (chat.folder / "config.json").write_text('{"model_type": "deepseek_v4"}')
+def without_instructions(text):
+    """The passages that DeepSeek's template and ours each have in their own words."""
+    text = re.sub(r"(?s)^(Reasoning Effort: ).*?\n\n", r"\1", text)
+    text = re.sub(r"(?s)(## Tools\n\n).*?(### Available Tool Schemas\n)", r"\1\2", text)
+    return re.sub(r"(?<=}\n\n)(You MUST|Call only).*", "", text)
+
+
+def test_deepseek_v4s_checkpoint_gets_the_format_of_the_published_template(chat_of):
+    published, chat = published_template("deepseek-ai-DeepSeek-V4"), chat_of("dsml")
     answer = {"role": "assistant", "content": "Yes.", "reasoning_content": "Hm."}
-    talk = [{"role": "system", "content": "Be brief."}, USER, answer, USER, USER]
-    for more in ({}, {"enable_thinking": True}, {"thinking": True}):
-        expected = reference(published, {"messages": talk, "add_generation_prompt": True} | more)
-        assert chat.render(talk, tools=None, chat_template_kwargs=more) == expected
-    assert "--chat-template-file" in chat.answer([{}])[0]["message"]
+    system, developer = ({"role": role, "content": "Be brief."} for role in ("system", "developer"))
+    turns = [[USER], [system], [developer], [answer], calling(ARGUMENTS, {}, content="So.")]
+    turns.append(calling({"count": 1}, reasoning_content="Hm."))
+    switches = {"thinking": [True, False], "enable_thinking": [True, False]}
+    switches |= {"reasoning_effort": ["high", "max"], "drop_thinking": [True, False]}
+    draw, requests = random.Random(1), []
+    for _ in range(300):
+        messages = sum(draw.choices(turns, k=draw.randint(0, 6)), [system] * draw.randint(0, 1))
+        more = {key: draw.choice(values) for key, values in switches.items() if draw.random() < 0.5}
+        requests.append(
+            {"messages": [*messages, USER][: len(messages) + draw.randint(0, 1) or 1]}
+            | {"tools": TOOLS * draw.randint(0, 2), "chat_template_kwargs": more}
+        )
+    for request, result in zip(requests, chat.answer(requests), strict=True):
+        variables = request | request["chat_template_kwargs"] | {"add_generation_prompt": True}
+        expected = reference(published, variables)
+        assert without_instructions(result["text"]) == without_instructions(expected)
+
+
+def test_deepseek_v4s_checkpoint_shows_tools_and_reasons_without_a_template(chat_of):
+    chat = chat_of("dsml")
+    talk = [USER, *calling({"count": 1}, reasoning_content="Hm.")]
+    usual, greatest = (chat.render(talk, reasoning_effort=level) for level in ("high", "max"))
+    assert usual.startswith("## Tools\n") and greatest.startswith("Reasoning Effort: ")
+    assert f"\n\n{json.dumps(TOOLS[0]['function'])}\n\n" in usual and greatest.endswith(usual)
+    call = dsml(count=' string="false">1')
+    assert usual.endswith(
+        f"<｜User｜>Hi<｜Assistant｜><think>Hm.</think>\n\n{call}<｜end▁of▁sentence｜>"
+        "<｜User｜><tool_result>Done call_0</tool_result><｜Assistant｜><think>"
+    )
 
 
 def test_a_lack_of_memory_is_an_error_and_never_another_call(chat):
