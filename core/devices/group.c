@@ -144,6 +144,18 @@ static spk_status choose_engine(spk_group *group, const char *collective, spk_er
     return SPK_OK;
 }
 
+/* A GPU outruns the one core that would encrypt its sums, and leaves the others idle. Each
+ * lane has a link to every peer, so larger groups have fewer. */
+static uint32_t choose_lanes(const spk_group *group) {
+    const spk_group_request *request = &group->request;
+    bool are_gpus = true;
+    for (uint32_t i = 0; i < request->rank_count; i++) {
+        are_gpus = are_gpus && group->members[i].device->info.kind == SPK_DEVICE_GPU;
+    }
+    static const uint32_t by_ranks[SPK_MAX_RANKS + 1] = {[2] = 4, 2, 1, 1, 1, 1, 1};
+    return are_gpus && !request->use_engine ? by_ranks[request->rank_count] : 0;
+}
+
 static spk_status join(spk_group *group, spk_error *error) {
     spk_group_request *request = &group->request;
     if (getentropy(request->secret, sizeof request->secret) != 0) {
@@ -184,6 +196,7 @@ static spk_status form(spk_group *group, spk_open_device *const *devices, uint32
         SPK_TRY(add_member(group, devices[i], error));
     }
     SPK_TRY(choose_engine(group, collective, error));
+    group->request.lanes = choose_lanes(group);
     SPK_TRY(join(group, error));
     return start_threads(group, error);
 }

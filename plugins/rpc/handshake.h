@@ -32,7 +32,8 @@ typedef struct rpc_request {
     uint32_t transport;
     rpc_link_options options;
     uint32_t has_aes; /* set by rpc_dial */
-    uint32_t from_rank;
+    uint16_t from_rank;
+    uint16_t lane;
     uint32_t to_rank;
     uint8_t group[RPC_GROUP_ID_BYTES];
     uint8_t proof[32];

@@ -4,6 +4,7 @@
 
 #include "rpc/channel.h"
 #include "rpc/handshake.h"
+#include "rpc/lanes.h"
 
 #include <stdatomic.h>
 
@@ -13,7 +14,9 @@ typedef struct rpc_mesh {
     rpc_link_options options;
     uint8_t id[RPC_GROUP_ID_BYTES];
     atomic_bool cancelled;
-    _Atomic(rpc_channel *) links[SPK_MAX_RANKS];
+    uint32_t lane_count; /* each has a thread, and a link to every other rank */
+    rpc_lanes *lanes;
+    _Atomic(rpc_channel *) links[RPC_MOST_LANES][SPK_MAX_RANKS];
     /* A server's own, by which it finds the mesh. */
     struct rpc_mesh *next;
     const void *owner;
@@ -27,8 +30,12 @@ void rpc_mesh_destroy(rpc_mesh *mesh);
 
 /* Calls those of its peers that do not call it. */
 spk_status rpc_mesh_dial(rpc_mesh *mesh, const spk_services *services, spk_error *error);
-/* Takes over a stream on which that rank has called, even if it fails. Any thread. */
-spk_status rpc_mesh_admit(rpc_mesh *mesh, uint32_t rank, rpc_stream *stream, spk_error *error);
+/* Takes over a stream to that rank, even if it fails. Any thread. */
+spk_status rpc_mesh_add_link(rpc_mesh *mesh, uint32_t rank, uint32_t lane, rpc_stream *stream,
+                             spk_error *error);
+/* Likewise for one on which that rank has called, and waits for an answer. */
+spk_status rpc_mesh_admit(rpc_mesh *mesh, uint32_t rank, uint32_t lane, rpc_stream *stream,
+                          spk_error *error);
 /* Joins two ranks of this process. */
 spk_status rpc_mesh_pair(rpc_mesh *one, rpc_mesh *other, spk_error *error);
 

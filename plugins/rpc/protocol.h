@@ -77,7 +77,7 @@ enum {
      * buffer, offset, length; the writes' bytes -> the reads' bytes */
     RPC_SUBMIT = 27,
     /* handle, rank, rank count, use engine, capacity, secret; of each rank name, address,
-     * is loopback, transport */
+     * is loopback, transport; lanes */
     RPC_ENTER = 28,
     RPC_CONNECT = 29, /* group */
     RPC_ZEROS = 30,   /* buffer, offset, length: an upload of nothing but zeros */

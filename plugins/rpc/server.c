@@ -92,7 +92,8 @@ static void admit_rank(spk_server *self, const rpc_request *request, rpc_stream 
     spk_error error;
     pthread_mutex_lock(&self->lock);
     rpc_mesh *mesh = find_mesh(self, request);
-    bool refused = mesh && rpc_mesh_admit(mesh, request->from_rank, stream, &error) != SPK_OK;
+    bool refused =
+        mesh && rpc_mesh_admit(mesh, request->from_rank, request->lane, stream, &error) != SPK_OK;
     pthread_mutex_unlock(&self->lock);
     if (!mesh) { /* the group has ended meanwhile */
         close(stream->socket);

@@ -93,6 +93,7 @@ void rpc_put_group(rpc_writer *writer, const spk_group_request *request) {
         rpc_put_32(writer, contact->is_loopback);
         rpc_put_32(writer, contact->transport);
     }
+    rpc_put_32(writer, rpc_lanes_of(request));
 }
 
 spk_status rpc_writer_check(const rpc_writer *writer, spk_error *error) {
@@ -206,6 +207,7 @@ void rpc_take_group(rpc_reader *reader, spk_group_request *request) {
         contact->is_loopback = rpc_take_32(reader);
         contact->transport = rpc_take_32(reader);
     }
+    request->lanes = rpc_take_32(reader);
 }
 
 spk_status rpc_reader_end(const rpc_reader *reader, spk_error *error) {

@@ -9,6 +9,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* An older host's request ends before its lanes. */
+static inline uint32_t rpc_lanes_of(const spk_group_request *request) {
+    return request->size > offsetof(spk_group_request, lanes) ? request->lanes : 0;
+}
+
 /* A zeroed struct is empty. */
 typedef struct rpc_writer {
     uint8_t *data;

@@ -200,6 +200,7 @@ FIELD(spk_exchange, reduce, 48, 8);
 FIELD(spk_exchange, check, 56, 8);
 FIELD(spk_exchange, cancel, 64, 8);
 FIELD(spk_exchange, reduce_bf16, 72, 8);
+FIELD(spk_exchange, reduce_range, 80, 8);
 
 GROWING(spk_collective_extension, 24);
 FIELD(spk_collective_extension, size, 0, 4);
@@ -234,6 +235,7 @@ FIELD(spk_group_request, reserved, 12, 4);
 FIELD(spk_group_request, capacity, 16, 8);
 FIELD(spk_group_request, secret, 24, 32);
 FIELD(spk_group_request, contacts, 56, 3392);
+FIELD(spk_group_request, lanes, 3448, 4);
 
 FINAL(spk_offer, 56);
 FIELD(spk_offer, buffer, 0, 8);

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define LOCKED_BYTES (32U << 20) /* 5 MiB for each rail of a device's link and of a rank's */
+#define LOCKED_BYTES (64U << 20) /* 5 MiB for each rail of a device's link and a rank's four */
 #define JUMBO_MTU 4200U          /* RoCE's largest packet, with its headers */
 #define SPARK_LANES 4U
 #define SPARK_GIGATRANSFERS 32U

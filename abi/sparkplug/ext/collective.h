@@ -13,6 +13,7 @@
 #define SPK_EXTENSION_COLLECTIVE "sparkplug.collective/1"
 
 #define SPK_MAX_RANKS 8
+#define SPK_EXCHANGE_SEGMENT 65536U /* terms */
 
 /* A rank's way to the others. It outlives the plans that were compiled with it; several may be.
  * Its functions may be called from any thread, a driver's callback included, and call no driver. */
@@ -41,11 +42,21 @@ typedef struct spk_exchange {
     /* As `reduce`, but this rank's `part` holds `count` BF16 values, so that half as much is sent.
      * Another rank may give its own through `reduce`. It is only for a node that has `bf16`. */
     spk_status (*reduce_bf16)(void *context, uint64_t count, spk_error *error);
+    /* Or NULL. As `reduce`, or with `bf16` as `reduce_bf16`, for `count` terms from `first` on. The
+     * plugin may meanwhile touch the rest of both buffers, and so overlap a sum with arithmetic.
+     * A reduction's ranges follow each other from 0, and start at multiples of
+     * SPK_EXCHANGE_SEGMENT. Another rank may have other ranges, or take the reduction whole. */
+    spk_status (*reduce_range)(void *context, uint64_t first, uint64_t count, uint32_t bf16,
+                               spk_error *error);
 } spk_exchange;
 
 /* Without it, a plugin gives `reduce` the rounded values as floats. */
 static inline int spk_exchange_takes_bf16(const spk_exchange *exchange) {
     return exchange->size > offsetof(spk_exchange, reduce_bf16) && exchange->reduce_bf16;
+}
+
+static inline int spk_exchange_takes_ranges(const spk_exchange *exchange) {
+    return exchange->size > offsetof(spk_exchange, reduce_range) && exchange->reduce_range;
 }
 
 typedef struct spk_collective_extension {

@@ -44,6 +44,10 @@ typedef struct spk_group_request {
     uint64_t capacity;  /* as in spk_exchange */
     uint8_t secret[32]; /* random; by it the ranks know each other */
     spk_contact contacts[SPK_MAX_RANKS];
+    /* Since 1.1. Threads that share each reduction, 1 to 4, for ranks that leave their cores idle.
+     * Their exchanges have `reduce_range`. With 0 a reduction travels whole. */
+    uint32_t lanes;
+    uint32_t padding;
 } spk_group_request;
 
 /* An upload without its bytes. The layout is final. */

@@ -1,6 +1,7 @@
 spk_add_test(test_group SOURCES test_group.c LIBRARIES spk_core)
 add_dependencies(test_group cpu-generic rpc-tcp)
 spk_add_test(test_records SOURCES test_records.c LIBRARIES spk_rpc)
+spk_add_test(test_reduce SOURCES test_reduce.c LIBRARIES spk_rpc)
 spk_add_plugin(engine SOURCES engine.c PROFILE generic CAPABILITIES row-invariant borrow
                OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/tests/lib")
 spk_wrap_reference(engine)
@@ -29,4 +30,4 @@ if(CMAKE_HOST_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT CMAKE_CROSSCOMPILING)
   set_tests_properties(test_arm_worker PROPERTIES FIXTURES_REQUIRED aarch64)
 endif()
 spk_sanitize_in_ci(address TESTS test_malformed test_records NEEDS flawed)
-spk_sanitize_in_ci(thread TESTS test_group)
+spk_sanitize_in_ci(thread TESTS test_group test_reduce)

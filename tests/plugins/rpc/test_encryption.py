@@ -200,5 +200,5 @@ def test_an_engine_is_taken_only_where_no_link_is_encrypted(cli, worker, dense, 
     with closing(rigs.Client(far, bytes.fromhex(key.read_text()), encrypt=True)) as client:
         assert client.call(rigs.OPEN, rigs.text(""))[0] == 0
         contacts = (rigs.text("rank") + rigs.text("") + bytes(8)) * 2
-        group = struct.pack("<Q3IQ32x", 1, 0, 2, 1, 1024) + contacts
+        group = struct.pack("<Q3IQ32x", 1, 0, 2, 1, 1024) + contacts + bytes(4)
         assert "cannot be encrypted" in client.call(rigs.ENTER, group)[1]

@@ -5,6 +5,7 @@
 #include "loader/key.h"
 #include "tests/support/test.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,8 +18,10 @@ enum {
     FLOATS = COLUMNS * ROWS,
 };
 
-/* A letter for each rank: l is local, and w is at a worker that this process embeds. */
-static const char *const layouts[] = {"ll", "lll", "llllllll", "lw", "ww", "wlwl", "wwwwwwww"};
+/* A letter for each rank: l is local, and w is at a worker that this process embeds. A capital
+ * passes for a GPU, so that the group has lanes. */
+static const char *const layouts[] = {"ll",   "lll",      "llllllll", "lw", "ww",
+                                      "wlwl", "wwwwwwww", "LW",       "WLW"};
 
 /* y = all_reduce(select_rows(x, rows)): a wrong row makes one rank fail before it reduces. */
 typedef struct rank_state {
@@ -62,7 +65,7 @@ static void open_devices(const char *layout) {
     spk_settings *settings = NULL;
     ASSERT_OK(spk_settings_create(&settings, &error));
     for (size_t rank = 0; layout[rank]; rank++) {
-        bool is_local = layout[rank] == 'l';
+        bool is_local = tolower(layout[rank]) == 'l';
         set_key(settings, rank, "plugin", is_local ? "cpu-generic" : "rpc-tcp");
         set_key(settings, rank, is_local ? "threads" : "address",
                 is_local ? "1" : spk_worker_address(worker));
@@ -74,6 +77,7 @@ static void open_devices(const char *layout) {
     spk_settings_destroy(settings);
     for (size_t rank = 0; rank < count; rank++) {
         members[rank] = &devices[rank];
+        devices[rank].info.kind = isupper(layout[rank]) ? SPK_DEVICE_GPU : SPK_DEVICE_CPU;
     }
 }
 

@@ -60,9 +60,10 @@ ROUTED = [*TENSORS, tensor(TEMPORARY, I32, 1, 2), tensor(TEMPORARY, F32, 1, 2)]
 ROUTING = [node(ROUTE, [2], [3, 4]), node(EMBED, [0, 3], [2])]
 
 
-def group(handle, rank=0, count=2, capacity=1024):
+def group(handle, rank=0, count=2, capacity=1024, lanes=0):
     contact = text("rank") + text("") + numbers("II", 0, 0)
-    return numbers("Q3IQ32x", handle, rank, count, 0, capacity) + contact * min(count, 8)
+    head = numbers("Q3IQ32x", handle, rank, count, 0, capacity)
+    return head + contact * min(count, 8) + numbers("I", lanes)
 
 
 WRONG = [
@@ -117,6 +118,7 @@ WRONG = [
     (rigs.ENTER, group(31, rank=2), "2 to 8 ranks"),
     (rigs.ENTER, group(32, capacity=1 << 60), "2 to 8 ranks"),
     (rigs.ENTER, group(33, capacity=1 << 27), "of its 96.0 MiB"),
+    (rigs.ENTER, group(34, lanes=5), "at most 4 lanes"),
     (rigs.CONNECT, numbers("Q", 1), "no group"),
 ]
 
