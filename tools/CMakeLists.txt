@@ -1,3 +1,4 @@
+add_subdirectory(benchmarks/mirror)
 add_subdirectory(conformance)
 add_subdirectory(plugin-probe)
 add_subdirectory(sparkplug)
