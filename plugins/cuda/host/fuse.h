@@ -76,6 +76,8 @@ typedef struct cuda_step {
     bool defers_norm;   /* a chain that is left to its neighbours when they are GEMVs */
     bool borrows;       /* matmuls: some of its weights are borrowed */
     bool fetches_next;  /* the next borrower has the same choices, and one fetch serves both */
+    /* How many steps, from this one on, a long prompt runs in bands of rows around a reduction. */
+    uint32_t banded_steps;
     /* The borrowers on either side. Each is NULL if there is none, or if it has the same weight. */
     const struct cuda_step *last_borrower;
     const struct cuda_step *next_borrower;

@@ -1,15 +1,19 @@
-/* The few calls of NCCL that a rank needs, declared here so that building needs no NCCL. */
+/* The few calls of NCCL that a rank needs, declared here so that building needs no NCCL. Its
+ * kernels wait without a limit, so a thread watches the exchange for them. */
 #include "nccl.h"
 
 #include "support/fail.h"
+#include "support/thread.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #define LIBRARY "libnccl.so.2"
 #define NAMING_MILLISECONDS 500
+#define WATCH_NANOSECONDS 20000000
 
 enum {
     NCCL_SUCCESS = 0,
@@ -30,12 +34,24 @@ typedef struct configuration {
     int blocking;
 } configuration;
 
+typedef struct nccl_handle nccl_handle;
+
+struct cuda_communicator {
+    const spk_exchange *exchange;
+    bool has_watcher;
+    pthread_t watcher;
+    pthread_mutex_t
+        lock; /* for these two; nobody but the watcher uses the handle after a failure */
+    nccl_handle *handle;
+    spk_error failure;
+};
+
 static struct {
     int (*make_id)(group_id *);
-    int (*join)(cuda_communicator **, int, group_id, int, configuration *);
-    int (*reduce)(const void *, void *, size_t, int, int, cuda_communicator *, cudaStream_t);
-    int (*poll)(cuda_communicator *, int *);
-    int (*abort)(cuda_communicator *);
+    int (*join)(nccl_handle **, int, group_id, int, configuration *);
+    int (*reduce)(const void *, void *, size_t, int, int, nccl_handle *, cudaStream_t);
+    int (*poll)(nccl_handle *, int *);
+    int (*abort)(nccl_handle *);
     const char *(*describe)(int);
     bool present;
 } nccl;
@@ -77,30 +93,50 @@ static spk_status judge(int result, const spk_exchange *exchange, spk_error *err
                     nccl.describe(result));
 }
 
-static spk_status poll_once(cuda_communicator *communicator, const spk_exchange *exchange,
-                            int *state, spk_error *error) {
-    SPK_TRY(exchange->check(exchange->context, error));
-    SPK_TRY(judge(nccl.poll(communicator, state), exchange, error));
-    return judge(*state, exchange, error);
+static spk_status poll_once(const cuda_communicator *self, int *state, spk_error *error) {
+    SPK_TRY(self->exchange->check(self->exchange->context, error));
+    SPK_TRY(judge(nccl.poll(self->handle, state), self->exchange, error));
+    return judge(*state, self->exchange, error);
 }
 
-spk_status cuda_nccl_check(cuda_communicator *communicator, const spk_exchange *exchange,
-                           spk_error *error) {
-    int state = NCCL_SUCCESS;
-    return poll_once(communicator, exchange, &state, error);
-}
-
-static spk_status finish(int result, cuda_communicator *communicator, const spk_exchange *exchange,
-                         spk_error *error) {
-    SPK_TRY(judge(result, exchange, error));
+static spk_status finish(const cuda_communicator *self, int result, spk_error *error) {
+    SPK_TRY(judge(result, self->exchange, error));
     do {
-        SPK_TRY(poll_once(communicator, exchange, &result, error));
+        SPK_TRY(poll_once(self, &result, error));
     } while (result == NCCL_IN_PROGRESS);
     return SPK_OK;
 }
 
-spk_status cuda_nccl_join(const spk_exchange *exchange, cuda_communicator **communicator,
-                          spk_error *error) {
+/* Ends a call that took the lock, with the first failure that there has been. */
+static spk_status unlock(cuda_communicator *self, spk_error *error) {
+    spk_status status = self->failure.status;
+    if (status != SPK_OK) {
+        *error = self->failure;
+    }
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+spk_status cuda_nccl_check(cuda_communicator *communicator, spk_error *error) {
+    pthread_mutex_lock(&communicator->lock);
+    if (communicator->failure.status == SPK_OK) {
+        poll_once(communicator, &(int){NCCL_SUCCESS}, &communicator->failure);
+    }
+    return unlock(communicator, error);
+}
+
+/* Aborting ends the kernels at once, but returns only when no graph holds any of them. */
+static void *watch(void *argument) {
+    cuda_communicator *self = argument;
+    for (spk_error failure; cuda_nccl_check(self, &failure) == SPK_OK;) {
+        nanosleep(&(struct timespec){.tv_nsec = WATCH_NANOSECONDS}, NULL);
+    }
+    nccl.abort(self->handle);
+    return NULL;
+}
+
+static spk_status connect_ranks(cuda_communicator *self, spk_error *error) {
+    const spk_exchange *exchange = self->exchange;
     if (!cuda_nccl_present()) {
         return spk_fail(error, SPK_ERROR_UNSUPPORTED,
                         LIBRARY " cannot be loaded. Install NCCL 2.14 or later, or set "
@@ -118,19 +154,45 @@ spk_status cuda_nccl_join(const spk_exchange *exchange, cuda_communicator **comm
     }
     configuration unblocked = {sizeof unblocked, 0xCAFEBEEF, 21400, 0};
     int result =
-        nccl.join(communicator, (int)exchange->rank_count, id, (int)exchange->rank, &unblocked);
-    return finish(result, *communicator, exchange, error);
+        nccl.join(&self->handle, (int)exchange->rank_count, id, (int)exchange->rank, &unblocked);
+    SPK_TRY(finish(self, result, error));
+    return spk_start_thread(&self->watcher, watch, self, error);
 }
 
-spk_status cuda_nccl_reduce(cuda_communicator *communicator, const spk_exchange *exchange,
-                            const float *x, float *y, uint64_t count, cudaStream_t stream,
-                            spk_error *error) {
-    return finish(nccl.reduce(x, y, count, NCCL_FLOAT32, NCCL_SUM, communicator, stream),
-                  communicator, exchange, error);
-}
-
-void cuda_nccl_abort(cuda_communicator *communicator) {
-    if (communicator) {
-        nccl.abort(communicator);
+spk_status cuda_nccl_join(const spk_exchange *exchange, cuda_communicator **communicator,
+                          spk_error *error) {
+    cuda_communicator *self = *communicator = malloc(sizeof *self);
+    if (!self) {
+        return spk_fail_memory(error, "a rank");
     }
+    *self = (cuda_communicator){.exchange = exchange, .lock = PTHREAD_MUTEX_INITIALIZER};
+    pthread_mutex_lock(&self->lock);
+    self->has_watcher = connect_ranks(self, &self->failure) == SPK_OK;
+    return unlock(self, error);
+}
+
+spk_status cuda_nccl_reduce(cuda_communicator *communicator, const float *x, float *y,
+                            uint64_t count, cudaStream_t stream, spk_error *error) {
+    pthread_mutex_lock(&communicator->lock);
+    if (communicator->failure.status == SPK_OK) {
+        finish(communicator,
+               nccl.reduce(x, y, count, NCCL_FLOAT32, NCCL_SUM, communicator->handle, stream),
+               &communicator->failure);
+    }
+    return unlock(communicator, error);
+}
+
+void cuda_nccl_close(cuda_communicator *communicator) {
+    if (!communicator) {
+        return;
+    }
+    if (communicator->has_watcher) {
+        pthread_mutex_lock(&communicator->lock);
+        communicator->failure.status = SPK_ERROR_CANCELLED;
+        pthread_mutex_unlock(&communicator->lock);
+        pthread_join(communicator->watcher, NULL);
+    } else if (communicator->handle) {
+        nccl.abort(communicator->handle);
+    }
+    free(communicator);
 }

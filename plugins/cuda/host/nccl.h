@@ -12,16 +12,15 @@ typedef struct cuda_communicator cuda_communicator;
 
 bool cuda_nccl_present(void);
 
-/* All ranks call it at once. Even a failure may leave a communicator to abort. */
+/* All ranks call it at once. Even a failure may leave a communicator to close. Once NCCL or the
+ * exchange has failed, a thread aborts its kernels, and every call on it fails. */
 spk_status cuda_nccl_join(const spk_exchange *exchange, cuda_communicator **communicator,
                           spk_error *error);
-spk_status cuda_nccl_reduce(cuda_communicator *communicator, const spk_exchange *exchange,
-                            const float *x, float *y, uint64_t count, cudaStream_t stream,
-                            spk_error *error);
-/* Fails once NCCL or the exchange has. */
-spk_status cuda_nccl_check(cuda_communicator *communicator, const spk_exchange *exchange,
-                           spk_error *error);
-/* Ends its kernels and frees it. It may be NULL. */
-void cuda_nccl_abort(cuda_communicator *communicator);
+spk_status cuda_nccl_reduce(cuda_communicator *communicator, const float *x, float *y,
+                            uint64_t count, cudaStream_t stream, spk_error *error);
+spk_status cuda_nccl_check(cuda_communicator *communicator, spk_error *error);
+/* No graph holds its kernels any longer, as NCCL waits for those to be destroyed. It may be NULL.
+ */
+void cuda_nccl_close(cuda_communicator *communicator);
 
 #endif

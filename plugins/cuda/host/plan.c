@@ -2,6 +2,7 @@
 #include "plan.h"
 
 #include "borrow.h"
+#include "reductions.h"
 #include "reorder.h"
 #include "submit.h"
 #include "support.h"
@@ -348,6 +349,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
         }
         place_work(device, plan, index);
     }
+    cuda_defer_norms_to_reductions(plan);
     for (uint32_t index = 1; index < plan->step_count; index++) {
         try_deferring_norm(plan, index);
         try_deferring_gate(plan, index);
@@ -357,6 +359,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
             step[-1].joins_next && has_operand(plan, step - 1) && has_operand(plan, step);
     }
     place_fetches(plan);
+    cuda_plan_bands(plan);
     uint64_t bytes = 0;
     SPK_TRY(spk_scratch_assign(plan->items, item_count, CUDA_ALIGNMENT, &bytes, error));
     /* Kernels read weights ahead of their turn, and submits may be using the old scratch. */
@@ -410,12 +413,12 @@ void cuda_destroy_plan(spk_device *device, spk_plan *plan) {
     }
     spk_error ignored;
     cuda_wait(device, device->last_ticket, SPK_WAIT_FOREVER, &ignored);
-    cuda_rank_leave(device, plan->rank);
     for (int index = 0; index < CUDA_RECORDINGS; index++) {
         if (plan->recordings[index].graph) {
             cudaGraphExecDestroy(plan->recordings[index].graph);
         }
     }
+    cuda_rank_leave(device, plan->rank);
     if (--device->plan_count == 0) {
         cudaFree(device->scratch);
         device->scratch = NULL;

@@ -5,6 +5,8 @@
 #include "buffer.h"
 #include "plan.h"
 
+#include "support/format.h"
+
 #include <math.h>
 
 typedef struct run {
@@ -14,6 +16,7 @@ typedef struct run {
     const cuda_step *step;
     const cuda_step *previous; /* the last that launched anything */
     const spk_scratch_item *work;
+    uint32_t first_row; /* of a band; otherwise 0 */
     uint32_t rows;
     bool invariant; /* it takes the arithmetic of generation */
     bool short_prompt;
@@ -29,14 +32,20 @@ static inline void *plain(const run *self, const spk_tensor *tensor) {
     if (!tensor) {
         return NULL;
     }
-    return tensor->buffer ? tensor->buffer->memory
-                          : scratch_at(self, &self->plan->plain[tensor->index]);
+    uint8_t *start = tensor->buffer ? tensor->buffer->memory
+                                    : scratch_at(self, &self->plan->plain[tensor->index]);
+    return start && tensor->extent == SPK_EXTENT_TOKENS
+               ? start + self->first_row * spk_row_bytes(tensor->type, tensor->columns)
+               : start;
 }
 
 static inline cuda_operand operand_at(const run *self, const spk_tensor *tensor, uint32_t columns,
                                       const spk_scratch_item *item) {
-    return (cuda_operand){scratch_at(self, item), self->rows * (tensor->columns / columns), columns,
-                          self->many};
+    uint32_t runs = tensor->columns / columns;
+    uint64_t width = (columns + CUDA_STEP_COLUMNS - 1ULL) / CUDA_STEP_COLUMNS * CUDA_STEP_COLUMNS;
+    uint16_t *start = scratch_at(self, item);
+    return (cuda_operand){start ? start + self->first_row * width * runs : NULL, self->rows * runs,
+                          columns, self->many};
 }
 
 static inline cuda_result result_of(const run *self, const spk_tensor *tensor) {
@@ -81,6 +90,13 @@ static inline cuda_heads heads_of(const run *self, const spk_tensor *x, const sp
     return heads;
 }
 
+spk_status cuda_queue_step(const run *self, spk_error *error);
+spk_status cuda_queue_reduction(const run *self, spk_error *error);
+/* With more than one, cuda_queue_bands queues all of the step's `banded_steps`. */
+uint32_t cuda_count_bands(const run *self);
+spk_status cuda_queue_bands(const run *self, spk_error *error);
+/* For the kernel before a chain that `defers_norm`. */
+cuda_norm_start cuda_start_norm(const run *self, const cuda_step *chain);
 spk_status cuda_queue_matmuls(const run *self, spk_error *error);
 spk_status cuda_queue_fetches(const run *self, cuda_fused_matmul *fused, spk_error *error);
 void cuda_queue_chain(const run *self);

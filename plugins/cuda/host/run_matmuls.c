@@ -72,6 +72,13 @@ static float weight_bound(const spk_node *norm) {
     return exp2f(ceilf(log2f(fmaxf(norm->inputs[1]->buffer->greatest, 1))));
 }
 
+cuda_norm_start cuda_start_norm(const run *self, const cuda_step *chain) {
+    const spk_node *norm = chain->nodes[CUDA_CHAIN_NORM];
+    return (cuda_norm_start){plain(self, norm->inputs[1]), 1 / weight_bound(norm),
+                             result_of(self, chain->result).operand,
+                             scratch_at(self, &self->plan->squares[chain->result->index])};
+}
+
 /* The ends of the deferred norms on either side of a step. */
 static void add_norms(const run *self, cuda_fused_matmul *fused) {
     const spk_plan *plan = self->plan;
@@ -83,11 +90,7 @@ static void add_norms(const run *self, cuda_fused_matmul *fused) {
     }
     const cuda_step *next = self->step + 1;
     if (next < plan->steps + plan->step_count && next->defers_norm) {
-        const spk_node *norm = next->nodes[CUDA_CHAIN_NORM];
-        fused->matmuls[0].norm =
-            (cuda_norm_start){plain(self, norm->inputs[1]), 1 / weight_bound(norm),
-                              result_of(self, next->result).operand,
-                              scratch_at(self, &plan->squares[next->result->index])};
+        fused->matmuls[0].norm = cuda_start_norm(self, next);
     }
 }
 

@@ -162,10 +162,7 @@ static spk_status queue_delegated(const run *self, const spk_node *node, spk_err
         queue_delta_rule(self, node);
         break;
     default:
-        return cuda_rank_reduce(
-            self->device, self->plan->rank, plain(self, node->inputs[0]),
-            plain(self, node->outputs[0]), (uint64_t)self->rows * node->inputs[0]->columns,
-            node->parameters.all_reduce.bf16 && self->submit->phase == SPK_PHASE_PROMPT, error);
+        return cuda_queue_reduction(self, error);
     }
     return SPK_OK;
 }
@@ -239,6 +236,30 @@ static spk_status queue_single(const run *self, spk_error *error) {
     return SPK_OK;
 }
 
+spk_status cuda_queue_step(const run *self, spk_error *error) {
+    cuda_profile_label(self->device, "%u rows", self->rows);
+    switch (self->step->kind) {
+    case CUDA_STEP_MATMULS:
+        SPK_TRY(cuda_queue_matmuls(self, error));
+        break;
+    case CUDA_STEP_CHAIN:
+        cuda_queue_chain(self);
+        break;
+    case CUDA_STEP_ROW_PASS:
+        cuda_queue_row_pass(self);
+        break;
+    case CUDA_STEP_ATTENTION:
+        cuda_queue_attention(self);
+        break;
+    case CUDA_STEP_SELECTION:
+        cuda_queue_selection(self);
+        break;
+    default:
+        SPK_TRY(queue_single(self, error));
+    }
+    return SPK_OK;
+}
+
 spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_submit *submit,
                             spk_error *error) {
     /* Kernels read the submit's indices ahead of their turn, so those must have been written. */
@@ -257,27 +278,13 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         if (self.rows == 0 || (deferred && self.invariant)) {
             continue;
         }
-        cuda_profile_label(device, "%u rows", self.rows);
-        switch (self.step->kind) {
-        case CUDA_STEP_MATMULS:
-            SPK_TRY(cuda_queue_matmuls(&self, error));
-            break;
-        case CUDA_STEP_CHAIN:
-            cuda_queue_chain(&self);
-            break;
-        case CUDA_STEP_ROW_PASS:
-            cuda_queue_row_pass(&self);
-            break;
-        case CUDA_STEP_ATTENTION:
-            cuda_queue_attention(&self);
-            break;
-        case CUDA_STEP_SELECTION:
-            cuda_queue_selection(&self);
-            break;
-        default:
-            SPK_TRY(queue_single(&self, error));
+        if (cuda_count_bands(&self) > 1) {
+            SPK_TRY(cuda_queue_bands(&self, error));
+            index += self.step->banded_steps - 1;
+        } else {
+            SPK_TRY(cuda_queue_step(&self, error));
         }
-        self.previous = self.step;
+        self.previous = &plan->steps[index];
     }
     return cuda_check_queue(device, "launching kernels", error);
 }

@@ -35,10 +35,23 @@ typedef struct cuda_exchange {
     const float *sum;
 } cuda_exchange;
 
-/* Sends x as this rank's part, and waits for y. After an abort or an expiry, y means nothing, and
- * no later call waits. */
-void cuda_run_exchange(cuda_queue *queue, const cuda_exchange *exchange, const float *x, float *y,
-                       uint32_t count);
+/* Where a sum goes: to y, or with a residual, on through the ADD and the start of the norm that
+ * follow it. Such rows are whole tiles. */
+typedef struct cuda_sum {
+    float *y;
+    uint32_t count;
+    uint32_t columns;
+    const float *residual;
+    float *total; /* the ADD's result; NULL if nothing reads it */
+    cuda_norm_start norm;
+} cuda_sum;
+
+/* Sends x as this rank's part, and waits for the sum. After an abort or an expiry, that means
+ * nothing, and no later call waits. */
+void cuda_run_exchange(cuda_queue *queue, const cuda_exchange *exchange, const float *x,
+                       const cuda_sum *sum);
+/* The same for a sum that is already there, in either memory. */
+void cuda_take_sum(cuda_queue *queue, const float *from, const cuda_sum *sum);
 
 /* Rounds x to BF16: into `halves`, which has room for an even count, or if that is NULL into y. */
 void cuda_round_part(cuda_queue *queue, const float *x, uint16_t *halves, float *y, uint32_t count);

@@ -107,6 +107,16 @@ def upon(phase, action):
     return lambda: Frames(look)
 
 
+def in_a_graph(prompt_tokens, action):
+    """A relay's filter that acts at the third token, when a GPU has recorded its shape."""
+
+    def look(kind, body):
+        if kind == SUBMIT and struct.unpack_from("<I", body, 24)[0] == prompt_tokens + 3:
+            action()
+
+    return lambda: Frames(look)
+
+
 class Client:
     """A client of our own, for a worker of the test's."""
 
