@@ -16,11 +16,12 @@ import array
 import math
 import random
 import struct
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 import shapes
-from shapes import BLOCK, F32, MIXES, MXFP4, Q4_K, Q6_K, Q8_0, SHAPES, Keys, Mix, Tensor
+from shapes import BLOCK, F32, MIXES, MXFP4, Q4_K, Q6_K, Q8_0, SHAPES, Keys, Mix, Shape, Tensor
 
 ALIGNMENT = 32
 POOL_BYTES = 32 << 20
@@ -54,8 +55,8 @@ def vocabulary(size: int) -> Keys:
     }
 
 
-def metadata(name: str, mix: Mix) -> Keys:
-    shape = SHAPES[name]
+def metadata(name: str, mix: Mix, shape: Shape | None = None) -> Keys:
+    shape = shape or SHAPES[name]
     general = {
         "general.architecture": shape.arch,
         "general.name": f"{name} shape, random weights",
@@ -167,15 +168,20 @@ def main() -> None:
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("output", type=Path)
     parser.add_argument("--quant", choices=MIXES, help="by default the shape's usual one")
+    parser.add_argument("--layers", type=int, help="only the first so many, to fit a device")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sparse", action="store_true", help="a hole for the weights: plans only")
     options = parser.parse_args()
 
     shape = SHAPES[options.shape]
+    if options.layers is not None:
+        if not 1 <= options.layers <= shape.layers:
+            parser.error(f"--layers must be from 1 to {shape.layers} for {options.shape}")
+        shape = replace(shape, layers=options.layers)
     mix = MIXES[options.quant or shape.mix]
     listed = list(shape.tensors(mix))
     with options.output.open("wb") as out:
-        total = write_header(out, listed, metadata(options.shape, mix))
+        total = write_header(out, listed, metadata(options.shape, mix, shape))
         if options.sparse:
             out.truncate(out.tell() + total)
         else:

@@ -470,13 +470,14 @@ class Nemotron(Shape):
     mtp: bool = False
 
     def keys(self) -> Keys:
-        kinds = [*self.pattern, *["*E"] * self.mtp]
+        kinds = [*self.pattern[: self.layers], *["*E"] * self.mtp]
         return super().keys() | {
             "block_count": len(kinds),
             "nextn_predict_layers": int(self.mtp),
             "context_length": 262144,
             "feed_forward_length": [self.ffn * ("E" in kind) for kind in kinds],
             "attention.head_count_kv": [self.kv_heads * ("*" in kind) for kind in kinds],
+            "attention.layer_norm_epsilon": 1e-5,
             "ssm.conv_kernel": 4,
             "ssm.state_size": 128,
             "ssm.group_count": 8,
