@@ -5,8 +5,8 @@
 #include "run.h"
 #include "support.h"
 
+#include "../kernels/chunks.h"
 #include "../kernels/routing.h"
-#include "../kernels/scan.h"
 #include "../kernels/wide_norms.h"
 
 /* The kernels for each class of pieces round differently, so this follows from each piece alone.
@@ -66,7 +66,8 @@ static void queue_delta_rule(const run *self, const spk_node *node) {
     if (!self->invariant && scratch) {
         rule.chunk_keys = scratch;
         rule.chunk_values = scratch + cuda_scratch_of(self->device, node).first;
-        cuda_run_delta_chunks(&self->device->queue, &rule);
+        (rule.per_channel ? cuda_run_channel_chunks : cuda_run_delta_chunks)(&self->device->queue,
+                                                                             &rule);
     } else {
         cuda_run_delta_rule(&self->device->queue, &rule);
     }
@@ -88,7 +89,13 @@ static void queue_scan(const run *self, const spk_node *node) {
         .groups = (in[0]->columns - node->outputs[0]->columns) / 2 / size,
         .size = size,
     };
-    cuda_run_scan(&self->device->queue, &scan);
+    uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
+    if (!self->invariant && scratch) {
+        cuda_run_scan_chunks(&self->device->queue, &scan, scratch,
+                             scratch + cuda_scratch_of(self->device, node).first);
+    } else {
+        cuda_run_scan(&self->device->queue, &scan);
+    }
 }
 
 static void queue_wide_norms(const run *self, const spk_node *node) {

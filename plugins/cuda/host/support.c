@@ -3,10 +3,10 @@
 
 #include "borrow.h"
 
+#include "../kernels/chunks.h"
 #include "../kernels/compression.h"
 #include "../kernels/encoders.h"
 #include "../kernels/routing.h"
-#include "../kernels/scan.h"
 #include "../kernels/sinkhorn.h"
 #include "support/sized.h"
 #include "support/validate.h"
@@ -55,6 +55,28 @@ uint32_t cuda_attention_splits(const spk_device *device, const spk_node *node) {
     return splits < 4 ? 4 : splits > CUDA_MAX_SPLITS ? CUDA_MAX_SPLITS : splits;
 }
 
+/* None unless a recurrence has the sizes that the chunked kernels take. */
+static cuda_node_scratch scratch_of_chunks(const spk_node *node) {
+    const spk_tensor *y = node->outputs[0];
+    uint64_t heads = node->inputs[7]->rows;
+    uint64_t value_width = y->columns / heads;
+    if (value_width % CUDA_DELTA_COLUMNS != 0 ||
+        node->inputs[7]->columns != value_width * CUDA_MAX_KEY_WIDTH) {
+        return (cuda_node_scratch){0, 0};
+    }
+    bool scans = node->op == SPK_OP_SCAN;
+    uint64_t key_heads = (node->inputs[0]->columns - y->columns) / 2 / CUDA_MAX_KEY_WIDTH;
+    uint64_t key_bytes = !scans && node->parameters.delta_rule.per_channel
+                             ? heads * CUDA_CHANNEL_KEY_BYTES
+                             : key_heads * CUDA_DELTA_KEY_BYTES;
+    /* Each piece of a prompt begins a chunk of its own. */
+    uint64_t chunks =
+        (y->rows + CUDA_DELTA_CHUNK - 1) / CUDA_DELTA_CHUNK + y->rows / SPK_PAGE_TOKENS;
+    return (cuda_node_scratch){
+        aligned(chunks * key_bytes),
+        aligned(chunks * heads * (scans ? CUDA_SCAN_VALUE_BYTES : CUDA_DELTA_VALUE_BYTES))};
+}
+
 cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node) {
     const spk_tensor *const *in = node->inputs;
     uint64_t rows = node->outputs[0]->rows;
@@ -87,14 +109,8 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
             aligned(cuda_batch_limit((uint32_t)choices, in[0]->planes, CUDA_IN_TURN_TOKENS) *
                     sizeof(cuda_batch))};
     }
-    if (node->op == SPK_OP_DELTA_RULE && !node->parameters.delta_rule.per_channel &&
-        node->parameters.delta_rule.key_width == CUDA_MAX_KEY_WIDTH &&
-        node->outputs[0]->columns / in[7]->rows % CUDA_DELTA_COLUMNS == 0) {
-        /* Each piece of a prompt begins a chunk of its own. */
-        uint64_t chunks = (rows + CUDA_DELTA_CHUNK - 1) / CUDA_DELTA_CHUNK + rows / SPK_PAGE_TOKENS;
-        return (cuda_node_scratch){
-            aligned(chunks * node->parameters.delta_rule.key_heads * CUDA_DELTA_KEY_BYTES),
-            aligned(chunks * in[7]->rows * CUDA_DELTA_VALUE_BYTES)};
+    if (node->op == SPK_OP_DELTA_RULE || node->op == SPK_OP_SCAN) {
+        return scratch_of_chunks(node);
     }
     if (node->op == SPK_OP_FULL_ATTENTION) {
         uint32_t width = node->parameters.full_attention.head_width;

@@ -1,6 +1,5 @@
 /* The ops that carry state from token to token: causal convolution and the gated delta rule. Both
- * do the same arithmetic however a sequence is cut. Long prompts have delta_chunks.cu instead,
- * unless each channel has its own decay. */
+ * do the same arithmetic however a sequence is cut. Long prompts have chunks.cuh instead. */
 #include "delta_rule.cuh"
 #include "pieces.cuh"
 
@@ -251,29 +250,42 @@ DEVICE uint32_t gates_start(const cuda_delta_rule &rule) {
     return rule.key_heads * rule.key_width + rule.value_heads * rule.value_width;
 }
 
-/* A warp stages one token's decays, four in each lane. */
-DEVICE float4 channel_decays(const cuda_delta_rule &rule, const Span &span, const Replays &replays,
-                             int32_t token, int32_t entry) {
-    uint32_t head = blockIdx.y;
-    const float *alphas =
-        token < 0 ? journal_entry<true>(rule, replays.entry_of(token)) + gates_start(rule)
-                  : rule.alpha + size_t(span.first + token) * rule.value_heads * rule.key_width;
-    float decay = rule.decay[head];
-    float decays[4];
-#pragma unroll
-    for (uint32_t part = 0; part < 4; part++) {
-        uint32_t element = 4 * (threadIdx.x % 32) + part;
-        uint32_t channel = head * rule.key_width + least(element, rule.key_width - 1);
-        float alpha = alphas[channel];
-        if (entry >= 0 && blockIdx.x == 0 && element < rule.key_width) {
-            journal_entry<true>(rule, entry)[gates_start(rule) + channel] = alpha;
-        }
-        alpha += rule.alpha_bias[channel];
-        decays[part] =
-            expf(rule.floor != 0 ? rule.floor * sigmoid(-decay * alpha) : decay * softplus(alpha));
-    }
-    return {decays[0], decays[1], decays[2], decays[3]};
+DEVICE float4 normalized(const float (&x)[4], float epsilon, float scale) {
+    float factor = inverse_length(x, epsilon) * scale;
+    return {x[0] * factor, x[1] * factor, x[2] * factor, x[3] * factor};
 }
+
+/* The four channels whose decays a lane stages. Their constants are fetched ahead of the turn. */
+struct LaneChannels {
+    uint32_t channels[4] = {};
+    float biases[4] = {};
+    float decay = 0;
+
+    LaneChannels() = default;
+
+    DEVICE LaneChannels(const cuda_delta_rule &rule) : decay(rule.decay[blockIdx.y]) {
+#pragma unroll
+        for (uint32_t part = 0; part < 4; part++) {
+            channels[part] = blockIdx.y * rule.key_width +
+                             least(4 * (threadIdx.x % 32) + part, rule.key_width - 1);
+            biases[part] = rule.alpha_bias[channels[part]];
+        }
+    }
+
+    /* It also journals them. */
+    DEVICE float4 decays(const cuda_delta_rule &rule, const float (&alphas)[4],
+                         int32_t entry) const {
+        float own[4];
+#pragma unroll
+        for (uint32_t part = 0; part < 4; part++) {
+            if (entry >= 0 && blockIdx.x == 0 && 4 * (threadIdx.x % 32) + part < rule.key_width) {
+                journal_entry<true>(rule, entry)[gates_start(rule) + channels[part]] = alphas[part];
+            }
+            own[part] = channel_decay(rule, decay, alphas[part] + biases[part]);
+        }
+        return {own[0], own[1], own[2], own[3]};
+    }
+};
 
 DEVICE void stage_gates(DeltaStage<true> &stage, const cuda_delta_rule &rule, const Span &span,
                         const Replays &replays, int32_t token) {
@@ -342,7 +354,8 @@ DEVICE void journal_token(const cuda_delta_rule &rule, size_t entry, const float
  */
 template <bool Channels>
 DEVICE void stage_tokens(DeltaStage<Channels> &stage, const cuda_delta_rule &rule, const Span &span,
-                         const Replays &replays, int32_t first, uint32_t count) {
+                         const Replays &replays, const LaneChannels &own, int32_t first,
+                         uint32_t count) {
     constexpr uint32_t together = staged_tokens<Channels> / (delta_threads / 32);
     uint32_t lane = threadIdx.x % 32;
     uint32_t head = blockIdx.y;
@@ -357,6 +370,7 @@ DEVICE void stage_tokens(DeltaStage<Channels> &stage, const cuda_delta_rule &rul
         float q[together][4];
         float k[together][4];
         float v[together];
+        [[maybe_unused]] float alphas[together][4];
         int32_t entries[together];
 #pragma unroll
         for (uint32_t index = 0; index < together; index++) {
@@ -376,8 +390,13 @@ DEVICE void stage_tokens(DeltaStage<Channels> &stage, const cuda_delta_rule &rul
             }
             v[index] = column < rule.value_width ? x[keys + head * rule.value_width + column] : 0;
             if constexpr (Channels) {
-                stage.decays[base + index][lane] =
-                    channel_decays(rule, span, replays, token, entries[index]);
+                const float *row = token < 0 ? x + gates_start(rule)
+                                             : rule.alpha + size_t(span.first + token) *
+                                                                rule.value_heads * rule.key_width;
+#pragma unroll
+                for (uint32_t part = 0; part < 4; part++) {
+                    alphas[index][part] = row[own.channels[part]];
+                }
             }
         }
 #pragma unroll
@@ -392,6 +411,9 @@ DEVICE void stage_tokens(DeltaStage<Channels> &stage, const cuda_delta_rule &rul
             stage.queries[base + index][lane] = query;
             stage.keys[base + index][lane] = key;
             stage.values[base + index][lane] = v[index];
+            if constexpr (Channels) {
+                stage.decays[base + index][lane] = own.decays(rule, alphas[index], entries[index]);
+            }
             if (entries[index] >= 0) {
                 journal_token<Channels>(rule, entries[index], k[index], v[index]);
             }
@@ -494,10 +516,11 @@ template <bool Whole, bool Channels> KERNEL(delta_rule, cuda_delta_rule, 2 * del
     Replays replays(rule.sequences, blockIdx.z);
     int32_t total = span.count ? replays.count + span.count : 0;
     if (threadIdx.y == 1) {
+        LaneChannels own = Channels ? LaneChannels(rule) : LaneChannels();
         await(turn);
         for (int32_t done = 0; done < total; done += delta_tokens) {
-            stage_tokens(stages[done / delta_tokens % 2], rule, span, replays, done - replays.count,
-                         least(delta_tokens, total - done));
+            stage_tokens(stages[done / delta_tokens % 2], rule, span, replays, own,
+                         done - replays.count, least(delta_tokens, total - done));
             meet_threads(2 * delta_threads);
         }
         return;

@@ -1,6 +1,5 @@
-/* Mamba2's selective scan, token by token in float32, for prompts as for generation. A token takes
- * three instructions for each element of the state, and none waits for a sum over lanes. Tensor
- * cores would save little of a layer's time, and F16 does not hold the unnormalized keys' products.
+/* Mamba2's selective scan, token by token in float32. A token takes three instructions for each
+ * element of the state, and none waits for a sum over lanes. Long prompts have scan_chunks.cu.
  *
  * A block takes 64 rows of one head's state in registers: a warp has eight rows, and a lane four
  * adjacent elements in each 128 of those. */
@@ -23,10 +22,11 @@ template <int Parts> struct Stage {
 };
 
 /* A warp stages a token, which counts from the sequence's own first, and journals the block's share
- * of it. An entry has the values and the keys as x has them, and then the steps. */
+ * of it. An entry has the values and the keys as x has them, and then the steps. The `constants`
+ * are the head's bias and decay. */
 template <int Parts>
 DEVICE void stage_token(Stage<Parts> &stage, uint32_t slot, const cuda_scan &scan, const Span &span,
-                        const Replays &replays, int32_t token) {
+                        const Replays &replays, float2 constants, int32_t token) {
     const cuda_sequences &sequences = scan.sequences;
     uint32_t lane = threadIdx.x % 32;
     uint32_t head = blockIdx.y;
@@ -74,8 +74,8 @@ DEVICE void stage_token(Stage<Parts> &stage, uint32_t slot, const cuda_scan &sca
         }
     }
     if (lane == 0) {
-        float step = softplus(raw + scan.step_bias[head]);
-        stage.rates[slot] = {step, expf(scan.decay[head] * step)};
+        float step = softplus(raw + constants.x);
+        stage.rates[slot] = {step, expf(constants.y * step)};
         stage.targets[slot] = target;
         if (journaled && blockIdx.x == 0) {
             journaled[kept + head] = raw;
@@ -154,6 +154,7 @@ template <int Parts> KERNEL(selective_scan, cuda_scan, 32 * warps, Parts == 1 ? 
         state.visit(scan, span.source, [](float4 &held, const float4 &kept) { held = kept; });
     }
     float skip = scan.skip[blockIdx.y];
+    float2 constants = {scan.step_bias[blockIdx.y], scan.decay[blockIdx.y]};
     await(turn);
     uint32_t own = threadIdx.x / 4;
     uint32_t row = blockIdx.x * block_rows + own;
@@ -165,7 +166,7 @@ template <int Parts> KERNEL(selective_scan, cuda_scan, 32 * warps, Parts == 1 ? 
         uint32_t count = least(staged_tokens, span.count - first);
 #pragma unroll 1
         for (uint32_t token = threadIdx.x / 32; token < count; token += warps) {
-            stage_token(stage, token, scan, span, replays, first + int32_t(token));
+            stage_token(stage, token, scan, span, replays, constants, first + int32_t(token));
         }
         __syncthreads();
 #pragma unroll 1
