@@ -61,7 +61,7 @@ spk_attention spk_encoder_attention_read(spk_config *config, const spk_shape *sh
 }
 
 /* GGUF carries Llama 3's and Gemma's scaling as a divisor for each frequency. */
-static spk_operand frequencies(spk_builder *builder, const spk_rope *rope) {
+spk_operand spk_build_frequencies(spk_builder *builder, const spk_rope *rope) {
     float values[SPK_MAX_HEAD_WIDTH / 2];
     float divisors[SPK_MAX_HEAD_WIDTH / 2];
     uint32_t count = rope->width / 2;
@@ -88,7 +88,7 @@ spk_operand spk_build_rope(spk_builder *builder, const spk_rope *rope, uint32_t 
                          .inputs = {x, spk_build_input(builder, positions)},
                          .like = x,
                          .columns = {x->tensor.columns}};
-    recipe.inputs[2] = frequencies(builder, rope);
+    recipe.inputs[2] = spk_build_frequencies(builder, rope);
     recipe.parameters.rope.head_width = head_width;
     recipe.parameters.rope.scale = (float)rope->magnitude;
     spk_add_picture_positions(builder, positions, &recipe);

@@ -101,6 +101,7 @@ void spk_build_keys_and_values(spk_builder *builder, const spk_attention *attent
 /* Turns each head of x, of this width, by the positions that a port gives. */
 spk_operand spk_build_rope(spk_builder *builder, const spk_rope *rope, uint32_t head_width,
                            spk_port positions, spk_operand x);
+spk_operand spk_build_frequencies(spk_builder *builder, const spk_rope *rope);
 
 spk_indexer spk_indexer_read(spk_config *config, const spk_shape *shape, const spk_rope *rope);
 /* Holds sizes that a family has read to their limits. The budget is in positions. */

@@ -67,6 +67,7 @@ static void read_ropes(spk_config *config, spk_shape *shape, spk_compressed_atte
         .section = "compress"};
     own->rope = spk_rope_read(config, own->head_width, defaults, &shape->context);
     own->rope.magnitude = 1;
+    own->rope.takes_divisors = false;
     double base = spk_config_number(config, SPK_NAMES("rope.freq_base", "rope_theta"), 10000);
     own->plain_rope =
         (spk_rope){.width = own->rope.width,
@@ -137,14 +138,6 @@ void spk_compressed_attention_read(spk_config *config, spk_shape *shape,
     read_layers(config, shape->layers, attention->layers);
     read_ropes(config, shape, attention);
     attention->indexer = read_indexer(config, attention->rope.width);
-}
-
-static spk_operand build_frequencies(spk_builder *builder, const spk_rope *rope) {
-    float values[SPK_MAX_TAIL_PAIRS];
-    spk_rope_frequencies(rope, values);
-    return spk_build_weight(
-        builder, spk_bind_values(&builder->binder, "RoPE frequencies", values, rope->width / 2),
-        SPK_WHOLE);
 }
 
 /* The positions, and after them each token's row of a page table, and that table. */
@@ -224,7 +217,7 @@ static spk_operand attend(spk_builder *builder, const spk_compressed_attention *
     spk_matrix queries = {.rows = recipe.columns[0],
                           .at = {{.names = SPK_NAMES("attn_q_b", "attn.wq_b")}}};
     in[0] = spk_build_projection(builder, queries, spk_by_rows(groups, each * width), low);
-    in[2] = build_frequencies(builder, block ? &attention->rope : &attention->plain_rope);
+    in[2] = spk_build_frequencies(builder, block ? &attention->rope : &attention->plain_rope);
     add_pages(builder, SPK_PORT_WINDOW_TABLE, &recipe);
     in[6] = spk_build_paged_rows(builder, SPK_CACHE_WINDOW, SPK_TYPE_F16, 1, width);
     spk_constant sinks = {.names = SPK_NAMES("attn_sinks.weight", "attn.attn_sink"),
