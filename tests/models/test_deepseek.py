@@ -50,6 +50,19 @@ def test_a_wrong_configuration_is_named(cli, published, tmp_path, changes, words
     assert words in cli.refusal("plan", "-m", changed(published["checkpoint"], tmp_path, **changes))
 
 
+@pytest.mark.unsanitized("the emulator switches stacks")
+def test_cuda_agrees_past_the_indexers_budget(build, written_model, tmp_path):
+    """Its matmuls' F16 leaves errors of 0.006 here. One block more for the indexer is far off."""
+    entries = [each for each in vectors.load("written")["deepseek-v4"] if each["length"] == 66]
+    gpu = build / "tests/plugins/cuda/cuda-emulated.so"
+    folder = written_model("deepseek-v4")["checkpoint"]
+    runs = vectors.run_prompts(build, folder, gpu, entries)
+    errors = vectors.errors(runs, entries)
+    assert runs[0]["devices"] == ["cuda-emulated"] and len(errors) == 2
+    runs = vectors.run_prompts(build, changed(folder, tmp_path, index_topk=9), gpu, entries)
+    assert errors.max() < 0.01 < vectors.errors(runs, entries).max() / 4
+
+
 def test_an_int8_cache_is_refused(cli, published):
     refusal = cli.refusal("plan", "-m", published["gguf"], "--kv", "int8", status=2)
     assert "Leave out --kv int8" in refusal

@@ -25,7 +25,7 @@ spk_case_function spk_case_attention, spk_case_long_attention, spk_case_stale_at
     spk_case_shared_attention, spk_case_ahead_attention, spk_case_block_attention;
 /* cases_latent.c */
 spk_case_function spk_case_latent_attention, spk_case_grouped_matmul, spk_case_channel_decay,
-    spk_case_gated_pool;
+    spk_case_kda_layer, spk_case_gated_pool;
 /* cases_layers.c */
 spk_case_function spk_case_feed_forward, spk_case_dense_layer, spk_case_last_layer,
     spk_case_hybrid_layer, spk_case_mixture_layer, spk_case_split_layer, spk_case_plans;
@@ -44,7 +44,7 @@ spk_case_function spk_case_read_streams, spk_case_write_streams, spk_case_match_
     spk_case_streams_layer;
 /* cases_mamba.c */
 spk_case_function spk_case_scan, spk_case_replayed_scan, spk_case_biased_convolution, spk_case_relu,
-    spk_case_nemotron_layers, spk_case_mean_squares, spk_case_norm_by;
+    spk_case_nemotron_layers, spk_case_mean_squares, spk_case_norm_by, spk_case_minimax_attention;
 /* cases_towers.c */
 spk_case_function spk_case_full_attention, spk_case_join_rows, spk_case_replace_rows,
     spk_case_clamp, spk_case_tanh_gelu, spk_case_tower_layer, spk_case_offset_rope;

@@ -114,3 +114,33 @@ void spk_case_channel_decay(spk_trial *trial) {
     spk_trial_parameters(trial)->delta_rule.per_channel = 1;
     spk_trial_parameters(trial)->delta_rule.floor = floor;
 }
+
+/* In the core's order, with queries, keys and values that could not be stacked. */
+void spk_case_kda_layer(spk_trial *trial) {
+    uint32_t type = trial->variant % 2 ? SPK_TYPE_Q8_0 : SPK_TYPE_F16;
+    uint32_t heads = trial->variant < 2 ? 1 : 4;
+    const spk_delta_shape shape = {heads, 128, heads, 64, 1};
+    spk_traffic_shape traffic = spk_busy_traffic(trial, trial->variant == 2);
+    traffic.tokens = trial->variant == 0 ? 70 : traffic.tokens;
+    spk_trial_traffic(trial, trial->variant % 2 ? spk_replaying_traffic(trial) : traffic);
+    spk_trial_describe(trial, "%u heads", heads);
+    const spk_operand *x = spk_trial_tokens(trial, 128, 1);
+    const spk_operand *alpha = spk_add_matmul(trial, type, x, 64, 0);
+    const spk_operand *gate = spk_add_matmul(trial, type, x, 64, 0);
+    const spk_operand *beta = spk_add_matmul(trial, type, x, heads, 0);
+    const spk_operand *y = spk_add_matmul(trial, type, x, heads * shape.key_width, 0);
+    for (uint32_t part = 0; part < 2; part++) {
+        uint32_t columns = heads * (part ? shape.value_width : shape.key_width);
+        const spk_operand *next = spk_add_matmul(trial, type, x, columns, 0);
+        y = SPK_NODE(trial, SPK_OP_CONCAT, y, y->tensor.columns + columns, y, next);
+    }
+    y = spk_add_convolution(trial, y, 4);
+    alpha = spk_add_matmul(trial, type, alpha, heads * shape.key_width, 0);
+    gate = spk_add_matmul(trial, type, gate, heads * shape.value_width, 0);
+    y = spk_add_delta_rule(trial, y, alpha, beta, shape);
+    spk_trial_parameters(trial)->delta_rule.per_channel = 1;
+    spk_trial_parameters(trial)->delta_rule.floor = -5;
+    spk_tolerance tolerance = spk_layer_tolerance(type);
+    tolerance.floor = 0.25F / (float)shape.key_width; /* the size of one token's result */
+    spk_trial_check(spk_add_gate(trial, gate, y, SPK_ACTIVATION_SIGMOID), tolerance);
+}

@@ -47,6 +47,7 @@ static void check_scan(spk_trial *trial) {
 void spk_case_scan(spk_trial *trial) {
     spk_traffic_shape traffic = spk_busy_traffic(trial, trial->variant == 4);
     traffic.stale_nan = trial->variant == 1;
+    traffic.tokens = trial->variant % 5 == 0 ? 70 : traffic.tokens; /* enough for chunked kernels */
     spk_trial_traffic(trial, traffic);
     check_scan(trial);
 }
@@ -90,13 +91,15 @@ static spk_operand *add_squared(spk_trial *trial, const spk_operand *x) {
 void spk_case_nemotron_layers(spk_trial *trial) {
     const uint32_t types[] = {SPK_TYPE_F16, SPK_TYPE_Q8_0, SPK_TYPE_NVFP4};
     uint32_t type = types[trial->variant % SPK_COUNT(types)];
-    const scan_shape shape = {4, 64, 2, 32};
+    const scan_shape shape = {4, 64, 2, trial->variant % 2 ? 128 : 32};
     const uint32_t width = 128;
     const uint32_t latent = 64;
     const uint32_t inner = 192;
     const uint32_t count = 6;
     uint32_t values = shape.heads * shape.width;
-    spk_trial_traffic(trial, spk_busy_traffic(trial, trial->variant >= 3));
+    spk_traffic_shape traffic = spk_busy_traffic(trial, trial->variant >= 3);
+    traffic.tokens = trial->variant == 1 ? 70 : traffic.tokens;
+    spk_trial_traffic(trial, traffic);
     const spk_operand *x = spk_trial_tokens(trial, width, 1);
     const spk_operand *experts =
         spk_trial_integers(trial, SPK_EXTENT_TOKENS, 3, SPK_FEED_DISTINCT, count);
@@ -120,32 +123,61 @@ void spk_case_nemotron_layers(spk_trial *trial) {
     spk_trial_check(spk_add_sum(trial, x, y), spk_layer_tolerance(type));
 }
 
-void spk_case_mean_squares(spk_trial *trial) {
-    const uint32_t shapes[][2] = {{6144, 1024}, {37, 5}, {256, 2500}, {3072, 512}};
-    const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
-    spk_trial_traffic(trial, spk_plain_traffic(trial, trial->variant == 3));
-    spk_trial_describe(trial, "queries of %u, keys of %u", shape[0], shape[1]);
-    const spk_operand *q = spk_trial_tokens(trial, shape[0], 1);
+static spk_operand *add_means(spk_trial *trial, uint32_t queries, uint32_t keys) {
+    spk_trial_describe(trial, "queries of %u, keys of %u", queries, keys);
+    const spk_operand *q = spk_trial_tokens(trial, queries, 1);
     /* So small that epsilon counts. */
-    const spk_operand *k = spk_trial_tokens(trial, shape[1], 0.01F);
+    const spk_operand *k = spk_trial_tokens(trial, keys, 0.01F);
     spk_operand *means = SPK_NODE(trial, SPK_OP_MEAN_SQUARES, q, 2, q, k);
-    for (int part = 0; part < 2; part++) {
-        spk_trial_parameters(trial)->mean_squares.scales[part] = 0.5F / (float)shape[part];
-    }
-    spk_trial_check(means, (spk_tolerance){1e-4F, 0, 1});
+    spk_trial_parameters(trial)->mean_squares.scales[0] = 0.5F / (float)queries;
+    spk_trial_parameters(trial)->mean_squares.scales[1] = 0.5F / (float)keys;
+    return means;
 }
 
-void spk_case_norm_by(spk_trial *trial) {
-    spk_case_mean_squares(trial);
+/* After the first node's means. Returns the queries; the keys are the operand after them. */
+static spk_operand *add_norm_by(spk_trial *trial) {
     const spk_operand *q = spk_operand_of(trial->nodes[0].inputs[0]);
     const spk_operand *k = spk_operand_of(trial->nodes[0].inputs[1]);
     const spk_operand *means = spk_operand_of(trial->nodes[0].outputs[0]);
     const spk_operand *q_weight = spk_trial_constant(trial, q->tensor.columns, 1, 0.25F);
     const spk_operand *k_weight = spk_trial_constant(trial, k->tensor.columns, 1, 0.25F);
-    const spk_tolerance rounding = {1e-4F, 0, 0};
-    spk_trial_check(
-        SPK_NODE(trial, SPK_OP_NORM_BY, q, q->tensor.columns, q, k, means, q_weight, k_weight),
-        rounding);
-    spk_trial_check(spk_trial_output(trial, k->tensor.columns), rounding);
+    spk_operand *normed =
+        SPK_NODE(trial, SPK_OP_NORM_BY, q, q->tensor.columns, q, k, means, q_weight, k_weight);
+    spk_trial_output(trial, k->tensor.columns);
     spk_trial_parameters(trial)->norm_by.epsilon = 1e-5F;
+    return normed;
+}
+
+void spk_case_mean_squares(spk_trial *trial) {
+    const uint32_t shapes[][2] = {{6144, 1024}, {37, 5}, {256, 2500}, {3072, 512}};
+    const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
+    spk_trial_traffic(trial, spk_plain_traffic(trial, trial->variant == 3));
+    spk_trial_check(add_means(trial, shape[0], shape[1]), (spk_tolerance){1e-4F, 0, 1});
+}
+
+void spk_case_norm_by(spk_trial *trial) {
+    spk_case_mean_squares(trial);
+    const spk_tolerance rounding = {1e-4F, 0, 0};
+    spk_trial_check(spk_trial_check(add_norm_by(trial), rounding) + 1, rounding);
+}
+
+/* Odd variants keep the means, as a tensor split does to sum them. */
+void spk_case_minimax_attention(spk_trial *trial) {
+    const uint32_t shapes[][2] = {{6, 2}, {3, 1}, {48, 8}};
+    const uint32_t *heads = shapes[trial->variant % SPK_COUNT(shapes)];
+    const uint32_t width = 128;
+    spk_traffic_shape traffic = spk_plain_traffic(trial, false);
+    traffic.tokens = trial->variant == 2 ? 600 : traffic.tokens;
+    spk_trial_traffic(trial, traffic);
+    spk_operand *means = add_means(trial, heads[0] * width, heads[1] * width);
+    if (trial->variant % 2) {
+        spk_trial_check(means, (spk_tolerance){1e-4F, 0, 1});
+    }
+    const spk_operand *normed = add_norm_by(trial);
+    const spk_operand *frequencies = spk_add_frequencies(trial, width / 4);
+    const spk_operand *q = spk_add_rope(trial, normed, frequencies, width, 1);
+    const spk_operand *k = spk_add_rope(trial, normed + 1, frequencies, width, 1);
+    const spk_operand *v = spk_trial_tokens(trial, heads[1] * width, 1);
+    spk_trial_check(spk_add_attention(trial, q, k, v, SPK_TYPE_F16, width),
+                    (spk_tolerance){0.03F, 0, width});
 }

@@ -108,6 +108,8 @@ static const family families[] = {
     {"layer/gemma4/model", spk_case_gemma4_model, ONCE, 1, 2},
     {"layer/streams", spk_case_streams_layer, ONCE, 2, 4},
     {"layer/nemotron", spk_case_nemotron_layers, ONCE, 2, 6},
+    {"layer/kda", spk_case_kda_layer, ONCE, 2, 4},
+    {"layer/minimax", spk_case_minimax_attention, ONCE, 2, 3},
     {"layer/tower", spk_case_tower_layer, ONCE, 2, 2},
     {"layer/large", spk_case_large_feed_forward, EACH_WEIGHT_TYPE, 1, 4},
     {PIECES "matmul", spk_case_matmul, EACH_WEIGHT_TYPE, 0, 2},

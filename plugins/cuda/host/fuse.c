@@ -4,6 +4,8 @@
 
 #include "support.h"
 
+#include "../kernels/convolution.h"
+#include "../kernels/wide_norms.h"
 #include "support/fail.h"
 #include "support/format.h"
 
@@ -193,8 +195,15 @@ static bool is_norm_of(const fuser *self, uint32_t index, uint32_t width) {
            node_at(self, index)->inputs[1]->columns == width;
 }
 
-/* An indexer turns its keys by other positions than its own. */
-static void absorb_heads(const fuser *self, proposal *plan, int input, int norm_place) {
+static bool absorb(const fuser *self, proposal *plan, int place, const spk_tensor *input,
+                   uint32_t op) {
+    uint32_t writer = input ? sole_writer(self, input, op) : NOWHERE;
+    return writer != NOWHERE && try_before(self, plan, place, writer);
+}
+
+/* An indexer turns its keys by other positions than its own. Returns the heads before rotation. */
+static const spk_tensor *absorb_heads(const fuser *self, proposal *plan, int input,
+                                      int norm_place) {
     const spk_node *attention = plan->step.nodes[CUDA_ATTENTION_MAIN];
     const spk_tensor *heads = attention->inputs[input];
     uint32_t width = attention->inputs[6]->columns;
@@ -209,14 +218,36 @@ static void absorb_heads(const fuser *self, proposal *plan, int input, int norm_
     if (is_norm_of(self, norm, width)) {
         try_before(self, plan, norm_place, norm);
     }
+    return heads;
+}
+
+/* One node norms both, and so joins its tree twice. */
+static void absorb_wide_norms(const fuser *self, proposal *plan, const spk_tensor *q,
+                              const spk_tensor *k) {
+    uint32_t index = sole_writer(self, q, SPK_OP_NORM_BY);
+    const spk_node *norms = index == NOWHERE ? NULL : node_at(self, index);
+    const spk_tensor *cache = plan->step.nodes[CUDA_ATTENTION_MAIN]->inputs[6];
+    proposal larger = *plan;
+    larger.trees--;
+    if (!norms || norms->outputs[0] != q || norms->outputs[1] != k || !can_vanish(self, k) ||
+        cache->role != SPK_ROLE_KV_CACHE || cache->columns != CUDA_WIDE_NORMED_HEAD ||
+        !try_before(self, &larger, CUDA_ATTENTION_NORM_BY, index)) {
+        return;
+    }
+    *plan = larger;
+    index = sole_writer(self, norms->inputs[2], SPK_OP_MEAN_SQUARES);
+    if (index != NOWHERE && node_at(self, index)->inputs[0] == norms->inputs[0] &&
+        node_at(self, index)->inputs[1] == norms->inputs[1]) {
+        try_before(self, plan, CUDA_ATTENTION_MEAN_SQUARES, index);
+    }
 }
 
 static void fuse_attention(fuser *self, uint32_t index) {
     proposal plan = {.step.kind = CUDA_STEP_ATTENTION, .trees = 1};
     put_last(self, &plan, CUDA_ATTENTION_MAIN, index);
-    absorb_heads(self, &plan, 0, CUDA_ATTENTION_Q_NORM);
+    const spk_tensor *q = absorb_heads(self, &plan, 0, CUDA_ATTENTION_Q_NORM);
     if (node_at(self, index)->inputs[1]) {
-        absorb_heads(self, &plan, 1, CUDA_ATTENTION_K_NORM);
+        absorb_wide_norms(self, &plan, q, absorb_heads(self, &plan, 1, CUDA_ATTENTION_K_NORM));
     }
     if (node_at(self, index)->inputs[2]) {
         absorb_heads(self, &plan, 2, CUDA_ATTENTION_V_NORM);
@@ -231,8 +262,40 @@ static void fuse_attention(fuser *self, uint32_t index) {
 static void fuse_selection(fuser *self, uint32_t index) {
     proposal plan = {.step.kind = CUDA_STEP_SELECTION, .trees = 1};
     put_last(self, &plan, CUDA_ATTENTION_MAIN, index);
-    absorb_heads(self, &plan, 0, CUDA_ATTENTION_Q_NORM);
-    absorb_heads(self, &plan, 1, CUDA_ATTENTION_K_NORM);
+    const spk_tensor *const *in = node_at(self, index)->inputs;
+    uint32_t rope = sole_writer(self, in[0], SPK_OP_TAIL_ROPE);
+    proposal compressed = plan;
+    if (rope != NOWHERE && node_at(self, rope)->parameters.tail_rope.head_width == in[6]->columns &&
+        try_before(self, &compressed, CUDA_ATTENTION_Q_ROPE, rope) &&
+        absorb(self, &compressed, CUDA_ATTENTION_COMPRESS, in[1], SPK_OP_COMPRESS)) {
+        plan = compressed;
+    } else {
+        absorb_heads(self, &plan, 0, CUDA_ATTENTION_Q_NORM);
+        absorb_heads(self, &plan, 1, CUDA_ATTENTION_K_NORM);
+    }
+    commit(self, &plan);
+}
+
+static void fuse_single(fuser *self, uint32_t index) {
+    const spk_node *node = node_at(self, index);
+    proposal plan = {.step.kind = CUDA_STEP_SINGLE, .trees = 1};
+    put_last(self, &plan, 0, index);
+    if (node->op == SPK_OP_COMPRESSED_ATTENTION) {
+        uint32_t norm = sole_writer(self, node->inputs[1], SPK_OP_RMS_NORM);
+        if (is_norm_of(self, norm, node->inputs[1]->columns)) {
+            try_before(self, &plan, CUDA_ATTENTION_K_NORM, norm);
+        }
+        absorb(self, &plan, CUDA_ATTENTION_COMPRESS, node->inputs[8], SPK_OP_COMPRESS);
+    } else if (node->op == SPK_OP_SCAN) {
+        uint32_t gate = gate_after(self, &plan);
+        if (gate != NOWHERE && node_at(self, gate)->inputs[0]->columns > 1) {
+            try_last(self, &plan, CUDA_SCAN_GATE, gate);
+        }
+    } else if (node->op == SPK_OP_CONVOLUTION || node->op == SPK_OP_GATED_POOL) {
+        for (int place = 1; place < CUDA_ROW_PARTS && plan.step.nodes[place - 1]; place++) {
+            absorb(self, &plan, place, plan.step.nodes[place - 1]->inputs[0], SPK_OP_CONCAT);
+        }
+    }
     commit(self, &plan);
 }
 
@@ -469,9 +532,7 @@ static void fuse_rest(fuser *self, uint32_t index) {
             return;
         }
     }
-    proposal plan = {.step.kind = CUDA_STEP_SINGLE, .trees = 1};
-    put_last(self, &plan, 0, index);
-    commit(self, &plan);
+    fuse_single(self, index);
 }
 
 static void survey(fuser *self) {
@@ -497,6 +558,10 @@ static uint32_t fuse_all(fuser *self) {
             fuse_attention(self, index);
         } else if (is_free(self, index, SPK_OP_SELECT_BLOCKS)) {
             fuse_selection(self, index);
+        } else if (is_free(self, index, SPK_OP_COMPRESSED_ATTENTION) ||
+                   is_free(self, index, SPK_OP_CONVOLUTION) ||
+                   is_free(self, index, SPK_OP_GATED_POOL)) {
+            fuse_single(self, index);
         }
     }
     for (uint32_t index = 0; index < nodes; index++) {

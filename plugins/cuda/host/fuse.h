@@ -8,7 +8,7 @@
 #include <sparkplug/graph.h>
 
 typedef enum cuda_step_kind {
-    CUDA_STEP_SINGLE,
+    CUDA_STEP_SINGLE, /* one node, and those that its kernels take in */
     CUDA_STEP_MATMULS,
     CUDA_STEP_CHAIN,
     CUDA_STEP_ROW_PASS,
@@ -59,6 +59,14 @@ enum {
     CUDA_ATTENTION_V_NORM,
     CUDA_ATTENTION_V_ROPE,
     CUDA_ATTENTION_GATE,
+    CUDA_ATTENTION_NORM_BY, /* of the queries and the keys, in place of their two norms */
+    CUDA_ATTENTION_MEAN_SQUARES,
+    CUDA_ATTENTION_COMPRESS,
+};
+
+/* The other nodes of a convolution are CONCATs, from the last one back. */
+enum {
+    CUDA_SCAN_GATE = 1,
 };
 
 #define CUDA_STEP_PLACES (CUDA_MAX_MATMULS * CUDA_MATMUL_PLACES)
@@ -74,6 +82,7 @@ typedef struct cuda_step {
     bool shares_sort;   /* matmuls: the step before has sorted the same choices of experts */
     bool defers_gate;   /* a SCALE or a GATE that is left to the GEMV before it */
     bool defers_norm;   /* a chain that is left to its neighbours when they are GEMVs */
+    bool fed;           /* its conversion, or its GATE, is left to x's writer if that is a GEMV */
     bool borrows;       /* matmuls: some of its weights are borrowed */
     bool fetches_next;  /* the next borrower has the same choices, and one fetch serves both */
     /* How many steps, from this one on, a long prompt runs in bands of rows around a reduction. */
@@ -81,6 +90,7 @@ typedef struct cuda_step {
     /* The borrowers on either side. Each is NULL if there is none, or if it has the same weight. */
     const struct cuda_step *last_borrower;
     const struct cuda_step *next_borrower;
+    const struct cuda_step *numberer; /* of grouped matmuls: the first that has as many groups */
 } cuda_step;
 
 /* Fills `steps`, which has room for one for each node, in the order in which they are to run. */

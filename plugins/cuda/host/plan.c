@@ -2,6 +2,7 @@
 #include "plan.h"
 
 #include "borrow.h"
+#include "feed.h"
 #include "reductions.h"
 #include "reorder.h"
 #include "submit.h"
@@ -96,7 +97,9 @@ static void choose_operand(spk_plan *plan, uint32_t index) {
 static bool are_indices_ready(const spk_plan *plan, uint32_t index, const spk_node *node) {
     for (int place = 0; place < SPK_MAX_INPUTS; place++) {
         const spk_tensor *input = node->inputs[place];
-        bool blocks = node->op == SPK_OP_ATTENTION && place == 8; /* its second kernel reads them */
+        /* Only its second kernel reads them. */
+        bool blocks = (node->op == SPK_OP_ATTENTION && place == 8) ||
+                      (node->op == SPK_OP_COMPRESSED_ATTENTION && place == 11);
         if (!input || blocks || (input->type != SPK_TYPE_I32 && input->role != SPK_ROLE_STATE)) {
             continue;
         }
@@ -295,9 +298,49 @@ static void try_sharing_sort(spk_plan *plan, uint32_t index) {
     }
 }
 
+/* The mix must be the only reader of a collapse's mixes, and some matmul must run between them. */
+static void try_deferring_balance(spk_plan *plan, uint32_t index) {
+    const cuda_step *step = &plan->steps[index];
+    const spk_node *mix = step->kind == CUDA_STEP_CHAIN ? step->nodes[CUDA_CHAIN_STREAMS] : NULL;
+    const spk_tensor *mixes = mix && mix->op == SPK_OP_MIX_STREAMS ? mix->inputs[1] : NULL;
+    if (!mixes || mixes->role != SPK_ROLE_TEMPORARY || plan->plain[mixes->index].last != index) {
+        return;
+    }
+    bool apart = false;
+    for (step--; step > plan->steps && !step_reads(step, mixes) && !cuda_step_writes(step, mixes);
+         step--) {
+        apart = apart || (step->kind == CUDA_STEP_MATMULS && step->result->extent == mixes->extent);
+    }
+    const spk_node *writer = step->kind == CUDA_STEP_CHAIN ? step->nodes[CUDA_CHAIN_STREAMS] : NULL;
+    if (apart && writer && writer->outputs[1] == mixes) {
+        plan->values[mixes->index].unbalanced = writer;
+    }
+}
+
+static bool is_grouped(const cuda_step *step) {
+    return step->nodes[0] && step->nodes[0]->op == SPK_OP_EXPERT_MATMUL &&
+           !step->nodes[0]->inputs[2];
+}
+
+/* Grouped matmuls of one shape have the same choices, which the first numbers and sorts for all. */
+static void share_groups(spk_plan *plan, uint32_t index) {
+    cuda_step *step = &plan->steps[index];
+    for (uint32_t first = 0; first < index && is_grouped(step) && !step->numberer; first++) {
+        const cuda_step *other = &plan->steps[first];
+        if (is_grouped(other) && other->result->extent == step->result->extent &&
+            other->result->rows == step->result->rows &&
+            other->nodes[0]->inputs[0]->planes == step->nodes[0]->inputs[0]->planes) {
+            step->numberer = other;
+            plan->work[first][CUDA_WORK_NODE].last = index;
+            plan->work[index][CUDA_WORK_NODE].bytes = 0;
+        }
+    }
+}
+
 /* Whether a step of matmuls finds its operand whole, and needs nothing else. */
 static bool has_operand(const spk_plan *plan, const cuda_step *step) {
-    return !step->converts && !plan->values[step->nodes[0]->inputs[1]->index].deferred_norm;
+    return (!step->converts || step->fed) &&
+           !plan->values[step->nodes[0]->inputs[1]->index].deferred_norm;
 }
 
 static spk_status grow_scratch(spk_device *device, uint64_t bytes, spk_error *error) {
@@ -353,7 +396,10 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     for (uint32_t index = 1; index < plan->step_count; index++) {
         try_deferring_norm(plan, index);
         try_deferring_gate(plan, index);
+        try_deferring_balance(plan, index);
+        cuda_try_feeding(plan, index);
         try_sharing_sort(plan, index);
+        share_groups(plan, index);
         cuda_step *step = &plan->steps[index];
         step[-1].joins_next =
             step[-1].joins_next && has_operand(plan, step - 1) && has_operand(plan, step);

@@ -38,7 +38,9 @@ typedef struct cuda_value {
     uint32_t operand_columns;       /* 0 unless its writer makes an operand of it */
     const spk_node *deferred_norm;  /* its writer, if that is in a step that `defers_norm` */
     const cuda_step *deferred_gate; /* the GATE that it goes to, if that `defers_gate` */
-    float gate_factor;              /* of the SCALE between */
+    const cuda_step *feeds;         /* the step that it goes to, if that is `fed` */
+    const spk_node *unbalanced; /* its writer, if that may leave Sinkhorn's iteration to a mix */
+    float gate_factor;          /* of the SCALE between */
 } cuda_value;
 
 struct spk_plan {

@@ -5,6 +5,7 @@
 #include "buffer.h"
 #include "plan.h"
 
+#include "../kernels/wide_norms.h"
 #include "support/format.h"
 
 #include <math.h>
@@ -97,6 +98,9 @@ uint32_t cuda_count_bands(const run *self);
 spk_status cuda_queue_bands(const run *self, spk_error *error);
 /* For the kernel before a chain that `defers_norm`. */
 cuda_norm_start cuda_start_norm(const run *self, const cuda_step *chain);
+/* Of a MEAN_SQUARES, of a NORM_BY, or of both. */
+cuda_wide_norms cuda_wide_norms_of(const run *self, const spk_node *means, const spk_node *norm_by);
+
 spk_status cuda_queue_matmuls(const run *self, spk_error *error);
 spk_status cuda_queue_fetches(const run *self, cuda_fused_matmul *fused, spk_error *error);
 void cuda_queue_chain(const run *self);
@@ -107,6 +111,8 @@ void cuda_queue_encoder_op(const run *self, const spk_node *node);
 void cuda_queue_tail_rope(const run *self, const spk_node *node);
 void cuda_queue_compression(const run *self, const spk_node *node);
 void cuda_queue_compressed_attention(const run *self, const spk_node *node);
+/* In place of cuda_store_index, for a step that has the queries' rotation and the compressor. */
+void cuda_queue_compressed_index(const run *self, const cuda_selection *selection);
 void cuda_queue_hash_route(const run *self, const spk_node *node);
 
 #endif

@@ -22,6 +22,19 @@ static void add_blocks(const run *self, cuda_attention *attention) {
     attention->splits = attention->prefill_end > 0 ? 1 : attention->splits;
 }
 
+static void store_heads(const run *self, cuda_attention attention) {
+    const spk_node *norm_by = self->step->nodes[CUDA_ATTENTION_NORM_BY];
+    if (!norm_by) {
+        cuda_store_heads(&self->device->queue, &attention);
+        return;
+    }
+    cuda_wide_norms norms =
+        cuda_wide_norms_of(self, self->step->nodes[CUDA_ATTENTION_MEAN_SQUARES], norm_by);
+    attention.q.x = norms.x[0];
+    attention.k.x = norms.x[1];
+    cuda_store_normed_heads(&self->device->queue, &attention, &norms);
+}
+
 void cuda_queue_attention(const run *self) {
     const spk_submit *submit = self->submit;
     const spk_node *const *nodes = self->step->nodes;
@@ -70,7 +83,7 @@ void cuda_queue_attention(const run *self) {
                        window                        ? " in a window"
                        : attention.blocks && decodes ? ", sparse"
                                                      : "");
-    cuda_store_heads(&self->device->queue, &attention);
+    store_heads(self, attention);
     if (prefills) {
         cuda_attend_prefill(&self->device->queue, &attention);
     }
@@ -90,8 +103,6 @@ void cuda_queue_selection(const run *self) {
     }
     uint32_t block_bound = (pages < in[5]->columns ? pages : in[5]->columns) * in[6]->rows;
     cuda_selection selection = {
-        .q = heads_of(self, in[0], nodes[CUDA_ATTENTION_Q_NORM], nodes[CUDA_ATTENTION_Q_ROPE]),
-        .k = heads_of(self, in[1], nodes[CUDA_ATTENTION_K_NORM], nodes[CUDA_ATTENTION_K_ROPE]),
         .weights = plain(self, in[2]),
         .positions = plain(self, in[3]),
         .table_rows = plain(self, in[4]),
@@ -112,6 +123,14 @@ void cuda_queue_selection(const run *self) {
         .grades = (uint32_t *)(scratch + parts.first),
         .batch = (uint32_t)(parts.second / sizeof(uint32_t) / block_bound),
     };
-    cuda_store_index(&self->device->queue, &selection);
+    if (nodes[CUDA_ATTENTION_COMPRESS]) {
+        cuda_queue_compressed_index(self, &selection);
+    } else {
+        selection.q =
+            heads_of(self, in[0], nodes[CUDA_ATTENTION_Q_NORM], nodes[CUDA_ATTENTION_Q_ROPE]);
+        selection.k =
+            heads_of(self, in[1], nodes[CUDA_ATTENTION_K_NORM], nodes[CUDA_ATTENTION_K_ROPE]);
+        cuda_store_index(&self->device->queue, &selection);
+    }
     cuda_select_blocks(&self->device->queue, &selection);
 }

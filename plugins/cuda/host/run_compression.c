@@ -24,17 +24,21 @@ static cuda_tail_turns turns_of(const run *self, const spk_tensor *positions,
                              width};
 }
 
-void cuda_queue_tail_rope(const run *self, const spk_node *node) {
+static cuda_tail_rope tail_rope_of(const run *self, const spk_node *node) {
     const spk_tensor *const *in = node->inputs;
-    cuda_tail_rope rope = {plain(self, in[0]), plain(self, node->outputs[0]),
-                           turns_of(self, in[1], in[2], node->parameters.tail_rope.head_width),
-                           self->rows, in[0]->columns};
+    return (cuda_tail_rope){plain(self, in[0]), plain(self, node->outputs[0]),
+                            turns_of(self, in[1], in[2], node->parameters.tail_rope.head_width),
+                            self->rows, in[0]->columns};
+}
+
+void cuda_queue_tail_rope(const run *self, const spk_node *node) {
+    cuda_tail_rope rope = tail_rope_of(self, node);
     cuda_turn_tails(&self->device->queue, &rope);
 }
 
-void cuda_queue_compression(const run *self, const spk_node *node) {
+static cuda_compression compression_of(const run *self, const spk_node *node) {
     const spk_tensor *const *in = node->inputs;
-    cuda_compression compression = {
+    return (cuda_compression){
         .values = plain(self, in[0]),
         .gates = plain(self, in[1]),
         .biases = plain(self, in[2]),
@@ -47,16 +51,31 @@ void cuda_queue_compression(const run *self, const spk_node *node) {
         .runs = in[0]->columns / in[7]->columns,
         .epsilon = node->parameters.compress.epsilon,
     };
+}
+
+void cuda_queue_compression(const run *self, const spk_node *node) {
+    cuda_compression compression = compression_of(self, node);
     cuda_compress(&self->device->queue, &compression);
+}
+
+void cuda_queue_compressed_index(const run *self, const cuda_selection *selection) {
+    cuda_tail_rope queries = tail_rope_of(self, self->step->nodes[CUDA_ATTENTION_Q_ROPE]);
+    cuda_compression keys = compression_of(self, self->step->nodes[CUDA_ATTENTION_COMPRESS]);
+    cuda_store_compressed_index(&self->device->queue, selection, &queries, &keys);
 }
 
 void cuda_queue_compressed_attention(const run *self, const spk_node *node) {
     const spk_tensor *const *in = node->inputs;
     uint8_t *scratch = scratch_at(self, &self->work[CUDA_WORK_NODE]);
+    const spk_node *compressor = self->step->nodes[CUDA_ATTENTION_COMPRESS];
+    cuda_heads k = heads_of(self, in[1], self->step->nodes[CUDA_ATTENTION_K_NORM], NULL);
     cuda_compressed_attention attention = {
         .q = plain(self, in[0]),
-        .k = plain(self, in[1]),
+        .k = k.x,
+        .k_norm = {k.norm_weight, k.epsilon},
         .compressed = plain(self, in[8]),
+        .compressor = compressor ? compression_of(self, compressor) : (cuda_compression){0},
+        .indices_ready = self->step->indices_ready,
         .sinks = plain(self, in[7]),
         .blocks = plain(self, in[11]),
         .near = paged_rows_of(self, node, 5),

@@ -12,6 +12,27 @@ static const float *bias_of(const run *self, const spk_node *matmul) {
     return matmul ? plain(self, matmul->inputs[matmul->op == SPK_OP_MATMUL ? 2 : 4]) : NULL;
 }
 
+/* Of a step of matmuls. */
+static cuda_operand operand_of(const run *self, const cuda_step *step) {
+    const spk_tensor *const *in = step->nodes[0]->inputs;
+    const spk_scratch_item *work = self->plan->work[step - self->plan->steps];
+    return step->converts ? operand_at(self, in[1], in[0]->columns, &work[CUDA_WORK_CONVERTED])
+                          : result_of(self, in[1]).operand;
+}
+
+/* To be left as it is, a value is shrunk to where SiLU halves it, and the offset undoes both. */
+static void feed(const run *self, const cuda_step *step, cuda_matmul *matmul) {
+    if (step->converts) {
+        matmul->activation = (cuda_activation){SPK_ACTIVATION_SILU, INFINITY, 0x1p61F};
+        matmul->self_factor = 0x1p-60F;
+        matmul->gated = operand_of(self, step);
+    } else {
+        matmul->activation = activation_of(step->nodes[CUDA_CHAIN_GATE]);
+        matmul->self_factor = 1;
+        matmul->gated = result_of(self, step->result).operand;
+    }
+}
+
 static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
     const spk_node *main = nodes[CUDA_MATMUL_MAIN];
     const spk_node *up = nodes[CUDA_MATMUL_UP];
@@ -35,6 +56,8 @@ static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
         matmul.activation = activation_of(value->deferred_gate->nodes[CUDA_CHAIN_GATE]);
         matmul.self_factor = value->gate_factor;
         matmul.gated = result_of(self, value->deferred_gate->result).operand;
+    } else if (value->feeds && !self->many) {
+        feed(self, value->feeds, &matmul);
     }
     return matmul;
 }
@@ -42,9 +65,10 @@ static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
 static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_error *error) {
     const spk_node *node = self->step->nodes[CUDA_MATMUL_MAIN];
     const spk_plan *plan = self->plan;
-    fused->sorted = self->step->shares_sort;
-    uint8_t *scratch =
-        scratch_at(self, &plan->work[self->step - plan->steps - fused->sorted][CUDA_WORK_NODE]);
+    const cuda_step *sorter =
+        self->step->numberer ? self->step->numberer : self->step - self->step->shares_sort;
+    fused->sorted = sorter != self->step;
+    uint8_t *scratch = scratch_at(self, &plan->work[sorter - plan->steps][CUDA_WORK_NODE]);
     fused->choices = spk_planes_used(node);
     fused->rows *= fused->choices;
     if (node->inputs[2]) {
@@ -52,7 +76,10 @@ static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_err
         fused->experts_ready = self->previous && !cuda_step_writes(self->previous, node->inputs[2]);
     } else {
         cuda_groups groups = {(int32_t *)scratch + fused->rows, fused->rows, fused->choices};
-        cuda_number_groups(&self->device->queue, &groups);
+        if (!fused->sorted) {
+            cuda_number_groups(&self->device->queue, &groups);
+        }
+        fused->experts_ready = fused->sorted;
         fused->experts = groups.choices;
     }
     fused->expert_count = node->inputs[0]->planes;
@@ -107,26 +134,30 @@ static uint32_t add_matmuls(const run *self, const cuda_step *step, const cuda_o
     return rows;
 }
 
+static cuda_operand prepare_operand(const run *self, const cuda_step *step) {
+    const spk_tensor *x = step->nodes[0]->inputs[1];
+    cuda_operand operand = operand_of(self, step);
+    if (step->converts && (self->many || !step->fed)) {
+        cuda_run_chain(&self->device->queue, &(cuda_chain){.x = plain(self, x),
+                                                           .y.operand = operand,
+                                                           .rows = self->rows,
+                                                           .columns = x->columns});
+    }
+    return operand;
+}
+
 spk_status cuda_queue_matmuls(const run *self, spk_error *error) {
     const spk_node *const *nodes = self->step->nodes;
-    const spk_tensor *x = nodes[0]->inputs[1];
     uint32_t columns = nodes[0]->inputs[0]->columns;
     cuda_fused_matmul fused = {.rows = self->rows,
                                .choices = 1,
                                .choices_per_x = 1,
                                .short_prompt = self->short_prompt,
                                .fp4_scratch = scratch_at(self, &self->work[CUDA_WORK_FP4]),
-                               .x = result_of(self, x).operand};
-    if (self->step->converts) {
-        fused.x = operand_at(self, x, columns, &self->work[CUDA_WORK_CONVERTED]);
-        cuda_run_chain(&self->device->queue, &(cuda_chain){.x = plain(self, x),
-                                                           .y.operand = fused.x,
-                                                           .rows = self->rows,
-                                                           .columns = x->columns});
-    }
+                               .x = prepare_operand(self, self->step)};
     uint32_t rows = add_matmuls(self, self->step, &fused.x, &fused);
     if (self->invariant && self->step->joins_next) {
-        cuda_operand other = result_of(self, self->step[1].nodes[0]->inputs[1]).operand;
+        cuda_operand other = prepare_operand(self, self->step + 1);
         rows += add_matmuls(self, self->step + 1, &other, &fused);
     }
     if (self->invariant) {

@@ -49,24 +49,36 @@ static cuda_chain finished(const run *self, cuda_chain chain) {
     return chain;
 }
 
+/* `later` asks for the mix's part of it, and not the collapse's. */
+static cuda_balancing balancing_of(const run *self, const spk_node *collapse, bool later) {
+    const spk_tensor *mixes = collapse ? collapse->outputs[1] : NULL;
+    bool left = mixes && self->plan->values[mixes->index].unbalanced && self->invariant;
+    return collapse
+               ? (cuda_balancing){left == later ? collapse->parameters.collapse_streams.iterations
+                                                : 0,
+                                  collapse->parameters.collapse_streams.epsilon}
+               : (cuda_balancing){0};
+}
+
 static void queue_streams(const run *self, const spk_node *node) {
     const spk_tensor *const *in = node->inputs;
     cuda_queue *queue = &self->device->queue;
     cuda_chain after = finished(self, (cuda_chain){0});
     if (node->op == SPK_OP_COLLAPSE_STREAMS) {
-        cuda_collapse_streams(queue, &(cuda_stream_collapse){
-                                         plain(self, in[0]), plain(self, in[1]), plain(self, in[2]),
-                                         plain(self, in[3]), plain(self, node->outputs[1]),
-                                         in[0]->columns / after.columns,
-                                         node->parameters.collapse_streams.iterations,
-                                         node->parameters.collapse_streams.norm_epsilon,
-                                         node->parameters.collapse_streams.epsilon, after});
+        cuda_collapse_streams(
+            queue,
+            &(cuda_stream_collapse){plain(self, in[0]), plain(self, in[1]), plain(self, in[2]),
+                                    plain(self, in[3]), plain(self, node->outputs[1]),
+                                    in[0]->columns / after.columns, balancing_of(self, node, false),
+                                    node->parameters.collapse_streams.norm_epsilon, after});
         return;
     }
     if (node->op == SPK_OP_MIX_STREAMS) {
-        cuda_mix_streams(queue, &(cuda_stream_mix){sums_of(self, in[0]), plain(self, in[1]),
-                                                   plain(self, in[2]),
-                                                   after.columns / in[0]->columns, after});
+        const spk_node *collapse = self->plan->values[in[1]->index].unbalanced;
+        cuda_mix_streams(queue,
+                         &(cuda_stream_mix){sums_of(self, in[0]), plain(self, in[1]),
+                                            plain(self, in[2]), after.columns / in[0]->columns,
+                                            balancing_of(self, collapse, true), after});
         return;
     }
     if (node->op == SPK_OP_READ_STREAMS) {

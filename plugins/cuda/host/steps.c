@@ -6,8 +6,8 @@
 #include "support.h"
 
 #include "../kernels/chunks.h"
+#include "../kernels/convolution.h"
 #include "../kernels/routing.h"
-#include "../kernels/wide_norms.h"
 
 /* The kernels for each class of pieces round differently, so this follows from each piece alone.
  * Below a page of rows, those of generation are the faster. */
@@ -41,6 +41,33 @@ static cuda_sequences sequences_of(const run *self, const spk_tensor *const *in)
         sequences.journal = plain(self, in[5]);
     }
     return sequences;
+}
+
+static void queue_convolution(const run *self, const spk_node *node) {
+    const spk_tensor *const *in = node->inputs;
+    bool pools = node->op == SPK_OP_GATED_POOL;
+    cuda_convolution convolution = {.x = plain(self, in[0]),
+                                    .kernel = plain(self, in[1]),
+                                    .y = plain(self, node->outputs[0]),
+                                    .sequences = sequences_of(self, in + 2),
+                                    .columns = node->outputs[0]->columns,
+                                    .width = pools ? in[1]->rows : in[1]->columns,
+                                    .dilation = pools ? 1 : node->parameters.convolution.gap + 1,
+                                    .linear = pools || node->parameters.convolution.linear,
+                                    .pools = pools,
+                                    .bias = plain(self, in[8])};
+    if (!self->step->nodes[1]) {
+        cuda_run_convolution(&self->device->queue, &convolution);
+        return;
+    }
+    cuda_row_parts parts = {0};
+    for (int part = 0; part < CUDA_ROW_PARTS && self->step->nodes[part]; part++) {
+        const spk_node *next = self->step->nodes[part + 1];
+        const spk_tensor *x = next ? next->inputs[1] : self->step->nodes[part]->inputs[0];
+        parts.x[part] = plain(self, x);
+        parts.columns[part] = x->columns;
+    }
+    cuda_convolve_parts(&self->device->queue, &convolution, &parts);
 }
 
 static void queue_delta_rule(const run *self, const spk_node *node) {
@@ -82,7 +109,8 @@ static void queue_scan(const run *self, const spk_node *node) {
         .decay = plain(self, in[2]),
         .step_bias = plain(self, in[3]),
         .skip = plain(self, in[4]),
-        .y = plain(self, node->outputs[0]),
+        .gate = gate_of(self, self->step->nodes[CUDA_SCAN_GATE]),
+        .y = plain(self, self->step->result),
         .sequences = sequences_of(self, in + 5),
         .heads = in[7]->rows,
         .width = in[7]->columns / size,
@@ -98,18 +126,25 @@ static void queue_scan(const run *self, const spk_node *node) {
     }
 }
 
-static void queue_wide_norms(const run *self, const spk_node *node) {
-    bool finds = node->op == SPK_OP_MEAN_SQUARES;
-    cuda_wide_norms norms = {.means = plain(self, finds ? node->outputs[0] : node->inputs[2]),
+cuda_wide_norms cuda_wide_norms_of(const run *self, const spk_node *means,
+                                   const spk_node *norm_by) {
+    const spk_node *node = norm_by ? norm_by : means;
+    cuda_wide_norms norms = {.means = plain(self, norm_by ? node->inputs[2] : node->outputs[0]),
                              .rows = self->rows,
                              .epsilon = node->parameters.norm_by.epsilon};
     for (int part = 0; part < 2; part++) {
         norms.x[part] = plain(self, node->inputs[part]);
         norms.columns[part] = node->inputs[part]->columns;
-        norms.scales[part] = node->parameters.mean_squares.scales[part];
+        norms.scales[part] = means ? means->parameters.mean_squares.scales[part] : 0;
         norms.weights[part] = plain(self, node->inputs[3 + part]);
         norms.y[part] = plain(self, node->outputs[part]);
     }
+    return norms;
+}
+
+static void queue_wide_norms(const run *self, const spk_node *node) {
+    bool finds = node->op == SPK_OP_MEAN_SQUARES;
+    cuda_wide_norms norms = cuda_wide_norms_of(self, finds ? node : NULL, finds ? NULL : node);
     (finds ? cuda_find_mean_squares : cuda_norm_by_means)(&self->device->queue, &norms);
 }
 
@@ -153,6 +188,10 @@ static spk_status queue_delegated(const run *self, const spk_node *node, spk_err
     case SPK_OP_MEAN_SQUARES:
     case SPK_OP_NORM_BY:
         queue_wide_norms(self, node);
+        break;
+    case SPK_OP_CONVOLUTION:
+    case SPK_OP_GATED_POOL:
+        queue_convolution(self, node);
         break;
     case SPK_OP_SCAN:
         queue_scan(self, node);
@@ -215,18 +254,6 @@ static spk_status queue_single(const run *self, spk_error *error) {
                                             scratch_at(self, &self->work[CUDA_WORK_NODE]), rows,
                                             columns, out[0]->columns});
         break;
-    case SPK_OP_CONVOLUTION:
-        cuda_run_convolution(queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2),
-                                                        columns, in[1]->columns,
-                                                        node->parameters.convolution.gap + 1,
-                                                        node->parameters.convolution.linear, false,
-                                                        plain(self, in[8])});
-        break;
-    case SPK_OP_GATED_POOL:
-        cuda_run_convolution(queue, &(cuda_convolution){x, second, y, sequences_of(self, in + 2),
-                                                        out[0]->columns, in[1]->rows, .dilation = 1,
-                                                        .linear = true, .pools = true});
-        break;
     case SPK_OP_BLOCK_CONVOLUTION:
         cuda_convolve_blocks(queue, &(cuda_block_convolution){
                                         x, second, plain(self, in[2]), plain(self, in[3]), y, rows,
@@ -282,7 +309,8 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         self.many = !self.invariant || self.rows > (plan->has_experts ? 8U : 16U);
         bool joined = index > 0 && self.step[-1].joins_next;
         bool deferred = self.step->defers_norm || self.step->defers_gate || joined;
-        if (self.rows == 0 || (deferred && self.invariant)) {
+        bool fed = self.step->fed && self.step->kind == CUDA_STEP_CHAIN && !self.many;
+        if (self.rows == 0 || (deferred && self.invariant) || fed) {
             continue;
         }
         if (cuda_count_bands(&self) > 1) {

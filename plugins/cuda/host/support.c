@@ -64,17 +64,18 @@ static cuda_node_scratch scratch_of_chunks(const spk_node *node) {
         node->inputs[7]->columns != value_width * CUDA_MAX_KEY_WIDTH) {
         return (cuda_node_scratch){0, 0};
     }
-    bool scans = node->op == SPK_OP_SCAN;
     uint64_t key_heads = (node->inputs[0]->columns - y->columns) / 2 / CUDA_MAX_KEY_WIDTH;
-    uint64_t key_bytes = !scans && node->parameters.delta_rule.per_channel
-                             ? heads * CUDA_CHANNEL_KEY_BYTES
-                             : key_heads * CUDA_DELTA_KEY_BYTES;
+    cuda_node_scratch each = {key_heads * CUDA_DELTA_KEY_BYTES, heads * CUDA_DELTA_VALUE_BYTES};
+    if (node->op == SPK_OP_SCAN) {
+        each = (cuda_node_scratch){key_heads * CUDA_SCAN_KEY_BYTES, heads * CUDA_SCAN_VALUE_BYTES};
+    } else if (node->parameters.delta_rule.per_channel) {
+        each =
+            (cuda_node_scratch){heads * CUDA_CHANNEL_KEY_BYTES, heads * CUDA_CHANNEL_VALUE_BYTES};
+    }
     /* Each piece of a prompt begins a chunk of its own. */
     uint64_t chunks =
         (y->rows + CUDA_DELTA_CHUNK - 1) / CUDA_DELTA_CHUNK + y->rows / SPK_PAGE_TOKENS;
-    return (cuda_node_scratch){
-        aligned(chunks * key_bytes),
-        aligned(chunks * heads * (scans ? CUDA_SCAN_VALUE_BYTES : CUDA_DELTA_VALUE_BYTES))};
+    return (cuda_node_scratch){aligned(chunks * each.first), aligned(chunks * each.second)};
 }
 
 cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node) {

@@ -13,7 +13,7 @@ spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *
  *   ATTENTION and COMPRESSED_ATTENTION: queries, partial sums
  *   TOP_K: slices
  *   EXPERT_MATMUL: order (and after it, if it is grouped, the choices), batches
- *   SELECT_BLOCKS: queries, grades      DELTA_RULE, if it can run in chunks: keys, values
+ *   SELECT_BLOCKS: queries, grades      DELTA_RULE and SCAN, if they run in chunks: keys, values
  *   FULL_ATTENTION: q, k and v */
 typedef struct cuda_node_scratch {
     uint64_t first;

@@ -81,6 +81,15 @@ template <bool Whole, bool Moe> DEVICE Quad add_up(const cuda_chain &chain, cons
     return sum;
 }
 
+/* The row and the column in an operand that takes rows of so many columns in runs. */
+DEVICE uint2 operand_spot(const cuda_operand &operand, uint32_t row, uint32_t column,
+                          uint32_t columns) {
+    return operand.columns == columns
+               ? uint2{row, column}
+               : uint2{row * (columns / operand.columns) + column / operand.columns,
+                       column % operand.columns};
+}
+
 template <bool Whole>
 DEVICE void finish(const cuda_chain &chain, const Spot &spot, Quad quad, float factor,
                    const Quad &weight) {
@@ -102,13 +111,9 @@ DEVICE void finish(const cuda_chain &chain, const Spot &spot, Quad quad, float f
     }
     const cuda_operand &operand = chain.y.operand;
     if (operand.data) {
-        bool same = operand.columns == chain.columns;
-        uint32_t row =
-            same ? spot.row
-                 : spot.row * (chain.columns / operand.columns) + spot.column / operand.columns;
-        uint32_t column = same ? spot.column : spot.column % operand.columns;
-        store_operand(operand, row, column, quad.value[0], quad.value[1]);
-        store_operand(operand, row, column + 2, quad.value[2], quad.value[3]);
+        uint2 own = operand_spot(operand, spot.row, spot.column, chain.columns);
+        store_operand(operand, own.x, own.y, quad.value[0], quad.value[1]);
+        store_operand(operand, own.x, own.y + 2, quad.value[2], quad.value[3]);
     }
 }
 

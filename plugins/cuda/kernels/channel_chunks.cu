@@ -3,21 +3,23 @@
  *
  * F16 does not hold exp(-g[j]), so d(i, j) is only ever split into two factors below 1: the decay
  * from j up to a border between the two, and that from there to i. Halving a chunk again and again
- * gives four sets of borders, and every two tokens are parted first by one of them. */
+ * gives four sets of borders, and every two tokens are parted first by one of them. What goes
+ * straight into y enters as two F16, which keeps y within 0.2% of the rule in F32. */
 #include "chunks.cuh"
 
 struct Channels : Recurrence {
     cuda_delta_rule node;
 
     struct Keys {
-        Heads heads; /* decayed from the chunk's start */
-        Rows ends;   /* the keys, decayed to its end */
+        Heads heads[2]; /* queries decayed from the chunk's start, and keys to its end */
+        Rows starts;    /* the keys, decayed from its start */
         float decays[width];
     };
 
     struct alignas(16) Solution {
-        uint4 updates[32];
+        uint4 updates[32]; /* without its diagonal, which is the rates */
         uint4 answers[32];
+        float rates[chunk];
         float factors[chunk]; /* that normalize the keys */
         uint32_t stored;
     };
@@ -30,18 +32,21 @@ struct Channels : Recurrence {
     DEVICE void answer(const State &state, const Stage<Channels> &stage, Fragment &updates,
                        Fragment &answers) const {
         Fragment errors = {};
-        state.recall<true>(stage.keys.heads, answers, errors);
+        state.recall(stage.keys.starts, errors);
+        state.recall_finely(stage.keys.heads, answers);
 #pragma unroll
         for (uint32_t index = 0; index < 8; index++) {
-            errors[index / 4][index % 4] = stage.value(index) - errors[index / 4][index % 4];
+            float &error = errors[index / 4][index % 4];
+            error = stage.value(index) - error;
+            updates[index / 4][index % 4] = error * stage.solution.rates[stage.token_of(index)];
         }
         apply(updates, errors, stage.solution.updates[threadIdx.x]);
         apply(answers, updates, stage.solution.answers[threadIdx.x]);
     }
 
     template <class Take>
-    static DEVICE void grow(const State &state, const Rows &keys, const float *decays,
-                            const Fragment &updates, Take take) {
+    static DEVICE void grow(const State &state, const uint8_t *const (&keys)[2],
+                            const float *decays, const Fragment &updates, Take take) {
         state.grow(
             keys, updates,
             [&](uint32_t group) { return at<float2>(decays, 4 * group + threadIdx.x % 4); }, take);
@@ -50,7 +55,8 @@ struct Channels : Recurrence {
     template <class Take>
     DEVICE void advance(const State &state, const Stage<Channels> &stage, const Fragment &updates,
                         Take take) const {
-        grow(state, stage.keys.ends, stage.keys.decays, updates, take);
+        grow(state, {stage.keys.heads[0].keys, stage.keys.heads[1].keys}, stage.keys.decays,
+             updates, take);
     }
 
     /* Few states are stored, so the block decays the keys anew for each. A thread takes a channel.
@@ -58,9 +64,9 @@ struct Channels : Recurrence {
     template <class Take>
     DEVICE void after(const State &state, const Stage<Channels> &stage, const Fragment &updates,
                       uint32_t first, uint32_t last, Take take) const {
-        __shared__ uint4 room[sizeof(Rows) / 16];
+        __shared__ uint4 room[2 * sizeof(Rows) / 16];
         __shared__ float2 decays[width / 2];
-        Rows &ends = place<Rows>(room, 0);
+        auto &ends = place<Rows[2]>(room, 0);
         uint32_t own = 32 * threadIdx.y + threadIdx.x;
         uint32_t channel = blockIdx.y * width + own;
         const float *keys = queries_of(blockIdx.y) + node.key_heads * width + own;
@@ -72,18 +78,20 @@ struct Channels : Recurrence {
             float alpha = node.alpha[token * value_heads * width + channel];
             float decay =
                 channel_decay(node, node.decay[blockIdx.y], alpha + node.alpha_bias[channel]);
-            place<uint16_t>(ends + staged_offset<width>(row, own / 8), own % 8) =
-                uint16_t(pair_of(row <= last ? key : 0, 0));
+            key = row <= last ? key : 0;
+            uint32_t offset = staged_offset<width>(row, own / 8);
+            place<uint16_t>(ends[0] + offset, own % 8) = uint16_t(pair_of(key, 0));
+            place<uint16_t>(ends[1] + offset, own % 8) = uint16_t(rest_of(pair_of(key, 0), key, 0));
             kept *= row <= last ? decay : 1;
         }
         place<float>(decays, own) = kept;
         __syncthreads();
-        grow(state, ends, &decays[0].x, updates, take);
+        grow(state, {ends[0], ends[1]}, &decays[0].x, updates, take);
         __syncthreads();
     }
 };
 static_assert(sizeof(Channels::Keys) == CUDA_CHANNEL_KEY_BYTES &&
-              sizeof(Channels::Solution) == CUDA_DELTA_VALUE_BYTES && width == 32 * warps);
+              sizeof(Channels::Solution) == CUDA_CHANNEL_VALUE_BYTES && width == 32 * warps);
 
 /* Lane 4g + t has token g of half a chunk, and of its warp's 32 channels the eight from 8t. */
 using Eight = float[8];
@@ -99,10 +107,17 @@ DEVICE void load_eight(Eight &to, const float *from) {
     }
 }
 
-DEVICE uint4 decayed(const Eight &x, const Eight &by) {
-    return {pair_of(x[0] * by[0], x[1] * by[1]), pair_of(x[2] * by[2], x[3] * by[3]),
-            pair_of(x[4] * by[4], x[5] * by[5]), pair_of(x[6] * by[6], x[7] * by[7])};
-}
+/* Eight products, in two parts. */
+struct Decayed {
+    uint4 parts[2];
+
+    DEVICE Decayed(const Eight &x, const Eight &by) {
+        const float near[] = {x[0] * by[0], x[1] * by[1], x[2] * by[2], x[3] * by[3]};
+        const float far[] = {x[4] * by[4], x[5] * by[5], x[6] * by[6], x[7] * by[7]};
+        parts[0] = as_first_operand(near, far);
+        parts[1] = rest_of(parts[0], near, far);
+    }
+};
 
 /* The decays within a run of tokens, which starts as the lane's own and doubles. */
 struct Run {
@@ -126,11 +141,17 @@ struct Half {
 /* Stores the products of eight tokens' keys, and of their queries, with eight tokens' keys, where
  * wanted(row, column) says so. */
 template <class Wanted>
-DEVICE void store_overlaps(Square (&overlaps)[2], uint2 corner, uint4 keys, uint4 queries,
-                           uint4 earlier, Wanted wanted) {
+DEVICE void store_overlaps(Square (&overlaps)[2], uint2 corner, const Decayed &keys,
+                           const Decayed &queries, const Decayed &earlier, Wanted wanted) {
     float sums[4] = {};
-    multiply(sums, {keys.x, queries.x, keys.y, queries.y}, earlier.x, earlier.y);
-    multiply(sums, {keys.z, queries.z, keys.w, queries.w}, earlier.z, earlier.w);
+#pragma unroll
+    for (uint32_t term = 0; term < 3; term++) {
+        uint4 k = keys.parts[term % 2];
+        uint4 q = queries.parts[term % 2];
+        uint4 b = earlier.parts[term / 2];
+        multiply(sums, {k.x, q.x, k.y, q.y}, b.x, b.y);
+        multiply(sums, {k.z, q.z, k.w, q.w}, b.z, b.w);
+    }
 #pragma unroll
     for (uint32_t index = 0; index < 4; index++) {
         uint32_t row = threadIdx.x / 4;
@@ -144,8 +165,8 @@ DEVICE void store_overlaps(Square (&overlaps)[2], uint2 corner, uint4 keys, uint
 /* Leaves the run as long as the half. */
 DEVICE void overlap_within(Square (&overlaps)[2], Half &half, uint32_t first) {
     const Eight ones = {1, 1, 1, 1, 1, 1, 1, 1};
-    uint4 keys = decayed(half.k, ones);
-    store_overlaps(overlaps, {first, first}, keys, decayed(half.q, ones), keys,
+    Decayed keys(half.k, ones);
+    store_overlaps(overlaps, {first, first}, keys, Decayed(half.q, ones), keys,
                    [](uint32_t row, uint32_t column) { return row == column; });
 #pragma unroll
     for (uint32_t size = 1; size < chunk / 2; size *= 2) {
@@ -157,8 +178,8 @@ DEVICE void overlap_within(Square (&overlaps)[2], Half &half, uint32_t first) {
             half.run.join(index, later,
                           __shfl_xor_sync(all_lanes, half.run.total[index], 4 * size));
         }
-        keys = decayed(half.k, by);
-        store_overlaps(overlaps, {first, first}, keys, decayed(half.q, by), keys,
+        keys = Decayed(half.k, by);
+        store_overlaps(overlaps, {first, first}, keys, Decayed(half.q, by), keys,
                        [&](uint32_t row, uint32_t column) { return (row ^ column) / size == 1; });
     }
 }
@@ -237,8 +258,8 @@ KERNEL(solve_channels, Channels, 32 * warps, 4) {
     auto &[near, far] = halves;
     overlap_within(overlaps[warp], near, 0);
     overlap_within(overlaps[warp], far, 8);
-    store_overlaps(overlaps[warp], {8, 0}, decayed(far.k, far.run.since),
-                   decayed(far.q, far.run.since), decayed(near.k, near.run.until),
+    store_overlaps(overlaps[warp], {8, 0}, Decayed(far.k, far.run.since),
+                   Decayed(far.q, far.run.since), Decayed(near.k, near.run.until),
                    [](uint32_t, uint32_t) { return true; });
 #pragma unroll
     for (uint32_t index = 0; index < 8; index++) {
@@ -252,9 +273,14 @@ KERNEL(solve_channels, Channels, 32 * warps, 4) {
     for (uint32_t part = 0; part < 2; part++) {
         const Half &half = halves[part];
         uint32_t offset = staged_offset<width>(8 * part + lane / 4, 4 * warp + lane % 4);
-        place<uint4>(kept.heads.queries + offset, 0) = decayed(half.q, half.run.since);
-        place<uint4>(kept.heads.keys + offset, 0) = decayed(half.k, half.run.since);
-        place<uint4>(kept.ends + offset, 0) = decayed(half.k, half.run.until);
+        Decayed queries(half.q, half.run.since);
+        Decayed ends(half.k, half.run.until);
+#pragma unroll
+        for (uint32_t index = 0; index < 2; index++) {
+            place<uint4>(kept.heads[index].queries + offset, 0) = queries.parts[index];
+            place<uint4>(kept.heads[index].keys + offset, 0) = ends.parts[index];
+        }
+        place<uint4>(kept.starts + offset, 0) = Decayed(half.k, half.run.since).parts[0];
     }
     __syncthreads();
     if (warp > 0) {
@@ -274,6 +300,11 @@ KERNEL(solve_channels, Channels, 32 * warps, 4) {
         overlaps[0][lane / chunk][row][own] = sum * (lane < chunk ? row_rate : 1);
     }
     invert(overlaps[0][0], rate);
+    if (lane < chunk) {
+        overlaps[0][0][own][own] = 0;
+        solution.rates[own] = rate;
+    }
+    __syncwarp();
     solution.updates[lane] = as_second_operands(overlaps[0][0], lane);
     solution.answers[lane] = as_second_operands(overlaps[0][1], lane);
     if (lane == 0) {

@@ -13,7 +13,6 @@ constexpr uint32_t chunk = CUDA_DELTA_CHUNK;
 constexpr uint32_t width = CUDA_MAX_KEY_WIDTH;
 constexpr uint32_t warps = 4;
 constexpr uint32_t block_columns = 16 * warps;
-constexpr uint32_t lead = 3; /* chunks that are on their way */
 static_assert(block_columns == CUDA_DELTA_COLUMNS);
 
 using Chunks = Tiles<chunk>;
@@ -21,7 +20,8 @@ using Rows = uint8_t[chunk * width * 2]; /* staged */
 using Square = float[chunk][chunk + 1];
 using Fragment = float[2][4]; /* of a warp's 16 columns, for a chunk's tokens */
 
-/* A chunk's normalized queries and keys. */
+/* A chunk's normalized queries and keys. Where 11 bits are too few, a second part has what rounding
+ * leaves of them. */
 struct Heads {
     Rows queries;
     Rows keys;
@@ -43,6 +43,8 @@ struct Recurrence {
 
     /* The state is held in this unit. */
     static constexpr float unit = 1;
+    /* A second plane is for the `gates` of y, which may be NULL. */
+    static constexpr uint32_t planes = 1;
 
     DEVICE uint32_t key_head(uint32_t head) const {
         return head / value_run % key_heads;
@@ -101,10 +103,21 @@ DEVICE void multiply_rows(Fragment &sums, const uint4 (&a)[2], const uint8_t *ro
     }
 }
 
+/* What rounding to a pair leaves of two values. */
+DEVICE uint32_t rest_of(uint32_t pair, float first, float second) {
+    float2 rounded = pair_floats(pair);
+    return pair_of(first - rounded.x, second - rounded.y);
+}
+
+DEVICE uint4 rest_of(const uint4 &a, const float (&near)[4], const float (&far)[4]) {
+    return {rest_of(a.x, near[0], near[1]), rest_of(a.y, near[2], near[3]),
+            rest_of(a.z, far[0], far[1]), rest_of(a.w, far[2], far[3])};
+}
+
 /* A block stages a head's queries and keys, which are in rows of x, at a length of 1. Queries are
  * then scaled. It calls note(is_key, token, 1 / length) for each. */
-template <class Note>
-DEVICE void normalize_heads(Heads &heads, const float *queries, const float *keys,
+template <int Parts, class Note>
+DEVICE void normalize_heads(Heads (&heads)[Parts], const float *queries, const float *keys,
                             uint32_t x_columns, const Taken &taken, float epsilon, float scale,
                             Note note) {
     constexpr uint32_t together = 2 * chunk / warps;
@@ -118,22 +131,25 @@ DEVICE void normalize_heads(Heads &heads, const float *queries, const float *key
 #pragma unroll
     for (uint32_t index = 0; index < together; index++) {
         int32_t token = index / 2 * warps + threadIdx.y;
-        const float x[] = {own[index].x, own[index].y, own[index].z, own[index].w};
-        float factor = inverse_length(x, epsilon);
+        float4 x = own[index];
+        float factor = inverse_length({x.x, x.y, x.z, x.w}, epsilon);
         note(index % 2, token, factor);
-        factor *= index % 2 ? 1 : scale;
-        uint8_t *rows = index % 2 ? heads.keys : heads.queries;
-        place<uint2>(rows + staged_offset<width>(token, lane / 2), lane % 2) =
-            token < taken.count ? uint2{pair_of(x[0] * factor, x[1] * factor),
-                                        pair_of(x[2] * factor, x[3] * factor)}
-                                : uint2{};
+        factor *= token >= taken.count ? 0 : index % 2 ? 1 : scale;
+        x = {x.x * factor, x.y * factor, x.z * factor, x.w * factor};
+        uint2 pairs = {pair_of(x.x, x.y), pair_of(x.z, x.w)};
+#pragma unroll
+        for (Heads &part : heads) {
+            uint8_t *rows = index % 2 ? part.keys : part.queries;
+            place<uint2>(rows + staged_offset<width>(token, lane / 2), lane % 2) = pairs;
+            pairs = {rest_of(pairs.x, x.x, x.y), rest_of(pairs.y, x.z, x.w)};
+        }
     }
 }
 
 /* Leaves them for the second kernel. */
-DEVICE void keep_heads(const Recurrence &rule, const Heads &heads) {
-    Heads &kept = place<Heads>(rule.chunk_keys, blockIdx.x * rule.key_heads + blockIdx.y);
-    for (uint32_t piece = 32 * threadIdx.y + threadIdx.x; piece < sizeof(Heads) / 16;
+template <class Keys> DEVICE void keep_heads(const Recurrence &rule, const Keys &heads) {
+    Keys &kept = place<Keys>(rule.chunk_keys, blockIdx.x * rule.key_heads + blockIdx.y);
+    for (uint32_t piece = 32 * threadIdx.y + threadIdx.x; piece < sizeof(Keys) / 16;
          piece += 32 * warps) {
         place<uint4>(&kept, piece) = at<uint4>(&heads, piece);
     }
@@ -198,17 +214,22 @@ DEVICE void invert(Square &matrix, float rate) {
 template <class Rule> struct Stage {
     typename Rule::Keys keys;
     typename Rule::Solution solution;
-    float values[chunk][block_columns + 4];
+    float values[Rule::planes][chunk][block_columns + 4];
 
     /* For element `index` of a lane's fragment. */
-    DEVICE float value(uint32_t index) const {
-        return values[token_of(index)][16 * threadIdx.y + threadIdx.x / 4 + index % 4 / 2 * 8];
+    DEVICE float value(uint32_t index, uint32_t plane = 0) const {
+        return values[plane][token_of(index)]
+                     [16 * threadIdx.y + threadIdx.x / 4 + index % 4 / 2 * 8];
     }
 
     static DEVICE uint32_t token_of(uint32_t index) {
         return index / 4 * 8 + threadIdx.x % 4 * 2 + index % 2;
     }
 };
+
+/* One is in use, and the others are on their way. */
+template <class Rule>
+constexpr uint32_t stages = least(CUDA_PORTABLE_SHARED_BYTES / sizeof(Stage<Rule>), 4);
 
 template <class Part> DEVICE void stage_part(Part &to, const void *parts, size_t index) {
 #pragma unroll
@@ -224,20 +245,25 @@ template <class Rule>
 DEVICE void stage_chunk(const Rule &rule, const Span &span, uint32_t key_head, uint32_t index) {
     uint32_t tokens = span.count;
     uint32_t solved = Chunks::first_of(span.first, blockIdx.z) + index;
-    Stage<Rule> &stage = place<Stage<Rule>>(shared_memory(), index % (lead + 1));
+    Stage<Rule> &stage = place<Stage<Rule>>(shared_memory(), index % stages<Rule>);
     if (index * chunk < tokens) {
         stage_part(stage.keys, rule.chunk_keys, solved * rule.key_heads + key_head);
         stage_part(stage.solution, rule.chunk_values, solved * rule.value_heads + blockIdx.y);
         uint32_t column = threadIdx.x % 16 * 4;
-        const float *values =
-            rule.values + blockIdx.y * rule.value_width + blockIdx.x * block_columns + column;
+        uint32_t own = blockIdx.y * rule.value_width + blockIdx.x * block_columns + column;
 #pragma unroll
         for (uint32_t round = 0; round < 2; round++) {
             uint32_t row = 8 * round + 2 * threadIdx.y + threadIdx.x / 16;
             uint32_t token = index * chunk + row;
-            copy_start(&stage.values[row][column],
-                       values + size_t(span.first + least(token, tokens - 1)) * rule.x_columns,
+            size_t from = span.first + least(token, tokens - 1);
+            copy_start(&stage.values[0][row][column], rule.values + from * rule.x_columns + own,
                        token < tokens);
+            if constexpr (Rule::planes > 1) {
+                if (const float *gates = rule.gates()) {
+                    copy_start(&stage.values[1][row][column],
+                               gates + from * rule.value_heads * rule.value_width + own, true);
+                }
+            }
         }
     }
     copy_commit();
@@ -267,36 +293,67 @@ struct State {
         }
     }
 
-    /* Adds its products with the queries, and with `Keys` those with the keys. */
-    template <bool Keys>
-    DEVICE void recall(const Heads &heads, Fragment &answers, Fragment &recalled) const {
+    /* Its rows from `32 * run` on, as first operands. */
+    DEVICE void round(uint4 (&a)[2], uint32_t run) const {
+        a[0] = as_first_operand(rows[4 * run], rows[4 * run + 1]);
+        a[1] = as_first_operand(rows[4 * run + 2], rows[4 * run + 3]);
+    }
+
+    /* Adds its products with a chunk's queries, or keys. */
+    DEVICE void recall(const Rows &staged, Fragment &sums) const {
 #pragma unroll
         for (uint32_t run = 0; run < width / 32; run++) {
-            const uint4 a[] = {as_first_operand(rows[4 * run], rows[4 * run + 1]),
-                               as_first_operand(rows[4 * run + 2], rows[4 * run + 3])};
-            if constexpr (Keys) {
-                multiply_rows(recalled, a, heads.keys, run, threadIdx.x);
-            }
-            multiply_rows(answers, a, heads.queries, run, threadIdx.x);
+            uint4 a[2];
+            round(a, run);
+            multiply_rows(sums, a, staged, run, threadIdx.x);
+        }
+    }
+
+    /* With queries in two parts. It adds back its own rounding too. */
+    DEVICE void recall_finely(const Heads (&parts)[2], Fragment &sums) const {
+        Fragment rests[2] = {};
+#pragma unroll
+        for (uint32_t run = 0; run < width / 32; run++) {
+            uint4 a[2];
+            round(a, run);
+            const uint4 left[] = {rest_of(a[0], rows[4 * run], rows[4 * run + 1]),
+                                  rest_of(a[1], rows[4 * run + 2], rows[4 * run + 3])};
+            multiply_rows(sums, a, parts[0].queries, run, threadIdx.x);
+            multiply_rows(rests[0], a, parts[1].queries, run, threadIdx.x);
+            multiply_rows(rests[1], left, parts[0].queries, run, threadIdx.x);
+        }
+#pragma unroll
+        for (uint32_t index = 0; index < 8; index++) {
+            sums[index / 4][index % 4] +=
+                rests[0][index / 4][index % 4] + rests[1][index / 4][index % 4];
         }
     }
 
     /* Calls take(group, elements) with the state times decays(group), which are for the lane's two
      * rows, plus the outer products of the keys and the updates. */
-    template <class Decays, class Take>
-    DEVICE void grow(const Rows &keys, const Fragment &updates, Decays decays, Take take) const {
+    template <int Parts, class Decays, class Take>
+    DEVICE void grow(const uint8_t *const (&keys)[Parts], const Fragment &updates, Decays decays,
+                     Take take) const {
         uint4 a = as_first_operand(updates[0], updates[1]);
 #pragma unroll
         for (uint32_t pair = 0; pair < width / 16; pair++) {
-            uint4 b = load_matrices_transposed(
-                keys + staged_offset<width>(threadIdx.x % 16, 2 * pair + threadIdx.x / 16));
+            uint4 parts[Parts];
+#pragma unroll
+            for (uint32_t part = 0; part < Parts; part++) {
+                parts[part] = load_matrices_transposed(
+                    keys[part] +
+                    staged_offset<width>(threadIdx.x % 16, 2 * pair + threadIdx.x / 16));
+            }
 #pragma unroll
             for (uint32_t half = 0; half < 2; half++) {
                 const float *old = rows[2 * pair + half];
                 float2 decay = decays(2 * pair + half);
                 float sums[] = {old[0] * decay.x, old[1] * decay.y, old[2] * decay.x,
                                 old[3] * decay.y};
-                multiply(sums, a, half ? b.z : b.x, half ? b.w : b.y);
+#pragma unroll
+                for (const uint4 &b : parts) {
+                    multiply(sums, a, half ? b.z : b.x, half ? b.w : b.y);
+                }
                 take(2 * pair + half, sums);
             }
         }
@@ -304,8 +361,8 @@ struct State {
 };
 
 /* A rule whose heads have one decay for each token. Its solutions have their running `logs`. */
-struct EvenDecay : Recurrence {
-    using Keys = Heads;
+template <int Parts> struct EvenDecay : Recurrence {
+    using Keys = Heads[Parts];
 
     /* Calls take(group, elements) with the state after one of the chunk's tokens. */
     template <class Stage, class Take>
@@ -321,8 +378,13 @@ struct EvenDecay : Recurrence {
                 updates[index / 4][index % 4] * power_of_two(log - stage.solution.logs[token]);
             kept[index / 4][index % 4] = token <= last ? own : 0;
         }
+        const uint8_t *keys[Parts];
+#pragma unroll
+        for (uint32_t part = 0; part < Parts; part++) {
+            keys[part] = stage.keys[part].keys;
+        }
         state.grow(
-            stage.keys.keys, kept,
+            keys, kept,
             [&](uint32_t) {
                 return float2{decay, decay};
             },
@@ -339,6 +401,7 @@ struct EvenDecay : Recurrence {
 
 /* A block takes 64 columns of one head's state through a whole piece. */
 template <class Rule> KERNEL(carry_state, Rule, 32 * warps) {
+    constexpr uint32_t lead = stages<Rule> - 1;
     const Rule &rule = arguments;
     uint32_t key_head = rule.key_head(blockIdx.y);
     size_t y_columns = rule.value_heads * rule.value_width;
@@ -359,7 +422,7 @@ template <class Rule> KERNEL(carry_state, Rule, 32 * warps) {
         copy_wait<lead - 1>();
         __syncthreads();
         stage_chunk(rule, span, key_head, index + lead);
-        const Stage<Rule> &stage = at<Stage<Rule>>(shared_memory(), index % (lead + 1));
+        const Stage<Rule> &stage = at<Stage<Rule>>(shared_memory(), index % stages<Rule>);
         Fragment updates = {};
         Fragment answers = {};
         rule.answer(state, stage, updates, answers);
@@ -396,7 +459,7 @@ void run_chunks(cuda_queue *queue, const char *solving, const char *carrying,
            {dim3(Chunks::count(rule.sequences), rule.key_heads), dim3(32, warps)}, rule);
     launch(queue, carrying, carry_state<Rule>,
            {dim3(rule.value_width / block_columns, rule.value_heads, rule.sequences.count),
-            dim3(32, warps), (lead + 1) * sizeof(Stage<Rule>)},
+            dim3(32, warps), stages<Rule> * sizeof(Stage<Rule>)},
            rule);
 }
 

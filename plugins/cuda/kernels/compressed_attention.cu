@@ -14,7 +14,7 @@ constexpr uint32_t deal = 2 * run;
 constexpr uint32_t stage_bytes = run * CUDA_COMPRESSED_WIDTH * 2;
 constexpr uint32_t score_bytes = 16 * run * sizeof(float);
 constexpr uint32_t most_warps = 8;
-constexpr uint32_t store_warps = 4;
+constexpr uint32_t store_warps = compress_threads / 32;
 
 struct Batch {
     cuda_compressed_attention attention;
@@ -22,41 +22,71 @@ struct Batch {
     uint32_t splits;
 };
 
-/* A warp takes a head of the queries, or the key, or the compressed block. */
-KERNEL(store_compressed, cuda_compressed_attention, 32 * store_warps) {
+/* A warp takes a head of the queries, or the key. */
+DEVICE void store_head(const cuda_compressed_attention &own, uint32_t token, uint32_t head,
+                       const Turn &turn) {
     constexpr uint32_t rounds = CUDA_COMPRESSED_WIDTH / 64;
-    const cuda_compressed_attention &own = arguments;
-    uint32_t token = blockIdx.x;
-    uint32_t head = blockIdx.y * store_warps + threadIdx.y;
+    uint32_t lane = threadIdx.x % 32;
     uint32_t half = own.turns.width / 2;
-    await(turn);
     int32_t position = own.turns.positions[token];
     bool query = head < own.heads;
-    bool key = head == own.heads;
-    if (!query && !key && (head > own.heads + 1 || !own.block || (position + 1) % own.block != 0)) {
-        return;
-    }
     size_t row = query ? size_t(token) * own.heads + head : token;
-    const float2 *x = &at<float2>(query ? own.q : key ? own.k : own.compressed, row * half);
     void *to = query ? static_cast<void *>(own.queries + row * CUDA_COMPRESSED_WIDTH)
-                     : row_of(key ? own.near : own.far, token, position);
+                     : row_of(own.near, token, position);
+    const float *weight = query ? nullptr : own.k_norm.weight;
+    float2 weights[rounds];
+    float2 turns[rounds];
+#pragma unroll
+    for (uint32_t round = 0; round < rounds; round++) {
+        uint32_t pair = 32 * round + lane;
+        weights[round] = weight && pair < half ? at<float2>(weight, pair) : float2{1, 1};
+        turns[round] = turn_of(own.turns, position, 2 * pair);
+    }
+    await(turn);
+    const float2 *x = &at<float2>(query ? own.q : own.k, row * half);
     float2 pairs[rounds];
     float squares = 0;
 #pragma unroll
     for (uint32_t round = 0; round < rounds; round++) {
-        pairs[round] = 32 * round + threadIdx.x < half ? x[32 * round + threadIdx.x] : float2{};
+        pairs[round] = 32 * round + lane < half ? x[32 * round + lane] : float2{};
         squares =
             fmaf(pairs[round].x, pairs[round].x, fmaf(pairs[round].y, pairs[round].y, squares));
     }
-    float factor = query ? rsqrtf(lanes_sum(squares) / float(own.turns.width) + own.epsilon) : 1;
+    float mean = lanes_sum(squares) / float(own.turns.width);
+    float factor = query || weight ? rsqrtf(mean + (query ? own.epsilon : own.k_norm.epsilon)) : 1;
 #pragma unroll
     for (uint32_t round = 0; round < rounds; round++) {
-        uint32_t pair = 32 * round + threadIdx.x;
-        float2 value =
-            turned(pairs[round], turn_of(own.turns, query || key ? position : 0, 2 * pair));
-        if (query || pair < half) {
-            place<uint32_t>(to, pair) = pair_of(value.x * factor, value.y * factor);
+        float2 value = turned(
+            {pairs[round].x * weights[round].x, pairs[round].y * weights[round].y}, turns[round]);
+        if (query || 32 * round + lane < half) {
+            place<uint32_t>(to, 32 * round + lane) = pair_of(value.x * factor, value.y * factor);
         }
+    }
+}
+
+/* A token's first block takes its compressed row, and the others its heads. */
+KERNEL(store_compressed, cuda_compressed_attention, compress_threads) {
+    const cuda_compressed_attention &own = arguments;
+    uint32_t token = blockIdx.x;
+    if (!own.indices_ready) {
+        await_predecessors();
+    }
+    if (blockIdx.y > 0) {
+        if (uint32_t head = (blockIdx.y - 1) * store_warps + threadIdx.x / 32; head <= own.heads) {
+            store_head(own, token, head, turn);
+        }
+        return;
+    }
+    uint32_t half = own.turns.width / 2;
+    int32_t position = own.turns.positions[token];
+    bool stores = own.block && (position + 1) % own.block == 0 && threadIdx.x < half;
+    void *to = stores ? row_of(own.far, token, position) : nullptr;
+    await(turn);
+    float2 pair = own.compressor.values ? compress_token(own.compressor, token)
+                  : stores ? at<float2>(own.compressed, size_t(token) * half + threadIdx.x)
+                           : float2{};
+    if (stores) {
+        place<uint32_t>(to, threadIdx.x) = pair_of(pair.x, pair.y);
     }
 }
 
@@ -77,7 +107,8 @@ struct Sight {
         uint32_t number = place - near;
         if (whole > attention.block_count) {
             number =
-                least(attention.blocks[size_t(token) * attention.block_count + number], whole - 1);
+                least(__ldcg(&attention.blocks[size_t(token) * attention.block_count + number]),
+                      whole - 1);
         }
         return row_of(attention.far, token, (number + 1) * attention.block - 1);
     }
@@ -106,17 +137,16 @@ DEVICE float *partial_of(const Batch &batch, uint32_t head, uint32_t split) {
                CUDA_COMPRESSED_PARTIAL;
 }
 
-DEVICE void store_pair(const cuda_compressed_attention &attention, uint32_t token, uint32_t head,
-                       uint32_t element, float2 pair) {
+DEVICE void store_attended(const cuda_compressed_attention &attention, uint32_t token,
+                           uint32_t head, uint32_t element, float2 pair) {
     uint32_t columns = attention.heads * attention.turns.width;
     uint32_t column = head * attention.turns.width + element;
     if (attention.y.plain) {
         place<float2>(attention.y.plain + size_t(token) * columns + column, 0) = pair;
     }
-    const cuda_operand &operand = attention.y.operand;
-    if (operand.data) {
-        store_operand(operand, token * (columns / operand.columns) + column / operand.columns,
-                      column % operand.columns, pair.x, pair.y);
+    if (attention.y.operand.data) {
+        uint2 own = operand_spot(attention.y.operand, token, column, columns);
+        store_operand(attention.y.operand, own.x, own.y, pair.x, pair.y);
     }
 }
 
@@ -152,14 +182,14 @@ DEVICE void store_results(const Batch &batch, const Softmax<part_width, run> &so
              pair += 32) {
             uint32_t element = part * part_width + 2 * pair;
             float2 back = turn_of(attention.turns, -attention.turns.positions[token], element);
-#pragma unroll 1
+#pragma unroll
             for (uint32_t row = 0; row < 8 && first_head + row < attention.heads; row++) {
                 float2 result = turned(results[row * (part_width / 2) + (pair ^ row * 4)], back);
                 if (attention.splits) {
                     place<float2>(partial_of(batch, first_head + row, blockIdx.z) + element, 0) =
                         result;
                 } else {
-                    store_pair(attention, token, first_head + row, element, result);
+                    store_attended(attention, token, first_head + row, element, result);
                 }
             }
         }
@@ -173,7 +203,9 @@ KERNEL(attend_compressed, Batch, 32 * most_warps, 1) {
     uint32_t warp = threadIdx.y;
     uint32_t token = arguments.first_token + blockIdx.x;
     uint32_t first_head = (blockIdx.y * blockDim.y + warp) / 2 * 16;
-    await(turn);
+    if (!attention.indices_ready) {
+        await_predecessors();
+    }
     Sight sight = {attention, token};
     auto after = [&](uint32_t start) {
         return start + run + (start % deal ? (arguments.splits - 1) * deal : 0);
@@ -182,8 +214,11 @@ KERNEL(attend_compressed, Batch, 32 * most_warps, 1) {
     if (start >= sight.count) {
         return;
     }
-    stage_run(shared_memory(), sight, sight.row(start + lane), start);
+    /* The blocks were listed before the kernel that stores the heads had its turn. */
+    const uint8_t *first = sight.row(start + lane);
     const uint8_t *next = sight.row(after(start) + lane);
+    await(turn);
+    stage_run(shared_memory(), sight, first, start);
     auto query = [&](uint32_t row) {
         size_t head =
             size_t(token) * attention.heads + least(first_head + row, attention.heads - 1);
@@ -221,11 +256,14 @@ KERNEL(merge_compressed, Batch, CUDA_COMPRESSED_WIDTH / 2) {
     uint32_t token = arguments.first_token + blockIdx.x;
     uint32_t element = 2 * threadIdx.x;
     float sink = attention.sinks[blockIdx.y] * float(M_LOG2E);
+    if (!attention.indices_ready) {
+        await_predecessors();
+    }
+    uint32_t splits = least(arguments.splits, divide_up(Sight{attention, token}.count, deal));
     await(turn);
     if (element >= attention.turns.width) {
         return;
     }
-    uint32_t splits = least(arguments.splits, divide_up(Sight{attention, token}.count, deal));
     float2 parts[CUDA_COMPRESSED_SPLITS];
     float2 totals[CUDA_COMPRESSED_SPLITS];
     float greatest = sink;
@@ -244,13 +282,13 @@ KERNEL(merge_compressed, Batch, CUDA_COMPRESSED_WIDTH / 2) {
         sum = fmaf(totals[split].y, weight, sum);
         pair = {fmaf(parts[split].x, weight, pair.x), fmaf(parts[split].y, weight, pair.y)};
     }
-    store_pair(attention, token, blockIdx.y, element, {pair.x / sum, pair.y / sum});
+    store_attended(attention, token, blockIdx.y, element, {pair.x / sum, pair.y / sum});
 }
 
 void cuda_attend_compressed(cuda_queue *queue, const cuda_compressed_attention *attention) {
     launch(queue, "store compressed", store_compressed,
-           {dim3(attention->tokens, divide_up(attention->heads + 2, store_warps)),
-            dim3(32, store_warps)},
+           {dim3(attention->tokens, 1 + divide_up(attention->heads + 1, store_warps)),
+            compress_threads},
            *attention);
     uint32_t deals = attention->window / deal + attention->block_count / deal + 2;
     uint32_t splits = attention->splits ? least(deals, CUDA_COMPRESSED_SPLITS) : 1;

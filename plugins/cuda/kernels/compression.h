@@ -58,10 +58,17 @@ typedef struct cuda_compression {
 
 void cuda_compress(cuda_queue *queue, const cuda_compression *compression);
 
+/* As cuda_store_index, for the results of these two, which are stored nowhere else. */
+void cuda_store_compressed_index(cuda_queue *queue, const cuda_selection *selection,
+                                 const cuda_tail_rope *queries, const cuda_compression *keys);
+
 typedef struct cuda_compressed_attention {
     const float *q;
     const float *k;
-    const float *compressed; /* NULL without blocks */
+    cuda_norm k_norm;            /* left out if its weight is NULL */
+    const float *compressed;     /* NULL without blocks, or if they come from the compressor */
+    cuda_compression compressor; /* left out if its values are NULL */
+    bool indices_ready;          /* no kernel of the plan writes the positions or the tables */
     const float *sinks;
     const int32_t *blocks; /* NULL if it sees all */
     cuda_paged_rows near;

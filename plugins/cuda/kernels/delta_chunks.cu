@@ -6,7 +6,7 @@
  * The first kernel solves the first line's triangular system. */
 #include "chunks.cuh"
 
-struct Delta : EvenDecay {
+struct Delta : EvenDecay<1> {
     cuda_delta_rule node;
 
     /* The matrices are each lane's second operands. */
@@ -21,7 +21,8 @@ struct Delta : EvenDecay {
     DEVICE void answer(const State &state, const Stage<Delta> &stage, Fragment &updates,
                        Fragment &answers) const {
         Fragment errors = {};
-        state.recall<true>(stage.keys, answers, errors);
+        state.recall(stage.keys[0].keys, errors);
+        state.recall(stage.keys[0].queries, answers);
 #pragma unroll
         for (uint32_t index = 0; index < 8; index++) {
             float decay = power_of_two(stage.solution.logs[stage.token_of(index)]);
@@ -71,7 +72,7 @@ KERNEL(solve_chunks, Delta, 32 * warps) {
     __shared__ Square overlaps[2];
     __shared__ Square work[warps][2];
     const cuda_delta_rule &rule = arguments.node;
-    Heads &heads = place<Heads>(room, 0);
+    auto &heads = place<Delta::Keys>(room, 0);
     uint32_t warp = threadIdx.y;
     await(turn);
     Taken taken(rule.sequences);
@@ -83,7 +84,8 @@ KERNEL(solve_chunks, Delta, 32 * warps) {
                     rule.epsilon, rsqrtf(float(width)), [](bool, uint32_t, float) {});
     __syncthreads();
     if (warp < 2) {
-        find_overlaps(overlaps[warp], warp ? heads.queries : heads.keys, heads.keys, threadIdx.x);
+        find_overlaps(overlaps[warp], warp ? heads[0].queries : heads[0].keys, heads[0].keys,
+                      threadIdx.x);
     }
     keep_heads(arguments, heads);
     __syncthreads();

@@ -1,9 +1,7 @@
 /* Routing by a table. A warp takes a token, and a lane one of its entries. */
 #include "compression.h"
 
-#include "launch.cuh"
-
-#include <math.h>
+#include "scoring.cuh"
 
 KERNEL(route_by_hash, cuda_hash_route, 128) {
     const cuda_route &route = arguments.route;
@@ -17,7 +15,7 @@ KERNEL(route_by_hash, cuda_hash_route, 128) {
     float entry = arguments.table[id * route.used + least(lane, route.used - 1)];
     uint32_t expert = uint32_t(fminf(fmaxf(entry, 0), float(route.expert_count - 1)));
     float logit = route.logits[row * route.expert_count + expert];
-    float score = lane < route.used ? sqrtf(fmaxf(logit, 0) + log1pf(expf(-fabsf(logit)))) : 0;
+    float score = lane < route.used ? score_of(SPK_SCORING_SQRT_SOFTPLUS, logit) : 0;
     float factor = arguments.scale / (lanes_sum(score) + 1e-20F);
     /* Of the first 32 experts, enough are spare for any repeats. */
     uint32_t taken = 0;

@@ -1,5 +1,6 @@
 /* Heads before attention: norm, rotation, and storing them as F16 or I8. A warp takes a head. */
 #include "indexer.cuh"
+#include "wide_norms.h"
 
 constexpr uint32_t warps = 4;
 
@@ -58,10 +59,12 @@ template <int Width> struct HeadConstants {
     }
 };
 
-/* Leaves a head in `values`, normed and rotated, with zeros up to the padded width. */
+/* Leaves a head in `values`, normed and rotated, with zeros up to the padded width. The factor is
+ * for one that has no norm of its own. */
 template <int Width>
 DEVICE void prepare_head(const cuda_heads &heads, const HeadConstants<Width> &constants,
-                         const float *x, uint32_t width, float *values, uint32_t lane) {
+                         const float *x, uint32_t width, float *values, uint32_t lane,
+                         float factor = 1) {
     float mine[Width / 32];
     float squares = 0;
 #pragma unroll
@@ -69,7 +72,7 @@ DEVICE void prepare_head(const cuda_heads &heads, const HeadConstants<Width> &co
         mine[run] = 32 * run + lane < width ? x[32 * run + lane] : 0;
         squares = fmaf(mine[run], mine[run], squares);
     }
-    float factor = heads.norm_weight ? rsqrtf(lanes_sum(squares) / width + heads.epsilon) : 1;
+    factor = heads.norm_weight ? rsqrtf(lanes_sum(squares) / width + heads.epsilon) : factor;
 #pragma unroll
     for (uint32_t run = 0; run < Width / 32; run++) {
         values[32 * run + lane] = mine[run] * factor * constants.weights[run];
@@ -135,8 +138,54 @@ DEVICE void store_in_cache(const cuda_attention &attention, size_t page, uint32_
     }
 }
 
+struct WideNormed : cuda_attention {
+    cuda_wide_norms norms;
+};
+
+/* Of the warp's share of the block's row of queries, or of keys. */
+DEVICE float warp_squares(const cuda_wide_norms &norms, uint32_t part) {
+    constexpr uint32_t held = 12;
+    const float *row = norms.x[part] + size_t(blockIdx.x) * norms.columns[part];
+    uint32_t quads = norms.columns[part] / 4;
+    float sum = 0;
+    for (uint32_t base = 32 * threadIdx.y + threadIdx.x; base < quads; base += held * 32 * warps) {
+        float4 own[held];
+#pragma unroll
+        for (uint32_t index = 0; index < held; index++) {
+            uint32_t quad = base + index * 32 * warps;
+            own[index] = quad < quads ? at<float4>(row, quad) : float4{};
+        }
+#pragma unroll
+        for (const float4 &x : own) {
+            sum = fmaf(x.w, x.w, fmaf(x.z, x.z, fmaf(x.y, x.y, fmaf(x.x, x.x, sum))));
+        }
+    }
+    return lanes_sum(sum);
+}
+
+/* Of the queries' norm and of the keys'. Each block adds up the squares that its heads need. */
+DEVICE float2 wide_factors(const WideNormed &attention, uint32_t block_heads) {
+    __shared__ float sums[2][warps];
+    const cuda_wide_norms &norms = attention.norms;
+    float2 means = norms.means ? at<float2>(norms.means, blockIdx.x) : float2{};
+    if (!norms.means) {
+        uint32_t first = blockIdx.y * block_heads;
+        float2 sum = {first < attention.heads ? warp_squares(norms, 0) : 0,
+                      first + block_heads > attention.heads ? warp_squares(norms, 1) : 0};
+        if (threadIdx.x < 2) {
+            sums[threadIdx.x][threadIdx.y] = threadIdx.x ? sum.y : sum.x;
+        }
+        __syncthreads();
+        means = {lanes_sum<warps>(sums[0][threadIdx.x % warps]) * norms.scales[0],
+                 lanes_sum<warps>(sums[1][threadIdx.x % warps]) * norms.scales[1]};
+    }
+    return {rsqrtf(means.x + norms.epsilon), rsqrtf(means.y + norms.epsilon)};
+}
+
 /* A warp takes `Run` heads of one kind, which share their sines and cosines. */
-template <int Width, int Run, bool Latent = false> KERNEL(store_heads, cuda_attention, 32 * warps) {
+template <int Width, int Run, bool Latent = false, class Attention = cuda_attention>
+KERNEL(store_heads, Attention, 32 * warps) {
+    constexpr bool wide = sizeof(Attention) > sizeof(cuda_attention);
     __shared__ float all_values[warps][Width];
     const cuda_attention &attention = arguments;
     uint32_t lane = threadIdx.x;
@@ -153,17 +202,38 @@ template <int Width, int Run, bool Latent = false> KERNEL(store_heads, cuda_atte
                              position / 64];
     const cuda_heads &heads = query ? attention.q : value ? attention.v : attention.k;
     HeadConstants<Width> constants(heads, attention.width, token, position, lane);
+    bool live = head < head_count<Latent>(attention);
+    head -= query ? 0 : attention.heads + value * attention.kv_heads;
+    auto load_wide_weights = [&] {
+        if constexpr (wide) {
+#pragma unroll
+            for (uint32_t run = 0; run < Width / 32 && !value; run++) {
+                constants.weights[run] =
+                    arguments.norms.weights[!query][head * Width + 32 * run + lane];
+            }
+        }
+    };
+    load_wide_weights();
     await(turn);
-    if (head >= head_count<Latent>(attention)) {
+    float2 factors = {1, 1};
+    if constexpr (wide) {
+        factors = wide_factors(arguments, warps * Run);
+    }
+    if (!live) {
         return;
     }
-    head -= query ? 0 : attention.heads + value * attention.kv_heads;
     size_t index = size_t(token) * (query ? attention.heads : attention.kv_heads) + head;
     float *values = all_values[threadIdx.y];
 #pragma unroll 1
     for (uint32_t done = 0; done < Run; done++, head++, index++) {
+        if (done > 0) {
+            load_wide_weights();
+        }
         prepare_head<Width>(heads, constants, heads.x + index * attention.width, attention.width,
-                            values, lane);
+                            values, lane,
+                            query   ? factors.x
+                            : value ? 1
+                                    : factors.y);
         if (query) {
             store_halves<Width>(attention.queries + index * Width, values, lane);
         } else {
@@ -228,6 +298,11 @@ template <int Run> static void store_runs(cuda_queue *queue, const cuda_attentio
 }
 
 /* A warp takes four heads only where the GPU stays full. */
+static bool takes_four(const cuda_queue *queue, const cuda_attention &attention) {
+    return attention.kv_heads % 4 == 0 &&
+           uint64_t(attention.tokens) * head_count<false>(attention) > 256 * queue->multiprocessors;
+}
+
 void cuda_store_heads(cuda_queue *queue, const cuda_attention *attention) {
     if (attention->latent) {
         dim3 grid(attention->tokens, divide_up(head_count<true>(*attention), warps));
@@ -236,7 +311,16 @@ void cuda_store_heads(cuda_queue *queue, const cuda_attention *attention) {
                {grid, dim3(32, warps)}, *attention);
         return;
     }
-    bool many =
-        uint64_t(attention->tokens) * head_count<false>(*attention) > 256 * queue->multiprocessors;
-    (many && attention->kv_heads % 4 == 0 ? store_runs<4> : store_runs<1>)(queue, *attention);
+    (takes_four(queue, *attention) ? store_runs<4> : store_runs<1>)(queue, *attention);
+}
+
+void cuda_store_normed_heads(cuda_queue *queue, const cuda_attention *attention,
+                             const cuda_wide_norms *norms) {
+    constexpr int width = CUDA_WIDE_NORMED_HEAD;
+    uint32_t run = takes_four(queue, *attention) ? 4 : 1;
+    dim3 grid(attention->tokens, divide_up(head_count<false>(*attention), warps * run));
+    launch(queue, "store heads",
+           run == 4 ? store_heads<width, 4, false, WideNormed>
+                    : store_heads<width, 1, false, WideNormed>,
+           {grid, dim3(32, warps)}, WideNormed{*attention, *norms});
 }

@@ -2,16 +2,7 @@
 #include "routing.h"
 
 #include "ranking.cuh"
-
-#include <sparkplug/ops.h>
-
-#include <math.h>
-
-/* Not the fast exponential: biased scores lie close together, and decide a choice. */
-DEVICE float score_of(uint32_t scoring, float logit) {
-    return scoring == SPK_SCORING_SIGMOID ? 1 / (1 + expf(-logit))
-                                          : sqrtf(fmaxf(logit, 0) + log1pf(expf(-fabsf(logit))));
-}
+#include "scoring.cuh"
 
 /* The sum of the two greatest values among `size` experts from `first` on. */
 template <int Held>

@@ -17,6 +17,7 @@ template <int Parts> struct Stage {
     float4 keys[staged_tokens][32 * Parts];
     float4 queries[staged_tokens][32 * Parts];
     alignas(16) float values[staged_tokens][block_rows];
+    float gates[staged_tokens][block_rows];
     float2 rates[staged_tokens]; /* the step, and what the state is multiplied by */
     int32_t targets[staged_tokens];
 };
@@ -43,6 +44,7 @@ DEVICE void stage_token(Stage<Parts> &stage, uint32_t slot, const cuda_scan &sca
     float k[4 * Parts];
     float q[4 * Parts];
     float v[block_rows / 32];
+    float gates[block_rows / 32];
 #pragma unroll
     for (uint32_t part = 0; part < 4 * Parts; part++) {
         uint32_t element = 32 * part + lane;
@@ -53,6 +55,9 @@ DEVICE void stage_token(Stage<Parts> &stage, uint32_t slot, const cuda_scan &sca
     for (uint32_t part = 0; part < block_rows / 32; part++) {
         uint32_t row = blockIdx.x * block_rows + 32 * part + lane;
         v[part] = row < scan.width ? x[head * scan.width + row] : 0;
+        gates[part] = row < scan.width && token >= 0 && scan.gate.values
+                          ? scan.gate.values[(index * scan.heads + head) * scan.width + row]
+                          : 0;
     }
     float *journaled =
         entry < 0 ? nullptr : sequences.journal + size_t(entry) * (kept + scan.heads);
@@ -69,6 +74,7 @@ DEVICE void stage_token(Stage<Parts> &stage, uint32_t slot, const cuda_scan &sca
     for (uint32_t part = 0; part < block_rows / 32; part++) {
         uint32_t row = blockIdx.x * block_rows + 32 * part + lane;
         stage.values[slot][32 * part + lane] = v[part];
+        stage.gates[slot][32 * part + lane] = gates[part];
         if (journaled && row < scan.width) {
             journaled[head * scan.width + row] = v[part];
         }
@@ -173,7 +179,9 @@ template <int Parts> KERNEL(selective_scan, cuda_scan, 32 * warps, Parts == 1 ? 
         for (uint32_t token = 0; token < count; token++) {
             float result = fmaf(skip, stage.values[token][own], state.advance(stage, token));
             if (stores && first + int32_t(token) >= 0) {
-                *y = result;
+                *y = scan.gate.values
+                         ? apply_gate(scan.gate.activation, stage.gates[token][own], result)
+                         : result;
                 y += y_columns;
             }
             if (stage.targets[token] >= 0) {

@@ -16,6 +16,7 @@ typedef struct cuda_scan {
     const float *decay;
     const float *step_bias;
     const float *skip;
+    cuda_gate gate; /* of y; never for each row */
     float *y;
     cuda_sequences sequences;
     uint32_t heads;

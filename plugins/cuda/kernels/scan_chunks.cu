@@ -1,15 +1,20 @@
 /* Mamba2's scan for a prompt. It is the delta rule of delta_chunks.cu with u[i] = step[i] * v[i],
  * so there is no system to solve. F16 would not hold the products of its queries and keys, so they
- * are normalized here. A key's length goes into its u, and a query's multiplies its y. */
+ * are normalized here. A key's length goes into its u, and a query's multiplies its y.
+ *
+ * A large step lets one key outweigh all others, and its product with a query may be far below
+ * their lengths. So queries, keys and the state each enter as two F16: the value, and what rounding
+ * left. */
 #include "chunks.cuh"
 
 /* It only keeps a length above zero. */
 constexpr float length_epsilon = 1e-20F;
 
-struct Scan : EvenDecay {
+struct Scan : EvenDecay<2> {
     cuda_scan node;
 
     static constexpr float unit = operand_unit;
+    static constexpr uint32_t planes = 2;
 
     struct alignas(16) Solution {
         uint4 answers[32]; /* y's sum, from u */
@@ -20,10 +25,14 @@ struct Scan : EvenDecay {
         uint32_t stored;
     };
 
+    DEVICE const float *gates() const {
+        return node.gate.values;
+    }
+
     DEVICE void answer(const State &state, const Stage<Scan> &stage, Fragment &updates,
                        Fragment &answers) const {
         const Solution &solution = stage.solution;
-        state.recall<false>(stage.keys, answers, answers);
+        state.recall_finely(stage.keys, answers);
 #pragma unroll
         for (uint32_t index = 0; index < 8; index++) {
             uint32_t token = stage.token_of(index);
@@ -35,14 +44,17 @@ struct Scan : EvenDecay {
         for (uint32_t index = 0; index < 8; index++) {
             float &y = answers[index / 4][index % 4];
             y = fmaf(y, solution.sizes[stage.token_of(index)], solution.skip * stage.value(index));
+            y = gates() ? apply_gate(node.gate.activation, stage.value(index, 1), y) : y;
         }
     }
 };
-static_assert(sizeof(Scan::Solution) == CUDA_SCAN_VALUE_BYTES);
+static_assert(sizeof(Scan::Keys) == CUDA_SCAN_KEY_BYTES &&
+              sizeof(Scan::Solution) == CUDA_SCAN_VALUE_BYTES);
 
 /* Lane j has token j, and like every lane it makes its own second operands. */
 DEVICE void solve(Scan::Solution &solution, const cuda_scan &scan, uint32_t head,
-                  const Taken &taken, const Square &overlaps, const float (&lengths)[2][chunk]) {
+                  const Taken &taken, const Square (&overlaps)[3],
+                  const float (&lengths)[2][chunk]) {
     uint32_t lane = threadIdx.x;
     uint32_t own = lane % chunk;
     float step = softplus(scan.steps[taken.token(own) * scan.heads + head] + scan.step_bias[head]);
@@ -57,7 +69,9 @@ DEVICE void solve(Scan::Solution &solution, const cuda_scan &scan, uint32_t head
         for (uint32_t index = 0; index < 2; index++) {
             uint32_t column = first + lane % 4 * 2 + index;
             float kept = power_of_two(later - __shfl_sync(all_lanes, log, column));
-            values[index] = column <= row ? kept * overlaps[row][column] : 0;
+            float overlap =
+                overlaps[0][row][column] + (overlaps[1][row][column] + overlaps[2][row][column]);
+            values[index] = column <= row ? kept * overlap : 0;
         }
         return pair_of(values[0], values[1]);
     };
@@ -77,11 +91,11 @@ DEVICE void solve(Scan::Solution &solution, const cuda_scan &scan, uint32_t head
 
 /* A block takes a chunk of one group, and its warps share out the heads of that. */
 KERNEL(solve_scan, Scan, 32 * warps) {
-    __shared__ uint4 room[sizeof(Heads) / 16];
-    __shared__ Square overlaps;
+    __shared__ uint4 room[sizeof(Scan::Keys) / 16];
+    __shared__ Square overlaps[3];
     __shared__ float lengths[2][chunk];
     const cuda_scan &scan = arguments.node;
-    Heads &heads = place<Heads>(room, 0);
+    auto &heads = place<Scan::Keys>(room, 0);
     await(turn);
     Taken taken(scan.sequences);
     if (taken.count <= 0) {
@@ -95,8 +109,8 @@ KERNEL(solve_scan, Scan, 32 * warps) {
                         }
                     });
     __syncthreads();
-    if (threadIdx.y == 0) {
-        find_overlaps(overlaps, heads.queries, heads.keys, threadIdx.x);
+    if (uint32_t warp = threadIdx.y; warp < 3) {
+        find_overlaps(overlaps[warp], heads[warp % 2].queries, heads[warp / 2].keys, threadIdx.x);
     }
     keep_heads(arguments, heads);
     __syncthreads();

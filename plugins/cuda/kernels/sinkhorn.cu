@@ -14,31 +14,41 @@ DEVICE float column_sum(float value) {
     return value + __shfl_xor_sync(all_lanes, value, 2 * most);
 }
 
-/* For one warp. Its first 16 lanes hold the matrix, and the next four the gates. */
-DEVICE void store_mixes(const cuda_stream_collapse &collapse, float factor) {
-    uint32_t count = collapse.count;
-    uint32_t lane = threadIdx.x % 32;
-    uint32_t from = lane / most;
-    uint32_t to = lane % most;
+/* A lane's place among a row's mixes. The first 16 lanes hold the matrix, and the next four the
+ * gates. */
+struct MixLane {
+    uint32_t count;
+    uint32_t from = threadIdx.x % 32 / most;
+    uint32_t to = threadIdx.x % most;
     bool in_matrix = from < count && to < count;
     bool is_gate = from == most && to < count;
-    uint32_t own = in_matrix ? (from + 1) * count + to : is_gate ? to : 0;
-    float logit = collapse.logits[size_t(blockIdx.x) * count * (count + 2) + count + own];
-    logit = fmaf(logit * factor, collapse.scales[in_matrix ? 2 : 1], collapse.biases[count + own]);
-    float greatest = lanes_max<most>(in_matrix ? logit : -INFINITY);
-    float value = in_matrix ? power_of_two((logit - greatest) * float(M_LOG2E)) : 0;
-    auto over = [&](float sum) { return in_matrix ? value * reciprocal(sum) : 0; };
-    value = over(lanes_sum<most>(value)) + (in_matrix ? collapse.epsilon : 0);
+    uint32_t index = in_matrix ? (from + 1) * count + to : is_gate ? to : 0;
+
+    /* Gates stay as they are. */
+    DEVICE float balanced(float mix, const cuda_balancing &balancing) const {
+        float value = in_matrix ? mix : 0;
+        auto over = [&](float sum) {
+            return in_matrix ? value * reciprocal(sum + balancing.epsilon) : 0;
+        };
 #pragma unroll 1
-    for (uint32_t iteration = 0; iteration < collapse.iterations; iteration++) {
-        if (iteration > 0) {
-            value = over(lanes_sum<most>(value) + collapse.epsilon);
+        for (uint32_t iteration = 0; iteration < balancing.iterations; iteration++) {
+            if (iteration > 0) {
+                value = over(lanes_sum<most>(value));
+            }
+            value = over(column_sum(value));
         }
-        value = over(column_sum(value) + collapse.epsilon);
+        return is_gate ? mix : value;
     }
-    if (in_matrix || is_gate) {
-        collapse.mixes[size_t(blockIdx.x) * count * (count + 1) + own] =
-            is_gate ? 2 * sigmoid(logit) : value;
+};
+
+/* For one warp, whose logits have been scaled and biased. */
+DEVICE void store_mixes(const cuda_stream_collapse &collapse, const MixLane &lane, float logit) {
+    float greatest = lanes_max<most>(lane.in_matrix ? logit : -INFINITY);
+    float value = lane.in_matrix ? power_of_two((logit - greatest) * float(M_LOG2E)) : 0;
+    value = fmaf(value, reciprocal(lanes_sum<most>(value)), collapse.balancing.epsilon);
+    value = lane.balanced(lane.is_gate ? 2 * sigmoid(logit) : value, collapse.balancing);
+    if (lane.in_matrix || lane.is_gate) {
+        collapse.mixes[size_t(blockIdx.x) * lane.count * (lane.count + 1) + lane.index] = value;
     }
 }
 
@@ -59,9 +69,15 @@ template <bool Whole> KERNEL(collapse_streams, cuda_stream_collapse, collapse_th
     uint32_t own = least(threadIdx.x % most, count - 1);
     float bias = arguments.biases[own];
     float scale = arguments.scales[0];
+    MixLane lane = {count};
+    bool mixes = arguments.mixes && threadIdx.x < 32;
+    float mix_bias = mixes ? arguments.biases[count + lane.index] : 0;
+    float mix_scale = mixes ? arguments.scales[lane.in_matrix ? 2 : 1] : 0;
     await(turn);
-    float logit =
-        arguments.logits[size_t(blockIdx.x) * count * (arguments.mixes ? count + 2 : 1) + own];
+    const float *logits =
+        arguments.logits + size_t(blockIdx.x) * count * (arguments.mixes ? count + 2 : 1);
+    float logit = logits[own];
+    float mix_logit = mixes ? logits[count + lane.index] : 0;
     Quad firsts[most];
     float squares = 0;
 #pragma unroll
@@ -77,7 +93,7 @@ template <bool Whole> KERNEL(collapse_streams, cuda_stream_collapse, collapse_th
         }
     }
     float factor = rsqrtf(run_sum(squares) / float(count * width) + arguments.norm_epsilon);
-    float weight = sigmoid(fmaf(logit * factor, scale, bias)) + arguments.epsilon;
+    float weight = sigmoid(fmaf(logit * factor, scale, bias)) + arguments.balancing.epsilon;
     Quad sums[collapse_quads] = {};
 #pragma unroll
     for (uint32_t stream = 0; stream < most; stream++) {
@@ -107,8 +123,8 @@ template <bool Whole> KERNEL(collapse_streams, cuda_stream_collapse, collapse_th
                 index == 0 ? first_weights : load_weights<Whole>(after, 0, column(index)));
         }
     }
-    if (arguments.mixes && threadIdx.x < 32) {
-        store_mixes(arguments, factor);
+    if (mixes) {
+        store_mixes(arguments, lane, fmaf(mix_logit * factor, mix_scale, mix_bias));
     }
 }
 
@@ -118,36 +134,35 @@ template <bool Whole, bool Moe> KERNEL(mix_streams, cuda_stream_mix, mix_threads
     uint32_t count = arguments.count;
     uint32_t row = blockIdx.x;
     uint32_t column = 4 * (blockIdx.y * mix_threads + threadIdx.x);
+    MixLane lane = {count};
+    const float *own = arguments.mixes + size_t(row) * count * (count + 1) + lane.index;
+    float mix =
+        arguments.balancing.iterations ? lane.balanced(__ldcg(own), arguments.balancing) : 0;
     await(turn);
-    if (column >= width) {
-        return;
-    }
+    mix = arguments.balancing.iterations ? mix : *own;
+    bool live = column < width;
+    column = live ? column : 0;
     const float *streams = arguments.streams + size_t(row) * count * width + column;
-    const float *mixes = arguments.mixes + size_t(row) * count * (count + 1);
     Quad sources[1 + most];
-    float shares[1 + most][most];
 #pragma unroll
-    for (uint32_t from = 0; from <= most; from++) {
-        if (from > 0) {
-            sources[from] = from <= count
-                                ? load_quad<Whole>(streams + (from - 1) * width, width - column)
-                                : Quad{};
-        }
-#pragma unroll
-        for (uint32_t to = 0; to < most; to++) {
-            shares[from][to] = from <= count && to < count ? mixes[from * count + to] : 0;
-        }
+    for (uint32_t from = 0; from < most; from++) {
+        sources[1 + from] =
+            from < count ? load_quad<Whole>(streams + from * width, width - column) : Quad{};
     }
     sources[0] = add_up<Whole, Moe>(arguments.before, {row, column, width - column});
 #pragma unroll
     for (uint32_t to = 0; to < most; to++) {
         Quad sum = {};
 #pragma unroll
-        for (uint32_t item = 0; item < 4 * (1 + most); item++) {
-            float &value = sum.value[item % 4];
-            value = fmaf(shares[item / 4][to], sources[item / 4].value[item % 4], value);
+        for (uint32_t source = 0; source <= most; source++) {
+            float share = __shfl_sync(all_lanes, mix, (source ? source - 1 : most) * most + to);
+#pragma unroll
+            for (uint32_t element = 0; element < 4 && source <= count; element++) {
+                sum.value[element] =
+                    fmaf(share, sources[source].value[element], sum.value[element]);
+            }
         }
-        if (to < count) {
+        if (live && to < count) {
             finish<Whole>(arguments.after, {row, to * width + column, width - column}, sum, 1, {});
         }
     }

@@ -11,6 +11,13 @@ extern "C" {
 /* Half a warp holds their matrix. */
 #define CUDA_MAX_MIXED_STREAMS 4
 
+/* Sinkhorn's iteration. In generation it is left to the mix, which has time for it while it waits
+ * for its turn. Whichever of the two kernels does not run it is given no iterations. */
+typedef struct cuda_balancing {
+    uint32_t iterations;
+    float epsilon;
+} cuda_balancing;
+
 typedef struct cuda_stream_collapse {
     const float *x;
     const float *logits;
@@ -18,9 +25,8 @@ typedef struct cuda_stream_collapse {
     const float *biases;
     float *mixes; /* may be NULL */
     uint32_t count;
-    uint32_t iterations;
+    cuda_balancing balancing;
     float norm_epsilon;
-    float epsilon;
     cuda_chain after; /* its norm is as wide as a stream */
 } cuda_stream_collapse;
 
@@ -32,7 +38,8 @@ typedef struct cuda_stream_mix {
     const float *mixes;
     const float *streams;
     uint32_t count;
-    cuda_chain after; /* with no norm */
+    cuda_balancing balancing; /* with iterations, the kernel before does not write the mixes */
+    cuda_chain after;         /* with no norm */
 } cuda_stream_mix;
 
 void cuda_mix_streams(cuda_queue *queue, const cuda_stream_mix *mix);

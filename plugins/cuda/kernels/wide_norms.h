@@ -23,6 +23,13 @@ typedef struct cuda_wide_norms {
 void cuda_find_mean_squares(cuda_queue *queue, const cuda_wide_norms *norms);
 void cuda_norm_by_means(cuda_queue *queue, const cuda_wide_norms *norms);
 
+/* As cuda_store_heads, for heads of CUDA_WIDE_NORMED_HEAD that take these norms first. Their x is
+ * the attention's own. Without `means`, it finds those too. */
+#define CUDA_WIDE_NORMED_HEAD 128
+
+void cuda_store_normed_heads(cuda_queue *queue, const cuda_attention *attention,
+                             const cuda_wide_norms *norms);
+
 #ifdef __cplusplus
 }
 #endif

@@ -33,7 +33,7 @@ set(cases embed rms_norm rope gate add select_rows concat route expert_sum convo
           layer_norm/1 gelu/1 gelu/tanh clamp join_rows replace_rows full_attention layer/tower
           attention/ahead/f16
           collapse_streams/mix_streams/1 layer/sinkhorn/0 tail_rope compress compressed_attention/0
-          hash_route
+          hash_route scan/0 delta_rule/channels/0 layer/kda layer/minimax layer/nemotron/1
           plans/1 plans/2 plans/3 errors)
 list(JOIN cases "," cases)
 spk_add_command_test(conform_cuda-emulated conform "$<TARGET_FILE:cuda-emulated>" -t 1 "${cases}")
