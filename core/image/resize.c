@@ -2,6 +2,7 @@
  * weights of 16 bits, and a byte between the two passes. */
 #include "core/image/codec.h"
 #include "loader/base/array.h"
+#include "loader/base/threads.h"
 #include "support/fail.h"
 
 #include <math.h>
@@ -102,72 +103,109 @@ static bool make_kernel(const filter *shape, uint32_t from, uint32_t to, kernel 
     return allocated;
 }
 
-static uint8_t to_byte(int32_t sum, int fraction_bits) {
-    int32_t rounded = SPK_MAX(sum + (1 << (fraction_bits - 1)), 0) >> fraction_bits;
-    return (uint8_t)SPK_MIN(rounded, 255);
-}
+/* Bytes that are blended side by side: the colours of so many pixels. */
+enum {
+    BAND = 16,
+    RUN = 3 * BAND
+};
 
-static void resample_width(const kernel *by, const spk_image *from, spk_image *to) {
-    uint8_t *out = to->pixels;
-    for (size_t y = 0; y < to->height; y++) {
-        for (size_t x = 0; x < to->width; x++) {
-            const uint8_t *in = from->pixels + 3 * (y * from->width + by->windows[x].first);
-            const int16_t *weights = by->weights + x * by->stride;
-            int32_t sums[3] = {0};
-            for (size_t j = 0; j < by->windows[x].count; j++, in += 3) {
-                sums[0] += in[0] * weights[j];
-                sums[1] += in[1] * weights[j];
-                sums[2] += in[2] * weights[j];
-            }
-            for (size_t c = 0; c < 3; c++) {
-                *out++ = to_byte(sums[c], by->fraction_bits);
-            }
+/* Sums the runs of one position's window, which lie `pitch` apart from `in` on. The compiler makes
+ * vectors of it where the length is known. */
+static inline void blend(const kernel *by, size_t position, const uint8_t *in, size_t pitch,
+                         size_t length, uint8_t *restrict out) {
+    const int16_t *weights = by->weights + position * by->stride;
+    int bits = by->fraction_bits;
+    int32_t sums[RUN];
+    for (size_t i = 0; i < length; i++) {
+        sums[i] = 1 << (bits - 1);
+    }
+    in += by->windows[position].first * pitch;
+    for (size_t j = 0; j < by->windows[position].count; j++, in += pitch) {
+        for (size_t i = 0; i < length; i++) {
+            sums[i] += (int16_t)in[i] * weights[j];
         }
+    }
+    /* Weights sum to one, so a result is not far outside a byte. */
+    for (size_t i = 0; i < length; i++) {
+        int16_t level = (int16_t)(sums[i] >> bits);
+        out[i] = (uint8_t)(level < 0 ? 0 : level > UINT8_MAX ? UINT8_MAX : level);
     }
 }
 
-/* In runs of a row, so that the inner loop is along memory. */
-static void resample_height(const kernel *by, const spk_image *from, spk_image *to) {
-    enum {
-        RUN = 1024
-    };
-    size_t row_bytes = (size_t)3 * to->width;
-    for (size_t y = 0; y < to->height; y++) {
-        const int16_t *weights = by->weights + y * by->stride;
-        for (size_t start = 0; start < row_bytes; start += RUN) {
-            size_t length = SPK_MIN(row_bytes - start, (size_t)RUN);
-            const uint8_t *in = from->pixels + by->windows[y].first * row_bytes + start;
-            int32_t sums[RUN] = {0};
-            for (size_t j = 0; j < by->windows[y].count; j++) {
-                for (size_t i = 0; i < length; i++) {
-                    sums[i] += in[j * row_bytes + i] * weights[j];
-                }
-            }
-            for (size_t i = 0; i < length; i++) {
-                to->pixels[y * row_bytes + start + i] = to_byte(sums[i], by->fraction_bits);
-            }
+typedef struct pass {
+    kernel by;
+    const spk_image *from;
+    spk_image *to;
+} pass;
+
+static void copy_pixels(const uint8_t *from, size_t from_pitch, uint8_t *to, size_t to_pitch,
+                        size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        memcpy(to + i * to_pitch, from + i * from_pitch, 3);
+    }
+}
+
+/* A band of rows is turned on its side, so that its pixels of one column are a run. */
+static spk_status resample_width(void *context, size_t first, size_t end, spk_error *error) {
+    const pass *work = context;
+    size_t from_pitch = (size_t)3 * work->from->width;
+    size_t to_pitch = (size_t)3 * work->to->width;
+    uint8_t *turned = calloc(work->from->width, RUN);
+    if (!turned) {
+        return spk_fail_memory(error, "a picture");
+    }
+    for (size_t y = first; y < end; y += BAND) {
+        size_t rows = SPK_MIN(end - y, (size_t)BAND);
+        for (size_t x = 0; x < work->from->width; x++) {
+            copy_pixels(work->from->pixels + y * from_pitch + 3 * x, from_pitch, turned + x * RUN,
+                        3, rows);
+        }
+        for (size_t x = 0; x < work->to->width; x++) {
+            uint8_t column[RUN];
+            blend(&work->by, x, turned, RUN, RUN, column);
+            copy_pixels(column, 3, work->to->pixels + y * to_pitch + 3 * x, to_pitch, rows);
         }
     }
+    free(turned);
+    return SPK_OK;
+}
+
+static spk_status resample_height(void *context, size_t first, size_t end, spk_error *error) {
+    (void)error;
+    const pass *work = context;
+    size_t pitch = (size_t)3 * work->to->width;
+    size_t whole = pitch / RUN * RUN;
+    for (size_t y = first; y < end; y++) {
+        uint8_t *out = work->to->pixels + y * pitch;
+        for (size_t at = 0; at < whole; at += RUN) {
+            blend(&work->by, y, work->from->pixels + at, pitch, RUN, out + at);
+        }
+        blend(&work->by, y, work->from->pixels + whole, pitch, pitch - whole, out + whole);
+    }
+    return SPK_OK;
 }
 
 /* At most one side changes. */
 static spk_status resample_side(const spk_image *from, uint32_t width, uint32_t height,
                                 const filter *shape, spk_image *to, spk_error *error) {
     SPK_TRY(spk_image_allocate(width, height, 3, to, error));
-    kernel by = {0};
+    pass work = {.from = from, .to = to};
     bool across = width != from->width;
     spk_status status = SPK_OK;
     if (!across && height == from->height) {
         memcpy(to->pixels, from->pixels, (size_t)3 * width * height);
     } else if (make_kernel(shape, across ? from->width : from->height, across ? width : height,
-                           &by)) {
-        (across ? resample_width : resample_height)(&by, from, to);
+                           &work.by)) {
+        status = spk_run_ranges(across ? resample_width : resample_height, &work, height,
+                                width * work.by.stride, error);
     } else {
-        spk_image_free(to);
         status = spk_fail_memory(error, "a picture");
     }
-    free(by.windows);
-    free(by.weights);
+    if (status != SPK_OK) {
+        spk_image_free(to);
+    }
+    free(work.by.windows);
+    free(work.by.weights);
     return status;
 }
 
@@ -179,6 +217,9 @@ spk_status spk_image_resize(const spk_image *from, uint32_t width, uint32_t heig
                         "pictures cannot be resized with \"resample\" %d. The known ones are 1 "
                         "(Lanczos), 2 (bilinear) and 3 (bicubic).",
                         (int)resample);
+    }
+    if (width == from->width || height == from->height) {
+        return resample_side(from, width, height, &filters[resample], to, error);
     }
     spk_image between;
     SPK_TRY(resample_side(from, width, from->height, &filters[resample], &between, error));

@@ -6,6 +6,8 @@
 #include "loader/base/words.h"
 
 #include <float.h>
+#include <math.h>
+#include <stdint.h>
 #include <string.h>
 
 static int append_piece(const char *piece, size_t length, void *out) {
@@ -33,6 +35,41 @@ static void write_real(spk_bytes *out, const json_t *value) {
             return;
         }
     }
+}
+
+/* printf would take ten times as long, which is longer than a GPU takes to make the number. */
+static void write_float(spk_bytes *out, float value) {
+    double scaled = fabsf(value);
+    if (!(scaled >= 1e-9 && scaled < 1e7)) {
+        json_t *real = json_real(value);
+        spk_json_dump(out, real, JSON_REAL_PRECISION(FLT_DECIMAL_DIG));
+        json_decref(real);
+        return;
+    }
+    int decimals = scaled < 1 ? 9 : 2;
+    for (scaled *= scaled < 1 ? 1e9 : 1e2; scaled < 1e8; decimals++) {
+        scaled *= 10;
+    }
+    char text[24];
+    char *start = text + sizeof text;
+    for (uint32_t digits = (uint32_t)(scaled + 0.5); digits > 0 || decimals >= 0; digits /= 10) {
+        *--start = (char)('0' + digits % 10);
+        if (--decimals == 0) {
+            *--start = '.';
+        }
+    }
+    start[-1] = '-';
+    start -= value < 0;
+    spk_bytes_append(out, start, (size_t)(text + sizeof text - start));
+}
+
+void spk_json_write_floats(spk_bytes *out, const float *values, size_t count) {
+    spk_bytes_append_text(out, "[");
+    for (size_t i = 0; i < count; i++) {
+        spk_bytes_append(out, ",", i > 0);
+        write_float(out, values[i]);
+    }
+    spk_bytes_append_text(out, "]");
 }
 
 static void write_members(spk_bytes *out, const json_t *object) {

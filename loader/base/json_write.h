@@ -12,6 +12,8 @@ void spk_json_write(spk_bytes *out, const json_t *value);
 void spk_json_dump(spk_bytes *out, const json_t *value, size_t flags);
 /* Appends valid UTF-8 as a string. */
 void spk_json_write_string(spk_bytes *out, const char *text, size_t length);
+/* Appends a list of finite numbers, each with the nine digits that bring the same float back. */
+void spk_json_write_floats(spk_bytes *out, const float *values, size_t count);
 
 /* A string, with U+FFFD for each byte that is not UTF-8. These two give NULL without memory. */
 json_t *spk_json_text(const char *text);

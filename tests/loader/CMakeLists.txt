@@ -1,4 +1,5 @@
 spk_add_test(test_encoding SOURCES test_encoding.c)
+spk_add_test(test_json_floats SOURCES test_json_floats.c)
 spk_add_test(test_link_advice SOURCES test_link_advice.c LIBRARIES spk_probe)
 spk_add_test(test_admission SOURCES test_admission.c)
 add_dependencies(test_admission cpu-generic)

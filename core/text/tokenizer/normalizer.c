@@ -167,8 +167,27 @@ static spk_status normalize_unicode(const rewriting *work, spk_error *error) {
     return SPK_OK;
 }
 
+static size_t end_of_ascii(spk_marked_text text, size_t at) {
+    while (at < text.length && (uint8_t)text.data[at] < 0x80) {
+        at++;
+    }
+    return at;
+}
+
+/* Of the ASCII from a place on, whose end it gives. */
+static size_t lowercase_ascii(const rewriting *work, size_t start) {
+    size_t end = end_of_ascii(work->source, start);
+    spk_bytes *data = &work->draft->data;
+    size_t at = data->length;
+    keep(work, start, end);
+    for (char *text = data->data; at < data->length; at++) {
+        text[at] = (char)(text[at] >= 'A' && text[at] <= 'Z' ? text[at] - 'A' + 'a' : text[at]);
+    }
+    return end;
+}
+
 static void lowercase(const rewriting *work) {
-    for (size_t at = 0; at < work->source.length;) {
+    for (size_t at = 0; (at = lowercase_ascii(work, at)) < work->source.length;) {
         spk_character character =
             spk_character_first(work->source.data + at, work->source.length - at);
         spk_span old = {at, at + character.length};
@@ -276,8 +295,11 @@ static spk_status apply(rewriting *work, spk_error *error) {
 
 spk_status spk_normalize(const spk_steps *normalizer, spk_workspace *workspace,
                          spk_marked_text *text, spk_error *error) {
-    for (size_t at = 0; at < normalizer->count && text->length > 0; at++) {
-        struct spk_draft *draft = &workspace->drafts[at % 2];
+    for (size_t at = 0, done = 0; at < normalizer->count && text->length > 0; at++) {
+        if (normalizer->items[at].spares_ascii && end_of_ascii(*text, 0) == text->length) {
+            continue;
+        }
+        struct spk_draft *draft = &workspace->drafts[done++ % 2];
         rewriting work = {&normalizer->items[at], workspace, *text, draft};
         spk_bytes_truncate(&draft->data, 0);
         spk_bytes_truncate(&draft->marks, 0);

@@ -57,19 +57,21 @@ spk_status spk_steps_add_map(spk_steps *steps, const uint8_t *bytes, size_t leng
 
 spk_status spk_steps_add_bert_normalizer(spk_steps *steps, spk_bert_normalizer options,
                                          spk_error *error) {
-    const spk_text_step removal = {.kind = SPK_STEP_REPLACE};
-    const spk_text_step space = {.kind = SPK_STEP_REPLACE, .text = " "};
+    spk_text_step removal = {.kind = SPK_STEP_REPLACE};
+    spk_text_step space = {.kind = SPK_STEP_REPLACE, .text = " "};
     if (options.cleans) {
         const char *controls = "(?![\\t\\n\\r])[\\p{Cc}\\p{Cf}\\p{Co}\\x{FFFD}]";
         SPK_TRY(spk_steps_add_pattern(steps, removal, controls, true, error));
         SPK_TRY(spk_steps_add_pattern(steps, space, "(?! )\\s", true, error));
     }
+    removal.spares_ascii = space.spares_ascii = true;
     if (options.parts_chinese) {
         const char *edges = "(?=" IDEOGRAPH ")|(?<=" IDEOGRAPH ")";
         SPK_TRY(spk_steps_add_pattern(steps, space, edges, true, error));
     }
     if (options.strips_accents) {
-        spk_text_step apart = {.kind = SPK_STEP_UNICODE, .option = UTF8PROC_DECOMPOSE};
+        spk_text_step apart = {
+            .kind = SPK_STEP_UNICODE, .option = UTF8PROC_DECOMPOSE, .spares_ascii = true};
         SPK_TRY(spk_steps_add(steps, apart, error));
         SPK_TRY(spk_steps_add_pattern(steps, removal, "\\p{Mn}", true, error));
     }

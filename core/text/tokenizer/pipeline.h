@@ -42,7 +42,8 @@ typedef enum spk_split_rule {
 typedef struct spk_text_step {
     spk_step_kind kind;
     uint32_t option;
-    bool inverted; /* what lies between matches counts as the match */
+    bool inverted;     /* what lies between matches counts as the match */
+    bool spares_ascii; /* a normalizer's: it would leave such a text as it is */
     pcre2_code *pattern;
     spk_character_map *map;
     char text[32];
