@@ -1,15 +1,20 @@
 #!/usr/bin/env python3
-"""Texts a second through /v1/embeddings, beside sentence-transformers and ONNX Runtime on the CPU.
+"""Texts a second through /v1/embeddings, beside sentence-transformers and other peers.
 
     python tools/benchmarks/embedding_speed.py build/bin/sparkplug FOLDER [any flag of serve]
 
-FOLDER is a BERT checkpoint with mean pooling. The Python needs sentence-transformers, onnx and
-onnxruntime. The peers run in this process, in F32, with batches of 32 texts of like length. Each
-figure includes tokenizing, and is the best of the rounds. With --llama-server and --gguf, llama.cpp
-is a third peer, through the same route.
+FOLDER is a BERT checkpoint with mean pooling. The Python needs sentence-transformers, which runs in
+this process, as it comes: in F32, with batches of 32 texts of like length. With --gpu it also runs
+in F16 with batches of 256. Without, ONNX Runtime is a peer, and needs onnx and onnxruntime. With
+--llama-server and --gguf, so is llama.cpp, through the same route.
+
+Each figure includes tokenizing, and is the best of the rounds. Servers are asked for base64, as
+OpenAI's SDK asks, and ours once more for lists of numbers.
 """
 
 import argparse
+import array
+import base64
 import importlib
 import tempfile
 import time
@@ -23,11 +28,24 @@ from server_client import LlamaServer, Server
 
 Engine = Callable[[list[str]], Any]
 BATCH = 32
-SETS = {"short": (12, 256), "long": (150, 32)}  # words in a text, and texts
 WORDS = Path("/usr/share/common-licenses/GPL-3").read_text().split()
 
 
-def open_peers(folder: Path, threads: int, scratch: Path) -> dict[str, Engine]:
+def make_texts(words: int, count: int) -> list[str]:
+    starts = (index * words % (len(WORDS) - words) for index in range(count))
+    return [" ".join(WORDS[start : start + words]) for start in starts]
+
+
+def open_gpu_peers(folder: Path) -> dict[str, Engine]:
+    library = importlib.import_module("sentence_transformers")
+    usual, half = (library.SentenceTransformer(str(folder), device="cuda") for _ in range(2))
+    return {
+        "sentence-transformers": partial(usual.encode, batch_size=BATCH),
+        "the same in F16, by 256": partial(half.half().encode, batch_size=256),
+    }
+
+
+def open_cpu_peers(folder: Path, threads: int, scratch: Path) -> dict[str, Engine]:
     torch, runtime, library = map(
         importlib.import_module, ("torch", "onnxruntime", "sentence_transformers")
     )
@@ -69,31 +87,37 @@ def open_peers(folder: Path, threads: int, scratch: Path) -> dict[str, Engine]:
     }
 
 
-def embed_on(server: Server, texts: list[str]) -> Any:
-    return [
-        each["embedding"] for each in server.call("/v1/embeddings", {"input": texts})[1]["data"]
-    ]
+def embed_on(server: Server, texts: list[str], encoding: str = "base64") -> Any:
+    reply = server.call("/v1/embeddings", {"input": texts, "encoding_format": encoding})[1]
+    vectors = [each["embedding"] for each in reply["data"]]
+    return (
+        vectors
+        if encoding == "float"
+        else [array.array("f", base64.b64decode(each)) for each in vectors]
+    )
 
 
-def compare(engines: dict[str, Engine], texts: list[str], rounds: int) -> None:
+def compare(engines: dict[str, Engine], texts: list[str], rounds: int, pause: float) -> None:
     best = dict.fromkeys(engines, 0.0)
-    last = {}
+    vectors = {}
     for _ in range(rounds):
         for name, engine in engines.items():
-            time.sleep(0.2)  # until the threads of the one before have stopped spinning
+            time.sleep(pause)  # until the threads of the one before have stopped spinning
             start = time.monotonic()
-            last[name] = engine(texts)[-1]
+            vectors[name] = engine(texts)
             best[name] = max(best[name], len(texts) / (time.monotonic() - start))
+    numpy = importlib.import_module("numpy")
     for name, speed in best.items():
-        cosine = sum(x * y for x, y in zip(last[name], last["Sparkplug"], strict=True))
+        cosine = (numpy.array(vectors[name], float) * vectors["Sparkplug"]).sum(axis=1).min()
         ratio = best["Sparkplug"] / speed
-        print(f"  {name:22} {speed:7.1f} texts/s; Sparkplug is {ratio:.2f}x; cosine {cosine:.5f}")
+        print(f"  {name:24} {speed:8.1f} texts/s; Sparkplug is {ratio:.2f}x; cosine {cosine:.5f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("program", type=Path)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--llama-server", type=Path)
@@ -102,15 +126,23 @@ def main() -> None:
     flags += ["-m", given.folder, "-t", given.threads]
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         server = stack.enter_context(closing(Server(given.program, flags)))
-        peers = open_peers(given.folder, given.threads, Path(scratch))
+        engines: dict[str, Engine] = {
+            "Sparkplug": partial(embed_on, server),
+            "the same as numbers": partial(embed_on, server, encoding="float"),
+        }
+        engines |= (
+            open_gpu_peers(given.folder)
+            if given.gpu
+            else open_cpu_peers(given.folder, given.threads, Path(scratch))
+        )
         if given.llama_server:
             theirs = ["-m", given.gguf, "-t", given.threads, "--embeddings", "-np", BATCH]
+            theirs += ["-c", 512 * BATCH, "-ub", 2048, "--cache-ram", 0] if given.gpu else []
             peer = stack.enter_context(closing(LlamaServer(given.llama_server, theirs)))
-            peers["llama.cpp"] = partial(embed_on, peer)
-        for name, (words, count) in SETS.items():
-            print(f"{count} {name} texts, of {words} words:")
-            texts = [" ".join(WORDS[i * words : (i + 1) * words]) for i in range(count)]
-            compare({"Sparkplug": partial(embed_on, server), **peers}, texts, given.rounds)
+            engines["llama.cpp"] = partial(embed_on, peer)
+        for words, count in ((12, 256), (150, 256 if given.gpu else 32)):
+            print(f"{count} texts of {words} words:")
+            compare(engines, make_texts(words, count), given.rounds, 0.01 if given.gpu else 0.2)
 
 
 if __name__ == "__main__":

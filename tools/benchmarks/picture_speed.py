@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Seconds to the first token after a picture, beside llama.cpp's server, in alternating requests.
 
-    tools/benchmarks/picture_speed.py build/bin/sparkplug MODEL.gguf MMPROJ.gguf PICTURE.jpg \\
+    tools/benchmarks/picture_speed.py build/bin/sparkplug MODEL.gguf MMPROJ.gguf PICTURE... \\
         --llama-server PATH/llama-server [any flag of serve]
 
 Each figure is the best of the rounds. Neither server keeps anything from an earlier request.
@@ -16,6 +16,8 @@ from contextlib import closing
 from pathlib import Path
 
 from server_client import CHAT, Json, LlamaServer, Server, text_of
+
+PEER_FLAGS = ("-ub", 2048, "--cache-ram", 0)  # its fastest batch, and no saving of old prompts
 
 
 def request_for(picture: Path, number: int) -> Json:
@@ -35,7 +37,7 @@ def compare(servers: dict[str, Server], picture: Path, rounds: int) -> None:
     replies = {}
     for number in range(rounds):
         for name, server in servers.items():
-            time.sleep(0.2)  # until the threads of the one before have stopped spinning
+            time.sleep(0.1)  # until the threads of the one before have stopped spinning
             start = time.monotonic()
             status, replies[name] = server.call(CHAT, request_for(picture, number))
             seconds[name].append(time.monotonic() - start)
@@ -45,15 +47,16 @@ def compare(servers: dict[str, Server], picture: Path, rounds: int) -> None:
         ratio = min(seconds[name]) / min(seconds["Sparkplug"])
         tokens = reply["usage"]["prompt_tokens"]
         print(
-            f"{name:10} {min(seconds[name]):6.2f} s for {tokens} tokens; "
+            f"{name:10} {min(seconds[name]):7.3f} s for {tokens} tokens; "
             f"Sparkplug is {ratio:.2f}x; it began {text_of(reply)!r}"
         )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    for name in ("program", "model", "mmproj", "picture"):
+    for name in ("program", "model", "mmproj"):
         parser.add_argument(name, type=Path)
+    parser.add_argument("pictures", type=Path, nargs="+")
     parser.add_argument("--llama-server", type=Path, required=True)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
@@ -61,9 +64,11 @@ def main() -> None:
     both = ["-m", given.model, "--mmproj", given.mmproj, "-t", given.threads, "-c", 8192]
     with (
         closing(Server(given.program, [*both, *flags])) as own,
-        closing(LlamaServer(given.llama_server, both)) as peer,
+        closing(LlamaServer(given.llama_server, [*both, *PEER_FLAGS])) as peer,
     ):
-        compare({"Sparkplug": own, "llama.cpp": peer}, given.picture, given.rounds)
+        for picture in given.pictures:
+            print(f"{picture.name}:")
+            compare({"Sparkplug": own, "llama.cpp": peer}, picture, given.rounds)
 
 
 if __name__ == "__main__":

@@ -88,6 +88,8 @@ def encode_value(value: object) -> bytes:
         return struct.pack("<IIQ", 9, 8, len(value)) + b"".join(map(encode_string, value))
     if isinstance(value[0], bool):
         return struct.pack("<IIQ", 9, 7, len(value)) + bytes(value)
+    if isinstance(value[0], float):
+        return struct.pack(f"<IIQ{len(value)}f", 9, 6, len(value), *value)
     return struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
 
 
@@ -104,6 +106,10 @@ def random_pool(tensor: Tensor, blocks: int, rng: random.Random) -> bytes:
         for i, byte in enumerate(struct.pack("<e", scale)):
             data[offset + i :: size] = bytes([byte]) * blocks
 
+    if tensor.type == shapes.F16:  # of either sign, and with one exponent
+        exponent = 15 + round(math.log2(tensor.std / 1.53))
+        data[1::2] = data[1::2].translate(bytes(b & 0x83 | exponent << 2 for b in range(256)))
+        return bytes(data)
     # Each divisor is the deviation of the block's integer part.
     if tensor.type == Q8_0:
         set_scale(0, tensor.std / 73.9)

@@ -7,10 +7,11 @@ from typing import Any
 
 F32, Q5_0, Q8_0, Q4_K, Q5_K, Q6_K, MXFP4 = 0, 6, 8, 12, 13, 14, 39
 IQ3_XXS, IQ4_NL, IQ3_S, IQ2_S, IQ4_XS, Q2_0 = 18, 20, 21, 22, 23, 42
-I32 = 26
+F16, I32 = 1, 26
 BLOCK = {  # weights, bytes
     I32: (1, 4),
     F32: (1, 4),
+    F16: (1, 2),
     Q5_0: (32, 22),
     Q8_0: (32, 34),
     Q4_K: (256, 144),
