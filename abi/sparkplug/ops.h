@@ -47,8 +47,7 @@ enum {
      * SHARED_CACHE: with `reads_only`, k and v are NULL and nothing is stored. An earlier node of
      * the same step, perhaps in another plan, has stored these tokens in the cache. In generation,
      * such a node's positions need not be consecutive: each may be any that its sequence has
-     * stored, so that the tokens of a block can attend to all of it. ENCODERS: in a prompt, they
-     * may all be their piece's last.
+     * stored, so that the tokens of a block can attend to all of it.
      * SPARSE: with blocks, and no window, positions come in blocks of `block`, which divides 64.
      * Token t has n = (positions[t] + 1) / block whole ones. If n > U, it attends only to those
      * that blocks[t] lists, and to its positions after all n. An entry that is not below n, as an
@@ -230,12 +229,13 @@ enum {
      *   M = exp(decay[h] * step) * M + outer(step * v, k)
      *   y = M q + skip[h] * v */
     SPK_OP_SCAN = 35,
-    /* TOWERS: q, k and v, each [N, H*head_width]; turns? [N, head_width] -> y like q. Each head of
-     * each row attends, with softmax(scale * q.k), to that head of every live row. So unlike other
-     * results, this one depends on the whole submit. q, k and v may be rounded to 16 bits.
-     * Turns come with a count of `pairs`, P, and then each head of q and k is runs of 2P elements.
-     * Within a run, elements i and i + P first turn as in ROPE, by the cosine and the sine that lie
-     * in the same places of the row's turns. */
+    /* ENCODERS: q, k and v, each [T, H*head_width]; spans (as for CONVOLUTION, with any slots);
+     * turns? [T, head_width] -> y like q. Each head of each token attends, with
+     * softmax(scale * q.k), to that head of every token of its span, and nothing is kept. So this
+     * result too depends on where the sequence was cut. q, k and v may be rounded to 16 bits.
+     * TOWERS: turns come with a count of `pairs`, P, and then each head of q and k is runs of 2P
+     * elements. Within a run, elements i and i + P first turn as in ROPE, by the cosine and the
+     * sine that lie in the same places of the token's turns. */
     SPK_OP_FULL_ATTENTION = 36,
     /* TOWERS: x[any, C], rows I32[N, M] -> y[N, M*C]: run m of y[n] is row rows[n][m] of x. */
     SPK_OP_JOIN_ROWS = 37,
@@ -245,6 +245,8 @@ enum {
     /* TOWERS: x[N, C], centres? CONSTANT[1, C], factors? CONSTANT[1, C] -> y[N, C]:
      * (x - centres) * factors, cut to between `low` and `high`, which may be infinite. */
     SPK_OP_CLAMP = 39,
+    /* ENCODERS: x[T, C], spans (as for FULL_ATTENTION) -> y[S, C]: the sum of each span's rows. */
+    SPK_OP_SUM_ROWS = 40,
 };
 
 /* What was added after ABI 1.0, as bits of spk_device_info.features. A device is asked about a node

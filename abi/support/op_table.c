@@ -470,7 +470,7 @@ SHAPE_CHECK(check_full_attention) {
         in[2]->columns != in[0]->columns) {
         return "q, k and v must be the same whole heads";
     }
-    if (in[3] ? run == 0 || width % run != 0 || in[3]->columns != width : run != 0) {
+    if (in[4] ? run == 0 || width % run != 0 || in[4]->columns != width : run != 0) {
         return "turns must be as wide as a head, and come with pairs that divide it";
     }
     return isfinite(parameters->full_attention.scale) ? check_copied_width(in, out, parameters)
@@ -510,8 +510,8 @@ SHAPE_CHECK(check_clamp) {
 #define POSITIONS NEEDS("positions", INTEGERS, TOKENS, 1)
 #define PAGES POSITIONS, NEEDS("table_rows", INTEGERS, TOKENS, 1), \
               NEEDS("page_table", INTEGERS, FIXED, 0)
-#define SPANS_AND_STATE NEEDS("spans", INTEGERS, SEQUENCES, 3), \
-                        NEEDS("targets", INTEGERS, TOKENS, 1), NEEDS("state", STATE, ANY, 0), \
+#define SPANS NEEDS("spans", INTEGERS, SEQUENCES, 3)
+#define SPANS_AND_STATE SPANS, NEEDS("targets", INTEGERS, TOKENS, 1), NEEDS("state", STATE, ANY, 0), \
                         TAKES_WITH(REPLAY, "replays", INTEGERS, SEQUENCES, 0), \
                         TAKES_WITH(REPLAY, "entries", INTEGERS, TOKENS, 1), \
                         TAKES_WITH(REPLAY, "journal", STATE, ANY, 0)
@@ -685,10 +685,11 @@ static const spk_op_rule rules[] = {
         .outputs = PER_TOKEN_RESULT,
         .check_indices = spk_check_state_spans, .feature = SPK_FEATURE_MAMBA},
     [SPK_OP_FULL_ATTENTION] = {"full_attention", check_full_attention,
-        .inputs = {ROWS("q"), ROWS("k"), ROWS("v"), TAKES("turns", FLOATS, SAME, 0)},
-        .outputs = {ROWS("y")},
-        .parameters = {VALUE("head_width"), VALUE("scale"), VALUE("pairs")},
-        .feature = SPK_FEATURE_TOWERS},
+        .inputs = {ROWS("q"), ROWS("k"), ROWS("v"), SPANS,
+                   TAKES_WITH(TOWERS, "turns", FLOATS, SAME, 0)},
+        .outputs = PER_TOKEN_RESULT,
+        .parameters = {VALUE("head_width"), VALUE("scale"), VALUE_WITH(TOWERS, "pairs")},
+        .check_indices = spk_check_spans, .feature = SPK_FEATURE_ENCODERS},
     [SPK_OP_JOIN_ROWS] = {"join_rows", check_join_rows,
         .inputs = {NEEDS("x", FLOATS, ANY, 0), PICKS(ROWS, "rows", 0)}, .outputs = {ROWS("y")},
         .feature = SPK_FEATURE_TOWERS},
@@ -699,6 +700,10 @@ static const spk_op_rule rules[] = {
         .inputs = {ROWS("x"), TAKES("centres", CONSTANT, ONE, 0), TAKES("factors", CONSTANT, ONE, 0)},
         .outputs = {ROWS("y")},
         .parameters = {VALUE("low"), VALUE("high")}, .feature = SPK_FEATURE_TOWERS},
+    [SPK_OP_SUM_ROWS] = {"sum_rows", check_copied_width,
+        .inputs = {NEEDS("x", FLOATS, TOKENS, 0), SPANS},
+        .outputs = {NEEDS("y", FLOATS, SEQUENCES, 0)},
+        .check_indices = spk_check_spans, .feature = SPK_FEATURE_ENCODERS},
 };
 /* clang-format on */
 
@@ -723,7 +728,7 @@ static const struct {
     {"pieces", "several prompts in one submit"},
     {"int4", "the INT4 weight types"},
     {"block_convolution", "the block_convolution op"},
-    {"encoders", "layer norm and GELU"},
+    {"encoders", "the ops of text encoders"},
     {"scores", "routing by sigmoid and softplus scores"},
     {"latent", "latent attention"},
     {"groups", "grouped matrices"},

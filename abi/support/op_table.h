@@ -79,6 +79,7 @@ typedef struct spk_op_rule {
 const spk_op_rule *spk_op_rule_of(uint32_t op);
 
 /* validate_indices.c */
-spk_index_check spk_check_pages, spk_check_both_pages, spk_check_bias_spans, spk_check_state_spans;
+spk_index_check spk_check_pages, spk_check_both_pages, spk_check_bias_spans, spk_check_spans,
+    spk_check_state_spans;
 
 #endif

@@ -35,13 +35,12 @@ static spk_status check_all(const step *call, const spk_tensor *tensor, int64_t 
 }
 
 /* Kernels find a prompt's pieces by their rows of the page table, and count on their lengths. */
-static spk_status check_pieces(const spk_submit *submit, bool reads_only, const int32_t *positions,
+static spk_status check_pieces(const spk_submit *submit, const int32_t *positions,
                                const int32_t *table_rows, spk_error *error) {
     uint32_t pieces = 0;
     for (uint32_t first = 0, end = 1; end <= submit->token_count; end++) {
         if (end < submit->token_count && table_rows[end] == table_rows[first]) {
-            int32_t rise = positions[end] - positions[end - 1];
-            if (rise != 1 && !(rise == 0 && reads_only)) {
+            if (positions[end] - positions[end - 1] != 1) {
                 return spk_fail(error, SPK_ERROR_ARGUMENT,
                                 "the positions of the prompt's piece %u are not consecutive.",
                                 pieces);
@@ -108,9 +107,8 @@ spk_status spk_check_pages(const spk_node *node, const spk_submit *submit, void 
     const step *call = &(step){submit, data};
     SPK_TRY(check_table(call, node, 5, error));
     SPK_TRY(node->op == SPK_OP_ATTENTION ? check_aheads(call, node, error) : SPK_OK);
-    bool reads_only = node->op == SPK_OP_ATTENTION && node->parameters.attention.reads_only;
     return submit->phase == SPK_PHASE_PROMPT && submit->sequence_count > 1
-               ? check_pieces(submit, reads_only, values_of(call, node->inputs[3]),
+               ? check_pieces(submit, values_of(call, node->inputs[3]),
                               values_of(call, node->inputs[4]), error)
                : SPK_OK;
 }
@@ -150,32 +148,44 @@ static spk_status check_journal(const step *call, const spk_tensor *const *in, s
     return check_all(call, in[1], -1, planes, error);
 }
 
-/* The spans are the first input with a row for each sequence; the targets and the state follow. */
-spk_status spk_check_state_spans(const spk_node *node, const spk_submit *submit, void *const *data,
-                                 spk_error *error) {
-    const step *call = &(step){submit, data};
+/* The spans are the first input with a row for each sequence. */
+static size_t place_of_spans(const spk_node *node) {
     size_t place = 0;
     while (spk_op_rule_of(node->op)->inputs[place].rows != SPK_ROWS_SEQUENCES) {
         place++;
     }
-    const spk_tensor *tensor = node->inputs[place];
-    const int32_t *spans = values_of(call, tensor);
-    int64_t slots = node->inputs[place + 2]->planes;
-    int64_t tokens = spk_live_rows(node->outputs[0], call->submit);
+    return place;
+}
+
+spk_status spk_check_spans(const spk_node *node, const spk_submit *submit, void *const *data,
+                           spk_error *error) {
+    const spk_tensor *tensor = node->inputs[place_of_spans(node)];
+    const int32_t *spans = data[tensor->index];
+    int64_t tokens = submit->token_count;
     int64_t covered = 0;
-    for (size_t row = 0; row < spk_live_rows(tensor, call->submit); row++) {
+    for (size_t row = 0; row < submit->sequence_count; row++) {
         const int32_t *span = spans + 3 * row;
         SPK_TRY(check(tensor, span[0], covered, covered + 1, error));
         SPK_TRY(check(tensor, span[1], 0, tokens - covered + 1, error));
-        SPK_TRY(check(tensor, span[2], -1, slots, error));
         covered += span[1];
     }
-    if (covered != tokens) {
-        return spk_fail(error, SPK_ERROR_ARGUMENT, "%s covers %lld of the %lld tokens.",
-                        tensor->name, (long long)covered, (long long)tokens);
+    return covered == tokens
+               ? SPK_OK
+               : spk_fail(error, SPK_ERROR_ARGUMENT, "%s covers %lld of the %lld tokens.",
+                          tensor->name, (long long)covered, (long long)tokens);
+}
+
+/* The targets and the state follow the spans. */
+spk_status spk_check_state_spans(const spk_node *node, const spk_submit *submit, void *const *data,
+                                 spk_error *error) {
+    const step *call = &(step){submit, data};
+    const spk_tensor *const *in = node->inputs + place_of_spans(node);
+    SPK_TRY(spk_check_spans(node, submit, data, error));
+    for (size_t row = 0; row < submit->sequence_count; row++) {
+        SPK_TRY(check(in[0], values_of(call, in[0])[3 * row + 2], -1, in[2]->planes, error));
     }
-    SPK_TRY(check_all(call, node->inputs[place + 1], -1, slots, error));
-    return node->inputs[place + 3] ? check_journal(call, node->inputs + place + 3, error) : SPK_OK;
+    SPK_TRY(check_all(call, in[1], -1, in[2]->planes, error));
+    return in[3] ? check_journal(call, in + 3, error) : SPK_OK;
 }
 
 /* With no submit, the rows of an extent may be none. */

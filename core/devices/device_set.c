@@ -80,6 +80,15 @@ bool spk_device_set_has_feature(const spk_device_set *devices, uint64_t feature)
     return true;
 }
 
+bool spk_device_set_is_all_gpus(const spk_device_set *devices) {
+    for (size_t i = 0; i < devices->configured_count; i++) {
+        if (devices->all[i]->info.kind != SPK_DEVICE_GPU) {
+            return false;
+        }
+    }
+    return true;
+}
+
 const spk_open_device *spk_device_set_find_inexact(const spk_device_set *devices) {
     for (size_t i = 0; i < devices->count; i++) {
         if (!(devices->all[i]->info.capabilities & SPK_CAPABILITY_ROW_INVARIANT)) {

@@ -39,6 +39,8 @@ spk_status spk_device_set_open_stand_in(spk_device_set *devices, spk_error *erro
 void spk_device_set_close(spk_device_set *devices);
 /* Whether every device has this SPK_FEATURE_. */
 bool spk_device_set_has_feature(const spk_device_set *devices, uint64_t feature);
+/* Of those that were configured. */
+bool spk_device_set_is_all_gpus(const spk_device_set *devices);
 /* The first device that is not row-invariant, or NULL. */
 const spk_open_device *spk_device_set_find_inexact(const spk_device_set *devices);
 

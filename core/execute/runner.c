@@ -74,10 +74,8 @@ static void add_pages(spk_runner *runner, const spk_run *run) {
     int32_t *table = runner->ports[SPK_PORT_PAGE_TABLE];
     int32_t *window_table = runner->ports[SPK_PORT_WINDOW_TABLE];
     int32_t *table_rows = runner->ports[SPK_PORT_TABLE_ROWS];
-    int32_t *positions = runner->ports[SPK_PORT_POSITIONS];
     for (uint32_t i = 0; i < run->count; i++) {
         table_rows[runner->counts.token_count + i] = (int32_t)run->slot;
-        positions[runner->counts.token_count + i] = (int32_t)(run->position + i);
     }
     int32_t *block_starts = runner->ports[SPK_PORT_BLOCK_STARTS];
     for (uint32_t i = 0; block_starts && i < run->count; i++) {
@@ -119,6 +117,9 @@ static void add_states(spk_runner *runner, const spk_run *run) {
     span[0] = (int32_t)first;
     span[1] = (int32_t)run->count;
     span[2] = run->position == 0 ? -1 : ring_state(run, run->position - 1);
+    if (!runner->ports[SPK_PORT_TARGETS]) {
+        return;
+    }
     int32_t *targets = (int32_t *)runner->ports[SPK_PORT_TARGETS] + first;
     uint32_t kept = SPK_MIN(SPK_MAX(run->outputs, 1), run->ring);
     uint32_t certain = count_certain(runner, run);
@@ -199,6 +200,10 @@ void spk_runner_add(spk_runner *runner, const spk_run *run) {
     for (uint32_t i = 0; segments && i < run->count; i++) {
         segments[counts->token_count + i] =
             run->second_segment > 0 && run->position + i >= run->second_segment;
+    }
+    int32_t *positions = runner->ports[SPK_PORT_POSITIONS];
+    for (uint32_t i = 0; positions && i < run->count; i++) {
+        positions[counts->token_count + i] = (int32_t)(run->position + i);
     }
     if (runner->ports[SPK_PORT_TABLE_ROWS]) {
         add_pages(runner, run);

@@ -2,6 +2,8 @@
 #include "core/execute/tower_runner.h"
 
 #include "core/graph/tower_kind.h"
+#include "loader/base/array.h"
+#include "loader/base/threads.h"
 #include "support/fail.h"
 #include "support/format.h"
 #include "support/validate.h"
@@ -56,39 +58,56 @@ static spk_patch patch_at(const spk_tower *tower, spk_size counts, uint32_t inde
                        token / across * merge + index / merge % merge, counts};
 }
 
-typedef float colour_table[3][UINT8_MAX + 1];
+typedef struct cutting {
+    const spk_tower *tower;
+    const uint8_t *corner; /* of the view */
+    size_t pitch;
+    spk_size counts;
+    float *rows;
+    float values[3][UINT8_MAX + 1]; /* of each colour's levels */
+} cutting;
 
-static void copy_patch(const spk_tower *tower, colour_table values, const uint8_t *corner,
-                       size_t pitch, float *row) {
-    size_t side = tower->patch;
-    size_t pixel_step = tower->by_pixel ? 3 : 1;
-    size_t colour_step = tower->by_pixel ? 1 : side * side;
-    for (size_t y = 0; y < side; y++, corner += pitch) {
+static void copy_patch(const cutting *work, const uint8_t *corner, float *row) {
+    size_t side = work->tower->patch;
+    size_t pixel_step = work->tower->by_pixel ? 3 : 1;
+    size_t colour_step = work->tower->by_pixel ? 1 : side * side;
+    for (size_t y = 0; y < side; y++, corner += work->pitch) {
         for (size_t x = 0; x < side; x++, row += pixel_step) {
-            for (size_t colour = 0; colour < 3; colour++) {
-                row[colour * colour_step] = values[colour][corner[3 * x + colour]];
-            }
+            row[0] = work->values[0][corner[3 * x]];
+            row[colour_step] = work->values[1][corner[3 * x + 1]];
+            row[2 * colour_step] = work->values[2][corner[3 * x + 2]];
         }
     }
 }
 
-static void fill_pixels(const spk_tower *tower, const spk_image *picture, spk_size corner,
-                        spk_size counts, float *rows) {
-    colour_table values;
+static spk_status copy_patches(void *context, size_t first, size_t end, spk_error *error) {
+    (void)error;
+    const cutting *work = context;
+    size_t side = work->tower->patch;
+    for (size_t i = first; i < end; i++) {
+        spk_patch patch = patch_at(work->tower, work->counts, (uint32_t)i);
+        copy_patch(work, work->corner + patch.y * side * work->pitch + patch.x * side * 3,
+                   work->rows + i * 3 * side * side);
+    }
+    return SPK_OK;
+}
+
+static spk_status fill_pixels(const spk_tower *tower, const spk_image *picture, spk_size corner,
+                              spk_size counts, float *rows, spk_error *error) {
+    size_t pitch = 3 * (size_t)picture->width;
+    cutting work = {.tower = tower,
+                    .corner = picture->pixels + corner.height * pitch + 3 * (size_t)corner.width,
+                    .pitch = pitch,
+                    .counts = counts,
+                    .rows = rows};
     for (size_t colour = 0; colour < 3; colour++) {
         for (size_t level = 0; level <= UINT8_MAX; level++) {
-            values[colour][level] =
+            work.values[colour][level] =
                 ((float)level / UINT8_MAX - tower->mean[colour]) / tower->deviation[colour];
         }
     }
-    size_t side = tower->patch;
-    size_t pitch = 3 * (size_t)picture->width;
-    for (uint32_t i = 0; i < counts.width * counts.height; i++, rows += 3 * side * side) {
-        spk_patch patch = patch_at(tower, counts, i);
-        size_t start =
-            (corner.height + patch.y * side) * pitch + 3 * (corner.width + patch.x * side);
-        copy_patch(tower, values, picture->pixels + start, pitch, rows);
-    }
+    return spk_run_ranges(copy_patches, &work, (size_t)counts.width * counts.height,
+                          (size_t)3 * tower->patch * tower->patch, error);
 }
 
 static void fill_places(const spk_tower *tower, spk_size counts, const spk_port_range *ranges) {
@@ -107,21 +126,32 @@ static void fill_places(const spk_tower *tower, spk_size counts, const spk_port_
 }
 
 /* Each axis has a quarter of a head's width in frequencies. See SPK_OP_FULL_ATTENTION. */
-static void fill_turns(const spk_tower *tower, spk_size counts, float *turns) {
+static spk_status fill_turns(const spk_tower *tower, spk_size counts, float *turns,
+                             spk_error *error) {
     size_t quarter = tower->head_width / 4;
-    bool halves = tower->kind->turns_by_halves;
-    float *for_x = turns + (halves ? 0 : quarter);
-    float *for_y = turns + (halves ? 2 * quarter : 0);
-    size_t to_sine = halves ? quarter : 2 * quarter;
+    size_t places = SPK_MAX(counts.width, counts.height);
+    float *table = malloc(places * 2 * quarter * sizeof *table); /* cosines, then sines */
+    if (!table) {
+        return spk_fail_memory(error, "a picture's patches");
+    }
     for (size_t pair = 0; pair < quarter; pair++) {
         float frequency = (float)pow(tower->rope_base, -(double)pair / (double)quarter);
-        for (uint32_t i = 0; i < counts.width * counts.height; i++) {
-            spk_patch patch = patch_at(tower, counts, i);
-            size_t at = (size_t)i * tower->head_width + pair;
-            sincosf((float)patch.x * frequency, &for_x[at + to_sine], &for_x[at]);
-            sincosf((float)patch.y * frequency, &for_y[at + to_sine], &for_y[at]);
+        for (size_t place = 0; place < places; place++) {
+            float *cosine = table + place * 2 * quarter + pair;
+            sincosf((float)place * frequency, cosine + quarter, cosine);
         }
     }
+    bool halves = tower->kind->turns_by_halves;
+    for (uint32_t i = 0; i < counts.width * counts.height; i++) {
+        spk_patch patch = patch_at(tower, counts, i);
+        for (size_t part = 0; part < 4; part++, turns += quarter) {
+            size_t place = (halves ? part < 2 : part % 2 == 1) ? patch.x : patch.y;
+            size_t sines = halves ? part % 2 : part / 2;
+            memcpy(turns, table + (2 * place + sines) * quarter, quarter * sizeof *turns);
+        }
+    }
+    free(table);
+    return SPK_OK;
 }
 
 static void fill_groups(const spk_tower *tower, uint32_t patches, const spk_port_range *ranges) {
@@ -151,13 +181,15 @@ spk_status spk_tower_runner_begin(spk_tower_runner *runner, const spk_image *pic
     step->sliced = runner->program.slice_count > 0;
     step->track = SPK_OWN_TRACK;
     SPK_TRY(make_ports(runner, states, error));
-    fill_pixels(tower, picture, corner, counts, step->ranges[SPK_PORT_PIXELS].host);
+    SPK_TRY(fill_pixels(tower, picture, corner, counts, step->ranges[SPK_PORT_PIXELS].host, error));
     fill_places(tower, counts, step->ranges);
-    fill_groups(tower, patches, step->ranges);
-    if (step->ranges[SPK_PORT_TURNS].host) {
-        fill_turns(tower, counts, step->ranges[SPK_PORT_TURNS].host);
+    if (step->ranges[SPK_PORT_SPANS].host) {
+        const int32_t span[] = {0, (int32_t)patches, -1};
+        memcpy(step->ranges[SPK_PORT_SPANS].host, span, sizeof span);
     }
-    return SPK_OK;
+    fill_groups(tower, patches, step->ranges);
+    float *turns = step->ranges[SPK_PORT_TURNS].host;
+    return turns ? fill_turns(tower, counts, turns, error) : SPK_OK;
 }
 
 /* Each slice is waited for, so that the scheduler knows its time. */

@@ -126,13 +126,13 @@ static void build(spk_builder *builder, const void *hyperparameters) {
         if (model->source.checkpoint) {
             spk_bind_prefix(&builder->binder, "%sencoder.layer.%u.", builder->root, i);
         }
-        x = spk_build_add(builder, x, spk_build_attention(builder, &own->attention, NULL, x));
+        x = spk_build_add(builder, x, spk_build_encoder_attention(builder, &own->attention, x));
         x = layer_norm(builder, SPK_NAMES("attn_output_norm", "attention.output"), x);
         x = spk_build_add(builder, x, feed_forward(builder, own, x));
         x = layer_norm(builder, SPK_NAMES("layer_output_norm", "output"), x);
     }
-    spk_build_output(builder, model->pooling.kind == SPK_POOLING_RANK ? classify(builder, x) : x,
-                     SPK_PORT_HIDDEN_OUT);
+    spk_build_pooled_rows(builder,
+                          model->pooling.kind == SPK_POOLING_RANK ? classify(builder, x) : x);
 }
 
 const spk_family spk_family_bert = {

@@ -228,6 +228,7 @@ spk_status spk_model_open(const char *name, const spk_model_options *options,
         return spk_fail_memory(error, "the model's description");
     }
     opened->headers_only = options->headers_only;
+    opened->for_gpus = options->for_gpus;
     opened->mix = options->mix;
     opened->rope = options->rope;
     const spk_hub_vetter *vetter = options->target ? &spk_drafter_vetter : &spk_model_vetter;

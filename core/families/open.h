@@ -7,6 +7,7 @@
 typedef struct spk_model_options {
     bool offline;
     bool headers_only; /* fetch no weights: the model can then only be planned */
+    bool for_gpus;
     spk_mix mix;
     spk_rope_override rope;
     const char *pooling; /* a kind's name; NULL for the model's own */

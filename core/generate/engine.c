@@ -31,6 +31,7 @@ static spk_status open_model(spk_engine *engine, const spk_settings *settings, b
                              spk_error *error) {
     spk_model_options options = {.offline = spk_settings_switch(settings, "model.offline"),
                                  .headers_only = plan_only,
+                                 .for_gpus = spk_device_set_is_all_gpus(&engine->devices),
                                  .mix = spk_mix_named(spk_settings_text(settings, "model.quant")),
                                  .rope = rope_override_of(settings),
                                  .pooling = spk_settings_text(settings, "model.pooling")};

@@ -17,8 +17,10 @@
  * must for the second. Beyond that, the cache takes a share of what is left. */
 #define DECENT_CONTEXT 8192U
 #define LEAST_CONTEXT 512U
-/* An encoder's chunk holds any one text whole, and its cache holds just that chunk. */
+/* An encoder's chunk holds any one text whole. Its matrices are small, so it takes many texts to
+ * fill a GPU. */
 #define ENCODER_CHUNK 512U
+#define GPU_ENCODER_CHUNK 8192U
 /* On a CPU, a slice may cost as much as so many shallow prompt tokens: about four decode steps. */
 #define SLICE_TOKENS 64.0
 #define BESIDE_EXPERT_CACHE 0.25
@@ -311,10 +313,8 @@ static spk_status choose_sums(const spk_device_set *devices, const spk_settings 
                         "placement.sums is bf16, which a device's plugin lacks. Upgrade the "
                         "plugins and workers, or set it to auto.");
     }
-    *bf16 = possible && strcmp(sums, "f32") != 0;
-    for (size_t d = 0; strcmp(sums, "auto") == 0 && d < devices->configured_count; d++) {
-        *bf16 = *bf16 && devices->all[d]->info.kind == SPK_DEVICE_GPU;
-    }
+    *bf16 = possible && (strcmp(sums, "auto") == 0 ? spk_device_set_is_all_gpus(devices)
+                                                   : strcmp(sums, "f32") != 0);
     return SPK_OK;
 }
 
@@ -327,8 +327,12 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
     uint32_t longest = find_longest_text(engine->model, asked);
     workload.longest = longest;
     if (engine->model->pooling.is_encoder) {
-        workload.chunk = SPK_MAX(workload.chunk ? workload.chunk : ENCODER_CHUNK, longest);
+        uint32_t usual =
+            spk_device_set_is_all_gpus(&engine->devices) ? GPU_ENCODER_CHUNK : ENCODER_CHUNK;
+        workload.chunk = SPK_MAX(workload.chunk ? workload.chunk : usual, longest);
         asked = workload.longest = workload.chunk;
+        workload.capacity.generation_tokens =
+            SPK_MAX(workload.capacity.generation_tokens, spk_unsliced_tokens(workload.chunk));
     }
     uint32_t wanted = asked ? asked : SPK_MIN(workload.longest, SPK_MAX_CONTEXT);
     workload.pool = asked ? asked : SPK_MIN(wanted, DECENT_CONTEXT);

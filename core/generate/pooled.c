@@ -2,6 +2,7 @@
 #include "core/generate/stream.h"
 
 #include "loader/base/array.h"
+#include "loader/base/threads.h"
 #include "support/fail.h"
 #include "support/sized.h"
 
@@ -77,16 +78,16 @@ spk_status spk_stream_open_pooled(spk_engine *engine, const int32_t *ids, size_t
     return SPK_OK;
 }
 
-void spk_stream_pool(spk_stream *stream, const spk_run *run, uint32_t token, uint32_t output) {
+void spk_stream_pool(spk_stream *stream, const spk_run *run, const spk_submit *before) {
     const spk_engine *engine = stream->engine;
-    bool takes_all = engine->model->pooling.kind == SPK_POOLING_MEAN;
-    uint32_t width = pooled_width(engine);
-    for (uint32_t i = 0; i < (takes_all ? run->count : run->outputs); i++) {
-        const float *row = spk_runner_hidden(&engine->runners[SPK_TARGET], SPK_PORT_HIDDEN_OUT,
-                                             (takes_all ? token : output) + i);
-        for (uint32_t column = 0; column < width; column++) {
-            stream->pooled.sums[column] += row[column];
-        }
+    bool is_sum = engine->model->pooling.kind == SPK_POOLING_MEAN;
+    if (!is_sum && run->outputs == 0) {
+        return;
+    }
+    const float *row = spk_runner_hidden(&engine->runners[SPK_TARGET], SPK_PORT_HIDDEN_OUT,
+                                         is_sum ? before->sequence_count : before->output_count);
+    for (uint32_t column = 0, width = pooled_width(engine); column < width; column++) {
+        stream->pooled.sums[column] += row[column];
     }
 }
 
@@ -131,16 +132,21 @@ typedef struct batch {
     size_t first_open;
 } batch;
 
-static spk_status frame_all(batch *work, spk_error *error) {
+static spk_string text_at(const spk_texts *texts, size_t i) {
+    return (spk_string){texts->texts[i],
+                        texts->lengths ? texts->lengths[i] : strlen(texts->texts[i])};
+}
+
+static spk_status frame_some(void *context, size_t first, size_t end, spk_error *error) {
+    const batch *work = context;
     const spk_texts *texts = &work->texts;
     spk_pooled_input input = {.instruction = texts->instruction,
                               .truncates = texts->flags & SPK_TEXTS_TRUNCATE};
     if (texts->query) {
         input.query = (spk_string){texts->query, strlen(texts->query)};
     }
-    for (size_t i = 0; i < texts->count; i++) {
-        input.text = (spk_string){texts->texts[i],
-                                  texts->lengths ? texts->lengths[i] : strlen(texts->texts[i])};
+    for (size_t i = first; i < end; i++) {
+        input.text = text_at(texts, i);
         spk_token_list *list = &work->tokens[i];
         if (spk_engine_frame(work->engine, &input, list, error) != SPK_OK ||
             spk_prompt_check(work->engine, list->ids, list->count, error) != SPK_OK) {
@@ -149,6 +155,16 @@ static spk_status frame_all(batch *work, spk_error *error) {
         }
     }
     return SPK_OK;
+}
+
+static spk_status frame_all(batch *work, spk_error *error) {
+    size_t count = work->texts.count;
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        bytes += text_at(&work->texts, i).length;
+    }
+    return spk_run_ranges(frame_some, work, count,
+                          bytes / SPK_MAX(count, 1) * SPK_FRAMING_OPERATIONS, error);
 }
 
 static spk_status advance(batch *work, float *results, spk_error *error) {

@@ -16,6 +16,9 @@ typedef struct spk_pooled {
 
 /* Framing (framing.c). Any thread may call these. */
 
+/* About what a byte of text takes, as spk_run_ranges counts. On a GPU that is most of the work. */
+#define SPK_FRAMING_OPERATIONS 300U
+
 typedef struct spk_pooled_input {
     spk_string text;
     spk_string query;        /* for a reranker */
@@ -42,8 +45,8 @@ spk_status spk_engine_check_dimensions(const spk_engine *engine, uint32_t *dimen
 
 spk_status spk_stream_open_pooled(spk_engine *engine, const int32_t *ids, size_t count,
                                   spk_stream **stream, spk_error *error);
-/* After a chunk, whose rows begin at this token and this output of the step. */
-void spk_stream_pool(spk_stream *stream, const spk_run *run, uint32_t token, uint32_t output);
+/* After a chunk. `before` counts the step's earlier pieces, and their outputs. */
+void spk_stream_pool(spk_stream *stream, const spk_run *run, const spk_submit *before);
 /* Once it has ended: its vector's first so many numbers, or its one score. */
 spk_status spk_stream_pooled_result(const spk_stream *stream, uint32_t dimensions, float *result,
                                     spk_error *error);

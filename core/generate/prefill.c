@@ -152,9 +152,10 @@ static spk_status commit_chunk(spk_stream *stream, spk_submit *before, spk_error
     SPK_TRY(scores_prompt(stream) ? spk_prompt_scores_keep(stream, &run, error) : SPK_OK);
     SPK_TRY(spk_drafter_read_prompt(stream, &run, before->token_count, error));
     if (stream->pooled.sums) {
-        spk_stream_pool(stream, &run, before->token_count, before->output_count);
+        spk_stream_pool(stream, &run, before);
     }
     before->token_count += run.count;
+    before->sequence_count++;
     before->output_count += run.outputs;
     stream->position += run.count;
     spk_stream_release_views(stream, stream->position);

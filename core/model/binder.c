@@ -326,6 +326,11 @@ static void choose_type(spk_binder *binder, const spk_matrix *matrix, uint32_t s
         form->grade = grade_of(binder, matrix);
         form->type = spk_mix_type(binder->model->mix, form->grade, stored, form->columns);
         binder->model->quantized += form->type != stored;
+        /* Encoders are mostly published in F32, which a GPU would round for every product. */
+        if (form->type == SPK_TYPE_F32 && binder->model->for_gpus &&
+            binder->model->pooling.is_encoder) {
+            form->type = SPK_TYPE_F16;
+        }
     }
 }
 

@@ -78,6 +78,7 @@ typedef struct spk_model {
     spk_rope_override rope;
     bool has_mtp;
     bool headers_only; /* as it was opened */
+    bool for_gpus;     /* likewise */
     spk_mix mix;       /* what float matrices become as they are read */
     size_t quantized;  /* how many that has changed */
     spk_weight_set weights;

@@ -136,6 +136,7 @@ static demand_function *const demands[] = {
     [SPK_OP_JOIN_ROWS] = of_one_pass,
     [SPK_OP_REPLACE_ROWS] = of_one_pass,
     [SPK_OP_CLAMP] = of_one_pass,
+    [SPK_OP_SUM_ROWS] = of_one_pass,
     [SPK_OP_GATED_POOL] = of_one_pass,
     [SPK_OP_COLLAPSE_STREAMS] = of_one_pass,
     [SPK_OP_MIX_STREAMS] = of_one_pass,

@@ -1,5 +1,7 @@
-/* Reference ops of encoders such as BERT: layer norm, and GELU. */
+/* Reference ops of encoders such as BERT: layer norm, GELU, and the sums that pool a text. */
 #include "cpu-generic/reference.h"
+
+#include <string.h>
 
 static void layer_norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
     (void)thread;
@@ -48,7 +50,29 @@ static void gelu(const spk_call *call) {
     spk_run_rows(call, gelu_rows);
 }
 
+static void sum_spans(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
+    (void)thread;
+    const spk_call *call = job;
+    size_t columns = call->nodes[0]->outputs[0]->columns;
+    for (size_t sequence = first; sequence < end; sequence++) {
+        const int32_t *span = (const int32_t *)spk_input(call, 1) + 3 * sequence;
+        const float *x = (const float *)spk_input(call, 0) + (size_t)span[0] * columns;
+        float *y =
+            memset((float *)spk_output(call, 0) + sequence * columns, 0, columns * sizeof *y);
+        for (int32_t row = 0; row < span[1]; row++, x += columns) {
+            for (size_t index = 0; index < columns; index++) {
+                y[index] += x[index];
+            }
+        }
+    }
+}
+
+static void sum_rows(const spk_call *call) {
+    spk_pool_run(call->pool, spk_rows(call), sum_spans, call);
+}
+
 void spk_use_reference_encoders(spk_kernels *kernels) {
+    kernels->ops[SPK_OP_SUM_ROWS] = (spk_kernel){sum_rows, NULL};
     kernels->ops[SPK_OP_LAYER_NORM] = (spk_kernel){layer_norm, NULL};
     kernels->ops[SPK_OP_GELU] = (spk_kernel){gelu, NULL};
 }

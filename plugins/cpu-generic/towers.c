@@ -11,7 +11,7 @@ void spk_turn_head(const spk_call *call, size_t row, const float *x, float *y) {
         memcpy(y, x, width * sizeof *y);
         return;
     }
-    const float *turns = (const float *)spk_input(call, 3) + row * width;
+    const float *turns = (const float *)spk_input(call, 4) + row * width;
     for (size_t run = 0; run < width; run += 2 * pairs) {
         for (size_t at = run; at < run + pairs; at++) {
             y[at] = x[at] * turns[at] - x[at + pairs] * turns[at + pairs];
@@ -44,11 +44,16 @@ static void attend(const spk_call *call, size_t start, double *sums) {
     const spk_node *node = call->nodes[0];
     size_t columns = node->outputs[0]->columns;
     size_t width = node->parameters.full_attention.head_width;
-    size_t rows = spk_rows(call);
+    const int32_t *span = spk_input(call, 3);
+    while ((size_t)span[0] + (size_t)span[1] <= start / columns) {
+        span += 3;
+    }
+    size_t rows = (size_t)span[1];
+    size_t first = (size_t)span[0] * columns + start % columns;
     float *query = (float *)(sums + width);
     float *scores = query + width;
-    const float *keys = (const float *)call->shared + start % columns;
-    const float *values = (const float *)spk_input(call, 2) + start % columns;
+    const float *keys = (const float *)call->shared + first;
+    const float *values = (const float *)spk_input(call, 2) + first;
     spk_turn_head(call, start / columns, (const float *)spk_input(call, 0) + start, query);
     float greatest = -INFINITY;
     for (size_t row = 0; row < rows; row++) {

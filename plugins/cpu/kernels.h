@@ -8,7 +8,7 @@
 
 #include <stddef.h>
 
-#define SPK_CPU_OP_LIMIT (SPK_OP_CLAMP + 1)
+#define SPK_CPU_OP_LIMIT (SPK_OP_SUM_ROWS + 1)
 #define SPK_CPU_ALIGNMENT 64
 
 /* One step of a running plan: a node, or several in a row that a kernel has fused. */

@@ -48,7 +48,7 @@ static const struct {
                 {spk_case_norm_by, 1},       {spk_case_layer_norm, 0},
                 {spk_case_gelu, 0},          {spk_case_full_attention, 0},
                 {spk_case_join_rows, 0},     {spk_case_replace_rows, 0},
-                {spk_case_clamp, 0}};
+                {spk_case_clamp, 0},         {spk_case_sum_rows, 0}};
 
 static bool is_optional(const spk_node *node, int place) {
     return (node->op == SPK_OP_MATMUL && place >= 2) ||
@@ -171,7 +171,8 @@ START_TEST(an_addition_needs_its_own_feature_and_no_other) {
                  {spk_case_layer_norm, 0, 0, SPK_FEATURE_ENCODERS},
                  {spk_case_gelu, 0, 0, SPK_FEATURE_ENCODERS},
                  {spk_case_expert_range, 0, 1, SPK_FEATURE_EXPERT_RANGES},
-                 {spk_case_full_attention, 0, 0, SPK_FEATURE_TOWERS},
+                 {spk_case_full_attention, 0, 1, SPK_FEATURE_ENCODERS},
+                 {spk_case_sum_rows, 0, 0, SPK_FEATURE_ENCODERS},
                  {spk_case_offset_rope, 0, 0, SPK_FEATURE_TOWERS},
                  {spk_case_norm_by, 0, 0, SPK_FEATURE_WIDE_NORMS},
                  {spk_case_scan, 0, 0, SPK_FEATURE_MAMBA},

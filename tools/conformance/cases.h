@@ -46,8 +46,9 @@ spk_case_function spk_case_read_streams, spk_case_write_streams, spk_case_match_
 spk_case_function spk_case_scan, spk_case_replayed_scan, spk_case_biased_convolution, spk_case_relu,
     spk_case_nemotron_layers, spk_case_mean_squares, spk_case_norm_by, spk_case_minimax_attention;
 /* cases_towers.c */
-spk_case_function spk_case_full_attention, spk_case_join_rows, spk_case_replace_rows,
-    spk_case_clamp, spk_case_tanh_gelu, spk_case_tower_layer, spk_case_offset_rope;
+spk_case_function spk_case_full_attention, spk_case_sum_rows, spk_case_join_rows,
+    spk_case_replace_rows, spk_case_clamp, spk_case_tanh_gelu, spk_case_tower_layer,
+    spk_case_offset_rope;
 
 /* Traffic for a graph without memory of earlier steps, and for one with. */
 spk_traffic_shape spk_plain_traffic(spk_trial *trial, bool large);

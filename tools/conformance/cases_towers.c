@@ -1,4 +1,4 @@
-/* Cases for vision towers, and for what pictures ask of a text model. */
+/* Cases for text encoders and vision towers, and for what pictures ask of a text model. */
 #include "tools/conformance/cases.h"
 
 #include "loader/base/array.h"
@@ -8,29 +8,27 @@
 
 static const spk_tolerance exact = {0, 0, 0};
 
-/* The rows of a view see each other, so they are no sequences' tokens. */
-static spk_operand *add_patches(spk_trial *trial, uint32_t rows, uint32_t columns,
-                                float deviation) {
-    spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_FIXED, columns, SPK_FEED_NORMAL, deviation);
+static spk_operand *add_fixed_rows(spk_trial *trial, uint32_t rows, uint32_t columns) {
+    spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_FIXED, columns, SPK_FEED_NORMAL, 1);
     x->tensor.rows = rows;
     return x;
 }
 
 static spk_operand *add_full_attention(spk_trial *trial, const spk_operand *const *parts,
                                        uint32_t width, uint32_t pairs) {
-    const spk_tensor *q = &parts[0]->tensor;
-    const spk_operand *turns = pairs ? add_patches(trial, q->rows, width, 0.7F) : NULL;
-    spk_operand *y = SPK_NODE(trial, SPK_OP_FULL_ATTENTION, parts[0], q->columns, parts[0],
-                              parts[1], parts[2], turns);
+    const spk_operand *spans = spk_trial_shared(trial, SPK_FEED_SPANS);
+    const spk_operand *turns = pairs ? spk_trial_tokens(trial, width, 0.7F) : NULL;
+    spk_operand *y = SPK_NODE(trial, SPK_OP_FULL_ATTENTION, parts[0], parts[0]->tensor.columns,
+                              parts[0], parts[1], parts[2], spans, turns);
     spk_trial_parameters(trial)->full_attention.head_width = width;
     spk_trial_parameters(trial)->full_attention.scale = 1.2F / sqrtf((float)width);
     spk_trial_parameters(trial)->full_attention.pairs = pairs;
     return y;
 }
 
-static spk_operand *add_gelu(spk_trial *trial, const spk_operand *x) {
+static spk_operand *add_gelu(spk_trial *trial, const spk_operand *x, bool by_tanh) {
     spk_operand *y = SPK_NODE(trial, SPK_OP_GELU, x, x->tensor.columns, x);
-    spk_trial_parameters(trial)->gelu.by_tanh = 1;
+    spk_trial_parameters(trial)->gelu.by_tanh = by_tanh;
     return y;
 }
 
@@ -45,27 +43,40 @@ static spk_operand *add_clamp(spk_trial *trial, const spk_operand *x, bool stand
     return y;
 }
 
-static void begin_briefly(spk_trial *trial) {
-    spk_trial_traffic(
-        trial, (spk_traffic_shape){
-                   .tokens = 1, .generation_tokens = 1, .sequences = 1, .generation_steps = 3});
+/* For ops that take each span as a whole. */
+static void begin_spans(spk_trial *trial, uint32_t tokens) {
+    trial->has_blocks = true;
+    spk_trial_traffic(trial, (spk_traffic_shape){.tokens = tokens,
+                                                 .generation_tokens = 20,
+                                                 .sequences = 3,
+                                                 .generation_steps = 3});
 }
 
 void spk_case_full_attention(spk_trial *trial) {
     /* Rows, heads, their width, and pairs. */
-    const uint32_t shapes[][4] = {{70, 2, 72, 36}, {5, 3, 8, 0},   {129, 1, 64, 16},
-                                  {64, 1, 96, 0},  {1, 2, 72, 18}, {333, 4, 72, 18},
-                                  {1024, 2, 64, 0}};
+    const uint32_t shapes[][4] = {{70, 2, 72, 36},  {5, 3, 8, 0},    {129, 1, 64, 16},
+                                  {64, 1, 96, 0},   {40, 5, 26, 0},  {1, 2, 18, 9},
+                                  {333, 4, 72, 18}, {1024, 2, 64, 0}};
     const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
-    begin_briefly(trial);
+    begin_spans(trial, shape[0]);
     spk_trial_describe(trial, "%u rows, %u heads of %u, runs of %u pairs", shape[0], shape[1],
                        shape[2], shape[3]);
     const spk_operand *parts[3];
     for (size_t i = 0; i < 3; i++) {
-        parts[i] = add_patches(trial, shape[0], shape[1] * shape[2], i == 0 ? 2 : 1);
+        parts[i] = spk_trial_tokens(trial, shape[1] * shape[2], i == 0 ? 2 : 1);
     }
     spk_trial_check(add_full_attention(trial, parts, shape[2], shape[3]),
                     (spk_tolerance){0.02F, 0, shape[2]});
+}
+
+void spk_case_sum_rows(spk_trial *trial) {
+    uint32_t columns = trial->variant % 2 ? 384 : 131;
+    begin_spans(trial, 70);
+    spk_trial_describe(trial, "%u columns", columns);
+    const spk_operand *x = spk_trial_tokens(trial, columns, 1);
+    const spk_operand *spans = spk_trial_shared(trial, SPK_FEED_SPANS);
+    spk_trial_check(SPK_NODE(trial, SPK_OP_SUM_ROWS, spans, columns, x, spans),
+                    (spk_tolerance){1e-5F, 1, 0});
 }
 
 static uint32_t begin_rows(spk_trial *trial) {
@@ -78,7 +89,7 @@ static uint32_t begin_rows(spk_trial *trial) {
 void spk_case_join_rows(spk_trial *trial) {
     uint32_t columns = begin_rows(trial);
     uint32_t count = trial->variant % 2 ? 9 : 4;
-    const spk_operand *x = add_patches(trial, 11, columns, 1);
+    const spk_operand *x = add_fixed_rows(trial, 11, columns);
     const spk_operand *rows =
         spk_trial_integers(trial, SPK_EXTENT_OUTPUTS, count, SPK_FEED_INDICES, 11);
     spk_trial_check(SPK_NODE(trial, SPK_OP_JOIN_ROWS, rows, count * columns, x, rows), exact);
@@ -86,7 +97,7 @@ void spk_case_join_rows(spk_trial *trial) {
 
 void spk_case_replace_rows(spk_trial *trial) {
     uint32_t columns = begin_rows(trial);
-    const spk_operand *others = add_patches(trial, 7, columns, 1);
+    const spk_operand *others = add_fixed_rows(trial, 7, columns);
     const spk_operand *rows = spk_trial_integers(trial, SPK_EXTENT_TOKENS, 1, SPK_FEED_INDICES, 14);
     const spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, 1);
     spk_trial_check(SPK_NODE(trial, SPK_OP_REPLACE_ROWS, x, columns, others, rows, x), exact);
@@ -103,15 +114,17 @@ void spk_case_clamp(spk_trial *trial) {
 void spk_case_tanh_gelu(spk_trial *trial) {
     const spk_operand *x =
         spk_trial_floats(trial, SPK_EXTENT_TOKENS, begin_rows(trial), SPK_FEED_WIDE, 3);
-    spk_trial_check(add_gelu(trial, x), (spk_tolerance){5e-5F, 1, 1});
+    spk_trial_check(add_gelu(trial, x, true), (spk_tolerance){5e-5F, 1, 1});
 }
 
-/* Each of the ops that may hand its result to a matmul in another form does. */
+/* Each of the ops that may hand its result to a matmul in another form does. The large towers'
+ * hidden width is no multiple of 32. */
 void spk_case_tower_layer(spk_trial *trial) {
     uint32_t rows = trial->variant % 2 ? 12 : 72;
-    begin_briefly(trial);
-    spk_trial_describe(trial, "%u patches", rows);
-    const spk_operand *x = add_patches(trial, rows, 64, 1);
+    uint32_t hidden = trial->variant % 2 ? 128 : 144;
+    begin_spans(trial, rows);
+    spk_trial_describe(trial, "%u patches, hidden width %u", rows, hidden);
+    const spk_operand *x = spk_trial_tokens(trial, 64, 1);
     const spk_operand *weight = spk_trial_constant(trial, 64, 1, 0.25F);
     const spk_operand *bias = spk_trial_constant(trial, 64, 0, 0.25F);
     const spk_operand *y = SPK_NODE(trial, SPK_OP_LAYER_NORM, x, 64, x, weight, bias);
@@ -122,8 +135,10 @@ void spk_case_tower_layer(spk_trial *trial) {
     }
     y = spk_add_matmul(trial, SPK_TYPE_F16, add_full_attention(trial, parts, 16, 4), 64, 0);
     x = spk_add_sum(trial, x, y);
-    y = spk_add_matmul(trial, SPK_TYPE_F16, add_clamp(trial, x, false, -2, 2), 128, SPK_WITH_BIAS);
-    y = spk_add_matmul(trial, SPK_TYPE_F16, add_gelu(trial, y), 64, SPK_WITH_BIAS);
+    y = spk_add_matmul(trial, SPK_TYPE_F16, add_clamp(trial, x, false, -2, 2), hidden,
+                       SPK_WITH_BIAS);
+    y = spk_add_matmul(trial, SPK_TYPE_F16, add_gelu(trial, y, trial->variant % 2 == 0), 64,
+                       SPK_WITH_BIAS);
     spk_trial_check(spk_add_sum(trial, x, y), (spk_tolerance){0.02F, 0, 0});
 }
 

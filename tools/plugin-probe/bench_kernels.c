@@ -23,7 +23,8 @@ enum {
 #define INDICES(columns, bound) EXCHANGE(I32, columns, 0, VALUES, bound)
 #define OUTPUT(type, columns) EXCHANGE(type, columns, 0, RESULT, 0)
 #define POSITIONS EXCHANGE(I32, 1, 0, POSITIONS, 0)
-#define SPANS_AND_TARGETS EXCHANGE(I32, 3, 1, SPANS, 0), EXCHANGE(I32, 1, 0, TARGETS, 0)
+#define SPANS_ALONE EXCHANGE(I32, 3, 1, SPANS, 0)
+#define SPANS_AND_TARGETS SPANS_ALONE, EXCHANGE(I32, 1, 0, TARGETS, 0)
 #define KEPT(role, type, columns, rows, planes, content) \
     {SPK_ROLE_##role, SPK_TYPE_##type, (columns), (rows), (planes), SPK_BENCH_##content, 0}
 #define CONSTANT(columns, rows) KEPT(CONSTANT, F32, columns, rows, 1, VALUES)
@@ -62,7 +63,7 @@ static const spk_bench_kernel others[] = {
      .operands = {INPUT(WIDTH), CONSTANT(WIDTH, 1), CONSTANT(WIDTH, 1), OUTPUT(F32, WIDTH)}},
     {.op = SPK_OP_GELU, .operands = {INPUT(4 * WIDTH), OUTPUT(F32, 4 * WIDTH)}},
     {.op = SPK_OP_FULL_ATTENTION, .parameters.full_attention = {72, 0.118F, 0},
-     .operands = {INPUT(1152), INPUT(1152), INPUT(1152), OUTPUT(F32, 1152)}},
+     .operands = {INPUT(1152), INPUT(1152), INPUT(1152), SPANS_ALONE, OUTPUT(F32, 1152)}},
     {.op = SPK_OP_TOP_K,
      .operands = {INPUT(VOCABULARY), OUTPUT(I32, 64), OUTPUT(F32, 64), OUTPUT(F32, 1)}},
     {.op = SPK_OP_CONCAT, .operands = {INPUT(WIDTH), INPUT(WIDTH), OUTPUT(F32, 2 * WIDTH)}},

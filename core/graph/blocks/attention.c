@@ -56,7 +56,6 @@ spk_attention spk_encoder_attention_read(spk_config *config, const spk_shape *sh
                            .kv_heads = heads,
                            .head_width = width,
                            .scale = 1 / sqrt(width),
-                           .bidirectional = true,
                            .lacks_rope = true};
 }
 
@@ -246,6 +245,30 @@ void spk_build_keys_and_values(spk_builder *builder, const spk_attention *attent
     store(builder, attention, rotate(builder, attention, key), value, memory);
 }
 
+static spk_operand project_output(spk_builder *builder, spk_sharding by_head, spk_operand mixed) {
+    spk_matrix output = {.rows = builder->shape->width,
+                         .at = {{.names = SPK_NAMES("attn_output", "self_attn.o_proj")},
+                                BERT("output.dense"),
+                                MIXER("o_proj")}};
+    return spk_build_projection(builder, output, spk_by_columns(by_head),
+                                spk_build_narrowing(builder, mixed));
+}
+
+spk_operand spk_build_encoder_attention(spk_builder *builder, const spk_attention *attention,
+                                        spk_operand x) {
+    spk_sharding by_head =
+        spk_by_rows(spk_build_partition(builder, SPK_PARTITION_HEADS, attention->heads, 1),
+                    attention->head_width);
+    spk_recipe recipe = {.op = SPK_OP_FULL_ATTENTION,
+                         .like = x,
+                         .columns = {attention->heads * attention->head_width}};
+    project(builder, attention, by_head, x, &recipe);
+    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_SPANS);
+    recipe.parameters.full_attention.head_width = attention->head_width;
+    recipe.parameters.full_attention.scale = (float)attention->scale;
+    return project_output(builder, by_head, spk_build_node(builder, &recipe, NULL));
+}
+
 spk_operand spk_build_attention(spk_builder *builder, const spk_attention *attention,
                                 spk_operand *cache, spk_operand x) {
     bool shared = cache && *cache;
@@ -290,10 +313,5 @@ spk_operand spk_build_attention(spk_builder *builder, const spk_attention *atten
         mixed = spk_build_gate(builder, (spk_gating){.activation = SPK_ACTIVATION_SIGMOID}, gate,
                                mixed);
     }
-    spk_matrix output = {.rows = builder->shape->width,
-                         .at = {{.names = SPK_NAMES("attn_output", "self_attn.o_proj")},
-                                BERT("output.dense"),
-                                MIXER("o_proj")}};
-    return spk_build_projection(builder, output, spk_by_columns(by_head),
-                                spk_build_narrowing(builder, mixed));
+    return project_output(builder, by_head, mixed);
 }

@@ -47,6 +47,8 @@ spk_operand spk_build_tapped_states(spk_builder *builder);
 
 /* Gives out the final hidden states, or for a reranker the logits of its labels. */
 void spk_build_pooling(spk_builder *builder, spk_operand x);
+/* Gives out x, or for a mean the sum of each sequence's rows. */
+void spk_build_pooled_rows(spk_builder *builder, spk_operand x);
 spk_operand spk_build_classifier(spk_builder *builder, spk_names names, spk_operand x);
 /* Of a small matrix whose size only its tensor tells. */
 uint32_t spk_stored_rows_of(const spk_builder *builder, spk_names names);
@@ -87,8 +89,10 @@ spk_attention spk_attention_read(spk_config *config, spk_shape *shape, spk_rope_
 spk_attention spk_attention_of(spk_config *config, spk_shape *shape, uint32_t kv_heads,
                                uint32_t head_width, spk_rope_defaults rope);
 
-/* An encoder's: it goes both ways, and has no RoPE. */
+/* An encoder's: it goes both ways, and has no RoPE and no cache. */
 spk_attention spk_encoder_attention_read(spk_config *config, const spk_shape *shape);
+spk_operand spk_build_encoder_attention(spk_builder *builder, const spk_attention *attention,
+                                        spk_operand x);
 
 /* With a `cache` that is set, the layer has no keys and values of its own and reads those. One
  * that is not yet set receives the layer's own. The pointer itself may be NULL. */

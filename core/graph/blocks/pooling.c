@@ -1,4 +1,4 @@
-/* The end of a model that embeds or reranks. The host pools what it gives out. */
+/* The end of a model that embeds or reranks. It gives out a row for each piece of a text. */
 #include "core/graph/blocks/blocks.h"
 
 #include "loader/base/array.h"
@@ -23,6 +23,18 @@ spk_operand spk_build_classifier(spk_builder *builder, spk_names names, spk_oper
     return spk_build_projection(builder, matrix, SPK_WHOLE, x);
 }
 
+void spk_build_pooled_rows(spk_builder *builder, spk_operand x) {
+    if (builder->network->model->pooling.kind == SPK_POOLING_MEAN) {
+        spk_operand spans = spk_build_input(builder, SPK_PORT_SPANS);
+        spk_recipe sum = {.op = SPK_OP_SUM_ROWS,
+                          .inputs = {x, spans},
+                          .like = spans,
+                          .columns = {x->tensor.columns}};
+        x = spk_build_node(builder, &sum, NULL);
+    }
+    spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
+}
+
 void spk_build_pooling(spk_builder *builder, spk_operand x) {
     const spk_names classifier = SPK_NAMES("cls.output", "score");
     const spk_pooling *pooling = &builder->network->model->pooling;
@@ -37,5 +49,5 @@ void spk_build_pooling(spk_builder *builder, spk_operand x) {
                                       false}}};
         x = spk_build_projection(builder, answers, SPK_WHOLE, x);
     }
-    spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
+    spk_build_pooled_rows(builder, x);
 }

@@ -174,10 +174,11 @@ spk_operand spk_build_patch_attention(spk_builder *builder, double scale, spk_op
                                       spk_operand key, spk_operand value) {
     const spk_tower *tower = tower_of(builder);
     spk_recipe recipe = {.op = SPK_OP_FULL_ATTENTION, .inputs = {query, key, value}};
+    recipe.inputs[3] = spk_build_input(builder, SPK_PORT_SPANS);
     recipe.parameters.full_attention.head_width = tower->head_width;
     recipe.parameters.full_attention.scale = (float)scale;
     if (tower->rope_base > 0) {
-        recipe.inputs[3] = for_patches(builder, SPK_PORT_TURNS,
+        recipe.inputs[4] = for_patches(builder, SPK_PORT_TURNS,
                                        (spk_tensor){.columns = tower->head_width, .name = "turns"});
         recipe.parameters.full_attention.pairs =
             tower->head_width / (tower->kind->turns_by_halves ? 4 : 2);

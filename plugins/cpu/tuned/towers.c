@@ -1,5 +1,5 @@
 /* Vector versions of a tower's ops. FULL_ATTENTION lays its keys and values out as pages of an F16
- * cache, a head's side by side, and then takes a block of one head's queries through all of them.
+ * cache, a head's side by side, and then takes a block of one head's queries through its span's.
  */
 #include "cpu-generic/reference.h"
 #include "cpu/tuned/cache.h"
@@ -22,12 +22,43 @@ static size_t turned_floats(const spk_page_layout *layout) {
     return spk_round_up(TASK_QUERIES * layout->width, SPK_CPU_ALIGNMENT);
 }
 
+/* Each span is cut into tiles from its own start. They are numbered through the submit, and after
+ * a span one number may go unused. */
+typedef struct tile {
+    size_t first; /* of its rows */
+    size_t count;
+    size_t span_rows;
+    size_t first_page; /* of its span */
+} tile;
+
+static uint32_t count_tiles(size_t rows, size_t spans, size_t size) {
+    return (uint32_t)(spk_divide_up(rows, size) + spans - 1);
+}
+
+static uint32_t live_tiles(const spk_call *call, size_t size) {
+    return count_tiles(spk_rows(call), call->submit->sequence_count, size);
+}
+
+static tile tile_at(const spk_call *call, size_t size, size_t number) {
+    const int32_t *spans = spk_input(call, 3);
+    size_t own = call->submit->sequence_count - 1;
+    while ((size_t)spans[3 * own] / size + own > number) {
+        own--;
+    }
+    size_t start = (size_t)spans[3 * own];
+    size_t rows = (size_t)spans[3 * own + 1];
+    size_t before = spk_least((number - start / size - own) * size, rows);
+    return (tile){start + before, spk_least(rows - before, size), rows,
+                  start / SPK_PAGE_TOKENS + own};
+}
+
 static spk_workspace attention_workspace(const spk_node *node) {
     const spk_tensor *y = node->outputs[0];
     spk_page_layout layout = layout_of(node);
-    return (spk_workspace){
-        spk_divide_up(y->rows, SPK_PAGE_TOKENS) * (y->columns / layout.width) * layout.size,
-        (turned_floats(&layout) + spk_queries_floats(&layout, TASK_QUERIES)) * sizeof(float)};
+    uint64_t pages = count_tiles(y->rows, node->inputs[3]->rows, SPK_PAGE_TOKENS);
+    return (spk_workspace){pages * (y->columns / layout.width) * layout.size,
+                           (turned_floats(&layout) + spk_queries_floats(&layout, TASK_QUERIES)) *
+                               sizeof(float)};
 }
 
 /* A head's rows are too far apart for a prefetcher. */
@@ -40,43 +71,41 @@ static void store_pages(const void *job, uint32_t first, uint32_t end, uint32_t 
     const spk_call *call = job;
     spk_page_layout layout = layout_of(call->nodes[0]);
     size_t columns = call->nodes[0]->outputs[0]->columns;
-    size_t rows = spk_rows(call);
-    size_t pages = spk_divide_up(rows, SPK_PAGE_TOKENS);
+    size_t pages = live_tiles(call, SPK_PAGE_TOKENS);
     float *key = spk_thread_space(call, thread);
     for (size_t task = first; task < end; task++) {
         uint8_t *page = call->shared + task * layout.size;
-        size_t start = task % pages * SPK_PAGE_TOKENS;
-        memset(page, 0, layout.size);
-        for (size_t row = start; row < spk_least(start + SPK_PAGE_TOKENS, rows); row++) {
+        tile own = tile_at(call, SPK_PAGE_TOKENS, task % pages);
+        memset(page, 0, own.count > 0 ? layout.size : 0);
+        for (size_t row = own.first; row < own.first + own.count; row++) {
             size_t at = row * columns + task / pages * layout.width;
             fetch_head(call, 1, at + ROWS_AHEAD * columns, layout.width);
             fetch_head(call, 2, at + ROWS_AHEAD * columns, layout.width);
             spk_turn_head(call, row, (const float *)spk_input(call, 1) + at, key);
-            spk_store_position(&layout, page, row - start, key,
+            spk_store_position(&layout, page, row - own.first, key,
                                (const float *)spk_input(call, 2) + at);
         }
     }
 }
 
-static void attend(const spk_call *call, size_t head, size_t first, float *space) {
+static void attend(const spk_call *call, size_t head, tile own, float *space) {
     spk_page_layout layout = layout_of(call->nodes[0]);
     size_t columns = call->nodes[0]->outputs[0]->columns;
-    size_t rows = spk_rows(call);
-    size_t start = first * columns + head * layout.width;
-    spk_queries queries = spk_queries_place(&layout, spk_least(TASK_QUERIES, rows - first),
-                                            space + turned_floats(&layout));
+    size_t start = own.first * columns + head * layout.width;
+    spk_queries queries = spk_queries_place(&layout, own.count, space + turned_floats(&layout));
     queries.scale = call->nodes[0]->parameters.full_attention.scale;
     for (size_t i = 0; i < queries.count; i++) {
         fetch_head(call, 0, start + (i + ROWS_AHEAD) * columns, layout.width);
-        spk_turn_head(call, first + i, (const float *)spk_input(call, 0) + start + i * columns,
+        spk_turn_head(call, own.first + i, (const float *)spk_input(call, 0) + start + i * columns,
                       space + i * layout.width);
         queries.rows[i] = space + i * layout.width;
         queries.firsts[i] = 0;
-        queries.positions[i] = (int32_t)rows - 1;
+        queries.positions[i] = (int32_t)own.span_rows - 1;
         queries.greatest[i] = -FLT_MAX;
     }
-    size_t pages = spk_divide_up(rows, SPK_PAGE_TOKENS);
-    const uint8_t *page = call->shared + head * pages * layout.size;
+    size_t pages = spk_divide_up(own.span_rows, SPK_PAGE_TOKENS);
+    const uint8_t *page =
+        call->shared + (head * live_tiles(call, SPK_PAGE_TOKENS) + own.first_page) * layout.size;
     for (size_t number = 0; number < pages; number++, page += layout.size) {
         spk_attend_page(&layout, page, number + 1 < pages ? page + layout.size : page,
                         (int32_t)number * SPK_PAGE_TOKENS, &queries);
@@ -93,19 +122,20 @@ static void attend(const spk_call *call, size_t head, size_t first, float *space
 
 static void attend_blocks(const void *job, uint32_t first, uint32_t end, uint32_t thread) {
     const spk_call *call = job;
-    size_t blocks = spk_divide_up(spk_rows(call), TASK_QUERIES);
+    size_t blocks = live_tiles(call, TASK_QUERIES);
     for (size_t task = first; task < end; task++) {
-        attend(call, task / blocks, task % blocks * TASK_QUERIES, spk_thread_space(call, thread));
+        tile own = tile_at(call, TASK_QUERIES, task % blocks);
+        if (own.count > 0) {
+            attend(call, task / blocks, own, spk_thread_space(call, thread));
+        }
     }
 }
 
 static void full_attention(const spk_call *call) {
     const spk_node *node = call->nodes[0];
     uint32_t heads = node->outputs[0]->columns / node->parameters.full_attention.head_width;
-    spk_pool_run(call->pool, heads * (uint32_t)spk_divide_up(spk_rows(call), SPK_PAGE_TOKENS),
-                 store_pages, call);
-    spk_pool_run(call->pool, heads * (uint32_t)spk_divide_up(spk_rows(call), TASK_QUERIES),
-                 attend_blocks, call);
+    spk_pool_run(call->pool, heads * live_tiles(call, SPK_PAGE_TOKENS), store_pages, call);
+    spk_pool_run(call->pool, heads * live_tiles(call, TASK_QUERIES), attend_blocks, call);
 }
 
 static void clamp_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread) {

@@ -3,6 +3,7 @@
 
 #include "borrow.h"
 #include "feed.h"
+#include "gelu.h"
 #include "reductions.h"
 #include "reorder.h"
 #include "submit.h"
@@ -45,19 +46,22 @@ static uint32_t chain_run_width(const cuda_step *step) {
     return norm ? cuda_norm_width(norm) : step->result->columns;
 }
 
+/* These also write the zeros that fill an operand's last step. */
+static bool pads_operand(const spk_node *node) {
+    return node->op == SPK_OP_LAYER_NORM || node->op == SPK_OP_GELU || node->op == SPK_OP_CLAMP;
+}
+
 static bool can_write_alone(const spk_node *node, uint32_t columns) {
-    switch (node->op) {
-    case SPK_OP_LAYER_NORM:
-    case SPK_OP_GELU:
-    case SPK_OP_CLAMP:
-    case SPK_OP_FULL_ATTENTION:
-        return columns == node->outputs[0]->columns;
-    default:
-        return node->op == SPK_OP_COMPRESSED_ATTENTION;
-    }
+    return pads_operand(node) || node->op == SPK_OP_FULL_ATTENTION
+               ? columns == node->outputs[0]->columns
+               : node->op == SPK_OP_COMPRESSED_ATTENTION;
 }
 
 static bool can_write_operand(const cuda_step *step, const spk_tensor *tensor, uint32_t columns) {
+    if (columns % CUDA_STEP_COLUMNS != 0 &&
+        !(step->kind == CUDA_STEP_SINGLE && pads_operand(step->nodes[0]))) {
+        return false;
+    }
     switch (step->kind) {
     case CUDA_STEP_MATMULS:
         for (int first = 0; first < CUDA_STEP_PLACES; first += CUDA_MATMUL_PLACES) {
@@ -86,7 +90,7 @@ static void choose_operand(spk_plan *plan, uint32_t index) {
     const spk_tensor *x = step->nodes[0]->inputs[1];
     uint32_t columns = step->nodes[0]->inputs[0]->columns;
     uint32_t *chosen = &plan->values[x->index].operand_columns;
-    if (x->role == SPK_ROLE_TEMPORARY && columns % CUDA_STEP_COLUMNS == 0) {
+    if (x->role == SPK_ROLE_TEMPORARY) {
         for (uint32_t writer = index; writer-- > 0 && *chosen == 0;) {
             *chosen = can_write_operand(&plan->steps[writer], x, columns) ? columns : 0;
         }
@@ -377,6 +381,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
             choose_operand(plan, index);
             plan->has_experts = plan->has_experts || step->nodes[0]->op == SPK_OP_EXPERT_MATMUL;
         } else if (step->kind == CUDA_STEP_ATTENTION || step->kind == CUDA_STEP_SINGLE) {
+            plan->is_encoder = plan->is_encoder || step->nodes[0]->op == SPK_OP_FULL_ATTENTION;
             step->indices_ready = true;
             for (int place = 0; place < CUDA_STEP_PLACES; place++) {
                 step->indices_ready &=
@@ -397,6 +402,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
         try_deferring_norm(plan, index);
         try_deferring_gate(plan, index);
         try_deferring_balance(plan, index);
+        cuda_try_deferring_gelu(plan, index);
         cuda_try_feeding(plan, index);
         try_sharing_sort(plan, index);
         share_groups(plan, index);

@@ -38,6 +38,7 @@ typedef struct cuda_value {
     uint32_t operand_columns;       /* 0 unless its writer makes an operand of it */
     const spk_node *deferred_norm;  /* its writer, if that is in a step that `defers_norm` */
     const cuda_step *deferred_gate; /* the GATE that it goes to, if that `defers_gate` */
+    const spk_node *deferred_gelu;  /* its only reader, which a prompt leaves to its writer */
     const cuda_step *feeds;         /* the step that it goes to, if that is `fed` */
     const spk_node *unbalanced; /* its writer, if that may leave Sinkhorn's iteration to a mix */
     float gate_factor;          /* of the SCALE between */
@@ -49,9 +50,10 @@ struct spk_plan {
     cuda_step *steps;
     uint32_t step_count;
     bool has_experts;
-    bool uploads;            /* the host sends it experts */
-    cuda_rank *rank;         /* NULL unless it is part of a tensor split */
-    cuda_value *values;      /* of each tensor */
+    bool is_encoder;    /* its pieces come many at once, so all take the arithmetic of long ones */
+    bool uploads;       /* the host sends it experts */
+    cuda_rank *rank;    /* NULL unless it is part of a tensor split */
+    cuda_value *values; /* of each tensor */
     spk_scratch_item *items; /* the lists below, one after another */
     spk_scratch_item *plain; /* of each tensor */
     spk_scratch_item *operands;

@@ -9,10 +9,12 @@ static void queue_full_attention(const run *self, const spk_node *node) {
     cuda_attend_fully(&self->device->queue,
                       &(cuda_full_attention){
                           .parts = {plain(self, in[0]), plain(self, in[1]), plain(self, in[2])},
-                          .turns = plain(self, in[3]),
+                          .turns = plain(self, in[4]),
                           .halves = scratch_at(self, &self->work[CUDA_WORK_NODE]),
                           .y = result_of(self, node->outputs[0]),
-                          .rows = self->rows,
+                          .sequences = {.spans = plain(self, in[3]),
+                                        .count = self->submit->sequence_count,
+                                        .tokens = self->rows},
                           .heads = in[0]->columns / width,
                           .width = width,
                           .pairs = node->parameters.full_attention.pairs,
@@ -50,6 +52,9 @@ void cuda_queue_encoder_op(const run *self, const spk_node *node) {
     case SPK_OP_FULL_ATTENTION:
         queue_full_attention(self, node);
         break;
+    case SPK_OP_SUM_ROWS:
+        cuda_sum_rows(queue, &(cuda_row_sums){x, second, plain(self, result), self->rows, columns});
+        break;
     case SPK_OP_JOIN_ROWS:
         cuda_run_gather(queue,
                         &(cuda_gather){x, second, plain(self, result), self->rows * in[1]->columns,
@@ -61,6 +66,8 @@ void cuda_queue_encoder_op(const run *self, const spk_node *node) {
                                               in[0]->rows, self->rows, columns});
         break;
     default:
-        queue_map(self, node);
+        if (self->invariant || !self->plan->values[in[0]->index].deferred_gelu) {
+            queue_map(self, node);
+        }
     }
 }

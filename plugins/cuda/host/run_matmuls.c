@@ -58,6 +58,10 @@ static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
         matmul.gated = result_of(self, value->deferred_gate->result).operand;
     } else if (value->feeds && !self->many) {
         feed(self, value->feeds, &matmul);
+    } else if (value->deferred_gelu && !self->invariant) {
+        bool by_tanh = value->deferred_gelu->parameters.gelu.by_tanh;
+        matmul.activation.kind = by_tanh ? SPK_ACTIVATION_GELU : CUDA_EXACT_GELU;
+        matmul.gated = result_of(self, value->deferred_gelu->outputs[0]).operand;
     }
     return matmul;
 }

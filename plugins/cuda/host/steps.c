@@ -202,6 +202,7 @@ static spk_status queue_delegated(const run *self, const spk_node *node, spk_err
     case SPK_OP_JOIN_ROWS:
     case SPK_OP_REPLACE_ROWS:
     case SPK_OP_CLAMP:
+    case SPK_OP_SUM_ROWS:
         cuda_queue_encoder_op(self, node);
         break;
     case SPK_OP_DELTA_RULE:
@@ -303,7 +304,9 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         self.step = &plan->steps[index];
         self.work = plan->work[index];
         self.rows = spk_live_rows(self.step->result, submit);
-        spk_piece_class pieces = class_of(submit, self.step->result);
+        spk_piece_class pieces = plan->is_encoder && submit->phase == SPK_PHASE_PROMPT
+                                     ? SPK_PIECE_LONG
+                                     : class_of(submit, self.step->result);
         self.invariant = pieces == SPK_PIECE_TINY;
         self.short_prompt = pieces == SPK_PIECE_SHORT;
         self.many = !self.invariant || self.rows > (plan->has_experts ? 8U : 16U);

@@ -115,10 +115,9 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
     }
     if (node->op == SPK_OP_FULL_ATTENTION) {
         uint32_t width = node->parameters.full_attention.head_width;
-        uint64_t padded = (rows + CUDA_FULL_BLOCK - 1) / CUDA_FULL_BLOCK * CUDA_FULL_BLOCK;
-        return (cuda_node_scratch){aligned(3 * padded * (in[0]->columns / width) *
-                                           cuda_full_head(width) * sizeof(uint16_t)),
-                                   0};
+        return (cuda_node_scratch){
+            aligned(3 * rows * (in[0]->columns / width) * cuda_full_head(width) * sizeof(uint16_t)),
+            0};
     }
     if (node->op == SPK_OP_TOP_K) {
         uint64_t slices = (in[0]->columns + CUDA_SLICE_COLUMNS - 1) / CUDA_SLICE_COLUMNS;
@@ -249,6 +248,7 @@ static spk_status check_limits(const spk_node *node, spk_error *error) {
     case SPK_OP_JOIN_ROWS:
     case SPK_OP_REPLACE_ROWS:
     case SPK_OP_CLAMP:
+    case SPK_OP_SUM_ROWS:
         return SPK_OK;
     default: /* the contract may have grown since these kernels were written */
         return node->op <= SPK_OP_BLOCK_CONVOLUTION

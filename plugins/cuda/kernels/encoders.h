@@ -54,22 +54,29 @@ typedef struct cuda_replacement {
 
 void cuda_replace_rows(cuda_queue *queue, const cuda_replacement *replacement);
 
-#define CUDA_MAX_FULL_HEAD 128
-#define CUDA_FULL_BLOCK 64 /* queries, and keys, that are taken at a time */
+typedef struct cuda_row_sums {
+    const float *x;
+    const int32_t *spans;
+    float *y;
+    uint32_t span_count;
+    uint32_t columns;
+} cuda_row_sums;
 
-/* 72, which the large towers have, is worth a kernel of its own. */
+void cuda_sum_rows(cuda_queue *queue, const cuda_row_sums *sums);
+
+#define CUDA_MAX_FULL_HEAD 128
+
+/* The width that a head is padded to. MiniLM has 32, and the large towers 72. */
 static inline uint32_t cuda_full_head(uint32_t width) {
-    return width <= 64 ? 64 : width <= 80 ? 80 : CUDA_MAX_FULL_HEAD;
+    return width <= 32 ? 32 : width <= 64 ? 64 : width <= 72 ? 80 : CUDA_MAX_FULL_HEAD;
 }
 
 typedef struct cuda_full_attention {
     const float *parts[3]; /* q, k and v */
     const float *turns;
-    /* Scratch for those as F16: [part][head][row][element], padded with zeros to whole blocks of
-     * rows and to cuda_full_head. */
-    uint16_t *halves;
+    uint16_t *halves; /* scratch for those as F16: [part][head][token][cuda_full_head] */
     cuda_result y;
-    uint32_t rows;
+    cuda_sequences sequences; /* without a state */
     uint32_t heads;
     uint32_t width;
     uint32_t pairs;

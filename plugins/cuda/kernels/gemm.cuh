@@ -144,7 +144,8 @@ struct WarpTiles {
     DEVICE uint32_t result_offset(const Gemm &gemm, uint32_t row) const {
         return gemm.summing == Summing::apart
                    ? (row - gemm.first_row) * gemm.partial_columns
-                   : row * (matmul->up ? matmul->weight.rows / 2 : matmul->weight.rows);
+                   : row * (matmul->gated.data ? steps_of(matmul->weight.rows) * 32
+                                               : matmul->weight.rows);
     }
 };
 
@@ -227,6 +228,35 @@ struct Results {
     }
 };
 
+/* As apply_gate, in fewer instructions, for a value that gates itself or nothing. The exact GELU is
+ * a fit, which is within 0.00003. */
+struct Curve {
+    float factor; /* of the value, which the caller applies */
+    float powers[3];
+    float slope;
+    float offset;
+
+    DEVICE Curve(const cuda_matmul &matmul) {
+        uint32_t kind = matmul.activation.kind;
+        bool exact = kind == CUDA_EXACT_GELU;
+        bool alone = matmul.self_factor == 0;
+        float2 usual = sigmoid_terms(kind);
+        factor = alone ? 1 : matmul.self_factor;
+        powers[0] = -float(M_LOG2E) * (exact ? 1.59501577F : usual.x);
+        powers[1] = -float(M_LOG2E) * (exact ? 0.0740112921F : usual.y);
+        powers[2] = -float(M_LOG2E) * (exact ? -0.000703033575F : 0);
+        slope = (alone ? 0 : 1) / operand_unit;
+        offset = (alone ? 1 : matmul.activation.offset) / operand_unit;
+    }
+
+    /* In the operand's unit. From 7 on, either GELU's sigmoid is 1. */
+    DEVICE float operator()(float value) const {
+        float square = fminf(value * value, 49);
+        float exponent = value * fmaf(fmaf(powers[2], square, powers[1]), square, powers[0]);
+        return reciprocal(1 + power_of_two(exponent)) * value * fmaf(value, slope, offset);
+    }
+};
+
 /* `gate` takes a column's sums and 0 or 1 for which it is, and gives its result as an operand. */
 template <int Groups, class Gate>
 DEVICE void store_pairs(const cuda_matmul &matmul, const Sums<Groups> &sums, const Results &results,
@@ -269,6 +299,51 @@ DEVICE void store_gated(const cuda_matmul &matmul, uint32_t plane, const Sums<Gr
                           fmaf(up, up_scale * operand_unit, second ? up_bias.y : up_bias.x)) /
                operand_unit;
     });
+}
+
+/* An operand with no `up`, and the zeros that fill its last step. Lanes that are 16 apart trade
+ * pairs, so that each stores 16 bytes of one row. A whole warp calls this. */
+template <int Groups>
+DEVICE void store_activated(const cuda_matmul &matmul, const Sums<Groups> &sums,
+                            const Results &results, uint32_t count, uint32_t lane) {
+    const Curve curve(matmul);
+    float scales[2] = {};
+    float2 biases[2] = {};
+#pragma unroll
+    for (uint32_t tile = 0; tile < 2; tile++) {
+        uint32_t column = results.column + tile * CUDA_TILE_ROWS;
+        if (column < matmul.weight.rows) {
+            float2 bias = results.bias ? at<float2>(results.bias + column, 0) : float2{};
+            scales[tile] = results.scale * curve.factor;
+            biases[tile] = {bias.x * curve.factor, bias.y * curve.factor};
+        }
+    }
+    bool second = lane >= 16;
+    uint32_t *pairs = &place<uint32_t>(matmul.gated.data, gemm_pair(results.column) - second);
+#pragma unroll
+    for (uint32_t group = 0; group < Groups; group++) {
+        if (group % 4 == 0 && 8 * group >= count) {
+            break;
+        }
+        uint32_t own[2];
+        uint32_t other[2];
+#pragma unroll
+        for (uint32_t tile = 0; tile < 2; tile++) {
+            auto pair = [&](uint32_t row) {
+                const float *sum = &sums[tile][group][row];
+                return pair_of(curve(fmaf(sum[0], scales[tile], biases[tile].x)),
+                               curve(fmaf(sum[2], scales[tile], biases[tile].y)));
+            };
+            uint32_t rows[2] = {pair(0), pair(1)};
+            own[tile] = second ? rows[1] : rows[0];
+            other[tile] = __shfl_xor_sync(all_lanes, second ? rows[0] : rows[1], 16);
+        }
+        if (results.has(2 * group + second)) {
+            place<uint4>(pairs + results.offsets[8 * group + second], 0) =
+                second ? uint4{other[0], own[0], other[1], own[1]}
+                       : uint4{own[0], other[0], own[1], other[1]};
+        }
+    }
 }
 
 /* Residuals are loaded in batches: the compiler may not move a load past a store. */
@@ -379,7 +454,9 @@ DEVICE void store_sums(const Gemm &gemm, const WarpTiles &tiles, const cuda_batc
                        tiles.first * CUDA_TILE_ROWS + lane / 4 * 2,
                        operand_unit * (matmul.scale ? matmul.scale[batch.expert] : 1),
                        matmul.bias ? matmul.bias + batch.expert * matmul.weight.rows : NULL};
-    if (results.column >= matmul.weight.rows) {
+    bool activates = matmul.gated.data && !matmul.up && gemm.summing != Summing::apart;
+    if (results.column >=
+        (activates ? steps_of(matmul.weight.rows) * CUDA_STEP_COLUMNS : matmul.weight.rows)) {
         return;
     }
     if (gemm.summing == Summing::apart) {
@@ -391,6 +468,8 @@ DEVICE void store_sums(const Gemm &gemm, const WarpTiles &tiles, const cuda_batc
     }
     if (matmul.up) {
         store_gated(matmul, batch.expert, sums, results);
+    } else if (activates) {
+        store_activated(matmul, sums, results, batch.count, lane);
     } else if (matmul.weight.rows % 2 == 0) {
         store_even(matmul, sums, results);
     } else {

@@ -346,9 +346,8 @@ template <class Format> GemmKernel warpgroup_kernel_of(bool) {
 
 #endif
 
-/* Not for F16. With nothing to unpack, the assembler loads it straight into the operands'
- * registers, ahead of the wait, while wgmma still reads them. The tests look for that in every
- * format. */
+/* A format must have something to unpack. Otherwise the assembler loads it straight into the
+ * operands' registers, ahead of the wait, while wgmma still reads them. The tests look for that. */
 #define DEFINE_WARPGROUP_KERNELS(name, LIST)                                                       \
     DEFINE_VISITOR(static, name##_formats, LIST)                                                   \
     GemmKernel name(uint32_t type, bool small) {                                                   \

@@ -1,4 +1,21 @@
-/* The GEMM on Hopper for the formats of quantized checkpoints. */
+/* The GEMM on Hopper for the formats of quantized checkpoints, and for F16. */
 #include "gemm_warpgroup.cuh"
 
-DEFINE_WARPGROUP_KERNELS(checkpoint_warpgroup_kernel, CHECKPOINT_FORMATS)
+/* F16 with something to unpack: it is multiplied by a one that the assembler cannot foresee. */
+struct MovedF16 : F16 {
+    static DEVICE void unpack(const Step &step, int octet, uint32_t lane, Halves (&pairs)[4]) {
+        F16::unpack(step, octet, lane, pairs);
+#pragma unroll
+        for (Halves &pair : pairs) {
+            pair = pair.times({twice(0x3C00) + lane / 32});
+        }
+    }
+};
+
+template <> GemmKernel warpgroup_kernel_of<F16>(bool small) {
+    return warpgroup_kernel_of<MovedF16>(small);
+}
+
+#define FORMATS(X) CHECKPOINT_FORMATS(X) X(F16)
+
+DEFINE_WARPGROUP_KERNELS(checkpoint_warpgroup_kernel, FORMATS)

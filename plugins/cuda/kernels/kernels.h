@@ -134,6 +134,9 @@ typedef struct cuda_norm_start {
     float *squares;
 } cuda_norm_start;
 
+/* A kind of activation that only cuda_run_gemm takes, and only without `up`. */
+#define CUDA_EXACT_GELU 256
+
 /* The parameters of a GATE. */
 typedef struct cuda_activation {
     uint32_t kind;
@@ -143,7 +146,9 @@ typedef struct cuda_activation {
 
 /* y = scale * weight x + bias + residual. With `up`, which is shaped like the weight, that gates
  * up_scale * up x + up_bias, and the result goes to `gated`. Each plane has its own scale and bias.
- * Without `up`, the GEMV takes a `gated` too: there y times `self_factor` gates itself. */
+ * Without `up`, the GEMV takes a `gated` too: there y times `self_factor` gates itself. So does
+ * cuda_run_gemm, for even rows, with no residual, no limit and no sigmoid. It then leaves y out,
+ * and where `self_factor` is 0, stores just y's activation. */
 typedef struct cuda_matmul {
     cuda_matrix weight;
     const uint16_t *x; /* the data of its own operand, which is shaped like the launch's */

@@ -78,18 +78,23 @@ DEVICE float silu(float value) {
 }
 
 /* Every activation is a sigmoid, or its argument times one; ReLU's is so steep that it is a step.
- * A NaN passes the limit. */
+ * These are the linear and the cubic term within that sigmoid. */
+DEVICE float2 sigmoid_terms(uint32_t kind) {
+    bool gelu = kind == SPK_ACTIVATION_GELU;
+    return {gelu                                ? 1.5957691216F
+            : kind == SPK_ACTIVATION_QUICK_GELU ? 1.702F
+            : kind == SPK_ACTIVATION_RELU       ? 1e30F
+                                                : 1,
+            gelu ? 1.5957691216F * 0.044715F : 0};
+}
+
+/* A NaN passes the limit. */
 DEVICE float apply_gate(const cuda_activation &activation, float gate, float x) {
     float limit = activation.limit;
-    bool gelu = activation.kind == SPK_ACTIVATION_GELU;
-    float slope = gelu                                           ? 1.5957691216F
-                  : activation.kind == SPK_ACTIVATION_QUICK_GELU ? 1.702F
-                  : activation.kind == SPK_ACTIVATION_RELU       ? 1e30F
-                                                                 : 1;
-    float cubic = gelu ? 1.5957691216F * 0.044715F : 0;
+    float2 terms = sigmoid_terms(activation.kind);
     gate = gate > limit ? limit : gate;
     x = fabsf(x) > limit ? copysignf(limit, x) : x;
-    return sigmoid(gate * fmaf(cubic * gate, gate, slope)) *
+    return sigmoid(gate * fmaf(terms.y * gate, gate, terms.x)) *
            (activation.kind == SPK_ACTIVATION_SIGMOID ? 1 : gate) * (x + activation.offset);
 }
 

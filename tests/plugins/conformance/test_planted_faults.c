@@ -395,6 +395,7 @@ static const fault faults[] = {
     {"gelu/tanh", "gelu.", .change_node = misread_towers},
     {"clamp/0", "clamp.", .change_node = misread_towers},
     {"full_attention/0", "full_attention.", .change_node = misread_towers},
+    {"sum_rows/0", "sum_rows.", .change_results = enlarge_slightly},
     {"rope/offsets/0", "rope.", .change_node = misread_towers},
     {"attention/ahead/f16/1", "attention.", .change_node = misread_towers},
     {"select_columns", "select_columns.", .change_node = start_at_column_zero},

@@ -31,13 +31,14 @@ set(cases embed rms_norm rope gate add select_rows concat route expert_sum convo
           pieces/sliding/f16 pieces/sparse/f16 pieces/taps pieces/gaps pieces/delta
           expert_matmul/range/0 expert_matmul/range/1 norm_by scan/1 scan/2 scan/replay/0
           layer_norm/1 gelu/1 gelu/tanh clamp join_rows replace_rows full_attention layer/tower
-          attention/ahead/f16
+          sum_rows pieces/spans pieces/tower attention/ahead/f16
           collapse_streams/mix_streams/1 layer/sinkhorn/0 tail_rope compress compressed_attention/0
           hash_route scan/0 delta_rule/channels/0 layer/kda layer/minimax layer/nemotron/1
           plans/1 plans/2 plans/3 errors)
 list(JOIN cases "," cases)
 spk_add_command_test(conform_cuda-emulated conform "$<TARGET_FILE:cuda-emulated>" -t 1 "${cases}")
 spk_add_python_test(test_cuda_device.py)
+spk_add_python_test(test_cuda_encoders.py)
 spk_add_python_test(test_cuda_experts.py)
 spk_add_python_test(test_cuda_pages.py)
 spk_add_python_test(test_cuda_ranks.py)
@@ -46,5 +47,5 @@ spk_add_python_test(test_cuda_code.py)
 if(SPK_SANITIZE)
   set_target_properties(cuda-emulated PROPERTIES EXCLUDE_FROM_ALL ON)
   spk_skip_sanitized("the emulator switches stacks" conform_cuda-emulated test_cuda_device
-                     test_cuda_experts test_cuda_pages test_cuda_ranks)
+                     test_cuda_encoders test_cuda_experts test_cuda_pages test_cuda_ranks)
 endif()

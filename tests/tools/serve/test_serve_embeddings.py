@@ -65,6 +65,11 @@ def test_a_long_text_is_cut_only_on_request(embedder):
         assert found == pytest.approx(recorded("bert-cls")[-1], abs=0.001)
 
 
+def test_the_first_wrong_text_is_named_however_many_threads_tokenize(embedder):
+    texts = [TEXTS[4]] * 100 + [None] + [TEXTS[4]] * 100 + [LONG]
+    assert embedder.call(EMBED, {"input": texts})[1]["error"]["message"].startswith("input[100]: ")
+
+
 def test_token_ids_must_be_the_models_own(embedder):
     ids = embedder.call("/tokenize", {"content": "a b"})[1]["tokens"]
     assert vectors(embedder, input=[2, *ids, 3]) == vectors(embedder, input="a b")

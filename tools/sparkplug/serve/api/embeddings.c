@@ -2,10 +2,12 @@
 #include "core/generate/stream.h"
 #include "loader/base/array.h"
 #include "loader/base/json_write.h"
+#include "loader/base/threads.h"
 #include "tools/sparkplug/serve/api.h"
 #include "tools/sparkplug/serve/writing.h"
 
 #include <openssl/evp.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #define MOST_TEXTS 2048U
@@ -73,59 +75,96 @@ static spk_status read_ids(const spk_engine *engine, const json_t *ids, spk_toke
                                "check_embedding_ctx_length=False.");
 }
 
-static spk_status plan_text(completion_request *wanted, const json_t *item, task *part,
-                            spk_error *error) {
+/* A request's texts, while several threads tokenize them. */
+typedef struct framing {
+    const completion_request *wanted;
+    const json_t *given;
+    bool is_list;
+    spk_token_list *lists;
+    atomic_size_t tokens;
+} framing;
+
+static const json_t *item_at(const framing *work, size_t index) {
+    const json_t *item = work->is_list ? json_array_get(work->given, index) : work->given;
+    bool reranks = work->wanted->protocol == &rerank_api;
+    return reranks && json_is_object(item) ? json_object_get(item, "text") : item;
+}
+
+static spk_status frame_item(const completion_request *wanted, const json_t *item,
+                             spk_token_list *list, spk_error *error) {
     const json_t *query = json_object_get(wanted->body, "query");
     bool reranks = wanted->protocol == &rerank_api;
-    const json_t *text = reranks && json_is_object(item) ? json_object_get(item, "text") : item;
-    spk_pooled_input input = {string_of(text), string_of(reranks ? query : NULL),
+    spk_pooled_input input = {string_of(item), string_of(reranks ? query : NULL),
                               wanted->pooled.instruction, wanted->pooled.truncates};
-    spk_token_list list = {0};
-    spk_status status = json_is_string(text)
-                            ? spk_engine_frame(wanted->engine, &input, &list, error)
-                        : !reranks && json_is_integer(json_array_get(item, 0))
-                            ? read_ids(wanted->engine, item, &list, error)
-                            : refuse(error, "it must be a string.");
-    if (status == SPK_OK) {
-        status = spk_prompt_check(wanted->engine, list.ids, list.count, error);
+    SPK_TRY(json_is_string(item) ? spk_engine_frame(wanted->engine, &input, list, error)
+            : !reranks && json_is_integer(json_array_get(item, 0))
+                ? read_ids(wanted->engine, item, list, error)
+                : refuse(error, "it must be a string."));
+    return spk_prompt_check(wanted->engine, list->ids, list->count, error);
+}
+
+/* It stops once the request has too many tokens. */
+static spk_status frame_items(void *context, size_t first, size_t end, spk_error *error) {
+    framing *work = context;
+    for (size_t i = first; i < end && atomic_load(&work->tokens) <= MOST_TOKENS; i++) {
+        if (frame_item(work->wanted, item_at(work, i), &work->lists[i], error)) {
+            spk_error_prefix(error, "[%zu]: ", i);
+            return error->status;
+        }
+        atomic_fetch_add(&work->tokens, work->lists[i].count);
     }
-    int32_t *ids = spk_arena_allocate(&wanted->arena, list.count + 1, sizeof *ids);
-    if (status == SPK_OK && ids) {
-        part->request.prompt = memcpy(ids, list.ids, list.count * sizeof *ids);
-        part->request.prompt_count = list.count;
-        wanted->pooled.tokens += list.count;
+    return SPK_OK;
+}
+
+static spk_status fill_tasks(completion_request *wanted, const char *name, framing *texts,
+                             task *tasks, fault *problem) {
+    spk_error *error = &problem->error;
+    pooled_request *own = &wanted->pooled;
+    size_t bytes = 0;
+    for (size_t i = 0; i < own->count; i++) {
+        bytes += json_string_length(item_at(texts, i));
     }
-    free(list.ids);
-    return status == SPK_OK && !ids ? spk_fail_memory(error, "a request") : status;
+    size_t operations = bytes / own->count * SPK_FRAMING_OPERATIONS;
+    if (spk_run_ranges(frame_items, texts, own->count, operations, error) != SPK_OK) {
+        return fields_blame(error->status, name, problem);
+    }
+    if ((own->tokens = atomic_load(&texts->tokens)) > MOST_TOKENS) {
+        return spk_fail(error, SPK_ERROR_LIMIT, "a request may have %u tokens. Divide it.",
+                        MOST_TOKENS);
+    }
+    int32_t *ids = spk_arena_allocate(&wanted->arena, own->tokens, sizeof *ids);
+    for (size_t i = 0; ids && i < own->count; ids += texts->lists[i++].count) {
+        const spk_token_list *list = &texts->lists[i];
+        tasks[i].request.prompt = memcpy(ids, list->ids, list->count * sizeof *ids);
+        tasks[i].request.prompt_count = list->count;
+        tasks[i].result = own->results + i * own->dimensions;
+    }
+    return ids ? SPK_OK : spk_fail_memory(error, "a request");
 }
 
 static spk_status plan_texts(completion_request *wanted, const char *name, bool is_list, job *work,
                              fault *problem) {
     spk_error *error = &problem->error;
     pooled_request *own = &wanted->pooled;
-    const json_t *given = json_object_get(wanted->body, name);
-    own->count = is_list ? json_array_size(given) : given != NULL;
+    framing texts = {
+        .wanted = wanted, .given = json_object_get(wanted->body, name), .is_list = is_list};
+    own->count = is_list ? json_array_size(texts.given) : texts.given != NULL;
     if (own->count == 0 || own->count > MOST_TEXTS) {
         return fields_blame(refuse(error, "must have from 1 to %u texts.", MOST_TEXTS), name,
                             problem);
     }
     SPK_TRY(spk_engine_check_dimensions(wanted->engine, &own->dimensions, error));
     own->results = spk_arena_allocate(&wanted->arena, own->count, own->dimensions * sizeof(float));
-    if (!own->results || !(work->tasks = calloc(own->count, sizeof *work->tasks))) {
+    texts.lists = spk_arena_allocate(&wanted->arena, own->count, sizeof *texts.lists);
+    if (!own->results || !texts.lists || !(work->tasks = calloc(own->count, sizeof *work->tasks))) {
         return spk_fail_memory(error, "a request");
     }
     problem->context = wanted->engine->context;
+    spk_status status = fill_tasks(wanted, name, &texts, work->tasks, problem);
     for (size_t i = 0; i < own->count; i++) {
-        work->tasks[i].result = own->results + i * own->dimensions;
-        if (plan_text(wanted, is_list ? json_array_get(given, i) : given, &work->tasks[i], error)) {
-            spk_error_prefix(error, "[%zu]: ", i);
-            return fields_blame(error->status, name, problem);
-        }
-        if (own->tokens > MOST_TOKENS) {
-            return spk_fail(error, SPK_ERROR_LIMIT, "a request may have %u tokens. Divide it.",
-                            MOST_TOKENS);
-        }
+        free(texts.lists[i].ids);
     }
+    SPK_TRY(status);
     work->dimensions = own->dimensions;
     work->task_count = own->count;
     return SPK_OK;
@@ -146,7 +185,7 @@ static spk_status plan_rerank(completion_request *wanted, job *work, fault *prob
     return plan_texts(wanted, "documents", true, work, problem);
 }
 
-static void write_base64(const float *vector, size_t count, spk_bytes *out) {
+static void write_base64(spk_bytes *out, const float *vector, size_t count) {
     enum {
         AT_ONCE = 48
     }; /* numbers, whose bytes come in threes */
@@ -160,14 +199,6 @@ static void write_base64(const float *vector, size_t count, spk_bytes *out) {
     spk_bytes_append_text(out, "\"");
 }
 
-static void write_numbers(const float *vector, size_t count, spk_bytes *out) {
-    json_t *numbers = json_array();
-    for (size_t i = 0; i < count; i++) {
-        numbers = json_with(numbers, NULL, json_real(vector[i]));
-    }
-    append_json(out, numbers);
-}
-
 /* Closes the reply's list, and the reply. */
 static void write_end(const completion_request *wanted, spk_bytes *out) {
     size_t tokens = wanted->pooled.tokens;
@@ -177,15 +208,14 @@ static void write_end(const completion_request *wanted, spk_bytes *out) {
                      tokens);
 }
 
-/* A vector at a time, since all their numbers as values would take ten times the memory. */
 static void write_embeddings(reply *said, spk_bytes *out) {
     const pooled_request *own = &said->wanted->pooled;
     spk_bytes_append_text(out, "{\"object\":\"list\",\"data\":[");
     for (size_t i = 0; i < own->count; i++) {
         spk_bytes_format(
             out, "%s{\"object\":\"embedding\",\"index\":%zu,\"embedding\":", i ? "," : "", i);
-        (own->in_base64 ? write_base64 : write_numbers)(own->results + i * own->dimensions,
-                                                        own->dimensions, out);
+        const float *vector = own->results + i * own->dimensions;
+        (own->in_base64 ? write_base64 : spk_json_write_floats)(out, vector, own->dimensions);
         spk_bytes_append_text(out, "}");
     }
     write_end(said->wanted, out);

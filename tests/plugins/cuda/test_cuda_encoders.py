@@ -1,0 +1,45 @@
+"""Whole encoders and towers, held to their references on a GPU, or without one in the emulator."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+from models import poolers, test_poolers, test_towers, towers, vectors
+from models.poolers import TEXTS, recorded
+
+
+@pytest.fixture(scope="module")
+def gpu(build):
+    told = subprocess.run([build / "bin/plugin-probe", "--json"], capture_output=True).stdout
+    admitted = [each["name"] for each in json.loads(told)["plugins"] if each.get("devices")]
+    emulated = build / "tests/plugins/cuda/cuda-emulated.so"
+    return "--plugin", next((name for name in admitted if name.startswith("cuda-")), emulated)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return towers.unpack(poolers.unpack(tmp_path_factory.mktemp("encoders")))
+
+
+@pytest.mark.parametrize("name", ["bert-cls", "xlmr-mean"])
+def test_a_vector_is_right_and_does_not_depend_on_its_batch(cli, gpu, folder, name):
+    together = test_poolers.embed(cli, folder / name, *gpu)
+    assert test_poolers.distance(together, recorded(name)) < test_poolers.TOLERANCE
+    for index in (1, 4):
+        (alone,) = test_poolers.embed(cli, folder / name, *gpu, texts=[TEXTS[index]])
+        assert np.array_equal(alone, together[index])
+
+
+def test_scores(cli, gpu, folder):
+    found = test_poolers.rerank(cli, folder / "xlmr-reranker", *gpu, texts=TEXTS)
+    expected = recorded("xlmr-reranker")[: len(TEXTS)]
+    assert found == pytest.approx(expected, abs=test_poolers.TOLERANCE / 10)
+
+
+@pytest.mark.parametrize("name", towers.TOKENS)
+def test_a_tower_agrees_with_transformers(cli, gpu, folder, name):
+    """Rounded to F16, the tiny Qwen3.5 is up to 0.006 off on text alone, which is allowed for."""
+    error = test_towers.measure(cli, folder, name, towers.flags(folder, name, "gguf"), 0, *gpu)
+    print(f"greatest {error:.4f}")
+    assert error < vectors.FLOAT_TOLERANCE + 0.006 * (name == "qwen35")
