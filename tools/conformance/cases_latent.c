@@ -18,7 +18,7 @@ void spk_case_latent_attention(spk_trial *trial) {
         uint32_t depth;
         uint32_t window; /* and sinks */
         uint32_t blocks; /* of four positions */
-    } shapes[] = {{2, 3, 40, 70, 0, 0, 0},        {1, 2, 512, 20, 0, 0, 3},
+    } shapes[] = {{2, 3, 40, 70, 0, 0, 0},        {1, 2, 512, 70, 0, 0, 3},
                   {1, 18, 64, 70, 192, 0, 50},    {1, 4, 512, 70, 128, 100, 0},
                   {1, 64, 512, 80, 4032, 0, 512}, {1, 32, 512, 130, 640, 0, 0},
                   {2, 5, 130, 70, 0, 0, 6}};

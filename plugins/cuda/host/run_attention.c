@@ -4,6 +4,8 @@
 #include "steps.h"
 #include "support.h"
 
+#include "../kernels/latent_prefill.h"
+
 /* A prompt's token is dense if it sees all its blocks. Those past that fill the GPU unsplit. */
 static void add_blocks(const run *self, cuda_attention *attention) {
     const spk_node *node = self->step->nodes[CUDA_ATTENTION_MAIN];
@@ -88,7 +90,8 @@ void cuda_queue_attention(const run *self) {
         cuda_attend_prefill(&self->device->queue, &attention);
     }
     if (decodes) {
-        cuda_attend_decode(&self->device->queue, &attention);
+        (cuda_gathers_latents(&attention) ? cuda_attend_latents
+                                          : cuda_attend_decode)(&self->device->queue, &attention);
     }
 }
 

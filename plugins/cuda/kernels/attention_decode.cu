@@ -5,7 +5,7 @@
  *
  * Sparse attention, in both phases, is the same over the positions that a token sees, renumbered
  * from 0. */
-#include "attention.cuh"
+#include "sparse.cuh"
 
 constexpr uint32_t warps = 4;
 constexpr uint32_t merge_threads = 256;
@@ -112,14 +112,6 @@ DEVICE void exchange_scores(Softmax<Width, 16> &softmax, uint32_t warp, uint32_t
     meet_other_part(warp);
 }
 
-/* The number of a token's own position among those that it sees. */
-DEVICE int32_t last_seen(const cuda_attention &attention, uint32_t token) {
-    uint32_t length = attention.positions[token] + 1;
-    uint32_t whole = length >> attention.block_shift;
-    uint32_t skipped = attention.blocks ? whole - least(whole, attention.block_count) : 0;
-    return int32_t(length - (skipped << attention.block_shift)) - 1;
-}
-
 /* 16 of the positions that a token sees. Lane r knows where the r-th is cached. */
 template <bool Latent> struct Gathered {
     const cuda_attention &attention;
@@ -132,18 +124,6 @@ template <bool Latent> struct Gathered {
         return {key_slab<Latent>(attention, own / 64, kv_head) + offset, int32_t(own % 64 - row)};
     }
 };
-
-DEVICE uint32_t find_cached(const cuda_attention &attention, uint32_t token, uint32_t seen) {
-    uint32_t shift = attention.block_shift;
-    uint32_t whole = uint32_t(attention.positions[token] + 1) >> shift;
-    uint32_t block = seen >> shift;
-    if (whole > attention.block_count) {
-        const int32_t *blocks = attention.blocks + size_t(token) * attention.block_count;
-        block = block < attention.block_count ? least(__ldcg(&blocks[block]), whole - 1) : whole;
-    }
-    uint32_t position = block << shift | (seen & ((1 << shift) - 1));
-    return pages_of(attention, token)[position / 64] * 64 + position % 64;
-}
 
 /* Latent rows are staged once, as the values, so the keys' stage is free for exchanging scores. */
 template <int Width, int Parts, bool Sparse, bool Latent = false>

@@ -1,20 +1,12 @@
-/* Attention to a window and to compressed blocks. All of a token's heads see the same rows, as keys
- * and as values, so a block gathers each run of them once while it works on the run before. Two
- * warps share 16 heads, and each has one half of their width.
- *
- * In generation the rows are dealt out to splits by their place alone, and merged in order. */
+/* Attention to a window and to compressed blocks. In generation the rows are dealt out to splits by
+ * their place alone, and merged in order. */
 #include "compression.cuh"
 
-#include "attention.cuh"
+#include "shared_rows.cuh"
 
-constexpr uint32_t part_width = CUDA_COMPRESSED_WIDTH / 2;
-constexpr uint32_t part_pieces = part_width / CUDA_COMPRESSED_PIECE;
-constexpr uint32_t run = 32;
 constexpr uint32_t deal = 2 * run;
-constexpr uint32_t stage_bytes = run * CUDA_COMPRESSED_WIDTH * 2;
-constexpr uint32_t score_bytes = 16 * run * sizeof(float);
-constexpr uint32_t most_warps = 8;
 constexpr uint32_t store_warps = compress_threads / 32;
+static_assert(CUDA_COMPRESSED_WIDTH == CUDA_MAX_HEAD_WIDTH);
 
 struct Batch {
     cuda_compressed_attention attention;
@@ -94,15 +86,21 @@ KERNEL(store_compressed, cuda_compressed_attention, compress_threads) {
 struct Sight {
     const cuda_compressed_attention &attention;
     uint32_t token;
+    uint32_t splits;
+    uint32_t width = attention.turns.width;
     uint32_t length = attention.turns.positions[token] + 1;
     uint32_t near = least(attention.window, length);
     uint32_t whole = attention.block ? length / attention.block : 0;
     uint32_t count = near + least(whole, attention.block_count);
 
+    DEVICE uint32_t after(uint32_t start) const {
+        return start + run + (start % deal ? (splits - 1) * deal : 0);
+    }
+
     DEVICE const uint8_t *row(uint32_t place) const {
-        place = least(place, count - 1);
+        uint32_t part = width > part_width ? threadIdx.y % 2 * part_width * 2 : 0;
         if (place < near) {
-            return row_of(attention.near, token, length - near + place);
+            return row_of(attention.near, token, length - near + place) + part;
         }
         uint32_t number = place - near;
         if (whole > attention.block_count) {
@@ -110,26 +108,9 @@ struct Sight {
                 least(__ldcg(&attention.blocks[size_t(token) * attention.block_count + number]),
                       whole - 1);
         }
-        return row_of(attention.far, token, (number + 1) * attention.block - 1);
+        return row_of(attention.far, token, (number + 1) * attention.block - 1) + part;
     }
 };
-
-/* Lane r knows where row r is. A warp copies one part of a row at a time. */
-DEVICE void stage_run(uint8_t *stage, const Sight &sight, const uint8_t *own, uint32_t start) {
-    uint64_t address = reinterpret_cast<uint64_t>(own);
-    uint32_t part = threadIdx.y % 2;
-    uint32_t element = part * part_width + threadIdx.x * CUDA_COMPRESSED_PIECE;
-    bool within = element < sight.attention.turns.width;
-    for (uint32_t row = threadIdx.y / 2; row < run; row += blockDim.y / 2) {
-        uint64_t from = uint64_t(__shfl_sync(all_lanes, uint32_t(address >> 32), row)) << 32 |
-                        __shfl_sync(all_lanes, uint32_t(address), row);
-        copy_start(stage + part * stage_bytes / 2 + staged_offset<part_width>(row, threadIdx.x),
-                   global_address(from) + (within ? 2 * element : 0),
-                   within && start + row < sight.count);
-    }
-    copy_commit();
-}
-static_assert(part_pieces == 32, "a lane copies a piece of a part");
 
 DEVICE float *partial_of(const Batch &batch, uint32_t head, uint32_t split) {
     return batch.attention.partials +
@@ -150,104 +131,42 @@ DEVICE void store_attended(const cuda_compressed_attention &attention, uint32_t 
     }
 }
 
-/* Through shared memory, so that whole lines are stored and eight heads share their sines. */
-DEVICE void store_results(const Batch &batch, const Softmax<part_width, run> &softmax,
-                          uint32_t token, uint32_t first_head) {
-    const cuda_compressed_attention &attention = batch.attention;
-    uint32_t lane = threadIdx.x;
-    uint32_t part = threadIdx.y % 2;
-    float2 *results = &place<float2>(shared_memory(), threadIdx.y * 4 * part_width);
-#pragma unroll
-    for (uint32_t index = 0; index < 2; index++, first_head += 8) {
-        uint32_t head = least(first_head + lane / 4, attention.heads - 1);
-        float greatest = softmax.greatest[index];
-        float sum = lanes_sum<4>(softmax.sums[index]);
-        float factor = 1;
-        if (!attention.splits) {
-            factor = 1 / (sum + power_of_two(attention.sinks[head] * float(M_LOG2E) - greatest));
-        } else if (part == 0 && lane % 4 == 0 && first_head + lane / 4 < attention.heads) {
-            place<float2>(partial_of(batch, head, blockIdx.z) + CUDA_COMPRESSED_WIDTH,
-                          0) = {greatest, sum};
-        }
-#pragma unroll
-        for (uint32_t step = 0; step < part_width / 8; step++) {
-            results[lane / 4 * (part_width / 2) + (step ^ lane / 4) * 4 + lane % 4] = {
-                softmax.outputs[step][2 * index] * factor,
-                softmax.outputs[step][2 * index + 1] * factor};
-        }
-        __syncwarp();
-#pragma unroll 1
-        for (uint32_t pair = lane;
-             pair < part_width / 2 && part * part_width + 2 * pair < attention.turns.width;
-             pair += 32) {
-            uint32_t element = part * part_width + 2 * pair;
-            float2 back = turn_of(attention.turns, -attention.turns.positions[token], element);
-#pragma unroll
-            for (uint32_t row = 0; row < 8 && first_head + row < attention.heads; row++) {
-                float2 result = turned(results[row * (part_width / 2) + (pair ^ row * 4)], back);
-                if (attention.splits) {
-                    place<float2>(partial_of(batch, first_head + row, blockIdx.z) + element, 0) =
-                        result;
-                } else {
-                    store_attended(attention, token, first_head + row, element, result);
-                }
-            }
-        }
-        __syncwarp();
-    }
-}
-
 KERNEL(attend_compressed, Batch, 32 * most_warps, 1) {
     const cuda_compressed_attention &attention = arguments.attention;
-    uint32_t lane = threadIdx.x;
-    uint32_t warp = threadIdx.y;
     uint32_t token = arguments.first_token + blockIdx.x;
-    uint32_t first_head = (blockIdx.y * blockDim.y + warp) / 2 * 16;
     if (!attention.indices_ready) {
         await_predecessors();
     }
-    Sight sight = {attention, token};
-    auto after = [&](uint32_t start) {
-        return start + run + (start % deal ? (arguments.splits - 1) * deal : 0);
-    };
-    uint32_t start = blockIdx.z * deal;
-    if (start >= sight.count) {
+    Sight sight = {attention, token, arguments.splits};
+    if (blockIdx.z * deal >= sight.count) {
         return;
     }
     /* The blocks were listed before the kernel that stores the heads had its turn. */
-    const uint8_t *first = sight.row(start + lane);
-    const uint8_t *next = sight.row(after(start) + lane);
-    await(turn);
-    stage_run(shared_memory(), sight, first, start);
-    auto query = [&](uint32_t row) {
-        size_t head =
-            size_t(token) * attention.heads + least(first_head + row, attention.heads - 1);
-        return attention.queries + head * CUDA_COMPRESSED_WIDTH + warp % 2 * part_width;
+    SharedSoftmax softmax;
+    attend_rows(softmax, sight, blockIdx.z * deal,
+                attention.queries + size_t(token) * attention.heads * CUDA_COMPRESSED_WIDTH,
+                attention.heads, attention.scale, turn);
+    auto factor = [&](uint32_t head, float greatest, float sum) {
+        if (!attention.splits) {
+            return 1 / (sum + power_of_two(attention.sinks[head] * float(M_LOG2E) - greatest));
+        }
+        if (threadIdx.y % 2 == 0 && threadIdx.x % 4 == 0) {
+            place<float2>(partial_of(arguments, head, blockIdx.z) + CUDA_COMPRESSED_WIDTH,
+                          0) = {greatest, sum};
+        }
+        return 1.0F;
     };
-    Softmax<part_width, run> softmax;
-    softmax.load_queries(query(lane / 4), query(lane / 4 + 8), lane);
-    uint8_t *scores = shared_memory() + 2 * stage_bytes;
-    for (uint32_t stage = 0; start < sight.count; start = after(start), stage ^= stage_bytes) {
-        copy_wait<0>();
-        __syncthreads();
-        if (after(start) < sight.count) {
-            stage_run(shared_memory() + (stage ^ stage_bytes), sight, next, after(start));
-            next = sight.row(after(after(start)) + lane);
-        }
-        const uint8_t *rows = shared_memory() + stage + warp % 2 * stage_bytes / 2;
-        softmax.score(rows, attention.scale, lane);
-        softmax.give_scores(scores + warp * score_bytes, lane);
-        __syncthreads();
-        softmax.add_scores(scores + (warp ^ 1) * score_bytes, lane);
-        if (start + run > sight.count) {
-            int32_t last = int32_t(sight.count - 1 - start);
-            softmax.mask(last, last, INT32_MAX, lane);
-        }
-        softmax.exponentiate();
-        softmax.add_values(rows, lane);
-    }
-    __syncthreads();
-    store_results(arguments, softmax, token, first_head);
+    store_rows(softmax, attention.heads, sight.width, factor, [&](uint32_t element) {
+        float2 back = turn_of(attention.turns, 1 - int32_t(sight.length), element);
+        return [&, element, back](uint32_t head, float2 pair) {
+            if (attention.splits) {
+                place<float2>(partial_of(arguments, head, blockIdx.z) + element, 0) =
+                    turned(pair, back);
+            } else {
+                store_attended(attention, token, head, element, turned(pair, back));
+            }
+        };
+    });
 }
 
 /* A block takes a head, and a thread a pair. */
@@ -259,7 +178,7 @@ KERNEL(merge_compressed, Batch, CUDA_COMPRESSED_WIDTH / 2) {
     if (!attention.indices_ready) {
         await_predecessors();
     }
-    uint32_t splits = least(arguments.splits, divide_up(Sight{attention, token}.count, deal));
+    uint32_t splits = least(arguments.splits, divide_up(Sight{attention, token, 0}.count, deal));
     await(turn);
     if (element >= attention.turns.width) {
         return;
@@ -305,7 +224,7 @@ void cuda_attend_compressed(cuda_queue *queue, const cuda_compressed_attention *
         uint32_t tokens = least(most, attention->tokens - first);
         launch(queue, "attend compressed", attend_compressed,
                {dim3(tokens, divide_up(all_warps, warps), splits), dim3(32, warps),
-                2 * stage_bytes + warps * score_bytes},
+                shared_rows_bytes(warps)},
                batch);
         if (attention->splits) {
             launch(queue, "merge compressed", merge_compressed,

@@ -27,7 +27,7 @@ set(cases embed rms_norm rope gate add select_rows concat route expert_sum convo
           attention/stale layer/feed_forward layer/dense/0 layer/dense/2 layer/hybrid/1
           layer/mixture/0 layer/mixture/2 layer/split/1 layer/streams read_streams write_streams match_streams
           select_blocks/0 select_blocks/2 attention/sparse/i8/0
-          attention/latent/i8/1 expert_matmul/grouped/2 gated_pool delta_rule/channels/1
+          attention/latent/i8/1 attention/latent/f16/1 expert_matmul/grouped/2 gated_pool delta_rule/channels/1
           pieces/sliding/f16 pieces/sparse/f16 pieces/taps pieces/gaps pieces/delta
           expert_matmul/range/0 expert_matmul/range/1 norm_by scan/1 scan/2 scan/replay/0
           layer_norm/1 gelu/1 gelu/tanh clamp join_rows replace_rows full_attention layer/tower
