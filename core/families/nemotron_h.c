@@ -141,12 +141,13 @@ static spk_operand build_experts(spk_builder *builder, const nemotron *own, cons
         y = spk_build_linear(builder, SPK_NAMES("ffn_latent_down", "mixer.fc1_latent_proj"),
                              own->latent, y);
     }
+    spk_operand shared = spk_build_mlp(builder, &own->shared, x);
     y = spk_build_experts(builder, &experts, routing, y);
     if (own->latent) {
         y = spk_build_linear(builder, SPK_NAMES("ffn_latent_up", "mixer.fc2_latent_proj"),
                              x->tensor.columns, y);
     }
-    return spk_build_add(builder, y, spk_build_mlp(builder, &own->shared, x));
+    return spk_build_add(builder, y, shared);
 }
 
 static spk_operand build_layer(spk_builder *builder, const nemotron *own, const layer *each,

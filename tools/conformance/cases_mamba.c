@@ -114,12 +114,13 @@ void spk_case_nemotron_layers(spk_trial *trial) {
     x = spk_add_sum(trial, x, spk_add_matmul(trial, type, y, width, 0));
     normed = spk_add_rms_norm(trial, x, width);
     y = spk_add_matmul(trial, type, normed, latent, 0);
+    const spk_operand *shared = add_squared(trial, spk_add_matmul(trial, type, normed, inner, 0));
+    shared = spk_add_matmul(trial, type, shared, width, 0);
     y = add_squared(trial, spk_add_expert_matmul(trial, type, y, experts, count, inner, latent, 0));
     y = spk_add_expert_matmul(trial, type, y, experts, count, latent, inner, 0);
     y = spk_add_matmul(trial, type, SPK_NODE(trial, SPK_OP_EXPERT_SUM, y, latent, y, weights),
                        width, 0);
-    const spk_operand *shared = add_squared(trial, spk_add_matmul(trial, type, normed, inner, 0));
-    y = spk_add_sum(trial, y, spk_add_matmul(trial, type, shared, width, 0));
+    y = spk_add_sum(trial, y, shared);
     spk_trial_check(spk_add_sum(trial, x, y), spk_layer_tolerance(type));
 }
 

@@ -312,11 +312,14 @@ spk_operand spk_build_feed_forward(spk_builder *builder, const spk_experts *expe
     if (experts->count == 0) {
         return spk_build_mlp(builder, mlp, x);
     }
+    if (experts->scores.scoring != SPK_SCORING_SOFTMAX) {
+        /* A GPU fetches the chosen experts while it runs the shared one. */
+        spk_routing routing = spk_build_router(builder, experts, x);
+        spk_operand shared = spk_build_mlp(builder, mlp, x);
+        return spk_build_add(builder, spk_build_experts(builder, experts, routing, x), shared);
+    }
     spk_operand routed = spk_build_moe(builder, experts, x);
     spk_operand shared = spk_build_mlp(builder, mlp, x);
-    if (experts->scores.scoring != SPK_SCORING_SOFTMAX) {
-        return spk_build_add(builder, routed, shared);
-    }
     spk_matrix matrix = {
         .rows = 1,
         .exact = true,

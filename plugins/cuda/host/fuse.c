@@ -347,6 +347,19 @@ static bool add_gated(const fuser *self, proposal *plan, uint32_t index) {
     return adopt(self, plan, &larger);
 }
 
+/* Whether an ADD is better left to what makes its other term later: a sum of experts, or a matmul
+ * of that. The matmul at `index` then runs while their weights are on their way. */
+static bool ends_experts(const fuser *self, uint32_t add, uint32_t index) {
+    if (add == NOWHERE) {
+        return false;
+    }
+    const spk_tensor *term = cuda_other_input(node_at(self, add), node_at(self, index)->outputs[0]);
+    uint32_t matmul = sole_writer(self, term, SPK_OP_MATMUL);
+    uint32_t sum = sole_writer(self, matmul == NOWHERE ? term : node_at(self, matmul)->inputs[1],
+                               SPK_OP_EXPERT_SUM);
+    return sum != NOWHERE && sum > index;
+}
+
 static void add_matmul(const fuser *self, proposal *plan, uint32_t index) {
     if (add_gated(self, plan, index)) {
         return;
@@ -360,7 +373,8 @@ static void add_matmul(const fuser *self, proposal *plan, uint32_t index) {
         return;
     }
     uint32_t add = sole_reader(self, node->outputs[0], SPK_OP_ADD);
-    try_last(self, plan, first + CUDA_MATMUL_TAIL, has_member(plan, add) ? NOWHERE : add);
+    try_last(self, plan, first + CUDA_MATMUL_TAIL,
+             has_member(plan, add) || ends_experts(self, add, index) ? NOWHERE : add);
 }
 
 static void fuse_matmuls(fuser *self, uint32_t index) {

@@ -83,6 +83,7 @@ typedef struct cuda_step {
     bool defers_gate;   /* a SCALE or a GATE that is left to the GEMV before it */
     bool defers_norm;   /* a chain that is left to its neighbours when they are GEMVs */
     bool fed;           /* its conversion, or its GATE, is left to x's writer if that is a GEMV */
+    bool left_to_mix;   /* matmuls: the mix before it projects its streams itself */
     bool borrows;       /* matmuls: some of its weights are borrowed */
     bool fetches_next;  /* the next borrower has the same choices, and one fetch serves both */
     /* How many steps, from this one on, a long prompt runs in bands of rows around a reduction. */

@@ -6,6 +6,7 @@
 #include "gelu.h"
 #include "reductions.h"
 #include "reorder.h"
+#include "streams.h"
 #include "submit.h"
 #include "support.h"
 
@@ -302,25 +303,6 @@ static void try_sharing_sort(spk_plan *plan, uint32_t index) {
     }
 }
 
-/* The mix must be the only reader of a collapse's mixes, and some matmul must run between them. */
-static void try_deferring_balance(spk_plan *plan, uint32_t index) {
-    const cuda_step *step = &plan->steps[index];
-    const spk_node *mix = step->kind == CUDA_STEP_CHAIN ? step->nodes[CUDA_CHAIN_STREAMS] : NULL;
-    const spk_tensor *mixes = mix && mix->op == SPK_OP_MIX_STREAMS ? mix->inputs[1] : NULL;
-    if (!mixes || mixes->role != SPK_ROLE_TEMPORARY || plan->plain[mixes->index].last != index) {
-        return;
-    }
-    bool apart = false;
-    for (step--; step > plan->steps && !step_reads(step, mixes) && !cuda_step_writes(step, mixes);
-         step--) {
-        apart = apart || (step->kind == CUDA_STEP_MATMULS && step->result->extent == mixes->extent);
-    }
-    const spk_node *writer = step->kind == CUDA_STEP_CHAIN ? step->nodes[CUDA_CHAIN_STREAMS] : NULL;
-    if (apart && writer && writer->outputs[1] == mixes) {
-        plan->values[mixes->index].unbalanced = writer;
-    }
-}
-
 static bool is_grouped(const cuda_step *step) {
     return step->nodes[0] && step->nodes[0]->op == SPK_OP_EXPERT_MATMUL &&
            !step->nodes[0]->inputs[2];
@@ -401,8 +383,8 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     for (uint32_t index = 1; index < plan->step_count; index++) {
         try_deferring_norm(plan, index);
         try_deferring_gate(plan, index);
-        try_deferring_balance(plan, index);
         cuda_try_deferring_gelu(plan, index);
+        cuda_plan_streams(plan, index);
         cuda_try_feeding(plan, index);
         try_sharing_sort(plan, index);
         share_groups(plan, index);

@@ -60,25 +60,64 @@ static cuda_balancing balancing_of(const run *self, const spk_node *collapse, bo
                : (cuda_balancing){0};
 }
 
+/* Those of a matmul that is left to a mix, whose streams are so wide. NULL for any other step. */
+static float *shares_of(const run *self, ptrdiff_t distance, uint32_t width) {
+    ptrdiff_t index = self->step - self->plan->steps + distance;
+    if (index < 0 || index >= self->plan->step_count || !self->plan->steps[index].left_to_mix) {
+        return NULL;
+    }
+    uint8_t *start = scratch_at(self, &self->plan->work[index][CUDA_WORK_NODE]);
+    return (float *)(start + (size_t)self->first_row * (width / CUDA_STREAM_SLICE) *
+                                 CUDA_SLICE_SHARE_BYTES);
+}
+
+static void queue_collapse(const run *self, const spk_node *node, cuda_chain after) {
+    const spk_tensor *const *in = node->inputs;
+    cuda_stream_collapse collapse = {plain(self, in[0]),
+                                     plain(self, in[1]),
+                                     plain(self, in[2]),
+                                     plain(self, in[3]),
+                                     plain(self, node->outputs[1]),
+                                     in[0]->columns / after.columns,
+                                     balancing_of(self, node, false),
+                                     node->parameters.collapse_streams.norm_epsilon,
+                                     after};
+    const float *shares = shares_of(self, -1, after.columns);
+    if (shares) {
+        cuda_collapse_slices(&self->device->queue, &collapse, shares);
+    } else {
+        cuda_collapse_streams(&self->device->queue, &collapse);
+    }
+}
+
+static void queue_mix(const run *self, const spk_node *node, cuda_chain after) {
+    const spk_tensor *const *in = node->inputs;
+    cuda_stream_mix mix = {sums_of(self, in[0]),
+                           plain(self, in[1]),
+                           plain(self, in[2]),
+                           after.columns / in[0]->columns,
+                           balancing_of(self, self->plan->values[in[1]->index].unbalanced, true),
+                           after};
+    float *shares = shares_of(self, 1, in[0]->columns);
+    if (shares) {
+        const spk_tensor *weight = self->step[1].nodes[0]->inputs[0];
+        cuda_matrix matrix = cuda_matrix_at(weight, plain(self, weight));
+        cuda_mix_and_project(&self->device->queue, &mix, &matrix, shares);
+    } else {
+        cuda_mix_streams(&self->device->queue, &mix);
+    }
+}
+
 static void queue_streams(const run *self, const spk_node *node) {
     const spk_tensor *const *in = node->inputs;
     cuda_queue *queue = &self->device->queue;
     cuda_chain after = finished(self, (cuda_chain){0});
     if (node->op == SPK_OP_COLLAPSE_STREAMS) {
-        cuda_collapse_streams(
-            queue,
-            &(cuda_stream_collapse){plain(self, in[0]), plain(self, in[1]), plain(self, in[2]),
-                                    plain(self, in[3]), plain(self, node->outputs[1]),
-                                    in[0]->columns / after.columns, balancing_of(self, node, false),
-                                    node->parameters.collapse_streams.norm_epsilon, after});
+        queue_collapse(self, node, after);
         return;
     }
     if (node->op == SPK_OP_MIX_STREAMS) {
-        const spk_node *collapse = self->plan->values[in[1]->index].unbalanced;
-        cuda_mix_streams(queue,
-                         &(cuda_stream_mix){sums_of(self, in[0]), plain(self, in[1]),
-                                            plain(self, in[2]), after.columns / in[0]->columns,
-                                            balancing_of(self, collapse, true), after});
+        queue_mix(self, node, after);
         return;
     }
     if (node->op == SPK_OP_READ_STREAMS) {

@@ -275,8 +275,7 @@ spk_status cuda_queue_step(const run *self, spk_error *error) {
     cuda_profile_label(self->device, "%u rows", self->rows);
     switch (self->step->kind) {
     case CUDA_STEP_MATMULS:
-        SPK_TRY(cuda_queue_matmuls(self, error));
-        break;
+        return self->step->left_to_mix ? SPK_OK : cuda_queue_matmuls(self, error);
     case CUDA_STEP_CHAIN:
         cuda_queue_chain(self);
         break;

@@ -4,7 +4,7 @@
 
 #include "shared_rows.cuh"
 
-constexpr uint32_t deal = 2 * run;
+constexpr uint32_t deal = 8 * most_warps;
 constexpr uint32_t store_warps = compress_threads / 32;
 static_assert(CUDA_COMPRESSED_WIDTH == CUDA_MAX_HEAD_WIDTH);
 
@@ -86,21 +86,19 @@ KERNEL(store_compressed, cuda_compressed_attention, compress_threads) {
 struct Sight {
     const cuda_compressed_attention &attention;
     uint32_t token;
-    uint32_t splits;
     uint32_t width = attention.turns.width;
     uint32_t length = attention.turns.positions[token] + 1;
     uint32_t near = least(attention.window, length);
     uint32_t whole = attention.block ? length / attention.block : 0;
     uint32_t count = near + least(whole, attention.block_count);
 
-    DEVICE uint32_t after(uint32_t start) const {
-        return start + run + (start % deal ? (splits - 1) * deal : 0);
+    DEVICE const uint8_t *row(uint32_t place) const {
+        return whole_row(place) + (width > part_width ? threadIdx.y % 2 * part_width * 2 : 0);
     }
 
-    DEVICE const uint8_t *row(uint32_t place) const {
-        uint32_t part = width > part_width ? threadIdx.y % 2 * part_width * 2 : 0;
+    DEVICE const uint8_t *whole_row(uint32_t place) const {
         if (place < near) {
-            return row_of(attention.near, token, length - near + place) + part;
+            return row_of(attention.near, token, length - near + place);
         }
         uint32_t number = place - near;
         if (whole > attention.block_count) {
@@ -108,7 +106,7 @@ struct Sight {
                 least(__ldcg(&attention.blocks[size_t(token) * attention.block_count + number]),
                       whole - 1);
         }
-        return row_of(attention.far, token, (number + 1) * attention.block - 1) + part;
+        return row_of(attention.far, token, (number + 1) * attention.block - 1);
     }
 };
 
@@ -131,42 +129,141 @@ DEVICE void store_attended(const cuda_compressed_attention &attention, uint32_t 
     }
 }
 
-KERNEL(attend_compressed, Batch, 32 * most_warps, 1) {
-    const cuda_compressed_attention &attention = arguments.attention;
-    uint32_t token = arguments.first_token + blockIdx.x;
-    if (!attention.indices_ready) {
-        await_predecessors();
-    }
-    Sight sight = {attention, token, arguments.splits};
-    if (blockIdx.z * deal >= sight.count) {
-        return;
-    }
-    /* The blocks were listed before the kernel that stores the heads had its turn. */
+/* In a prompt, a block takes a token and up to 64 of its heads. */
+KERNEL(attend_compressed, cuda_compressed_attention, 32 * most_warps, 1) {
+    const cuda_compressed_attention &attention = arguments;
+    uint32_t token = blockIdx.x;
+    await(turn);
+    Sight sight = {attention, token};
     SharedSoftmax softmax;
-    attend_rows(softmax, sight, blockIdx.z * deal,
+    attend_rows(softmax, sight,
                 attention.queries + size_t(token) * attention.heads * CUDA_COMPRESSED_WIDTH,
-                attention.heads, attention.scale, turn);
+                attention.heads, attention.scale);
     auto factor = [&](uint32_t head, float greatest, float sum) {
-        if (!attention.splits) {
-            return 1 / (sum + power_of_two(attention.sinks[head] * float(M_LOG2E) - greatest));
-        }
-        if (threadIdx.y % 2 == 0 && threadIdx.x % 4 == 0) {
-            place<float2>(partial_of(arguments, head, blockIdx.z) + CUDA_COMPRESSED_WIDTH,
-                          0) = {greatest, sum};
-        }
-        return 1.0F;
+        return 1 / (sum + power_of_two(attention.sinks[head] * float(M_LOG2E) - greatest));
     };
     store_rows(softmax, attention.heads, sight.width, factor, [&](uint32_t element) {
         float2 back = turn_of(attention.turns, 1 - int32_t(sight.length), element);
         return [&, element, back](uint32_t head, float2 pair) {
-            if (attention.splits) {
-                place<float2>(partial_of(arguments, head, blockIdx.z) + element, 0) =
-                    turned(pair, back);
-            } else {
-                store_attended(attention, token, head, element, turned(pair, back));
-            }
+            store_attended(attention, token, head, element, turned(pair, back));
         };
     });
+}
+
+/* A deal's rows and 16 queries are each staged in eight strips of 64 elements. */
+constexpr uint32_t strip = CUDA_COMPRESSED_WIDTH / most_warps;
+
+template <int Rows> using Strips = uint8_t[most_warps][Rows * strip * 2];
+
+struct DealStage {
+    Strips<deal> rows;
+    Strips<16> queries;
+    float4 scores[most_warps][32];
+};
+
+/* A warp copies a row, or zeros beyond `width`. */
+template <int Rows>
+DEVICE void stage_strips(Strips<Rows> &strips, uint32_t row, const void *from, uint32_t width) {
+#pragma unroll
+    for (uint32_t piece = threadIdx.x; piece < CUDA_COMPRESSED_WIDTH / 8; piece += 32) {
+        copy_start(strips[piece / 8] + staged_offset<strip>(row, piece % 8),
+                   &at<uint4>(from, 8 * piece < width ? piece : 0), 8 * piece < width);
+    }
+}
+
+/* A warp scores its own eight rows. */
+DEVICE float4 score_rows(const DealStage &stage, float scale) {
+    uint32_t lane = threadIdx.x;
+    float sums[2][4] = {};
+#pragma unroll 4
+    for (uint32_t index = 0; index < 2 * most_warps; index++) {
+        uint32_t piece = index % 2 * 4;
+        uint4 b = load_matrices(stage.rows[index / 2] +
+                                staged_offset<strip>(8 * threadIdx.y + lane % 8, piece + lane / 8));
+#pragma unroll
+        for (uint32_t half = 0; half < 2; half++) {
+            uint4 a = load_matrices(stage.queries[index / 2] +
+                                    staged_offset<strip>(lane % 16, piece + 2 * half + lane / 16));
+            multiply(sums[half], a, half ? b.z : b.x, half ? b.w : b.y);
+        }
+    }
+    scale *= float(M_LOG2E);
+    return {(sums[0][0] + sums[1][0]) * scale, (sums[0][1] + sums[1][1]) * scale,
+            (sums[0][2] + sums[1][2]) * scale, (sums[0][3] + sums[1][3]) * scale};
+}
+
+/* In generation, a block takes 16 heads and a split. Its warps divide a deal's rows to score them,
+ * and then the width to add them up. */
+KERNEL(attend_deals, Batch, 32 * most_warps) {
+    const cuda_compressed_attention &attention = arguments.attention;
+    DealStage &stage = place<DealStage>(shared_memory(), 0);
+    uint32_t lane = threadIdx.x;
+    uint32_t warp = threadIdx.y;
+    uint32_t token = arguments.first_token + blockIdx.x;
+    if (!attention.indices_ready) {
+        await_predecessors();
+    }
+    Sight sight = {attention, token};
+    uint32_t start = blockIdx.z * deal;
+    if (start >= sight.count) {
+        return;
+    }
+    auto find = [&](uint32_t first) {
+        return sight.whole_row(least(first + 8 * warp + lane % 8, sight.count - 1));
+    };
+    /* The blocks were listed before the kernel that stores the heads had its turn. */
+    const uint8_t *own = find(start);
+#pragma unroll
+    for (uint32_t row = 0; row < 8; row++) {
+        prefetch_range(address_of_lane(own, row), 2 * sight.width, lane);
+    }
+    await(turn);
+#pragma unroll
+    for (uint32_t row = 2 * warp; row < 2 * warp + 2; row++) {
+        size_t head =
+            size_t(token) * attention.heads + least(16 * blockIdx.y + row, attention.heads - 1);
+        stage_strips<16>(stage.queries, row, attention.queries + head * CUDA_COMPRESSED_WIDTH,
+                         CUDA_COMPRESSED_WIDTH);
+    }
+    Softmax<strip, deal> softmax;
+#pragma unroll 1
+    for (; start < sight.count; start += arguments.splits * deal) {
+#pragma unroll
+        for (uint32_t row = 0; row < 8; row++) {
+            stage_strips<deal>(stage.rows, 8 * warp + row, address_of_lane(own, row),
+                               start + 8 * warp + row < sight.count ? sight.width : 0);
+        }
+        copy_commit();
+        own = find(start + arguments.splits * deal);
+        copy_wait<0>();
+        __syncthreads();
+        stage.scores[warp][lane] = score_rows(stage, attention.scale);
+        __syncthreads();
+#pragma unroll
+        for (uint32_t index = 0; index < deal / 2; index++) {
+            softmax.scores[index / 4][index % 4] = 0;
+        }
+        softmax.add_scores(stage.scores, lane);
+        int32_t last = int32_t(sight.count - 1 - start);
+        softmax.mask(last, last, INT32_MAX, lane);
+        softmax.exponentiate();
+        softmax.add_values(stage.rows[warp], lane);
+        __syncthreads();
+    }
+#pragma unroll
+    for (uint32_t index = 0; index < 2; index++) {
+        uint32_t head = 16 * blockIdx.y + 8 * index + lane / 4;
+        float sum = lanes_sum<4>(softmax.sums[index]);
+        float *partial = partial_of(arguments, head, blockIdx.z);
+#pragma unroll
+        for (uint32_t step = 0; step < strip / 8 && head < attention.heads; step++) {
+            place<float2>(partial + warp * strip, 4 * step + lane % 4) = {
+                softmax.outputs[step][2 * index], softmax.outputs[step][2 * index + 1]};
+        }
+        if (head < attention.heads && warp == 0 && lane % 4 == 0) {
+            place<float2>(partial + CUDA_COMPRESSED_WIDTH, 0) = {softmax.greatest[index], sum};
+        }
+    }
 }
 
 /* A block takes a head, and a thread a pair. */
@@ -178,7 +275,9 @@ KERNEL(merge_compressed, Batch, CUDA_COMPRESSED_WIDTH / 2) {
     if (!attention.indices_ready) {
         await_predecessors();
     }
-    uint32_t splits = least(arguments.splits, divide_up(Sight{attention, token, 0}.count, deal));
+    Sight sight = {attention, token};
+    uint32_t splits = least(arguments.splits, divide_up(sight.count, deal));
+    float2 back = turn_of(attention.turns, 1 - int32_t(sight.length), element);
     await(turn);
     if (element >= attention.turns.width) {
         return;
@@ -201,7 +300,8 @@ KERNEL(merge_compressed, Batch, CUDA_COMPRESSED_WIDTH / 2) {
         sum = fmaf(totals[split].y, weight, sum);
         pair = {fmaf(parts[split].x, weight, pair.x), fmaf(parts[split].y, weight, pair.y)};
     }
-    store_attended(attention, token, blockIdx.y, element, {pair.x / sum, pair.y / sum});
+    store_attended(attention, token, blockIdx.y, element,
+                   turned({pair.x / sum, pair.y / sum}, back));
 }
 
 void cuda_attend_compressed(cuda_queue *queue, const cuda_compressed_attention *attention) {
@@ -209,27 +309,21 @@ void cuda_attend_compressed(cuda_queue *queue, const cuda_compressed_attention *
            {dim3(attention->tokens, 1 + divide_up(attention->heads + 1, store_warps)),
             compress_threads},
            *attention);
-    uint32_t deals = attention->window / deal + attention->block_count / deal + 2;
-    uint32_t splits = attention->splits ? least(deals, CUDA_COMPRESSED_SPLITS) : 1;
-    uint32_t most = attention->splits ? CUDA_ATTENTION_TOKENS : attention->tokens;
-    uint32_t all_warps = 2 * divide_up(attention->heads, 16);
-    /* A head's bits do not depend on how many share its block. */
-    uint32_t warps = least(all_warps, most_warps);
-    while (warps % 4 == 0 &&
-           attention->tokens * splits * divide_up(all_warps, warps) < queue->multiprocessors / 2) {
-        warps /= 2;
-    }
-    for (uint32_t first = 0; first < attention->tokens; first += most) {
-        Batch batch = {*attention, first, splits};
-        uint32_t tokens = least(most, attention->tokens - first);
+    if (!attention->splits) {
         launch(queue, "attend compressed", attend_compressed,
-               {dim3(tokens, divide_up(all_warps, warps), splits), dim3(32, warps),
-                shared_rows_bytes(warps)},
+               shape_of_tokens(attention->tokens, attention->heads), *attention);
+        return;
+    }
+    uint32_t splits =
+        least(attention->window / deal + attention->block_count / deal + 2, CUDA_COMPRESSED_SPLITS);
+    for (uint32_t first = 0; first < attention->tokens; first += CUDA_ATTENTION_TOKENS) {
+        Batch batch = {*attention, first, splits};
+        uint32_t tokens = least(CUDA_ATTENTION_TOKENS, attention->tokens - first);
+        launch(queue, "attend deals", attend_deals,
+               {dim3(tokens, divide_up(attention->heads, 16), splits), dim3(32, most_warps),
+                sizeof(DealStage)},
                batch);
-        if (attention->splits) {
-            launch(queue, "merge compressed", merge_compressed,
-                   {dim3(tokens, attention->heads), 32 * divide_up(attention->turns.width, 64)},
-                   batch);
-        }
+        launch(queue, "merge compressed", merge_compressed,
+               {dim3(tokens, attention->heads), 32 * divide_up(attention->turns.width, 64)}, batch);
     }
 }

@@ -73,7 +73,36 @@ DEVICE void score_tokens(float (&scores)[2][4], const cuda_selection &selection,
     }
 }
 
-KERNEL(score_blocks, Batch, 32 * score_warps, 3) {
+/* With many heads, those take the place of the eight tokens. Lane 4g + t gives key g + 8t's score.
+ */
+DEVICE float score_by_heads(const cuda_selection &selection, const Keys &keys, uint32_t token,
+                            uint32_t lane) {
+    size_t first = size_t(token) * selection.heads;
+    float scores[4] = {};
+#pragma unroll 4
+    for (uint32_t head = 0; head < selection.heads; head += 8) {
+        float2 weights = selection.weights ? at<float2>(selection.weights + first + head, lane % 4)
+                                           : float2{1, 1};
+        float sums[2][4] = {};
+        keys.multiply_head(
+            sums, &at<uint4>(selection.queries, (first + head + lane / 4) * 4 * runs + lane % 4));
+#pragma unroll
+        for (uint32_t index = 0; index < 8; index++) {
+            float sum = sums[index / 4][index % 4];
+            scores[index / 2] =
+                fmaf(index % 2 ? weights.y : weights.x, sum < 0 ? 0 : sum, scores[index / 2]);
+        }
+    }
+    float own = 0;
+#pragma unroll
+    for (uint32_t index = 0; index < 4; index++) {
+        float score = lanes_sum<4>(scores[index]);
+        own = index == lane % 4 ? score : own;
+    }
+    return own;
+}
+
+template <bool ByHeads> KERNEL(score_blocks, Batch, 32 * score_warps, 3) {
     const cuda_selection &selection = arguments.selection;
     uint32_t lane = threadIdx.x;
     uint32_t row = blockIdx.y * arguments.group;
@@ -93,18 +122,24 @@ KERNEL(score_blocks, Batch, 32 * score_warps, 3) {
     for (uint32_t first = (blockIdx.x * score_warps + threadIdx.y) * warp_keys; first < count;
          first += gridDim.x * score_warps * warp_keys) {
         Keys keys(selection, token, first, count, lane);
-        for (uint32_t done = 0; done < tokens; done += 8) {
+        auto store = [&](uint32_t own, uint32_t block, float score) {
+            if (own < tokens && block < count) {
+                selection.grades[size_t(row + own) * selection.block_bound + block] =
+                    score == score ? grade_of(score) : 0;
+            }
+        };
+#pragma unroll 1
+        for (uint32_t done = 0; ByHeads && done < tokens; done++) {
+            store(done, first + lane % 4 * 8 + lane / 4,
+                  score_by_heads(selection, keys, token + done, lane));
+        }
+        for (uint32_t done = 0; !ByHeads && done < tokens; done += 8) {
             float scores[2][4] = {};
             score_tokens(scores, selection, keys, token + done, tokens - done, lane);
 #pragma unroll
             for (uint32_t index = 0; index < 8; index++) {
-                uint32_t own = done + lane % 4 * 2 + index % 2;
-                uint32_t block = first + index / 2 * 8 + lane / 4;
-                float score = scores[index / 4][index % 4];
-                if (own < tokens && block < count) {
-                    selection.grades[size_t(row + own) * selection.block_bound + block] =
-                        score == score ? grade_of(score) : 0;
-                }
+                store(done + lane % 4 * 2 + index % 2, first + index / 2 * 8 + lane / 4,
+                      scores[index / 4][index % 4]);
             }
         }
     }
@@ -237,15 +272,21 @@ KERNEL(keep_best, Batch, 1024) {
 
 void cuda_select_blocks(cuda_queue *queue, const cuda_selection *selection) {
     bool scores = selection->block_bound > selection->kept;
+    bool by_heads = selection->heads % 8 == 0;
     uint32_t most = scores ? selection->batch : selection->tokens;
     uint32_t key_blocks = divide_up(selection->block_bound, score_warps * warp_keys);
     for (uint32_t first = 0; first < selection->tokens; first += most) {
         Batch batch = {*selection, first, least(most, selection->tokens - first),
                        selection->one_sequence || selection->pieces ? prompt_group : 1};
+        /* A short prompt's groups are cut until they fill the GPU. */
+        while (batch.group > 8 &&
+               divide_up(batch.tokens, batch.group) * key_blocks < 3 * queue->multiprocessors) {
+            batch.group /= 2;
+        }
         uint32_t groups = divide_up(batch.tokens, batch.group);
         if (scores) {
             uint32_t blocks = least(key_blocks, divide_up(3 * queue->multiprocessors, groups));
-            launch(queue, "score blocks", score_blocks,
+            launch(queue, "score blocks", by_heads ? score_blocks<true> : score_blocks<false>,
                    {dim3(blocks, groups, selection->pieces ? 2 : 1), dim3(32, score_warps)}, batch);
         }
         launch(queue, "keep best", keep_best,

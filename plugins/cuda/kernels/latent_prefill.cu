@@ -16,24 +16,19 @@ struct LatentSight {
         return key_slab<true>(attention, cached / 64, 0) +
                threadIdx.y % 2 * attention.slab_bytes / 2 + cached % 64 * part_width * 2;
     }
-
-    DEVICE uint32_t after(uint32_t start) const {
-        return start + run;
-    }
 };
 
 KERNEL(attend_latents, cuda_attention, 32 * most_warps, 1) {
     const cuda_attention &attention = arguments;
     uint32_t token = blockIdx.x;
-    await_predecessors();
+    await(turn);
     if (attention.positions[token] < attention.prefill_end) {
-        await(turn);
         return;
     }
     SharedSoftmax softmax;
-    attend_rows(softmax, LatentSight{attention, token}, 0,
+    attend_rows(softmax, LatentSight{attention, token},
                 attention.queries + size_t(token) * attention.heads * CUDA_MAX_HEAD_WIDTH,
-                attention.heads, attention.scale, turn);
+                attention.heads, attention.scale);
     store_rows(
         softmax, attention.heads, attention.width,
         [&](uint32_t head, float greatest, float sum) {
@@ -47,10 +42,6 @@ KERNEL(attend_latents, cuda_attention, 32 * most_warps, 1) {
 }
 
 void cuda_attend_latents(cuda_queue *queue, const cuda_attention *attention) {
-    uint32_t all_warps = 2 * divide_up(attention->heads, 16);
-    uint32_t warps = least(all_warps, most_warps);
     launch(queue, "attend latents", attend_latents,
-           {dim3(attention->tokens, divide_up(all_warps, warps)), dim3(32, warps),
-            shared_rows_bytes(warps)},
-           *attention);
+           shape_of_tokens(attention->tokens, attention->heads), *attention);
 }

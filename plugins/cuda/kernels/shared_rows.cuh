@@ -14,8 +14,17 @@ constexpr uint32_t most_warps = 8;
 
 using SharedSoftmax = Softmax<part_width, run>;
 
-static inline uint32_t shared_rows_bytes(uint32_t warps) {
-    return 2 * stage_bytes + warps * score_bytes;
+static inline Shape shape_of_tokens(uint32_t tokens, uint32_t heads) {
+    uint32_t all_warps = 2 * divide_up(heads, 16);
+    uint32_t warps = least(all_warps, most_warps);
+    return {dim3(tokens, divide_up(all_warps, warps)), dim3(32, warps),
+            2 * stage_bytes + warps * score_bytes};
+}
+
+DEVICE const uint8_t *address_of_lane(const uint8_t *own, uint32_t lane) {
+    uint64_t address = reinterpret_cast<uint64_t>(own);
+    return global_address(uint64_t(__shfl_sync(all_lanes, uint32_t(address >> 32), lane)) << 32 |
+                          __shfl_sync(all_lanes, uint32_t(address), lane));
 }
 
 /* Of the warp's 16. */
@@ -23,49 +32,42 @@ DEVICE uint32_t first_head_of_warp() {
     return (blockIdx.y * blockDim.y + threadIdx.y) / 2 * 16;
 }
 
-/* A Sight has the `count` of the rows that a token sees, their `width`, where the warp's part of
- * each is as `row(place)`, and which run comes `after(start)`. Lane r knows where row r is. A warp
- * copies one part of a row at a time. */
+/* A Sight has the `count` of the rows that a token sees, their `width`, and as `row(place)` where
+ * the warp's part of each is. Lane r knows that of row r. A warp copies one part of a row at a
+ * time. */
 template <class Sight>
 DEVICE void stage_run(uint8_t *stage, const Sight &sight, const uint8_t *own, uint32_t start) {
-    uint64_t address = reinterpret_cast<uint64_t>(own);
     uint32_t part = threadIdx.y % 2;
     bool within = part * part_width + 8 * threadIdx.x < sight.width;
 #pragma unroll 4
     for (uint32_t row = threadIdx.y / 2; row < run; row += blockDim.y / 2) {
-        uint64_t from = uint64_t(__shfl_sync(all_lanes, uint32_t(address >> 32), row)) << 32 |
-                        __shfl_sync(all_lanes, uint32_t(address), row);
         copy_start(stage + part * stage_bytes / 2 + staged_offset<part_width>(row, threadIdx.x),
-                   global_address(from) + (within ? 16 * threadIdx.x : 0),
+                   address_of_lane(own, row) + (within ? 16 * threadIdx.x : 0),
                    within && start + row < sight.count);
     }
     copy_commit();
 }
 
-/* Takes in the runs from `start` on. It finds the first of them ahead of its turn. `queries` are
- * the token's, in F16. */
+/* `queries` are the token's, in F16. */
 template <class Sight>
-DEVICE void attend_rows(SharedSoftmax &softmax, const Sight &sight, uint32_t start,
-                        const uint16_t *queries, uint32_t heads, float scale, const Turn &turn) {
+DEVICE void attend_rows(SharedSoftmax &softmax, const Sight &sight, const uint16_t *queries,
+                        uint32_t heads, float scale) {
     uint32_t lane = threadIdx.x;
     uint32_t warp = threadIdx.y;
     auto find = [&](uint32_t first) { return sight.row(least(first + lane, sight.count - 1)); };
-    const uint8_t *first = find(start);
-    const uint8_t *next = find(sight.after(start));
-    await(turn);
-    stage_run(shared_memory(), sight, first, start);
+    stage_run(shared_memory(), sight, find(0), 0);
+    const uint8_t *next = find(run);
     auto query = [&](uint32_t row) {
         return queries + (2 * least(first_head_of_warp() + row, heads - 1) + warp % 2) * part_width;
     };
     softmax.load_queries(query(lane / 4), query(lane / 4 + 8), lane);
     uint8_t *scores = shared_memory() + 2 * stage_bytes;
-    for (uint32_t stage = 0; start < sight.count;
-         start = sight.after(start), stage ^= stage_bytes) {
+    for (uint32_t start = 0, stage = 0; start < sight.count; start += run, stage ^= stage_bytes) {
         copy_wait<0>();
         __syncthreads();
-        if (uint32_t later = sight.after(start); later < sight.count) {
-            stage_run(shared_memory() + (stage ^ stage_bytes), sight, next, later);
-            next = find(sight.after(later));
+        if (start + run < sight.count) {
+            stage_run(shared_memory() + (stage ^ stage_bytes), sight, next, start + run);
+            next = find(start + 2 * run);
         }
         const uint8_t *rows = shared_memory() + stage + warp % 2 * stage_bytes / 2;
         softmax.score(rows, scale, lane);

@@ -44,6 +44,17 @@ typedef struct cuda_stream_mix {
 
 void cuda_mix_streams(cuda_queue *queue, const cuda_stream_mix *mix);
 
+/* These two are a mix, the matmul that gives the next logits, and the collapse, whose `logits` they
+ * do not use. Streams are whole slices, and `shares` has so many bytes for each slice of a row. */
+#define CUDA_STREAM_SLICE 128
+#define CUDA_SLICE_SHARE_BYTES 136
+
+bool cuda_projects_slices(uint32_t type);
+void cuda_mix_and_project(cuda_queue *queue, const cuda_stream_mix *mix, const cuda_matrix *weight,
+                          float *shares);
+void cuda_collapse_slices(cuda_queue *queue, const cuda_stream_collapse *collapse,
+                          const float *shares);
+
 #ifdef __cplusplus
 }
 #endif
