@@ -92,11 +92,9 @@ struct Sight {
     uint32_t whole = attention.block ? length / attention.block : 0;
     uint32_t count = near + least(whole, attention.block_count);
 
-    DEVICE const uint8_t *row(uint32_t place) const {
-        return whole_row(place) + (width > part_width ? threadIdx.y % 2 * part_width * 2 : 0);
-    }
+    static constexpr uint32_t part_bytes = 2 * part_width;
 
-    DEVICE const uint8_t *whole_row(uint32_t place) const {
+    DEVICE const uint8_t *row(uint32_t place) const {
         if (place < near) {
             return row_of(attention.near, token, length - near + place);
         }
@@ -161,6 +159,12 @@ struct DealStage {
     float4 scores[most_warps][32];
 };
 
+DEVICE const uint8_t *address_of_lane(const uint8_t *own, uint32_t lane) {
+    uint64_t address = reinterpret_cast<uint64_t>(own);
+    return global_address(uint64_t(__shfl_sync(all_lanes, uint32_t(address >> 32), lane)) << 32 |
+                          __shfl_sync(all_lanes, uint32_t(address), lane));
+}
+
 /* A warp copies a row, or zeros beyond `width`. */
 template <int Rows>
 DEVICE void stage_strips(Strips<Rows> &strips, uint32_t row, const void *from, uint32_t width) {
@@ -209,7 +213,7 @@ KERNEL(attend_deals, Batch, 32 * most_warps) {
         return;
     }
     auto find = [&](uint32_t first) {
-        return sight.whole_row(least(first + 8 * warp + lane % 8, sight.count - 1));
+        return sight.row(least(first + 8 * warp + lane % 8, sight.count - 1));
     };
     /* The blocks were listed before the kernel that stores the heads had its turn. */
     const uint8_t *own = find(start);

@@ -10,11 +10,11 @@ struct LatentSight {
     uint32_t count = last_seen(attention, token) + 1;
 
     static constexpr uint32_t width = CUDA_MAX_HEAD_WIDTH;
+    static constexpr uint32_t part_bytes = 64 * part_width * 2;
 
     DEVICE const uint8_t *row(uint32_t place) const {
         uint32_t cached = find_cached(attention, token, place);
-        return key_slab<true>(attention, cached / 64, 0) +
-               threadIdx.y % 2 * attention.slab_bytes / 2 + cached % 64 * part_width * 2;
+        return key_slab<true>(attention, cached / 64, 0) + cached % 64 * part_width * 2;
     }
 };
 

@@ -11,6 +11,7 @@ constexpr uint32_t run = 32;
 constexpr uint32_t stage_bytes = run * CUDA_MAX_HEAD_WIDTH * 2;
 constexpr uint32_t score_bytes = 16 * run * sizeof(float);
 constexpr uint32_t most_warps = 8;
+constexpr uint32_t listed_rows = 768;
 
 using SharedSoftmax = Softmax<part_width, run>;
 
@@ -18,13 +19,7 @@ static inline Shape shape_of_tokens(uint32_t tokens, uint32_t heads) {
     uint32_t all_warps = 2 * divide_up(heads, 16);
     uint32_t warps = least(all_warps, most_warps);
     return {dim3(tokens, divide_up(all_warps, warps)), dim3(32, warps),
-            2 * stage_bytes + warps * score_bytes};
-}
-
-DEVICE const uint8_t *address_of_lane(const uint8_t *own, uint32_t lane) {
-    uint64_t address = reinterpret_cast<uint64_t>(own);
-    return global_address(uint64_t(__shfl_sync(all_lanes, uint32_t(address >> 32), lane)) << 32 |
-                          __shfl_sync(all_lanes, uint32_t(address), lane));
+            2 * stage_bytes + listed_rows * uint32_t(sizeof(uint64_t)) + warps * score_bytes};
 }
 
 /* Of the warp's 16. */
@@ -32,18 +27,41 @@ DEVICE uint32_t first_head_of_warp() {
     return (blockIdx.y * blockDim.y + threadIdx.y) / 2 * 16;
 }
 
-/* A Sight has the `count` of the rows that a token sees, their `width`, and as `row(place)` where
- * the warp's part of each is. Lane r knows that of row r. A warp copies one part of a row at a
- * time. */
+/* A Sight has the `count` of the rows that a token sees, their `width`, where each is as
+ * `row(place)`, and the `part_bytes` from its first part to its second. A row takes several loads
+ * to find, one after another, so a block lists many at once. */
+template <class Sight> DEVICE void list_rows(uint64_t *list, const Sight &sight, uint32_t first) {
+    uint32_t count = least(listed_rows, divide_up(sight.count - first, run) * run);
+#pragma unroll 1
+    for (uint32_t index = 32 * threadIdx.y + threadIdx.x; index < count; index += 32 * blockDim.y) {
+        list[index] = reinterpret_cast<uint64_t>(sight.row(least(first + index, sight.count - 1)));
+    }
+    __syncthreads();
+}
+
+/* A warp copies one part of eight rows at a time. */
 template <class Sight>
-DEVICE void stage_run(uint8_t *stage, const Sight &sight, const uint8_t *own, uint32_t start) {
+DEVICE void stage_run(uint8_t *stage, uint64_t *list, const Sight &sight, uint32_t start) {
+    if (start % listed_rows == 0) {
+        list_rows(list, sight, start);
+    }
     uint32_t part = threadIdx.y % 2;
     bool within = part * part_width + 8 * threadIdx.x < sight.width;
-#pragma unroll 4
-    for (uint32_t row = threadIdx.y / 2; row < run; row += blockDim.y / 2) {
-        copy_start(stage + part * stage_bytes / 2 + staged_offset<part_width>(row, threadIdx.x),
-                   address_of_lane(own, row) + (within ? 16 * threadIdx.x : 0),
-                   within && start + row < sight.count);
+    uint32_t offset = within ? part * sight.part_bytes + 16 * threadIdx.x : 0;
+#pragma unroll 1
+    for (uint32_t first = threadIdx.y / 2 * 8; first < run; first += blockDim.y / 2 * 8) {
+        uint64_t rows[8];
+#pragma unroll
+        for (uint32_t row = 0; row < 8; row++) {
+            rows[row] = list[start % listed_rows + first + row];
+        }
+#pragma unroll
+        for (uint32_t row = 0; row < 8; row++) {
+            copy_start(stage + part * stage_bytes / 2 + first * part_width * 2 +
+                           staged_offset<part_width>(row, threadIdx.x),
+                       global_address(rows[row] + offset),
+                       within && start + first + row < sight.count);
+        }
     }
     copy_commit();
 }
@@ -54,20 +72,18 @@ DEVICE void attend_rows(SharedSoftmax &softmax, const Sight &sight, const uint16
                         uint32_t heads, float scale) {
     uint32_t lane = threadIdx.x;
     uint32_t warp = threadIdx.y;
-    auto find = [&](uint32_t first) { return sight.row(least(first + lane, sight.count - 1)); };
-    stage_run(shared_memory(), sight, find(0), 0);
-    const uint8_t *next = find(run);
     auto query = [&](uint32_t row) {
         return queries + (2 * least(first_head_of_warp() + row, heads - 1) + warp % 2) * part_width;
     };
     softmax.load_queries(query(lane / 4), query(lane / 4 + 8), lane);
-    uint8_t *scores = shared_memory() + 2 * stage_bytes;
+    uint64_t *list = &place<uint64_t>(shared_memory() + 2 * stage_bytes, 0);
+    uint8_t *scores = shared_memory() + 2 * stage_bytes + listed_rows * sizeof *list;
+    stage_run(shared_memory(), list, sight, 0);
     for (uint32_t start = 0, stage = 0; start < sight.count; start += run, stage ^= stage_bytes) {
         copy_wait<0>();
         __syncthreads();
         if (start + run < sight.count) {
-            stage_run(shared_memory() + (stage ^ stage_bytes), sight, next, start + run);
-            next = find(start + 2 * run);
+            stage_run(shared_memory() + (stage ^ stage_bytes), list, sight, start + run);
         }
         const uint8_t *rows = shared_memory() + stage + warp % 2 * stage_bytes / 2;
         softmax.score(rows, scale, lane);
