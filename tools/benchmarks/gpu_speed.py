@@ -5,8 +5,9 @@
         --llama-bin ~/llama.cpp/build/bin
 
 FOLDER holds files from shape_model.py, named for their shapes, such as qwen3-8b.gguf, and folders
-from shape_checkpoint.py, such as qwen3.6-27b-nvfp4. Missing ones are skipped. llama.cpp runs each
-test of a GGUF file right after Sparkplug does.
+from shape_checkpoint.py, such as qwen3.6-27b-nvfp4. A file that was written with --layers has their
+count too, as in minimax-m2-35.gguf. Missing ones are skipped. llama.cpp runs each test of a GGUF
+file right after Sparkplug does.
 """
 
 import argparse
@@ -66,6 +67,13 @@ def main_runs(shape: str, gigabytes: float, gigaflops: float, streams: list[int]
 TOKENS = 128
 STREAM_TOKENS = 64
 PEER_CPU_LAYERS = 29  # of the 35B's 40, which leaves llama.cpp 8 GiB on the GPU too
+# Of the models that are too large for an H100, as many layers as leave room for either program.
+FITTING_LAYERS = {
+    "glm-5.3-flash": 20,
+    "deepseek-v4-flash": 21,
+    "nemotron-3-super": 78,
+    "minimax-m2": 35,
+}
 RUNS = [
     *main_runs("qwen3-8b", 4.67, 14.5, [16, 64, 256]),
     Run(
@@ -102,6 +110,14 @@ RUNS = [
     ),
     plain_run("gpt-oss-20b", 2.58, 6.28),
     plain_run("gemma-4-26b-a4b", 2.59, 6.65),
+    *(
+        Run(
+            f"{shape}-{layers}.gguf",
+            "-p 2048 --draft off",
+            [Figure("decode", cost=None), Figure("prefill 2048", 2048)],
+        )
+        for shape, layers in FITTING_LAYERS.items()
+    ),
     *(
         Run(
             f"{shape}-{quant}",
