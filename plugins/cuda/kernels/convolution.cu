@@ -104,6 +104,9 @@ KERNEL(convolve, Convolution, convolution_threads) {
     }
 #pragma unroll
     for (int index = 0; index < int(convolution_tokens); index++) {
+        if (index % 8 == 1 && start + index >= span.count) {
+            break;
+        }
         float sum = bias;
 #pragma unroll
         for (int tap = 0; tap < usual_taps; tap++) {
