@@ -23,10 +23,13 @@ static bool has_feeder(const spk_plan *plan, uint32_t index, const spk_tensor *x
     return false;
 }
 
-/* A gate of a value by itself, such as a squared ReLU, whose result is only multiplied. */
+/* A gate of a value by itself, such as a squared ReLU, whose result is only multiplied. Nothing
+ * else may read the value, which the GEMM does not store. */
 static const spk_node *lone_gate(const spk_plan *plan, const cuda_step *step) {
     const spk_node *gate = step->kind == CUDA_STEP_CHAIN ? step->nodes[CUDA_CHAIN_GATE] : NULL;
     return gate && gate->inputs[0] == gate->inputs[1] && !cuda_step_writes(step, gate->inputs[0]) &&
+                   gate->parameters.gate.limit == 0 &&
+                   cuda_count_readers(plan->graph, gate->inputs[0]) == 2 &&
                    plan->values[step->result->index].operand_columns > 0 &&
                    plan->plain[step->result->index].bytes == 0
                ? gate

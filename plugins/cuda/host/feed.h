@@ -1,4 +1,4 @@
-/* Lets a GEMV write the operand of a later matmul, which saves the kernel between them. */
+/* Lets a matmul write the operand of a later one, which saves the kernel between them. */
 #ifndef SPK_CUDA_FEED_H
 #define SPK_CUDA_FEED_H
 

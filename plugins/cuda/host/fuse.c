@@ -68,6 +68,16 @@ bool cuda_are_independent(const spk_node *one, const spk_node *other) {
     return count_hazards(one, other) == 0;
 }
 
+uint32_t cuda_count_readers(const spk_graph *graph, const spk_tensor *tensor) {
+    uint32_t count = 0;
+    for (uint32_t index = 0; index < graph->node_count; index++) {
+        for (int place = 0; place < SPK_MAX_INPUTS; place++) {
+            count += graph->nodes[index]->inputs[place] == tensor;
+        }
+    }
+    return count;
+}
+
 static bool has_member(const proposal *plan, uint32_t index) {
     for (uint32_t member = 0; member < plan->count; member++) {
         if (plan->indices[member] == index) {

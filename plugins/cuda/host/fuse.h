@@ -82,7 +82,7 @@ typedef struct cuda_step {
     bool shares_sort;   /* matmuls: the step before has sorted the same choices of experts */
     bool defers_gate;   /* a SCALE or a GATE that is left to the GEMV before it */
     bool defers_norm;   /* a chain that is left to its neighbours when they are GEMVs */
-    bool fed;           /* its conversion, or its GATE, is left to x's writer if that is a GEMV */
+    bool fed;           /* its conversion, or its GATE, may be left to x's writer: see is_fed */
     bool left_to_mix;   /* matmuls: the mix before it projects its streams itself */
     bool borrows;       /* matmuls: some of its weights are borrowed */
     bool fetches_next;  /* the next borrower has the same choices, and one fetch serves both */
@@ -91,7 +91,7 @@ typedef struct cuda_step {
     /* The borrowers on either side. Each is NULL if there is none, or if it has the same weight. */
     const struct cuda_step *last_borrower;
     const struct cuda_step *next_borrower;
-    const struct cuda_step *numberer; /* of grouped matmuls: the first that has as many groups */
+    const struct cuda_step *sorter; /* matmuls: an earlier step that has sorted the same choices */
 } cuda_step;
 
 /* Fills `steps`, which has room for one for each node, in the order in which they are to run. */
@@ -99,6 +99,9 @@ spk_status cuda_fuse(const spk_graph *graph, cuda_step *steps, uint32_t *count, 
 
 /* Whether two nodes may run in either order. */
 bool cuda_are_independent(const spk_node *one, const spk_node *other);
+
+/* A node that reads it twice counts twice. */
+uint32_t cuda_count_readers(const spk_graph *graph, const spk_tensor *tensor);
 
 static inline bool cuda_is_matmul(const spk_node *node) {
     return node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL;

@@ -296,27 +296,31 @@ static void try_sharing_sort(spk_plan *plan, uint32_t index) {
     const spk_node *own = step->nodes[0];
     const spk_node *before = step[-1].nodes[0];
     if (own && before && own->op == SPK_OP_EXPERT_MATMUL && before->op == SPK_OP_EXPERT_MATMUL &&
-        own->inputs[2] && cuda_choose_alike(own, before) && !step[-1].shares_sort) {
+        own->inputs[2] && cuda_choose_alike(own, before) && !step[-1].shares_sort &&
+        !step[-1].sorter) {
         step->shares_sort = true;
         plan->work[index - 1][CUDA_WORK_NODE].last = index;
         plan->work[index][CUDA_WORK_NODE].bytes = 0;
     }
 }
 
-static bool is_grouped(const cuda_step *step) {
-    return step->nodes[0] && step->nodes[0]->op == SPK_OP_EXPERT_MATMUL &&
-           !step->nodes[0]->inputs[2];
-}
-
-/* Grouped matmuls of one shape have the same choices, which the first numbers and sorts for all. */
-static void share_groups(spk_plan *plan, uint32_t index) {
+/* Grouped matmuls of one shape have the same choices, and so have experts on either side of a gate
+ * that is fed. The first of them numbers and sorts those for all. */
+static void find_sorter(spk_plan *plan, uint32_t index) {
     cuda_step *step = &plan->steps[index];
-    for (uint32_t first = 0; first < index && is_grouped(step) && !step->numberer; first++) {
+    const spk_node *own = step->nodes[0];
+    if (!own || own->op != SPK_OP_EXPERT_MATMUL || (own->inputs[2] && !step[-1].fed)) {
+        return;
+    }
+    for (uint32_t first = own->inputs[2] && index > 1 ? index - 2 : 0;
+         first < index && !step->sorter; first++) {
         const cuda_step *other = &plan->steps[first];
-        if (is_grouped(other) && other->result->extent == step->result->extent &&
-            other->result->rows == step->result->rows &&
-            other->nodes[0]->inputs[0]->planes == step->nodes[0]->inputs[0]->planes) {
-            step->numberer = other;
+        if (other->nodes[0] && other->nodes[0]->op == own->op &&
+            cuda_choose_alike(own, other->nodes[0]) &&
+            other->result->extent == step->result->extent &&
+            other->result->rows == step->result->rows && !other->sorter && !other->shares_sort &&
+            !step->shares_sort) {
+            step->sorter = other;
             plan->work[first][CUDA_WORK_NODE].last = index;
             plan->work[index][CUDA_WORK_NODE].bytes = 0;
         }
@@ -387,7 +391,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
         cuda_plan_streams(plan, index);
         cuda_try_feeding(plan, index);
         try_sharing_sort(plan, index);
-        share_groups(plan, index);
+        find_sorter(plan, index);
         cuda_step *step = &plan->steps[index];
         step[-1].joins_next =
             step[-1].joins_next && has_operand(plan, step - 1) && has_operand(plan, step);

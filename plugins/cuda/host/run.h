@@ -58,6 +58,11 @@ static inline cuda_result result_of(const run *self, const spk_tensor *tensor) {
     return result;
 }
 
+/* The GEMV feeds any step that allows it, and a prompt's GEMM feeds a gate. */
+static inline bool is_fed(const run *self, const cuda_step *step) {
+    return step && step->fed && (!self->many || (!self->invariant && !step->converts));
+}
+
 static inline cuda_activation activation_of(const spk_node *gate) {
     float limit = gate->parameters.gate.limit;
     return (cuda_activation){gate->parameters.gate.activation, limit > 0 ? limit : INFINITY,

@@ -56,7 +56,7 @@ static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
         matmul.activation = activation_of(value->deferred_gate->nodes[CUDA_CHAIN_GATE]);
         matmul.self_factor = value->gate_factor;
         matmul.gated = result_of(self, value->deferred_gate->result).operand;
-    } else if (value->feeds && !self->many) {
+    } else if (is_fed(self, value->feeds)) {
         feed(self, value->feeds, &matmul);
     } else if (value->deferred_gelu && !self->invariant) {
         bool by_tanh = value->deferred_gelu->parameters.gelu.by_tanh;
@@ -70,7 +70,7 @@ static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_err
     const spk_node *node = self->step->nodes[CUDA_MATMUL_MAIN];
     const spk_plan *plan = self->plan;
     const cuda_step *sorter =
-        self->step->numberer ? self->step->numberer : self->step - self->step->shares_sort;
+        self->step->sorter ? self->step->sorter : self->step - self->step->shares_sort;
     fused->sorted = sorter != self->step;
     uint8_t *scratch = scratch_at(self, &plan->work[sorter - plan->steps][CUDA_WORK_NODE]);
     fused->choices = spk_planes_used(node);
@@ -141,7 +141,7 @@ static uint32_t add_matmuls(const run *self, const cuda_step *step, const cuda_o
 static cuda_operand prepare_operand(const run *self, const cuda_step *step) {
     const spk_tensor *x = step->nodes[0]->inputs[1];
     cuda_operand operand = operand_of(self, step);
-    if (step->converts && (self->many || !step->fed)) {
+    if (step->converts && !is_fed(self, step)) {
         cuda_run_chain(&self->device->queue, &(cuda_chain){.x = plain(self, x),
                                                            .y.operand = operand,
                                                            .rows = self->rows,

@@ -277,7 +277,9 @@ spk_status cuda_queue_step(const run *self, spk_error *error) {
     case CUDA_STEP_MATMULS:
         return self->step->left_to_mix ? SPK_OK : cuda_queue_matmuls(self, error);
     case CUDA_STEP_CHAIN:
-        cuda_queue_chain(self);
+        if (!is_fed(self, self->step)) {
+            cuda_queue_chain(self);
+        }
         break;
     case CUDA_STEP_ROW_PASS:
         cuda_queue_row_pass(self);
@@ -311,8 +313,7 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         self.many = !self.invariant || self.rows > (plan->has_experts ? 8U : 16U);
         bool joined = index > 0 && self.step[-1].joins_next;
         bool deferred = self.step->defers_norm || self.step->defers_gate || joined;
-        bool fed = self.step->fed && self.step->kind == CUDA_STEP_CHAIN && !self.many;
-        if (self.rows == 0 || (deferred && self.invariant) || fed) {
+        if (self.rows == 0 || (deferred && self.invariant)) {
             continue;
         }
         if (cuda_count_bands(&self) > 1) {
@@ -321,7 +322,9 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
         } else {
             SPK_TRY(cuda_queue_step(&self, error));
         }
-        self.previous = &plan->steps[index];
+        if (self.step->kind != CUDA_STEP_CHAIN || !is_fed(&self, self.step)) {
+            self.previous = &plan->steps[index];
+        }
     }
     return cuda_check_queue(device, "launching kernels", error);
 }

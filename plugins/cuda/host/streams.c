@@ -7,18 +7,8 @@ static const spk_node *streams_node(const cuda_step *step, uint32_t op) {
     return node && node->op == op ? node : NULL;
 }
 
-static uint32_t count_readers(const spk_graph *graph, const spk_tensor *tensor) {
-    uint32_t count = 0;
-    for (uint32_t index = 0; index < graph->node_count; index++) {
-        for (int place = 0; place < SPK_MAX_INPUTS; place++) {
-            count += graph->nodes[index]->inputs[place] == tensor;
-        }
-    }
-    return count;
-}
-
 static bool has_one_reader(const spk_plan *plan, const spk_tensor *tensor) {
-    return tensor->role == SPK_ROLE_TEMPORARY && count_readers(plan->graph, tensor) == 1;
+    return tensor->role == SPK_ROLE_TEMPORARY && cuda_count_readers(plan->graph, tensor) == 1;
 }
 
 /* Some matmul must run between the collapse and the mix, which reads ahead of its turn. */
