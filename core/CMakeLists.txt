@@ -29,7 +29,7 @@ add_library(spk_core STATIC
   graph/builder.c graph/divide.c graph/network.c graph/ops.c graph/shard.c
   graph/blocks/attention.c graph/blocks/decoder.c graph/blocks/delta_net.c graph/blocks/ends.c
   graph/blocks/indexer.c graph/blocks/mlp.c graph/blocks/ngrams.c graph/blocks/streams.c
-  graph/blocks/compression.c graph/blocks/sinkhorn.c graph/blocks/taps.c
+  graph/blocks/compression.c graph/blocks/mtp_layout.c graph/blocks/sinkhorn.c graph/blocks/taps.c
   model/binder.c model/config.c model/rope.c model/rope_config.c model/source.c model/stored_rows.c
   model/mix.c model/ngram_table.c model/stack.c model/weight.c model/weight_set.c
   model/quantized/awq.c model/quantized/fp8.c model/quantized/gptq.c model/quantized/integers.c

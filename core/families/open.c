@@ -5,7 +5,7 @@
 #include "core/families/describe.h"
 #include "core/families/vet.h"
 #include "core/files/safetensors.h"
-#include "core/graph/blocks/blocks.h"
+#include "core/graph/blocks/mtp_layout.h"
 #include "core/graph/family.h"
 #include "loader/base/array.h"
 #include "loader/base/file.h"
@@ -139,14 +139,8 @@ static spk_status survey_tensors(spk_model *model, spk_error *error) {
                         MAX_VOCABULARY);
     }
     model->shape.vocabulary = table ? (uint32_t)table->shape[1] : 1;
-    spk_bind_prefix(&binder, "blk.%u.", model->shape.layers);
     model->has_mtp =
-        model->family->build_mtp_layer && !model->pooling.kind &&
-        (spk_bind_find(&binder, SPK_GGUF("nextn.eh_proj")) || spk_mtp_is_layer(model) ||
-         spk_mtp_is_numbered(model) || spk_mtp_is_two_layers(model) ||
-         (model->source.checkpoint &&
-          spk_bind_find(&(spk_binder){.model = model},
-                        SPK_CHECKPOINT(model->shape.streams > 1 ? "mtp.fc_hidden" : "mtp.fc"))));
+        model->family->build_mtp_layer && !model->pooling.kind && spk_mtp_layout_of(model);
     return SPK_OK;
 }
 

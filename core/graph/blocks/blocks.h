@@ -20,12 +20,6 @@ spk_operand spk_build_hidden_states(spk_builder *builder, spk_operand x);
 void spk_build_logits(spk_builder *builder, double cap, spk_operand x);
 /* The name of the head, which may be the embedding table. It leaves the builder where that is. */
 spk_names spk_find_head(spk_builder *builder);
-/* Whether a checkpoint keeps an MTP block as the layer after its last. */
-bool spk_mtp_is_layer(const spk_model *model);
-/* Whether it has it as "mtp.0". */
-bool spk_mtp_is_numbered(const spk_model *model);
-/* Or as mtp.layers.0 and 1. The family leaves the builder in the second, which has the norm. */
-bool spk_mtp_is_two_layers(const spk_model *model);
 /* The whole MTP block, around the family's layer. */
 void spk_build_mtp(spk_builder *builder);
 /* The ends of a drafter that has a target: its own tables, and where it has none, the target's. */

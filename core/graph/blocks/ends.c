@@ -1,5 +1,6 @@
 /* The two ends of a network: the embedding and the head; and the MTP block, which has both. */
 #include "core/graph/blocks/blocks.h"
+#include "core/graph/blocks/mtp_layout.h"
 #include "core/graph/blocks/vision.h"
 #include "core/graph/family.h"
 #include "loader/base/array.h"
@@ -142,79 +143,31 @@ void spk_build_draft_logits(spk_builder *builder, double cap, spk_operand x) {
     enter_model(builder, model);
 }
 
-bool spk_mtp_is_layer(const spk_model *model) {
-    spk_binder binder = {.model = (spk_model *)model};
-    spk_bind_prefix(&binder, "%slayers.%u.", spk_text_model_prefix(model), model->shape.layers);
-    return spk_bind_find(&binder, SPK_CHECKPOINT("eh_proj")) != NULL;
-}
-
-bool spk_mtp_is_two_layers(const spk_model *model) {
-    const spk_binder top = {.model = (spk_model *)model};
-    return spk_bind_find(&top, SPK_CHECKPOINT("mtp.layers.0.eh_proj")) != NULL;
-}
-
-bool spk_mtp_is_numbered(const spk_model *model) {
-    return spk_bind_find(&(spk_binder){.model = (spk_model *)model},
-                         SPK_CHECKPOINT("mtp.0.e_proj")) != NULL;
-}
-
-/* Whether its layer's tensors lie among its own. */
-static bool mtp_is_flat(const spk_model *model) {
-    return spk_mtp_is_layer(model) || spk_mtp_is_numbered(model);
-}
-
-static void enter_mtp_block(spk_builder *builder) {
-    if (spk_mtp_is_numbered(builder->network->model)) {
-        spk_bind_prefix(&builder->binder, "mtp.0.");
-    } else if (spk_mtp_is_layer(builder->network->model)) {
-        spk_bind_prefix(&builder->binder, "%slayers.%u.", builder->root, builder->shape->layers);
-    } else if (spk_mtp_is_two_layers(builder->network->model)) {
-        spk_bind_prefix(&builder->binder, "mtp.layers.0.");
-    } else if (builder->network->model->source.checkpoint) {
-        spk_bind_prefix(&builder->binder, "mtp.");
-    } else {
-        spk_bind_prefix(&builder->binder, "blk.%u.nextn.", builder->shape->layers);
-    }
-}
-
 /* Whether the MTP block has a tensor of this name. If not, the builder is left outside it. */
-static bool enter_mtp(spk_builder *builder, spk_names names) {
-    enter_mtp_block(builder);
-    bool found = spk_bind_find(&builder->binder, names) != NULL;
+static bool enter_mtp(spk_builder *builder, const spk_mtp_layout *layout, const char *name) {
+    spk_mtp_enter(&builder->binder, layout);
+    bool found = spk_bind_find(&builder->binder, spk_mtp_name(name)) != NULL;
     if (!found) {
         spk_leave_layers(builder);
     }
     return found;
 }
 
-/* `in_layer` is the name in a flat block, and in the first of Nemotron's. */
-static spk_names mtp_names(const spk_builder *builder, spk_names names, const char *in_layer) {
-    return mtp_is_flat(builder->network->model) || spk_mtp_is_two_layers(builder->network->model)
-               ? SPK_CHECKPOINT(in_layer)
-               : names;
-}
-
-/* Projects each stream of the hidden state together with the token. A checkpoint of several streams
- * keeps the two halves of the matrix apart. */
-static spk_operand join_streams(spk_builder *builder, spk_operand token, spk_operand hidden) {
+/* Projects each stream of the hidden state together with the token. */
+static spk_operand join_streams(spk_builder *builder, const spk_mtp_names *names, spk_operand token,
+                                spk_operand hidden) {
     uint32_t width = builder->shape->width;
     uint32_t streams = hidden->tensor.columns / width;
-    spk_operand own =
-        streams > 1 && builder->network->model->source.checkpoint
-            ? spk_build_linear(builder,
-                               mtp_names(builder, SPK_CHECKPOINT("fc_embedding"), "e_proj"), width,
-                               token)
-            : NULL;
+    spk_operand own = streams > 1 && names->token_half
+                          ? spk_build_linear(builder, spk_mtp_name(names->token_half), width, token)
+                          : NULL;
     spk_operand all = NULL;
     for (uint32_t i = 0; i < streams; i++) {
         spk_operand x = streams > 1 ? spk_build_columns(builder, i * width, width, hidden) : hidden;
         x = own ? spk_build_add(
                       builder, own,
-                      spk_build_linear(builder,
-                                       mtp_names(builder, SPK_CHECKPOINT("fc_hidden"), "h_proj"),
-                                       width, x))
-                : spk_build_linear(builder,
-                                   mtp_names(builder, SPK_NAMES("eh_proj", "fc"), "eh_proj"), width,
+                      spk_build_linear(builder, spk_mtp_name(names->hidden_half), width, x))
+                : spk_build_linear(builder, spk_mtp_name(names->joint), width,
                                    spk_build_concat(builder, token, x));
         all = all ? spk_build_concat(builder, all, x) : x;
     }
@@ -222,10 +175,8 @@ static spk_operand join_streams(spk_builder *builder, spk_operand token, spk_ope
 }
 
 /* The streams may share one weight. */
-static spk_operand norm_given_states(spk_builder *builder, uint32_t streams) {
+static spk_operand norm_given_states(spk_builder *builder, spk_names names, uint32_t streams) {
     uint32_t width = builder->shape->width;
-    spk_names names =
-        mtp_names(builder, SPK_NAMES("hnorm.weight", "pre_fc_norm_hidden.weight"), "hnorm.weight");
     const spk_stored_tensor *weight = spk_bind_find(&builder->binder, names);
     spk_operand x = spk_build_given_states(builder, streams * width);
     return weight && weight->shape[0] == width ? spk_build_run_norm(builder, names, width, x)
@@ -235,43 +186,38 @@ static spk_operand norm_given_states(spk_builder *builder, uint32_t streams) {
 /* It predicts the token after next, from the final hidden state and the next token. Where it has
  * no embedding, final norm or head of its own, it uses the model's. */
 void spk_build_mtp(spk_builder *builder) {
-    const spk_names own_embedding = mtp_names(builder, SPK_GGUF("embed_tokens"), "embed_tokens");
-    const spk_names own_norm = mtp_names(
-        builder, SPK_NAMES("shared_head_norm.weight", "norm.weight"), "shared_head.norm.weight");
-    const spk_names own_head = mtp_names(builder, SPK_GGUF("shared_head_head"), "shared_head.head");
     const spk_model *model = builder->network->model;
-    uint32_t width = builder->shape->width;
+    const spk_mtp_layout *layout = spk_mtp_layout_of(model);
+    const spk_mtp_names *names = layout->names;
     uint32_t streams = model->family->build_mtp_mixer ? builder->shape->streams : 1;
     builder->layer = builder->shape->layers;
     spk_operand token = spk_build_lookup(
-        builder, enter_mtp(builder, own_embedding) ? own_embedding : EMBEDDING, width);
-    enter_mtp_block(builder);
-    token =
-        spk_build_norm(builder,
-                       mtp_names(builder, SPK_NAMES("enorm.weight", "pre_fc_norm_embedding.weight"),
-                                 "enorm.weight"),
-                       token);
-    spk_operand hidden = norm_given_states(builder, streams);
-    spk_operand x = join_streams(builder, token, hidden);
+        builder,
+        enter_mtp(builder, layout, names->embedding) ? spk_mtp_name(names->embedding) : EMBEDDING,
+        builder->shape->width);
+    spk_mtp_enter(&builder->binder, layout);
+    token = spk_build_norm(builder, spk_mtp_name(names->token_norm), token);
+    spk_operand hidden = norm_given_states(builder, spk_mtp_name(names->hidden_norm), streams);
+    spk_operand x = join_streams(builder, names, token, hidden);
     spk_enter_layer(builder, builder->layer, x);
-    if (mtp_is_flat(model)) {
-        enter_mtp_block(builder);
-    } else if (model->source.checkpoint) {
-        spk_bind_prefix(&builder->binder, "mtp.layers.0.");
+    if (layout->layer_prefix) {
+        spk_bind_prefix(&builder->binder, "%s", layout->layer_prefix);
     }
     x = model->family->build_mtp_layer(builder, model->hyperparameters, x);
     if (model->family->build_mtp_mixer) {
         spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
-        enter_mtp_block(builder);
+        spk_mtp_enter(&builder->binder, layout);
         x = model->family->build_mtp_mixer(builder, model->hyperparameters, x);
     } else {
         x = spk_build_norm(builder,
-                           spk_mtp_is_two_layers(model)   ? SPK_CHECKPOINT("final_layernorm.weight")
-                           : enter_mtp(builder, own_norm) ? own_norm
-                                                          : FINAL_NORM,
+                           layout->layer_norm ? spk_mtp_name(layout->layer_norm)
+                           : enter_mtp(builder, layout, names->norm) ? spk_mtp_name(names->norm)
+                                                                     : FINAL_NORM,
                            x);
         spk_build_output(builder, x, SPK_PORT_HIDDEN_OUT);
     }
-    build_candidates(builder, enter_mtp(builder, own_head) ? own_head : spk_find_head(builder),
+    build_candidates(builder,
+                     enter_mtp(builder, layout, names->head) ? spk_mtp_name(names->head)
+                                                             : spk_find_head(builder),
                      builder->shape->vocabulary, 0, x);
 }
