@@ -9,7 +9,7 @@ add_library(spk_core STATIC
   devices/device.c devices/device_set.c devices/group.c devices/group_local.c
   devices/group_measure.c devices/rates.c devices/simulated.c
   execute/compile.c execute/planes.c execute/program.c execute/ranks.c execute/runner.c
-  execute/journal.c execute/upload.c execute/weight_store.c
+  execute/journal.c execute/sampling.c execute/upload.c execute/weight_store.c
   families/attach.c families/deepseek4.c families/dflash.c families/eagle3.c
   families/describe.c families/gemma4.c families/gpt_oss.c families/llama.c families/open.c
   families/qwen.c families/qwen4.c families/qwen_hybrid.c families/vet.c
@@ -25,7 +25,7 @@ add_library(spk_core STATIC
   generate/reply.c generate/sampler.c generate/saving.c generate/score.c generate/slots.c
   generate/speculation.c generate/steering.c generate/step.c generate/stream.c generate/tuner.c
   generate/draft_head.c generate/hidden.c generate/history.c generate/selector.c
-  generate/spare_drafts.c generate/tracks.c generate/window.c
+  generate/draft_chain.c generate/masks.c generate/spare_drafts.c generate/tracks.c generate/window.c
   graph/builder.c graph/divide.c graph/network.c graph/ops.c graph/shard.c
   graph/blocks/attention.c graph/blocks/decoder.c graph/blocks/delta_net.c graph/blocks/ends.c
   graph/blocks/indexer.c graph/blocks/mlp.c graph/blocks/ngrams.c graph/blocks/streams.c

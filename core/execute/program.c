@@ -3,6 +3,7 @@
 #include "core/execute/program.h"
 
 #include "loader/base/threads.h"
+#include "support/clock.h"
 #include "support/fail.h"
 #include "support/format.h"
 #include "support/validate.h"
@@ -119,30 +120,30 @@ const spk_segment *spk_program_segment(const spk_program *program, const spk_ste
 }
 
 spk_status spk_program_settle(spk_program *program, spk_error *error) {
-    if (!program->has_running_slice) {
+    if (!program->is_running) {
         return SPK_OK;
     }
-    program->has_running_slice = false;
+    program->is_running = false;
     spk_open_device *device = program->segments->device;
-    return spk_device_result(
-        device, device->api.wait(device->handle, program->running_slice, SPK_WAIT_FOREVER, error),
-        error);
+    spk_status status = device->api.wait(device->handle, program->running, SPK_WAIT_FOREVER, error);
+    program->settled_at = program->settled_at ? program->settled_at : spk_clock();
+    return spk_device_result(device, status, error);
 }
 
-/* It waits for the slice before and not for this one, so that the device never runs out of work. */
-static spk_status run_slice(spk_program *program, const spk_step *step, spk_error *error) {
-    const spk_segment *slice = spk_program_segment(program, step);
-    spk_open_device *device = slice->device;
-    spk_submit submit = spk_segment_submit(slice, step);
+/* It waits for the submit before and not for this one, so that the device never runs out of work.
+ */
+static spk_status run_behind(spk_program *program, const spk_step *step, spk_error *error) {
+    const spk_segment *segment = spk_program_segment(program, step);
+    spk_open_device *device = segment->device;
+    spk_submit submit = spk_segment_submit(segment, step);
     uint64_t ticket = 0;
-    spk_status status = device->api.submit(device->handle, slice->plan, &submit, &ticket, error);
+    spk_status status = device->api.submit(device->handle, segment->plan, &submit, &ticket, error);
     SPK_TRY(spk_device_result(device, status, error));
-    if (step->slice + 1 < program->slice_count) {
-        status = spk_program_settle(program, error);
-    }
-    program->running_slice = ticket;
-    program->has_running_slice = true;
-    return step->slice + 1 < program->slice_count ? status : spk_program_settle(program, error);
+    status = spk_program_settle(program, error);
+    program->running = ticket;
+    program->is_running = true;
+    bool runs_on = step->runs_on || (step->sliced && step->slice + 1 < program->slice_count);
+    return runs_on || status != SPK_OK ? status : spk_program_settle(program, error);
 }
 
 bool spk_step_needs_slices(const spk_step *step, uint32_t slice_count) {
@@ -153,18 +154,18 @@ static spk_status run_all_slices(spk_program *program, spk_step step, spk_error 
     step.sliced = true;
     step.track = SPK_OWN_TRACK;
     for (step.slice = 0; step.slice < program->slice_count; step.slice++) {
-        SPK_TRY(run_slice(program, &step, error));
+        SPK_TRY(run_behind(program, &step, error));
     }
     return SPK_OK;
 }
 
 spk_status spk_program_run(spk_program *program, const spk_step *step, spk_error *error) {
     SPK_TRY(check_pipeline(program, error));
-    if (step->sliced) {
-        return run_slice(program, step, error);
-    }
     if (spk_step_needs_slices(step, program->slice_count)) {
         return run_all_slices(program, *step, error);
+    }
+    if (step->sliced || step->runs_on) {
+        return run_behind(program, step, error);
     }
     if (program->lane_count > 1 && (step->pipelined || program->in_flight > 0)) {
         SPK_TRY(enter_pipeline(program, step, error));

@@ -23,6 +23,7 @@ typedef struct spk_step {
     bool pipelined;
     /* Only one slice of it is run. Unless that is the last, it may still be running afterwards. */
     bool sliced;
+    bool runs_on; /* with one segment: it may still be running afterwards, in any case */
     uint32_t track;
     uint32_t slice;
     size_t lane; /* the program's own */
@@ -66,8 +67,9 @@ typedef struct spk_program {
      * track, in a plan for each slice. They share its weights, caches and ports. */
     spk_segment *slices[SPK_OWN_TRACK + 1];
     uint32_t slice_count;
-    uint64_t running_slice;       /* the ticket of one that nobody has waited for, */
-    bool has_running_slice;       /* if there is one */
+    uint64_t running;             /* the ticket of a step or a slice that nobody has waited for, */
+    bool is_running;              /* if there is one */
+    uint64_t settled_at;          /* when the first such wait ended, since the owner made this 0 */
     struct spk_holding *holdings; /* the buffers that are its own */
     size_t holding_count;
     size_t holding_capacity;
@@ -102,7 +104,7 @@ bool spk_step_needs_slices(const spk_step *step, uint32_t slice_count);
 spk_status spk_program_run(spk_program *program, const spk_step *step, spk_error *error);
 /* Finishes the steps that are in the pipeline. It fails if one of them ever has. */
 spk_status spk_program_drain(spk_program *program, spk_error *error);
-/* Waits for a slice that is still running. */
+/* Waits for a step or a slice that is still running. */
 spk_status spk_program_settle(spk_program *program, spk_error *error);
 /* Of a program with one segment: that, or the step's slice of it. */
 const spk_segment *spk_program_segment(const spk_program *program, const spk_step *step);

@@ -35,8 +35,15 @@ spk_status spk_runner_create(spk_runner *runner, const spk_network *network,
 }
 
 void spk_runner_free(spk_runner *runner) {
+    const spk_open_device *drawer = runner->head_table ? runner->program.segments->device : NULL;
     spk_ranks_destroy(runner->ranks);
     spk_program_free(&runner->program);
+    if (drawer) {
+        drawer->api.release(drawer->handle, runner->head_table);
+    }
+    for (size_t i = 0; i < SPK_COUNT(runner->spare_results); i++) {
+        free(runner->spare_results[i]);
+    }
     for (int port = 0; port < SPK_PORT_COUNT; port++) {
         free(runner->ports[port]);
     }
@@ -52,7 +59,7 @@ void spk_runner_begin(spk_runner *runner, uint32_t phase) {
     runner->counts = (spk_submit){.size = sizeof(spk_submit), .phase = phase};
     runner->bias_count = 0;
     runner->picture_states = 0;
-    runner->pipelined = false;
+    runner->pipelined = runner->has_drawn_ids = false;
     runner->ahead.count = 0;
     runner->given.end = 0;
     spk_journal_begin_step(&runner->journal);
@@ -290,10 +297,20 @@ static spk_status gather_step(spk_runner *runner, spk_step *step, spk_error *err
         spk_range rows = {(uint32_t)given.first, (uint32_t)(given.end - given.first)};
         ranges[SPK_PORT_HIDDEN_IN] = hidden_range(runner, SPK_PORT_HIDDEN_IN, rows);
     }
+    if (runner->has_drawn_ids) {
+        ranges[SPK_PORT_IDS].length = 0;
+    }
     if (!runner->reads_hidden) {
         ranges[SPK_PORT_HIDDEN_OUT].length = 0;
     }
     return SPK_OK;
+}
+
+/* A file that changed under its mapping is the cause of whatever else went wrong. */
+static spk_status check_files(const spk_runner *runner, spk_status status, spk_error *error) {
+    SPK_TRY(spk_archive_check_mappings(&runner->network->model->source.archive, error));
+    SPK_TRY(spk_archive_check_mappings(&runner->network->model->mtp.archive, error));
+    return status;
 }
 
 static spk_status run_step(spk_runner *runner, spk_step *step, spk_error *error) {
@@ -304,18 +321,29 @@ static spk_status run_step(spk_runner *runner, spk_step *step, spk_error *error)
     runner->has_hidden = step->ranges[SPK_PORT_HIDDEN_OUT].length > 0;
     spk_status status = runner->ranks ? spk_ranks_run(runner->ranks, step, error)
                                       : spk_program_run(&runner->program, step, error);
-    /* A file that changed under its mapping is the cause of whatever else went wrong. */
-    SPK_TRY(spk_archive_check_mappings(&runner->network->model->source.archive, error));
-    SPK_TRY(spk_archive_check_mappings(&runner->network->model->mtp.archive, error));
-    return status;
+    return step->runs_on && status == SPK_OK ? status : check_files(runner, status, error);
 }
 
-spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
+static spk_status run_whole(spk_runner *runner, bool runs_on, spk_error *error) {
     spk_step step;
     SPK_TRY(gather_step(runner, &step, error));
+    step.runs_on = runs_on;
     SPK_TRY(run_step(runner, &step, error));
     runner->pages.end = runner->window_pages.end = 0; /* a slice may lack the tables */
     return SPK_OK;
+}
+
+spk_status spk_runner_run(spk_runner *runner, spk_error *error) {
+    return run_whole(runner, false, error);
+}
+
+bool spk_runner_overlaps(const spk_runner *runner) {
+    const spk_program *program = &runner->program;
+    return program->segment_count == 1 && program->segments->device->info.kind == SPK_DEVICE_GPU;
+}
+
+spk_status spk_runner_start(spk_runner *runner, spk_error *error) {
+    return run_whole(runner, spk_runner_overlaps(runner), error);
 }
 
 static uint32_t count_slices(const spk_runner *runner) {
@@ -342,7 +370,9 @@ spk_status spk_runner_run_slice(spk_runner *runner, uint32_t track, bool *done, 
 }
 
 spk_status spk_runner_settle(spk_runner *runner, spk_error *error) {
-    return spk_program_settle(&runner->program, error);
+    return runner->program.is_running
+               ? check_files(runner, spk_program_settle(&runner->program, error), error)
+               : SPK_OK;
 }
 
 float *spk_runner_hidden(const spk_runner *runner, spk_port port, uint32_t row) {

@@ -77,6 +77,10 @@ typedef struct spk_runner {
     bool reads_hidden; /* set by the owner: steps fetch the hidden states too */
     bool has_hidden;   /* the host has all of the last step's */
     bool pipelined;    /* set by the owner after `begin`: see spk_step */
+    /* For sampling.c. */
+    spk_buffer *head_table;
+    void *spare_results[SPK_PORT_COUNT - SPK_PORT_TOP_IDS];
+    bool has_drawn_ids; /* the device has the step's already */
 } spk_runner;
 
 /* The network outlives the runner. Free it even if this fails. */
@@ -93,13 +97,18 @@ void spk_runner_add(spk_runner *runner, const spk_run *run);
 bool spk_runner_biases(spk_runner *runner, uint32_t output, uint32_t count, int32_t **ids,
                        float **values);
 spk_status spk_runner_run(spk_runner *runner, spk_error *error);
+/* Whether the host is free while a step runs, as it is if one GPU has the whole network. */
+bool spk_runner_overlaps(const spk_runner *runner);
+/* If so, this leaves the step running, and its results are there after spk_runner_settle. The next
+ * step may be gathered meanwhile. Otherwise it is spk_runner_run. */
+spk_status spk_runner_start(spk_runner *runner, spk_error *error);
 
 /* Instead of that, a step may be put on a track and run there a slice at a time, with steps of
  * other sequences between. Its results are there after the last slice, which sets *done. */
 bool spk_runner_has_slices(const spk_runner *runner);
 spk_status spk_runner_put_on_track(spk_runner *runner, uint32_t track, spk_error *error);
 spk_status spk_runner_run_slice(spk_runner *runner, uint32_t track, bool *done, spk_error *error);
-/* Waits for a slice that is still running. */
+/* Waits for a step or a slice that is still running. */
 spk_status spk_runner_settle(spk_runner *runner, spk_error *error);
 
 /* Has a token of the step take this row of the hidden states' buffer. With `values` they are

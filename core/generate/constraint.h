@@ -23,10 +23,14 @@ typedef struct spk_guide {
     spk_constraint *constraint;
     spk_recognizer recognizer;
     uint64_t *mask;
-    spk_term drafted;   /* the state after this step's drafts so far */
-    spk_status failure; /* why it has failed the stream */
-    uint32_t redrawn;   /* tokens that it has refused */
-    uint32_t masked;    /* those of them that took a mask */
+    bool has_mask;       /* that of the next token, */
+    spk_range ids;       /* from its first to its last; */
+    uint32_t ranked_row; /* and from 1, its place among the engine's masked results */
+    uint32_t wary_for;   /* tokens, since one needed a mask */
+    spk_term drafted;    /* the state after this step's drafts so far */
+    spk_status failure;  /* why it has failed the stream */
+    uint32_t redrawn;    /* tokens that it has refused */
+    uint32_t masked;     /* those of them that took a mask */
 } spk_guide;
 
 /* The constraint may be NULL. */
@@ -37,6 +41,9 @@ bool spk_guide_allows(spk_guide *guide, int32_t id);
 /* Fills the guide's mask with the tokens that may come next. Gives the ids from the first of those
  * to the last below `end`; none if the guide has failed. */
 spk_range spk_guide_mask(spk_guide *guide, uint32_t end);
+/* Does now what the next token is likely to need. Gives whether it has filled a mask that has any.
+ */
+bool spk_guide_look_ahead(spk_guide *guide, uint32_t end);
 /* Follows the token that a stream has added, and gives the state that it is really in. */
 uint32_t spk_guide_follow(spk_guide *guide, int32_t id, uint32_t state, const spk_bytes *text);
 /* The state of a stream for which no token is allowed. */

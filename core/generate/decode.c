@@ -74,6 +74,39 @@ static spk_status accept(spk_stream *stream, const member *part, spk_error *erro
     return spk_drafter_learn(stream, part->first_row, advance, error);
 }
 
+/* The device has the step, so the host does whatever that did not need. */
+static spk_status work_meanwhile(spk_stream *const *streams, const member *members, uint32_t count,
+                                 spk_error *error) {
+    spk_stream *guided[SPK_MAX_PARALLEL];
+    uint32_t outputs[SPK_MAX_PARALLEL];
+    uint32_t guided_count = 0;
+    spk_engine_collect(streams[0]->engine);
+    for (uint32_t i = 0; i < count; i++) {
+        if (streams[i]->guide.constraint && members[i].run.outputs > 0) {
+            outputs[guided_count] = members[i].first_output;
+            guided[guided_count++] = streams[i];
+        }
+    }
+    return guided_count ? spk_streams_prepare_masks(guided, outputs, guided_count, error) : SPK_OK;
+}
+
+static spk_status run(spk_stream *const *streams, const member *members, uint32_t count,
+                      spk_error *error) {
+    spk_engine *engine = streams[0]->engine;
+    spk_runner *target = &engine->runners[SPK_TARGET];
+    bool follows_slice = target->program.is_running;
+    uint64_t start = spk_clock();
+    SPK_TRY(spk_runner_start(target, error));
+    if (spk_runner_overlaps(target)) {
+        start = follows_slice ? spk_clock() : start;
+        SPK_TRY(work_meanwhile(streams, members, count, error));
+        SPK_TRY(spk_runner_settle(target, error));
+    }
+    spk_tuner_note_step(&engine->speculation.tuner, target->counts.token_count,
+                        (double)(spk_clock() - start));
+    return SPK_OK;
+}
+
 spk_status spk_engine_decode(spk_engine *engine, spk_error *error) {
     spk_stream *streams[SPK_MAX_PARALLEL];
     member members[SPK_MAX_PARALLEL];
@@ -93,10 +126,7 @@ spk_status spk_engine_decode(spk_engine *engine, spk_error *error) {
     for (uint32_t i = 0; i < count; i++) {
         SPK_TRY(join(streams[i], rows, &members[i], error));
     }
-    uint64_t start = spk_clock();
-    SPK_TRY(spk_runner_run(target, error));
-    spk_tuner_note_step(&engine->speculation.tuner, target->counts.token_count,
-                        (double)(spk_clock() - start));
+    SPK_TRY(run(streams, members, count, error));
     for (uint32_t i = 0; i < count; i++) {
         SPK_TRY(accept(streams[i], &members[i], error));
         spk_stream_publish(streams[i]);

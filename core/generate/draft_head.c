@@ -81,16 +81,13 @@ typedef struct choices {
     spk_candidates list;
 } choices;
 
-/* As tokens of the target. Results that are not numbers may name any row. */
+/* As tokens of the target. */
 static void read_choices(const spk_stream *stream, const spk_runner *drafter, uint32_t output,
-                         choices *read) {
-    const spk_network *network = drafter->network;
+                         spk_candidates list, choices *read) {
     const spk_selector *selector = &stream->engine->speculation.selector;
-    spk_candidates list = spk_runner_candidates(drafter, output);
     for (uint32_t i = 0; i < list.count; i++) {
-        int32_t row = (uint32_t)list.ids[i] < network->head->rows ? list.ids[i] : 0;
-        int32_t id = network->head_ids ? network->head_ids[row] : row;
-        read->ids[i] = (uint32_t)id < stream->engine->model->shape.vocabulary ? id : 0;
+        read->ids[i] = spk_network_head_token(drafter->network, list.ids[i],
+                                              stream->engine->model->shape.vocabulary);
         read->logits[i] = list.logits[i];
     }
     if (selector->traits) {
@@ -104,10 +101,11 @@ static void read_choices(const spk_stream *stream, const spk_runner *drafter, ui
 }
 
 /* It samples as the target will, with its noise, but from the candidates alone. */
-double spk_draft_pick(spk_stream *stream, const spk_runner *drafter, uint32_t output) {
+int32_t spk_draft_pick(spk_stream *stream, const spk_runner *drafter, uint32_t output,
+                       spk_candidates list) {
     spk_drafting *drafting = &stream->drafting;
     choices read = {0};
-    read_choices(stream, drafter, output, &read);
+    read_choices(stream, drafter, output, list, &read);
     int32_t place = spk_sample(&stream->sampler, stream->position + drafting->made + 1, &read.list);
     for (uint32_t i = 0;
          !spk_guide_take_draft(&stream->guide, read.ids[place]) && i < read.list.count; i++) {
@@ -119,5 +117,5 @@ double spk_draft_pick(spk_stream *stream, const spk_runner *drafter, uint32_t ou
     drafting->chances[draft] =
         (draft > 1 ? drafting->chances[draft - 1] : 1) *
         spk_tuner_chance(&stream->engine->speculation.tuner, drafting->confidences[draft]);
-    return drafting->chances[draft];
+    return drafting->tokens[draft];
 }

@@ -10,8 +10,9 @@ spk_status spk_draft_head_choose(spk_engine *engine, int64_t lowest, spk_error *
  * which is at hand, would do better. */
 bool spk_draft_head_falls_short(const spk_engine *engine, spk_stream *const *streams,
                                 uint32_t count);
-/* Adds the stream's next draft, from an output row of a drafter's step, and gives the chance that
- * all its drafts so far stand. */
-double spk_draft_pick(spk_stream *stream, const spk_runner *drafter, uint32_t output);
+/* Adds the stream's next draft, from the candidates of an output of a drafter's step, and gives it.
+ */
+int32_t spk_draft_pick(spk_stream *stream, const spk_runner *drafter, uint32_t output,
+                       spk_candidates list);
 
 #endif

@@ -22,16 +22,24 @@ typedef struct lookup {
     int32_t drafts[SPK_MAX_LOOKUP];
 } lookup;
 
-/* The longest match wins, and on a tie the stream's own. */
-static spk_status look_up(spk_stream *stream, uint32_t most, lookup *found, spk_error *error) {
+spk_status spk_drafter_index(spk_stream *stream, spk_error *error) {
     static const uint32_t keys[] = {SPK_NGRAM_SHORT_KEY, SPK_NGRAM_LONG_KEY};
     spk_ngram_text own = {stream->tokens.ids, (uint32_t)stream->tokens.count};
-    for (size_t i = 0; i < SPK_COUNT(keys); i++) {
-        spk_ngram_index *index = &stream->drafting.indexes[i];
-        if (!spk_ngram_extend(index, keys[i], own)) {
+    bool looks_up = stream->engine->speculation.looks_up && stream->drafting.most > 0;
+    for (size_t i = 0; looks_up && i < SPK_COUNT(keys); i++) {
+        if (!spk_ngram_extend(&stream->drafting.indexes[i], keys[i], own)) {
             return spk_fail_memory(error, "the n-gram index");
         }
-        spk_ngram_match match = spk_ngram_find(index, own, own);
+    }
+    return SPK_OK;
+}
+
+/* The longest match wins, and on a tie the stream's own. */
+static spk_status look_up(spk_stream *stream, uint32_t most, lookup *found, spk_error *error) {
+    spk_ngram_text own = {stream->tokens.ids, (uint32_t)stream->tokens.count};
+    SPK_TRY(spk_drafter_index(stream, error));
+    for (size_t i = 0; i < SPK_COUNT(stream->drafting.indexes); i++) {
+        spk_ngram_match match = spk_ngram_find(&stream->drafting.indexes[i], own, own);
         if (match.length > found->matched) {
             *found = (lookup){.matched = match.length, .count = most};
             spk_ngram_continue(own, match, found->drafts, most);
@@ -116,7 +124,7 @@ static spk_status judge_lookup(spk_stream *stream, uint32_t first_row, uint32_t 
         spk_tuner_note_outcome(tuner, drafting->grade, 1, right);
     }
     drafting->guessed = false;
-    if (stream->info.state != SPK_STREAM_RUNNING) {
+    if (stream->info.state != SPK_STREAM_RUNNING && !stream->is_collected) {
         spk_drafter_remember(stream);
     }
     return SPK_OK;

@@ -9,6 +9,7 @@
  *
  * DFlash then fills in a block. The others draft one by one, each time from their own last token
  * and state. A drafter may fall behind the target, and catches up when it is next asked. */
+#include "core/generate/draft_chain.h"
 #include "core/generate/draft_head.h"
 #include "core/generate/drafter.h"
 #include "core/generate/hidden.h"
@@ -20,24 +21,19 @@
  * have to wait for it. */
 #define MOST_LAG 64U
 
-/* By how many positions the tokens that it takes are ahead of its cache. */
-static uint32_t lead_of(const spk_engine *engine) {
-    return engine->speculation.model && engine->speculation.model->draft.target;
-}
-
 static uint32_t block_of(const spk_engine *engine) {
     return engine->speculation.model ? engine->speculation.model->draft.block : 0;
 }
 
 /* The positions that it has to take in, to draft from the stream's last token. */
 static uint32_t count_unseen(const spk_stream *stream) {
-    return stream->position + 1 - lead_of(stream->engine) - stream->drafting.position;
+    return stream->position + 1 - spk_drafter_lead(stream->engine) - stream->drafting.position;
 }
 
 static void add_positions(spk_stream *stream, spk_runner *drafter, uint32_t count,
                           uint32_t outputs) {
     spk_run run = spk_stream_run(stream, stream->drafting.position, count);
-    run.tokens += lead_of(stream->engine);
+    run.tokens += spk_drafter_lead(stream->engine);
     run.outputs = outputs;
     spk_runner_add(drafter, &run);
     stream->drafting.position += count;
@@ -63,11 +59,12 @@ spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, uint3
     spk_runner_begin(drafter, SPK_PHASE_PROMPT);
     if (spk_engine_passes_hidden(engine)) {
         if (run->position == stream->resumed_at) {
-            SPK_TRY(spk_hidden_begin(stream, lead_of(engine) == 0, error));
+            SPK_TRY(spk_hidden_begin(stream, spk_drafter_lead(engine) == 0, error));
         }
         SPK_TRY(spk_hidden_give_chunk(stream, first_row, run->count, drafter, error));
     }
-    uint32_t count = run->position + run->count - lead_of(engine) - stream->drafting.position;
+    uint32_t count =
+        run->position + run->count - spk_drafter_lead(engine) - stream->drafting.position;
     if (count == 0) {
         return SPK_OK;
     }
@@ -161,53 +158,19 @@ static spk_status follow(spk_stream *stream, uint32_t first_row, uint32_t advanc
     bool ended = stream->info.state != SPK_STREAM_RUNNING;
     bool due = stream->position - drafting->position >= MOST_LAG ||
                (ended && drafting->position / SPK_PAGE_TOKENS < stream->position / SPK_PAGE_TOKENS);
-    uint32_t left = !ended || lead_of(engine) == 0;
+    uint32_t left = !ended || spk_drafter_lead(engine) == 0;
     return due && keeps_up(stream, advance) ? catch_up(stream, left, error) : SPK_OK;
 }
 
-/* Adds the stream's last draft to the drafter's step, to get the one after it. */
-static void add_draft(spk_stream *stream, spk_runner *drafter) {
-    uint32_t made = stream->drafting.made;
-    spk_run run = spk_stream_run(stream, stream->position + made - lead_of(stream->engine), 1);
-    run.tokens = &stream->drafting.tokens[made];
-    run.outputs = 1;
-    spk_runner_add(drafter, &run);
-}
-
-static bool goes_on(const spk_stream *stream, double chance) {
-    const spk_drafting *drafting = &stream->drafting;
-    return drafting->made < drafting->count &&
-           (drafting->rate == 0 ||
-            spk_tuner_goes_on(&stream->engine->speculation.tuner, drafting->rate, drafting->streams,
-                              drafting->made, chance, drafting->count));
-}
-
-/* `first` takes in what is unseen, and `later` the drafts. Gives the count of the steps. */
+/* `first` takes in what is unseen, and `later` the drafts. */
 static spk_status draft_one_by_one(spk_stream *const *streams, uint32_t count, spk_runner *first,
                                    spk_runner *later, uint32_t *steps, spk_error *error) {
-    spk_stream *going[SPK_MAX_PARALLEL];
-    spk_runner *drafter = first;
     spk_runner_begin(first, SPK_PHASE_GENERATION);
     for (uint32_t i = 0; i < count; i++) {
-        going[i] = streams[i];
         spk_hidden_give(streams[i], first, count_unseen(streams[i]));
         add_positions(streams[i], first, count_unseen(streams[i]), 1);
     }
-    for (*steps = 0; count > 0; ++*steps, drafter = later) {
-        SPK_TRY(spk_runner_run(drafter, error));
-        spk_runner_begin(later, SPK_PHASE_GENERATION);
-        uint32_t outputs = count;
-        count = 0;
-        for (uint32_t output = 0; output < outputs; output++) {
-            spk_stream *stream = going[output];
-            if (goes_on(stream, spk_draft_pick(stream, drafter, output))) {
-                spk_hidden_give_own(drafter, output, later);
-                add_draft(stream, later);
-                going[count++] = stream;
-            }
-        }
-    }
-    return SPK_OK;
+    return spk_draft_chain(streams, count, first, later, steps, error);
 }
 
 static spk_status draft_blocks(spk_engine *engine, spk_stream *const *streams, uint32_t count,
@@ -228,11 +191,12 @@ static spk_status draft_blocks(spk_engine *engine, spk_stream *const *streams, u
         block.outputs = drafting->count;
         spk_runner_add(filler, &block);
     }
-    SPK_TRY(spk_runner_run(reader, error));
+    SPK_TRY(spk_runner_start(reader, error));
     SPK_TRY(spk_runner_run(filler, error));
+    SPK_TRY(spk_runner_settle(reader, error));
     for (uint32_t i = 0, output = 0; i < count; i++) {
-        while (streams[i]->drafting.made < streams[i]->drafting.count) {
-            spk_draft_pick(streams[i], filler, output++);
+        for (; streams[i]->drafting.made < streams[i]->drafting.count; output++) {
+            spk_draft_pick(streams[i], filler, output, spk_runner_candidates(filler, output));
         }
     }
     return SPK_OK;
@@ -254,8 +218,8 @@ static spk_status run_drafter(spk_engine *engine, spk_stream *const *streams, ui
         return draft_blocks(engine, streams, count, error);
     }
     if (!spk_draft_head_falls_short(engine, streams, count)) {
-        return draft_one_by_one(streams, count, first, lead_of(engine) ? second : first, steps,
-                                error);
+        return draft_one_by_one(streams, count, first, spk_drafter_lead(engine) ? second : first,
+                                steps, error);
     }
     swap_journals(first, second);
     spk_status status = draft_one_by_one(streams, count, second, second, steps, error);
@@ -266,6 +230,8 @@ static spk_status run_drafter(spk_engine *engine, spk_stream *const *streams, ui
 static spk_status draft(spk_engine *engine, spk_stream *const *streams, uint32_t count,
                         uint32_t rows, spk_error *error) {
     spk_tuner *tuner = &engine->speculation.tuner;
+    /* A prompt's slice that still runs would count as the drafter's time. */
+    SPK_TRY(spk_runner_settle(&engine->runners[SPK_TARGET], error));
     for (uint32_t i = 0; i < count; i++) {
         SPK_TRY(count_unseen(streams[i]) > rows ? catch_up(streams[i], 1, error) : SPK_OK);
     }

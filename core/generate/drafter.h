@@ -36,6 +36,9 @@ spk_status spk_drafter_learn(spk_stream *stream, uint32_t first_row, uint32_t ad
  * from `first_row` of its step on. */
 spk_status spk_drafter_read_prompt(spk_stream *stream, const spk_run *run, uint32_t first_row,
                                    spk_error *error);
+/* Indexes the stream's tokens for lookups, which would otherwise do it when they are first asked.
+ */
+spk_status spk_drafter_index(spk_stream *stream, spk_error *error);
 /* Adds a request that has ended, or is given up, to those that lookups search. */
 void spk_drafter_remember(spk_stream *stream);
 

@@ -92,22 +92,54 @@ static spk_status keep_logprobs(spk_stream *stream, const spk_candidates *candid
     return spk_token_list_append(&stream->top_ids, candidates->ids, stream->top_count, error);
 }
 
-/* Adds the token's text, and gives the state that the stream is in after it. */
-static uint32_t speak(spk_stream *stream, int32_t id) {
-    const spk_tokenizer *tokenizer = stream->engine->tokenizer;
+/* The state that the stream is in after its newest token, unless that completes a stop string. */
+static uint32_t state_after(const spk_stream *stream, int32_t id) {
     if (spk_stream_ends_at(stream, id)) {
         return SPK_STREAM_ENDED;
     }
-    stream->reply.defers_stops = stream->info.generated < stream->steering.min_tokens;
-    if (tokenizer && !spk_tokenizer_is_end(tokenizer, id) &&
-        spk_reply_append(&stream->reply, spk_tokenizer_piece(tokenizer, id),
-                         spk_tokenizer_is_control(tokenizer, id))) {
-        return SPK_STREAM_STOPPED;
-    }
-    if (stream->info.generated + 1 >= stream->max_tokens) {
+    if (stream->info.generated >= stream->max_tokens) {
         return SPK_STREAM_LENGTH;
     }
     return stream->tokens.count > stream->engine->context ? SPK_STREAM_CONTEXT : SPK_STREAM_RUNNING;
+}
+
+/* Gives the reply those before `end`. */
+static void speak(spk_stream *stream, uint32_t end) {
+    const spk_tokenizer *tokenizer = stream->engine->tokenizer;
+    for (; stream->spoken < end; stream->spoken++) {
+        int32_t id = stream->tokens.ids[stream->info.prompt_tokens + stream->spoken];
+        spk_reply_begin_token(&stream->reply);
+        stream->reply.defers_stops = stream->spoken < stream->steering.min_tokens;
+        if (tokenizer && !spk_tokenizer_is_end(tokenizer, id)) {
+            spk_reply_append(&stream->reply, spk_tokenizer_piece(tokenizer, id),
+                             spk_tokenizer_is_control(tokenizer, id));
+        }
+        stream->emitted[stream->spoken].text_end = stream->reply.released;
+    }
+}
+
+void spk_stream_speak(spk_stream *stream) {
+    speak(stream, stream->info.generated);
+}
+
+/* Text can wait unless it may end the reply, or its reasoning. Gives the state after it. A token
+ * that is `silent` ends the reply, and has no text. */
+static uint32_t add_text(spk_stream *stream, uint32_t state, bool silent) {
+    spk_reply *reply = &stream->reply;
+    if (stream->is_collected && state == SPK_STREAM_RUNNING && reply->stop_count == 0 &&
+        !stream->steering.has_budget) {
+        return state;
+    }
+    speak(stream, stream->info.generated - silent);
+    if (silent) {
+        spk_reply_begin_token(reply);
+        stream->spoken++;
+    }
+    if (state != SPK_STREAM_RUNNING || reply->stopped) {
+        spk_reply_finish(reply, state == SPK_STREAM_ENDED);
+        stream->emitted[stream->spoken - 1].text_end = reply->released;
+    }
+    return reply->stopped ? SPK_STREAM_STOPPED : state;
 }
 
 typedef struct choice {
@@ -149,6 +181,14 @@ static spk_status choose(spk_stream *stream, uint32_t output, bool biased, choic
     return SPK_OK;
 }
 
+static bool take_place(choice *made, const spk_candidates *candidates, int32_t place) {
+    if (place != SPK_NEEDS_WHOLE_ROW) {
+        made->id = candidates->ids[place];
+        made->logit = candidates->logits[place];
+    }
+    return place != SPK_NEEDS_WHOLE_ROW;
+}
+
 /* False if the row's candidates leave the choice open. */
 static bool redraw_from_candidates(spk_stream *stream, choice *made) {
     const spk_sampler *sampler = &stream->sampler;
@@ -166,11 +206,24 @@ static bool redraw_from_candidates(spk_stream *stream, choice *made) {
     uint32_t position = (uint32_t)stream->tokens.count;
     int32_t place =
         known.count ? spk_sample_known(sampler, position, &known, &likeliest) : SPK_NEEDS_WHOLE_ROW;
-    if (place != SPK_NEEDS_WHOLE_ROW) {
-        made->id = known.ids[place];
-        made->logit = known.logits[place];
+    return take_place(made, &known, place);
+}
+
+/* Likewise for the candidates that the device has ranked under the mask. */
+static bool redraw_from_masked(spk_stream *stream, choice *made) {
+    const spk_sampler *sampler = &stream->sampler;
+    spk_candidates allowed = spk_stream_masked_candidates(stream);
+    if (allowed.count == 0 || made->has_row || stream->repeat_last_n > 0 ||
+        spk_steering_changes(stream, &allowed)) {
+        return false;
     }
-    return place != SPK_NEEDS_WHOLE_ROW;
+    uint32_t position = (uint32_t)stream->tokens.count;
+    if (allowed.whole) {
+        allowed.log_sum = (float)spk_log_sum_exp(allowed.logits, allowed.count);
+    }
+    int32_t place = allowed.whole ? spk_sample(sampler, position, &allowed)
+                                  : spk_sample_known(sampler, position, &allowed, &allowed);
+    return take_place(made, &allowed, place);
 }
 
 /* The token that was drawn stands if the constraint allows it. Otherwise it is drawn again, with
@@ -188,15 +241,14 @@ static spk_status constrain(spk_stream *stream, uint32_t output, choice *made, s
     guide->masked++;
     spk_range ids = spk_guide_mask(guide, stream->engine->model->shape.vocabulary);
     made->stuck = ids.count == 0;
-    if (made->stuck) {
+    if (made->stuck || redraw_from_masked(stream, made)) {
         return SPK_OK;
     }
     SPK_TRY(made->has_row ? SPK_OK : fetch_row(stream, output, ids, error));
     spk_candidates allowed =
         spk_whole_row_sort_masked(&stream->engine->row, &stream->sampler, guide->mask, ids);
-    int32_t place = spk_sample(&stream->sampler, (uint32_t)stream->tokens.count, &allowed);
-    made->id = allowed.ids[place];
-    made->logit = allowed.logits[place];
+    take_place(made, &allowed,
+               spk_sample(&stream->sampler, (uint32_t)stream->tokens.count, &allowed));
     return SPK_OK;
 }
 
@@ -213,18 +265,14 @@ spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk
     int32_t id = made.id;
     SPK_TRY(spk_token_list_append(&stream->tokens, &id, 1, error));
     SPK_TRY(spk_biases_count(&stream->biases, id, 1, error));
-    spk_reply_begin_token(&stream->reply);
-    uint32_t state = made.stuck ? spk_guide_give_up(&stream->guide) : speak(stream, id);
-    if (state != SPK_STREAM_RUNNING) {
-        spk_reply_finish(&stream->reply, state == SPK_STREAM_ENDED);
-        state = stream->reply.stopped ? SPK_STREAM_STOPPED : state;
-    }
+    stream->emitted[stream->info.generated++].logprob = made.logit - made.candidates.log_sum;
+    stream->engine->collector.has_news = true;
+    uint32_t state = made.stuck ? spk_guide_give_up(&stream->guide) : state_after(stream, id);
+    state = add_text(stream, state, made.stuck || state == SPK_STREAM_ENDED);
     if (!made.stuck) {
         state = spk_guide_follow(&stream->guide, id, state, &stream->reply.text);
     }
     SPK_TRY(spk_reply_check(&stream->reply, error));
-    stream->emitted[stream->info.generated++] =
-        (spk_emitted){stream->reply.released, made.logit - made.candidates.log_sum};
     stream->info.state = state;
     return SPK_OK;
 }

@@ -2,6 +2,7 @@
 #include "core/generate/engine.h"
 
 #include "core/callbacks.h"
+#include "core/generate/draft_chain.h"
 #include "core/generate/hidden.h"
 #include "core/generate/pooled.h"
 #include "core/place/twins.h"
@@ -64,6 +65,7 @@ static spk_status make_runners(spk_engine *engine, bool trace, spk_error *error)
     }
     engine->runners[SPK_TARGET].reads_hidden |= engine->model->pooling.kind != SPK_POOLING_NONE;
     SPK_TRY(spk_vision_load(engine, error));
+    SPK_TRY(spk_draft_chain_prepare(engine, error));
     spk_speculation *speculation = &engine->speculation;
     if (speculation->source == SPK_DRAFT_DFLASH2) {
         engine->runners[SPK_SECOND_DRAFTER].reads_hidden = true; /* which are its gates */

@@ -27,6 +27,30 @@ typedef struct spk_pieces {
     uint32_t count;
 } spk_pieces;
 
+/* The likeliest tokens that their masks allow, for some streams of a step. */
+typedef struct spk_masked_results {
+    int32_t ids[SPK_MAX_PARALLEL][SPK_MAX_CANDIDATES];
+    float logits[SPK_MAX_PARALLEL][SPK_MAX_CANDIDATES];
+    float log_sums[SPK_MAX_PARALLEL];
+} spk_masked_results;
+
+/* An engine's owner may take the tokens of one step while the device runs the next. The function
+ * is called early in each step, and again after a prompt has given a token. It may read any stream,
+ * and close those that have ended. */
+typedef struct spk_collector {
+    void (*collect)(void *context); /* or NULL */
+    void *context;
+    bool is_due;
+    bool has_news; /* since this batch began */
+} spk_collector;
+
+/* The latest slice of a prompt. */
+typedef struct spk_slice_timing {
+    spk_party party;
+    uint64_t began_at;
+    uint64_t took; /* the latest that has ended */
+} spk_slice_timing;
+
 struct spk_engine {
     spk_reporter reporter;
     spk_model *model;
@@ -66,7 +90,10 @@ struct spk_engine {
     uint32_t parallel;
     spk_pieces tracks[SPK_TRACKS]; /* the steps that stand between two slices */
     spk_shares shares;
+    spk_slice_timing slice;
+    spk_collector collector;
     spk_whole_row row;
+    spk_masked_results masked;
 };
 
 /* What the measuring tools need beyond the settings. */

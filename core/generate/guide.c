@@ -5,6 +5,9 @@
 
 #include <stdlib.h>
 
+/* After a token that needed a mask, so many have theirs made ahead. */
+#define WARY_TOKENS 2U
+
 void spk_guide_create(spk_guide *guide, spk_constraint *constraint) {
     *guide = (spk_guide){.constraint = constraint};
     if (constraint) {
@@ -32,10 +35,14 @@ static spk_recognizer *recognizer_of(spk_guide *guide) {
 
 bool spk_guide_allows(spk_guide *guide, int32_t id) {
     spk_recognizer *recognizer = guide->constraint ? recognizer_of(guide) : NULL;
+    if (guide->has_mask) {
+        return (uint32_t)id - guide->ids.first < guide->ids.count &&
+               (guide->mask[id / 64] >> id % 64 & 1);
+    }
     return !recognizer || spk_recognizer_after(recognizer, recognizer->state, id) != SPK_NOTHING;
 }
 
-spk_range spk_guide_mask(spk_guide *guide, uint32_t end) {
+static spk_range fill_mask(spk_guide *guide, uint32_t end) {
     spk_recognizer *recognizer = recognizer_of(guide);
     size_t words = SPK_MASK_WORDS(spk_tokenizer_facts(recognizer->grammar->tokenizer).size);
     if (!guide->mask && !(guide->mask = calloc(words, sizeof *guide->mask))) {
@@ -52,6 +59,22 @@ spk_range spk_guide_mask(spk_guide *guide, uint32_t end) {
         }
     }
     return ids;
+}
+
+spk_range spk_guide_mask(spk_guide *guide, uint32_t end) {
+    guide->wary_for = 1 + WARY_TOKENS;
+    return guide->has_mask && guide->recognizer.terms.status == SPK_OK ? guide->ids
+                                                                       : fill_mask(guide, end);
+}
+
+bool spk_guide_look_ahead(spk_guide *guide, uint32_t end) {
+    if (!guide->constraint || !spk_recognizer_look_ahead(recognizer_of(guide)) ||
+        guide->wary_for == 0) {
+        return false;
+    }
+    guide->ids = fill_mask(guide, end);
+    guide->has_mask = true;
+    return guide->ids.count > 0;
 }
 
 uint32_t spk_guide_give_up(spk_guide *guide) {
@@ -79,6 +102,9 @@ uint32_t spk_guide_follow(spk_guide *guide, int32_t id, uint32_t state, const sp
     if (!guide->constraint) {
         return state;
     }
+    guide->has_mask = false;
+    guide->ranked_row = 0;
+    guide->wary_for -= guide->wary_for > 0;
     if (state == SPK_STREAM_RUNNING) {
         spk_recognizer_accept(&guide->recognizer, id);
         return guide->recognizer.terms.status == SPK_OK ? state : spk_guide_give_up(guide);

@@ -197,6 +197,14 @@ static spk_status run_slice(spk_engine *engine, uint32_t track, spk_error *error
     return commit_step(&pieces, error);
 }
 
+/* While the step's device is at work. */
+static spk_status index_prompts(const spk_pieces *pieces, spk_error *error) {
+    for (uint32_t i = 0; i < pieces->count; i++) {
+        SPK_TRY(spk_drafter_index(pieces->streams[i], error));
+    }
+    return SPK_OK;
+}
+
 spk_status spk_streams_prefill(spk_stream *const *streams, uint32_t count, bool pipelined,
                                spk_error *error) {
     spk_engine *engine = streams[0]->engine;
@@ -215,13 +223,17 @@ spk_status spk_streams_prefill(spk_stream *const *streams, uint32_t count, bool 
     begin_step(&pieces, pipelined && !sliced && !spk_engine_passes_hidden(engine) &&
                             !engine->model->pooling.kind);
     if (!sliced) {
-        SPK_TRY(spk_runner_run(target, error));
+        spk_engine_collect(engine); /* which must not wait for a step that may be long */
+        SPK_TRY(spk_runner_start(target, error));
+        SPK_TRY(index_prompts(&pieces, error));
+        SPK_TRY(spk_runner_settle(target, error));
         return commit_step(&pieces, error);
     }
     track = spk_engine_find_track(engine, NULL);
     engine->tracks[track] = pieces;
     SPK_TRY(spk_runner_put_on_track(target, track, error));
-    return run_slice(engine, track, error);
+    SPK_TRY(run_slice(engine, track, error));
+    return index_prompts(&engine->tracks[track], error);
 }
 
 spk_status spk_stream_prefill(spk_stream *stream, bool pipelined, spk_error *error) {

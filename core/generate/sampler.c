@@ -111,6 +111,15 @@ int32_t spk_sample(const spk_sampler *sampler, uint32_t position,
                : draw(sampler, position, candidates, count_kept(sampler, candidates));
 }
 
+spk_draw_row spk_sampler_draw_row(const spk_sampler *sampler, uint32_t position, uint32_t output) {
+    return (spk_draw_row){.key = key_of(sampler, position),
+                          .output = output,
+                          .top_k = sampler->top_k,
+                          .temperature = sampler->temperature,
+                          .top_p = sampler->top_p,
+                          .min_p = sampler->min_p};
+}
+
 /* Top-p keeps the fewest tokens if the unknown ones weigh nothing, and the most if they weigh all
  * that they can. A token that is among the fewest, and wins among the most, wins either way. */
 int32_t spk_sample_known(const spk_sampler *sampler, uint32_t position, const spk_candidates *known,

@@ -3,7 +3,7 @@
 #ifndef SPK_CORE_SAMPLER_H
 #define SPK_CORE_SAMPLER_H
 
-#include "core/execute/runner.h"
+#include "core/execute/sampling.h"
 
 typedef struct spk_sampler {
     uint64_t seed;
@@ -19,7 +19,10 @@ typedef struct spk_sampler {
  * could be chosen. Filters apply as in llama.cpp: top-k, top-p, min-p, and then temperature. */
 int32_t spk_sample(const spk_sampler *sampler, uint32_t position, const spk_candidates *candidates);
 
-/* The same for a part of a row, such as the tokens that a constraint allows. `known` are those of
+/* For a device to do the same with that output's candidates, as if they were the whole row. */
+spk_draw_row spk_sampler_draw_row(const spk_sampler *sampler, uint32_t position, uint32_t output);
+
+/* spk_sample for a part of a row, such as the tokens that a constraint allows. `known` are those of
  * that part which are among the row's candidates. There is one at least. */
 int32_t spk_sample_known(const spk_sampler *sampler, uint32_t position, const spk_candidates *known,
                          const spk_candidates *row);

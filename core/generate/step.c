@@ -8,6 +8,8 @@
 #define MOST_WAITING 256U
 /* A prompt waits for another that will cache at least so many more of its tokens. */
 #define LEAST_FOLLOWED (2U * SPK_PAGE_TOKENS)
+/* In nanoseconds. After a longer slice, the device's wait for the host is under 2% of its time. */
+#define SHORT_SLICE 2000000U
 
 typedef struct view {
     spk_schedule_state state;
@@ -113,35 +115,64 @@ static spk_status execute(spk_engine *engine, const view *seen, const spk_batch 
     return spk_streams_prefill(streams, batch->count, !batch->contends[SPK_PARTY_REPLIES], error);
 }
 
-/* A lone prompt's slice runs on while the host prepares the next, so that the device never rests.
- * Where parties contend, it is waited for, to know its time. */
-static spk_status charge(spk_engine *engine, const spk_batch *batch, uint64_t start,
-                         spk_error *error) {
-    if (spk_batch_is_contended(batch)) {
-        SPK_TRY(spk_runner_settle(&engine->runners[SPK_TARGET], error));
+void spk_engine_collect(spk_engine *engine) {
+    spk_collector *collector = &engine->collector;
+    if (collector->is_due && collector->collect) {
+        collector->collect(collector->context);
+    }
+    collector->is_due = false;
+}
+
+/* The slice that was running as this batch began has ended. Gives when the batch's own time began.
+ */
+static uint64_t charge_slice(spk_engine *engine, const spk_batch *batch, uint64_t start,
+                             uint64_t end) {
+    engine->slice.took = end - engine->slice.began_at;
+    if (!spk_batch_is_contended(batch) || engine->slice.party == batch->party) {
+        return start;
+    }
+    spk_batch earlier = {.kind = SPK_BATCH_PREFILL, .party = engine->slice.party};
+    memcpy(earlier.contends, batch->contends, sizeof earlier.contends);
+    engine->shares = spk_shares_charge(engine->shares, &earlier, (double)(end - start));
+    return end;
+}
+
+/* A slice runs on while the host prepares the next batch, so that the device never rests. Its time
+ * is then charged a batch late, so where parties contend, only a short one does. */
+static spk_status run_batch(spk_engine *engine, const view *seen, const spk_batch *batch,
+                            spk_error *error) {
+    spk_runner *target = &engine->runners[SPK_TARGET];
+    spk_program *program = &target->program;
+    bool follows_slice = program->is_running;
+    bool must_wait = spk_batch_is_contended(batch) && !spk_runner_overlaps(target);
+    uint64_t start = spk_clock();
+    program->settled_at = 0;
+    SPK_TRY(must_wait ? spk_runner_settle(target, error) : SPK_OK);
+    SPK_TRY(execute(engine, seen, batch, error));
+    spk_engine_collect(engine);
+    if (!follows_slice) {
+        engine->slice = (spk_slice_timing){batch->party, start, engine->slice.took};
+    } else if (program->settled_at) {
+        start = charge_slice(engine, batch, start, program->settled_at);
+        engine->slice = (spk_slice_timing){batch->party, program->settled_at, engine->slice.took};
+    }
+    must_wait |= spk_batch_is_contended(batch) && engine->slice.took > SHORT_SLICE;
+    if (must_wait && program->is_running) {
+        SPK_TRY(spk_runner_settle(target, error));
+        engine->slice.took = spk_clock() - engine->slice.began_at;
     }
     engine->shares = spk_shares_charge(engine->shares, batch, (double)(spk_clock() - start));
     return SPK_OK;
-}
-
-static spk_status run_batch(spk_engine *engine, const view *seen, const spk_batch *batch,
-                            spk_error *error) {
-    if (spk_batch_is_contended(batch) && engine->runners[SPK_TARGET].program.has_running_slice) {
-        /* That slice's prompt was alone. */
-        spk_batch earlier = {.kind = SPK_BATCH_PREFILL, .party = SPK_PARTY_OLDEST};
-        memcpy(earlier.contends, batch->contends, sizeof earlier.contends);
-        SPK_TRY(charge(engine, &earlier, spk_clock(), error));
-    }
-    uint64_t start = spk_clock();
-    SPK_TRY(execute(engine, seen, batch, error));
-    return charge(engine, batch, start, error);
 }
 
 /* A step ends with the replies' batch, or if there are none, after one of a prompt. */
 static spk_status run_batches(spk_engine *engine, spk_error *error) {
     view seen;
     spk_batch batch;
+    engine->collector.is_due = true;
     do {
+        engine->collector.is_due |= engine->collector.has_news;
+        engine->collector.has_news = false;
         describe(engine, &seen);
         batch = spk_schedule(&seen.state);
         SPK_TRY(batch.kind == SPK_BATCH_NONE ? SPK_OK : run_batch(engine, &seen, &batch, error));
@@ -151,6 +182,7 @@ static spk_status run_batches(spk_engine *engine, spk_error *error) {
 
 spk_status spk_engine_step(spk_engine *engine, spk_error *error) {
     spk_status status = run_batches(engine, error);
+    spk_engine_collect(engine);
     for (spk_stream *stream = engine->streams; status != SPK_OK && stream; stream = stream->next) {
         if (stream->info.state == SPK_STREAM_RUNNING) {
             stream->info.state = SPK_STREAM_FAILED;

@@ -47,6 +47,7 @@ typedef struct spk_drafting {
      */
     float confidences[1 + SPK_MAX_LOOKUP];
     double chances[1 + SPK_MAX_LOOKUP];
+    bool is_overruled; /* the host has picked another draft than the device, as a constraint may */
     /* For `verify`: the reply's tokens as they are expected, to draft from instead. */
     const int32_t *script;
     size_t script_count;
@@ -87,6 +88,10 @@ struct spk_stream {
     spk_drafting drafting;
 
     spk_reply reply;
+    /* Set by an owner that calls spk_stream_speak before it reads the reply or takes a token, and
+     * closes the stream when it has ended. What can wait for those calls then does. */
+    bool is_collected;
+    uint32_t spoken; /* tokens that the reply has */
     spk_emitted *emitted;
     size_t emitted_capacity;
     uint32_t taken;
@@ -113,11 +118,24 @@ spk_status spk_stream_create(spk_engine *engine, const spk_request *request, spk
 /* Samples the stream's next token from an output row of the target's last step, appends it, and
  * ends the stream if that is due. `biased` tells whether the step applied the stream's biases. */
 spk_status spk_stream_emit(spk_stream *stream, uint32_t output, bool biased, spk_error *error);
+/* Gives the reply the tokens that it lacks. */
+void spk_stream_speak(spk_stream *stream);
 /* Fails if a row's results are not numbers, as with damaged weights. */
 spk_status spk_stream_check_candidates(const spk_stream *stream, const spk_candidates *candidates,
                                        spk_error *error);
 /* Gives the stream's biases to an output row of the target's step; false if they do not fit. */
 bool spk_stream_bias(const spk_stream *stream, uint32_t output);
+
+/* Work that goes on while the device runs a step. */
+
+/* Calls the collector, if that is due (step.c). */
+void spk_engine_collect(spk_engine *engine);
+/* For the streams' next tokens, which these outputs of the target's running step give (masks.c). */
+spk_status spk_streams_prepare_masks(spk_stream *const *streams, const uint32_t *outputs,
+                                     uint32_t count, spk_error *error);
+/* After that step: the likeliest tokens that the stream's mask allows; none if they were not made.
+ */
+spk_candidates spk_stream_masked_candidates(const spk_stream *stream);
 
 /* What is left to do of spk_stream_close. */
 void spk_stream_destroy(spk_stream *stream);

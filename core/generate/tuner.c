@@ -167,6 +167,20 @@ bool spk_tuner_goes_on(const spk_tuner *tuner, double rate, uint32_t streams, ui
     return false;
 }
 
+/* Confidences are taken to come as they have so far, and before any evidence, evenly. */
+double spk_tuner_would_stop(const spk_tuner *tuner, double rate, uint32_t streams, uint32_t made,
+                            double chance, uint32_t most) {
+    double all = 0;
+    double stopping = 0;
+    for (size_t bin = 0; bin < SPK_CONFIDENCE_BINS; bin++) {
+        double weight = tuner->confidences[bin] + PRIOR_WEIGHT / SPK_CONFIDENCE_BINS;
+        double own = spk_tuner_chance(tuner, ((double)bin + 0.5) / SPK_CONFIDENCE_BINS);
+        all += weight;
+        stopping += spk_tuner_goes_on(tuner, rate, streams, made, chance * own, most) ? 0 : weight;
+    }
+    return stopping / all;
+}
+
 uint32_t spk_tuner_keeps(const spk_tuner *tuner, double rate, uint32_t streams,
                          const double *chances, uint32_t made) {
     double best_gain = -rate * plain_cost(tuner, streams);
@@ -188,6 +202,9 @@ void spk_tuner_note_confidence(spk_tuner *tuner, double confidence, bool right) 
     size_t bin = bin_of(confidence);
     tuner->right[bin] = tuner->right[bin] * CONFIDENCE_FADING + right;
     tuner->judged[bin] = tuner->judged[bin] * CONFIDENCE_FADING + 1;
+    for (size_t each = 0; each < SPK_CONFIDENCE_BINS; each++) {
+        tuner->confidences[each] = tuner->confidences[each] * CONFIDENCE_FADING + (each == bin);
+    }
 }
 
 /* The first times include warming up, so the least of them counts. Later, a slow sample is more

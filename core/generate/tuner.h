@@ -28,6 +28,7 @@ typedef struct spk_tuner {
      * those that could be judged. */
     double right[SPK_CONFIDENCE_BINS];
     double judged[SPK_CONFIDENCE_BINS];
+    double confidences[SPK_CONFIDENCE_BINS]; /* how the latest of all those are spread */
     uint64_t steps;
     double reading_cost; /* of a token that the drafter catches up on, at its best */
     double savings;      /* the time that trials may take */
@@ -57,6 +58,10 @@ double spk_tuner_chance(const spk_tuner *tuner, double confidence);
 /* Whether more drafts, up to `most`, pay after so many, which all stand with this chance. */
 bool spk_tuner_goes_on(const spk_tuner *tuner, double rate, uint32_t streams, uint32_t made,
                        double chance, uint32_t most);
+/* How likely that is to say no, if the last draft's confidence is not known yet. Those before it
+ * all stand with this chance. */
+double spk_tuner_would_stop(const spk_tuner *tuner, double rate, uint32_t streams, uint32_t made,
+                            double chance, uint32_t most);
 /* How many of them are worth a row. `chances[i]` is that the first i + 1 all stand. */
 uint32_t spk_tuner_keeps(const spk_tuner *tuner, double rate, uint32_t streams,
                          const double *chances, uint32_t made);

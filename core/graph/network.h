@@ -196,6 +196,15 @@ static inline uint32_t spk_pages_for(size_t tokens) {
     return (uint32_t)((tokens + SPK_PAGE_TOKENS - 1) / SPK_PAGE_TOKENS);
 }
 
+/* The token of a row of its head, or 0 if that is not below `vocabulary`. Results that are not
+ * numbers may name any row. */
+static inline int32_t spk_network_head_token(const spk_network *network, int32_t row,
+                                             uint32_t vocabulary) {
+    row = (uint32_t)row < network->head->rows ? row : 0;
+    int32_t id = network->head_ids ? network->head_ids[row] : row;
+    return (uint32_t)id < vocabulary ? id : 0;
+}
+
 static inline const spk_value *spk_value_of(const spk_tensor *tensor) {
     return (const spk_value *)tensor;
 }

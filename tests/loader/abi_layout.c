@@ -2,6 +2,7 @@
  * only ever added. It is compiled for x86-64 and for aarch64. */
 #include <sparkplug/ext/borrow.h>
 #include <sparkplug/ext/planes.h>
+#include <sparkplug/ext/sampling.h>
 #include <sparkplug/ext/serve.h>
 #include <sparkplug/ext/staging.h>
 #include <sparkplug/manifest.h>
@@ -164,6 +165,49 @@ FIELD(spk_planes_extension, reserved, 4, 4);
 FIELD(spk_planes_extension, plane_bytes, 8, 8);
 FIELD(spk_planes_extension, read, 16, 8);
 FIELD(spk_planes_extension, write, 24, 8);
+
+FINAL(spk_draw_row, 32);
+FIELD(spk_draw_row, key, 0, 8);
+FIELD(spk_draw_row, output, 8, 4);
+FIELD(spk_draw_row, top_k, 12, 4);
+FIELD(spk_draw_row, temperature, 16, 4);
+FIELD(spk_draw_row, top_p, 20, 4);
+FIELD(spk_draw_row, min_p, 24, 4);
+FIELD(spk_draw_row, reserved, 28, 4);
+
+GROWING(spk_draw, 64);
+FIELD(spk_draw, size, 0, 4);
+FIELD(spk_draw, row_count, 4, 4);
+FIELD(spk_draw, rows, 8, 8);
+FIELD(spk_draw, ids, 16, 8);
+FIELD(spk_draw, values, 24, 8);
+FIELD(spk_draw, log_sums, 32, 8);
+FIELD(spk_draw, table, 40, 8);
+FIELD(spk_draw, tokens, 48, 8);
+FIELD(spk_draw, drawn, 56, 8);
+
+FINAL(spk_masked_row, 16);
+FIELD(spk_masked_row, mask, 0, 8);
+FIELD(spk_masked_row, word_count, 8, 4);
+FIELD(spk_masked_row, output, 12, 4);
+
+GROWING(spk_masked_top_k, 72);
+FIELD(spk_masked_top_k, size, 0, 4);
+FIELD(spk_masked_top_k, row_count, 4, 4);
+FIELD(spk_masked_top_k, rows, 8, 8);
+FIELD(spk_masked_top_k, logits, 16, 8);
+FIELD(spk_masked_top_k, bias_spans, 24, 8);
+FIELD(spk_masked_top_k, bias_ids, 32, 8);
+FIELD(spk_masked_top_k, bias_values, 40, 8);
+FIELD(spk_masked_top_k, ids, 48, 8);
+FIELD(spk_masked_top_k, values, 56, 8);
+FIELD(spk_masked_top_k, log_sums, 64, 8);
+
+GROWING(spk_sampling_extension, 24);
+FIELD(spk_sampling_extension, size, 0, 4);
+FIELD(spk_sampling_extension, reserved, 4, 4);
+FIELD(spk_sampling_extension, draw, 8, 8);
+FIELD(spk_sampling_extension, masked_top_k, 16, 8);
 
 GROWING(spk_staging_extension, 32);
 FIELD(spk_staging_extension, size, 0, 4);

@@ -10,6 +10,7 @@
 #define MOST_WORK 2000000
 #define SPARE_TERMS 100000
 #define MOST_FORCED_BYTES 128
+#define LONG_WORD " characteristic"
 
 spk_status spk_grammar_create(spk_grammar *grammar, const spk_tokenizer *tokenizer,
                               const spk_token_trie *trie, spk_error *error) {
@@ -68,6 +69,16 @@ void spk_recognizer_accept(spk_recognizer *recognizer, int32_t id) {
             spk_terms_compact(terms, &recognizer->grammar->terms, recognizer->state);
         recognizer->most_terms = 2 * terms->count + SPARE_TERMS;
     }
+}
+
+/* In a string whose length counts, each character leads to a state that is new. */
+bool spk_recognizer_look_ahead(spk_recognizer *recognizer) {
+    spk_terms *terms = &recognizer->terms;
+    if (terms->status != SPK_OK || terms->work < MOST_WORK - WORK_A_TOKEN) {
+        return false;
+    }
+    spk_term_after(terms, recognizer->state, spk_slice_of(LONG_WORD));
+    return true;
 }
 
 static void settle_bit(spk_recognizer *recognizer, int32_t id, uint64_t *mask) {

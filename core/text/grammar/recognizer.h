@@ -49,6 +49,9 @@ void spk_recognizer_free(spk_recognizer *recognizer);
  * states void but the recognizer's own. */
 spk_term spk_recognizer_after(spk_recognizer *recognizer, spk_term state, int32_t id);
 void spk_recognizer_accept(spk_recognizer *recognizer, int32_t id);
+/* Makes the states that plain text would lead to. Gives false, and does nothing, unless the
+ * allowance has work to spare. */
+bool spk_recognizer_look_ahead(spk_recognizer *recognizer);
 /* Fills SPK_MASK_WORDS of the tokenizer's size with the tokens that are allowed next. */
 void spk_recognizer_mask(spk_recognizer *recognizer, uint64_t *mask);
 /* Tokens that spell the text which must come next. Gives their number. */

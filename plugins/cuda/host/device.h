@@ -43,6 +43,7 @@ typedef struct cuda_submission {
 } cuda_submission;
 
 typedef struct cuda_rank cuda_rank;
+typedef struct cuda_recorder cuda_recorder;
 
 struct spk_device {
     int ordinal;
@@ -63,6 +64,7 @@ struct spk_device {
     uint64_t scratch_bytes;
     uint32_t plan_count;
     cuda_rank *ranks;
+    cuda_recorder *recorder; /* the thread that finishes a graph; or NULL */
 };
 
 extern const spk_option cuda_options[];

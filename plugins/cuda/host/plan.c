@@ -4,6 +4,7 @@
 #include "borrow.h"
 #include "feed.h"
 #include "gelu.h"
+#include "recordings.h"
 #include "reductions.h"
 #include "reorder.h"
 #include "streams.h"
@@ -451,11 +452,7 @@ void cuda_destroy_plan(spk_device *device, spk_plan *plan) {
     }
     spk_error ignored;
     cuda_wait(device, device->last_ticket, SPK_WAIT_FOREVER, &ignored);
-    for (int index = 0; index < CUDA_RECORDINGS; index++) {
-        if (plan->recordings[index].graph) {
-            cudaGraphExecDestroy(plan->recordings[index].graph);
-        }
-    }
+    cuda_destroy_recordings(device, plan);
     cuda_rank_leave(device, plan->rank);
     if (--device->plan_count == 0) {
         cudaFree(device->scratch);

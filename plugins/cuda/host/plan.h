@@ -21,7 +21,7 @@ typedef struct cuda_shape {
 
 typedef struct cuda_recording {
     cuda_shape shape;
-    cudaGraphExec_t graph; /* NULL until the shape has come twice */
+    cudaGraphExec_t graph; /* NULL until the shape has come at least twice */
     uint64_t last_ticket;
 } cuda_recording;
 

@@ -2,6 +2,7 @@
 #include "borrow.h"
 #include "nccl.h"
 #include "plan.h"
+#include "sampling.h"
 #include "submit.h"
 #include "support.h"
 
@@ -26,7 +27,13 @@ static const void *find_extension(spk_device *device, const char *name) {
                                                   .lend = cuda_lend_staging,
                                                   .settle = cuda_settle_staging,
                                                   .reclaim = cuda_reclaim_staging};
+    static const spk_sampling_extension sampling = {.size = sizeof sampling,
+                                                    .draw = cuda_submit_draw,
+                                                    .masked_top_k = cuda_submit_masked_top_k};
     (void)device;
+    if (strcmp(name, SPK_EXTENSION_SAMPLING) == 0) {
+        return &sampling;
+    }
     if (strcmp(name, SPK_EXTENSION_STAGING) == 0) {
         return &staging;
     }

@@ -4,6 +4,7 @@
 
 #include "buffer.h"
 #include "profile.h"
+#include "recordings.h"
 #include "steps.h"
 
 #include <stdlib.h>
@@ -78,8 +79,8 @@ static spk_status measure(const spk_transfer *transfers, uint32_t count, size_t 
 }
 
 /* The first idle submission, so that the others' pinned memory stays small. */
-static spk_status board(spk_device *device, const spk_submit *submit, size_t bytes,
-                        cuda_submission **boarded, spk_error *error) {
+spk_status cuda_begin_submission(spk_device *device, const spk_transfer *reads, uint32_t read_count,
+                                 size_t bytes, cuda_submission **begun, spk_error *error) {
     cuda_submission *submission = device->submissions;
     while (submission < device->submissions + CUDA_SUBMISSIONS && submission->ticket != 0) {
         submission++;
@@ -97,19 +98,34 @@ static spk_status board(spk_device *device, const spk_submit *submit, size_t byt
         submission->pinned = pinned;
         submission->capacity = capacity;
     }
-    if (submit->read_count > submission->read_capacity) {
-        spk_transfer *reads = realloc(submission->reads, submit->read_count * sizeof *reads);
-        if (!reads) {
+    if (read_count > submission->read_capacity) {
+        spk_transfer *more = realloc(submission->reads, read_count * sizeof *more);
+        if (!more) {
             return spk_fail_memory(error, "a step's reads");
         }
-        submission->reads = reads;
-        submission->read_capacity = submit->read_count;
+        submission->reads = more;
+        submission->read_capacity = read_count;
     }
-    submission->read_count = submit->read_count;
-    for (uint32_t index = 0; index < submit->read_count; index++) {
-        submission->reads[index] = submit->reads[index];
+    submission->read_count = read_count;
+    for (uint32_t index = 0; index < read_count; index++) {
+        submission->reads[index] = reads[index];
     }
-    *boarded = submission;
+    *begun = submission;
+    return SPK_OK;
+}
+
+spk_status cuda_end_submission(spk_device *device, cuda_submission *submission, spk_status status,
+                               uint64_t *ticket, spk_error *error) {
+    if (status == SPK_OK) {
+        status = cuda_check(device, cudaEventRecord(submission->done, device->queue.stream),
+                            "ending a step", error);
+    }
+    if (status != SPK_OK) {
+        /* The submission stays idle, so nothing may still be reading its memory. */
+        cudaStreamSynchronize(device->queue.stream);
+        return status;
+    }
+    *ticket = submission->ticket = ++device->last_ticket;
     return SPK_OK;
 }
 
@@ -164,75 +180,47 @@ static void queue_transfers(cuda_queue *queue, const spk_transfer *transfers, ui
     flush(queue, &copies);
 }
 
-static spk_status record(spk_device *device, const spk_plan *plan, const spk_submit *submit,
-                         cuda_recording *recording, spk_error *error) {
-    cudaStream_t stream = device->queue.stream;
-    const char *doing = "recording a graph";
-    SPK_TRY(cuda_check(device, cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), doing,
-                       error));
-    spk_status status = cuda_queue_steps(device, plan, submit, error);
-    cudaGraph_t graph = NULL;
-    cudaError_t result = cudaStreamEndCapture(stream, &graph);
-    if (status == SPK_OK && result == cudaSuccess) {
-        result = cudaGraphInstantiate(&recording->graph, graph, 0);
-    }
-    if (graph) {
-        cudaGraphDestroy(graph);
-    }
-    return status == SPK_OK ? cuda_check(device, result, doing, error) : status;
-}
-
-/* Recording costs about two steps, so a shape is recorded only when it comes again. */
-static spk_status replay(spk_device *device, spk_plan *plan, const spk_submit *submit,
-                         spk_error *error) {
-    cuda_shape shape = {submit->token_count, submit->sequence_count, submit->output_count,
-                        cuda_page_bound(submit), device->scratch};
-    cuda_recording *stalest = plan->recordings;
-    for (int index = 0; index < CUDA_RECORDINGS; index++) {
-        cuda_recording *recording = &plan->recordings[index];
-        if (memcmp(&recording->shape, &shape, sizeof shape) == 0) {
-            recording->last_ticket = device->last_ticket + 1;
-            if (!recording->graph) {
-                SPK_TRY(record(device, plan, submit, recording, error));
-            }
-            return cuda_check(device, cudaGraphLaunch(recording->graph, device->queue.stream),
-                              "replaying a graph", error);
-        }
-        stalest = recording->last_ticket < stalest->last_ticket ? recording : stalest;
-    }
-    if (stalest->graph) {
-        cudaGraphExecDestroy(stalest->graph);
-    }
-    *stalest = (cuda_recording){shape, NULL, device->last_ticket + 1};
-    return cuda_queue_steps(device, plan, submit, error);
-}
-
 /* Uploads of experts, and reductions without a relay, need this thread in the middle of a step. */
 static bool can_replay(const spk_device *device, const spk_plan *plan, const spk_submit *submit) {
     return device->graphs && submit->phase == SPK_PHASE_GENERATION && !plan->uploads &&
            (!plan->rank || cuda_rank_can_relay(device, plan->rank));
 }
 
+/* A profile charges a kernel with the time until the next begins, so these have all the idle time.
+ */
+static void label_copies(spk_device *device, const spk_submit *submit, const char *what) {
+    if (submit->phase == SPK_PHASE_PROMPT) {
+        cuda_profile_label(device, "of %s, in prompts", what);
+    } else {
+        cuda_profile_label(device, "of %s, in steps of %u", what, submit->token_count);
+    }
+}
+
+/* The recording may be NULL. A rank makes its graph at once, as the driver must not be asked for
+ * one while kernels wait for another rank. */
 static spk_status queue_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
-                               bool replays, cuda_submission *submission, size_t read_bytes,
-                               spk_error *error) {
+                               cuda_recording *recording, cuda_submission *submission,
+                               size_t read_bytes, spk_error *error) {
+    if (recording && !recording->graph && plan->rank) {
+        SPK_TRY(cuda_record(device, plan, submit, recording, error));
+    }
+    cudaGraphExec_t graph = recording ? recording->graph : NULL;
     cuda_queue *queue = &device->queue;
-    cuda_profile_label(device, "of writes, and the launch");
+    label_copies(device, submit, "writes, and the launch");
     queue->barrier = true;
     queue_transfers(queue, submit->writes, submit->write_count, submission->pinned + read_bytes,
                     true);
     SPK_TRY(cuda_check_queue(device, "writing a step's inputs", error));
-    if (replays) {
-        SPK_TRY(replay(device, plan, submit, error));
+    if (graph) {
+        SPK_TRY(
+            cuda_check(device, cudaGraphLaunch(graph, queue->stream), "replaying a graph", error));
     } else {
         SPK_TRY(cuda_queue_steps(device, plan, submit, error));
     }
-    cuda_profile_label(device, "of reads, and the host's turn");
+    label_copies(device, submit, "reads, and the host's turn");
     queue->barrier = true;
     queue_transfers(queue, submit->reads, submit->read_count, submission->pinned, false);
-    SPK_TRY(cuda_check_queue(device, "reading a step's results", error));
-    return cuda_check(device, cudaEventRecord(submission->done, queue->stream), "ending a step",
-                      error);
+    return cuda_check_queue(device, "reading a step's results", error);
 }
 
 spk_status cuda_submit(spk_device *device, spk_plan *plan, const spk_submit *submit,
@@ -244,20 +232,21 @@ spk_status cuda_submit(spk_device *device, spk_plan *plan, const spk_submit *sub
     SPK_TRY(measure(submit->reads, submit->read_count, &read_bytes, error));
     SPK_TRY(measure(submit->writes, submit->write_count, &write_bytes, error));
     cuda_submission *submission = NULL;
-    SPK_TRY(board(device, submit, read_bytes + write_bytes, &submission, error));
+    SPK_TRY(cuda_begin_submission(device, submit->reads, submit->read_count,
+                                  read_bytes + write_bytes, &submission, error));
     bool replays = can_replay(device, plan, submit);
     bool relays = replays && plan->rank;
+    cuda_recording *recording = NULL;
+    SPK_TRY(replays ? cuda_find_recording(device, plan, submit, &recording, error) : SPK_OK);
     SPK_TRY(relays ? cuda_rank_begin_relay(plan->rank, error) : SPK_OK);
-    spk_status status = queue_submit(device, plan, submit, replays, submission, read_bytes, error);
+    spk_status status =
+        queue_submit(device, plan, submit, recording, submission, read_bytes, error);
+    /* A shape is worth a graph once it has come again. The GPU has this step to run meanwhile. */
+    if (status == SPK_OK && recording && !recording->graph) {
+        status = cuda_record_aside(device, plan, submit, recording, error);
+    }
     if (relays) {
         status = cuda_rank_end_relay(device, plan->rank, status, error);
     }
-    if (status != SPK_OK) {
-        /* The submission stays idle, so nothing may still be reading its memory. */
-        cudaStreamSynchronize(device->queue.stream);
-        return status;
-    }
-    submission->ticket = ++device->last_ticket;
-    *ticket = submission->ticket;
-    return SPK_OK;
+    return cuda_end_submission(device, submission, status, ticket, error);
 }

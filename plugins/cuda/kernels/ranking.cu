@@ -1,5 +1,7 @@
-/* Choosing the greatest: a token's candidates, a token's experts, and each expert's tokens. */
+/* Choosing the greatest: a token's candidates, the one of those that is drawn, a token's experts,
+ * and each expert's tokens. */
 #include "ranking.cuh"
+#include "sampling.h"
 
 #include <sparkplug/ops.h>
 
@@ -54,25 +56,38 @@ DEVICE float biased_logit(const cuda_top_k &top_k, uint32_t row, uint32_t id) {
     return logit;
 }
 
-/* A row's scratch. */
+struct Ranking : cuda_top_k {
+    const uint64_t *masks; /* see cuda_run_masked_top_k; or NULL */
+};
+
+/* A row's mask and scratch. */
 struct Slices {
     uint32_t count;
+    uint32_t output; /* its row of the logits */
+    const uint64_t *record;
     uint64_t *keys;       /* each slice's greatest */
     uint64_t *contenders; /* those of them that may be among the greatest */
     float *sums;          /* of each slice's shares of its greatest */
 
-    DEVICE Slices(const cuda_top_k &top_k, uint32_t row) {
+    DEVICE Slices(const Ranking &top_k, uint32_t row) {
         count = divide_up(top_k.columns, CUDA_SLICE_COLUMNS);
+        record = top_k.masks ? top_k.masks + size_t(row) * (1 + count) : NULL;
+        output = record ? uint32_t(*record) : row;
         keys = &place<uint64_t>(top_k.scratch, size_t(row) * count * (CUDA_SLICE_BYTES / 8));
         contenders = keys + count;
         sums = &place<float>(contenders + count, 0);
     }
+
+    DEVICE bool has(const Ranking &top_k, uint32_t id) const {
+        static_assert(CUDA_SLICE_COLUMNS == 64, "a mask has a word for each slice");
+        return id < top_k.columns && (!record || (record[1 + id / 64] >> id % 64 & 1));
+    }
 };
 
-KERNEL(survey_slices, cuda_top_k, 256) {
-    Slices slices(arguments, blockIdx.x);
+KERNEL(survey_slices, Ranking, 256) {
     uint32_t slice = blockIdx.y * 8 + threadIdx.y;
     await(turn);
+    Slices slices(arguments, blockIdx.x);
     if (slice >= slices.count) {
         return;
     }
@@ -80,8 +95,9 @@ KERNEL(survey_slices, cuda_top_k, 256) {
     uint64_t key = 0;
     for (uint32_t half = 0; half < 2; half++) {
         uint32_t id = slice * CUDA_SLICE_COLUMNS + 32 * half + threadIdx.x;
-        values[half] = id < arguments.columns ? biased_logit(arguments, blockIdx.x, id) : -INFINITY;
-        key = greater(key, id < arguments.columns ? key_of(values[half], id) : 0);
+        bool counts = slices.has(arguments, id);
+        values[half] = counts ? biased_logit(arguments, slices.output, id) : -INFINITY;
+        key = greater(key, counts ? key_of(values[half], id) : 0);
     }
     key = lanes_greatest(key);
     float sum = lanes_sum(share_of(values[0], value_of(key)) + share_of(values[1], value_of(key)));
@@ -113,7 +129,7 @@ DEVICE void set_bar(Picking &shared, const Slices &slices, uint32_t count) {
     }
     shared.keys[threadIdx.x] = key;
     if (threadIdx.x == 0) {
-        shared.bar = shared.contender_count = shared.key_count = 0;
+        shared.bar = shared.greatest = shared.contender_count = shared.key_count = 0;
     }
     __syncthreads();
     if (threadIdx.x < pick_teams) {
@@ -136,17 +152,20 @@ DEVICE void set_bar(Picking &shared, const Slices &slices, uint32_t count) {
 }
 
 /* The K greatest logits all lie in the K slices whose own greatest are the greatest. */
-KERNEL(pick_candidates, cuda_top_k, pick_threads) {
+KERNEL(pick_candidates, Ranking, pick_threads) {
     __shared__ Picking shared;
     uint32_t row = blockIdx.x;
     uint32_t count = arguments.count;
-    Slices slices(arguments, row);
     await(turn);
+    Slices slices(arguments, row);
     set_bar(shared, slices, count);
 
     float sum = 0;
     for (uint32_t slice = threadIdx.x; slice < slices.count; slice += pick_threads) {
         uint64_t key = slices.keys[slice];
+        if (key == 0) {
+            continue;
+        }
         sum = fmaf(slices.sums[slice], share_of(value_of(key), value_of(shared.greatest)), sum);
         if (key >= shared.bar) {
             slices.contenders[atomicAdd(&shared.contender_count, 1U)] = key;
@@ -170,12 +189,13 @@ KERNEL(pick_candidates, cuda_top_k, pick_threads) {
     }
     __syncthreads();
 
-    uint64_t bar = slices.count >= count ? shared.chosen[count - 1] : 0;
-    uint32_t items = least(count, slices.count) * CUDA_SLICE_COLUMNS;
+    uint64_t bar = shared.contender_count >= count ? shared.chosen[count - 1] : 0;
+    uint32_t items = least(count, shared.contender_count) * CUDA_SLICE_COLUMNS;
     for (uint32_t item = threadIdx.x; item < items; item += pick_threads) {
         uint32_t slice = ~uint32_t(shared.chosen[item / CUDA_SLICE_COLUMNS]) / CUDA_SLICE_COLUMNS;
         uint32_t id = slice * CUDA_SLICE_COLUMNS + item % CUDA_SLICE_COLUMNS;
-        uint64_t key = id < arguments.columns ? key_of(biased_logit(arguments, row, id), id) : 0;
+        uint64_t key =
+            slices.has(arguments, id) ? key_of(biased_logit(arguments, slices.output, id), id) : 0;
         if (key != 0 && key >= bar) {
             shared.keys[atomicAdd(&shared.key_count, 1U)] = key;
         }
@@ -188,6 +208,69 @@ KERNEL(pick_candidates, cuda_top_k, pick_threads) {
             arguments.ids[size_t(row) * count + rank] = ~uint32_t(key);
             arguments.values[size_t(row) * count + rank] = value_of(key);
         }
+    }
+    if (threadIdx.x >= shared.key_count && threadIdx.x < count) {
+        arguments.ids[size_t(row) * count + threadIdx.x] = -1;
+    }
+}
+
+/* The sum of the values of the lanes up to this one. */
+template <class Value> DEVICE Value lanes_prefix(Value value, uint32_t lane) {
+#pragma unroll
+    for (uint32_t distance = 1; distance < 32; distance *= 2) {
+        Value other = __shfl_sync(all_lanes, value, (lane - distance) % 32);
+        value += lane >= distance ? other : 0;
+    }
+    return value;
+}
+
+DEVICE uint64_t split_mix(uint64_t bits) {
+    bits += 0x9e3779b97f4a7c15ULL;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9ULL;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebULL;
+    return bits ^ (bits >> 31);
+}
+
+/* The noise that wins has u near 1, so it is made from 1 - u, of which a float keeps more. */
+DEVICE float gumbel_noise(uint64_t key, int32_t token) {
+    uint64_t bits = split_mix(key ^ split_mix(uint64_t(token)));
+    return -logf(-log1pf(-(float(~bits >> 12) + 0.5F) * 0x1p-52F));
+}
+
+/* A warp takes a row, and a lane two neighbours among its candidates. */
+KERNEL(draw_tokens, cuda_draw, 32) {
+    static_assert(SPK_MAX_CANDIDATES == 64, "a lane has two candidates");
+    spk_draw_row row = arguments.rows[blockIdx.x];
+    await(turn);
+    size_t first = size_t(row.output) * arguments.count;
+    bool cut = row.top_k > 0 && row.top_k <= arguments.count;
+    uint32_t count = row.temperature <= 0 ? 1 : cut ? row.top_k : arguments.count;
+    float top = arguments.values[first];
+    int32_t tokens[2];
+    float logits[2];
+    for (uint32_t half = 0; half < 2; half++) {
+        uint32_t place = 2 * threadIdx.x + half;
+        uint32_t id = place < count ? arguments.ids[first + place] : 0;
+        tokens[half] = arguments.table[id < arguments.table_count ? id : 0];
+        logits[half] = place < count ? arguments.values[first + place] - top : -INFINITY;
+    }
+    float shares = expf(logits[0]) + expf(logits[1]);
+    float all = cut ? lanes_sum(shares) : expf(arguments.log_sums[row.output] - top);
+    float before = lanes_prefix(shares, threadIdx.x) - shares;
+    uint64_t best = 0;
+    for (uint32_t half = 0; half < 2; before += expf(logits[half++])) {
+        uint32_t place = 2 * threadIdx.x + half;
+        bool passes = (row.top_p >= 1 || before < row.top_p * all) &&
+                      (row.min_p <= 0 || logits[half] >= logf(row.min_p));
+        if (place == 0 || (place < count && passes)) {
+            float score = logits[half] + row.temperature * gumbel_noise(row.key, tokens[half]);
+            best = greater(best, key_of(score, place));
+        }
+    }
+    uint32_t won = ~uint32_t(lanes_greatest(best));
+    if (won / 2 == threadIdx.x) {
+        arguments.tokens[blockIdx.x] = arguments.drawn[blockIdx.x] =
+            won % 2 ? tokens[1] : tokens[0];
     }
 }
 
@@ -250,16 +333,6 @@ struct Sorting {
     uint32_t batch_limit;
 };
 
-/* The sum of the values of the lanes up to this one. */
-DEVICE uint64_t lanes_prefix(uint64_t value, uint32_t lane) {
-#pragma unroll
-    for (uint32_t distance = 1; distance < 32; distance *= 2) {
-        uint64_t other = __shfl_sync(all_lanes, value, (lane - distance) % 32);
-        value += lane >= distance ? other : 0;
-    }
-    return value;
-}
-
 /* A counting sort, in which a thread has two experts. Every block counts all the choices, and lists
  * those of some experts. The order within an expert varies, and changes no result. */
 KERNEL(sort_choices, Sorting, sort_threads) {
@@ -317,10 +390,18 @@ KERNEL(sort_choices, Sorting, sort_threads) {
     }
 }
 
-void cuda_run_top_k(cuda_queue *queue, const cuda_top_k *top_k) {
+void cuda_run_masked_top_k(cuda_queue *queue, const cuda_top_k *top_k, const uint64_t *masks) {
     dim3 grid(top_k->rows, divide_up(top_k->columns, 8 * CUDA_SLICE_COLUMNS));
-    launch(queue, "survey", survey_slices, {grid, dim3(32, 8)}, *top_k);
-    launch(queue, "pick", pick_candidates, {top_k->rows, pick_threads}, *top_k);
+    launch(queue, "survey", survey_slices, {grid, dim3(32, 8)}, Ranking{*top_k, masks});
+    launch(queue, "pick", pick_candidates, {top_k->rows, pick_threads}, Ranking{*top_k, masks});
+}
+
+void cuda_run_top_k(cuda_queue *queue, const cuda_top_k *top_k) {
+    cuda_run_masked_top_k(queue, top_k, NULL);
+}
+
+void cuda_run_draw(cuda_queue *queue, const cuda_draw *draw) {
+    launch(queue, "draw", draw_tokens, {draw->row_count, 32}, *draw);
 }
 
 void cuda_run_route(cuda_queue *queue, const cuda_route *route) {

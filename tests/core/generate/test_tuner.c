@@ -142,6 +142,10 @@ START_TEST(a_networks_confidence_decides_how_far_it_drafts_and_what_is_checked) 
     double rate = spk_tuner_choose(&tuner, SPK_NETWORK_GRADE, 1, SPK_MAX_DRAFT).rate;
     ck_assert(spk_tuner_goes_on(&tuner, rate, 1, 1, 0.3, SPK_MAX_DRAFT));
     ck_assert(!spk_tuner_goes_on(&tuner, rate, 1, 2, 0.3, SPK_MAX_DRAFT));
+    /* Half of its drafts are confident, and only after those would it go on. */
+    ck_assert_double_eq_tol(spk_tuner_would_stop(&tuner, rate, 1, 1, 0.5, SPK_MAX_DRAFT), 0.5,
+                            0.05);
+    ck_assert_double_eq(spk_tuner_would_stop(&tuner, rate, 1, 2, 0.3, SPK_MAX_DRAFT), 1);
     ck_assert_uint_eq(spk_tuner_keeps(&tuner, rate, 1, (double[]){0.99, 0.98, 0.97, 0.2}, 4), 3);
     ck_assert_uint_eq(spk_tuner_keeps(&tuner, rate, 1, (double[]){0.5, 0.2, 0.1, 0.05}, 4), 2);
     /* Beyond the measured counts, rows cost what the last ones did. */

@@ -42,10 +42,12 @@ spk_add_python_test(test_cuda_encoders.py)
 spk_add_python_test(test_cuda_experts.py)
 spk_add_python_test(test_cuda_pages.py)
 spk_add_python_test(test_cuda_ranks.py)
+spk_add_python_test(test_cuda_sampling.py)
 spk_add_python_test(test_cuda_targets.py)
 spk_add_python_test(test_cuda_code.py)
 if(SPK_SANITIZE)
   set_target_properties(cuda-emulated PROPERTIES EXCLUDE_FROM_ALL ON)
   spk_skip_sanitized("the emulator switches stacks" conform_cuda-emulated test_cuda_device
-                     test_cuda_encoders test_cuda_experts test_cuda_pages test_cuda_ranks)
+                     test_cuda_encoders test_cuda_experts test_cuda_pages test_cuda_ranks
+                     test_cuda_sampling)
 endif()

@@ -48,7 +48,7 @@ spk_status job_open_next(job *work, spk_engine *engine, spk_error *error) {
     task *part = &work->tasks[work->opened++];
     part->gained.info.size = sizeof part->gained.info;
     SPK_TRY(spk_stream_open(engine, &part->request, &part->stream, error));
-    part->stream->reply.has_events = true;
+    part->stream->reply.has_events = part->stream->is_collected = true;
     SPK_TRY(spk_steering_set_budget(&part->stream->steering, work->reasoning_budget,
                                     work->budget_message, error));
     return work->output ? spk_reply_parse(&part->stream->reply, work->output, error) : SPK_OK;
@@ -123,6 +123,7 @@ static spk_status keep_events(task *part, spk_reply *reply, spk_error *error) {
 spk_status job_collect(task *part, const spk_engine *engine, spk_error *error) {
     progress *gained = &part->gained;
     uint32_t before = gained->info.generated;
+    spk_stream_speak(part->stream);
     keep_prompt(part, engine->tokenizer);
     SPK_TRY(keep_events(part, &part->stream->reply, error));
     spk_stream_describe(part->stream, &gained->info);

@@ -128,18 +128,61 @@ static void read_gauges(metrics *counted, const spk_engine *engine) {
     values[METRIC_CONTEXT] = engine->context;
 }
 
-static void attend_all(service *shared) {
+/* Streams are opened, and those that run are closed, only between two steps. */
+static bool needs_pause(const job *work) {
+    return work->abandoned || work->failure.kind || work->opened < work->task_count;
+}
+
+enum {
+    JOBS_THAT_NEED_A_PAUSE = 1,
+    OTHER_JOBS = 2,
+};
+
+static void attend_all(service *shared, unsigned which) {
     for (job **link = &shared->jobs; *link;) {
-        if (!(*link)->abandoned && attend(shared, *link)) {
-            link = &(*link)->next;
-        } else {
+        job *work = *link;
+        bool is_over = false;
+        if (which & (needs_pause(work) ? JOBS_THAT_NEED_A_PAUSE : OTHER_JOBS)) {
+            is_over = work->abandoned || work->failure.kind || !attend(shared, work);
+        }
+        if (is_over && (!work->failure.kind || (which & JOBS_THAT_NEED_A_PAUSE))) {
             retire(shared, link);
+        } else {
+            link = &work->next;
         }
     }
     read_gauges(&shared->counted, shared->engine);
     for (const job *work = shared->jobs; work; work = work->next) {
         shared->counted.values[METRIC_WAITING] += (double)(work->task_count - work->opened);
     }
+}
+
+/* The engine calls this while its device runs. */
+static void collect(void *context) {
+    service *shared = context;
+    pthread_mutex_lock(&shared->lock);
+    attend_all(shared, OTHER_JOBS);
+    pthread_mutex_unlock(&shared->lock);
+    bells_ring(&shared->bells);
+}
+
+static bool has_work(const spk_engine *engine) {
+    const spk_stream *stream = engine->streams;
+    while (stream && stream->info.state != SPK_STREAM_RUNNING) {
+        stream = stream->next;
+    }
+    return stream != NULL;
+}
+
+/* A step's tokens are left for the next step to collect, if that can begin at once. */
+static void attend_between_steps(service *shared, bool is_contended) {
+    spk_engine *engine = shared->engine;
+    bool leaves = !is_contended && !shared->stopping &&
+                  spk_engine_task(engine) == SPK_TASK_GENERATE &&
+                  spk_runner_overlaps(&engine->runners[SPK_TARGET]) && has_work(engine);
+    engine->collector.collect = leaves ? collect : NULL;
+    engine->collector.context = shared;
+    attend_all(shared, JOBS_THAT_NEED_A_PAUSE | (leaves ? 0 : OTHER_JOBS));
 }
 
 /* Those that have not started are spared, if the engine lives on. */
@@ -166,13 +209,13 @@ static bool is_loss(spk_status status) {
 }
 
 /* A prompt's slice may run on after its step, and would do so in a rival's time. */
-static spk_status step(service *shared, uint64_t *took, spk_error *error) {
+static spk_status step(service *shared, uint64_t *took, bool *is_contended, spk_error *error) {
     spk_engine *engine = shared->engine;
     arbiter *turns = &shared->all->turns;
-    bool is_contended = arbiter_begin(turns, shared->index);
+    *is_contended = arbiter_begin(turns, shared->index);
     uint64_t start = spk_clock();
     spk_status status = spk_engine_step(engine, error);
-    if (status == SPK_OK && is_contended) {
+    if (status == SPK_OK && *is_contended) {
         status = spk_runner_settle(&engine->runners[SPK_TARGET], error);
     }
     *took = spk_clock() - start;
@@ -183,7 +226,9 @@ static spk_status step(service *shared, uint64_t *took, spk_error *error) {
 /* Returns on being stopped, or with the failure of a device. */
 static spk_status serve(service *shared, spk_error *error) {
     uint64_t probe_due = spk_clock() + PROBE_PERIOD;
-    for (attend_all(shared); !shared->stopping; attend_all(shared)) {
+    bool is_contended = false;
+    for (attend_between_steps(shared, false); !shared->stopping;
+         attend_between_steps(shared, is_contended)) {
         bool busy = shared->jobs != NULL;
         if (!busy) {
             arbiter_rest(&shared->all->turns, shared->index);
@@ -194,7 +239,8 @@ static spk_status serve(service *shared, spk_error *error) {
         pthread_mutex_unlock(&shared->lock);
         bells_ring(&shared->bells);
         uint64_t took = 0;
-        spk_status status = busy ? step(shared, &took, error) : probe(shared->engine, error);
+        spk_status status =
+            busy ? step(shared, &took, &is_contended, error) : probe(shared->engine, error);
         probe_due = spk_clock() + PROBE_PERIOD;
         if (status != SPK_OK) {
             spk_report(console_reporter(), SPK_LOG_ERROR, "%s", error->message);

@@ -70,7 +70,7 @@ bool service_fetch(service *shared, job *work, progress *gained, fault *problem)
         progress_move(&work->tasks[i].gained, &gained[i]);
     }
     bool over = !work->listed;
-    if (work->failure.kind) {
+    if (over && work->failure.kind) {
         *problem = work->failure;
     }
     pthread_mutex_unlock(&shared->lock);
