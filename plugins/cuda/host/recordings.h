@@ -6,7 +6,7 @@
 
 /* That of the submit's shape, which may have no graph yet; NULL if the shape is new. */
 spk_status cuda_find_recording(spk_device *device, spk_plan *plan, const spk_submit *submit,
-                               cuda_recording **recording, spk_error *error);
+                               cuda_recording **found, spk_error *error);
 /* Gives it its graph. */
 spk_status cuda_record(spk_device *device, const spk_plan *plan, const spk_submit *submit,
                        cuda_recording *recording, spk_error *error);

@@ -11,7 +11,7 @@ spk_status cuda_wait(spk_device *device, uint64_t ticket, uint64_t timeout, spk_
 /* The two ends of a submit. Its pinned memory has so many bytes, and begins with the reads. After a
  * failure, the end only makes sure that nothing of it still runs. */
 spk_status cuda_begin_submission(spk_device *device, const spk_transfer *reads, uint32_t read_count,
-                                 size_t bytes, cuda_submission **submission, spk_error *error);
+                                 size_t bytes, cuda_submission **begun, spk_error *error);
 spk_status cuda_end_submission(spk_device *device, cuda_submission *submission, spk_status status,
                                uint64_t *ticket, spk_error *error);
 
