@@ -73,7 +73,8 @@ DEVICE void score_tokens(float (&scores)[2][4], const cuda_selection &selection,
     }
 }
 
-/* With many heads, those take the place of the eight tokens. Lane 4g + t gives key g + 8t's score.
+/* In generation, many heads take the place of the eight tokens. Lane 4g + t gives key g + 8t's
+ * score.
  */
 DEVICE float score_by_heads(const cuda_selection &selection, const Keys &keys, uint32_t token,
                             uint32_t lane) {
@@ -272,7 +273,9 @@ KERNEL(keep_best, Batch, 1024) {
 
 void cuda_select_blocks(cuda_queue *queue, const cuda_selection *selection) {
     bool scores = selection->block_bound > selection->kept;
-    bool by_heads = selection->heads % 8 == 0;
+    bool long_pieces =
+        selection->pieces || (selection->one_sequence && selection->tokens >= prompt_group);
+    bool by_heads = selection->heads % 8 == 0 && !long_pieces;
     uint32_t most = scores ? selection->batch : selection->tokens;
     uint32_t key_blocks = divide_up(selection->block_bound, score_warps * warp_keys);
     for (uint32_t first = 0; first < selection->tokens; first += most) {
