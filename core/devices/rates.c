@@ -1,5 +1,5 @@
 /* Three small plans on each device: one that does nothing, one that reads much, and one that
- * computes much. */
+ * computes much. A GPU has a fourth, of kernels that only wait for each other. */
 #include "core/devices/rates.h"
 
 #include "core/devices/device.h"
@@ -14,7 +14,11 @@
 #define MOST_HIDDEN 8192U
 #define CPU_BYTES (128ULL << 20) /* past any cache that matters */
 #define GPU_BYTES (384ULL << 20)
-#define PROMPT_ROWS 256U
+#define CPU_ROWS 256U /* of a prompt */
+#define GPU_ROWS 512U
+#define GPU_COMPUTING_PAIRS 4U
+#define WAITING_WIDTH 1024U
+#define WAITING_NODES (2 * MOST_PAIRS)
 #define TRIES 5
 #define ENOUGH_SECONDS 0.3 /* a slow device is not timed that often */
 
@@ -23,6 +27,9 @@ enum {
     OUTPUT,
     IDLE_MATRIX,
     IDLE_OUTPUT,
+    WAITING_MATRIX,
+    WAITING_INPUT,
+    WAITING_OUTPUT,
     FIRST_MATRIX,
     FIRST_TEMPORARY = FIRST_MATRIX + 2 * MOST_PAIRS
 };
@@ -30,6 +37,7 @@ enum {
     IDLE,
     READING,
     COMPUTING,
+    WAITING,
     PLANS
 };
 
@@ -37,6 +45,8 @@ enum {
 typedef struct probe {
     spk_open_device *device;
     uint32_t pairs; /* 0 if the device declines them */
+    uint32_t computing_pairs;
+    bool is_gpu;
     spk_tensor tensors[FIRST_TEMPORARY + 2 * MOST_PAIRS];
     spk_plan *plans[PLANS];
     void *zeros;
@@ -51,12 +61,15 @@ static uint32_t in_blocks(uint32_t count) {
 static void describe_tensors(probe *own, const spk_model *model) {
     const spk_shape *shape = &model->shape;
     uint32_t width = in_blocks(shape->width);
-    uint32_t hidden = in_blocks(SPK_MIN(SPK_MAX(model->traits.typical_rows, 1), MOST_HIDDEN));
+    own->is_gpu = own->device->info.kind != SPK_DEVICE_CPU;
+    /* One expert would not fill a GPU, which takes many at once. */
+    uint32_t typical = own->is_gpu ? 4 * width : model->traits.typical_rows;
+    uint32_t hidden = in_blocks(SPK_MIN(SPK_MAX(typical, 1), MOST_HIDDEN));
     spk_tensor rows = {.size = sizeof rows,
                        .role = SPK_ROLE_EXCHANGE,
                        .extent = SPK_EXTENT_TOKENS,
                        .columns = width,
-                       .rows = PROMPT_ROWS,
+                       .rows = own->is_gpu ? GPU_ROWS : CPU_ROWS,
                        .planes = 1,
                        .name = "timing rows"};
     own->tensors[INPUT] = own->tensors[OUTPUT] = rows;
@@ -76,10 +89,16 @@ static void describe_tensors(probe *own, const spk_model *model) {
     }
     own->tensors[IDLE_MATRIX] = own->tensors[FIRST_MATRIX];
     own->tensors[IDLE_MATRIX].rows = SPK_UPLOAD_ROWS;
-    uint64_t most = SPK_MIN(own->device->info.kind == SPK_DEVICE_CPU ? CPU_BYTES : GPU_BYTES,
-                            spk_device_room(own->device) / 4);
+    spk_tensor *waiting = &own->tensors[WAITING_MATRIX];
+    *waiting = own->tensors[FIRST_MATRIX];
+    waiting->rows = waiting->columns = SPK_MIN(width, WAITING_WIDTH);
+    own->tensors[WAITING_INPUT] = own->tensors[INPUT];
+    own->tensors[WAITING_INPUT].columns = waiting->columns;
+    own->tensors[WAITING_OUTPUT] = own->tensors[WAITING_INPUT];
+    uint64_t most = SPK_MIN(own->is_gpu ? GPU_BYTES : CPU_BYTES, spk_device_room(own->device) / 4);
     uint64_t pairs = most / (2 * spk_plain_bytes(&own->tensors[FIRST_MATRIX]));
     own->pairs = (uint32_t)SPK_MAX(SPK_MIN(pairs, SPK_MIN(MOST_PAIRS, 2 * shape->layers)), 1);
+    own->computing_pairs = own->is_gpu ? SPK_MIN(own->pairs, GPU_COMPUTING_PAIRS) : 1;
 }
 
 static spk_status allocate(probe *own, spk_tensor *tensor, spk_error *error) {
@@ -101,11 +120,14 @@ static spk_status compile(probe *own, int plan, uint32_t count, spk_error *error
     const spk_tensor *tensor_list[SPK_COUNT(tensors)];
     spk_node nodes[2 * MOST_PAIRS];
     const spk_node *node_list[SPK_COUNT(nodes)];
-    uint32_t output = plan == IDLE ? IDLE_OUTPUT : OUTPUT;
-    tensors[0] = own->tensors[INPUT];
+    bool waits = plan == WAITING;
+    uint32_t output = plan == IDLE ? IDLE_OUTPUT : waits ? WAITING_OUTPUT : OUTPUT;
+    uint32_t matrix = plan == IDLE ? IDLE_MATRIX : waits ? WAITING_MATRIX : FIRST_MATRIX;
+    tensors[0] = own->tensors[waits ? WAITING_INPUT : INPUT];
     for (uint32_t i = 0; i < count; i++) {
-        tensors[2 * i + 1] = own->tensors[plan == IDLE ? IDLE_MATRIX : FIRST_MATRIX + i];
+        tensors[2 * i + 1] = own->tensors[waits ? matrix : matrix + i];
         tensors[2 * i + 2] = own->tensors[i + 1 == count ? output : FIRST_TEMPORARY + i];
+        tensors[2 * i + 2].columns = tensors[2 * i + 1].rows;
         nodes[i] = (spk_node){.size = sizeof(spk_node),
                               .op = SPK_OP_MATMUL,
                               .inputs = {&tensors[2 * i + 1], &tensors[2 * i]},
@@ -137,7 +159,7 @@ static spk_status open_probe(probe *own, const spk_model *model, spk_error *erro
         return status == SPK_ERROR_UNSUPPORTED ? SPK_OK : status;
     }
     size_t columns = SPK_MAX(tensors[FIRST_MATRIX].columns, tensors[FIRST_MATRIX].rows);
-    if (!(own->zeros = calloc(PROMPT_ROWS * columns, sizeof(float)))) {
+    if (!(own->zeros = calloc(tensors[INPUT].rows * columns, sizeof(float)))) {
         return spk_fail_memory(error, "timing a device");
     }
     for (uint32_t i = 0; i < FIRST_MATRIX + 2 * own->pairs; i++) {
@@ -145,7 +167,8 @@ static spk_status open_probe(probe *own, const spk_model *model, spk_error *erro
     }
     SPK_TRY(compile(own, IDLE, 1, error));
     SPK_TRY(compile(own, READING, 2 * own->pairs, error));
-    return compile(own, COMPUTING, 2, error);
+    SPK_TRY(own->is_gpu ? compile(own, WAITING, WAITING_NODES, error) : SPK_OK);
+    return compile(own, COMPUTING, 2 * own->computing_pairs, error);
 }
 
 static void close_probe(probe *own) {
@@ -168,7 +191,7 @@ static spk_status time_plan(const probe *own, int plan, uint64_t bytes, double *
                             spk_error *error) {
     const spk_open_device *device = own->device;
     spk_transfer write = {own->tensors[INPUT].buffer, 0, bytes, own->zeros};
-    uint32_t rows = plan == COMPUTING ? PROMPT_ROWS : 1;
+    uint32_t rows = plan == COMPUTING ? own->tensors[INPUT].rows : 1;
     spk_submit submit = {.size = sizeof submit,
                          .phase = plan == COMPUTING ? SPK_PHASE_PROMPT : SPK_PHASE_GENERATION,
                          .token_count = rows,
@@ -202,6 +225,10 @@ static spk_status measure_link(probe *own, spk_error *error) {
     SPK_TRY(time_plan(own, IDLE, sizeof(float), &own->measured->round_trip, error));
     SPK_TRY(time_plan(own, IDLE, bytes, &seconds, error));
     own->measured->link = (double)bytes / net_time(own, seconds);
+    if (own->is_gpu) {
+        SPK_TRY(time_plan(own, WAITING, sizeof(float), &seconds, error));
+        own->measured->wait = net_time(own, seconds) / (WAITING_NODES - 1);
+    }
     return SPK_OK;
 }
 
@@ -217,10 +244,11 @@ static spk_status measure_rates(void *context, size_t index, spk_error *error) {
     status =
         status == SPK_OK ? time_plan(own, COMPUTING, sizeof(float), &computing, error) : status;
     SPK_TRY(spk_device_result(own->device, status, error));
-    own->rates->bandwidth =
-        2.0 * own->pairs * (double)spk_plain_bytes(matrix) / net_time(own, reading);
-    own->rates->arithmetic =
-        2.0 * PROMPT_ROWS * matrix->rows * matrix->columns / net_time(own, computing);
+    reading = net_time(own, reading);
+    reading = SPK_MAX(reading - 2 * own->pairs * own->measured->wait, reading / 4);
+    own->rates->bandwidth = 2.0 * own->pairs * (double)spk_plain_bytes(matrix) / reading;
+    own->rates->arithmetic = 2.0 * own->computing_pairs * own->tensors[INPUT].rows * matrix->rows *
+                             matrix->columns / net_time(own, computing);
     return SPK_OK;
 }
 

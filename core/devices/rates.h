@@ -16,6 +16,7 @@ typedef struct spk_device_rates {
     spk_rates together; /* while the others work too, which may share its memory or its cores */
     double round_trip;  /* seconds of a step that does nothing */
     double link;        /* bytes a second, from the host to the device */
+    double wait;        /* of a GPU: seconds that a kernel loses by waiting for the one before */
 } spk_device_rates;
 
 /* One all-reduce among the ranks. */

@@ -1,4 +1,5 @@
-/* The time model: a node takes as long as its bytes or its arithmetic do, whichever is longer. */
+/* The time model: a node takes as long as its bytes or its arithmetic do, whichever is longer.
+ * On a GPU it may also have to wait for the kernel before it. */
 #include "core/place/cost.h"
 
 #include "core/devices/device_set.h"
@@ -162,11 +163,39 @@ spk_status spk_cost_check(const spk_network *network, spk_error *error) {
     return SPK_OK;
 }
 
-static double node_time(const spk_node *node, const step *work, const spk_device_rates *measured) {
+/* The kernels of an op that each wait for the one before. The other ops join a neighbour's. */
+static const uint8_t waits[SPK_COUNT(demands)] = {
+    [SPK_OP_EMBED] = 2,        [SPK_OP_MATMUL] = 1,        [SPK_OP_EXPERT_MATMUL] = 1,
+    [SPK_OP_ATTENTION] = 3,    [SPK_OP_TOP_K] = 5,         [SPK_OP_ROUTE] = 1,
+    [SPK_OP_CONVOLUTION] = 1,  [SPK_OP_DELTA_RULE] = 2,    [SPK_OP_SCAN] = 2,
+    [SPK_OP_READ_STREAMS] = 1, [SPK_OP_WRITE_STREAMS] = 1, [SPK_OP_COLLAPSE_STREAMS] = 2,
+    [SPK_OP_MIX_STREAMS] = 1,  [SPK_OP_SELECT_BLOCKS] = 3, [SPK_OP_COMPRESSED_ATTENTION] = 3,
+    [SPK_OP_HASH_ROUTE] = 1,
+};
+
+/* Matmuls of one input share a kernel, which they are never further apart than this to do. */
+#define MOST_NODES_APART 12U
+
+static uint32_t count_waits(const spk_operation *operations, size_t index) {
+    const spk_node *node = &operations[index].node;
+    for (size_t back = 1;
+         demands[node->op] == of_matmul && back <= SPK_MIN(index, MOST_NODES_APART); back++) {
+        const spk_node *other = &operations[index - back].node;
+        if (other->op == node->op && other->inputs[1] == node->inputs[1]) {
+            return 0;
+        }
+    }
+    return waits[node->op];
+}
+
+static double node_time(const spk_operation *operations, size_t index, const step *work,
+                        const spk_device_rates *measured) {
+    const spk_node *node = &operations[index].node;
     demand asked = demands[node->op](node, work);
     const spk_rates *rates = work->overlaps ? &measured->together : &measured->alone;
     return rates->bandwidth > 0
-               ? fmax(asked.bytes / rates->bandwidth, asked.products / rates->arithmetic)
+               ? fmax(asked.bytes / rates->bandwidth, asked.products / rates->arithmetic) +
+                     count_waits(operations, index) * measured->wait
                : NAN;
 }
 
@@ -179,7 +208,7 @@ static double staged_time(const spk_network *network, const step *work,
     for (size_t i = 0; i < network->operation_count; i++) {
         const spk_operation *operation = &network->operations[i];
         const spk_device_rates *measured = &rates[operation->device];
-        double time = node_time(&operation->node, work, measured);
+        double time = node_time(network->operations, i, work, measured);
         if (i == 0 || operation->device != operation[-1].device) {
             double link = measured->round_trip;
             if (i > 0) {
@@ -211,7 +240,7 @@ static double ranked_time(const spk_network *network, const step *work,
         bool sums = node->op == SPK_OP_ALL_REDUCE && live_rows(node->outputs[0], work) > 0;
         double slowest = 0;
         for (uint32_t r = 0; r < network->rank_count; r++) {
-            since_sum[r] += node_time(&network->ranks[r].operations[i].node, work, &rates[r]);
+            since_sum[r] += node_time(network->ranks[r].operations, i, work, &rates[r]);
             slowest = since_sum[r] <= slowest || isnan(slowest) ? slowest : since_sum[r];
             since_sum[r] = sums ? 0 : since_sum[r];
             round_trip = fmax(round_trip, rates[r].round_trip);

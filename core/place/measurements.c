@@ -72,7 +72,8 @@ spk_status spk_measurements_read(const char *path, size_t count, spk_measurement
         measurements->rates[d] = (spk_device_rates){
             read_rates(json_object_get(device, "alone"), &sound),
             read_rates(json_object_get(device, "together"), &sound),
-            read_figure(device, "round_trip", &sound), read_figure(device, "link", &sound)};
+            read_figure(device, "round_trip", &sound), read_figure(device, "link", &sound),
+            json_object_get(device, "wait") ? read_figure(device, "wait", &sound) : 0};
         measurements->memory_available[d] =
             (uint64_t)read_figure(device, "memory_available", &sound);
     }
@@ -92,10 +93,11 @@ static json_t *json_of_measurements(const spk_measurements *measurements, size_t
     json_t *devices = json_array();
     for (size_t d = 0; d < count; d++) {
         const spk_device_rates *measured = &measurements->rates[d];
-        json_t *device = json_pack(
-            "{s:o, s:o, s:f, s:f, s:I}", "alone", json_of_rates(&measured->alone), "together",
-            json_of_rates(&measured->together), "round_trip", measured->round_trip, "link",
-            measured->link, "memory_available", (json_int_t)measurements->memory_available[d]);
+        json_t *device =
+            json_pack("{s:o, s:o, s:f, s:f, s:f, s:I}", "alone", json_of_rates(&measured->alone),
+                      "together", json_of_rates(&measured->together), "round_trip",
+                      measured->round_trip, "link", measured->link, "wait", measured->wait,
+                      "memory_available", (json_int_t)measurements->memory_available[d]);
         if (json_array_append_new(devices, device) != 0) {
             json_decref(devices);
             return NULL;

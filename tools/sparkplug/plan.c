@@ -63,6 +63,9 @@ static void print_rates(const spk_device_set *devices) {
             printf(" (%.1f and %.0f while all work)", measured->together.bandwidth * 1e-9,
                    measured->together.arithmetic * 1e-9);
         }
+        if (measured->wait > 0) {
+            printf(", %.1f us between kernels", measured->wait * 1e6);
+        }
         printf(", round trip %.0f us\n", measured->round_trip * 1e6);
     }
     if (devices->configured_count > 1 && devices->exchange.bandwidth > 0) {
