@@ -50,11 +50,20 @@ def plain_run(shape: str, gigabytes: float, gigaflops: float, *prompts: int) -> 
 def main_runs(shape: str, gigabytes: float, gigaflops: float, streams: list[int]) -> list[Run]:
     return [
         plain_run(shape, gigabytes, gigaflops, 64, 256),
-        Run(
-            f"{shape}.gguf",
-            "-p 2048 -n 0 --set device.{plugin}.portable=true",
-            [Figure("prefill 2048, portable", 2048, cost=gigaflops)],
-            compared=False,
+        *(
+            Run(
+                f"{shape}.gguf",
+                "-p 2048 -n 0" + "".join(f" --set device.{{plugin}}.{key}=true" for key in keys),
+                [
+                    Figure(
+                        ", ".join(["prefill 2048", *keys]),
+                        2048,
+                        cost=0 if "int8" in keys else gigaflops,
+                    )
+                ],
+                compared=False,
+            )
+            for keys in (["portable"], ["int8"], ["portable", "int8"])
         ),
         Run(
             f"{shape}.gguf",

@@ -8,9 +8,9 @@
 typedef void spk_case_function(spk_trial *trial);
 
 /* cases_weights.c */
-spk_case_function spk_case_embed, spk_case_matmul, spk_case_flat_matmul, spk_case_fp4_inputs,
-    spk_case_expert_matmul, spk_case_biased_experts, spk_case_expert_range, spk_case_borrow,
-    spk_case_biased_borrow, spk_case_errors;
+spk_case_function spk_case_embed, spk_case_matmul, spk_case_flat_matmul, spk_case_long_matmuls,
+    spk_case_fp4_inputs, spk_case_expert_matmul, spk_case_biased_experts, spk_case_expert_range,
+    spk_case_borrow, spk_case_biased_borrow, spk_case_errors;
 /* cases_rows.c */
 spk_case_function spk_case_rms_norm, spk_case_layer_norm, spk_case_gelu, spk_case_gate,
     spk_case_general_gate, spk_case_scale, spk_case_add, spk_case_select_rows,
@@ -20,15 +20,17 @@ spk_case_function spk_case_rms_norm, spk_case_layer_norm, spk_case_gelu, spk_cas
 spk_case_function spk_case_rope, spk_case_convolution, spk_case_replayed_convolution,
     spk_case_delta_rule, spk_case_replayed_delta_rule, spk_case_block_convolution;
 /* cases_attention.c */
-spk_case_function spk_case_attention, spk_case_long_attention, spk_case_stale_attention,
-    spk_case_wide_attention, spk_case_window_attention, spk_case_sink_attention,
-    spk_case_shared_attention, spk_case_ahead_attention, spk_case_block_attention;
+spk_case_function spk_case_attention, spk_case_long_attention, spk_case_drafts_attention,
+    spk_case_stale_attention, spk_case_wide_attention, spk_case_window_attention,
+    spk_case_sink_attention, spk_case_shared_attention, spk_case_ahead_attention,
+    spk_case_block_attention;
 /* cases_latent.c */
 spk_case_function spk_case_latent_attention, spk_case_grouped_matmul, spk_case_channel_decay,
     spk_case_kda_layer, spk_case_gated_pool;
 /* cases_layers.c */
 spk_case_function spk_case_feed_forward, spk_case_dense_layer, spk_case_last_layer,
-    spk_case_hybrid_layer, spk_case_mixture_layer, spk_case_split_layer, spk_case_plans;
+    spk_case_hybrid_layer, spk_case_mixture_layer, spk_case_mixture_end, spk_case_split_layer,
+    spk_case_plans;
 /* cases_sinkhorn.c */
 spk_case_function spk_case_sinkhorn, spk_case_sinkhorn_layer;
 /* cases_compression.c */

@@ -58,6 +58,18 @@ void spk_case_long_attention(spk_trial *trial) {
     add_attention(trial, shapes[variant]);
 }
 
+/* Long runs of drafts, deep enough for a GPU to share its reading of the cache among them. */
+void spk_case_drafts_attention(spk_trial *trial) {
+    const attention_shape shapes[] = {{1, 6, 256}, {2, 4, 128}, {1, 16, 128}};
+    spk_trial_traffic(trial, (spk_traffic_shape){.tokens = SPK_PAGE_TOKENS,
+                                                 .generation_tokens = 17,
+                                                 .sequences = 2,
+                                                 .chunks = 1,
+                                                 .generation_steps = 3,
+                                                 .depth = trial->variant == 1 ? 33000 : 2112});
+    add_attention(trial, shapes[trial->variant % SPK_COUNT(shapes)]);
+}
+
 void spk_case_stale_attention(spk_trial *trial) {
     spk_traffic_shape traffic = spk_busy_traffic(trial, false);
     traffic.stale_nan = true;

@@ -263,6 +263,33 @@ void spk_case_mixture_layer(spk_trial *trial) {
     spk_trial_check(add_norm(trial, x), tolerance);
 }
 
+/* A mixture and what a model has after it: a norm that is only multiplied, or nothing. */
+void spk_case_mixture_end(spk_trial *trial) {
+    static const struct {
+        layer_shape layer;
+        uint32_t used;
+    } shapes[] = {
+        {{SPK_TYPES(Q8_0, Q8_0, F16), 128, 64, 2, 1, 64, QWEN35, FEW_TOKENS}, 3},
+        {{SPK_TYPES(Q5_0, MXFP4, F16), 64, 320, 2, 1, 64, QWEN3, FEW_TOKENS}, 2},
+        {{SPK_TYPES(Q4_K, Q6_K, F16), 2048, 512, 2, 1, 64, QWEN35, FEW_TOKENS}, 8},
+        {{SPK_TYPES(IQ3_S, Q2_0, F16), 512, 640, 2, 1, 64, QWEN35, MANY_TOKENS}, 10},
+        {{SPK_TYPES(NVFP4, BF16, F16), 256, 1088, 2, 1, 64, QWEN35, FEW_TOKENS}, 11},
+        {{SPK_TYPES(Q4_K, Q4_K, F16), 2048, 768, 2, 1, 64, QWEN3, MANY_TOKENS}, 8},
+    };
+    uint32_t variant = trial->variant % SPK_COUNT(shapes);
+    const layer_shape *shape = &shapes[variant].layer;
+    spk_tolerance tolerance = begin_layer(trial, shape, 0);
+    tolerance.share *= 0.75F;
+    trial->router_margin = 0.01F;
+    const spk_operand *x =
+        spk_add_sum(trial, add_stream(trial, shape->width), add_stream(trial, shape->width));
+    spk_operand *y = add_mixture(trial, shape, x, shapes[variant].used + 4, shapes[variant].used);
+    spk_trial_check(y, tolerance);
+    if (variant != 1) {
+        spk_trial_check(spk_add_matmul(trial, shape->type, add_norm(trial, y), 96, 0), tolerance);
+    }
+}
+
 void spk_case_split_layer(spk_trial *trial) {
     layer_shape shape = dense_shapes[(trial->variant + 1) % SPK_COUNT(dense_shapes)];
     shape.setting = ONE_RANK;

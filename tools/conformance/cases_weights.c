@@ -96,6 +96,31 @@ void spk_case_flat_matmul(spk_trial *trial) {
     check_matmul(spk_add_matmul(trial, shape[0], x, shape[1], SPK_WITH_BIAS), shape[0]);
 }
 
+/* A long prompt through matrices that a GPU may round to bytes: one of an odd size, and in variant
+ * 1 a gated unit, with a residual. */
+void spk_case_long_matmuls(spk_trial *trial) {
+    spk_trial_traffic(trial, (spk_traffic_shape){.tokens = spk_trial_between(trial, 260, 400),
+                                                 .generation_tokens = 2,
+                                                 .sequences = 1,
+                                                 .generation_steps = 1});
+    uint32_t type = trial->format->type;
+    uint32_t columns = any_columns(trial, 512, trial->variant ? 2400 : 800);
+    uint32_t rows = trial->variant ? 768 : spk_trial_between(trial, 256, 300) * 2 + 1;
+    spk_trial_describe(trial, "weight %u x %u", rows, columns);
+    const spk_operand *x =
+        spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns,
+                         trial->variant ? SPK_FEED_NORMAL : SPK_FEED_ACTIVATIONS, 1);
+    if (trial->variant == 0) {
+        check_matmul(spk_add_matmul(trial, type, x, rows, SPK_WITH_BIAS | SPK_WITH_SCALE), type);
+        return;
+    }
+    const spk_operand *gate = spk_add_matmul(trial, type, x, rows, 0);
+    const spk_operand *up = spk_add_matmul(trial, type, x, rows, 0);
+    const spk_operand *gated = spk_add_gate(trial, gate, up, SPK_ACTIVATION_SILU);
+    spk_trial_check(spk_add_sum(trial, x, spk_add_matmul(trial, type, gated, columns, 0)),
+                    spk_layer_tolerance(type));
+}
+
 static void add_experts(spk_trial *trial, uint32_t bias) {
     uint32_t variant = trial->variant;
     spk_trial_traffic(trial, spk_plain_traffic(trial, variant == 2));

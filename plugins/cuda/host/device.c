@@ -23,6 +23,7 @@ enum {
     OVERLAP,
     PORTABLE,
     FP4,
+    INT8,
     PROFILE,
     OPTION_COUNT
 };
@@ -33,6 +34,7 @@ const spk_option cuda_options[] = {
     [PORTABLE] = {"portable", "use only the kernels that a GB10 uses (default false)"},
     [FP4] = {"fp4",
              "use FP4 tensor cores for calibrated NVFP4, if they pass their test (default true)"},
+    [INT8] = {"int8", "read long prompts in 8 bits: faster, and less exact (default false)"},
     [PROFILE] = {"profile", "log the time that each kernel took, on closing (default false)"},
     [OPTION_COUNT] = {NULL, NULL},
 };
@@ -193,6 +195,7 @@ static spk_status start(spk_device *device, const bool *options, spk_error *erro
                        "being described", error));
     SPK_TRY(make_context(device, error));
     device->graphs = options[GRAPHS];
+    device->queue.int8 = options[INT8];
     device->queue.multiprocessors = (uint32_t)device->properties.multiProcessorCount;
     device->queue.cache_bytes = (uint32_t)device->properties.l2CacheSize;
     size_t share = 100 * WANTED_SHARED_BYTES / device->properties.sharedMemPerMultiprocessor;

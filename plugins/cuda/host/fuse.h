@@ -88,6 +88,10 @@ typedef struct cuda_step {
     bool fetches_next;  /* the next borrower has the same choices, and one fetch serves both */
     /* How many steps, from this one on, a long prompt runs in bands of rows around a reduction. */
     uint32_t banded_steps;
+    bool routes;          /* matmuls: for one token, it does the work of the ROUTE before it */
+    bool ends_mixture;    /* a chain that is a cuda_mixture in generation */
+    bool left_to_mixture; /* matmuls: in generation, such a chain runs them */
+    const struct cuda_step *projections; /* the first that is left to this one, or NULL */
     /* The borrowers on either side. Each is NULL if there is none, or if it has the same weight. */
     const struct cuda_step *last_borrower;
     const struct cuda_step *next_borrower;

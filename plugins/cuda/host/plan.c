@@ -4,6 +4,7 @@
 #include "borrow.h"
 #include "feed.h"
 #include "gelu.h"
+#include "mixtures.h"
 #include "recordings.h"
 #include "reductions.h"
 #include "reorder.h"
@@ -11,6 +12,7 @@
 #include "submit.h"
 #include "support.h"
 
+#include "../kernels/int8.h"
 #include "support/format.h"
 #include "support/graph_copy.h"
 
@@ -165,6 +167,15 @@ static uint64_t fp4_bytes(const spk_device *device, const cuda_step *step) {
     return bytes;
 }
 
+static uint64_t int8_bytes(const spk_device *device, const cuda_step *step) {
+    uint64_t bytes = 0;
+    for (int place = 0; place < CUDA_STEP_PLACES; place++) {
+        bytes += step->nodes[place] ? cuda_int8_bytes(device, step->nodes[place]) : 0;
+    }
+    const spk_tensor *x = step->nodes[0]->inputs[1];
+    return bytes ? bytes + cuda_rounded_bytes(x->rows, x->columns) : 0;
+}
+
 static void place_work(const spk_device *device, spk_plan *plan, uint32_t index) {
     const cuda_step *step = &plan->steps[index];
     uint64_t bytes[CUDA_WORK_PARTS] = {0};
@@ -174,6 +185,7 @@ static void place_work(const spk_device *device, spk_plan *plan, uint32_t index)
     }
     if (step->kind == CUDA_STEP_MATMULS) {
         bytes[CUDA_WORK_FP4] = fp4_bytes(device, step);
+        bytes[CUDA_WORK_INT8] = int8_bytes(device, step);
     }
     if (step->converts) {
         bytes[CUDA_WORK_CONVERTED] =
@@ -182,6 +194,20 @@ static void place_work(const spk_device *device, spk_plan *plan, uint32_t index)
     for (int part = 0; part < CUDA_WORK_PARTS; part++) {
         plan->work[index][part] = (spk_scratch_item){bytes[part], index, index, 0};
     }
+}
+
+bool cuda_defer_norm(spk_plan *plan, const spk_node *norm, uint32_t writer) {
+    const spk_tensor *result = norm->outputs[0];
+    cuda_value *value = &plan->values[result->index];
+    if (value->operand_columns != result->columns || cuda_norm_width(norm) != result->columns ||
+        plan->plain[result->index].bytes > 0) {
+        return false;
+    }
+    value->deferred_norm = norm;
+    plan->operands[result->index].first = writer;
+    plan->squares[result->index] = plan->operands[result->index];
+    plan->squares[result->index].bytes = spk_plain_bytes(result) / CUDA_TILE_ROWS;
+    return true;
 }
 
 /* A norm of a whole row, between a matmul that writes the row and matmuls that alone read it. */
@@ -195,17 +221,7 @@ static void try_deferring_norm(spk_plan *plan, uint32_t index) {
         before->result != norm->inputs[0]) {
         return;
     }
-    const spk_tensor *result = step->result;
-    cuda_value *value = &plan->values[result->index];
-    if (value->operand_columns != result->columns || cuda_norm_width(norm) != result->columns ||
-        plan->plain[result->index].bytes > 0) {
-        return;
-    }
-    step->defers_norm = true;
-    value->deferred_norm = norm;
-    plan->operands[result->index].first = index - 1;
-    plan->squares[result->index] = plan->operands[result->index];
-    plan->squares[result->index].bytes = spk_plain_bytes(result) / CUDA_TILE_ROWS;
+    step->defers_norm = cuda_defer_norm(plan, norm, index - 1);
 }
 
 /* A value that is scaled and gates itself, between the matmul that writes it and those that alone
@@ -393,11 +409,13 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
         cuda_try_feeding(plan, index);
         try_sharing_sort(plan, index);
         find_sorter(plan, index);
+        cuda_plan_mixture(plan, index);
         cuda_step *step = &plan->steps[index];
         step[-1].joins_next =
             step[-1].joins_next && has_operand(plan, step - 1) && has_operand(plan, step);
     }
     place_fetches(plan);
+    cuda_separate_layouts(plan);
     cuda_plan_bands(plan);
     uint64_t bytes = 0;
     SPK_TRY(spk_scratch_assign(plan->items, item_count, CUDA_ALIGNMENT, &bytes, error));

@@ -30,6 +30,7 @@ enum {
     CUDA_WORK_NODE,      /* cuda_scratch_of its first node */
     CUDA_WORK_CONVERTED, /* the operand that it makes */
     CUDA_WORK_FP4,
+    CUDA_WORK_INT8,
     CUDA_WORK_SPARE, /* of its main weight and of its up, if they are borrowed */
     CUDA_WORK_PARTS = CUDA_WORK_SPARE + 2,
 };
@@ -42,6 +43,8 @@ typedef struct cuda_value {
     const cuda_step *feeds;         /* the step that it goes to, if that is `fed` */
     const spk_node *unbalanced; /* its writer, if that may leave Sinkhorn's iteration to a mix */
     float gate_factor;          /* of the SCALE between */
+    bool halves;                /* a prompt's GEMM writes it as F16 */
+    bool apart_from_experts;    /* its operand's layout need not be that of theirs */
 } cuda_value;
 
 struct spk_plan {
@@ -63,6 +66,8 @@ struct spk_plan {
 };
 
 bool cuda_step_writes(const cuda_step *step, const spk_tensor *tensor);
+/* Leaves a norm to the step at `writer` and to the matmuls that alone read it, if it can be. */
+bool cuda_defer_norm(spk_plan *plan, const spk_node *norm, uint32_t writer);
 
 spk_status cuda_compile(spk_device *device, const spk_graph *graph, spk_plan **plan,
                         spk_error *error);

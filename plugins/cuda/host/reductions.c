@@ -21,17 +21,10 @@ static void try_deferring(spk_plan *plan, uint32_t index) {
         plan->plain[sum->index].last != index) {
         return;
     }
-    uint32_t result = step->result->index;
-    uint32_t columns = step->result->columns;
-    if (plan->values[result].operand_columns != columns || cuda_norm_width(norm) != columns ||
-        plan->plain[result].bytes > 0) {
-        return;
+    step->defers_norm = cuda_defer_norm(plan, norm, index - 1);
+    if (step->defers_norm) {
+        plan->plain[add->outputs[0]->index].first = index - 1;
     }
-    step->defers_norm = true;
-    plan->values[result].deferred_norm = norm;
-    plan->plain[add->outputs[0]->index].first = plan->operands[result].first = index - 1;
-    plan->squares[result] = plan->operands[result];
-    plan->squares[result].bytes = spk_plain_bytes(step->result) / CUDA_TILE_ROWS;
 }
 
 void cuda_defer_norms_to_reductions(spk_plan *plan) {

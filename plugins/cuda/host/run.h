@@ -10,6 +10,10 @@
 
 #include <math.h>
 
+/* The most rows that the GEMV takes: of dense matmuls, and of those that go with experts. */
+#define CUDA_GEMV_ROWS 16U
+#define CUDA_GEMV_EXPERT_ROWS 8U
+
 typedef struct run {
     spk_device *device;
     const spk_plan *plan;
@@ -45,8 +49,10 @@ static inline cuda_operand operand_at(const run *self, const spk_tensor *tensor,
     uint32_t runs = tensor->columns / columns;
     uint64_t width = (columns + CUDA_STEP_COLUMNS - 1ULL) / CUDA_STEP_COLUMNS * CUDA_STEP_COLUMNS;
     uint16_t *start = scratch_at(self, item);
+    bool gemv = self->invariant && self->rows <= CUDA_GEMV_ROWS &&
+                self->plan->values[tensor->index].apart_from_experts;
     return (cuda_operand){start ? start + self->first_row * width * runs : NULL, self->rows * runs,
-                          columns, self->many};
+                          columns, self->many && !gemv};
 }
 
 static inline cuda_result result_of(const run *self, const spk_tensor *tensor) {
@@ -105,8 +111,15 @@ spk_status cuda_queue_bands(const run *self, spk_error *error);
 cuda_norm_start cuda_start_norm(const run *self, const cuda_step *chain);
 /* Of a MEAN_SQUARES, of a NORM_BY, or of both. */
 cuda_wide_norms cuda_wide_norms_of(const run *self, const spk_node *means, const spk_node *norm_by);
+static inline bool does_routing(const run *self, const cuda_step *step) {
+    return step->routes && self->rows == 1;
+}
 
 spk_status cuda_queue_matmuls(const run *self, spk_error *error);
+spk_status cuda_queue_mixture(const run *self, spk_error *error);
+cuda_route cuda_route_of(const run *self, const spk_node *node);
+/* A chain's sums, which end in `result`. If it has none, they are only that. */
+cuda_chain cuda_sums_of(const run *self, const spk_tensor *result);
 spk_status cuda_queue_fetches(const run *self, cuda_fused_matmul *fused, spk_error *error);
 void cuda_queue_chain(const run *self);
 void cuda_queue_row_pass(const run *self);

@@ -59,6 +59,7 @@ void cuda_queue_attention(const run *self) {
         .quantized = quantized,
         .latent = in[6]->role == SPK_ROLE_LATENT_CACHE,
         .tokens = self->rows,
+        .sequences = submit->sequence_count,
         .heads = in[0]->columns / in[6]->columns,
         .kv_heads = in[6]->rows,
         .width = in[6]->columns,

@@ -5,6 +5,8 @@
 #include "support.h"
 
 #include "../kernels/groups.h"
+#include "../kernels/int8.h"
+#include "../kernels/mixture.h"
 
 #include "support/format.h"
 
@@ -46,9 +48,10 @@ static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
         .up_scale = up ? plain(self, up->inputs[3]) : NULL,
         .bias = bias_of(self, main),
         .up_bias = bias_of(self, up),
-        .activation = up ? activation_of(tail) : (cuda_activation){0},
+        .activation = up && tail ? activation_of(tail) : (cuda_activation){0},
         .residual = tail && !up ? plain(self, cuda_other_input(tail, main->outputs[0])) : NULL,
         .y = result.plain,
+        .halves = !self->invariant && self->plan->values[main->outputs[0]->index].halves,
         .gated = result.operand,
     };
     const cuda_value *value = &self->plan->values[main->outputs[0]->index];
@@ -77,7 +80,13 @@ static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_err
     fused->rows *= fused->choices;
     if (node->inputs[2]) {
         fused->experts = plain(self, node->inputs[2]);
-        fused->experts_ready = self->previous && !cuda_step_writes(self->previous, node->inputs[2]);
+        fused->experts_ready = self->previous &&
+                               !cuda_step_writes(self->previous, node->inputs[2]) &&
+                               !does_routing(self, self->previous);
+        if (does_routing(self, self->step)) {
+            fused->route = cuda_route_of(self, self->step[-1].nodes[0]);
+            fused->experts_ready = false;
+        }
     } else {
         cuda_groups groups = {(int32_t *)scratch + fused->rows, fused->rows, fused->choices};
         if (!fused->sorted) {
@@ -150,7 +159,8 @@ static cuda_operand prepare_operand(const run *self, const cuda_step *step) {
     return operand;
 }
 
-spk_status cuda_queue_matmuls(const run *self, spk_error *error) {
+/* Queues only what they need done first. */
+static spk_status prepare_matmuls(const run *self, cuda_fused_matmul *prepared, spk_error *error) {
     const spk_node *const *nodes = self->step->nodes;
     uint32_t columns = nodes[0]->inputs[0]->columns;
     cuda_fused_matmul fused = {.rows = self->rows,
@@ -173,6 +183,59 @@ spk_status cuda_queue_matmuls(const run *self, spk_error *error) {
     cuda_profile_label(self->device, "%u rows: %s%s %u x %u", self->rows,
                        fused.experts ? "experts " : "",
                        spk_format_of(nodes[0]->inputs[0]->type)->name, rows, columns);
-    (self->invariant ? cuda_run_invariant : cuda_run_gemm)(&self->device->queue, &fused);
+    *prepared = fused;
+    return SPK_OK;
+}
+
+static void queue_long_prompt(const run *self, const cuda_fused_matmul *all) {
+    void *scratch = scratch_at(self, &self->work[CUDA_WORK_INT8]);
+    cuda_fused_matmul rounded = *all;
+    cuda_fused_matmul rest = *all;
+    rounded.matmul_count = rest.matmul_count = 0;
+    for (uint32_t index = 0; index < all->matmul_count; index++) {
+        const cuda_matrix *weight = &all->matmuls[index].weight;
+        bool rounds = scratch && !(all->fp4_scratch && weight->type == SPK_TYPE_NVFP4) &&
+                      cuda_takes_int8(self->device, weight->type, weight->rows, weight->columns);
+        cuda_fused_matmul *own = rounds ? &rounded : &rest;
+        own->matmuls[own->matmul_count++] = all->matmuls[index];
+    }
+    if (rounded.matmul_count > 0) {
+        cuda_run_int8(&self->device->queue, &rounded, scratch);
+    }
+    if (rest.matmul_count > 0) {
+        cuda_run_gemm(&self->device->queue, &rest);
+    }
+}
+
+spk_status cuda_queue_matmuls(const run *self, spk_error *error) {
+    cuda_fused_matmul fused;
+    SPK_TRY(prepare_matmuls(self, &fused, error));
+    if (self->invariant) {
+        cuda_run_invariant(&self->device->queue, &fused);
+    } else if (self->short_prompt) {
+        cuda_run_gemm(&self->device->queue, &fused);
+    } else {
+        queue_long_prompt(self, &fused);
+    }
+    return SPK_OK;
+}
+
+spk_status cuda_queue_mixture(const run *self, spk_error *error) {
+    const cuda_step *step = self->step;
+    cuda_fused_matmul projections[2];
+    uint32_t count = step->projections ? (uint32_t)(step - step->projections) : 0;
+    for (uint32_t index = count; index-- > 0;) {
+        run earlier = *self;
+        earlier.step = step->projections + index;
+        earlier.work = self->plan->work[earlier.step - self->plan->steps];
+        SPK_TRY(prepare_matmuls(&earlier, &projections[index], error));
+    }
+    const spk_node *norm = step->nodes[CUDA_CHAIN_NORM];
+    const spk_tensor *sum = norm ? norm->inputs[0] : step->result;
+    cuda_mixture mixture = {cuda_sums_of(self, sum),
+                            norm ? cuda_start_norm(self, step) : (cuda_norm_start){0}};
+    mixture.sums.sum = plain(self, sum);
+    cuda_run_mixture(&self->device->queue, &mixture, count > 0 ? projections : NULL,
+                     count > 1 ? projections + 1 : NULL);
     return SPK_OK;
 }

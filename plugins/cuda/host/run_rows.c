@@ -5,8 +5,7 @@
 
 #include "../kernels/sinkhorn.h"
 
-/* A chain's sums, which end in `result`. If it has none, they are only that. */
-static cuda_chain sums_of(const run *self, const spk_tensor *result) {
+cuda_chain cuda_sums_of(const run *self, const spk_tensor *result) {
     const spk_node *const *nodes = self->step->nodes;
     const spk_node *add = nodes[CUDA_CHAIN_ADD];
     const spk_node *experts = nodes[CUDA_CHAIN_EXPERT_SUM];
@@ -19,6 +18,8 @@ static cuda_chain sums_of(const run *self, const spk_tensor *result) {
     if (experts) {
         chain.run_weights = plain(self, experts->inputs[1]);
         chain.run_count = experts->inputs[1]->columns;
+        chain.halves = !self->invariant && self->plan->values[experts->inputs[0]->index].halves;
+        chain.x -= chain.halves ? (size_t)self->first_row * experts->inputs[0]->columns / 2 : 0;
         augend = experts->outputs[0];
     }
     if (nodes[CUDA_CHAIN_SIDE_ADD]) {
@@ -92,7 +93,7 @@ static void queue_collapse(const run *self, const spk_node *node, cuda_chain aft
 
 static void queue_mix(const run *self, const spk_node *node, cuda_chain after) {
     const spk_tensor *const *in = node->inputs;
-    cuda_stream_mix mix = {sums_of(self, in[0]),
+    cuda_stream_mix mix = {cuda_sums_of(self, in[0]),
                            plain(self, in[1]),
                            plain(self, in[2]),
                            after.columns / in[0]->columns,
@@ -128,7 +129,7 @@ static void queue_streams(const run *self, const spk_node *node) {
         return;
     }
     cuda_write_streams(queue,
-                       &(cuda_stream_writing){sums_of(self, in[0]), plain(self, in[1]),
+                       &(cuda_stream_writing){cuda_sums_of(self, in[0]), plain(self, in[1]),
                                               plain(self, in[2]), after.columns / in[0]->columns,
                                               node->parameters.write_streams.scale,
                                               node->parameters.write_streams.gate_scale, after});
@@ -147,7 +148,7 @@ void cuda_queue_chain(const run *self) {
         return;
     }
     const spk_tensor *sum = norm ? norm->inputs[0] : gate ? gate->inputs[1] : self->step->result;
-    cuda_chain chain = finished(self, sums_of(self, sum));
+    cuda_chain chain = finished(self, cuda_sums_of(self, sum));
     cuda_run_chain(&self->device->queue, &chain);
 }
 

@@ -148,12 +148,17 @@ static void queue_wide_norms(const run *self, const spk_node *node) {
     (finds ? cuda_find_mean_squares : cuda_norm_by_means)(&self->device->queue, &norms);
 }
 
+cuda_route cuda_route_of(const run *self, const spk_node *node) {
+    return (cuda_route){plain(self, node->inputs[0]),    plain(self, node->outputs[0]),
+                        plain(self, node->outputs[1]),   self->rows,
+                        node->inputs[0]->columns,        node->outputs[0]->columns,
+                        node->parameters.route.normalize};
+}
+
 static void queue_route(const run *self, const spk_node *node) {
     float scale = node->parameters.route.scale;
     cuda_scored_route scored = {
-        .route = {plain(self, node->inputs[0]), plain(self, node->outputs[0]),
-                  plain(self, node->outputs[1]), self->rows, node->inputs[0]->columns,
-                  node->outputs[0]->columns, node->parameters.route.normalize},
+        .route = cuda_route_of(self, node),
         .bias = plain(self, node->inputs[1]),
         .scoring = node->parameters.route.scoring,
         .scale = scale != 0 ? scale : 1,
@@ -277,6 +282,9 @@ spk_status cuda_queue_step(const run *self, spk_error *error) {
     case CUDA_STEP_MATMULS:
         return self->step->left_to_mix ? SPK_OK : cuda_queue_matmuls(self, error);
     case CUDA_STEP_CHAIN:
+        if (self->step->ends_mixture && self->invariant) {
+            return cuda_queue_mixture(self, error);
+        }
         if (!is_fed(self, self->step)) {
             cuda_queue_chain(self);
         }
@@ -310,9 +318,12 @@ spk_status cuda_queue_steps(spk_device *device, const spk_plan *plan, const spk_
                                      : class_of(submit, self.step->result);
         self.invariant = pieces == SPK_PIECE_TINY;
         self.short_prompt = pieces == SPK_PIECE_SHORT;
-        self.many = !self.invariant || self.rows > (plan->has_experts ? 8U : 16U);
+        self.many = !self.invariant ||
+                    self.rows > (plan->has_experts ? CUDA_GEMV_EXPERT_ROWS : CUDA_GEMV_ROWS);
         bool joined = index > 0 && self.step[-1].joins_next;
-        bool deferred = self.step->defers_norm || self.step->defers_gate || joined;
+        bool deferred = self.step->defers_norm || self.step->defers_gate || joined ||
+                        self.step->left_to_mixture ||
+                        (index + 1 < plan->step_count && does_routing(&self, self.step + 1));
         if (self.rows == 0 || (deferred && self.invariant)) {
             continue;
         }

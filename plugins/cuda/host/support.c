@@ -6,6 +6,7 @@
 #include "../kernels/chunks.h"
 #include "../kernels/compression.h"
 #include "../kernels/encoders.h"
+#include "../kernels/int8.h"
 #include "../kernels/routing.h"
 #include "../kernels/sinkhorn.h"
 #include "support/sized.h"
@@ -20,6 +21,8 @@
 #define GRADE_BYTES (16U << 20)
 /* F16 keys, padded to 16 bytes, then fit the buffer of F32 that the contract sizes. */
 #define LEAST_INDEX_WIDTH 4U
+#define LEAST_INT8_SIDE 512U
+#define MOST_INT8_SIDE 65536U
 
 static uint64_t aligned(uint64_t bytes) {
     return (bytes + CUDA_ALIGNMENT - 1) / CUDA_ALIGNMENT * CUDA_ALIGNMENT;
@@ -42,6 +45,22 @@ uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *matmul) {
     uint64_t rows = (uint64_t)x->rows * (x->columns / weight->columns);
     uint64_t strides = (weight->columns + 2 * CUDA_STEP_COLUMNS - 1) / (2 * CUDA_STEP_COLUMNS);
     return (rows + 7) / 8 * 8 * (strides * CUDA_FP4_STRIDE_BYTES + sizeof(float));
+}
+
+/* Small matrices would gain nothing. The upper limit leaves out output layers, and keeps sums
+ * within 32 bits. */
+bool cuda_takes_int8(const spk_device *device, uint32_t type, uint32_t rows, uint32_t columns) {
+    bool quantized = type != SPK_TYPE_F32 && type != SPK_TYPE_F16 && type != SPK_TYPE_BF16;
+    return device->queue.int8 && quantized && rows >= LEAST_INT8_SIDE && rows <= MOST_INT8_SIDE &&
+           columns >= LEAST_INT8_SIDE && columns <= MOST_INT8_SIDE;
+}
+
+uint64_t cuda_int8_bytes(const spk_device *device, const spk_node *node) {
+    const spk_tensor *weight = node->inputs[0];
+    return node->op == SPK_OP_MATMUL && node->outputs[0]->rows > SPK_SHORT_PIECE_TOKENS &&
+                   cuda_takes_int8(device, weight->type, weight->rows, weight->columns)
+               ? cuda_rounded_bytes(weight->rows, weight->columns)
+               : 0;
 }
 
 /* Enough for one long sequence to fill the GPU. */
@@ -107,7 +126,7 @@ cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node
         uint64_t choices = rows * spk_planes_used(node);
         return (cuda_node_scratch){
             aligned((in[2] ? 1 : 2) * choices * sizeof(uint32_t)),
-            aligned(cuda_batch_limit((uint32_t)choices, in[0]->planes, CUDA_IN_TURN_TOKENS) *
+            aligned(cuda_batch_limit((uint32_t)choices, in[0]->planes, CUDA_LEAST_BATCH) *
                     sizeof(cuda_batch))};
     }
     if (node->op == SPK_OP_DELTA_RULE || node->op == SPK_OP_SCAN) {
@@ -280,6 +299,10 @@ spk_status cuda_supports(spk_device *device, const spk_node *node, spk_support *
     if (node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL) {
         full.scratch_bytes += cuda_operand_bytes(node->inputs[1], node->inputs[0]->columns) +
                               cuda_fp4_bytes(device, node);
+    }
+    if (cuda_int8_bytes(device, node) > 0) { /* it shares a step with up to as much again */
+        full.scratch_bytes += 2 * cuda_int8_bytes(device, node) +
+                              cuda_rounded_bytes(node->inputs[1]->rows, node->inputs[1]->columns);
     }
     spk_sized_copy(support, &full);
     return SPK_OK;

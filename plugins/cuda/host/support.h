@@ -22,6 +22,10 @@ typedef struct cuda_node_scratch {
 
 cuda_node_scratch cuda_scratch_of(const spk_device *device, const spk_node *node);
 
+/* Whether a long prompt rounds a dense weight to bytes, and the scratch for that node's weight. */
+bool cuda_takes_int8(const spk_device *device, uint32_t type, uint32_t rows, uint32_t columns);
+uint64_t cuda_int8_bytes(const spk_device *device, const spk_node *node);
+
 /* Of a tensor whose rows are taken as runs of so many columns. */
 uint64_t cuda_operand_bytes(const spk_tensor *tensor, uint32_t columns);
 

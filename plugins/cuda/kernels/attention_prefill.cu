@@ -14,6 +14,51 @@ template <int Width> constexpr int run_of = Width > 128 ? 32 : 64;
 template <int Width, int Parts>
 constexpr uint32_t part_bytes = run_of<Width> * 4 * (Width + (Parts > 1 ? block_queries : 0));
 
+/* None, or a sigmoid. Unrolled, any other would be more code than is worth fetching. */
+DEVICE bool has_bare_gate(const cuda_gate &gate) {
+    const cuda_activation &activation = gate.activation;
+    return !gate.values || (activation.kind == SPK_ACTIVATION_SIGMOID &&
+                            activation.limit == INFINITY && activation.offset == 0);
+}
+
+/* One of a lane's two queries, from element `first` of the result on. The lane's four pairs of each
+ * run of 32 lie together in the GEMM's operand. */
+template <int Width>
+DEVICE void store_as_operand(const cuda_attention &attention, const float (&outputs)[Width / 8][4],
+                             int query, float factor, size_t first, uint32_t lane) {
+    constexpr uint32_t batch = Width < 128 ? 8 : 16; /* of gates that are loaded together */
+    const cuda_gate &gate = attention.gate;
+#pragma unroll
+    for (uint32_t base = 0; base < Width / 8; base += batch) {
+        float2 pairs[batch];
+#pragma unroll
+        for (uint32_t step = 0; step < batch; step++) {
+            const float *own = &outputs[base + step][2 * query];
+            pairs[step] = {own[0] * factor, own[1] * factor};
+        }
+        if (gate.values) {
+            float2 gates[batch];
+#pragma unroll
+            for (uint32_t step = 0; step < batch; step++) {
+                gates[step] = at<float2>(gate.values + first, 4 * (base + step) + lane % 4);
+            }
+#pragma unroll
+            for (uint32_t step = 0; step < batch; step++) {
+                pairs[step] = {sigmoid(gates[step].x) * pairs[step].x,
+                               sigmoid(gates[step].y) * pairs[step].y};
+            }
+        }
+#pragma unroll
+        for (uint32_t step = 0; step < batch; step += 4) {
+            auto word = [&](int index) {
+                return as_operand(pairs[step + index].x, pairs[step + index].y);
+            };
+            place<uint4>(attention.y.operand.data + first,
+                         base + step + lane % 4) = {word(0), word(1), word(2), word(3)};
+        }
+    }
+}
+
 /* Looking `Ahead` takes registers that the others cannot spare. */
 template <int Width, int Parts, bool Latent, bool Ahead>
 KERNEL(attend_prefill, cuda_attention, Parts *threads,
@@ -103,14 +148,32 @@ KERNEL(attend_prefill, cuda_attention, Parts *threads,
         softmax.add_values(values, lane);
     }
 
-    /* Through shared memory, so that one small loop stores whole lines. */
+    float factors[2];
+#pragma unroll
+    for (int index = 0; index < 2; index++) {
+        float sink = sink_of(attention, kv_head * group + queries[index] % group);
+        factors[index] =
+            1 / (lanes_sum<4>(softmax.sums[index]) + power_of_two(sink - softmax.greatest[index]));
+    }
+    if (attention.width == Parts * Width && attention.y.operand.gemm && !attention.y.plain &&
+        has_bare_gate(attention.gate)) {
+#pragma unroll
+        for (int index = 0; index < 2; index++) {
+            if (queries[index] < query_end) {
+                size_t head = size_t(queries[index] / group) * attention.heads + kv_head * group +
+                              queries[index] % group;
+                store_as_operand<Width>(attention, softmax.outputs, index, factors[index],
+                                        (head * Parts + part) * Width, lane);
+            }
+        }
+        return;
+    }
+    /* Any other result goes through shared memory, so that one small loop stores whole lines. */
     __syncthreads();
     float2 *results = &place<float2>(keys, threadIdx.x / 32 * 4 * Width);
 #pragma unroll
     for (int index = 0; index < 2; index++) {
-        float sink = sink_of(attention, kv_head * group + queries[index] % group);
-        float factor =
-            1 / (lanes_sum<4>(softmax.sums[index]) + power_of_two(sink - softmax.greatest[index]));
+        float factor = factors[index];
 #pragma unroll
         for (uint32_t step = 0; step < Width / 8; step++) {
             results[lane / 4 * (Width / 2) + (step ^ lane / 4) * 4 + lane % 4] = {

@@ -23,6 +23,19 @@ template <bool Whole> DEVICE Quad load_quad(const float *from, uint32_t count) {
     return {{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, count > 3 ? from[3] : 0}};
 }
 
+/* Two pairs of F16, which are left as bits so that the next load need not wait. */
+DEVICE Quad load_halves(const void *values, size_t index) {
+    float2 bits = at<float2>(values, index / 4);
+    return {{bits.x, bits.y}};
+}
+
+DEVICE Quad widened(const Quad &bits) {
+    float2 first = pair_floats(__float_as_uint(bits.value[0]));
+    float2 second = pair_floats(__float_as_uint(bits.value[1]));
+    return {{first.x * operand_unit, first.y * operand_unit, second.x * operand_unit,
+             second.y * operand_unit}};
+}
+
 template <bool Whole> DEVICE void store_quad(float *to, const Quad &quad, uint32_t count) {
     if (Whole) {
         place<float4>(to, 0) = {quad.value[0], quad.value[1], quad.value[2], quad.value[3]};
@@ -57,9 +70,14 @@ template <bool Whole, bool Moe> DEVICE Quad add_up(const cuda_chain &chain, cons
         for (uint32_t run = 0; run < 8; run++) {
             size_t choice =
                 size_t(spot.row) * chain.run_count + least(first + run, chain.run_count - 1);
-            runs[run] =
-                load_quad<Whole>(chain.x + choice * chain.columns + spot.column, spot.count);
+            size_t start = choice * chain.columns + spot.column;
+            runs[run] = Whole && chain.halves ? load_halves(chain.x, start)
+                                              : load_quad<Whole>(chain.x + start, spot.count);
             weights[run] = chain.run_weights[choice];
+        }
+#pragma unroll
+        for (uint32_t run = 0; run < 8 && Whole && chain.halves; run++) {
+            runs[run] = widened(runs[run]);
         }
 #pragma unroll
         for (uint32_t item = 0; item < 32; item++) {

@@ -3,8 +3,7 @@
 
 #include <initializer_list>
 
-/* Returns the number of items. */
-static uint32_t divide(Gemm &gemm, uint32_t warps, uint32_t batch_rows) {
+uint32_t divide_gemm(Gemm &gemm, uint32_t warps, uint32_t batch_rows) {
     const cuda_fused_matmul &fused = gemm.fused;
     gemm.blocks = 0;
     for (uint32_t index = 0; index < fused.matmul_count; index++) {
@@ -32,8 +31,7 @@ static GemmKernel find_kernel(const cuda_queue *queue, uint32_t type, uint32_t r
     GemmKernel kernel = {};
     for (auto find :
          {common_warpgroup_kernel, low_bit_warpgroup_kernel, checkpoint_warpgroup_kernel}) {
-        kernel = kernel.function || !queue->warpgroups ? kernel
-                                                       : find(type, rows <= CUDA_IN_TURN_TOKENS);
+        kernel = kernel.function || !queue->warpgroups ? kernel : find(type, rows);
     }
     for (auto find : {common_gemm_kernel, scaled_gemm_kernel, grid_gemm_kernel}) {
         kernel = kernel.function ? kernel : find(type);
@@ -43,32 +41,34 @@ static GemmKernel find_kernel(const cuda_queue *queue, uint32_t type, uint32_t r
 
 static Division weigh(const cuda_queue *queue, Gemm &gemm, uint32_t warps, uint32_t batch_rows) {
     const cuda_fused_matmul &fused = gemm.fused;
-    uint32_t items = divide(gemm, warps, batch_rows);
+    uint32_t items = divide_gemm(gemm, warps, batch_rows);
     uint32_t rows = least(batch_rows, fused.rows - gemm.first_row);
     GemmKernel kernel = find_kernel(queue, fused.matmuls[0].weight.type, rows);
     uint32_t shift = gemm.summing == Summing::apart ? gemm.part_shifts[0] : 0;
-    uint64_t step = kernel.persistent ? (rows > 64   ? 1080
-                                         : rows > 32 ? 920
-                                                     : 650)
-                                      : (warps + 2) * (40 + divide_up(rows, 32) * 32);
+    uint64_t step = kernel.persistent_warps ? (rows > 64   ? 1080
+                                               : rows > 32 ? 700
+                                                           : 560)
+                                            : (warps + 2) * (40 + divide_up(rows, 32) * 32);
     uint64_t item = divide_up(steps_of(fused.x.columns), 1 << shift) * step + 1500 + 20 * rows;
     return {kernel, warps, batch_rows, items, divide_up(items, queue->multiprocessors) * item};
 }
 
-/* Of a batch. Few experts have many more choices than the mean. */
-static uint32_t most_rows(const Gemm &gemm) {
+/* Few experts have many more choices than the mean. */
+uint32_t most_batch_rows(const Gemm &gemm) {
     const cuda_fused_matmul &fused = gemm.fused;
-    bool few = fused.experts && fused.rows <= 24 * fused.expert_count;
-    return gemm.summing == Summing::in_turn || few ? CUDA_IN_TURN_TOKENS : CUDA_GEMM_TOKENS;
+    uint32_t mean = fused.experts ? divide_up(fused.rows, fused.expert_count) : UINT32_MAX;
+    return mean <= 24                                       ? CUDA_LEAST_BATCH
+           : mean <= 48 || gemm.summing == Summing::in_turn ? in_turn_tokens
+                                                            : CUDA_GEMM_TOKENS;
 }
 
 /* Large items read the least, but small ones may be needed to fill the GPU. */
 static Division choose_division(const cuda_queue *queue, Gemm &gemm) {
     const cuda_fused_matmul &fused = gemm.fused;
-    uint32_t most = most_rows(gemm);
+    uint32_t most = most_batch_rows(gemm);
     Division best = weigh(queue, gemm, 8, most);
     for (uint32_t rows = most; rows >= 32 && !fused.experts; rows /= 2) {
-        for (uint32_t warps = 8; warps >= (best.kernel.persistent ? 8 : 4); warps /= 2) {
+        for (uint32_t warps = 8; warps >= (best.kernel.persistent_warps ? 8 : 4); warps /= 2) {
             Division other = weigh(queue, gemm, warps, rows);
             best = other.cycles < best.cycles ? other : best;
         }
@@ -78,15 +78,7 @@ static Division choose_division(const cuda_queue *queue, Gemm &gemm) {
 
 /* Each band reads all the weights, and its tokens once if they stay in L2, or else once for each
  * round of items. This finds the band that reads the least. */
-static uint32_t choose_band(const cuda_queue *queue, const Gemm &gemm) {
-    const cuda_fused_matmul &fused = gemm.fused;
-    uint64_t weights = 0;
-    for (uint32_t index = 0; index < fused.matmul_count; index++) {
-        const cuda_matmul &matmul = fused.matmuls[index];
-        weights += uint64_t(divide_up(matmul.weight.rows, CUDA_TILE_ROWS)) *
-                   matmul.weight.tile_bytes * (matmul.up ? 2 : 1);
-    }
-    uint64_t batch = 2ULL * gemm.batch_rows * fused.x.columns;
+uint32_t choose_band(const cuda_queue *queue, const Gemm &gemm, uint64_t weights, uint64_t batch) {
     auto bytes = [&](uint32_t band) {
         bool stays = 2 * band * batch <= queue->cache_bytes;
         uint32_t rounds = stays ? 1 : divide_up(gemm.blocks * band, queue->multiprocessors);
@@ -97,6 +89,16 @@ static uint32_t choose_band(const cuda_queue *queue, const Gemm &gemm) {
         best = bytes(band) < bytes(best) ? band : best;
     }
     return best;
+}
+
+static uint64_t weight_bytes(const cuda_fused_matmul &fused) {
+    uint64_t bytes = 0;
+    for (uint32_t index = 0; index < fused.matmul_count; index++) {
+        const cuda_matmul &matmul = fused.matmuls[index];
+        bytes += uint64_t(divide_up(matmul.weight.rows, CUDA_TILE_ROWS)) *
+                 matmul.weight.tile_bytes * (matmul.up ? 2 : 1);
+    }
+    return bytes;
 }
 
 /* Calls `visit` with the matmuls of each format and operand. */
@@ -141,12 +143,15 @@ void run_gemm(cuda_queue *queue, const Gemm &all) {
             kernel = prepare_fp4_kernel(queue, gemm.fused);
             gemm.follows = false;
         }
-        divide(gemm, division.warps, division.batch_rows);
-        gemm.band = gemm.fused.experts ? 1 : choose_band(queue, gemm);
+        divide_gemm(gemm, division.warps, division.batch_rows);
+        gemm.band = gemm.fused.experts ? 1
+                                       : choose_band(queue, gemm, weight_bytes(gemm.fused),
+                                                     2ULL * gemm.batch_rows * gemm.fused.x.columns);
+        gemm.reads_once = gemm.fused.experts || gemm.batches == 1;
         Shape shape = {division.items, 32 * division.warps, kernel.shared_bytes};
-        if (kernel.persistent) {
+        if (kernel.persistent_warps) {
             shape.grid = least(division.items, queue->multiprocessors);
-            shape.block = 32 * (division.warps + 4);
+            shape.block = 32 * kernel.persistent_warps;
         }
         launch(queue, gemm.summing == Summing::apart ? "gemm parts" : "gemm", kernel.function,
                shape, gemm);
@@ -188,7 +193,7 @@ void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused) {
         gemm.fused.matmuls[gemm.fused.matmul_count++] = matmul;
     }
     if (fused->experts && !fused->sorted) {
-        cuda_sort_choices(queue, fused, most_rows(whole));
+        cuda_sort_choices(queue, fused, most_batch_rows(whole));
     }
     run_gemm(queue, whole);
     if (divided.fused.matmul_count > 0) {

@@ -9,13 +9,15 @@
 #include "generation.cuh"
 
 constexpr uint32_t gemm_groups = CUDA_GEMM_TOKENS / 8;
+/* An item that sums its parts in turn needs registers for their totals. */
+constexpr uint32_t in_turn_tokens = CUDA_GEMM_TOKENS / 2;
 /* A step of a batch: rows of 128 bytes, whose 16-byte pieces are swizzled against bank conflicts.
  */
 constexpr uint32_t stage_bytes = CUDA_GEMM_TOKENS * CUDA_STEP_COLUMNS * 2;
 
 enum class Summing {
     whole,   /* an item sums all the columns in one go */
-    in_turn, /* it sums one part after another, and has at most a quarter of a batch's tokens */
+    in_turn, /* it sums one part after another, and has at most in_turn_tokens */
     apart,   /* it takes one part, and leaves the sums in `partials` */
 };
 
@@ -31,7 +33,8 @@ struct Gemm {
     uint32_t first_row;
     uint32_t batch_rows;
     uint32_t band;
-    bool follows; /* it needs nothing of the kernel before it, nor that one of it */
+    bool follows;    /* it needs nothing of the kernel before it, nor that one of it */
+    bool reads_once; /* its weights, which so need not displace code and activations from L2 */
 
     uint32_t block_shift; /* log2 of the format's block_steps */
     uint32_t block_bytes;
@@ -49,23 +52,29 @@ struct Gemm {
 uint64_t estimate_gemm(const cuda_queue *queue, const Gemm &gemm);
 void run_gemm(cuda_queue *queue, const Gemm &gemm);
 
+uint32_t most_batch_rows(const Gemm &gemm);
+/* Into blocks of so many warps, and batches of so many rows. Returns the number of items. */
+uint32_t divide_gemm(Gemm &gemm, uint32_t warps, uint32_t batch_rows);
+/* From the bytes of all the weights, and of one batch. */
+uint32_t choose_band(const cuda_queue *queue, const Gemm &gemm, uint64_t weights, uint64_t batch);
+
 /* Runs a dense GEMM in the parts that it names, each as an item of its own, and adds those up. */
 void run_apart(cuda_queue *queue, Gemm gemm);
 
 struct GemmKernel {
     void (*function)(Gemm, Turn);
     uint32_t shared_bytes;
-    bool persistent; /* a block takes item after item, and has four more warps that feed it */
+    uint32_t persistent_warps; /* 0 unless a block, of so many, takes item after item */
 };
 
 /* Each knows some formats, and has a NULL function for the rest. */
 GemmKernel common_gemm_kernel(uint32_t type);
 GemmKernel scaled_gemm_kernel(uint32_t type);
 GemmKernel grid_gemm_kernel(uint32_t type);
-/* A small one takes batches of up to CUDA_IN_TURN_TOKENS. */
-GemmKernel common_warpgroup_kernel(uint32_t type, bool small);
-GemmKernel low_bit_warpgroup_kernel(uint32_t type, bool small);
-GemmKernel checkpoint_warpgroup_kernel(uint32_t type, bool small);
+/* For batches of up to so many rows. */
+GemmKernel common_warpgroup_kernel(uint32_t type, uint32_t rows);
+GemmKernel low_bit_warpgroup_kernel(uint32_t type, uint32_t rows);
+GemmKernel checkpoint_warpgroup_kernel(uint32_t type, uint32_t rows);
 
 /* Queues what that kernel needs done first. */
 GemmKernel prepare_fp4_kernel(cuda_queue *queue, const cuda_fused_matmul &fused);
@@ -113,18 +122,24 @@ DEVICE uint32_t first_step(const Gemm &gemm, uint32_t part, uint32_t shift) {
            << gemm.block_shift;
 }
 
+DEVICE uint32_t matmul_of_block(const Gemm &gemm, uint32_t block) {
+    uint32_t which = 0;
+    while (which + 1 < gemm.fused.matmul_count && block >= gemm.first_block[which + 1]) {
+        which++;
+    }
+    return which;
+}
+
 /* A warp's two tiles: neighbours, or the same one of a gate and of its up projection. */
 struct WarpTiles {
     const cuda_matmul *matmul;
-    uint32_t which = 0; /* of the matmuls */
+    uint32_t which; /* of the matmuls */
     uint32_t first;
     uint32_t part;
     uint32_t part_shift; /* 0 unless the parts are summed apart */
 
     DEVICE WarpTiles(const Gemm &gemm, uint32_t block, uint32_t warps, uint32_t warp) {
-        while (which + 1 < gemm.fused.matmul_count && block >= gemm.first_block[which + 1]) {
-            which++;
-        }
+        which = matmul_of_block(gemm, block);
         matmul = &gemm.fused.matmuls[which];
         block -= gemm.first_block[which];
         part_shift = gemm.summing == Summing::apart ? gemm.part_shifts[which] : 0;
@@ -302,8 +317,9 @@ DEVICE void store_gated(const cuda_matmul &matmul, uint32_t plane, const Sums<Gr
 }
 
 /* An operand with no `up`, and the zeros that fill its last step. Lanes that are 16 apart trade
- * pairs, so that each stores 16 bytes of one row. A whole warp calls this. */
-template <int Groups>
+ * pairs, so that each stores 16 bytes of one row, unless the warp is `Split`. A whole warp calls
+ * this. */
+template <int Groups, bool Split>
 DEVICE void store_activated(const cuda_matmul &matmul, const Sums<Groups> &sums,
                             const Results &results, uint32_t count, uint32_t lane) {
     const Curve curve(matmul);
@@ -318,7 +334,7 @@ DEVICE void store_activated(const cuda_matmul &matmul, const Sums<Groups> &sums,
             biases[tile] = {bias.x * curve.factor, bias.y * curve.factor};
         }
     }
-    bool second = lane >= 16;
+    bool second = !Split && lane >= 16;
     uint32_t *pairs = &place<uint32_t>(matmul.gated.data, gemm_pair(results.column) - second);
 #pragma unroll
     for (uint32_t group = 0; group < Groups; group++) {
@@ -335,10 +351,19 @@ DEVICE void store_activated(const cuda_matmul &matmul, const Sums<Groups> &sums,
                                curve(fmaf(sum[2], scales[tile], biases[tile].y)));
             };
             uint32_t rows[2] = {pair(0), pair(1)};
+            if constexpr (Split) {
+#pragma unroll
+                for (uint32_t row = 0; row < 2; row++) {
+                    if (results.has(2 * group + row)) {
+                        pairs[results.offsets[8 * group + row] + 2 * tile] = rows[row];
+                    }
+                }
+                continue;
+            }
             own[tile] = second ? rows[1] : rows[0];
             other[tile] = __shfl_xor_sync(all_lanes, second ? rows[0] : rows[1], 16);
         }
-        if (results.has(2 * group + second)) {
+        if (!Split && results.has(2 * group + second)) {
             place<uint4>(pairs + results.offsets[8 * group + second], 0) =
                 second ? uint4{other[0], own[0], other[1], own[1]}
                        : uint4{own[0], other[0], own[1], other[1]};
@@ -350,7 +375,7 @@ DEVICE void store_activated(const cuda_matmul &matmul, const Sums<Groups> &sums,
 template <int Groups>
 DEVICE void store_even(const cuda_matmul &matmul, const Sums<Groups> &sums,
                        const Results &results) {
-    constexpr uint32_t batch = 8;
+    constexpr uint32_t batch = least(8, 2 * Groups);
     uint32_t column = results.column;
     bool second = column + CUDA_TILE_ROWS < matmul.weight.rows;
     float2 bias[2] = {};
@@ -383,6 +408,31 @@ DEVICE void store_even(const cuda_matmul &matmul, const Sums<Groups> &sums,
                     fmaf(sum[0], results.scale, bias[tile].x) + added[item - first][tile].x,
                     fmaf(sum[2], results.scale, bias[tile].y) + added[item - first][tile].y};
             }
+        }
+    }
+}
+
+/* Its rows are whole pairs of tiles, and it has no residual. */
+template <int Groups>
+DEVICE void store_halves(const cuda_matmul &matmul, const Sums<Groups> &sums,
+                         const Results &results) {
+    float2 bias[2] = {};
+    if (results.bias) {
+        bias[0] = at<float2>(results.bias + results.column, 0);
+        bias[1] = at<float2>(results.bias + results.column + CUDA_TILE_ROWS, 0);
+    }
+    uint32_t *pairs = &place<uint32_t>(matmul.y, results.column / 2);
+#pragma unroll
+    for (uint32_t index = 0; index < 4 * Groups; index++) {
+        uint32_t item = index / 2;
+        if (index % 8 == 0 && !results.has(item)) {
+            break;
+        }
+        const float *sum = &sums[index % 2][item / 2][item % 2];
+        uint32_t pair = as_operand(fmaf(sum[0], results.scale, bias[index % 2].x),
+                                   fmaf(sum[2], results.scale, bias[index % 2].y));
+        if (results.has(item)) {
+            pairs[results.offsets[row_of_item(item)] / 2 + index % 2 * CUDA_TILE_ROWS / 2] = pair;
         }
     }
 }
@@ -446,30 +496,39 @@ template <int Groups> DEVICE void apply_factors(Sums<Groups> &sums, const float 
     }
 }
 
-template <int Groups>
+/* The sums begin after `skipped` of the batch's rows. In a `Split` warp, each half has its own
+ * rows, and `lane` is the one that it stands for. */
+template <int Groups, bool Split = false>
 DEVICE void store_sums(const Gemm &gemm, const WarpTiles &tiles, const cuda_batch &batch,
-                       Sums<Groups> &sums, const RowNotes &notes, uint32_t lane) {
+                       Sums<Groups> &sums, const RowNotes &notes, uint32_t lane,
+                       uint32_t skipped = 0) {
+    uint32_t first = skipped + lane % 4 * 2;
     const cuda_matmul &matmul = *tiles.matmul;
-    Results results = {notes.offsets + lane % 4 * 2, int32_t(batch.count - lane % 4 * 2),
+    Results results = {notes.offsets + first, int32_t(batch.count - first),
                        tiles.first * CUDA_TILE_ROWS + lane / 4 * 2,
                        operand_unit * (matmul.scale ? matmul.scale[batch.expert] : 1),
                        matmul.bias ? matmul.bias + batch.expert * matmul.weight.rows : NULL};
-    bool activates = matmul.gated.data && !matmul.up && gemm.summing != Summing::apart;
-    if (results.column >=
-        (activates ? steps_of(matmul.weight.rows) * CUDA_STEP_COLUMNS : matmul.weight.rows)) {
+    if (gemm.factors && gemm.summing != Summing::apart) {
+        apply_factors(sums, notes.factors + first);
+    }
+    /* This comes before any lane leaves: a shuffle after that costs the kernel its uniform
+     * registers.
+     */
+    if (matmul.gated.data && !matmul.up && gemm.summing != Summing::apart) {
+        if (tiles.first * CUDA_TILE_ROWS < steps_of(matmul.weight.rows) * CUDA_STEP_COLUMNS) {
+            store_activated<Groups, Split>(matmul, sums, results, batch.count - skipped, lane);
+        }
+        return;
+    }
+    if (results.column >= matmul.weight.rows) {
         return;
     }
     if (gemm.summing == Summing::apart) {
         store_partials(gemm, tiles, sums, results);
-        return;
-    }
-    if (gemm.factors) {
-        apply_factors(sums, notes.factors + lane % 4 * 2);
-    }
-    if (matmul.up) {
+    } else if (matmul.up) {
         store_gated(matmul, batch.expert, sums, results);
-    } else if (activates) {
-        store_activated(matmul, sums, results, batch.count, lane);
+    } else if (matmul.halves) {
+        store_halves(matmul, sums, results);
     } else if (matmul.weight.rows % 2 == 0) {
         store_even(matmul, sums, results);
     } else {

@@ -201,7 +201,7 @@ KERNEL(fp4_matmul, Gemm, 256, 1) {
 
 GemmKernel prepare_fp4_kernel(cuda_queue *queue, const cuda_fused_matmul &fused) {
     launch(queue, "round to fp4", round_to_fp4, {divide_up(fused.x.rows, 4), dim3(32, 4)}, fused);
-    return {fp4_matmul, sizeof(Fp4Stages), false};
+    return {fp4_matmul, sizeof(Fp4Stages), 0};
 }
 
 #else

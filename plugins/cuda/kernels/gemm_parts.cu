@@ -38,10 +38,7 @@ DEVICE float2 add_parts(const float *first, uint32_t stride, uint32_t count) {
 /* A thread takes two columns of a row. `first_block` counts this kernel's blocks. */
 KERNEL(add_partials, Gemm, adding_threads) {
     const Gemm &gemm = arguments;
-    uint32_t which = 0;
-    while (which + 1 < gemm.fused.matmul_count && blockIdx.x >= gemm.first_block[which + 1]) {
-        which++;
-    }
+    uint32_t which = matmul_of_block(gemm, blockIdx.x);
     const cuda_matmul &matmul = gemm.fused.matmuls[which];
     uint32_t padded = divide_up(matmul.weight.rows, CUDA_TILE_ROWS) * CUDA_TILE_ROWS;
     uint32_t column = 2 * ((blockIdx.x - gemm.first_block[which]) * adding_threads + threadIdx.x);
@@ -54,6 +51,7 @@ KERNEL(add_partials, Gemm, adding_threads) {
     if (column / 64 * 64 >= matmul.weight.rows) {
         return;
     }
+    PairEnd end = live ? PairEnd(matmul, 0, row, column) : PairEnd();
     float2 totals[2] = {add_parts(first, padded, parts),
                         add_parts(first + parts * padded, padded, matmul.up ? parts : 0)};
     for (uint32_t part = gemv_warps; part < parts; part += gemv_warps) {
@@ -61,8 +59,58 @@ KERNEL(add_partials, Gemm, adding_threads) {
         totals[0] = {totals[0].x + slice.x, totals[0].y + slice.y};
     }
     float factor = gemm.fused.x_squares ? norm_factor(gemm.fused, row, threadIdx.x % 32) : 1;
-    float squares = live ? store_pair(matmul, 0, row, column, factor, totals) : 0;
-    store_squares(matmul, row, column, live, squares);
+    end.store(totals, factor);
+}
+
+/* The same for results that are only stored, where a thread takes four columns and needs a fifth
+ * of the instructions. */
+KERNEL(add_plain_partials, Gemm, adding_threads) {
+    const Gemm &gemm = arguments;
+    uint32_t which = matmul_of_block(gemm, blockIdx.x);
+    const cuda_matmul &matmul = gemm.fused.matmuls[which];
+    uint32_t columns = matmul.weight.rows;
+    uint32_t own = 4 * ((blockIdx.x - gemm.first_block[which]) * adding_threads + threadIdx.x);
+    uint32_t column = least(own, columns - 4);
+    uint32_t row = gemm.first_row + blockIdx.y;
+    const float *first = gemm.partials + size_t(blockIdx.y) * gemm.partial_columns +
+                         gemm.first_partial[which] + column;
+    float scale = operand_unit * (matmul.scale ? matmul.scale[0] : 1);
+    float4 bias = matmul.bias ? at<float4>(matmul.bias + column, 0) : float4{};
+    await(turn);
+    if (own / 128 * 128 >= columns) {
+        return;
+    }
+    float4 parts[gemv_warps];
+#pragma unroll
+    for (uint32_t part = 0; part < gemv_warps; part++) {
+        parts[part] =
+            part >> gemm.part_shifts[which] ? float4{} : at<float4>(first + part * columns, 0);
+    }
+    uint32_t index = row * columns + column;
+    float4 residual = matmul.residual ? at<float4>(matmul.residual + index, 0) : float4{};
+    float factor = gemm.fused.x_squares ? norm_factor(gemm.fused, row, threadIdx.x % 32) : 1;
+    float4 total = {};
+#pragma unroll
+    for (const float4 &part : parts) {
+        total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
+    }
+    if (own < columns) {
+        place<float4>(matmul.y + index, 0) = {fmaf(total.x * factor, scale, bias.x) + residual.x,
+                                              fmaf(total.y * factor, scale, bias.y) + residual.y,
+                                              fmaf(total.z * factor, scale, bias.z) + residual.z,
+                                              fmaf(total.w * factor, scale, bias.w) + residual.w};
+    }
+}
+
+static bool are_plain(const Gemm &gemm) {
+    bool plain = true;
+    for (uint32_t index = 0; index < gemm.fused.matmul_count; index++) {
+        const cuda_matmul &matmul = gemm.fused.matmuls[index];
+        plain = plain && !matmul.gated.data && !matmul.norm.weight &&
+                matmul.weight.rows % CUDA_TILE_ROWS == 0 &&
+                1U << gemm.part_shifts[index] <= gemv_warps;
+    }
+    return plain;
 }
 
 static Gemm set_apart(const cuda_queue *queue, Gemm gemm) {
@@ -81,10 +129,12 @@ static Gemm set_apart(const cuda_queue *queue, Gemm gemm) {
 void run_apart(cuda_queue *queue, Gemm gemm) {
     gemm = set_apart(queue, gemm);
     Gemm adding = gemm;
+    bool plain = are_plain(gemm);
     uint32_t blocks = 0;
     for (uint32_t index = 0; index < gemm.fused.matmul_count; index++) {
         adding.first_block[index] = blocks;
-        blocks += divide_up(gemm.fused.matmuls[index].weight.rows, 2 * adding_threads);
+        blocks +=
+            divide_up(gemm.fused.matmuls[index].weight.rows, (plain ? 4 : 2) * adding_threads);
     }
     uint32_t rows = gemm.fused.rows;
     uint32_t room = CUDA_PARTIAL_BYTES / sizeof(float) / gemm.partial_columns;
@@ -94,7 +144,7 @@ void run_apart(cuda_queue *queue, Gemm gemm) {
         gemm.fused.rows = least(first + room, rows);
         run_gemm(queue, gemm);
         gemm.follows = false;
-        launch(queue, "add parts", add_partials,
+        launch(queue, "add parts", plain ? add_plain_partials : add_partials,
                {dim3(blocks, gemm.fused.rows - first), adding_threads}, adding);
     }
 }
@@ -103,7 +153,7 @@ static void run_in_turn(cuda_queue *queue, Gemm gemm) {
     const cuda_fused_matmul &fused = gemm.fused;
     bool sorts = fused.experts && !fused.sorted;
     if (sorts) {
-        cuda_sort_choices(queue, &fused, CUDA_IN_TURN_TOKENS);
+        cuda_sort_choices(queue, &fused, most_batch_rows(gemm));
     }
     if (fused.x_squares) {
         gemm.factors = queue->partials;
@@ -118,7 +168,7 @@ void run_gemm_in_parts(cuda_queue *queue, const cuda_fused_matmul &fused, const 
     gemm.fused = fused;
     gemm.fused.fp4_scratch = NULL;
     bool divided = fused.experts != NULL;
-    bool needs_adding = parts.sliced; /* as do the results that only store_pair makes */
+    bool needs_adding = parts.sliced; /* as do the results that only a PairEnd makes */
     for (uint32_t index = 0; index < fused.matmul_count; index++) {
         const cuda_matmul &matmul = fused.matmuls[index];
         gemm.part_shifts[index] = parts.shifts[index] + (parts.sliced ? slice_shift : 0);

@@ -106,9 +106,9 @@ DEVICE void multiply_steps(const Gemm &gemm, GemmSums &sums, const WarpWork &wor
  * part, those take the sums' place. */
 DEVICE void add_part(GemmSums &sums, bool last) {
 #pragma unroll
-    for (uint32_t index = 0; index < 32; index++) {
+    for (uint32_t index = 0; index < in_turn_tokens; index++) {
         float &sum = sums[index % 2][index / 8][index / 2 % 4];
-        float &total = sums[index % 2][4 + index / 8][index / 2 % 4];
+        float &total = sums[index % 2][in_turn_tokens / 8 + index / 8][index / 2 % 4];
         total += sum;
         sum = last ? total : 0;
     }
@@ -119,7 +119,9 @@ template <class Formats> KERNEL(warp_matmul, Gemm, 256, 1) {
     WarpStages &stages = place<WarpStages>(shared_memory(), 0);
     uint32_t lane = threadIdx.x % 32;
     uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
-    await(turn, gemm.follows);
+    if (gemm.fused.experts) {
+        await(turn, gemm.follows);
+    }
     GemmItem item(gemm, blockIdx.x);
     if (!item.is_live()) {
         return;
@@ -130,6 +132,9 @@ template <class Formats> KERNEL(warp_matmul, Gemm, 256, 1) {
     WarpWork work = {{own.address(batch, 0), own.address(batch, 1)}, batch.count, range.y};
     for (const uint8_t *tile : work.tiles) {
         prefetch_steps(gemm, tile, range.x, least(range.x + 4, range.y), lane);
+    }
+    if (!gemm.fused.experts) {
+        await(turn, gemm.follows);
     }
     list_rows(gemm, own, batch, stages.notes, stages.sources, steps_of(gemm.fused.x.columns) * 8);
 #pragma unroll 1
@@ -156,7 +161,7 @@ template <class Formats> KERNEL(warp_matmul, Gemm, 256, 1) {
     DEFINE_VISITOR(static, name##_formats, LIST)                                                   \
     GemmKernel name(uint32_t type) {                                                               \
         return {name##_formats(type, [](auto) {}) ? warp_matmul<Formats> : NULL,                   \
-                sizeof(WarpStages), false};                                                        \
+                sizeof(WarpStages), 0};                                                            \
     }
 
 #endif

@@ -1,6 +1,7 @@
 /* The GEMM on Hopper. One block stays on each multiprocessor. Four of its warps copy
- * activations and packed weights to shared memory, running on into the next item; the other eight
- * unpack one run of columns while wgmma multiplies the run before. */
+ * activations and packed weights to shared memory, running on into the next item; the others
+ * unpack one run of columns while wgmma multiplies the run before. A kernel is for batches of up to
+ * so many `Tokens`. */
 #ifndef SPK_CUDA_GEMM_WARPGROUP_CUH
 #define SPK_CUDA_GEMM_WARPGROUP_CUH
 
@@ -8,9 +9,15 @@
 
 #if SPK_CUDA_WARPGROUPS
 
-constexpr uint32_t workers = 8;
+constexpr uint32_t tile_pairs = 8; /* of an item */
 constexpr uint32_t feeders = 4;
 constexpr uint32_t most_stages = 5;
+
+/* A warp takes a pair of tiles. But one warp unpacks too slowly to keep up with a smaller batch, so
+ * there two warps each take half the rows of both. */
+__host__ DEVICE constexpr uint32_t workers_for(uint32_t tokens) {
+    return tokens < CUDA_GEMM_TOKENS ? 2 * tile_pairs : tile_pairs;
+}
 
 /* The feeders describe each item, since the workers have no registers to look ahead with. The last
  * has no rows. */
@@ -39,11 +46,10 @@ struct Ring {
     uint32_t tile_bytes; /* in a slot */
     uint32_t stages = most_stages;
 
-    __host__ DEVICE constexpr Ring(uint32_t block_steps, uint32_t block_bytes, bool small)
-        : stage_steps(!small                                                ? 1
-                      : block_steps <= 2 && block_bytes / block_steps > 900 ? 2
-                                                                            : 4),
-          slot_steps(small ? stage_steps : block_steps),
+    __host__ DEVICE constexpr Ring(uint32_t block_steps, uint32_t block_bytes, uint32_t tokens)
+        : stage_steps(least(CUDA_GEMM_TOKENS / tokens,
+                            block_steps <= 2 && block_bytes / block_steps > 900 ? 2 : 4)),
+          slot_steps(stage_steps > block_steps ? stage_steps : block_steps),
           tile_bytes(slot_steps / block_steps * block_bytes) {
         while (bytes() > 227 << 10) {
             stages--;
@@ -54,7 +60,7 @@ struct Ring {
         return divide_up(stages - 1, slot_steps / stage_steps) + 1;
     }
     __host__ DEVICE constexpr uint32_t bytes() const {
-        return sizeof(Pipeline) + stages * stage_bytes + slots() * 2 * workers * tile_bytes;
+        return sizeof(Pipeline) + stages * stage_bytes + slots() * 2 * tile_pairs * tile_bytes;
     }
 };
 
@@ -73,7 +79,7 @@ struct Cursor {
     }
     DEVICE uint8_t *weights(Ring ring, uint32_t tile) const {
         return shared_memory() + sizeof(Pipeline) + ring.stages * stage_bytes +
-               (slot * 2 * workers + tile) * ring.tile_bytes;
+               (slot * 2 * tile_pairs + tile) * ring.tile_bytes;
     }
     /* `done` counts the part's steps up to the stage's end. */
     DEVICE void leave(Ring ring, uint32_t done) {
@@ -88,7 +94,7 @@ struct Cursor {
 /* What a feeding lane knows of an item. Its loads are made an item ahead, and those of the item's
  * batch two ahead, so that the copies never pause. */
 struct Feed {
-    static constexpr uint32_t own_tiles = 2 * workers / feeders;
+    static constexpr uint32_t own_tiles = 2 * tile_pairs / feeders;
     GemmItem item;
     const uint8_t *tile = NULL; /* one of the warp's own */
     uint2 steps = {};
@@ -101,7 +107,7 @@ struct Feed {
     DEVICE Feed(const Gemm &gemm, GemmItem given, uint32_t warp, uint32_t lane) : item(given) {
         if (item.is_live()) {
             uint32_t index = warp * own_tiles + lane % own_tiles;
-            WarpTiles tiles(gemm, item.block, workers, index / 2);
+            WarpTiles tiles(gemm, item.block, tile_pairs, index / 2);
             tile = tiles.address(item.batch, index % 2);
             steps = tiles.steps(gemm);
             row = row_of(gemm.fused, item.batch, row_index(warp, lane));
@@ -111,7 +117,7 @@ struct Feed {
     DEVICE uint32_t describe(const Gemm &gemm, Ticket &ticket, uint32_t phase, uint32_t warp,
                              uint32_t lane) const {
         barrier_wait(&ticket.empty, phase ^ 1);
-        uint32_t source = ticket.notes.note(gemm, WarpTiles(gemm, item.block, workers, 0),
+        uint32_t source = ticket.notes.note(gemm, WarpTiles(gemm, item.block, tile_pairs, 0),
                                             row_index(warp, lane), row);
         if (warp == 0 && lane == 0) {
             ticket.batch = item.batch;
@@ -127,21 +133,21 @@ struct Feed {
 };
 
 /* Starts the copies of a stage, whose first step is `step`, within a part. */
-template <class Format, bool Small>
+template <class Format, int Tokens>
 DEVICE void fill_stage(const Gemm &gemm, Pipeline &pipeline, const Cursor &cursor, const Feed &own,
                        uint32_t source, uint2 part, uint32_t step, uint32_t warp, uint32_t lane) {
-    constexpr Ring ring(Format::block_steps, Format::block_bytes, Small);
+    constexpr Ring ring(Format::block_steps, Format::block_bytes, Tokens);
     barrier_wait(&pipeline.empty[cursor.stage], cursor.phase ^ 1);
     if ((step - part.x) % ring.slot_steps == 0 && lane < own.own_tiles) {
         bulk_copy(cursor.weights(ring, warp * own.own_tiles + lane),
                   own.tile + block_offset<Format>(step),
                   block_offset<Format>(least(ring.slot_steps, part.y - step)),
-                  &pipeline.full[cursor.stage]);
+                  &pipeline.full[cursor.stage], Tokens < CUDA_GEMM_TOKENS && gemm.reads_once);
     }
     uint32_t row = 4 * warp + lane / 8;
     uint32_t offset = row * 128 + (lane % 8 ^ row % 8) * 16;
 #pragma unroll
-    for (uint32_t each = 0; each < (Small ? 2 : 8); each++) {
+    for (uint32_t each = 0; each < Tokens / 16; each++) {
         if (each == 0 || own.item.batch.count > (each < 4 ? 16 : 64)) {
             const uint4 *from = &at<uint4>(gemm.fused.x.data, step * 8 + lane % 8) +
                                 __shfl_sync(all_lanes, source, 4 * each + lane / 8);
@@ -157,11 +163,11 @@ DEVICE void fill_stage(const Gemm &gemm, Pipeline &pipeline, const Cursor &curso
     barrier_arrive_with_copies(&pipeline.full[cursor.stage]);
 }
 
-template <class Format, bool Small>
+template <class Format, int Tokens>
 DEVICE void feed(const Gemm &gemm, const Turn &turn, Pipeline &pipeline, uint32_t warp,
                  uint32_t lane) {
     const cuda_fused_matmul &fused = gemm.fused;
-    constexpr Ring ring(Format::block_steps, Format::block_bytes, Small);
+    constexpr Ring ring(Format::block_steps, Format::block_bytes, Tokens);
     bool early = !fused.experts || fused.sorted;
     if (!early) {
         await(turn, gemm.follows);
@@ -183,12 +189,12 @@ DEVICE void feed(const Gemm &gemm, const Turn &turn, Pipeline &pipeline, uint32_
         next = Feed(gemm, after, warp, lane);
         after = GemmItem(gemm, blockIdx.x + (done + 2) * gridDim.x);
         source *= steps_of(fused.x.columns) * 8;
-        for_parts(gemm, WarpTiles(gemm, own.item.block, workers, 0),
+        for_parts(gemm, WarpTiles(gemm, own.item.block, tile_pairs, 0),
                   [&](uint32_t first, uint32_t end) INLINED {
 #pragma unroll 1
                       for (uint32_t step = first; step < end; step += ring.stage_steps) {
-                          fill_stage<Format, Small>(gemm, pipeline, cursor, own, source,
-                                                    {first, end}, step, warp, lane);
+                          fill_stage<Format, Tokens>(gemm, pipeline, cursor, own, source,
+                                                     {first, end}, step, warp, lane);
                           cursor.leave(ring, step + ring.stage_steps - first);
                       }
                   });
@@ -199,46 +205,52 @@ DEVICE void feed(const Gemm &gemm, const Turn &turn, Pipeline &pipeline, uint32_
 }
 
 /* With `frees`, the stage before this one is let go once its last wgmma is done. */
-template <class Format, int Groups, int Held>
-DEVICE void multiply_step(Sums<Held> &sums, const typename Format::Step (&weights)[2],
-                          const uint8_t *x, uint64_t *last_stage, bool frees, uint32_t lane) {
+template <class Format, int Groups, int Tiles, int Held>
+DEVICE void multiply_step(float (&sums)[Tiles][Held][4],
+                          const typename Format::Step (&weights)[Tiles], const uint8_t *x,
+                          uint64_t *last_stage, bool frees, uint32_t lane) {
 #pragma unroll
     for (int run = 0; run < 2; run++) {
-        uint4 a[2][2];
+        uint4 a[Tiles][2];
         warpgroup_wait<1>();
         if (run == 1 && frees) {
             barrier_arrive(last_stage);
         }
-        unpack_run<Format>(weights[0], run, lane, a[0]);
-        unpack_run<Format>(weights[1], run, lane, a[1]);
 #pragma unroll
-        for (int index = 0; index < 4; index++) {
-            pin(a[index % 2][index / 2]);
+        for (int tile = 0; tile < Tiles; tile++) {
+            unpack_run<Format>(weights[tile], run, lane, a[tile]);
+        }
+#pragma unroll
+        for (int index = 0; index < 2 * Tiles; index++) {
+            pin(a[index % Tiles][index / Tiles]);
         }
         warpgroup_begin();
 #pragma unroll
-        for (int index = 0; index < 4; index++) {
-            warpgroup_multiply<Groups>(sums[index % 2], a[index % 2][index / 2], x,
-                                       (2 * run + index / 2) * 32);
+        for (int index = 0; index < 2 * Tiles; index++) {
+            warpgroup_multiply<Groups>(sums[index % Tiles], a[index % Tiles][index / Tiles], x,
+                                       (2 * run + index / Tiles) * 32);
         }
         warpgroup_commit();
     }
 }
 
-template <class Format, int Groups, int Held>
-DEVICE void multiply_steps(Sums<Held> &sums, Pipeline &pipeline, Cursor &cursor, uint32_t steps,
-                           uint32_t warp) {
-    constexpr Ring ring(Format::block_steps, Format::block_bytes, Groups == 4);
-    uint32_t lane = held_lane();
+/* The lane takes the weights that `lane` has, in the item's tiles from `first_tile` on. */
+template <class Format, int Tokens, int Groups, int Tiles, int Held>
+DEVICE void multiply_steps(float (&sums)[Tiles][Held][4], Pipeline &pipeline, Cursor &cursor,
+                           uint32_t steps, uint32_t first_tile, uint32_t lane) {
+    constexpr Ring ring(Format::block_steps, Format::block_bytes, Tokens);
 #pragma unroll 1
     for (uint32_t step = 0; step < steps; cursor.leave(ring, step += ring.stage_steps)) {
         barrier_wait(&pipeline.full[cursor.stage], cursor.phase);
-        const uint8_t *slot = cursor.weights(ring, 2 * warp);
-        typename Format::Step weights[2][2];
+        const uint8_t *slot = cursor.weights(ring, first_tile);
+        uint32_t within = ring.slot_steps > ring.stage_steps ? step % ring.slot_steps : 0;
+        typename Format::Step weights[2][Tiles];
         auto load = [&](uint32_t index) {
-            for (int tile = 0; tile < 2; tile++) {
-                weights[index % 2][tile] = load_step<Format>(slot + tile * ring.tile_bytes,
-                                                             step % ring.slot_steps + index, lane);
+            for (int tile = 0; tile < Tiles; tile++) {
+                const uint8_t *own = slot + tile * ring.tile_bytes;
+                weights[index % 2][tile] = ring.slot_steps > ring.stage_steps
+                                               ? Format::load(own, within + index, lane)
+                                               : load_step<Format>(own, index, lane);
             }
         };
         load(0);
@@ -257,32 +269,71 @@ DEVICE void multiply_steps(Sums<Held> &sums, Pipeline &pipeline, Cursor &cursor,
     }
     warpgroup_wait<0>();
 #pragma unroll
-    for (uint32_t index = 0; index < 8 * Groups; index++) {
-        pin(sums[index % 2][index / 8][index / 2 % 4]);
+    for (uint32_t index = 0; index < 4 * Tiles * Groups; index++) {
+        pin(sums[index / 4 / Groups][index / 4 % Groups][index % 4]);
     }
     if (steps > 0) {
         barrier_arrive(&pipeline.empty[cursor.last_stage(ring)]);
     }
 }
 
-/* An item of at most CUDA_IN_TURN_TOKENS rows. */
+/* The assembler keeps 32 registers for each loop of wgmma throughout a kernel, so one has at most
+ * two. The second is for the end of an expert's tokens. */
 template <class Format>
-DEVICE void multiply_small(const Gemm &gemm, const WarpTiles &tiles, Sums<4> &totals,
-                           Pipeline &pipeline, Cursor &cursor, uint32_t warp) {
-    for_parts(gemm, tiles, [&](uint32_t first, uint32_t end) INLINED {
-        Sums<4> sums = {};
-        multiply_steps<Format, 4>(sums, pipeline, cursor, end - first, warp);
-#pragma unroll
-        for (uint32_t index = 0; index < 32; index++) {
-            totals[index % 2][index / 8][index / 2 % 4] +=
-                sums[index % 2][index / 8][index / 2 % 4];
-        }
-    });
+DEVICE void work_on_large(const Gemm &gemm, const Ticket &ticket, Pipeline &pipeline,
+                          Cursor &cursor, uint32_t count, uint32_t warp) {
+    uint2 range =
+        WarpTiles(gemm, __shfl_sync(all_lanes, ticket.block, 0), tile_pairs, warp).steps(gemm);
+    GemmSums sums = {};
+    if (count > 64) {
+        multiply_steps<Format, CUDA_GEMM_TOKENS, 16>(sums, pipeline, cursor, range.y - range.x,
+                                                     2 * warp, held_lane());
+    } else {
+        multiply_steps<Format, CUDA_GEMM_TOKENS, 8>(sums, pipeline, cursor, range.y - range.x,
+                                                    2 * warp, held_lane());
+    }
+    store_sums(gemm, WarpTiles(gemm, __shfl_sync(all_lanes, ticket.block, 0), tile_pairs, warp),
+               {ticket.batch.expert, 0, __shfl_sync(all_lanes, ticket.batch.count, 0)}, sums,
+               ticket.notes, held_lane());
 }
 
-/* The assembler keeps 32 registers for each loop of wgmma throughout a kernel. So one has at most
- * two loops, and small items have a kernel of their own. */
-template <class Format, bool Small>
+/* Each half of the warp has had one tile for all the tokens, and now gets both for half of them. */
+template <int Groups>
+DEVICE void trade_halves(const float (&own)[Groups][4], Sums<Groups / 2> &sums, bool upper) {
+#pragma unroll
+    for (uint32_t index = 0; index < 2 * Groups; index++) {
+        float early = own[index / 4][index % 4];
+        float late = own[Groups / 2 + index / 4][index % 4];
+        float traded = __shfl_xor_sync(all_lanes, upper ? early : late, 16);
+        sums[0][index / 4][index % 4] = upper ? traded : early;
+        sums[1][index / 4][index % 4] = upper ? late : traded;
+    }
+}
+
+template <class Format, int Tokens>
+DEVICE void work_on_small(const Gemm &gemm, const Ticket &ticket, Pipeline &pipeline,
+                          Cursor &cursor, uint32_t warp) {
+    constexpr int groups = Tokens / 8;
+    WarpTiles tiles(gemm, __shfl_sync(all_lanes, ticket.block, 0), tile_pairs, warp / 2);
+    uint32_t upper = held_lane() / 16;
+    uint32_t lane = held_lane() % 16 + warp % 2 * 16;
+    float totals[groups][4] = {};
+    for_parts(gemm, tiles, [&](uint32_t first, uint32_t end) INLINED {
+        float sums[1][groups][4] = {};
+        multiply_steps<Format, Tokens, groups>(sums, pipeline, cursor, end - first,
+                                               (warp & ~1U) + upper, lane);
+#pragma unroll
+        for (uint32_t index = 0; index < 4 * groups; index++) {
+            totals[index / 4][index % 4] += sums[0][index / 4][index % 4];
+        }
+    });
+    Sums<groups / 2> sums;
+    trade_halves(totals, sums, upper);
+    store_sums<groups / 2, true>(gemm, WarpTiles(gemm, ticket.block, tile_pairs, warp / 2),
+                                 ticket.batch, sums, ticket.notes, lane, upper * Tokens / 2);
+}
+
+template <class Format, int Tokens>
 DEVICE void work(const Gemm &gemm, Pipeline &pipeline, uint32_t warp) {
     Cursor cursor;
     for (uint32_t done = 0;; done++) {
@@ -292,23 +343,19 @@ DEVICE void work(const Gemm &gemm, Pipeline &pipeline, uint32_t warp) {
         if (count == 0) {
             return;
         }
-        WarpTiles tiles(gemm, __shfl_sync(all_lanes, ticket.block, 0), workers, warp);
-        uint32_t steps = tiles.steps(gemm).y - tiles.steps(gemm).x;
-        Sums<Small ? 4 : gemm_groups> sums = {};
-        if constexpr (Small) {
-            multiply_small<Format>(gemm, tiles, sums, pipeline, cursor, warp);
-        } else if (count > 64) {
-            multiply_steps<Format, 16>(sums, pipeline, cursor, steps, warp);
+        if constexpr (Tokens < CUDA_GEMM_TOKENS) {
+            work_on_small<Format, Tokens>(gemm, ticket, pipeline, cursor, warp);
         } else {
-            multiply_steps<Format, 8>(sums, pipeline, cursor, steps, warp);
+            work_on_large<Format>(gemm, ticket, pipeline, cursor, count, warp);
         }
-        store_sums(gemm, WarpTiles(gemm, ticket.block, workers, warp), ticket.batch, sums,
-                   ticket.notes, held_lane());
         barrier_arrive(&ticket.empty);
     }
 }
 
-template <class Format, bool Small> KERNEL(warpgroup_matmul, Gemm, 32 * (workers + feeders), 1) {
+template <class Format, int Tokens>
+KERNEL(warpgroup_matmul, Gemm, 32 * (workers_for(Tokens) + feeders), 1) {
+    constexpr uint32_t workers = workers_for(Tokens);
+    constexpr bool small = Tokens < CUDA_GEMM_TOKENS;
     const Gemm &gemm = arguments;
     auto &pipeline = place<Pipeline>(shared_memory(), 0);
     uint32_t lane = held_lane();
@@ -324,23 +371,33 @@ template <class Format, bool Small> KERNEL(warpgroup_matmul, Gemm, 32 * (workers
     }
     __syncthreads();
     if (warp >= workers) {
-        give_registers<Small ? 72 : 40>();
-        feed<Format, Small>(gemm, turn, pipeline, warp - workers, lane);
+        give_registers<small ? 64 : 40>();
+        feed<Format, Tokens>(gemm, turn, pipeline, warp - workers, lane);
     } else {
-        take_registers<Small ? 216 : 232>();
+        take_registers<small ? 104 : 232>();
         await(turn, gemm.follows);
-        work<Format, Small>(gemm, pipeline, warp);
+        work<Format, Tokens>(gemm, pipeline, warp);
     }
 }
 
-template <class Format> GemmKernel warpgroup_kernel_of(bool small) {
-    return {small ? warpgroup_matmul<Format, true> : warpgroup_matmul<Format, false>,
-            Ring(Format::block_steps, Format::block_bytes, small).bytes(), true};
+template <class Format, int Tokens = CUDA_LEAST_BATCH> GemmKernel smallest_kernel(uint32_t rows) {
+    if constexpr (Tokens < CUDA_GEMM_TOKENS) {
+        if (rows > Tokens) {
+            return smallest_kernel<Format, 2 * Tokens>(rows);
+        }
+    }
+    return {warpgroup_matmul<Format, Tokens>,
+            Ring(Format::block_steps, Format::block_bytes, Tokens).bytes(),
+            workers_for(Tokens) + feeders};
+}
+
+template <class Format> GemmKernel warpgroup_kernel_of(uint32_t rows) {
+    return smallest_kernel<Format>(rows);
 }
 
 #else
 
-template <class Format> GemmKernel warpgroup_kernel_of(bool) {
+template <class Format> GemmKernel warpgroup_kernel_of(uint32_t) {
     return {};
 }
 
@@ -350,10 +407,10 @@ template <class Format> GemmKernel warpgroup_kernel_of(bool) {
  * operands' registers, ahead of the wait, while wgmma still reads them. The tests look for that. */
 #define DEFINE_WARPGROUP_KERNELS(name, LIST)                                                       \
     DEFINE_VISITOR(static, name##_formats, LIST)                                                   \
-    GemmKernel name(uint32_t type, bool small) {                                                   \
+    GemmKernel name(uint32_t type, uint32_t rows) {                                                \
         GemmKernel kernel = {};                                                                    \
         name##_formats(                                                                            \
-            type, [&](auto format) { kernel = warpgroup_kernel_of<decltype(format)>(small); });    \
+            type, [&](auto format) { kernel = warpgroup_kernel_of<decltype(format)>(rows); });     \
         return kernel;                                                                             \
     }
 

@@ -12,8 +12,8 @@ struct MovedF16 : F16 {
     }
 };
 
-template <> GemmKernel warpgroup_kernel_of<F16>(bool small) {
-    return warpgroup_kernel_of<MovedF16>(small);
+template <> GemmKernel warpgroup_kernel_of<F16>(uint32_t rows) {
+    return warpgroup_kernel_of<MovedF16>(rows);
 }
 
 #define FORMATS(X) CHECKPOINT_FORMATS(X) X(F16)

@@ -15,46 +15,72 @@ static void launch_sliced(cuda_queue *queue, GemvKernel kernel, Gemv gemv, dim3 
     gemv.slices = queue->slice_sums;
     for (uint32_t first = 0; first < grid.x; first += most) {
         gemv.first_row = first * block_rows;
-        launch(queue, "gemv", kernel,
-               {dim3(least(most, grid.x - first), grid.y, CUDA_SLICES), 32 * gemv_warps}, gemv);
+        launch(queue, "gemv", kernel.function,
+               {dim3(least(most, grid.x - first), grid.y, CUDA_SLICES), 32 * kernel.warps}, gemv);
     }
 }
 
-void run_gemv(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &parts) {
-    Gemv gemv = {fused, {}, {}, 0, 1, 0, NULL};
+TunedKernels find_tuned_kernels(const cuda_fused_matmul &fused) {
+    TunedKernels tuned = common_gemv_kernels(fused);
+    tuned = tuned.mixing ? tuned : small_block_gemv_kernels(fused);
+    tuned = tuned.mixing ? tuned : low_bit_gemv_kernels(fused);
+    return tuned.mixing ? tuned : checkpoint_gemv_kernels(fused);
+}
+
+/* Returns the number of blocks. The rows of routers are split so many times. */
+static uint32_t divide(Gemv &gemv, const Parts &parts, uint32_t row_shift) {
     uint32_t blocks = 0;
-    for (uint32_t index = 0; index < fused.matmul_count; index++) {
-        const cuda_matmul &matmul = fused.matmuls[index];
+    for (uint32_t index = 0; index < CUDA_MAX_MATMULS; index++) {
+        const cuda_matmul &matmul = gemv.fused.matmuls[index];
         uint32_t shift = parts.shifts[index];
-        gemv.first_block[index] = blocks;
+        bool real = index < gemv.fused.matmul_count;
+        bool router = matmul.weight.type == SPK_TYPE_F32 && !matmul.norm.weight;
+        gemv.first_block[index] = real ? blocks : UINT32_MAX;
         gemv.split_shift[index] = shift;
-        blocks += divide_up(divide_up(matmul.weight.rows, CUDA_TILE_ROWS),
-                            gemv_warps >> (shift + (matmul.up ? 1 : 0)));
+        gemv.row_shift[index] = router ? row_shift : 0;
+        blocks += real ? divide_up(divide_up(matmul.weight.rows, CUDA_TILE_ROWS),
+                                   gemv_warps >> (shift + (matmul.up ? 1 : 0)))
+                             << gemv.row_shift[index]
+                       : 0;
     }
+    return blocks;
+}
+
+void run_gemv(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &parts) {
+    Gemv gemv = {fused, {}, {}, 0, 1, 0, NULL, {}};
     uint32_t rows_per_plane = fused.experts ? fused.rows / fused.expert_count : fused.rows;
     uint32_t groups = rows_per_plane > 8 ? 2 : 1;
-    dim3 grid(fused.experts ? fused.rows : divide_up(fused.rows, 8 * groups), blocks);
+    dim3 grid(fused.experts ? fused.rows : divide_up(fused.rows, 8 * groups),
+              divide(gemv, parts, 0));
     /* Few blocks have registers for a deeper queue, and so cannot crowd onto a multiprocessor. */
     bool few = grid.x * grid.y <= 2 * queue->multiprocessors;
-    TunedKernels tuned = common_gemv_kernels(fused);
-    tuned = tuned.usual ? tuned : small_block_gemv_kernels(fused);
-    tuned = tuned.usual ? tuned : low_bit_gemv_kernels(fused);
-    tuned = tuned.usual ? tuned : checkpoint_gemv_kernels(fused);
-    GemvKernel kernel = !tuned.usual  ? general_gemv_kernel(groups)
-                        : groups == 2 ? tuned.two_groups
-                        : few         ? tuned.deep
+    bool long_parts = steps_of(fused.x.columns) > 8U << parts.shifts[0];
+    bool deep = few && (long_parts || grid.x * grid.y > queue->multiprocessors);
+    TunedKernels tuned = find_tuned_kernels(fused);
+    GemvKernel kernel = !tuned.mixing ? general_gemv_kernel(groups)
+                        : groups == 2 ? (few ? tuned.deep_two_groups : tuned.two_groups)
+                        : deep        ? tuned.deep
                                       : tuned.usual;
+    if (!tuned.mixing && few && groups == 1 && !parts.sliced &&
+        router_gemv_kernel(fused).function) {
+        kernel = router_gemv_kernel(fused);
+        uint32_t row_shift = 3;
+        while ((grid.y = divide(gemv, parts, row_shift)) > queue->multiprocessors &&
+               row_shift > 0) {
+            row_shift--;
+        }
+    }
     gemv.lead_bytes = choose_lead(queue, grid.x * grid.y);
     if (parts.sliced) {
         launch_sliced(queue, kernel, gemv, grid, 8 * groups);
         return;
     }
     uint32_t repeats = least(grid.x * grid.y / (9 * queue->multiprocessors), 8);
-    if (fused.experts && tuned.usual && groups == 1 && repeats > 1) {
+    if (fused.experts && tuned.mixing && groups == 1 && repeats > 1 && !fused.route.logits) {
         kernel = tuned.repeating;
         gemv.repeats = repeats;
         gemv.lead_bytes = 4096;
-        grid.y = divide_up(blocks, repeats);
+        grid.y = divide_up(grid.y, repeats);
     }
-    launch(queue, "gemv", kernel, {grid, 32 * gemv_warps}, gemv);
+    launch(queue, "gemv", kernel.function, {grid, 32 * kernel.warps}, gemv);
 }

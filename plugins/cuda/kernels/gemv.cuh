@@ -1,11 +1,11 @@
 /* The matmul for generation, which is bound by reading the weights. Tokens take the narrow side of
  * the tensor cores, so eight cost what one does. A block's warps each take a part of a tile's
- * columns (generation.cuh). Weights go straight from L2 to registers, a few steps ahead. */
+ * columns (generation.cuh). */
 #ifndef SPK_CUDA_GEMV_CUH
 #define SPK_CUDA_GEMV_CUH
 
-#include "formats/formats.cuh"
-#include "generation.cuh"
+#include "mixture.cuh"
+#include "route.cuh"
 
 struct Gemv {
     cuda_fused_matmul fused;
@@ -15,9 +15,16 @@ struct Gemv {
     uint32_t repeats; /* how many consecutive shares a block takes; 1 unless there is one matmul */
     uint32_t first_row;
     cuda_slice_sums *slices; /* NULL unless CUDA_SLICES blocks, along z, share each tile */
+    uint32_t
+        row_shift[CUDA_MAX_MATMULS]; /* for routers: log2 of the blocks that share a tile's rows */
 };
 
-using GemvKernel = void (*)(Gemv, Turn);
+/* A kernel that has the registers has one more warp, the first. It readies the end of the block's
+ * work while the others multiply. */
+struct GemvKernel {
+    void (*function)(Gemv, Turn);
+    uint32_t warps;
+};
 
 /* The kernels that take a few formats, which leaves them registers for more blocks or more loads.
  */
@@ -26,7 +33,12 @@ struct TunedKernels {
     GemvKernel deep;       /* for few blocks */
     GemvKernel repeating;  /* for the many small shares of several tokens' experts */
     GemvKernel two_groups; /* of eight rows */
+    GemvKernel deep_two_groups;
+    void (*mixing)(Mixing, Turn);
 };
+
+TunedKernels find_tuned_kernels(const cuda_fused_matmul &fused);
+GemvKernel router_gemv_kernel(const cuda_fused_matmul &fused);
 
 /* Each has NULL functions unless it knows the formats of all the matmuls, and none is borrowed. */
 TunedKernels common_gemv_kernels(const cuda_fused_matmul &fused);
@@ -37,100 +49,10 @@ TunedKernels checkpoint_gemv_kernels(const cuda_fused_matmul &fused);
 /* The kernels that take every format, for so many groups of eight rows. */
 GemvKernel general_gemv_kernel(uint32_t groups);
 
-/* A warp's share of a tile: one of 2^shift parts of its steps. */
-template <int Groups> struct Stretch {
-    const uint8_t *tile;
-    uint32_t steps;
-    uint32_t part;
-    uint32_t shift;
-    const uint4 *x[Groups]; /* the lane's activations in the first run */
-};
-
-template <int Groups> struct Activations {
-    uint4 runs[2][Groups];
-
-    DEVICE void load(const uint4 *const (&x)[Groups], uint32_t step) {
-#pragma unroll
-        for (int index = 0; index < 2 * Groups; index++) {
-            runs[index % 2][index / 2] = x[index / 2][(2 * step + index % 2) * 32];
-        }
-    }
-};
-
-template <class Format, int Groups>
-DEVICE void multiply_step(float (&sums)[Groups][4], const typename Format::Step &weights,
-                          const Activations<Groups> &x, uint32_t lane) {
-#pragma unroll
-    for (int run = 0; run < 2; run++) {
-        uint4 a[2];
-        unpack_run<Format>(weights, run, lane, a);
-#pragma unroll
-        for (int group = 0; group < Groups; group++) {
-            multiply(sums[group], a[0], x.runs[run][group].x, x.runs[run][group].y);
-            multiply(sums[group], a[1], x.runs[run][group].z, x.runs[run][group].w);
-        }
-    }
-}
-
-/* The loop takes a round of steps at a time, so that every offset in it is a constant. Only formats
- * of small blocks can end in the middle of one. `Depth` steps are on their way to registers. */
-template <class Format, int Depth, int Groups>
-DEVICE void accumulate(float (&sums)[Groups][4], Stretch<Groups> stretch, uint32_t lane) {
-    constexpr bool whole = Format::block_steps >= Depth;
-    constexpr int round = whole ? Format::block_steps : Depth;
-    constexpr uint32_t round_bytes = block_offset<Format>(round);
-    uint32_t blocks = stretch.steps / Format::block_steps;
-    uint32_t first = part_start(blocks, stretch.part, stretch.shift) * Format::block_steps;
-    int32_t left =
-        part_start(blocks, stretch.part + 1, stretch.shift) * Format::block_steps - first;
-    if (left <= 0) {
-        return;
-    }
-    const uint8_t *block = stretch.tile + block_offset<Format>(first);
-
-#pragma unroll
-    for (const uint4 *&start : stretch.x) {
-        start += first * 64;
-    }
-    typename Format::Step weights[Depth];
-    Activations<Groups> x[Depth];
-#pragma unroll
-    for (int step = 0; step < Depth; step++) {
-        weights[step] = load_step<Format>(block, whole || step < left ? step : 0, lane);
-        x[step].load(stretch.x, whole || step < left ? step : 0);
-    }
-#pragma unroll 1
-    for (; left > 0; left -= round, block += round_bytes) {
-#pragma unroll
-        for (int step = 0; step < round; step++) {
-            if (whole || step == 0 || step < left) {
-                multiply_step<Format>(sums, weights[step % Depth], x[step % Depth], lane);
-            }
-            if (step + Depth < round || left > (whole ? round : step + Depth)) {
-                weights[step % Depth] = load_step<Format>(block, step + Depth, lane);
-                x[step % Depth].load(stretch.x, step + Depth);
-            }
-            if (step + 1 < round) {
-                issue_loads(stretch.steps);
-            }
-        }
-
-#pragma unroll
-        for (const uint4 *&start : stretch.x) {
-            start += round * 64;
-        }
-    }
-}
-
 /* Choices that share an expert are taken together, `Capacity` at a time, by the block of the first
  * of them. Returns how many this block takes, and lists them. */
 template <uint32_t Capacity>
 DEVICE uint32_t gather_choices(const cuda_fused_matmul &fused, uint32_t *list, uint32_t lane) {
-    if (fused.rows == fused.choices) { /* one token */
-        list[0] = blockIdx.x;
-        __syncwarp();
-        return 1;
-    }
     int32_t expert = __ldcg(&fused.experts[blockIdx.x]);
     uint32_t earlier = 0;
     uint32_t count = 0;
@@ -160,6 +82,8 @@ struct Share {
     uint32_t count;       /* of rows */
     const uint32_t *list; /* of them; NULL if they are consecutive */
     uint32_t first_row;
+    uint32_t first_lane; /* it takes those of a tile's rows that so many lanes have */
+    uint32_t lanes;
 
     DEVICE uint32_t tiles() const {
         return gemv_warps >> team_shift;
@@ -168,127 +92,102 @@ struct Share {
         return list ? list[index] : first_row + index;
     }
     DEVICE uint32_t source(const cuda_fused_matmul &fused, uint32_t index) const {
-        return list ? list[index] / fused.choices_per_x : first_row + index;
+        return fused.choices_per_x > 1 ? row(index) / fused.choices_per_x : row(index);
     }
 };
 
 template <int Groups> struct GemvShared {
     float2 partials[gemv_warps][8 * Groups][8];
     float factors[8 * Groups];
-    uint32_t lists[gemv_warps][8 * Groups];
+    uint32_t lists[gemv_warps + 1][8 * Groups];
+    int32_t chosen[CUDA_ROUTED_CHOICES];
     uint32_t arrival;
 };
 
-/* A thread adds up two columns of a row, and eight threads a tile's. */
+/* All but its tile. */
 template <int Groups>
-DEVICE void store_share(const Share &share, const GemvShared<Groups> &shared) {
-    const cuda_matmul &matmul = *share.matmul;
-    uint32_t pair_shift = 6 - share.team_shift;
-    uint32_t items = share.count << pair_shift;
-#pragma unroll 1
-    for (uint32_t item = threadIdx.x; item / 32 * 32 < items; item += 32 * gemv_warps) {
-        uint32_t index = least(item >> pair_shift, share.count - 1);
-        uint32_t pair = item & ((1 << pair_shift) - 1);
-        float2 totals[2] = {};
-#pragma unroll
-        for (uint32_t member = 0; member < gemv_warps; member++) {
-            uint32_t side = member >> share.split_shift;
-            float2 partial =
-                member >> share.team_shift
-                    ? float2{}
-                    : shared.partials[(pair / 8 << share.team_shift) + member][index][pair % 8];
-            totals[0] = side ? totals[0] : float2{totals[0].x + partial.x, totals[0].y + partial.y};
-            totals[1] = side ? float2{totals[1].x + partial.x, totals[1].y + partial.y} : totals[1];
-        }
-        uint32_t row = share.row(index);
-        uint32_t column = share.first_tile * CUDA_TILE_ROWS + 2 * pair;
-        bool live = item < items && column < matmul.weight.rows;
-        float squares =
-            live ? store_pair(matmul, share.plane, row, column, shared.factors[index], totals) : 0;
-        store_squares(matmul, row, column, live, squares);
-    }
-}
-
-template <int Groups, bool Borrows>
 DEVICE Stretch<Groups> stretch_of(const Gemv &gemv, const Share &share, uint32_t warp,
                                   uint32_t lane) {
-    const cuda_matmul &matmul = *share.matmul;
-    uint32_t tiles = divide_up(matmul.weight.rows, CUDA_TILE_ROWS);
-    uint32_t tile = least(share.first_tile + (warp >> share.team_shift), tiles - 1);
-    bool up = matmul.up && (warp >> share.split_shift & 1);
     Stretch<Groups> stretch;
-    stretch.tile = tile_of<Borrows>(matmul, up, share.plane, tile);
     stretch.steps = steps_of(gemv.fused.x.columns);
     stretch.shift = share.split_shift;
     stretch.part = (warp & ((1 << stretch.shift) - 1)) + blockIdx.z * gemv_warps;
     stretch.shift += gemv.slices ? slice_shift : 0;
-
 #pragma unroll
     for (int group = 0; group < Groups; group++) {
         uint32_t row = share.source(gemv.fused, least(8 * group + lane / 4, share.count - 1));
-        stretch.x[group] =
-            &at<uint4>(matmul.x, (row / 8 * stretch.steps * 16 + row % 8) * 4 + lane % 4);
+        stretch.x[group] = first_activations(share.matmul->x, stretch.steps, row, lane);
     }
     return stretch;
 }
 
-/* Asks for about the start of a stretch, so many tiles on: only the format knows exactly where. */
-template <int Groups>
-DEVICE void prefetch_stretch(const Stretch<Groups> &stretch, uint32_t tile_bytes, uint32_t tiles,
-                             uint32_t lead_bytes, uint32_t lane) {
-    uint32_t bytes = tile_bytes >> stretch.shift & ~15;
-    prefetch_range(stretch.tile + tiles * tile_bytes + stretch.part * bytes,
-                   least(bytes, lead_bytes), lane);
-}
-
-/* These are read once a token, so they would come from memory when all else is done. */
-DEVICE void prefetch_constants(const Share &share, uint32_t warp, uint32_t lane) {
+template <bool Borrows> DEVICE const uint8_t *tile_of(const Share &share, uint32_t warp) {
     const cuda_matmul &matmul = *share.matmul;
-    uint32_t column = share.first_tile * CUDA_TILE_ROWS;
-    size_t own = size_t(share.plane) * matmul.weight.rows + column;
-    const float *constants = warp == 0   ? matmul.norm.weight
-                             : warp == 1 ? matmul.bias
-                             : warp == 2 ? matmul.up_bias
-                                         : NULL;
-    if (constants && matmul.weight.rows % 4 == 0) {
-        uint32_t count = least(share.tiles() * CUDA_TILE_ROWS, matmul.weight.rows - column);
-        prefetch_range(&at<uint8_t>(constants + own, 0), count * sizeof(float), lane);
-    }
+    uint32_t tiles = divide_up(matmul.weight.rows, CUDA_TILE_ROWS);
+    return tile_of<Borrows>(matmul, matmul.up && (warp >> share.split_shift & 1), share.plane,
+                            least(share.first_tile + (warp >> share.team_shift), tiles - 1));
 }
 
-DEVICE Share first_share(const Gemv &gemv, uint32_t capacity) {
+template <bool SplitsRows> DEVICE Share first_share(const Gemv &gemv, uint32_t capacity) {
     const cuda_fused_matmul &fused = gemv.fused;
     uint32_t which = 0;
-    while (which + 1 < fused.matmul_count && blockIdx.y >= gemv.first_block[which + 1]) {
-        which++;
+#pragma unroll
+    for (uint32_t index = 1; index < CUDA_MAX_MATMULS; index++) {
+        which += blockIdx.y >= gemv.first_block[index];
     }
+    uint32_t block = blockIdx.y - gemv.first_block[which];
+    uint32_t row_shift = SplitsRows ? gemv.row_shift[which] : 0;
     Share share = {};
     share.matmul = &fused.matmuls[which];
     share.split_shift = gemv.split_shift[which];
     share.team_shift = share.split_shift + (share.matmul->up ? 1 : 0);
-    share.first_tile = (blockIdx.y - gemv.first_block[which]) * gemv.repeats * share.tiles();
-    share.first_row = gemv.first_row + blockIdx.x * capacity;
-    share.count = least(capacity, fused.rows - share.first_row);
+    share.first_tile = (block >> row_shift) * gemv.repeats * share.tiles();
+    share.lanes = 32 >> row_shift;
+    share.first_lane = block * share.lanes % 32;
+    share.first_row = fused.experts ? blockIdx.x : gemv.first_row + blockIdx.x * capacity;
+    share.count = fused.experts ? 1 : least(capacity, fused.rows - share.first_row);
     return share;
 }
 
+/* These are read once a token, so they would come from memory when all else is done. */
+DEVICE void prefetch_constants(const Share &share, uint32_t lane) {
+    const cuda_matmul &matmul = *share.matmul;
+    uint32_t column = share.first_tile * CUDA_TILE_ROWS;
+    size_t own = size_t(share.plane) * matmul.weight.rows + column;
+    const float *constants = lane == 0   ? matmul.norm.weight
+                             : lane == 1 ? matmul.bias
+                             : lane == 2 ? matmul.up_bias
+                                         : NULL;
+    if (constants && matmul.weight.rows % 4 == 0) {
+        uint32_t count = least(share.tiles() * CUDA_TILE_ROWS, matmul.weight.rows - column);
+        prefetch_range(&at<uint8_t>(constants + own, 0), count * sizeof(float), 0);
+    }
+}
+
 template <int Groups>
-DEVICE void share_sums(GemvShared<Groups> &shared, const float (&sums)[Groups][4],
-                       const cuda_fused_matmul &fused, const Share &share, uint32_t warp,
+DEVICE void share_sums(GemvShared<Groups> &shared, const float (&sums)[Groups][4], uint32_t warp,
                        uint32_t lane) {
 #pragma unroll
     for (int index = 0; index < 2 * Groups; index++) {
         shared.partials[warp][index / 2 * 8 + lane % 4 * 2 + index % 2][lane / 4] = {
             sums[index / 2][index % 2], sums[index / 2][2 + index % 2]};
     }
+}
+
+/* The warp that does not multiply has time for the first few rows. */
+template <int Groups, uint32_t Extra>
+DEVICE void share_factors(GemvShared<Groups> &shared, const cuda_fused_matmul &fused,
+                          const Share &share, uint32_t warp, uint32_t lane) {
+    constexpr uint32_t few = 4 * Extra;
+    bool extra = warp == gemv_warps;
+    uint32_t end = !fused.x_squares ? 0 : extra ? least(few, share.count) : share.count;
 #pragma unroll 1
-    for (uint32_t index = warp; index < share.count; index += gemv_warps) {
-        float factor = fused.x_squares ? norm_factor(fused, share.source(fused, index), lane) : 1;
+    for (uint32_t index = extra ? 0 : few + warp; index < end; index += extra ? 1 : gemv_warps) {
+        float factor = norm_factor(fused, share.source(fused, index), lane);
         if (lane == 0) {
             shared.factors[index] = factor;
         }
     }
-    __syncthreads();
 }
 
 /* Returns whether this block is the last of its tile's. That one then has each block's sums in the
@@ -333,35 +232,129 @@ DEVICE bool is_missed(const cuda_matmul &matmul, uint32_t expert) {
     return missed(matmul.planes[0]) || missed(matmul.planes[1]);
 }
 
-/* Only a kernel that `Repeats` heeds `gemv.repeats`, which costs registers. */
-template <int Groups, int Depth, class Formats, bool Repeats = false>
-DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
-    __shared__ GemvShared<Groups> shared;
-    const cuda_fused_matmul &fused = gemv.fused;
-    uint32_t lane = threadIdx.x % 32;
-    uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
-    Share share = first_share(gemv, 8 * Groups);
-    if (fused.experts) {
-        if (!fused.experts_ready) {
-            await_predecessors();
+/* For one token, each block finds its own choice, and one of them stores them all. */
+DEVICE uint32_t choose_expert(const cuda_route &route, int32_t *chosen) {
+    if (threadIdx.x < 32) {
+        bool stores = blockIdx.x + 1 == route.used && blockIdx.y == 0;
+        float *weights = stores ? route.weights : NULL;
+        if (route.expert_count <= 128) {
+            route_row<4>(route, route.logits, blockIdx.x + 1, chosen, weights);
+        } else if (route.expert_count <= 256) {
+            route_row<8>(route, route.logits, blockIdx.x + 1, chosen, weights);
+        } else {
+            route_row<CUDA_ROUTED_EXPERTS / 32>(route, route.logits, blockIdx.x + 1, chosen,
+                                                weights);
         }
-        share.plane = __ldcg(&fused.experts[blockIdx.x]) - fused.first_expert;
-        if (share.plane >= fused.expert_count) {
-            await(turn); /* there may be no other block to wait for the kernel before */
-            return;
+        __syncwarp();
+        if (stores && threadIdx.x < route.used) {
+            route.experts[threadIdx.x] = chosen[threadIdx.x];
         }
+    }
+    __syncthreads();
+    return chosen[blockIdx.x];
+}
+
+/* Finds the block's expert, and its other rows if there are several tokens. Returns whether the
+ * block has any work. */
+template <int Groups, bool Routes>
+DEVICE bool find_expert(const cuda_fused_matmul &fused, const Turn &turn, Share &share,
+                        GemvShared<Groups> &shared, uint32_t warp, uint32_t lane) {
+    if (!fused.experts_ready) {
+        await_predecessors();
+    }
+    share.plane = (Routes && fused.route.logits ? choose_expert(fused.route, shared.chosen)
+                                                : __ldcg(&fused.experts[blockIdx.x])) -
+                  fused.first_expert;
+    if (share.plane >= fused.expert_count) {
+        await(turn); /* there may be no other block to wait for the kernel before */
+        return false;
+    }
+    if (fused.rows > fused.choices) {
         share.list = shared.lists[warp];
         share.count = gather_choices<8 * Groups>(fused, shared.lists[warp], lane);
-        if (share.count == 0) {
+    }
+    return share.count > 0;
+}
+
+/* The parts of two columns of a row, and those of its `up`. */
+template <int Groups>
+DEVICE void add_parts(const Share &share, const GemvShared<Groups> &shared, uint32_t index,
+                      uint32_t pair, float2 (&totals)[2]) {
+    uint32_t parts = 1 << share.split_shift;
+    uint32_t first = pair / 8 << share.team_shift;
+#pragma unroll
+    for (uint32_t side = 0; side < 2; side++) {
+        uint32_t count = side == 0 || share.team_shift > share.split_shift ? parts : 0;
+#pragma unroll
+        for (uint32_t part = 0; part < gemv_warps >> side; part++) {
+            if (part < count) {
+                float2 own = shared.partials[first + side * parts + part][index][pair % 8];
+                totals[side] = {totals[side].x + own.x, totals[side].y + own.y};
+            }
+        }
+    }
+}
+
+/* A thread takes two columns of a row, and eight threads a tile's. */
+template <int Groups, bool Slices>
+DEVICE void store_share(const Gemv &gemv, const Share &share, GemvShared<Groups> &shared) {
+    const cuda_matmul &matmul = *share.matmul;
+    uint32_t pair_shift = 6 - share.team_shift;
+    uint32_t items = share.count << pair_shift;
+#pragma unroll 1
+    for (uint32_t item = threadIdx.x; item == threadIdx.x || item / 32 * 32 < items;
+         item += blockDim.x) {
+        uint32_t index = least(item >> pair_shift, share.count - 1);
+        uint32_t pair = item & ((1 << pair_shift) - 1);
+        uint32_t column = share.first_tile * CUDA_TILE_ROWS + 2 * pair;
+        bool live = item < items && column < matmul.weight.rows &&
+                    pair % 8 * 4 - share.first_lane < share.lanes;
+        PairEnd end = live ? PairEnd(matmul, share.plane, share.row(index), column) : PairEnd();
+        if (item == threadIdx.x) {
+            __syncthreads();
+            if (Slices && gemv.slices && !meet_slices(shared, *gemv.slices)) {
+                return;
+            }
+        }
+        if (item / 32 * 32 < items) {
+            float2 totals[2] = {};
+            add_parts(share, shared, index, pair, totals);
+            end.store(totals, gemv.fused.x_squares ? shared.factors[index] : 1);
+        }
+    }
+}
+
+/* `Extra` counts the warp that does not multiply. Only a kernel that `Repeats` heeds
+ * `gemv.repeats`, which costs registers. */
+template <class Formats, int Groups, int Depth, int Lead, uint32_t Extra, bool Repeats = false>
+DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
+    __shared__ GemvShared<Groups> shared;
+    constexpr bool awaits_first = Formats::borrows || Repeats; /* before it loads any weights */
+    const cuda_fused_matmul &fused = gemv.fused;
+    uint32_t lane = threadIdx.x % 32;
+    uint32_t warp =
+        __shfl_sync(all_lanes, (threadIdx.x / 32 + Extra * gemv_warps) % (gemv_warps + Extra), 0);
+    Share share = first_share<Formats::splits_rows>(gemv, 8 * Groups);
+    Stretch<Groups> stretch = stretch_of<Groups>(gemv, share, warp, lane);
+    if (fused.experts) {
+        if (!find_expert < Groups,
+            Groups == 1 && !Repeats > (fused, turn, share, shared, warp, lane)) {
             return;
         }
+        stretch = share.list ? stretch_of<Groups>(gemv, share, warp, lane) : stretch;
     }
     const cuda_matrix &weight = share.matmul->weight;
     bool hit = Formats::borrows && fused.follows_fetch && !is_missed(*share.matmul, share.plane);
-    Stretch<Groups> stretch = stretch_of<Groups, Formats::borrows>(gemv, share, warp, lane);
-    prefetch_stretch(stretch, weight.tile_bytes, 0, gemv.lead_bytes, lane);
-    prefetch_constants(share, warp, lane);
-    await(turn, hit);
+    if (warp < gemv_warps) {
+        stretch.tile = tile_of<Formats::borrows>(share, warp);
+        prefetch_stretch(stretch, weight.tile_bytes, 0, gemv.lead_bytes, lane);
+    }
+    if (threadIdx.x < 32) {
+        prefetch_constants(share, lane);
+    }
+    if (awaits_first || warp == gemv_warps) {
+        await(turn, hit);
+    }
 #pragma unroll 1
     for (uint32_t repeat = 1;; repeat++) {
         uint32_t next_row = (share.first_tile + share.tiles()) * CUDA_TILE_ROWS;
@@ -369,15 +362,20 @@ DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
         if (more && next_row + share.tiles() * CUDA_TILE_ROWS <= weight.rows) {
             prefetch_stretch(stretch, weight.tile_bytes, share.tiles(), gemv.lead_bytes, lane);
         }
-        float sums[Groups][4] = {};
-        Formats::visit(weight.type, [&](auto format) {
-            accumulate<decltype(format), Depth>(sums, stretch, lane);
-        });
-        share_sums(shared, sums, fused, share, warp, lane);
-        if (!Repeats && gemv.slices && !meet_slices(shared, *gemv.slices)) {
-            return;
+        if (!Extra || warp < gemv_warps) {
+            float sums[Groups][4] = {};
+            uint32_t weight_lane = share.first_lane + (lane & (share.lanes - 1));
+            Formats::visit(weight.type, [&](auto format) {
+                accumulate<decltype(format), Depth, Lead>(sums, stretch, weight_lane, [&] {
+                    if (!awaits_first) {
+                        await(turn);
+                    }
+                });
+            });
+            share_sums(shared, sums, warp, lane);
         }
-        store_share(share, shared);
+        share_factors<Groups, Extra>(shared, fused, share, warp, lane);
+        store_share<Groups, !Repeats>(gemv, share, shared);
         if (hit && (blockIdx.x | blockIdx.y) == 0) {
             end_turn();
         }
@@ -386,18 +384,29 @@ DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
         }
         __syncthreads();
         share.first_tile += share.tiles();
-        stretch = stretch_of<Groups, Formats::borrows>(gemv, share, warp, lane);
+        stretch.tile = tile_of<Formats::borrows>(share, warp);
     }
 }
 
-template <class Formats, int Groups, int Depth, int Blocks, bool Repeats = false>
-KERNEL(gemv_tuned, Gemv, 32 * gemv_warps, Blocks) {
-    multiply_shares<Groups, Depth, Formats, Repeats>(arguments, turn);
+template <class Formats, int Groups, int Depth, int Lead, int Blocks, uint32_t Extra, bool Repeats>
+KERNEL(gemv_kernel, Gemv, 32 * (gemv_warps + Extra), Blocks) {
+    multiply_shares<Formats, Groups, Depth, Lead, Extra, Repeats>(arguments, turn);
 }
 
+template <class Formats, int Groups, int Depth, int Lead, int Blocks, uint32_t Extra = 0,
+          bool Repeats = false>
+GemvKernel gemv_kernel_of() {
+    return {gemv_kernel<Formats, Groups, Depth, Lead, Blocks, Extra, Repeats>, gemv_warps + Extra};
+}
+
+/* What a kernel's formats let it do. */
+struct ResidentFormats {
+    static constexpr bool borrows = false;
+    static constexpr bool splits_rows = false;
+};
+
 #define DEFINE_TUNED_KERNELS(name, Formats, LIST)                                                  \
-    struct Formats {                                                                               \
-        static constexpr bool borrows = false;                                                     \
+    struct Formats : ResidentFormats {                                                             \
         DEFINE_VISITOR(static DEVICE, visit, LIST)                                                 \
     };                                                                                             \
     DEFINE_VISITOR(static, name##_formats, LIST)                                                   \
@@ -409,8 +418,10 @@ KERNEL(gemv_tuned, Gemv, 32 * gemv_warps, Blocks) {
                 return {};                                                                         \
             }                                                                                      \
         }                                                                                          \
-        return {gemv_tuned<Formats, 1, 2, 3>, gemv_tuned<Formats, 1, 4, 2>,                        \
-                gemv_tuned<Formats, 1, 2, 3, true>, gemv_tuned<Formats, 2, 2, 2>};                 \
+        return {                                                                                   \
+            gemv_kernel_of<Formats, 1, 2, 2, 3, 1>(),       gemv_kernel_of<Formats, 1, 4, 4, 2>(), \
+            gemv_kernel_of<Formats, 1, 2, 2, 3, 0, true>(), gemv_kernel_of<Formats, 2, 2, 1, 3>(), \
+            gemv_kernel_of<Formats, 2, 4, 2, 2>(),          mix_experts<Formats>};                 \
     }
 
 #endif

@@ -37,54 +37,86 @@ DEVICE float norm_factor(const cuda_fused_matmul &fused, uint32_t row, uint32_t 
     return rsqrtf(lanes_sum(sum) / fused.x.columns + fused.x_epsilon) * fused.x_growth;
 }
 
-/* Returns the sum of the squares of what it stored. */
-DEVICE float store_pair(const cuda_matmul &matmul, uint32_t plane, uint32_t row, uint32_t column,
-                        float factor, const float2 (&sums)[2]) {
-    float2 totals[2] = {{sums[0].x * factor, sums[0].y * factor},
-                        {sums[1].x * factor, sums[1].y * factor}};
-    float scale = operand_unit * (matmul.scale ? matmul.scale[plane] : 1);
-    uint32_t next = column + 1 < matmul.weight.rows;
-    uint32_t own = plane * matmul.weight.rows + column;
-    float2 bias = matmul.bias ? float2{matmul.bias[own], matmul.bias[own + next]} : float2{};
-    if (matmul.up) {
-        float up_scale = operand_unit * (matmul.up_scale ? matmul.up_scale[plane] : 1);
-        float2 up_bias = matmul.up_bias ? at<float2>(matmul.up_bias + own, 0) : float2{};
-        store_operand(matmul.gated, row, column,
-                      apply_gate(matmul.activation, fmaf(totals[0].x, scale, bias.x),
-                                 fmaf(totals[1].x, up_scale, up_bias.x)),
-                      apply_gate(matmul.activation, fmaf(totals[0].y, scale, bias.y),
-                                 fmaf(totals[1].y, up_scale, up_bias.y)));
-        return 0;
-    }
-    uint32_t index = row * matmul.weight.rows + column;
-    const cuda_norm_start &norm = matmul.norm;
-    float2 weight = norm.weight ? at<float2>(norm.weight + column, 0) : float2{};
-    float2 residual = matmul.residual ? at<float2>(matmul.residual + index, 0) : float2{};
-    float first = fmaf(totals[0].x, scale, bias.x) + residual.x;
-    float second = fmaf(totals[0].y, scale, bias.y) + residual.y;
-    matmul.y[index] = first;
-    matmul.y[index + next] = next ? second : first;
-    if (matmul.gated.data) {
-        float2 gates = {first * matmul.self_factor, second * matmul.self_factor};
-        store_operand(matmul.gated, row, column, apply_gate(matmul.activation, gates.x, gates.x),
-                      apply_gate(matmul.activation, gates.y, gates.y));
-    }
-    if (norm.weight) {
-        store_operand(norm.operand, row, column, first * (weight.x * norm.shrink),
-                      second * (weight.y * norm.shrink));
-    }
-    return fmaf(first, first, second * second);
-}
+/* Where two columns of a row go, as the start of a norm. */
+struct NormedPair {
+    uint32_t *pair = NULL; /* NULL if there is no norm */
+    float *squares = NULL; /* for the first pair of a tile */
+    float2 weight = {};
 
-/* A whole warp calls this, with each eight lanes' pairs in one tile. */
-DEVICE void store_squares(const cuda_matmul &matmul, uint32_t row, uint32_t column, bool live,
-                          float squares) {
-    if (matmul.norm.weight) {
-        squares = lanes_sum<8>(squares);
-        if (live && column % CUDA_TILE_ROWS == 0) {
-            matmul.norm.squares[(row * matmul.weight.rows + column) / CUDA_TILE_ROWS] = squares;
+    NormedPair() = default;
+    DEVICE NormedPair(const cuda_norm_start &norm, uint32_t columns, uint32_t row,
+                      uint32_t column) {
+        if (norm.weight) {
+            float2 own = at<float2>(norm.weight + column, 0);
+            weight = {own.x * norm.shrink, own.y * norm.shrink};
+            pair = operand_word(norm.operand, row, column);
+            if (column % CUDA_TILE_ROWS == 0) {
+                squares = norm.squares + (row * columns + column) / CUDA_TILE_ROWS;
+            }
         }
     }
-}
+    /* A whole warp calls this, with each eight lanes' pairs in one tile. */
+    DEVICE void store(float2 values) const {
+        if (pair) {
+            *pair = as_operand(values.x * weight.x, values.y * weight.y);
+        }
+        float sum = lanes_sum<8>(fmaf(values.x, values.x, values.y * values.y));
+        if (squares) {
+            *squares = sum;
+        }
+    }
+};
+
+/* All that two columns of a row need besides their sums, so that it can be found while those are
+ * being made. One that is made of nothing stores nothing. */
+struct PairEnd {
+    float scales[2] = {};
+    float2 biases[2] = {};
+    float2 residual = {};
+    float *y = NULL;
+    uint32_t next = 0; /* 0 in the last column of an odd width */
+    uint32_t *gated = NULL;
+    cuda_activation activation = {};
+    float self_factor = 0;
+    NormedPair normed;
+
+    PairEnd() = default;
+    DEVICE PairEnd(const cuda_matmul &matmul, uint32_t plane, uint32_t row, uint32_t column)
+        : next(column + 1 < matmul.weight.rows), activation(matmul.activation),
+          self_factor(matmul.self_factor), normed(matmul.norm, matmul.weight.rows, row, column) {
+        uint32_t own = plane * matmul.weight.rows + column;
+        uint32_t index = row * matmul.weight.rows + column;
+        scales[0] = operand_unit * (matmul.scale ? matmul.scale[plane] : 1);
+        biases[0] = matmul.bias ? float2{matmul.bias[own], matmul.bias[own + next]} : float2{};
+        gated = matmul.gated.data ? operand_word(matmul.gated, row, column) : NULL;
+        if (matmul.up) {
+            scales[1] = operand_unit * (matmul.up_scale ? matmul.up_scale[plane] : 1);
+            biases[1] = matmul.up_bias ? at<float2>(matmul.up_bias + own, 0) : float2{};
+        } else {
+            residual = matmul.residual ? at<float2>(matmul.residual + index, 0) : float2{};
+            y = matmul.y + index;
+        }
+    }
+    DEVICE float2 scaled(int side, float2 sums, float factor) const {
+        return {fmaf(sums.x * factor, scales[side], biases[side].x),
+                fmaf(sums.y * factor, scales[side], biases[side].y)};
+    }
+    /* A whole warp calls this, as for a NormedPair. */
+    DEVICE void store(const float2 (&sums)[2], float factor) const {
+        float2 gates = scaled(0, sums[0], factor);
+        float2 values = scaled(1, sums[1], factor);
+        float2 result = {gates.x + residual.x, gates.y + residual.y};
+        if (y) {
+            y[0] = result.x;
+            y[next] = next ? result.y : result.x;
+            values = gates = {result.x * self_factor, result.y * self_factor};
+        }
+        if (gated) {
+            *gated = as_operand(apply_gate(activation, gates.x, values.x),
+                                apply_gate(activation, gates.y, values.y));
+        }
+        normed.store(result);
+    }
+};
 
 #endif

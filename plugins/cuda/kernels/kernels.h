@@ -17,10 +17,9 @@ extern "C" {
 /* Weights are packed in tiles of 16 rows, and multiplied in steps of 64 columns. */
 #define CUDA_TILE_ROWS 16
 #define CUDA_STEP_COLUMNS 64
-/* Tokens that one block of the GEMM takes. */
+/* The most tokens that one block of the GEMM takes, and the least that is worth a kernel. */
 #define CUDA_GEMM_TOKENS 128
-/* One that sums its parts in turn needs registers for their totals. */
-#define CUDA_IN_TURN_TOKENS 32
+#define CUDA_LEAST_BATCH 32
 
 /* The least shared memory that any target gives a block: a GB10's. */
 #define CUDA_PORTABLE_SHARED_BYTES 101376
@@ -72,6 +71,7 @@ typedef struct cuda_queue {
 
     bool warpgroups; /* Hopper's wgmma may be used */
     bool fp4;        /* block-scaled FP4 mma may be used */
+    bool int8;       /* long prompts' dense matmuls are rounded to bytes */
     bool overlap;    /* a kernel may start, and fetch weights, while those before it run */
     bool barrier;    /* except the next one, which reads something that they write as weights */
     cuda_timeline *timeline; /* NULL unless profiling */
@@ -162,6 +162,7 @@ typedef struct cuda_matmul {
     float self_factor;
     const float *residual;
     float *y;
+    bool halves; /* for the GEMM: y is F16, in the units of an operand */
     cuda_operand gated;
     cuda_norm_start norm;
 } cuda_matmul;
@@ -173,6 +174,22 @@ typedef struct cuda_batch {
     uint32_t count;
 } cuda_batch;
 
+typedef struct cuda_route {
+    const float *logits;
+    int32_t *experts;
+    float *weights;
+    uint32_t rows;
+    uint32_t expert_count;
+    uint32_t used;
+    bool normalize;
+} cuda_route;
+
+void cuda_run_route(cuda_queue *queue, const cuda_route *route);
+
+/* The most with which one token's GEMV does its own routing. */
+#define CUDA_ROUTED_EXPERTS 512
+#define CUDA_ROUTED_CHOICES 32
+
 /* Matmuls of one operand. With `experts`, a row of the results is one of a token's choices. */
 typedef struct cuda_fused_matmul {
     cuda_matmul matmuls[CUDA_MAX_MATMULS];
@@ -183,6 +200,7 @@ typedef struct cuda_fused_matmul {
     float x_epsilon;
     float x_growth; /* undoes `shrink` */
     const int32_t *experts;
+    cuda_route route;   /* if it has logits, it is yet to write them */
     bool experts_ready; /* the kernel before this one does not write them */
     bool follows_fetch; /* that kernel only fetches the misses, so the hits need not wait for it */
     uint32_t expert_count;
@@ -261,6 +279,7 @@ typedef struct cuda_gate {
  *   v = rms_norm(v);  v *= gate;  y = v */
 typedef struct cuda_chain {
     const float *x;
+    bool halves; /* the runs are F16, in the units of an operand */
     const float *run_weights;
     uint32_t run_count;
     const float *side;
@@ -446,6 +465,7 @@ typedef struct cuda_attention {
     bool quantized;
     bool latent; /* the keys are the values too, and v has no x */
     uint32_t tokens;
+    uint32_t sequences;
     uint32_t heads;
     uint32_t kv_heads;
     uint32_t width;
@@ -519,18 +539,6 @@ typedef struct cuda_top_k {
 } cuda_top_k;
 
 void cuda_run_top_k(cuda_queue *queue, const cuda_top_k *top_k);
-
-typedef struct cuda_route {
-    const float *logits;
-    int32_t *experts;
-    float *weights;
-    uint32_t rows;
-    uint32_t expert_count;
-    uint32_t used;
-    bool normalize;
-} cuda_route;
-
-void cuda_run_route(cuda_queue *queue, const cuda_route *route);
 
 #define CUDA_MAX_REPLAYS 32
 

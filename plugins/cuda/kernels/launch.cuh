@@ -44,7 +44,6 @@ DEVICE void end_turn() {
     await_predecessors();
 }
 
-#include <stdio.h>
 struct Shape {
     dim3 grid;
     dim3 block;

@@ -36,11 +36,14 @@ DEVICE uint32_t as_operand(float first, float second) {
     return pair_of(first / operand_unit, second / operand_unit);
 }
 
-/* `column` is even. */
+/* For these two, `column` is even. */
+DEVICE uint32_t *operand_word(const cuda_operand &operand, uint32_t row, uint32_t column) {
+    return &place<uint32_t>(operand.data, operand_pair(operand.columns, operand.gemm, row, column));
+}
+
 DEVICE void store_operand(const cuda_operand &operand, uint32_t row, uint32_t column, float first,
                           float second) {
-    place<uint32_t>(operand.data, operand_pair(operand.columns, operand.gemm, row, column)) =
-        as_operand(first, second);
+    *operand_word(operand, row, column) = as_operand(first, second);
 }
 
 /* Two columns, the first even, of a result that has so many. */

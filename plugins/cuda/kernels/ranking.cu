@@ -1,6 +1,6 @@
 /* Choosing the greatest: a token's candidates, the one of those that is drawn, a token's experts,
  * and each expert's tokens. */
-#include "ranking.cuh"
+#include "route.cuh"
 #include "sampling.h"
 
 #include <sparkplug/ops.h>
@@ -24,11 +24,6 @@ DEVICE uint64_t lanes_greatest(uint64_t key) {
     uint32_t high = __reduce_max_sync(all_lanes, uint32_t(key >> 32));
     return uint64_t(high) << 32 |
            __reduce_max_sync(all_lanes, key >> 32 == high ? uint32_t(key) : 0);
-}
-
-/* exp(value - greatest), which is 0 for -infinity even when all are. */
-DEVICE float share_of(float value, float greatest) {
-    return value == -INFINITY ? 0 : __expf(value - greatest);
 }
 
 DEVICE uint32_t rank_among(const uint64_t *keys, uint32_t count, uint64_t key) {
@@ -274,54 +269,13 @@ KERNEL(draw_tokens, cuda_draw, 32) {
     }
 }
 
-DEVICE float share_of_grade(uint32_t grade, uint32_t greatest) {
-    return grade ? share_of(value_of_grade(grade), value_of_grade(greatest)) : 0;
-}
-
-/* A warp takes a token, and a lane every 32nd of its choices. */
 template <int Held> KERNEL(route_rows, cuda_route, 128) {
+    const cuda_route &route = arguments;
     size_t row = blockIdx.x * blockDim.y + threadIdx.y;
-    uint32_t used = arguments.used;
     await(turn);
-    if (row >= arguments.rows) {
-        return;
-    }
-    const float *logits = arguments.logits + row * arguments.expert_count;
-    float *weights = arguments.weights + row * used;
-    uint32_t grades[Held];
-#pragma unroll
-    for (uint32_t index = 0; index < Held; index++) {
-        uint32_t id = Held * threadIdx.x + index;
-        grades[index] = id < arguments.expert_count ? grade_of(logits[id]) : 0;
-    }
-    uint32_t greatest = 0;
-    float sum = 0;
-    float first_share = 0;
-    for (uint32_t first = 0; first < used; first += 32) {
-        uint32_t mine = 0;
-#pragma unroll 1
-        for (uint32_t rank = first; rank < least(first + 32, used); rank++) {
-            uint32_t grade = take_greatest(grades, arguments.experts[row * used + rank]);
-            greatest = rank == 0 ? grade : greatest;
-            mine = rank == first + threadIdx.x ? grade : mine;
-        }
-        float share = share_of_grade(mine, greatest);
-        sum += share;
-        if (first == 0) {
-            first_share = share;
-        } else if (first + threadIdx.x < used) {
-            weights[first + threadIdx.x] = share;
-        }
-    }
-    if (!arguments.normalize) {
-#pragma unroll
-        for (uint32_t grade : grades) {
-            sum += share_of_grade(grade, greatest);
-        }
-    }
-    sum = lanes_sum(sum);
-    for (uint32_t rank = threadIdx.x; rank < used; rank += 32) {
-        weights[rank] = (rank < 32 ? first_share : weights[rank]) / sum;
+    if (row < route.rows) {
+        route_row<Held>(route, route.logits + row * route.expert_count, route.used,
+                        route.experts + row * route.used, route.weights + row * route.used);
     }
 }
 

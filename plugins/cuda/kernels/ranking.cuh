@@ -22,7 +22,7 @@ template <int Held> DEVICE uint32_t take_greatest(uint32_t (&grades)[Held], int3
     for (int index = Held - 1; index >= 0; index--) {
         found = grades[index] == best ? index : found;
     }
-    bool won = __ffs(__ballot_sync(all_lanes, best == greatest)) - 1 == int(threadIdx.x);
+    bool won = __ballot_sync(all_lanes, best == greatest) << (31 - threadIdx.x) == 1U << 31;
 #pragma unroll
     for (int index = 0; index < Held; index++) {
         grades[index] = won && index == found ? 0 : grades[index];

@@ -24,8 +24,8 @@ set(cases embed rms_norm rope gate add select_rows concat route expert_sum convo
           matmul/int4_g128/1 matmul/int4_g128/2 matmul/int4_g64/0 matmul/int4_g32/0
           top_k/0 top_k/1 top_k/2 delta_rule/0 delta_rule/2 delta_rule/replay
           attention/f16/1 attention/i8/2
-          attention/stale layer/feed_forward layer/dense/0 layer/dense/2 layer/hybrid/1
-          layer/mixture/0 layer/mixture/2 layer/split/1 layer/streams read_streams write_streams match_streams
+          attention/stale attention/drafts/f16/0 layer/feed_forward layer/dense/0 layer/dense/2 layer/hybrid/1
+          layer/mixture/0 layer/mixture_end layer/mixture/2 layer/split/1 layer/streams read_streams write_streams match_streams
           select_blocks/0 select_blocks/2 attention/sparse/i8/0
           attention/latent/i8/1 attention/latent/f16/1 expert_matmul/grouped/2 gated_pool delta_rule/channels/1
           pieces/sliding/f16 pieces/sparse/f16 pieces/taps pieces/gaps pieces/delta

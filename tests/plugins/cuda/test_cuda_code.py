@@ -61,10 +61,10 @@ def test_the_search_for_early_writes_finds_one():
 
 def test_every_wgmma_loop_overlaps_and_writes_no_register_under_a_running_one(build):
     """A loop that the assembler serialized waits for every wgmma, and so is not found. A format has
-    a kernel of one loop, and one of two."""
+    two kernels of one loop, and one of two."""
     code = dump(build, "90a", "-sass")
     loops = list(loops_of_wgmma(code))
-    assert 2 * len(loops) == 3 * len(re.findall(r"Function : \w*warpgroup_matmul", code)) > 0
+    assert 3 * len(loops) == 4 * len(re.findall(r"Function : \w*warpgroup_matmul", code)) > 0
     assert [text for loop in loops for text in early_writes(loop)] == []
 
 
@@ -95,13 +95,19 @@ LEAST_BLOCKS = {
     "attend_prefillILi256ELi1E": 2,
     "attend_splitILi128E": 2,
     "delta_rule": 2,
-    "gemv_tunedI13CommonFormatsLi1ELi4E": 2,
+    "gemv_kernelI13CommonFormatsLi1ELi4E": 2,
+    "mix_experts": 2,
+    "round_weights": 2,
     "fetch_tiles": 2,
     "add_partials": 4,
 }
 OCCUPANCY_CASES = [
-    ("--filter", "layer/dense/1,layer/hybrid/0,layer/mixture/0,borrow/q8_0/0,top_k/0"),
+    (
+        "--filter",
+        "layer/dense/1,layer/hybrid/0,layer/mixture/0,layer/mixture_end/0,borrow/q8_0/0,top_k/0",
+    ),
     ("--thorough", "--filter", "pieces/heads/f16/1,pieces/heads/f16/2"),
+    ("--thorough", "--filter", "matmul/long/q4_k/0", "--set=device.cuda-emulated.int8=true"),
 ]
 
 

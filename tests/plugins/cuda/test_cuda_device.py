@@ -82,6 +82,32 @@ def test_fp4_tensor_cores_that_answer_wrongly_are_not_used(probe):
     assert "gemm" in kernels(text) and "round to fp4" not in kernels(text)
 
 
+@pytest.mark.parametrize(
+    "case, settings, rounds",
+    [
+        ("q4_k/1", ["int8=true"], True),
+        ("mxfp4/0", ["int8=true", "portable=true"], True),
+        ("bf16/0", ["int8=true"], False),
+        ("q8_0/0", [], False),
+    ],
+)
+def test_long_prompts_round_quantized_weights_to_bytes_when_asked(probe, case, settings, rounds):
+    check = ("--check", "--thorough", "--verbose", "--filter", f"matmul/long/{case}")
+    status, text = probe(*check, settings=["profile=true", *settings])
+    assert status == 0 and "gemm" in kernels(text), text
+    assert ("gemm int8" in kernels(text)) == rounds
+
+
+def test_one_tokens_mixture_takes_three_kernels(probe):
+    """The case has a norm before them, and a matmul after."""
+    _, text = probe(
+        "--check", "--verbose", "--filter", "layer/mixture_end/0", settings=["profile=true"]
+    )
+    launched = [line.split(" us ")[1].split() for line in text.splitlines() if " 1 rows" in line]
+    names = [words[0] for words in launched]
+    assert names == ["chain", "gemv", "gemv", "mix", "gemv"], text
+
+
 def test_only_calibrated_weights_get_fp4_inputs(cli, build, quantized_models, tmp_path):
     def run(folder):
         tokens = ",".join(str(index * 7 % 250 + 3) for index in range(260))
@@ -134,7 +160,7 @@ ATTENTION = "gemv, store heads, attend split, merge splits, gemv"
 @pytest.mark.parametrize(
     ("family", "launches"),
     [
-        ("gpt_oss", f"chain, {ATTENTION}, gemv, route, gemv, gemv, chain"),
+        ("gpt_oss", f"chain, {ATTENTION}, gemv, gemv, gemv, chain"),
         (
             "gemma4",
             f"chain, {ATTENTION}, row pass, gemv, route, gemv, gemv, gemv, row pass",

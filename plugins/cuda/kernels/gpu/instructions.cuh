@@ -256,8 +256,19 @@ DEVICE void barrier_wait(uint64_t *barrier, uint32_t parity) {
                  : "memory");
 }
 
-/* Has the copy engine bring a range to shared memory, and the barrier's phase wait for it. */
-DEVICE void bulk_copy(void *to, const void *from, uint32_t bytes, uint64_t *barrier) {
+/* Has the copy engine bring a range to shared memory, and the barrier's phase wait for it. L2
+ * evicts a range first if it is read `once`. */
+DEVICE void bulk_copy(void *to, const void *from, uint32_t bytes, uint64_t *barrier,
+                      bool once = false) {
+    if (once) {
+        asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;\n"
+                     "mbarrier.expect_tx.shared.b64 [%3], %2;\n"
+                     "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                     "[%0], [%1], %2, [%3], policy; }" ::"r"(shared_address(to)),
+                     "l"(from), "r"(bytes), "r"(shared_address(barrier))
+                     : "memory");
+        return;
+    }
     asm volatile(
         "mbarrier.expect_tx.shared.b64 [%3], %2;\n"
         "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(

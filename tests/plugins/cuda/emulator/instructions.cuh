@@ -47,6 +47,10 @@ inline float reciprocal(float value) {
     return 1 / value;
 }
 
+[[gnu::noinline]] inline float __fadd_rn(float one, float other) {
+    return one + other;
+}
+
 inline float rsqrtf(float value) {
     return 1 / sqrtf(value);
 }
@@ -257,7 +261,7 @@ inline void barrier_wait(uint64_t *barrier, uint32_t parity) {
 }
 
 /* It lands at once, so one that overwrites too soon shows. */
-inline void bulk_copy(void *to, const void *from, uint32_t bytes, uint64_t *) {
+inline void bulk_copy(void *to, const void *from, uint32_t bytes, uint64_t *, bool = false) {
     if ((uintptr_t(to) | uintptr_t(from) | bytes) % 16 != 0) {
         __builtin_trap();
     }
