@@ -107,7 +107,7 @@ static spk_status fill_pixels(const spk_tower *tower, const spk_image *picture, 
         }
     }
     return spk_run_ranges(copy_patches, &work, (size_t)counts.width * counts.height,
-                          (size_t)3 * tower->patch * tower->patch, error);
+                          (size_t)4 * 3 * tower->patch * tower->patch, error);
 }
 
 static void fill_places(const spk_tower *tower, spk_size counts, const spk_port_range *ranges) {

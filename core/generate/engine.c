@@ -83,7 +83,8 @@ static spk_status make_runners(spk_engine *engine, bool trace, spk_error *error)
 /* A result is made anew each time, so that it depends on its text alone. */
 static spk_status prepare_pooling(spk_engine *engine, spk_error *error) {
     engine->prefix_cache = false;
-    engine->parallel = SPK_MAX(engine->parallel, SPK_POOLING_SLOTS);
+    uint32_t least = spk_is_encoder_on_gpus(engine->model) ? SPK_MOST_PIECES : SPK_POOLING_SLOTS;
+    engine->parallel = SPK_MAX(engine->parallel, least);
     return spk_engine_find_answers(engine, error);
 }
 

@@ -2,6 +2,7 @@
 #include "core/generate/fit.h"
 
 #include "core/generate/mapped_experts.h"
+#include "core/generate/pooled.h"
 #include "core/place/cost.h"
 #include "loader/base/array.h"
 #include "support/fail.h"
@@ -17,8 +18,7 @@
  * must for the second. Beyond that, the cache takes a share of what is left. */
 #define DECENT_CONTEXT 8192U
 #define LEAST_CONTEXT 512U
-/* An encoder's chunk holds any one text whole. Its matrices are small, so it takes many texts to
- * fill a GPU. */
+/* An encoder's chunk holds any one text whole. */
 #define ENCODER_CHUNK 512U
 #define GPU_ENCODER_CHUNK 8192U
 /* On a CPU, a slice may cost as much as so many shallow prompt tokens: about four decode steps. */
@@ -327,12 +327,13 @@ spk_status spk_engine_fit(spk_engine *engine, const spk_settings *settings,
     uint32_t longest = find_longest_text(engine->model, asked);
     workload.longest = longest;
     if (engine->model->pooling.is_encoder) {
-        uint32_t usual =
-            spk_device_set_is_all_gpus(&engine->devices) ? GPU_ENCODER_CHUNK : ENCODER_CHUNK;
+        bool on_gpus = spk_is_encoder_on_gpus(engine->model);
+        uint32_t usual = on_gpus ? GPU_ENCODER_CHUNK : ENCODER_CHUNK;
         workload.chunk = SPK_MAX(workload.chunk ? workload.chunk : usual, longest);
         asked = workload.longest = workload.chunk;
+        /* So many tokens of short texts share a step, which nothing interrupts. */
         workload.capacity.generation_tokens =
-            SPK_MAX(workload.capacity.generation_tokens, spk_unsliced_tokens(workload.chunk));
+            SPK_MAX(workload.capacity.generation_tokens, on_gpus ? workload.chunk / 4 : 0);
     }
     uint32_t wanted = asked ? asked : SPK_MIN(workload.longest, SPK_MAX_CONTEXT);
     workload.pool = asked ? asked : SPK_MIN(wanted, DECENT_CONTEXT);

@@ -8,6 +8,11 @@
 /* A model that pools has at least so many slots, so that short texts fill a batch. */
 #define SPK_POOLING_SLOTS 32U
 
+/* Such a model's matrices are too small to fill the device, unless a step has very many texts. */
+static inline bool spk_is_encoder_on_gpus(const spk_model *model) {
+    return model->pooling.is_encoder && model->for_gpus;
+}
+
 /* A stream's part. */
 typedef struct spk_pooled {
     double *sums;            /* of the rows that it has pooled; NULL if it generates */

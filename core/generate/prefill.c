@@ -64,7 +64,10 @@ bool spk_stream_can_share(const spk_stream *stream, uint32_t start) {
 spk_piece_limits spk_engine_piece_limits(const spk_engine *engine) {
     const spk_capacity *capacity = &engine->networks[SPK_TARGET].capacity;
     uint32_t most = SPK_MIN(engine->chunk, capacity->tokens);
-    uint32_t unsliced = SPK_MIN(spk_unsliced_tokens(engine->chunk), most);
+    uint32_t unsliced =
+        SPK_MIN(spk_is_encoder_on_gpus(engine->model) ? capacity->generation_tokens
+                                                      : spk_unsliced_tokens(engine->chunk),
+                most);
     bool has_slices = spk_runner_has_slices(&engine->runners[SPK_TARGET]);
     return (spk_piece_limits){.short_pieces = SPK_MIN(unsliced, capacity->generation_tokens),
                               .long_pieces = most,

@@ -14,7 +14,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SPK_MOST_PIECES 32U /* in one batch */
+#define SPK_MOST_PIECES 128U /* in one batch */
 
 typedef enum spk_stage {
     SPK_STAGE_WAITING, /* for a slot */

@@ -122,8 +122,9 @@ void spk_case_tanh_gelu(spk_trial *trial) {
 void spk_case_tower_layer(spk_trial *trial) {
     uint32_t rows = trial->variant % 2 ? 12 : 72;
     uint32_t hidden = trial->variant % 2 ? 128 : 144;
+    uint32_t width = 16U << trial->variant % 3; /* of a head; only the first has turns */
     begin_spans(trial, rows);
-    spk_trial_describe(trial, "%u patches, hidden width %u", rows, hidden);
+    spk_trial_describe(trial, "%u patches, heads of %u, hidden width %u", rows, width, hidden);
     const spk_operand *x = spk_trial_tokens(trial, 64, 1);
     const spk_operand *weight = spk_trial_constant(trial, 64, 1, 0.25F);
     const spk_operand *bias = spk_trial_constant(trial, 64, 0, 0.25F);
@@ -133,7 +134,8 @@ void spk_case_tower_layer(spk_trial *trial) {
     for (size_t i = 0; i < 3; i++) {
         parts[i] = spk_add_matmul(trial, SPK_TYPE_F16, y, 64, SPK_WITH_BIAS);
     }
-    y = spk_add_matmul(trial, SPK_TYPE_F16, add_full_attention(trial, parts, 16, 4), 64, 0);
+    y = spk_add_matmul(trial, SPK_TYPE_F16,
+                       add_full_attention(trial, parts, width, width == 16 ? 4 : 0), 64, 0);
     x = spk_add_sum(trial, x, y);
     y = spk_add_matmul(trial, SPK_TYPE_F16, add_clamp(trial, x, false, -2, 2), hidden,
                        SPK_WITH_BIAS);

@@ -3,8 +3,8 @@
 
 #include "borrow.h"
 #include "feed.h"
-#include "gelu.h"
 #include "mixtures.h"
+#include "plan_encoders.h"
 #include "recordings.h"
 #include "reductions.h"
 #include "reorder.h"
@@ -404,7 +404,7 @@ static spk_status build(spk_device *device, spk_plan *plan, spk_error *error) {
     for (uint32_t index = 1; index < plan->step_count; index++) {
         try_deferring_norm(plan, index);
         try_deferring_gate(plan, index);
-        cuda_try_deferring_gelu(plan, index);
+        cuda_plan_encoder_op(plan, index);
         cuda_plan_streams(plan, index);
         cuda_try_feeding(plan, index);
         try_sharing_sort(plan, index);

@@ -10,6 +10,7 @@ static void queue_full_attention(const run *self, const spk_node *node) {
                       &(cuda_full_attention){
                           .parts = {plain(self, in[0]), plain(self, in[1]), plain(self, in[2])},
                           .turns = plain(self, in[4]),
+                          .rounded = !self->invariant && self->plan->values[in[0]->index].halves,
                           .halves = scratch_at(self, &self->work[CUDA_WORK_NODE]),
                           .y = result_of(self, node->outputs[0]),
                           .sequences = {.spans = plain(self, in[3]),

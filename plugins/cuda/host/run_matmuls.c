@@ -54,6 +54,9 @@ static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
         .halves = !self->invariant && self->plan->values[main->outputs[0]->index].halves,
         .gated = result.operand,
     };
+    if (matmul.halves) {
+        matmul.y -= (size_t)self->first_row * main->outputs[0]->columns / 2;
+    }
     const cuda_value *value = &self->plan->values[main->outputs[0]->index];
     if (value->deferred_gate && self->invariant) {
         matmul.activation = activation_of(value->deferred_gate->nodes[CUDA_CHAIN_GATE]);

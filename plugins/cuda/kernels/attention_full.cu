@@ -1,6 +1,7 @@
 /* Flash attention of every token to its whole span, for encoders and towers. One kernel turns the
- * heads and rounds them to F16. In the next, a block takes a tile of one head's queries through the
- * span's keys and values, and loads each run of those while it works on the run before. */
+ * heads and rounds them to F16, unless their matmuls have. In the next, a block takes a tile of one
+ * head's queries through the span's keys and values, and loads each run of those while it works on
+ * the run before. */
 #include "attention.cuh"
 #include "encoders.h"
 #include "pieces.cuh"
@@ -15,6 +16,24 @@ DEVICE uint16_t *halves_of(const cuda_full_attention &attention, uint32_t part, 
     size_t heads = part * attention.heads + head;
     return attention.halves + (heads * attention.sequences.tokens + token) * Width;
 }
+
+/* Where a head's rows are, in either form. Wide heads have no registers to spare for a stride. */
+template <int Width> struct HeadRows {
+    const cuda_full_attention &attention;
+    uint32_t head;
+
+    DEVICE bool is_rounded() const {
+        return Width <= 64 && attention.rounded;
+    }
+    DEVICE uint32_t stride() const {
+        return is_rounded() ? attention.heads * Width : Width;
+    }
+    DEVICE const uint16_t *of(uint32_t part, uint32_t token) const {
+        return is_rounded()
+                   ? &at<uint16_t>(attention.parts[part], size_t(token) * stride() + head * Width)
+                   : halves_of<Width>(attention, part, head, token);
+    }
+};
 
 /* An element of a head becomes itself times `own`, plus the one at `partner` times `other`. */
 struct Rotation {
@@ -83,11 +102,13 @@ template <int Width> constexpr uint32_t groups = Width <= 80 ? 2 : 1;
 template <int Width> constexpr uint32_t block_queries = threads / 2 * groups<Width>;
 
 /* Rows from `live` on, which are another span's, become zeros. */
-template <int Width> DEVICE void stage(uint8_t *to, const uint16_t *rows, uint32_t live) {
+template <int Width>
+DEVICE void stage(uint8_t *to, const uint16_t *rows, uint32_t stride, uint32_t live) {
 #pragma unroll
     for (uint32_t round = 0; round < run * Width / 8 / threads; round++) {
         uint32_t item = round * threads + threadIdx.x;
-        copy_start(to + (item + item / (Width / 8)) * 16, rows + item * 8,
+        copy_start(to + (item + item / (Width / 8)) * 16,
+                   rows + (item / (Width / 8) * (stride - Width) + item * 8),
                    item < live * (Width / 8));
     }
 }
@@ -96,6 +117,19 @@ template <int Width> DEVICE void stage(uint8_t *to, const uint16_t *rows, uint32
 template <int Width> struct Queries {
     static constexpr uint32_t octets = (Width == 80 ? 72 : Width) / 8; /* that a head may have */
     Softmax<Width, run> each[groups<Width>];
+
+    DEVICE void scale(float factor) {
+        auto scaled = [&](uint32_t pair) {
+            return pair_of(pair_floats(pair).x * factor, pair_floats(pair).y * factor);
+        };
+#pragma unroll
+        for (auto &group : each) {
+#pragma unroll
+            for (uint4 &own : group.queries) {
+                own = {scaled(own.x), scaled(own.y), scaled(own.z), scaled(own.w)};
+            }
+        }
+    }
 
     DEVICE void score(const uint8_t *keys, uint32_t lane) {
         keys += (lane / 16 * 8 + lane % 8) * pitch<Width> + lane / 8 % 2 * 16;
@@ -138,17 +172,18 @@ template <int Width> struct Queries {
 
     /* Calls store(token, element, pair) for the lane's results. `token` is its first. */
     template <class Store>
-    DEVICE void for_results(uint32_t width, uint32_t token, uint32_t end, uint32_t lane,
-                            Store store) const {
+    DEVICE void for_results(const cuda_full_attention &attention, uint32_t token, uint32_t end,
+                            uint32_t lane, Store store) const {
 #pragma unroll
         for (uint32_t index = 0; index < 2 * groups<Width>; index++, token += 8) {
             const auto &group = each[index / 2];
-            float factor = reciprocal(lanes_sum<4>(group.sums[index % 2]));
+            float factor = reciprocal(lanes_sum<4>(group.sums[index % 2])) *
+                           (attention.rounded ? operand_unit : 1);
 #pragma unroll
             for (uint32_t octet = 0; octet < octets; octet++) {
                 const float *pair = group.outputs[octet] + index % 2 * 2;
                 uint32_t element = 8 * octet + lane % 4 * 2;
-                if (token < end && element < width) {
+                if (token < end && element < attention.width) {
                     store(token, element, float2{pair[0] * factor, pair[1] * factor});
                 }
             }
@@ -162,18 +197,19 @@ template <int Width> struct Queries {
         uint32_t width = attention.width;
         uint32_t columns = attention.heads * width;
         if (y.plain || !y.operand.gemm) {
-            for_results(width, first, end, lane,
+            for_results(attention, first, end, lane,
                         [&](uint32_t token, uint32_t element, float2 pair) INLINED {
                             store_columns(y, token, head * width + element, columns, pair.x,
                                           pair.y);
                         });
             return;
         }
-        for_results(
-            width, first, end, lane, [&](uint32_t token, uint32_t element, float2 pair) INLINED {
-                place<uint32_t>(y.operand.data + size_t(token) * columns,
-                                gemm_pair(head * width + element)) = as_operand(pair.x, pair.y);
-            });
+        for_results(attention, first, end, lane,
+                    [&](uint32_t token, uint32_t element, float2 pair) INLINED {
+                        place<uint32_t>(y.operand.data + size_t(token) * columns,
+                                        gemm_pair(head * width + element)) =
+                            as_operand(pair.x, pair.y);
+                    });
     }
 };
 
@@ -191,24 +227,26 @@ template <int Width> KERNEL(attend_fully, cuda_full_attention, threads, Width > 
         return;
     }
     query += threadIdx.x / 32 * 16 * groups<Width>;
+    HeadRows<Width> rows = {attention, head};
     auto stage_run = [&](uint32_t start) INLINED {
         uint8_t *to = shared_memory() + start / run % 2 * run_bytes<Width>;
 #pragma unroll
         for (uint32_t part = 1; part < 3; part++, to += run_bytes<Width> / 2) {
-            stage<Width>(to, halves_of<Width>(attention, part, head, span.first + start),
-                         count - start);
+            stage<Width>(to, rows.of(part, span.first + start), rows.stride(), count - start);
         }
         copy_commit();
     };
     stage_run(0);
     Queries<Width> queries;
     auto row = [&](uint32_t index) {
-        return halves_of<Width>(attention, 0, head,
-                                span.first + least(query + 8 * index + lane / 4, count - 1));
+        return rows.of(0, span.first + least(query + 8 * index + lane / 4, count - 1));
     };
 #pragma unroll
     for (uint32_t index = 0; index < groups<Width>; index++) {
         queries.each[index].load_queries(row(2 * index), row(2 * index + 1), lane);
+    }
+    if (rows.is_rounded()) {
+        queries.scale(attention.scale * float(M_LOG2E) * operand_unit * operand_unit);
     }
 #pragma unroll 1
     for (uint32_t start = 0; start < count; start += run) {
@@ -236,10 +274,12 @@ template <int Width> KERNEL(attend_fully, cuda_full_attention, threads, Width > 
 
 template <int Width>
 static void run_width(cuda_queue *queue, const cuda_full_attention &attention) {
-    launch(queue, "round heads", round_heads<Width>,
-           {dim3(divide_up(attention.sequences.tokens * (Width / 2), rounding_threads), 3),
-            rounding_threads},
-           attention);
+    if (!attention.rounded) {
+        launch(queue, "round heads", round_heads<Width>,
+               {dim3(divide_up(attention.sequences.tokens * (Width / 2), rounding_threads), 3),
+                rounding_threads},
+               attention);
+    }
     launch(queue, "attend fully", attend_fully<Width>,
            {dim3(Tiles<block_queries<Width>>::count(attention.sequences), attention.heads), threads,
             2 * run_bytes<Width>},

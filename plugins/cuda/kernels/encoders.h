@@ -71,10 +71,16 @@ static inline uint32_t cuda_full_head(uint32_t width) {
     return width <= 32 ? 32 : width <= 64 ? 64 : width <= 72 ? 80 : CUDA_MAX_FULL_HEAD;
 }
 
+/* Whether heads of this width may come `rounded`. */
+static inline bool cuda_takes_rounded(uint32_t width) {
+    return width == 32 || width == 64;
+}
+
 typedef struct cuda_full_attention {
     const float *parts[3]; /* q, k and v */
     const float *turns;
-    uint16_t *halves; /* scratch for those as F16: [part][head][token][cuda_full_head] */
+    bool rounded;     /* they are F16 already, in the units of an operand, and have no turns */
+    uint16_t *halves; /* otherwise, scratch for them as F16: [part][head][token][cuda_full_head] */
     cuda_result y;
     cuda_sequences sequences; /* without a state */
     uint32_t heads;

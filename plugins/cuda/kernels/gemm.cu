@@ -186,8 +186,8 @@ void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused) {
     Gemm divided = whole;
     for (uint32_t index = 0; index < fused->matmul_count; index++) {
         const cuda_matmul &matmul = fused->matmuls[index];
-        bool activates = matmul.gated.data && !matmul.up; /* which adding parts cannot do */
-        uint32_t shift = activates ? 0 : choose_prompt_shift(queue, *fused, matmul.weight.type);
+        bool narrows = matmul.halves || (matmul.gated.data && !matmul.up); /* parts cannot */
+        uint32_t shift = narrows ? 0 : choose_prompt_shift(queue, *fused, matmul.weight.type);
         Gemm &gemm = shift > 0 ? divided : whole;
         gemm.part_shifts[gemm.fused.matmul_count] = shift;
         gemm.fused.matmuls[gemm.fused.matmul_count++] = matmul;
