@@ -10,6 +10,9 @@ if(TARGET rpc-rdma)
   spk_add_test(test_rdma_ports SOURCES test_rdma_ports.c
                "${PROJECT_SOURCE_DIR}/plugins/rpc-rdma/ports.c" LIBRARIES ibverbs)
   target_include_directories(test_rdma_ports PRIVATE "${PROJECT_SOURCE_DIR}/plugins")
+  spk_add_plugin(gpu_like SOURCES gpu_like.c CAPABILITIES gpu row-invariant borrow
+                 OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/tests/lib")
+  spk_wrap_reference(gpu_like)
   add_library(astray MODULE astray.c)
   target_link_libraries(astray PRIVATE ${CMAKE_DL_LIBS})
 endif()

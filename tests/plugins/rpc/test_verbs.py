@@ -20,14 +20,15 @@ run() {  # NAME FLAG...
     sparkplug run -m /model.gguf -t 1 -c 2048 --temp 0 --ignore-eos -v "$@" >$name.out 2>$name.err
     echo $? >$name.status
 }
-interrupt() {  # NAME SIGNAL WORKER
+interrupt() {  # NAME SIGNAL WORKER [FLAG]
     run $1 --prompt-tokens 1,2,3 --rpc rdma://$(cat $3.address) --split tensor -ts 1,1 \\
-        --key-file /key --set device.rpc1.timeout=8 &
+        --key-file /key --set device.rpc1.timeout=8 $4 &
     until [ -s $1.out ] || [ -s $1.status ]; do sleep 0.2; done
     kill -$2 $(cat $3.pid)
     wait $!
 }
-start one rdma --set=worker.encrypt=false; start two rdma; start plain tcp
+gpu=--plugin=/gpu_like.so
+start one rdma --set=worker.encrypt=false; start two rdma $gpu; start plain tcp
 one=$(cat one.address) two=$(cat two.address) plain=$(cat plain.address)
 short="--prompt-tokens $(seq -s, 70) -n 8 --logprobs 3 --json --key-file /key"
 # Emulation on a busy machine is slow to set a link up.
@@ -41,7 +42,7 @@ done
 run cable $short --rpc rdma://$one --split tensor -ts 1,1 --set device.rpc1.encrypt=false
 sparkplug probe --link $two --key-file /key --json --deadline 300 \\
     --set device.link.timeout=120 >link.out
-run pair $short --rpc rdma://$two --split tensor -ts 1,1
+run pair $short --rpc rdma://$two --split tensor -ts 1,1 $gpu --set placement.sums=f32
 run mixed $short --rpc tcp://$plain,rdma://$two $three --set device.rpc2.rails=1
 far="--prompt-tokens 1 -n 1 --set device.far.plugin=rpc-rdma --set device.far.timeout=120"
 far="$far --set device.far.key_file=/key"
@@ -59,7 +60,7 @@ sleep 1
 run moved $far --set device.far.address=$one
 
 interrupt paused STOP one; kill -CONT $(cat one.pid)
-interrupt killed KILL two
+interrupt killed KILL two $gpu
 kill $(cat one.pid); wait $(cat one.pid); echo $? >one.status
 """
 
@@ -78,6 +79,9 @@ def guest(build, sanitizer, tmp_path_factory):
     names += [f"lib/sparkplug/{name}.so" for name in ("cpu-generic", "rpc-tcp", "rpc-rdma")]
     programs = {f"/{name}": build / name for name in names}
     programs["/astray.so"] = build / "lib/libastray.so"
+    programs["/gpu_like.so"] = build / "tests/lib/gpu_like.so"
+    reference = (build / "lib/sparkplug/cpu-generic.so").resolve()
+    programs[str(reference)] = reference  # where that one looks for it
     try:
         left = softroce.run(SCRIPT, programs, {"/model.gguf": path}, build / "softroce")
     except softroce.Unavailable as reason:
@@ -113,6 +117,12 @@ def test_rdma_is_encrypted_unless_both_ends_say_otherwise(guest):
 def test_a_link_has_a_rail_on_each_port(guest):
     rails = re.findall(r"RDMA rail \d of 2 joins (\S+) .* and (\S+) ", told(guest, "layer-rdma", 0))
     assert sorted(rails) == [("rxe0:1", "rxe0:1"), ("rxe1:1", "rxe1:1")]
+
+
+def test_each_lane_of_two_gpus_has_both_rails(guest):
+    """One more link is the device's own."""
+    links = {name: told(guest, name, 0).count("RDMA rail 2 of 2") for name in ("cable", "pair")}
+    assert links == {"cable": 1 + 1, "pair": 1 + 4}
 
 
 def test_a_group_may_mix_transports(guest):
