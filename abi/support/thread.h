@@ -14,6 +14,15 @@ extern "C" {
 spk_status spk_start_thread(pthread_t *thread, void *(*function)(void *), void *argument,
                             spk_error *error);
 
+/* For each turn of a spin: it leaves the core to a thread that shares it. */
+static inline void spk_relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 #ifdef __cplusplus
 }
 #endif

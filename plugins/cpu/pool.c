@@ -56,14 +56,6 @@ struct spk_pool {
     worker *workers;
 };
 
-static void relax(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
 static bool spin_until_set(counter *awaited) {
     uint64_t deadline = 0;
     for (;;) {
@@ -71,7 +63,7 @@ static bool spin_until_set(counter *awaited) {
             if (atomic_load_explicit(&awaited->value, memory_order_acquire)) {
                 return true;
             }
-            relax();
+            spk_relax();
         }
         uint64_t now = spk_clock();
         if (!deadline) {

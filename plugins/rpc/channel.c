@@ -22,6 +22,7 @@ enum {
     SPARE_LIMIT = 32 << 20,
     TICK_MILLISECONDS = 50,
     BRIEF_NANOSECONDS = 2000000,
+    TIGHT_NANOSECONDS = 20000, /* an equal rank answers within this, and a yield would be late */
     CROWDED_NANOSECONDS = 500000,
     PULSES_PER_TIMEOUT = 5,
     KEEPER_PATIENCE = 5, /* milliseconds without progress, after which it goes back to its ticks */
@@ -352,7 +353,9 @@ static bool pump_until(rpc_channel *self, const size_t *backlog, uint64_t deadli
         if (moved || is_last) {
             continue;
         }
-        if (now < spin_end && now >= self->crowded_until) {
+        if (now < spin_end && now + spin < spin_end + TIGHT_NANOSECONDS && self->is_eager) {
+            spk_relax();
+        } else if (now < spin_end && now >= self->crowded_until) {
             give_way(self, now);
         } else {
             sleep_on_stream(self, rpc_milliseconds_left(deadline, tick(self)));

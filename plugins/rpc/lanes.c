@@ -10,7 +10,7 @@
 #include <semaphore.h>
 #include <stdlib.h>
 
-#define POLLS_A_YIELD 4096U
+#define POLLS_A_YIELD 512U
 
 typedef struct helper {
     rpc_lanes *all;
@@ -35,6 +35,7 @@ static void take(const rpc_lanes *self, sem_t *semaphore) {
             if (sem_trywait(semaphore) == 0) {
                 return;
             }
+            spk_relax();
         }
         sched_yield();
     } while (spk_clock() < spin_end);

@@ -85,6 +85,8 @@ static spk_status equip(rpc_mesh *self, spk_error *error) {
         if (pages == MAP_FAILED) {
             return spk_fail_memory(error, "the ranks' exchange");
         }
+        /* A core streams through large pages faster. */
+        madvise(pages, self->exchange.capacity * sizeof(float), MADV_HUGEPAGE);
         *buffers[i] = pages;
     }
     uint64_t spin = rpc_least(self->options.spin_microseconds, LANE_SPIN_MICROSECONDS) * 1000;

@@ -72,7 +72,8 @@ def main() -> None:
     rows = min(options.prompt, SHORT_PROMPT)
     profiled = [*flags, "-p", str(rows), "--set=device.local.profile=true"]
     done = subprocess.run(bench_words(options, profiled, True), capture_output=True, text=True)
-    token = reduction_in(done.stderr, "exchange", 1)
+    sent, awaited = (reduction_in(done.stderr, each, 1) for each in ("send part", "await sum"))
+    token = Reduction(sent.floats, sent.microseconds + awaited.microseconds)
     wire = LATENCY_MICROSECONDS + 4 * token.floats / RAIL_BYTES_A_MICROSECOND
     print(
         f"a token's sum of {token.floats:,} floats: {token.microseconds:.1f} us, "

@@ -2,6 +2,7 @@
  * as when a kernel's first launch waits for the GPU to be idle. */
 #include "relay.h"
 
+#include "support/clock.h"
 #include "support/thread.h"
 
 #include <sched.h>
@@ -10,7 +11,9 @@
 #include <string.h>
 
 /* Polls before it offers its core to others, which takes some tens of microseconds. */
-#define POLLS_A_YIELD 65536U
+#define POLLS_A_YIELD 1024U
+/* The next token's step comes within this, and would find a thread that had slept slow to wake. */
+#define LINGER_NANOSECONDS 2000000U
 
 typedef enum relay_state {
     RESTING,
@@ -39,13 +42,39 @@ static void set_state(cuda_relay *relay, relay_state state) {
     }
 }
 
+static void relax(uint32_t polls) {
+    if (polls % POLLS_A_YIELD == 0) {
+        sched_yield();
+    }
+    spk_relax();
+}
+
 static bool await_step(cuda_relay *relay) {
+    uint64_t end = spk_clock() + LINGER_NANOSECONDS;
+    for (uint32_t polls = 1; relay->state == RESTING && spk_clock() < end; polls++) {
+        relax(polls);
+    }
     pthread_mutex_lock(&relay->lock);
     while (relay->state == RESTING) {
         pthread_cond_wait(&relay->changed, &relay->lock);
     }
     pthread_mutex_unlock(&relay->lock);
     return relay->state != STOPPED;
+}
+
+/* Whether every block has written its share. */
+static bool is_whole(const cuda_mailbox *mailbox, uint64_t request) {
+    bool whole = true;
+    for (uint32_t block = cuda_exchange_blocks((uint32_t)request); block-- > 1;) {
+        whole &= __atomic_load_n(&mailbox->requests[block].value, __ATOMIC_ACQUIRE) == request;
+    }
+    return whole;
+}
+
+static void tell(cuda_mailbox *mailbox, uint32_t blocks, uint64_t answer) {
+    for (uint32_t block = 0; block < blocks; block++) {
+        __atomic_store_n(&mailbox->answers[block].value, answer, __ATOMIC_RELEASE);
+    }
 }
 
 static void *serve(void *argument) {
@@ -56,17 +85,20 @@ static void *serve(void *argument) {
         if (relay->state != SERVING && !await_step(relay)) {
             break;
         }
-        uint64_t request = __atomic_load_n(&relay->mailbox->request, __ATOMIC_ACQUIRE);
-        if (request >> 32 != answer) {
+        uint64_t request = __atomic_load_n(&relay->mailbox->requests[0].value, __ATOMIC_ACQUIRE);
+        if (request >> 32 != answer && is_whole(relay->mailbox, request)) {
             spk_error failure = {0};
             answer = request >> 32;
             if (exchange->reduce(exchange->context, (uint32_t)request, &failure) != SPK_OK) {
                 relay->failure = failure;
                 answer = CUDA_EXCHANGE_ABORTED;
             }
-            __atomic_store_n(&relay->mailbox->answer, answer, __ATOMIC_RELEASE);
-        } else if (polls % POLLS_A_YIELD == 0) {
-            sched_yield();
+            tell(relay->mailbox,
+                 answer == CUDA_EXCHANGE_ABORTED ? CUDA_EXCHANGE_BLOCKS
+                                                 : cuda_exchange_blocks((uint32_t)request),
+                 answer);
+        } else {
+            relax(polls);
         }
     }
     return NULL;
@@ -125,13 +157,14 @@ spk_status cuda_relay_begin(cuda_relay *relay, spk_error *error) {
 static spk_status await_outcome(spk_device *device, const cuda_relay *relay, spk_error *error) {
     SPK_TRY(
         cuda_check(device, cudaStreamSynchronize(device->queue.stream), "running a step", error));
-    if (__atomic_load_n(&relay->mailbox->expired, __ATOMIC_ACQUIRE)) {
+    if (__atomic_load_n(&relay->mailbox->expired.value, __ATOMIC_ACQUIRE)) {
         return spk_fail(error, SPK_ERROR_DEVICE,
                         "%s waited %u s for another rank's part of a sum. Check that the other "
                         "ranks are running; to wait for longer, set this device's graphs = false.",
                         device->properties.name, CUDA_EXCHANGE_SECONDS);
     }
-    if (__atomic_load_n(&relay->mailbox->answer, __ATOMIC_ACQUIRE) == CUDA_EXCHANGE_ABORTED) {
+    if (__atomic_load_n(&relay->mailbox->answers[0].value, __ATOMIC_ACQUIRE) ==
+        CUDA_EXCHANGE_ABORTED) {
         *error = relay->failure;
         return error->status;
     }
@@ -147,7 +180,7 @@ spk_status cuda_relay_end(spk_device *device, cuda_relay *relay, spk_status stat
     }
     relay->exchange->cancel(relay->exchange->context);
     stop(relay);
-    __atomic_store_n(&relay->mailbox->answer, CUDA_EXCHANGE_ABORTED, __ATOMIC_RELEASE);
+    tell(relay->mailbox, CUDA_EXCHANGE_BLOCKS, CUDA_EXCHANGE_ABORTED);
     relay->failure = *error;
     return status;
 }

@@ -1,36 +1,53 @@
-/* The GPU's side of a reduction. One block sends, waits and receives a token's sum. More tokens
- * take many blocks, and then two kernels, so that no block ever waits for another. */
+/* The GPU's side of a reduction: one kernel sends, and the next waits and receives, so that no
+ * block ever waits for another. The second starts while the host is at work. */
 #include "exchange.h"
 
 #include "operand.cuh"
 
-constexpr uint32_t exchange_threads = 1024;
+constexpr uint32_t exchange_threads = 256;
 constexpr uint32_t loads_in_flight = 8; /* of a thread: each is a round trip over the bus */
-constexpr uint32_t block_floats = exchange_threads * loads_in_flight;
 
 struct Reduction {
     cuda_exchange exchange; /* without a mailbox, the sum is there already */
-    const float *x;         /* NULL if it has been sent */
+    const float *x;
     cuda_sum sum;
-    bool receives; /* or else the next kernel does */
 };
 
 template <class Load, class Store> DEVICE void move_floats(uint32_t count, Load load, Store store) {
-    for (uint32_t first = blockIdx.x * block_floats + threadIdx.x; first < count;
-         first += gridDim.x * block_floats) {
+    uint32_t stride = gridDim.x * exchange_threads;
+    for (uint32_t first = blockIdx.x * exchange_threads + threadIdx.x; first < count;
+         first += loads_in_flight * stride) {
         decltype(load(0)) values[loads_in_flight];
 #pragma unroll
         for (uint32_t index = 0; index < loads_in_flight; index++) {
-            uint32_t own = first + index * exchange_threads;
+            uint32_t own = first + index * stride;
             values[index] = own < count ? load(own) : decltype(load(0)){};
         }
 #pragma unroll
         for (uint32_t index = 0; index < loads_in_flight; index++) {
-            uint32_t own = first + index * exchange_threads;
+            uint32_t own = first + index * stride;
             if (own < count) {
                 store(own, values[index]);
             }
         }
+    }
+}
+
+KERNEL(send_part, Reduction, exchange_threads) {
+    const cuda_exchange &exchange = arguments.exchange;
+    await(turn);
+    uint32_t sequence = exchange.state->received + 1;
+    bool expired = exchange.state->expired;
+    move_floats(
+        arguments.sum.count, [&](uint32_t own) { return arguments.x[own]; },
+        [&](uint32_t own, float value) { exchange.part[own] = value; });
+    __syncthreads();
+    if (threadIdx.x == 0 && !expired) {
+        release_to_host(&exchange.mailbox->requests[blockIdx.x].value,
+                        uint64_t(sequence) << 32 | arguments.sum.count);
+    }
+    if ((threadIdx.x | blockIdx.x) == 0) {
+        exchange.state->sent = sequence;
     }
 }
 
@@ -73,74 +90,48 @@ DEVICE void receive(const float *from, const cuda_sum &sum) {
         [&](uint32_t own, const Addends &addends) { start_norm(sum, own, addends); });
 }
 
-/* Every block makes the same request, as any of them may be the first to run. */
-DEVICE void ask_and_wait(const cuda_exchange &exchange, cuda_exchange_state state, uint32_t count) {
+DEVICE void await_answer(const cuda_exchange &exchange) {
     cuda_mailbox &mailbox = *exchange.mailbox;
-    if (state.expired) {
+    uint32_t sequence = exchange.state->sent;
+    if (blockIdx.x == 0) {
+        exchange.state->received = sequence;
+    }
+    if (exchange.state->expired) {
         return;
     }
-    uint64_t sequence = state.sequence;
-    release_to_host(&mailbox.request, sequence << 32 | count);
     uint64_t start = nanoseconds_now();
     for (;;) {
-        uint64_t answer = acquire_from_host(&mailbox.answer);
+        uint64_t answer = acquire_from_host(&mailbox.answers[blockIdx.x].value);
         if (answer == sequence || answer == CUDA_EXCHANGE_ABORTED) {
             return;
         }
         if (int64_t(nanoseconds_now() - start) > CUDA_EXCHANGE_SECONDS * 1000000000LL) {
             atomicExch(&exchange.state->expired, 1U);
-            release_to_host(&mailbox.expired, 1);
+            release_to_host(&mailbox.expired.value, 1);
             return;
         }
     }
 }
 
-KERNEL(exchange_floats, Reduction, exchange_threads) {
-    const cuda_exchange &exchange = arguments.exchange;
+KERNEL(receive_sum, Reduction, exchange_threads) {
     await(turn);
-    cuda_exchange_state state = {};
-    if (exchange.mailbox && threadIdx.x == 0) {
-        state = *exchange.state;
+    if (arguments.exchange.mailbox && threadIdx.x == 0) {
+        await_answer(arguments.exchange);
     }
-    if (arguments.x) {
-        move_floats(
-            arguments.sum.count, [&](uint32_t own) { return arguments.x[own]; },
-            [&](uint32_t own, float value) { exchange.part[own] = value; });
-        if ((threadIdx.x | blockIdx.x) == 0) {
-            exchange.state->sequence = ++state.sequence;
-        }
-    }
-    if (!arguments.receives) {
-        __threadfence_system();
-        return;
-    }
-    if (exchange.mailbox) {
-        __syncthreads();
-        if (threadIdx.x == 0) {
-            ask_and_wait(exchange, state, arguments.sum.count);
-        }
-        __syncthreads();
-    }
-    receive(exchange.sum, arguments.sum);
-}
-
-static Shape shape_of(const cuda_queue *queue, const cuda_sum *sum) {
-    return {least(divide_up(sum->count, block_floats), queue->multiprocessors), exchange_threads};
+    __syncthreads();
+    receive(arguments.exchange.sum, arguments.sum);
 }
 
 void cuda_run_exchange(cuda_queue *queue, const cuda_exchange *exchange, const float *x,
                        const cuda_sum *sum) {
-    Shape shape = shape_of(queue, sum);
-    if (shape.grid.x > 1) {
-        launch(queue, "send part", exchange_floats, shape, Reduction{*exchange, x, *sum, false});
-        x = NULL;
-    }
-    launch(queue, "exchange", exchange_floats, shape, Reduction{*exchange, x, *sum, true});
+    Shape shape = {cuda_exchange_blocks(sum->count), exchange_threads};
+    launch(queue, "send part", send_part, shape, Reduction{*exchange, x, *sum});
+    launch(queue, "await sum", receive_sum, shape, Reduction{*exchange, x, *sum});
 }
 
 void cuda_take_sum(cuda_queue *queue, const float *from, const cuda_sum *sum) {
-    launch(queue, "take sum", exchange_floats, shape_of(queue, sum),
-           Reduction{{NULL, NULL, NULL, from}, NULL, *sum, true});
+    launch(queue, "take sum", receive_sum, {cuda_exchange_blocks(sum->count), exchange_threads},
+           Reduction{{NULL, NULL, NULL, from}, NULL, *sum});
 }
 
 struct Rounding {

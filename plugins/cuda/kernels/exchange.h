@@ -14,17 +14,37 @@ extern "C" {
 /* An answer that stands for every sequence number, and means that there is no sum. */
 #define CUDA_EXCHANGE_ABORTED UINT64_MAX
 
-/* In pinned memory, and zero at first. Each side writes a cache line of its own. */
+/* One multiprocessor has too few transfers under way to fill the bus, so a sum has several blocks.
+ */
+#define CUDA_EXCHANGE_BLOCKS 32U
+#define CUDA_EXCHANGE_BLOCK_FLOATS 1024U
+
+static inline uint32_t cuda_exchange_blocks(uint32_t count) {
+    uint32_t blocks = (count - 1) / CUDA_EXCHANGE_BLOCK_FLOATS + 1;
+    return blocks < CUDA_EXCHANGE_BLOCKS ? blocks : CUDA_EXCHANGE_BLOCKS;
+}
+
+/* A word with a cache line to itself. */
+typedef struct cuda_flag {
+    uint64_t value;
+    uint64_t padding[15];
+} cuda_flag;
+
+/* In pinned memory, and zero at first. */
 typedef struct cuda_mailbox {
-    uint64_t request; /* the GPU's: a sequence number, above the 32 bits of a count */
-    uint64_t expired; /* the GPU's: 1 once it has given up */
-    uint64_t padding[14];
-    uint64_t answer; /* the host's: the sequence number whose sum is ready */
+    /* Of each block that has written its share: a sequence number, above the 32 bits of a count. */
+    cuda_flag requests[CUDA_EXCHANGE_BLOCKS];
+    /* The host's: the sequence number whose sum is ready. Each block polls its own, because reads
+     * of one line cross the bus one after another. */
+    cuda_flag answers[CUDA_EXCHANGE_BLOCKS];
+    cuda_flag expired; /* the GPU's: 1 once it has given up */
 } cuda_mailbox;
 
-/* On the GPU, and zero at first. */
+/* On the GPU, and zero at first. Of the two kernels, each reads the number that the other writes.
+ */
 typedef struct cuda_exchange_state {
-    uint32_t sequence;
+    uint32_t sent;
+    uint32_t received;
     uint32_t expired;
 } cuda_exchange_state;
 

@@ -39,7 +39,7 @@ def test_reductions_in_a_graph_give_the_bits_of_those_between_launches(cli, run,
     split = (*run, *beside("tensor", worker))
     profiled = (*split, "--verbose", "--set=device.local.profile=true")
     relayed, drained = cli(*profiled), cli(*profiled, "--set=device.local.graphs=false")
-    assert " exchange " in relayed.stderr and " exchange " not in drained.stderr
+    assert " await sum " in relayed.stderr and " await sum " not in drained.stderr
     assert " round part " in relayed.stderr and "1 rows: add norm" not in relayed.stderr
     replies = [json.loads(done.stdout) for done in (relayed, drained)]
     assert replies[0]["logprobs"] == replies[1]["logprobs"]
@@ -72,7 +72,7 @@ def test_the_benchmark_times_a_rank_against_a_mirror(cli, build, run, emulated):
     assert "as a rank" in told and "a token's sum of 64 floats" in told and "8 rows" in told
 
 
-def test_many_tokens_are_sent_and_received_by_two_kernels(build, emulated):
+def test_many_tokens_are_sent_by_several_blocks(build, emulated):
     check = ("--check", "--verbose", "--filter", "all_reduce/3")
     words = (build / "bin/plugin-probe", emulated, *check, "--set=device.cuda-emulated.profile=on")
     done = subprocess.run(words, capture_output=True, text=True)

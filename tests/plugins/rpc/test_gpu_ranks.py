@@ -72,7 +72,7 @@ def test_graphs_and_bands_give_the_bits_of_plain_sums(cli, run, gpu, far, tmp_pa
 def test_drafts_streams_and_the_prefix_cache_change_no_bit(cli, run, far, tmp_path):
     """Its model has few sums, as each waits for the other process's turn on the GPU."""
     path = tiny.write_gguf(tiny.build("qwen3", num_hidden_layers=1), tmp_path / "shallow.gguf")
-    flags = ("-m", path, *run[-2:], "-n", 8, "--length", 70, *beside("tensor", far()))
+    flags = ("-m", path, *run[-2:], "-n", 8, "--length", 140, *beside("tensor", far()))
     told = cli("verify", *flags).stdout
     for check in ("speculation at K = 8", "prefix cache, bit for bit", "streams", "split"):
         assert re.search(f"(?m)^ok +{check}", told), told

@@ -15,7 +15,7 @@
 #define SEGMENT_BYTES (128U << 10)
 #define BULK_BYTES (32U << 10) /* a smaller segment keeps to the first rail */
 #define WINDOW 128U
-#define POLLS_A_YIELD 4096U
+#define POLLS_A_YIELD 512U
 #define IDLE_NANOSECONDS 20000000U /* after which the thread naps between polls */
 #define NAP_NANOSECONDS 20000
 
@@ -52,6 +52,7 @@ static bool await_segment(wire *self, uint64_t number) {
         } else if (polls % POLLS_A_YIELD == 0) {
             sched_yield();
         }
+        spk_relax();
     }
     return !self->closing;
 }
@@ -63,6 +64,7 @@ static void *carry(void *argument) {
         memcpy(self->incoming + landed % RING_BYTES, self->outgoing + landed % RING_BYTES,
                next.end - landed);
         while (spk_clock() < next.due) {
+            spk_relax();
         }
         landed = next.end;
         atomic_store_explicit(&self->landed_bytes, landed, memory_order_release);
