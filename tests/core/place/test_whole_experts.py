@@ -48,6 +48,10 @@ def test_drafts_and_other_streams_change_no_bit(cli, devices, tuned, narrow):
 def test_experts_of_three_blocks_share_a_prompt_evenly_between_two_sparks(cli, tmp_path):
     """By columns, one would do two thirds."""
     path = write_shape("qwen3-30b-a3b", tmp_path / "30b.gguf", "--sparse")
-    plan = cli.json("plan", "-m", path, *["--as-host", "gb10"] * 2)
-    speeds = {each["split"]: each["prefill_tps"] for each in plan["options"]}
-    assert speeds["tensor"] > 1.55 * speeds["none"]
+    flags = ("plan", "-m", path, *["--as-host", "gb10"] * 2)
+    seconds = {each["split"]: 512 / each["prefill_tps"] for each in cli.json(*flags)["options"]}
+    latency, rate = re.search(
+        r"all-reduce +(\d+) us, and ([\d.]+) GB/s", cli(*flags).stdout
+    ).groups()
+    sums = (2 * 48 - 1) * (int(latency) * 1e-6 + 512 * 2048 * 2 / float(rate) * 1e-9)
+    assert 1.85 < seconds["none"] / (seconds["tensor"] - sums) < 2
