@@ -16,10 +16,10 @@
 #define CPU_PROMPT_TOKENS 512
 
 /* Others' readings of a DGX Spark: its memory's measured bandwidth, llama.cpp's prefill of an 8B
- * model, and a 200 Gb/s link. The wait between kernels is an H100's. So is the encrypted
- * all-reduce, from tools/benchmarks/rank_speed.py. */
+ * model, and a 200 Gb/s link. The wait between kernels is an H100's, and the encrypted
+ * all-reduce an H200's, from tools/benchmarks/rank_speed.py. */
 static const spk_device_rates gb10_rates = {{235e9, 28e12}, {235e9, 28e12}, 19e-6, 25e9, 2.5e-6};
-static const spk_exchange_rates gb10_exchange = {15.2e-6, 4.2e9};
+static const spk_exchange_rates gb10_exchange = {11.9e-6, 4.3e9};
 
 static spk_status supports(spk_device *device, const spk_node *node, spk_support *support,
                            spk_error *error) {

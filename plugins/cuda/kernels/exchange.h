@@ -17,7 +17,7 @@ extern "C" {
 /* One multiprocessor has too few transfers under way to fill the bus, so a sum has several blocks.
  */
 #define CUDA_EXCHANGE_BLOCKS 32U
-#define CUDA_EXCHANGE_BLOCK_FLOATS 1024U
+#define CUDA_EXCHANGE_BLOCK_FLOATS 256U
 
 static inline uint32_t cuda_exchange_blocks(uint32_t count) {
     uint32_t blocks = (count - 1) / CUDA_EXCHANGE_BLOCK_FLOATS + 1;
