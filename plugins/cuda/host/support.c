@@ -9,6 +9,7 @@
 #include "../kernels/int8.h"
 #include "../kernels/routing.h"
 #include "../kernels/sinkhorn.h"
+#include "support/format.h"
 #include "support/sized.h"
 #include "support/validate.h"
 
@@ -50,7 +51,7 @@ uint64_t cuda_fp4_bytes(const spk_device *device, const spk_node *matmul) {
 /* Small matrices would gain nothing. The upper limit leaves out output layers, and keeps sums
  * within 32 bits. */
 bool cuda_takes_int8(const spk_device *device, uint32_t type, uint32_t rows, uint32_t columns) {
-    bool quantized = type != SPK_TYPE_F32 && type != SPK_TYPE_F16 && type != SPK_TYPE_BF16;
+    bool quantized = spk_format_of(type)->block_elements > 1;
     return device->queue.int8 && quantized && rows >= LEAST_INT8_SIDE && rows <= MOST_INT8_SIDE &&
            columns >= LEAST_INT8_SIDE && columns <= MOST_INT8_SIDE;
 }

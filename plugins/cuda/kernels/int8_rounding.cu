@@ -153,7 +153,7 @@ DEVICE void store_span(const uint4 (&slices)[16], const uint4 &matrix, const flo
 }
 
 #define QUANTIZED_FORMATS(X)                                                                       \
-    COMMON_FORMATS(X) OTHER_SCALED_FORMATS(X) FP8_FORMATS(X) GRID_FORMATS(X)
+    COMMON_FORMATS(X) OTHER_SCALED_FORMATS(X) X(F8_BLOCK) X(F8_G128) X(MXFP8) GRID_FORMATS(X)
 DEFINE_VISITOR(DEVICE, with_quantized_format, QUANTIZED_FORMATS)
 
 /* A block takes a tile, and its warps take the spans in turn. */

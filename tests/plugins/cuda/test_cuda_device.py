@@ -87,7 +87,7 @@ def test_fp4_tensor_cores_that_answer_wrongly_are_not_used(probe):
     [
         ("q4_k/1", ["int8=true"], True),
         ("mxfp4/0", ["int8=true", "portable=true"], True),
-        ("bf16/0", ["int8=true"], False),
+        ("f8_e4m3/0", ["int8=true"], False),
         ("q8_0/0", [], False),
     ],
 )
