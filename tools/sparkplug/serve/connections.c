@@ -6,8 +6,10 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <time.h>
 
 #define WAITING UINT64_MAX
+#define PAUSE_NANOSECONDS 1000000
 
 struct connection_entry {
     connection_entry *next;
@@ -30,6 +32,11 @@ static void cut_quietest(connection_list *list) {
         shutdown(quietest->socket, SHUT_RDWR);
         quietest->is_cut = true;
         list->count--;
+        list->closing++;
+    }
+    /* In a burst, the threads of those that were cut may not have had a core to end on. */
+    if (list->closing > CLOSING_CONNECTIONS / 4) {
+        nanosleep(&(struct timespec){.tv_nsec = PAUSE_NANOSECONDS * (long)list->closing / 4}, NULL);
     }
 }
 
@@ -55,6 +62,7 @@ void connections_remove(connection_list *list, connection_entry *entry) {
         if (*link == entry) {
             *link = entry->next;
             list->count -= !entry->is_cut;
+            list->closing -= entry->is_cut;
             free(entry);
             return;
         }

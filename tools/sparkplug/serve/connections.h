@@ -6,12 +6,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* Room beyond the limit for those that were cut, until their threads end. */
+#define CLOSING_CONNECTIONS 64U
+
 typedef struct connection_entry connection_entry;
 
 /* Zero it, and set the limit. Only the thread that accepts connections adds and removes them. */
 typedef struct connection_list {
     size_t limit;
     size_t count; /* of those that have not been cut */
+    size_t closing;
     connection_entry *first;
 } connection_list;
 

@@ -16,9 +16,6 @@
 
 #define IDLE_SECONDS 120U
 #define SPARE_CONNECTIONS 512U /* beyond the requests in flight: idle ones, and those refused */
-#define CLOSING_CONNECTIONS                                                                        \
-    64U /* beyond those: the ones that were cut, until their threads end                           \
-         */
 #define HEADER_BYTES ((size_t)64 << 10)
 #define STACK_BYTES ((size_t)4 << 20) /* a template needs 1 MiB, and more under a sanitizer */
 #define EVENT_BLOCK 16384
