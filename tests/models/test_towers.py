@@ -44,6 +44,18 @@ def test_both_files_agree_with_transformers(cli, tuned_plugin, folder, name, kin
     assert max(errors) < vectors.FLOAT_TOLERANCE
 
 
+def plant(checkpoint, model, path, value):
+    """Copies a checkpoint to `model`, with a wrong value in its config.json."""
+    shutil.copytree(checkpoint, model)
+    inner = config = json.loads((model / "config.json").read_text())
+    *steps, last = path.split(".")
+    for step in steps:
+        inner = inner[step]
+    inner[last] = value
+    (model / "config.json").write_text(json.dumps(config))
+    return model
+
+
 @pytest.mark.parametrize(
     ("name", "path", "value"),
     [
@@ -55,13 +67,7 @@ def test_both_files_agree_with_transformers(cli, tuned_plugin, folder, name, kin
     ],
 )
 def test_a_planted_fault_fails(cli, folder, tmp_path, name, path, value):
-    model = shutil.copytree(folder / name / "checkpoint", tmp_path / "model")
-    inner = config = json.loads((model / "config.json").read_text())
-    *steps, last = path.split(".")
-    for step in steps:
-        inner = inner[step]
-    inner[last] = value
-    (model / "config.json").write_text(json.dumps(config))
+    model = plant(folder / name / "checkpoint", tmp_path / "model", path, value)
     assert measure(cli, folder, name, [model], 0) > vectors.FLOAT_TOLERANCE
 
 

@@ -8,6 +8,9 @@ import pytest
 from models import poolers, test_poolers, test_towers, towers, vectors
 from models.poolers import TEXTS, recorded
 
+# Rounded to F16, the tiny Qwen3.5 is up to 0.006 off on text alone.
+QWEN35_TOLERANCE = vectors.FLOAT_TOLERANCE + 0.006
+
 
 @pytest.fixture(scope="module")
 def gpu(build):
@@ -39,7 +42,14 @@ def test_scores(cli, gpu, folder):
 
 @pytest.mark.parametrize("name", towers.TOKENS)
 def test_a_tower_agrees_with_transformers(cli, gpu, folder, name):
-    """Rounded to F16, the tiny Qwen3.5 is up to 0.006 off on text alone, which is allowed for."""
     error = test_towers.measure(cli, folder, name, towers.flags(folder, name, "gguf"), 0, *gpu)
     print(f"greatest {error:.4f}")
-    assert error < vectors.FLOAT_TOLERANCE + 0.006 * (name == "qwen35")
+    assert error < (QWEN35_TOLERANCE if name == "qwen35" else vectors.FLOAT_TOLERANCE)
+
+
+def test_a_planted_fault_in_qwen35s_tower_fails(cli, gpu, folder, tmp_path):
+    fault = "vision_config.rope_parameters.rope_theta", 1000
+    model = test_towers.plant(folder / "qwen35/checkpoint", tmp_path / "model", *fault)
+    error = test_towers.measure(cli, folder, "qwen35", [model], 0, *gpu)
+    print(f"greatest {error:.4f}")
+    assert error > QWEN35_TOLERANCE
