@@ -46,8 +46,7 @@ static cuda_sequences sequences_of(const run *self, const spk_tensor *const *in)
 static void queue_convolution(const run *self, const spk_node *node) {
     const spk_tensor *const *in = node->inputs;
     bool pools = node->op == SPK_OP_GATED_POOL;
-    cuda_convolution convolution = {.x = plain(self, in[0]),
-                                    .kernel = plain(self, in[1]),
+    cuda_convolution convolution = {.kernel = plain(self, in[1]),
                                     .y = plain(self, node->outputs[0]),
                                     .sequences = sequences_of(self, in + 2),
                                     .columns = node->outputs[0]->columns,
@@ -56,10 +55,6 @@ static void queue_convolution(const run *self, const spk_node *node) {
                                     .linear = pools || node->parameters.convolution.linear,
                                     .pools = pools,
                                     .bias = plain(self, in[8])};
-    if (!self->step->nodes[1]) {
-        cuda_run_convolution(&self->device->queue, &convolution);
-        return;
-    }
     cuda_row_parts parts = {0};
     for (int part = 0; part < CUDA_ROW_PARTS && self->step->nodes[part]; part++) {
         const spk_node *next = self->step->nodes[part + 1];
@@ -67,7 +62,7 @@ static void queue_convolution(const run *self, const spk_node *node) {
         parts.x[part] = plain(self, x);
         parts.columns[part] = x->columns;
     }
-    cuda_convolve_parts(&self->device->queue, &convolution, &parts);
+    cuda_run_convolution(&self->device->queue, &convolution, &parts);
 }
 
 static void queue_delta_rule(const run *self, const spk_node *node) {

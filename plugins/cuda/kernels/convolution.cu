@@ -242,8 +242,8 @@ template <bool Pools> KERNEL(convolve_general, Convolution, convolution_threads)
     }
 }
 
-void cuda_convolve_parts(cuda_queue *queue, const cuda_convolution *convolution,
-                         const cuda_row_parts *parts) {
+void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution,
+                          const cuda_row_parts *parts) {
     const cuda_sequences &sequences = convolution->sequences;
     dim3 grid(divide_up(convolution->columns, convolution_threads), sequences.count,
               divide_up(sequences.tokens - sequences.count + 1, convolution_tokens));
@@ -256,10 +256,4 @@ void cuda_convolve_parts(cuda_queue *queue, const cuda_convolution *convolution,
            : usual            ? convolve
                               : convolve_general<false>,
            {grid, convolution_threads}, Convolution{*convolution, *parts});
-}
-
-void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution) {
-    cuda_row_parts whole = {{convolution->x},
-                            {convolution->columns * (convolution->pools ? 2 : 1)}};
-    cuda_convolve_parts(queue, convolution, &whole);
 }

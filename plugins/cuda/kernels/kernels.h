@@ -556,21 +556,6 @@ typedef struct cuda_sequences {
     uint32_t replay_columns;
 } cuda_sequences;
 
-typedef struct cuda_convolution {
-    const float *x;
-    const float *kernel;
-    float *y;
-    cuda_sequences sequences;
-    uint32_t columns;
-    uint32_t width;
-    uint32_t dilation;
-    bool linear;
-    bool pools; /* it is a GATED_POOL: `columns` are those of y, and the kernel is its biases */
-    const float *bias; /* may be NULL */
-} cuda_convolution;
-
-void cuda_run_convolution(cuda_queue *queue, const cuda_convolution *convolution);
-
 typedef struct cuda_delta_rule {
     const float *x;
     const float *alpha;
