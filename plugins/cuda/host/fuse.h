@@ -107,6 +107,10 @@ bool cuda_are_independent(const spk_node *one, const spk_node *other);
 /* A node that reads it twice counts twice. */
 uint32_t cuda_count_readers(const spk_graph *graph, const spk_tensor *tensor);
 
+static inline bool cuda_has_one_reader(const spk_graph *graph, const spk_tensor *tensor) {
+    return tensor->role == SPK_ROLE_TEMPORARY && cuda_count_readers(graph, tensor) == 1;
+}
+
 static inline bool cuda_is_matmul(const spk_node *node) {
     return node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL;
 }

@@ -34,9 +34,9 @@ static cuda_step *sole_feeder(spk_plan *plan, uint32_t index, const spk_tensor *
     while (step > plan->steps && step->result != tensor) {
         step--;
     }
-    return tensor->role == SPK_ROLE_TEMPORARY && cuda_count_readers(plan->graph, tensor) == 1 &&
-                   step->result == tensor && step->kind == CUDA_STEP_MATMULS &&
-                   !step->nodes[CUDA_MATMUL_TAIL] && !step->nodes[CUDA_MATMUL_PLACES]
+    return cuda_has_one_reader(plan->graph, tensor) && step->result == tensor &&
+                   step->kind == CUDA_STEP_MATMULS && !step->nodes[CUDA_MATMUL_TAIL] &&
+                   !step->nodes[CUDA_MATMUL_PLACES]
                ? step
                : NULL;
 }

@@ -7,10 +7,6 @@ static const spk_node *streams_node(const cuda_step *step, uint32_t op) {
     return node && node->op == op ? node : NULL;
 }
 
-static bool has_one_reader(const spk_plan *plan, const spk_tensor *tensor) {
-    return tensor->role == SPK_ROLE_TEMPORARY && cuda_count_readers(plan->graph, tensor) == 1;
-}
-
 /* Some matmul must run between the collapse and the mix, which reads ahead of its turn. */
 static void try_deferring_balance(spk_plan *plan, const cuda_step *step, const spk_tensor *mixes) {
     bool apart = false;
@@ -19,7 +15,7 @@ static void try_deferring_balance(spk_plan *plan, const cuda_step *step, const s
                           step->result->extent == mixes->extent);
     }
     const spk_node *writer = streams_node(step, SPK_OP_COLLAPSE_STREAMS);
-    if (apart && writer && writer->outputs[1] == mixes && has_one_reader(plan, mixes)) {
+    if (apart && writer && writer->outputs[1] == mixes && cuda_has_one_reader(plan->graph, mixes)) {
         plan->values[mixes->index].unbalanced = writer;
     }
 }
@@ -36,7 +32,8 @@ static void try_slicing(spk_plan *plan, uint32_t index, const spk_node *collapse
         matmul->op != SPK_OP_MATMUL || matmul->inputs[1] != streams || matmul->inputs[2] ||
         matmul->inputs[3] || matmul->outputs[0] != collapse->inputs[1] ||
         step->result != collapse->inputs[1] || step->nodes[CUDA_MATMUL_PLACES] ||
-        !has_one_reader(plan, step->result) || !cuda_projects_slices(matmul->inputs[0]->type)) {
+        !cuda_has_one_reader(plan->graph, step->result) ||
+        !cuda_projects_slices(matmul->inputs[0]->type)) {
         return;
     }
     step->left_to_mix = true;
