@@ -337,8 +337,8 @@ DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
     Share share = first_share<Formats::splits_rows>(gemv, 8 * Groups);
     Stretch<Groups> stretch = stretch_of<Groups>(gemv, share, warp, lane);
     if (fused.experts) {
-        if (!find_expert < Groups,
-            Groups == 1 && !Repeats > (fused, turn, share, shared, warp, lane)) {
+        constexpr bool routes = Groups == 1 && !Repeats;
+        if (!find_expert<Groups, routes>(fused, turn, share, shared, warp, lane)) {
             return;
         }
         stretch = share.list ? stretch_of<Groups>(gemv, share, warp, lane) : stretch;
