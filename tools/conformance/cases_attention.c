@@ -12,8 +12,7 @@ typedef struct attention_shape {
 
 /* Scores of deviation 2 favour a few positions, so that each of them shows in some result. */
 static const spk_operand *add_queries(spk_trial *trial, attention_shape shape) {
-    return spk_trial_floats(trial, SPK_EXTENT_TOKENS, shape.kv_heads * shape.group * shape.width,
-                            SPK_FEED_NORMAL, 1.7F);
+    return spk_trial_tokens(trial, shape.kv_heads * shape.group * shape.width, 1.7F);
 }
 
 /* How an I8 cache is scaled is the plugin's choice, so its rounding is not the reference's. */
@@ -28,8 +27,8 @@ static void add_attention(spk_trial *trial, attention_shape shape) {
     spk_trial_describe(trial, "%u heads on %u KV heads of %u", shape.kv_heads * shape.group,
                        shape.kv_heads, shape.width);
     const spk_operand *q = add_queries(trial, shape);
-    const spk_operand *k = spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, 1);
-    const spk_operand *v = spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, 1);
+    const spk_operand *k = spk_trial_tokens(trial, columns, 1);
+    const spk_operand *v = spk_trial_tokens(trial, columns, 1);
     check_heads(trial, spk_add_attention(trial, q, k, v, trial->format->type, shape.width), shape);
     if (trial->traffic.shape.window) {
         spk_set_window(trial);

@@ -148,8 +148,7 @@ static spk_operand *add_feed_forward(spk_trial *trial, const layer_shape *shape,
 /* The small models give each layer its own columns of one more embedding. */
 static spk_operand *add_layer_input(spk_trial *trial, const layer_shape *shape,
                                     const spk_operand *x) {
-    const spk_operand *all =
-        spk_trial_floats(trial, SPK_EXTENT_TOKENS, 3 * LAYER_INPUT_WIDTH, SPK_FEED_NORMAL, 1);
+    const spk_operand *all = spk_trial_tokens(trial, 3 * LAYER_INPUT_WIDTH, 1);
     const spk_operand *gate = spk_add_matmul(trial, shape->type, x, LAYER_INPUT_WIDTH, 0);
     const spk_operand *own =
         spk_add_select_columns(trial, all, LAYER_INPUT_WIDTH, LAYER_INPUT_WIDTH);

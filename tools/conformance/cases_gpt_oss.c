@@ -81,8 +81,7 @@ void spk_case_gpt_oss_layer(spk_trial *trial) {
                        spk_format_of(shape->cache_type)->name);
     spk_tolerance tolerance = spk_layer_tolerance(shape->expert_type);
     tolerance.share *= 0.75F;
-    const spk_operand *x =
-        spk_trial_floats(trial, SPK_EXTENT_TOKENS, shape->width, SPK_FEED_NORMAL, 1);
+    const spk_operand *x = spk_trial_tokens(trial, shape->width, 1);
     x = add_experts(trial, shape, add_attention(trial, shape, x));
     spk_trial_check(spk_add_rms_norm(trial, x, shape->width), tolerance);
 }

@@ -69,7 +69,7 @@ static spk_tolerance begin_layer(spk_trial *trial, const layer_shape *shape, uin
 }
 
 static spk_operand *add_stream(spk_trial *trial, uint32_t width) {
-    return spk_trial_floats(trial, SPK_EXTENT_TOKENS, width, SPK_FEED_NORMAL, 1);
+    return spk_trial_tokens(trial, width, 1);
 }
 
 static spk_operand *add_norm(spk_trial *trial, const spk_operand *x) {

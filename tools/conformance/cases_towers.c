@@ -99,13 +99,12 @@ void spk_case_replace_rows(spk_trial *trial) {
     uint32_t columns = begin_rows(trial);
     const spk_operand *others = add_fixed_rows(trial, 7, columns);
     const spk_operand *rows = spk_trial_integers(trial, SPK_EXTENT_TOKENS, 1, SPK_FEED_INDICES, 14);
-    const spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, 1);
+    const spk_operand *x = spk_trial_tokens(trial, columns, 1);
     spk_trial_check(SPK_NODE(trial, SPK_OP_REPLACE_ROWS, x, columns, others, rows, x), exact);
 }
 
 void spk_case_clamp(spk_trial *trial) {
-    const spk_operand *x =
-        spk_trial_floats(trial, SPK_EXTENT_TOKENS, begin_rows(trial), SPK_FEED_NORMAL, 1);
+    const spk_operand *x = spk_trial_tokens(trial, begin_rows(trial), 1);
     spk_trial_check(add_clamp(trial, x, trial->variant % 2 == 0, -0.5F,
                               trial->variant % 3 == 2 ? INFINITY : 1.25F),
                     (spk_tolerance){1e-5F, 1, 1});
@@ -163,7 +162,7 @@ void spk_case_offset_rope(spk_trial *trial) {
         spk_trial_integers(trial, SPK_EXTENT_TOKENS, 3, SPK_FEED_INDICES, 3000);
     spk_operand *parts[3];
     for (size_t i = 0; i < (trial->variant % 2 ? 3U : 1U); i++) {
-        parts[i] = spk_trial_floats(trial, SPK_EXTENT_TOKENS, 128, SPK_FEED_NORMAL, 1);
+        parts[i] = spk_trial_tokens(trial, 128, 1);
         parts[i] = i < 2 ? add_offset_rope(trial, parts[i], frequencies, offsets, 64) : parts[i];
     }
     if (trial->variant % 2) {

@@ -140,8 +140,7 @@ static void add_experts(spk_trial *trial, uint32_t bias) {
                        per_expert ? "a run of x for each" : "one x",
                        extras & SPK_WITH_SCALE ? ", scales" : "", bias ? ", biases" : "");
     uint32_t type = trial->format->type;
-    const spk_operand *x = spk_trial_floats(
-        trial, SPK_EXTENT_TOKENS, per_expert ? used * columns : columns, SPK_FEED_NORMAL, 1);
+    const spk_operand *x = spk_trial_tokens(trial, per_expert ? used * columns : columns, 1);
     const spk_operand *experts =
         spk_trial_integers(trial, SPK_EXTENT_TOKENS, used, SPK_FEED_DISTINCT, planes);
     check_matmul(spk_add_expert_matmul(trial, type, x, experts, planes, rows, columns, extras),
@@ -197,7 +196,7 @@ void spk_case_expert_range(spk_trial *trial) {
     uint32_t columns = gated ? 64 : 256;
     uint32_t rows = gated ? 64 : 37;
     uint32_t extras = gated ? 0 : SPK_WITH_SCALE | SPK_WITH_BIAS;
-    const spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_TOKENS, columns, SPK_FEED_NORMAL, 1);
+    const spk_operand *x = spk_trial_tokens(trial, columns, 1);
     const spk_operand *experts =
         spk_trial_integers(trial, SPK_EXTENT_TOKENS, shape->used, SPK_FEED_DISTINCT, shape->total);
     spk_operand *results[3] = {0};
@@ -259,6 +258,6 @@ void spk_case_errors(spk_trial *trial) {
                    .tokens = 8, .generation_tokens = 4, .sequences = 1, .generation_steps = 3});
     spk_trial_describe(trial, "wrong calls, then a weight of 128 x 256");
     trial->misuses = true;
-    const spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_TOKENS, 256, SPK_FEED_NORMAL, 1);
+    const spk_operand *x = spk_trial_tokens(trial, 256, 1);
     check_matmul(spk_add_matmul(trial, SPK_TYPE_Q8_0, x, 128, 0), SPK_TYPE_Q8_0);
 }
