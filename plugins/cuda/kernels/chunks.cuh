@@ -177,13 +177,7 @@ DEVICE void find_overlaps(Square &overlaps, const uint8_t *rows, const uint8_t *
 DEVICE float running_log(float step, const Taken &taken) {
     uint32_t own = threadIdx.x % chunk;
     float log = int32_t(own) >= taken.count ? 0 : step < -60 ? -60 : step;
-    log *= float(M_LOG2E);
-#pragma unroll
-    for (uint32_t distance = 1; distance < chunk; distance *= 2) {
-        float earlier = __shfl_sync(all_lanes, log, (threadIdx.x - distance) % 32);
-        log += own >= distance ? earlier : 0;
-    }
-    return log;
+    return lanes_prefix<chunk>(log * float(M_LOG2E), own);
 }
 
 /* A warp solves the delta rule's triangular system. It has written how much each token's u takes

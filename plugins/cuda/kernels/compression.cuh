@@ -5,6 +5,7 @@
 #include "compression.h"
 
 #include "chain.cuh"
+#include "weighted_mean.cuh"
 
 #include <math.h>
 
@@ -30,22 +31,6 @@ DEVICE uint8_t *row_of(const cuda_paged_rows &cache, uint32_t token, uint32_t po
     return static_cast<uint8_t *>(cache.memory) +
            (page * cache.rows + position % 64 * cache.rows / 64) * cache.row_bytes;
 }
-
-/* A softmax in one pass. */
-struct WeightedMean {
-    float greatest = -INFINITY;
-    float total = 0;
-    float sum = 0;
-
-    DEVICE void add(float value, float gate) {
-        float top = fmaxf(greatest, gate);
-        float shrink = power_of_two((greatest - top) * float(M_LOG2E));
-        float weight = power_of_two((gate - top) * float(M_LOG2E));
-        greatest = top;
-        total = fmaf(total, shrink, weight);
-        sum = fmaf(sum, shrink, weight * value);
-    }
-};
 
 constexpr uint32_t compress_threads = CUDA_COMPRESSED_WIDTH / 2;
 

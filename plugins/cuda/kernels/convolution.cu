@@ -3,6 +3,7 @@
 
 #include "operand.cuh"
 #include "pieces.cuh"
+#include "weighted_mean.cuh"
 
 constexpr uint32_t convolution_threads = 128;
 constexpr uint32_t convolution_tokens = 16;
@@ -150,19 +151,12 @@ KERNEL(convolve, Convolution, convolution_threads) {
 /* `input` gives a row of the window, in this column or so many further on. */
 template <class Input>
 DEVICE float gated_mean(const cuda_convolution &pool, uint32_t column, Input input) {
-    float greatest = -INFINITY;
-    float sum = 0;
-    float total = 0;
+    WeightedMean mean;
     for (uint32_t row = 0; row < pool.width; row++) {
-        float gate = input(row, pool.columns) + pool.kernel[row * pool.columns + column];
-        float top = fmaxf(greatest, gate);
-        float kept = expf(greatest - top);
-        float weight = expf(gate - top);
-        sum = fmaf(sum, kept, weight * input(row, 0));
-        total = fmaf(total, kept, weight);
-        greatest = top;
+        mean.add(input(row, 0),
+                 input(row, pool.columns) + pool.kernel[row * pool.columns + column]);
     }
-    return sum / total;
+    return mean.sum / mean.total;
 }
 
 /* For any taps and dilation. A sequence's first run takes every token that reads the state.

@@ -146,17 +146,6 @@ template <bool ByHeads> KERNEL(score_blocks, Batch, 32 * score_warps, 3) {
     }
 }
 
-/* The sum over the lanes before this one. */
-DEVICE uint32_t lanes_before(uint32_t value, uint32_t lane) {
-    uint32_t sum = value;
-#pragma unroll
-    for (uint32_t distance = 1; distance < 32; distance *= 2) {
-        uint32_t other = __shfl_sync(all_lanes, sum, (lane - distance) % 32);
-        sum += lane >= distance ? other : 0;
-    }
-    return sum - value;
-}
-
 /* The least grade that is kept, and how many of the blocks that have it are. */
 struct Cut {
     uint32_t grade;
@@ -212,7 +201,7 @@ DEVICE Cut find_cut(const Stretch &stretch, uint32_t kept) {
             for (uint32_t index = 0; index < 8; index++) {
                 sum += counts[top - index];
             }
-            uint32_t above = lanes_before(sum, lane);
+            uint32_t above = lanes_prefix(sum, lane) - sum;
             for (uint32_t index = 0; index < 8; above += counts[top - index++]) {
                 if (above < cut.ties && above + counts[top - index] >= cut.ties) {
                     found = {cut.grade | (top - index) << shift, cut.ties - above};
@@ -250,14 +239,14 @@ KERNEL(keep_best, Batch, 1024) {
         own.x += live && grade > cut.grade;
         own.y += live && grade == cut.grade;
     });
-    own = {own.x + lanes_before(own.x, lane), own.y + lanes_before(own.y, lane)};
+    own = {lanes_prefix(own.x, lane), lanes_prefix(own.y, lane)};
     if (lane == 31) {
         totals[warp] = own;
     }
     __syncthreads();
     own = lane < blockDim.y ? totals[lane] : uint2{};
-    uint32_t better = __shfl_sync(all_lanes, lanes_before(own.x, lane), warp);
-    uint32_t ties = __shfl_sync(all_lanes, lanes_before(own.y, lane), warp);
+    uint32_t better = __shfl_sync(all_lanes, lanes_prefix(own.x, lane) - own.x, warp);
+    uint32_t ties = __shfl_sync(all_lanes, lanes_prefix(own.y, lane) - own.y, warp);
     stretch.for_each([&](uint32_t block, uint32_t grade, bool live) {
         uint32_t above = __ballot_sync(all_lanes, live && grade > cut.grade);
         uint32_t equal = __ballot_sync(all_lanes, live && grade == cut.grade);

@@ -98,6 +98,16 @@ template <int Lanes = 32> DEVICE float lanes_max(float value) {
     return value;
 }
 
+/* The sum of the values up to this lane's, which is the `lane`-th of its `Lanes` neighbours. */
+template <int Lanes = 32, class Value> DEVICE Value lanes_prefix(Value value, uint32_t lane) {
+#pragma unroll
+    for (uint32_t distance = 1; distance < Lanes; distance *= 2) {
+        Value other = __shfl_sync(all_lanes, value, (threadIdx.x - distance) % 32);
+        value += lane >= distance ? other : 0;
+    }
+    return value;
+}
+
 /* Grades are in the order of their values. No number has the grade 0. */
 DEVICE uint32_t grade_of(float value) {
     uint32_t bits = __float_as_uint(value == 0 ? 0 : value);

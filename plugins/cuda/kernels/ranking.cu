@@ -209,16 +209,6 @@ KERNEL(pick_candidates, Ranking, pick_threads) {
     }
 }
 
-/* The sum of the values of the lanes up to this one. */
-template <class Value> DEVICE Value lanes_prefix(Value value, uint32_t lane) {
-#pragma unroll
-    for (uint32_t distance = 1; distance < 32; distance *= 2) {
-        Value other = __shfl_sync(all_lanes, value, (lane - distance) % 32);
-        value += lane >= distance ? other : 0;
-    }
-    return value;
-}
-
 DEVICE uint64_t split_mix(uint64_t bits) {
     bits += 0x9e3779b97f4a7c15ULL;
     bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9ULL;
