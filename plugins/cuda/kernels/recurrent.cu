@@ -294,9 +294,12 @@ DEVICE void move_state(float4 (&state)[2][4], const cuda_delta_rule &rule, size_
     }
 }
 
-template <bool Whole, bool Channels> KERNEL(delta_rule, cuda_delta_rule, 2 * delta_threads, 2) {
+/* With one `Team`, the same threads stage the tokens and then take them. Twice as many blocks then
+ * fit, which many sequences of a token or two need to keep memory busy. */
+template <bool Whole, bool Channels, uint32_t Teams>
+KERNEL(delta_rule, cuda_delta_rule, Teams *delta_threads, 4 / Teams) {
     constexpr uint32_t delta_tokens = staged_tokens<Channels>;
-    __shared__ DeltaStage<Channels> stages[2];
+    __shared__ DeltaStage<Channels> stages[Teams];
     const cuda_delta_rule &rule = arguments;
     if (!rule.sequences.ready) {
         await_predecessors();
@@ -304,13 +307,16 @@ template <bool Whole, bool Channels> KERNEL(delta_rule, cuda_delta_rule, 2 * del
     Span span(rule.sequences, blockIdx.z);
     Replays replays(rule.sequences, blockIdx.z);
     int32_t total = span.count ? replays.count + span.count : 0;
-    if (threadIdx.y == 1) {
+    auto stage_from = [&](int32_t done, const LaneChannels &own) INLINED {
+        stage_tokens(stages[done / delta_tokens % Teams], rule, span, replays, own,
+                     done - replays.count, least(delta_tokens, total - done));
+    };
+    if (Teams == 2 && threadIdx.y == 1) {
         LaneChannels own = Channels ? LaneChannels(rule) : LaneChannels();
         await(turn);
         for (int32_t done = 0; done < total; done += delta_tokens) {
-            stage_tokens(stages[done / delta_tokens % 2], rule, span, replays, own,
-                         done - replays.count, least(delta_tokens, total - done));
-            meet_threads(2 * delta_threads);
+            stage_from(done, own);
+            meet_threads(Teams * delta_threads);
         }
         return;
     }
@@ -324,9 +330,13 @@ template <bool Whole, bool Channels> KERNEL(delta_rule, cuda_delta_rule, 2 * del
     uint32_t y_columns = rule.value_heads * rule.value_width;
     float *y = rule.y + size_t(span.first) * y_columns + blockIdx.y * rule.value_width + column;
     for (int32_t done = 0; done < total; done += delta_tokens) {
-        const DeltaStage<Channels> &stage = stages[done / delta_tokens % 2];
+        const DeltaStage<Channels> &stage = stages[done / delta_tokens % Teams];
         uint32_t count = least(delta_tokens, total - done);
-        meet_threads(2 * delta_threads);
+        if (Teams == 1) {
+            meet_threads(delta_threads);
+            stage_from(done, Channels ? LaneChannels(rule) : LaneChannels());
+        }
+        meet_threads(Teams * delta_threads);
         /* Most runs of a prompt store no state. Without that branch, tokens overlap. */
         if (count == delta_tokens && done >= replays.count &&
             !__ballot_sync(all_lanes, stage.targets[threadIdx.x % delta_tokens] >= 0)) {
@@ -356,13 +366,19 @@ template <bool Whole, bool Channels> KERNEL(delta_rule, cuda_delta_rule, 2 * del
     }
 }
 
+template <bool Channels> static auto kernel_of(bool whole, uint32_t teams) {
+    return !whole       ? delta_rule<false, Channels, 2>
+           : teams == 1 ? delta_rule<true, Channels, 1>
+                        : delta_rule<true, Channels, 2>;
+}
+
 void cuda_run_delta_rule(cuda_queue *queue, const cuda_delta_rule *rule) {
-    dim3 grid(divide_up(rule->value_width, delta_columns), rule->value_heads,
-              rule->sequences.count);
+    const cuda_sequences &sequences = rule->sequences;
+    dim3 grid(divide_up(rule->value_width, delta_columns), rule->value_heads, sequences.count);
     bool whole = rule->key_width == CUDA_MAX_KEY_WIDTH && rule->value_width % delta_columns == 0;
-    auto kernel = whole ? delta_rule<true, false> : delta_rule<false, false>;
-    if (rule->per_channel) {
-        kernel = whole ? delta_rule<true, true> : delta_rule<false, true>;
-    }
-    launch(queue, "delta rule", kernel, {grid, dim3(delta_threads, 2)}, *rule);
+    bool many = grid.x * grid.y * grid.z > 2 * queue->multiprocessors;
+    uint32_t teams = whole && many && sequences.tokens <= 4 * sequences.count ? 1 : 2;
+    launch(queue, "delta rule",
+           (rule->per_channel ? kernel_of<true> : kernel_of<false>)(whole, teams),
+           {grid, dim3(delta_threads, teams)}, *rule);
 }
