@@ -13,6 +13,12 @@ template <int Width> DEVICE uint32_t staged_offset(uint32_t row, uint32_t piece)
     return row * Width * 2 + (piece ^ row % 8) * 16;
 }
 
+/* The same for a piece that is a constant, and a lane's few more within the same eight. Written so,
+ * all but a few addresses are constants too. */
+template <int Width> DEVICE uint32_t staged_offset(uint32_t row, uint32_t piece, uint32_t more) {
+    return staged_offset<Width>(row, piece % 8 + more) + piece / 8 * 128;
+}
+
 /* Staged row r is row `first` + r of a slab, or of one part of it. */
 struct Consecutive {
     const uint8_t *slab;
@@ -133,7 +139,7 @@ template <int Width, int Run> struct Softmax {
 #pragma unroll
             for (uint32_t group = 0; group < Run / 8; group++) {
                 uint4 b = load_matrices(keys + group * 16 * Width +
-                                        staged_offset<Width>(lane % 8, 4 * step + lane / 8));
+                                        staged_offset<Width>(lane % 8, 4 * step, lane / 8));
                 multiply(scores[group], queries[2 * step], b.x, b.y);
                 multiply(scores[group], queries[2 * step + 1], b.z, b.w);
             }
@@ -215,9 +221,9 @@ template <int Width, int Run> struct Softmax {
             uint4 a = as_first_operand(scores[2 * step], scores[2 * step + 1]);
 #pragma unroll
             for (uint32_t group = 0; group < Width / 16; group++) {
-                uint4 b = load_matrices_transposed(
-                    values + step * 32 * Width +
-                    staged_offset<Width>(lane % 16, 2 * group + lane / 16));
+                uint4 b =
+                    load_matrices_transposed(values + step * 32 * Width +
+                                             staged_offset<Width>(lane % 16, 2 * group, lane / 16));
                 multiply(outputs[2 * group], a, b.x, b.y);
                 multiply(outputs[2 * group + 1], a, b.z, b.w);
             }

@@ -38,6 +38,66 @@ template <bool Latent> struct Gathered {
     }
 };
 
+DEVICE uint32_t count_tokens(const Batch &batch, uint32_t lane) {
+    uint32_t place = blockIdx.x % batch.together;
+    uint32_t index = blockIdx.x - place + lane;
+    bool follows = lane > 0 && lane < batch.together && index < batch.tokens &&
+                   follows_last(batch.attention, batch.first_token + index);
+    uint32_t followers = __ballot_sync(all_lanes, follows) >> place;
+    return followers & 1 ? 0 : __ffs(~(followers >> 1));
+}
+
+/* A warp leaves the outputs of so many queries in its stage, for merge_warps. */
+template <int Width>
+DEVICE void leave_outputs(const Softmax<Width, 16> &softmax, float2 (&totals)[16], uint8_t *stage,
+                          uint32_t count, uint32_t lane) {
+#pragma unroll
+    for (uint32_t index = 0; index < 2; index++) {
+        uint32_t head = lane / 4 + 8 * index;
+        float sum = lanes_sum<4>(softmax.sums[index]);
+        if (lane % 4 == 0) {
+            totals[head] = {softmax.greatest[index], sum};
+        }
+#pragma unroll
+        for (uint32_t step = 0; step < Width / 8 && head < count; step++) {
+            place<float2>(stage, head * (Width / 2) + (step ^ head % 4) * 4 + lane % 4) = {
+                softmax.outputs[step][2 * index], softmax.outputs[step][2 * index + 1]};
+        }
+    }
+}
+
+/* Merges the warps that took one part of the heads. Each warp's stage holds its outputs. A sparse
+ * prompt has a single split, which so gives the result. */
+template <int Width, int Parts, bool Sparse>
+DEVICE void merge_warps(const Batch &batch, uint32_t token, const float2 (&totals)[warps][16],
+                        const Queries &queries, uint32_t part) {
+    const cuda_attention &attention = batch.attention;
+    for (uint32_t item = threadIdx.x; item < queries.count() * Width / 4; item += 32 * warps) {
+        uint32_t row = item / (Width / 4);
+        uint32_t head = queries.head_of(attention, row);
+        float2 total = {no_score, 0};
+        float4 output = {};
+#pragma unroll
+        for (uint32_t warp = part; warp < warps; warp += Parts) {
+            output = Fold(total, totals[warp][row])(
+                output, at<float4>(shared_memory() + warp * 64 * Width, item ^ row % 4 * 2));
+        }
+        if (Sparse && attention.splits == 1) {
+            float factor = 1 / (total.y + power_of_two(sink_of(attention, head) - total.x));
+            uint32_t element = part * Width + item % (Width / 4) * 4;
+            store_attended(attention, token, head, element, output.x * factor, output.y * factor);
+            store_attended(attention, token, head, element + 2, output.z * factor,
+                           output.w * factor);
+            continue;
+        }
+        float *partial = partial_of(batch, blockIdx.x, head, blockIdx.z);
+        place<float4>(partial + part * Width, item % (Width / 4)) = output;
+        if (item % (Width / 4) == 0 && part == 0) {
+            place<float2>(partial + Parts * Width, 0) = total;
+        }
+    }
+}
+
 /* Latent rows are staged once, as the values, so the keys' stage is free for exchanging scores. */
 template <int Width, int Parts, bool Sparse, bool Latent = false>
 KERNEL(attend_split, Batch, 32 * warps, Width > 128 ? 2 : 3) {
@@ -166,15 +226,9 @@ KERNEL(merge_splits, Batch, merge_threads) {
     float4 output = {};
 #pragma unroll 4
     for (uint32_t split = team; split < splits; split += teams) {
-        const float *partial = partial_of(arguments, blockIdx.y, split);
+        const float *partial = partial_of(arguments, blockIdx.x, blockIdx.y, split);
         float4 part = at<float4>(partial, blockIdx.z * 16 + threadIdx.x % 16);
-        float2 own = at<float2>(partial + attention.padded_width, 0);
-        float greatest = fmaxf(total.x, own.x);
-        float old = power_of_two(total.x - greatest);
-        float fresh = power_of_two(own.x - greatest);
-        total = {greatest, fmaf(total.y, old, own.y * fresh)};
-        output = {fmaf(output.x, old, part.x * fresh), fmaf(output.y, old, part.y * fresh),
-                  fmaf(output.z, old, part.z * fresh), fmaf(output.w, old, part.w * fresh)};
+        output = Fold(total, at<float2>(partial + attention.padded_width, 0))(output, part);
     }
     outputs[team][threadIdx.x % 16] = output;
     if (threadIdx.x % 16 == 0) {
@@ -201,7 +255,7 @@ KERNEL(merge_splits, Batch, merge_threads) {
 
 /* The same arithmetic where no team would have two splits. A warp merges 64 elements of one head.
  */
-KERNEL(merge_few_splits, Batch, merge_threads) {
+template <uint32_t Splits> KERNEL(merge_few_splits, Batch, merge_threads) {
     const cuda_attention &attention = arguments.attention;
     uint32_t token = arguments.first_token + blockIdx.x;
     uint32_t head = least(blockIdx.y * blockDim.y + threadIdx.y, attention.heads - 1);
@@ -212,22 +266,24 @@ KERNEL(merge_few_splits, Batch, merge_threads) {
     if (blockIdx.y * blockDim.y + threadIdx.y >= attention.heads) {
         return;
     }
-    float2 parts[teams];
+    float2 parts[Splits];
 #pragma unroll
-    for (uint32_t split = 0; split < teams; split++) {
-        parts[split] =
-            split < splits ? at<float2>(partial_of(arguments, head, split) + element, 0) : float2{};
+    for (uint32_t split = 0; split < Splits; split++) {
+        parts[split] = split < splits
+                           ? at<float2>(partial_of(arguments, blockIdx.x, head, split) + element, 0)
+                           : float2{};
     }
     float2 total = {-INFINITY, 0};
     if (uint32_t split = threadIdx.x % teams; split < splits) {
-        total = at<float2>(partial_of(arguments, head, split) + attention.padded_width, 0);
+        total =
+            at<float2>(partial_of(arguments, blockIdx.x, head, split) + attention.padded_width, 0);
     }
     float greatest = lanes_max<teams>(total.x);
     float own_weight = power_of_two(total.x - greatest);
     float sum = power_of_two(sink - greatest);
     float2 pair = {};
 #pragma unroll
-    for (uint32_t split = 0; split < teams; split++) {
+    for (uint32_t split = 0; split < Splits; split++) {
         if (split < splits) {
             float weight = __shfl_sync(all_lanes, own_weight, split);
             sum = fmaf(__shfl_sync(all_lanes, total.y, split), weight, sum);
@@ -267,14 +323,15 @@ void cuda_attend_decode(cuda_queue *queue, const cuda_attention *attention) {
     uint32_t most = attention->splits == 1 ? attention->tokens
                                            : CUDA_ATTENTION_TOKENS * (attention->splits / splits);
     for (uint32_t first = 0; first < attention->tokens; first += most) {
-        Batch batch = {*attention, first, parts == 1 ? 6U : 5U, splits, together};
         uint32_t tokens = least(most, attention->tokens - first);
-        if (!alike || !attend_drafts(queue, batch, dim3(tokens, groups, splits))) {
+        Batch batch = {*attention, first, tokens, parts == 1 ? 6U : 5U, splits, together};
+        if (!alike || !attend_drafts(queue, batch)) {
             launch(queue, "attend split", kernel,
                    {dim3(tokens, groups, splits), 32 * warps, warps * 64 * width / parts}, batch);
         }
         if (attention->splits > 1 && splits <= teams) {
-            launch(queue, "merge splits", merge_few_splits,
+            launch(queue, "merge splits",
+                   splits <= 4 ? merge_few_splits<4> : merge_few_splits<teams>,
                    {dim3(tokens, divide_up(attention->heads, merge_threads / 32), width / 64),
                     dim3(32, merge_threads / 32)},
                    batch);
