@@ -8,9 +8,9 @@
 typedef void spk_case_function(spk_trial *trial);
 
 /* cases_weights.c */
-spk_case_function spk_case_embed, spk_case_matmul, spk_case_flat_matmul, spk_case_long_matmuls,
-    spk_case_fp4_inputs, spk_case_expert_matmul, spk_case_biased_experts, spk_case_expert_range,
-    spk_case_borrow, spk_case_biased_borrow, spk_case_errors;
+spk_case_function spk_case_embed, spk_case_matmul, spk_case_flat_matmul, spk_case_uneven_matmuls,
+    spk_case_long_matmuls, spk_case_fp4_inputs, spk_case_expert_matmul, spk_case_biased_experts,
+    spk_case_expert_range, spk_case_borrow, spk_case_biased_borrow, spk_case_errors;
 /* cases_rows.c */
 spk_case_function spk_case_rms_norm, spk_case_layer_norm, spk_case_gelu, spk_case_gate,
     spk_case_general_gate, spk_case_scale, spk_case_add, spk_case_select_rows,

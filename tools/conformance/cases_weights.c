@@ -96,6 +96,24 @@ void spk_case_flat_matmul(spk_trial *trial) {
     check_matmul(spk_add_matmul(trial, shape[0], x, shape[1], SPK_WITH_BIAS), shape[0]);
 }
 
+/* A gated unit whose tiles divide badly among a GPU's multiprocessors: four, and then 132. */
+void spk_case_uneven_matmuls(spk_trial *trial) {
+    const uint32_t shapes[][2] = {{576, 40}, {192, 192}, {640, 128}, {17408, 64}, {12288, 256}};
+    const uint32_t *shape = shapes[trial->variant % SPK_COUNT(shapes)];
+    spk_trial_traffic(trial, (spk_traffic_shape){.tokens = shape[1],
+                                                 .generation_tokens = shape[1],
+                                                 .sequences = 2,
+                                                 .chunks = 1,
+                                                 .generation_steps = 2});
+    spk_trial_describe(trial, "weights %u x 2048", shape[0]);
+    const spk_operand *x = spk_trial_floats(trial, SPK_EXTENT_TOKENS, 2048, SPK_FEED_NORMAL, 1);
+    const spk_operand *gate = spk_add_matmul(trial, SPK_TYPE_Q8_0, x, shape[0], 0);
+    const spk_operand *up = spk_add_matmul(trial, SPK_TYPE_Q8_0, x, shape[0], 0);
+    const spk_operand *gated = spk_add_gate(trial, gate, up, SPK_ACTIVATION_SILU);
+    spk_trial_check(spk_add_matmul(trial, SPK_TYPE_F16, gated, 64, 0),
+                    spk_layer_tolerance(SPK_TYPE_Q8_0));
+}
+
 /* A long prompt through matrices that a GPU may round to bytes: one of an odd size, and in variant
  * 1 a gated unit, with a residual. */
 void spk_case_long_matmuls(spk_trial *trial) {

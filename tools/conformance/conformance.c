@@ -62,6 +62,7 @@ static const family families[] = {
     {"embed", spk_case_embed, EACH_WEIGHT_TYPE, 1, 3},
     {"matmul", spk_case_matmul, EACH_WEIGHT_TYPE, 3, 7},
     {"matmul/flat", spk_case_flat_matmul, ONCE, 1, 3},
+    {"matmul/uneven", spk_case_uneven_matmuls, ONCE, 0, 5},
     {"matmul/long", spk_case_long_matmuls, EACH_WEIGHT_TYPE, 0, 2},
     {"matmul/fp4_inputs", spk_case_fp4_inputs, ONCE, 2, 4},
     {"expert_matmul", spk_case_expert_matmul, EACH_WEIGHT_TYPE, 2, 4},

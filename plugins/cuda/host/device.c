@@ -12,8 +12,10 @@
 #include <time.h>
 
 #define PROMPT_TOKENS 2048
-/* Of a multiprocessor's L1, as far as it has that much: three blocks of attention need it. */
+/* Of a multiprocessor's L1, as far as it has that much: three blocks of attention need it. The
+ * driver rounds that up. */
 #define WANTED_SHARED_BYTES (114 << 10)
+#define GRANTED_SHARED_BYTES (132 << 10)
 /* On unified memory, making a context can fail for some seconds while memory is being reclaimed. */
 #define CONTEXT_ATTEMPTS 50
 #define CONTEXT_PAUSE_NANOSECONDS 250000000
@@ -186,6 +188,10 @@ static spk_status make_resources(spk_device *device, spk_error *error) {
     SPK_TRY(cuda_reserve(device, sizeof(cuda_slice_sums), "partial sums", &sums, error));
     device->queue.slice_sums = (cuda_slice_sums *)sums;
     result = cudaMemsetAsync(sums, 0, offsetof(cuda_slice_sums, sums), device->queue.stream);
+    size_t bytes = queue->multiprocessors * sizeof(cuda_handover);
+    SPK_TRY(cuda_reserve(device, bytes, "partial sums", &sums, error));
+    queue->handovers = (cuda_handover *)sums;
+    result = result ? result : cudaMemsetAsync(sums, 0, bytes, queue->stream);
     return cuda_check(device, result, "being opened", error);
 }
 
@@ -198,7 +204,9 @@ static spk_status start(spk_device *device, const bool *options, spk_error *erro
     device->queue.int8 = options[INT8];
     device->queue.multiprocessors = (uint32_t)device->properties.multiProcessorCount;
     device->queue.cache_bytes = (uint32_t)device->properties.l2CacheSize;
-    size_t share = 100 * WANTED_SHARED_BYTES / device->properties.sharedMemPerMultiprocessor;
+    size_t most = device->properties.sharedMemPerMultiprocessor;
+    size_t share = 100 * WANTED_SHARED_BYTES / most;
+    device->queue.shared_bytes = share < 100 ? GRANTED_SHARED_BYTES : (uint32_t)most;
     device->queue.carveout = share < 100 ? (uint32_t)share : 100;
     device->queue.overlap = device->queue.overlap && options[OVERLAP];
     device->queue.warpgroups =
@@ -257,6 +265,7 @@ void cuda_close(spk_device *device) {
         cudaFree(device->scratch);
         cudaFree(device->queue.slice_sums);
         cudaFree(device->queue.partials);
+        cudaFree(device->queue.handovers);
         destroy_event(device->queue.joint);
         destroy_event(device->queue.fetched);
         if (device->queue.side_stream) {

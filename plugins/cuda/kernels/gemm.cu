@@ -3,13 +3,14 @@
 
 #include <initializer_list>
 
-uint32_t divide_gemm(Gemm &gemm, uint32_t warps, uint32_t batch_rows) {
+uint32_t divide_gemm(Gemm &gemm, uint32_t pairs, uint32_t batch_rows) {
     const cuda_fused_matmul &fused = gemm.fused;
+    gemm.pairs = pairs;
     gemm.blocks = 0;
     for (uint32_t index = 0; index < fused.matmul_count; index++) {
         const cuda_matmul &matmul = fused.matmuls[index];
         gemm.first_block[index] = gemm.blocks;
-        gemm.blocks += divide_up(matmul.weight.rows, CUDA_TILE_ROWS * warps * (matmul.up ? 1 : 2))
+        gemm.blocks += divide_up(matmul.weight.rows, CUDA_TILE_ROWS * pairs * (matmul.up ? 1 : 2))
                        << (gemm.summing == Summing::apart ? gemm.part_shifts[index] : 0);
     }
     gemm.batch_rows = batch_rows;
@@ -18,12 +19,20 @@ uint32_t divide_gemm(Gemm &gemm, uint32_t warps, uint32_t batch_rows) {
     return gemm.blocks * gemm.batches;
 }
 
+/* The multiprocessors that the matmuls of one format and operand have to themselves. */
+struct Room {
+    uint32_t first;
+    uint32_t count;
+    bool can_cut; /* nothing that runs beside it uses their handovers */
+};
+
 /* A way to launch the matmuls of one format and operand. */
 struct Division {
     GemmKernel kernel;
-    uint32_t warps; /* that multiply */
+    uint32_t pairs;
     uint32_t batch_rows;
     uint32_t items;
+    bool cuts;       /* its last items, as stream_k.cuh does */
     uint64_t cycles; /* roughly, on an H100 */
 };
 
@@ -34,23 +43,25 @@ static GemmKernel find_kernel(const cuda_queue *queue, uint32_t type, uint32_t r
         kernel = kernel.function || !queue->warpgroups ? kernel : find(type, rows);
     }
     for (auto find : {common_gemm_kernel, scaled_gemm_kernel, grid_gemm_kernel}) {
-        kernel = kernel.function ? kernel : find(type);
+        kernel = kernel.function ? kernel : find(type, rows);
     }
     return kernel;
 }
 
-static Division weigh(const cuda_queue *queue, Gemm &gemm, uint32_t warps, uint32_t batch_rows) {
+static Division weigh(const cuda_queue *queue, Gemm &gemm, const Room &room, uint32_t pairs,
+                      uint32_t batch_rows) {
     const cuda_fused_matmul &fused = gemm.fused;
-    uint32_t items = divide_gemm(gemm, warps, batch_rows);
+    uint32_t items = divide_gemm(gemm, pairs, batch_rows);
     uint32_t rows = least(batch_rows, fused.rows - gemm.first_row);
     GemmKernel kernel = find_kernel(queue, fused.matmuls[0].weight.type, rows);
     uint32_t shift = gemm.summing == Summing::apart ? gemm.part_shifts[0] : 0;
-    uint64_t step = kernel.persistent_warps ? (rows > 64   ? 1080
-                                               : rows > 32 ? 700
-                                                           : 560)
-                                            : (warps + 2) * (40 + divide_up(rows, 32) * 32);
-    uint64_t item = divide_up(steps_of(fused.x.columns), 1 << shift) * step + 1500 + 20 * rows;
-    return {kernel, warps, batch_rows, items, divide_up(items, queue->multiprocessors) * item};
+    uint64_t step = kernel.step_cycles * (pairs + 2) / (most_pairs + 2);
+    uint32_t steps = divide_up(steps_of(fused.x.columns), 1 << shift);
+    uint64_t item = steps * step + 1500 + 30 * rows;
+    uint64_t whole = divide_up(items, room.count) * item;
+    uint64_t cut = items * item / room.count + 5000 + 40 * rows;
+    bool cuts = room.can_cut && items > room.count && cut < whole - whole / 32;
+    return {kernel, pairs, batch_rows, items, cuts, cuts ? cut : whole};
 }
 
 /* Few experts have many more choices than the mean. */
@@ -63,14 +74,15 @@ uint32_t most_batch_rows(const Gemm &gemm) {
 }
 
 /* Large items read the least, but small ones may be needed to fill the GPU. */
-static Division choose_division(const cuda_queue *queue, Gemm &gemm) {
+static Division choose_division(const cuda_queue *queue, Gemm &gemm, const Room &room) {
     const cuda_fused_matmul &fused = gemm.fused;
     uint32_t most = most_batch_rows(gemm);
-    Division best = weigh(queue, gemm, 8, most);
-    for (uint32_t rows = most; rows >= 32 && !fused.experts; rows /= 2) {
-        for (uint32_t warps = 8; warps >= (best.kernel.persistent_warps ? 8 : 4); warps /= 2) {
-            Division other = weigh(queue, gemm, warps, rows);
-            best = other.cycles < best.cycles ? other : best;
+    Division best = weigh(queue, gemm, room, most_pairs, most);
+    for (uint32_t rows = most; rows >= CUDA_LEAST_BATCH && !fused.experts; rows /= 2) {
+        for (uint32_t pairs = most_pairs; pairs >= most_pairs / 2; pairs -= 2) {
+            Division other = weigh(queue, gemm, room, pairs, rows);
+            bool possible = pairs == most_pairs || (other.kernel.narrows && !fused.fp4_scratch);
+            best = possible && other.cycles < best.cycles ? other : best;
         }
     }
     return best;
@@ -101,9 +113,28 @@ static uint64_t weight_bytes(const cuda_fused_matmul &fused) {
     return bytes;
 }
 
-/* Calls `visit` with the matmuls of each format and operand. */
-template <class Visit> static void for_kinds(const Gemm &all, Visit visit) {
+/* In any unit. A weight of more bytes takes longer to unpack, and to read. */
+static uint64_t work_of(const cuda_fused_matmul &fused) {
+    uint64_t work = weight_bytes(fused);
+    for (uint32_t index = 0; index < fused.matmul_count; index++) {
+        const cuda_matmul &matmul = fused.matmuls[index];
+        uint64_t weights = uint64_t(matmul.weight.rows) * fused.x.columns * (matmul.up ? 2 : 1);
+        work += weights * divide_up(least(fused.rows, CUDA_GEMM_TOKENS), 32);
+    }
+    return work;
+}
+
+/* Calls `visit` with the matmuls of each format and operand. Where kernels overlap, dense ones
+ * run side by side, each in a room of its own. */
+template <class Visit>
+static void for_kinds(const cuda_queue *queue, const Gemm &all, Visit visit) {
     const cuda_matmul *matmuls = all.fused.matmuls;
+    uint32_t all_room = queue->multiprocessors;
+    bool shares = queue->overlap && !all.fused.experts && !all.fused.fp4_scratch &&
+                  all_room >= all.fused.matmul_count;
+    Room room = {0, 0, !all.fused.experts && !all.follows};
+    uint64_t work = work_of(all.fused);
+    uint32_t left = all.fused.matmul_count;
     bool done[CUDA_MAX_MATMULS] = {};
     for (uint32_t first = 0; first < all.fused.matmul_count; first++) {
         Gemm gemm = all;
@@ -124,80 +155,48 @@ template <class Visit> static void for_kinds(const Gemm &all, Visit visit) {
             }
         }
         if (count > 0) {
-            visit(gemm);
+            uint64_t own = work_of(gemm.fused);
+            left -= count;
+            room.first += shares ? room.count : 0;
+            room.count = all_room - room.first;
+            if (shares) {
+                uint32_t fair = (2 * own * room.count + work) / (2 * work);
+                room.count = least(fair > 0 ? fair : 1, room.count - left);
+            }
+            work -= own;
+            visit(gemm, room, shares);
+            room.can_cut = room.can_cut && shares;
         }
     }
 }
 
 uint64_t estimate_gemm(const cuda_queue *queue, const Gemm &all) {
     uint64_t cycles = 0;
-    for_kinds(all, [&](Gemm &gemm) { cycles += choose_division(queue, gemm).cycles; });
+    for_kinds(queue, all, [&](Gemm &gemm, const Room &room, bool shares) {
+        uint64_t own = choose_division(queue, gemm, room).cycles;
+        cycles = !shares ? cycles + own : own > cycles ? own : cycles;
+    });
     return cycles;
 }
 
 void run_gemm(cuda_queue *queue, const Gemm &all) {
-    for_kinds(all, [&](Gemm &gemm) {
-        Division division = choose_division(queue, gemm);
+    for_kinds(queue, all, [&](Gemm &gemm, const Room &room, bool) {
+        Division division = choose_division(queue, gemm, room);
         GemmKernel &kernel = division.kernel;
         if (gemm.fused.fp4_scratch && gemm.fused.matmuls[0].weight.type == SPK_TYPE_NVFP4) {
             kernel = prepare_fp4_kernel(queue, gemm.fused);
             gemm.follows = false;
         }
-        divide_gemm(gemm, division.warps, division.batch_rows);
+        divide_gemm(gemm, division.pairs, division.batch_rows);
         gemm.band = gemm.fused.experts ? 1
                                        : choose_band(queue, gemm, weight_bytes(gemm.fused),
                                                      2ULL * gemm.batch_rows * gemm.fused.x.columns);
         gemm.reads_once = gemm.fused.experts || gemm.batches == 1;
-        Shape shape = {division.items, 32 * division.warps, kernel.shared_bytes};
-        if (kernel.persistent_warps) {
-            shape.grid = least(division.items, queue->multiprocessors);
-            shape.block = 32 * kernel.persistent_warps;
-        }
+        gemm.handovers = queue->handovers + room.first;
+        gemm.whole_rounds = division.cuts ? division.items / room.count - 1 : UINT32_MAX;
+        Shape shape = {kernel.persistent ? least(division.items, room.count) : division.items,
+                       32 * kernel.warps, kernel.shared_bytes};
         launch(queue, gemm.summing == Summing::apart ? "gemm parts" : "gemm", kernel.function,
                shape, gemm);
     });
-}
-
-/* A matrix of few rows, such as a router, would keep few multiprocessors busy even with many
- * tokens, and most matrices would in a short prompt. So their columns are divided, by their shapes
- * alone. Matrices of one format share a launch, and count together. */
-static uint32_t choose_prompt_shift(const cuda_queue *queue, const cuda_fused_matmul &fused,
-                                    uint32_t type) {
-    uint32_t rows = 0;
-    for (uint32_t index = 0; index < fused.matmul_count; index++) {
-        const cuda_matmul &matmul = fused.matmuls[index];
-        rows += matmul.weight.type == type ? matmul.weight.rows * (matmul.up ? 2 : 1) : 0;
-    }
-    bool flat = rows <= (type == SPK_TYPE_F32 ? 640 : 384);
-    uint32_t places = fused.short_prompt ? queue->multiprocessors : flat ? 16 : 0;
-    uint32_t least_steps = flat ? 4 : 16;
-    uint32_t shift = 0;
-    while (!fused.experts && shift < 3 && divide_up(rows, 256) << (shift + 1) <= places &&
-           steps_of(fused.x.columns) >= least_steps << (shift + 1)) {
-        shift++;
-    }
-    return shift;
-}
-
-void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused) {
-    Gemm whole = {};
-    whole.fused = *fused;
-    whole.fused.matmul_count = 0;
-    Gemm divided = whole;
-    for (uint32_t index = 0; index < fused->matmul_count; index++) {
-        const cuda_matmul &matmul = fused->matmuls[index];
-        bool narrows = matmul.halves || (matmul.gated.data && !matmul.up); /* parts cannot */
-        uint32_t shift = narrows ? 0 : choose_prompt_shift(queue, *fused, matmul.weight.type);
-        Gemm &gemm = shift > 0 ? divided : whole;
-        gemm.part_shifts[gemm.fused.matmul_count] = shift;
-        gemm.fused.matmuls[gemm.fused.matmul_count++] = matmul;
-    }
-    if (fused->experts && !fused->sorted) {
-        cuda_sort_choices(queue, fused, most_batch_rows(whole));
-    }
-    run_gemm(queue, whole);
-    if (divided.fused.matmul_count > 0) {
-        divided.follows = whole.fused.matmul_count > 0;
-        run_apart(queue, divided);
-    }
 }

@@ -8,6 +8,7 @@
 #include "formats/formats.cuh"
 #include "generation.cuh"
 
+constexpr uint32_t most_pairs = 8; /* of tiles, in an item */
 constexpr uint32_t gemm_groups = CUDA_GEMM_TOKENS / 8;
 /* An item that sums its parts in turn needs registers for their totals. */
 constexpr uint32_t in_turn_tokens = CUDA_GEMM_TOKENS / 2;
@@ -28,6 +29,9 @@ struct Gemm {
     uint32_t first_block[CUDA_MAX_MATMULS];
     uint32_t blocks;
     uint32_t batches;
+    uint32_t pairs;        /* of tiles, in a block */
+    uint32_t whole_rounds; /* of items, before those that stream_k.cuh cuts */
+    cuda_handover *handovers;
     /* These three are for dense weights. All the blocks are done for a band of batches at a time.
      */
     uint32_t first_row;
@@ -53,8 +57,9 @@ uint64_t estimate_gemm(const cuda_queue *queue, const Gemm &gemm);
 void run_gemm(cuda_queue *queue, const Gemm &gemm);
 
 uint32_t most_batch_rows(const Gemm &gemm);
-/* Into blocks of so many warps, and batches of so many rows. Returns the number of items. */
-uint32_t divide_gemm(Gemm &gemm, uint32_t warps, uint32_t batch_rows);
+/* Into blocks of so many pairs of tiles, and batches of so many rows. Returns the number of items.
+ */
+uint32_t divide_gemm(Gemm &gemm, uint32_t pairs, uint32_t batch_rows);
 /* From the bytes of all the weights, and of one batch. */
 uint32_t choose_band(const cuda_queue *queue, const Gemm &gemm, uint64_t weights, uint64_t batch);
 
@@ -64,14 +69,17 @@ void run_apart(cuda_queue *queue, Gemm gemm);
 struct GemmKernel {
     void (*function)(Gemm, Turn);
     uint32_t shared_bytes;
-    uint32_t persistent_warps; /* 0 unless a block, of so many, takes item after item */
+    uint32_t warps;
+    bool persistent;      /* a block takes item after item */
+    bool narrows;         /* an item may have fewer than most_pairs */
+    uint32_t step_cycles; /* roughly, on an H100 */
 };
 
-/* Each knows some formats, and has a NULL function for the rest. */
-GemmKernel common_gemm_kernel(uint32_t type);
-GemmKernel scaled_gemm_kernel(uint32_t type);
-GemmKernel grid_gemm_kernel(uint32_t type);
-/* For batches of up to so many rows. */
+/* For batches of up to so many rows. Each knows some formats, and has a NULL function for the rest.
+ */
+GemmKernel common_gemm_kernel(uint32_t type, uint32_t rows);
+GemmKernel scaled_gemm_kernel(uint32_t type, uint32_t rows);
+GemmKernel grid_gemm_kernel(uint32_t type, uint32_t rows);
 GemmKernel common_warpgroup_kernel(uint32_t type, uint32_t rows);
 GemmKernel low_bit_warpgroup_kernel(uint32_t type, uint32_t rows);
 GemmKernel checkpoint_warpgroup_kernel(uint32_t type, uint32_t rows);
@@ -138,13 +146,13 @@ struct WarpTiles {
     uint32_t part;
     uint32_t part_shift; /* 0 unless the parts are summed apart */
 
-    DEVICE WarpTiles(const Gemm &gemm, uint32_t block, uint32_t warps, uint32_t warp) {
+    DEVICE WarpTiles(const Gemm &gemm, uint32_t block, uint32_t pair) {
         which = matmul_of_block(gemm, block);
         matmul = &gemm.fused.matmuls[which];
         block -= gemm.first_block[which];
         part_shift = gemm.summing == Summing::apart ? gemm.part_shifts[which] : 0;
         part = block & ((1 << part_shift) - 1);
-        first = ((block >> part_shift) * warps + warp) * (matmul->up ? 1 : 2);
+        first = ((block >> part_shift) * gemm.pairs + pair) * (matmul->up ? 1 : 2);
     }
     DEVICE const uint8_t *address(const cuda_batch &batch, uint32_t index) const {
         uint32_t count = divide_up(matmul->weight.rows, CUDA_TILE_ROWS);
@@ -190,18 +198,18 @@ DEVICE void list_rows(const Gemm &gemm, const WarpTiles &tiles, const cuda_batch
     __syncthreads();
 }
 
-/* Calls multiply(first step, end) for each of an item's parts that has any steps. */
+/* Calls multiply(first step, end, whether that ends the part) for each of an item's parts that has
+ * any of these steps. */
 template <class Multiply>
-DEVICE void for_parts(const Gemm &gemm, const WarpTiles &tiles, Multiply multiply) {
+DEVICE void for_parts(const Gemm &gemm, const WarpTiles &tiles, uint2 steps, Multiply multiply) {
     bool in_turn = gemm.summing == Summing::in_turn;
     uint32_t shift = in_turn ? gemm.part_shifts[tiles.which] : tiles.part_shift;
-    uint32_t last = in_turn ? (1 << shift) - 1 : tiles.part;
 #pragma unroll 1
-    for (uint32_t part = tiles.part; part <= last; part++) {
-        uint32_t first = first_step(gemm, part, shift);
+    for (uint32_t part = tiles.part; steps.x < steps.y; part++) {
         uint32_t end = first_step(gemm, part + 1, shift);
-        if (first < end) {
-            multiply(first, end);
+        if (steps.x < end) {
+            multiply(steps.x, least(end, steps.y), end <= steps.y);
+            steps.x = end;
         }
     }
 }

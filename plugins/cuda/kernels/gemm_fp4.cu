@@ -168,8 +168,7 @@ KERNEL(fp4_matmul, Gemm, 256, 1) {
     if (!item.is_live()) {
         return;
     }
-    WarpTiles own(arguments, item.block, blockDim.x / 32,
-                  __shfl_sync(all_lanes, threadIdx.x / 32, 0));
+    WarpTiles own(arguments, item.block, __shfl_sync(all_lanes, threadIdx.x / 32, 0));
     list_rows(arguments, own, batch, stages.notes, stages.sources, 1);
     const uint8_t *const tiles[2] = {own.address(batch, 0), own.address(batch, 1)};
     Fp4Weights next(tiles, 0, steps, lane);
@@ -201,7 +200,7 @@ KERNEL(fp4_matmul, Gemm, 256, 1) {
 
 GemmKernel prepare_fp4_kernel(cuda_queue *queue, const cuda_fused_matmul &fused) {
     launch(queue, "round to fp4", round_to_fp4, {divide_up(fused.x.rows, 4), dim3(32, 4)}, fused);
-    return {fp4_matmul, sizeof(Fp4Stages), 0};
+    return {fp4_matmul, sizeof(Fp4Stages), most_pairs, false, false, 0};
 }
 
 #else

@@ -42,8 +42,7 @@ DEVICE void store_integers(const Int8Gemm &int8, uint32_t block, uint32_t warp,
             sums[row / 2][item / 2][index] = float(integers[row / 2][item / 2][index]) * scale;
         }
     }
-    store_sums(int8.gemm, WarpTiles(int8.gemm, block, block_warps, warp), batch, sums, notes, lane,
-               skipped);
+    store_sums(int8.gemm, WarpTiles(int8.gemm, block, warp), batch, sums, notes, lane, skipped);
 }
 
 constexpr uint32_t warp_stages = 4;
@@ -116,7 +115,7 @@ KERNEL(warp_int8, Int8Gemm, block_threads, 1) {
         stage_step(stages, sources, step, steps);
     }
     if (threadIdx.x < CUDA_GEMM_TOKENS) {
-        WarpTiles tiles(gemm, item.block, block_warps, 0);
+        WarpTiles tiles(gemm, item.block, 0);
         uint32_t row = row_of(gemm.fused, item.batch, threadIdx.x);
         stages.notes.note(gemm, tiles, threadIdx.x, row);
         prefetch_residual(tiles, row);
@@ -218,7 +217,7 @@ DEVICE void drain_ring(const Int8Gemm &int8, ByteRing &ring, uint32_t warp) {
          index += gridDim.x, side ^= 1) {
         GemmItem item(gemm, index);
         RowNotes &notes = ring.notes[warp / 4][side];
-        WarpTiles tiles(gemm, item.block, block_warps, 0);
+        WarpTiles tiles(gemm, item.block, 0);
         uint32_t row = row_of(gemm.fused, item.batch, threadIdx.x % CUDA_GEMM_TOKENS);
         notes.note(gemm, tiles, threadIdx.x % CUDA_GEMM_TOKENS, row);
         if (warp < 4) {

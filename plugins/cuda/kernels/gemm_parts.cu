@@ -177,9 +177,10 @@ void run_gemm_in_parts(cuda_queue *queue, const cuda_fused_matmul &fused, const 
     }
     gemm.summing = divided ? Summing::in_turn : Summing::whole;
     Gemm apart = set_apart(queue, gemm);
-    /* A launch takes about 4,000 cycles, and a multiprocessor adds up three sums in each. */
-    uint64_t adding =
-        4000 + uint64_t(fused.rows) * apart.partial_columns / 3 / queue->multiprocessors;
+    /* A launch takes about 4,000 cycles, and a multiprocessor adds up three sums in each, or half
+     * as many that it gates. */
+    uint64_t sums = uint64_t(fused.rows) * apart.partial_columns * (fused.matmuls[0].up ? 2 : 1);
+    uint64_t adding = 4000 + sums / 3 / queue->multiprocessors;
     if (!fused.experts &&
         (needs_adding || estimate_gemm(queue, apart) + adding <
                              estimate_gemm(queue, gemm) + (fused.x_squares ? 4000 : 0))) {

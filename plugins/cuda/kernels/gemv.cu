@@ -4,8 +4,8 @@
 DEFINE_TUNED_KERNELS(common_gemv_kernels, CommonFormats, COMMON_FORMATS)
 
 /* About 64 KiB for a multiprocessor. More would hold up the loads that are needed first. */
-static uint32_t choose_lead(const cuda_queue *queue, uint32_t blocks) {
-    uint32_t bytes = (64 << 10) / gemv_warps * queue->multiprocessors / blocks / 16 * 16;
+static uint32_t choose_lead(const cuda_queue *queue, uint32_t warps) {
+    uint32_t bytes = (64 << 10) * queue->multiprocessors / warps / 16 * 16;
     return bytes > 2048 ? bytes : 2048;
 }
 
@@ -16,7 +16,9 @@ static void launch_sliced(cuda_queue *queue, GemvKernel kernel, Gemv gemv, dim3 
     for (uint32_t first = 0; first < grid.x; first += most) {
         gemv.first_row = first * block_rows;
         launch(queue, "gemv", kernel.function,
-               {dim3(least(most, grid.x - first), grid.y, CUDA_SLICES), 32 * kernel.warps}, gemv);
+               {dim3(least(most, grid.x - first), grid.y, CUDA_SLICES),
+                32 * (gemv.warps + kernel.extra_warps)},
+               gemv);
     }
 }
 
@@ -39,15 +41,34 @@ static uint32_t divide(Gemv &gemv, const Parts &parts, uint32_t row_shift) {
         gemv.split_shift[index] = shift;
         gemv.row_shift[index] = router ? row_shift : 0;
         blocks += real ? divide_up(divide_up(matmul.weight.rows, CUDA_TILE_ROWS),
-                                   gemv_warps >> (shift + (matmul.up ? 1 : 0)))
+                                   gemv.warps >> (shift + (matmul.up ? 1 : 0)))
                              << gemv.row_shift[index]
                        : 0;
     }
     return blocks;
 }
 
+/* Unpacking keeps a multiprocessor nearly as busy as memory does, so the one with the most warps
+ * ends last. Where no more than two warps make a tile, smaller blocks may give it fewer. */
+static uint32_t choose_warps(const cuda_queue *queue, Gemv gemv, const Parts &parts) {
+    auto most_blocks = [&](uint32_t warps) {
+        gemv.warps = warps;
+        return divide_up(divide(gemv, parts, 0), queue->multiprocessors);
+    };
+    const cuda_fused_matmul &fused = gemv.fused;
+    for (uint32_t index = 0; index < fused.matmul_count; index++) {
+        if (fused.experts || parts.shifts[index] + (fused.matmuls[index].up ? 1 : 0) > 1) {
+            return gemv_warps;
+        }
+    }
+    return most_blocks(6) == 3 && most_blocks(gemv_warps) == 3 ? 6 : gemv_warps;
+}
+
 void run_gemv(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &parts) {
-    Gemv gemv = {fused, {}, {}, 0, 1, 0, NULL, {}};
+    Gemv gemv = {};
+    gemv.fused = fused;
+    gemv.repeats = 1;
+    gemv.warps = choose_warps(queue, gemv, parts);
     uint32_t rows_per_plane = fused.experts ? fused.rows / fused.expert_count : fused.rows;
     uint32_t groups = rows_per_plane > 8 ? 2 : 1;
     dim3 grid(fused.experts ? fused.rows : divide_up(fused.rows, 8 * groups),
@@ -70,7 +91,9 @@ void run_gemv(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &pa
             row_shift--;
         }
     }
-    gemv.lead_bytes = choose_lead(queue, grid.x * grid.y);
+    gemv.lead_bytes = choose_lead(queue, grid.x * grid.y * gemv.warps);
+    /* In more than one round, the blocks that begin ask for enough. */
+    gemv.prefetches = grid.x * grid.y <= 3 * queue->multiprocessors;
     if (parts.sliced) {
         launch_sliced(queue, kernel, gemv, grid, 8 * groups);
         return;
@@ -82,5 +105,9 @@ void run_gemv(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &pa
         gemv.lead_bytes = 4096;
         grid.y = divide_up(grid.y, repeats);
     }
-    launch(queue, "gemv", kernel.function, {grid, 32 * kernel.warps}, gemv);
+    /* Registers would let four small blocks crowd onto a multiprocessor, but not this much shared
+     * memory. */
+    uint32_t unused_bytes = gemv.warps == gemv_warps ? 0 : queue->shared_bytes / 4 - 4096;
+    launch(queue, "gemv", kernel.function,
+           {grid, 32 * (gemv.warps + kernel.extra_warps), unused_bytes}, gemv);
 }

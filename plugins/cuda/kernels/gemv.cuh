@@ -12,18 +12,20 @@ struct Gemv {
     uint32_t first_block[CUDA_MAX_MATMULS];
     uint32_t split_shift[CUDA_MAX_MATMULS]; /* log2 of the warps that share a tile */
     uint32_t lead_bytes; /* how much of its weights a warp asks L2 for ahead of its turn */
+    uint32_t warps;      /* that multiply: gemv_warps, or fewer where that loads the GPU evenly */
     uint32_t repeats; /* how many consecutive shares a block takes; 1 unless there is one matmul */
     uint32_t first_row;
     cuda_slice_sums *slices; /* NULL unless CUDA_SLICES blocks, along z, share each tile */
     uint32_t
         row_shift[CUDA_MAX_MATMULS]; /* for routers: log2 of the blocks that share a tile's rows */
+    bool prefetches;                 /* as its warps go */
 };
 
 /* A kernel that has the registers has one more warp, the first. It readies the end of the block's
  * work while the others multiply. */
 struct GemvKernel {
     void (*function)(Gemv, Turn);
-    uint32_t warps;
+    uint32_t extra_warps;
 };
 
 /* The kernels that take a few formats, which leaves them registers for more blocks or more loads.
@@ -78,6 +80,7 @@ struct Share {
     uint32_t split_shift;
     uint32_t team_shift; /* log2 of the warps that make one tile of results */
     uint32_t first_tile;
+    uint32_t tiles;
     uint32_t plane;
     uint32_t count;       /* of rows */
     const uint32_t *list; /* of them; NULL if they are consecutive */
@@ -85,9 +88,6 @@ struct Share {
     uint32_t first_lane; /* it takes those of a tile's rows that so many lanes have */
     uint32_t lanes;
 
-    DEVICE uint32_t tiles() const {
-        return gemv_warps >> team_shift;
-    }
     DEVICE uint32_t row(uint32_t index) const {
         return list ? list[index] : first_row + index;
     }
@@ -111,6 +111,7 @@ DEVICE Stretch<Groups> stretch_of(const Gemv &gemv, const Share &share, uint32_t
     Stretch<Groups> stretch;
     stretch.steps = steps_of(gemv.fused.x.columns);
     stretch.shift = share.split_shift;
+    stretch.prefetches = gemv.prefetches;
     stretch.part = (warp & ((1 << stretch.shift) - 1)) + blockIdx.z * gemv_warps;
     stretch.shift += gemv.slices ? slice_shift : 0;
 #pragma unroll
@@ -141,7 +142,8 @@ template <bool SplitsRows> DEVICE Share first_share(const Gemv &gemv, uint32_t c
     share.matmul = &fused.matmuls[which];
     share.split_shift = gemv.split_shift[which];
     share.team_shift = share.split_shift + (share.matmul->up ? 1 : 0);
-    share.first_tile = (block >> row_shift) * gemv.repeats * share.tiles();
+    share.tiles = gemv.warps >> share.team_shift;
+    share.first_tile = (block >> row_shift) * gemv.repeats * share.tiles;
     share.lanes = 32 >> row_shift;
     share.first_lane = block * share.lanes % 32;
     share.first_row = fused.experts ? blockIdx.x : gemv.first_row + blockIdx.x * capacity;
@@ -159,7 +161,7 @@ DEVICE void prefetch_constants(const Share &share, uint32_t lane) {
                              : lane == 2 ? matmul.up_bias
                                          : NULL;
     if (constants && matmul.weight.rows % 4 == 0) {
-        uint32_t count = least(share.tiles() * CUDA_TILE_ROWS, matmul.weight.rows - column);
+        uint32_t count = least(share.tiles * CUDA_TILE_ROWS, matmul.weight.rows - column);
         prefetch_range(&at<uint8_t>(constants + own, 0), count * sizeof(float), 0);
     }
 }
@@ -176,13 +178,14 @@ DEVICE void share_sums(GemvShared<Groups> &shared, const float (&sums)[Groups][4
 
 /* The warp that does not multiply has time for the first few rows. */
 template <int Groups, uint32_t Extra>
-DEVICE void share_factors(GemvShared<Groups> &shared, const cuda_fused_matmul &fused,
-                          const Share &share, uint32_t warp, uint32_t lane) {
+DEVICE void share_factors(GemvShared<Groups> &shared, const Gemv &gemv, const Share &share,
+                          uint32_t warp, uint32_t lane) {
+    const cuda_fused_matmul &fused = gemv.fused;
     constexpr uint32_t few = 4 * Extra;
     bool extra = warp == gemv_warps;
     uint32_t end = !fused.x_squares ? 0 : extra ? least(few, share.count) : share.count;
 #pragma unroll 1
-    for (uint32_t index = extra ? 0 : few + warp; index < end; index += extra ? 1 : gemv_warps) {
+    for (uint32_t index = extra ? 0 : few + warp; index < end; index += extra ? 1 : gemv.warps) {
         float factor = norm_factor(fused, share.source(fused, index), lane);
         if (lane == 0) {
             shared.factors[index] = factor;
@@ -307,7 +310,7 @@ DEVICE void store_share(const Gemv &gemv, const Share &share, GemvShared<Groups>
         uint32_t index = least(item >> pair_shift, share.count - 1);
         uint32_t pair = item & ((1 << pair_shift) - 1);
         uint32_t column = share.first_tile * CUDA_TILE_ROWS + 2 * pair;
-        bool live = item < items && column < matmul.weight.rows &&
+        bool live = item < items && pair / 8 < share.tiles && column < matmul.weight.rows &&
                     pair % 8 * 4 - share.first_lane < share.lanes;
         PairEnd end = live ? PairEnd(matmul, share.plane, share.row(index), column) : PairEnd();
         if (item == threadIdx.x) {
@@ -332,8 +335,8 @@ DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
     constexpr bool awaits_first = Formats::borrows || Repeats; /* before it loads any weights */
     const cuda_fused_matmul &fused = gemv.fused;
     uint32_t lane = threadIdx.x % 32;
-    uint32_t warp =
-        __shfl_sync(all_lanes, (threadIdx.x / 32 + Extra * gemv_warps) % (gemv_warps + Extra), 0);
+    uint32_t warp = __shfl_sync(
+        all_lanes, Extra && threadIdx.x < 32 ? gemv_warps : threadIdx.x / 32 - Extra, 0);
     Share share = first_share<Formats::splits_rows>(gemv, 8 * Groups);
     Stretch<Groups> stretch = stretch_of<Groups>(gemv, share, warp, lane);
     if (fused.experts) {
@@ -357,10 +360,10 @@ DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
     }
 #pragma unroll 1
     for (uint32_t repeat = 1;; repeat++) {
-        uint32_t next_row = (share.first_tile + share.tiles()) * CUDA_TILE_ROWS;
+        uint32_t next_row = (share.first_tile + share.tiles) * CUDA_TILE_ROWS;
         bool more = Repeats && repeat < gemv.repeats && next_row < weight.rows;
-        if (more && next_row + share.tiles() * CUDA_TILE_ROWS <= weight.rows) {
-            prefetch_stretch(stretch, weight.tile_bytes, share.tiles(), gemv.lead_bytes, lane);
+        if (more && next_row + share.tiles * CUDA_TILE_ROWS <= weight.rows) {
+            prefetch_stretch(stretch, weight.tile_bytes, share.tiles, gemv.lead_bytes, lane);
         }
         if (!Extra || warp < gemv_warps) {
             float sums[Groups][4] = {};
@@ -374,7 +377,7 @@ DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
             });
             share_sums(shared, sums, warp, lane);
         }
-        share_factors<Groups, Extra>(shared, fused, share, warp, lane);
+        share_factors<Groups, Extra>(shared, gemv, share, warp, lane);
         store_share<Groups, !Repeats>(gemv, share, shared);
         if (hit && (blockIdx.x | blockIdx.y) == 0) {
             end_turn();
@@ -383,7 +386,7 @@ DEVICE void multiply_shares(const Gemv &gemv, const Turn &turn) {
             return;
         }
         __syncthreads();
-        share.first_tile += share.tiles();
+        share.first_tile += share.tiles;
         stretch.tile = tile_of<Formats::borrows>(share, warp);
     }
 }
@@ -396,7 +399,7 @@ KERNEL(gemv_kernel, Gemv, 32 * (gemv_warps + Extra), Blocks) {
 template <class Formats, int Groups, int Depth, int Lead, int Blocks, uint32_t Extra = 0,
           bool Repeats = false>
 GemvKernel gemv_kernel_of() {
-    return {gemv_kernel<Formats, Groups, Depth, Lead, Blocks, Extra, Repeats>, gemv_warps + Extra};
+    return {gemv_kernel<Formats, Groups, Depth, Lead, Blocks, Extra, Repeats>, Extra};
 }
 
 /* What a kernel's formats let it do. */

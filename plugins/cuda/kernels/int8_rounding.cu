@@ -164,7 +164,7 @@ KERNEL(round_weights, Int8Gemm, 32 * most_warps, 2) {
     uint32_t first = __shfl_sync(all_lanes, threadIdx.x / 32, 0) * span_steps;
     uint32_t stride = blockDim.x / 32 * span_steps;
     uint32_t steps = steps_of(gemm.fused.x.columns);
-    WarpTiles tiles(gemm, blockIdx.y, block_warps, blockIdx.x / 2);
+    WarpTiles tiles(gemm, blockIdx.y, blockIdx.x / 2);
     const uint8_t *tile = tiles.address({}, blockIdx.x % 2);
     uint32_t row = first_tile_row(blockIdx.x / 2, blockIdx.x % 2) + lane / 4;
     uint8_t *to = arguments.weights + size_t(blockIdx.y) * arguments.steps * weight_step_bytes +

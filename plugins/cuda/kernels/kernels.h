@@ -57,6 +57,14 @@ typedef struct cuda_slice_sums {
  */
 #define CUDA_PARTIAL_BYTES (56U << 20)
 
+/* Where a block of the GEMM leaves an unfinished item's sums for the next block. */
+#define CUDA_HANDOVER_SUMS (256 * CUDA_GEMM_TOKENS)
+
+typedef struct cuda_handover {
+    uint32_t ready[32]; /* for each warp; zeros between kernels */
+    float sums[CUDA_HANDOVER_SUMS];
+} cuda_handover;
+
 typedef struct cuda_queue {
     cudaStream_t stream;
     cudaStream_t side_stream; /* fetches a prompt's experts */
@@ -64,10 +72,12 @@ typedef struct cuda_queue {
     cudaEvent_t fetched;
     cudaError_t status;
     uint32_t multiprocessors;
-    uint32_t cache_bytes; /* of L2 */
-    uint32_t carveout;    /* the percentage of the most shared memory that every kernel asks for */
+    uint32_t cache_bytes;  /* of L2 */
+    uint32_t carveout;     /* the percentage of the most shared memory that every kernel asks for */
+    uint32_t shared_bytes; /* what a multiprocessor then has */
     cuda_slice_sums *slice_sums;
     float *partials;
+    cuda_handover *handovers; /* one for each multiprocessor */
 
     bool warpgroups; /* Hopper's wgmma may be used */
     bool fp4;        /* block-scaled FP4 mma may be used */

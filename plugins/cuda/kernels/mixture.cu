@@ -23,7 +23,7 @@ KERNEL(sum_experts, cuda_mixture, summing_threads) {
 /* Returns whether one kernel can do it all. */
 static bool run_together(cuda_queue *queue, const cuda_mixture &mixture,
                          const cuda_fused_matmul &experts, const cuda_fused_matmul *shared) {
-    Mixing mixing = {mixture, {}, experts.experts, 0, 0};
+    Mixing mixing = {mixture, {}, experts.experts, 0, 0, experts.experts_ready};
     cuda_fused_matmul both = {};
     for (const cuda_fused_matmul *fused : {&experts, shared}) {
         if (fused) {

@@ -18,8 +18,9 @@ struct Mixing {
     cuda_mixture mixture;
     Projection projections[2];
     const int32_t *experts;
-    uint32_t parts; /* of all of a token's projections */
-    uint32_t each;  /* how many of them a warp takes */
+    uint32_t parts;     /* of all of a token's projections */
+    uint32_t each;      /* how many of them a warp takes */
+    bool experts_ready; /* the kernel before this one does not write them */
 };
 
 /* A thread takes two columns of a row, and eight threads a tile's. These are the terms that need no
@@ -90,8 +91,8 @@ DEVICE uint32_t plane_of(const Mixing &mixing, uint32_t choice) {
 }
 
 template <class Formats>
-DEVICE void multiply_part(const Mixing &mixing, MixingShared &shared, uint32_t part,
-                          uint32_t lane) {
+DEVICE void multiply_part(const Mixing &mixing, const Turn &turn, bool first, MixingShared &shared,
+                          uint32_t part, uint32_t lane) {
     uint32_t choices = mixing.mixture.sums.run_count;
     uint32_t choice = least(part >> mixing.projections[0].shift, choices);
     const Projection &projection = mixing.projections[choice == choices];
@@ -107,7 +108,11 @@ DEVICE void multiply_part(const Mixing &mixing, MixingShared &shared, uint32_t p
     prefetch_stretch(stretch, matmul.weight.tile_bytes, 0, UINT32_MAX, lane);
     float sums[1][4] = {};
     Formats::visit(matmul.weight.type, [&](auto format) {
-        accumulate<decltype(format), 2, 2>(sums, stretch, lane, [] {});
+        accumulate<decltype(format), 2, 2>(sums, stretch, lane, [&] {
+            if (first) {
+                await(turn);
+            }
+        });
     });
     if (lane % 4 == 0) {
         shared.parts[part][lane / 4] = {sums[0][0], sums[0][2]};
@@ -172,15 +177,19 @@ template <class Formats> KERNEL(mix_experts, Mixing, 896, 1) {
     __shared__ MixingShared shared;
     uint32_t lane = threadIdx.x % 32;
     uint32_t warp = __shfl_sync(all_lanes, threadIdx.x / 32, 0);
-    await(turn);
+    if (!arguments.experts_ready) {
+        await_predecessors();
+    }
     if (warp == 0) {
+        await(turn);
         finish_tile(arguments, shared, lane);
         return;
     }
     uint32_t end = least(warp * arguments.each, arguments.parts);
 #pragma unroll 1
     for (uint32_t part = (warp - 1) * arguments.each; part < end; part++) {
-        multiply_part<Formats>(arguments, shared, part, lane);
+        multiply_part<Formats>(arguments, turn, part == (warp - 1) * arguments.each, shared, part,
+                               lane);
     }
     meet_threads(blockDim.x);
 }

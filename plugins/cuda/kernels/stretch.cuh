@@ -11,7 +11,8 @@ template <int Groups> struct Stretch {
     uint32_t steps;
     uint32_t part;
     uint32_t shift;
-    const uint4 *x[Groups]; /* the lane's activations in the first run */
+    bool prefetches = false; /* as it goes */
+    const uint4 *x[Groups];  /* the lane's activations in the first run */
 };
 
 template <int Groups> struct Activations {
@@ -20,7 +21,7 @@ template <int Groups> struct Activations {
     DEVICE void load(const uint4 *const (&x)[Groups], uint32_t step) {
 #pragma unroll
         for (int index = 0; index < 2 * Groups; index++) {
-            runs[index % 2][index / 2] = x[index / 2][(2 * step + index % 2) * 32];
+            runs[index % 2][index / 2] = __ldca(x[index / 2] + (2 * step + index % 2) * 32);
         }
     }
 };
@@ -42,12 +43,15 @@ DEVICE void multiply_step(float (&sums)[Groups][4], const typename Format::Step 
 
 /* The loop takes a round of steps at a time, so that every offset in it is a constant. Only formats
  * of small blocks can end in the middle of one. `Depth` steps of weights are on their way to
- * registers, and `Lead` of activations. Those are read once `await_x` has returned. */
+ * registers, and `Lead` of activations. Those are read once `await_x` has returned. The
+ * assembler gives all these loads one scoreboard, so a wait for any is a wait for the latest. That
+ * is short only if they come from L2, which is therefore asked further ahead. */
 template <class Format, int Depth, int Lead, int Groups, class Await>
 DEVICE void accumulate(float (&sums)[Groups][4], Stretch<Groups> stretch, uint32_t lane,
                        Await await_x) {
     constexpr bool whole = Format::block_steps >= Depth;
     constexpr int round = whole ? Format::block_steps : Depth;
+    constexpr int ahead = 4; /* steps */
     constexpr uint32_t round_bytes = block_offset<Format>(round);
     uint32_t blocks = stretch.steps / Format::block_steps;
     uint32_t first = part_start(blocks, stretch.part, stretch.shift) * Format::block_steps;
@@ -76,6 +80,9 @@ DEVICE void accumulate(float (&sums)[Groups][4], Stretch<Groups> stretch, uint32
     }
 #pragma unroll 1
     for (; left > 0; left -= round, block += round_bytes) {
+        if (stretch.prefetches && left >= ahead + round) {
+            prefetch_range(block + block_offset<Format>(ahead), round_bytes, lane);
+        }
 #pragma unroll
         for (int step = 0; step < round; step++) {
             if (whole || step == 0 || step < left) {

@@ -68,12 +68,23 @@ def test_every_wgmma_loop_overlaps_and_writes_no_register_under_a_running_one(bu
     assert [text for loop in loops for text in early_writes(loop)] == []
 
 
-def test_the_sparks_build_has_fp4_mma_and_no_wgmma(build):
+def sparks_code(build, part):
+    """Of the kernels whose names have that part."""
     names = re.findall(r"Function (\w+):", dump(build, "121a", "-res-usage"))
-    fp4 = ",".join(name for name in names if "fp4_matmul" in name)
-    code = dump(build, "121a", "-sass", "--function", fp4)
+    chosen = ",".join(name for name in names if part in name)
+    return dump(build, "121a", "-sass", "--function", chosen) if chosen else ""
+
+
+def test_no_load_of_weights_asks_which_memory_its_address_is_in(build):
+    """The load from the other memory would wait for this one, which so could not run ahead."""
+    code = sparks_code(build, "gemv_kernelI13CommonFormats")
+    assert "HMMA" in code and "QSPC" not in code
+
+
+def test_the_sparks_build_has_fp4_mma_and_no_wgmma(build):
+    code = sparks_code(build, "fp4_matmul")
     assert "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3" in code
-    assert not any("warpgroup" in name for name in names)
+    assert not sparks_code(build, "warpgroup")
 
 
 def blocks_on_a_gb10(threads, registers, shared_bytes, carveout):

@@ -71,6 +71,14 @@ def test_the_common_formats_fit_a_gb10s_shared_memory(probe):
     assert status == 0, text
 
 
+@pytest.mark.parametrize("case, unified", [(0, 0), (1, 0), (2, 0), (1, 1)])
+def test_a_block_goes_on_from_the_sums_that_another_hands_over(probe, case, unified):
+    """On four multiprocessors these cut items that are summed whole, in turn, and of 128 rows."""
+    flags = ("--check", "--thorough", "--filter", f"matmul/uneven/{case}")
+    status, text = probe(*flags, unified=unified)
+    assert status == 0, text
+
+
 def test_fp4_prompts_use_the_tensor_cores_that_passed_their_test(probe):
     status, text = probe(*FP4_CHECK, settings=["profile=true"])
     assert status == 0 and "round to fp4" in kernels(text), text

@@ -9,17 +9,17 @@ template <int Count> struct Words {
     static constexpr uint32_t bytes = Count * 128;
     uint32_t word[Count ? Count : 1];
 
-    DEVICE void load(const uint8_t *data, uint32_t lane) {
+    template <class Byte> DEVICE void load(const Byte *data, uint32_t lane) {
         if constexpr (Count == 1) {
-            word[0] = at<uint32_t>(data, lane);
+            word[0] = load_packed<uint32_t>(data, lane);
         } else if constexpr (Count == 2) {
-            uint2 both = at<uint2>(data, lane);
+            uint2 both = load_packed<uint2>(data, lane);
             word[0] = both.x;
             word[1] = both.y;
         } else {
 #pragma unroll
             for (int quad = 0; quad < Count / 4; quad++) {
-                uint4 four = load_once(&at<uint4>(data, quad * 32 + lane));
+                uint4 four = load_codes(data + quad * 512, lane);
                 word[4 * quad] = four.x;
                 word[4 * quad + 1] = four.y;
                 word[4 * quad + 2] = four.z;
@@ -49,7 +49,7 @@ template <int Low, int High, int Bias> struct BitCodes {
         int byte = low_place / 8;
         return low_place % 8 + byte % sharing * High + byte / sharing * 8;
     }
-    DEVICE void load(const uint8_t *data, uint32_t lane) {
+    template <class Byte> DEVICE void load(const Byte *data, uint32_t lane) {
         low.load(data, lane);
         high.load(data + low.bytes, lane);
     }

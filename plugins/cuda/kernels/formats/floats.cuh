@@ -10,7 +10,7 @@ template <class Source, class Element> struct Unscaled {
     static constexpr uint32_t block_steps = 1;
     static constexpr uint32_t block_bytes = Step::bytes;
 
-    static DEVICE Step load(const uint8_t *block, uint32_t, uint32_t lane) {
+    template <class Byte> static DEVICE Step load(const Byte *block, uint32_t, uint32_t lane) {
         Step loaded;
         loaded.load(block, lane);
         return loaded;

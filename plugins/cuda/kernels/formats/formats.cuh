@@ -48,8 +48,8 @@ template <class Format> __host__ DEVICE constexpr uint32_t block_offset(uint32_t
     return step / Format::block_steps * Format::block_bytes;
 }
 
-template <class Format>
-DEVICE typename Format::Step load_step(const uint8_t *tile, uint32_t step, uint32_t lane) {
+template <class Format, class Byte>
+DEVICE typename Format::Step load_step(const Byte *tile, uint32_t step, uint32_t lane) {
     return Format::load(tile + block_offset<Format>(step), step % Format::block_steps, lane);
 }
 

@@ -35,7 +35,7 @@ template <class Source, class PlainBlock, int Fields, bool Shifted = false> stru
         size_t bytes[Fields];
     };
 
-    static DEVICE Step load(const uint8_t *block, uint32_t step, uint32_t lane) {
+    template <class Byte> static DEVICE Step load(const Byte *block, uint32_t step, uint32_t lane) {
         Step loaded;
 #pragma unroll
         for (int run = 0; run < 2; run++) {
@@ -43,7 +43,7 @@ template <class Source, class PlainBlock, int Fields, bool Shifted = false> stru
 #pragma unroll
             for (int index = 0; index < Fields; index++) {
                 uint32_t halfword = uint32_t(offsets.bytes[index]) / 2;
-                loaded.runs[run][index] = at<uint32_t>(block, halfword * 8 + lane / 4);
+                loaded.runs[run][index] = load_packed<uint32_t>(block, halfword * 8 + lane / 4);
             }
         }
         return loaded;

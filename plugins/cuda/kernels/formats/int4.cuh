@@ -13,13 +13,13 @@ template <int Group> struct GroupScales {
     uint2 scales;
     uint32_t zeros;
 
-    DEVICE void load(const uint8_t *data, uint32_t, uint32_t lane) {
+    template <class Byte> DEVICE void load(const Byte *data, uint32_t, uint32_t lane) {
         if constexpr (runs == 2) {
-            scales = at<uint2>(data, lane / 4);
-            zeros = at<uint32_t>(data + 64, lane / 4);
+            scales = load_packed<uint2>(data, lane / 4);
+            zeros = load_packed<uint32_t>(data + 64, lane / 4);
         } else {
-            scales.x = scales.y = at<uint32_t>(data, lane / 4);
-            zeros = at<uint16_t>(data + 32, lane / 4);
+            scales.x = scales.y = load_packed<uint32_t>(data, lane / 4);
+            zeros = load_packed<uint16_t>(data + 32, lane / 4);
         }
     }
     /* The octet's zero point, twice, as counting_half gives it for a shift of 0 or 4. */

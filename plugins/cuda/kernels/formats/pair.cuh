@@ -18,6 +18,28 @@
 
 #include "support/blocks.h"
 
+/* A byte of weights in shared memory; the others are in the GPU's. The type says which, since the
+ * compiler cannot always tell, and its test would make each load wait for its result at once. */
+struct StagedByte {
+    uint8_t bits;
+};
+
+template <class Value> DEVICE Value load_packed(const uint8_t *data, uint32_t index) {
+    return __ldg(&at<Value>(data, index));
+}
+
+template <class Value> DEVICE Value load_packed(const StagedByte *data, uint32_t index) {
+    return at<Value>(data, index);
+}
+
+DEVICE uint4 load_codes(const uint8_t *data, uint32_t index) {
+    return load_once(&at<uint4>(data, index));
+}
+
+DEVICE uint4 load_codes(const StagedByte *data, uint32_t index) {
+    return at<uint4>(data, index);
+}
+
 struct Halves {
     uint32_t bits;
 

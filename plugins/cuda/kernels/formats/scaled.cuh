@@ -19,7 +19,7 @@ template <class Source, class PlainBlock, int Elements, class Codes, class Scale
         Scales scales;
     };
 
-    static DEVICE Step load(const uint8_t *block, uint32_t step, uint32_t lane) {
+    template <class Byte> static DEVICE Step load(const Byte *block, uint32_t step, uint32_t lane) {
         Step loaded;
         loaded.codes.load(block + step * Codes::bytes, lane);
         loaded.scales.load(block + block_steps * Codes::bytes, step, lane);

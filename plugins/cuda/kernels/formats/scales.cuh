@@ -11,8 +11,8 @@ struct HalfScales {
     static constexpr uint32_t bytes = 64;
     uint2 runs;
 
-    DEVICE void load(const uint8_t *data, uint32_t, uint32_t lane) {
-        runs = at<uint2>(data, lane / 4);
+    template <class Byte> DEVICE void load(const Byte *data, uint32_t, uint32_t lane) {
+        runs = load_packed<uint2>(data, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         return codes.times(Pair::of(octet / 2 ? runs.y : runs.x).spread(octet % 2));
@@ -30,8 +30,8 @@ struct StepScales {
     static constexpr uint32_t bytes = 32;
     uint32_t rows;
 
-    DEVICE void load(const uint8_t *data, uint32_t, uint32_t lane) {
-        rows = at<uint32_t>(data, lane / 4);
+    template <class Byte> DEVICE void load(const Byte *data, uint32_t, uint32_t lane) {
+        rows = load_packed<uint32_t>(data, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         return codes.times(Pair::of(rows).spread(octet % 2));
@@ -48,8 +48,8 @@ struct OffsetScales {
     static constexpr uint32_t bytes = 128;
     uint4 octets;
 
-    DEVICE void load(const uint8_t *data, uint32_t, uint32_t lane) {
-        octets = at<uint4>(data, lane / 4);
+    template <class Byte> DEVICE void load(const Byte *data, uint32_t, uint32_t lane) {
+        octets = load_packed<uint4>(data, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         uint32_t words[] = {octets.x, octets.y, octets.z, octets.w};
@@ -79,10 +79,10 @@ struct SixBitScales {
     uint32_t word;
     uint32_t halfword;
 
-    DEVICE void load(const uint8_t *data, uint32_t step, uint32_t lane) {
-        word = at<uint32_t>(data, step * 8 + lane / 4);
-        halfword = at<uint16_t>(data + 128, step * 8 + lane / 4);
-        rows = at<uint2>(data + 192, lane / 4);
+    template <class Byte> DEVICE void load(const Byte *data, uint32_t step, uint32_t lane) {
+        word = load_packed<uint32_t>(data + step * 32, lane / 4);
+        halfword = load_packed<uint16_t>(data + 128 + step * 16, lane / 4);
+        rows = load_packed<uint2>(data + 192, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         uint32_t spread = __byte_perm(halfword, 0, 0x4140);
@@ -90,8 +90,8 @@ struct SixBitScales {
                                                mask_into(spread >> 2, twice(48), counting_half(0)))
                                    : mask_into(octet == 2 ? spread : word >> 6 * octet, twice(63),
                                                counting_half(0));
-        Pair both = Pair::of(pair_subtract(bits, counting_half(0)))
-                        .times(Pair::of(octet % 2 ? rows.y : rows.x));
+        Pair row = Pair::of(octet % 2 ? rows.y : rows.x);
+        Pair both = Pair::of(bits).times_plus(row, row.times(Pair::of(-1024.0F, -1024.0F)));
         return codes.times_plus(both.spread(0), both.spread(1));
     }
     template <class Source> static DEVICE void pack(uint8_t *data, const PlainRows &plain) {
@@ -119,8 +119,8 @@ template <int Run, int Steps> struct ScaleBytes {
     static DEVICE uint32_t index(uint32_t step, uint32_t lane) {
         return (step * 32 + lane) / (Run / 8);
     }
-    DEVICE void load(const uint8_t *data, uint32_t step, uint32_t lane) {
-        octets = at<uint32_t>(data, index(step, lane));
+    template <class Byte> DEVICE void load(const Byte *data, uint32_t step, uint32_t lane) {
+        octets = load_packed<uint32_t>(data + 4 * index(step, 0), index(0, lane));
     }
     template <class Source> static DEVICE void pack(uint8_t *data, const PlainRows &plain) {
         for (int octet = 0; octet < 4; octet++) {
@@ -136,9 +136,9 @@ template <int Run> struct SignedScales : ScaleBytes<Run, 4> {
     static constexpr uint32_t bytes = Bytes::bytes + 32;
     uint32_t rows;
 
-    DEVICE void load(const uint8_t *data, uint32_t step, uint32_t lane) {
+    template <class Byte> DEVICE void load(const Byte *data, uint32_t step, uint32_t lane) {
         Bytes::load(data, step, lane);
-        rows = at<uint32_t>(data + Bytes::bytes, lane / 4);
+        rows = load_packed<uint32_t>(data + Bytes::bytes, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         Pair both = Pair::of(byte_pair(this->octets, octet / 2, 128)).times(Pair::of(rows));
@@ -156,9 +156,9 @@ struct NibbleScales : ScaleBytes<16, 4> {
     static constexpr uint32_t bytes = ScaleBytes::bytes + 64;
     uint2 rows;
 
-    DEVICE void load(const uint8_t *data, uint32_t step, uint32_t lane) {
+    template <class Byte> DEVICE void load(const Byte *data, uint32_t step, uint32_t lane) {
         ScaleBytes::load(data, step, lane);
-        rows = at<uint2>(data + ScaleBytes::bytes, lane / 4);
+        rows = load_packed<uint2>(data + ScaleBytes::bytes, lane / 4);
     }
     template <class Pair> DEVICE Pair apply(int octet, Pair codes) const {
         constexpr uint32_t base = (counting_half(0) & 0xFFFF) | (counting_half(4) & 0xFFFF0000);

@@ -53,14 +53,14 @@ struct SignedGrid {
         uint32_t rows;
     };
 
-    static DEVICE Step load(const uint8_t *block, uint32_t step, uint32_t lane) {
-        const uint8_t *data = block + step * step_bytes;
+    template <class Byte> static DEVICE Step load(const Byte *block, uint32_t step, uint32_t lane) {
+        const Byte *data = block + step * step_bytes;
         Step loaded;
         loaded.low.load(data, lane);
-        loaded.signs = at<uint32_t>(data + signs_start, lane);
-        loaded.high = High ? data[high_start + lane] : 0;
-        loaded.steps = at<uint16_t>(data + steps_start, lane / Sharers);
-        loaded.rows = at<uint32_t>(block + block_steps * step_bytes, lane / 4);
+        loaded.signs = load_packed<uint32_t>(data + signs_start, lane);
+        loaded.high = High ? load_packed<uint8_t>(data + high_start, lane) : 0;
+        loaded.steps = load_packed<uint16_t>(data + steps_start, lane / Sharers);
+        loaded.rows = load_packed<uint32_t>(block + block_steps * step_bytes, lane / 4);
         return loaded;
     }
     static DEVICE uint32_t index_of(const Step &step, int point) {

@@ -120,17 +120,21 @@ DEVICE uint32_t arrive(uint32_t *count) {
     return before;
 }
 
-/* An address that was kept as a number. Unless the compiler knows that it is not in shared memory,
- * load_once tests for that, and so waits for its result at once. */
+/* Waits until a count is not zero. What came before that arrival is then visible. */
+DEVICE void await_arrival(const uint32_t *count) {
+    asm volatile("{ .reg .pred zero; .reg .u32 seen;\n"
+                 "again: ld.acquire.gpu.global.u32 seen, [%0]; setp.eq.u32 zero, seen, 0;\n"
+                 "@zero bra again; }" ::"l"(count)
+                 : "memory");
+}
+
+/* An address that was kept as a number. */
 DEVICE const uint8_t *global_address(uint64_t number) {
     return static_cast<const uint8_t *>(__cvta_global_to_generic(number));
 }
 
 /* Weights that are read once, and so should not displace activations from L1. */
 DEVICE uint4 load_once(const uint4 *address) {
-    if (__isShared(address)) {
-        return *address;
-    }
     uint4 value;
     asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
@@ -324,7 +328,7 @@ DEVICE void pin(uint4 &value) {
     FIRST_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 
 /* Starts 4, 8 or 16 `multiply`s of each of four warps. `b` is swizzled rows of 128 bytes, aligned
- * to 1024, and `offset` the bytes before the 16 columns within a row. */
+ * to 1024, and `offset` the bytes before the first row's 16 columns. */
 template <int Groups, int Held>
 DEVICE void warpgroup_multiply(float (&sums)[Held][4], const uint4 &a, const void *b,
                                uint32_t offset) {

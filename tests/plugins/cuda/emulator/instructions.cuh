@@ -28,6 +28,7 @@
 #define __float_as_uint spk_float_to_bits
 #define __uint_as_float spk_bits_to_float
 #define __ldcg __ldg
+#define __ldca __ldg
 #define held_lane emulator::lane
 
 struct alignas(8) uint2 {
@@ -199,6 +200,13 @@ inline void await_predecessors() {
 
 inline uint32_t arrive(uint32_t *count) {
     return (*count)++;
+}
+
+/* Blocks run in order, so one that had to wait would do so for ever. */
+inline void await_arrival(const uint32_t *count) {
+    if (*count == 0) {
+        __builtin_trap();
+    }
 }
 
 inline const uint8_t *global_address(uint64_t number) {
