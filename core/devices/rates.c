@@ -20,7 +20,8 @@
 #define WAITING_WIDTH 1024U
 #define WAITING_NODES (2 * MOST_PAIRS)
 #define TRIES 5
-#define ENOUGH_SECONDS 0.3 /* a slow device is not timed that often */
+#define WARMING_SECONDS 0.02 /* a GPU records a step that recurs, and is then faster at it */
+#define ENOUGH_SECONDS 0.3   /* a slow device is not timed that often */
 
 enum {
     INPUT,
@@ -60,9 +61,9 @@ static uint32_t in_blocks(uint32_t count) {
 
 static void describe_tensors(probe *own, const spk_model *model) {
     const spk_shape *shape = &model->shape;
-    uint32_t width = in_blocks(shape->width);
     own->is_gpu = own->device->info.kind != SPK_DEVICE_CPU;
     /* One expert would not fill a GPU, which takes many at once. */
+    uint32_t width = in_blocks(shape->width * (own->is_gpu && model->traits.experts ? 3 : 2) / 2);
     uint32_t typical = own->is_gpu ? 4 * width : model->traits.typical_rows;
     uint32_t hidden = in_blocks(SPK_MIN(SPK_MAX(typical, 1), MOST_HIDDEN));
     spk_tensor rows = {.size = sizeof rows,
@@ -186,7 +187,7 @@ static void close_probe(probe *own) {
     free(own->zeros);
 }
 
-/* The median of a few steps, each of which writes `bytes` first. */
+/* The median of the last few steps, each of which writes `bytes` first. */
 static spk_status time_plan(const probe *own, int plan, uint64_t bytes, double *seconds,
                             spk_error *error) {
     const spk_open_device *device = own->device;
@@ -202,13 +203,15 @@ static spk_status time_plan(const probe *own, int plan, uint64_t bytes, double *
     double times[TRIES];
     double total = 0;
     size_t count = 0;
-    for (; count < TRIES && (count < 2 || total < ENOUGH_SECONDS); count++) {
+    double least = own->is_gpu ? WARMING_SECONDS : 0;
+    for (; (count < TRIES || total < least) && (count < 2 || total < ENOUGH_SECONDS); count++) {
         uint64_t ticket = 0;
         uint64_t start = spk_clock();
         SPK_TRY(device->api.submit(device->handle, own->plans[plan], &submit, &ticket, error));
         SPK_TRY(device->api.wait(device->handle, ticket, SPK_WAIT_FOREVER, error));
-        total += times[count] = spk_seconds_since(start);
+        total += times[count % TRIES] = spk_seconds_since(start);
     }
+    count = SPK_MIN(count, TRIES);
     spk_sort_numbers(times, count);
     *seconds = times[(count - 1) / 2];
     return SPK_OK;

@@ -1,5 +1,5 @@
 /* The time model: a node takes as long as its bytes or its arithmetic do, whichever is longer.
- * On a GPU it may also have to wait for the kernel before it. */
+ * On a GPU it may also have to wait for the kernel before it, and experts take the sum of both. */
 #include "core/place/cost.h"
 
 #include "core/devices/device_set.h"
@@ -193,10 +193,15 @@ static double node_time(const spk_operation *operations, size_t index, const ste
     const spk_node *node = &operations[index].node;
     demand asked = demands[node->op](node, work);
     const spk_rates *rates = work->overlaps ? &measured->together : &measured->alone;
-    return rates->bandwidth > 0
-               ? fmax(asked.bytes / rates->bandwidth, asked.products / rates->arithmetic) +
-                     count_waits(operations, index) * measured->wait
-               : NAN;
+    if (!(rates->bandwidth > 0)) {
+        return NAN;
+    }
+    double reading = asked.bytes / rates->bandwidth;
+    double computing = asked.products / rates->arithmetic;
+    /* An expert has so few tokens that a GPU takes as long to unpack it as to read it. */
+    bool in_turn = node->op == SPK_OP_EXPERT_MATMUL && measured->wait > 0;
+    return (in_turn ? reading + computing : fmax(reading, computing)) +
+           count_waits(operations, index) * measured->wait;
 }
 
 /* Gives a step's whole time. *slowest is that of its longest stage, if they form a pipeline. */
