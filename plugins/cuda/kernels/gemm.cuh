@@ -19,7 +19,7 @@ constexpr uint32_t stage_bytes = CUDA_GEMM_TOKENS * CUDA_STEP_COLUMNS * 2;
 enum class Summing {
     whole,   /* an item sums all the columns in one go */
     in_turn, /* it sums one part after another, and has at most in_turn_tokens */
-    apart,   /* it takes one part, and leaves the sums in `partials` */
+    apart,   /* it takes one part */
 };
 
 /* All the matmuls are of one format. An item is a block of their rows times a batch of tokens.
@@ -46,7 +46,8 @@ struct Gemm {
     Summing summing;
     uint32_t part_shifts[CUDA_MAX_MATMULS];
     const float *factors; /* of each row of x, which its sums are multiplied by; or NULL */
-    float *partials;      /* [row][matmul][main or up][part][whole tiles] */
+    float
+        *partials; /* NULL, or where sums are left: [row][matmul][main or up][part][whole tiles] */
     uint32_t first_partial[CUDA_MAX_MATMULS];
     uint32_t partial_columns;
 };
@@ -63,8 +64,8 @@ uint32_t divide_gemm(Gemm &gemm, uint32_t pairs, uint32_t batch_rows);
 /* From the bytes of all the weights, and of one batch. */
 uint32_t choose_band(const cuda_queue *queue, const Gemm &gemm, uint64_t weights, uint64_t batch);
 
-/* Runs a dense GEMM in the parts that it names, each as an item of its own, and adds those up. */
-void run_apart(cuda_queue *queue, Gemm gemm);
+/* Runs a dense GEMM that leaves its sums in partials, and then the kernel that finishes those. */
+void run_with_adding(cuda_queue *queue, Gemm gemm);
 
 struct GemmKernel {
     void (*function)(Gemm, Turn);
@@ -165,10 +166,9 @@ struct WarpTiles {
     }
     /* Where a row of the result starts: in floats, or for a gated one in pairs. */
     DEVICE uint32_t result_offset(const Gemm &gemm, uint32_t row) const {
-        return gemm.summing == Summing::apart
-                   ? (row - gemm.first_row) * gemm.partial_columns
-                   : row * (matmul->gated.data ? steps_of(matmul->weight.rows) * 32
-                                               : matmul->weight.rows);
+        return gemm.partials ? (row - gemm.first_row) * gemm.partial_columns
+                             : row * (matmul->gated.data ? steps_of(matmul->weight.rows) * 32
+                                                         : matmul->weight.rows);
     }
 };
 
@@ -516,13 +516,13 @@ DEVICE void store_sums(const Gemm &gemm, const WarpTiles &tiles, const cuda_batc
                        tiles.first * CUDA_TILE_ROWS + lane / 4 * 2,
                        operand_unit * (matmul.scale ? matmul.scale[batch.expert] : 1),
                        matmul.bias ? matmul.bias + batch.expert * matmul.weight.rows : NULL};
-    if (gemm.factors && gemm.summing != Summing::apart) {
+    if (gemm.factors) {
         apply_factors(sums, notes.factors + first);
     }
     /* This comes before any lane leaves: a shuffle after that costs the kernel its uniform
      * registers.
      */
-    if (matmul.gated.data && !matmul.up && gemm.summing != Summing::apart) {
+    if (matmul.gated.data && !matmul.up && !gemm.partials) {
         if (tiles.first * CUDA_TILE_ROWS < steps_of(matmul.weight.rows) * CUDA_STEP_COLUMNS) {
             store_activated<Groups, Split>(matmul, sums, results, batch.count - skipped, lane);
         }
@@ -531,7 +531,7 @@ DEVICE void store_sums(const Gemm &gemm, const WarpTiles &tiles, const cuda_batc
     if (results.column >= matmul.weight.rows) {
         return;
     }
-    if (gemm.summing == Summing::apart) {
+    if (gemm.partials) {
         store_partials(gemm, tiles, sums, results);
     } else if (matmul.up) {
         store_gated(matmul, batch.expert, sums, results);

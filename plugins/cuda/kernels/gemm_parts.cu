@@ -1,6 +1,6 @@
 /* The GEMM for generation, which unpacks each weight once for many rows. An item sums its parts in
  * turn where items are enough to fill the GPU. Otherwise each part is an item, and a second kernel
- * adds them up. */
+ * adds them up. That one also makes the results that a GEMM cannot, such as the start of a norm. */
 #include "gemm.cuh"
 
 constexpr uint32_t adding_threads = 256;
@@ -62,20 +62,25 @@ KERNEL(add_partials, Gemm, adding_threads) {
     end.store(totals, factor);
 }
 
-/* The same for results that are only stored, where a thread takes four columns and needs a fifth
+/* The same for results that are not gated, where a thread takes four columns and needs a fifth
  * of the instructions. */
-KERNEL(add_plain_partials, Gemm, adding_threads) {
+KERNEL(add_plain_partials, Gemm, adding_threads, 4) {
     const Gemm &gemm = arguments;
     uint32_t which = matmul_of_block(gemm, blockIdx.x);
     const cuda_matmul &matmul = gemm.fused.matmuls[which];
     uint32_t columns = matmul.weight.rows;
-    uint32_t own = 4 * ((blockIdx.x - gemm.first_block[which]) * adding_threads + threadIdx.x);
+    uint32_t start = 4 * (blockIdx.x - gemm.first_block[which]) * adding_threads;
+    uint32_t own = start + 4 * threadIdx.x;
     uint32_t column = least(own, columns - 4);
     uint32_t row = gemm.first_row + blockIdx.y;
     const float *first = gemm.partials + size_t(blockIdx.y) * gemm.partial_columns +
                          gemm.first_partial[which] + column;
     float scale = operand_unit * (matmul.scale ? matmul.scale[0] : 1);
     float4 bias = matmul.bias ? at<float4>(matmul.bias + column, 0) : float4{};
+    if (matmul.norm.weight && blockIdx.y == 0 && threadIdx.x < 32) {
+        prefetch_range(&at<uint8_t>(matmul.norm.weight + start, 0),
+                       least(4 * adding_threads, columns - start) * sizeof(float), threadIdx.x);
+    }
     await(turn);
     if (own / 128 * 128 >= columns) {
         return;
@@ -94,11 +99,20 @@ KERNEL(add_plain_partials, Gemm, adding_threads) {
     for (const float4 &part : parts) {
         total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
     }
+    total = {fmaf(total.x * factor, scale, bias.x) + residual.x,
+             fmaf(total.y * factor, scale, bias.y) + residual.y,
+             fmaf(total.z * factor, scale, bias.z) + residual.z,
+             fmaf(total.w * factor, scale, bias.w) + residual.w};
     if (own < columns) {
-        place<float4>(matmul.y + index, 0) = {fmaf(total.x * factor, scale, bias.x) + residual.x,
-                                              fmaf(total.y * factor, scale, bias.y) + residual.y,
-                                              fmaf(total.z * factor, scale, bias.z) + residual.z,
-                                              fmaf(total.w * factor, scale, bias.w) + residual.w};
+        place<float4>(matmul.y + index, 0) = total;
+    }
+    if (matmul.norm.weight) {
+        NormedPair normed[2];
+        if (own < columns) {
+            normed[0] = NormedPair(matmul.norm, columns, row, column);
+            normed[1] = NormedPair(matmul.norm, columns, row, column + 2);
+        }
+        normed[0].store(normed[1], total);
     }
 }
 
@@ -106,30 +120,36 @@ static bool are_plain(const Gemm &gemm) {
     bool plain = true;
     for (uint32_t index = 0; index < gemm.fused.matmul_count; index++) {
         const cuda_matmul &matmul = gemm.fused.matmuls[index];
-        plain = plain && !matmul.gated.data && !matmul.norm.weight &&
-                matmul.weight.rows % CUDA_TILE_ROWS == 0 &&
+        plain = plain && !matmul.gated.data && matmul.weight.rows % CUDA_TILE_ROWS == 0 &&
                 1U << gemm.part_shifts[index] <= gemv_warps;
     }
     return plain;
 }
 
-static Gemm set_apart(const cuda_queue *queue, Gemm gemm) {
-    gemm.summing = Summing::apart;
+/* Log2 of how many sums the GEMM leaves for each result. */
+static uint32_t partial_shift(const Gemm &gemm, uint32_t index) {
+    return gemm.summing == Summing::apart ? gemm.part_shifts[index] : 0;
+}
+
+static Gemm with_partials(const cuda_queue *queue, Gemm gemm) {
     gemm.fused.fp4_scratch = NULL;
     gemm.partials = queue->partials;
     for (uint32_t index = 0; index < gemm.fused.matmul_count; index++) {
         const cuda_matmul &matmul = gemm.fused.matmuls[index];
         gemm.first_partial[index] = gemm.partial_columns;
         gemm.partial_columns += divide_up(matmul.weight.rows, CUDA_TILE_ROWS) * CUDA_TILE_ROWS
-                                << gemm.part_shifts[index] << (matmul.up ? 1 : 0);
+                                << partial_shift(gemm, index) << (matmul.up ? 1 : 0);
     }
     return gemm;
 }
 
-void run_apart(cuda_queue *queue, Gemm gemm) {
-    gemm = set_apart(queue, gemm);
+void run_with_adding(cuda_queue *queue, Gemm gemm) {
+    gemm = with_partials(queue, gemm);
     Gemm adding = gemm;
-    bool plain = are_plain(gemm);
+    for (uint32_t index = 0; index < gemm.fused.matmul_count; index++) {
+        adding.part_shifts[index] = partial_shift(gemm, index);
+    }
+    bool plain = are_plain(adding);
     uint32_t blocks = 0;
     for (uint32_t index = 0; index < gemm.fused.matmul_count; index++) {
         adding.first_block[index] = blocks;
@@ -163,29 +183,38 @@ static void run_in_turn(cuda_queue *queue, Gemm gemm) {
     run_gemm(queue, gemm);
 }
 
+/* A launch takes about 4,000 cycles, and a multiprocessor adds up three sums in each, or half as
+ * many that it gates. */
+static uint64_t estimate_with_adding(const cuda_queue *queue, const Gemm &gemm) {
+    uint64_t sums = uint64_t(gemm.fused.rows) * with_partials(queue, gemm).partial_columns *
+                    (gemm.fused.matmuls[0].up ? 2 : 1);
+    return estimate_gemm(queue, gemm) + 4000 + sums / 3 / queue->multiprocessors;
+}
+
 void run_gemm_in_parts(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &parts) {
     Gemm gemm = {};
     gemm.fused = fused;
     gemm.fused.fp4_scratch = NULL;
     bool divided = fused.experts != NULL;
-    bool needs_adding = parts.sliced; /* as do the results that only a PairEnd makes */
+    bool needs_adding = false;
     for (uint32_t index = 0; index < fused.matmul_count; index++) {
         const cuda_matmul &matmul = fused.matmuls[index];
         gemm.part_shifts[index] = parts.shifts[index] + (parts.sliced ? slice_shift : 0);
         divided = divided || parts.shifts[index] > 0;
         needs_adding = needs_adding || matmul.norm.weight || (matmul.gated.data && !matmul.up);
     }
+    Gemm apart = gemm;
+    apart.summing = Summing::apart;
     gemm.summing = divided ? Summing::in_turn : Summing::whole;
-    Gemm apart = set_apart(queue, gemm);
-    /* A launch takes about 4,000 cycles, and a multiprocessor adds up three sums in each, or half
-     * as many that it gates. */
-    uint64_t sums = uint64_t(fused.rows) * apart.partial_columns * (fused.matmuls[0].up ? 2 : 1);
-    uint64_t adding = 4000 + sums / 3 / queue->multiprocessors;
-    if (!fused.experts &&
-        (needs_adding || estimate_gemm(queue, apart) + adding <
-                             estimate_gemm(queue, gemm) + (fused.x_squares ? 4000 : 0))) {
-        run_apart(queue, gemm);
-    } else {
+    if (fused.experts) {
         run_in_turn(queue, gemm);
+        return;
+    }
+    uint64_t in_turn = needs_adding ? estimate_with_adding(queue, gemm)
+                                    : estimate_gemm(queue, gemm) + (fused.x_squares ? 4000 : 0);
+    if (parts.sliced || estimate_with_adding(queue, apart) < in_turn) {
+        run_with_adding(queue, apart);
+    } else {
+        (needs_adding ? run_with_adding : run_in_turn)(queue, gemm);
     }
 }

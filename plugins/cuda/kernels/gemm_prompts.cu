@@ -33,6 +33,7 @@ void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused) {
     whole.fused = *fused;
     whole.fused.matmul_count = 0;
     Gemm divided = whole;
+    divided.summing = Summing::apart;
     for (uint32_t index = 0; index < fused->matmul_count; index++) {
         const cuda_matmul &matmul = fused->matmuls[index];
         bool narrows = matmul.halves || (matmul.gated.data && !matmul.up); /* parts cannot */
@@ -47,6 +48,6 @@ void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused) {
     run_gemm(queue, whole);
     if (divided.fused.matmul_count > 0) {
         divided.follows = whole.fused.matmul_count > 0;
-        run_apart(queue, divided);
+        run_with_adding(queue, divided);
     }
 }

@@ -92,8 +92,8 @@ void run_gemv(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &pa
         }
     }
     gemv.lead_bytes = choose_lead(queue, grid.x * grid.y * gemv.warps);
-    /* In more than one round, the blocks that begin ask for enough. */
-    gemv.prefetches = grid.x * grid.y <= 3 * queue->multiprocessors;
+    /* In many rounds of blocks, those that begin ask for enough. */
+    gemv.prefetches = grid.x * grid.y <= 6 * queue->multiprocessors;
     if (parts.sliced) {
         launch_sliced(queue, kernel, gemv, grid, 8 * groups);
         return;

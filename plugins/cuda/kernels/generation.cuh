@@ -55,12 +55,24 @@ struct NormedPair {
             }
         }
     }
-    /* A whole warp calls this, with each eight lanes' pairs in one tile. */
-    DEVICE void store(float2 values) const {
+    /* Returns the sum of their squares. */
+    DEVICE float store_weighted(float2 values) const {
         if (pair) {
             *pair = as_operand(values.x * weight.x, values.y * weight.y);
         }
-        float sum = lanes_sum<8>(fmaf(values.x, values.x, values.y * values.y));
+        return fmaf(values.x, values.x, values.y * values.y);
+    }
+    /* A whole warp calls this, with each eight lanes' pairs in one tile. */
+    DEVICE void store(float2 values) const {
+        float sum = lanes_sum<8>(store_weighted(values));
+        if (squares) {
+            *squares = sum;
+        }
+    }
+    /* The same bits, where each four lanes have a tile, and so each the next pair too. */
+    DEVICE void store(const NormedPair &next, float4 values) const {
+        float sum = lanes_sum<4>(store_weighted({values.x, values.y})) +
+                    lanes_sum<4>(next.store_weighted({values.z, values.w}));
         if (squares) {
             *squares = sum;
         }

@@ -43,6 +43,9 @@ static bool run_together(cuda_queue *queue, const cuda_mixture &mixture,
     /* A multiprocessor holds one block of the most warps, or two of half as many. */
     dim3 grid(mixture.sums.rows, mixture.sums.columns / CUDA_TILE_ROWS);
     bool roomy = grid.x * grid.y <= queue->multiprocessors;
+    if (!roomy && 4 * grid.x * grid.y < 7 * queue->multiprocessors) {
+        return false; /* those with two blocks would take longer than the kernel that is saved */
+    }
     mixing.each = divide_up(mixing.parts, roomy ? mixing_warps : mixing_warps / 2);
     launch(queue, "mix experts", kernel, {grid, 32 * (1 + divide_up(mixing.parts, mixing.each))},
            mixing);
