@@ -1,8 +1,10 @@
 """Fixtures that every pytest file shares."""
 
 import gc
+import json
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -67,6 +69,14 @@ def cli(build):
     from support.command import Command
 
     return Command(build)
+
+
+@pytest.fixture(scope="session")
+def cuda_plugin(build):
+    """The name of one that has a GPU on this machine, or None."""
+    told = subprocess.run([build / "bin/plugin-probe", "--json"], capture_output=True).stdout
+    admitted = [each["name"] for each in json.loads(told)["plugins"] if each.get("devices")]
+    return next((name for name in admitted if name.startswith("cuda-")), None)
 
 
 @pytest.fixture(scope="session")

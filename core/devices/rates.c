@@ -203,8 +203,9 @@ static spk_status time_plan(const probe *own, int plan, uint64_t bytes, double *
     double times[TRIES];
     double total = 0;
     size_t count = 0;
+    size_t tries = own->is_gpu ? 2 * TRIES : TRIES;
     double least = own->is_gpu ? WARMING_SECONDS : 0;
-    for (; (count < TRIES || total < least) && (count < 2 || total < ENOUGH_SECONDS); count++) {
+    for (; (count < tries || total < least) && (count < 2 || total < ENOUGH_SECONDS); count++) {
         uint64_t ticket = 0;
         uint64_t start = spk_clock();
         SPK_TRY(device->api.submit(device->handle, own->plans[plan], &submit, &ticket, error));

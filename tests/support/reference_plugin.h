@@ -14,6 +14,13 @@ static inline const spk_plugin *load_reference_plugin(void) {
     return entry ? entry(SPK_ABI_MAJOR, SPK_ABI_MINOR) : NULL;
 }
 
+static inline spk_status describe_as_gpu(spk_device *device, spk_device_info *info,
+                                         spk_error *error) {
+    spk_status status = load_reference_plugin()->describe(device, info, error);
+    info->kind = SPK_DEVICE_GPU;
+    return status;
+}
+
 /* The wrapper's table, made once: a copy of `*honest` in which `replace` has put its functions. */
 static inline const spk_plugin *wrap_reference_plugin(const spk_plugin **honest,
                                                       void (*replace)(spk_plugin *table)) {

@@ -162,6 +162,12 @@ def test_none_never_splits_even_where_only_a_split_fits(cli, devices, tuned, mod
     assert "--split" in cli(*plan, *devices(tuned, tuned, memory=cap), status=1).stderr
 
 
+def test_a_gpu_is_timed_once_it_has_recorded_its_steps(cli, build, rhymer):
+    """This one takes 20 ms for each of a plan's first four steps."""
+    plan = cli.json("plan", "-m", rhymer, "--plugin", build / "tests/lib/warming.so", "--json")
+    assert plan["devices"][0]["round_trip"] < 0.02
+
+
 def test_the_plan_shows_its_arithmetic(cli, devices, tuned, model):
     text = cli("plan", "-m", model, *devices(tuned, tuned)).stdout
     options = text.partition("Predicted for")[2].split("\n\n")[0].splitlines()[1:]

@@ -1,7 +1,5 @@
 """Whole encoders and towers, held to their references on a GPU, or without one in the emulator."""
 
-import json
-import subprocess
 
 import numpy as np
 import pytest
@@ -13,11 +11,8 @@ QWEN35_TOLERANCE = vectors.FLOAT_TOLERANCE + 0.006
 
 
 @pytest.fixture(scope="module")
-def gpu(build):
-    told = subprocess.run([build / "bin/plugin-probe", "--json"], capture_output=True).stdout
-    admitted = [each["name"] for each in json.loads(told)["plugins"] if each.get("devices")]
-    emulated = build / "tests/plugins/cuda/cuda-emulated.so"
-    return "--plugin", next((name for name in admitted if name.startswith("cuda-")), emulated)
+def gpu(build, cuda_plugin):
+    return "--plugin", cuda_plugin or build / "tests/plugins/cuda/cuda-emulated.so"
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """Two processes on one real GPU as the ranks of a tensor split, and the loss of either."""
 
 import ctypes
-import json
 import re
 import signal
 import subprocess
@@ -16,12 +15,8 @@ SUMS = 19  # in a step of the dense model
 
 
 @pytest.fixture(scope="module")
-def gpu(build):
-    told = subprocess.run([build / "bin/plugin-probe", "--json"], capture_output=True).stdout
-    for plugin in json.loads(told)["plugins"]:
-        if plugin["name"].startswith("cuda-") and plugin.get("devices"):
-            return plugin["name"]
-    pytest.skip("no CUDA plugin is admitted on this machine")
+def gpu(cuda_plugin):
+    return cuda_plugin or pytest.skip("no CUDA plugin is admitted on this machine")
 
 
 @pytest.fixture(params=["transport", "nccl"])

@@ -16,12 +16,6 @@ typedef struct withheld {
 static const spk_plugin *reference;
 static withheld *oldest; /* of the one device that a test opens */
 
-static spk_status describe(spk_device *device, spk_device_info *info, spk_error *error) {
-    SPK_TRY(reference->describe(device, info, error));
-    info->kind = SPK_DEVICE_GPU;
-    return SPK_OK;
-}
-
 static spk_status submit(spk_device *device, spk_plan *plan, const spk_submit *step,
                          uint64_t *ticket, spk_error *error) {
     SPK_TRY(reference->submit(device, plan, step, ticket, error));
@@ -53,7 +47,7 @@ static spk_status await(spk_device *device, uint64_t ticket, uint64_t timeout, s
 }
 
 static void replace(spk_plugin *table) {
-    table->describe = describe;
+    table->describe = describe_as_gpu;
     table->submit = submit;
     table->wait = await;
 }
