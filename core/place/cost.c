@@ -13,6 +13,8 @@
 
 /* Attention and recurrence multiply floats, where the measured rate is of quantized weights. */
 #define FLOAT_PENALTY 3.0
+/* A GPU takes an expert's tokens in batches of 32, and so multiplies about this many in vain. */
+#define IDLE_TOKENS 16
 
 typedef struct step {
     double tokens;
@@ -200,6 +202,12 @@ static double node_time(const spk_operation *operations, size_t index, const ste
     double computing = asked.products / rates->arithmetic;
     /* An expert has so few tokens that a GPU takes as long to unpack it as to read it. */
     bool in_turn = node->op == SPK_OP_EXPERT_MATMUL && measured->wait > 0;
+    if (in_turn && work->tokens > IDLE_TOKENS) {
+        const spk_tensor *matrix = node->inputs[0];
+        double weights = (double)matrix->rows * matrix->columns;
+        computing +=
+            IDLE_TOKENS * fmin(asked.products, matrix->planes * weights) / rates->arithmetic;
+    }
     return (in_turn ? reading + computing : fmax(reading, computing)) +
            count_waits(operations, index) * measured->wait;
 }
