@@ -111,12 +111,14 @@ LEAST_BLOCKS = {
     "round_weights": 2,
     "fetch_tiles": 2,
     "add_partials": 4,
+    "add_plain_partials": 4,
 }
 OCCUPANCY_CASES = [
     (
         "--filter",
         "layer/dense/1,layer/hybrid/0,layer/mixture/0,layer/mixture_end/0,borrow/q8_0/0,top_k/0",
     ),
+    ("--filter", "matmul/flat/0"),
     ("--thorough", "--filter", "pieces/heads/f16/1,pieces/heads/f16/2"),
     ("--thorough", "--filter", "matmul/long/q4_k/0", "--set=device.cuda-emulated.int8=true"),
 ]

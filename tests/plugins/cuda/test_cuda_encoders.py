@@ -1,6 +1,5 @@
 """Whole encoders and towers, held to their references on a GPU, or without one in the emulator."""
 
-
 import numpy as np
 import pytest
 from models import poolers, test_poolers, test_towers, towers, vectors
