@@ -9,15 +9,12 @@ static bool has_feeder(const spk_plan *plan, uint32_t index, const spk_tensor *x
         return false;
     }
     for (const cuda_step *step = plan->steps; step < plan->steps + index; step++) {
-        for (int first = 0; step->kind == CUDA_STEP_MATMULS && first < CUDA_STEP_PLACES;
-             first += CUDA_MATMUL_PLACES) {
-            const spk_node *node = step->nodes[first];
+        int place = cuda_find_product(step, x);
+        if (place >= 0) {
+            const spk_node *node = step->nodes[place];
             /* Nothing would write the rows of the experts that another rank has. */
-            if (node && node->outputs[0] == x && !step->nodes[first + CUDA_MATMUL_TAIL] &&
-                node->inputs[0]->rows == columns &&
-                (node->op == SPK_OP_MATMUL || !node->parameters.expert_matmul.total)) {
-                return true;
-            }
+            return !step->nodes[place + CUDA_MATMUL_TAIL] && node->inputs[0]->rows == columns &&
+                   (node->op == SPK_OP_MATMUL || !node->parameters.expert_matmul.total);
         }
     }
     return false;

@@ -115,6 +115,17 @@ static inline bool cuda_is_matmul(const spk_node *node) {
     return node->op == SPK_OP_MATMUL || node->op == SPK_OP_EXPERT_MATMUL;
 }
 
+/* The place of the step's matmul whose own result is x; -1 if there is none. */
+static inline int cuda_find_product(const cuda_step *step, const spk_tensor *x) {
+    for (int place = 0; step->kind == CUDA_STEP_MATMULS && place < CUDA_STEP_PLACES;
+         place += CUDA_MATMUL_PLACES) {
+        if (step->nodes[place] && step->nodes[place]->outputs[0] == x) {
+            return place;
+        }
+    }
+    return -1;
+}
+
 static inline bool cuda_writes_streams(const spk_node *node) {
     return node->op == SPK_OP_WRITE_STREAMS || node->op == SPK_OP_MIX_STREAMS;
 }

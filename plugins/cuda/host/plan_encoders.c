@@ -5,17 +5,9 @@
 /* Whether x is the bare result of a matmul in the step before, and no other step reads it. */
 static bool is_handed_over(const spk_plan *plan, uint32_t index, const spk_tensor *x) {
     const cuda_step *before = &plan->steps[index - 1];
-    if (before->kind != CUDA_STEP_MATMULS || x->role != SPK_ROLE_TEMPORARY ||
-        plan->plain[x->index].last != index) {
-        return false;
-    }
-    for (int first = 0; first < CUDA_STEP_PLACES; first += CUDA_MATMUL_PLACES) {
-        const spk_node *node = before->nodes[first];
-        if (node && node->op == SPK_OP_MATMUL && node->outputs[0] == x) {
-            return true;
-        }
-    }
-    return false;
+    int place = cuda_find_product(before, x);
+    return place >= 0 && before->nodes[place]->op == SPK_OP_MATMUL &&
+           x->role == SPK_ROLE_TEMPORARY && plan->plain[x->index].last == index;
 }
 
 static void try_deferring_gelu(spk_plan *plan, uint32_t index, const spk_node *gelu) {
