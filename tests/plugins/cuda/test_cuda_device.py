@@ -79,6 +79,11 @@ def test_a_block_goes_on_from_the_sums_that_another_hands_over(probe, case, unif
     assert status == 0, text
 
 
+def test_drafts_attend_to_more_pages_than_a_warp_looks_up_at_once(probe):
+    status, text = probe("--check", "--thorough", "--filter", "attention/drafts/f16/1")
+    assert status == 0, text
+
+
 def test_fp4_prompts_use_the_tensor_cores_that_passed_their_test(probe):
     status, text = probe(*FP4_CHECK, settings=["profile=true"])
     assert status == 0 and "round to fp4" in kernels(text), text
