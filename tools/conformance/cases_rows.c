@@ -175,6 +175,7 @@ void spk_case_top_k(spk_trial *trial) {
     spk_trial_describe(trial, "%u of %u%s", count, width, biased ? ", biased" : "");
     spk_add_top_k(trial, spk_trial_floats(trial, SPK_EXTENT_OUTPUTS, width, SPK_FEED_LOGITS, 3),
                   count, biased, 0);
+    trial->samples = true;
 }
 
 void spk_case_route(spk_trial *trial) {

@@ -10,6 +10,7 @@
 #include "tools/conformance/feed.h"
 #include "tools/conformance/instance.h"
 #include "tools/conformance/misuse.h"
+#include "tools/conformance/sampling.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -295,6 +296,17 @@ static spk_status judge_twin(replay *self, const spk_operand *output, const spk_
     return status;
 }
 
+static spk_status try_sampling(replay *self, uint32_t outputs, spk_error *error) {
+    spk_ranked_step step = {&self->device,
+                            spk_device_extension(self->device.device, SPK_EXTENSION_SAMPLING),
+                            self->copies, outputs, &self->dice};
+    if (!step.extension || outputs == 0) {
+        return SPK_OK;
+    }
+    SPK_TRY(spk_check_draws(&step, error));
+    return self->trial->nodes->inputs[1] ? spk_check_masks(&step, error) : SPK_OK;
+}
+
 static spk_status run_step(replay *self, uint32_t number, spk_error *error) {
     const spk_traffic_step *step = &self->trial->traffic.steps[number];
     spk_dice dice = {spk_dice_bits(&self->dice)};
@@ -310,6 +322,9 @@ static spk_status run_step(replay *self, uint32_t number, spk_error *error) {
         if (status == SPK_OK && !step->spoils) {
             status = judge_operand(self, operand, error);
         }
+    }
+    if (status == SPK_OK && self->trial->samples) {
+        status = try_sampling(self, step->outputs, error);
     }
     if (status == SPK_OK) {
         status = run_twins(self, step, dice, error);

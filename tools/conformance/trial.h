@@ -90,6 +90,7 @@ typedef struct spk_trial {
     uint32_t router_used;
     float router_margin;
     bool has_blocks; /* a sequence's tokens in a step belong together, so the twins keep them so */
+    bool samples;    /* it is one TOP_K, on whose steps the sampling extension is tried */
     bool misuses;    /* wrong calls come before the traffic */
     bool loses_rank; /* after the traffic */
     char shape[200];

@@ -1,9 +1,10 @@
 /* Runs a grid block by block and a block warp by warp. A thread runs until it has to meet others.
  */
-#undef _FORTIFY_SOURCE /* which forbids jumping between stacks */
 #include "threads.cuh"
 
 #include <deque>
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <memory>
 #include <setjmp.h>
 #include <ucontext.h>
@@ -52,11 +53,23 @@ struct Meeting {
 } meetings[16];
 uint32_t live_threads;
 
+/* libc's own functions, since those of a sanitizer or of _FORTIFY_SOURCE forbid a change of stack.
+ */
+void *const libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
+const auto save_context = reinterpret_cast<int (*)(jmp_buf)>(dlsym(libc, "_setjmp"));
+const auto load_context = reinterpret_cast<void (*)(jmp_buf, int)>(dlsym(libc, "_longjmp"));
+
+/* The compiler does not know that a call here returns twice, so the frame must be its own. */
+[[gnu::noinline]] void change_stack(jmp_buf from, jmp_buf to) {
+    if (!save_context(from)) {
+        load_context(to, 1);
+        __builtin_unreachable();
+    }
+}
+
 void pause(Waiting waiting) {
     current->waiting = waiting;
-    if (!_setjmp(current->context)) {
-        _longjmp(scheduler, 1);
-    }
+    change_stack(current->context, scheduler);
 }
 
 void thread_main() {
@@ -66,24 +79,23 @@ void thread_main() {
     }
 }
 
-void make_thread(Thread &thread) {
+[[gnu::noinline]] void make_thread(Thread &thread) {
     ucontext_t context;
     thread.stack.reset(new char[stack_bytes]);
     getcontext(&context);
     context.uc_stack = {thread.stack.get(), 0, stack_bytes};
     makecontext(&context, thread_main, 0);
     current = &thread;
-    if (!_setjmp(scheduler)) {
+    if (!save_context(scheduler)) {
         setcontext(&context);
+        __builtin_unreachable();
     }
 }
 
 void resume(Thread &thread) {
     current = &thread;
     threadIdx = thread.index;
-    if (!_setjmp(scheduler)) {
-        _longjmp(thread.context, 1);
-    }
+    change_stack(scheduler, thread.context);
 }
 
 /* Until the warp ends, or waits for another. */
