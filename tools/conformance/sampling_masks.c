@@ -65,9 +65,9 @@ static uint32_t list_allowed(const spk_ranked_step *step, const masking *self,
 }
 
 static double log_sum_of(const ranked *allowed, uint32_t count) {
-    double top = -INFINITY;
+    double top = -INFINITY; /* not by fmax, on which GCC 12 for Arm crashes here */
     for (uint32_t index = 0; index < count; index++) {
-        top = fmax(top, allowed[index].logit);
+        top = SPK_MAX(allowed[index].logit, top);
     }
     double sum = 0;
     for (uint32_t index = 0; index < count; index++) {
