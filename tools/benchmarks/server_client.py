@@ -2,7 +2,9 @@
 
 import http.client
 import json
+import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -49,6 +51,14 @@ class Program:
 
     def log(self) -> str:
         return self.log_path.read_text(errors="replace")
+
+    def pause(self) -> None:
+        """Waits for the stop, since threads run on until one of them has taken the signal."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def resume(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
 
     def kill(self) -> None:
         self.process.kill()

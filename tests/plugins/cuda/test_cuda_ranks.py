@@ -1,7 +1,6 @@
 """Two processes, each with an emulated GPU, as the ranks of a tensor split."""
 
 import json
-import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -86,8 +85,7 @@ def test_a_killed_peer_aborts_the_graph_and_is_named(cli, run, worker):
 
 def test_a_kernel_gives_up_on_a_paused_peer_by_itself(cli, run, worker, monkeypatch):
     monkeypatch.setenv("EMULATED_CLOCK", "30")
-    pause = in_a_graph(5, lambda: worker.process.send_signal(signal.SIGSTOP))
-    with closing(Relay(worker.port, up=pause)) as link:
+    with closing(Relay(worker.port, up=in_a_graph(5, worker.pause))) as link:
         told = cli.refusal(*run, *beside("tensor", link, timeout=5))
-    worker.process.send_signal(signal.SIGCONT)
+    worker.resume()
     assert "waited 60 s for another rank" in told

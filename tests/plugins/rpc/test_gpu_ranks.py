@@ -83,10 +83,10 @@ def test_a_killed_worker_is_named(cli, run, far, relay, phase):
 @pytest.mark.parametrize("phase", ["decode", "graph"])
 def test_a_paused_worker_times_out_and_serves_again(cli, run, far, relay, phase):
     paused = far()
-    link = relay(paused, up=at(phase, lambda: paused.process.send_signal(signal.SIGSTOP)))
+    link = relay(paused, up=at(phase, paused.pause))
     told = cli.refusal(*run, *RUN, *beside("tensor", link, timeout=3))
     assert link.address in told and "silent for 3 s" in told
-    paused.process.send_signal(signal.SIGCONT)
+    paused.resume()
     cli(*run, *RUN, *beside("tensor", paused))
 
 

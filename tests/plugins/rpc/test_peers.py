@@ -29,11 +29,11 @@ def test_a_killed_worker_is_named_and_the_other_lives(cli, worker, relay, dense,
 )
 def test_a_paused_worker_times_out_and_serves_again(cli, worker, relay, dense, split, phase):
     other, paused = worker(), worker()
-    link = relay(paused, up=upon(phase, lambda: paused.process.send_signal(signal.SIGSTOP)))
+    link = relay(paused, up=upon(phase, paused.pause))
     run = ("run", "-m", dense, *RUN, "-t", 1, "--json")
     done = cli(*run, *beside(split, other, link, timeout=1), status=1)
     assert f"device rpc2: the worker at {link.address} has been silent for 1 s" in done.stderr
-    paused.process.send_signal(signal.SIGCONT)
+    paused.resume()
     cli(*run, *beside(split, other, paused))
 
 
