@@ -1,5 +1,6 @@
 /* A plugin on the skeleton, with every hook: memory whose addresses the host cannot follow, a
  * layout of its own for matrices, and two kernels for one op. */
+#include "tests/support/open_device.h"
 #include "tests/support/test.h"
 
 #include "support/fail.h"
@@ -167,11 +168,7 @@ static void collect(void *context, const spk_case_result *result) {
 }
 
 static void open_devices(void) {
-    spk_settings *settings = NULL;
-    ASSERT_OK(spk_settings_create(&settings, &error));
-    ASSERT_OK(spk_settings_set(settings, "plugins.threads", "1", &error));
-    ASSERT_OK(spk_device_open(settings, SPK_REFERENCE_PLUGIN, NULL, &reference, &error));
-    spk_settings_destroy(settings);
+    ASSERT_OK(open_with_threads(SPK_REFERENCE_PLUGIN, "1", &reference, &error));
     device = (spk_open_device){.api = *spk_plugin_entry(SPK_ABI_MAJOR, 0),
                                .info.size = sizeof device.info};
     ASSERT_OK(device.api.open(&(spk_open_request){.size = sizeof(spk_open_request)}, &device.handle,

@@ -4,6 +4,7 @@
 
 #include "loader/admission/admit.h"
 #include "support/fail.h"
+#include "tests/support/open_device.h"
 
 #include <getopt.h>
 #include <stdio.h>
@@ -54,20 +55,6 @@ static bool parse(int count, char **arguments, request *self) {
     return self->plugin && count <= optind + 2;
 }
 
-static spk_status open_device(const request *self, const char *plugin, spk_open_device **device,
-                              spk_error *error) {
-    spk_settings *settings = NULL;
-    SPK_TRY(spk_settings_create(&settings, error));
-    spk_status status = self->threads
-                            ? spk_settings_set(settings, "plugins.threads", self->threads, error)
-                            : SPK_OK;
-    if (status == SPK_OK) {
-        status = spk_device_open(settings, plugin, NULL, device, error);
-    }
-    spk_settings_destroy(settings);
-    return status;
-}
-
 /* Only what the manifest rules out is skipped. Any later refusal is a fault of the plugin's. */
 static bool lacks_hardware(const char *path, spk_error *reason) {
     static spk_host host;
@@ -98,9 +85,9 @@ int main(int count, char **arguments) {
         printf("skipped: conformance of %s: %s\n", basename(self.plugin), error.message);
         return 77;
     }
-    spk_status status = open_device(&self, self.plugin, &device, &error);
+    spk_status status = open_with_threads(self.plugin, self.threads, &device, &error);
     if (status == SPK_OK) {
-        status = open_device(&self, SPK_REFERENCE_PLUGIN, &reference, &error);
+        status = open_with_threads(SPK_REFERENCE_PLUGIN, self.threads, &reference, &error);
     }
     if (status == SPK_OK) {
         status = spk_conformance_run(device, reference, &self.options, &totals, &error);

@@ -1,5 +1,6 @@
 /* The suite must fail a faulty device, and say how. Each fault is planted in front of the
  * reference plugin's own functions. */
+#include "tests/support/open_device.h"
 #include "tests/support/test.h"
 
 #include "loader/base/array.h"
@@ -438,12 +439,8 @@ static void collect(void *context, const spk_case_result *result) {
 
 static spk_open_device *open_reference(void) {
     spk_error error = {0};
-    spk_settings *settings = NULL;
     spk_open_device *device = NULL;
-    ASSERT_OK(spk_settings_create(&settings, &error));
-    ASSERT_OK(spk_settings_set(settings, "plugins.threads", "1", &error));
-    ASSERT_OK(spk_device_open(settings, SPK_REFERENCE_PLUGIN, NULL, &device, &error));
-    spk_settings_destroy(settings);
+    ASSERT_OK(open_with_threads(SPK_REFERENCE_PLUGIN, "1", &device, &error));
     return device;
 }
 

@@ -2,6 +2,7 @@
 #include "tests/plugins/cpu/rig.h"
 
 #include "support/format.h"
+#include "tests/support/open_device.h"
 #include "tests/support/test.h"
 
 #include <stdio.h>
@@ -9,16 +10,7 @@
 static spk_error error;
 
 static spk_status open_plugin(const char *plugin, spk_open_device **device) {
-    spk_settings *settings = NULL;
-    spk_status status = spk_settings_create(&settings, &error);
-    if (status == SPK_OK) {
-        status = spk_settings_set(settings, "plugins.threads", "2", &error);
-    }
-    if (status == SPK_OK) {
-        status = spk_device_open(settings, plugin, NULL, device, &error);
-    }
-    spk_settings_destroy(settings);
-    return status;
+    return open_with_threads(plugin, "2", device, &error);
 }
 
 bool rig_can_open(const char *plugin) {

@@ -1,5 +1,6 @@
 /* The conformance suite must fail a faulty sampling extension. Each fault is planted in front of
  * the emulated GPU's, as the reference has none. */
+#include "tests/support/open_device.h"
 #include "tests/support/test.h"
 
 #include "loader/base/array.h"
@@ -77,21 +78,12 @@ static void collect(void *context, const spk_case_result *result) {
     }
 }
 
-static spk_open_device *open_device(const char *plugin) {
-    spk_error error = {0};
-    spk_settings *settings = NULL;
-    spk_open_device *device = NULL;
-    ASSERT_OK(spk_settings_create(&settings, &error));
-    ASSERT_OK(spk_settings_set(settings, "plugins.threads", "1", &error));
-    ASSERT_OK(spk_device_open(settings, plugin, NULL, &device, &error));
-    spk_settings_destroy(settings);
-    return device;
-}
-
 START_TEST(only_a_planted_fault_fails_the_case) {
     spk_error error = {0};
-    spk_open_device *device = open_device(EMULATED_PATH);
-    spk_open_device *reference = open_device(SPK_REFERENCE_PLUGIN);
+    spk_open_device *device = NULL;
+    spk_open_device *reference = NULL;
+    ASSERT_OK(open_with_threads(EMULATED_PATH, "1", &device, &error));
+    ASSERT_OK(open_with_threads(SPK_REFERENCE_PLUGIN, "1", &reference, &error));
     planted = (fault)_i;
     honest = spk_device_extension(device, SPK_EXTENSION_SAMPLING);
     spk_open_device faulty = *device;
