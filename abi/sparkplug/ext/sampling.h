@@ -12,9 +12,9 @@
 
 /* How one token is drawn. Top-k, top-p and min-p cut the candidates, in that order. Top-p is a
  * share of the first top_k, or of the whole row if top_k is 0 or exceeds the candidates. Of those
- * that are left, the one wins for which logit / temperature - log(-log(u)) is the greatest. Here u
- * = ((mix(key ^ mix(token)) >> 12) + 0.5) / 2^52, and mix is one step of SplitMix64. The layout is
- * final. */
+ * that are left, the one wins for which logit / temperature - log(-log(u)) is the greatest.
+ * Here u = ((mix(key ^ mix(token)) >> 12) + 0.5) / 2^52, and mix is one step of SplitMix64.
+ * The layout is final. */
 typedef struct spk_draw_row {
     uint64_t key;
     uint32_t output;   /* its row of the candidates */
