@@ -232,8 +232,7 @@ static void try_deferring_gate(spk_plan *plan, uint32_t index) {
     const spk_node *scale = step[-1].kind == CUDA_STEP_SINGLE ? step[-1].nodes[0] : NULL;
     if (index < 2 || !gate || !scale || scale->op != SPK_OP_SCALE ||
         scale->parameters.scale.cap != 0 || gate->inputs[0] != scale->outputs[0] ||
-        gate->inputs[1] != scale->outputs[0] || gate->inputs[0]->role != SPK_ROLE_TEMPORARY ||
-        step[-2].kind != CUDA_STEP_MATMULS) {
+        gate->inputs[1] != scale->outputs[0] || gate->inputs[0]->role != SPK_ROLE_TEMPORARY) {
         return;
     }
     const spk_tensor *x = scale->inputs[0];
@@ -242,15 +241,14 @@ static void try_deferring_gate(spk_plan *plan, uint32_t index) {
         plan->values[result].operand_columns != x->columns || x->role != SPK_ROLE_TEMPORARY) {
         return;
     }
-    for (int first = 0; first < CUDA_STEP_PLACES; first += CUDA_MATMUL_PLACES) {
-        const spk_node *const *nodes = step[-2].nodes + first;
-        if (nodes[0] && nodes[0]->op == SPK_OP_MATMUL && nodes[0]->outputs[0] == x &&
-            !nodes[CUDA_MATMUL_TAIL]) {
-            step->defers_gate = step[-1].defers_gate = true;
-            plan->values[x->index].deferred_gate = step;
-            plan->values[x->index].gate_factor = scale->parameters.scale.factor;
-            plan->operands[result].first = plan->plain[x->index].first;
-        }
+    const cuda_step *matmuls = &step[-2];
+    int place = cuda_find_product(matmuls, x);
+    if (place >= 0 && matmuls->nodes[place]->op == SPK_OP_MATMUL &&
+        !matmuls->nodes[place + CUDA_MATMUL_TAIL]) {
+        step->defers_gate = step[-1].defers_gate = true;
+        plan->values[x->index].deferred_gate = step;
+        plan->values[x->index].gate_factor = scale->parameters.scale.factor;
+        plan->operands[result].first = plan->plain[x->index].first;
     }
 }
 
