@@ -18,8 +18,8 @@
 #include "support/fail.h"
 
 /* A drafter that is not being asked lags no further than this, if hidden states or window pages
- * have to wait for it. */
-#define MOST_LAG 64U
+ * have to wait for it. So it has passed one page's snapshot before a step can reach the next. */
+#define MOST_LAG (SPK_PAGE_TOKENS - SPK_MAX_LOOKUP - 1U)
 
 static uint32_t block_of(const spk_engine *engine) {
     return engine->speculation.model ? engine->speculation.model->draft.block : 0;

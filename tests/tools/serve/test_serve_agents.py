@@ -138,3 +138,13 @@ def test_a_hybrid_reuses_what_a_dense_model_does(servers, agent, server):
     dense = agent(servers["dense"])
     assert min(dense) > 0.2
     assert agent(servers[server]) == pytest.approx(dense, abs=POINTS)
+
+
+def test_a_reply_is_reused_to_its_last_page_however_far_the_drafter_lags(servers):
+    """Lookups draft these replies, so the MTP block catches up at another place in each."""
+    for length in range(100, 164):
+        prompt = words(f"lag {length}", length)
+        body = {"prompt": prompt, "max_tokens": 420 - length, "logit_bias": {"97": 100}}
+        reply = ask(servers["hybrid"], body, TEXT)["choices"][0]["text"]
+        usage = ask(servers["hybrid"], {"prompt": prompt + reply + "b"}, TEXT)["usage"]
+        assert usage["prompt_tokens_details"]["cached_tokens"] == 384, length
