@@ -3,6 +3,8 @@
 
 #include <initializer_list>
 
+constexpr uint32_t small_batch = 2 * CUDA_LEAST_BATCH;
+
 uint32_t divide_gemm(Gemm &gemm, uint32_t pairs, uint32_t batch_rows) {
     const cuda_fused_matmul &fused = gemm.fused;
     gemm.pairs = pairs;
@@ -64,11 +66,12 @@ static Division weigh(const cuda_queue *queue, Gemm &gemm, const Room &room, uin
     return {kernel, pairs, batch_rows, items, cuts, cuts ? cut : whole};
 }
 
-/* Few experts have many more choices than the mean. */
-uint32_t most_batch_rows(const Gemm &gemm) {
+/* Few experts have many more choices than the mean. Only wgmma gains from the least batch. */
+uint32_t most_batch_rows(const cuda_queue *queue, const Gemm &gemm) {
     const cuda_fused_matmul &fused = gemm.fused;
     uint32_t mean = fused.experts ? divide_up(fused.rows, fused.expert_count) : UINT32_MAX;
-    return mean <= 24                                       ? CUDA_LEAST_BATCH
+    return mean <= 4 && queue->warpgroups                   ? CUDA_LEAST_BATCH
+           : mean <= 24                                     ? small_batch
            : mean <= 48 || gemm.summing == Summing::in_turn ? in_turn_tokens
                                                             : CUDA_GEMM_TOKENS;
 }
@@ -76,9 +79,9 @@ uint32_t most_batch_rows(const Gemm &gemm) {
 /* Large items read the least, but small ones may be needed to fill the GPU. */
 static Division choose_division(const cuda_queue *queue, Gemm &gemm, const Room &room) {
     const cuda_fused_matmul &fused = gemm.fused;
-    uint32_t most = most_batch_rows(gemm);
+    uint32_t most = most_batch_rows(queue, gemm);
     Division best = weigh(queue, gemm, room, most_pairs, most);
-    for (uint32_t rows = most; rows >= CUDA_LEAST_BATCH && !fused.experts; rows /= 2) {
+    for (uint32_t rows = most; rows >= small_batch && !fused.experts; rows /= 2) {
         for (uint32_t pairs = most_pairs; pairs >= most_pairs / 2; pairs -= 2) {
             Division other = weigh(queue, gemm, room, pairs, rows);
             bool possible = pairs == most_pairs || (other.kernel.narrows && !fused.fp4_scratch);

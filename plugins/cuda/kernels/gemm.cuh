@@ -57,7 +57,7 @@ struct Gemm {
 uint64_t estimate_gemm(const cuda_queue *queue, const Gemm &gemm);
 void run_gemm(cuda_queue *queue, const Gemm &gemm);
 
-uint32_t most_batch_rows(const Gemm &gemm);
+uint32_t most_batch_rows(const cuda_queue *queue, const Gemm &gemm);
 /* Into blocks of so many pairs of tiles, and batches of so many rows. Returns the number of items.
  */
 uint32_t divide_gemm(Gemm &gemm, uint32_t pairs, uint32_t batch_rows);

@@ -173,7 +173,7 @@ static void run_in_turn(cuda_queue *queue, Gemm gemm) {
     const cuda_fused_matmul &fused = gemm.fused;
     bool sorts = fused.experts && !fused.sorted;
     if (sorts) {
-        cuda_sort_choices(queue, &fused, most_batch_rows(gemm));
+        cuda_sort_choices(queue, &fused, most_batch_rows(queue, gemm));
     }
     if (fused.x_squares) {
         gemm.factors = queue->partials;

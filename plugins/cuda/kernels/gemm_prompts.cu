@@ -43,7 +43,7 @@ void cuda_run_gemm(cuda_queue *queue, const cuda_fused_matmul *fused) {
         gemm.fused.matmuls[gemm.fused.matmul_count++] = matmul;
     }
     if (fused->experts && !fused->sorted) {
-        cuda_sort_choices(queue, fused, most_batch_rows(whole));
+        cuda_sort_choices(queue, fused, most_batch_rows(queue, whole));
     }
     run_gemm(queue, whole);
     if (divided.fused.matmul_count > 0) {

@@ -19,7 +19,7 @@ extern "C" {
 #define CUDA_STEP_COLUMNS 64
 /* The most tokens that one block of the GEMM takes, and the least that is worth a kernel. */
 #define CUDA_GEMM_TOKENS 128
-#define CUDA_LEAST_BATCH 32
+#define CUDA_LEAST_BATCH 16
 
 /* The least shared memory that any target gives a block: a GB10's. */
 #define CUDA_PORTABLE_SHARED_BYTES 101376

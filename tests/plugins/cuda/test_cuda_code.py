@@ -61,10 +61,10 @@ def test_the_search_for_early_writes_finds_one():
 
 def test_every_wgmma_loop_overlaps_and_writes_no_register_under_a_running_one(build):
     """A loop that the assembler serialized waits for every wgmma, and so is not found. A format has
-    two kernels of one loop, and one of two."""
+    three kernels of one loop, and one of two."""
     code = dump(build, "90a", "-sass")
     loops = list(loops_of_wgmma(code))
-    assert 3 * len(loops) == 4 * len(re.findall(r"Function : \w*warpgroup_matmul", code)) > 0
+    assert 4 * len(loops) == 5 * len(re.findall(r"Function : \w*warpgroup_matmul", code)) > 0
     assert [text for loop in loops for text in early_writes(loop)] == []
 
 

@@ -327,14 +327,19 @@ DEVICE void pin(uint4 &value) {
 #define FIRST_32                                                                                   \
     FIRST_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 
-/* Starts 4, 8 or 16 `multiply`s of each of four warps. `b` is swizzled rows of 128 bytes, aligned
- * to 1024, and `offset` the bytes before the first row's 16 columns. */
+/* Starts 2, 4, 8 or 16 `multiply`s of each of four warps. `b` is swizzled rows of 128 bytes,
+ * aligned to 1024, and `offset` the bytes before the first row's 16 columns. */
 template <int Groups, int Held>
 DEVICE void warpgroup_multiply(float (&sums)[Held][4], const uint4 &a, const void *b,
                                uint32_t offset) {
     uint64_t descriptor =
         0x4000004000000000ULL | (((shared_address(b) >> 4 & 0x3FFF) | 0x10000) + offset / 16);
-    if constexpr (Groups == 4) {
+    if constexpr (Groups == 2) {
+        asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 "
+                     "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9, %10, %11}, %12, 1, 1, 1, 0;"
+                     : SUMS(0), SUMS(1)
+                     : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor));
+    } else if constexpr (Groups == 4) {
         asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" FIRST_16
                      "}, {%16, %17, %18, %19}, %20, 1, 1, 1, 0;"
                      : SUMS(0), SUMS(1), SUMS(2), SUMS(3)
