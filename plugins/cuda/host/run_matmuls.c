@@ -72,6 +72,21 @@ static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
     return matmul;
 }
 
+/* The next weight that the step's choices select from, if that is resident. */
+static cuda_matrix down_projection(const run *self) {
+    const spk_node *own = self->step->nodes[CUDA_MATMUL_MAIN];
+    const cuda_step *end = self->plan->steps + self->plan->step_count;
+    const cuda_step *step = self->step + 1;
+    while (step < end && !(step->nodes[0] && step->nodes[0]->op == SPK_OP_EXPERT_MATMUL)) {
+        step++;
+    }
+    if (step == end || step->borrows || !cuda_choose_alike(own, step->nodes[0])) {
+        return (cuda_matrix){0};
+    }
+    const spk_tensor *weight = step->nodes[0]->inputs[0];
+    return cuda_matrix_at(weight, plain(self, weight));
+}
+
 static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_error *error) {
     const spk_node *node = self->step->nodes[CUDA_MATMUL_MAIN];
     const spk_plan *plan = self->plan;
@@ -88,6 +103,7 @@ static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_err
                                !does_routing(self, self->previous);
         if (does_routing(self, self->step)) {
             fused->route = cuda_route_of(self, self->step[-1].nodes[0]);
+            fused->down = down_projection(self);
             fused->experts_ready = false;
         }
     } else {

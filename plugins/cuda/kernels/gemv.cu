@@ -73,10 +73,9 @@ void run_gemv(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &pa
     uint32_t groups = rows_per_plane > 8 ? 2 : 1;
     dim3 grid(fused.experts ? fused.rows : divide_up(fused.rows, 8 * groups),
               divide(gemv, parts, 0));
-    /* Few blocks have registers for a deeper queue, and so cannot crowd onto a multiprocessor. */
+    /* Few blocks have registers for a deeper queue. Short parts leave them to the next kernel. */
     bool few = grid.x * grid.y <= 2 * queue->multiprocessors;
-    bool long_parts = steps_of(fused.x.columns) > 8U << parts.shifts[0];
-    bool deep = few && (long_parts || grid.x * grid.y > queue->multiprocessors);
+    bool deep = few && steps_of(fused.x.columns) > 8U << parts.shifts[0];
     TunedKernels tuned = find_tuned_kernels(fused);
     GemvKernel kernel = !tuned.mixing ? general_gemv_kernel(groups)
                         : groups == 2 ? (few ? tuned.deep_two_groups : tuned.two_groups)
@@ -104,6 +103,11 @@ void run_gemv(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &pa
         gemv.repeats = repeats;
         gemv.lead_bytes = 4096;
         grid.y = divide_up(grid.y, repeats);
+    }
+    /* More would hold up the blocks that are still reading. */
+    gemv.down_bytes = divide_up(fused.down.rows, CUDA_TILE_ROWS) * fused.down.tile_bytes;
+    if (4ULL * grid.x * gemv.down_bytes <= queue->cache_bytes) {
+        gemv.down_share = gemv.down_bytes / grid.y / 16 * 16;
     }
     /* Registers would let four small blocks crowd onto a multiprocessor, but not this much shared
      * memory. */
