@@ -69,6 +69,9 @@ enum {
 enum {
     SPK_CAPABILITY_ROW_INVARIANT = 1, /* see SPK_PHASE_GENERATION */
     SPK_CAPABILITY_ALL_REDUCE = 2,    /* it can be a rank of a tensor split: ext/collective.h */
+    /* Since 1.1. It multiplies pieces of more than SPK_SHORT_PIECE_TOKENS in eight bits, so a host
+     * does well to give it a sequence's first tokens in a shorter piece. */
+    SPK_CAPABILITY_NARROW_PROMPTS = 4,
 };
 
 #define SPK_NAME_CAPACITY 128

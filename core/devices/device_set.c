@@ -89,6 +89,15 @@ bool spk_device_set_is_all_gpus(const spk_device_set *devices) {
     return true;
 }
 
+bool spk_device_set_narrows_prompts(const spk_device_set *devices) {
+    for (size_t i = 0; i < devices->count; i++) {
+        if (devices->all[i]->info.capabilities & SPK_CAPABILITY_NARROW_PROMPTS) {
+            return true;
+        }
+    }
+    return false;
+}
+
 const spk_open_device *spk_device_set_find_inexact(const spk_device_set *devices) {
     for (size_t i = 0; i < devices->count; i++) {
         if (!(devices->all[i]->info.capabilities & SPK_CAPABILITY_ROW_INVARIANT)) {

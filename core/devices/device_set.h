@@ -41,6 +41,8 @@ void spk_device_set_close(spk_device_set *devices);
 bool spk_device_set_has_feature(const spk_device_set *devices, uint64_t feature);
 /* Of those that were configured. */
 bool spk_device_set_is_all_gpus(const spk_device_set *devices);
+/* Whether any has SPK_CAPABILITY_NARROW_PROMPTS. */
+bool spk_device_set_narrows_prompts(const spk_device_set *devices);
 /* The first device that is not row-invariant, or NULL. */
 const spk_open_device *spk_device_set_find_inexact(const spk_device_set *devices);
 

@@ -19,6 +19,16 @@ uint32_t spk_engine_chunk_size(const spk_engine *engine, uint32_t start) {
     return size;
 }
 
+/* The first tokens are attention sinks. A feed-forward block gives them activations a thousand
+ * times the usual, whose rounding every later token would feel. Experts are not rounded, and an
+ * encoder's text cannot be cut. */
+uint32_t spk_engine_spare_sinks(const spk_engine *engine, uint32_t start, uint32_t end) {
+    const spk_model *model = engine->model;
+    bool cuts = start == 0 && end > SPK_SHORT_PIECE_TOKENS && !model->traits.experts &&
+                !model->pooling.is_encoder && spk_device_set_narrows_prompts(&engine->devices);
+    return cuts ? SPK_PAGE_TOKENS : end;
+}
+
 /* A view whose tokens attend to each other is not cut: the chunk ends before it, or else with it.
  */
 static uint32_t spare_view(const spk_stream *stream, uint32_t start, uint32_t end) {
@@ -36,7 +46,7 @@ static uint32_t spare_view(const spk_stream *stream, uint32_t start, uint32_t en
 static uint32_t chunk_end(const spk_stream *stream, uint32_t start) {
     uint32_t chunk = spk_engine_chunk_size(stream->engine, start);
     uint32_t end = SPK_MIN((start / chunk + 1) * chunk, stream->info.prompt_tokens);
-    end = spare_view(stream, start, end);
+    end = spare_view(stream, start, spk_engine_spare_sinks(stream->engine, start, end));
     if (scores_prompt(stream)) {
         end = SPK_MIN(end, start + SPK_MIN(stream->engine->scored_rows, SPK_SCORED_ROWS));
     }

@@ -12,7 +12,8 @@ static uint32_t step_end(const spk_engine *engine, const spk_scoring *scoring, u
     }
     uint32_t outputs = engine->networks[SPK_TARGET].capacity.outputs;
     uint32_t end = SPK_MIN(start + engine->chunk, SPK_MAX(start, scoring->first_scored) + outputs);
-    return SPK_MIN(end, SPK_MIN(scoring->count, scoring->first_generated));
+    end = SPK_MIN(end, SPK_MIN(scoring->count, scoring->first_generated));
+    return spk_engine_spare_sinks(engine, start, end);
 }
 
 static spk_status score_stream(spk_stream *stream, const spk_scoring *scoring, spk_error *error) {

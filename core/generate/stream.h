@@ -181,6 +181,8 @@ bool spk_stream_can_share(const spk_stream *stream, uint32_t start);
 spk_piece_limits spk_engine_piece_limits(const spk_engine *engine);
 /* The full size of a chunk at that position. */
 uint32_t spk_engine_chunk_size(const spk_engine *engine, uint32_t start);
+/* The end of a chunk, or an earlier one that keeps a sequence's first page out of eight bits. */
+uint32_t spk_engine_spare_sinks(const spk_engine *engine, uint32_t start, uint32_t end);
 bool spk_stream_chunk_is_sliced(const spk_stream *stream, uint32_t start);
 /* The pool has a page for each reply that needs one. */
 spk_status spk_engine_decode(spk_engine *engine, spk_error *error);

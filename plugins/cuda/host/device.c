@@ -282,7 +282,8 @@ spk_status cuda_describe(spk_device *device, spk_device_info *info, spk_error *e
     spk_device_info full = {
         .size = sizeof full,
         .kind = SPK_DEVICE_GPU,
-        .capabilities = SPK_CAPABILITY_ROW_INVARIANT | SPK_CAPABILITY_ALL_REDUCE,
+        .capabilities = SPK_CAPABILITY_ROW_INVARIANT | SPK_CAPABILITY_ALL_REDUCE |
+                        (device->queue.int8 ? SPK_CAPABILITY_NARROW_PROMPTS : 0),
         .prompt_tokens = PROMPT_TOKENS,
         .compute_capability = (uint32_t)(10 * properties->major + properties->minor),
         .pool = SPK_HOST_POOL,

@@ -30,6 +30,14 @@ def kernels(text):
     return " ".join(line.split(" us ")[1] for line in text.splitlines() if " us " in line)
 
 
+def profile_of_prompt(build, model, count, *settings):
+    tokens = ",".join(str(index * 7 % 250 + 3) for index in range(count))
+    words = [build / "bin/sparkplug", "run", "-m", model, "--prompt-tokens", tokens, "-n", "1"]
+    words += ["-c", "384", "--plugin", build / "tests/plugins/cuda/cuda-emulated.so", "--verbose"]
+    words += [f"--set=device.cuda-emulated.{setting}" for setting in ("profile=true", *settings)]
+    return kernels(subprocess.run(words, capture_output=True, text=True, check=True).stderr)
+
+
 def pool(text):
     return json.loads(text)["plugins"][0]["devices"][0]["pool"]
 
@@ -111,6 +119,24 @@ def test_long_prompts_round_quantized_weights_to_bytes_when_asked(probe, case, s
     assert ("gemm int8" in kernels(text)) == rounds
 
 
+@pytest.mark.parametrize(
+    "family, int8, tokens, pieces",
+    [
+        ("qwen3", "true", 330, [64, 266]),
+        ("qwen3", "true", 256, [256]),
+        ("qwen3", "false", 330, [330]),
+        ("qwen3moe", "true", 330, [330]),
+    ],
+)
+def test_a_dense_models_first_page_stays_out_of_eight_bits(
+    build, tmp_path, family, int8, tokens, pieces
+):
+    model = tiny.build(family, hidden_size=64, num_hidden_layers=1)
+    path = tiny.write_gguf(model, tmp_path / "model.gguf")
+    text = profile_of_prompt(build, path, tokens, f"int8={int8}")
+    assert [int(rows) for rows in re.findall(r"attend prefill (\d+) rows", text)] == pieces
+
+
 def test_one_tokens_mixture_takes_three_kernels(probe):
     """The case has a norm before them, and a matmul after."""
     _, text = probe(
@@ -122,19 +148,12 @@ def test_one_tokens_mixture_takes_three_kernels(probe):
 
 
 def test_only_calibrated_weights_get_fp4_inputs(cli, build, quantized_models, tmp_path):
-    def run(folder):
-        tokens = ",".join(str(index * 7 % 250 + 3) for index in range(260))
-        words = [build / "bin/sparkplug", "run", "-m", folder, "--prompt-tokens", tokens, "-n", "1"]
-        words += ["-c", "320", "--plugin", build / "tests/plugins/cuda/cuda-emulated.so"]
-        words += ["--set=device.cuda-emulated.profile=true", "--verbose"]
-        return kernels(subprocess.run(words, capture_output=True, text=True, check=True).stderr)
-
     folder = shutil.copytree(quantized_models / "modelopt-nvfp4", tmp_path / "model")
-    assert "round to fp4" in run(folder)
+    assert "round to fp4" in profile_of_prompt(build, folder, 260)
     tensors = quantized.read_tensors(folder / "model.safetensors")
     kept = {name: value for name, value in tensors.items() if "input_scale" not in name}
     quantized.write_tensors(folder / "model.safetensors", kept)
-    launched = run(folder)
+    launched = profile_of_prompt(build, folder, 260)
     assert "gemm" in launched and "round to fp4" not in launched
 
 
