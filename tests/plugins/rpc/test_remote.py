@@ -118,8 +118,8 @@ def test_a_token_is_one_round_trip_and_a_load_is_few(cli, worker, relay, dense):
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    """About 400 MB, so that a tenth of it is more than a process needs for itself."""
-    model = tiny.build("qwen3", hidden_size=1024, intermediate_size=4096, num_hidden_layers=8)
+    """About 550 MB, so that a tenth of it is more than the 44 MB that a loading client needs."""
+    model = tiny.build("qwen3", hidden_size=1024, intermediate_size=4096, num_hidden_layers=10)
     path = tiny.write_gguf(model, tmp_path_factory.mktemp("large") / "large.gguf")
     yield path
     path.unlink()
