@@ -73,18 +73,17 @@ static cuda_matmul matmul_of(const run *self, const spk_node *const *nodes) {
 }
 
 /* The next weight that the step's choices select from, if that is resident. */
-static cuda_matrix down_projection(const run *self) {
+static void add_down_projection(const run *self, cuda_fused_matmul *fused) {
     const spk_node *own = self->step->nodes[CUDA_MATMUL_MAIN];
     const cuda_step *end = self->plan->steps + self->plan->step_count;
     const cuda_step *step = self->step + 1;
     while (step < end && !(step->nodes[0] && step->nodes[0]->op == SPK_OP_EXPERT_MATMUL)) {
         step++;
     }
-    if (step == end || step->borrows || !cuda_choose_alike(own, step->nodes[0])) {
-        return (cuda_matrix){0};
+    if (step < end && !step->borrows && cuda_choose_alike(own, step->nodes[0])) {
+        fused->down = plain(self, step->nodes[0]->inputs[0]);
+        fused->down_bytes = cuda_plane_bytes(step->nodes[0]->inputs[0]);
     }
-    const spk_tensor *weight = step->nodes[0]->inputs[0];
-    return cuda_matrix_at(weight, plain(self, weight));
 }
 
 static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_error *error) {
@@ -103,7 +102,7 @@ static spk_status add_experts(const run *self, cuda_fused_matmul *fused, spk_err
                                !does_routing(self, self->previous);
         if (does_routing(self, self->step)) {
             fused->route = cuda_route_of(self, self->step[-1].nodes[0]);
-            fused->down = down_projection(self);
+            add_down_projection(self, fused);
             fused->experts_ready = false;
         }
     } else {

@@ -105,9 +105,8 @@ void run_gemv(cuda_queue *queue, const cuda_fused_matmul &fused, const Parts &pa
         grid.y = divide_up(grid.y, repeats);
     }
     /* More would hold up the blocks that are still reading. */
-    gemv.down_bytes = divide_up(fused.down.rows, CUDA_TILE_ROWS) * fused.down.tile_bytes;
-    if (4ULL * grid.x * gemv.down_bytes <= queue->cache_bytes) {
-        gemv.down_share = gemv.down_bytes / grid.y / 16 * 16;
+    if (4 * fused.down_bytes * grid.x <= queue->cache_bytes) {
+        gemv.down_share = uint32_t(fused.down_bytes) / grid.y / 16 * 16;
     }
     /* Registers would let four small blocks crowd onto a multiprocessor, but not this much shared
      * memory. */

@@ -19,8 +19,7 @@ struct Gemv {
     uint32_t
         row_shift[CUDA_MAX_MATMULS]; /* for routers: log2 of the blocks that share a tile's rows */
     bool prefetches;                 /* as its warps go */
-    uint32_t down_bytes;             /* of an expert */
-    uint32_t down_share;             /* what a block prefetches of those; 0 for none */
+    uint32_t down_share;             /* what a block prefetches of `down_bytes`; 0 for none */
 };
 
 /* A kernel that has the registers has one more warp, the first. It readies the end of the block's
@@ -171,8 +170,8 @@ DEVICE void prefetch_constants(const Share &share, uint32_t lane) {
 /* Where this kernel routes, the next learns its experts only in its turn, and memory would be idle
  * between the two. So a block that has read its own weights asks L2 for a share of the next. */
 DEVICE void prefetch_down(const Gemv &gemv, uint32_t plane, uint32_t lane) {
-    size_t first = size_t(plane) * gemv.down_bytes + blockIdx.y * gemv.down_share;
-    prefetch_range(gemv.fused.down.tiles + first, gemv.down_share, lane);
+    size_t first = plane * gemv.fused.down_bytes + blockIdx.y * gemv.down_share;
+    prefetch_range(gemv.fused.down + first, gemv.down_share, lane);
 }
 
 template <int Groups>

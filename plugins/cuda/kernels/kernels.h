@@ -210,10 +210,11 @@ typedef struct cuda_fused_matmul {
     float x_epsilon;
     float x_growth; /* undoes `shrink` */
     const int32_t *experts;
-    cuda_route route;   /* if it has logits, it is yet to write them */
-    cuda_matrix down;   /* beside such a route, the same experts' next weight; or zeros */
-    bool experts_ready; /* the kernel before this one does not write them */
-    bool follows_fetch; /* that kernel only fetches the misses, so the hits need not wait for it */
+    cuda_route route;    /* if it has logits, it is yet to write them */
+    const uint8_t *down; /* beside such a route, the same experts' next weight; or NULL */
+    uint64_t down_bytes; /* of each of them */
+    bool experts_ready;  /* the kernel before this one does not write them */
+    bool follows_fetch;  /* that kernel only fetches the misses, so the hits need not wait for it */
     uint32_t expert_count;
     uint32_t first_expert;  /* that of the first plane; choices of no plane are left out */
     uint32_t choices;       /* of each token; 1 without experts */
